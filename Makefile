@@ -1,0 +1,41 @@
+PYTHON ?= python3
+REPO ?= .
+BIN := .venv/bin
+READY := .venv/.ready
+# Through the environment, so that no character in the path is special to the shell.
+export REPO
+
+.PHONY: run test lint bench lock clean
+
+# precheck's exit status 15 is an answer (the branch has diverged), not a failure.
+run: $(READY)
+	@$(BIN)/worktreectl daemon start
+	@printf '\n$$ worktreectl list\n'; $(BIN)/worktreectl -C "$$REPO" list
+	@printf '\n$$ worktreectl precheck\n'; $(BIN)/worktreectl -C "$$REPO" precheck || test $$? = 15
+	@printf '\n$$ worktreectl verdict\n'; $(BIN)/worktreectl -C "$$REPO" verdict --format summary
+
+test: $(READY)
+	$(BIN)/pytest -n auto $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python -m bench $(ARGS)
+
+lock:
+	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header \
+		--no-annotate pyproject.toml -o requirements-dev.lock
+
+clean:
+	rm -rf .venv dist
+
+$(READY): pyproject.toml requirements-dev.lock client/bin/worktreectl
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --requirement requirements-dev.lock
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	@touch $@

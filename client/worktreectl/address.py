@@ -1,0 +1,44 @@
+"""Where the socket is, and who is at its other end. The daemon uses these too."""
+
+import _socket
+import os
+import sys
+
+# sun_path holds 108 bytes on Linux and 104 on macOS, the final NUL included.
+_LONGEST_PATH_BYTES = 107 if sys.platform == "linux" else 103
+_HASH_MODULUS = (1 << 64) - 59
+
+
+def socket_path() -> str:
+    runtime = os.environ.get("XDG_RUNTIME_DIR")
+    temporary = _private_directory(os.environ.get("TMPDIR") or "/tmp")
+    default = f"{runtime}/worktreed/socket" if runtime else f"{temporary}/socket"
+    path = os.path.abspath(os.environ.get("WORKTREED_SOCKET") or default)
+    if _fits(path):
+        return path
+    name = f"{int.from_bytes(os.fsencode(path)) % _HASH_MODULUS:x}"
+    short = os.path.abspath(f"{temporary}/{name}")
+    return short if _fits(short) else f"{_private_directory('/tmp')}/{name}"
+
+
+def _private_directory(parent: str) -> str:
+    return f"{parent}/worktreed-{os.geteuid()}"
+
+
+def _fits(path: str) -> bool:
+    return len(os.fsencode(path)) <= _LONGEST_PATH_BYTES
+
+
+def peer(connection: _socket.socket) -> tuple[int, int]:
+    """The pid and uid at the other end, as the kernel vouches for them.
+
+    The pid is 0 when that process is outside our pid namespace.
+    """
+    if sys.platform == "linux":
+        ucred = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
+        pid, uid = ucred[:4], ucred[4:8]
+    else:
+        sol_local, local_peercred, local_peerpid, xucred_bytes = 0, 1, 2, 76
+        pid = connection.getsockopt(sol_local, local_peerpid, 4)
+        uid = connection.getsockopt(sol_local, local_peercred, xucred_bytes)[4:8]
+    return int.from_bytes(pid, sys.byteorder), int.from_bytes(uid, sys.byteorder)

@@ -1,0 +1,93 @@
+"""Runs one command line through the daemon.
+
+A query prints nothing until its answer is whole, so it can be run again in-process if the
+daemon goes quiet. A change starts only after we answer `cli.confirm`. From then on it belongs
+to the daemon, and is never tried a second time.
+"""
+
+import _socket
+import os
+
+from worktreectl import build
+from worktreectl.link import SILENT, Link, Unreachable
+
+INTERRUPTED = 130
+_LOST_CHANGE = (
+    "OPERATIONAL_ERROR: the daemon stopped before it reported the outcome of this change\n"
+    "hint: see `worktreectl list`; the next change finishes or undoes what was left\n"
+)
+
+
+def invocation(argv: list[str]) -> dict[str, object]:
+    """Everything about this process that a command may depend on."""
+    try:
+        cwd = os.getcwd()
+    except OSError:
+        cwd = None
+    umask = os.umask(0o077)
+    os.umask(umask)
+    terminal = os.isatty(1)
+    return {
+        "argv": argv,
+        "cwd": cwd,
+        "env": dict(os.environ),
+        "umask": umask,
+        "terminal": terminal,
+        "columns": os.get_terminal_size(1).columns if terminal else 0,
+        "build": build(),
+    }
+
+
+def write(fd: int, text: str) -> None:
+    # Encoded as file names are, so that a path comes out as the bytes it is on disk.
+    data = memoryview(os.fsencode(text))
+    try:
+        while data:
+            data = data[os.write(fd, data) :]
+    except BrokenPipeError:
+        pass
+
+
+def relay(argv: list[str]) -> int:
+    """Return the exit status, or raise Unreachable if the command is still ours to run."""
+    link = Link()
+    confirmed = False
+    try:
+        link.send(id=1, method="cli.run", params=invocation(argv))
+        while "method" in (message := link.receive()):
+            if message["method"] == "cli.confirm":
+                confirmed = True
+                link.socket.settimeout(None)
+                link.send(id=message["id"], result=True)
+            elif message["method"] == "cli.stderr":
+                write(2, message["params"]["text"])
+        if "error" in message:
+            raise Unreachable(SILENT)
+        result = message["result"]
+        if result["declined"]:
+            confirmed = False
+            raise Unreachable(result["declined"])
+    except Unreachable:
+        if not confirmed:
+            raise
+        write(2, _LOST_CHANGE)
+        return 2
+    except KeyboardInterrupt:
+        if confirmed:
+            _await_rollback(link)
+        return INTERRUPTED
+    finally:
+        link.socket.close()
+    write(1, result["stdout"])
+    write(2, result["stderr"])
+    return int(result["exitCode"])
+
+
+def _await_rollback(link: Link) -> None:
+    """Closing our half cancels the change; the daemon closes its half once that is undone."""
+    try:
+        link.socket.shutdown(_socket.SHUT_WR)
+        while link.socket.recv(1 << 16):
+            pass
+    except (OSError, KeyboardInterrupt):
+        pass

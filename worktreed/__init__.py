@@ -1,0 +1,1 @@
+"""A local daemon for running several coding agents in one git repository."""

@@ -1,0 +1,3 @@
+from worktreed.server.main import main
+
+main()

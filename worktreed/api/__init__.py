@@ -1,0 +1,1 @@
+"""The method table: typed params, results and errors."""

@@ -1,0 +1,97 @@
+"""A method is declared once. Dispatch, validation and `--json` all work from the declaration."""
+
+import inspect
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, get_type_hints
+
+import msgspec
+
+from worktreed.api.session import Session
+from worktreed.base.errors import Code, Failure, from_os_error
+from worktreed.base.logs import log
+from worktreed.base.wire import Model
+
+_LONGEST_TEXT = 4096
+
+
+class Params(Model, forbid_unknown_fields=True):
+    def __post_init__(self) -> None:
+        """Refuse here what no system call could be given."""
+        for field, name in zip(self.__struct_fields__, self.__struct_encode_fields__, strict=True):
+            value = getattr(self, field)
+            for text in value if isinstance(value, list) else [value]:
+                if isinstance(text, str):
+                    _check_text(name, text)
+
+
+def _check_text(name: str, text: str) -> None:
+    if b"\0" in os.fsencode(text):
+        raise ValueError(f"`{name}` must not contain NUL")
+    if len(text) > _LONGEST_TEXT:
+        raise ValueError(f"`{name}` is longer than {_LONGEST_TEXT} characters")
+    if name == "path" and not text.startswith("/"):
+        raise ValueError("`path` must be absolute")
+
+
+class AtPath(Params):
+    path: str
+
+
+class Query(AtPath):
+    fresh: bool = False
+
+
+Given = TypeVar("Given", bound=Model)
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Method(Generic[Given, Result]):
+    name: str
+    summary: str
+    params: type[Given]
+    result: type[Result]
+    handler: Callable[[Session, Given], Awaitable[Result]]
+    # It alters a repository, so it must never be run twice by accident, nor cut off by a stop.
+    changes: bool
+
+    def parse(self, given: object) -> Given:
+        try:
+            return msgspec.convert(given, self.params)
+        except ValueError as error:
+            names = ", ".join(self.params.__struct_encode_fields__)
+            hint = f"takes these params, by name: {names}" if names else "takes no params"
+            raise Failure(Code.INVALID_PARAMS, str(error), f"{self.name} {hint}") from None
+
+    async def call(self, session: Session, given: object) -> Result:
+        """Whatever goes wrong is raised as a Failure."""
+        try:
+            return await self.handler(session, self.parse(given))
+        except Failure:
+            raise
+        except OSError as error:
+            raise from_os_error(error) from None
+        except Exception as error:
+            log.exception("method.crashed", method=self.name)
+            raise Failure(
+                Code.INTERNAL_ERROR,
+                f"{self.name} failed unexpectedly ({type(error).__name__})",
+                "this is a bug in worktreed: `worktreectl daemon log` has the details",
+            ) from None
+
+
+def method(
+    name: str, *, changes: bool = False
+) -> Callable[[Callable[[Session, Given], Awaitable[Result]]], Method[Given, Result]]:
+    """The handler's annotations give the types, and its docstring the summary."""
+
+    def declare(handler: Callable[[Session, Given], Awaitable[Result]]) -> Method[Given, Result]:
+        _session, params, result = get_type_hints(handler).values()
+        return Method(name, inspect.getdoc(handler) or "", params, result, handler, changes)
+
+    return declare
+
+
+AnyMethod = Method[Any, Any]

@@ -1,0 +1,113 @@
+"""The methods that only read."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Annotated
+
+import msgspec
+
+from worktreed.api.method import Params, Query, method
+from worktreed.api.session import Session, main_path
+from worktreed.base.errors import Code, Failure, operational
+from worktreed.base.logs import log
+from worktreed.base.tasks import map_concurrently
+from worktreed.base.wire import Model
+from worktreed.coworkers import verdict as coworkers
+from worktreed.status.listing import Entry, Survey, survey
+from worktreed.status.precheck import Precheck, classify
+from worktreed.status.recommendations import recommend
+from worktreed.store.registry import Registration
+
+_PHASE = "worktree-precheck"
+
+
+@method("precheck")
+async def precheck(session: Session, params: Query) -> Precheck:
+    """Whether a worktree is dirty, and whether it has diverged from its upstream."""
+    log.info("phase.start", phase=_PHASE, path=params.path)
+    outcome = "error"
+    try:
+        repo = await session.open(params.path, fresh=params.fresh)
+        result = classify(await repo.status(repo.here))
+        outcome = result.state
+    except Failure as failure:
+        # Its callers know just one way for precheck to fail.
+        if failure.code is Code.NOT_A_REPO:
+            raise operational(failure.message, failure.hint) from None
+        raise
+    finally:
+        log.info("phase.end", phase=_PHASE, path=params.path, outcome=outcome)
+    return result
+
+
+class Context(Model):
+    in_worktree: bool
+    worktree_path: str | None
+    main_repo_path: str
+
+
+@method("context")
+async def context(session: Session, params: Query) -> Context:
+    """Whether a path is in a linked worktree, and where the main checkout is."""
+    repo = await session.open(params.path, fresh=params.fresh)
+    worktree = repo.here.root if repo.here.linked else None
+    return Context(worktree is not None, worktree, await main_path(repo))
+
+
+class ListParams(Params):
+    path: str | None = None
+    stale: bool = False
+    fresh: bool = False
+
+
+class Listing(Model):
+    worktrees: list[Entry]
+    recommendations: list[str]
+    leftovers: list[str]
+
+
+@method("list")
+async def list_worktrees(session: Session, params: ListParams) -> Listing:
+    """The worktrees of one repository or, without `path`, of every registered one."""
+    if params.path is None:
+        await session.git()
+        visit = partial(_survey_registered, session, params.fresh)
+        surveys = await map_concurrently(visit, session.registry.entries())
+    else:
+        repo = await session.open(params.path, fresh=params.fresh)
+        surveys = [await survey(repo, session.caller)]
+    listing = Listing([], [], [])
+    for found in surveys:
+        shown = [entry for entry in found.entries if entry.stale or not params.stale]
+        listing.worktrees += shown
+        listing.leftovers += found.leftovers
+        listing.recommendations += recommend(found, shown, name_repo=params.path is None)
+    return listing
+
+
+async def _survey_registered(session: Session, fresh: bool, entry: Registration) -> Survey:
+    # Not through the session: being listed with all the others is no use of this one.
+    try:
+        repo = await session.source.open(await session.git(), entry.path, fresh=fresh)
+        if repo.here.common_dir == entry.git_dir:
+            return await survey(repo, session.caller)
+        cause = "it is no longer there"
+    except Failure as failure:
+        cause = failure.message
+    problem = (
+        f"The repository {entry.path} cannot be listed: {cause}. "
+        "If it is gone for good, `worktreectl unregister` it."
+    )
+    return Survey([], [], [problem])
+
+
+class VerdictParams(Query):
+    pid: Annotated[int, msgspec.Meta(gt=0)] | None = None
+
+
+@method("verdict")
+async def verdict(session: Session, params: VerdictParams) -> coworkers.Verdict:
+    """Whether anyone other than the caller (or `pid`) is working in a checkout."""
+    repo = await session.open(params.path, fresh=params.fresh)
+    caller = replace(session.caller, pid=params.pid) if params.pid else session.caller
+    return await coworkers.verdict(repo, caller)

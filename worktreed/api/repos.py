@@ -1,0 +1,48 @@
+"""The methods of the registry."""
+
+import os
+
+from worktreed.api.method import AtPath, Params, method
+from worktreed.api.session import Session, main_path
+from worktreed.base.errors import Code, Failure
+from worktreed.base.tasks import read_in_thread
+from worktreed.base.wire import Model
+from worktreed.git.discovery import locate
+from worktreed.store.registry import Registration
+
+
+class Repos(Model):
+    repos: list[Registration]
+
+
+@method("register")
+async def register(session: Session, params: AtPath) -> Registration:
+    """Watch a repository from now on, and after each restart, even if it goes unused."""
+    repo = await session.open_for_change(params.path)
+    entry = await session.registry.register(repo.here.common_dir, await main_path(repo), pin=True)
+    session.source.warm(repo.git, entry.path)
+    return entry
+
+
+@method("unregister")
+async def unregister(session: Session, params: AtPath) -> Registration:
+    """Forget a repository, even one that no longer exists. Nothing in it is touched."""
+    entries = session.registry.entries()
+    real_path = await read_in_thread(os.path.realpath, params.path)
+    entry = next((entry for entry in entries if real_path in (entry.path, entry.git_dir)), None)
+    if entry is None:
+        common_dir = (await locate(await session.git(), params.path)).common_dir
+        entry = next((entry for entry in entries if entry.git_dir == common_dir), None)
+    if entry is None:
+        raise Failure(
+            Code.NOT_FOUND, f"{params.path} is not registered", "`worktreectl repos` lists them"
+        )
+    await session.registry.unregister(entry.git_dir)
+    session.source.forget(entry.git_dir)
+    return entry
+
+
+@method("repos")
+async def repos(session: Session, params: Params) -> Repos:
+    """The registered repositories."""
+    return Repos(session.registry.entries())

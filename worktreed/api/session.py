@@ -1,0 +1,43 @@
+"""What a method is given besides its params."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from worktreed.coworkers.census import Caller
+from worktreed.git.runner import Git
+from worktreed.store.registry import Registry
+from worktreed.tracking.facts import DirectRepo, DirectSource, Repo, Source
+
+
+@dataclass(frozen=True, slots=True)
+class Session:
+    source: Source
+    registry: Registry
+    caller: Caller
+    # Tells the caller of a step in a long change.
+    progress: Callable[[str], Awaitable[None]]
+    umask: int = -1
+
+    async def git(self) -> Git:
+        return await Git.checked(self.caller.env, self.umask)
+
+    async def open(self, path: str, *, fresh: bool = False) -> Repo:
+        repo = await self.source.open(await self.git(), path, fresh=fresh)
+        await self._note(repo)
+        return repo
+
+    async def open_for_change(self, path: str) -> DirectRepo:
+        """The cache never authorises a change."""
+        repo = await DirectSource().open(await self.git(), path)
+        await self._note(repo)
+        return repo
+
+    async def _note(self, repo: Repo) -> None:
+        if self.registry.needs_note(repo.here.common_dir):
+            await self.registry.note(repo.here.common_dir, await main_path(repo))
+
+
+async def main_path(repo: Repo) -> str:
+    if repo.here.root and not repo.here.linked:
+        return repo.here.root
+    return (await repo.worktrees())[0].path

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, logs, tasks, locks, programs and escaping."""

@@ -1,0 +1,56 @@
+"""Failures as callers see them: a stable code, the cause, and what to do next."""
+
+from enum import StrEnum
+
+
+class Code(StrEnum):
+    OPERATIONAL_ERROR = "OPERATIONAL_ERROR"
+    INTERNAL_ERROR = "INTERNAL_ERROR"
+    INVALID_PARAMS = "INVALID_PARAMS"
+    NOT_A_REPO = "NOT_A_REPO"
+    NOT_FOUND = "NOT_FOUND"
+    INVALID_NAME = "INVALID_NAME"
+    PROTECTED_BRANCH = "PROTECTED_BRANCH"
+    BRANCH_CONFLICT = "BRANCH_CONFLICT"
+    WORKTREE_EXISTS = "WORKTREE_EXISTS"
+    BASE_NOT_FOUND = "BASE_NOT_FOUND"
+    GIT_ADD_FAILED = "GIT_ADD_FAILED"
+    WORKTREE_DIRTY = "WORKTREE_DIRTY"
+    UNSAVED_WORK = "UNSAVED_WORK"
+    IN_USE = "IN_USE"
+    LOCKED = "LOCKED"
+    NOT_OWNER = "NOT_OWNER"
+    GIT_REMOVE_FAILED = "GIT_REMOVE_FAILED"
+    UNDO_FAILED = "UNDO_FAILED"
+
+    @property
+    def exit_status(self) -> int:
+        """1 for a refusal or failure, 2 for a usage or operational error."""
+        return 2 if self in _OPERATIONAL else 1
+
+
+_OPERATIONAL = {Code.OPERATIONAL_ERROR, Code.INTERNAL_ERROR, Code.INVALID_PARAMS, Code.NOT_A_REPO}
+
+
+class Failure(Exception):
+    def __init__(self, code: Code, message: str, hint: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.hint = hint
+
+    def as_json(self) -> dict[str, str]:
+        return {"code": self.code, "message": self.message, "hint": self.hint}
+
+
+def operational(message: str, hint: str) -> Failure:
+    return Failure(Code.OPERATIONAL_ERROR, message, hint)
+
+
+def describe(error: OSError) -> str:
+    cause = error.strerror or str(error)
+    return f"{error.filename}: {cause}" if error.filename else cause
+
+
+def from_os_error(error: OSError) -> Failure:
+    return operational(describe(error), "check permissions and free space there, then try again")

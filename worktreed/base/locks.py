@@ -1,0 +1,42 @@
+"""File locks between processes. The kernel frees them when their holder dies."""
+
+import fcntl
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio
+
+from worktreed.base.errors import operational
+
+_RETRY_S = 0.005
+
+
+def try_lock(path: str) -> int | None:
+    """The descriptor that now holds the lock, or None if another holds it."""
+    fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        os.close(fd)
+        if isinstance(error, BlockingIOError):
+            return None
+        raise
+    return fd
+
+
+@asynccontextmanager
+async def locked(path: str, patience_s: float) -> AsyncIterator[None]:
+    # Polled, because a blocking flock can be neither cancelled nor given a deadline.
+    deadline = anyio.current_time() + patience_s
+    while (fd := try_lock(path)) is None:
+        if anyio.current_time() > deadline:
+            raise operational(
+                f"another worktreed process has held {path} for over {patience_s:g} s",
+                "let it finish, then try again",
+            )
+        await anyio.sleep(_RETRY_S)
+    try:
+        yield
+    finally:
+        os.close(fd)

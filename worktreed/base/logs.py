@@ -1,0 +1,70 @@
+"""The log: one JSON object a line, shared by the daemon and by in-process runs."""
+
+import contextlib
+import fcntl
+import json
+import logging
+import os
+
+import structlog
+
+from worktreed.base.paths import state_dir
+
+_OLD_FILES = 3
+
+log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
+
+
+def log_path() -> str:
+    return os.path.join(state_dir(), "worktreed.log")
+
+
+class _SharedLogFile:
+    """Appends and rotates. The standard rotating handler assumes a single writing process."""
+
+    def __init__(self, path: str, most_bytes: int) -> None:
+        self._path = path
+        self._most_bytes = most_bytes
+        self._fd: int | None = None
+
+    def write(self, line: str) -> None:
+        # An answer matters more than its log line, as on a full disk or in a sandbox.
+        with contextlib.suppress(OSError):
+            if self._fd is not None:
+                self._close_if_spent(self._fd)
+            if self._fd is None:
+                os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
+                self._fd = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            os.write(self._fd, line.encode() + b"\n")
+
+    debug = info = warning = error = exception = write
+
+    def _close_if_spent(self, fd: int) -> None:
+        opened = os.fstat(fd)
+        if opened.st_nlink and opened.st_size < self._most_bytes:
+            return
+        self._fd = None
+        with open(fd, "wb"), contextlib.suppress(FileNotFoundError, BlockingIOError):
+            # Whoever locks the full file while it still has the log's name rotates it.
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.path.samestat(opened, os.stat(self._path)):
+                for age in range(_OLD_FILES - 1, 0, -1):
+                    with contextlib.suppress(FileNotFoundError):
+                        os.replace(f"{self._path}.{age}", f"{self._path}.{age + 1}")
+                os.replace(self._path, f"{self._path}.1")
+
+
+def start_logging(most_bytes: int) -> None:
+    file = _SharedLogFile(log_path(), most_bytes)
+    encoder = json.JSONEncoder(default=str)
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso", key="time"),
+            structlog.processors.format_exc_info,
+            lambda _logger, _level, event: encoder.encode(event),
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        logger_factory=lambda *_: file,
+        cache_logger_on_first_use=True,
+    )

@@ -1,0 +1,67 @@
+"""Where worktreed keeps its own files, and small helpers for paths."""
+
+import os
+from collections.abc import Collection
+
+import platformdirs
+
+
+def state_dir() -> str:
+    return platformdirs.user_state_dir("worktreed")
+
+
+def cache_dir() -> str:
+    return platformdirs.user_cache_dir("worktreed")
+
+
+def is_within(path: str, directory: str) -> bool:
+    """By whole components, so /repo-2 is not within /repo. A directory is within itself."""
+    return path == directory or path.startswith(directory.rstrip("/") + "/")
+
+
+def read_text(path: str) -> str | None:
+    """A small file's content, decoded as file names are, or None if there is no such file."""
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read())
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+
+
+def names_in(directory: str) -> list[str]:
+    try:
+        return sorted(os.listdir(directory))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def replace_file(path: str, content: bytes) -> None:
+    """Write all of it or none. The caller holds a lock that keeps other writers out."""
+    staged = path + ".new"
+    try:
+        with open(staged, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(staged, path)
+    finally:
+        if os.path.lexists(staged):
+            os.unlink(staged)
+
+
+def outermost(paths: Collection[str]) -> set[str]:
+    """Those that lie beneath no other. The empty path is above all."""
+
+    def covered(path: str) -> bool:
+        while path:
+            path = path.rpartition("/")[0]
+            if path in paths:
+                return True
+        return False
+
+    return {path for path in paths if not covered(path)}
+
+
+def beneath(directory: str, name: str) -> str:
+    """Join relative paths, either of which may be empty."""
+    return f"{directory}/{name}" if directory and name else directory or name

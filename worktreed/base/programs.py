@@ -1,0 +1,88 @@
+"""Runs a program with a deadline, no terminal, and no child left behind if it is stopped."""
+
+import contextlib
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import IO
+
+import anyio
+from anyio.abc import Process
+
+_GRACE_S = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    status: int
+    stdout: bytes
+    stderr: bytes
+
+    @property
+    def text(self) -> str:
+        return os.fsdecode(self.stdout).removesuffix("\n")
+
+    @property
+    def complaint(self) -> str:
+        """The end of what it said about failing, on one line."""
+        lines = (line.strip() for line in os.fsdecode(self.stderr[-4000:]).splitlines())
+        said = [line for line in lines if line and not line.startswith("hint:")]
+        return "; ".join(said[-5:]) or f"exit status {self.status}"
+
+
+def _buffer() -> IO[bytes]:
+    # Files, not pipes: a hook that leaves a background job would keep a pipe open for good.
+    if sys.platform == "linux":
+        return open(os.memfd_create("stdio"), "r+b", buffering=0)
+    return tempfile.TemporaryFile(buffering=0)
+
+
+async def run_program(
+    argv: Sequence[str],
+    *,
+    env: Mapping[str, str],
+    timeout: float | None,
+    cwd: str = "/",
+    stdin: bytes = b"",
+    umask: int = -1,
+    pass_fds: Sequence[int] = (),
+) -> Finished:
+    """Raises TimeoutError past the deadline."""
+    with _buffer() as source, _buffer() as stdout, _buffer() as stderr:
+        source.write(stdin)
+        source.seek(0)
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        # Cancelled halfway, the start would leave a process that nobody holds.
+        with anyio.CancelScope(shield=True):
+            process = await anyio.open_process(
+                argv,
+                stdin=source,
+                stdout=stdout,
+                stderr=stderr,
+                cwd=cwd,
+                env=env,
+                umask=umask,
+                pass_fds=pass_fds,
+                start_new_session=True,
+            )
+        try:
+            with anyio.fail_after(timeout):
+                status = await process.wait()
+        except BaseException:
+            await _end_group(process)
+            raise
+        stdout.seek(0)
+        stderr.seek(0)
+        return Finished(status, stdout.read(), stderr.read())
+
+
+async def _end_group(process: Process) -> None:
+    # SIGTERM first, on which git removes its lock files.
+    for signum in (signal.SIGTERM, signal.SIGKILL):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signum)
+        with anyio.move_on_after(_GRACE_S, shield=True):
+            await process.wait()

@@ -1,0 +1,27 @@
+"""The directory that holds the socket and its locks."""
+
+import os
+import stat
+
+from worktreed.base.errors import operational
+
+
+def prepare_socket_dir(socket_path: str) -> None:
+    """Make it, and refuse one in which another user could swap the socket for their own."""
+    directory = os.path.dirname(socket_path)
+    os.makedirs(directory, 0o700, exist_ok=True)
+    seen, uid = os.stat(directory), os.geteuid()
+    # A directory that the user chose, such as /tmp, is not ours to lock down.
+    ours = os.path.basename(directory) in ("worktreed", f"worktreed-{uid}")
+    owners = {seen.st_uid, os.lstat(directory).st_uid}
+    if not owners <= ({uid} if ours else {uid, 0}):
+        cause = "belongs to another user"
+    elif ours:
+        return os.chmod(directory, 0o700)
+    elif seen.st_mode & stat.S_IWOTH and not seen.st_mode & stat.S_ISVTX:
+        cause = "can be written by anyone"
+    else:
+        return None
+    raise operational(
+        f"the socket's directory {directory} {cause}", "set WORKTREED_SOCKET to a private path"
+    )

@@ -1,0 +1,68 @@
+"""Threads and fan-out, arranged so that one stuck repository holds up no other."""
+
+import math
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar, TypeVarTuple
+
+import anyio
+import anyio.to_thread
+
+from worktreed.base.errors import operational
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Args = TypeVarTuple("Args")
+
+_READ_DEADLINE_S = 60
+_AT_ONCE = 2 * (os.cpu_count() or 2)
+
+
+async def read_in_thread(read: Callable[[*Args], Result], *args: *Args) -> Result:
+    """Run blocking reads, giving up on them when cancelled or when the file system hangs."""
+    with anyio.move_on_after(_READ_DEADLINE_S):
+        return await anyio.to_thread.run_sync(
+            read, *args, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(math.inf)
+        )
+    raise operational(
+        f"the file system did not answer in {_READ_DEADLINE_S} s", "look for a hung mount"
+    )
+
+
+async def finish_in_thread(work: Callable[[*Args], Result], *args: *Args) -> Result:
+    """Run blocking work to its end: nothing may go on changing after its caller has left."""
+    return await anyio.to_thread.run_sync(work, *args, limiter=anyio.CapacityLimiter(math.inf))
+
+
+async def map_concurrently(
+    work: Callable[[Item], Awaitable[Result]], items: Sequence[Item]
+) -> list[Result]:
+    """Results in the order of `items`. The first error cancels the rest and is raised as is."""
+    results: dict[int, Result] = {}
+    queue = enumerate(items)
+
+    async def worker() -> None:
+        for position, item in queue:
+            results[position] = await work(item)
+
+    try:
+        async with anyio.create_task_group() as workers:
+            for _ in range(min(len(items), _AT_ONCE)):
+                workers.start_soon(worker)
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from errors.exceptions[0].__cause__
+    return [results[position] for position in range(len(items))]
+
+
+class Bell:
+    """An event that can ring again. A ring while nobody waits is kept for the next wait."""
+
+    def __init__(self) -> None:
+        self._rung = anyio.Event()
+
+    def ring(self) -> None:
+        self._rung.set()
+
+    async def wait(self) -> None:
+        await self._rung.wait()
+        self._rung = anyio.Event()

@@ -1,0 +1,1 @@
+"""From argv to an API call to text."""

@@ -1,0 +1,1 @@
+"""Each command's arguments and how its result is shown."""

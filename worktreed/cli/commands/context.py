@@ -1,0 +1,26 @@
+"""`detect-context`."""
+
+from worktreed.api import queries
+from worktreed.base.errors import Code, Failure
+from worktreed.base.wire import to_json
+from worktreed.cli.command import Command, Output, Request, show_failure
+
+
+def _show(result: queries.Context, _request: Request) -> Output:
+    return Output(to_json(result) + "\n")
+
+
+def _show_failure(failure: Failure, request: Request) -> Output:
+    output = show_failure(failure, request)
+    if failure.code is Code.NOT_A_REPO:
+        return Output(output.stdout, to_json({"error": failure.code}) + "\n", 1)
+    return output
+
+
+COMMAND = Command(
+    "detect-context",
+    "say whether this is a linked worktree, and where the main checkout is",
+    queries.context,
+    _show,
+    show_failure=_show_failure,
+)

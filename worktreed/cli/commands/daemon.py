@@ -1,0 +1,88 @@
+"""`daemon start|stop|status|log`. These run in the caller's process."""
+
+import argparse
+import collections
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import msgspec
+
+from worktreectl import build
+from worktreed.api.daemon import DaemonStatus
+from worktreed.base.errors import operational
+from worktreed.base.logs import log_path
+from worktreed.base.text import plural
+from worktreed.base.wire import to_json
+from worktreed.cli import control
+from worktreed.cli.command import Output, Request, lines
+
+
+@dataclass(frozen=True, slots=True)
+class LocalCommand:
+    name: str
+    summary: str
+    run: Callable[[Request], Output]
+    arguments: Callable[[argparse.ArgumentParser], object] = field(default=lambda _parser: None)
+
+
+def _answer(request: Request, result: object, *text: str, exit_code: int = 0) -> Output:
+    return Output(to_json(result) + "\n" if request.args.json else lines(*text), "", exit_code)
+
+
+def _start(request: Request) -> Output:
+    found = control.call("daemon.status")
+    if found and found.get("build") != build():
+        control.call("daemon.stop")
+    control.start()
+    status = control.call("daemon.status")
+    if status is None:
+        raise operational("the daemon stopped as soon as it started", "run `worktreed` to see why")
+    return _answer(request, status, f"worktreed is running (pid {status['pid']})")
+
+
+def _stop(request: Request) -> Output:
+    pid = control.stop()
+    text = f"worktreed stopped (pid {pid})" if pid else "worktreed is not running"
+    return _answer(request, {"pid": pid}, text)
+
+
+def _status(request: Request) -> Output:
+    found = control.call("daemon.status")
+    if found is None:
+        return _answer(request, {"pid": None}, "worktreed is not running", exit_code=1)
+    status = msgspec.convert(found, DaemonStatus)
+    text = [
+        f"worktreed {status.version} is running (pid {status.pid})",
+        f"socket: {status.socket}",
+        f"log:    {status.log}",
+    ]
+    for repo in status.repos:
+        text += ["", f"{repo.path}: {repo.watcher or 'not watched until it is asked about'}"]
+        for tree in repo.worktrees:
+            state = "cached" if tree.cached else f"not cached ({tree.reason})"
+            text.append(
+                f"  {tree.path}: {state}; {plural(tree.watches, 'folder')} watched; refreshes: "
+                f"{tree.full_refreshes} full, {tree.partial_refreshes} partial"
+            )
+    return _answer(request, status, *text)
+
+
+def _log_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-n", "--lines", type=int, default=50, help="how many (default: 50)")
+
+
+def _log(request: Request) -> Output:
+    last: collections.deque[str] = collections.deque(maxlen=max(request.args.lines, 0))
+    for path in (log_path() + ".1", log_path()):
+        with contextlib.suppress(FileNotFoundError), open(path, errors="replace") as file:
+            last.extend(line.rstrip("\n") for line in file)
+    return _answer(request, {"path": log_path(), "lines": list(last)}, *last)
+
+
+COMMANDS = (
+    LocalCommand("daemon start", "start it, unless it is running", _start),
+    LocalCommand("daemon stop", "stop it, once its running changes are done", _stop),
+    LocalCommand("daemon status", "show what it watches; exit 1 if it is not running", _status),
+    LocalCommand("daemon log", "show the end of the log", _log, _log_arguments),
+)

@@ -1,0 +1,41 @@
+"""`precheck`."""
+
+import argparse
+
+from worktreed.api import queries
+from worktreed.base.text import plural
+from worktreed.base.wire import to_json
+from worktreed.cli.command import Command, Output, Request, lines
+from worktreed.status.precheck import Precheck, State
+
+_AMBIGUOUS_EXIT = 15
+_WARN = "WARN [worktree-precheck]"
+
+
+def _arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow-dirty", action="store_true", help="warn and exit 0 where it would exit 15"
+    )
+
+
+def _show(result: Precheck, request: Request) -> Output:
+    answer = to_json(result) + "\n"
+    if result.state is State.CLEAN:
+        return Output(answer)
+    dirty = plural(result.dirty_count, "uncommitted change")
+    if result.state is State.DIRTY:
+        return Output(
+            answer, lines(f"{_WARN} {dirty}; going ahead, as the branch has not diverged")
+        )
+    found = f"{result.state}: {result.ahead} ahead of its upstream, {result.behind} behind"
+    if result.dirty_count:
+        found += f", {dirty}"
+    if request.args.allow_dirty:
+        return Output(answer, lines(f"{_WARN} {found}; allowed by --allow-dirty"))
+    hint = "hint: push or pull first, or pass --allow-dirty to go ahead anyway"
+    return Output(answer, lines(f"WORKTREE_AMBIGUOUS: {found}", hint), _AMBIGUOUS_EXIT)
+
+
+COMMAND = Command(
+    "precheck", "say whether this tree is safe to work in", queries.precheck, _show, _arguments
+)

@@ -1,0 +1,93 @@
+"""Tables, colour and times, for the caller's terminal and not the daemon's."""
+
+import io
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+
+from worktreed.base.text import markdown, printable
+from worktreed.cli.command import Invocation
+
+_UNLIMITED_COLUMNS = 10_000
+_USUAL_COLUMNS = 80
+
+# Text, and the rich style to show it in.
+Cell = tuple[str, str]
+
+
+def table(
+    invocation: Invocation, headings: Sequence[str], rows: Iterable[Sequence[Cell]], loose: int
+) -> str:
+    """One line a row. Where the terminal is too narrow, the last `loose` columns are cut first."""
+    # Imported late: piped output never needs it, and it is slow to load.
+    from rich.cells import cell_len
+    from rich.console import Console
+    from rich.text import Text
+
+    grid = [[(heading, "bold") for heading in headings]]
+    grid += [[(printable(text), style) for text, style in row] for row in rows]
+    widths = [max(cell_len(text) for text, _ in column) for column in zip(*grid, strict=True)]
+    columns = (invocation.columns or _USUAL_COLUMNS) if invocation.terminal else _UNLIMITED_COLUMNS
+    floors = list(map(len, headings))
+    for cuttable in (range(len(widths) - loose, len(widths)), range(len(widths))):
+        while sum(widths) + 2 * (len(widths) - 1) > columns:
+            widest = max(cuttable, key=lambda at: widths[at] - floors[at], default=None)
+            if widest is None or widths[widest] <= floors[widest]:
+                break
+            widths[widest] -= 1
+
+    colour = _wants_colour(invocation)
+    console = Console(
+        file=(page := io.StringIO()),
+        width=_UNLIMITED_COLUMNS,
+        force_terminal=colour,
+        color_system="standard" if colour else None,
+        no_color=not colour,
+    )
+    for row in grid:
+        cells = [Text(text, style) for text, style in row]
+        for cell, width in zip(cells, widths, strict=True):
+            cell.truncate(width, overflow="ellipsis", pad=True)
+        line = Text("  ").join(cells)
+        line.rstrip()
+        console.print(line, soft_wrap=True)
+    return page.getvalue()
+
+
+def _wants_colour(invocation: Invocation) -> bool:
+    env = invocation.env
+    return invocation.terminal and not env.get("NO_COLOR") and env.get("TERM") != "dumb"
+
+
+def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    grid = [headings, ["---"] * len(headings), *([markdown(cell) for cell in row] for row in rows)]
+    return "".join(f"| {' | '.join(row)} |\n" for row in grid)
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= length:
+            return f"{int(seconds // length)}{unit}"
+    return f"{max(int(seconds), 0)}s"
+
+
+def clock_time(timestamp: int, env: Mapping[str, str]) -> str:
+    """In the caller's time zone."""
+    ours = os.environ.get("TZ")
+    _use_zone(env.get("TZ"))
+    try:
+        return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp))
+    except (OverflowError, OSError, ValueError):
+        return "-"
+    finally:
+        _use_zone(ours)
+
+
+def _use_zone(zone: str | None) -> None:
+    # Only the C library reads every form that TZ can take.
+    if zone != os.environ.get("TZ"):
+        if zone is None:
+            del os.environ["TZ"]
+        else:
+            os.environ["TZ"] = zone
+        time.tzset()

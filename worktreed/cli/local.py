@@ -1,0 +1,77 @@
+"""Where the shim lands when no daemon took its command: start one, or do the work here."""
+
+import os
+import signal
+
+import anyio
+import msgspec
+
+from worktreectl import link, relay
+from worktreed.api.session import Session
+from worktreed.base.errors import Failure, from_os_error
+from worktreed.base.logs import log, start_logging
+from worktreed.base.tuning import read_tuning
+from worktreed.cli import control
+from worktreed.cli.command import Command, Invocation, Output, Request, lines, show_failure
+from worktreed.cli.commands.daemon import LocalCommand
+from worktreed.cli.run import execute, read_request
+from worktreed.coworkers.census import Caller
+from worktreed.store.registry import Registry
+from worktreed.tracking.facts import DirectSource
+
+# Reasons for which the daemon declines a command.
+LOCAL = "local"
+LEAVING = "leaving"
+
+
+def run_locally(argv: list[str], reason: str) -> int:
+    request = read_request(msgspec.convert(relay.invocation(argv), Invocation))
+    output = request if isinstance(request, Output) else _run(request, reason)
+    relay.write(1, output.stdout)
+    relay.write(2, output.stderr)
+    return output.exit_code
+
+
+def _run(request: Request, reason: str) -> Output:
+    command: Command | LocalCommand = request.args.command
+    try:
+        start_logging(read_tuning(os.environ).log_bytes)
+        if isinstance(command, LocalCommand):
+            return command.run(request)
+    except Failure as failure:
+        return show_failure(failure, request)
+    except OSError as error:
+        return show_failure(from_os_error(error), request)
+
+    if reason in (link.ABSENT, LEAVING):
+        try:
+            control.start()
+            return Output(exit_code=relay.relay(request.invocation.argv))
+        except link.Unreachable as unreachable:
+            reason = unreachable.reason
+        except (Failure, OSError) as error:
+            log.warning("daemon.unavailable", cause=str(error))
+    if reason == link.FOREIGN:
+        relay.write(2, lines(f"warning: {control.foreign_socket().message}; running without it"))
+    return anyio.run(_in_process, command, request, reason == link.FORBIDDEN)
+
+
+async def _in_process(command: Command, request: Request, sandboxed: bool) -> Output:
+    async def progress(message: str) -> None:
+        relay.write(2, lines(message))
+
+    caller = Caller(os.getpid(), request.invocation.env, sandboxed)
+    session = Session(DirectSource(), Registry(), caller, progress)
+    output = Output(exit_code=relay.INTERRUPTED)
+    # A signal cancels the work, which then rolls itself back.
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+        async with anyio.create_task_group() as tasks:
+
+            async def cancel_on_signal() -> None:
+                output.exit_code = 128 + await anext(signals)
+                tasks.cancel_scope.cancel()
+
+            tasks.start_soon(cancel_on_signal)
+            output = await execute(command, request, session)
+            tasks.cancel_scope.cancel()
+    return output

@@ -1,0 +1,1 @@
+"""Who else works in a checkout."""

@@ -1,0 +1,100 @@
+"""Who is in which worktree, and which of them is the caller. Blocks: use it in a thread."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from worktreed.base.wire import Model
+from worktreed.coworkers.agents import Rule, agent_name
+from worktreed.watch.processes import Process, ProcessTable, working_directories
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    # 0 when the caller is in a pid namespace that we cannot see into.
+    pid: int
+    env: Mapping[str, str]
+    # It was forbidden the socket, so the processes that it sees are not the machine's.
+    sandboxed: bool = False
+
+
+class Agent(Model):
+    name: str
+    pid: int
+    cwd: str
+
+
+class Census:
+    def __init__(self, roots: Iterable[str], rules: tuple[Rule, ...], caller: Caller) -> None:
+        self.caller = caller
+        self.table = ProcessTable()
+        self._roots = set(roots)
+        self._rules = rules
+        self._names: dict[int, str | None] = {}
+
+    def name_of(self, process: Process) -> str | None:
+        """The agent that this process is, if it is one."""
+        if process.pid not in self._names:
+            self._names[process.pid] = agent_name(process, self._rules)
+        return self._names[process.pid]
+
+    @cached_property
+    def ancestors(self) -> list[Process]:
+        """The caller and the processes above it."""
+        return self.table.lineage(self.caller.pid)
+
+    @cached_property
+    def calling_agent(self) -> Process | None:
+        nearest = next(filter(self.name_of, self.ancestors), None)
+        return nearest and self._launcher_of(nearest)
+
+    def is_own_agent(self, pid: int) -> bool:
+        """Whether it is above the caller, or in the calling agent's process tree."""
+        if any(process.pid == pid for process in self.ancestors):
+            return True
+        return self.calling_agent is not None and self.calling_agent in self.table.lineage(pid)
+
+    def processes_in(self, root: str) -> list[tuple[Process, str]]:
+        """With their directories. Each belongs only to the deepest worktree that holds it."""
+        found = ((self.table.get(pid), cwd) for pid, cwd in self._whereabouts.get(root, ()))
+        return [(process, cwd) for process, cwd in found if process]
+
+    def agents_in(self, root: str) -> list[Agent]:
+        """One for each process tree."""
+        here = {p.pid: (p, cwd) for p, cwd in self.processes_in(root) if self.name_of(p)}
+        agents = {}
+        for process, cwd in here.values():
+            above = [p for p in self.table.lineage(process.parent) if p.pid in here]
+            # An orchestrator above the caller does not hide the caller's siblings.
+            if all(p in self.ancestors and p != self.calling_agent for p in above):
+                launcher = self._launcher_of(process)
+                agents[launcher.pid] = Agent(self.name_of(process) or "", launcher.pid, cwd)
+        return list(agents.values())
+
+    def _launcher_of(self, process: Process) -> Process:
+        """Several agents start as a script that runs the real program as its child."""
+        while (parent := self.table.get(process.parent)) and (
+            self.name_of(parent) == self.name_of(process)
+        ):
+            process = parent
+        return process
+
+    @cached_property
+    def _whereabouts(self) -> dict[str, list[tuple[int, str]]]:
+        found: dict[str, list[tuple[int, str]]] = {}
+        homes: dict[str, str | None] = {}
+        for pid, cwd in working_directories():
+            if cwd is None:
+                continue
+            if cwd not in homes:
+                homes[cwd] = self._deepest_root(cwd)
+            if root := homes[cwd]:
+                found.setdefault(root, []).append((pid, cwd))
+        return found
+
+    def _deepest_root(self, path: str) -> str | None:
+        while path not in self._roots:
+            if path == (path := os.path.dirname(path)):
+                return None
+        return path

@@ -1,0 +1,1 @@
+"""The one door to git: run it, parse its output, find repositories."""

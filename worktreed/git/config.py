@@ -1,0 +1,92 @@
+"""git's configuration, and the files that it and the ignore and attribute rules come from."""
+
+import os
+from dataclasses import dataclass
+
+from worktreed.base.errors import Failure, operational
+from worktreed.git.location import Location
+from worktreed.git.runner import Git, records
+
+_FALSE = ("false", "no", "off", "0", "")
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    # Section and key in lower case, as git prints them; values in order of rising priority.
+    values: dict[str, tuple[str, ...]]
+    # Every file that the configuration reads or names, whether or not it exists.
+    files: frozenset[str]
+
+    def get(self, key: str) -> str | None:
+        found = self.get_all(key)
+        return found[-1] if found else None
+
+    def get_all(self, key: str) -> tuple[str, ...]:
+        # Only a subsection, the part between the first dot and the last, keeps its case.
+        rest, _, name = key.rpartition(".")
+        return self.values.get(f"{rest}.{name.lower()}", ())
+
+    def is_true(self, key: str) -> bool:
+        return (self.get(key) or "").lower() not in _FALSE
+
+    def subsections(self, section: str, key: str) -> list[str]:
+        """Each NAME for which `section.NAME.key` is set."""
+        prefix, suffix = section + ".", "." + key
+        return [
+            name[len(prefix) : -len(suffix)]
+            for name in self.values
+            if name.startswith(prefix) and name.endswith(suffix) and name.count(".") > 1
+        ]
+
+
+def bad_setting(key: str, value: str, expected: str) -> Failure:
+    return operational(
+        f"{key} is set to '{value}', but must be {expected}",
+        f"`git config --show-origin {key}` shows where it is set",
+    )
+
+
+async def read_config(git: Git, location: Location) -> Config:
+    cwd = str(location)
+    fields = records((await git.read(location, "config", "-z", "-l", "--show-origin")).stdout)
+    values: dict[str, list[str]] = {}
+    files = set()
+    for origin, setting in zip(fields[::2], fields[1::2], strict=True):
+        key, has_value, value = setting.partition("\n")
+        values.setdefault(key, []).append(value if has_value else "true")
+        directory = cwd
+        if origin.startswith("file:"):
+            files.add(source := os.path.join(cwd, origin[5:]))
+            directory = os.path.dirname(source)
+        if value and key.startswith(("include.", "includeif.")) and key.endswith(".path"):
+            files.add(os.path.join(directory, expand_path(git, value)))
+        elif value and key in ("core.excludesfile", "core.attributesfile"):
+            files.add(os.path.join(cwd, expand_path(git, value)))
+    return Config({key: tuple(found) for key, found in values.items()}, frozenset(files))
+
+
+def expand_path(git: Git, value: str) -> str:
+    if value == "~" or value.startswith("~/"):
+        return git.env.get("HOME", "") + value[1:]
+    if value.startswith("%(prefix)/"):
+        return os.path.join(_prefix(git), value.removeprefix("%(prefix)/"))
+    return os.path.expanduser(value)
+
+
+def _prefix(git: Git) -> str:
+    return os.path.dirname(os.path.dirname(os.path.realpath(git.binary)))
+
+
+async def standard_files(git: Git) -> set[str]:
+    """The system-wide and per-user files that git reads without being told to."""
+    home = git.env.get("HOME", "")
+    xdg = (git.env.get("XDG_CONFIG_HOME") or f"{home}/.config") + "/git"
+    files = {f"{home}/.gitconfig", f"{xdg}/config", f"{xdg}/ignore", f"{xdg}/attributes"}
+    files |= {git.env.get(name, "") for name in ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM")}
+    if git.version >= (2, 42):
+        for name in ("GIT_CONFIG_SYSTEM", "GIT_ATTR_SYSTEM"):
+            files.add((await git.read("/", "var", name, ok=(0, 1))).text)
+    else:
+        for prefix in ("", _prefix(git)):
+            files |= {f"{prefix}/etc/gitconfig", f"{prefix}/etc/gitattributes"}
+    return files - {"", os.devnull}

@@ -1,0 +1,54 @@
+"""Commits, reflogs and ancestry."""
+
+from dataclasses import dataclass
+
+from worktreed.git.location import Location
+from worktreed.git.runner import Git
+
+_PLAIN_LOG = ("log", "-z", "--no-show-signature", "--no-notes", "--no-color", "--encoding=UTF-8")
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    time: int
+    subject: str
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """One reflog entry: the ref came to `commit`."""
+
+    commit: str
+    time: int
+    reason: str
+
+
+async def read_commit(git: Git, shared: Location, commit: str) -> Commit:
+    answer = await git.read(shared, *_PLAIN_LOG, "-1", "--format=%ct %s", commit, "--")
+    time, _, subject = answer.stdout.decode(errors="replace").removesuffix("\0").partition(" ")
+    return Commit(int(time or 0), subject)
+
+
+async def read_reflog(git: Git, location: Location, ref: str) -> tuple[Move, ...]:
+    """Newest first. `ref` is HEAD or a full name, and must exist."""
+    answer = await git.read(
+        location, *_PLAIN_LOG, "--walk-reflogs", "--date=unix", "--format=%H %gd %gs", ref, "--"
+    )
+    moves = []
+    for entry in answer.stdout.decode(errors="surrogateescape").split("\0")[:-1]:
+        commit, selector, reason = entry.split(" ", 2)
+        moves.append(Move(commit, int(selector.rpartition("{")[2][:-1]), reason))
+    return tuple(moves)
+
+
+async def merge_base(git: Git, shared: Location, one: str, other: str) -> str | None:
+    """None for unrelated histories, as two parts of a shallow clone can seem."""
+    return (await git.read(shared, "merge-base", one, other, ok=(0, 1))).text or None
+
+
+async def is_on_mainline(git: Git, shared: Location, commit: str, base: str) -> bool:
+    """Whether `base` once was `commit`, as opposed to having merged it."""
+    answer = await git.read(
+        shared, "rev-list", "--first-parent", "--parents", base, f"^{commit}", "--"
+    )
+    return commit == base or answer.text.rpartition("\n")[2].split()[1:2] == [commit]

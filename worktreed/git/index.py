@@ -1,0 +1,60 @@
+"""What the index tracks and what the rules ignore, by directory."""
+
+import os
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from worktreed.base.tasks import read_in_thread
+from worktreed.git.location import Location
+from worktreed.git.runner import ANY_STATUS, Git, records
+
+# Over entries of the form NUL, tag, mode, object id, stage, tab, path.
+_DIRECTORY = re.compile(rb"\0[^\t]*\t([^\0]*)/")
+_GITLINK = re.compile(rb"\0. 160000 [^\t]*\t([^\0]*)")
+
+
+@dataclass(frozen=True, slots=True)
+class Tracked:
+    file_count: int = 0
+    directories: frozenset[str] = frozenset()
+    gitlinks: frozenset[str] = frozenset()
+    skips_worktree: bool = False
+
+    def holds(self, directory: str) -> bool:
+        return not directory or directory in self.directories or directory in self.gitlinks
+
+
+async def read_tracked(git: Git, location: Location) -> Tracked:
+    listing = await git.read(location, "ls-files", "-z", "-t", "--stage", "--sparse")
+    return await read_in_thread(_summarise, b"\0" + listing.stdout)
+
+
+def _summarise(listing: bytes) -> Tracked:
+    directories: set[str] = set()
+    for directory in map(os.fsdecode, set(_DIRECTORY.findall(listing))):
+        while directory and directory not in directories:
+            directories.add(directory)
+            directory = directory.rpartition("/")[0]
+    return Tracked(
+        file_count=listing.count(b"\0") - 1,
+        directories=frozenset(directories),
+        gitlinks=frozenset(map(os.fsdecode, _GITLINK.findall(listing))),
+        skips_worktree=b"\0S " in listing,
+    )
+
+
+async def ignored_among(
+    git: Git, location: Location, paths: Collection[str], tracked: Tracked
+) -> set[str]:
+    """Those that git says a rule ignores. Should git fail partway, the rest count as not."""
+    if not paths:
+        return set()
+    # Reading the index is most of the cost, and matters only when it alone holds a .gitignore.
+    options = () if tracked.skips_worktree else ("--no-index",)
+    # The ./ keeps a leading colon from being read as pathspec magic.
+    asked = os.fsencode("".join(f"./{path}\0" for path in paths))
+    answer = await git.read(
+        location, "check-ignore", "-z", "--stdin", *options, stdin=asked, ok=ANY_STATUS
+    )
+    return {path[2:] for path in records(answer.stdout)}

@@ -1,0 +1,201 @@
+"""Spawns git. Every call has a deadline and a clean environment, and a failure is an error."""
+
+import os
+import re
+import time
+from collections.abc import Container, Mapping, Sequence
+from typing import Self
+
+from worktreed.base.errors import Code, Failure, operational
+from worktreed.base.logs import log
+from worktreed.base.programs import Finished, run_program
+from worktreed.base.text import shell_word
+from worktreed.base.tuning import read_tuning
+from worktreed.git.location import Location
+
+OLDEST_VERSION = (2, 39)
+ANY_STATUS = range(-128, 256)
+_SLOW_S = 2
+
+# These would point git at another repository, or change what our own arguments mean.
+_REDIRECTS = frozenset(
+    "GIT_" + name
+    for name in (
+        "DIR",
+        "WORK_TREE",
+        "IMPLICIT_WORK_TREE",
+        "COMMON_DIR",
+        "INDEX_FILE",
+        "OBJECT_DIRECTORY",
+        "ALTERNATE_OBJECT_DIRECTORIES",
+        "QUARANTINE_PATH",
+        "NAMESPACE",
+        "PREFIX",
+        "INTERNAL_SUPER_PREFIX",
+        "CONFIG",
+        "GRAFT_FILE",
+        "SHALLOW_FILE",
+        "NO_REPLACE_OBJECTS",
+        "REPLACE_REF_BASE",
+        "REFLOG_ACTION",
+        "LITERAL_PATHSPECS",
+        "GLOB_PATHSPECS",
+        "NOGLOB_PATHSPECS",
+        "ICASE_PATHSPECS",
+    )
+)
+# These change git's answers, so callers that differ in them never share a cache.
+_DECISIVE = (
+    "HOME",
+    "XDG_CONFIG_HOME",
+    "SUDO_UID",
+    "GIT_CONFIG",
+    "GIT_ATTR",
+    "GIT_CEILING_DIRECTORIES",
+    "GIT_DISCOVERY_ACROSS_FILESYSTEM",
+    "GIT_TEST_",
+)
+# English messages, which some errors are recognised by, and no prompt of any kind.
+_ALWAYS = {
+    "LANGUAGE": "en",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_ASKPASS": "",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "GCM_INTERACTIVE": "never",
+}
+_INVISIBLE = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"}
+
+_versions: dict[tuple[str, int], tuple[int, int]] = {}
+
+
+class GitFailure(Failure):
+    def __init__(self, message: str, hint: str) -> None:
+        super().__init__(Code.OPERATIONAL_ERROR, message, hint)
+
+
+class Git:
+    """git as one caller would run it."""
+
+    version: tuple[int, int]
+
+    def __init__(self, env: Mapping[str, str], umask: int = -1) -> None:
+        self.env = {name: value for name, value in env.items() if name not in _REDIRECTS}
+        self.umask = umask
+        self.tuning = read_tuning(env)
+        self.binary = _find_binary(env.get("PATH", os.defpath))
+        decisive = sorted(item for item in self.env.items() if item[0].startswith(_DECISIVE))
+        self.fingerprint = (self.binary, *decisive)
+
+    @classmethod
+    async def checked(cls, env: Mapping[str, str], umask: int = -1) -> Self:
+        git = cls(env, umask)
+        key = (git.binary, os.stat(git.binary).st_mtime_ns)
+        if key not in _versions:
+            said = (await git.read("/", "version")).text
+            found = re.search(r"(\d+)\.(\d+)", said)
+            version = (int(found[1]), int(found[2])) if found else (0, 0)
+            if version < OLDEST_VERSION:
+                raise operational(
+                    "git {}.{} or newer is needed, but {} says: {}".format(
+                        *OLDEST_VERSION, git.binary, said
+                    ),
+                    "put a newer git first on PATH",
+                )
+            _versions[key] = version
+        git.version = _versions[key]
+        return git
+
+    async def read(
+        self,
+        where: Location | str,
+        *args: str,
+        ok: Container[int] = (0,),
+        stdin: bytes = b"",
+        config: Mapping[str, str] = {},
+        env: Mapping[str, str] = {},
+    ) -> Finished:
+        """Ask without taking a lock, touching the network or starting the user's fsmonitor."""
+        return await self.run(
+            where,
+            *args,
+            ok=ok,
+            stdin=stdin,
+            config=config,
+            env={**_INVISIBLE, **env},
+            timeout=self.tuning.git_timeout,
+        )
+
+    async def run(
+        self,
+        where: Location | str,
+        *args: str,
+        ok: Container[int] = (0,),
+        stdin: bytes = b"",
+        config: Mapping[str, str] = {},
+        env: Mapping[str, str] = {},
+        timeout: float | None = None,
+        pass_fds: Sequence[int] = (),
+    ) -> Finished:
+        """Given a Location, git is pinned to it: a lost `.git` file cannot send it upward."""
+        if timeout is None:
+            timeout = self.tuning.git_timeout
+        settings = {"core.fsmonitor": "false", **config}
+        options = [word for item in settings.items() for word in ("-c", "=".join(item))]
+        cwd = str(where)
+        if isinstance(where, Location):
+            options.append(f"--git-dir={where.git_dir}")
+            if where.root:
+                options.append(f"--work-tree={where.root}")
+        command = args[0]
+        started = time.monotonic()
+        try:
+            # With -C, it is git that waits on a hung mount, and not the spawning thread.
+            finished = await run_program(
+                [self.binary, "-C", cwd, *options, *args],
+                env={**self.env, **_ALWAYS, **env},
+                timeout=timeout,
+                stdin=stdin,
+                umask=self.umask,
+                pass_fds=pass_fds,
+            )
+        except TimeoutError:
+            raise GitFailure(
+                f"git {command} did not finish in {timeout:g} s in {cwd}",
+                "look for a hung mount, hook or filter, or raise WORKTREED_GIT_TIMEOUT",
+            ) from None
+        except OSError as error:
+            raise GitFailure(
+                f"cannot run {self.binary}: {error.strerror}", "check that git works in a shell"
+            ) from None
+        if (elapsed := time.monotonic() - started) > _SLOW_S:
+            log.info("git.slow", command=command, path=cwd, seconds=round(elapsed, 1))
+        if finished.status not in ok:
+            raise failure_of(finished, command, cwd)
+        return finished
+
+
+def failure_of(finished: Finished, command: str, cwd: str) -> GitFailure:
+    if b"safe.directory" in finished.stderr:
+        return GitFailure(
+            f"git refuses the repository at {cwd}: another user owns it, "
+            "and it is not listed in safe.directory",
+            f"if you trust it, `git -C {shell_word(cwd)} status` shows the setting to add",
+        )
+    return GitFailure(
+        f"git {command} failed in {cwd}: {finished.complaint}",
+        "mend what git reports, then try again",
+    )
+
+
+def _find_binary(search_path: str) -> str:
+    # A relative entry would mean a different directory to the caller and to the daemon.
+    for directory in search_path.split(":"):
+        candidate = directory + "/git"
+        if directory[:1] == "/" and os.access(candidate, os.X_OK) and os.path.isfile(candidate):
+            return candidate
+    raise operational("git not found on PATH", "install git {}.{} or newer".format(*OLDEST_VERSION))
+
+
+def records(output: bytes) -> list[str]:
+    """The fields of `-z` output. Bytes that are not UTF-8 survive as surrogates."""
+    return os.fsdecode(output).split("\0")[:-1]

@@ -1,0 +1,1 @@
+"""Creating and removing worktrees without losing work."""

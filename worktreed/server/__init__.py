@@ -1,0 +1,1 @@
+"""The daemon: socket, framing, dispatch, start-up and shutdown."""

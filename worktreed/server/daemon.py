@@ -1,0 +1,106 @@
+"""The daemon's life: accept, keep house, stop."""
+
+import contextlib
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable
+
+import anyio
+from anyio.abc import TaskGroup, UNIXSocketStream
+
+from worktreectl import VERSION
+from worktreectl.address import peer
+from worktreed.base.errors import Failure, describe
+from worktreed.base.logs import log
+from worktreed.git.runner import Git
+from worktreed.server.connection import Connection
+from worktreed.server.listener import Listener
+from worktreed.server.service import Service
+from worktreed.tracking.tracker import Tracker
+
+_HOUSEKEEPING_S = 2
+_ACCEPT_RETRY_S = 0.1
+_QUERY_GRACE_S = 1
+_EXIT_DEADLINE_S = 8
+
+
+class Daemon:
+    def __init__(self, listener: Listener, git: Git, scratch: str | None, tasks: TaskGroup) -> None:
+        self._listener = listener
+        self._git = git
+        self._tasks = tasks
+        self._tracker = Tracker(tasks, git.tuning, scratch)
+        self._service = Service(self._tracker, listener.path, self._stop)
+        self._accepting = anyio.CancelScope()
+
+    async def run(self, on_ready: Callable[[], None]) -> None:
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+
+            async def stop_on_signals() -> None:
+                async for signum in signals:
+                    self._stop(signum.name)
+
+            self._tasks.start_soon(stop_on_signals)
+            self._tasks.start_soon(self._keep_house)
+            log.info("daemon.started", pid=os.getpid(), version=VERSION, socket=self._listener.path)
+            on_ready()
+            with self._listener.socket, self._accepting:
+                await self._accept()
+            await self._service.wait_for("changes")
+            with anyio.move_on_after(_QUERY_GRACE_S):
+                await self._service.wait_for("requests")
+            log.info("daemon.stopped", pid=os.getpid())
+            # Only reads are left, and one that is stuck on a hung mount must not keep us alive.
+            deadline = threading.Timer(_EXIT_DEADLINE_S, os._exit, [0])
+            deadline.daemon = True
+            deadline.start()
+            self._tasks.cancel_scope.cancel()
+
+    def _stop(self, reason: str) -> None:
+        if not self._service.stopping:
+            log.info("daemon.stopping", reason=reason)
+            self._service.stopping = True
+            self._listener.close()
+            self._accepting.cancel()
+
+    async def _accept(self) -> None:
+        while True:
+            await anyio.wait_readable(self._listener.socket)
+            try:
+                client, _ = self._listener.socket.accept()
+            except (BlockingIOError, ConnectionAbortedError):
+                continue
+            except OSError as error:
+                log.warning("accept.failed", cause=describe(error))
+                await anyio.sleep(_ACCEPT_RETRY_S)
+            else:
+                self._tasks.start_soon(self._serve, client)
+
+    async def _serve(self, client: socket.socket) -> None:
+        try:
+            with client:
+                pid, uid = peer(client)
+                if uid != os.geteuid():
+                    log.warning("connection.refused", uid=uid)
+                    return
+                async with await UNIXSocketStream.from_socket(client) as stream:
+                    await Connection(stream, pid).serve(self._service.answer)
+        except Exception:
+            log.exception("connection.crashed")
+
+    async def _keep_house(self) -> None:
+        with contextlib.suppress(Failure, OSError):
+            for entry in self._service.registry.entries():
+                if entry.pinned:
+                    self._tracker.warm(self._git, entry.path)
+        while True:
+            await anyio.sleep(_HOUSEKEEPING_S)
+            # Nobody can find us any more, and our lock would keep a successor from starting.
+            if not self._listener.is_reachable():
+                self._stop("the socket was deleted")
+            self._tracker.drop_vanished()
+            with contextlib.suppress(Failure, OSError):
+                for git_dir in self._service.registry.dropped_since_last_asked():
+                    self._tracker.forget(git_dir)

@@ -1,0 +1,94 @@
+"""JSON-RPC 2.0 over the method table.
+
+jsonrpcserver dispatches each request and shapes its response. Its schema validator is replaced
+by a cheap one, applied to each member of a batch as the specification asks, and the members run
+in our own task group, where a rollback can shield itself from cancellation.
+"""
+
+import inspect
+import math
+import warnings
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import anyio
+
+from worktreed.base.errors import Code, Failure
+from worktreed.server.connection import Connection, error_reply
+
+with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    from jsonrpcserver import JsonRpcError, Success
+    from jsonrpcserver.async_dispatcher import dispatch_request
+    from jsonrpcserver.dispatcher import to_response
+    from jsonrpcserver.request import Request
+    from jsonrpcserver.response import to_serializable_one
+    from jsonrpcserver.sentinels import NOID
+
+Handler = Callable[[Connection, object], Awaitable[object]]
+
+_INVALID_REQUEST, _METHOD_NOT_FOUND, _REFUSED = -32600, -32601, -32000
+_NUMBERS = {Code.INVALID_PARAMS: -32602, Code.INTERNAL_ERROR: -32603}
+_MOST_IN_BATCH = 1000
+
+
+class Dispatcher:
+    def __init__(self, handlers: dict[str, Handler]) -> None:
+        self._methods = {name: _adapt(handler) for name, handler in handlers.items()}
+
+    async def reply_to(self, connection: Connection, message: object) -> object:
+        """None when nothing is to be sent."""
+        if not isinstance(message, list):
+            return await self._reply_to_one(connection, message)
+        if not 0 < len(message) <= _MOST_IN_BATCH:
+            return _invalid(f"a batch holds 1 to {_MOST_IN_BATCH} requests")
+        replies: list[object] = [None] * len(message)
+
+        async def fill(position: int, member: object) -> None:
+            replies[position] = await self._reply_to_one(connection, member)
+
+        async with anyio.create_task_group() as members:
+            for position, member in enumerate(message):
+                members.start_soon(fill, position, member)
+        return [reply for reply in replies if reply is not None] or None
+
+    async def _reply_to_one(self, connection: Connection, message: object) -> object:
+        if not isinstance(message, dict):
+            return _invalid("a request is an object")
+        id, name, params = message.get("id"), message.get("method"), message.get("params")
+        if not _is_id(id):
+            return _invalid("`id` is a string, a number or null")
+        if message.get("jsonrpc") != "2.0" or not isinstance(name, str):
+            return _invalid('a request has "jsonrpc": "2.0" and a string `method`', id)
+        if not isinstance(params, dict | list | None):
+            return _invalid("`params` is an object", id)
+        if name not in self._methods:
+            hint = "the methods are " + ", ".join(self._methods)
+            reply = error_reply(_METHOD_NOT_FOUND, "METHOD_NOT_FOUND", "Method not found", hint, id)
+            return reply if "id" in message else None
+        # Editors send null, [] or nothing for "no params".
+        request = Request(name, [params or {}], message.get("id", NOID))
+        _, result = await dispatch_request(self._methods, connection, request)
+        return to_serializable_one(to_response(request, result)) if "id" in message else None
+
+
+def _adapt(handler: Handler) -> Callable[..., Any]:
+    async def call(connection: Connection, params: object) -> Any:
+        try:
+            return Success(await handler(connection, params))
+        except Failure as failure:
+            data = {"code": failure.code, "hint": failure.hint}
+            raise JsonRpcError(
+                _NUMBERS.get(failure.code, _REFUSED), failure.message, data
+            ) from None
+
+    # jsonrpcserver would otherwise work this out again for every request.
+    call.__signature__ = inspect.signature(call)  # type: ignore[attr-defined]
+    return call
+
+
+def _is_id(id: object) -> bool:
+    return id is None or type(id) in (str, int) or (type(id) is float and math.isfinite(id))
+
+
+def _invalid(rule: str, id: object = None) -> object:
+    return error_reply(_INVALID_REQUEST, "INVALID_REQUEST", "Invalid request", rule, id)

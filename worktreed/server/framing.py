@@ -1,0 +1,79 @@
+"""Cuts a byte stream into messages: one a line, or each after a Content-Length header."""
+
+import re
+from collections.abc import Iterator
+
+MOST_MESSAGE_BYTES = 16 << 20
+_MOST_HEADER_BYTES = 8192
+_HEADER_START = re.compile(rb"[A-Za-z][A-Za-z0-9-]*(:?)")
+_HEADER_END = re.compile(rb"\r?\n\r?\n")
+_LENGTH = re.compile(
+    rb"^content-length:[ \t]*([0-9]{1,12})[ \t]*\r?$", re.IGNORECASE | re.MULTILINE
+)
+
+
+class FramingError(Exception):
+    """The next message cannot be found, so the connection has to end."""
+
+
+class Framer:
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+        # None until the first bytes have shown which framing the peer uses.
+        self._headers: bool | None = None
+        self._searched = 0
+
+    def frame(self, message: bytes) -> bytes:
+        if self._headers:
+            return b"Content-Length: %d\r\n\r\n%s" % (len(message), message)
+        return message + b"\n"
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        self._buffer += data
+        if self._headers is None:
+            self._buffer = self._buffer.lstrip()
+            start = _HEADER_START.match(self._buffer)
+            # No JSON text begins with a name and a colon.
+            undecided = start and not start[1] and start.end() == len(self._buffer)
+            if not self._buffer or (undecided and len(self._buffer) < _MOST_HEADER_BYTES):
+                return
+            self._headers = bool(start and start[1])
+        while (message := self._next_body() if self._headers else self._next_line()) is not None:
+            if self._headers or message.strip():
+                yield message
+
+    def finish(self) -> Iterator[bytes]:
+        """At the end of the stream, a last line needs no newline."""
+        if self._buffer.strip():
+            if self._headers:
+                raise FramingError("the stream ended inside a message")
+            yield bytes(self._buffer)
+
+    def _take(self, start: int, end: int, consumed: int) -> bytes:
+        message = bytes(self._buffer[start:end])
+        del self._buffer[:consumed]
+        return message
+
+    def _next_line(self) -> bytes | None:
+        end = self._buffer.find(b"\n", self._searched)
+        _check_size(len(self._buffer) if end < 0 else end)
+        self._searched = len(self._buffer) if end < 0 else 0
+        return None if end < 0 else self._take(0, end, end + 1)
+
+    def _next_body(self) -> bytes | None:
+        blank = _HEADER_END.search(self._buffer, 0, _MOST_HEADER_BYTES)
+        if blank is None:
+            if len(self._buffer) >= _MOST_HEADER_BYTES:
+                raise FramingError(f"the headers are longer than {_MOST_HEADER_BYTES} bytes")
+            return None
+        length = _LENGTH.search(self._buffer, 0, blank.start())
+        if length is None:
+            raise FramingError("the headers have no valid Content-Length")
+        _check_size(int(length[1]))
+        end = blank.end() + int(length[1])
+        return self._take(blank.end(), end, end) if len(self._buffer) >= end else None
+
+
+def _check_size(size: int) -> None:
+    if size > MOST_MESSAGE_BYTES:
+        raise FramingError(f"the message is longer than {MOST_MESSAGE_BYTES >> 20} MiB")

@@ -1,0 +1,73 @@
+"""The entry point of `worktreed`."""
+
+import argparse
+import contextlib
+import gc
+import os
+import resource
+import sys
+
+import anyio
+
+from worktreectl import VERSION
+from worktreectl.address import socket_path
+from worktreed.base.errors import Failure, from_os_error
+from worktreed.base.logs import start_logging
+from worktreed.base.tuning import read_tuning
+from worktreed.cli.command import explain
+from worktreed.git.runner import Git
+from worktreed.server.daemon import Daemon
+from worktreed.server.listener import Listener
+from worktreed.server.scratch import scratch_dir
+
+_OPEN_FILES = 8192
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="worktreed",
+        description="Run the worktreed daemon in the foreground, until SIGTERM or Ctrl-C. "
+        "worktreectl starts one by itself when it needs to.",
+    )
+    parser.add_argument("--version", action="version", version=f"worktreed {VERSION}")
+    # How worktreectl starts it: nobody's child, and silent unless it fails to start.
+    parser.add_argument("--detach", action="store_true", help=argparse.SUPPRESS)
+    detach = parser.parse_args().detach
+    if detach and os.fork():
+        os._exit(0)
+    try:
+        start_logging(read_tuning(os.environ).log_bytes)
+        _raise_file_limit()
+        anyio.run(_serve, detach)
+    except (Failure, OSError) as error:
+        failure = from_os_error(error) if isinstance(error, OSError) else error
+        sys.stderr.write(explain(failure))
+        sys.exit(failure.code.exit_status)
+
+
+async def _serve(detach: bool) -> None:
+    path = socket_path()
+    # Or the daemon would hold its starter's directory, and seem to be working in it.
+    os.chdir("/")
+    git = await Git.checked(os.environ)
+    listener = Listener(path)
+
+    def on_ready() -> None:
+        # What has been imported lives for good, and walking it would only delay answers.
+        gc.freeze()
+        if detach:
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), sys.stderr.fileno())
+        else:
+            print(f"worktreed {VERSION} is listening on {path}", file=sys.stderr, flush=True)
+
+    with contextlib.closing(listener), scratch_dir() as scratch:
+        async with anyio.create_task_group() as tasks:
+            await Daemon(listener, git, scratch, tasks).run(on_ready)
+
+
+def _raise_file_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

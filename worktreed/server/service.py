@@ -1,0 +1,161 @@
+"""The daemon's methods: the API's table, `cli.run`, and its own `daemon.*`."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import anyio
+import msgspec
+
+from worktreectl import VERSION, build
+from worktreed.api.daemon import DaemonStatus, Stopping, WatchedRepo
+from worktreed.api.method import AnyMethod, Params, method
+from worktreed.api.session import Session
+from worktreed.api.table import METHODS
+from worktreed.base.errors import Code, Failure, operational
+from worktreed.base.logs import log, log_path
+from worktreed.base.tasks import Bell
+from worktreed.cli.command import Command, Invocation, Output, Request, lines
+from worktreed.cli.local import LEAVING, LOCAL
+from worktreed.cli.run import execute, read_request
+from worktreed.coworkers.census import Caller
+from worktreed.server.connection import Connection
+from worktreed.server.dispatch import Dispatcher, Handler
+from worktreed.store.registry import Registry
+from worktreed.tracking.tracker import Tracker
+
+_HEARTBEAT_S = 0.5
+
+
+class Service:
+    def __init__(self, tracker: Tracker, socket_path: str, stop: Callable[[str], None]) -> None:
+        self.registry = Registry()
+        self.stopping = False
+        self._tracker = tracker
+        self._socket_path = socket_path
+        self._stop = stop
+        self._build = build()
+        self._env = dict(os.environ)
+        self._started = time.monotonic()
+        self._running = {"requests": 0, "changes": 0}
+        self._finished = Bell()
+        own: tuple[AnyMethod, ...] = (
+            method("daemon.status")(self._status),
+            method("daemon.settle")(self._settle),
+            method("daemon.stop")(self._stop_soon),
+        )
+        handlers: dict[str, Handler] = {m.name: partial(self._call, m) for m in (*METHODS, *own)}
+        self._dispatcher = Dispatcher({**handlers, "cli.run": self._run_command})
+
+    async def answer(self, connection: Connection, message: object) -> None:
+        with self._counted("requests"):
+            if (reply := await self._dispatcher.reply_to(connection, message)) is not None:
+                await connection.send(reply)
+
+    async def wait_for(self, kind: str) -> None:
+        """Until none of the "requests", or the "changes" among them, is running."""
+        while self._running[kind]:
+            await self._finished.wait()
+
+    @contextmanager
+    def _counted(self, kind: str) -> Iterator[None]:
+        self._running[kind] += 1
+        try:
+            yield
+        finally:
+            self._running[kind] -= 1
+            self._finished.ring()
+
+    async def _call(self, method: AnyMethod, connection: Connection, params: object) -> object:
+        async def progress(message: str) -> None:
+            await connection.notify("progress", {"method": method.name, "message": message})
+
+        session = Session(self._tracker, self.registry, Caller(connection.pid, self._env), progress)
+        if not method.changes:
+            return await method.call(session, params)
+        if self.stopping:
+            raise operational("the daemon is stopping", "connect again, and send this again")
+        with self._counted("changes"):
+            return await method.call(session, params)
+
+    async def _run_command(self, connection: Connection, params: object) -> Output:
+        # Before anything else, since another build's params may differ from ours.
+        if isinstance(params, dict) and params.get("build") not in (None, self._build):
+            self._stop("another build of worktreectl called")
+        if self.stopping:
+            return Output(declined=LEAVING)
+        try:
+            request = read_request(msgspec.convert(params, Invocation))
+        except ValueError as error:
+            raise Failure(Code.INVALID_PARAMS, str(error), "cli.run is for worktreectl") from None
+        if isinstance(request, Output):
+            return request
+        if not isinstance(request.args.command, Command):
+            return Output(declined=LOCAL)
+        output = Output(exit_code=130)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_beat_until_hangup, connection, tasks.cancel_scope)
+            output = await self._execute(request.args.command, request, connection)
+            tasks.cancel_scope.cancel()
+        return output
+
+    async def _execute(self, command: Command, request: Request, connection: Connection) -> Output:
+        async def progress(message: str) -> None:
+            await connection.notify("cli.stderr", {"text": lines(message)})
+
+        caller = Caller(connection.pid, request.invocation.env)
+        session = Session(self._tracker, self.registry, caller, progress, request.invocation.umask)
+        if not command.method.changes:
+            return await execute(command, request, session)
+        # A shim that gave up on us is running this change itself, and will not confirm.
+        await connection.ask("cli.confirm")
+        if self.stopping:
+            return Output(declined=LEAVING)
+        with self._counted("changes"):
+            return await execute(command, request, session)
+
+    async def _status(self, session: Session, params: Params) -> DaemonStatus:
+        """The daemon's pid and version, and what it watches."""
+        try:
+            paths = {entry.git_dir: entry.path for entry in self.registry.entries()}
+        except (Failure, OSError) as error:
+            log.warning("registry.unreadable", cause=str(error))
+            paths = {}
+        repos = {git_dir: WatchedRepo(path, git_dir, None, []) for git_dir, path in paths.items()}
+        for report in self._tracker.report():
+            repo = repos.setdefault(
+                report.git_dir, WatchedRepo(report.git_dir, report.git_dir, None, [])
+            )
+            repo.watcher = report.watcher
+            repo.worktrees += report.worktrees
+        return DaemonStatus(
+            pid=os.getpid(),
+            version=VERSION,
+            build=self._build,
+            socket=self._socket_path,
+            log=log_path(),
+            uptime_seconds=int(time.monotonic() - self._started),
+            repos=list(repos.values()),
+        )
+
+    async def _settle(self, session: Session, params: Params) -> DaemonStatus:
+        """Do all pending background work now, then answer as `daemon.status` does."""
+        await self._tracker.settle()
+        return await self._status(session, params)
+
+    async def _stop_soon(self, session: Session, params: Params) -> Stopping:
+        """Take no new work, finish the running changes, and exit."""
+        self._stop("daemon.stop")
+        return Stopping(os.getpid())
+
+
+async def _beat_until_hangup(connection: Connection, command: anyio.CancelScope) -> None:
+    """Tell the shim that slow is not stuck, and cancel its command if it leaves."""
+    while not connection.ended.is_set():
+        with anyio.move_on_after(_HEARTBEAT_S) as waited:
+            await connection.ended.wait()
+        if waited.cancelled_caught:
+            await connection.notify("cli.alive")
+    command.cancel()

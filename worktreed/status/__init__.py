@@ -1,0 +1,1 @@
+"""Precheck and the listing: what state each worktree is in."""

@@ -1,0 +1,81 @@
+"""The long-lived branches: those that work starts from and is merged into."""
+
+from dataclasses import dataclass
+
+from worktreed.git.config import Config
+from worktreed.git.refs import LOCAL, REMOTE, Refs, read_head_branch
+from worktreed.tracking import topics
+from worktreed.tracking.facts import Repo
+
+_ALWAYS_PROTECTED = frozenset(("main", "master", "develop"))
+
+
+@dataclass(frozen=True, slots=True)
+class Bases:
+    refs: Refs
+    config: Config
+    # `origin` comes first.
+    remotes: tuple[str, ...]
+    default_branch: str | None
+
+    def is_protected(self, branch: str) -> bool:
+        return branch in _ALWAYS_PROTECTED or branch == self.default_branch
+
+    def is_long_lived(self, branch: str) -> bool:
+        configured = self.config.get("worktreed.base") or ""
+        return self.is_protected(branch) or branch == self.split_remote(configured)[1]
+
+    def split_remote(self, name: str) -> tuple[str | None, str]:
+        """`origin/x` as the remote and the branch. Any other name has no remote."""
+        if LOCAL + name not in self.refs.commits:
+            for remote in sorted(self.remotes, key=len, reverse=True):
+                if name.startswith(remote + "/"):
+                    return remote, name[len(remote) + 1 :]
+        return None, name
+
+    def remote_of(self, branch: str) -> str | None:
+        """Where a branch is fetched from: its upstream's remote, else the first."""
+        remote = self.config.get(f"branch.{branch}.remote")
+        return remote if remote in self.remotes else next(iter(self.remotes), None)
+
+    def on_remotes(self, branch: str) -> list[str]:
+        refs = (f"{REMOTE}{remote}/{branch}" for remote in self.remotes)
+        return [ref for ref in refs if ref in self.refs.commits]
+
+    def refs_of(self, name: str) -> list[str]:
+        """A branch's local and remote refs, as far as they exist."""
+        remote, branch = self.split_remote(name)
+        refs = [LOCAL + branch, f"{REMOTE}{remote or self.remote_of(branch)}/{branch}"]
+        return [ref for ref in refs if ref in self.refs.commits]
+
+    def names(self) -> list[str]:
+        """In order of preference, whether or not they exist."""
+        names = [self.config.get("worktreed.base"), "develop", self.default_branch]
+        return list(dict.fromkeys(filter(None, names)))
+
+    def merge_targets(self, *also: str) -> dict[str, str]:
+        """The commit of each ref that counts as the base."""
+        refs = (ref for name in (*self.names(), *also) for ref in self.refs_of(name))
+        return {ref: self.refs.commits[ref] for ref in refs}
+
+
+async def bases_of(repo: Repo) -> Bases:
+    refs, config = await repo.refs(), await repo.config()
+    remotes = sorted(config.subsections("remote", "url"), key=lambda name: name != "origin")
+    prefix = f"{REMOTE}{remotes[0]}/" if remotes else REMOTE
+
+    def exists(branch: str | None) -> bool:
+        return any(f"{place}{branch}" in refs.commits for place in (LOCAL, prefix))
+
+    head = await repo.remember(topics.WORKTREES, read_head_branch, repo.here.shared)
+    candidates = (
+        refs.symbolic.get(prefix + "HEAD", "").removeprefix(prefix),
+        # A bare clone's HEAD is its remote's default. A checkout's is just where it stands.
+        head if config.is_true("core.bare") else None,
+        "main",
+        "master",
+        config.get("init.defaultBranch"),
+        head,
+    )
+    default = next(filter(exists, filter(None, candidates)), None)
+    return Bases(refs, config, tuple(remotes), default)

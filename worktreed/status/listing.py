@@ -1,0 +1,193 @@
+"""Every worktree of a repository, described as far as its state allows."""
+
+import contextlib
+import os
+import time
+from dataclasses import dataclass
+from functools import partial
+
+from worktreed.base.errors import Failure, describe
+from worktreed.base.paths import is_within, names_in
+from worktreed.base.tasks import map_concurrently, read_in_thread
+from worktreed.base.wire import Model
+from worktreed.coworkers.agents import rules_from
+from worktreed.coworkers.census import Agent, Caller, Census
+from worktreed.coworkers.markers import markers_in
+from worktreed.coworkers.owners import current_owner
+from worktreed.git.config import Config
+from worktreed.git.discovery import git_dir_named_by
+from worktreed.git.status import Status
+from worktreed.git.worktrees import Worktree
+from worktreed.status.bases import Bases, bases_of
+from worktreed.status.layout import creation_root
+from worktreed.status.ports import offset_of
+from worktreed.status.standing import Stage, Standing, standing_of
+from worktreed.store.state import Record, records_of
+from worktreed.tracking.facts import Repo
+
+
+class LastCommit(Model):
+    time: int
+    subject: str
+
+
+class Entry(Model, kw_only=True):
+    """Whatever could not be read is null, never zero."""
+
+    id: str
+    path: str
+    repo: str
+    branch: str | None
+    head: str | None
+    is_main: bool
+    bare: bool
+    status: Stage
+    merged_into: str | None
+    stale: bool
+    age_seconds: int | None
+    last_commit: LastCommit | None
+    dirty_count: int | None
+    upstream: str | None
+    upstream_gone: bool
+    ahead: int | None
+    behind: int | None
+    port_offset: int
+    owner: str | None
+    agents: list[Agent]
+    locked: bool
+    lock_reason: str | None
+    operation: str | None
+    missing: bool
+    moved_to: str | None
+    problem: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    entries: list[Entry]
+    # Folders among the worktrees that git has no record of.
+    leftovers: list[str]
+    problems: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class _Reading:
+    worktree: Worktree
+    record: Record | None
+    standing: Standing
+    status: Status | None
+    # Its directory does not lead back to its admin directory.
+    detached_from_git: bool
+    problem: str | None
+
+
+async def survey(repo: Repo, caller: Caller) -> Survey:
+    worktrees, bases = await repo.worktrees(), await bases_of(repo)
+    try:
+        records, problems = await records_of(repo), []
+    except Failure as failure:
+        records, problems = {}, [f"{failure.message}; {failure.hint}"]
+    readings = await map_concurrently(partial(_read, repo, bases, records), worktrees)
+    return await read_in_thread(_assemble, repo, bases.config, caller, readings, problems)
+
+
+async def _read(
+    repo: Repo, bases: Bases, records: dict[str, Record], worktree: Worktree
+) -> _Reading:
+    record = records.get(worktree.token or "")
+    standing, status, lost, problem = Standing(permanent=worktree.is_main), None, False, None
+    try:
+        if not worktree.bare:
+            location = await repo.checkout_of(worktree)
+            status, lost = await repo.status(location) if location else None, not location
+    except Failure as failure:
+        problem = failure.message
+    try:
+        standing = await standing_of(repo, bases, worktree, record)
+    except Failure as failure:
+        problem = problem or failure.message
+    except OSError as error:
+        problem = problem or describe(error)
+    return _Reading(worktree, record, standing, status, lost, problem)
+
+
+def _assemble(
+    repo: Repo, config: Config, caller: Caller, readings: list[_Reading], problems: list[str]
+) -> Survey:
+    worktrees = [reading.worktree for reading in readings]
+    census = Census((worktree.path for worktree in worktrees), rules_from(config), caller)
+    root = creation_root(repo.git, config, worktrees[0])
+    entries = [_entry(reading, repo, worktrees[0], root, census) for reading in readings]
+    known = {entry.path for entry in entries} | {e.moved_to for e in entries if e.moved_to}
+    # A root such as `..` is shared with things that are none of our business.
+    shared_root = is_within(worktrees[0].path, root)
+    leftovers = [
+        path
+        for path in ([] if shared_root else _children(root))
+        if path not in known and os.path.isdir(path) and not any(is_within(k, path) for k in known)
+    ]
+    return Survey(entries, leftovers, problems)
+
+
+def _entry(reading: _Reading, repo: Repo, main: Worktree, root: str, census: Census) -> Entry:
+    worktree, standing, status = reading.worktree, reading.standing, reading.status
+    now, last, owner = time.time(), standing.last_commit, current_owner(reading.record)
+    missing = reading.detached_from_git and not os.path.lexists(worktree.path)
+    problem = reading.problem
+    if reading.detached_from_git and not missing:
+        problem = "its .git file is missing, or leads to another repository"
+    return Entry(
+        id=worktree.id,
+        path=worktree.path,
+        repo=main.path,
+        branch=worktree.branch,
+        head=worktree.head,
+        is_main=worktree.is_main,
+        bare=worktree.bare,
+        status=standing.stage(now),
+        merged_into=standing.merged_into,
+        stale=standing.is_flagged(now),
+        age_seconds=standing.age_s(now),
+        last_commit=LastCommit(last.time, last.subject) if last else None,
+        dirty_count=status.dirty_count if status else None,
+        upstream=status.upstream if status else None,
+        upstream_gone=bool(status and status.upstream_gone),
+        ahead=status.ahead if status else None,
+        behind=status.behind if status else None,
+        port_offset=offset_of(worktree, reading.record),
+        owner=str(owner) if owner else None,
+        agents=_who_is_in(worktree, census),
+        locked=worktree.lock_reason is not None,
+        lock_reason=worktree.lock_reason or None,
+        operation=worktree.operation,
+        missing=missing,
+        moved_to=_find_moved(worktree, repo, root) if missing else None,
+        problem=problem,
+    )
+
+
+def _who_is_in(worktree: Worktree, census: Census) -> list[Agent]:
+    agents = {agent.pid: agent for agent in census.agents_in(worktree.path)}
+    with contextlib.suppress(OSError):
+        for marker in markers_in(worktree.git_dir, census):
+            if marker.live and marker.pid not in agents:
+                process = census.table.get(marker.pid)
+                name = process and census.name_of(process)
+                agents[marker.pid] = Agent(name or "claim", marker.pid, worktree.path)
+    return list(agents.values())
+
+
+def _find_moved(worktree: Worktree, repo: Repo, root: str) -> str | None:
+    """Look where the caller is, beside where it was, and among the other worktrees."""
+    for path in (str(repo.here), *_children(os.path.dirname(worktree.path)), *_children(root)):
+        with contextlib.suppress(OSError):
+            if git_dir_named_by(path) == worktree.git_dir:
+                return path
+    return None
+
+
+def _children(directory: str) -> list[str]:
+    try:
+        return [f"{directory}/{name}" for name in names_in(directory) if name[0] != "."]
+    except OSError:
+        return []

@@ -1,0 +1,28 @@
+"""Is this tree safe to start work in?"""
+
+from enum import StrEnum
+
+from worktreed.base.wire import Model
+from worktreed.git.status import Status
+
+
+class State(StrEnum):
+    CLEAN = "CLEAN"
+    DIRTY = "DIRTY"
+    DIVERGENT = "DIVERGENT"
+    AMBIGUOUS = "AMBIGUOUS"
+
+
+class Precheck(Model):
+    state: State
+    dirty_count: int
+    ahead: int
+    behind: int
+
+
+def classify(status: Status) -> Precheck:
+    if status.ahead or status.behind:
+        state = State.AMBIGUOUS if status.dirty_count else State.DIVERGENT
+    else:
+        state = State.DIRTY if status.dirty_count else State.CLEAN
+    return Precheck(state, status.dirty_count, status.ahead, status.behind)

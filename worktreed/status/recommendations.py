@@ -1,0 +1,74 @@
+"""What a listing suggests doing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from worktreed.base.text import plural, shell_word
+from worktreed.status.listing import Entry, Survey
+from worktreed.status.standing import DAY_S, Stage
+
+
+def recommend(survey: Survey, shown: list[Entry], *, name_repo: bool) -> list[str]:
+    """With `name_repo`, the commands work from outside the repository too."""
+    repo = survey.entries[0].repo if survey.entries else ""
+    where = f" -C {shell_word(repo)}" if name_repo else ""
+    uses = Counter(name for e in survey.entries for name in {e.id, e.branch})
+    advice: list[str] = []
+    for entry in shown:
+        name = entry.id if uses[entry.id] == 1 and entry.id[0] != "-" else entry.path
+        remove = f"worktreectl{where} remove {shell_word(name)}"
+        advice += _for_entry(entry, entry.path if name_repo else name, remove, f"git{where}")
+    advice += _for_ports(survey.entries, {entry.path for entry in shown})
+    advice += [
+        f"{path} is not a worktree of this repository. If a failed removal left it, "
+        "look inside and then delete it."
+        for path in survey.leftovers
+    ]
+    return advice + survey.problems
+
+
+def _for_entry(entry: Entry, name: str, remove: str, git: str) -> Iterator[str]:
+    if entry.moved_to:
+        yield (
+            f"Worktree {name} has been moved. Reconnect it: "
+            f"{git} worktree repair {shell_word(entry.moved_to)}"
+        )
+    elif entry.missing:
+        yield (
+            f"Worktree {name} is missing. If it was moved, run `{git} worktree repair NEW_PATH`. "
+            f"If it is gone for good, prune this one entry: {remove}"
+        )
+    elif entry.problem:
+        yield f"Worktree {name} cannot be read: {entry.problem}"
+    elif entry.status is Stage.MERGED:
+        yield (
+            f"Worktree {name} is merged into {entry.merged_into}. "
+            f"Consider removing it: {remove} --delete-branch"
+        )
+    elif entry.status is Stage.ORPHAN:
+        yield f"Worktree {name} is on {entry.branch}, a branch that does not exist."
+    elif entry.stale:
+        days = plural((entry.age_seconds or 0) // DAY_S, "day")
+        yield f"Worktree {name} is stale, with no commit for {days}. Consider closing it: {remove}"
+    if entry.operation:
+        yield f"Worktree {name} has a paused {entry.operation}. Finish or abort it."
+    if entry.dirty_count:
+        yield f"Worktree {name} has uncommitted changes. Consider committing them."
+    if entry.behind:
+        yield f"Worktree {name} is behind its remote by {entry.behind}. Consider pulling."
+    if entry.upstream_gone and entry.status is not Stage.MERGED:
+        yield (
+            f"Worktree {name} tracks {entry.upstream}, which is gone. "
+            "This may be the only copy of its commits."
+        )
+
+
+def _for_ports(entries: list[Entry], shown: set[str]) -> Iterator[str]:
+    sharing = defaultdict(list)
+    for entry in entries:
+        if not entry.bare:
+            sharing[entry.port_offset].append(entry)
+    for offset, group in sharing.items():
+        if len(group) > 1 and any(entry.path in shown for entry in group):
+            names = " and ".join(entry.id for entry in group)
+            yield f"Port offset collision: {names} share offset {offset}, so their ports may clash."

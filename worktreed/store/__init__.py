@@ -1,0 +1,1 @@
+"""What worktreed remembers: the registry, owners, port leases and the journal."""

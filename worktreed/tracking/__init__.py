@@ -1,0 +1,1 @@
+"""Facts about each repository, read directly or kept fresh in a cache."""

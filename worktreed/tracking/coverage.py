@@ -1,0 +1,229 @@
+"""Keeps a watch on each directory of a working tree that git looks into, and on no other.
+
+A directory is skipped only if a rule ignores it and the index has nothing beneath it, or if it
+is another repository. Both are git's decisions, asked again when the rules or the index change.
+"""
+
+import contextlib
+import os
+from collections.abc import Callable
+from enum import Enum, auto
+from functools import partial
+
+from worktreed.base.paths import beneath
+from worktreed.base.tasks import finish_in_thread
+from worktreed.git.discovery import git_dir_named_by, holds_repository
+from worktreed.git.index import Tracked, ignored_among
+from worktreed.git.location import Location
+from worktreed.git.runner import Git
+from worktreed.tracking.memo import now
+from worktreed.tracking.watch_set import WatchSet
+from worktreed.watch.mounts import Mounts
+from worktreed.watch.probe import Probe
+from worktreed.watch.watcher import CannotWatch, Change, Watcher
+
+# What git looks at to decide whether a directory is a git directory.
+_MAKES_A_REPOSITORY = ("", "HEAD", "objects", "refs", "commondir")
+_MOST_TOUCHED = 5000
+
+
+class _Kind(Enum):
+    WATCHED = auto()
+    IGNORED = auto()
+    NESTED = auto()
+    UNREADABLE = auto()
+
+
+class Coverage:
+    def __init__(
+        self,
+        watcher: Watcher,
+        mounts: Mounts,
+        git: Git,
+        location: Location,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.tracked = Tracked()
+        self.changes = 0
+        self.changed_at = self.reset_at = self.rules_changed_at = now()
+        # Each path that has changed since `reset_at`, spelled for git's fsmonitor, and when.
+        self.touched: dict[str, int] = {}
+        self.watches = WatchSet(watcher, location.require_root(), self._on_event)
+        self._root = location.require_root()
+        self._mounts = mounts
+        self._git = git
+        self._location = location
+        self._on_change = on_change
+        self._kinds: dict[str, _Kind] = {}
+        # The directories that hold a `.git`, valid or not, and where it leads.
+        self._git_dirs: dict[str, str] = {}
+        self._dangling: dict[str, Probe] = {}
+
+    def submodules(self) -> dict[str, str]:
+        """The git directory of each populated one."""
+        return {
+            path: self._git_dirs[path]
+            for path in self.tracked.gitlinks
+            if self._kinds.get(path) is _Kind.NESTED
+        }
+
+    def poll(self) -> None:
+        if self.watches.root_replaced():
+            self._schedule("")
+        for directory, probe in list(self._dangling.items()):
+            if probe.changed():
+                self._schedule(directory)
+
+    def reset(self) -> None:
+        """Anything may have changed, not only the touched paths."""
+        self.touched.clear()
+        self.changed_at = self.reset_at = now()
+        self._on_change()
+
+    async def review(self, tracked: Tracked) -> None:
+        """Decide again what to skip, after a change to the index or the rules."""
+        before = self.tracked
+        untracked = [directory for directory in self._kinds if not tracked.holds(directory)]
+        ignored = await ignored_among(self._git, self._location, untracked, tracked)
+        for directory, kind in self._kinds.items():
+            special = kind is _Kind.UNREADABLE or directory in self._git_dirs
+            if (directory in ignored) != (kind is _Kind.IGNORED) or (
+                special and _role(before, directory) != _role(tracked, directory)
+            ):
+                self._schedule(directory)
+        self.tracked = tracked
+
+    async def update(self) -> None:
+        """Watch the directories that have appeared."""
+        await self.watches.rescan(self._scan)
+
+    def _touch(self, *paths: str) -> None:
+        if len(self.touched) > _MOST_TOUCHED:
+            self.reset()
+        self.changed_at = now()
+        for path in paths:
+            self.touched[path] = self.changed_at
+        self._on_change()
+
+    def _touch_directory(self, directory: str) -> None:
+        if not directory or directory in self._git_dirs:
+            self.reset()
+        else:
+            # A trailing slash reaches the index entries beneath it, but git's cache of untracked
+            # files forgets a directory's listing only when told of a name inside it.
+            self._touch(directory, f"{directory}/", f"{directory}/_")
+
+    def _schedule(self, directory: str) -> None:
+        self.watches.schedule(directory)
+        self._touch_directory(directory)
+
+    def _on_event(self, directory: str, name: str, change: Change) -> None:
+        if not name or name == ".git":
+            self._schedule(directory)
+        elif self._kinds.get(directory) is _Kind.NESTED:
+            return
+        elif change is Change.DIRECTORY:
+            self._schedule(beneath(directory, name))
+        elif name in (".gitignore", ".gitattributes"):
+            self.rules_changed_at = now()
+            self.reset()
+        else:
+            self._touch(beneath(directory, name))
+        self.changes += 1
+
+    def _on_nested_event(self, directory: str, name: str, _change: Change) -> None:
+        if name in _MAKES_A_REPOSITORY:
+            self._schedule(directory)
+
+    async def _scan(self, directories: set[str]) -> None:
+        for directory in await self.watches.drop(directories):
+            for table in (self._kinds, self._git_dirs, self._dangling):
+                table.pop(directory, None)
+        level = await finish_in_thread(self._still_there, directories)
+        entered = list(directories)
+        while level:
+            untracked = [directory for directory in level if not self.tracked.holds(directory)]
+            ignored = await ignored_among(self._git, self._location, untracked, self.tracked)
+            found = await finish_in_thread(self._enter_all, level, ignored)
+            entered += found
+            level = []
+            for directory, undecided in found.items():
+                if self._may_be_nested(directory) and await holds_repository(
+                    self._git, beneath(self._root, directory)
+                ):
+                    self._kinds[directory] = _Kind.NESTED
+                else:
+                    level += undecided
+        # Whatever happened there before the watches were in place raised no event.
+        for directory in [""] if "" in directories else entered:
+            self._touch_directory(directory)
+
+    def _still_there(self, directories: set[str]) -> list[str]:
+        return [
+            directory
+            for directory in directories
+            if not directory
+            or (
+                self._kinds.get(directory.rpartition("/")[0]) is _Kind.WATCHED
+                and os.path.isdir(path := beneath(self._root, directory))
+                and not os.path.islink(path)
+            )
+        ]
+
+    def _may_be_nested(self, directory: str) -> bool:
+        return directory in self._git_dirs and directory not in self.tracked.directories
+
+    def _enter_all(self, level: list[str], ignored: set[str]) -> dict[str, list[str]]:
+        """Each directory entered, with those of its children that git has yet to rule on."""
+        found = {}
+        mounted = set(self._mounts.inside(self._root)) if self.watches.watcher.exact else set()
+        queue = list(level)
+        for directory in queue:
+            self.watches.note(directory)
+            if directory in ignored:
+                self._kinds[directory] = _Kind.IGNORED
+                continue
+            children = self._enter(directory, mounted)
+            found[directory] = [c for c in children if c not in self.tracked.directories]
+            queue += [child for child in children if child in self.tracked.directories]
+        return found
+
+    def _enter(self, directory: str, mounted: set[str]) -> list[str]:
+        path = beneath(self._root, directory)
+        if path in mounted and not self._mounts.is_local(path):
+            raise CannotWatch(f"{path} is a network or FUSE mount")
+        self._kinds[directory] = _Kind.WATCHED
+        try:
+            entries = self.watches.enter(directory) or []
+        except PermissionError:
+            # git cannot list it either, but it can still reach tracked files by name.
+            if self.tracked.holds(directory):
+                raise CannotWatch(f"{path} cannot be read") from None
+            self._kinds[directory] = _Kind.UNREADABLE
+            return []
+        children = []
+        for entry in entries:
+            if entry.name == ".git":
+                if directory:
+                    self._watch_git_dir(directory)
+            elif entry.is_dir(follow_symlinks=False):
+                children.append(beneath(directory, entry.name))
+            elif mounted and entry.path in mounted:
+                raise CannotWatch(f"{entry.path} is a mounted file")
+        return children
+
+    def _watch_git_dir(self, directory: str) -> None:
+        root = beneath(self._root, directory)
+        git_dir = f"{root}/.git"
+        with contextlib.suppress(OSError):
+            git_dir = git_dir_named_by(root)
+        self._git_dirs[directory] = git_dir
+        probe = Probe(git_dir)
+        try:
+            self.watches.attach(directory, git_dir, partial(self._on_nested_event, directory))
+        except OSError:
+            self._dangling[directory] = probe
+
+
+def _role(tracked: Tracked, directory: str) -> tuple[bool, bool]:
+    return directory in tracked.directories, directory in tracked.gitlinks

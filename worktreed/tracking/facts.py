@@ -1,0 +1,135 @@
+"""How features get facts: one interface, answered by git directly or from the cache."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Protocol, TypeVar, TypeVarTuple
+
+from worktreed.base.errors import Code, Failure
+from worktreed.base.tasks import read_in_thread
+from worktreed.base.wire import Model
+from worktreed.git import discovery
+from worktreed.git.config import Config, read_config
+from worktreed.git.location import Location
+from worktreed.git.refs import Refs, read_refs
+from worktreed.git.runner import Git
+from worktreed.git.status import Status, read_status
+from worktreed.git.worktrees import Worktree, read_worktrees
+from worktreed.tracking import topics
+from worktreed.tracking.topics import Topics
+
+Value = TypeVar("Value")
+Args = TypeVarTuple("Args")
+
+
+class Repo(ABC):
+    """A repository as one request sees it, from `here`."""
+
+    def __init__(self, git: Git, here: Location) -> None:
+        self.git = git
+        self.here = here
+
+    @abstractmethod
+    async def locate(self, path: str) -> Location: ...
+
+    @abstractmethod
+    async def status(self, location: Location) -> Status: ...
+
+    @abstractmethod
+    async def config(self) -> Config: ...
+
+    @abstractmethod
+    async def remember(
+        self, depends_on: Topics, read: Callable[[Git, *Args], Awaitable[Value]], *args: *Args
+    ) -> Value:
+        """`read(git, *args)`, or its earlier result if none of the topics has changed since."""
+
+    async def refs(self) -> Refs:
+        return await self.remember(topics.REFS, read_refs, self.here.shared)
+
+    async def worktrees(self) -> tuple[Worktree, ...]:
+        """The main checkout comes first."""
+        main, *linked = await self.remember(topics.WORKTREES, read_worktrees, self.here.shared)
+        # For a submodule or a separate git directory, git lists that directory as the checkout.
+        if main.path == self.here.common_dir and not main.bare:
+            if self.here.root and not self.here.linked:
+                main = replace(main, path=self.here.root)
+            elif root := (await self.config()).get("core.worktree"):
+                main = replace(main, path=os.path.normpath(os.path.join(main.path, root)))
+        return (main, *linked)
+
+    async def checkout_of(self, worktree: Worktree) -> Location | None:
+        """None unless the worktree's directory and its admin directory point at each other.
+
+        Without its `.git` file a nested worktree would pass for the checkout around it.
+        """
+        try:
+            location = await self.locate(worktree.path)
+        except Failure as failure:
+            if failure.code is Code.NOT_A_REPO:
+                return None
+            raise
+        if location.git_dir != worktree.git_dir or location.root is None:
+            return None
+        if location.root == worktree.path:
+            return location
+        real_path = await read_in_thread(os.path.realpath, worktree.path)
+        return location if location.root == real_path else None
+
+
+class DirectRepo(Repo):
+    """Asks git every time. The only kind on which a removal may rely."""
+
+    async def locate(self, path: str) -> Location:
+        return await discovery.locate(self.git, path)
+
+    async def status(self, location: Location) -> Status:
+        return await read_status(self.git, location)
+
+    async def config(self) -> Config:
+        return await read_config(self.git, self.here)
+
+    async def remember(
+        self, depends_on: Topics, read: Callable[[Git, *Args], Awaitable[Value]], *args: *Args
+    ) -> Value:
+        return await read(self.git, *args)
+
+
+class TreeReport(Model):
+    path: str
+    cached: bool
+    reason: str | None
+    watches: int
+    changes: int
+    full_refreshes: int
+    partial_refreshes: int
+
+
+class RepoReport(Model):
+    git_dir: str
+    watcher: str
+    worktrees: list[TreeReport]
+
+
+class Source(Protocol):
+    """Where repositories come from: the daemon's tracker, or `DirectSource`."""
+
+    async def open(self, git: Git, path: str, *, fresh: bool = False) -> Repo: ...
+
+    def forget(self, path: str) -> None:
+        """Stop watching the worktree with this root, or the repository with this git directory."""
+
+    def warm(self, git: Git, path: str) -> None:
+        """Start watching every worktree of the repository, in the background."""
+
+
+class DirectSource:
+    async def open(self, git: Git, path: str, *, fresh: bool = False) -> DirectRepo:
+        return DirectRepo(git, await discovery.locate(git, path))
+
+    def forget(self, path: str) -> None:
+        """Nothing is watched in-process."""
+
+    def warm(self, git: Git, path: str) -> None:
+        """Nothing is watched in-process."""

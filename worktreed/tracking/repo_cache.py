@@ -1,0 +1,178 @@
+"""One repository's cached facts, for callers that share one git environment."""
+
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeVar, TypeVarTuple
+
+import anyio
+from anyio.abc import TaskGroup
+
+from worktreed.base.errors import Failure
+from worktreed.base.logs import log
+from worktreed.base.paths import is_within
+from worktreed.git.config import Config
+from worktreed.git.location import Location
+from worktreed.git.runner import Git
+from worktreed.git.status import Status, read_status
+from worktreed.tracking.facts import Repo, RepoReport
+from worktreed.tracking.memo import Memo
+from worktreed.tracking.places import Places
+from worktreed.tracking.repo_watch import RepoWatch
+from worktreed.tracking.topics import Topics
+from worktreed.tracking.tree_cache import Surroundings, TreeCache
+from worktreed.watch.portable import PortableWatcher
+from worktreed.watch.watcher import Watcher
+
+Value = TypeVar("Value")
+Args = TypeVarTuple("Args")
+
+_MOST_MEMOS = 10_000
+
+
+class RepoCache:
+    def __init__(
+        self,
+        git: Git,
+        common_dir: str,
+        watcher: Watcher,
+        surroundings: Surroundings,
+        tasks: TaskGroup,
+    ) -> None:
+        self.watch = RepoWatch(watcher, git, common_dir, self._ring_trees)
+        self.places = Places(self.watch, surroundings.mounts)
+        self.trees: dict[Location, TreeCache] = {}
+        self.asked_at = self.opened_at = time.monotonic()
+        self.closed = False
+        self._surroundings = surroundings
+        self._tasks = tasks
+        self._memos: dict[tuple[object, ...], Memo[Any]] = {}
+        self._scopes: list[anyio.CancelScope] = []
+        # For worktrees on a network mount when the repository is not.
+        self._poller: Watcher | None = None
+        self._start(watcher)
+
+    async def barrier(self) -> None:
+        """After this, every change that finished before the call has marked its facts stale."""
+        self.watch.poll()
+        if self.watch.watcher.exact and not self.watch.complete:
+            await self.watch.update()
+
+    def close(self) -> None:
+        self.closed = True
+        for tree in list(self.trees.values()):
+            self.drop(tree)
+        self.watch.close()
+        for scope in self._scopes:
+            scope.cancel()
+
+    def drop(self, tree: TreeCache) -> None:
+        tree.close()
+        if self.trees.get(tree.location) is tree:
+            del self.trees[tree.location]
+
+    def overlaps(self, point: str) -> bool:
+        """Whether a mount at `point` would change what any of our paths leads to."""
+        paths = [self.watch.common_dir, *map(str, self.trees), *self.places.roots()]
+        return any(is_within(path, point) or is_within(point, path) for path in paths)
+
+    async def status(self, location: Location) -> Status:
+        if self.closed or location.common_dir != self.watch.common_dir:
+            return await read_status(self.watch.git, location)
+        tree = self.trees.get(location) or self._open_tree(location)
+        try:
+            return await tree.status()
+        except Failure:
+            self.drop(tree)
+            raise
+
+    async def remember(
+        self, depends_on: Topics, read: Callable[[Git, *Args], Awaitable[Value]], *args: *Args
+    ) -> Value:
+        key = (read, *args)
+        # Put back at the end, so that the first is the one longest unused.
+        memo: Memo[Value] = self._memos.pop(key) if key in self._memos else Memo()
+        self._memos[key] = memo
+        if len(self._memos) > _MOST_MEMOS:
+            del self._memos[next(iter(self._memos))]
+        return await memo.get(
+            partial(self.watch.changed_at, depends_on), lambda: read(self.watch.git, *args)
+        )
+
+    async def settle(self) -> None:
+        """Finish now what the background would get to."""
+        await self.barrier()
+        for tree in list(self.trees.values()):
+            with contextlib.suppress(Failure):
+                if await self._still_here(tree):
+                    await tree.catch_up()
+                    continue
+            self.drop(tree)
+
+    def report(self) -> RepoReport:
+        trees = [tree.report() for tree in self.trees.values()]
+        return RepoReport(self.watch.common_dir, self.watch.watcher.name, trees)
+
+    def _ring_trees(self) -> None:
+        for tree in self.trees.values():
+            tree.bell.ring()
+
+    def _start(self, watcher: Watcher) -> None:
+        self._scopes.append(scope := anyio.CancelScope())
+
+        async def run() -> None:
+            with scope:
+                try:
+                    await watcher.run()
+                except Exception:
+                    log.exception("watch.crashed", path=self.watch.common_dir)
+                    self.close()
+
+        self._tasks.start_soon(run)
+
+    def _open_tree(self, location: Location) -> TreeCache:
+        watcher = self.watch.watcher
+        if watcher.exact and not self._surroundings.mounts.is_local(location.require_root()):
+            if self._poller is None:
+                self._poller = PortableWatcher(polling=True)
+                self._start(self._poller)
+            watcher = self._poller
+        tree = self.trees[location] = TreeCache(self.watch, watcher, location, self._surroundings)
+        self._tasks.start_soon(self._tend, tree)
+        return tree
+
+    async def _tend(self, tree: TreeCache) -> None:
+        try:
+            with tree.scope:
+                await tree.tend(partial(self._still_here, tree))
+        except Exception:
+            log.exception("refresh.crashed", path=tree.location.root)
+        finally:
+            self.drop(tree)
+
+    async def _still_here(self, tree: TreeCache) -> bool:
+        await self.barrier()
+        return await self.places.locate(tree.location.require_root()) == tree.location
+
+
+class CachedRepo(Repo):
+    """Made just after the barrier, for one request."""
+
+    def __init__(self, cache: RepoCache, git: Git, here: Location) -> None:
+        super().__init__(git, here)
+        self._cache = cache
+
+    async def locate(self, path: str) -> Location:
+        return await self._cache.places.locate(path)
+
+    async def status(self, location: Location) -> Status:
+        return await self._cache.status(location)
+
+    async def config(self) -> Config:
+        return await self._cache.watch.config(self.here)
+
+    async def remember(
+        self, depends_on: Topics, read: Callable[[Git, *Args], Awaitable[Value]], *args: *Args
+    ) -> Value:
+        return await self._cache.remember(depends_on, read, *args)

@@ -1,0 +1,250 @@
+"""One worktree's status, kept current."""
+
+import os
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+import anyio
+
+from worktreed.base.errors import Failure, describe
+from worktreed.base.logs import log
+from worktreed.base.paths import read_text
+from worktreed.base.tasks import Bell
+from worktreed.base.tuning import Tuning
+from worktreed.git.location import Location
+from worktreed.git.refs import LOCAL, spellings_of
+from worktreed.git.status import Status, read_status
+from worktreed.tracking import topics
+from worktreed.tracking.facts import TreeReport
+from worktreed.tracking.memo import Memo, now
+from worktreed.tracking.private_index import PrivateIndex
+from worktreed.tracking.repo_watch import RepoWatch
+from worktreed.tracking.topics import Topics
+from worktreed.tracking.tree_watch import TreeWatch
+from worktreed.watch.mounts import Mounts
+from worktreed.watch.watcher import CannotWatch, OverBudget, Watcher
+
+_SETTLE_S = 0.05
+_MOST_SETTLE_ROUNDS = 20
+# Background work rests this many times as long as it ran, and twice that each time nobody asked.
+_REST_FACTOR = 10
+_LONGEST_REST_S = 60
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What all of the daemon's caches share."""
+
+    tuning: Tuning
+    mounts: Mounts
+    scratch_dir: str | None
+    # Tries to free this many watches from idle worktrees last asked before this time.
+    make_room: Callable[[int, float], bool]
+
+
+class TreeCache:
+    def __init__(
+        self, repo: RepoWatch, watcher: Watcher, location: Location, surroundings: Surroundings
+    ) -> None:
+        self.location = location
+        self.asked_at = time.monotonic()
+        self.bell = Bell()
+        self.scope = anyio.CancelScope()
+        self._repo = repo
+        self._watcher = watcher
+        self._surroundings = surroundings
+        self._status: Memo[Status] = Memo()
+        self._ref_topics = topics.REFS
+        self._checked_at = time.monotonic()
+        self._recheck_due = False
+        self._problem: tuple[str, float] | None = None
+        self._asked = Bell()
+        self._catching_up = anyio.Lock(fast_acquire=True)
+        self._full_refreshes = self._partial_refreshes = 0
+        self._start_watch()
+
+    def _start_watch(self) -> None:
+        shared = self._surroundings
+        self.watch = TreeWatch(
+            self._repo, self._watcher, shared.mounts, self.location, self.bell.ring
+        )
+        self._index = PrivateIndex(
+            self.watch, shared.scratch_dir, shared.tuning.private_index_files
+        )
+
+    def close(self) -> None:
+        self.scope.cancel()
+        self._stop_watch("no longer watched")
+
+    def _stop_watch(self, reason: str) -> None:
+        self._problem = reason, time.monotonic()
+        self.watch.close()
+        self._index.discard()
+
+    async def status(self) -> Status:
+        """The repository has been polled since the request arrived."""
+        self.asked_at = time.monotonic()
+        self.watch.poll()
+        if self._trusted() and self._status.began > self._last_change():
+            status = self._status.value
+        else:
+            status = await self._refreshed()
+        self._asked.ring()
+        if self.asked_at - self._checked_at > self._surroundings.tuning.recheck_seconds:
+            self._recheck_due = True
+            self.bell.ring()
+        return status
+
+    async def _refreshed(self) -> Status:
+        idle_seconds = self._surroundings.tuning.idle_seconds
+        retry = self._problem and time.monotonic() - self._problem[1] > idle_seconds
+        if retry and not self.scope.cancel_called:
+            self._problem = None
+            self._start_watch()
+        # Completing the watch first pays only if it can spare a full status.
+        spares = self._index.current or self._status.began > self._last_change()
+        if spares and self.watch.exact:
+            await self._update_watch()
+        status = await self._status.get(self._changed_at, self._read)
+        self.bell.ring()
+        return status
+
+    def _trusted(self) -> bool:
+        return self.watch.exact and self.watch.complete
+
+    def _last_change(self) -> int:
+        return max(self.watch.last_change(), self._repo.last_change(self._ref_topics))
+
+    def _changed_at(self) -> int:
+        return self._last_change() if self._trusted() else now()
+
+    async def _read(self) -> Status:
+        status = await self._index.status() if self._trusted() else None
+        if status:
+            self._partial_refreshes += 1
+        else:
+            status = await self._read_everything()
+        if self.watch.exact:
+            self._ref_topics = _refs_behind(self.location, status)
+        return status
+
+    async def _read_everything(self) -> Status:
+        began = time.monotonic()
+        status = await read_status(self._repo.git, self.location)
+        self._full_refreshes += 1
+        if not self._index.current:
+            self._checked_at = began
+        return status
+
+    async def _update_watch(self, *, may_evict: bool = True) -> None:
+        watch = self.watch
+        if self._problem or watch.complete:
+            return None
+        try:
+            await watch.update()
+        except (CannotWatch, OSError) as error:
+            if watch is not self.watch or self._problem:
+                return None
+            needed = max(len(watch.coverage.tracked.directories), watch.watch_count()) + 1
+            evict = may_evict and isinstance(error, OverBudget)
+            if evict and self._surroundings.make_room(needed, self.asked_at):
+                return await self._update_watch(may_evict=False)
+            reason = describe(error) if isinstance(error, OSError) else str(error)
+            log.warning("watch.abandoned", path=self.location.root, reason=reason)
+            self._stop_watch(reason)
+
+    def _has_work(self) -> bool:
+        if self._problem or not self._status.began:
+            return False
+        if not self.watch.complete:
+            return True
+        return self.watch.exact and (
+            self._recheck_due or self._status.began < self._last_change() or self._index.wants_seed
+        )
+
+    async def catch_up(self) -> None:
+        """Do now what the background would do."""
+        async with self._catching_up:
+            for _ in range(2):
+                self._repo.poll()
+                self.watch.poll()
+                await self._update_watch()
+            if not self._trusted():
+                return
+            await self._status.get(self._changed_at, self._read)
+            if self._recheck_due:
+                await self._recheck()
+            if self._trusted() and self._index.wants_seed:
+                await self._index.seed()
+
+    async def _recheck(self) -> None:
+        """Catches what raises no event: writes through outside hard links and open mappings."""
+        self._recheck_due, self._checked_at = False, time.monotonic()
+        if await self._read_everything() != self._status.value:
+            self.watch.coverage.reset()
+
+    async def tend(self, still_here: Callable[[], Awaitable[bool]]) -> None:
+        """Refresh as changes settle. Returns when the worktree is gone, or git fails in it."""
+        unasked_rounds = 0
+        while True:
+            await self.bell.wait()
+            if not self._has_work():
+                continue
+            await self._quiet()
+            began = time.monotonic()
+            try:
+                # Discovery again, or git would be aimed at whatever has taken the tree's place.
+                if not await still_here():
+                    return
+                await self.catch_up()
+            except Failure as failure:
+                log.info("refresh.failed", path=self.location.root, cause=failure.message)
+                return
+            rest = (time.monotonic() - began) * _REST_FACTOR * 2**unasked_rounds
+            with anyio.move_on_after(min(rest, _LONGEST_REST_S)) as resting:
+                await self._asked.wait()
+            unasked_rounds = min(unasked_rounds + 1, 16) if resting.cancelled_caught else 0
+
+    async def _quiet(self) -> None:
+        for _ in range(_MOST_SETTLE_ROUNDS):
+            before = self._last_change()
+            await anyio.sleep(_SETTLE_S)
+            if self._last_change() == before:
+                return
+
+    def report(self) -> TreeReport:
+        reason: str | None
+        if self._problem:
+            reason = self._problem[0]
+        elif not self.watch.exact:
+            reason = "watchfiles may miss a change, so git answers"
+        else:
+            reason = None if self.watch.complete else "the watches are not all in place yet"
+        return TreeReport(
+            path=self.location.require_root(),
+            cached=reason is None,
+            reason=reason,
+            watches=self.watch.watch_count(),
+            changes=self.watch.coverage.changes,
+            full_refreshes=self._full_refreshes,
+            partial_refreshes=self._partial_refreshes,
+        )
+
+
+def _refs_behind(location: Location, status: Status) -> Topics:
+    """The refs that a status was computed from, so that other branches' commits don't stale it.
+
+    git names only the end of a chain of symbolic refs. Where there may be one, every ref counts.
+    """
+    branch = [LOCAL + status.branch] if status.branch else []
+    upstream = spellings_of(status.upstream) if status.upstream else []
+    try:
+        head = read_text(f"{location.git_dir}/HEAD") or ""
+        direct = head == f"ref: {branch[0]}\n" if branch else not head.startswith("ref:")
+        for path in (f"{location.common_dir}/{ref}" for ref in upstream):
+            if os.path.islink(path) or (read_text(path) or "").startswith("ref:"):
+                direct = False
+    except OSError:
+        direct = False
+    return topics.of_refs(*branch, *upstream) if direct else topics.REFS

@@ -1,0 +1,141 @@
+"""Sees every change that can alter one worktree's status, its submodules' included."""
+
+from collections.abc import Callable
+
+import anyio
+
+from worktreed.base.paths import beneath
+from worktreed.git.config import Config
+from worktreed.git.discovery import locate
+from worktreed.git.index import read_tracked
+from worktreed.git.location import Location
+from worktreed.tracking import topics
+from worktreed.tracking.coverage import Coverage
+from worktreed.tracking.memo import now
+from worktreed.tracking.repo_watch import RepoWatch
+from worktreed.watch.mounts import Mounts
+from worktreed.watch.watcher import CannotWatch, Watcher
+
+
+class TreeWatch:
+    def __init__(
+        self,
+        repo: RepoWatch,
+        watcher: Watcher,
+        mounts: Mounts,
+        location: Location,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.repo = repo
+        self.location = location
+        self.exact = watcher.exact and repo.watcher.exact
+        self.coverage = Coverage(watcher, mounts, repo.git, location, on_change)
+        self.config: Config | None = None
+        self._watcher = watcher
+        self._mounts = mounts
+        self._on_change = on_change
+        self._index_topics = topics.of_admin(location, "index", "info/sparse-checkout")
+        self._own_topics = tuple({*self._index_topics, *topics.of_head(location)})
+        self._reviewed_at = 0
+        self._submodules: dict[str, TreeWatch] = {}
+        self._updating = False
+        self._closed = False
+        self._lock = anyio.Lock(fast_acquire=True)
+
+    @property
+    def complete(self) -> bool:
+        """Whether everything that matters is being watched."""
+        return (
+            not self._updating
+            and self.repo.complete
+            and self.coverage.watches.complete
+            and not self._review_due()
+            and all(submodule.complete for submodule in self._submodules.values())
+        )
+
+    def last_change(self) -> int:
+        """The last one that we heard of, not counting the worktree's own branch and upstream."""
+        last = max(self.coverage.changed_at, self.repo.last_change(self._own_topics))
+        for submodule in self._submodules.values():
+            last = max(last, submodule.last_change(), submodule.repo.last_change(topics.REFS))
+        return last
+
+    def last_upheaval(self) -> int:
+        """The last change that a list of touched paths cannot describe."""
+        return max(self.coverage.reset_at, self.repo.last_change(self._index_topics))
+
+    def watch_count(self) -> int:
+        own = len(self.coverage.watches)
+        return own + sum(submodule.watch_count() for submodule in self._submodules.values())
+
+    def poll(self) -> None:
+        """Learn of the changes that raise no event. The repository is polled separately."""
+        if self.exact:
+            self.coverage.poll()
+            for submodule in self._submodules.values():
+                submodule.repo.poll()
+                submodule.poll()
+
+    def close(self) -> None:
+        self._closed = True
+        self.coverage.watches.close()
+        self.repo.forget_config(self.location)
+        for path in list(self._submodules):
+            self._close_submodule(path)
+
+    async def update(self) -> None:
+        """Raises CannotWatch or OSError if the tree cannot be covered."""
+        async with self._lock:
+            await self.repo.update()
+            if self.repo.problem:
+                raise CannotWatch(self.repo.problem)
+            # Stays set if this is cut short, as the submodules may then be out of step.
+            self._updating = True
+            if self._review_due():
+                await self._review()
+            await self.coverage.update()
+            await self._update_submodules()
+            self._updating = False
+
+    def _review_due(self) -> bool:
+        last = max(self.coverage.rules_changed_at, self.repo.last_change(self._own_topics))
+        return self._reviewed_at < last
+
+    async def _review(self) -> None:
+        began = now()
+        config = await self.repo.config(self.location)
+        if config != self.config:
+            self.config = config
+            self.coverage.reset()
+        tracked = self.coverage.tracked
+        if self._reviewed_at < self.repo.last_change(self._index_topics):
+            tracked = await read_tracked(self.repo.git, self.location)
+        await self.coverage.review(tracked)
+        self._reviewed_at = began
+
+    async def _update_submodules(self) -> None:
+        wanted = self.coverage.submodules()
+        for path, submodule in list(self._submodules.items()):
+            if wanted.get(path) != submodule.location.git_dir:
+                self._close_submodule(path)
+                self.coverage.reset()
+        for path, git_dir in wanted.items():
+            if path not in self._submodules:
+                await self._open_submodule(path, git_dir)
+            await self._submodules[path].update()
+
+    async def _open_submodule(self, path: str, git_dir: str) -> None:
+        root = beneath(self.location.require_root(), path)
+        location = await locate(self.repo.git, root)
+        usual = (location.root, location.git_dir) == (root, git_dir)
+        if self._closed or not usual or (self.exact and not self._mounts.is_local(git_dir)):
+            raise CannotWatch(f"the submodule {path} is laid out in a way that cannot be watched")
+        repo = RepoWatch(self._watcher, self.repo.git, location.common_dir, self._on_change)
+        self._submodules[path] = TreeWatch(
+            repo, self._watcher, self._mounts, location, self._on_change
+        )
+
+    def _close_submodule(self, path: str) -> None:
+        submodule = self._submodules.pop(path)
+        submodule.close()
+        submodule.repo.close()

@@ -1,0 +1,117 @@
+"""The watches on one directory tree, and the parts of it that must be scanned again."""
+
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from worktreed.base.paths import beneath, outermost
+from worktreed.base.tasks import finish_in_thread
+from worktreed.watch.probe import identity
+from worktreed.watch.watcher import CannotWatch, Change, Handler, Unwatch, Watcher
+
+_ROUNDS = 4
+
+
+class WatchSet:
+    """Directories are relative to the root, which is itself the empty path."""
+
+    def __init__(
+        self, watcher: Watcher, root: str, on_event: Callable[[str, str, Change], None]
+    ) -> None:
+        self.watcher = watcher
+        self.root = root
+        self._on_event = on_event
+        self._watches: dict[str, list[Unwatch]] = {}
+        self._children: dict[str, set[str]] = {}
+        self._pending = {""}
+        self._scanning = False
+        self._closed = False
+        self._root_identity: tuple[int, ...] | None = None
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._watches)
+
+    @property
+    def complete(self) -> bool:
+        return not (self._pending or self._scanning or self._closed)
+
+    def root_replaced(self) -> bool:
+        """Renaming an ancestor raises no event, so this has to be asked before each answer."""
+        return self._root_identity is not None and identity(self.root) != self._root_identity
+
+    def schedule(self, directory: str) -> None:
+        self._pending.add(directory)
+        if not directory:
+            self._root_identity = None
+
+    async def rescan(self, scan: Callable[[set[str]], Awaitable[None]]) -> None:
+        """Hand the scheduled directories to `scan`, until no new ones appear.
+
+        Under a steady flood of them it returns incomplete. Callers take turns.
+        """
+        for _ in range(_ROUNDS):
+            self.watcher.drain()
+            if not self._pending:
+                return
+            directories, self._pending = outermost(self._pending), set()
+            self._scanning = True
+            try:
+                await scan(directories)
+            except BaseException:
+                self._pending |= directories
+                raise
+            finally:
+                self._scanning = False
+
+    async def drop(self, directories: set[str]) -> list[str]:
+        """Unwatch these and all beneath them. Returns every directory that was known there."""
+        return await finish_in_thread(self._drop, directories)
+
+    def _drop(self, directories: set[str]) -> list[str]:
+        with self._lock:
+            dropped = list(directories)
+            for directory in directories:
+                self._children.get(directory.rpartition("/")[0], set()).discard(directory)
+            for directory in dropped:
+                dropped.extend(self._children.pop(directory, ()))
+                for unwatch in self._watches.pop(directory, ()):
+                    unwatch()
+            return dropped
+
+    def close(self) -> None:
+        self._closed = True
+        self._drop({""})
+
+    def note(self, directory: str) -> None:
+        """Record a directory, watched or not, so that dropping its parent reports it."""
+        if directory:
+            with self._lock:
+                self._children.setdefault(directory.rpartition("/")[0], set()).add(directory)
+
+    def attach(self, directory: str, path: str, handler: Handler) -> None:
+        """Watch any `path` for as long as `directory` is in the set."""
+        self.note(directory)
+        with self._lock:
+            if self._closed:
+                raise CannotWatch("no longer watched")
+            unwatch = self.watcher.watch(path, handler)
+            self._watches.setdefault(directory, []).append(unwatch)
+
+    def enter(self, directory: str) -> list[os.DirEntry[str]] | None:
+        """Watch a directory, and only then list it, so that nothing can slip in between.
+
+        None if it is gone, which its parent's watch will report. Blocks.
+        """
+        path = beneath(self.root, directory)
+        if not directory:
+            self._root_identity = identity(path)
+        try:
+            self.attach(directory, path, partial(self._on_event, directory))
+            with os.scandir(path) as entries:
+                return list(entries)
+        except (FileNotFoundError, NotADirectoryError):
+            if directory:
+                return None
+            raise CannotWatch(f"{path} is gone") from None

@@ -1,0 +1,1 @@
+"""File events, file probes, mounts and the process table."""

@@ -1,0 +1,117 @@
+"""The watchfiles backend: any system, and network mounts by polling.
+
+Its events come late and may be lost, so they tell that something changed, never that nothing
+did. watchfiles runs in a child process, because it holds the interpreter lock while it first
+walks a tree, and a slow or hung mount would stop the whole daemon.
+"""
+
+import contextlib
+import json
+import subprocess
+import sys
+import threading
+from functools import partial
+
+import anyio
+from anyio.abc import TaskStatus
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from worktreed.base.paths import outermost
+from worktreed.watch.watcher import Change, Handler, Unwatch
+
+_REVIEW_S = 0.25
+_RESTART_S = 5
+_LONGEST_LINE = 1 << 16
+
+
+class PortableWatcher:
+    exact = False
+
+    def __init__(self, *, polling: bool) -> None:
+        self.name = "watchfiles (polling)" if polling else "watchfiles"
+        self._polling = polling
+        self._handlers: dict[str, list[Handler]] = {}
+        self._edits = 0
+        self._lock = threading.Lock()
+
+    def watch(self, directory: str, handler: Handler) -> Unwatch:
+        with self._lock:
+            self._handlers.setdefault(directory, []).append(handler)
+            self._edits += 1
+        return partial(self._unwatch, directory, handler)
+
+    def _unwatch(self, directory: str, handler: Handler) -> None:
+        with self._lock:
+            self._handlers[directory].remove(handler)
+            if not self._handlers[directory]:
+                del self._handlers[directory]
+            self._edits += 1
+
+    def drain(self) -> None:
+        """There is no queue to read: the child's reports are delivered as they arrive."""
+
+    async def run(self) -> None:
+        # watchfiles cannot add a watch, so a new child takes over whenever the roots change.
+        roots: set[str] = set()
+        child = anyio.CancelScope()
+        applied = seen = 0
+        async with anyio.create_task_group() as children:
+            while True:
+                await anyio.sleep(_REVIEW_S)
+                quiet, seen = seen == self._edits, self._edits
+                if not quiet or applied == seen:
+                    continue
+                applied = seen
+                with self._lock:
+                    wanted = set(self._handlers) if self._polling else outermost(self._handlers)
+                if wanted == roots:
+                    continue
+                previous, child = child, anyio.CancelScope()
+                if wanted:
+                    await children.start(self._keep_child, sorted(wanted), child)
+                previous.cancel()
+                for root in wanted - roots:
+                    self._deliver(root, "", Change.DIRECTORY)
+                roots = wanted
+
+    async def _keep_child(
+        self, roots: list[str], scope: anyio.CancelScope, *, task_status: TaskStatus[None]
+    ) -> None:
+        ready = anyio.Event()
+        with scope:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._listen_forever, roots, ready)
+                await ready.wait()
+                task_status.started()
+
+    async def _listen_forever(self, roots: list[str], ready: anyio.Event) -> None:
+        while True:
+            # watchfiles gives up on a vanished root, and on a name that is not UTF-8.
+            with contextlib.suppress(OSError, anyio.IncompleteRead, anyio.BrokenResourceError):
+                await self._listen(roots, ready)
+            ready.set()
+            await anyio.sleep(_RESTART_S)
+            for root in roots:
+                self._deliver(root, "", Change.DIRECTORY)
+
+    async def _listen(self, roots: list[str], ready: anyio.Event) -> None:
+        argv = [sys.executable, "-P", "-m", "worktreed.watch.portable_child"]
+        async with await anyio.open_process(argv, stderr=subprocess.DEVNULL, cwd="/") as process:
+            assert process.stdin
+            assert process.stdout
+            await process.stdin.send(json.dumps([roots, self._polling]).encode() + b"\n")
+            lines = BufferedByteReceiveStream(process.stdout)
+            await lines.receive_until(b"\n", _LONGEST_LINE)
+            ready.set()
+            while True:
+                path, made_directory = json.loads(await lines.receive_until(b"\n", _LONGEST_LINE))
+                directory, _, name = path.rpartition("/")
+                if made_directory or path in self._handlers:
+                    self._deliver(directory, name, Change.DIRECTORY)
+                    self._deliver(path, "", Change.DIRECTORY)
+                else:
+                    self._deliver(directory, name, Change.FILE)
+
+    def _deliver(self, directory: str, name: str, change: Change) -> None:
+        for handler in tuple(self._handlers.get(directory, ())):
+            handler(name, change)

@@ -1,0 +1,48 @@
+"""Notices a change to one file by looking at it.
+
+For files outside the watched directories. A look sees through symbolic and hard links, renamed
+ancestors and directories that do not exist yet, none of which a watch does.
+"""
+
+import os
+import stat
+import time
+from pathlib import Path
+
+# Two writes within one tick of the file system's clock leave the same timestamps.
+_COARSEST_TICK_NS = 3_000_000_000
+
+
+class Probe:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._stamp: tuple[int, ...] = ()
+        # Kept only while the timestamps are too recent to be trusted alone.
+        self._content: bytes | None = None
+        self.changed()
+
+    def changed(self) -> bool:
+        """Whether it differs from the last look."""
+        before = self._stamp, self._content
+        try:
+            now_ns = time.time_ns()
+            seen = os.stat(self._path)
+            stamp = seen.st_ino, seen.st_size, seen.st_mtime_ns, seen.st_ctime_ns
+            if (stamp, None) == before:
+                return False
+            content = Path(self._path).read_bytes() if stat.S_ISREG(seen.st_mode) else None
+        except OSError as error:
+            self._stamp, self._content = (error.errno or 0,), None
+            return self._stamp != before[0]
+        young = now_ns - seen.st_ctime_ns < _COARSEST_TICK_NS
+        self._stamp, self._content = stamp, content if young else None
+        return (stamp, content) != before
+
+
+def identity(directory: str) -> tuple[int, ...] | None:
+    """Differs once the path leads to another directory, or its owner or mode changes."""
+    try:
+        seen = os.lstat(directory)
+    except OSError:
+        return None
+    return seen.st_dev, seen.st_ino, seen.st_uid, seen.st_mode

@@ -1,0 +1,125 @@
+"""The process table. Everything here blocks, and belongs in a thread.
+
+No process's environment is ever read.
+"""
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import psutil
+
+from worktreed.base.paths import read_text
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    pid: int
+    parent: int
+    started: float
+    exe: str
+    argv: tuple[str, ...]
+    has_terminal: bool
+
+    @property
+    def name(self) -> str:
+        """The program's name: all that is ever shown of a command line."""
+        words = self.argv[0].split() if self.argv else []
+        return os.path.basename(words[0] if words else self.exe) or "?"
+
+
+def working_directories() -> Iterator[tuple[int, str | None]]:
+    """Where every process is right now, or None where we may not look.
+
+    This costs a twentieth of a full sweep, so each request can afford it, and even an old
+    process that has only just changed directory is seen.
+    """
+    for pid in psutil.pids():
+        try:
+            if sys.platform == "linux":
+                yield pid, os.readlink(f"/proc/{pid}/cwd")
+            else:
+                yield pid, psutil.Process(pid).cwd()
+        except (PermissionError, psutil.AccessDenied):
+            yield pid, None
+        except (OSError, psutil.NoSuchProcess):
+            continue
+
+
+class ProcessTable:
+    """One request's view: each process is inspected at most once, and only when asked for."""
+
+    def __init__(self) -> None:
+        self._seen: dict[int, Process | None] = {}
+
+    def get(self, pid: int) -> Process | None:
+        """None for a process that has ended, even if it lingers as a zombie."""
+        if pid not in self._seen:
+            self._seen[pid] = _inspect(pid)
+        return self._seen[pid]
+
+    def lineage(self, pid: int) -> list[Process]:
+        """The process, its parent, and so on up."""
+        line: list[Process] = []
+        while (process := self.get(pid)) and process not in line:
+            line.append(process)
+            pid = process.parent
+        return line
+
+
+def _inspect(pid: int) -> Process | None:
+    if not 0 < pid < 1 << 31:
+        return None
+    try:
+        process = psutil.Process(pid)
+        with process.oneshot():
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return None
+            return Process(
+                pid=pid,
+                parent=process.ppid(),
+                started=process.create_time(),
+                exe=_unless_denied(process.exe, ""),
+                argv=tuple(_unless_denied(process.cmdline, [])),
+                has_terminal=_unless_denied(process.terminal, None) is not None,
+            )
+    except (psutil.Error, OSError):
+        return None
+
+
+def _unless_denied(read: Callable[[], Value], otherwise: Value) -> Value:
+    try:
+        return read()
+    except psutil.AccessDenied:
+        return otherwise
+
+
+@functools.cache
+def pid_space() -> str:
+    """Names the host and pid namespace in which our pids mean what they mean to us."""
+    namespace = os.readlink("/proc/self/ns/pid") if sys.platform == "linux" else ""
+    return f"{os.uname().nodename}/{namespace}"
+
+
+def birth(pid: int) -> str | None:
+    """Tells a live process from every other that had or will have its pid. None if it has ended.
+
+    On Linux this counts from boot, because a start by the wall clock moves when that is set.
+    """
+    if sys.platform != "linux":
+        process = _inspect(pid)
+        return process and repr(process.started)
+    try:
+        stat = read_text(f"/proc/{pid}/stat")
+    except OSError:
+        return None
+    # The name, in parentheses, may itself hold spaces and parentheses.
+    fields = (stat or "").rpartition(")")[2].split()
+    if not fields or fields[0] in "ZX":
+        return None
+    return f"{(read_text('/proc/sys/kernel/random/boot_id') or '').strip()}/{fields[19]}"

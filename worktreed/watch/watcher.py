@@ -1,0 +1,41 @@
+"""The interface that both file-event backends implement."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Protocol
+
+
+class Change(Enum):
+    FILE = auto()
+    # A directory came, went or changed hands: nothing known about its contents holds any more.
+    # With an empty name it is the watched directory itself, and lost events are reported so too.
+    DIRECTORY = auto()
+
+
+Handler = Callable[[str, Change], None]
+Unwatch = Callable[[], None]
+
+
+class CannotWatch(Exception):
+    """Changes here would go unseen. The message says why."""
+
+
+class OverBudget(CannotWatch):
+    pass
+
+
+class Watcher(Protocol):
+    """Watches single directories. Handlers run on the event loop and must not block."""
+
+    name: str
+    # Whether `drain` is a true barrier. If not, answers have to come from git.
+    exact: bool
+
+    def watch(self, directory: str, handler: Handler) -> Unwatch:
+        """Safe to call from any thread, as is the function returned."""
+
+    def drain(self) -> None:
+        """Deliver every event that has arrived."""
+
+    async def run(self) -> None:
+        """Deliver events as they come, until cancelled. Then free everything."""
