@@ -31,13 +31,17 @@ async def precheck(session: Session, params: Query) -> Precheck:
         result = classify(await repo.status(repo.here))
         outcome = result.state
     except Failure as failure:
-        # Its callers know just one way for precheck to fail.
-        if failure.code is Code.NOT_A_REPO:
-            raise operational(failure.message, failure.hint) from None
-        raise
+        raise as_precheck_failure(failure) from None
     finally:
         log.info("phase.end", phase=_PHASE, path=params.path, outcome=outcome)
     return result
+
+
+def as_precheck_failure(failure: Failure) -> Failure:
+    """Its callers know just one way for precheck to fail."""
+    return (
+        operational(failure.message, failure.hint) if failure.code is Code.NOT_A_REPO else failure
+    )
 
 
 class Context(Model):

@@ -1,6 +1,6 @@
 """Every method that works both in the daemon and in-process."""
 
-from worktreed.api import queries, repos
+from worktreed.api import changes, queries, repos
 from worktreed.api.method import AnyMethod
 
 METHODS: tuple[AnyMethod, ...] = (
@@ -8,6 +8,12 @@ METHODS: tuple[AnyMethod, ...] = (
     queries.context,
     queries.list_worktrees,
     queries.verdict,
+    changes.create,
+    changes.remove,
+    changes.cleanup,
+    changes.undo,
+    changes.trash_list,
+    changes.trash_empty,
     repos.register,
     repos.unregister,
     repos.repos,

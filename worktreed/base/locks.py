@@ -9,12 +9,16 @@ import anyio
 
 from worktreed.base.errors import operational
 
-_RETRY_S = 0.005
+_FIRST_RETRY_S, _SLOWEST_RETRY_S = 0.002, 0.05
 
 
 def try_lock(path: str) -> int | None:
-    """The descriptor that now holds the lock, or None if another holds it."""
-    fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    """The descriptor that now holds the lock, or None if another holds it.
+
+    A path that ends in a slash locks that directory, which leaves no file behind.
+    """
+    mode = os.O_RDONLY if path.endswith("/") else os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+    fd = os.open(path, mode, 0o666)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
@@ -29,13 +33,15 @@ def try_lock(path: str) -> int | None:
 async def locked(path: str, patience_s: float) -> AsyncIterator[None]:
     # Polled, because a blocking flock can be neither cancelled nor given a deadline.
     deadline = anyio.current_time() + patience_s
+    pause = _FIRST_RETRY_S
     while (fd := try_lock(path)) is None:
         if anyio.current_time() > deadline:
             raise operational(
                 f"another worktreed process has held {path} for over {patience_s:g} s",
                 "let it finish, then try again",
             )
-        await anyio.sleep(_RETRY_S)
+        await anyio.sleep(pause)
+        pause = min(pause * 2, _SLOWEST_RETRY_S)
     try:
         yield
     finally:

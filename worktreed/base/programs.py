@@ -46,20 +46,21 @@ async def run_program(
     env: Mapping[str, str],
     timeout: float | None,
     cwd: str = "/",
-    stdin: bytes = b"",
+    stdin: bytes | IO[bytes] = b"",
     umask: int = -1,
     pass_fds: Sequence[int] = (),
 ) -> Finished:
     """Raises TimeoutError past the deadline."""
     with _buffer() as source, _buffer() as stdout, _buffer() as stderr:
-        source.write(stdin)
-        source.seek(0)
+        if isinstance(stdin, bytes):
+            source.write(stdin)
+            source.seek(0)
         await anyio.lowlevel.checkpoint_if_cancelled()
         # Cancelled halfway, the start would leave a process that nobody holds.
         with anyio.CancelScope(shield=True):
             process = await anyio.open_process(
                 argv,
-                stdin=source,
+                stdin=source if isinstance(stdin, bytes) else stdin,
                 stdout=stdout,
                 stderr=stderr,
                 cwd=cwd,

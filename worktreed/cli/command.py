@@ -76,6 +76,10 @@ def lines(*texts: str) -> str:
     return "".join(printable(text) + "\n" for text in texts)
 
 
+def warnings(messages: list[str]) -> str:
+    return lines(*(f"warning: {message}" for message in messages))
+
+
 @dataclass(frozen=True, slots=True)
 class Command:
     # Two words make a subcommand.

@@ -91,3 +91,10 @@ def _use_zone(zone: str | None) -> None:
         else:
             os.environ["TZ"] = zone
         time.tzset()
+
+
+def size(byte_count: int) -> str:
+    for unit, length in (("GB", 10**9), ("MB", 10**6)):
+        if byte_count >= length:
+            return f"{byte_count / length:.1f} {unit}"
+    return f"{byte_count / 1000:.0f} kB"

@@ -12,7 +12,15 @@ from worktreed.base.errors import Failure, from_os_error
 from worktreed.base.logs import log, start_logging
 from worktreed.base.tuning import read_tuning
 from worktreed.cli import control
-from worktreed.cli.command import Command, Invocation, Output, Request, lines, show_failure
+from worktreed.cli.command import (
+    Command,
+    Invocation,
+    Output,
+    Request,
+    lines,
+    show_failure,
+    warnings,
+)
 from worktreed.cli.commands.daemon import LocalCommand
 from worktreed.cli.run import execute, read_request
 from worktreed.coworkers.census import Caller
@@ -52,7 +60,7 @@ def _run(request: Request, reason: str) -> Output:
         except (Failure, OSError) as error:
             log.warning("daemon.unavailable", cause=str(error))
     if reason == link.FOREIGN:
-        relay.write(2, lines(f"warning: {control.foreign_socket().message}; running without it"))
+        relay.write(2, warnings([f"{control.foreign_socket().message}; running without it"]))
     return anyio.run(_in_process, command, request, reason == link.FORBIDDEN)
 
 

@@ -2,23 +2,43 @@
 
 import argparse
 import functools
+import re
 from typing import Any, NoReturn
 
 from worktreectl import VERSION
 from worktreed.base.errors import operational
 from worktreed.cli.command import Output
-from worktreed.cli.commands import context, daemon, listing, precheck, repos, verdict
+from worktreed.cli.commands import (
+    context,
+    create,
+    daemon,
+    listing,
+    precheck,
+    remove,
+    repos,
+    trash,
+    verdict,
+)
 
 COMMANDS = (
     precheck.COMMAND,
     context.COMMAND,
     listing.COMMAND,
     verdict.COMMAND,
+    create.COMMAND,
+    *remove.COMMANDS,
+    *trash.COMMANDS,
     *repos.COMMANDS,
 )
-_GROUPS = {"daemon": "start, stop or inspect the daemon"}
+_GROUPS = {
+    "trash": "list or empty the removed worktrees",
+    "daemon": "start, stop or inspect the daemon",
+}
 _COMMON_DEFAULTS = {"directory": None, "json": False, "fresh": False, "no_daemon": False}
 _HELP_COLUMNS = 80
+# Such as -x. Where a name belongs it is a bad name, and is refused as one.
+_NOT_AN_OPTION = re.compile(r"-[^-Ch].*", re.DOTALL)
+_TAKES_A_NAME = ("--branch", "--id", "--base", "--owner")
 
 
 class Answered(Exception):
@@ -77,4 +97,22 @@ def _parser() -> _Parser:
 
 def parse(argv: list[str]) -> argparse.Namespace:
     """Raises Answered, or a Failure for bad usage."""
-    return _parser().parse_args(argv, argparse.Namespace(**_COMMON_DEFAULTS))
+    words: list[str] = []
+    for word in argv:
+        if words and words[-1] in _TAKES_A_NAME and _NOT_AN_OPTION.fullmatch(word):
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    args, extra = _parser().parse_known_args(words, argparse.Namespace(**_COMMON_DEFAULTS))
+    name = getattr(args, "name", "")
+    unnamed = name in (None, []) and not getattr(args, "branch", getattr(args, "ids", None))
+    if unnamed and len(extra) == 1 and _NOT_AN_OPTION.fullmatch(extra[0]):
+        args.name = extra[0] if name is None else extra
+    elif isinstance(name, list) and not any(word.startswith("-") for word in extra):
+        # argparse stops collecting names at the first option.
+        args.name = name + extra
+    elif extra:
+        raise operational(
+            f"unknown argument: {' '.join(extra)}", f"see `worktreectl {args.command.name} --help`"
+        )
+    return args

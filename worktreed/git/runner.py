@@ -4,7 +4,9 @@ import os
 import re
 import time
 from collections.abc import Container, Mapping, Sequence
-from typing import Self
+from typing import IO, Self
+
+import anyio
 
 from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.logs import log
@@ -15,7 +17,10 @@ from worktreed.git.location import Location
 
 OLDEST_VERSION = (2, 39)
 ANY_STATUS = range(-128, 256)
+# For work that grows with the repository or runs the user's own hooks, such as a checkout.
+LONG_DEADLINE_S = 3600
 _SLOW_S = 2
+_LOCK_RETRIES_S = (0.05, 0.2, 0.5)
 
 # These would point git at another repository, or change what our own arguments mean.
 _REDIRECTS = frozenset(
@@ -130,7 +135,7 @@ class Git:
         where: Location | str,
         *args: str,
         ok: Container[int] = (0,),
-        stdin: bytes = b"",
+        stdin: bytes | IO[bytes] = b"",
         config: Mapping[str, str] = {},
         env: Mapping[str, str] = {},
         timeout: float | None = None,
@@ -171,6 +176,19 @@ class Git:
             log.info("git.slow", command=command, path=cwd, seconds=round(elapsed, 1))
         if finished.status not in ok:
             raise failure_of(finished, command, cwd)
+        return finished
+
+    async def run_despite_locks(
+        self, where: Location | str, *args: str, ok: Container[int] = (0,)
+    ) -> Finished:
+        """For a quick write that another git's lock file may turn away for a moment."""
+        for pause in _LOCK_RETRIES_S:
+            finished = await self.run(where, *args, ok=ANY_STATUS)
+            if finished.status == 0 or b"lock" not in finished.stderr:
+                break
+            await anyio.sleep(pause)
+        if finished.status not in ok:
+            raise failure_of(finished, args[0], str(where))
         return finished
 
 

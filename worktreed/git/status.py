@@ -7,7 +7,7 @@ from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
 
 # How many space-separated fields come before the path, by the kind of porcelain v2 entry.
-_FIELDS_BEFORE_PATH = {"1": 8, "2": 9, "u": 10, "?": 1}
+_FIELDS_BEFORE_PATH = {"1": 8, "2": 9, "u": 10, "?": 1, "!": 1}
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,11 +24,9 @@ class Status:
     def dirty_count(self) -> int:
         return len(self.entries)
 
-    def dirty_paths(self) -> list[str]:
-        return [
-            entry.partition("\0")[0].split(" ", _FIELDS_BEFORE_PATH[entry[0]])[-1]
-            for entry in self.entries
-        ]
+
+def path_of(entry: str) -> str:
+    return entry.partition("\0")[0].split(" ", _FIELDS_BEFORE_PATH[entry[0]])[-1]
 
 
 async def read_status(

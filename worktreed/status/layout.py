@@ -1,15 +1,19 @@
 """Where a repository's worktrees are kept, and how one is named."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 
 from worktreed.base.errors import Code, Failure
+from worktreed.base.paths import names_in
 from worktreed.base.text import some_of
 from worktreed.git.config import Config, expand_path
+from worktreed.git.discovery import git_dir_named_by
+from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.git.worktrees import Worktree
 
-_DEFAULT_ROOT = ".claude/worktrees"
+DEFAULT_ROOT = ".claude/worktrees"
 _PROVISIONED_ROOT = "trees"
 
 
@@ -22,20 +26,21 @@ def creation_root(git: Git, config: Config, main: Worktree) -> str:
     """Blocks."""
     project = project_dir(main)
     name = os.path.basename(project).removesuffix(".git")
-    root = expand_path(git, (config.get("worktreed.root") or "").strip() or _DEFAULT_ROOT)
+    root = expand_path(git, (config.get("worktreed.root") or "").strip() or DEFAULT_ROOT)
     return os.path.realpath(os.path.join(project, root.replace("{repo}", name)))
 
 
 def managed_roots(git: Git, config: Config, main: Worktree) -> list[str]:
     """The folders that hold worktrees by convention. Blocks."""
-    usual = (f"{project_dir(main)}/{root}" for root in (_DEFAULT_ROOT, _PROVISIONED_ROOT))
+    usual = (f"{project_dir(main)}/{root}" for root in (DEFAULT_ROOT, _PROVISIONED_ROOT))
     return list(dict.fromkeys([creation_root(git, config, main), *map(os.path.realpath, usual)]))
 
 
 def find_worktree(worktrees: Sequence[Worktree], name: str, cwd: str) -> Worktree:
     """By id, branch or path. A name that could mean two worktrees means neither. Blocks."""
     matches = [worktree for worktree in worktrees if name in (worktree.id, worktree.branch)]
-    if not matches:
+    # An empty name, as from an unset variable, must not mean "here".
+    if not matches and name:
         path = os.path.realpath(os.path.join(cwd, name))
         matches = [worktree for worktree in worktrees if os.path.realpath(worktree.path) == path]
     if not matches:
@@ -46,3 +51,20 @@ def find_worktree(worktrees: Sequence[Worktree], name: str, cwd: str) -> Worktre
         paths = some_of([worktree.path for worktree in matches])
         raise Failure(Code.INVALID_NAME, f"'{name}' could mean any of {paths}", "give its path")
     return matches[0]
+
+
+def find_moved(worktree: Worktree, here: Location, root: str) -> str | None:
+    """Look where the caller is, beside where it was, and among the other worktrees. Blocks."""
+    beside = visible_children(os.path.dirname(worktree.path))
+    for path in (str(here), *beside, *visible_children(root)):
+        with contextlib.suppress(OSError):
+            if git_dir_named_by(path) == worktree.git_dir and path != worktree.git_dir:
+                return path
+    return None
+
+
+def visible_children(directory: str) -> list[str]:
+    try:
+        return [f"{directory}/{name}" for name in names_in(directory) if name[0] != "."]
+    except OSError:
+        return []

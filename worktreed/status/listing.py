@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from worktreed.base.errors import Failure, describe
-from worktreed.base.paths import is_within, names_in
+from worktreed.base.paths import is_within
 from worktreed.base.tasks import map_concurrently, read_in_thread
 from worktreed.base.wire import Model
 from worktreed.coworkers.agents import rules_from
@@ -15,11 +15,10 @@ from worktreed.coworkers.census import Agent, Caller, Census
 from worktreed.coworkers.markers import markers_in
 from worktreed.coworkers.owners import current_owner
 from worktreed.git.config import Config
-from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.status import Status
 from worktreed.git.worktrees import Worktree
 from worktreed.status.bases import Bases, bases_of
-from worktreed.status.layout import creation_root
+from worktreed.status.layout import creation_root, find_moved, visible_children
 from worktreed.status.ports import offset_of
 from worktreed.status.standing import Stage, Standing, standing_of
 from worktreed.store.state import Record, records_of
@@ -123,7 +122,7 @@ def _assemble(
     shared_root = is_within(worktrees[0].path, root)
     leftovers = [
         path
-        for path in ([] if shared_root else _children(root))
+        for path in ([] if shared_root else visible_children(root))
         if path not in known and os.path.isdir(path) and not any(is_within(k, path) for k in known)
     ]
     return Survey(entries, leftovers, problems)
@@ -161,7 +160,7 @@ def _entry(reading: _Reading, repo: Repo, main: Worktree, root: str, census: Cen
         lock_reason=worktree.lock_reason or None,
         operation=worktree.operation,
         missing=missing,
-        moved_to=_find_moved(worktree, repo, root) if missing else None,
+        moved_to=find_moved(worktree, repo.here, root) if missing else None,
         problem=problem,
     )
 
@@ -175,19 +174,3 @@ def _who_is_in(worktree: Worktree, census: Census) -> list[Agent]:
                 name = process and census.name_of(process)
                 agents[marker.pid] = Agent(name or "claim", marker.pid, worktree.path)
     return list(agents.values())
-
-
-def _find_moved(worktree: Worktree, repo: Repo, root: str) -> str | None:
-    """Look where the caller is, beside where it was, and among the other worktrees."""
-    for path in (str(repo.here), *_children(os.path.dirname(worktree.path)), *_children(root)):
-        with contextlib.suppress(OSError):
-            if git_dir_named_by(path) == worktree.git_dir:
-                return path
-    return None
-
-
-def _children(directory: str) -> list[str]:
-    try:
-        return [f"{directory}/{name}" for name in names_in(directory) if name[0] != "."]
-    except OSError:
-        return []

@@ -166,3 +166,8 @@ async def _was_once_a_base(repo: Repo, commit: str, targets: dict[str, str]) -> 
         if await repo.remember(topics.HISTORY, is_on_mainline, repo.here.shared, commit, base):
             return True
     return False
+
+
+async def brings_work(repo: Repo, bases: Bases, tip: str) -> bool:
+    """Whether an existing branch has anything that the base does not."""
+    return await merged_target(repo, bases, bases.merge_targets(), tip) is None

@@ -13,6 +13,10 @@ from worktreed.watch.watcher import CannotWatch, Change, Handler, Unwatch, Watch
 _ROUNDS = 4
 
 
+class _RootGone(Exception):
+    """No lasting obstacle: whatever takes its place can be watched."""
+
+
 class WatchSet:
     """Directories are relative to the root, which is itself the empty path."""
 
@@ -49,7 +53,8 @@ class WatchSet:
     async def rescan(self, scan: Callable[[set[str]], Awaitable[None]]) -> None:
         """Hand the scheduled directories to `scan`, until no new ones appear.
 
-        Under a steady flood of them it returns incomplete. Callers take turns.
+        Under a steady flood of them, or with the root gone, it returns incomplete.
+        Callers take turns.
         """
         for _ in range(_ROUNDS):
             self.watcher.drain()
@@ -59,8 +64,10 @@ class WatchSet:
             self._scanning = True
             try:
                 await scan(directories)
-            except BaseException:
+            except BaseException as error:
                 self._pending |= directories
+                if isinstance(error, _RootGone):
+                    return
                 raise
             finally:
                 self._scanning = False
@@ -114,4 +121,4 @@ class WatchSet:
         except (FileNotFoundError, NotADirectoryError):
             if directory:
                 return None
-            raise CannotWatch(f"{path} is gone") from None
+            raise _RootGone from None

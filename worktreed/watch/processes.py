@@ -3,16 +3,17 @@
 No process's environment is ever read.
 """
 
+import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
 import psutil
 
-from worktreed.base.paths import read_text
+from worktreed.base.paths import is_within, read_text
 
 Value = TypeVar("Value")
 
@@ -24,7 +25,6 @@ class Process:
     started: float
     exe: str
     argv: tuple[str, ...]
-    has_terminal: bool
 
     @property
     def name(self) -> str:
@@ -86,7 +86,6 @@ def _inspect(pid: int) -> Process | None:
                 started=process.create_time(),
                 exe=_unless_denied(process.exe, ""),
                 argv=tuple(_unless_denied(process.cmdline, [])),
-                has_terminal=_unless_denied(process.terminal, None) is not None,
             )
     except (psutil.Error, OSError):
         return None
@@ -123,3 +122,46 @@ def birth(pid: int) -> str | None:
     if not fields or fields[0] in "ZX":
         return None
     return f"{(read_text('/proc/sys/kernel/random/boot_id') or '').strip()}/{fields[19]}"
+
+
+def users_of(root: str) -> set[int]:
+    """A full sweep for those that run a program from beneath `root`, or write to a file there."""
+    found = set()
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            written = [f.path for f in process.open_files() if getattr(f, "mode", "w") != "r"]
+            if any(is_within(path, root) for path in (process.exe(), *written)):
+                found.add(pid)
+    return found
+
+
+def pipeline_after(pid: int, among: Collection[int]) -> set[int]:
+    """Those that read what `pid` prints, directly or through each other."""
+
+    def pipe(pid: int, fd: int) -> str | None:
+        with contextlib.suppress(OSError):
+            if (target := os.readlink(f"/proc/{pid}/fd/{fd}")).startswith("pipe:"):
+                return target
+        return None
+
+    chain = [pid]
+    for writer in chain:
+        if output := pipe(writer, 1):
+            chain += [other for other in among if other not in chain and pipe(other, 0) == output]
+    return set(chain[1:])
+
+
+def descendants(pid: int) -> list[int]:
+    try:
+        return [child.pid for child in psutil.Process(pid).children(recursive=True)]
+    except psutil.Error:
+        return []
+
+
+def send_signal(process: Process, signum: int) -> None:
+    """To that very process, and not to another that has since got its pid."""
+    with contextlib.suppress(psutil.Error):
+        target = psutil.Process(process.pid)
+        if target.create_time() == process.started:
+            target.send_signal(signum)

@@ -3,9 +3,10 @@
 import argparse
 
 from worktreed.api import queries
+from worktreed.base.errors import Failure
 from worktreed.base.text import plural
 from worktreed.base.wire import to_json
-from worktreed.cli.command import Command, Output, Request, lines
+from worktreed.cli.command import Command, Output, Request, lines, show_failure
 from worktreed.status.precheck import Precheck, State
 
 _AMBIGUOUS_EXIT = 15
@@ -36,6 +37,15 @@ def _show(result: Precheck, request: Request) -> Output:
     return Output(answer, lines(f"WORKTREE_AMBIGUOUS: {found}", hint), _AMBIGUOUS_EXIT)
 
 
+def _show_failure(failure: Failure, request: Request) -> Output:
+    return show_failure(queries.as_precheck_failure(failure), request)
+
+
 COMMAND = Command(
-    "precheck", "say whether this tree is safe to work in", queries.precheck, _show, _arguments
+    "precheck",
+    "say whether this tree is safe to work in",
+    queries.precheck,
+    _show,
+    _arguments,
+    show_failure=_show_failure,
 )

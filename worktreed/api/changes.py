@@ -1,0 +1,200 @@
+"""The methods that create, remove and restore worktrees, and those of the trash."""
+
+from collections.abc import Sequence
+
+from worktreed.api.method import AtPath, method
+from worktreed.api.session import Session
+from worktreed.base.errors import Failure
+from worktreed.base.logs import log
+from worktreed.base.tasks import finish_in_thread, read_in_thread
+from worktreed.base.wire import Model
+from worktreed.git.worktrees import Worktree
+from worktreed.lifecycle import cleanup as cleaning
+from worktreed.lifecycle import create as creating
+from worktreed.lifecycle import names
+from worktreed.lifecycle import remove as removing
+from worktreed.lifecycle import undo as undoing
+from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.checks import Terms
+from worktreed.lifecycle.recovery import recover
+from worktreed.lifecycle.remove import Kept, Removed
+from worktreed.lifecycle.restore import Restored
+from worktreed.lifecycle.trash import Item
+
+
+async def _begin(session: Session, path: str, *, recovering: bool = True) -> Change:
+    repo = await session.open_for_change(path)
+    change = Change(repo, session.caller, session.progress, session.source.forget)
+    if recovering:
+        await recover(change)
+    return change
+
+
+def _fail_if_nothing_done(done: Sequence[object], kept: list[Kept]) -> None:
+    """Part of the work done is a result, which lists what was kept. None of it is an error."""
+    if kept and not done:
+        raise Failure(kept[0].code, ". ".join(each.message for each in kept), kept[0].hint)
+
+
+class CreateParams(AtPath):
+    branch: str
+    base: str | None = None
+    id: str | None = None
+    owner: str | None = None
+    no_fetch: bool = False
+
+
+@method("create", changes=True)
+async def create(session: Session, params: CreateParams) -> creating.Created:
+    """Create a worktree on a new or existing branch."""
+    await names.check_branch(await session.git(), params.branch)
+    id = names.derive_id(params.branch) if params.id is None else params.id
+    names.check_id(id)
+    names.check_owner(params.owner)
+    change = await _begin(session, params.path)
+    created = await creating.create(
+        change, params.branch, id=id, base=params.base, owner=params.owner, offline=params.no_fetch
+    )
+    log.info("worktree.created", path=created.path, branch=created.branch, base=created.base)
+    return created
+
+
+class RemoveParams(AtPath):
+    id: str | None = None
+    ids: list[str] = []  # noqa: RUF012
+    owner: str | None = None
+    force: bool = False
+    delete_branch: bool = False
+    stop: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.id is None and not self.ids:
+            raise ValueError("name a worktree, with `id` or `ids`")
+
+
+class Removal(Model):
+    removed: list[Removed]
+    kept: list[Kept]
+    warnings: list[str]
+
+
+@method("remove", changes=True)
+async def remove(session: Session, params: RemoveParams) -> Removal:
+    """Move worktrees to the trash, unless that would interrupt or hide someone's work."""
+    names.check_owner(params.owner)
+    change = await _begin(session, params.path)
+    terms = Terms(params.owner, params.force, params.delete_branch, params.stop)
+    result = Removal([], [], change.warnings)
+    found: dict[str, Worktree] = {}
+    for name in [*([] if params.id is None else [params.id]), *params.ids]:
+        try:
+            worktree = await removing.find(change, name, params.path)
+            found[worktree.path] = worktree
+        except Failure as failure:
+            result.kept.append(removing.kept(name, None, failure))
+    if found:
+        await undoing.expire(change)
+    # Deepest first, so that naming a worktree and one nested in it needs no force.
+    for worktree in sorted(found.values(), key=lambda each: -each.path.count("/")):
+        try:
+            result.removed += await removing.remove(change, worktree, terms)
+        except (Failure, OSError) as error:
+            result.kept.append(removing.kept(worktree.id, worktree.path, error))
+    _fail_if_nothing_done(result.removed, result.kept)
+    return result
+
+
+class CleanupParams(AtPath):
+    dry_run: bool = False
+    merged: bool = False
+    all: bool = False
+    no_fetch: bool = False
+    stop: bool = False
+
+
+@method("cleanup", changes=True)
+async def cleanup(session: Session, params: CleanupParams) -> cleaning.Cleanup:
+    """Move merged, stale and orphaned worktrees to the trash."""
+    change = await _begin(session, params.path, recovering=not params.dry_run)
+    if not params.dry_run:
+        await undoing.expire(change)
+    return await cleaning.cleanup(
+        change,
+        dry_run=params.dry_run,
+        merged_only=params.merged,
+        anywhere=params.all,
+        offline=params.no_fetch,
+        stop=params.stop,
+    )
+
+
+class TrashParams(AtPath):
+    id: str | None = None
+
+
+class Undone(Model):
+    restored: list[Restored]
+    kept: list[Kept]
+    warnings: list[str]
+
+
+@method("undo", changes=True)
+async def undo(session: Session, params: TrashParams) -> Undone:
+    """Restore all that the last command removed, or the worktree named."""
+    change = await _begin(session, params.path)
+    restored, kept = await undoing.undo(change, params.id, params.path)
+    _fail_if_nothing_done(restored, kept)
+    return Undone(restored, kept, change.warnings)
+
+
+class Trashed(Model):
+    name: str
+    id: str
+    path: str
+    branch: str | None
+    head: str | None
+    removed_at: int
+    bytes: int
+    # Where its files are now.
+    files: str | None
+
+
+class TrashContents(Model):
+    entries: list[Trashed]
+    bytes: int
+    warnings: list[str]
+
+
+def _contents(change: Change, sized: list[tuple[Item, int]]) -> TrashContents:
+    entries = [
+        Trashed(
+            name=item.name,
+            id=item.entry.id,
+            path=change.journal.resolve(item.entry.path),
+            branch=item.entry.branch,
+            head=item.entry.head,
+            removed_at=item.entry.removed_at,
+            bytes=size,
+            files=item.tree if item.entry.has_tree else None,
+        )
+        for item, size in sized
+    ]
+    return TrashContents(entries, sum(entry.bytes for entry in entries), change.warnings)
+
+
+@method("trash.list")
+async def trash_list(session: Session, params: AtPath) -> TrashContents:
+    """What the trash holds, newest first, and how much disk that takes."""
+    change = await _begin(session, params.path, recovering=False)
+    for directory in await read_in_thread(change.trash.unreadable):
+        change.warn(f"{directory} is damaged or from a newer worktreed, and is left alone")
+    items = await undoing.settled_items(change)
+    return _contents(change, [(item, await finish_in_thread(item.size)) for item in items])
+
+
+@method("trash.empty", changes=True)
+async def trash_empty(session: Session, params: TrashParams) -> TrashContents:
+    """Delete for good everything in the trash, or the worktree named."""
+    change = await _begin(session, params.path)
+    return _contents(change, await undoing.empty(change, params.id, params.path))

@@ -1,0 +1,116 @@
+"""`remove` and `cleanup`."""
+
+import argparse
+
+from worktreed.api import changes
+from worktreed.api.method import AnyMethod
+from worktreed.base.errors import Failure, operational
+from worktreed.base.text import plural, shell_word
+from worktreed.cli import display
+from worktreed.cli.command import (
+    Command,
+    Output,
+    Request,
+    explain,
+    lines,
+    params_by_name,
+    warnings,
+)
+from worktreed.lifecycle.cleanup import Cleanup, Obsolete, Spared
+from worktreed.lifecycle.remove import Kept
+
+_STOP_HELP = "first end what runs there, but never an agent, an editor or a shell"
+
+
+def refusals(kept: list[Kept]) -> str:
+    return "".join(explain(Failure(each.code, each.message, each.hint)) for each in kept)
+
+
+def _remove_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("name", nargs="*", metavar="ID", help="a worktree's id, branch or path")
+    add("--id", dest="ids", metavar="ID", action="append", help="the same, as an option")
+    add("--owner", metavar="NAME", help="the name that it was created with")
+    add("--force", action="store_true", help="override refusals; it still goes to the trash")
+    add("--delete-branch", action="store_true", help="delete its branch too")
+    add("--stop", action="store_true", help=_STOP_HELP)
+
+
+def _remove_params(request: Request, method: AnyMethod) -> dict[str, object]:
+    ids = [*(request.args.ids or []), *request.args.name]
+    if not ids:
+        raise operational("remove needs a worktree", "`worktreectl list` shows their ids")
+    return {**params_by_name(request, method), "ids": ids}
+
+
+def _show_removal(result: changes.Removal, _request: Request) -> Output:
+    notes = [f"Deleted branch {each.branch}" for each in result.removed if each.branch_deleted]
+    which = f" {shell_word(result.removed[0].id)}" if len(result.removed) == 1 else ""
+    notes.append(f"hint: to bring it back: worktreectl undo{which}")
+    return Output(
+        lines(*(f"Worktree '{each.id}' removed" for each in result.removed)),
+        warnings(result.warnings) + lines(*notes) + refusals(result.kept),
+        int(bool(result.kept)),
+    )
+
+
+def _cleanup_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--dry-run", action="store_true", help="only show what would be removed")
+    add("--merged", action="store_true", help="only the merged ones")
+    add("--all", action="store_true", help="wherever they are, not only in the usual folders")
+    add("--no-fetch", action="store_true", help="do not use the network")
+    add("--stop", action="store_true", help=_STOP_HELP)
+
+
+def _table(title: str, rows: list[Obsolete] | list[Spared]) -> str:
+    def cells(row: Obsolete | Spared) -> list[str]:
+        reason = row.reason
+        if isinstance(row, Spared):
+            reason = f"{row.code}: {row.message.removeprefix(f'kept {row.id}: ')}"
+        origin = "" if row.made_by_worktreed else " (not made by worktreed)"
+        return [row.id, row.status, reason + origin]
+
+    table = display.markdown_table(("ID", "Status", "Reason"), map(cells, rows))
+    return lines(title) + table + "\n" if rows else ""
+
+
+def _show_cleanup(result: Cleanup, _request: Request) -> Output:
+    count = plural(len(result.removed), "worktree")
+    if not (result.removed or result.kept):
+        total = "No obsolete worktrees found"
+    elif result.dry_run:
+        total = f"Total: {count} would be removed (omit --dry-run to execute)"
+    else:
+        total = f"Total: {count} removed, {len(result.kept)} kept"
+    notes = []
+    if result.elsewhere:
+        notes.append(f"--all would take {result.elsewhere} more, outside the usual folders")
+    if result.trash_bytes:
+        size = display.size(result.trash_bytes)
+        notes.append(f"The trash holds {size}; `worktreectl trash empty` frees it")
+    removed = _table("Cleanup candidates:" if result.dry_run else "Removed:", result.removed)
+    undo = ["hint: to bring them back: worktreectl undo"] * bool(removed and not result.dry_run)
+    return Output(
+        removed + _table("Kept:", result.kept) + lines(total, *notes),
+        warnings(result.warnings) + lines(*undo),
+    )
+
+
+COMMANDS = (
+    Command(
+        "remove",
+        "move worktrees to the trash",
+        changes.remove,
+        _show_removal,
+        _remove_arguments,
+        _remove_params,
+    ),
+    Command(
+        "cleanup",
+        "move merged, stale and orphaned worktrees to the trash",
+        changes.cleanup,
+        _show_cleanup,
+        _cleanup_arguments,
+    ),
+)

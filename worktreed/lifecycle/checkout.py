@@ -1,0 +1,81 @@
+"""Fills a newly registered worktree, as `git worktree add` would, and sees to its submodules."""
+
+import os
+
+from worktreed.base.text import shell_word, some_of
+from worktreed.git.config import expand_path, read_config
+from worktreed.git.index import read_tracked
+from worktreed.git.location import Location
+from worktreed.git.refs import short_name
+from worktreed.git.runner import ANY_STATUS, LONG_DEADLINE_S, GitFailure
+from worktreed.lifecycle.change import Change
+
+_SUBMODULE_DEADLINE_S = 600
+
+
+async def track(change: Change, branch: str, remote_ref: str) -> None:
+    done = await change.git.run_despite_locks(
+        change.shared, "branch", "--quiet", f"--set-upstream-to={remote_ref}", "--", branch,
+        ok=ANY_STATUS,
+    )  # fmt: skip
+    if done.status or b"lock" in done.stderr:
+        change.warn(
+            f"{branch} could not be set to track {short_name(remote_ref)}: {done.complaint}"
+        )
+
+
+async def check_out(
+    change: Change, location: Location, commit: str, running: int, *, offline: bool
+) -> None:
+    """Only the checkout itself can fail. The worktree is usable without the rest."""
+    root = location.require_root()
+    config = await read_config(change.git, location)
+    await change.git.run(
+        location, "reset", "--quiet", "--hard", "--no-recurse-submodules",
+        # 0 is a worker for each core.
+        config={"checkout.workers": config.get("checkout.workers") or "0"},
+        timeout=LONG_DEADLINE_S, pass_fds=[running],
+    )  # fmt: skip
+    if config.is_true("core.sparseCheckout"):
+        change.warn(
+            "this worktree is sparse, like the main checkout; for every file: "
+            f"git -C {shell_word(root)} sparse-checkout disable"
+        )
+    if os.path.exists(f"{root}/.gitmodules"):
+        await _submodules(change, location, offline=offline)
+
+    # git finds a relative hooks folder, which is often untracked, in the checkout it runs from.
+    hooks = config.get("core.hooksPath")
+    found_from_here = hooks and os.path.join(str(change.repo.here), expand_path(change.git, hooks))
+    hook = await change.git.run(
+        root, "hook", "run", "--ignore-missing", "post-checkout", "--",
+        "0" * len(commit), commit, "1",
+        config={"core.hooksPath": found_from_here} if found_from_here else {},
+        ok=ANY_STATUS, timeout=LONG_DEADLINE_S,
+    )  # fmt: skip
+    if hook.status:
+        change.warn(f"the worktree was made, but its post-checkout hook failed: {hook.complaint}")
+
+
+async def _submodules(change: Change, location: Location, *, offline: bool) -> None:
+    """Populate those that the main checkout has populated."""
+    root, main = location.require_root(), (await change.repo.worktrees())[0]
+    empty = sorted((await read_tracked(change.git, location)).gitlinks)
+    wanted = [path for path in empty if main.bare or os.path.exists(f"{main.path}/{path}/.git")]
+    cause = ""
+    if wanted and not offline:
+        await change.progress(f"Initialising submodules: {some_of(wanted)}")
+        try:
+            await change.git.run(
+                root, "submodule", "update", "--quiet", "--init", "--recursive", "--",
+                *(f":(literal){path}" for path in wanted),
+                timeout=_SUBMODULE_DEADLINE_S,
+            )  # fmt: skip
+            empty = [path for path in empty if path not in wanted]
+        except GitFailure as failure:
+            cause = f" ({failure.message})"
+    if empty:
+        change.warn(
+            f"submodules are not initialised: {some_of(empty)}{cause}; to fill them: "
+            f"git -C {shell_word(root)} submodule update --init --recursive"
+        )

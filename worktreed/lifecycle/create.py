@@ -1,0 +1,269 @@
+"""Creates a worktree, or leaves nothing behind.
+
+Under the repository's lock: check again, journal, make the branch, register the worktree. The
+slow part, the checkout, runs outside it, with the worktree locked against prune and removal.
+"""
+
+import contextlib
+import os
+import secrets
+import time
+from collections.abc import AsyncIterator, Sequence
+
+import anyio
+
+from worktreed.base.errors import Code, Failure, describe, operational
+from worktreed.base.paths import is_within, names_in, read_text
+from worktreed.base.tasks import finish_in_thread, read_in_thread
+from worktreed.base.text import shell_word
+from worktreed.base.wire import Model
+from worktreed.coworkers.agents import rules_from
+from worktreed.coworkers.census import Census
+from worktreed.coworkers.owners import calling_owner
+from worktreed.git.discovery import git_dir_named_by
+from worktreed.git.location import Location
+from worktreed.git.refs import LOCAL, REMOTE
+from worktreed.git.runner import GitFailure, records
+from worktreed.git.worktrees import TOKEN_FILE, Worktree
+from worktreed.lifecycle import names
+from worktreed.lifecycle.branches import delete_branch, make_branch
+from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.checkout import check_out, track
+from worktreed.lifecycle.exclude import exclude_from_main
+from worktreed.lifecycle.fetch import fetch
+from worktreed.lifecycle.files import delete_tree, remove_if_empty
+from worktreed.lifecycle.leases import lease_offset
+from worktreed.lifecycle.start_point import Start, choose_start
+from worktreed.status.bases import Bases, bases_of
+from worktreed.status.layout import DEFAULT_ROOT, creation_root, project_dir
+from worktreed.status.ports import natural_offset
+from worktreed.status.standing import brings_work
+from worktreed.store.journal import Creating
+from worktreed.store.state import Record
+
+
+class Created(Model):
+    id: str
+    path: str
+    branch: str
+    head: str
+    # What it was started from: the base, or the branch itself if that existed.
+    base: str
+    new_branch: bool
+    port_offset: int
+    owner: str | None
+    warnings: list[str]
+
+
+async def create(
+    change: Change, branch: str, *, id: str, base: str | None, owner: str | None, offline: bool
+) -> Created:
+    bases, worktrees = await bases_of(change.repo), await change.repo.worktrees()
+    path = f"{await _root(change, bases, worktrees[0])}/{id}"
+    await read_in_thread(_refuse_conflicts, bases, worktrees, branch, path)
+    if not offline and bases.remotes:
+        await fetch(change, bases, [*(bases.names() if base is None else [base]), branch])
+        bases = await bases_of(change.repo)
+    start = await choose_start(change, bases, branch, base)
+    brought_work = bool(start.existing) and await brings_work(change.repo, bases, start.commit)
+    census = Census((), rules_from(bases.config), change.caller)
+    creator = await read_in_thread(calling_owner, census, owner)
+
+    token = secrets.token_hex(16)
+    async with contextlib.AsyncExitStack() as whole:
+        async with change.journal.lock():
+            worktrees = await change.repo.worktrees()
+            await read_in_thread(_refuse_conflicts, bases, worktrees, branch, path)
+            record = Record(
+                created_at=int(time.time()),
+                branch=branch,
+                start_commit=start.commit,
+                port_offset=await lease_offset(change, worktrees, natural_offset(path)),
+                base=start.base,
+                brought_work=brought_work,
+                owner=creator,
+            )
+            operation = await _plan(change, path, record, start)
+            running = whole.enter_context(change.journal.running(token))
+            assert running is not None
+            async with _undone_on_failure(change, token, operation, take_lock=False):
+                await change.journal.begin(token, operation)
+                await finish_in_thread(exclude_from_main, change.shared.git_dir, worktrees, path)
+                location = await _register(change, token, operation, start, running)
+        async with _undone_on_failure(change, token, operation, take_lock=True):
+            await check_out(change, location, start.commit, running, offline=offline)
+            with anyio.CancelScope(shield=True):
+                async with change.journal.lock():
+                    await finish(change, token, operation)
+    return Created(
+        id=id,
+        path=path,
+        branch=branch,
+        head=start.commit,
+        base=start.name,
+        new_branch=start.existing is None,
+        port_offset=record.port_offset,
+        owner=str(creator) if creator else None,
+        warnings=change.warnings,
+    )
+
+
+async def _root(change: Change, bases: Bases, main: Worktree) -> str:
+    root = await read_in_thread(creation_root, change.git, bases.config, main)
+    plain = f"{project_dir(main)}/{DEFAULT_ROOT}"
+    if root != plain and not main.bare and not bases.config.get("worktreed.root"):
+        # A link that the user made is their choice. One that came with the repository is not.
+        listed = await change.git.read(main.path, "ls-files", "-z", "--", ".claude")
+        if links := {".claude", DEFAULT_ROOT}.intersection(records(listed.stdout)):
+            raise operational(
+                f"{min(links)} is a tracked link, and would put worktrees in {root}",
+                "say where they belong: git config worktreed.root '../{repo}.worktrees'",
+            )
+    return root
+
+
+def _refuse_conflicts(bases: Bases, worktrees: Sequence[Worktree], branch: str, path: str) -> None:
+    if bases.is_protected(branch):
+        raise Failure(
+            Code.PROTECTED_BRANCH,
+            f"Cannot create worktree on protected branch ({branch})",
+            f"start a new branch from it: worktreectl create my-task --base {shell_word(branch)}",
+        )
+    remote, plain = bases.split_remote(branch)
+    if remote:
+        raise names.invalid("name for a local branch", branch, f"{plain} checks that branch out")
+    for other in (ref[len(LOCAL) :] for ref in bases.refs.commits if ref.startswith(LOCAL)):
+        if other != branch and (is_within(other, branch) or is_within(branch, other)):
+            rule = f"git cannot have it beside the branch {other}: choose another name"
+            raise names.invalid("branch name here", branch, rule)
+    for worktree in worktrees:
+        if worktree.branch == branch:
+            message = f"Branch '{branch}' is already an active worktree"
+            raise Failure(Code.BRANCH_CONFLICT, message, _way_past(worktree, "another branch"))
+    project = project_dir(worktrees[0])
+    shown = os.path.relpath(path, project) if is_within(path, project) else path
+    exists = f"Worktree directory already exists: {shown}"
+    for worktree in worktrees:
+        if worktree.path == path:
+            raise Failure(Code.WORKTREE_EXISTS, exists, _way_past(worktree, "another --id"))
+        if not worktree.is_main and is_within(path, worktree.path):
+            raise operational(
+                f"{path} would lie inside the worktree {worktree.path}",
+                "set `git config worktreed.root` to a folder outside it",
+            )
+    if os.path.lexists(path):
+        raise Failure(Code.WORKTREE_EXISTS, exists, "move it away, or choose another --id")
+
+
+def _way_past(worktree: Worktree, alternative: str) -> str:
+    if os.path.lexists(worktree.path):
+        return f"work in {worktree.path}, or choose {alternative}"
+    return (
+        f"git still lists {worktree.path}, which is missing; if it is gone for good: "
+        f"worktreectl remove {shell_word(worktree.path)}"
+    )
+
+
+async def _plan(change: Change, path: str, record: Record, start: Start) -> Creating:
+    is_local = LOCAL + record.branch in (await change.repo.refs()).commits
+    if is_local != (start.existing == LOCAL + record.branch):
+        raise Failure(
+            Code.BRANCH_CONFLICT,
+            f"Branch '{record.branch}' was made or deleted while this command ran",
+            "run it again",
+        )
+    folders = []
+    folder = path
+    while not os.path.lexists(folder := os.path.dirname(folder)):
+        folders.append(change.journal.storable(folder))
+    return Creating(change.journal.storable(path), record, not is_local, folders)
+
+
+async def _register(
+    change: Change, token: str, operation: Creating, start: Start, running: int
+) -> Location:
+    path, branch = change.journal.resolve(operation.path), operation.record.branch
+    if operation.makes_branch:
+        await make_branch(change, branch, start.commit, f"branch: Created from {start.name}")
+    if start.existing and start.existing.startswith(REMOTE):
+        await track(change, branch, start.existing)
+    await change.git.run(
+        change.shared, "worktree", "add", "--quiet", "--no-checkout",
+        "--lock", f"--reason={_lock_reason(token)}", "--", path, branch,
+        pass_fds=[running],
+    )  # fmt: skip
+    git_dir = await read_in_thread(git_dir_named_by, path)
+    await finish_in_thread(_write_token, git_dir, token)
+    return Location(path, git_dir, change.shared.common_dir)
+
+
+def _lock_reason(token: str) -> str:
+    return f"worktreed is still creating it ({token})"
+
+
+def _write_token(git_dir: str, token: str) -> None:
+    with open(f"{git_dir}/{TOKEN_FILE}", "w") as file:
+        file.write(token)
+
+
+def admin_of(change: Change, token: str) -> str | None:
+    """The admin directory that this create made, known by marks that nothing else has. Blocks."""
+    for name in names_in(admins := f"{change.shared.common_dir}/worktrees"):
+        marks = (read_text(f"{admins}/{name}/{file}") or "" for file in ("locked", TOKEN_FILE))
+        if any(token in mark for mark in marks):
+            return f"{admins}/{name}"
+    return None
+
+
+def unlock(git_dir: str, token: str) -> None:
+    if token in (read_text(f"{git_dir}/locked") or ""):
+        os.unlink(f"{git_dir}/locked")
+
+
+async def finish(change: Change, token: str, operation: Creating) -> None:
+    if git_dir := await read_in_thread(admin_of, change, token):
+        await finish_in_thread(unlock, git_dir, token)
+    await change.journal.end(token, token, operation.record)
+
+
+async def roll_back(change: Change, token: str, operation: Creating) -> None:
+    """Remove what this create made, and nothing else."""
+    await finish_in_thread(_delete_worktree, change, token, operation)
+    if operation.makes_branch:
+        await delete_branch(change, operation.record.branch, operation.record.start_commit)
+    await change.journal.end(token)
+
+
+def _delete_worktree(change: Change, token: str, operation: Creating) -> None:
+    path = change.journal.resolve(operation.path)
+    if git_dir := admin_of(change, token):
+        if git_dir_named_by(path) == git_dir:
+            # The `.git` file goes last: after a crash, it is the proof that the rest is ours.
+            for child in (f"{path}/{name}" for name in names_in(path) if name != ".git"):
+                (delete_tree if os.path.isdir(child) else os.unlink)(child)
+            os.unlink(f"{path}/.git")
+        remove_if_empty([path])
+        delete_tree(git_dir)
+        remove_if_empty([os.path.dirname(git_dir)])
+    remove_if_empty(map(change.journal.resolve, operation.makes_folders))
+
+
+@contextlib.asynccontextmanager
+async def _undone_on_failure(
+    change: Change, token: str, operation: Creating, *, take_lock: bool
+) -> AsyncIterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        hint = "nothing was left behind; mend the cause, then try again"
+        with anyio.CancelScope(shield=True):
+            try:
+                async with change.journal.lock() if take_lock else contextlib.nullcontext():
+                    if token in await change.journal.open_operations():
+                        await roll_back(change, token, operation)
+            except (Failure, OSError):
+                hint = "mend the cause; the next create or remove clears what was left"
+        if isinstance(error, GitFailure | OSError):
+            cause = describe(error) if isinstance(error, OSError) else error.message
+            raise Failure(Code.GIT_ADD_FAILED, cause, hint) from None
+        raise

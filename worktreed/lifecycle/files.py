@@ -1,0 +1,60 @@
+"""Deleting and measuring directory trees. Links are never followed. Everything here blocks."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+
+from worktreed.base.errors import operational
+from worktreed.base.paths import is_within
+from worktreed.watch.mounts import read_mounts
+
+
+def mounts_within(root: str) -> list[str]:
+    return [point for point in read_mounts() if is_within(point, root)]
+
+
+def delete_tree(root: str) -> None:
+    if mounted := mounts_within(root):
+        raise operational(f"kept {root}: something is mounted at {mounted[0]}", "unmount it first")
+    if os.path.islink(root):
+        os.unlink(root)
+        return
+    shutil.rmtree(root, ignore_errors=True)
+    if os.path.lexists(root):
+        # Tools such as Go leave read-only folders.
+        os.chmod(root, 0o700)
+        for directory, folders, _files in os.walk(root):
+            for path in (f"{directory}/{folder}" for folder in folders):
+                if not os.path.islink(path):
+                    with contextlib.suppress(OSError):
+                        os.chmod(path, 0o700)
+        shutil.rmtree(root)
+
+
+def remove_if_empty(directories: Iterable[str]) -> None:
+    for directory in directories:
+        with contextlib.suppress(OSError):
+            os.rmdir(directory)
+
+
+def disk_bytes(root: str) -> int:
+    blocks = 0
+    for directory, folders, files in os.walk(root):
+        for name in folders + files:
+            with contextlib.suppress(OSError):
+                blocks += os.lstat(f"{directory}/{name}").st_blocks
+    return blocks * 512
+
+
+def is_git_dir(names: Iterable[str]) -> bool:
+    return {"HEAD", "objects", "refs"}.issubset(names)
+
+
+def module_git_dirs(git_dir: str) -> Iterator[str]:
+    """The repositories of a worktree's submodules, which live inside its admin directory."""
+    for directory, folders, files in os.walk(f"{git_dir}/modules"):
+        if is_git_dir(folders + files):
+            folders.clear()
+            yield directory
+            yield from module_git_dirs(directory)

@@ -1,0 +1,67 @@
+"""Which branch names and ids are acceptable. Checked before anything is written."""
+
+import os
+import re
+
+from worktreed.base.errors import Code, Failure
+from worktreed.base.text import printable
+from worktreed.git.runner import Git
+
+_PREFIXES = ("feat/", "feature/", "fix/", "hotfix/", "refactor/")
+# Leaves room, within a file name's 255 bytes, for git's ".lock" and a number.
+_LONGEST_BYTES = 240
+_NOT_A_BRANCH = re.compile(r"-.*|refs/.*|HEAD|@|[0-9a-f]{40}|[0-9a-f]{64}")
+
+
+def invalid(kind: str, name: str, rule: str) -> Failure:
+    return Failure(Code.INVALID_NAME, f"'{name}' is not a valid {kind}", rule)
+
+
+async def is_branch_name(git: Git, name: str) -> bool:
+    # Not `--branch`, which would expand @{-1} to another branch's name.
+    return (
+        name == printable(name)
+        and not _NOT_A_BRANCH.fullmatch(name)
+        and all(len(part) <= _LONGEST_BYTES for part in os.fsencode(name).split(b"/"))
+        and not (await git.read("/", "check-ref-format", f"refs/heads/{name}", ok=(0, 1))).status
+    )
+
+
+async def check_branch(git: Git, name: str) -> None:
+    if not await is_branch_name(git, name):
+        raise invalid(
+            "branch name", name, "use letters, digits, '-', '_', '.' and '/', such as fix/login"
+        )
+
+
+def derive_id(branch: str) -> str:
+    for prefix in _PREFIXES:
+        branch = branch.removeprefix(prefix)
+    return branch.replace("/", "-")
+
+
+def is_id(id: str) -> bool:
+    return (
+        id == printable(id).strip()
+        and id[:1] not in ("", "-", ".")
+        and "/" not in id
+        and "@{" not in id
+        and len(os.fsencode(id)) <= _LONGEST_BYTES
+    )
+
+
+def check_id(id: str) -> None:
+    if not is_id(id):
+        raise invalid("id", id, "give --id one folder name that starts with neither '-' nor '.'")
+
+
+def check_owner(owner: str | None) -> None:
+    if owner is not None and (not owner.strip() or owner != printable(owner)):
+        raise invalid("owner", owner, "give a name on one line, or leave --owner out")
+
+
+async def unknown(git: Git, name: str, not_found: Failure) -> Failure:
+    """For a name that matched nothing: whether it even could have."""
+    if name.startswith("/") or is_id(name) or await is_branch_name(git, name):
+        return not_found
+    return invalid("id or branch, nor the path of a worktree", name, not_found.hint)

@@ -1,0 +1,158 @@
+"""Removes worktrees: checks, --stop and preRemove, then the trash."""
+
+from dataclasses import replace
+
+from worktreed.base.errors import Code, Failure, from_os_error
+from worktreed.base.paths import is_within
+from worktreed.base.programs import run_program
+from worktreed.base.tasks import read_in_thread
+from worktreed.base.wire import Model
+from worktreed.git.worktrees import Worktree
+from worktreed.lifecycle import names
+from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.checks import Target, Terms, gather, identify, people_in, refusal
+from worktreed.lifecycle.discard import admin_stamp, discard
+from worktreed.lifecycle.occupants import stop
+from worktreed.status.layout import find_worktree
+from worktreed.status.ports import offset_of
+
+_PRE_REMOVE_DEADLINE_S = 600
+
+
+class Removed(Model):
+    id: str
+    path: str
+    branch: str | None
+    head: str | None
+    branch_deleted: bool
+    # What `undo` takes to restore this very removal.
+    trash_name: str
+    stopped: list[str]
+
+
+class Kept(Model):
+    id: str
+    path: str | None
+    code: Code
+    message: str
+    hint: str
+
+
+def kept(id: str, path: str | None, error: Failure | OSError) -> Kept:
+    failure = from_os_error(error) if isinstance(error, OSError) else error
+    return Kept(id, path, failure.code, failure.message, failure.hint)
+
+
+async def find(change: Change, name: str, cwd: str) -> Worktree:
+    worktrees = await change.repo.worktrees()
+    try:
+        return await read_in_thread(find_worktree, worktrees, name, cwd)
+    except Failure as failure:
+        if failure.code is Code.NOT_FOUND:
+            raise await names.unknown(change.git, name, failure) from None
+        raise
+
+
+async def remove(change: Change, worktree: Worktree, terms: Terms) -> list[Removed]:
+    """With --force, the worktrees nested in it go first, each as an entry of its own."""
+    stopped = await _prepare(change, worktree, terms)
+    removed = []
+    async with change.journal.lock():
+        checked = await read_in_thread(admin_stamp, worktree.git_dir)
+        target = await identify(change, worktree.git_dir)
+        same_place = (target.worktree.path, target.worktree.token) == (
+            worktree.path,
+            worktree.token,
+        )
+        chosen_for = (worktree.head, worktree.branch)
+        if not same_place or (
+            terms.sweeping and (target.worktree.head, target.worktree.branch) != chosen_for
+        ):
+            raise Failure(
+                Code.IN_USE, f"kept {worktree.id}: it changed while being checked", "try again"
+            )
+        await _check(change, target, replace(terms, stop=False))
+        inner = [await identify(change, nested.git_dir) for nested in target.nested]
+        for nested in sorted(inner, key=lambda each: each.worktree.path, reverse=True):
+            stamp = await read_in_thread(admin_stamp, nested.worktree.git_dir)
+            removed.append(await _discard(change, nested, stamp, Terms(), []))
+        removed.append(await _discard(change, target, checked, terms, stopped))
+    return removed
+
+
+async def _check(change: Change, target: Target, terms: Terms) -> None:
+    if not terms.force and (refused := refusal(await gather(change, target, terms), terms)):
+        raise refused
+
+
+async def _prepare(change: Change, worktree: Worktree, terms: Terms) -> list[str]:
+    """The steps that cannot be undone. They wait until nothing else stands in the way."""
+    command = (await change.repo.config()).get("worktreed.preRemove")
+    if not (terms.stop or command):
+        return []
+    target = await identify(change, worktree.git_dir)
+    await _check(change, target, terms)
+    stoppable = []
+    if terms.stop:
+        stoppable = [o for o in (await people_in(change, target, terms)).occupants if o.stoppable]
+        for occupant in stoppable:
+            await change.progress(f"Stopping {occupant}")
+        await stop(stoppable)
+    if command and target.checkout and (cause := await _pre_remove(change, target, command)):
+        if not terms.force:
+            raise Failure(
+                Code.GIT_REMOVE_FAILED,
+                f"kept {worktree.id}: worktreed.preRemove failed: {cause}",
+                "mend that command; --force goes on without it",
+            )
+        change.warn(f"worktreed.preRemove failed in {worktree.id}: {cause}")
+    return list(map(str, stoppable))
+
+
+async def _pre_remove(change: Change, target: Target, command: str) -> str | None:
+    worktree = target.worktree
+    await change.progress(f"Running worktreed.preRemove in {worktree.id}")
+    env = {
+        **change.git.env,
+        "PWD": worktree.path,
+        "WORKTREE_ID": worktree.id,
+        "WORKTREE_PATH": worktree.path,
+        "WORKTREE_BRANCH": worktree.branch or "",
+        "WORKTREE_PORT_OFFSET": str(offset_of(worktree, target.record)),
+    }
+    try:
+        done = await run_program(
+            ["/bin/sh", "-c", command],
+            cwd=worktree.path,
+            env=env,
+            timeout=_PRE_REMOVE_DEADLINE_S,
+            umask=change.git.umask,
+        )
+    except TimeoutError:
+        return f"it did not finish in {_PRE_REMOVE_DEADLINE_S} s"
+    return done.complaint if done.status else None
+
+
+async def _discard(
+    change: Change,
+    target: Target,
+    checked: list[tuple[int, int, int]],
+    terms: Terms,
+    stopped: list[str],
+) -> Removed:
+    worktree, branch = target.worktree, target.worktree.branch
+    deletes_branch = terms.delete_branch and branch is not None
+    if deletes_branch and branch and target.bases.is_long_lived(branch):
+        change.warn(f"kept the branch {branch}: a base branch is never deleted")
+        deletes_branch = False
+    if change.caller.sandboxed:
+        change.warn("other processes cannot be seen from this sandbox, so none were checked for")
+    was_here = is_within(str(change.repo.here), worktree.path)
+    item, branch_deleted = await discard(
+        change, target, checked, deletes_branch=deletes_branch, batch=change.batch
+    )
+    if was_here:
+        change.warn(f"this was run from inside {worktree.id}; go to {target.main.path}")
+    return Removed(
+        worktree.id, worktree.path, branch, worktree.head, branch_deleted, item.name, stopped
+    )

@@ -1,0 +1,207 @@
+"""Brings a worktree back from the trash, overwriting nothing. Call under the repository's lock.
+
+Until the tree has been renamed into place, nothing has changed. Each step after that can be
+repeated, so a restore that was cut short is finished by running it again.
+"""
+
+import contextlib
+import itertools
+import os
+import shutil
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from worktreed.base.errors import Code, Failure, describe
+from worktreed.base.logs import log
+from worktreed.base.paths import read_text
+from worktreed.base.tasks import finish_in_thread, read_in_thread
+from worktreed.base.text import shell_word
+from worktreed.base.wire import Model
+from worktreed.git.discovery import git_dir_named_by
+from worktreed.git.refs import LOCAL
+from worktreed.git.runner import GitFailure
+from worktreed.lifecycle.branches import branch_config, make_branch
+from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.exclude import exclude_from_main
+from worktreed.lifecycle.files import module_git_dirs
+from worktreed.lifecycle.leases import lease_offset
+from worktreed.lifecycle.packing import is_whole, unpack_objects
+from worktreed.lifecycle.trash import Item
+from worktreed.store.journal import Restoring
+
+
+class Restored(Model):
+    id: str
+    path: str
+    # None if it was detached, or had to be because its branch has moved on.
+    branch: str | None
+    head: str | None
+
+
+async def restore(change: Change, item: Item) -> Restored:
+    entry, path = item.entry, change.journal.resolve(item.entry.path)
+    await _refuse_obstacles(change, item, path)
+    await unpack_objects(change.git, change.shared, item.directory)
+    if entry.head and not await is_whole(change.git, change.shared, entry.head):
+        raise Failure(
+            Code.UNDO_FAILED,
+            f"kept {entry.id} in the trash: the base's commits that it was built on are gone",
+            f"fetch them and undo again, or copy its files from {item.tree}",
+        )
+    admins = f"{change.shared.common_dir}/worktrees"
+    names = itertools.chain(
+        [entry.admin_name], (f"{entry.admin_name}{n}" for n in itertools.count(1))
+    )
+    operation = Restoring(item.key, next(n for n in names if not os.path.lexists(f"{admins}/{n}")))
+    with anyio.CancelScope(shield=True):
+        try:
+            await change.journal.begin(_journal_key(item.key), operation)
+            if entry.has_tree:
+                await finish_in_thread(_move_tree, item, path)
+            restored = await _finish(change, item, operation)
+        except (Failure, OSError) as error:
+            with contextlib.suppress(Failure, OSError):
+                if finished := await resolve(change, operation):
+                    return finished
+            cause = describe(error) if isinstance(error, OSError) else error.message
+            raise Failure(
+                Code.UNDO_FAILED,
+                f"could not restore {entry.id}: {cause}",
+                "nothing was lost; mend the cause, then undo again",
+            ) from None
+    return restored
+
+
+async def resolve(change: Change, operation: Restoring) -> Restored | None:
+    """Finish a restore that was cut short after its tree had moved, or else forget it."""
+    item = await read_in_thread(change.trash.get, operation.trash_key)
+    if item and not os.path.lexists(item.tree):
+        await unpack_objects(change.git, change.shared, item.directory)
+        return await _finish(change, item, operation)
+    await change.journal.end(_journal_key(operation.trash_key))
+    return None
+
+
+def _journal_key(key: str) -> str:
+    return f"restore-{key}"
+
+
+async def _refuse_obstacles(change: Change, item: Item, path: str) -> None:
+    entry = item.entry
+    registered = any(worktree.path == path for worktree in await change.repo.worktrees())
+    if registered or (entry.has_tree and await read_in_thread(os.path.lexists, path)):
+        raise Failure(
+            Code.WORKTREE_EXISTS,
+            f"kept {entry.id} in the trash: {path} has been made again since",
+            f"move or remove that, then: worktreectl undo {shell_word(item.name)}",
+        )
+    for part in (item.admin, *([item.tree] if entry.has_tree else [])):
+        if not await read_in_thread(os.path.isdir, part):
+            raise Failure(
+                Code.UNDO_FAILED,
+                f"cannot restore {entry.id}: {part} is missing",
+                "if that is on a disk that is not mounted, mount it and undo again",
+            )
+
+
+def _move_tree(item: Item, path: str) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    os.rename(item.tree, path)
+
+
+async def _finish(change: Change, item: Item, operation: Restoring) -> Restored:
+    entry, path = item.entry, change.journal.resolve(item.entry.path)
+    admins = f"{change.shared.common_dir}/worktrees"
+    if os.path.lexists(item.admin) and os.path.lexists(f"{admins}/{operation.admin_name}"):
+        # A worktree made since the crash has taken the name.
+        operation = Restoring(item.key, f"{operation.admin_name}-{change.batch}")
+        await change.journal.begin(_journal_key(item.key), operation)
+    git_dir = f"{admins}/{operation.admin_name}"
+    others = [w for w in await change.repo.worktrees() if w.git_dir != git_dir]
+    branch = entry.branch
+    if branch and entry.head:
+        in_use = any(worktree.branch == branch for worktree in others)
+        if cause := "is checked out elsewhere" if in_use else await _restore_branch(change, item):
+            change.warn(f"the branch {branch} {cause}, so {entry.id} is detached where it was")
+            branch = None
+    await finish_in_thread(_reconnect, item, path, git_dir)
+    if entry.head and branch != entry.branch:
+        admin = change.shared.admin(git_dir)
+        await change.git.run(admin, "update-ref", "--no-deref", "HEAD", entry.head)
+    if operation.admin_name != entry.admin_name:
+        await _reconnect_submodules(change, git_dir)
+    record = entry.record
+    if record:
+        await finish_in_thread(exclude_from_main, change.shared.common_dir, others, path)
+        offset = await lease_offset(change, others, record.port_offset)
+        record = msgspec.structs.replace(record, port_offset=offset)
+        await change.journal.store.save(("worktrees", entry.token or "", record))
+    await finish_in_thread(change.trash.doom, item.key)
+    await change.journal.end(_journal_key(item.key))
+    await finish_in_thread(change.trash.sweep)
+    log.info("worktree.restored", path=path)
+    return Restored(entry.id, path, branch, entry.head)
+
+
+async def _restore_branch(change: Change, item: Item) -> str | None:
+    """Returns why the worktree cannot go back on it."""
+    entry = item.entry
+    assert entry.branch
+    assert entry.head
+    current = (await change.repo.refs()).commits.get(LOCAL + entry.branch)
+    if current is not None:
+        return None if current == entry.head else "has moved since"
+    # The ref comes last, as the sign that its reflog and settings are back.
+    if not branch_config(await change.repo.config(), entry.branch):
+        for key, values in entry.branch_config.items():
+            for value in values:
+                await change.git.run_despite_locks(
+                    change.shared, "config", "--local", "--add", "--", key, value
+                )
+    await finish_in_thread(_restore_reflog, change, item)
+    try:
+        await make_branch(change, entry.branch, entry.head, "worktreed: restored from the trash")
+    except GitFailure as failure:
+        if "exists; cannot create" not in failure.message:
+            raise
+        return "cannot exist beside a branch made since"
+    return None
+
+
+def _restore_reflog(change: Change, item: Item) -> None:
+    reflog = f"{change.shared.common_dir}/logs/{LOCAL}{item.entry.branch}"
+    if os.path.exists(item.branch_log) and not os.path.lexists(reflog):
+        # Another branch's log may stand where its folder would go.
+        with contextlib.suppress(FileExistsError, NotADirectoryError):
+            os.makedirs(os.path.dirname(reflog), exist_ok=True)
+            shutil.copyfile(item.branch_log, reflog)
+
+
+def _reconnect(item: Item, path: str, git_dir: str) -> None:
+    """Put the admin directory back, and have it and the tree point at each other."""
+    if os.path.lexists(item.admin):
+        pointer = (read_text(f"{item.admin}/gitdir") or "").rstrip("\n")
+        if os.path.normpath(os.path.join(git_dir, pointer)) != f"{path}/.git":
+            Path(f"{item.admin}/gitdir").write_bytes(os.fsencode(f"{path}/.git\n"))
+    if item.entry.has_tree:
+        if os.path.lexists(item.dot_git) and not os.path.lexists(f"{path}/.git"):
+            os.rename(item.dot_git, f"{path}/.git")
+        if git_dir_named_by(path) != git_dir:
+            Path(f"{path}/.git").write_bytes(os.fsencode(f"gitdir: {git_dir}\n"))
+    if os.path.lexists(item.admin):
+        os.makedirs(os.path.dirname(git_dir), exist_ok=True)
+        os.rename(item.admin, git_dir)
+
+
+async def _reconnect_submodules(change: Change, git_dir: str) -> None:
+    """Their `.git` files name the admin directory, which has come back under another name."""
+    for module in await read_in_thread(lambda: list(module_git_dirs(git_dir))):
+        answer = await change.git.read(
+            "/", "config", "--file", f"{module}/config", "core.worktree", ok=(0, 1)
+        )
+        root = os.path.normpath(os.path.join(module, answer.text))
+        if answer.text and os.path.isfile(f"{root}/.git"):
+            pointer = os.fsencode(f"gitdir: {os.path.relpath(module, root)}\n")
+            await finish_in_thread(Path(f"{root}/.git").write_bytes, pointer)

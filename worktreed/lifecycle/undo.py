@@ -1,0 +1,101 @@
+"""`undo`, and the upkeep of the trash: which entries a command means, and when they expire."""
+
+import math
+import os
+import time
+
+from worktreed.base.errors import Code, Failure
+from worktreed.base.tasks import finish_in_thread, read_in_thread
+from worktreed.git.config import Config, bad_setting
+from worktreed.lifecycle import names
+from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.remove import Kept, kept
+from worktreed.lifecycle.restore import Restored, restore
+from worktreed.lifecycle.trash import Item
+from worktreed.status.standing import DAY_S
+from worktreed.store.journal import Creating
+
+_DEFAULT_DAYS = 7
+_SEE_LIST = "`worktreectl trash list` shows what can be restored"
+
+
+def keep_seconds(config: Config) -> float:
+    given = config.get("worktreed.trashDays") or str(_DEFAULT_DAYS)
+    try:
+        days = float(given)
+    except ValueError:
+        days = math.nan
+    if not 0 <= days <= 1_000_000:
+        raise bad_setting("worktreed.trashDays", given, "a number of days, such as 7")
+    return days * DAY_S
+
+
+async def settled_items(change: Change) -> list[Item]:
+    """Newest first, less any that a removal or restore is still in the middle of."""
+    operations = (await change.journal.open_operations()).values()
+    busy = {op.trash_key for op in operations if not isinstance(op, Creating)}
+    return [item for item in await read_in_thread(change.trash.items) if item.key not in busy]
+
+
+async def named(change: Change, items: list[Item], name: str, cwd: str) -> list[Item]:
+    """By trash name, id, branch or path."""
+    path = await read_in_thread(os.path.realpath, os.path.join(cwd, name)) if name else None
+    for matches in (
+        [item for item in items if name == item.name],
+        [item for item in items if name == item.entry.id],
+        [item for item in items if name == item.entry.branch],
+        [item for item in items if path == change.journal.resolve(item.entry.path)],
+    ):
+        if matches:
+            return matches
+    not_found = Failure(Code.NOT_FOUND, f"Worktree '{name}' not found in the trash", _SEE_LIST)
+    raise await names.unknown(change.git, name, not_found)
+
+
+async def undo(change: Change, name: str | None, cwd: str) -> tuple[list[Restored], list[Kept]]:
+    restored, left = [], []
+    async with change.journal.lock():
+        items = await settled_items(change)
+        if name is not None:
+            chosen = (await named(change, items, name, cwd))[:1]
+        elif batch := next(filter(None, (item.entry.batch for item in items)), None):
+            chosen = [item for item in items if item.entry.batch == batch]
+        else:
+            raise Failure(Code.NOT_FOUND, "there is no removal to undo", _SEE_LIST)
+        # Outer ones first, or a nested worktree's folders would stand in their way.
+        for item in sorted(chosen, key=lambda item: change.journal.resolve(item.entry.path)):
+            try:
+                restored.append(await restore(change, item))
+            except (Failure, OSError) as error:
+                left.append(kept(item.entry.id, change.journal.resolve(item.entry.path), error))
+    return restored, left
+
+
+async def empty(change: Change, name: str | None, cwd: str) -> list[tuple[Item, int]]:
+    """Returns what was deleted for good, with its size."""
+    async with change.journal.lock():
+        items = await settled_items(change)
+        chosen = items if name is None else await named(change, items, name, cwd)
+        sizes = [await finish_in_thread(item.size) for item in chosen]
+        await _doom(change, chosen)
+    await _sweep(change)
+    return list(zip(chosen, sizes, strict=True))
+
+
+async def expire(change: Change) -> None:
+    cutoff = time.time() - keep_seconds(await change.repo.config())
+    if os.path.isdir(change.trash.directory):
+        async with change.journal.lock():
+            items = await settled_items(change)
+            await _doom(change, [item for item in items if item.entry.removed_at < cutoff])
+        await _sweep(change)
+
+
+async def _doom(change: Change, items: list[Item]) -> None:
+    for item in items:
+        await finish_in_thread(change.trash.doom, item.key)
+
+
+async def _sweep(change: Change) -> None:
+    for problem in await finish_in_thread(change.trash.sweep):
+        change.warn(problem)
