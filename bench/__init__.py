@@ -1,0 +1,1 @@
+"""`make bench`: worktreed beside plain git, as ratios within one run."""

@@ -1,0 +1,49 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.sandbox import Sandbox  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def box(monkeypatch):
+    sandbox = Sandbox()
+    # For product code that a test runs in this process.
+    for name in [name for name in os.environ if name.startswith(("GIT_", "WORKTREED_"))]:
+        monkeypatch.delenv(name)
+    for name, value in sandbox.env.items():
+        monkeypatch.setenv(name, value)
+    yield sandbox
+    sandbox.close()
+
+
+@pytest.fixture
+def repo(box):
+    return box.repo()
+
+
+@pytest.fixture
+def client(box):
+    return box.serve()
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"a skip fails in CI: {report.longrepr[2]}"
+    return report

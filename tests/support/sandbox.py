@@ -1,0 +1,225 @@
+"""A private world for one test: its own HOME, XDG directories, socket and repositories."""
+
+import contextlib
+import json
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from tests.support.client import Client
+from tests.support.processes import DEADLINE_S, Ran, StandIn, detach, wait_for_exit
+
+BIN = Path(sys.executable).parent
+GIT = shutil.which("git")
+
+
+def days_ago(days):
+    """An environment in which git stamps its commits and reflogs that long ago."""
+    stamp = f"{int(time.time() - days * 86400)} +0000"
+    return {"GIT_AUTHOR_DATE": stamp, "GIT_COMMITTER_DATE": stamp}
+
+
+def write(path, content="content\n"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(os.fsencode(content))
+    return path
+
+
+def script(path, body):
+    write(path, f"#!/bin/sh\n{body}\n").chmod(0o755)
+    return path
+
+
+class Sandbox:
+    def __init__(self):
+        # Not pytest's tmp_path, which is too long for a socket.
+        self.root = Path(tempfile.mkdtemp(prefix="wt-")).resolve()
+        self.home = self.root / "home"
+        self.socket = self.root / "run/worktreed/socket"
+        self.state = self.home / "state/worktreed"
+        for directory in (self.home, self.root / "run", self.root / "tmp"):
+            directory.mkdir()
+        self.env = {
+            "HOME": str(self.home),
+            "XDG_CONFIG_HOME": str(self.home / "config"),
+            "XDG_STATE_HOME": str(self.home / "state"),
+            "XDG_CACHE_HOME": str(self.home / "cache"),
+            "XDG_DATA_HOME": str(self.home / "data"),
+            "XDG_RUNTIME_DIR": str(self.root / "run"),
+            "TMPDIR": str(self.root / "tmp"),
+            "PATH": f"{BIN}:{Path(GIT).parent}:/usr/local/bin:/usr/bin:/bin",
+            "LANG": "C.UTF-8",
+            "TZ": "UTC",
+            "GIT_CONFIG_SYSTEM": str(self.home / "system-gitconfig"),
+            "GIT_CEILING_DIRECTORIES": str(self.root.parent),
+        }
+        write(
+            self.home / ".gitconfig",
+            "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n"
+            '[protocol "file"]\nallow = always\n[maintenance]\nauto = false\n[gc]\nauto = 0\n',
+        )
+        self._cleanups = contextlib.ExitStack()
+        self.defer = self._cleanups.callback
+
+    def close(self):
+        self._cleanups.close()
+        # Daemons that the shim started are nobody's children, but each logs its pid.
+        for pid in [event["pid"] for event in self.log("daemon.started")]:
+            with contextlib.suppress(psutil.Error):
+                if psutil.Process(pid).environ().get("HOME") == str(self.home):
+                    os.kill(pid, signal.SIGKILL)
+                    wait_for_exit(pid)
+        crashes = [event for event in self.log() if event["event"].endswith(".crashed")]
+        subprocess.run(["chmod", "-R", "u+rwX", self.root], check=False, capture_output=True)
+        shutil.rmtree(self.root, ignore_errors=True)
+        assert not crashes, crashes[0].get("exception")
+
+    def log(self, event=None):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            lines = (self.state / "worktreed.log").read_text().splitlines()
+            return [found for found in map(json.loads, lines) if event in (None, found["event"])]
+        return []
+
+    def environment(self, changes=None):
+        """None removes a variable."""
+        merged = {**self.env, **(changes or {})}
+        return {name: str(value) for name, value in merged.items() if value is not None}
+
+    def run(self, *argv, cwd=None, env=None, stdin="", check=True):
+        done = subprocess.run(
+            argv,
+            cwd=cwd or self.root,
+            env=self.environment(env),
+            input=os.fsencode(stdin),
+            capture_output=True,
+            timeout=DEADLINE_S,
+            check=False,
+        )
+        ran = Ran(done.returncode, os.fsdecode(done.stdout), os.fsdecode(done.stderr))
+        assert not check or ran.status == 0, ran
+        return ran
+
+    def git(self, cwd, *args, **options):
+        return self.run("git", *args, cwd=cwd, **options).stdout.removesuffix("\n")
+
+    def ctl(self, cwd, *args, env=None):
+        """Run worktreectl as a person would: with no agent above it, whoever runs the suite."""
+        with tempfile.NamedTemporaryFile("r", dir=self.root) as status:
+            process = detach(["worktreectl", *args], cwd, self.environment(env), status.name)
+            stdout, stderr = process.communicate(timeout=DEADLINE_S)
+            ran = Ran(int(status.read()), os.fsdecode(stdout), os.fsdecode(stderr))
+        assert "Traceback" not in ran.stderr, ran.stderr
+        return ran
+
+    def popen(self, *argv, cwd=None, env=None, **options):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        process = subprocess.Popen(
+            argv, cwd=cwd or self.root, env=self.environment(env), **{**pipes, **options}
+        )
+        self._cleanups.enter_context(process)
+        self.defer(process.kill)
+        return process
+
+    def start_daemon(self, **tuning):
+        env = {f"WORKTREED_{name.upper()}": value for name, value in tuning.items()}
+        process = self.popen("worktreed", env=env)
+        said = process.stderr.readline()
+        assert b"is listening" in said, said + process.stderr.read()
+        return process
+
+    def connect(self, **options):
+        return self._cleanups.enter_context(contextlib.closing(Client(self.socket, **options)))
+
+    def serve(self, **tuning):
+        self.start_daemon(**tuning)
+        return self.connect()
+
+    def stand_in(self, cwd, name="claude"):
+        """A shell that looks like the program `name`, outside this process's tree."""
+        program = self.root / "programs" / name
+        if not program.exists():
+            program.parent.mkdir(parents=True, exist_ok=True)
+            program.symlink_to("/bin/sh")
+        process = StandIn([program], cwd, self.environment(), self.root)
+        self.defer(process.kill)
+        return process
+
+    def repo(self, name="repo", *init_options):
+        """On `main`, with one tracked file, `f`."""
+        path = self.root / name
+        self.git(self.root, "init", "-q", *init_options, path)
+        write(path / ".gitignore", ".env\n*.db\nvendor/\ndata/\n")
+        write(path / "f", "one\n")
+        self.git(path, "add", ".")
+        self.git(path, "commit", "-qm", "first")
+        return path
+
+    def clone(self, name="clone"):
+        """A clone and the bare repository behind it."""
+        origin = self.root / f"{name}-origin.git"
+        self.git(self.root, "clone", "-q", "--bare", self.repo(f"{name}-seed"), origin)
+        self.git(self.root, "clone", "-q", origin, name)
+        return self.root / name, origin
+
+    def worktree(self, repo, name="w", branch=None, start="HEAD", env=None):
+        path = self.root / name
+        branch = branch or path.name
+        self.git(repo, "worktree", "add", "-q", "-b", branch, path, start, env=env)
+        return path
+
+    def commit(self, tree, name="g", content=None, *, message=None, env=None):
+        path = tree / name
+        before = path.read_text() if path.exists() else ""
+        write(path, before + "more\n" if content is None else content)
+        self.git(tree, "add", "-f", "--", name)
+        self.git(tree, "commit", "-qm", message or f"change {name}", env=env)
+        return self.git(tree, "rev-parse", "HEAD")
+
+    def submodule(self, repo, path="sub"):
+        self.git(repo, "submodule", "add", "-q", self.repo(f"{Path(path).name}-source"), path)
+        self.git(repo, "commit", "-qm", "add a submodule")
+        return repo / path
+
+    def gate(self, name="gate"):
+        gate = Gate(self.root / name)
+        self.defer(gate.close)
+        return gate
+
+
+class Gate:
+    """Holds a shell script at one line until the test lets it go on."""
+
+    def __init__(self, path):
+        self._ends = []
+        for suffix in ("reached", "opened"):
+            os.mkfifo(f"{path}.{suffix}")
+            self._ends.append(os.open(f"{path}.{suffix}", os.O_RDWR))
+        self.shell = f"echo $$ > {path}.reached; read _ < {path}.opened"
+
+    def wait(self):
+        """The pid of the shell that is being held."""
+        assert select.select([self._ends[0]], [], [], DEADLINE_S)[0], "the gate was never reached"
+        return int(os.read(self._ends[0], 100).split()[0])
+
+    def open(self):
+        os.write(self._ends[1], b"\n")
+
+    def close(self):
+        for end in self._ends:
+            os.close(end)
+
+
+def spy_on_git(box, before=""):
+    """Put a git first on PATH that notes each call, and runs the shell line `before`."""
+    calls = write(box.root / "git-calls", "")
+    script(box.root / "spy/git", f'echo "$*" >> {calls}\n{before}\nexec {GIT} "$@"')
+    box.env["PATH"] = f"{box.root / 'spy'}:{box.env['PATH']}"
+    return calls

@@ -1,0 +1,242 @@
+"""Random histories of everything a user does, with git's answer checked after each step.
+
+Nothing waits between a step and the question. Before most steps the daemon finishes its
+background work, so that the step lands on a warm cache, where a missed change would show.
+"""
+
+import contextlib
+import itertools
+import os
+import shutil
+
+import anyio
+import msgspec
+import pytest
+from hypothesis import Phase, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
+
+from tests.support import oracle
+from tests.support.sandbox import write
+from worktreed.api.session import Session
+from worktreed.api.table import METHODS
+from worktreed.coworkers.census import Caller
+from worktreed.store.registry import Registry
+from worktreed.tracking.facts import DirectSource
+
+FILES = ["f", "a/f", "a/b/f", "a/b/g", "c/f", "build/kept"]
+PATHS = [*FILES, "a", "a/b", "c", "n", "n/x", "n/m/x", "a/n/x", "x.log", "build", "build/d/x"]
+RULES = ["", "build/", "*.log", "n/", "a/", "x", "*\n!*/\n!f", "build/*\n!build/d", "/c\nm/"]
+
+paths = st.sampled_from(PATHS)
+choices = st.integers(0, 5)
+# Which worktree a step acts in, and whether the cache is warmed first.
+step = {"at": choices, "warm": st.sampled_from([True, True, True, False])}
+
+
+class InProcess:
+    def __init__(self, env):
+        self._session = Session(DirectSource(), Registry(), Caller(os.getpid(), env), None)
+
+    def call(self, name, **params):
+        if name == "daemon.settle":
+            return None
+        method = next(method for method in METHODS if method.name == name)
+        given = {key: str(value) for key, value in params.items()}
+        return msgspec.to_builtins(anyio.run(method.call, self._session, given))
+
+
+class Checkouts(RuleBasedStateMachine):
+    def __init__(self, box, client, number):
+        super().__init__()
+        self.box, self.client = box, client
+        self.counter = itertools.count()
+        self.main, self.origin = box.clone(f"r{number}")
+        self.elsewhere = box.root / f"r{number}-seed"
+        write(self.main / ".gitignore", "build/\n*.log\n")
+        for name in FILES:
+            write(self.main / name, f"{name}\n" * 20)
+        box.git(self.main, "add", "-f", ".")
+        box.git(self.main, "commit", "-qm", "files")
+        box.git(self.main, "push", "-q")
+        self.trees = [self.main]
+        self.compare(self.main)
+
+    def teardown(self):
+        self.client.call("unregister", path=self.main)
+        (self.box.home / "config/git/ignore").unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def acting(self, at, warm):
+        if warm:
+            self.client.call("daemon.settle")
+        tree = self.trees[at % len(self.trees)]
+        # Many random steps are impossible, such as writing beneath a file.
+        with contextlib.suppress(OSError):
+            yield tree
+        self.compare(tree if tree in self.trees else self.main)
+
+    def git(self, tree, *args):
+        self.box.git(tree, *args, check=False)
+
+    def compare(self, first):
+        answer = self.client.call("precheck", path=first)
+        listed = self.client.call("list", path=self.main)["worktrees"]
+        expected = {str(tree): oracle.precheck(self.box, tree) for tree in self.trees}
+        assert answer == expected[str(first)]
+        found = [(entry["path"], entry["head"], entry["branch"]) for entry in listed]
+        assert found == oracle.worktrees(self.box, self.main)
+        for entry in listed:
+            for field in ("dirtyCount", "ahead", "behind"):
+                assert entry[field] == expected[entry["path"]][field], (entry["path"], field)
+
+    @rule(**step, path=paths, original=st.booleans())
+    def edit(self, at, warm, path, original):
+        with self.acting(at, warm) as tree:
+            write(tree / path, f"{path}\n" * 20 if original else f"{next(self.counter)}\n")
+
+    @rule(**step, path=st.sampled_from(FILES))
+    def edit_keeping_size_and_time(self, at, warm, path):
+        with self.acting(at, warm) as tree, open(tree / path, "r+b") as file:
+            file.write(b"%d" % (next(self.counter) % 10))
+
+    @rule(**step, path=paths)
+    def change_mode(self, at, warm, path):
+        with self.acting(at, warm) as tree:
+            if (tree / path).is_file():
+                (tree / path).chmod((tree / path).stat().st_mode ^ 0o100)
+
+    @rule(**step, old=paths, new=paths)
+    def rename(self, at, warm, old, new):
+        with self.acting(at, warm) as tree:
+            (tree / old).rename(tree / new)
+
+    @rule(**step, one=st.sampled_from(["a", "c", "n", "build"]))
+    def swap_with_a_directory_outside(self, at, warm, one):
+        with self.acting(at, warm) as tree:
+            outside = self.box.root / f"{self.main.name}-outside"
+            outside.mkdir(exist_ok=True)
+            (tree / one).rename(f"{outside}.new")
+            outside.rename(tree / one)
+            os.rename(f"{outside}.new", outside)
+
+    @rule(**step, path=paths, link=st.sampled_from([None, None, "nowhere"]))
+    def delete(self, at, warm, path, link):
+        with self.acting(at, warm) as tree:
+            if (tree / path).is_dir():
+                shutil.rmtree(tree / path)
+            else:
+                (tree / path).unlink()
+            if link:
+                (tree / path).symlink_to(link)
+
+    @rule(**step, path=paths, depth=st.integers(1, 6), fill=st.booleans())
+    def make_deep_directories(self, at, warm, path, depth, fill):
+        with self.acting(at, warm) as tree:
+            deep = tree.joinpath(path, *"d" * depth)
+            deep.mkdir(parents=True, exist_ok=True)
+            if fill:
+                write(deep / "x")
+
+    @rule(**step, path=paths, how=st.sampled_from(["add", "add -f", "add -N", "rm -r --cached"]))
+    def stage(self, at, warm, path, how):
+        with self.acting(at, warm) as tree:
+            self.git(tree, *how.split(), "--", path)
+
+    @rule(
+        **step,
+        command=st.sampled_from(
+            [
+                "commit -qm staged",
+                "commit -qam all --allow-empty",
+                "stash -u",
+                "stash",
+                "stash pop",
+                "reset --hard",
+                "reset --soft HEAD~",
+                "clean -fd",
+                "status",
+                "push -qu origin HEAD",
+                "merge --no-edit origin/main",
+                "pack-refs --all",
+                "branch --unset-upstream",
+                "branch -u main",
+                "update-ref -d refs/remotes/origin/main",
+            ]
+        ),
+    )
+    def run_git(self, at, warm, command):
+        with self.acting(at, warm) as tree:
+            self.git(tree, *command.split())
+
+    @rule(
+        **step, how=st.sampled_from(["main", "x", "-c x", "-c deep/y -t origin/main", "-d HEAD~"])
+    )
+    def switch(self, at, warm, how):
+        with self.acting(at, warm) as tree:
+            self.git(tree, "switch", *how.split())
+
+    @rule(**step)
+    def fetch(self, at, warm):
+        self.git(self.elsewhere, "pull", "-q", "--rebase", self.origin, "main")
+        self.box.commit(self.elsewhere, "theirs")
+        self.git(self.elsewhere, "push", "-q", self.origin, "main")
+        with self.acting(at, warm) as tree:
+            self.git(tree, "fetch", "-q")
+
+    @rule(**step, where=st.integers(0, 4), rules=st.sampled_from(RULES))
+    def change_ignore_rules(self, at, warm, where, rules):
+        with self.acting(at, warm) as tree:
+            files = [tree / ".gitignore", tree / "a/.gitignore", tree / "n/.gitignore"]
+            files += [self.main / ".git/info/exclude", self.box.home / "config/git/ignore"]
+            write(files[where], rules + "\n")
+
+    @rule(**step, mode=st.sampled_from(["all", "all", "normal", "no"]))
+    def change_what_status_shows(self, at, warm, mode):
+        with self.acting(at, warm) as tree:
+            self.git(tree, "config", "status.showUntrackedFiles", mode)
+
+    @rule(**step, nested=st.booleans())
+    def add_worktree(self, at, warm, nested):
+        with self.acting(at, warm):
+            if len(self.trees) < 3:
+                name = f"{self.main.name}-w{next(self.counter)}"
+                path = (self.main / "nested" if nested else self.box.root) / name
+                self.box.git(self.main, "worktree", "add", "-q", "-b", name, path, "main")
+                self.trees.append(path)
+
+    @rule(**step)
+    def remove_worktree(self, at, warm):
+        with self.acting(at, warm) as tree:
+            if tree != self.main:
+                self.box.git(self.main, "worktree", "remove", "--force", tree)
+                self.trees.remove(tree)
+
+
+@pytest.mark.parametrize(
+    ("tuning", "examples"),
+    [
+        pytest.param({}, 12, id="inotify"),
+        pytest.param({"private_index_files": 0}, 20, id="inotify with a private index"),
+        pytest.param({"watcher": "watchfiles"}, 4, id="watchfiles"),
+        pytest.param(None, 4, id="in-process"),
+    ],
+)
+def test_every_answer_equals_gits(box, tuning, examples):
+    client = InProcess(box.env) if tuning is None else box.serve(**tuning)
+    numbers = itertools.count()
+    # A longer hunt: HUNT=7 make test ARGS='-k equals_gits'
+    hunt = int(os.environ.get("HUNT", 0))
+
+    @seed(hunt + examples)
+    def machine():
+        return Checkouts(box, client, next(numbers))
+
+    run_state_machine_as_test(
+        machine,
+        settings=settings(
+            max_examples=examples * (8 if hunt else 1),
+            stateful_step_count=30,
+            phases=[Phase.generate],
+        ),
+    )

@@ -1,0 +1,180 @@
+"""What the cache spares, what it watches, and how it behaves at its limits."""
+
+import shutil
+
+import anyio
+import pytest
+
+from tests.support import oracle
+from tests.support.sandbox import spy_on_git, write
+from tests.support.users import needs_program, without_privileges
+from worktreed.base.errors import Failure, operational
+from worktreed.tracking.memo import Memo, now
+
+
+def test_warm_answers_start_no_git(box, repo):
+    box.commit(tree := box.worktree(repo))
+    calls = spy_on_git(box)
+    client = box.serve()
+
+    def ask_everything():
+        for method in ("precheck", "context", "list", "verdict"):
+            for path in (repo, tree):
+                client.call(method, path=path)
+
+    for _ in range(2):
+        ask_everything()
+        client.call("daemon.settle")
+    assert " status " in calls.read_text()
+    write(calls, "")
+    ask_everything()
+    assert box.ctl(tree, "precheck").status == 0
+    assert calls.read_text() == ""
+
+
+def test_work_in_one_worktree_does_not_refresh_another(box, repo, client):
+    tree = box.worktree(repo, "repo/.claude/worktrees/w")
+    client.warm(tree)
+    client.warm(repo)
+    before = client.tree(repo)
+    box.commit(tree, "deep/file")
+    client.warm(tree)
+    assert client.precheck(repo)["dirtyCount"] == 1
+    assert client.tree(repo)["fullRefreshes"] == before["fullRefreshes"]
+
+
+def test_ignored_folders_are_not_watched(box, repo, client):
+    box.commit(repo, "src/f")
+    for number in range(20):
+        write(repo / f"vendor/{number}/lib")
+    client.warm(repo)
+    before = client.tree(repo)
+    assert before["watches"] == 2
+    write(repo / "vendor/3/built")
+    client.precheck(repo)
+    assert client.tree(repo) == before
+
+
+def test_past_the_watch_budget_git_answers_and_the_status_says_why(box, repo):
+    for number in range(30):
+        write(repo / f"folder{number}/f")
+    client = box.serve(max_watches=20)
+    client.precheck(repo)
+    client.call("daemon.settle")
+    assert not client.tree(repo)["cached"]
+    assert client.tree(repo)["watches"] == 0
+    assert "budget of 20 watches" in box.ctl(repo, "daemon", "status").stdout
+    (repo / "folder29/f").unlink()
+    assert client.precheck(repo) == oracle.precheck(box, repo)
+
+
+def test_a_budget_too_small_even_for_the_git_directory(box, repo):
+    client = box.serve(max_watches=1)
+    for _ in range(2):
+        client.call("list", path=repo)
+        client.call("daemon.settle")
+    head = box.commit(repo)
+    write(repo / "new")
+    assert (client.listed(repo)["repo"]["head"], client.precheck(repo)["dirtyCount"]) == (head, 1)
+
+
+def test_the_least_used_worktree_gives_up_its_watches(box, repo):
+    for number in range(30):
+        write(repo / f"folder{number}/f")
+    box.git(repo, "add", ".")
+    box.git(repo, "commit", "-qm", "folders")
+    tree = box.worktree(repo)
+    client = box.serve(max_watches=60, idle_seconds=0)
+    client.warm(repo)
+    client.warm(tree)
+    assert client.tree(repo) is None
+    write(repo / "folder7/f", "edited\n")
+    assert client.precheck(repo)["dirtyCount"] == 1
+
+
+def test_a_linked_refs_folder_is_not_cached(box, repo, client):
+    shutil.move(repo / ".git/refs", box.root / "refs")
+    (repo / ".git/refs").symlink_to(box.root / "refs")
+    client.precheck(repo)
+    client.call("daemon.settle")
+    assert "symbolic link" in client.tree(repo)["reason"]
+    box.git(repo, "update-ref", "-d", "refs/heads/main")
+    assert client.precheck(repo) == oracle.precheck(box, repo)
+
+
+@needs_program("setpriv")
+def test_folders_that_the_user_cannot_read(box, repo):
+    box.commit(repo, "tracked/f")
+    write(repo / "private/f").parent.chmod(0)
+    assert b"listening" in box.popen(*without_privileges("worktreed")).stderr.readline()
+    client = box.connect()
+    assert client.warm(repo)["dirtyCount"] == 0
+    (repo / "private").chmod(0o755)
+    assert client.warm(repo)["dirtyCount"] == 1
+    (repo / "tracked").chmod(0o311)
+    client.precheck(repo)
+    client.call("daemon.settle")
+    assert "cannot be read" in client.tree(repo)["reason"]
+    write(repo / "tracked/f", "edited\n")
+    assert client.precheck(repo)["dirtyCount"] == 2
+
+
+def test_callers_whose_git_would_answer_differently_do_not_share_answers(box, repo, client):
+    write(repo / "new")
+    write(box.root / "other-home/.config/git/ignore", "new\n")
+    quiet = {"GIT_CONFIG_KEY_0": "status.showUntrackedFiles", "GIT_CONFIG_VALUE_0": "no"}
+    others = [
+        {"HOME": box.root / "other-home", "XDG_CONFIG_HOME": None},
+        {"XDG_CONFIG_HOME": box.root / "other-home/.config"},
+        {"GIT_CONFIG_COUNT": "1", **quiet},
+        {"GIT_CONFIG_PARAMETERS": "'status.showUntrackedFiles'='no'"},
+    ]
+    client.warm(repo)
+    for env in others * 2:
+        assert box.ctl(repo, "precheck", env=env).json["dirtyCount"] == 0
+        client.call("daemon.settle")
+    assert box.ctl(repo, "precheck").json["dirtyCount"] == 1
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("fails", [False, True])
+async def test_callers_share_only_a_read_that_began_after_they_arrived(fails):
+    memo, release, reads, answers = Memo(), anyio.Event(), [], []
+
+    async def read():
+        reads.append(number := len(reads) + 1)
+        await release.wait()
+        if fails:
+            raise operational(str(number), "")
+        return number
+
+    async def ask():
+        try:
+            answers.append(await memo.get(now, read))
+        except Failure as failure:
+            answers.append(int(failure.message))
+
+    async with anyio.create_task_group() as tasks:
+        for _ in range(6):
+            tasks.start_soon(ask)
+        await anyio.wait_all_tasks_blocked()
+        release.set()
+    assert answers == [1, 2, 2, 2, 2, 2]
+    await ask()
+    assert answers[-1] == 3
+
+
+@pytest.mark.anyio
+async def test_a_running_read_is_shared_if_nothing_has_changed_since_it_began():
+    memo, release, reads, changed = Memo(), anyio.Event(), [], now()
+
+    async def read():
+        reads.append(1)
+        await release.wait()
+
+    async with anyio.create_task_group() as tasks:
+        for _ in range(6):
+            tasks.start_soon(memo.get, lambda: changed, read)
+        await anyio.wait_all_tasks_blocked()
+        release.set()
+    assert len(reads) == 1
