@@ -142,7 +142,7 @@ class Undone(Model):
 @method("undo", changes=True)
 async def undo(session: Session, params: TrashParams) -> Undone:
     """Restore all that the last command removed, or the worktree named."""
-    change = await _begin(session, params.path)
+    change = await _begin(session, params.path, recovering=False)
     restored, kept = await undoing.undo(change, params.id, params.path)
     _fail_if_nothing_done(restored, kept)
     return Undone(restored, kept, change.warnings)

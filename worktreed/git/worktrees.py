@@ -20,6 +20,7 @@ OPERATION_FILES = {
     "BISECT_LOG": "bisect",
     "NOTES_MERGE_PARTIAL": "notes merge",
 }
+_RETURN_FILES = ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
 # Ties a worktree to its row in the store. Names and paths get reused; this file does not.
 TOKEN_FILE = "worktreed-token"
 _ATTEMPTS = 3
@@ -36,6 +37,11 @@ class Worktree:
     lock_reason: str | None  # None when not locked
     operation: str | None
     token: str | None
+    # What a paused rebase or bisect has left, and will go back to.
+    returns_to: str | None
+
+    def holds(self, branch: str) -> bool:
+        return branch in (self.branch, self.returns_to)
 
     @property
     def id(self) -> str:
@@ -82,6 +88,7 @@ def admin_directories(common_dir: str) -> dict[str, list[str]]:
 def _worktree(entry: dict[str, str], git_dir: str, *, is_main: bool) -> Worktree:
     names = names_in(git_dir)
     head, branch = entry.get("HEAD", ""), entry.get("branch")
+    left = (read_text(f"{git_dir}/{file}") for file in _RETURN_FILES if file.split("/")[0] in names)
     return Worktree(
         path=entry["worktree"],
         git_dir=git_dir,
@@ -92,4 +99,5 @@ def _worktree(entry: dict[str, str], git_dir: str, *, is_main: bool) -> Worktree
         lock_reason=entry.get("locked"),
         operation=next((kind for name, kind in OPERATION_FILES.items() if name in names), None),
         token=read_text(f"{git_dir}/{TOKEN_FILE}") if TOKEN_FILE in names else None,
+        returns_to=next((name.strip().removeprefix(LOCAL) for name in left if name), None),
     )

@@ -15,7 +15,7 @@ async def make_branch(change: Change, branch: str, commit: str, reason: str) -> 
 
 async def delete_branch(change: Change, branch: str, commit: str) -> bool:
     """Only if it is still at `commit`, and no worktree is on it. Returns whether it is gone."""
-    if any(worktree.branch == branch for worktree in await change.repo.worktrees()):
+    if any(worktree.holds(branch) for worktree in await change.repo.worktrees()):
         return False
     await change.git.run_despite_locks(
         change.shared, "update-ref", "--no-deref", "-d", LOCAL + branch, commit, ok=ANY_STATUS

@@ -137,7 +137,7 @@ def _refuse_conflicts(bases: Bases, worktrees: Sequence[Worktree], branch: str, 
             rule = f"git cannot have it beside the branch {other}: choose another name"
             raise names.invalid("branch name here", branch, rule)
     for worktree in worktrees:
-        if worktree.branch == branch:
+        if worktree.holds(branch):
             message = f"Branch '{branch}' is already an active worktree"
             raise Failure(Code.BRANCH_CONFLICT, message, _way_past(worktree, "another branch"))
     project = project_dir(worktrees[0])

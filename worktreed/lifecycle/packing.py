@@ -7,12 +7,13 @@ that pinned them there would leak into `git push --mirror`.
 import glob
 import os
 import re
+from functools import partial
 
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.history import read_reflog
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, REMOTE
-from worktreed.git.runner import ANY_STATUS, LONG_DEADLINE_S, Git
+from worktreed.git.runner import ANY_STATUS, LONG_DEADLINE_S, Git, GitFailure
 from worktreed.git.worktrees import Worktree
 from worktreed.status.bases import Bases
 
@@ -44,12 +45,19 @@ async def pack_objects(
     )
     wanted = [line for line in found.text.split("\n") if " " not in line]
     kept = [f"^{commit}{peel}" for commit in _lasting(bases, worktree) for peel in ("", "^{tree}")]
-    listed = await git.read(
-        admin, "rev-list", "--objects", "--no-object-names", "--missing=allow-promisor",
-        "--single-worktree", "--indexed-objects", "--stdin",
+    list_objects = partial(
+        git.read, admin, "rev-list", "--objects", "--no-object-names", "--missing=allow-promisor",
+        "--single-worktree", "--stdin",
         stdin="".join(f"{line}\n" for line in wanted + kept).encode(),
         env={"GIT_NO_REPLACE_OBJECTS": "1"},
     )  # fmt: skip
+    try:
+        listed = await list_objects("--indexed-objects")
+    except GitFailure:
+        # An index that git cannot read keeps no object from `git gc` either.
+        if (await git.read(admin, "ls-files", "--unmerged", ok=ANY_STATUS)).status == 0:
+            raise
+        listed = await list_objects()
     if listed.stdout:
         await git.run(
             admin, "pack-objects", "--quiet", f"{directory}/objects",

@@ -12,34 +12,42 @@ from worktreed.git.discovery import git_dir_named_by
 from worktreed.lifecycle import create, discard, restore
 from worktreed.lifecycle.change import Change
 from worktreed.lifecycle.checks import identify
+from worktreed.lifecycle.trash import Item
 from worktreed.store.journal import Creating, Operation, Removing
 
+Resumed = dict[str, tuple[Item, restore.Restored]]
 
-async def recover(change: Change) -> None:
+
+async def recover(change: Change) -> Resumed:
+    """Returns the restores that it finished, by trash name."""
+    resumed: Resumed = {}
     if not await change.journal.open_operations():
-        return
+        return resumed
     async with change.journal.lock():
         for key, operation in (await change.journal.open_operations()).items():
             try:
                 with anyio.CancelScope(shield=True):
-                    outcome = await _resolve(change, key, operation)
+                    outcome = await _resolve(change, key, operation, resumed)
             except (Failure, OSError) as error:
                 # It stays in the journal, and must not keep every other worktree from changing.
                 outcome = f"an interrupted command could not be completed yet: {error}"
             if outcome:
                 log.info("journal.recovered", outcome=outcome)
                 change.warn(outcome)
+    return resumed
 
 
-async def _resolve(change: Change, key: str, operation: Operation) -> str | None:
+async def _resolve(change: Change, key: str, operation: Operation, resumed: Resumed) -> str | None:
     if isinstance(operation, Creating):
         with change.journal.running(key) as abandoned:
             return None if abandoned is None else await _resolve_create(change, key, operation)
     if isinstance(operation, Removing):
         removed = await discard.resolve(change, operation.trash_key)
         return f"an interrupted removal was {'finished' if removed else 'undone'}"
-    restored = await restore.resolve(change, operation)
-    return f"the interrupted restore of {restored.id} was finished" if restored else None
+    if not (finished := await restore.resolve(change, operation)):
+        return None
+    resumed[finished[0].name] = finished
+    return f"the interrupted restore of {finished[1].id} was finished"
 
 
 async def _resolve_create(change: Change, token: str, operation: Creating) -> str:

@@ -5,6 +5,7 @@ repeated, so a restore that was cut short is finished by running it again.
 """
 
 import contextlib
+import errno
 import itertools
 import os
 import shutil
@@ -55,6 +56,9 @@ async def restore(change: Change, item: Item) -> Restored:
         [entry.admin_name], (f"{entry.admin_name}{n}" for n in itertools.count(1))
     )
     operation = Restoring(item.key, next(n for n in names if not os.path.lexists(f"{admins}/{n}")))
+    # Found out now, while the tree is still in the trash.
+    if os.path.isdir(admins) and not os.access(admins, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), admins)
     with anyio.CancelScope(shield=True):
         try:
             await change.journal.begin(_journal_key(item.key), operation)
@@ -64,7 +68,7 @@ async def restore(change: Change, item: Item) -> Restored:
         except (Failure, OSError) as error:
             with contextlib.suppress(Failure, OSError):
                 if finished := await resolve(change, operation):
-                    return finished
+                    return finished[1]
             cause = describe(error) if isinstance(error, OSError) else error.message
             raise Failure(
                 Code.UNDO_FAILED,
@@ -74,12 +78,12 @@ async def restore(change: Change, item: Item) -> Restored:
     return restored
 
 
-async def resolve(change: Change, operation: Restoring) -> Restored | None:
+async def resolve(change: Change, operation: Restoring) -> tuple[Item, Restored] | None:
     """Finish a restore that was cut short after its tree had moved, or else forget it."""
     item = await read_in_thread(change.trash.get, operation.trash_key)
     if item and not os.path.lexists(item.tree):
         await unpack_objects(change.git, change.shared, item.directory)
-        return await _finish(change, item, operation)
+        return item, await _finish(change, item, operation)
     await change.journal.end(_journal_key(operation.trash_key))
     return None
 
@@ -122,7 +126,7 @@ async def _finish(change: Change, item: Item, operation: Restoring) -> Restored:
     others = [w for w in await change.repo.worktrees() if w.git_dir != git_dir]
     branch = entry.branch
     if branch and entry.head:
-        in_use = any(worktree.branch == branch for worktree in others)
+        in_use = any(worktree.holds(branch) for worktree in others)
         if cause := "is checked out elsewhere" if in_use else await _restore_branch(change, item):
             change.warn(f"the branch {branch} {cause}, so {entry.id} is detached where it was")
             branch = None
@@ -154,12 +158,13 @@ async def _restore_branch(change: Change, item: Item) -> str | None:
     if current is not None:
         return None if current == entry.head else "has moved since"
     # The ref comes last, as the sign that its reflog and settings are back.
-    if not branch_config(await change.repo.config(), entry.branch):
-        for key, values in entry.branch_config.items():
-            for value in values:
-                await change.git.run_despite_locks(
-                    change.shared, "config", "--local", "--add", "--", key, value
-                )
+    present = branch_config(await change.repo.config(), entry.branch)
+    for key, values in entry.branch_config.items():
+        already = present.get(key, [])
+        for value in values[len(already) :] if values[: len(already)] == already else []:
+            await change.git.run_despite_locks(
+                change.shared, "config", "--local", "--add", "--", key, value
+            )
     await finish_in_thread(_restore_reflog, change, item)
     try:
         await make_branch(change, entry.branch, entry.head, "worktreed: restored from the trash")

@@ -9,6 +9,7 @@ from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.git.config import Config, bad_setting
 from worktreed.lifecycle import names
 from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.recovery import recover
 from worktreed.lifecycle.remove import Kept, kept
 from worktreed.lifecycle.restore import Restored, restore
 from worktreed.lifecycle.trash import Item
@@ -53,9 +54,11 @@ async def named(change: Change, items: list[Item], name: str, cwd: str) -> list[
 
 
 async def undo(change: Change, name: str | None, cwd: str) -> tuple[list[Restored], list[Kept]]:
+    # Run again after a crash, it means the same worktrees, and not those of an earlier command.
+    resumed = await recover(change)
     restored, left = [], []
     async with change.journal.lock():
-        items = await settled_items(change)
+        items = [*(item for item, _ in resumed.values()), *await settled_items(change)]
         if name is not None:
             chosen = (await named(change, items, name, cwd))[:1]
         elif batch := next(filter(None, (item.entry.batch for item in items)), None):
@@ -65,7 +68,8 @@ async def undo(change: Change, name: str | None, cwd: str) -> tuple[list[Restore
         # Outer ones first, or a nested worktree's folders would stand in their way.
         for item in sorted(chosen, key=lambda item: change.journal.resolve(item.entry.path)):
             try:
-                restored.append(await restore(change, item))
+                done = resumed.get(item.name)
+                restored.append(done[1] if done else await restore(change, item))
             except (Failure, OSError) as error:
                 left.append(kept(item.entry.id, change.journal.resolve(item.entry.path), error))
     return restored, left

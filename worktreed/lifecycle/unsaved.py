@@ -10,6 +10,7 @@ from itertools import pairwise
 from worktreed.base.paths import names_in, read_text
 from worktreed.base.tasks import map_concurrently, read_in_thread
 from worktreed.base.text import some_of
+from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.history import read_reflog
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL
@@ -58,30 +59,61 @@ async def find_unsaved(
     if checkout is None:
         return Findings(await _staged(git, admin, head), hidden)
 
-    root = checkout.require_root()
-    (dirty, ignored), (edited, gitlinks) = await map_concurrently(
-        lambda look: look,
-        [_dirty_and_ignored(git, checkout, worktree, head), _flagged_edits(git, checkout)],
-    )
-    if edited:
-        hidden.append(f"edits that skip-worktree or assume-unchanged hides ({some_of(edited)})")
-    nested = await read_in_thread(_repositories_in, root, ignored, gitlinks)
-    if unsaved := [path for path in nested if await _nested_has_work(git, f"{root}/{path}")]:
-        hidden.append(f"repositories nested in it ({some_of(unsaved)})")
-    return Findings(dirty, hidden)
-
-
-async def _dirty_and_ignored(
-    git: Git, checkout: Location, worktree: Worktree, head: str | None
-) -> tuple[list[str], list[str]]:
-    entries = (await read_status(git, checkout, *_SHOW_ALL, "--ignored=matching")).entries
-    ignored = [path_of(entry) for entry in entries if entry[0] == "!" and entry[-1] == "/"]
-    changed = [entry for entry in entries if entry[0] != "!"]
+    files = await _look_at_files(git, checkout)
+    dirty = list(map(path_of, files.changed))
     if head and not worktree.head:
         # With its branch gone git calls every file new, so compare with the commit it was on.
-        unstaged = [path_of(entry) for entry in changed if not entry.startswith("1 A.")]
-        return sorted({*unstaged, *await _staged(git, checkout, head)}), ignored
-    return list(map(path_of, changed)), ignored
+        unstaged = [path_of(entry) for entry in files.changed if not entry.startswith("1 A.")]
+        dirty = sorted({*unstaged, *await _staged(git, checkout, head)})
+    for what, paths in (
+        ("edits that skip-worktree or assume-unchanged hides", files.flagged),
+        ("repositories nested in it", files.repositories),
+        ("files in the folder of a submodule that is not initialised", files.stray),
+    ):
+        if paths:
+            hidden.append(f"{what} ({some_of(paths)})")
+    return Findings(list(dict.fromkeys(dirty + files.dirty_submodules)), hidden)
+
+
+@dataclass(frozen=True, slots=True)
+class _Files:
+    # Status entries. The rest are paths.
+    changed: list[str]
+    flagged: list[str]
+    repositories: list[str]
+    stray: list[str]
+    dirty_submodules: list[str]
+
+
+async def _look_at_files(git: Git, checkout: Location) -> _Files:
+    """Each submodule is looked at in the same way: status leaves it to its own settings."""
+    root = checkout.require_root()
+    (changed, ignored), (flagged, gitlinks) = await map_concurrently(
+        lambda look: look, [_changed_and_ignored(git, checkout), _flagged_edits(git, checkout)]
+    )
+    nested = await read_in_thread(_repositories_in, root, ignored, gitlinks)
+    repositories = [path for path in nested if await _nested_has_work(git, f"{root}/{path}")]
+    files = _Files(changed, flagged, repositories, [], [])
+    for path in gitlinks:
+        names = await read_in_thread(names_in, folder := f"{root}/{path}")
+        if ".git" in names and not os.path.islink(folder):
+            git_dir = await read_in_thread(git_dir_named_by, folder)
+            inner = await _look_at_files(git, Location(folder, git_dir, git_dir))
+            files.flagged.extend(f"{path}/{name}" for name in inner.flagged)
+            files.repositories.extend(f"{path}/{name}" for name in inner.repositories)
+            files.stray.extend(f"{path}/{name}" for name in inner.stray)
+            if inner.changed or inner.dirty_submodules:
+                files.dirty_submodules.append(path)
+        elif names:
+            files.stray.append(path)
+    return files
+
+
+async def _changed_and_ignored(git: Git, checkout: Location) -> tuple[list[str], list[str]]:
+    """Status entries, and the paths of ignored folders."""
+    entries = (await read_status(git, checkout, *_SHOW_ALL, "--ignored=matching")).entries
+    ignored = [path_of(entry) for entry in entries if entry[0] == "!" and entry[-1] == "/"]
+    return [entry for entry in entries if entry[0] != "!"], ignored
 
 
 async def _staged(git: Git, location: Location, head: str | None) -> list[str]:

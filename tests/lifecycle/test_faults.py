@@ -1,0 +1,206 @@
+"""A kill or a full disk at any step is finished or undone by the next change."""
+
+import itertools
+import os
+import shutil
+import signal
+import sqlite3
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.lifecycle.states import a_bit_of_everything, collect_garbage, picture
+from tests.support import oracle
+from tests.support.client import RpcError
+from tests.support.processes import wait_for_exit
+from tests.support.sandbox import script, write
+from tests.support.users import needs_root, without_privileges
+
+DRIVER = Path(__file__).with_name("fault_at.py")
+every_fault = pytest.mark.parametrize("fault", ["kill", "full"])
+
+
+def next_change(client, repo):
+    """One that does nothing but the recovery with which every change starts."""
+    with pytest.raises(RpcError, match="NOT_FOUND"):
+        client.call("remove", path=repo, id="nothing")
+
+
+def at_each_step(box, client, repo, fault, *words):
+    """Yields after each fault and recovery, starting each time from the repository as it is now."""
+    box.run("cp", "-a", repo, box.root / "pristine")
+    for step in itertools.count(1):
+        ran = box.run(sys.executable, DRIVER, fault, str(step), *words, cwd=repo, check=False)
+        if ran.status == 99:
+            assert step > 8, "the driver no longer sees the steps"
+            return
+        assert ran.status in ((-signal.SIGKILL,) if fault == "kill" else (0, 1, 2)), ran
+        assert ran.status <= 0 or "No space left" in ran.stderr or "disk is full" in ran.stderr, ran
+        next_change(client, repo)
+        yield ran
+        box.git(repo, "fsck", "--no-dangling")
+        assert client.call("trash.list", path=repo)["warnings"] == []
+        assert journal(repo) == []
+        shutil.rmtree(repo)
+        box.run("cp", "-a", box.root / "pristine", repo)
+
+
+def journal(repo):
+    if not (store := repo / ".git/worktreed/state.db").exists():
+        return []
+    with sqlite3.connect(store) as database:
+        return database.execute("SELECT * FROM journal").fetchall()
+
+
+@every_fault
+def test_create(box, repo, client, fault):
+    outcomes = set()
+    for ran in at_each_step(box, client, repo, fault, "create", "t"):
+        entry = client.call("list", path=repo, fresh=True)["worktrees"][-1]
+        outcomes.add(entry["id"])
+        if entry["id"] == "t":
+            assert (entry["dirtyCount"], entry["locked"], entry["branch"]) == (0, False, "t")
+            assert (repo / ".claude/worktrees/t/f").exists()
+        else:
+            assert ran.status != 0
+            assert box.git(repo, "branch", "--list", "t") == ""
+            assert not (repo / ".claude").exists()
+            assert not list(repo.glob(".git/worktrees/*"))
+    assert "repo" in outcomes
+
+
+@pytest.fixture
+def tree(box, repo, client):
+    tree = Path(client.call("create", path=repo, branch="t", owner="me")["path"])
+    a_bit_of_everything(box, tree)
+    box.git(tree, "branch", "-u", "main")
+    return tree
+
+
+def assert_whole(box, client, repo, tree, before):
+    if not tree.exists():
+        collect_garbage(box, repo)
+        client.call("undo", path=repo)
+    assert picture(box, tree) == before
+    assert client.call("list", path=repo, fresh=True)["worktrees"][1]["owner"] == "me"
+    assert client.call("trash.list", path=repo)["entries"] == []
+
+
+@every_fault
+def test_remove(box, repo, client, tree, fault):
+    before, outcomes = picture(box, tree), set()
+    for _ in at_each_step(box, client, repo, fault, "remove", "t", "--force", "--delete-branch"):
+        outcomes.add(tree.exists())
+        assert bool(box.git(repo, "branch", "--list", "t")) == tree.exists()
+        assert_whole(box, client, repo, tree, before)
+    assert outcomes == {True, False}
+
+
+@every_fault
+def test_undo(box, repo, client, tree, fault):
+    before, outcomes = picture(box, tree), set()
+    client.call("remove", path=repo, id="t", force=True, deleteBranch=True)
+    collect_garbage(box, repo)
+    for _ in at_each_step(box, client, repo, fault, "undo"):
+        outcomes.add(tree.exists())
+        assert_whole(box, client, repo, tree, before)
+    assert outcomes == {True, False}
+
+
+def test_an_undo_that_is_run_again_after_a_kill_restores_nothing_older(box, repo, client):
+    older, *last = (box.worktree(repo, name) for name in "abc")
+    client.call("remove", path=repo, id="a")
+    client.call("remove", path=repo, ids=["b", "c"])
+    for step in itertools.count(1):
+        box.run(sys.executable, DRIVER, "kill", str(step), "undo", cwd=repo, check=False)
+        if last[0].exists():
+            break
+    assert [each["id"] for each in client.call("undo", path=repo)["restored"]] == ["b", "c"]
+    assert not older.exists()
+
+
+def test_files_put_in_a_half_made_worktree_after_a_crash_are_not_deleted(box, repo, client):
+    gate = box.gate()
+    box.commit(repo, ".gitattributes", "f filter=slow\n")
+    box.git(repo, "config", "filter.slow.smudge", script(box.root / "smudge", gate.shell))
+    creating = box.popen("worktreectl", "--no-daemon", "create", "t", cwd=repo)
+    checkout = os.getpgid(held := gate.wait())
+    creating.kill()
+    creating.wait()
+    tree = repo / ".claude/worktrees/t"
+    next_change(client, repo)
+    assert tree.exists(), "its git was still running"
+    os.killpg(checkout, signal.SIGKILL)
+    wait_for_exit(checkout)
+    wait_for_exit(held)
+    write(tree / "notes", "mine\n")
+    next_change(client, repo)
+    assert not tree.exists()
+    (entry,) = client.call("trash.list", path=repo)["entries"]
+    assert Path(entry["files"], "notes").read_text() == "mine\n"
+
+
+@pytest.mark.parametrize("words", [("create", "new"), ("remove", "--force", "w"), ("undo",)])
+@pytest.mark.parametrize("read_only", [".git", ".git/worktrees", "trees"])
+def test_a_read_only_folder_gives_a_clear_error_and_changes_nothing(box, repo, words, read_only):
+    box.git(repo, "config", "worktreed.root", "trees")
+    for name in ("w", "removed"):
+        box.ctl(repo, "create", name)
+        a_bit_of_everything(box, repo / "trees" / name)
+    box.ctl(repo, "remove", "--force", "removed")
+    before = picture(box, repo / "trees/w"), oracle.worktrees(box, repo), box.git(repo, "branch")
+    folders = [path for path in (repo / read_only).rglob("") if read_only == ".git"]
+    for folder in {repo / read_only, *folders}:
+        folder.chmod(0o555)
+    ran = box.run(*without_privileges("worktreectl", "--no-daemon", *words), cwd=repo, check=False)
+    assert ran.status in (1, 2)
+    assert "hint: " in ran.stderr
+    assert "Permission denied" in ran.stderr or "readonly" in ran.stderr, ran
+    for folder in {repo / read_only, *folders}:
+        folder.chmod(0o755)
+    after = picture(box, repo / "trees/w"), oracle.worktrees(box, repo), box.git(repo, "branch")
+    assert after == before
+    assert [path.name for path in (repo / "trees").iterdir()] == ["w"]
+    assert box.ctl(repo, *words).status == 0
+
+
+@needs_root
+def test_a_disk_that_is_really_full(box, repo):
+    """A small file system, in a mount namespace of the test's own."""
+    write(repo / "big", "x" * 400_000)
+    box.git(repo, "add", "big")
+    box.git(repo, "commit", "-qm", "big")
+    (box.root / "disk").mkdir()
+    steps = """
+        mount -t tmpfs -o size=1200k none disk && cp -a repo disk && cd disk/repo
+        worktreectl create a > /dev/null && echo mine > .claude/worktrees/a/new
+        worktreectl create b 2>&1 | grep -o '^GIT_ADD_FAILED'
+        cat /dev/zero > ../filler
+        worktreectl remove --force a 2>&1 | grep -o '^GIT_REMOVE_FAILED'
+        rm ../filler
+        git branch --format='%(refname:short)'; ls .claude/worktrees
+        git -C .claude/worktrees/a status --porcelain
+    """
+    ran = box.run("unshare", "-m", "sh", "-c", steps, env={"WORKTREED_NO_DAEMON": "1"})
+    assert ran.stdout.split("\n") == [
+        *("GIT_ADD_FAILED", "GIT_REMOVE_FAILED", "a", "main", "a", "?? new", "")
+    ]
+
+
+@pytest.mark.parametrize("damage", ["newer", "rubbish"])
+def test_a_store_that_cannot_be_read_stops_changes_and_is_left_as_it_is(box, repo, tree, damage):
+    store = repo / ".git/worktreed/state.db"
+    if damage == "newer":
+        with sqlite3.connect(store) as database:
+            database.execute("PRAGMA user_version = 99")
+    else:
+        store.write_bytes(b"rubbish" * 1000)
+    before = store.read_bytes()
+    for words in (("create", "u"), ("remove", "--force", "t"), ("cleanup",)):
+        ran = box.ctl(repo, *words)
+        assert ran.status == 2
+        assert str(store) in ran.stderr
+    assert str(store) in box.ctl(repo, "list").stdout
+    assert store.read_bytes() == before
+    assert tree.exists()
