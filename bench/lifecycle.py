@@ -11,6 +11,8 @@ from pathlib import Path
 from bench.rig import BIN, Rig, Row, at_most, require, timed
 
 _ROUNDS = 5
+# A small checkout varies more, and costs less to repeat.
+_FILES_IN_ALL = 150_000
 _SMALLEST = 10_000
 _REMOVE_TARGET_FROM = 100_000
 
@@ -26,7 +28,7 @@ def _measure_one(rig: Rig, repo: Path, files: int) -> Iterator[Row]:
     ctl, names = BIN / "worktreectl", itertools.count()
     made = []
     # All the creates come first: a file system is slow to reuse what has just been deleted.
-    for number in range(_ROUNDS):
+    for number in range(max(_ROUNDS, _FILES_IN_ALL // files)):
         for who in ("ours", "git")[:: -1 if number % 2 else 1]:
             name = f"w{next(names)}"
             tree = repo / ".claude/worktrees" / name

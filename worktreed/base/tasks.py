@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar, TypeVarTuple
+from typing import Any, TypeVar, TypeVarTuple
 
 import anyio
 import anyio.to_thread
@@ -52,6 +52,15 @@ async def map_concurrently(
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from errors.exceptions[0].__cause__
     return [results[position] for position in range(len(items))]
+
+
+async def together(
+    one: Callable[[], Awaitable[Item]], other: Callable[[], Awaitable[Result]]
+) -> tuple[Item, Result]:
+    """Both at once. The first error cancels the other and is raised as is."""
+    both: list[Callable[[], Awaitable[Any]]] = [one, other]
+    first, second = await map_concurrently(lambda work: work(), both)
+    return first, second
 
 
 class Bell:

@@ -1,9 +1,11 @@
 """Fills a newly registered worktree, as `git worktree add` would, and sees to its submodules."""
 
 import os
+from functools import partial
 
+from worktreed.base.tasks import together
 from worktreed.base.text import shell_word, some_of
-from worktreed.git.config import expand_path, read_config
+from worktreed.git.config import Config, expand_path, read_config
 from worktreed.git.index import read_tracked
 from worktreed.git.location import Location
 from worktreed.git.refs import short_name
@@ -11,6 +13,8 @@ from worktreed.git.runner import ANY_STATUS, LONG_DEADLINE_S, GitFailure
 from worktreed.lifecycle.change import Change
 
 _SUBMODULE_DEADLINE_S = 600
+# Workers wait on the file system as much as they compute.
+_WORKERS = min(2 * (os.cpu_count() or 1), 16)
 
 
 async def track(change: Change, branch: str, remote_ref: str) -> None:
@@ -25,17 +29,22 @@ async def track(change: Change, branch: str, remote_ref: str) -> None:
 
 
 async def check_out(
-    change: Change, location: Location, commit: str, running: int, *, offline: bool
+    change: Change,
+    location: Location,
+    inherited: Config,
+    commit: str,
+    running: int,
+    *,
+    offline: bool,
 ) -> None:
     """Only the checkout itself can fail. The worktree is usable without the rest."""
     root = location.require_root()
-    config = await read_config(change.git, location)
-    await change.git.run(
-        location, "reset", "--quiet", "--hard", "--no-recurse-submodules",
-        # 0 is a worker for each core.
-        config={"checkout.workers": config.get("checkout.workers") or "0"},
+    fill = partial(
+        change.git.run, location, "reset", "--quiet", "--hard", "--no-recurse-submodules",
+        config={"checkout.workers": inherited.get("checkout.workers") or str(_WORKERS)},
         timeout=LONG_DEADLINE_S, pass_fds=[running],
     )  # fmt: skip
+    _, config = await together(fill, partial(read_config, change.git, location))
     if config.is_true("core.sparseCheckout"):
         change.warn(
             "this worktree is sparse, like the main checkout; for every file: "
@@ -47,6 +56,9 @@ async def check_out(
     # git finds a relative hooks folder, which is often untracked, in the checkout it runs from.
     hooks = config.get("core.hooksPath")
     found_from_here = hooks and os.path.join(str(change.repo.here), expand_path(change.git, hooks))
+    folder = found_from_here or f"{location.common_dir}/hooks"
+    if not (os.path.lexists(f"{folder}/post-checkout") or config.subsections("hook", "event")):
+        return
     hook = await change.git.run(
         root, "hook", "run", "--ignore-missing", "post-checkout", "--",
         "0" * len(commit), commit, "1",

@@ -1,6 +1,6 @@
 """Creates a worktree, or leaves nothing behind.
 
-Under the repository's lock: check again, journal, make the branch, register the worktree. The
+Under the repository's lock: choose, check, journal, make the branch, register the worktree. The
 slow part, the checkout, runs outside it, with the worktree locked against prune and removal.
 """
 
@@ -9,12 +9,13 @@ import os
 import secrets
 import time
 from collections.abc import AsyncIterator, Sequence
+from functools import partial
 
 import anyio
 
 from worktreed.base.errors import Code, Failure, describe, operational
 from worktreed.base.paths import is_within, names_in, read_text
-from worktreed.base.tasks import finish_in_thread, read_in_thread
+from worktreed.base.tasks import finish_in_thread, read_in_thread, together
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model
 from worktreed.coworkers.agents import rules_from
@@ -58,22 +59,22 @@ class Created(Model):
 async def create(
     change: Change, branch: str, *, id: str, base: str | None, owner: str | None, offline: bool
 ) -> Created:
-    bases, worktrees = await bases_of(change.repo), await change.repo.worktrees()
-    path = f"{await _root(change, bases, worktrees[0])}/{id}"
-    await read_in_thread(_refuse_conflicts, bases, worktrees, branch, path)
-    if not offline and bases.remotes:
+    if not offline and (bases := await bases_of(change.repo)).remotes:
+        # No network for a create that will be refused.
+        await _free_path(change, bases, await change.repo.worktrees(), branch, id)
         await fetch(change, bases, [*(bases.names() if base is None else [base]), branch])
-        bases = await bases_of(change.repo)
-    start = await choose_start(change, bases, branch, base)
-    brought_work = bool(start.existing) and await brings_work(change.repo, bases, start.commit)
-    census = Census((), rules_from(bases.config), change.caller)
-    creator = await read_in_thread(calling_owner, census, owner)
 
     token = secrets.token_hex(16)
     async with contextlib.AsyncExitStack() as whole:
         async with change.journal.lock():
-            worktrees = await change.repo.worktrees()
-            await read_in_thread(_refuse_conflicts, bases, worktrees, branch, path)
+            bases, worktrees = await together(partial(bases_of, change.repo), change.repo.worktrees)
+            path = await _free_path(change, bases, worktrees, branch, id)
+            start = await choose_start(change, bases, branch, base)
+            brought_work = bool(start.existing) and await brings_work(
+                change.repo, bases, start.commit
+            )
+            census = Census((), rules_from(bases.config), change.caller)
+            creator = await read_in_thread(calling_owner, census, owner)
             record = Record(
                 created_at=int(time.time()),
                 branch=branch,
@@ -83,7 +84,7 @@ async def create(
                 brought_work=brought_work,
                 owner=creator,
             )
-            operation = await _plan(change, path, record, start)
+            operation = _plan(change, path, record, start)
             running = whole.enter_context(change.journal.running(token))
             assert running is not None
             async with _undone_on_failure(change, token, operation, take_lock=False):
@@ -91,7 +92,7 @@ async def create(
                 await finish_in_thread(exclude_from_main, change.shared.git_dir, worktrees, path)
                 location = await _register(change, token, operation, start, running)
         async with _undone_on_failure(change, token, operation, take_lock=True):
-            await check_out(change, location, start.commit, running, offline=offline)
+            await check_out(change, location, bases.config, start.commit, running, offline=offline)
             with anyio.CancelScope(shield=True):
                 async with change.journal.lock():
                     await finish(change, token, operation)
@@ -106,6 +107,14 @@ async def create(
         owner=str(creator) if creator else None,
         warnings=change.warnings,
     )
+
+
+async def _free_path(
+    change: Change, bases: Bases, worktrees: Sequence[Worktree], branch: str, id: str
+) -> str:
+    path = f"{await _root(change, bases, worktrees[0])}/{id}"
+    await read_in_thread(_refuse_conflicts, bases, worktrees, branch, path)
+    return path
 
 
 async def _root(change: Change, bases: Bases, main: Worktree) -> str:
@@ -164,14 +173,8 @@ def _way_past(worktree: Worktree, alternative: str) -> str:
     )
 
 
-async def _plan(change: Change, path: str, record: Record, start: Start) -> Creating:
-    is_local = LOCAL + record.branch in (await change.repo.refs()).commits
-    if is_local != (start.existing == LOCAL + record.branch):
-        raise Failure(
-            Code.BRANCH_CONFLICT,
-            f"Branch '{record.branch}' was made or deleted while this command ran",
-            "run it again",
-        )
+def _plan(change: Change, path: str, record: Record, start: Start) -> Creating:
+    is_local = start.existing == LOCAL + record.branch
     folders = []
     folder = path
     while not os.path.lexists(folder := os.path.dirname(folder)):

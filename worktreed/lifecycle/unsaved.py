@@ -5,10 +5,11 @@ import re
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 from worktreed.base.paths import names_in, read_text
-from worktreed.base.tasks import map_concurrently, read_in_thread
+from worktreed.base.tasks import read_in_thread, together
 from worktreed.base.text import some_of
 from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.history import read_reflog
@@ -88,8 +89,8 @@ class _Files:
 async def _look_at_files(git: Git, checkout: Location) -> _Files:
     """Each submodule is looked at in the same way: status leaves it to its own settings."""
     root = checkout.require_root()
-    (changed, ignored), (flagged, gitlinks) = await map_concurrently(
-        lambda look: look, [_changed_and_ignored(git, checkout), _flagged_edits(git, checkout)]
+    (changed, ignored), (flagged, gitlinks) = await together(
+        partial(_changed_and_ignored, git, checkout), partial(_flagged_edits, git, checkout)
     )
     nested = await read_in_thread(_repositories_in, root, ignored, gitlinks)
     repositories = [path for path in nested if await _nested_has_work(git, f"{root}/{path}")]
