@@ -5,10 +5,10 @@ import os
 import platform
 import sys
 
-from bench import lifecycle, precheck
+from bench import lifecycle, precheck, verdict
 from bench.rig import HEADER, running_rig
 
-PARTS = {"precheck": precheck.measure, "lifecycle": lifecycle.measure}
+PARTS = {"precheck": precheck.measure, "verdict": verdict.measure, "lifecycle": lifecycle.measure}
 
 
 def main() -> None:

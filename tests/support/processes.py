@@ -27,6 +27,17 @@ class Ran:
     def json(self):
         return json.loads(self.stdout)
 
+    def values(self, key):
+        """Of the KEY=value lines with this key."""
+        lines = self.stdout.split("\n")
+        return [line.partition("=")[2] for line in lines if line.startswith(key + "=")]
+
+    @property
+    def verdict(self):
+        (verdict,) = self.values("VERDICT")
+        assert self.status == 0, self
+        return verdict
+
     @property
     def code(self):
         """The error's code. Progress and warnings may come before it."""

@@ -21,6 +21,8 @@ class Params(Model, forbid_unknown_fields=True):
         """Refuse here what no system call could be given."""
         for field, name in zip(self.__struct_fields__, self.__struct_encode_fields__, strict=True):
             value = getattr(self, field)
+            if isinstance(value, dict):
+                value = list(value.values())
             for text in value if isinstance(value, list) else [value]:
                 if isinstance(text, str):
                     _check_text(name, text)

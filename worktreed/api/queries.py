@@ -1,10 +1,6 @@
 """The methods that only read."""
 
-from dataclasses import replace
 from functools import partial
-from typing import Annotated
-
-import msgspec
 
 from worktreed.api.method import Params, Query, method
 from worktreed.api.session import Session, main_path
@@ -12,7 +8,6 @@ from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.logs import log
 from worktreed.base.tasks import map_concurrently
 from worktreed.base.wire import Model
-from worktreed.coworkers import verdict as coworkers
 from worktreed.status.listing import Entry, Survey, survey
 from worktreed.status.precheck import Precheck, classify
 from worktreed.status.recommendations import recommend
@@ -103,15 +98,3 @@ async def _survey_registered(session: Session, fresh: bool, entry: Registration)
         "If it is gone for good, `worktreectl unregister` it."
     )
     return Survey([], [], [problem])
-
-
-class VerdictParams(Query):
-    pid: Annotated[int, msgspec.Meta(gt=0)] | None = None
-
-
-@method("verdict")
-async def verdict(session: Session, params: VerdictParams) -> coworkers.Verdict:
-    """Whether anyone other than the caller (or `pid`) is working in a checkout."""
-    repo = await session.open(params.path, fresh=params.fresh)
-    caller = replace(session.caller, pid=params.pid) if params.pid else session.caller
-    return await coworkers.verdict(repo, caller)

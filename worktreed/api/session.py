@@ -1,9 +1,10 @@
 """What a method is given besides its params."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from worktreed.coworkers.census import Caller
+from worktreed.coworkers.task_reader import TaskReader
 from worktreed.git.runner import Git
 from worktreed.store.registry import Registry
 from worktreed.tracking.facts import DirectRepo, DirectSource, Repo, Source
@@ -17,6 +18,7 @@ class Session:
     # Tells the caller of a step in a long change.
     progress: Callable[[str], Awaitable[None]]
     umask: int = -1
+    tasks: TaskReader = field(default_factory=TaskReader)
 
     async def git(self) -> Git:
         return await Git.checked(self.caller.env, self.umask)

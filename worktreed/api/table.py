@@ -1,13 +1,16 @@
 """Every method that works both in the daemon and in-process."""
 
-from worktreed.api import changes, queries, repos
+from worktreed.api import changes, coworkers, queries, repos
 from worktreed.api.method import AnyMethod
 
 METHODS: tuple[AnyMethod, ...] = (
     queries.precheck,
     queries.context,
     queries.list_worktrees,
-    queries.verdict,
+    coworkers.verdict,
+    coworkers.claim,
+    coworkers.release,
+    coworkers.recover,
     changes.create,
     changes.remove,
     changes.cleanup,

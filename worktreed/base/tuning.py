@@ -21,6 +21,7 @@ class Tuning(msgspec.Struct, frozen=True, rename=lambda name: f"WORKTREED_{name.
     idle_seconds: Seconds = 60
     git_timeout: Seconds = 60
     fetch_timeout: Seconds = 15
+    task_timeout: Seconds = 2
     log_bytes: Count = 5_000_000
 
 

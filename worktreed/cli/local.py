@@ -26,6 +26,7 @@ from worktreed.cli.run import execute, read_request
 from worktreed.coworkers.census import Caller
 from worktreed.store.registry import Registry
 from worktreed.tracking.facts import DirectSource
+from worktreed.watch.processes import is_confined
 
 # Reasons for which the daemon declines a command.
 LOCAL = "local"
@@ -61,7 +62,7 @@ def _run(request: Request, reason: str) -> Output:
             log.warning("daemon.unavailable", cause=str(error))
     if reason == link.FOREIGN:
         relay.write(2, warnings([f"{control.foreign_socket().message}; running without it"]))
-    return anyio.run(_in_process, command, request, reason == link.FORBIDDEN)
+    return anyio.run(_in_process, command, request, reason == link.FORBIDDEN or is_confined())
 
 
 async def _in_process(command: Command, request: Request, sandboxed: bool) -> Output:

@@ -1,13 +1,20 @@
 """Who is in which worktree, and which of them is the caller. Blocks: use it in a thread."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 
 from worktreed.base.wire import Model
 from worktreed.coworkers.agents import Rule, agent_name
+from worktreed.coworkers.sieve import sieve_for
 from worktreed.watch.processes import Process, ProcessTable, working_directories
+
+_OUT_OF_SIGHT = "?"
+# These end with the command that they run, and so would a claim of theirs.
+_WRAPPERS = frozenset(("timeout", "time", "sudo", "doas", "xargs", "flock", "uv", "uvx", "strace"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,8 +22,10 @@ class Caller:
     # 0 when the caller is in a pid namespace that we cannot see into.
     pid: int
     env: Mapping[str, str]
-    # It was forbidden the socket, so the processes that it sees are not the machine's.
+    # The processes that can be seen from here are not all of the machine's.
     sandboxed: bool = False
+    # It is `worktreectl`, acting for what ran it. Otherwise `env` is only the daemon's.
+    command_line: bool = True
 
 
 class Agent(Model):
@@ -49,6 +58,23 @@ class Census:
         nearest = next(filter(self.name_of, self.ancestors), None)
         return nearest and self._launcher_of(nearest)
 
+    @cached_property
+    def session_pid(self) -> int:
+        """Whose claim the caller makes: its agent's, else that of the shell that ran it."""
+        if self.calling_agent:
+            return self.calling_agent.pid
+        if not self.caller.command_line:
+            return self.caller.pid
+        # In its sandbox each command has a pid namespace of its own, and this leads outside.
+        outside = self.caller.env.get("CLAUDE_PID", "")
+        if self.caller.sandboxed and re.fullmatch(r"[0-9]{1,9}", outside):
+            return int(outside)
+        for process, parent in zip_longest(self.ancestors[1:], self.ancestors[2:]):
+            is_subshell = parent and (parent.exe, parent.argv) == (process.exe, process.argv)
+            if not is_subshell and process.name not in _WRAPPERS:
+                return process.pid
+        return self.caller.pid
+
     def is_own_agent(self, pid: int) -> bool:
         """Whether it is above the caller, or in the calling agent's process tree."""
         if any(process.pid == pid for process in self.ancestors):
@@ -62,7 +88,12 @@ class Census:
 
     def agents_in(self, root: str) -> list[Agent]:
         """One for each process tree."""
-        here = {p.pid: (p, cwd) for p, cwd in self.processes_in(root) if self.name_of(p)}
+        may_be_agent = sieve_for(self._rules).may_be_agent
+        here = {
+            pid: (process, cwd)
+            for pid, cwd in self._whereabouts.get(root, ())
+            if may_be_agent(pid) and (process := self.table.get(pid)) and self.name_of(process)
+        }
         agents = {}
         for process, cwd in here.values():
             above = [p for p in self.table.lineage(process.parent) if p.pid in here]
@@ -71,6 +102,12 @@ class Census:
                 launcher = self._launcher_of(process)
                 agents[launcher.pid] = Agent(self.name_of(process) or "", launcher.pid, cwd)
         return list(agents.values())
+
+    def agents_out_of_sight(self) -> list[Process]:
+        """Those whose directory we may not read."""
+        pids = [pid for pid, _ in self._whereabouts.get(_OUT_OF_SIGHT, ())]
+        suspects = sieve_for(self._rules).suspects_among(pids, self.table)
+        return list(filter(None, map(self.table.get, suspects)))
 
     def _launcher_of(self, process: Process) -> Process:
         """Several agents start as a script that runs the real program as its child."""
@@ -83,10 +120,9 @@ class Census:
     @cached_property
     def _whereabouts(self) -> dict[str, list[tuple[int, str]]]:
         found: dict[str, list[tuple[int, str]]] = {}
-        homes: dict[str, str | None] = {}
-        for pid, cwd in working_directories():
-            if cwd is None:
-                continue
+        homes: dict[str, str | None] = {_OUT_OF_SIGHT: _OUT_OF_SIGHT}
+        for pid, directory in working_directories():
+            cwd = directory or _OUT_OF_SIGHT
             if cwd not in homes:
                 homes[cwd] = self._deepest_root(cwd)
             if root := homes[cwd]:

@@ -3,10 +3,9 @@
 import time
 
 from worktreed.coworkers.census import Census
+from worktreed.coworkers.markers import UNVERIFIABLE_LIVES_S
 from worktreed.store.state import Owner, Record
 from worktreed.watch.processes import birth, pid_space
-
-_UNVERIFIABLE_LIVES_S = 86400
 
 
 def calling_owner(census: Census, named: str | None) -> Owner | None:
@@ -24,5 +23,5 @@ def current_owner(record: Record | None) -> Owner | None:
     if owner.pid is None:
         return owner
     if owner.pid_space != pid_space():
-        return owner if time.time() - record.created_at < _UNVERIFIABLE_LIVES_S else None
+        return owner if time.time() - record.created_at < UNVERIFIABLE_LIVES_S else None
     return owner if birth(owner.pid) == owner.birth else None

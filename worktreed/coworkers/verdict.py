@@ -1,35 +1,45 @@
-"""Is anyone else working in this checkout?"""
+"""Is anyone else working in this checkout? Six signals look, and a pure function decides."""
 
+import itertools
 import os
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from enum import StrEnum
+from typing import TypeVar
 
-from worktreed.base.tasks import read_in_thread
+from worktreed.base.errors import Failure, describe
+from worktreed.base.text import shell_word
 from worktreed.base.wire import Model
-from worktreed.coworkers.agents import rules_from
-from worktreed.coworkers.census import Agent, Caller, Census
-from worktreed.coworkers.markers import Marker, markers_in
+from worktreed.coworkers.census import Caller
+from worktreed.coworkers.dirty_files import dirty_files
+from worktreed.coworkers.scene import Finding, Question, Scene, set_scene
+from worktreed.coworkers.signals import bare_flip, drift, leaks, markers, processes, taskwarrior
+from worktreed.git.refs import Refs
 from worktreed.tracking.facts import Repo
+
+Found = TypeVar("Found", bound=Finding)
 
 
 class Outcome(StrEnum):
+    BARE_FLIP = "bare_flip_suspected"
     COWORKER = "coworker_detected"
+    LEAK = "worktree_leak_suspected"
+    DRIFT = "drift_detected"
     CLEAR = "clear"
 
 
-class MarkerSignal(Model):
-    others: list[Marker]
-    stale: list[str]
-
-
-class ProcessSignal(Model):
-    others: list[Agent]
-    ancestors: list[int]
-
-
 class Signals(Model):
-    markers: MarkerSignal
-    processes: ProcessSignal
+    drift: drift.Drift
+    markers: markers.Markers
+    processes: processes.Processes
+    taskwarrior: taskwarrior.Taskwarrior
+    leaks: leaks.Leaks
+    bare_flip: bare_flip.BareFlip
+
+    def blindness(self) -> dict[str, str]:
+        """Why each signal that should have looked could not."""
+        names = zip(self.__struct_fields__, self.__struct_encode_fields__, strict=True)
+        return {shown: why for name, shown in names if (why := getattr(self, name).blind)}
 
 
 class Verdict(Model):
@@ -44,45 +54,85 @@ class Verdict(Model):
 
 
 _ADVICE = {
-    Outcome.CLEAR: "Go ahead. Staging by path is still safer than `git add -A`.",
-    Outcome.COWORKER: (
-        "Do not stash, reset, restore or clean here. Wait for the other session, or move out: "
-        "worktreectl create my-task --base HEAD"
+    Outcome.BARE_FLIP: (
+        "Run no other git command until this is repaired. To see how: worktreectl recover -C {root}"
     ),
+    Outcome.COWORKER: (
+        "Do not stash, restore, reset or clean here, and start no commit loop. Wait for the other "
+        "session, or move out: worktreectl create {branch} --base HEAD -C {root}"
+    ),
+    Outcome.LEAK: (
+        "Do not stage, stash or commit those paths. Wait for the other worktree's agent to commit "
+        "them, then ask again."
+    ),
+    Outcome.DRIFT: (
+        "If those changes are yours, go on, staging by path; `worktreectl claim` takes a new "
+        "baseline. If not, stop and ask before any stash, restore, reset or clean."
+    ),
+    Outcome.CLEAR: "Go ahead. Staging by path is still safer than `git add -A`.",
 }
+_UNPROVEN = "Nobody was seen, but not everything could be checked. Avoid stash, reset and clean."
 
 
 def decide(signals: Signals) -> Outcome:
-    return Outcome.COWORKER if signals.markers.others or signals.processes.others else Outcome.CLEAR
+    if signals.bare_flip.count:
+        return Outcome.BARE_FLIP
+    if signals.markers.others or signals.processes.others or signals.taskwarrior.others:
+        return Outcome.COWORKER
+    if signals.leaks.leaks:
+        return Outcome.LEAK
+    return Outcome.DRIFT if signals.drift.found else Outcome.CLEAR
 
 
-async def verdict(repo: Repo, caller: Caller) -> Verdict:
-    root = repo.here.require_root()
-    roots = [root, *(worktree.path for worktree in await repo.worktrees())]
-    census = Census(roots, rules_from(await repo.config()), caller)
-    signals = await read_in_thread(_look, census, root, repo.here.git_dir)
-    outcome = decide(signals)
+async def verdict(repo: Repo, question: Question) -> Verdict:
+    scene = await set_scene(repo, question)
+    signals = Signals(
+        drift=await _ask(drift.look, drift.Drift, scene),
+        markers=await _ask(markers.look, markers.Markers, scene),
+        processes=await _ask(processes.look, processes.Processes, scene),
+        taskwarrior=await _ask(taskwarrior.look, taskwarrior.Taskwarrior, scene),
+        leaks=await _ask(leaks.look, leaks.Leaks, scene),
+        bare_flip=await _ask(bare_flip.look, bare_flip.BareFlip, scene),
+    )
+    if signals.bare_flip.flipped and not scene.checkout and signals.leaks.other_worktrees:
+        signals.leaks.blind = "git sees no working tree here"
+    outcome, blind = decide(signals), list(signals.blindness())
+    advice = _UNPROVEN if blind and outcome is Outcome.CLEAR else _ADVICE[outcome]
+    branch = _free_name(await repo.refs(), scene)
+    if scene.checkout:
+        repo.keep_fresh(scene.checkout, _refresh)
     return Verdict(
         verdict=outcome,
         signals=signals,
-        blind_signals=["processes"] if caller.sandboxed or not caller.pid else [],
-        advice=_ADVICE[outcome],
-        repo_root=root,
-        self_pid=caller.pid,
+        blind_signals=blind,
+        advice=advice.format(root=shell_word(scene.root), branch=branch),
+        repo_root=scene.root,
+        self_pid=question.caller.pid,
         hostname=os.uname().nodename,
         timestamp=datetime.now(UTC).isoformat(timespec="seconds"),
     )
 
 
-def _look(census: Census, root: str, git_dir: str) -> Signals:
-    markers = markers_in(git_dir, census)
-    return Signals(
-        MarkerSignal(
-            others=[marker for marker in markers if marker.live and not marker.own],
-            stale=[marker.file for marker in markers if not marker.live],
-        ),
-        ProcessSignal(
-            others=[a for a in census.agents_in(root) if not census.is_own_agent(a.pid)],
-            ancestors=[process.pid for process in census.ancestors],
-        ),
-    )
+async def _ask(look: Callable[[Scene], Awaitable[Found]], kind: type[Found], scene: Scene) -> Found:
+    """A signal that fails is blind, and the others still answer."""
+    try:
+        return await look(scene)
+    except Failure as failure:
+        return kind(blind=failure.message)
+    except OSError as error:
+        return kind(blind=describe(error))
+
+
+def _free_name(refs: Refs, scene: Scene) -> str:
+    taken = {worktree.id for worktree in scene.worktrees}
+    taken.update(part for ref in refs.commits if "task-" in ref for part in ref.split("/"))
+    return next(name for n in itertools.count(1) if (name := f"task-{n}") not in taken)
+
+
+async def _refresh(repo: Repo) -> None:
+    """Read what the next verdict will need from git, so that it waits for no subprocess."""
+    scene = await set_scene(repo, Question(repo.here.require_root(), Caller(0, {})))
+    await repo.refs()
+    await dirty_files(repo, repo.here, await repo.status(repo.here))
+    await drift.current_stash(scene)
+    await leaks.look(scene)

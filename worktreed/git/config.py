@@ -16,6 +16,8 @@ class Config:
     values: dict[str, tuple[str, ...]]
     # Every file that the configuration reads or names, whether or not it exists.
     files: frozenset[str]
+    # Those of the values that the repository itself sets, for all its worktrees.
+    shared: dict[str, tuple[str, ...]]
 
     def get(self, key: str) -> str | None:
         found = self.get_all(key)
@@ -48,12 +50,15 @@ def bad_setting(key: str, value: str, expected: str) -> Failure:
 
 async def read_config(git: Git, location: Location) -> Config:
     cwd = str(location)
-    fields = records((await git.read(location, "config", "-z", "-l", "--show-origin")).stdout)
-    values: dict[str, list[str]] = {}
+    answer = await git.read(location, "config", "-z", "-l", "--show-scope", "--show-origin")
+    fields = records(answer.stdout)
+    values: dict[str, tuple[str, ...]] = {}
+    shared: dict[str, tuple[str, ...]] = {}
     files = set()
-    for origin, setting in zip(fields[::2], fields[1::2], strict=True):
+    for scope, origin, setting in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
         key, has_value, value = setting.partition("\n")
-        values.setdefault(key, []).append(value if has_value else "true")
+        for found in (values, shared) if scope == "local" else (values,):
+            found[key] = (*found.get(key, ()), value if has_value else "true")
         directory = cwd
         if origin.startswith("file:"):
             files.add(source := os.path.join(cwd, origin[5:]))
@@ -62,7 +67,7 @@ async def read_config(git: Git, location: Location) -> Config:
             files.add(os.path.join(directory, expand_path(git, value)))
         elif value and key in ("core.excludesfile", "core.attributesfile"):
             files.add(os.path.join(cwd, expand_path(git, value)))
-    return Config({key: tuple(found) for key, found in values.items()}, frozenset(files))
+    return Config(values, frozenset(files), shared)
 
 
 def expand_path(git: Git, value: str) -> str:

@@ -29,11 +29,12 @@ async def read_commit(git: Git, shared: Location, commit: str) -> Commit:
     return Commit(int(time or 0), subject)
 
 
-async def read_reflog(git: Git, location: Location, ref: str) -> tuple[Move, ...]:
+async def read_reflog(git: Git, location: Location, ref: str, most: int = -1) -> tuple[Move, ...]:
     """Newest first. `ref` is HEAD or a full name, and must exist."""
     answer = await git.read(
-        location, *_PLAIN_LOG, "--walk-reflogs", "--date=unix", "--format=%H %gd %gs", ref, "--"
-    )
+        location, *_PLAIN_LOG, "--walk-reflogs", "--date=unix", "--format=%H %gd %gs",
+        f"--max-count={most}", ref, "--",
+    )  # fmt: skip
     moves = []
     for entry in answer.stdout.decode(errors="surrogateescape").split("\0")[:-1]:
         commit, selector, reason = entry.split(" ", 2)

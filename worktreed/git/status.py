@@ -12,6 +12,7 @@ _FIELDS_BEFORE_PATH = {"1": 8, "2": 9, "u": 10, "?": 1, "!": 1}
 
 @dataclass(frozen=True, slots=True)
 class Status:
+    head: str | None
     branch: str | None
     upstream: str | None
     upstream_gone: bool
@@ -53,6 +54,7 @@ async def read_status(
     branch, upstream = headers["branch.head"], headers.get("branch.upstream")
     born = headers["branch.oid"] != "(initial)"
     return Status(
+        head=headers["branch.oid"] if born else None,
         branch=None if branch == "(detached)" else branch,
         upstream=upstream,
         upstream_gone=born and upstream is not None and "branch.ab" not in headers,

@@ -19,7 +19,7 @@ from worktreed.status.bases import Bases
 
 # Some to-do lists abbreviate.
 _OBJECT_ID = re.compile(rb"\b[0-9a-f]{7,64}\b")
-_HOLDS_NO_IDS = re.compile(r"modules|reftable|index|sharedindex\..*|\.claude-.*")
+_HOLDS_NO_IDS = re.compile(r"modules|reftable|index|sharedindex\..*|\.(claude|worktreed)-.*")
 _LARGEST_STATE_FILE = 64 << 20
 # Files in the usual ref format, but not in a reftable.
 _PSEUDO_REFS = (

@@ -44,6 +44,7 @@ class Daemon:
 
             self._tasks.start_soon(stop_on_signals)
             self._tasks.start_soon(self._keep_house)
+            self._tasks.start_soon(self._service.tasks.tend, _HOUSEKEEPING_S)
             log.info("daemon.started", pid=os.getpid(), version=VERSION, socket=self._listener.path)
             on_ready()
             with self._listener.socket, self._accepting:

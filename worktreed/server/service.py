@@ -21,10 +21,12 @@ from worktreed.cli.command import Command, Invocation, Output, Request, lines
 from worktreed.cli.local import LEAVING, LOCAL
 from worktreed.cli.run import execute, read_request
 from worktreed.coworkers.census import Caller
+from worktreed.coworkers.task_reader import TaskReader
 from worktreed.server.connection import Connection
 from worktreed.server.dispatch import Dispatcher, Handler
 from worktreed.store.registry import Registry
 from worktreed.tracking.tracker import Tracker
+from worktreed.watch.processes import is_confined
 
 _HEARTBEAT_S = 0.5
 
@@ -32,6 +34,7 @@ _HEARTBEAT_S = 0.5
 class Service:
     def __init__(self, tracker: Tracker, socket_path: str, stop: Callable[[str], None]) -> None:
         self.registry = Registry()
+        self.tasks = TaskReader()
         self.stopping = False
         self._tracker = tracker
         self._socket_path = socket_path
@@ -72,7 +75,8 @@ class Service:
         async def progress(message: str) -> None:
             await connection.notify("progress", {"method": method.name, "message": message})
 
-        session = Session(self._tracker, self.registry, Caller(connection.pid, self._env), progress)
+        caller = Caller(connection.pid, self._env, is_confined(), command_line=False)
+        session = Session(self._tracker, self.registry, caller, progress, tasks=self.tasks)
         if not method.changes:
             return await method.call(session, params)
         if self.stopping:
@@ -105,8 +109,9 @@ class Service:
         async def progress(message: str) -> None:
             await connection.notify("cli.stderr", {"text": lines(message)})
 
-        caller = Caller(connection.pid, request.invocation.env)
-        session = Session(self._tracker, self.registry, caller, progress, request.invocation.umask)
+        caller = Caller(connection.pid, request.invocation.env, is_confined())
+        umask = request.invocation.umask
+        session = Session(self._tracker, self.registry, caller, progress, umask, self.tasks)
         if not command.method.changes:
             return await execute(command, request, session)
         # A shim that gave up on us is running this change itself, and will not confirm.
@@ -143,6 +148,7 @@ class Service:
     async def _settle(self, session: Session, params: Params) -> DaemonStatus:
         """Do all pending background work now, then answer as `daemon.status` does."""
         await self._tracker.settle()
+        await self.tasks.refresh()
         return await self._status(session, params)
 
     async def _stop_soon(self, session: Session, params: Params) -> Stopping:

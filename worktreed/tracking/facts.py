@@ -21,6 +21,7 @@ from worktreed.tracking.topics import Topics
 
 Value = TypeVar("Value")
 Args = TypeVarTuple("Args")
+Derivation = Callable[[Git, Location, Status], Awaitable[Value]]
 
 
 class Repo(ABC):
@@ -44,6 +45,15 @@ class Repo(ABC):
         self, depends_on: Topics, read: Callable[[Git, *Args], Awaitable[Value]], *args: *Args
     ) -> Value:
         """`read(git, *args)`, or its earlier result if none of the topics has changed since."""
+
+    async def derive(self, location: Location, status: Status, read: Derivation[Value]) -> Value:
+        """`read(git, location, status)`, or its earlier result if no file has changed since."""
+        return await read(self.git, location, status)
+
+    def keep_fresh(  # noqa: B027
+        self, location: Location, work: Callable[["Repo"], Awaitable[None]]
+    ) -> None:
+        """Where there is a cache, have `work` read its facts again after each change."""
 
     async def refs(self) -> Refs:
         return await self.remember(topics.REFS, read_refs, self.here.shared)

@@ -16,7 +16,7 @@ from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.git.status import Status, read_status
-from worktreed.tracking.facts import Repo, RepoReport
+from worktreed.tracking.facts import Derivation, Repo, RepoReport
 from worktreed.tracking.memo import Memo
 from worktreed.tracking.places import Places
 from worktreed.tracking.repo_watch import RepoWatch
@@ -77,10 +77,14 @@ class RepoCache:
         paths = [self.watch.common_dir, *map(str, self.trees), *self.places.roots()]
         return any(is_within(path, point) or is_within(point, path) for path in paths)
 
-    async def status(self, location: Location) -> Status:
+    def tree(self, location: Location) -> TreeCache | None:
         if self.closed or location.common_dir != self.watch.common_dir:
+            return None
+        return self.trees.get(location) or self._open_tree(location)
+
+    async def status(self, location: Location) -> Status:
+        if (tree := self.tree(location)) is None:
             return await read_status(self.watch.git, location)
-        tree = self.trees.get(location) or self._open_tree(location)
         try:
             return await tree.status()
         except Failure:
@@ -176,3 +180,24 @@ class CachedRepo(Repo):
         self, depends_on: Topics, read: Callable[[Git, *Args], Awaitable[Value]], *args: *Args
     ) -> Value:
         return await self._cache.remember(depends_on, read, *args)
+
+    async def derive(self, location: Location, status: Status, read: Derivation[Value]) -> Value:
+        if tree := self._cache.trees.get(location):
+            return await tree.derive(status, read)
+        return await super().derive(location, status, read)
+
+    def keep_fresh(self, location: Location, work: Callable[[Repo], Awaitable[None]]) -> None:
+        if tree := self._cache.tree(location):
+            tree.follow(partial(work, _Unasked(self._cache, tree)))
+
+
+class _Unasked(CachedRepo):
+    """One worktree's view, for background work."""
+
+    def __init__(self, cache: RepoCache, tree: TreeCache) -> None:
+        super().__init__(cache, cache.watch.git, tree.location)
+        self._tree = tree
+
+    async def status(self, location: Location) -> Status:
+        assert location == self.here
+        return await self._tree.status_unasked()

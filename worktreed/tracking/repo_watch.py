@@ -46,6 +46,7 @@ class RepoWatch:
         self._on_change = on_change
         self._watches = WatchSet(watcher, common_dir, self._on_event)
         self._changed_at = {EVERYTHING: now()}
+        self.touched_at = 0
         self._probes: dict[str, Probe] = {}
         self._probed_at = 0
         self._configs: dict[Location, Memo[Config]] = {}
@@ -82,7 +83,8 @@ class RepoWatch:
         if len(self._changed_at) > _MOST_TOPICS:
             self._changed_at.clear()
             changed = (EVERYTHING,)
-        self._changed_at.update(dict.fromkeys(changed, now()))
+        self.touched_at = now()
+        self._changed_at.update(dict.fromkeys(changed, self.touched_at))
         self._on_change()
 
     def close(self) -> None:

@@ -1,9 +1,12 @@
 """One worktree's status, kept current."""
 
+import contextlib
 import os
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
 
 import anyio
 
@@ -16,7 +19,7 @@ from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, spellings_of
 from worktreed.git.status import Status, read_status
 from worktreed.tracking import topics
-from worktreed.tracking.facts import TreeReport
+from worktreed.tracking.facts import Derivation, TreeReport
 from worktreed.tracking.memo import Memo, now
 from worktreed.tracking.private_index import PrivateIndex
 from worktreed.tracking.repo_watch import RepoWatch
@@ -25,11 +28,14 @@ from worktreed.tracking.tree_watch import TreeWatch
 from worktreed.watch.mounts import Mounts
 from worktreed.watch.watcher import CannotWatch, OverBudget, Watcher
 
+Value = TypeVar("Value")
+
 _SETTLE_S = 0.05
 _MOST_SETTLE_ROUNDS = 20
 # Background work rests this many times as long as it ran, and twice that each time nobody asked.
 _REST_FACTOR = 10
 _LONGEST_REST_S = 60
+_FOLLOWED_S = 1800
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,9 @@ class TreeCache:
         self._asked = Bell()
         self._catching_up = anyio.Lock(fast_acquire=True)
         self._full_refreshes = self._partial_refreshes = 0
+        self._derived: dict[object, tuple[Status, Memo[Any]]] = {}
+        self._follower: tuple[Callable[[], Awaitable[None]], float] | None = None
+        self._followed_at = 0
         self._start_watch()
 
     def _start_watch(self) -> None:
@@ -95,6 +104,29 @@ class TreeCache:
             self._recheck_due = True
             self.bell.ring()
         return status
+
+    async def status_unasked(self) -> Status:
+        """For background work, which must not keep the worktree from counting as idle."""
+        return await self._status.get(self._changed_at, self._read)
+
+    async def derive(self, status: Status, read: Derivation[Value]) -> Value:
+        """Any change to a file brings a new status, so what is read after one lasts as it does."""
+        if read not in self._derived or self._derived[read][0] is not status:
+            self._derived[read] = status, Memo()
+        memo: Memo[Value] = self._derived[read][1]
+        return await memo.get(lambda: 0, partial(read, self._repo.git, self.location, status))
+
+    def follow(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Run `work` after each refresh, until nobody has asked for it in a long while."""
+        self.asked_at = time.monotonic()
+        self._follower = work, self.asked_at + _FOLLOWED_S
+        if self._has_work():
+            self.bell.ring()
+
+    def _follower_is_behind(self) -> bool:
+        if not self._follower or time.monotonic() > self._follower[1]:
+            return False
+        return self._followed_at < max(self._repo.touched_at, self._status.began)
 
     async def _refreshed(self) -> Status:
         idle_seconds = self._surroundings.tuning.idle_seconds
@@ -155,12 +187,15 @@ class TreeCache:
             self._stop_watch(reason)
 
     def _has_work(self) -> bool:
-        if self._problem or not self._status.began:
+        if self._problem or not (self._status.began or self._follower):
             return False
         if not self.watch.complete:
             return True
         return self.watch.exact and (
-            self._recheck_due or self._status.began < self._last_change() or self._index.wants_seed
+            self._recheck_due
+            or self._status.began <= self._last_change()
+            or self._index.wants_seed
+            or (self._repo.trusted and self._follower_is_behind())
         )
 
     async def catch_up(self) -> None:
@@ -177,6 +212,11 @@ class TreeCache:
                 await self._recheck()
             if self._trusted() and self._index.wants_seed:
                 await self._index.seed()
+            if self._follower and self._repo.trusted and self._follower_is_behind():
+                self._followed_at = now()
+                # Whoever asks next meets the same failure, and can be told of it.
+                with contextlib.suppress(Failure, OSError):
+                    await self._follower[0]()
 
     async def _recheck(self) -> None:
         """Catches what raises no event: writes through outside hard links and open mappings."""

@@ -17,6 +17,11 @@ from worktreed.base.paths import is_within, read_text
 
 Value = TypeVar("Value")
 
+_MOST_COMMAND_BYTES = 16_384
+# The kernel gives the machine's own namespace this fixed number.
+_FIRST_PID_NAMESPACE = "pid:[4026531836]"
+_SANDBOX_INITS = ("bwrap", "firejail", "nsjail")
+
 
 @dataclass(frozen=True, slots=True)
 class Process:
@@ -49,6 +54,39 @@ def working_directories() -> Iterator[tuple[int, str | None]]:
             yield pid, None
         except (OSError, psutil.NoSuchProcess):
             continue
+
+
+def program_stamp(pid: int) -> int | None:
+    """Equal for equal executables and command lines, and much cheaper than inspecting those."""
+    if sys.platform != "linux":
+        return None
+    try:
+        fd = os.open(f"/proc/{pid}/cmdline", os.O_RDONLY)
+        try:
+            return hash((os.read(fd, _MOST_COMMAND_BYTES), os.readlink(f"/proc/{pid}/exe")))
+        finally:
+            os.close(fd)
+    except OSError:
+        return None
+
+
+def user_of(pid: int) -> int | None:
+    try:
+        return psutil.Process(pid).uids().effective
+    except psutil.Error:
+        return None
+
+
+@functools.cache
+def is_confined() -> bool:
+    """Whether a pid namespace hides from us the processes of the session that we were started in.
+
+    A container is not confined in this sense: its sessions begin inside it, as do its agents.
+    """
+    if sys.platform != "linux" or pid_space().endswith(_FIRST_PID_NAMESPACE):
+        return False
+    init = _inspect(1)
+    return os.getsid(1) == 0 or (init is not None and init.name in _SANDBOX_INITS)
 
 
 class ProcessTable:

@@ -1,86 +1,103 @@
-"""`verdict`: KEY=value lines for scripts, a summary for people."""
+"""`verdict`, `claim` and `release`, as the scripts that call them expect."""
 
 import argparse
-import sys
-from collections.abc import Iterator
+import os
 
-from worktreed.api import queries
+from worktreed.api import coworkers
 from worktreed.base.errors import Code, Failure
-from worktreed.cli.command import Command, Output, Request, lines, show_failure
+from worktreed.cli.command import Command, Output, Request, lines, show_failure, warnings
+from worktreed.cli.verdict_lines import key_values
+from worktreed.cli.verdict_summary import summary
+from worktreed.coworkers.claims import Claim, Release
 from worktreed.coworkers.verdict import Outcome, Verdict
 
+_NOT_A_REPO = lines("NOT_A_REPO=true")
 
-def _arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--exit-code", action="store_true", help="exit 1 unless it is clear and no signal is blind"
-    )
-    parser.add_argument(
-        "--format", choices=["summary", "kv"], help="default: summary on a terminal, kv when piped"
-    )
+
+def _verdict_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--self-agent", metavar="NAME", help="taskwarrior claims of this agent are the caller's")
+    add("--baseline-status", metavar="FILE", help="compare with this, not with the caller's claim")
+    add("--baseline-stash", metavar="FILE", help="the same, for the stash")
+    add("--exit-code", action="store_true", help="exit 1 unless it is clear and no signal is blind")
+    add("--format", choices=["summary", "kv"], help="default: summary on a terminal, kv when piped")
 
 
 def _wants_kv(request: Request) -> bool:
     return (request.args.format or ("summary" if request.invocation.terminal else "kv")) == "kv"
 
 
-def _show(result: Verdict, request: Request) -> Output:
+def _show_verdict(result: Verdict, request: Request) -> Output:
     doubtful = result.verdict is not Outcome.CLEAR or bool(result.blind_signals)
-    text = _key_values(result) if _wants_kv(request) else _summary(result)
-    return Output(lines(*text), exit_code=int(doubtful and request.args.exit_code))
+    text = key_values(result) if _wants_kv(request) else summary(result)
+    return Output(text, exit_code=int(doubtful and request.args.exit_code))
 
 
-def _show_failure(failure: Failure, request: Request) -> Output:
+def _is_outside(failure: Failure, request: Request) -> bool:
+    return failure.code is Code.NOT_A_REPO and not request.args.json
+
+
+def _verdict_failed(failure: Failure, request: Request) -> Output:
     output = show_failure(failure, request)
-    # What scripts expect outside a repository.
-    if failure.code is Code.NOT_A_REPO and _wants_kv(request) and not request.args.json:
-        return Output(lines("NOT_A_REPO=true"), output.stderr, int(request.args.exit_code))
+    if _is_outside(failure, request) and _wants_kv(request):
+        return Output(_NOT_A_REPO, output.stderr, int(request.args.exit_code))
     return output
 
 
-def _key_values(result: Verdict) -> Iterator[str]:
-    markers, processes = result.signals.markers, result.signals.processes
-    yield f"REPO_ROOT={result.repo_root}"
-    yield f"SELF_PID={result.self_pid}"
-    yield f"HOSTNAME={result.hostname}"
-    yield f"TIMESTAMP={result.timestamp}"
-    yield "=== SESSION_MARKERS ==="
-    for marker in markers.others:
-        yield f"MARKER_PID={marker.pid}"
-        yield f"MARKER_FILE={marker.file}"
-        yield "MARKER_CONTENTS=" + marker.contents.replace("\n", "|")
-    yield from (f"STALE_MARKER={file}" for file in markers.stale)
-    yield f"OTHER_MARKER_COUNT={len(markers.others)}"
-    yield "=== PROCESS_SCAN ==="
-    for agent in processes.others:
-        yield f"PROC_PID={agent.pid}"
-        yield f"PROC_COMM={agent.name}"
-        yield f"PROC_CWD={agent.cwd}"
-    yield f"PROC_SCAN_METHOD={'proc' if sys.platform == 'linux' else 'lsof'}"
-    yield f"ANCESTORS_EXCLUDED= {' '.join(map(str, processes.ancestors))} "
-    yield f"OTHER_PROC_COUNT={len(processes.others)}"
-    yield "=== VERDICT ==="
-    yield f"VERDICT={result.verdict}"
-    yield f"MARKER_COUNT={len(markers.others)}"
-    yield f"PROC_COUNT={len(processes.others)}"
-    yield f"BLIND_SIGNALS={','.join(result.blind_signals)}"
+def _claim_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--pid", type=int, help="default: the calling agent, else the shell")
 
 
-def _summary(result: Verdict) -> Iterator[str]:
-    yield f"Verdict: {result.verdict}"
-    for agent in result.signals.processes.others:
-        yield f"  {agent.name} (pid {agent.pid}) is running in {agent.cwd}"
-    for marker in result.signals.markers.others:
-        yield f"  pid {marker.pid} has claimed this checkout"
-    if result.blind_signals:
-        yield f"  could not check: {', '.join(result.blind_signals)}"
-    yield result.advice
+def _show_claim(claim: Claim, _request: Request) -> Output:
+    paths = lines(
+        f"MARKER={claim.marker}",
+        f"BASELINE_STATUS={claim.baseline_status}",
+        f"BASELINE_STASH={claim.baseline_stash}",
+    )
+    return Output(paths, warnings(claim.warnings))
 
 
-COMMAND = Command(
-    "verdict",
-    "say whether anyone else is working in this checkout",
-    queries.verdict,
-    _show,
-    _arguments,
-    show_failure=_show_failure,
+def _claim_failed(failure: Failure, request: Request) -> Output:
+    output = show_failure(failure, request)
+    if not _is_outside(failure, request):
+        return output
+    if request.invocation.cwd and os.path.isdir(request.path()):
+        return Output(_NOT_A_REPO, output.stderr)
+    return Output("", output.stderr, 1)
+
+
+def _show_release(_release: Release, _request: Request) -> Output:
+    return Output()
+
+
+def _release_failed(failure: Failure, request: Request) -> Output:
+    # A session's last act, often in a worktree that has been removed by then.
+    return Output() if _is_outside(failure, request) else show_failure(failure, request)
+
+
+COMMANDS = (
+    Command(
+        "verdict",
+        "say whether anyone else is working in this checkout",
+        coworkers.verdict,
+        _show_verdict,
+        _verdict_arguments,
+        show_failure=_verdict_failed,
+    ),
+    Command(
+        "claim",
+        "tell others that you work here, and take a baseline for your verdicts",
+        coworkers.claim,
+        _show_claim,
+        _claim_arguments,
+        show_failure=_claim_failed,
+    ),
+    Command(
+        "release",
+        "end your claim",
+        coworkers.release,
+        _show_release,
+        _claim_arguments,
+        show_failure=_release_failed,
+    ),
 )

@@ -1,0 +1,80 @@
+"""The methods about who else is in a checkout."""
+
+import os
+from dataclasses import replace
+from typing import Annotated
+
+import msgspec
+
+from worktreed.api.method import AtPath, Query, method
+from worktreed.api.session import Session
+from worktreed.base.logs import log
+from worktreed.coworkers import claims, recovery
+from worktreed.coworkers import verdict as judging
+from worktreed.coworkers.scene import Question
+
+Pid = Annotated[int, msgspec.Meta(gt=0, lt=1 << 31)]
+
+
+def _question(session: Session, path: str, env: dict[str, str] | None) -> Question:
+    # Over the socket, the caller's environment is the daemon's, which says nothing about it.
+    own = session.caller.env if session.caller.command_line else {}
+    return Question(path, session.caller, own if env is None else env, tasks=session.tasks)
+
+
+class VerdictParams(Query):
+    pid: Pid | None = None
+    self_agent: str | None = None
+    # Absolute, or from `path`.
+    baseline_status: str | None = None
+    baseline_stash: str | None = None
+    env: dict[str, str] | None = None
+
+
+@method("verdict")
+async def verdict(session: Session, params: VerdictParams) -> judging.Verdict:
+    """Whether anyone other than the caller (or `pid`) is working in a checkout."""
+    repo = await session.open(params.path, fresh=params.fresh)
+    status, stash = (
+        os.path.join(params.path, file) if file else None
+        for file in (params.baseline_status, params.baseline_stash)
+    )
+    question = replace(
+        _question(session, params.path, params.env),
+        caller=replace(session.caller, pid=params.pid or session.caller.pid),
+        self_agent=params.self_agent,
+        baseline_status=status,
+        baseline_stash=stash,
+    )
+    result = await judging.verdict(repo, question)
+    log.info("verdict", path=result.repo_root, verdict=result.verdict, blind=result.blind_signals)
+    return result
+
+
+class ClaimParams(AtPath):
+    pid: Pid | None = None
+
+
+@method("claim", changes=True)
+async def claim(session: Session, params: ClaimParams) -> claims.Claim:
+    """Mark a checkout as in use by the caller (or `pid`), and take its baseline."""
+    return await claims.claim(await session.open(params.path), session.caller, params.pid)
+
+
+@method("release", changes=True)
+async def release(session: Session, params: ClaimParams) -> claims.Release:
+    """Delete the claim and baseline of the caller (or `pid`)."""
+    return await claims.release(await session.open(params.path), session.caller, params.pid)
+
+
+class RecoverParams(AtPath):
+    apply: bool = False
+    env: dict[str, str] | None = None
+
+
+@method("recover", changes=True)
+async def recover(session: Session, params: RecoverParams) -> recovery.Recovery:
+    """Show, or with `apply` make, the repair of a checkout that was flipped to bare."""
+    repo = await session.open_for_change(params.path)
+    question = _question(session, params.path, params.env)
+    return await recovery.recover(repo, question, apply=params.apply)

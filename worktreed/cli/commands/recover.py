@@ -1,0 +1,42 @@
+"""`recover`."""
+
+import argparse
+import time
+
+from worktreed.api import coworkers
+from worktreed.cli import display
+from worktreed.cli.command import Command, Output, Request, lines
+from worktreed.coworkers.recovery import Recovery
+
+
+def _arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--apply", action="store_true", help="make the repair, not only show it")
+
+
+def _show(result: Recovery, _request: Request) -> Output:
+    said = []
+    if result.applied:
+        said.append("The repository was marked bare. Repaired it with:")
+    elif result.bare_flip:
+        said.append("The repository is marked bare, but has a checkout. --apply would run:")
+    said += (f"  {command}" for command in result.repair)
+    if result.unset:
+        said += ["Variables point git away from this checkout. In your shell, run:"]
+        said += [f"  {result.unset}"]
+    if not said:
+        said.append("Nothing to repair: no bare flip, and no leaked variable.")
+    if result.moves:
+        said += ["", "Recent moves of HEAD, newest first (`git branch NAME COMMIT` keeps one):"]
+    for move in result.moves:
+        age = display.duration(time.time() - move.time)
+        said.append(f"  {move.commit[:10]}  {age:>4} ago  {move.reason}".rstrip())
+    return Output(lines(*said))
+
+
+COMMAND = Command(
+    "recover",
+    "repair a checkout that was flipped to bare, and show how HEAD has moved",
+    coworkers.recover,
+    _show,
+    _arguments,
+)

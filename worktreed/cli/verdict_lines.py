@@ -1,0 +1,139 @@
+"""The verdict as KEY=value lines. Scripts parse these: keys may be added, but none moved."""
+
+import sys
+from collections.abc import Iterator
+
+from worktreed.base.text import printable
+from worktreed.coworkers.signals.bare_flip import BareFlip
+from worktreed.coworkers.signals.drift import Drift
+from worktreed.coworkers.signals.leaks import Leaks
+from worktreed.coworkers.signals.markers import Markers
+from worktreed.coworkers.signals.processes import Processes
+from worktreed.coworkers.signals.taskwarrior import Taskwarrior
+from worktreed.coworkers.verdict import Verdict
+
+_TRUTH = {True: "true", False: "false", None: "unknown"}
+
+
+def key_values(result: Verdict) -> str:
+    signals = result.signals
+    lines = (
+        *_pairs(
+            REPO_ROOT=result.repo_root,
+            SELF_PID=result.self_pid,
+            HOSTNAME=result.hostname,
+            TIMESTAMP=result.timestamp,
+        ),
+        *_drift(signals.drift),
+        *_markers(signals.markers),
+        *_processes(signals.processes),
+        *_taskwarrior(signals.taskwarrior),
+        *_leaks(signals.leaks),
+        *_bare_flip(signals.bare_flip),
+        "=== VERDICT ===",
+        *_pairs(
+            VERDICT=result.verdict,
+            STATUS_DRIFT=_TRUTH[signals.drift.files],
+            STASH_DRIFT=_TRUTH[signals.drift.stash],
+            MARKER_COUNT=len(signals.markers.others),
+            PROC_COUNT=len(signals.processes.others),
+            TW_CLAIM_COUNT=len(signals.taskwarrior.others),
+            WORKTREE_LEAK_COUNT=len(signals.leaks.leaks),
+            BARE_FLIP_COUNT=signals.bare_flip.count,
+            BLIND_SIGNALS=",".join(result.blind_signals),
+        ),
+        *_each("BLIND_REASON", [f"{name}: {why}" for name, why in signals.blindness().items()]),
+    )
+    return "".join(line + "\n" for line in lines)
+
+
+def _pairs(**values: object) -> Iterator[str]:
+    return (f"{key}={printable(str(value))}" for key, value in values.items())
+
+
+def _each(key: str, values: list[str]) -> Iterator[str]:
+    return (f"{key}={printable(value)}" for value in values)
+
+
+def _raw(name: str, lines: list[str]) -> Iterator[str]:
+    """git's own lines, which begin with git's own words. A rename keeps its tab."""
+    if lines:
+        yield f"=== {name} ==="
+        yield from ("\t".join(map(printable, line.split("\t"))) for line in lines)
+        yield f"=== END_{name} ==="
+
+
+def _drift(drift: Drift) -> Iterator[str]:
+    yield "=== BASELINE_DRIFT ==="
+    yield f"DRIFT_FILES={_TRUTH[drift.files]}"
+    yield from _raw("NEW_STATUS_LINES", drift.status_lines)
+    if drift.files is None:
+        yield "DRIFT_FILES_REASON=no baseline snapshot provided"
+    yield f"DRIFT_STASH={_TRUTH[drift.stash]}"
+    yield from _raw("NEW_STASH_LINES", drift.stash_lines)
+    yield from _each("DRIFT_STASH_GONE", drift.stash_gone)
+    for key, moved in (("DRIFT_HEAD", drift.head), ("DRIFT_BRANCH", drift.branch)):
+        yield from _each(key, [f"{moved.was}..{moved.now}"] if moved else [])
+    yield from _each("DRIFT_CONFIG", drift.settings)
+
+
+def _markers(markers: Markers) -> Iterator[str]:
+    yield "=== SESSION_MARKERS ==="
+    for marker in markers.others:
+        contents = marker.contents.replace("\n", "|")
+        yield from _pairs(MARKER_PID=marker.pid, MARKER_FILE=marker.file, MARKER_CONTENTS=contents)
+    yield from _each("STALE_MARKER", markers.stale)
+    yield f"OTHER_MARKER_COUNT={len(markers.others)}"
+
+
+def _processes(processes: Processes) -> Iterator[str]:
+    yield "=== PROCESS_SCAN ==="
+    for agent in processes.others:
+        yield from _pairs(PROC_PID=agent.pid, PROC_COMM=agent.name, PROC_CWD=agent.cwd)
+    yield f"PROC_SCAN_METHOD={'proc' if sys.platform == 'linux' else 'lsof'}"
+    yield f"ANCESTORS_EXCLUDED= {' '.join(map(str, processes.ancestors))} "
+    yield f"OTHER_PROC_COUNT={len(processes.others)}"
+
+
+def _taskwarrior(found: Taskwarrior) -> Iterator[str]:
+    yield "=== TASKWARRIOR_CLAIMS ==="
+    if not found.available:
+        yield "TW_SCAN_METHOD=unavailable"
+        return
+    for task in found.own:
+        yield from _pairs(OWN_CLAIM_TASK=task.id, OWN_CLAIM_AGENT=task.agent)
+    for task in found.others:
+        yield from _pairs(
+            TW_CLAIM_TASK=task.id,
+            TW_CLAIM_AGENT=task.agent,
+            TW_CLAIM_BRANCH=task.branch,
+            TW_CLAIM_HOST=task.host,
+            TW_CLAIM_PID=task.pid,
+            TW_CLAIM_START=task.start,
+        )
+    yield from _pairs(
+        TW_PROJECT=found.project, TW_CLAIM_COUNT=len(found.others), TW_SCAN_METHOD="task"
+    )
+
+
+def _leaks(found: Leaks) -> Iterator[str]:
+    yield "=== WORKTREE_LEAK_CHECK ==="
+    yield f"LINKED_WORKTREE_COUNT={found.other_worktrees}"
+    for leak in found.leaks:
+        yield from _pairs(
+            WORKTREE_LEAK_PATH=leak.path,
+            WORKTREE_LEAK_WORKTREE=leak.worktree,
+            WORKTREE_LEAK_MATCH=leak.match,
+        )
+    yield f"WORKTREE_LEAK_COUNT={len(found.leaks)}"
+
+
+def _bare_flip(found: BareFlip) -> Iterator[str]:
+    yield "=== BARE_FLIP_CHECK ==="
+    yield f"CORE_BARE={_TRUTH[found.core_bare]}"
+    yield f"BARE_FLIP_DETECTED={_TRUTH[bool(found.flipped)]}"
+    if found.flipped:
+        yield from _pairs(BARE_FLIP_REASON=f"core.bare is true, but {found.flipped} is a checkout")
+    yield from _pairs(**{f"LEAKED_{name}": value for name, value in found.leaked.items()})
+    yield f"BARE_FLIP_COUNT={found.count}"
+    yield "=== END BARE_FLIP_CHECK ==="

@@ -1,0 +1,61 @@
+"""The verdict for people: what it is, the evidence, and the next step."""
+
+from collections.abc import Iterator
+
+from worktreed.base.text import plural
+from worktreed.cli.command import lines
+from worktreed.coworkers.signals.drift import Drift
+from worktreed.coworkers.verdict import Signals, Verdict
+
+_MOST_OF_A_KIND = 10
+
+
+def summary(result: Verdict) -> str:
+    signals = result.signals
+    counts = (
+        plural(len(signals.processes.others), "other agent"),
+        plural(len(signals.markers.others), "claim"),
+        plural(len(signals.taskwarrior.others), "task"),
+        plural(len(signals.leaks.leaks), "leak"),
+        "no baseline"
+        if signals.drift.files is None
+        else plural(len(signals.drift.paths), "changed file"),
+    )
+    evidence = [f"  {line}" for kind in _evidence(signals) for line in _shortened(kind)]
+    step, has_command, command = result.advice.partition(": worktreectl ")
+    advice = [f"{step}:", f"  worktreectl {command}"] if has_command else [step]
+    return lines(f"Verdict: {result.verdict} ({', '.join(counts)})", *evidence, *advice)
+
+
+def _shortened(kind: list[str]) -> list[str]:
+    rest = len(kind) - _MOST_OF_A_KIND
+    return kind[:_MOST_OF_A_KIND] + [f"and {rest} more; --format kv shows all"] * (rest > 0)
+
+
+def _evidence(signals: Signals) -> Iterator[list[str]]:
+    flip = signals.bare_flip
+    yield [f"core.bare is true, but {flip.flipped} is a checkout"] if flip.flipped else []
+    yield [f"{name} points away from this checkout: {value}" for name, value in flip.leaked.items()]
+    yield [f"{a.name} (pid {a.pid}) is running in {a.cwd}" for a in signals.processes.others]
+    yield [f"pid {marker.pid} has claimed this checkout" for marker in signals.markers.others]
+    yield [
+        f"task {task.id} is active for {task.agent or 'someone'}: {task.description}"
+        for task in signals.taskwarrior.others
+    ]
+    yield [
+        f"{leak.path} is untracked here, and also in {leak.worktree}"
+        for leak in signals.leaks.leaks
+    ]
+    yield from _drift(signals.drift)
+    yield [f"could not check {name}: {why}" for name, why in signals.blindness().items()]
+
+
+def _drift(drift: Drift) -> Iterator[list[str]]:
+    if drift.branch:
+        yield [f"the branch changed from {drift.branch.was} to {drift.branch.now}"]
+    if drift.head:
+        yield [f"HEAD moved from {drift.head.was[:10]} to {drift.head.now[:10]}"]
+    yield [f"changed since the baseline: {path}" for path in drift.paths]
+    yield [f"new in the stash: {line}" for line in drift.stash_lines]
+    yield [f"gone from the stash: {line}" for line in drift.stash_gone]
+    yield [f"the setting {key} changed, for every worktree" for key in drift.settings]

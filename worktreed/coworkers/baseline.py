@@ -1,0 +1,117 @@
+"""Reads the baselines that a claim, ours or a script's, has left. Blocks."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+
+from worktreed.base.errors import describe
+from worktreed.base.paths import is_within
+from worktreed.coworkers.claim_files import Details, files_beside, read_extension, read_file
+from worktreed.coworkers.dirty_files import Stamp
+from worktreed.coworkers.markers import contents_of, fields_of
+from worktreed.git.config import Config
+from worktreed.git.status_text import entry_of
+
+LARGEST_DIGESTED = 16 << 20
+_STASH_LINE = re.compile(r"stash@\{[^}]*\}: ?(.*)")
+# These mean another file to each process, and the daemon is not the caller.
+_PRIVATE_PATH = re.compile(r"/(dev/(fd/|stdin)|proc/self/)")
+# Settings that change what git does in every worktree, and that daily work leaves alone.
+_SHARED_SETTING = re.compile(r"(core|extensions|user)\.[^.]+|remote\..*\.(push)?url")
+
+
+class Unusable(Exception):
+    def __init__(self, path: str, error: Exception) -> None:
+        cause = describe(error) if isinstance(error, OSError) else f"{path}: {error}"
+        super().__init__(f"the baseline cannot be used: {cause}")
+
+
+@dataclass(frozen=True, slots=True)
+class StatusBaseline:
+    headers: dict[str, str]
+    entries: frozenset[str]
+    details: Details | None
+
+
+def read_status_baseline(path: str, root: str) -> StatusBaseline:
+    try:
+        seen = os.stat(_shared(path))
+        return _parse_status(path, root, seen.st_mtime_ns, (seen.st_ino, seen.st_size))
+    except (OSError, ValueError) as error:
+        raise Unusable(path, error) from None
+
+
+@functools.lru_cache(32)
+def _parse_status(path: str, root: str, written_ns: int, _version: object) -> StatusBaseline:
+    files = files_beside(path)
+    details = read_extension(files.details, Details) if files else None
+    if details and details.status_written_ns != written_ns:
+        details = None
+    # A script's paths count from where it ran, which its marker tells.
+    ran_in = os.path.realpath(
+        (files and fields_of(contents_of(files.marker)).get("cwd", "")) or root
+    )
+    directory = ran_in[len(root) + 1 :] if is_within(ran_in, root) else ""
+    headers, entries = {}, set()
+    for number, line in _lines(path):
+        if line.startswith("# "):
+            name, _, headers[name] = line[2:].rstrip().partition(" ")
+        elif entry := entry_of(line, directory):
+            entries.add(entry)
+        else:
+            raise ValueError(f"line {number} is not from `git status --porcelain=v2 --branch`")
+    if files and not headers:
+        raise ValueError("it is empty or torn")
+    return StatusBaseline(headers, frozenset(entries), details)
+
+
+def read_stash_baseline(path: str) -> list[str]:
+    """Each entry's message. Its number changes whenever another is pushed."""
+    try:
+        messages = []
+        for number, line in _lines(_shared(path)):
+            if not (match := _STASH_LINE.fullmatch(line)):
+                raise ValueError(f"line {number} is not from `git stash list`")
+            messages.append(match[1].strip())
+    except (OSError, ValueError) as error:
+        raise Unusable(path, error) from None
+    return messages
+
+
+def _shared(path: str) -> str:
+    if _PRIVATE_PATH.match(path):
+        raise ValueError("it is not a regular file")
+    return path
+
+
+def _lines(path: str) -> list[tuple[int, str]]:
+    lines = re.split(r"\r?\n", read_file(path))
+    return [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+
+
+@functools.lru_cache(4096)
+def content_digest(path: str, stamp: Stamp) -> str | None:
+    """With it, saving a file unchanged is no edit."""
+    if stamp[0] <= LARGEST_DIGESTED:
+        with contextlib.suppress(OSError):
+            if os.path.islink(path):
+                return _digest(os.readlink(path))
+            if os.path.isfile(path):
+                with open(path, "rb") as file:
+                    return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    return None
+
+
+def config_digests(config: Config) -> dict[str, str]:
+    return {
+        key: _digest(values[-1])
+        for key, values in config.shared.items()
+        if _SHARED_SETTING.fullmatch(key)
+    }
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]

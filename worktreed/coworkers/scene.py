@@ -1,0 +1,70 @@
+"""What every signal is given, and what each gives back."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from worktreed.base.wire import Model
+from worktreed.coworkers.agents import rules_from
+from worktreed.coworkers.census import Caller, Census
+from worktreed.coworkers.markers import Marker, markers_in
+from worktreed.coworkers.task_reader import TaskReader
+from worktreed.git.config import Config
+from worktreed.git.location import Location
+from worktreed.git.worktrees import Worktree
+from worktreed.tracking.facts import Repo
+
+
+class Finding(Model, kw_only=True):
+    # Why the signal could not see all that it should have.
+    blind: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    path: str
+    caller: Caller
+    # The caller's own environment, as far as we know it.
+    variables: Mapping[str, str] = field(default_factory=dict)
+    self_agent: str | None = None
+    baseline_status: str | None = None
+    baseline_stash: str | None = None
+    tasks: TaskReader = field(default_factory=TaskReader)
+
+
+@dataclass(frozen=True)
+class Scene:
+    question: Question
+    repo: Repo
+    config: Config
+    # The main checkout comes first.
+    worktrees: tuple[Worktree, ...]
+    worktree: Worktree
+    # None where git has no working tree: in a bare repository, or one flipped to bare.
+    checkout: Location | None
+    census: Census
+
+    @property
+    def root(self) -> str:
+        return self.worktree.path
+
+    @cached_property
+    def markers(self) -> list[Marker]:
+        """Blocks."""
+        return markers_in(self.worktree.git_dir, self.census)
+
+
+async def set_scene(repo: Repo, question: Question) -> Scene:
+    here, worktrees, config = repo.here, await repo.worktrees(), await repo.config()
+    listed = next((found for found in worktrees if found.git_dir == here.git_dir), None)
+    worktree = listed or replace(worktrees[0], git_dir=here.git_dir, is_main=False)
+    checkout: Location | None
+    if here.root:
+        checkout, worktree = here, replace(worktree, path=here.root)
+    else:
+        # Asked from inside the git directory, it still means the checkout.
+        checkout = None if worktree.bare or not listed else await repo.checkout_of(worktree)
+    roots = [worktree.path, *(other.path for other in worktrees)]
+    census = Census(map(os.path.normpath, roots), rules_from(config), question.caller)
+    return Scene(question, repo, config, worktrees, worktree, checkout, census)

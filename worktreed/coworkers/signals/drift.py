@@ -1,0 +1,152 @@
+"""What has changed since the caller's baseline: files, HEAD, branch, stash and shared settings."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from worktreed.base.tasks import read_in_thread
+from worktreed.base.wire import Model
+from worktreed.coworkers import baseline
+from worktreed.coworkers.baseline import StatusBaseline, Unusable
+from worktreed.coworkers.claim_files import Details, files_of
+from worktreed.coworkers.dirty_files import DirtyFiles, dirty_files
+from worktreed.coworkers.scene import Finding, Scene
+from worktreed.git.history import Move
+from worktreed.git.stash import STASH, read_stash, stash_line
+from worktreed.git.status import Status, path_of
+from worktreed.git.status_text import line_of
+from worktreed.tracking import topics
+
+_STASH_TOPICS = topics.of_refs(STASH, f"logs/{STASH}")
+
+
+class Moved(Model):
+    was: str
+    now: str
+
+
+class Drift(Finding):
+    # Null without a baseline. `files` covers HEAD and the branch too, as status does.
+    files: bool | None = None
+    stash: bool | None = None
+    status_lines: list[str] = []
+    paths: list[str] = []
+    head: Moved | None = None
+    branch: Moved | None = None
+    stash_lines: list[str] = []
+    # Another worktree's `git stash pop` takes this one's entry.
+    stash_gone: list[str] = []
+    settings: list[str] = []
+
+    @property
+    def found(self) -> bool:
+        return bool(self.files or self.stash or self.settings)
+
+
+@dataclass(frozen=True, slots=True)
+class _Baselines:
+    status: StatusBaseline | None
+    stash: list[str] | None
+    problems: list[str]
+
+
+async def look(scene: Scene) -> Drift:
+    before = await read_in_thread(_read_baselines, scene)
+    drift, repo, checkout = Drift(), scene.repo, scene.checkout
+    details = before.status.details if before.status else None
+    if before.stash is not None:
+        _compare_stash(drift, before.stash, details, await current_stash(scene))
+    if details:
+        settings = baseline.config_digests(scene.config)
+        drift.settings = sorted({key for key, _ in settings.items() ^ details.config.items()})
+    if before.status and checkout:
+        status = await repo.status(checkout)
+        dirty = await dirty_files(repo, checkout, status)
+        await read_in_thread(_compare_status, drift, scene, before.status, status, dirty)
+    elif before.status:
+        before.problems.append("git sees no working tree here")
+    drift.blind = "; ".join(before.problems) or None
+    return drift
+
+
+async def current_stash(scene: Scene) -> tuple[Move, ...]:
+    return await scene.repo.remember(_STASH_TOPICS, read_stash, scene.repo.here.shared)
+
+
+def _read_baselines(scene: Scene) -> _Baselines:
+    status_file, stash_file = scene.question.baseline_status, scene.question.baseline_stash
+    if not (status_file or stash_file) and (own := [m.pid for m in scene.markers if m.own]):
+        nearest = (scene.census.session_pid, *(process.pid for process in scene.census.ancestors))
+        files = files_of(scene.worktree.git_dir, next((p for p in nearest if p in own), own[0]))
+        status_file, stash_file = files.status, files.stash
+    status, stash, problems = None, None, []
+    try:
+        status = baseline.read_status_baseline(status_file, scene.root) if status_file else None
+    except Unusable as unusable:
+        problems.append(str(unusable))
+    try:
+        stash = baseline.read_stash_baseline(stash_file) if stash_file else None
+    except Unusable as unusable:
+        problems.append(str(unusable))
+    return _Baselines(status, stash, problems)
+
+
+def _compare_stash(
+    drift: Drift, messages: list[str], details: Details | None, stash: Sequence[Move]
+) -> None:
+    # Two entries often have the same message, so their commits count too where we have them.
+    commits = details.stash if details and len(details.stash) == len(messages) else None
+    unmatched = Counter(zip(messages, commits or [""] * len(messages), strict=True))
+    new = []
+    for position, entry in reversed(list(enumerate(stash))):
+        if unmatched[key := (entry.reason.strip(), entry.commit if commits else "")]:
+            unmatched[key] -= 1
+        else:
+            new.append(stash_line(position, entry))
+    drift.stash_lines = new[::-1]
+    drift.stash_gone = [f"{commit} {text}".lstrip() for text, commit in unmatched.elements()]
+    drift.stash = bool(drift.stash_lines or drift.stash_gone)
+
+
+def _compare_status(
+    drift: Drift, scene: Scene, before: StatusBaseline, status: Status, dirty: DirtyFiles
+) -> None:
+    # Not the upstream's lines, which any fetch changes.
+    oid, head = status.head or "(initial)", status.branch or "(detached)"
+    if (was := before.headers.get("branch.oid", oid)) != oid:
+        drift.head = Moved(was, oid)
+        drift.status_lines.append(f"# branch.oid {oid}")
+    if (was := before.headers.get("branch.head", head)) != head:
+        drift.branch = Moved(was, head)
+        drift.status_lines.append(f"# branch.head {head}")
+
+    def edited(path: str) -> bool:
+        known = before.details and before.details.files.get(path)
+        if not known or (stamp := dirty.stamps.get(path, known[0])) == known[0]:
+            return False
+        if known[1] is None or stamp[0] != known[0][0]:
+            return stamp[:2] != known[0][:2]
+        return baseline.content_digest(f"{scene.root}/{path}", stamp) != known[1]
+
+    def is_new(path: str) -> bool:
+        if before.details:
+            return path not in before.details.files and f"? {path}" not in before.entries
+        return not any(f"? {shown}" in before.entries for shown in _with_folders(path))
+
+    tracked = (entry for entry in status.entries if entry[0] != "?")
+    entries = [entry for entry in tracked if entry not in before.entries or edited(path_of(entry))]
+    drift.paths = list(map(path_of, entries))
+    new_lines = set(status.entries) - before.entries
+    nested = {worktree.path + "/" for worktree in scene.worktrees}
+    for path in dirty.untracked:
+        if (is_new(path) or edited(path)) and f"{scene.root}/{path}" not in nested:
+            drift.paths.append(path)
+            shown = (f"? {folder}" for folder in _with_folders(path))
+            entries.append(next(filter(new_lines.__contains__, shown), f"? {path}"))
+    drift.status_lines += map(line_of, dict.fromkeys(entries))
+    drift.files = bool(drift.status_lines)
+
+
+def _with_folders(path: str) -> list[str]:
+    """The ways in which status may show an untracked file."""
+    return [path, *(path[: end + 1] for end, char in enumerate(path[:-1]) if char == "/")]

@@ -1,0 +1,163 @@
+"""Reads taskwarrior's active tasks without changing anything, and again only after a change."""
+
+import os
+import re
+import shutil
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from string import Template
+
+import anyio
+
+from worktreed.base.errors import Failure, describe, operational
+from worktreed.base.paths import read_text
+from worktreed.base.programs import run_program
+from worktreed.base.tasks import read_in_thread
+from worktreed.base.wire import Model, from_json
+from worktreed.tracking.memo import Memo, now
+from worktreed.watch.probe import Probe
+
+# Left to itself, an export runs hooks, renumbers tasks, spawns recurrences and makes folders.
+_EXPORT = (
+    "rc.hooks=off rc.gc=off rc.recurrence=off rc.context= rc.verbose=nothing rc.json.array=on "
+    "rc.exit.on.missing.db=1 +ACTIVE export".split()
+)
+_DECISIVE = ("PATH", "HOME", "TASKRC", "TASKDATA", "XDG_CONFIG_HOME", "XDG_DATA_HOME")
+_DATA_FILES = ("pending.data", "taskchampion.sqlite3", "taskchampion.sqlite3-wal")
+_NAMES_A_PATH = re.compile(
+    r"^[ \t]*(?:(include)[ \t]|data\.location[ \t]*=)([^#\n]*)", re.MULTILINE
+)
+_MOST_SETUPS = 16
+# A failure is kept this long, or a `task` that hangs would delay every verdict.
+_RETRY_S = 30
+_TENDED_S = 1800
+
+
+class Task(Model):
+    id: int = 0
+    uuid: str = ""
+    description: str = ""
+    project: str = ""
+    start: str = ""
+    # User-defined attributes have whatever type the user declared.
+    agent: str | int | float = ""
+    branch: str | int | float = ""
+    host: str | int | float = ""
+    pid: str | int | float = ""
+    worktree: str | int | float = ""
+
+
+@dataclass(frozen=True, slots=True)
+class _Export:
+    # None where taskwarrior is not installed, or not set up.
+    tasks: list[Task] | None
+    failure: Failure | None = None
+    at: float = 0
+
+
+class _Setup:
+    """taskwarrior as one environment finds it."""
+
+    def __init__(self, env: Mapping[str, str], timeout: float) -> None:
+        self.asked_at = time.monotonic()
+        self._env = env
+        self._timeout = timeout
+        self._probes: list[Probe] = []
+        self._changed_at = now()
+        self._memo: Memo[_Export] = Memo()
+
+    async def export(self) -> _Export:
+        last = self._memo.value if self._memo.began else None
+        retry = last and last.failure and time.monotonic() - last.at > _RETRY_S
+        # A list, so that every probe takes a new look.
+        if any([probe.changed() for probe in self._probes]) or retry:  # noqa: C419
+            self._changed_at = now()
+        return await self._memo.get(lambda: self._changed_at, self._read)
+
+    async def _read(self) -> _Export:
+        try:
+            # The probes first: what changes while `task` runs must leave its answer stale.
+            binary, self._probes = await read_in_thread(self._find)
+            return _Export(await self._run(binary) if binary else None)
+        except OSError as error:
+            cause = describe(error)
+        except ValueError as error:
+            cause = str(error)
+        except BaseException:
+            self._changed_at = now()
+            raise
+        failure = operational(f"`task export` failed: {cause}", "run it in a shell to see why")
+        return _Export(None, failure, time.monotonic())
+
+    def _find(self) -> tuple[str | None, list[Probe]]:
+        env, home = self._env, self._env.get("HOME", "")
+        xdg = env.get("XDG_CONFIG_HOME") or f"{home}/.config"
+        folders = [folder for folder in env.get("PATH", "").split(":") if folder[:1] == "/"]
+        rc_files = (
+            [env["TASKRC"]] if env.get("TASKRC") else [f"{home}/.taskrc", f"{xdg}/task/taskrc"]
+        )
+        rc_files = list(map(self._expand, rc_files))
+        probes = [Probe(path) for path in (*rc_files, *(f"{folder}/task" for folder in folders))]
+        # With no rc file, `task` would prompt or make one.
+        if not any(map(os.path.isfile, rc_files)):
+            return None, probes
+        # Every place that might hold the data: it is for `task` to say which does.
+        places = [self._expand(env.get("TASKDATA") or "~/.task")]
+        for file in rc_files:
+            for is_include, value in _NAMES_A_PATH.findall(read_text(file) or ""):
+                path = os.path.join(os.path.dirname(file), self._expand(value.strip()))
+                if not is_include:
+                    places.append(path)
+                elif os.path.normpath(path) not in rc_files:
+                    rc_files.append(os.path.normpath(path))
+                    probes.append(Probe(path))
+        probes += [Probe(f"{place}/{name}") for place in places for name in _DATA_FILES]
+        return shutil.which("task", path=":".join(folders)), probes
+
+    def _expand(self, path: str) -> str:
+        return Template(re.sub(r"^~(?=/|$)", "${HOME}", path)).safe_substitute(self._env)
+
+    async def _run(self, binary: str) -> list[Task]:
+        try:
+            done = await run_program([binary, *_EXPORT], env=self._env, timeout=self._timeout)
+        except TimeoutError:
+            raise ValueError(f"no answer in {self._timeout:g} s (WORKTREED_TASK_TIMEOUT)") from None
+        if done.status and b"rc.exit.on.missing.db" in done.stderr + done.stdout:
+            return []
+        if done.status:
+            raise ValueError(done.complaint)
+        try:
+            return from_json(done.text, list[Task])
+        except (ValueError, RecursionError):
+            raise ValueError("what it printed is not a list of tasks") from None
+
+
+class TaskReader:
+    def __init__(self) -> None:
+        self._setups: dict[tuple[object, ...], _Setup] = {}
+
+    async def active(self, env: Mapping[str, str], timeout: float) -> list[Task] | None:
+        """None where taskwarrior is not installed, or not set up."""
+        key = (timeout, *map(env.get, _DECISIVE))
+        # Put back at the end, so that the first is the one longest unused.
+        setup = self._setups.pop(key) if key in self._setups else _Setup(env, timeout)
+        self._setups[key] = setup
+        if len(self._setups) > _MOST_SETUPS:
+            del self._setups[next(iter(self._setups))]
+        setup.asked_at = time.monotonic()
+        export = await setup.export()
+        if failure := export.failure:
+            raise Failure(failure.code, failure.message, failure.hint)
+        return export.tasks
+
+    async def refresh(self) -> None:
+        """Run `task` now for the data that has changed, so that no verdict waits for it."""
+        for setup in list(self._setups.values()):
+            if time.monotonic() - setup.asked_at < _TENDED_S:
+                await setup.export()
+
+    async def tend(self, period_s: float) -> None:
+        while True:
+            await anyio.sleep(period_s)
+            await self.refresh()

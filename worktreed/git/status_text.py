@@ -1,0 +1,49 @@
+"""Converts between status entries and the lines of `git status --porcelain=v2` without -z."""
+
+import os
+import re
+
+from worktreed.git.status import path_of
+
+_LINE = re.compile(r"(1 (?:\S+ ){7}|2 (?:\S+ ){8}|u (?:\S+ ){9}|[?!] )([^\t]+)(?:\t([^\t]+))?")
+_NAMED = dict(zip(b'\a\b\t\n\v\f\r"\\', b'abtnvfr"\\', strict=True))
+_UNNAMED = {letter: byte for byte, letter in _NAMED.items()}
+_ESCAPE = re.compile(rb'\\([0-3][0-7]{2}|[abtnvfr"\\])')
+_NEEDS_QUOTING = re.compile(rb'[\x00-\x1f"\\\x7f-\xff]')
+
+
+def line_of(entry: str) -> str:
+    """Plain ASCII, as git prints it by default."""
+    first, _, origin = entry.partition("\0")
+    path = path_of(entry)
+    return first[: -len(path)] + "\t".join(map(_quote, filter(None, (path, origin))))
+
+
+def entry_of(line: str, directory: str) -> str | None:
+    """git prints paths from the `directory` it ran in. None for a line that is not git's."""
+    if not (match := _LINE.fullmatch(line)):
+        return None
+    paths = (_from_root(directory, _unquote(path)) for path in match.groups()[1:] if path)
+    return match[1] + "\0".join(paths)
+
+
+def _from_root(directory: str, path: str) -> str:
+    if not directory:
+        return path
+    return os.path.normpath(f"{directory}/{path}") + "/" * path.endswith("/")
+
+
+def _quote(path: str) -> str:
+    def escape(match: re.Match[bytes]) -> bytes:
+        byte = match[0][0]
+        return b"\\%c" % _NAMED[byte] if byte in _NAMED else b"\\%03o" % byte
+
+    quoted, count = _NEEDS_QUOTING.subn(escape, os.fsencode(path))
+    return f'"{quoted.decode()}"' if count else path
+
+
+def _unquote(path: str) -> str:
+    def unescape(match: re.Match[bytes]) -> bytes:
+        return bytes([int(match[1], 8) if len(match[1]) == 3 else _UNNAMED[match[1][0]]])
+
+    return os.fsdecode(_ESCAPE.sub(unescape, os.fsencode(path[1:-1]))) if path[0] == '"' else path
