@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import subprocess
+import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -51,6 +52,8 @@ def measure(rig: Rig, repos: dict[int, Path]) -> Iterator[Row]:
 
         rig.call("claim", path=str(repo))
         verdict()
+        # The daemon keeps an eye on each process until it is two seconds old.
+        time.sleep(3)
         rig.call("daemon.settle")
         ours, peer = medians(101, partial(timed, verdict), partial(timed, sweep))
         work = f"warm verdict, socket, {len(psutil.pids())} processes, {files:,} files"

@@ -9,6 +9,8 @@ import pytest
 
 from tests.support.sandbox import write
 from tests.support.users import needs_root, without_privileges
+from worktreed.coworkers import sieve
+from worktreed.coworkers.agents import KNOWN
 
 pytestmark = pytest.mark.usefixtures("client")
 
@@ -120,6 +122,39 @@ def test_a_process_that_becomes_an_agent_by_exec_is_seen(box, repo):
     assert box.ctl(repo, "verdict").verdict == "clear"
     shell.tell(f"exec {box.root}/programs/claude -c 'echo; read _'")
     assert box.ctl(repo, "verdict").values("PROC_PID") == [str(shell.pid)]
+
+
+def test_the_background_sweep_hides_no_agent(box, repo, client):
+    """Only a program that is old, elsewhere, and neither an agent nor a shell is passed over."""
+    agent, shell = box.stand_in(box.home), box.stand_in(box.home, "bash")
+    client.call("verdict", path=repo)
+    client.call("daemon.settle")
+    agent.tell(f"cd {repo}; echo")
+    shell.tell(f"cd {repo}; exec {box.root}/programs/claude -c 'echo; read _'")
+    newcomer = box.stand_in(repo, "codex")
+    seen = client.call("verdict", path=repo)["signals"]["processes"]["others"]
+    assert {each["pid"] for each in seen} == {agent.pid, shell.pid, newcomer.pid}
+
+
+def test_only_old_programs_elsewhere_are_bystanders(box, repo, monkeypatch):
+    pids = {
+        "elsewhere": box.popen("sleep", "600").pid,
+        "here": box.popen("sleep", "600", cwd=repo).pid,
+        "shell": box.stand_in(box.home, "bash").pid,
+        "agent": box.stand_in(box.home).pid,
+    }
+    processes = sieve.Sieve(KNOWN)
+
+    def passed_over(young_s):
+        monkeypatch.setattr(sieve, "_YOUNG_S", young_s)
+        processes.sweep()
+        skipped = processes.bystanders(lambda cwd: cwd == str(repo))
+        return [name for name, pid in pids.items() if str(pid) in skipped]
+
+    assert passed_over(young_s=3600) == []
+    assert passed_over(young_s=-3600) == ["elsewhere"]
+    processes.swept_at -= 3600
+    assert processes.bystanders(lambda cwd: False) == set()
 
 
 def test_two_agents_under_one_shell_see_each_other(box, repo):

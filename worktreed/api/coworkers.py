@@ -12,6 +12,7 @@ from worktreed.base.logs import log
 from worktreed.coworkers import claims, recovery
 from worktreed.coworkers import verdict as judging
 from worktreed.coworkers.scene import Question
+from worktreed.coworkers.task_reader import TaskReader
 
 Pid = Annotated[int, msgspec.Meta(gt=0, lt=1 << 31)]
 
@@ -19,7 +20,7 @@ Pid = Annotated[int, msgspec.Meta(gt=0, lt=1 << 31)]
 def _question(session: Session, path: str, env: dict[str, str] | None) -> Question:
     # Over the socket, the caller's environment is the daemon's, which says nothing about it.
     own = session.caller.env if session.caller.command_line else {}
-    return Question(path, session.caller, own if env is None else env, tasks=session.tasks)
+    return Question(path, session.caller, own if env is None else env)
 
 
 class VerdictParams(Query):
@@ -42,6 +43,8 @@ async def verdict(session: Session, params: VerdictParams) -> judging.Verdict:
     question = replace(
         _question(session, params.path, params.env),
         caller=replace(session.caller, pid=params.pid or session.caller.pid),
+        fresh=params.fresh,
+        tasks=TaskReader() if params.fresh else session.tasks,
         self_agent=params.self_agent,
         baseline_status=status,
         baseline_stash=stash,

@@ -12,7 +12,6 @@ from worktreed.coworkers.agents import Rule, agent_name
 from worktreed.coworkers.sieve import sieve_for
 from worktreed.watch.processes import Process, ProcessTable, working_directories
 
-_OUT_OF_SIGHT = "?"
 # These end with the command that they run, and so would a claim of theirs.
 _WRAPPERS = frozenset(("timeout", "time", "sudo", "doas", "xargs", "flock", "uv", "uvx", "strace"))
 
@@ -35,7 +34,16 @@ class Agent(Model):
 
 
 class Census:
-    def __init__(self, roots: Iterable[str], rules: tuple[Rule, ...], caller: Caller) -> None:
+    def __init__(
+        self,
+        roots: Iterable[str],
+        rules: tuple[Rule, ...],
+        caller: Caller,
+        *,
+        thorough: bool = False,
+    ) -> None:
+        """Unless `thorough`, it may miss a process that is no agent and has only just moved in."""
+        self._thorough = thorough
         self.caller = caller
         self.table = ProcessTable()
         self._roots = set(roots)
@@ -105,9 +113,10 @@ class Census:
 
     def agents_out_of_sight(self) -> list[Process]:
         """Those whose directory we may not read."""
-        pids = [pid for pid, _ in self._whereabouts.get(_OUT_OF_SIGHT, ())]
-        suspects = sieve_for(self._rules).suspects_among(pids, self.table)
-        return list(filter(None, map(self.table.get, suspects)))
+        pids = filter(sieve_for(self._rules).may_be_agent, self._directories.get(None, ()))
+        return [
+            process for process in map(self.table.get, pids) if process and self.name_of(process)
+        ]
 
     def _launcher_of(self, process: Process) -> Process:
         """Several agents start as a script that runs the real program as its child."""
@@ -120,14 +129,16 @@ class Census:
     @cached_property
     def _whereabouts(self) -> dict[str, list[tuple[int, str]]]:
         found: dict[str, list[tuple[int, str]]] = {}
-        homes: dict[str, str | None] = {_OUT_OF_SIGHT: _OUT_OF_SIGHT}
-        for pid, directory in working_directories():
-            cwd = directory or _OUT_OF_SIGHT
-            if cwd not in homes:
-                homes[cwd] = self._deepest_root(cwd)
-            if root := homes[cwd]:
-                found.setdefault(root, []).append((pid, cwd))
-        return found
+        for cwd, pids in self._directories.items():
+            if cwd and (root := self._deepest_root(cwd)):
+                found.setdefault(root, []).extend((pid, cwd) for pid in pids)
+        return {root: sorted(inside) for root, inside in found.items()}
+
+    @cached_property
+    def _directories(self) -> dict[str | None, list[int]]:
+        if self._thorough:
+            return working_directories()
+        return working_directories(sieve_for(self._rules).bystanders(self._deepest_root))
 
     def _deepest_root(self, path: str) -> str | None:
         while path not in self._roots:

@@ -1,10 +1,11 @@
 """What every signal is given, and what each gives back."""
 
-import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TypeVar, TypeVarTuple
 
+from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import Model
 from worktreed.coworkers.agents import rules_from
 from worktreed.coworkers.census import Caller, Census
@@ -14,6 +15,9 @@ from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
 from worktreed.tracking.facts import Repo
+
+Value = TypeVar("Value")
+Args = TypeVarTuple("Args")
 
 
 class Finding(Model, kw_only=True):
@@ -27,6 +31,7 @@ class Question:
     caller: Caller
     # The caller's own environment, as far as we know it.
     variables: Mapping[str, str] = field(default_factory=dict)
+    fresh: bool = False
     self_agent: str | None = None
     baseline_status: str | None = None
     baseline_stash: str | None = None
@@ -49,6 +54,10 @@ class Scene:
     def root(self) -> str:
         return self.worktree.path
 
+    async def read(self, read: Callable[[*Args], Value], *args: *Args) -> Value:
+        """For a few small reads in this repository, which cost less than a thread would."""
+        return read(*args) if self.repo.is_local else await read_in_thread(read, *args)
+
     @cached_property
     def markers(self) -> list[Marker]:
         """Blocks."""
@@ -66,5 +75,5 @@ async def set_scene(repo: Repo, question: Question) -> Scene:
         # Asked from inside the git directory, it still means the checkout.
         checkout = None if worktree.bare or not listed else await repo.checkout_of(worktree)
     roots = [worktree.path, *(other.path for other in worktrees)]
-    census = Census(map(os.path.normpath, roots), rules_from(config), question.caller)
+    census = Census(roots, rules_from(config), question.caller, thorough=question.fresh)
     return Scene(question, repo, config, worktrees, worktree, checkout, census)

@@ -1,54 +1,104 @@
-"""Spares each request from inspecting the processes known to be no agents. Blocks."""
+"""Spares each request from looking at the processes that cannot matter to it.
 
-import functools
+Reading every process's directory would be most of a verdict's cost. So while people are asking,
+a background sweep notes the bystanders: processes that are no agents, and unlikely to become one.
+A request passes over those that were outside its worktrees. With no recent sweep it reads all.
+"""
+
+import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable
 
-from worktreed.coworkers.agents import Rule, agent_name
-from worktreed.watch.processes import ProcessTable, program_stamp
+import anyio
+
+from worktreed.base.tasks import finish_in_thread
+from worktreed.coworkers.agents import Rule, agent_name, program_name
+from worktreed.watch.processes import ProcessTable, program_stamp, working_directories
 
 _MOST_PROGRAMS = 20_000
-# A young process may be about to exec, or to set its title.
-_SETTLED_S = 10
-_TRUSTED_S = 60
+_MOST_SIEVES = 16
+# These, and any young process, may change directory and then exec an agent or take its title.
+_LAUNCHER = re.compile(r"-?(\w*sh|nu|node(js)?|bun|deno|[Pp]ython[\d.t]*|perl|ruby)")
+# A start by the wall clock is known only to the second.
+_YOUNG_S = 2
+_SWEEP_EVERY_S = 10
+_SWEEP_LASTS_S = 15
+_SWEPT_FOR_S = 1800
 
 
 class Sieve:
+    """Everything here blocks."""
+
     def __init__(self, rules: tuple[Rule, ...]) -> None:
+        self.asked_at = time.monotonic()
+        self.swept_at = -float("inf")
         self._rules = rules
-        self._programs: set[int] = set()
-        self._trusted_until: dict[int, float] = {}
+        # By the stamp of each program that is no agent: whether it is a launcher.
+        self._programs: dict[int, bool] = {}
+        self._bystanders: dict[str | None, set[str]] = {}
 
     def may_be_agent(self, pid: int) -> bool:
         """Exact: whether a process is an agent depends only on what its stamp covers."""
-        stamp = program_stamp(pid)
-        if stamp is None:
-            return True
-        if stamp in self._programs:
-            return False
+        return self._is_launcher(pid) is None
+
+    def bystanders(self, matters: Callable[[str], object]) -> set[str]:
+        """Less those whose directory `matters`."""
+        self.asked_at = time.monotonic()
+        if self.asked_at - self.swept_at > _SWEEP_LASTS_S:
+            return set()
+        groups = (pids for cwd, pids in self._bystanders.items() if not (cwd and matters(cwd)))
+        return set().union(*groups)
+
+    def sweep(self) -> None:
+        began, table = time.monotonic(), ProcessTable()
+        before = set().union(*self._bystanders.values())
+
+        def is_bystander(pid: int, cwd: str | None) -> bool:
+            if (launcher := self._is_launcher(pid)) is None or (launcher and cwd):
+                return False
+            if str(pid) in before:
+                return True
+            process = table.get(pid)
+            return process is not None and time.time() - process.started > _YOUNG_S
+
+        self._bystanders = {
+            cwd: {str(pid) for pid in pids if is_bystander(pid, cwd)}
+            for cwd, pids in working_directories().items()
+        }
+        self.swept_at = began
+
+    def _is_launcher(self, pid: int) -> bool | None:
+        """None if it may be an agent."""
+        if (stamp := program_stamp(pid)) is None:
+            return None
+        if (known := self._programs.get(stamp)) is not None:
+            return known
         process = ProcessTable().get(pid)
         if process is None or agent_name(process, self._rules) or program_stamp(pid) != stamp:
-            return True
+            return None
         if len(self._programs) >= _MOST_PROGRAMS:
             self._programs.clear()
-        self._programs.add(stamp)
-        return False
-
-    def suspects_among(self, pids: Iterable[int], table: ProcessTable) -> list[int]:
-        """For the hundreds that we may not locate, an old one is looked at only once a minute."""
-        now, suspects, trusted = time.monotonic(), [], {}
-        for pid in pids:
-            if (until := self._trusted_until.get(pid, 0)) > now:
-                trusted[pid] = until
-            elif (process := table.get(pid)) is None:
-                continue
-            elif agent_name(process, self._rules):
-                suspects.append(pid)
-            elif time.time() - process.started > _SETTLED_S:
-                # Staggered, so that no one request renews them all.
-                trusted[pid] = now + _TRUSTED_S * (1 - pid % 64 / 128)
-        self._trusted_until = trusted
-        return suspects
+        launcher = self._programs[stamp] = bool(_LAUNCHER.fullmatch(program_name(process.exe)))
+        return launcher
 
 
-sieve_for = functools.lru_cache(16)(Sieve)
+_sieves: dict[tuple[Rule, ...], Sieve] = {}
+
+
+def sieve_for(rules: tuple[Rule, ...]) -> Sieve:
+    if len(_sieves) > _MOST_SIEVES:
+        _sieves.clear()
+    return _sieves.get(rules) or _sieves.setdefault(rules, Sieve(rules))
+
+
+async def sweep(older_than_s: float = 0) -> None:
+    for sieve in list(_sieves.values()):
+        now = time.monotonic()
+        if now - sieve.asked_at < _SWEPT_FOR_S and now - sieve.swept_at >= older_than_s:
+            await finish_in_thread(sieve.sweep)
+
+
+async def tend(period_s: float) -> None:
+    while True:
+        await anyio.sleep(period_s)
+        await sweep(_SWEEP_EVERY_S)

@@ -128,7 +128,7 @@ async def gather(change: Change, target: Target, terms: Terms) -> Facts:
 async def people_in(change: Change, target: Target, terms: Terms) -> People:
     def look() -> People:
         roots = [target.checkout.require_root()] if target.checkout else []
-        census = Census(roots, rules_from(target.bases.config), change.caller)
+        census = Census(roots, rules_from(target.bases.config), change.caller, thorough=True)
         markers = markers_in(target.worktree.git_dir, census)
         return People(
             occupants=[occupant for root in roots for occupant in occupants_of(root, census)],

@@ -14,6 +14,7 @@ from worktreectl import VERSION
 from worktreectl.address import peer
 from worktreed.base.errors import Failure, describe
 from worktreed.base.logs import log
+from worktreed.coworkers import sieve
 from worktreed.git.runner import Git
 from worktreed.server.connection import Connection
 from worktreed.server.listener import Listener
@@ -45,6 +46,7 @@ class Daemon:
             self._tasks.start_soon(stop_on_signals)
             self._tasks.start_soon(self._keep_house)
             self._tasks.start_soon(self._service.tasks.tend, _HOUSEKEEPING_S)
+            self._tasks.start_soon(sieve.tend, _HOUSEKEEPING_S)
             log.info("daemon.started", pid=os.getpid(), version=VERSION, socket=self._listener.path)
             on_ready()
             with self._listener.socket, self._accepting:

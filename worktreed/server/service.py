@@ -20,6 +20,7 @@ from worktreed.base.tasks import Bell
 from worktreed.cli.command import Command, Invocation, Output, Request, lines
 from worktreed.cli.local import LEAVING, LOCAL
 from worktreed.cli.run import execute, read_request
+from worktreed.coworkers import sieve
 from worktreed.coworkers.census import Caller
 from worktreed.coworkers.task_reader import TaskReader
 from worktreed.server.connection import Connection
@@ -149,6 +150,7 @@ class Service:
         """Do all pending background work now, then answer as `daemon.status` does."""
         await self._tracker.settle()
         await self.tasks.refresh()
+        await sieve.sweep()
         return await self._status(session, params)
 
     async def _stop_soon(self, session: Session, params: Params) -> Stopping:

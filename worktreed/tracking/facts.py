@@ -27,6 +27,9 @@ Derivation = Callable[[Git, Location, Status], Awaitable[Value]]
 class Repo(ABC):
     """A repository as one request sees it, from `here`."""
 
+    # Whether its git directory is known to be on a local disk, where a read cannot hang.
+    is_local = False
+
     def __init__(self, git: Git, here: Location) -> None:
         self.git = git
         self.here = here

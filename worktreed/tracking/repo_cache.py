@@ -166,6 +166,7 @@ class CachedRepo(Repo):
     def __init__(self, cache: RepoCache, git: Git, here: Location) -> None:
         super().__init__(git, here)
         self._cache = cache
+        self.is_local = cache.watch.trusted
 
     async def locate(self, path: str) -> Location:
         return await self._cache.places.locate(path)

@@ -7,7 +7,9 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable, Collection, Iterator
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Set
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -17,7 +19,7 @@ from worktreed.base.paths import is_within, read_text
 
 Value = TypeVar("Value")
 
-_MOST_COMMAND_BYTES = 16_384
+_MOST_BYTES = 16_384
 # The kernel gives the machine's own namespace this fixed number.
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
 _SANDBOX_INITS = ("bwrap", "firejail", "nsjail")
@@ -38,22 +40,47 @@ class Process:
         return os.path.basename(words[0] if words else self.exe) or "?"
 
 
-def working_directories() -> Iterator[tuple[int, str | None]]:
-    """Where every process is right now, or None where we may not look.
+def working_directories(but: Set[str] = frozenset()) -> dict[str | None, list[int]]:
+    """The processes in each directory right now. Under None are those we may not look at.
 
-    This costs a twentieth of a full sweep, so each request can afford it, and even an old
-    process that has only just changed directory is seen.
+    `but` holds pids as /proc spells them, since converting hundreds would cost what it saves.
     """
-    for pid in psutil.pids():
-        try:
-            if sys.platform == "linux":
-                yield pid, os.readlink(f"/proc/{pid}/cwd")
-            else:
-                yield pid, psutil.Process(pid).cwd()
-        except (PermissionError, psutil.AccessDenied):
-            yield pid, None
-        except (OSError, psutil.NoSuchProcess):
-            continue
+    found: dict[str | None, list[int]] = defaultdict(list)
+    if sys.platform != "linux":
+        for process in psutil.process_iter(["cwd"]):
+            found[process.info["cwd"]].append(process.pid)
+        return found
+    proc = os.open("/proc", os.O_RDONLY)
+    try:
+        for pid in filter(str.isdigit, set(os.listdir(proc)) - but):
+            try:
+                cwd = os.readlink(f"{pid}/cwd", dir_fd=proc)
+            except PermissionError:
+                cwd = None
+            except OSError:
+                continue
+            found[cwd].append(int(pid))
+    finally:
+        os.close(proc)
+    return found
+
+
+def _read(pid: int, name: str) -> bytes:
+    fd = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+    try:
+        return os.read(fd, _MOST_BYTES)
+    finally:
+        os.close(fd)
+
+
+def _parent_and_start(pid: int) -> tuple[int, int] | None:
+    """The start is in ticks since boot. None for a process that has ended."""
+    try:
+        # The name, in parentheses, may itself hold spaces and parentheses.
+        fields = _read(pid, "stat").rpartition(b")")[2].split()
+    except OSError:
+        return None
+    return (int(fields[1]), int(fields[19])) if fields and fields[0] not in b"ZX" else None
 
 
 def program_stamp(pid: int) -> int | None:
@@ -61,13 +88,14 @@ def program_stamp(pid: int) -> int | None:
     if sys.platform != "linux":
         return None
     try:
-        fd = os.open(f"/proc/{pid}/cmdline", os.O_RDONLY)
-        try:
-            return hash((os.read(fd, _MOST_COMMAND_BYTES), os.readlink(f"/proc/{pid}/exe")))
-        finally:
-            os.close(fd)
+        command = _read(pid, "cmdline")
     except OSError:
         return None
+    try:
+        return hash((command, os.readlink(f"/proc/{pid}/exe")))
+    except OSError:
+        # Another user's process hides it, and a kernel thread has none.
+        return hash(command)
 
 
 def user_of(pid: int) -> int | None:
@@ -98,7 +126,7 @@ class ProcessTable:
     def get(self, pid: int) -> Process | None:
         """None for a process that has ended, even if it lingers as a zombie."""
         if pid not in self._seen:
-            self._seen[pid] = _inspect(pid)
+            self._seen[pid] = _recall(pid)
         return self._seen[pid]
 
     def lineage(self, pid: int) -> list[Process]:
@@ -108,6 +136,20 @@ class ProcessTable:
             line.append(process)
             pid = process.parent
         return line
+
+
+def _recall(pid: int) -> Process | None:
+    """Inspecting costs ten times as much as checking that nothing about a process has changed."""
+    if (stamp := program_stamp(pid)) is None or (origin := _parent_and_start(pid)) is None:
+        return _inspect(pid)
+    # A start by the wall clock moves when that is set.
+    clock_offset = round(time.time() - time.monotonic())
+    return _inspect_once(pid, (stamp, origin, clock_offset))
+
+
+@functools.lru_cache(1024)
+def _inspect_once(pid: int, _unchanged: object) -> Process | None:
+    return _inspect(pid)
 
 
 def _inspect(pid: int) -> Process | None:
@@ -151,15 +193,13 @@ def birth(pid: int) -> str | None:
     if sys.platform != "linux":
         process = _inspect(pid)
         return process and repr(process.started)
-    try:
-        stat = read_text(f"/proc/{pid}/stat")
-    except OSError:
-        return None
-    # The name, in parentheses, may itself hold spaces and parentheses.
-    fields = (stat or "").rpartition(")")[2].split()
-    if not fields or fields[0] in "ZX":
-        return None
-    return f"{(read_text('/proc/sys/kernel/random/boot_id') or '').strip()}/{fields[19]}"
+    origin = _parent_and_start(pid)
+    return origin and f"{_boot()}/{origin[1]}"
+
+
+@functools.cache
+def _boot() -> str:
+    return (read_text("/proc/sys/kernel/random/boot_id") or "").strip()
 
 
 def users_of(root: str) -> set[int]:

@@ -51,7 +51,11 @@ class _Baselines:
 
 
 async def look(scene: Scene) -> Drift:
-    before = await read_in_thread(_read_baselines, scene)
+    files = scene.question.baseline_status, scene.question.baseline_stash
+    if any(files):
+        before = await read_in_thread(_read_baselines, scene.root, *files)
+    else:
+        before = await scene.read(lambda: _read_baselines(scene.root, *_own_baselines(scene)))
     drift, repo, checkout = Drift(), scene.repo, scene.checkout
     details = before.status.details if before.status else None
     if before.stash is not None:
@@ -62,7 +66,9 @@ async def look(scene: Scene) -> Drift:
     if before.status and checkout:
         status = await repo.status(checkout)
         dirty = await dirty_files(repo, checkout, status)
-        await read_in_thread(_compare_status, drift, scene, before.status, status, dirty)
+        if not _is_untouched(before.status, status, dirty):
+            await read_in_thread(_compare_files, drift, scene, before.status, status, dirty)
+        _compare_head(drift, before.status, status)
     elif before.status:
         before.problems.append("git sees no working tree here")
     drift.blind = "; ".join(before.problems) or None
@@ -73,15 +79,18 @@ async def current_stash(scene: Scene) -> tuple[Move, ...]:
     return await scene.repo.remember(_STASH_TOPICS, read_stash, scene.repo.here.shared)
 
 
-def _read_baselines(scene: Scene) -> _Baselines:
-    status_file, stash_file = scene.question.baseline_status, scene.question.baseline_stash
-    if not (status_file or stash_file) and (own := [m.pid for m in scene.markers if m.own]):
-        nearest = (scene.census.session_pid, *(process.pid for process in scene.census.ancestors))
-        files = files_of(scene.worktree.git_dir, next((p for p in nearest if p in own), own[0]))
-        status_file, stash_file = files.status, files.stash
+def _own_baselines(scene: Scene) -> tuple[str | None, str | None]:
+    if not (own := [marker.pid for marker in scene.markers if marker.own]):
+        return None, None
+    nearest = (scene.census.session_pid, *(process.pid for process in scene.census.ancestors))
+    files = files_of(scene.worktree.git_dir, next((pid for pid in nearest if pid in own), own[0]))
+    return files.status, files.stash
+
+
+def _read_baselines(root: str, status_file: str | None, stash_file: str | None) -> _Baselines:
     status, stash, problems = None, None, []
     try:
-        status = baseline.read_status_baseline(status_file, scene.root) if status_file else None
+        status = baseline.read_status_baseline(status_file, root) if status_file else None
     except Unusable as unusable:
         problems.append(str(unusable))
     try:
@@ -108,18 +117,30 @@ def _compare_stash(
     drift.stash = bool(drift.stash_lines or drift.stash_gone)
 
 
-def _compare_status(
-    drift: Drift, scene: Scene, before: StatusBaseline, status: Status, dirty: DirtyFiles
-) -> None:
+def _compare_head(drift: Drift, before: StatusBaseline, status: Status) -> None:
     # Not the upstream's lines, which any fetch changes.
-    oid, head = status.head or "(initial)", status.branch or "(detached)"
+    oid, head, lines = status.head or "(initial)", status.branch or "(detached)", []
     if (was := before.headers.get("branch.oid", oid)) != oid:
         drift.head = Moved(was, oid)
-        drift.status_lines.append(f"# branch.oid {oid}")
+        lines.append(f"# branch.oid {oid}")
     if (was := before.headers.get("branch.head", head)) != head:
         drift.branch = Moved(was, head)
-        drift.status_lines.append(f"# branch.head {head}")
+        lines.append(f"# branch.head {head}")
+    drift.status_lines = lines + drift.status_lines
+    drift.files = bool(drift.status_lines)
 
+
+def _is_untouched(before: StatusBaseline, status: Status, dirty: DirtyFiles) -> bool:
+    """The usual case, which needs no file read."""
+    if not before.entries.issuperset(status.entries):
+        return False
+    known = before.details.files if before.details else {}
+    return all(path in known and known[path][0] == stamp for path, stamp in dirty.stamps.items())
+
+
+def _compare_files(
+    drift: Drift, scene: Scene, before: StatusBaseline, status: Status, dirty: DirtyFiles
+) -> None:
     def edited(path: str) -> bool:
         known = before.details and before.details.files.get(path)
         if not known or (stamp := dirty.stamps.get(path, known[0])) == known[0]:
@@ -143,8 +164,7 @@ def _compare_status(
             drift.paths.append(path)
             shown = (f"? {folder}" for folder in _with_folders(path))
             entries.append(next(filter(new_lines.__contains__, shown), f"? {path}"))
-    drift.status_lines += map(line_of, dict.fromkeys(entries))
-    drift.files = bool(drift.status_lines)
+    drift.status_lines = list(map(line_of, dict.fromkeys(entries)))
 
 
 def _with_folders(path: str) -> list[str]:

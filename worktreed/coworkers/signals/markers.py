@@ -1,6 +1,5 @@
 """Other sessions that have claimed this checkout."""
 
-from worktreed.base.tasks import read_in_thread
 from worktreed.coworkers.markers import Marker
 from worktreed.coworkers.scene import Finding, Scene
 
@@ -11,7 +10,7 @@ class Markers(Finding):
 
 
 async def look(scene: Scene) -> Markers:
-    markers = await read_in_thread(lambda: scene.markers)
+    markers = await scene.read(lambda: scene.markers)
     return Markers(
         others=[marker for marker in markers if marker.live and not marker.own],
         stale=[marker.file for marker in markers if not marker.live],
