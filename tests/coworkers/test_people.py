@@ -1,5 +1,6 @@
 """Who counts as a coworker."""
 
+import fcntl
 import json
 import os
 import sys
@@ -125,7 +126,6 @@ def test_a_process_that_becomes_an_agent_by_exec_is_seen(box, repo):
 
 
 def test_the_background_sweep_hides_no_agent(box, repo, client):
-    """Only a program that is old, elsewhere, and neither an agent nor a shell is passed over."""
     agent, shell = box.stand_in(box.home), box.stand_in(box.home, "bash")
     client.call("verdict", path=repo)
     client.call("daemon.settle")
@@ -136,10 +136,15 @@ def test_the_background_sweep_hides_no_agent(box, repo, client):
     assert {each["pid"] for each in seen} == {agent.pid, shell.pid, newcomer.pid}
 
 
-def test_only_old_programs_elsewhere_are_bystanders(box, repo, monkeypatch):
+def test_a_bystander_is_old_and_neither_an_agent_nor_a_shell(box, repo, monkeypatch):
+    lock = os.open(write(box.root / "lock"), os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    # Like direnv: a compiled program that waits in the checkout, and then execs an agent.
+    waits = ("flock", "--no-fork", box.root / "lock")
+    wrapper = box.popen(*waits, box.root / "programs/claude", "-c", "echo; read _", cwd=repo)
     pids = {
         "elsewhere": box.popen("sleep", "600").pid,
-        "here": box.popen("sleep", "600", cwd=repo).pid,
+        "wrapper": wrapper.pid,
         "shell": box.stand_in(box.home, "bash").pid,
         "agent": box.stand_in(box.home).pid,
     }
@@ -152,7 +157,10 @@ def test_only_old_programs_elsewhere_are_bystanders(box, repo, monkeypatch):
         return [name for name, pid in pids.items() if str(pid) in skipped]
 
     assert passed_over(young_s=3600) == []
-    assert passed_over(young_s=-3600) == ["elsewhere"]
+    assert passed_over(young_s=-3600) == ["elsewhere", "wrapper"]
+    os.close(lock)
+    wrapper.stdout.readline()
+    assert str(wrapper.pid) not in processes.bystanders(lambda cwd: cwd == str(repo))
     processes.swept_at -= 3600
     assert processes.bystanders(lambda cwd: False) == set()
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import zip_longest
 
 from worktreed.base.wire import Model
-from worktreed.coworkers.agents import Rule, agent_name
+from worktreed.coworkers.agents import Rule
 from worktreed.coworkers.sieve import sieve_for
 from worktreed.watch.processes import Process, ProcessTable, working_directories
 
@@ -47,14 +47,11 @@ class Census:
         self.caller = caller
         self.table = ProcessTable()
         self._roots = set(roots)
-        self._rules = rules
-        self._names: dict[int, str | None] = {}
+        self._sieve = sieve_for(rules)
 
     def name_of(self, process: Process) -> str | None:
         """The agent that this process is, if it is one."""
-        if process.pid not in self._names:
-            self._names[process.pid] = agent_name(process, self._rules)
-        return self._names[process.pid]
+        return self._sieve.name_of(process)
 
     @cached_property
     def ancestors(self) -> list[Process]:
@@ -96,7 +93,7 @@ class Census:
 
     def agents_in(self, root: str) -> list[Agent]:
         """One for each process tree."""
-        may_be_agent = sieve_for(self._rules).may_be_agent
+        may_be_agent = self._sieve.may_be_agent
         here = {
             pid: (process, cwd)
             for pid, cwd in self._whereabouts.get(root, ())
@@ -113,7 +110,7 @@ class Census:
 
     def agents_out_of_sight(self) -> list[Process]:
         """Those whose directory we may not read."""
-        pids = filter(sieve_for(self._rules).may_be_agent, self._directories.get(None, ()))
+        pids = filter(self._sieve.may_be_agent, self._directories.get(None, ()))
         return [
             process for process in map(self.table.get, pids) if process and self.name_of(process)
         ]
@@ -138,7 +135,7 @@ class Census:
     def _directories(self) -> dict[str | None, list[int]]:
         if self._thorough:
             return working_directories()
-        return working_directories(sieve_for(self._rules).bystanders(self._deepest_root))
+        return working_directories(self._sieve.bystanders(self._deepest_root))
 
     def _deepest_root(self, path: str) -> str | None:
         while path not in self._roots:

@@ -55,8 +55,12 @@ class Scene:
         return self.worktree.path
 
     async def read(self, read: Callable[[*Args], Value], *args: *Args) -> Value:
-        """For a few small reads in this repository, which cost less than a thread would."""
-        return read(*args) if self.repo.is_local else await read_in_thread(read, *args)
+        """For small reads of this repository and of processes, which cost less than a thread."""
+        return read(*args) if self._is_local else await read_in_thread(read, *args)
+
+    @cached_property
+    def _is_local(self) -> bool:
+        return all(self.repo.is_local(worktree.path) for worktree in self.worktrees)
 
     @cached_property
     def markers(self) -> list[Marker]:

@@ -2,9 +2,11 @@
 
 Reading every process's directory would be most of a verdict's cost. So while people are asking,
 a background sweep notes the bystanders: processes that are no agents, and unlikely to become one.
-A request passes over those that were outside its worktrees. With no recent sweep it reads all.
+A request passes over those that were outside its worktrees, and those inside that still run the
+same executable. With no recent sweep it reads all.
 """
 
+import functools
 import re
 import time
 from collections.abc import Callable
@@ -13,7 +15,12 @@ import anyio
 
 from worktreed.base.tasks import finish_in_thread
 from worktreed.coworkers.agents import Rule, agent_name, program_name
-from worktreed.watch.processes import ProcessTable, program_stamp, working_directories
+from worktreed.watch.processes import (
+    ProcessTable,
+    executable_of,
+    program_stamp,
+    working_directories,
+)
 
 _MOST_PROGRAMS = 20_000
 _MOST_SIEVES = 16
@@ -30,24 +37,28 @@ class Sieve:
     """Everything here blocks."""
 
     def __init__(self, rules: tuple[Rule, ...]) -> None:
-        self.asked_at = time.monotonic()
-        self.swept_at = -float("inf")
-        self._rules = rules
+        self.asked_at = self.swept_at = -float("inf")
+        self.name_of = functools.lru_cache(1024)(functools.partial(agent_name, rules=rules))
         # By the stamp of each program that is no agent: whether it is a launcher.
         self._programs: dict[int, bool] = {}
-        self._bystanders: dict[str | None, set[str]] = {}
+        # By directory: each one's executable.
+        self._bystanders: dict[str | None, dict[str, str]] = {}
 
     def may_be_agent(self, pid: int) -> bool:
         """Exact: whether a process is an agent depends only on what its stamp covers."""
         return self._is_launcher(pid) is None
 
     def bystanders(self, matters: Callable[[str], object]) -> set[str]:
-        """Less those whose directory `matters`."""
         self.asked_at = time.monotonic()
         if self.asked_at - self.swept_at > _SWEEP_LASTS_S:
             return set()
-        groups = (pids for cwd, pids in self._bystanders.items() if not (cwd and matters(cwd)))
-        return set().union(*groups)
+        found: set[str] = set()
+        for cwd, group in self._bystanders.items():
+            if cwd and matters(cwd):
+                found.update(pid for pid, exe in group.items() if executable_of(pid) == exe)
+            else:
+                found.update(group)
+        return found
 
     def sweep(self) -> None:
         began, table = time.monotonic(), ProcessTable()
@@ -62,7 +73,13 @@ class Sieve:
             return process is not None and time.time() - process.started > _YOUNG_S
 
         self._bystanders = {
-            cwd: {str(pid) for pid in pids if is_bystander(pid, cwd)}
+            # The executable is read first, so that an exec in between shows as a change.
+            cwd: {
+                str(pid): exe
+                for pid in pids
+                for exe in [executable_of(pid)]
+                if is_bystander(pid, cwd)
+            }
             for cwd, pids in working_directories().items()
         }
         self.swept_at = began
@@ -74,7 +91,7 @@ class Sieve:
         if (known := self._programs.get(stamp)) is not None:
             return known
         process = ProcessTable().get(pid)
-        if process is None or agent_name(process, self._rules) or program_stamp(pid) != stamp:
+        if process is None or self.name_of(process) or program_stamp(pid) != stamp:
             return None
         if len(self._programs) >= _MOST_PROGRAMS:
             self._programs.clear()

@@ -27,9 +27,6 @@ Derivation = Callable[[Git, Location, Status], Awaitable[Value]]
 class Repo(ABC):
     """A repository as one request sees it, from `here`."""
 
-    # Whether its git directory is known to be on a local disk, where a read cannot hang.
-    is_local = False
-
     def __init__(self, git: Git, here: Location) -> None:
         self.git = git
         self.here = here
@@ -48,6 +45,10 @@ class Repo(ABC):
         self, depends_on: Topics, read: Callable[[Git, *Args], Awaitable[Value]], *args: *Args
     ) -> Value:
         """`read(git, *args)`, or its earlier result if none of the topics has changed since."""
+
+    def is_local(self, path: str) -> bool:
+        """Whether it is known to be on a local disk, where a read cannot hang."""
+        return False
 
     async def derive(self, location: Location, status: Status, read: Derivation[Value]) -> Value:
         """`read(git, location, status)`, or its earlier result if no file has changed since."""

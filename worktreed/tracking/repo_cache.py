@@ -45,6 +45,7 @@ class RepoCache:
         self.trees: dict[Location, TreeCache] = {}
         self.asked_at = self.opened_at = time.monotonic()
         self.closed = False
+        self.mounts = surroundings.mounts
         self._surroundings = surroundings
         self._tasks = tasks
         self._memos: dict[tuple[object, ...], Memo[Any]] = {}
@@ -137,7 +138,7 @@ class RepoCache:
 
     def _open_tree(self, location: Location) -> TreeCache:
         watcher = self.watch.watcher
-        if watcher.exact and not self._surroundings.mounts.is_local(location.require_root()):
+        if watcher.exact and not self.mounts.is_local(location.require_root()):
             if self._poller is None:
                 self._poller = PortableWatcher(polling=True)
                 self._start(self._poller)
@@ -166,7 +167,6 @@ class CachedRepo(Repo):
     def __init__(self, cache: RepoCache, git: Git, here: Location) -> None:
         super().__init__(git, here)
         self._cache = cache
-        self.is_local = cache.watch.trusted
 
     async def locate(self, path: str) -> Location:
         return await self._cache.places.locate(path)
@@ -181,6 +181,9 @@ class CachedRepo(Repo):
         self, depends_on: Topics, read: Callable[[Git, *Args], Awaitable[Value]], *args: *Args
     ) -> Value:
         return await self._cache.remember(depends_on, read, *args)
+
+    def is_local(self, path: str) -> bool:
+        return self._cache.watch.trusted and self._cache.mounts.is_local(path)
 
     async def derive(self, location: Location, status: Status, read: Derivation[Value]) -> Value:
         if tree := self._cache.trees.get(location):

@@ -83,19 +83,20 @@ def _parent_and_start(pid: int) -> tuple[int, int] | None:
     return (int(fields[1]), int(fields[19])) if fields and fields[0] not in b"ZX" else None
 
 
+def executable_of(pid: int | str) -> str:
+    """Empty for a kernel thread, a process that hides it or has ended, and off Linux."""
+    try:
+        return os.readlink(f"/proc/{pid}/exe")
+    except OSError:
+        return ""
+
+
 def program_stamp(pid: int) -> int | None:
     """Equal for equal executables and command lines, and much cheaper than inspecting those."""
-    if sys.platform != "linux":
-        return None
     try:
-        command = _read(pid, "cmdline")
+        return hash((_read(pid, "cmdline"), executable_of(pid)))
     except OSError:
         return None
-    try:
-        return hash((command, os.readlink(f"/proc/{pid}/exe")))
-    except OSError:
-        # Another user's process hides it, and a kernel thread has none.
-        return hash(command)
 
 
 def user_of(pid: int) -> int | None:
@@ -131,11 +132,11 @@ class ProcessTable:
 
     def lineage(self, pid: int) -> list[Process]:
         """The process, its parent, and so on up."""
-        line: list[Process] = []
-        while (process := self.get(pid)) and process not in line:
-            line.append(process)
+        line: dict[int, Process] = {}
+        while pid not in line and (process := self.get(pid)):
+            line[pid] = process
             pid = process.parent
-        return line
+        return list(line.values())
 
 
 def _recall(pid: int) -> Process | None:

@@ -17,6 +17,8 @@ from worktreed.git.runner import Git, records
 from worktreed.git.worktrees import Worktree
 from worktreed.tracking import topics
 
+_FEW_READS = 100
+
 
 class Leak(Model):
     path: str
@@ -45,7 +47,8 @@ async def look(scene: Scene) -> Leaks:
         else frozenset()
         for other in others
     ]
-    await read_in_thread(_search, finding, scene, dirty, dict(zip(others, committed, strict=True)))
+    read = scene.read if len(dirty.untracked) * len(others) < _FEW_READS else read_in_thread
+    await read(_search, finding, scene, dirty, dict(zip(others, committed, strict=True)))
     return finding
 
 

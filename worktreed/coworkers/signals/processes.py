@@ -3,7 +3,6 @@
 import os
 import stat
 
-from worktreed.base.tasks import read_in_thread
 from worktreed.base.text import some_of
 from worktreed.coworkers.census import Agent, Census
 from worktreed.coworkers.scene import Finding, Scene
@@ -16,7 +15,7 @@ class Processes(Finding):
 
 
 async def look(scene: Scene) -> Processes:
-    return await read_in_thread(_look, scene.census, scene.root)
+    return await scene.read(_look, scene.census, scene.root)
 
 
 def _look(census: Census, root: str) -> Processes:
