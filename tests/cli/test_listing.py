@@ -71,6 +71,12 @@ def test_a_terminal_gets_a_table_that_fits_and_colour_unless_declined(box, repo,
     assert "\x1b" not in box.ctl(repo, "list", "--format", "table").stdout
 
 
+def test_a_long_name_is_cut_before_the_notes_are(box, repo, on_terminal):
+    tree = box.worktree(repo, "long-" * 12, "feature/" + "long-" * 12)
+    box.git(repo, "worktree", "lock", "--reason", "busy", tree)
+    assert "locked, lock: busy" in on_terminal(repo, "list", columns=120, NO_COLOR="1")
+
+
 def test_names_and_subjects_stay_text_in_every_format(box, repo, on_terminal):
     tree = box.worktree(repo, HOSTILE, "t")
     box.commit(tree, message=HOSTILE)

@@ -29,6 +29,8 @@ def name(exe, command, rules=KNOWN):
         ("cursor-agent", "/h/.local/share/cursor-agent/versions/2026.1/node", "agent index.js"),
         ("aider", PYTHON, "/h/venv/bin/python /h/venv/bin/aider --model x"),
         ("aider", PYTHON, "python3 -m aider"),
+        ("aider", PYTHON, "python3 -maider.main"),
+        ("gemini", NODE, "node --disable-warning ExperimentalWarning /usr/bin/gemini"),
         ("opencode", f"{MODULES}/opencode-ai/bin/opencode.exe", "opencode.exe"),
         ("goose", "/usr/bin/goose", "goose session"),
         ("amp", "/usr/bin/bun", f"bun {MODULES}/@sourcegraph/amp/dist/main.js"),

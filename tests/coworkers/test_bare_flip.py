@@ -41,6 +41,17 @@ def test_the_repair_that_is_shown_works_in_a_shell(box):
     assert box.git(repo, "rev-parse", "--is-bare-repository") == "false"
 
 
+def test_a_flip_in_an_included_file_is_repaired_there(box, repo):
+    box.git(repo, "config", "include.path", write(box.root / "included", "[core]\nbare\n"))
+    assert box.ctl(repo, "recover", "--apply").status == 0
+    assert box.ctl(repo, "verdict").verdict == "clear"
+
+
+def test_an_empty_variable_or_one_outside_any_repository(box, repo):
+    assert box.ctl(repo, "verdict", env={"GIT_DIR": ""}).verdict == "bare_flip_suspected"
+    assert "unset GIT_DIR" in box.ctl(box.home, "recover", env={"GIT_DIR": repo / ".git"}).stderr
+
+
 def test_a_flip_before_the_first_commit(box):
     box.git(box.root, "init", "-q", "new")
     box.git(box.root / "new", "config", "core.bare", "true")

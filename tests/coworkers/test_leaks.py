@@ -53,3 +53,13 @@ def test_nor_is_it_once_it_has_been_edited(box, repo):
     write(box.worktree(repo) / "settings.local")
     write(repo / "settings.local", "edited\n")
     assert leaks(box, repo) == []
+
+
+def test_what_a_claim_found_there_is_accepted(box, repo):
+    tree, me = box.worktree(repo), box.stand_in(repo)
+    for name, verdict in (("PLAN.md", "clear"), ("later", "worktree_leak_suspected")):
+        write(tree / name)
+        write(repo / name)
+        if name == "PLAN.md":
+            me.ctl("claim")
+        assert me.ctl("verdict").verdict == verdict

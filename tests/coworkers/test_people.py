@@ -173,6 +173,34 @@ def test_two_agents_under_one_shell_see_each_other(box, repo):
     assert seen == f"PROC_PID={first}"
 
 
+def test_the_sessions_that_an_agent_starts_are_each_their_own(box, repo):
+    tree, orchestrator = box.worktree(repo), box.stand_in(repo)
+    claude = box.root / "programs/claude"
+    first = orchestrator.spawn(claude, tree)
+    second = f"(cd {tree}; exec {claude} -c 'worktreectl verdict | grep ^PROC_PID | paste -s')"
+    assert orchestrator.tell(second) == f"PROC_PID={first}"
+    assert orchestrator.ctl("verdict", "-C", tree).verdict == "clear"
+    box.ctl(tree, "claim", "--pid", str(first))
+    assert orchestrator.ctl("verdict", "-C", tree).values("MARKER_PID") == [str(first)]
+
+
+def test_a_launcher_and_its_child_are_one_from_inside_too(box, repo):
+    box.stand_in(box.home, "codex")
+    runs = f"subprocess.run(['{box.root}/programs/codex', '-c', 'worktreectl list --json; true'])"
+    launcher = box.popen(
+        sys.executable, write(box.root / "codex", f"import subprocess; {runs}"), cwd=repo
+    )
+    (agent,) = json.loads(launcher.communicate()[0])["worktrees"][0]["agents"]
+    assert agent["pid"] == launcher.pid
+
+
+@pytest.mark.parametrize("remover", ["git worktree", "worktreectl"])
+def test_an_agent_left_in_a_removed_worktree_is_not_in_the_main_one(box, repo, remover):
+    box.stand_in(tree := box.worktree(repo, "repo/.claude/worktrees/t"))
+    box.run(*remover.split(), "remove", "--force", tree, cwd=repo)
+    assert box.ctl(repo, "verdict").verdict == "clear"
+
+
 def test_a_zombie_is_neither_an_agent_nor_a_claim(box, repo):
     box.stand_in(box.home)
     agent = box.popen(box.root / "programs/claude", "-c", "echo; read _", cwd=repo)

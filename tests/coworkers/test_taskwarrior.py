@@ -69,6 +69,24 @@ def test_changes_are_seen_wherever_the_data_is(box, repo, task, how):
     assert box.ctl(repo, "verdict", env=env).verdict == "coworker_detected"
 
 
+def test_a_claim_for_another_clone_of_the_same_name_does_not(box, repo, task):
+    start(task, "project:repo", "agent:other", f"worktree:{box.repo('other/repo')}")
+    assert box.ctl(repo, "verdict").verdict == "clear"
+
+
+def test_a_relative_data_location_counts_from_the_caller(box, repo, task):
+    namesake, env = box.repo("other/repo"), {"TASKDATA": "data"}
+    start(task, "project:repo", env=env, cwd=repo)
+    verdicts = [box.ctl(each, "verdict", env=env).verdict for each in (namesake, repo)]
+    assert verdicts == ["clear", "coworker_detected"]
+
+
+def test_a_control_character_in_a_task_stays_text(box, repo, task):
+    start(task, "project:repo", "red\x1b[31m")
+    shown = box.ctl(repo, "verdict", "--format", "summary").stdout
+    assert "some work red\\x1b[31m" in shown
+
+
 def test_reading_changes_nothing_and_runs_no_hook(box, repo, task):
     task("add", "done")
     start(task, "project:repo")

@@ -143,6 +143,15 @@ def test_it_fetches_to_see_what_was_merged_on_the_remote(box):
     assert cleanup(box, clone) == ({"t": "MERGED"}, {}, 0)
 
 
+def test_deleting_one_branch_does_not_change_the_choice_of_the_next(box, repo):
+    tree = stale(box, repo, "a")
+    box.commit(tree)
+    box.git(repo, "worktree", "add", "-q", "--detach", "../z", "a~1", env=days_ago(12))
+    box.git(repo, "merge", "-q", "--squash", "a")
+    box.git(repo, "commit", "-qm", "squashed")
+    assert cleanup(box, repo, "--all") == ({"a": "MERGED", "z": "STALE"}, {}, 0)
+
+
 def test_a_worktree_on_a_base_branch_is_never_obsolete(box, repo):
     stale(box, repo, "repo/trees/develop")
     assert cleanup(box, repo, "--all") == ({}, {}, 0)

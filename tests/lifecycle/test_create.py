@@ -187,6 +187,42 @@ def test_existing_branches_are_checked_out(box):
     assert box.git(tree, "rev-parse", "--abbrev-ref", "@{u}") == "origin/theirs"
 
 
+def test_a_name_whose_remote_branch_was_deleted_starts_anew(box):
+    clone, origin = box.clone()
+    old = push_from_elsewhere(box, origin, "fix/lint")
+    box.git(clone, "fetch", "-q")
+    box.git(origin, "branch", "-D", "fix/lint")
+    tree, said = create(box, clone, "fix/lint")
+    assert head(box, tree) == head(box, clone, "main")
+    assert "origin/fix/lint is gone" in said
+    assert head(box, clone, "origin/fix/lint") == old
+
+
+def test_it_fetches_no_other_branch(box):
+    clone, origin = box.clone()
+    for branch in ("api", "maintenance", "x/main"):
+        push_from_elsewhere(box, origin, branch)
+    before = box.git(clone, "branch", "-r")
+    create(box, clone, "a")
+    assert box.git(clone, "branch", "-r") == before
+
+
+def test_an_id_may_be_the_name_of_the_main_checkout(box, repo):
+    tree, _ = create(box, repo, "fix/repo")
+    assert box.ctl(repo, "remove", "repo").status == 0
+    assert not tree.exists()
+
+
+@pytest.mark.parametrize("words", [["-x"], ["-hotfix"], ["--branch", "-hotfix"]])
+def test_a_name_that_looks_like_an_option_is_a_bad_name(box, repo, words):
+    assert box.ctl(repo, "create", *words).code == "INVALID_NAME"
+
+
+def test_what_the_hook_says_is_shown(box, repo):
+    script(repo / ".git/hooks/post-checkout", "echo installing things")
+    assert "installing things\n" in create(box, repo, "a")[1]
+
+
 def test_a_branch_is_not_mistaken_for_a_tag_of_its_name(box, repo):
     box.git(repo, "tag", "t")
     newer = box.commit(repo)

@@ -108,6 +108,39 @@ def test_undo(box, repo, client, tree, fault):
     assert outcomes == {True, False}
 
 
+def kill_once(box, repo, reached, *words):
+    """At the first step by which `reached()` holds."""
+    box.run("cp", "-a", repo, box.root / "pristine")
+    for step in itertools.count(1):
+        ran = box.run(sys.executable, DRIVER, "kill", str(step), *words, cwd=repo, check=False)
+        assert ran.status == -signal.SIGKILL
+        if reached():
+            return
+        shutil.rmtree(repo)
+        box.run("cp", "-a", box.root / "pristine", repo)
+
+
+def test_a_half_removed_worktree_is_no_leftover_and_undo_means_it(box, repo, client, tree):
+    client.call("create", path=repo, branch="older")
+    client.call("remove", path=repo, id="older")
+    kill_once(box, repo, lambda: not (repo / ".git/worktrees/t").exists(), "remove", "--force", "t")
+    listing = client.call("list", path=repo)
+    assert listing["leftovers"] == []
+    assert "`worktreectl undo` puts it back" in listing["recommendations"][-1]
+    assert "interrupted" in box.ctl(repo, "trash", "list").stderr
+    assert [each["id"] for each in client.call("undo", path=repo)["restored"]] == ["t"]
+    assert "interrupted" not in box.ctl(repo, "list").stdout
+
+
+def test_a_half_restored_tree_that_is_deleted_leaves_its_branch_and_index(box, repo, client, tree):
+    client.call("remove", path=repo, id="t", force=True, deleteBranch=True)
+    kill_once(box, repo, tree.exists, "undo")
+    shutil.rmtree(tree)
+    next_change(client, repo)
+    assert journal(repo) == []
+    assert box.git(repo / ".git/worktrees/t", "show", ":f") == "staged, and nowhere else"
+
+
 def test_an_undo_that_is_run_again_after_a_kill_restores_nothing_older(box, repo, client):
     older, *last = (box.worktree(repo, name) for name in "abc")
     client.call("remove", path=repo, id="a")

@@ -144,6 +144,15 @@ def test_a_nested_clone_blocks_only_with_work_of_its_own(box, repo, tree, refuse
     refused("UNSAVED_WORK", "vendor/lib")
 
 
+def test_an_untouched_clone_of_a_tag_does_not(box, repo, tree, refused, removed):
+    box.git(lib := box.repo("lib"), "tag", "v1")
+    box.git(tree, "clone", "-q", "--depth=1", "--branch=v1", f"file://{lib}", "vendor/lib")
+    removed()
+    box.ctl(repo, "undo")
+    box.commit(tree / "vendor/lib")
+    refused("UNSAVED_WORK", "vendor/lib")
+
+
 @pytest.mark.parametrize("of", ["this", "another"])
 def test_a_worktree_nested_in_it(box, repo, tree, refused, of):
     write(box.worktree(repo if of == "this" else box.repo("other"), "w/data/inner") / "new")

@@ -9,7 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.lifecycle.states import PAUSES, a_bit_of_everything, collect_garbage, picture
+from tests.lifecycle.states import (
+    PAUSES,
+    a_bit_of_everything,
+    collect_garbage,
+    pause_rebase,
+    picture,
+)
 from tests.support import oracle
 from tests.support.sandbox import write
 from tests.support.users import without_privileges
@@ -34,13 +40,14 @@ def trash(box, repo):
 
 def round_trip(box, repo, tree):
     before = picture(box, tree)
-    succeed(box, repo, "remove", "--force", "--delete-branch", tree)
+    removal = succeed(box, repo, "remove", "--force", "--delete-branch", "--json", tree).json
     assert not tree.exists()
     collect_garbage(box, repo)
     succeed(box, repo, "undo")
     assert picture(box, tree) == before
     box.git(repo, "fsck", "--no-dangling")
     assert trash(box, repo) == []
+    return removal["removed"][0]
 
 
 NAMES = st.sampled_from(["f", "a b", "d/e/f", "-x", "new\nline", "\udcff", ".env", "vendor/lib"])
@@ -88,7 +95,7 @@ def test_any_state_survives_a_forced_removal_and_a_garbage_collection(box, pause
 def test_a_paused_operation_can_be_ended_afterwards(box, repo, pause):
     tree = box.worktree(repo)
     pause(box, tree)
-    round_trip(box, repo, tree)
+    assert round_trip(box, repo, tree)["branchDeleted"]
     command = pause.__name__.removeprefix("pause_").partition("_with")[0].replace("_", "-")
     if command in ("merge", "cherry-pick", "am"):
         write(tree / "contested", "resolved\n")
@@ -261,6 +268,19 @@ def test_a_branch_made_since_is_not_moved(box, repo, tree, since):
     assert box.git(repo, "for-each-ref") == refs
     assert (str(tree), head, None) in oracle.worktrees(box, repo)
     assert picture(box, tree)["staged"] == before["staged"]
+
+
+@pytest.mark.parametrize("ending", ["--abort", "--continue"])
+def test_a_restored_rebase_cannot_drop_what_its_branch_gained_since(box, repo, ending):
+    tree = box.worktree(repo, branch="t")
+    pause_rebase(box, tree)
+    succeed(box, repo, "remove", "--force", "t")
+    box.git(repo, "worktree", "add", "-q", "../again", "t")
+    since = box.commit(box.root / "again")
+    assert "detached" in succeed(box, repo, "undo").stderr
+    box.git(tree, "rebase", ending)
+    assert box.git(repo, "rev-parse", "t") == since
+    assert box.git(tree, "branch", "--show-current") == ""
 
 
 def test_git_in_a_trashed_tree_reaches_no_repository(box, repo, tree):

@@ -34,7 +34,7 @@ def squash(box, repo, branch="t"):
 
 
 def rebase_merge(box, repo):
-    box.commit(repo, "elsewhere")
+    box.commit(repo, "elsewhere", "unrelated\n")
     box.git(repo, "cherry-pick", "main..t")
 
 
@@ -83,6 +83,78 @@ def test_a_reverted_squash_is_not_merged(box, repo, tree, status, then_edited):
     if then_edited:
         box.commit(repo, "f", "rewritten\n")
     assert status(tree) == "ACTIVE"
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_nor_is_one_reverted_after_its_neighbouring_lines_changed(box, repo, status, by_hand):
+    tree = box.worktree(repo, branch="t")
+    box.commit(tree, "f", "one\nfeature\n")
+    squash(box, repo)
+    squashed = box.git(repo, "rev-parse", "HEAD")
+    box.commit(repo, "f", "one\nfeature\nother\n")
+    assert status(tree) == "MERGED"
+    if by_hand:
+        box.commit(repo, "f", "one\nother\n")
+    else:
+        box.commit(repo, "f", "one\nresolved\n", message=f"This reverts commit {squashed}.")
+    assert status(tree) == "ACTIVE"
+
+
+@pytest.mark.parametrize("how", ["squash", "rebase"])
+@pytest.mark.parametrize("added_in", ["f", "debug"])
+@pytest.mark.parametrize("taken_back", ["before", "after"])
+def test_taking_part_of_it_back_is_work_too(box, repo, status, how, added_in, taken_back):
+    box.commit(repo, "f", LINES)
+    tree = box.worktree(repo, branch="t")
+    box.commit(tree, "f", "feature\n" + LINES)
+    box.commit(tree, added_in)
+    steps = [lambda: box.git(tree, "revert", "--no-edit", "HEAD"), lambda: MERGES[how](box, repo)]
+    for step in steps if taken_back == "before" else reversed(steps):
+        step()
+    expected = "MERGED" if taken_back == "before" else "ACTIVE"
+    assert status(tree) == expected
+    box.commit(repo, "f", (repo / "f").read_text().replace("feature", "edited"))
+    assert status(tree) == expected
+
+
+def test_a_squash_of_a_branch_that_had_merged_the_base(box, repo, tree, status):
+    box.commit(repo, "elsewhere")
+    box.git(tree, "merge", "-q", "--no-edit", "main")
+    box.commit(tree, "g")
+    box.commit(tree, "g", "reworked\n")
+    box.commit(repo, "elsewhere")
+    squash(box, repo)
+    assert status(tree) == "MERGED"
+
+
+def test_detached_work_that_was_given_a_branch(box, repo, status):
+    box.git(repo, "worktree", "add", "-q", "--detach", tree := box.root / "w")
+    box.commit(tree)
+    box.git(tree, "switch", "-qc", "t")
+    squash(box, repo)
+    assert status(tree) == "MERGED"
+
+
+def test_trying_a_branch_out_in_the_main_checkout_merges_nothing(box, repo, tree, status):
+    box.git(repo, "branch", "-m", "stable")
+    box.git(repo, "switch", "-qc", "try", "t")
+    assert status(tree) == "ACTIVE"
+    box.git(repo, "switch", "-q", "stable")
+    squash(box, repo)
+    assert status(tree) == "MERGED"
+
+
+def test_a_partial_clone_sees_a_squash_once_it_has_the_files(box, repo, status):
+    box.commit(repo, "f", LINES)
+    box.git(repo, "config", "uploadpack.allowFilter", "true")
+    box.git(box.root, "clone", "-q", "--filter=blob:none", f"file://{repo}", "partial")
+    tree = box.worktree(clone := box.root / "partial", branch="t")
+    box.commit(tree, "f", "ours\n" + LINES)
+    box.commit(repo, "f", "ours\n" + LINES + "theirs\n")
+    box.git(clone, "fetch", "-q")
+    status(tree)
+    box.git(clone, "pull", "-q")
+    assert status(tree) == "MERGED"
 
 
 def test_some_of_its_commits_are_not_all(box, repo, tree, status):

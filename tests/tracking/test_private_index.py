@@ -108,3 +108,14 @@ def test_with_nowhere_to_keep_one_the_answers_are_still_right(box, repo):
     write(repo / "f", "edited\n")
     assert client.precheck(repo)["dirtyCount"] == 1
     assert client.tree(repo)["partialRefreshes"] == 0
+
+
+def test_a_write_to_one_of_two_hard_linked_files_changes_both(box, repo):
+    (repo / "twin").hardlink_to(repo / "f")
+    box.git(repo, "add", "twin")
+    box.git(repo, "commit", "-qm", "twin")
+    client = box.serve(private_index_files=1)
+    client.warm(repo)
+    write(repo / "f", "edited\n")
+    assert client.precheck(repo) == oracle.precheck(box, repo)
+    assert client.warm(repo)["dirtyCount"] == 2

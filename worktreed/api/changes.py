@@ -20,6 +20,7 @@ from worktreed.lifecycle.recovery import recover
 from worktreed.lifecycle.remove import Kept, Removed
 from worktreed.lifecycle.restore import Restored
 from worktreed.lifecycle.trash import Item
+from worktreed.store.journal import UNFINISHED, has_unfinished_move
 
 
 async def _begin(session: Session, path: str, *, recovering: bool = True) -> Change:
@@ -117,8 +118,7 @@ class CleanupParams(AtPath):
 async def cleanup(session: Session, params: CleanupParams) -> cleaning.Cleanup:
     """Move merged, stale and orphaned worktrees to the trash."""
     change = await _begin(session, params.path, recovering=not params.dry_run)
-    if not params.dry_run:
-        await undoing.expire(change)
+    await undoing.expire(change, dry_run=params.dry_run)
     return await cleaning.cleanup(
         change,
         dry_run=params.dry_run,
@@ -189,6 +189,8 @@ async def trash_list(session: Session, params: AtPath) -> TrashContents:
     change = await _begin(session, params.path, recovering=False)
     for directory in await read_in_thread(change.trash.unreadable):
         change.warn(f"{directory} is damaged or from a newer worktreed, and is left alone")
+    if await has_unfinished_move(change.repo):
+        change.warn(UNFINISHED)
     items = await undoing.settled_items(change)
     return _contents(change, [(item, await finish_in_thread(item.size)) for item in items])
 

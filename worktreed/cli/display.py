@@ -10,6 +10,7 @@ from worktreed.cli.command import Invocation
 
 _UNLIMITED_COLUMNS = 10_000
 _USUAL_COLUMNS = 80
+_WIDE = 14
 
 # Text, and the rich style to show it in.
 Cell = tuple[str, str]
@@ -18,7 +19,7 @@ Cell = tuple[str, str]
 def table(
     invocation: Invocation, headings: Sequence[str], rows: Iterable[Sequence[Cell]], loose: int
 ) -> str:
-    """One line a row. Where the terminal is too narrow, the last `loose` columns are cut first."""
+    """One line a row. To fit, it cuts what is very wide, then the last `loose` columns."""
     # Imported late: piped output never needs it, and it is slow to load.
     from rich.cells import cell_len
     from rich.console import Console
@@ -28,8 +29,12 @@ def table(
     grid += [[(printable(text), style) for text, style in row] for row in rows]
     widths = [max(cell_len(text) for text, _ in column) for column in zip(*grid, strict=True)]
     columns = (invocation.columns or _USUAL_COLUMNS) if invocation.terminal else _UNLIMITED_COLUMNS
-    floors = list(map(len, headings))
-    for cuttable in (range(len(widths) - loose, len(widths)), range(len(widths))):
+    every, least = range(len(widths)), list(map(len, headings))
+    for cuttable, floors in (
+        (every, [_WIDE] * len(widths)),
+        (every[-loose:], least),
+        (every, least),
+    ):
         while sum(widths) + 2 * (len(widths) - 1) > columns:
             widest = max(cuttable, key=lambda at: widths[at] - floors[at], default=None)
             if widest is None or widths[widest] <= floors[widest]:

@@ -39,7 +39,7 @@ _GROUPS = {
 _COMMON_DEFAULTS = {"directory": None, "json": False, "fresh": False, "no_daemon": False}
 _HELP_COLUMNS = 80
 # Such as -x. Where a name belongs it is a bad name, and is refused as one.
-_NOT_AN_OPTION = re.compile(r"-[^-Ch].*", re.DOTALL)
+_NOT_AN_OPTION = re.compile(r"-(h.|[^-Ch]).*", re.DOTALL)
 _TAKES_A_NAME = ("--branch", "--id", "--base", "--owner")
 
 
@@ -100,12 +100,16 @@ def _parser() -> _Parser:
 def parse(argv: list[str]) -> argparse.Namespace:
     """Raises Answered, or a Failure for bad usage."""
     words: list[str] = []
+    not_help = []
     for word in argv:
         if words and words[-1] in _TAKES_A_NAME and _NOT_AN_OPTION.fullmatch(word):
             words[-1] += f"={word}"
+        elif word.startswith("-h") and word != "-h" and "--" not in words:
+            not_help.append(word)
         else:
             words.append(word)
     args, extra = _parser().parse_known_args(words, argparse.Namespace(**_COMMON_DEFAULTS))
+    extra += not_help
     name = getattr(args, "name", "")
     unnamed = name in (None, []) and not getattr(args, "branch", getattr(args, "ids", None))
     if unnamed and len(extra) == 1 and _NOT_AN_OPTION.fullmatch(extra[0]):

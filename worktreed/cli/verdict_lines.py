@@ -68,7 +68,7 @@ def _drift(drift: Drift) -> Iterator[str]:
     yield f"DRIFT_FILES={_TRUTH[drift.files]}"
     yield from _raw("NEW_STATUS_LINES", drift.status_lines)
     if drift.files is None:
-        yield "DRIFT_FILES_REASON=no baseline snapshot provided"
+        yield from _pairs(DRIFT_FILES_REASON=drift.blind or "no baseline snapshot provided")
     yield f"DRIFT_STASH={_TRUTH[drift.stash]}"
     yield from _raw("NEW_STASH_LINES", drift.stash_lines)
     yield from _each("DRIFT_STASH_GONE", drift.stash_gone)

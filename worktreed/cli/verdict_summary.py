@@ -1,29 +1,35 @@
 """The verdict for people: what it is, the evidence, and the next step."""
 
+import sys
+import textwrap
 from collections.abc import Iterator
 
 from worktreed.base.text import plural
 from worktreed.cli.command import lines
+from worktreed.coworkers.markers import Marker, fields_of
 from worktreed.coworkers.signals.drift import Drift
 from worktreed.coworkers.verdict import Signals, Verdict
 
 _MOST_OF_A_KIND = 10
 
 
-def summary(result: Verdict) -> str:
+def summary(result: Verdict, columns: int) -> str:
+    """`columns` is 0 where there is no terminal."""
     signals = result.signals
+    unknown = "files unchecked" if signals.drift.blind else "no baseline"
     counts = (
         plural(len(signals.processes.others), "other agent"),
         plural(len(signals.markers.others), "claim"),
         plural(len(signals.taskwarrior.others), "task"),
         plural(len(signals.leaks.leaks), "leak"),
-        "no baseline"
+        unknown
         if signals.drift.files is None
         else plural(len(signals.drift.paths), "changed file"),
     )
     evidence = [f"  {line}" for kind in _evidence(signals) for line in _shortened(kind)]
     step, has_command, command = result.advice.partition(": worktreectl ")
-    advice = [f"{step}:", f"  worktreectl {command}"] if has_command else [step]
+    advice = textwrap.wrap(step + ":" * bool(has_command), columns or sys.maxsize)
+    advice += [f"  worktreectl {command}"] * bool(has_command)
     return lines(f"Verdict: {result.verdict} ({', '.join(counts)})", *evidence, *advice)
 
 
@@ -37,7 +43,7 @@ def _evidence(signals: Signals) -> Iterator[list[str]]:
     yield [f"core.bare is true, but {flip.flipped} is a checkout"] if flip.flipped else []
     yield [f"{name} points away from this checkout: {value}" for name, value in flip.leaked.items()]
     yield [f"{a.name} (pid {a.pid}) is running in {a.cwd}" for a in signals.processes.others]
-    yield [f"pid {marker.pid} has claimed this checkout" for marker in signals.markers.others]
+    yield list(map(_claim, signals.markers.others))
     yield [
         f"task {task.id} is active for {task.agent or 'someone'}: {task.description}"
         for task in signals.taskwarrior.others
@@ -48,6 +54,16 @@ def _evidence(signals: Signals) -> Iterator[list[str]]:
     ]
     yield from _drift(signals.drift)
     yield [f"could not check {name}: {why}" for name, why in signals.blindness().items()]
+
+
+def _claim(marker: Marker) -> str:
+    fields = fields_of(marker.contents)
+    known = (
+        f" {word} {fields[key]}"
+        for word, key in (("on", "host"), ("at", "started"))
+        if fields.get(key)
+    )
+    return f"pid {marker.pid} claimed this checkout{''.join(known)}"
 
 
 def _drift(drift: Drift) -> Iterator[list[str]]:

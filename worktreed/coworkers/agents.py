@@ -42,12 +42,13 @@ KNOWN = (
     Rule("pi", ("pi",), ("pi-coding-agent/dist/cli.js",), only_under=("node", "bun")),
 )
 
+_LAUNCHED = ("codex", "gemini", "copilot", "opencode")
 _INTERPRETER = re.compile(r"(node|bun|python)(js|[\d.]*t?)|(Python)")
 _WRAPPING = re.compile(r"\.(.+)-wrapped_*|(.+)\.(?:exe|[cm]?js)")
 # Options whose value is the next word, which must not be taken for the script.
 _TAKES_A_VALUE = frozenset(
     "-r --require --import --loader --experimental-loader --env-file --preload -C --conditions "
-    "-W -X".split()
+    "--disable-warning --title --inspect-port -W -X".split()
 )
 _RUNS_INLINE_CODE = frozenset(("-c", "-e", "--eval", "-p", "--print"))
 
@@ -94,12 +95,19 @@ def agent_name(process: Process, rules: tuple[Rule, ...]) -> str | None:
     return None
 
 
+def is_launcher(parent: Process, agent: str | None) -> bool:
+    """Of a child that is the same agent: several start as a script that runs the real program."""
+    return agent in _LAUNCHED and bool(_INTERPRETER.fullmatch(program_name(parent.exe)))
+
+
 def _script(arguments: list[str]) -> tuple[str, list[str]]:
     """What an interpreter was told to run (a module counts), and the words after it."""
     words = iter(arguments)
     for word in words:
         if word in _RUNS_INLINE_CODE:
             break
+        if word.startswith("-m"):
+            return (word[2:] or next(words, "")).removesuffix(".main"), list(words)
         if word in _TAKES_A_VALUE:
             next(words, None)
         elif not word.startswith("-"):

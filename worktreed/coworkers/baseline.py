@@ -13,7 +13,7 @@ from worktreed.coworkers.claim_files import Details, files_beside, read_extensio
 from worktreed.coworkers.dirty_files import Stamp
 from worktreed.coworkers.markers import contents_of, fields_of
 from worktreed.git.config import Config
-from worktreed.git.status_text import entry_of
+from worktreed.git.status_text import entry_of, with_folders
 
 LARGEST_DIGESTED = 16 << 20
 _STASH_LINE = re.compile(r"stash@\{[^}]*\}: ?(.*)")
@@ -23,25 +23,48 @@ _PRIVATE_PATH = re.compile(r"/(dev/(fd/|stdin)|proc/self/)")
 _SHARED_SETTING = re.compile(r"(core|extensions|user)\.[^.]+|remote\..*\.(push)?url")
 
 
-class Unusable(Exception):
-    def __init__(self, path: str, error: Exception) -> None:
-        cause = describe(error) if isinstance(error, OSError) else f"{path}: {error}"
-        super().__init__(f"the baseline cannot be used: {cause}")
-
-
 @dataclass(frozen=True, slots=True)
 class StatusBaseline:
     headers: dict[str, str]
     entries: frozenset[str]
     details: Details | None
 
+    def had_untracked(self, path: str) -> bool:
+        if self.details:
+            return path in self.details.files or f"? {path}" in self.entries
+        return any(f"? {shown}" in self.entries for shown in with_folders(path))
 
-def read_status_baseline(path: str, root: str) -> StatusBaseline:
+
+@dataclass(frozen=True, slots=True)
+class Baselines:
+    status: StatusBaseline | None
+    stash: list[str] | None
+    problems: list[str]
+
+
+def read_baselines(root: str, status_file: str | None, stash_file: str | None) -> Baselines:
+    status, stash, problems = None, None, []
     try:
-        seen = os.stat(_shared(path))
-        return _parse_status(path, root, seen.st_mtime_ns, (seen.st_ino, seen.st_size))
+        status = _read_status(status_file, root) if status_file else None
     except (OSError, ValueError) as error:
-        raise Unusable(path, error) from None
+        problems.append(_unusable(status_file, error))
+    try:
+        stash = _read_stash(stash_file) if stash_file else None
+    except (OSError, ValueError) as error:
+        problems.append(_unusable(stash_file, error))
+    return Baselines(status, stash, problems)
+
+
+def _unusable(path: str | None, error: Exception) -> str:
+    cause = describe(error) if isinstance(error, OSError) else f"{path}: {error}"
+    return f"the baseline cannot be used: {cause}"
+
+
+def _read_status(path: str, root: str) -> StatusBaseline:
+    seen = os.stat(_shared(path))
+    return _parse_status(
+        path, root, seen.st_mtime_ns, (seen.st_ino, seen.st_ctime_ns, seen.st_size)
+    )
 
 
 @functools.lru_cache(32)
@@ -68,16 +91,13 @@ def _parse_status(path: str, root: str, written_ns: int, _version: object) -> St
     return StatusBaseline(headers, frozenset(entries), details)
 
 
-def read_stash_baseline(path: str) -> list[str]:
+def _read_stash(path: str) -> list[str]:
     """Each entry's message. Its number changes whenever another is pushed."""
-    try:
-        messages = []
-        for number, line in _lines(_shared(path)):
-            if not (match := _STASH_LINE.fullmatch(line)):
-                raise ValueError(f"line {number} is not from `git stash list`")
-            messages.append(match[1].strip())
-    except (OSError, ValueError) as error:
-        raise Unusable(path, error) from None
+    messages = []
+    for number, line in _lines(_shared(path)):
+        if not (match := _STASH_LINE.fullmatch(line)):
+            raise ValueError(f"line {number} is not from `git stash list`")
+        messages.append(match[1].strip())
     return messages
 
 

@@ -8,10 +8,13 @@ from functools import cached_property
 from itertools import zip_longest
 
 from worktreed.base.wire import Model
-from worktreed.coworkers.agents import Rule
+from worktreed.coworkers.agents import Rule, is_launcher
 from worktreed.coworkers.sieve import sieve_for
-from worktreed.watch.processes import Process, ProcessTable, working_directories
+from worktreed.watch.processes import Process, ProcessTable, is_fork, working_directories
 
+_IN_A_REMOVED_WORKTREE = re.compile(
+    r"/(\.git/worktreed/trash|\.worktreed-trash)/|/(\.claude/worktrees|trees)/.* \(deleted\)$"
+)
 # These end with the command that they run, and so would a claim of theirs.
 _WRAPPERS = frozenset(("timeout", "time", "sudo", "doas", "xargs", "flock", "uv", "uvx", "strace"))
 
@@ -75,7 +78,7 @@ class Census:
         if self.caller.sandboxed and re.fullmatch(r"[0-9]{1,9}", outside):
             return int(outside)
         for process, parent in zip_longest(self.ancestors[1:], self.ancestors[2:]):
-            is_subshell = parent and (parent.exe, parent.argv) == (process.exe, process.argv)
+            is_subshell = parent and is_fork(process, parent)
             if not is_subshell and process.name not in _WRAPPERS:
                 return process.pid
         return self.caller.pid
@@ -85,6 +88,13 @@ class Census:
         if any(process.pid == pid for process in self.ancestors):
             return True
         return self.calling_agent is not None and self.calling_agent in self.table.lineage(pid)
+
+    def is_own_claim(self, pid: int) -> bool:
+        """An agent that the caller started speaks for itself by making a claim."""
+        if any(process.pid == pid for process in self.ancestors):
+            return True
+        nearest = next(filter(self.name_of, self.table.lineage(pid)), None)
+        return nearest is not None and self._launcher_of(nearest) == self.calling_agent
 
     def processes_in(self, root: str) -> list[tuple[Process, str]]:
         """With their directories. Each belongs only to the deepest worktree that holds it."""
@@ -116,11 +126,12 @@ class Census:
         ]
 
     def _launcher_of(self, process: Process) -> Process:
-        """Several agents start as a script that runs the real program as its child."""
-        while (parent := self.table.get(process.parent)) and (
-            self.name_of(parent) == self.name_of(process)
-        ):
+        """The top of one session. An agent that another has started is a session of its own."""
+        while (parent := self.table.get(process.parent)) and is_fork(process, parent):
             process = parent
+        name = self.name_of(process)
+        if parent and name == self.name_of(parent) and is_launcher(parent, name):
+            return parent
         return process
 
     @cached_property
@@ -137,8 +148,9 @@ class Census:
             return working_directories()
         return working_directories(self._sieve.bystanders(self._deepest_root))
 
-    def _deepest_root(self, path: str) -> str | None:
-        while path not in self._roots:
-            if path == (path := os.path.dirname(path)):
+    def _deepest_root(self, cwd: str) -> str | None:
+        root = cwd
+        while root not in self._roots:
+            if root == (root := os.path.dirname(root)):
                 return None
-        return path
+        return None if _IN_A_REMOVED_WORKTREE.search(cwd, len(root)) else root

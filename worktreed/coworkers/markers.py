@@ -79,4 +79,4 @@ def _judge(pid: int, files: ClaimFiles, written: float, census: Census) -> Marke
         # A process that began after the claim was made has only inherited the pid.
         process = census.table.get(pid)
         live = process is not None and process.started <= claimed + _SLACK_S
-    return Marker(pid, files.marker, contents, live, live and census.is_own_agent(pid))
+    return Marker(pid, files.marker, contents, live, live and census.is_own_claim(pid))

@@ -8,6 +8,7 @@ from worktreed.coworkers.scene import Question, Scene, set_scene
 from worktreed.coworkers.signals import bare_flip
 from worktreed.git.history import read_reflog
 from worktreed.git.refs import resolve_commit
+from worktreed.git.runner import records
 from worktreed.tracking.facts import Repo
 
 _MOVES = 20
@@ -36,7 +37,7 @@ async def recover(repo: Repo, question: Question, *, apply: bool) -> Recovery:
     repairs = await _repairs(scene) if found.flipped else []
     if apply:
         for repair in repairs:
-            await repo.git.run_despite_locks("/", *repair)
+            await repo.git.run_despite_locks(repo.here.shared, *repair)
     admin = repo.here.admin(repo.here.git_dir)
     born = await resolve_commit(repo.git, admin, "HEAD")
     moves = await read_reflog(repo.git, admin, "HEAD", _MOVES) if born else ()
@@ -52,13 +53,14 @@ async def recover(repo: Repo, question: Question, *, apply: bool) -> Recovery:
 async def _repairs(scene: Scene) -> list[tuple[str, ...]]:
     """By file, which works whatever state the repository and the caller's variables are in."""
     here, git = scene.repo.here, scene.repo.git
-    own = (f"{git_dir}/config.worktree" for git_dir in (here.common_dir, here.git_dir))
     files = []
-    for file in filter(os.path.exists, dict.fromkeys((f"{here.common_dir}/config", *own))):
-        asked = ("config", "--file", file, "--type=bool", "core.bare")
-        if (await git.read("/", *asked, ok=(0, 1))).text == "true":
-            files.append(file)
+    for git_dir in (here.common_dir, here.git_dir):
+        asked = ("config", "-z", "--show-origin", "--type=bool", "--get-all", "core.bare")
+        found = records((await git.read(here.admin(git_dir), *asked, ok=(0, 1))).stdout)
+        for origin, value in zip(found[::2], found[1::2], strict=True):
+            if value == "true" and origin.startswith("file:"):
+                files.append(os.path.normpath(os.path.join(git_dir, origin[5:])))
     return [
         ("config", "--file", file, "--replace-all", "core.bare", "false")
-        for file in files or [f"{here.common_dir}/config"]
+        for file in dict.fromkeys(files or [f"{here.common_dir}/config"])
     ]

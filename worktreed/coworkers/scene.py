@@ -8,7 +8,9 @@ from typing import TypeVar, TypeVarTuple
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import Model
 from worktreed.coworkers.agents import rules_from
+from worktreed.coworkers.baseline import Baselines, read_baselines
 from worktreed.coworkers.census import Caller, Census
+from worktreed.coworkers.claim_files import files_of
 from worktreed.coworkers.markers import Marker, markers_in
 from worktreed.coworkers.task_reader import TaskReader
 from worktreed.git.config import Config
@@ -38,7 +40,7 @@ class Question:
     tasks: TaskReader = field(default_factory=TaskReader)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Scene:
     question: Question
     repo: Repo
@@ -48,7 +50,13 @@ class Scene:
     worktree: Worktree
     # None where git has no working tree: in a bare repository, or one flipped to bare.
     checkout: Location | None
-    census: Census
+    _baselines: Baselines | None = None
+
+    @cached_property
+    def census(self) -> Census:
+        roots = [self.root, *(worktree.path for worktree in self.worktrees)]
+        question = self.question
+        return Census(roots, rules_from(self.config), question.caller, thorough=question.fresh)
 
     @property
     def root(self) -> str:
@@ -67,6 +75,22 @@ class Scene:
         """Blocks."""
         return markers_in(self.worktree.git_dir, self.census)
 
+    async def baselines(self) -> Baselines:
+        """Those that the caller gave, or else those of its claim."""
+        given = self.question.baseline_status, self.question.baseline_stash
+        if self._baselines is None and any(given):
+            self._baselines = await read_in_thread(read_baselines, self.root, *given)
+        elif self._baselines is None:
+            self._baselines = await self.read(self._read_own_baselines)
+        return self._baselines
+
+    def _read_own_baselines(self) -> Baselines:
+        if not (own := [marker.pid for marker in self.markers if marker.own]):
+            return Baselines(None, None, [])
+        nearest = (self.census.session_pid, *(process.pid for process in self.census.ancestors))
+        files = files_of(self.worktree.git_dir, next((p for p in nearest if p in own), own[0]))
+        return read_baselines(self.root, files.status, files.stash)
+
 
 async def set_scene(repo: Repo, question: Question) -> Scene:
     here, worktrees, config = repo.here, await repo.worktrees(), await repo.config()
@@ -78,6 +102,4 @@ async def set_scene(repo: Repo, question: Question) -> Scene:
     else:
         # Asked from inside the git directory, it still means the checkout.
         checkout = None if worktree.bare or not listed else await repo.checkout_of(worktree)
-    roots = [worktree.path, *(other.path for other in worktrees)]
-    census = Census(roots, rules_from(config), question.caller, thorough=question.fresh)
-    return Scene(question, repo, config, worktrees, worktree, checkout, census)
+    return Scene(question, repo, config, worktrees, worktree, checkout)

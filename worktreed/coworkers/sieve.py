@@ -64,8 +64,8 @@ class Sieve:
         began, table = time.monotonic(), ProcessTable()
         before = set().union(*self._bystanders.values())
 
-        def is_bystander(pid: int, cwd: str | None) -> bool:
-            if (launcher := self._is_launcher(pid)) is None or (launcher and cwd):
+        def is_bystander(pid: int) -> bool:
+            if self._is_launcher(pid) is not False:
                 return False
             if str(pid) in before:
                 return True
@@ -75,10 +75,7 @@ class Sieve:
         self._bystanders = {
             # The executable is read first, so that an exec in between shows as a change.
             cwd: {
-                str(pid): exe
-                for pid in pids
-                for exe in [executable_of(pid)]
-                if is_bystander(pid, cwd)
+                str(pid): exe for pid in pids for exe in [executable_of(pid)] if is_bystander(pid)
             }
             for cwd, pids in working_directories().items()
         }
@@ -95,7 +92,8 @@ class Sieve:
             return None
         if len(self._programs) >= _MOST_PROGRAMS:
             self._programs.clear()
-        launcher = self._programs[stamp] = bool(_LAUNCHER.fullmatch(program_name(process.exe)))
+        program = program_name(process.exe or process.name)
+        launcher = self._programs[stamp] = bool(_LAUNCHER.fullmatch(program))
         return launcher
 
 

@@ -1,5 +1,6 @@
 """Reads taskwarrior's active tasks without changing anything, and again only after a change."""
 
+import json
 import os
 import re
 import shutil
@@ -9,12 +10,13 @@ from dataclasses import dataclass
 from string import Template
 
 import anyio
+import msgspec
 
 from worktreed.base.errors import Failure, describe, operational
 from worktreed.base.paths import read_text
 from worktreed.base.programs import run_program
 from worktreed.base.tasks import read_in_thread
-from worktreed.base.wire import Model, from_json
+from worktreed.base.wire import Model
 from worktreed.tracking.memo import Memo, now
 from worktreed.watch.probe import Probe
 
@@ -59,8 +61,11 @@ class _Export:
 class _Setup:
     """taskwarrior as one environment finds it."""
 
-    def __init__(self, env: Mapping[str, str], timeout: float) -> None:
+    def __init__(self, env: Mapping[str, str], timeout: float, cwd: str) -> None:
         self.asked_at = time.monotonic()
+        self.cwd = cwd
+        # Whether it has a relative path, and so is another setup in each directory.
+        self.is_relative = False
         self._env = env
         self._timeout = timeout
         self._probes: list[Probe] = []
@@ -97,30 +102,39 @@ class _Setup:
         rc_files = (
             [env["TASKRC"]] if env.get("TASKRC") else [f"{home}/.taskrc", f"{xdg}/task/taskrc"]
         )
-        rc_files = list(map(self._expand, rc_files))
+        self.is_relative = False
+        rc_files = list(map(self._absolute, rc_files))
         probes = [Probe(path) for path in (*rc_files, *(f"{folder}/task" for folder in folders))]
         # With no rc file, `task` would prompt or make one.
         if not any(map(os.path.isfile, rc_files)):
             return None, probes
         # Every place that might hold the data: it is for `task` to say which does.
-        places = [self._expand(env.get("TASKDATA") or "~/.task")]
+        places = [self._absolute(env.get("TASKDATA") or "~/.task")]
         for file in rc_files:
             for is_include, value in _NAMES_A_PATH.findall(read_text(file) or ""):
                 path = os.path.join(os.path.dirname(file), self._expand(value.strip()))
                 if not is_include:
-                    places.append(path)
+                    places.append(self._absolute(value.strip()))
                 elif os.path.normpath(path) not in rc_files:
                     rc_files.append(os.path.normpath(path))
                     probes.append(Probe(path))
         probes += [Probe(f"{place}/{name}") for place in places for name in _DATA_FILES]
         return shutil.which("task", path=":".join(folders)), probes
 
+    def _absolute(self, path: str) -> str:
+        path = self._expand(path)
+        self.is_relative |= not path.startswith("/")
+        return os.path.join(self.cwd, path)
+
     def _expand(self, path: str) -> str:
         return Template(re.sub(r"^~(?=/|$)", "${HOME}", path)).safe_substitute(self._env)
 
     async def _run(self, binary: str) -> list[Task]:
         try:
-            done = await run_program([binary, *_EXPORT], env=self._env, timeout=self._timeout)
+            cwd = self.cwd if self.is_relative else "/"
+            done = await run_program(
+                [binary, *_EXPORT], env=self._env, timeout=self._timeout, cwd=cwd
+            )
         except TimeoutError:
             raise ValueError(f"no answer in {self._timeout:g} s (WORKTREED_TASK_TIMEOUT)") from None
         if done.status and b"rc.exit.on.missing.db" in done.stderr + done.stdout:
@@ -128,7 +142,8 @@ class _Setup:
         if done.status:
             raise ValueError(done.complaint)
         try:
-            return from_json(done.text, list[Task])
+            # Not strict: taskwarrior 2 leaves control characters in a description as they are.
+            return msgspec.convert(json.loads(done.text, strict=False), list[Task])
         except (ValueError, RecursionError):
             raise ValueError("what it printed is not a list of tasks") from None
 
@@ -137,16 +152,21 @@ class TaskReader:
     def __init__(self) -> None:
         self._setups: dict[tuple[object, ...], _Setup] = {}
 
-    async def active(self, env: Mapping[str, str], timeout: float) -> list[Task] | None:
-        """None where taskwarrior is not installed, or not set up."""
-        key = (timeout, *map(env.get, _DECISIVE))
+    def _setup(self, env: Mapping[str, str], timeout: float, cwd: str, *more: str) -> _Setup:
+        key = (timeout, *map(env.get, _DECISIVE), *more)
         # Put back at the end, so that the first is the one longest unused.
-        setup = self._setups.pop(key) if key in self._setups else _Setup(env, timeout)
+        setup = self._setups.pop(key) if key in self._setups else _Setup(env, timeout, cwd)
         self._setups[key] = setup
         if len(self._setups) > _MOST_SETUPS:
             del self._setups[next(iter(self._setups))]
         setup.asked_at = time.monotonic()
-        export = await setup.export()
+        return setup
+
+    async def active(self, env: Mapping[str, str], timeout: float, cwd: str) -> list[Task] | None:
+        """None where taskwarrior is not installed, or not set up."""
+        export = await (setup := self._setup(env, timeout, cwd)).export()
+        if setup.is_relative and setup.cwd != cwd:
+            export = await self._setup(env, timeout, cwd, cwd).export()
         if failure := export.failure:
             raise Failure(failure.code, failure.message, failure.hint)
         return export.tasks

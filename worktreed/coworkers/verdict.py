@@ -5,6 +5,7 @@ import os
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from enum import StrEnum
+from functools import partial
 from typing import TypeVar
 
 from worktreed.base.errors import Failure, describe
@@ -63,7 +64,7 @@ _ADVICE = {
     ),
     Outcome.LEAK: (
         "Do not stage, stash or commit those paths. Wait for the other worktree's agent to commit "
-        "them, then ask again."
+        "them, then delete the copies here. If they are yours, `worktreectl claim` accepts them."
     ),
     Outcome.DRIFT: (
         "If those changes are yours, go on, staging by path; `worktreectl claim` takes a new "
@@ -100,7 +101,7 @@ async def verdict(repo: Repo, question: Question) -> Verdict:
     advice = _UNPROVEN if blind and outcome is Outcome.CLEAR else _ADVICE[outcome]
     branch = _free_name(await repo.refs(), scene)
     if scene.checkout:
-        repo.keep_fresh(scene.checkout, _refresh)
+        repo.keep_fresh(scene.checkout, partial(_refresh, question.path))
     return Verdict(
         verdict=outcome,
         signals=signals,
@@ -129,10 +130,11 @@ def _free_name(refs: Refs, scene: Scene) -> str:
     return next(name for n in itertools.count(1) if (name := f"task-{n}") not in taken)
 
 
-async def _refresh(repo: Repo) -> None:
+async def _refresh(path: str, repo: Repo) -> None:
     """Read what the next verdict will need from git, so that it waits for no subprocess."""
     scene = await set_scene(repo, Question(repo.here.require_root(), Caller(0, {})))
     await repo.refs()
     await dirty_files(repo, repo.here, await repo.status(repo.here))
     await drift.current_stash(scene)
     await leaks.look(scene)
+    await repo.locate(path)

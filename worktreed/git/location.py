@@ -30,7 +30,7 @@ class Location:
         if self.root is None:
             raise operational(
                 f"there is no working tree at {self.git_dir}",
-                "run this inside a worktree; if this was one, check `git config core.bare`",
+                "run this inside a worktree; if this was one, see `worktreectl recover`",
             )
         return self.root
 

@@ -47,3 +47,8 @@ def _unquote(path: str) -> str:
         return bytes([int(match[1], 8) if len(match[1]) == 3 else _UNNAMED[match[1][0]]])
 
     return os.fsdecode(_ESCAPE.sub(unescape, os.fsencode(path[1:-1]))) if path[0] == '"' else path
+
+
+def with_folders(path: str) -> list[str]:
+    """The ways in which status may show an untracked file."""
+    return [path, *(path[: end + 1] for end, char in enumerate(path[:-1]) if char == "/")]

@@ -13,6 +13,7 @@ from worktreed.git.runner import ANY_STATUS, LONG_DEADLINE_S, GitFailure
 from worktreed.lifecycle.change import Change
 
 _SUBMODULE_DEADLINE_S = 600
+_MOST_HOOK_LINES = 20
 # Workers wait on the file system as much as they compute.
 _WORKERS = min(2 * (os.cpu_count() or 1), 16)
 
@@ -65,7 +66,10 @@ async def check_out(
         config={"core.hooksPath": found_from_here} if found_from_here else {},
         ok=ANY_STATUS, timeout=LONG_DEADLINE_S,
     )  # fmt: skip
-    if hook.status:
+    if not hook.status:
+        for line in os.fsdecode(hook.stdout + hook.stderr).splitlines()[-_MOST_HOOK_LINES:]:
+            await change.progress(line)
+    else:
         change.warn(f"the worktree was made, but its post-checkout hook failed: {hook.complaint}")
 
 

@@ -13,6 +13,7 @@ from worktreed.coworkers.census import Census
 from worktreed.coworkers.markers import markers_in
 from worktreed.coworkers.owners import calling_owner, current_owner
 from worktreed.git.location import Location
+from worktreed.git.refs import LOCAL
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change import Change
 from worktreed.lifecycle.files import mounts_within
@@ -50,6 +51,14 @@ class Target:
     bases: Bases
     main: Worktree
     nested: list[Worktree]
+
+    @property
+    def branch(self) -> str | None:
+        """Even while a paused rebase or bisect has detached it."""
+        left = self.worktree.returns_to
+        return self.worktree.branch or (
+            left if f"{LOCAL}{left}" in self.bases.refs.commits else None
+        )
 
 
 @dataclass(frozen=True, slots=True)

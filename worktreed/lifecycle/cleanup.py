@@ -72,6 +72,8 @@ async def cleanup(
     roots = await read_in_thread(managed_roots, change.git, bases.config, main)
 
     result = Cleanup(dry_run, [], [], 0, 0, change.warnings)
+    # Branches go last: one may be what kept another worktree's commits from being unsaved.
+    candidates.sort(key=lambda each: bool(each.terms.delete_branch and each.worktree.branch))
     for candidate in candidates:
         found, obstacle = candidate.obsolete, candidate.obstacle
         if not (anywhere or any(is_within(found.path, root) for root in roots)):
@@ -91,6 +93,7 @@ async def cleanup(
             result.kept.append(spared)
         else:
             result.removed.append(found)
+    result.removed.sort(key=lambda each: each.path)
     result.trash_bytes = await finish_in_thread(
         lambda: sum(item.size() for item in change.trash.items())
     )

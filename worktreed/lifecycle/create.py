@@ -59,17 +59,18 @@ class Created(Model):
 async def create(
     change: Change, branch: str, *, id: str, base: str | None, owner: str | None, offline: bool
 ) -> Created:
+    gone: set[str] = set()
     if not offline and (bases := await bases_of(change.repo)).remotes:
         # No network for a create that will be refused.
         await _free_path(change, bases, await change.repo.worktrees(), branch, id)
-        await fetch(change, bases, [*(bases.names() if base is None else [base]), branch])
+        gone = await fetch(change, bases, [*(bases.names() if base is None else [base]), branch])
 
     token = secrets.token_hex(16)
     async with contextlib.AsyncExitStack() as whole:
         async with change.journal.lock():
             bases, worktrees = await together(partial(bases_of, change.repo), change.repo.worktrees)
             path = await _free_path(change, bases, worktrees, branch, id)
-            start = await choose_start(change, bases, branch, base)
+            start = await choose_start(change, bases, branch, base, gone)
             brought_work = bool(start.existing) and await brings_work(
                 change.repo, bases, start.commit
             )

@@ -54,6 +54,7 @@ async def discard(
     worktree, trash = target.worktree, change.trash
     key = await read_in_thread(trash.next_key)
     path = target.checkout.require_root() if target.checkout else worktree.path
+    commits = target.bases.refs.commits
     entry = Entry(
         id=worktree.id,
         path=change.journal.storable(path),
@@ -62,9 +63,10 @@ async def discard(
         batch=batch,
         has_tree=target.checkout is not None,
         head=worktree.head,
-        branch=worktree.branch,
+        branch=target.branch,
+        branch_left_at=None if worktree.branch else commits.get(f"{LOCAL}{target.branch}"),
         deletes_branch=deletes_branch,
-        branch_config=branch_config(target.bases.config, worktree.branch or ""),
+        branch_config=branch_config(target.bases.config, target.branch or ""),
         token=worktree.token,
         record=target.record,
     )
@@ -73,7 +75,9 @@ async def discard(
         await change.journal.begin(_journal_key(key), Removing(key))
         await finish_in_thread(_prepare, change, item)
         admin = change.shared.admin(worktree.git_dir)
-        await pack_objects(change.git, admin, worktree, target.bases, item.directory)
+        await pack_objects(
+            change.git, admin, replace(worktree, branch=target.branch), target.bases, item.directory
+        )
         change.unwatch(path)
         with anyio.CancelScope(shield=True):
             item = await finish_in_thread(_move, change, item, checked)
@@ -177,8 +181,8 @@ async def _finish(change: Change, item: Item) -> bool:
         await finish_in_thread(os.rename, f"{item.tree}/.git", item.dot_git)
     await finish_in_thread(remove_if_empty, [f"{change.shared.common_dir}/worktrees"])
     deleted = False
-    if entry.deletes_branch and entry.branch and entry.head:
-        deleted = await delete_branch(change, entry.branch, entry.head)
+    if entry.deletes_branch and entry.branch and entry.branch_tip:
+        deleted = await delete_branch(change, entry.branch, entry.branch_tip)
         if not deleted:
             change.warn(f"kept the branch {entry.branch}: it has just moved, or is in use")
     await change.journal.end(_journal_key(item.key), entry.token)

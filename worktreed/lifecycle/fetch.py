@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 import anyio
 
+from worktreed.base.errors import Failure, operational
+from worktreed.git.refs import LOCAL, REMOTE
 from worktreed.git.runner import ANY_STATUS, GitFailure
 from worktreed.lifecycle.change import Change
 from worktreed.lifecycle.names import is_branch_name
@@ -25,36 +27,55 @@ _PASSING = (b"cannot lock ref", b"unable to update local ref", b"worktrees/")
 _RETRY_PAUSES_S = (0.05, 0.2, 0.5, 0)
 
 
-async def fetch(change: Change, bases: Bases, names: Iterable[str]) -> None:
-    """A failure is a warning: the last known refs still serve."""
-    wanted = defaultdict(list)
+async def fetch(change: Change, bases: Bases, names: Iterable[str]) -> set[str]:
+    """Returns the remote refs whose branches are gone. They stay, since each may be the last copy.
+
+    A failure is a warning: the last known refs still serve.
+    """
+    wanted, gone = defaultdict(list), set()
     for name in dict.fromkeys(names):
         remote, branch = bases.split_remote(name)
         remote = remote or bases.remote_of(branch)
         if remote and await is_branch_name(change.git, branch):
-            # A pattern, because an exact name that the remote lacks would fail the whole fetch.
-            wanted[remote].append(f"+refs/heads/{branch}*:refs/remotes/{remote}/{branch}*")
-    for remote, refspecs in wanted.items():
+            wanted[remote].append(branch)
+    for remote, branches in wanted.items():
         await change.progress(f"Fetching from {remote}")
-        if cause := await _fetch_from(change, remote, refspecs):
+        try:
+            gone |= await _fetch_from(change, bases, remote, branches)
+        except Failure as failure:
+            cause = failure.message
             change.warn(f"could not fetch from {remote}, so its last known state is used: {cause}")
+    return gone
 
 
-async def _fetch_from(change: Change, remote: str, refspecs: list[str]) -> str | None:
-    deadline = change.git.tuning.fetch_timeout
+async def _fetch_from(change: Change, bases: Bases, remote: str, branches: list[str]) -> set[str]:
     # A remote's URL may be relative to the main checkout.
-    main = (await change.repo.worktrees())[0]
+    main = (await change.repo.worktrees())[0].path
+    copies = {LOCAL + branch: f"{REMOTE}{remote}/{branch}" for branch in branches}
+    # Asked first, because a name that the remote lacks would fail the whole fetch.
+    listed = await _over_network(change, main, "ls-remote", "--heads", "--", remote, *copies)
+    tips = {line.partition("\t")[2]: line.partition("\t")[0] for line in listed.split("\n")}
+    if refspecs := [
+        f"+{ref}:{copy}"
+        for ref, copy in copies.items()
+        if ref in tips and tips[ref] != bases.refs.commits.get(copy)
+    ]:
+        await _over_network(change, main, "fetch", *_QUIETLY, "--", remote, *refspecs)
+    return {copy for ref, copy in copies.items() if ref not in tips} & bases.refs.commits.keys()
+
+
+async def _over_network(change: Change, where: str, *args: str) -> str:
+    deadline = change.git.tuning.fetch_timeout
     for pause in _RETRY_PAUSES_S:
         try:
-            done = await change.git.run(
-                main.path, "fetch", *_QUIETLY, "--", remote, *refspecs,
-                ok=ANY_STATUS, timeout=deadline,
-            )  # fmt: skip
+            done = await change.git.run(where, *args, ok=ANY_STATUS, timeout=deadline)
         except GitFailure:
-            return f"no answer in {deadline:g} s (WORKTREED_FETCH_TIMEOUT)"
+            raise operational(
+                f"no answer in {deadline:g} s (WORKTREED_FETCH_TIMEOUT)", ""
+            ) from None
         if done.status == 0:
-            return None
+            return done.text
         if not any(sign in done.stderr for sign in _PASSING):
             break
         await anyio.sleep(pause)
-    return done.complaint
+    raise operational(done.complaint, "")

@@ -36,7 +36,7 @@ async def pack_objects(
     private = await git.read(admin, "for-each-ref", "--format=%(objectname)", *_PRIVATE_REFS)
     names.update(private.text.split())
     if worktree.head:
-        names.add(worktree.head)
+        names.update((worktree.head, f"{LOCAL}{worktree.branch}"))
         for ref in ("HEAD", *([LOCAL + worktree.branch] if worktree.branch else [])):
             names.update(move.commit for move in await read_reflog(git, admin, ref))
     # In a partial clone, git would go to the network for any word that looked like an id.

@@ -19,7 +19,7 @@ Resumed = dict[str, tuple[Item, restore.Restored]]
 
 
 async def recover(change: Change) -> Resumed:
-    """Returns the restores that it finished, by trash name."""
+    """Returns the worktrees that it put back, by trash name."""
     resumed: Resumed = {}
     if not await change.journal.open_operations():
         return resumed
@@ -42,7 +42,11 @@ async def _resolve(change: Change, key: str, operation: Operation, resumed: Resu
         with change.journal.running(key) as abandoned:
             return None if abandoned is None else await _resolve_create(change, key, operation)
     if isinstance(operation, Removing):
+        item = await read_in_thread(change.trash.get, operation.trash_key)
         removed = await discard.resolve(change, operation.trash_key)
+        if item and not removed:
+            entry, path = item.entry, change.journal.resolve(item.entry.path)
+            resumed[item.name] = item, restore.Restored(entry.id, path, entry.branch, entry.head)
         return f"an interrupted removal was {'finished' if removed else 'undone'}"
     if not (finished := await restore.resolve(change, operation)):
         return None

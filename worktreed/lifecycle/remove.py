@@ -45,6 +45,9 @@ def kept(id: str, path: str | None, error: Failure | OSError) -> Kept:
 
 async def find(change: Change, name: str, cwd: str) -> Worktree:
     worktrees = await change.repo.worktrees()
+    # The main checkout cannot be meant where its folder's name is also a worktree's id.
+    if any(worktree.id == name for worktree in worktrees[1:]):
+        worktrees = worktrees[1:]
     try:
         return await read_in_thread(find_worktree, worktrees, name, cwd)
     except Failure as failure:
@@ -140,7 +143,7 @@ async def _discard(
     terms: Terms,
     stopped: list[str],
 ) -> Removed:
-    worktree, branch = target.worktree, target.worktree.branch
+    worktree, branch = target.worktree, target.branch
     deletes_branch = terms.delete_branch and branch is not None
     if deletes_branch and branch and target.bases.is_long_lived(branch):
         change.warn(f"kept the branch {branch}: a base branch is never deleted")
@@ -152,7 +155,9 @@ async def _discard(
         change, target, checked, deletes_branch=deletes_branch, batch=change.batch
     )
     if was_here:
-        change.warn(f"this was run from inside {worktree.id}; go to {target.main.path}")
+        change.warn(
+            f"this was run from inside {worktree.id}; go on, or undo, in {target.main.path}"
+        )
     return Removed(
         worktree.id, worktree.path, branch, worktree.head, branch_deleted, item.name, stopped
     )

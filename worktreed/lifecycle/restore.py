@@ -125,13 +125,15 @@ async def _finish(change: Change, item: Item, operation: Restoring) -> Restored:
     git_dir = f"{admins}/{operation.admin_name}"
     others = [w for w in await change.repo.worktrees() if w.git_dir != git_dir]
     branch = entry.branch
-    if branch and entry.head:
+    if branch and entry.branch_tip:
         in_use = any(worktree.holds(branch) for worktree in others)
         if cause := "is checked out elsewhere" if in_use else await _restore_branch(change, item):
             change.warn(f"the branch {branch} {cause}, so {entry.id} is detached where it was")
             branch = None
     await finish_in_thread(_reconnect, item, path, git_dir)
-    if entry.head and branch != entry.branch:
+    if entry.branch_left_at and branch != entry.branch:
+        await finish_in_thread(_detach_rebase, git_dir)
+    elif entry.head and branch != entry.branch:
         admin = change.shared.admin(git_dir)
         await change.git.run(admin, "update-ref", "--no-deref", "HEAD", entry.head)
     if operation.admin_name != entry.admin_name:
@@ -153,10 +155,10 @@ async def _restore_branch(change: Change, item: Item) -> str | None:
     """Returns why the worktree cannot go back on it."""
     entry = item.entry
     assert entry.branch
-    assert entry.head
+    assert entry.branch_tip
     current = (await change.repo.refs()).commits.get(LOCAL + entry.branch)
     if current is not None:
-        return None if current == entry.head else "has moved since"
+        return None if current == entry.branch_tip else "has moved since"
     # The ref comes last, as the sign that its reflog and settings are back.
     present = branch_config(await change.repo.config(), entry.branch)
     for key, values in entry.branch_config.items():
@@ -167,7 +169,9 @@ async def _restore_branch(change: Change, item: Item) -> str | None:
             )
     await finish_in_thread(_restore_reflog, change, item)
     try:
-        await make_branch(change, entry.branch, entry.head, "worktreed: restored from the trash")
+        await make_branch(
+            change, entry.branch, entry.branch_tip, "worktreed: restored from the trash"
+        )
     except GitFailure as failure:
         if "exists; cannot create" not in failure.message:
             raise
@@ -184,13 +188,21 @@ def _restore_reflog(change: Change, item: Item) -> None:
             shutil.copyfile(item.branch_log, reflog)
 
 
+def _detach_rebase(git_dir: str) -> None:
+    """Or ending the rebase would move the branch, and drop what has been committed on it since."""
+    for folder in ("rebase-merge", "rebase-apply"):
+        if os.path.exists(file := f"{git_dir}/{folder}/head-name"):
+            Path(file).write_text("detached HEAD\n")
+
+
 def _reconnect(item: Item, path: str, git_dir: str) -> None:
     """Put the admin directory back, and have it and the tree point at each other."""
     if os.path.lexists(item.admin):
         pointer = (read_text(f"{item.admin}/gitdir") or "").rstrip("\n")
         if os.path.normpath(os.path.join(git_dir, pointer)) != f"{path}/.git":
             Path(f"{item.admin}/gitdir").write_bytes(os.fsencode(f"{path}/.git\n"))
-    if item.entry.has_tree:
+    # Files that were deleted after a crash leave a missing worktree, with its index and HEAD.
+    if item.entry.has_tree and os.path.isdir(path):
         if os.path.lexists(item.dot_git) and not os.path.lexists(f"{path}/.git"):
             os.rename(item.dot_git, f"{path}/.git")
         if git_dir_named_by(path) != git_dir:

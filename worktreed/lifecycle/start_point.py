@@ -20,9 +20,19 @@ class Start:
     existing: str | None = None
 
 
-async def choose_start(change: Change, bases: Bases, branch: str, base: str | None) -> Start:
+async def choose_start(
+    change: Change, bases: Bases, branch: str, base: str | None, gone: set[str]
+) -> Start:
+    """`gone` holds the remote refs whose branches the remote has deleted."""
     given = await _given_base(change, bases, base) if base is not None else None
     existing = _existing(bases, branch)
+    if existing and existing in gone:
+        old = shell_word(short_name(existing))
+        if not given:
+            change.warn(
+                f"{old} is gone from the remote, so this starts anew; --base {old} would not"
+            )
+        existing = None
     if existing is None:
         return given or await _default_base(change, bases)
     if given:

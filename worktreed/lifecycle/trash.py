@@ -40,10 +40,16 @@ class Entry(Model, kw_only=True):
     holder: str | None = None
     head: str | None
     branch: str | None
+    # Where the branch was, if a paused rebase or bisect had detached HEAD from it.
+    branch_left_at: str | None = None
     deletes_branch: bool
     branch_config: dict[str, list[str]]
     token: str | None
     record: Record | None
+
+    @property
+    def branch_tip(self) -> str | None:
+        return self.branch_left_at or self.head
 
 
 @dataclass(frozen=True, slots=True)

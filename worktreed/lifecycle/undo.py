@@ -86,9 +86,10 @@ async def empty(change: Change, name: str | None, cwd: str) -> list[tuple[Item, 
     return list(zip(chosen, sizes, strict=True))
 
 
-async def expire(change: Change) -> None:
+async def expire(change: Change, *, dry_run: bool = False) -> None:
+    """A dry run only checks the setting, so that it fails where the real one would."""
     cutoff = time.time() - keep_seconds(await change.repo.config())
-    if os.path.isdir(change.trash.directory):
+    if not dry_run and os.path.isdir(change.trash.directory):
         async with change.journal.lock():
             items = await settled_items(change)
             await _doom(change, [item for item in items if item.entry.removed_at < cutoff])

@@ -34,6 +34,9 @@ _SCRATCH_INDEX = {
 # In `ls-files -v --stage`: skip-worktree is S, and assume-unchanged is any lower-case tag.
 _FLAGGED = re.compile(rb"\0[a-zS] ([^\t]*)\t([^\0]*)")
 _GITLINK = re.compile(rb"\0. 160000 [^\t]*\t([^\0]*)")
+_DOWNLOADED = re.compile(
+    r"^0+ ([0-9a-f]+) .*\tclone: from |^([0-9a-f]+)\t.* of (?!\.$).+", re.MULTILINE
+)
 _LEFT_DETACHED = re.compile(r"checkout: moving from [0-9a-f]{40,64} ")
 
 
@@ -234,8 +237,16 @@ async def _has_unpushed(git: Git, git_dir: str, twin: str | None = None) -> bool
         return None if answer.status else answer.stdout
 
     unpushed = await missing_from(
-        git_dir, "--exclude=refs/tags/*", "--all", "--reflog", "--not", "--remotes"
-    )
+        git_dir, "--ignore-missing", "--stdin", "--exclude=refs/tags/*", "--all", "--reflog",
+        "--not", "--remotes", stdin=await read_in_thread(_not_downloaded, git_dir),
+    )  # fmt: skip
     if unpushed and twin and os.path.isdir(twin):
         unpushed = await missing_from(twin, "--stdin", "--not", "--all", stdin=unpushed)
     return unpushed != b""
+
+
+def _not_downloaded(git_dir: str) -> bytes:
+    """Excludes what was cloned or fetched by tag or id, which no remote branch leads to."""
+    texts = (read_text(f"{git_dir}/{name}") or "" for name in ("logs/HEAD", "FETCH_HEAD"))
+    found = (match[1] or match[2] for text in texts for match in _DOWNLOADED.finditer(text))
+    return "".join(f"^{commit}\n" for commit in found).encode()

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 
 from worktreed.git.config import Config
+from worktreed.git.history import read_reflog
+from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, REMOTE, Refs, read_head_branch
+from worktreed.git.runner import Git
 from worktreed.tracking import topics
 from worktreed.tracking.facts import Repo
 
@@ -17,6 +20,8 @@ class Bases:
     # `origin` comes first.
     remotes: tuple[str, ...]
     default_branch: str | None
+    # For want of any better, it is a branch that someone made and happens to have checked out.
+    default_is_a_guess: bool
 
     def is_protected(self, branch: str) -> bool:
         return branch in _ALWAYS_PROTECTED or branch == self.default_branch
@@ -48,14 +53,16 @@ class Bases:
         refs = [LOCAL + branch, f"{REMOTE}{remote or self.remote_of(branch)}/{branch}"]
         return [ref for ref in refs if ref in self.refs.commits]
 
-    def names(self) -> list[str]:
+    def names(self, *, certain: bool = False) -> list[str]:
         """In order of preference, whether or not they exist."""
-        names = [self.config.get("worktreed.base"), "develop", self.default_branch]
+        default = None if certain and self.default_is_a_guess else self.default_branch
+        names = [self.config.get("worktreed.base"), "develop", default]
         return list(dict.fromkeys(filter(None, names)))
 
     def merge_targets(self, *also: str) -> dict[str, str]:
         """The commit of each ref that counts as the base."""
-        refs = (ref for name in (*self.names(), *also) for ref in self.refs_of(name))
+        names = self.names(certain=True)
+        refs = (ref for name in (*names, *also) for ref in self.refs_of(name))
         return {ref: self.refs.commits[ref] for ref in refs}
 
 
@@ -75,7 +82,18 @@ async def bases_of(repo: Repo) -> Bases:
         "main",
         "master",
         config.get("init.defaultBranch"),
-        head,
+        "trunk",
     )
-    default = next(filter(exists, filter(None, candidates)), None)
-    return Bases(refs, config, tuple(remotes), default)
+    default, is_a_guess = next(filter(exists, filter(None, candidates)), None), False
+    if default is None and (ref := f"{LOCAL}{head}") in refs.commits:
+        log_topics = topics.of_refs(ref, f"logs/{ref}")
+        default, is_a_guess = (
+            head,
+            await repo.remember(log_topics, _is_offshoot, repo.here.shared, ref),
+        )
+    return Bases(refs, config, tuple(remotes), default, is_a_guess)
+
+
+async def _is_offshoot(git: Git, shared: Location, ref: str) -> bool:
+    moves = await read_reflog(git, shared, ref)
+    return bool(moves) and moves[-1].reason.startswith("branch: Created")

@@ -38,7 +38,7 @@ def managed_roots(git: Git, config: Config, main: Worktree) -> list[str]:
 
 def find_worktree(worktrees: Sequence[Worktree], name: str, cwd: str) -> Worktree:
     """By id, branch or path. A name that could mean two worktrees means neither. Blocks."""
-    matches = [worktree for worktree in worktrees if name in (worktree.id, worktree.branch)]
+    matches = [worktree for worktree in worktrees if name == worktree.id or worktree.holds(name)]
     # An empty name, as from an unset variable, must not mean "here".
     if not matches and name:
         path = os.path.realpath(os.path.join(cwd, name))

@@ -21,6 +21,7 @@ from worktreed.status.bases import Bases, bases_of
 from worktreed.status.layout import creation_root, find_moved, visible_children
 from worktreed.status.ports import offset_of
 from worktreed.status.standing import Stage, Standing, standing_of
+from worktreed.store.journal import UNFINISHED, has_unfinished_move
 from worktreed.store.state import Record, records_of
 from worktreed.tracking.facts import Repo
 
@@ -83,7 +84,8 @@ class _Reading:
 async def survey(repo: Repo, caller: Caller) -> Survey:
     worktrees, bases = await repo.worktrees(), await bases_of(repo)
     try:
-        records, problems = await records_of(repo), []
+        records = await records_of(repo)
+        problems = [UNFINISHED] if await has_unfinished_move(repo) else []
     except Failure as failure:
         records, problems = {}, [f"{failure.message}; {failure.hint}"]
     readings = await map_concurrently(partial(_read, repo, bases, records), worktrees)
@@ -120,9 +122,10 @@ def _assemble(
     known = {entry.path for entry in entries} | {e.moved_to for e in entries if e.moved_to}
     # A root such as `..` is shared with things that are none of our business.
     shared_root = is_within(worktrees[0].path, root)
+    # Nor can we tell that a folder is a leftover while the store has something to say of it.
     leftovers = [
         path
-        for path in ([] if shared_root else visible_children(root))
+        for path in ([] if shared_root or problems else visible_children(root))
         if path not in known and os.path.isdir(path) and not any(is_within(k, path) for k in known)
     ]
     return Survey(entries, leftovers, problems)

@@ -52,7 +52,8 @@ def _for_entry(entry: Entry, name: str, remove: str, git: str) -> Iterator[str]:
         yield f"Worktree {name} is stale, with no commit for {days}. Consider closing it: {remove}"
     if entry.operation:
         yield f"Worktree {name} has a paused {entry.operation}. Finish or abort it."
-    if entry.dirty_count:
+    # With its branch gone, git calls every file new.
+    if entry.dirty_count and entry.status is not Stage.ORPHAN:
         yield f"Worktree {name} has uncommitted changes. Consider committing them."
     if entry.behind:
         yield f"Worktree {name} is behind its remote by {entry.behind}. Consider pulling."

@@ -5,6 +5,7 @@ commit. So MERGED needs evidence of a commit that is the worktree's own, from it
 from our record of its creation. Without evidence it counts as new.
 """
 
+import contextlib
 import os
 import re
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from worktreed.git.containment import contains
 from worktreed.git.history import Commit, Move, is_on_mainline, read_commit, read_reflog
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, short_name
-from worktreed.git.runner import Git
+from worktreed.git.runner import Git, GitFailure
 from worktreed.git.worktrees import Worktree
 from worktreed.status.bases import Bases
 from worktreed.store.state import Record
@@ -116,11 +117,17 @@ async def merged_target(
     """The name of the first target that has all the work of `commits`."""
     drivers = tuple(bases.config.subsections("merge", "driver"))
     first_names = {base: ref for ref, base in reversed(targets.items())}
+
+    async def has(base: str, commit: str) -> bool:
+        # A failure is not remembered: a partial clone may have the missing file by next time.
+        with contextlib.suppress(GitFailure):
+            shared = repo.here.shared
+            return await repo.remember(topics.HISTORY, contains, shared, base, commit, drivers)
+        return False
+
     for base in dict.fromkeys(targets.values()):
         for commit in dict.fromkeys(commits):
-            if not await repo.remember(
-                topics.HISTORY, contains, repo.here.shared, base, commit, drivers
-            ):
+            if not await has(base, commit):
                 break
         else:
             return short_name(first_names[base])
@@ -144,12 +151,18 @@ def _last_made(
 ) -> str | None:
     """The newest commit made here since the last checkout, or on the branch since it began."""
     already_merged = record.start_commit if record and not record.brought_work else None
-    here = takewhile(lambda move: not move.reason.startswith("checkout:"), head_log)
+    here = takewhile(lambda move: not _is_a_new_start(move), head_log)
     on_branch = takewhile(
         lambda move: not _BRANCH_BEGAN.match(move.reason) and move.commit != already_merged,
         branch_log,
     )
     return next((move.commit for move in chain(here, on_branch) if _MADE.match(move.reason)), None)
+
+
+def _is_a_new_start(move: Move) -> bool:
+    """Any checkout, except one that only gives a branch to the detached commit it is on."""
+    names_the_work = move.reason.startswith(f"checkout: moving from {move.commit} to ")
+    return move.reason.startswith("checkout:") and not names_the_work
 
 
 def _came_from_remote(branch: str, branch_log: tuple[Move, ...], bases: Bases) -> bool:

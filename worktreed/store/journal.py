@@ -11,7 +11,10 @@ from collections.abc import AsyncIterator, Iterator
 
 from worktreed.base.locks import locked, try_lock
 from worktreed.base.wire import Model
+from worktreed.git.runner import Git
 from worktreed.store.state import Record, Store
+from worktreed.tracking import topics
+from worktreed.tracking.facts import Repo
 
 _LOCK_PATIENCE_S = 300
 
@@ -36,6 +39,21 @@ class Restoring(Model, tag=True):
 
 
 Operation = Creating | Removing | Restoring
+
+
+UNFINISHED = (
+    "A removal or undo is running, or was interrupted, so a worktree may be half moved. Delete "
+    "nothing by hand: `worktreectl undo` puts it back."
+)
+
+
+async def _has_unfinished_move(_git: Git, common_dir: str) -> bool:
+    operations = await Journal(common_dir).open_operations()
+    return any(not isinstance(operation, Creating) for operation in operations.values())
+
+
+async def has_unfinished_move(repo: Repo) -> bool:
+    return await repo.remember(topics.STORE, _has_unfinished_move, repo.here.common_dir)
 
 
 class Journal:

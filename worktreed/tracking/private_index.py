@@ -8,6 +8,7 @@ later run is told of every path touched since then, so no token has to be kept i
 import contextlib
 import os
 import shutil
+import stat
 import tempfile
 
 from worktreed.base.tasks import finish_in_thread
@@ -86,8 +87,13 @@ class PrivateIndex:
         file = self._file
         if file is None or not self.current:
             return None
+        touched = list(self._watch.coverage.touched)
         try:
-            status = await self._status(file, list(self._watch.coverage.touched), write=False)
+            if _any_has_another_name(self._watch.location.require_root(), touched):
+                # Not even a later refresh would look at that name.
+                self._watch.coverage.reset()
+                return None
+            status = await self._status(file, touched, write=False)
         except OSError:
             return None
         # git takes a missing index for an empty one.
@@ -122,6 +128,16 @@ class PrivateIndex:
             }
             watch = self._watch
             return await read_status(watch.repo.git, watch.location, config=_CONFIG, env=env)
+
+
+def _any_has_another_name(root: str, paths: list[str]) -> bool:
+    """A write raises an event for only the hard link that it went through."""
+    for path in paths:
+        with contextlib.suppress(OSError):
+            seen = os.lstat(f"{root}/{path}")
+            if stat.S_ISREG(seen.st_mode) and seen.st_nlink > 1:
+                return True
+    return False
 
 
 def _remove(file: str | None) -> None:

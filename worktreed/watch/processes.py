@@ -20,6 +20,7 @@ from worktreed.base.paths import is_within, read_text
 Value = TypeVar("Value")
 
 _MOST_BYTES = 16_384
+_FORKED_WITHOUT_EXEC = 0x40
 # The kernel gives the machine's own namespace this fixed number.
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
 _SANDBOX_INITS = ("bwrap", "firejail", "nsjail")
@@ -73,11 +74,15 @@ def _read(pid: int, name: str) -> bytes:
         os.close(fd)
 
 
+def _stat(pid: int) -> list[bytes]:
+    """The fields after the name, which may itself hold spaces and parentheses."""
+    return _read(pid, "stat").rpartition(b")")[2].split()
+
+
 def _parent_and_start(pid: int) -> tuple[int, int] | None:
     """The start is in ticks since boot. None for a process that has ended."""
     try:
-        # The name, in parentheses, may itself hold spaces and parentheses.
-        fields = _read(pid, "stat").rpartition(b")")[2].split()
+        fields = _stat(pid)
     except OSError:
         return None
     return (int(fields[1]), int(fields[19])) if fields and fields[0] not in b"ZX" else None
@@ -97,6 +102,16 @@ def program_stamp(pid: int) -> int | None:
         return hash((_read(pid, "cmdline"), executable_of(pid)))
     except OSError:
         return None
+
+
+def is_fork(process: Process, parent: Process) -> bool:
+    """Whether it is a copy of its parent, as a subshell is, and has run no program of its own."""
+    if (process.exe, process.argv) != (parent.exe, parent.argv):
+        return False
+    try:
+        return bool(int(_stat(process.pid)[6]) & _FORKED_WITHOUT_EXEC)
+    except (OSError, IndexError):
+        return True
 
 
 def user_of(pid: int) -> int | None:

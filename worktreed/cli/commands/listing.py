@@ -127,6 +127,7 @@ def _row(entry: Entry) -> list[display.Cell]:
         (entry.agents, ", ".join(agent.name for agent in entry.agents)),
         (entry.stale, "stale"),
         (entry.is_main, "main checkout" if not entry.bare else "bare repository"),
+        (entry.lock_reason, f"lock: {entry.lock_reason}"),
     )
     return [
         (entry.id, "bold"),

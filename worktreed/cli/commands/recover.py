@@ -4,9 +4,11 @@ import argparse
 import time
 
 from worktreed.api import coworkers
+from worktreed.base.errors import Code, Failure
 from worktreed.cli import display
-from worktreed.cli.command import Command, Output, Request, lines
+from worktreed.cli.command import Command, Output, Request, lines, show_failure
 from worktreed.coworkers.recovery import Recovery
+from worktreed.coworkers.signals.bare_flip import redirects
 
 
 def _arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,10 +35,17 @@ def _show(result: Recovery, _request: Request) -> Output:
     return Output(lines(*said))
 
 
+def _show_failure(failure: Failure, request: Request) -> Output:
+    if failure.code is Code.NOT_A_REPO and (names := redirects(request.invocation.env)):
+        failure.hint = f"git run here would act on another repository: unset {' '.join(names)}"
+    return show_failure(failure, request)
+
+
 COMMAND = Command(
     "recover",
     "repair a checkout that was flipped to bare, and show how HEAD has moved",
     coworkers.recover,
     _show,
     _arguments,
+    show_failure=_show_failure,
 )

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 
 from worktreed.api import coworkers
 from worktreed.base.errors import Code, Failure
@@ -29,7 +30,7 @@ def _wants_kv(request: Request) -> bool:
 
 def _show_verdict(result: Verdict, request: Request) -> Output:
     doubtful = result.verdict is not Outcome.CLEAR or bool(result.blind_signals)
-    text = key_values(result) if _wants_kv(request) else summary(result)
+    text = key_values(result) if _wants_kv(request) else summary(result, request.invocation.columns)
     return Output(text, exit_code=int(doubtful and request.args.exit_code))
 
 
@@ -44,8 +45,14 @@ def _verdict_failed(failure: Failure, request: Request) -> Output:
     return output
 
 
+def _pid(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a process id")
+    return int(text)
+
+
 def _claim_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--pid", type=int, help="default: the calling agent, else the shell")
+    parser.add_argument("--pid", type=_pid, help="default: the calling agent, else the shell")
 
 
 def _show_claim(claim: Claim, _request: Request) -> Output:

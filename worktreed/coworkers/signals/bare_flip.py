@@ -1,6 +1,7 @@
 """A checkout whose repository has been marked bare, or variables that aim git somewhere else."""
 
 import os
+from collections.abc import Mapping
 
 from worktreed.base.paths import names_in, read_text
 from worktreed.base.tasks import read_in_thread
@@ -10,7 +11,7 @@ from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
 from worktreed.tracking import topics
 
-VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
 
 class BareFlip(Finding):
@@ -24,9 +25,13 @@ class BareFlip(Finding):
         return bool(self.flipped) + len(self.leaked)
 
 
+def redirects(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: variables[name] for name in _VARIABLES if name in variables}
+
+
 async def look(scene: Scene) -> BareFlip:
     bare = scene.worktrees[0].bare or scene.config.is_true("core.bare")
-    given = {name: value for name in VARIABLES if (value := scene.question.variables.get(name))}
+    given = redirects(scene.question.variables)
     return BareFlip(
         core_bare=bare,
         flipped=await _flipped_checkout(scene) if bare else None,
@@ -86,5 +91,6 @@ def _leaked(scene: Scene, given: dict[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in given.items()
-        if not leads_here(name, value, root if name == "GIT_INDEX_FILE" else scene.question.path)
+        if not value
+        or not leads_here(name, value, root if name == "GIT_INDEX_FILE" else scene.question.path)
     }

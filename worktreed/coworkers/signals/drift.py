@@ -2,19 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import Model
 from worktreed.coworkers import baseline
-from worktreed.coworkers.baseline import StatusBaseline, Unusable
-from worktreed.coworkers.claim_files import Details, files_of
+from worktreed.coworkers.baseline import StatusBaseline
+from worktreed.coworkers.claim_files import Details
 from worktreed.coworkers.dirty_files import DirtyFiles, dirty_files
 from worktreed.coworkers.scene import Finding, Scene
 from worktreed.git.history import Move
 from worktreed.git.stash import STASH, read_stash, stash_line
 from worktreed.git.status import Status, path_of
-from worktreed.git.status_text import line_of
+from worktreed.git.status_text import line_of, with_folders
 from worktreed.tracking import topics
 
 _STASH_TOPICS = topics.of_refs(STASH, f"logs/{STASH}")
@@ -43,19 +42,9 @@ class Drift(Finding):
         return bool(self.files or self.stash or self.settings)
 
 
-@dataclass(frozen=True, slots=True)
-class _Baselines:
-    status: StatusBaseline | None
-    stash: list[str] | None
-    problems: list[str]
-
-
 async def look(scene: Scene) -> Drift:
-    files = scene.question.baseline_status, scene.question.baseline_stash
-    if any(files):
-        before = await read_in_thread(_read_baselines, scene.root, *files)
-    else:
-        before = await scene.read(lambda: _read_baselines(scene.root, *_own_baselines(scene)))
+    before = await scene.baselines()
+    problems = list(before.problems)
     drift, repo, checkout = Drift(), scene.repo, scene.checkout
     details = before.status.details if before.status else None
     if before.stash is not None:
@@ -70,34 +59,13 @@ async def look(scene: Scene) -> Drift:
             await read_in_thread(_compare_files, drift, scene, before.status, status, dirty)
         _compare_head(drift, before.status, status)
     elif before.status:
-        before.problems.append("git sees no working tree here")
-    drift.blind = "; ".join(before.problems) or None
+        problems.append("git sees no working tree here")
+    drift.blind = "; ".join(problems) or None
     return drift
 
 
 async def current_stash(scene: Scene) -> tuple[Move, ...]:
     return await scene.repo.remember(_STASH_TOPICS, read_stash, scene.repo.here.shared)
-
-
-def _own_baselines(scene: Scene) -> tuple[str | None, str | None]:
-    if not (own := [marker.pid for marker in scene.markers if marker.own]):
-        return None, None
-    nearest = (scene.census.session_pid, *(process.pid for process in scene.census.ancestors))
-    files = files_of(scene.worktree.git_dir, next((pid for pid in nearest if pid in own), own[0]))
-    return files.status, files.stash
-
-
-def _read_baselines(root: str, status_file: str | None, stash_file: str | None) -> _Baselines:
-    status, stash, problems = None, None, []
-    try:
-        status = baseline.read_status_baseline(status_file, root) if status_file else None
-    except Unusable as unusable:
-        problems.append(str(unusable))
-    try:
-        stash = baseline.read_stash_baseline(stash_file) if stash_file else None
-    except Unusable as unusable:
-        problems.append(str(unusable))
-    return _Baselines(status, stash, problems)
 
 
 def _compare_stash(
@@ -149,24 +117,16 @@ def _compare_files(
             return stamp[:2] != known[0][:2]
         return baseline.content_digest(f"{scene.root}/{path}", stamp) != known[1]
 
-    def is_new(path: str) -> bool:
-        if before.details:
-            return path not in before.details.files and f"? {path}" not in before.entries
-        return not any(f"? {shown}" in before.entries for shown in _with_folders(path))
-
     tracked = (entry for entry in status.entries if entry[0] != "?")
     entries = [entry for entry in tracked if entry not in before.entries or edited(path_of(entry))]
     drift.paths = list(map(path_of, entries))
     new_lines = set(status.entries) - before.entries
     nested = {worktree.path + "/" for worktree in scene.worktrees}
     for path in dirty.untracked:
-        if (is_new(path) or edited(path)) and f"{scene.root}/{path}" not in nested:
+        if (
+            not before.had_untracked(path) or edited(path)
+        ) and f"{scene.root}/{path}" not in nested:
             drift.paths.append(path)
-            shown = (f"? {folder}" for folder in _with_folders(path))
+            shown = (f"? {folder}" for folder in with_folders(path))
             entries.append(next(filter(new_lines.__contains__, shown), f"? {path}"))
     drift.status_lines = list(map(line_of, dict.fromkeys(entries)))
-
-
-def _with_folders(path: str) -> list[str]:
-    """The ways in which status may show an untracked file."""
-    return [path, *(path[: end + 1] for end, char in enumerate(path[:-1]) if char == "/")]

@@ -10,7 +10,7 @@ from worktreed.base.file_age import existed_since_ns
 from worktreed.base.paths import names_in
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import Model
-from worktreed.coworkers.dirty_files import DirtyFiles, dirty_files
+from worktreed.coworkers.dirty_files import dirty_files
 from worktreed.coworkers.scene import Finding, Scene
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
@@ -39,7 +39,10 @@ async def look(scene: Scene) -> Leaks:
         return finding
     status = await repo.status(checkout)
     dirty = await dirty_files(repo, checkout, status)
-    if not dirty.untracked:
+    # What the caller found here when it made its claim, it has accepted.
+    before = (await scene.baselines()).status
+    untracked = {path for path in dirty.untracked if not (before and before.had_untracked(path))}
+    if not untracked:
         return finding
     committed = [
         await repo.remember(topics.HISTORY, _added, repo.here.shared, status.head, other.head)
@@ -47,8 +50,8 @@ async def look(scene: Scene) -> Leaks:
         else frozenset()
         for other in others
     ]
-    read = scene.read if len(dirty.untracked) * len(others) < _FEW_READS else read_in_thread
-    await read(_search, finding, scene, dirty, dict(zip(others, committed, strict=True)))
+    read = scene.read if len(untracked) * len(others) < _FEW_READS else read_in_thread
+    await read(_search, finding, scene, untracked, dict(zip(others, committed, strict=True)))
     return finding
 
 
@@ -60,14 +63,14 @@ async def _added(git: Git, shared: Location, ours: str | None, theirs: str) -> f
 
 
 def _search(
-    finding: Leaks, scene: Scene, dirty: DirtyFiles, others: dict[Worktree, frozenset[str]]
+    finding: Leaks, scene: Scene, untracked: set[str], others: dict[Worktree, frozenset[str]]
 ) -> None:
     by_folder: dict[str, dict[str, str]] = {}
-    for path in dirty.untracked:
+    for path in untracked:
         folder, _, name = path.rpartition("/")
         if name:
             by_folder.setdefault(folder, {})[name] = path
-    untracked, made_ns = set(dirty.untracked), functools.cache(_made_ns)
+    made_ns = functools.cache(_made_ns)
 
     def predates(file: str, worktree: Worktree) -> bool:
         with contextlib.suppress(OSError):

@@ -17,7 +17,7 @@ class Taskwarrior(Finding):
 
 async def look(scene: Scene) -> Taskwarrior:
     git, question = scene.repo.git, scene.question
-    tasks = await question.tasks.active(git.env, git.tuning.task_timeout)
+    tasks = await question.tasks.active(git.env, git.tuning.task_timeout, question.path)
     if tasks is None:
         return Taskwarrior()
     # Compared here, since taskwarrior's own filter would take `app-web` for `app`.
@@ -35,12 +35,13 @@ async def look(scene: Scene) -> Taskwarrior:
 
 
 def _is_here(task: Task, scene: Scene) -> bool:
-    """A task that names one of this repository's worktrees belongs to that one alone."""
-    if str(task.worktree).startswith("/") and "\0" not in str(task.worktree):
-        named = os.path.realpath(str(task.worktree))
+    """A task that names a worktree belongs to that one alone, if there is such a place."""
+    given = str(task.worktree).replace("\0", "")
+    named = os.path.realpath(os.path.join(scene.worktrees[0].path, given))
+    if given and os.path.isdir(named):
         roots = (scene.root, *(worktree.path for worktree in scene.worktrees))
-        if holders := [root for root in roots if is_within(named, root)]:
-            return max(holders, key=len) == scene.root
+        holders = (root for root in roots if is_within(named, root))
+        return max(holders, key=len, default=None) == scene.root
     return task.project == scene.worktree.id
 
 
