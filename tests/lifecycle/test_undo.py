@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from tests.lifecycle.states import (
@@ -17,6 +17,7 @@ from tests.lifecycle.states import (
     picture,
 )
 from tests.support import oracle
+from tests.support.hunt import HUNT, longer
 from tests.support.sandbox import write
 from tests.support.users import without_privileges
 
@@ -74,7 +75,8 @@ STEPS = st.sampled_from(
 )
 
 
-@settings(max_examples=int(os.environ.get("HUNT", "25")))
+@seed(HUNT)
+@settings(max_examples=longer(25))
 @given(
     pause=st.sampled_from([None, *PAUSES]),
     steps=st.lists(st.tuples(STEPS, NAMES), min_size=2, max_size=8),

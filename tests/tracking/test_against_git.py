@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
 from tests.support import oracle
+from tests.support.hunt import HUNT, longer
 from tests.support.sandbox import write
 from worktreed.api.session import Session
 from worktreed.api.table import METHODS
@@ -225,17 +226,15 @@ class Checkouts(RuleBasedStateMachine):
 def test_every_answer_equals_gits(box, tuning, examples):
     client = InProcess(box.env) if tuning is None else box.serve(**tuning)
     numbers = itertools.count()
-    # A longer hunt: HUNT=7 make test ARGS='-k equals_gits'
-    hunt = int(os.environ.get("HUNT", 0))
 
-    @seed(hunt + examples)
+    @seed(HUNT + examples)
     def machine():
         return Checkouts(box, client, next(numbers))
 
     run_state_machine_as_test(
         machine,
         settings=settings(
-            max_examples=examples * (8 if hunt else 1),
+            max_examples=longer(examples),
             stateful_step_count=30,
             phases=[Phase.generate],
         ),

@@ -1,7 +1,6 @@
 """The refresh that looks only at what changed, compared with git entry by entry."""
 
 import contextlib
-import os
 import random
 import shutil
 
@@ -9,6 +8,7 @@ import anyio
 import pytest
 
 from tests.support import oracle
+from tests.support.hunt import HUNT, longer
 from tests.support.sandbox import script, write
 from worktreed.base.tuning import Tuning
 from worktreed.git.runner import Git
@@ -43,7 +43,7 @@ def disturb(rng, root):
 @pytest.mark.anyio
 @pytest.mark.parametrize("untracked", ["normal", "all"])
 async def test_partial_refreshes_list_the_same_entries_as_git(box, repo, untracked):
-    rng = random.Random(f"{untracked}{os.environ.get('HUNT', '')}")
+    rng = random.Random(f"{untracked}{HUNT}")
     box.git(repo, "config", "status.showUntrackedFiles", untracked)
     for _ in range(30):
         with contextlib.suppress(OSError):
@@ -53,7 +53,7 @@ async def test_partial_refreshes_list_the_same_entries_as_git(box, repo, untrack
     git = await Git.checked(box.env)
     async with anyio.create_task_group() as tasks:
         tracker = Tracker(tasks, Tuning(private_index_files=0), str(box.root / "tmp"))
-        for step in range(3000 if os.environ.get("HUNT") else 200):
+        for step in range(longer(200)):
             if step % 40 == 1:
                 box.git(repo, *rng.choice([("checkout", "."), ("add", "-A"), ("reset", "--hard")]))
             for _ in range(rng.randint(1, 6)):

@@ -74,13 +74,16 @@ def files_beside(baseline: str) -> ClaimFiles | None:
 def read_file(path: str, most_bytes: int = _MOST_BYTES) -> str:
     """Raises ValueError for what is no regular file, or is too large."""
     # Non-blocking, in case it is a pipe.
-    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-        seen = os.fstat(file.fileno())
+    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        seen = os.fstat(fd)
         if not stat.S_ISREG(seen.st_mode):
             raise ValueError("it is not a regular file")
         if seen.st_size > most_bytes:
             raise ValueError(f"it is larger than {most_bytes} bytes")
-        return file.read().decode("utf-8-sig", "surrogateescape")
+        return os.read(fd, seen.st_size).decode("utf-8-sig", "surrogateescape")
+    finally:
+        os.close(fd)
 
 
 def read_extension(path: str, kind: type[Extension]) -> Extension | None:

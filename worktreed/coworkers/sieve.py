@@ -41,28 +41,30 @@ class Sieve:
         self.name_of = functools.lru_cache(1024)(functools.partial(agent_name, rules=rules))
         # By the stamp of each program that is no agent: whether it is a launcher.
         self._programs: dict[int, bool] = {}
-        # By directory: each one's executable.
-        self._bystanders: dict[str | None, dict[str, str]] = {}
+        # All of them and, by directory, each one's executable. One value, as threads share it.
+        self._bystanders: tuple[frozenset[str], dict[str | None, dict[str, str]]] = frozenset(), {}
 
     def may_be_agent(self, pid: int) -> bool:
         """Exact: whether a process is an agent depends only on what its stamp covers."""
         return self._is_launcher(pid) is None
 
-    def bystanders(self, matters: Callable[[str], object]) -> set[str]:
+    def bystanders(self, matters: Callable[[str], object]) -> frozenset[str]:
         self.asked_at = time.monotonic()
         if self.asked_at - self.swept_at > _SWEEP_LASTS_S:
-            return set()
-        found: set[str] = set()
-        for cwd, group in self._bystanders.items():
-            if cwd and matters(cwd):
-                found.update(pid for pid, exe in group.items() if executable_of(pid) == exe)
-            else:
-                found.update(group)
-        return found
+            return frozenset()
+        everyone, by_directory = self._bystanders
+        changed = [
+            pid
+            for cwd, group in by_directory.items()
+            if cwd and matters(cwd)
+            for pid, exe in group.items()
+            if executable_of(pid) != exe
+        ]
+        return everyone.difference(changed) if changed else everyone
 
     def sweep(self) -> None:
         began, table = time.monotonic(), ProcessTable()
-        before = set().union(*self._bystanders.values())
+        before = self._bystanders[0]
 
         def is_bystander(pid: int) -> bool:
             if self._is_launcher(pid) is not False:
@@ -72,13 +74,14 @@ class Sieve:
             process = table.get(pid)
             return process is not None and time.time() - process.started > _YOUNG_S
 
-        self._bystanders = {
+        by_directory = {
             # The executable is read first, so that an exec in between shows as a change.
             cwd: {
                 str(pid): exe for pid in pids for exe in [executable_of(pid)] if is_bystander(pid)
             }
             for cwd, pids in working_directories().items()
         }
+        self._bystanders = frozenset().union(*by_directory.values()), by_directory
         self.swept_at = began
 
     def _is_launcher(self, pid: int) -> bool | None:

@@ -11,6 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Set
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import TypeVar
 
 import psutil
@@ -53,7 +54,7 @@ def working_directories(but: Set[str] = frozenset()) -> dict[str | None, list[in
         return found
     proc = os.open("/proc", os.O_RDONLY)
     try:
-        for pid in filter(str.isdigit, set(os.listdir(proc)) - but):
+        for pid in filter(str.isdigit, filterfalse(but.__contains__, os.listdir(proc))):
             try:
                 cwd = os.readlink(f"{pid}/cwd", dir_fd=proc)
             except PermissionError:
