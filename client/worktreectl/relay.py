@@ -11,6 +11,10 @@ import os
 from worktreectl import build
 from worktreectl.link import SILENT, Link, Unreachable
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 INTERRUPTED = 130
 _LOST_CHANGE = (
     "OPERATIONAL_ERROR: the daemon stopped before it reported the outcome of this change\n"
@@ -33,6 +37,8 @@ def invocation(argv: list[str]) -> dict[str, object]:
         "env": dict(os.environ),
         "umask": umask,
         "terminal": terminal,
+        "inputTerminal": os.isatty(0),
+        "errorTerminal": os.isatty(2),
         "columns": os.get_terminal_size(1).columns if terminal else 0,
         "build": build(),
     }
@@ -61,6 +67,9 @@ def relay(argv: list[str]) -> int:
                 link.send(id=message["id"], result=True)
             elif message["method"] == "cli.stderr":
                 write(2, message["params"]["text"])
+            elif message["method"] == "cli.ask":
+                write(2, message["params"]["text"])
+                link.send(id=message["id"], result=says_yes())
         if "error" in message:
             raise Unreachable(SILENT)
         result = message["result"]
@@ -78,16 +87,31 @@ def relay(argv: list[str]) -> int:
         return INTERRUPTED
     finally:
         link.socket.close()
-    write(1, result["stdout"])
-    write(2, result["stderr"])
-    return int(result["exitCode"])
+    return conclude(result)
+
+
+def says_yes() -> bool:
+    return os.read(0, 4096).strip().lower() in (b"y", b"yes")
+
+
+def conclude(output: "dict[str, Any]") -> int:
+    write(1, output["stdout"])
+    write(2, output["stderr"])
+    if program := output["program"]:
+        from worktreectl.become import become
+
+        status, cause = become(program)
+        write(2, f"{program['failure']}: {cause}\nhint: check the command, and PATH\n")
+        return status
+    return int(output["exitCode"])
 
 
 def _await_rollback(link: Link) -> None:
     """Closing our half cancels the change; the daemon closes its half once that is undone."""
     try:
         link.socket.shutdown(_socket.SHUT_WR)
-        while link.socket.recv(1 << 16):
-            pass
-    except (OSError, KeyboardInterrupt):
+        while True:
+            if (message := link.receive()).get("method") == "cli.stderr":
+                write(2, message["params"]["text"])
+    except (Unreachable, OSError, KeyboardInterrupt):
         pass

@@ -5,27 +5,30 @@ from collections.abc import Sequence
 from worktreed.api.method import AtPath, method
 from worktreed.api.session import Session
 from worktreed.base.errors import Failure
-from worktreed.base.logs import log
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.wire import Model
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle import cleanup as cleaning
-from worktreed.lifecycle import create as creating
 from worktreed.lifecycle import names
 from worktreed.lifecycle import remove as removing
 from worktreed.lifecycle import undo as undoing
 from worktreed.lifecycle.change import Change
 from worktreed.lifecycle.checks import Terms
+from worktreed.lifecycle.order import Order
 from worktreed.lifecycle.recovery import recover
 from worktreed.lifecycle.remove import Kept, Removed
 from worktreed.lifecycle.restore import Restored
 from worktreed.lifecycle.trash import Item
+from worktreed.provision.flows import Furnished, create_furnished
 from worktreed.store.journal import UNFINISHED, has_unfinished_move
 
 
-async def _begin(session: Session, path: str, *, recovering: bool = True) -> Change:
+async def begin(session: Session, path: str, *, recovering: bool = True) -> Change:
     repo = await session.open_for_change(path)
-    change = Change(repo, session.caller, session.progress, session.source.forget)
+    audience = session.audience
+    change = Change(
+        repo, session.caller, audience.progress, session.source.forget, audience.activity
+    )
     if recovering:
         await recover(change)
     return change
@@ -43,21 +46,21 @@ class CreateParams(AtPath):
     id: str | None = None
     owner: str | None = None
     no_fetch: bool = False
+    # Null leaves it to `worktreed.setup`.
+    setup: bool | None = None
+    no_install: bool = False
 
 
 @method("create", changes=True)
-async def create(session: Session, params: CreateParams) -> creating.Created:
+async def create(session: Session, params: CreateParams) -> Furnished:
     """Create a worktree on a new or existing branch."""
     await names.check_branch(await session.git(), params.branch)
     id = names.derive_id(params.branch) if params.id is None else params.id
     names.check_id(id)
     names.check_owner(params.owner)
-    change = await _begin(session, params.path)
-    created = await creating.create(
-        change, params.branch, id=id, base=params.base, owner=params.owner, offline=params.no_fetch
-    )
-    log.info("worktree.created", path=created.path, branch=created.branch, base=created.base)
-    return created
+    change = await begin(session, params.path)
+    order = Order(params.branch, id, params.base, params.owner, offline=params.no_fetch)
+    return await create_furnished(change, order, setup=params.setup, install=not params.no_install)
 
 
 class RemoveParams(AtPath):
@@ -84,7 +87,7 @@ class Removal(Model):
 async def remove(session: Session, params: RemoveParams) -> Removal:
     """Move worktrees to the trash, unless that would interrupt or hide someone's work."""
     names.check_owner(params.owner)
-    change = await _begin(session, params.path)
+    change = await begin(session, params.path)
     terms = Terms(params.owner, params.force, params.delete_branch, params.stop)
     result = Removal([], [], change.warnings)
     found: dict[str, Worktree] = {}
@@ -117,7 +120,7 @@ class CleanupParams(AtPath):
 @method("cleanup", changes=True)
 async def cleanup(session: Session, params: CleanupParams) -> cleaning.Cleanup:
     """Move merged, stale and orphaned worktrees to the trash."""
-    change = await _begin(session, params.path, recovering=not params.dry_run)
+    change = await begin(session, params.path, recovering=not params.dry_run)
     await undoing.expire(change, dry_run=params.dry_run)
     return await cleaning.cleanup(
         change,
@@ -142,7 +145,7 @@ class Undone(Model):
 @method("undo", changes=True)
 async def undo(session: Session, params: TrashParams) -> Undone:
     """Restore all that the last command removed, or the worktree named."""
-    change = await _begin(session, params.path, recovering=False)
+    change = await begin(session, params.path, recovering=False)
     restored, kept = await undoing.undo(change, params.id, params.path)
     _fail_if_nothing_done(restored, kept)
     return Undone(restored, kept, change.warnings)
@@ -186,7 +189,7 @@ def _contents(change: Change, sized: list[tuple[Item, int]]) -> TrashContents:
 @method("trash.list")
 async def trash_list(session: Session, params: AtPath) -> TrashContents:
     """What the trash holds, newest first, and how much disk that takes."""
-    change = await _begin(session, params.path, recovering=False)
+    change = await begin(session, params.path, recovering=False)
     for directory in await read_in_thread(change.trash.unreadable):
         change.warn(f"{directory} is damaged or from a newer worktreed, and is left alone")
     if await has_unfinished_move(change.repo):
@@ -198,5 +201,5 @@ async def trash_list(session: Session, params: AtPath) -> TrashContents:
 @method("trash.empty", changes=True)
 async def trash_empty(session: Session, params: TrashParams) -> TrashContents:
     """Delete for good everything in the trash, or the worktree named."""
-    change = await _begin(session, params.path)
+    change = await begin(session, params.path)
     return _contents(change, await undoing.empty(change, params.id, params.path))

@@ -11,12 +11,23 @@ from worktreed.tracking.facts import DirectRepo, DirectSource, Repo, Source
 
 
 @dataclass(frozen=True, slots=True)
+class Audience:
+    """Whoever waits for a long change."""
+
+    # Tells them of a step.
+    progress: Callable[[str], Awaitable[None]]
+    # Says what is going on now, for a display that shows only that.
+    activity: Callable[[str], None] = field(default=lambda _text: None)
+    # Puts a yes-or-no question, if there is a person to answer it.
+    ask: Callable[[str], Awaitable[bool]] | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Session:
     source: Source
     registry: Registry
     caller: Caller
-    # Tells the caller of a step in a long change.
-    progress: Callable[[str], Awaitable[None]]
+    audience: Audience
     umask: int = -1
     tasks: TaskReader = field(default_factory=TaskReader)
 

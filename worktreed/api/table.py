@@ -1,6 +1,6 @@
 """Every method that works both in the daemon and in-process."""
 
-from worktreed.api import changes, coworkers, queries, repos
+from worktreed.api import changes, coworkers, provisioning, queries, repos
 from worktreed.api.method import AnyMethod
 
 METHODS: tuple[AnyMethod, ...] = (
@@ -12,6 +12,12 @@ METHODS: tuple[AnyMethod, ...] = (
     coworkers.release,
     coworkers.recover,
     changes.create,
+    provisioning.provision,
+    provisioning.setup,
+    provisioning.init,
+    provisioning.path,
+    provisioning.ids,
+    provisioning.run,
     changes.remove,
     changes.cleanup,
     changes.undo,

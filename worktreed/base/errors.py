@@ -1,5 +1,6 @@
 """Failures as callers see them: a stable code, the cause, and what to do next."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 
@@ -22,6 +23,12 @@ class Code(StrEnum):
     NOT_OWNER = "NOT_OWNER"
     GIT_REMOVE_FAILED = "GIT_REMOVE_FAILED"
     UNDO_FAILED = "UNDO_FAILED"
+    MAIN_DIRTY = "MAIN_DIRTY"
+    BRANCH_EXISTS = "BRANCH_EXISTS"
+    ASSETS_MISSING = "ASSETS_MISSING"
+    CONFIG_INVALID = "CONFIG_INVALID"
+    CONFIG_EXISTS = "CONFIG_EXISTS"
+    SETUP_FAILED = "SETUP_FAILED"
 
     @property
     def exit_status(self) -> int:
@@ -33,14 +40,20 @@ _OPERATIONAL = {Code.OPERATIONAL_ERROR, Code.INTERNAL_ERROR, Code.INVALID_PARAMS
 
 
 class Failure(Exception):
-    def __init__(self, code: Code, message: str, hint: str) -> None:
+    def __init__(self, code: Code, message: str, hint: str, quoted: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
         self.hint = hint
+        # Lines of another program's output, which go beneath the message.
+        self.quoted = quoted
+
+    @property
+    def whole_message(self) -> str:
+        return "\n".join([self.message, *self.quoted])
 
     def as_json(self) -> dict[str, str]:
-        return {"code": self.code, "message": self.message, "hint": self.hint}
+        return {"code": self.code, "message": self.whole_message, "hint": self.hint}
 
 
 def operational(message: str, hint: str) -> Failure:

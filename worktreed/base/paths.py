@@ -1,7 +1,7 @@
 """Where worktreed keeps its own files, and small helpers for paths."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import platformdirs
 
@@ -60,6 +60,13 @@ def outermost(paths: Collection[str]) -> set[str]:
         return False
 
     return {path for path in paths if not covered(path)}
+
+
+def upward(path: str) -> Iterator[str]:
+    """A relative path, and each folder above it."""
+    while path:
+        yield path
+        path = path.rpartition("/")[0]
 
 
 def beneath(directory: str, name: str) -> str:

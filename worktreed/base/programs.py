@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import IO
 
 import anyio
+import psutil
 from anyio.abc import Process
 
 _GRACE_S = 2
@@ -49,8 +50,9 @@ async def run_program(
     stdin: bytes | IO[bytes] = b"",
     umask: int = -1,
     pass_fds: Sequence[int] = (),
+    output: IO[bytes] | None = None,
 ) -> Finished:
-    """Raises TimeoutError past the deadline."""
+    """Raises TimeoutError past the deadline. With `output`, all that it prints goes there."""
     with _buffer() as source, _buffer() as stdout, _buffer() as stderr:
         if isinstance(stdin, bytes):
             source.write(stdin)
@@ -61,8 +63,8 @@ async def run_program(
             process = await anyio.open_process(
                 argv,
                 stdin=source if isinstance(stdin, bytes) else stdin,
-                stdout=stdout,
-                stderr=stderr,
+                stdout=output or stdout,
+                stderr=output or stderr,
                 cwd=cwd,
                 env=env,
                 umask=umask,
@@ -81,8 +83,16 @@ async def run_program(
 
 
 async def _end_group(process: Process) -> None:
+    # Noted while their parents live: some build tools give each job a process group of its own.
+    descendants = []
+    with contextlib.suppress(psutil.Error):
+        descendants = psutil.Process(process.pid).children(recursive=True)
     # SIGTERM first, on which git removes its lock files.
     for signum in (signal.SIGTERM, signal.SIGKILL):
+        for descendant in descendants:
+            with contextlib.suppress(psutil.Error, OSError):
+                if os.getpgid(descendant.pid) != process.pid:
+                    descendant.send_signal(signum)
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signum)
         with anyio.move_on_after(_GRACE_S, shield=True):

@@ -35,7 +35,7 @@ async def finish_in_thread(work: Callable[[*Args], Result], *args: *Args) -> Res
 
 
 async def map_concurrently(
-    work: Callable[[Item], Awaitable[Result]], items: Sequence[Item]
+    work: Callable[[Item], Awaitable[Result]], items: Sequence[Item], at_once: int = _AT_ONCE
 ) -> list[Result]:
     """Results in the order of `items`. The first error cancels the rest and is raised as is."""
     results: dict[int, Result] = {}
@@ -47,7 +47,7 @@ async def map_concurrently(
 
     try:
         async with anyio.create_task_group() as workers:
-            for _ in range(min(len(items), _AT_ONCE)):
+            for _ in range(min(len(items), at_once)):
                 workers.start_soon(worker)
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from errors.exceptions[0].__cause__

@@ -21,9 +21,23 @@ class Invocation(Model):
     cwd: str | None
     env: dict[str, str]
     umask: int = -1
+    # Whether each of stdout, stdin and stderr is one.
     terminal: bool = False
+    input_terminal: bool = False
+    error_terminal: bool = False
     columns: int = 0
     build: str | None = None
+
+
+class Program(Model):
+    """What the caller's process is to become."""
+
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+    unset: list[str]
+    # How to begin saying that it could not be run.
+    failure: str
 
 
 class Output(Model):
@@ -32,6 +46,7 @@ class Output(Model):
     exit_code: int = 0
     # Why the daemon hands the command back to the shim, unrun.
     declined: str | None = None
+    program: Program | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +79,8 @@ def params_by_name(request: Request, method: AnyMethod) -> dict[str, object]:
 
 
 def explain(failure: Failure) -> str:
-    return f"{failure.code}: {printable(failure.message)}\nhint: {printable(failure.hint)}\n"
+    quoted = (f"  {line}" for line in failure.quoted)
+    return lines(f"{failure.code}: {failure.message}", *quoted, f"hint: {failure.hint}")
 
 
 def show_failure(failure: Failure, request: Request) -> Output:
@@ -74,6 +90,17 @@ def show_failure(failure: Failure, request: Request) -> Output:
 
 def lines(*texts: str) -> str:
     return "".join(printable(text) + "\n" for text in texts)
+
+
+def path_line(path: str, request: Request) -> str:
+    # A script needs the path exactly as it is.
+    return lines(path) if request.invocation.terminal else path + "\n"
+
+
+def takes_a_program(parser: argparse.ArgumentParser) -> None:
+    """The words after `--` are then a program to run in the command's worktree."""
+    parser.epilog = "End with `-- COMMAND...` to run that in the worktree."
+    parser.set_defaults(takes_a_program=True)
 
 
 def warnings(messages: list[str]) -> str:

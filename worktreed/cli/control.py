@@ -20,7 +20,12 @@ from worktreed.base.socket_dir import prepare_socket_dir
 _START_S = 20
 _STOP_S = 60
 # These describe one command, and must not become the view of a daemon that outlives it.
-_PASSING_VARIABLES = ("GIT_CONFIG_PARAMETERS", "WORKTREED_NO_DAEMON")
+_PASSING_VARIABLES = (
+    "GIT_CONFIG_PARAMETERS",
+    "WORKTREED_NO_DAEMON",
+    "EXT_SPECS_REPO_URL",
+    "EXT_SPECS_LOCAL_PATH",
+)
 
 
 def call(method: str) -> Any:

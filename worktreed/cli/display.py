@@ -1,10 +1,9 @@
 """Tables, colour and times, for the caller's terminal and not the daemon's."""
 
 import io
-import os
-import time
 from collections.abc import Iterable, Mapping, Sequence
 
+from worktreed.base.clock import local_time
 from worktreed.base.text import markdown, printable
 from worktreed.cli.command import Invocation
 
@@ -77,25 +76,7 @@ def duration(seconds: float) -> str:
 
 
 def clock_time(timestamp: int, env: Mapping[str, str]) -> str:
-    """In the caller's time zone."""
-    ours = os.environ.get("TZ")
-    _use_zone(env.get("TZ"))
-    try:
-        return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp))
-    except (OverflowError, OSError, ValueError):
-        return "-"
-    finally:
-        _use_zone(ours)
-
-
-def _use_zone(zone: str | None) -> None:
-    # Only the C library reads every form that TZ can take.
-    if zone != os.environ.get("TZ"):
-        if zone is None:
-            del os.environ["TZ"]
-        else:
-            os.environ["TZ"] = zone
-        time.tzset()
+    return local_time("%Y-%m-%d %H:%M", timestamp, env)
 
 
 def size(byte_count: int) -> str:

@@ -17,11 +17,11 @@ from worktreed.cli.command import (
     Invocation,
     Output,
     Request,
-    lines,
     show_failure,
     warnings,
 )
 from worktreed.cli.commands.daemon import LocalCommand
+from worktreed.cli.console import Console
 from worktreed.cli.run import execute, read_request
 from worktreed.coworkers.census import Caller
 from worktreed.store.registry import Registry
@@ -36,9 +36,7 @@ LEAVING = "leaving"
 def run_locally(argv: list[str], reason: str) -> int:
     request = read_request(msgspec.convert(relay.invocation(argv), Invocation))
     output = request if isinstance(request, Output) else _run(request, reason)
-    relay.write(1, output.stdout)
-    relay.write(2, output.stderr)
-    return output.exit_code
+    return relay.conclude(msgspec.to_builtins(output))
 
 
 def _run(request: Request, reason: str) -> Output:
@@ -66,11 +64,17 @@ def _run(request: Request, reason: str) -> Output:
 
 
 async def _in_process(command: Command, request: Request, sandboxed: bool) -> Output:
-    async def progress(message: str) -> None:
-        relay.write(2, lines(message))
+    async def write(text: str) -> None:
+        relay.write(2, text)
 
+    async def agrees(question: str) -> bool:
+        relay.write(2, question)
+        await anyio.wait_readable(0)
+        return relay.says_yes()
+
+    console = Console(request, write, agrees)
     caller = Caller(os.getpid(), request.invocation.env, sandboxed)
-    session = Session(DirectSource(), Registry(), caller, progress)
+    session = Session(DirectSource(), Registry(), caller, console.audience)
     output = Output(exit_code=relay.INTERRUPTED)
     # A signal cancels the work, which then rolls itself back.
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
@@ -81,6 +85,7 @@ async def _in_process(command: Command, request: Request, sandboxed: bool) -> Ou
                 tasks.cancel_scope.cancel()
 
             tasks.start_soon(cancel_on_signal)
-            output = await execute(command, request, session)
+            async with console.showing():
+                output = await execute(command, request, session)
             tasks.cancel_scope.cancel()
     return output

@@ -1,22 +1,26 @@
 """Parses a command line without printing or exiting, since it may be another process's."""
 
 import argparse
+import contextlib
 import functools
 import re
 from typing import Any, NoReturn
 
 from worktreectl import VERSION
-from worktreed.base.errors import operational
+from worktreed.base.errors import Failure, operational
 from worktreed.cli.command import Output
 from worktreed.cli.commands import (
     context,
     create,
     daemon,
+    enter,
     listing,
     precheck,
+    provision,
     recover,
     remove,
     repos,
+    shell_init,
     trash,
     verdict,
 )
@@ -28,6 +32,9 @@ COMMANDS = (
     *verdict.COMMANDS,
     recover.COMMAND,
     create.COMMAND,
+    *provision.COMMANDS,
+    *enter.COMMANDS,
+    shell_init.COMMAND,
     *remove.COMMANDS,
     *trash.COMMANDS,
     *repos.COMMANDS,
@@ -36,7 +43,13 @@ _GROUPS = {
     "trash": "list or empty the removed worktrees",
     "daemon": "start, stop or inspect the daemon",
 }
-_COMMON_DEFAULTS = {"directory": None, "json": False, "fresh": False, "no_daemon": False}
+_COMMON_DEFAULTS = {
+    "directory": None,
+    "json": False,
+    "fresh": False,
+    "no_daemon": False,
+    "program": (),
+}
 _HELP_COLUMNS = 80
 # Such as -x. Where a name belongs it is a bad name, and is refused as one.
 _NOT_AN_OPTION = re.compile(r"-(h.|[^-Ch]).*", re.DOTALL)
@@ -44,7 +57,7 @@ _TAKES_A_NAME = ("--branch", "--id", "--base", "--owner")
 
 
 class Answered(Exception):
-    """--help or --version was the whole command."""
+    """The command only prints a text, as --help does."""
 
     def __init__(self, text: str) -> None:
         self.output = Output(text)
@@ -99,6 +112,20 @@ def _parser() -> _Parser:
 
 def parse(argv: list[str]) -> argparse.Namespace:
     """Raises Answered, or a Failure for bad usage."""
+    # A `--` before the name only ends the options. The one after it starts a program.
+    for end in [at for at, word in enumerate(argv) if word == "--"][:2]:
+        with contextlib.suppress(Failure):
+            args = _parse_own(argv[:end])
+            if "takes_a_program" in args and (args.name or getattr(args, "branch", None)):
+                args.program = argv[end + 1 :]
+                return args
+    args = _parse_own(argv)
+    if isinstance(args.command, shell_init.TextCommand):
+        raise Answered(args.command.text(args))
+    return args
+
+
+def _parse_own(argv: list[str]) -> argparse.Namespace:
     words: list[str] = []
     not_help = []
     for word in argv:
@@ -117,6 +144,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
     elif isinstance(name, list) and not any(word.startswith("-") for word in extra):
         # argparse stops collecting names at the first option.
         args.name = name + extra
+    elif len(extra) == 1 and extra[0][:1] != "-" and getattr(args, "assets_path", "") is None:
+        args.assets_path = extra[0]
     elif extra:
         raise operational(
             f"unknown argument: {' '.join(extra)}", f"see `worktreectl {args.command.name} --help`"

@@ -2,11 +2,22 @@
 
 import argparse
 
+from worktreed.api import provisioning
 from worktreed.api.session import Session
-from worktreed.base.errors import Failure
+from worktreed.base.errors import Code, Failure
+from worktreed.base.text import printable
 from worktreed.base.wire import to_json
-from worktreed.cli.command import Command, Invocation, Output, Request, show_failure
+from worktreed.cli.command import (
+    Command,
+    Invocation,
+    Output,
+    Program,
+    Request,
+    show_failure,
+    warnings,
+)
 from worktreed.cli.parser import Answered, parse
+from worktreed.provision.launch import Launch
 
 
 def read_request(invocation: Invocation) -> Request | Output:
@@ -23,9 +34,30 @@ def read_request(invocation: Invocation) -> Request | Output:
 async def execute(command: Command, request: Request, session: Session) -> Output:
     try:
         result = await command.method.call(session, command.params(request, command.method))
+        launch = result
+        if request.args.program and not isinstance(result, Launch):
+            launch = await provisioning.run.call(session, {"path": result.path, "id": result.path})
     except Failure as failure:
         return command.show_failure(failure, request)
     output = command.show(result, request)
     if request.args.json:
         output.stdout = to_json(result) + "\n"
+    if request.args.program:
+        if not request.args.json:
+            # From here on, stdout is the program's.
+            output.stdout, output.stderr = "", output.stderr + output.stdout
+        if launch is not result:
+            output.stderr += warnings(launch.warnings)
+        output.program = _program(launch, request.args.program)
     return output
+
+
+def _program(launch: Launch, argv: list[str]) -> Program:
+    return Program(
+        argv=[*launch.prefix, *argv],
+        cwd=launch.path,
+        env={**launch.env, "PWD": launch.path},
+        # They would send its git to the checkout that the caller came from.
+        unset=["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"],
+        failure=printable(f"{Code.OPERATIONAL_ERROR}: cannot run {argv[0]} in {launch.path}"),
+    )

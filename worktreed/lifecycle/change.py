@@ -16,6 +16,7 @@ class Change:
         caller: Caller,
         progress: Callable[[str], Awaitable[None]],
         unwatch: Callable[[str], None],
+        activity: Callable[[str], None],
     ) -> None:
         self.repo = repo
         self.git = repo.git
@@ -23,6 +24,7 @@ class Change:
         self.caller = caller
         self.progress = progress
         self.unwatch = unwatch
+        self.activity = activity
         self.journal = Journal(repo.here.common_dir)
         self.trash = Trash(self.journal)
         # Marks all that this command removes, so that one `undo` brings it all back.

@@ -117,7 +117,8 @@ async def _consider(
     if (stage := standing.stage(now)) not in stages:
         return None
     reason = _reason(worktree, standing, now)
-    obsolete = Obsolete(worktree.id, worktree.path, worktree.branch, stage, reason, bool(record))
+    is_ours = record is not None and not record.adopted
+    obsolete = Obsolete(worktree.id, worktree.path, worktree.branch, stage, reason, is_ours)
     terms = Terms(delete_branch=stage is Stage.MERGED, stop=stop, sweeping=True)
     try:
         obstacle = await _obstacle(change, worktree, standing, terms, now)

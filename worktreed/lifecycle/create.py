@@ -8,15 +8,15 @@ import contextlib
 import os
 import secrets
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
 import anyio
 
-from worktreed.base.errors import Code, Failure, describe, operational
-from worktreed.base.paths import is_within, names_in, read_text
+from worktreed.base.errors import Code, Failure, describe
+from worktreed.base.logs import log
+from worktreed.base.paths import names_in, read_text
 from worktreed.base.tasks import finish_in_thread, read_in_thread, together
-from worktreed.base.text import shell_word
 from worktreed.base.wire import Model
 from worktreed.coworkers.agents import rules_from
 from worktreed.coworkers.census import Census
@@ -24,9 +24,8 @@ from worktreed.coworkers.owners import calling_owner
 from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, REMOTE
-from worktreed.git.runner import GitFailure, records
-from worktreed.git.worktrees import TOKEN_FILE, Worktree
-from worktreed.lifecycle import names
+from worktreed.git.runner import GitFailure
+from worktreed.git.worktrees import TOKEN_FILE
 from worktreed.lifecycle.branches import delete_branch, make_branch
 from worktreed.lifecycle.change import Change
 from worktreed.lifecycle.checkout import check_out, track
@@ -34,13 +33,14 @@ from worktreed.lifecycle.exclude import exclude_from_main
 from worktreed.lifecycle.fetch import fetch
 from worktreed.lifecycle.files import delete_tree, remove_if_empty
 from worktreed.lifecycle.leases import lease_offset
+from worktreed.lifecycle.order import Order
+from worktreed.lifecycle.site import free_path
 from worktreed.lifecycle.start_point import Start, choose_start
-from worktreed.status.bases import Bases, bases_of
-from worktreed.status.layout import DEFAULT_ROOT, creation_root, project_dir
+from worktreed.status.bases import bases_of
 from worktreed.status.ports import natural_offset
 from worktreed.status.standing import brings_work
 from worktreed.store.journal import Creating
-from worktreed.store.state import Record
+from worktreed.store.state import Record, SetupTerms
 
 
 class Created(Model):
@@ -57,25 +57,27 @@ class Created(Model):
 
 
 async def create(
-    change: Change, branch: str, *, id: str, base: str | None, owner: str | None, offline: bool
+    change: Change, order: Order, furnish: Callable[[Location], Awaitable[None]] | None = None
 ) -> Created:
+    """`furnish` runs in the new checkout, and is undone with it if it fails."""
+    branch, base, offline = order.branch, order.base, order.offline
     gone: set[str] = set()
-    if not offline and (bases := await bases_of(change.repo)).remotes:
+    if order.fetches and not offline and (bases := await bases_of(change.repo)).remotes:
         # No network for a create that will be refused.
-        await _free_path(change, bases, await change.repo.worktrees(), branch, id)
+        await free_path(change, bases, await change.repo.worktrees(), order)
         gone = await fetch(change, bases, [*(bases.names() if base is None else [base]), branch])
 
     token = secrets.token_hex(16)
     async with contextlib.AsyncExitStack() as whole:
         async with change.journal.lock():
             bases, worktrees = await together(partial(bases_of, change.repo), change.repo.worktrees)
-            path = await _free_path(change, bases, worktrees, branch, id)
-            start = await choose_start(change, bases, branch, base, gone)
+            path = await free_path(change, bases, worktrees, order)
+            start = order.start or await choose_start(change, bases, branch, base, gone)
             brought_work = bool(start.existing) and await brings_work(
                 change.repo, bases, start.commit
             )
             census = Census((), rules_from(bases.config), change.caller)
-            creator = await read_in_thread(calling_owner, census, owner)
+            creator = await read_in_thread(calling_owner, census, order.owner)
             record = Record(
                 created_at=int(time.time()),
                 branch=branch,
@@ -84,6 +86,7 @@ async def create(
                 base=start.base,
                 brought_work=brought_work,
                 owner=creator,
+                setup=_setup_terms(order, start),
             )
             operation = _plan(change, path, record, start)
             running = whole.enter_context(change.journal.running(token))
@@ -93,12 +96,16 @@ async def create(
                 await finish_in_thread(exclude_from_main, change.shared.git_dir, worktrees, path)
                 location = await _register(change, token, operation, start, running)
         async with _undone_on_failure(change, token, operation, take_lock=True):
+            change.activity(f"Checking out {branch}")
             await check_out(change, location, bases.config, start.commit, running, offline=offline)
+            if furnish:
+                await furnish(location)
             with anyio.CancelScope(shield=True):
                 async with change.journal.lock():
                     await finish(change, token, operation)
+    log.info("worktree.created", path=path, branch=branch, base=start.name)
     return Created(
-        id=id,
+        id=order.id,
         path=path,
         branch=branch,
         head=start.commit,
@@ -110,68 +117,11 @@ async def create(
     )
 
 
-async def _free_path(
-    change: Change, bases: Bases, worktrees: Sequence[Worktree], branch: str, id: str
-) -> str:
-    path = f"{await _root(change, bases, worktrees[0])}/{id}"
-    await read_in_thread(_refuse_conflicts, bases, worktrees, branch, path)
-    return path
-
-
-async def _root(change: Change, bases: Bases, main: Worktree) -> str:
-    root = await read_in_thread(creation_root, change.git, bases.config, main)
-    plain = f"{project_dir(main)}/{DEFAULT_ROOT}"
-    if root != plain and not main.bare and not bases.config.get("worktreed.root"):
-        # A link that the user made is their choice. One that came with the repository is not.
-        listed = await change.git.read(main.path, "ls-files", "-z", "--", ".claude")
-        if links := {".claude", DEFAULT_ROOT}.intersection(records(listed.stdout)):
-            raise operational(
-                f"{min(links)} is a tracked link, and would put worktrees in {root}",
-                "say where they belong: git config worktreed.root '../{repo}.worktrees'",
-            )
-    return root
-
-
-def _refuse_conflicts(bases: Bases, worktrees: Sequence[Worktree], branch: str, path: str) -> None:
-    if bases.is_protected(branch):
-        raise Failure(
-            Code.PROTECTED_BRANCH,
-            f"Cannot create worktree on protected branch ({branch})",
-            f"start a new branch from it: worktreectl create my-task --base {shell_word(branch)}",
-        )
-    remote, plain = bases.split_remote(branch)
-    if remote:
-        raise names.invalid("name for a local branch", branch, f"{plain} checks that branch out")
-    for other in (ref[len(LOCAL) :] for ref in bases.refs.commits if ref.startswith(LOCAL)):
-        if other != branch and (is_within(other, branch) or is_within(branch, other)):
-            rule = f"git cannot have it beside the branch {other}: choose another name"
-            raise names.invalid("branch name here", branch, rule)
-    for worktree in worktrees:
-        if worktree.holds(branch):
-            message = f"Branch '{branch}' is already an active worktree"
-            raise Failure(Code.BRANCH_CONFLICT, message, _way_past(worktree, "another branch"))
-    project = project_dir(worktrees[0])
-    shown = os.path.relpath(path, project) if is_within(path, project) else path
-    exists = f"Worktree directory already exists: {shown}"
-    for worktree in worktrees:
-        if worktree.path == path:
-            raise Failure(Code.WORKTREE_EXISTS, exists, _way_past(worktree, "another --id"))
-        if not worktree.is_main and is_within(path, worktree.path):
-            raise operational(
-                f"{path} would lie inside the worktree {worktree.path}",
-                "set `git config worktreed.root` to a folder outside it",
-            )
-    if os.path.lexists(path):
-        raise Failure(Code.WORKTREE_EXISTS, exists, "move it away, or choose another --id")
-
-
-def _way_past(worktree: Worktree, alternative: str) -> str:
-    if os.path.lexists(worktree.path):
-        return f"work in {worktree.path}, or choose {alternative}"
-    return (
-        f"git still lists {worktree.path}, which is missing; if it is gone for good: "
-        f"worktreectl remove {shell_word(worktree.path)}"
-    )
+def _setup_terms(order: Order, start: Start) -> SetupTerms | None:
+    """Only `provision` adds a commit to a branch that was there before."""
+    if order.setup and order.setup.commits == "tracked" and start.existing:
+        return SetupTerms("nothing")
+    return order.setup
 
 
 def _plan(change: Change, path: str, record: Record, start: Start) -> Creating:
@@ -197,7 +147,7 @@ async def _register(
         pass_fds=[running],
     )  # fmt: skip
     git_dir = await read_in_thread(git_dir_named_by, path)
-    await finish_in_thread(_write_token, git_dir, token)
+    await finish_in_thread(write_token, git_dir, token)
     return Location(path, git_dir, change.shared.common_dir)
 
 
@@ -205,7 +155,7 @@ def _lock_reason(token: str) -> str:
     return f"worktreed is still creating it ({token})"
 
 
-def _write_token(git_dir: str, token: str) -> None:
+def write_token(git_dir: str, token: str) -> None:
     with open(f"{git_dir}/{TOKEN_FILE}", "w") as file:
         file.write(token)
 

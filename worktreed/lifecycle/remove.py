@@ -12,6 +12,7 @@ from worktreed.lifecycle import names
 from worktreed.lifecycle.change import Change
 from worktreed.lifecycle.checks import Target, Terms, gather, identify, people_in, refusal
 from worktreed.lifecycle.discard import admin_stamp, discard
+from worktreed.lifecycle.leases import variables_for
 from worktreed.lifecycle.occupants import stop
 from worktreed.status.layout import find_worktree
 from worktreed.status.ports import offset_of
@@ -115,14 +116,7 @@ async def _prepare(change: Change, worktree: Worktree, terms: Terms) -> list[str
 async def _pre_remove(change: Change, target: Target, command: str) -> str | None:
     worktree = target.worktree
     await change.progress(f"Running worktreed.preRemove in {worktree.id}")
-    env = {
-        **change.git.env,
-        "PWD": worktree.path,
-        "WORKTREE_ID": worktree.id,
-        "WORKTREE_PATH": worktree.path,
-        "WORKTREE_BRANCH": worktree.branch or "",
-        "WORKTREE_PORT_OFFSET": str(offset_of(worktree, target.record)),
-    }
+    env = {**change.git.env, **variables_for(worktree, offset_of(worktree, target.record))}
     try:
         done = await run_program(
             ["/bin/sh", "-c", command],

@@ -27,7 +27,7 @@ from worktreed.lifecycle.branches import branch_config, make_branch
 from worktreed.lifecycle.change import Change
 from worktreed.lifecycle.exclude import exclude_from_main
 from worktreed.lifecycle.files import module_git_dirs
-from worktreed.lifecycle.leases import lease_offset
+from worktreed.lifecycle.leases import PORT_FILE, lease_offset, write_port_file
 from worktreed.lifecycle.packing import is_whole, unpack_objects
 from worktreed.lifecycle.trash import Item
 from worktreed.store.journal import Restoring
@@ -144,6 +144,8 @@ async def _finish(change: Change, item: Item, operation: Restoring) -> Restored:
         offset = await lease_offset(change, others, record.port_offset)
         record = msgspec.structs.replace(record, port_offset=offset)
         await change.journal.store.save(("worktrees", entry.token or "", record))
+        if os.path.exists(f"{git_dir}/{PORT_FILE}"):
+            await finish_in_thread(write_port_file, git_dir, offset)
     await finish_in_thread(change.trash.doom, item.key)
     await change.journal.end(_journal_key(item.key))
     await finish_in_thread(change.trash.sweep)

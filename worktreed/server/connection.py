@@ -34,6 +34,7 @@ class Connection:
         self._in_flight = anyio.Semaphore(_MOST_IN_FLIGHT, fast_acquire=True)
         self._question_ids = (f"daemon-{number}" for number in itertools.count(1))
         self._questions: dict[str, anyio.Event] = {}
+        self._answers: dict[str, bool] = {}
 
     async def serve(self, answer: Callable[["Connection", Any], Awaitable[None]]) -> None:
         async def handle(message: object) -> None:
@@ -68,20 +69,23 @@ class Connection:
     async def notify(self, method: str, params: object = None) -> None:
         await self.send({"jsonrpc": "2.0", "method": method, "params": params or {}})
 
-    async def ask(self, method: str) -> None:
-        """Return when the client has agreed. The caller watches `ended` in case it never does."""
+    async def ask(self, method: str, params: object = None) -> bool:
+        """The client's yes or no. The caller watches `ended` in case it gives neither."""
         id = next(self._question_ids)
-        agreed = self._questions[id] = anyio.Event()
+        answered = self._questions[id] = anyio.Event()
         try:
-            await self.send({"jsonrpc": "2.0", "id": id, "method": method})
-            await agreed.wait()
+            await self.send({"jsonrpc": "2.0", "id": id, "method": method, "params": params or {}})
+            await answered.wait()
+            return self._answers[id]
         finally:
             del self._questions[id]
+            self._answers.pop(id, None)
 
     def _answers_a_question(self, message: object) -> bool:
-        if isinstance(message, dict) and message.get("result") is True:
+        if isinstance(message, dict) and isinstance(message.get("result"), bool):
             id = message.get("id")
             if isinstance(id, str) and id in self._questions:
+                self._answers[id] = message["result"]
                 self._questions[id].set()
                 return True
         return False

@@ -78,7 +78,7 @@ def _adapt(handler: Handler) -> Callable[..., Any]:
         except Failure as failure:
             data = {"code": failure.code, "hint": failure.hint}
             raise JsonRpcError(
-                _NUMBERS.get(failure.code, _REFUSED), failure.message, data
+                _NUMBERS.get(failure.code, _REFUSED), failure.whole_message, data
             ) from None
 
     # jsonrpcserver would otherwise work this out again for every request.

@@ -12,12 +12,13 @@ import msgspec
 from worktreectl import VERSION, build
 from worktreed.api.daemon import DaemonStatus, Stopping, WatchedRepo
 from worktreed.api.method import AnyMethod, Params, method
-from worktreed.api.session import Session
+from worktreed.api.session import Audience, Session
 from worktreed.api.table import METHODS
 from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.logs import log, log_path
 from worktreed.base.tasks import Bell
-from worktreed.cli.command import Command, Invocation, Output, Request, lines
+from worktreed.cli.command import Command, Invocation, Output, Request
+from worktreed.cli.console import Console
 from worktreed.cli.local import LEAVING, LOCAL
 from worktreed.cli.run import execute, read_request
 from worktreed.coworkers import sieve
@@ -77,7 +78,9 @@ class Service:
             await connection.notify("progress", {"method": method.name, "message": message})
 
         caller = Caller(connection.pid, self._env, is_confined(), command_line=False)
-        session = Session(self._tracker, self.registry, caller, progress, tasks=self.tasks)
+        session = Session(
+            self._tracker, self.registry, caller, Audience(progress), tasks=self.tasks
+        )
         if not method.changes:
             return await method.call(session, params)
         if self.stopping:
@@ -107,20 +110,22 @@ class Service:
         return output
 
     async def _execute(self, command: Command, request: Request, connection: Connection) -> Output:
-        async def progress(message: str) -> None:
-            await connection.notify("cli.stderr", {"text": lines(message)})
-
+        console = Console(
+            request,
+            lambda text: connection.notify("cli.stderr", {"text": text}),
+            lambda text: connection.ask("cli.ask", {"text": text}),
+        )
         caller = Caller(connection.pid, request.invocation.env, is_confined())
         umask = request.invocation.umask
-        session = Session(self._tracker, self.registry, caller, progress, umask, self.tasks)
+        session = Session(self._tracker, self.registry, caller, console.audience, umask, self.tasks)
         if not command.method.changes:
             return await execute(command, request, session)
         # A shim that gave up on us is running this change itself, and will not confirm.
-        await connection.ask("cli.confirm")
-        if self.stopping:
+        if not await connection.ask("cli.confirm") or self.stopping:
             return Output(declined=LEAVING)
         with self._counted("changes"):
-            return await execute(command, request, session)
+            async with console.showing():
+                return await execute(command, request, session)
 
     async def _status(self, session: Session, params: Params) -> DaemonStatus:
         """The daemon's pid and version, and what it watches."""

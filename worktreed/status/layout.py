@@ -14,7 +14,7 @@ from worktreed.git.runner import Git
 from worktreed.git.worktrees import Worktree
 
 DEFAULT_ROOT = ".claude/worktrees"
-_PROVISIONED_ROOT = "trees"
+PROVISIONED_ROOT = "trees"
 
 
 def project_dir(main: Worktree) -> str:
@@ -32,7 +32,7 @@ def creation_root(git: Git, config: Config, main: Worktree) -> str:
 
 def managed_roots(git: Git, config: Config, main: Worktree) -> list[str]:
     """The folders that hold worktrees by convention. Blocks."""
-    usual = (f"{project_dir(main)}/{root}" for root in (DEFAULT_ROOT, _PROVISIONED_ROOT))
+    usual = (f"{project_dir(main)}/{root}" for root in (DEFAULT_ROOT, PROVISIONED_ROOT))
     return list(dict.fromkeys([creation_root(git, config, main), *map(os.path.realpath, usual)]))
 
 

@@ -94,7 +94,7 @@ async def standing_of(
     if permanent:
         return Standing(last, last.time, moved_at, permanent=True)
 
-    if record and record.branch != branch:
+    if record and (record.adopted or record.branch != branch):
         record = None
     targets = bases.merge_targets(*([record.base] if record and record.base else []))
     own = _last_made(head_log, branch_log, record)

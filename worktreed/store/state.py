@@ -45,8 +45,16 @@ class Owner(Model):
         return self.name if self.pid is None else f"{self.name} (pid {self.pid})"
 
 
+class SetupTerms(Model):
+    """How setup was first asked for, so that a later one resumes on the same terms."""
+
+    # Which of the `.envrc` files that it writes it may commit.
+    commits: Literal["all", "tracked", "nothing"]
+    assets_path: str | None = None
+
+
 class Record(Model):
-    """What we know about a worktree that we made. Keyed by the token in its admin directory."""
+    """What we know about a worktree that we made or set up. Keyed by its token."""
 
     created_at: int
     branch: str
@@ -57,6 +65,9 @@ class Record(Model):
     # The branch existed before, with commits that were not yet in the base.
     brought_work: bool = False
     owner: Owner | None = None
+    setup: SetupTerms | None = None
+    # Someone else made it, so only the port offset means anything.
+    adopted: bool = False
 
 
 class Store:

@@ -5,8 +5,19 @@ import argparse
 from worktreed.api import changes
 from worktreed.api.method import AnyMethod
 from worktreed.base.errors import operational
-from worktreed.cli.command import Command, Output, Request, lines, params_by_name, warnings
-from worktreed.lifecycle.create import Created
+from worktreed.base.text import some_of
+from worktreed.cli.command import (
+    Command,
+    Output,
+    Request,
+    lines,
+    params_by_name,
+    path_line,
+    takes_a_program,
+    warnings,
+)
+from worktreed.cli.commands.provision import add_no_install, setup_lines
+from worktreed.provision.flows import Furnished
 
 
 def _arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +28,10 @@ def _arguments(parser: argparse.ArgumentParser) -> None:
     add("--id", help="the folder's name (default: from the branch)")
     add("--owner", metavar="NAME", help="who may remove it (default: the calling agent)")
     add("--no-fetch", action="store_true", help="do not use the network")
+    add("--setup", action=argparse.BooleanOptionalAction,
+        help="also give it assets, dependencies and direnv (default: worktreed.setup)")  # fmt: skip
+    add_no_install(parser)
+    takes_a_program(parser)
 
 
 def _params(request: Request, method: AnyMethod) -> dict[str, object]:
@@ -26,15 +41,18 @@ def _params(request: Request, method: AnyMethod) -> dict[str, object]:
     return {**params_by_name(request, method), "branch": given.pop()}
 
 
-def _show(result: Created, request: Request) -> Output:
+def _show(result: Furnished, request: Request) -> Output:
     how = f"new branch {result.branch} from" if result.new_branch else "existing branch"
     said = (
         f"Created {result.id}: {how} {result.base} ({result.head[:10]}), "
         f"port offset {result.port_offset}"
     )
-    # A script needs the path exactly as it is.
-    path = lines(result.path) if request.invocation.terminal else result.path + "\n"
-    return Output(path, warnings(result.warnings) + lines(said))
+    details = setup_lines(result.setup) if result.setup else []
+    if copied := [each.path for each in result.included if each.action == "copied"]:
+        details.append(f"Copied {some_of(copied)}")
+    return Output(
+        path_line(result.path, request), warnings(result.warnings) + lines(*details, said)
+    )
 
 
 COMMAND = Command(

@@ -1,0 +1,21 @@
+"""Replaces this process with the program that a command asked for."""
+
+import _signal  # type: ignore[import-not-found]
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def become(program: "dict[str, Any]") -> tuple[int, str]:
+    """Returns only if it cannot, with the status that a shell would give, and the cause."""
+    env = {name: value for name, value in os.environ.items() if name not in program["unset"]}
+    # Python ignores these, and what it runs would inherit that.
+    for signum in (_signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(signum, _signal.SIG_DFL)
+    try:
+        os.chdir(program["cwd"])
+        os.execvpe(program["argv"][0], program["argv"], {**env, **program["env"]})
+    except OSError as error:
+        return 127 if isinstance(error, FileNotFoundError) else 126, error.strerror or ""

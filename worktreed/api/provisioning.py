@@ -1,0 +1,142 @@
+"""The methods that furnish a worktree, and those that lead into one."""
+
+import os
+from typing import Annotated
+
+import msgspec
+
+from worktreed.api.changes import begin
+from worktreed.api.method import AtPath, Query, method
+from worktreed.api.session import Session
+from worktreed.base.errors import Code, Failure, operational
+from worktreed.base.tasks import read_in_thread, together
+from worktreed.base.wire import Model
+from worktreed.git.config import expand_path
+from worktreed.git.worktrees import Worktree
+from worktreed.lifecycle import names
+from worktreed.provision import provision as provisioning
+from worktreed.provision.flows import set_up_existing
+from worktreed.provision.launch import Launch, launch_in
+from worktreed.provision.origin import read_origin
+from worktreed.provision.setup import SetUp
+from worktreed.provision.starter import Starter, write_starter
+from worktreed.status.layout import find_worktree, project_dir
+from worktreed.tracking.facts import Repo
+
+
+class ProvisionParams(AtPath):
+    name: str
+    # Absolute, or from `path`.
+    assets_path: Annotated[str, msgspec.Meta(min_length=1)] | None = None
+    owner: str | None = None
+    reuse: bool = False
+    no_spec: bool = False
+    no_install: bool = False
+    allow_dirty: bool = False
+
+
+@method("provision", changes=True)
+async def provision(session: Session, params: ProvisionParams) -> provisioning.Provisioned:
+    """Make a uniquely named worktree from the main checkout's HEAD, and set it up."""
+    provisioning.check_name(params.name)
+    names.check_owner(params.owner)
+    change = await begin(session, params.path)
+    assets = params.assets_path and os.path.join(
+        params.path, expand_path(change.git, params.assets_path)
+    )
+    wishes = provisioning.Wishes(
+        name=params.name,
+        assets_path=assets and await read_in_thread(os.path.realpath, assets),
+        owner=params.owner,
+        reuse=params.reuse,
+        spec=not params.no_spec,
+        install=not params.no_install,
+        allow_dirty=params.allow_dirty,
+    )
+    return await provisioning.provision(change, wishes, session.audience.ask)
+
+
+class SetupParams(AtPath):
+    id: str | None = None
+    no_install: bool = False
+
+
+@method("setup", changes=True)
+async def setup(session: Session, params: SetupParams) -> SetUp:
+    """Give a worktree its assets, environments and direnv, or resume doing so."""
+    change = await begin(session, params.path)
+    here = change.repo.here
+    if params.id is None and not here.linked:
+        raise operational(
+            "this is the main checkout, and no worktree was named",
+            "name one, as in `worktreectl setup fix-login`; its own path means this checkout",
+        )
+    name = here.require_root() if params.id is None else params.id
+    worktree = await _find(change.repo, name, params.path)
+    return await set_up_existing(change, worktree, install=not params.no_install)
+
+
+class InitParams(AtPath):
+    dry_run: bool = False
+
+
+@method("init", changes=True)
+async def init(session: Session, params: InitParams) -> Starter:
+    """Write a `.worktree.yml` in the main checkout, from what inference finds."""
+    repo = await session.open_for_change(params.path)
+    origin = await read_origin(repo, *await together(repo.config, repo.worktrees))
+    return await write_starter(repo.git, origin, dry_run=params.dry_run)
+
+
+async def _find(repo: Repo, name: str | None, cwd: str) -> Worktree:
+    worktrees = await repo.worktrees()
+    if name is None:
+        return worktrees[0]
+    # The main checkout has a way of its own to be named, and a worktree of the same id has not.
+    namesakes = [worktree for worktree in worktrees[1:] if worktree.id == name]
+    worktree = await read_in_thread(find_worktree, worktrees[bool(namesakes) :], name, cwd)
+    if not await read_in_thread(os.path.isdir, worktree.path):
+        message = f"Worktree '{name}' is missing: there is nothing at {worktree.path}"
+        raise Failure(Code.NOT_FOUND, message, "`worktreectl list` says what to do about it")
+    return worktree
+
+
+class PathParams(Query):
+    id: str | None = None
+
+
+class Place(Model):
+    id: str
+    path: str
+    branch: str | None
+
+
+@method("path")
+async def path(session: Session, params: PathParams) -> Place:
+    """Where a worktree is or, without `id`, the main checkout."""
+    repo = await session.open(params.path, fresh=params.fresh)
+    worktree = await _find(repo, params.id, params.path)
+    return Place(worktree.id, project_dir(worktree), worktree.branch)
+
+
+class Ids(Model):
+    ids: list[str]
+
+
+@method("ids")
+async def ids(session: Session, params: Query) -> Ids:
+    """The id of each worktree, without reading any of them."""
+    repo = await session.open(params.path, fresh=params.fresh)
+    return Ids([worktree.id for worktree in await repo.worktrees() if not worktree.bare])
+
+
+class RunParams(Query, kw_only=True):
+    id: str
+
+
+@method("run")
+async def run(session: Session, params: RunParams) -> Launch:
+    """How to run a program in a worktree: the folder, the variables, and the words before it."""
+    repo = await session.open(params.path, fresh=params.fresh)
+    worktree = await _find(repo, params.id, params.path)
+    return await launch_in(repo, worktree, project_dir(worktree))

@@ -1,0 +1,154 @@
+"""`provision`, `setup` and `init`."""
+
+import argparse
+import itertools
+import os
+
+from worktreed.api import provisioning
+from worktreed.api.method import AnyMethod
+from worktreed.base.errors import operational
+from worktreed.base.text import some_of
+from worktreed.cli.command import (
+    Command,
+    Output,
+    Request,
+    lines,
+    params_by_name,
+    takes_a_program,
+    warnings,
+)
+from worktreed.provision.provision import Provisioned
+from worktreed.provision.setup import SetUp
+from worktreed.provision.starter import Starter
+
+_MOST_ASSETS = 30
+_LABEL_COLUMNS = 14
+
+
+def _section(label: str, rows: list[str]) -> list[str]:
+    labels = itertools.chain([f"{label}:"], itertools.repeat(""))
+    return [f"{name:{_LABEL_COLUMNS}}{row}" for name, row in zip(labels, rows, strict=False)]
+
+
+def _assets(result: SetUp) -> list[str]:
+    rows = [
+        f"kept {each.path}, which differs from {each.source}"
+        if each.action == "kept"
+        else f"{each.action} {each.path} from {each.source}"
+        for each in result.assets
+    ]
+    if rest := rows[_MOST_ASSETS:]:
+        rows[_MOST_ASSETS:] = [f"and {len(rest)} more, which --json lists"]
+    return rows or ["none"]
+
+
+def setup_lines(result: SetUp) -> list[str]:
+    environments = [
+        f"{each.worker_id} ({each.type}): {each.status}: {each.summary}"
+        for each in result.environments
+    ]
+    direnv = [
+        f"{'allowed' if each.allowed else 'skipped'} {each.path}: {each.reason}"
+        for each in result.direnv
+    ]
+    reports = {os.path.dirname(e.report_path) for e in result.environments if e.report_path}
+    without_config = "none: assets are " + ("mirrored" if result.mode == "path" else "inferred")
+    return [
+        *_section("Config", [some_of(result.configs) or without_config]),
+        *_section("Assets", _assets(result)),
+        *_section("Environments", environments or ["none needed"]),
+        *_section("Reports", list(reports)),
+        *_section("direnv", direnv or ["skipped: there is no .envrc"]),
+        *_section("Setup commit", [(result.setup_commit or "none")[:10]]),
+    ]
+
+
+def _summary(result: SetUp, request: Request, heading: list[str]) -> Output:
+    rows = [
+        *heading,
+        *_section("Port offset", [str(result.port_offset)]),
+        *setup_lines(result),
+        *_section("Warnings", result.warnings or ["none"]),
+    ]
+    # Where the summary goes to a program, a person should still see them.
+    is_read = (request.invocation.terminal or request.args.program) and not request.args.json
+    return Output(lines(*rows), "" if is_read else warnings(result.warnings))
+
+
+def _show_setup(result: SetUp, request: Request) -> Output:
+    branch = _section("Branch", [result.branch or "none (detached)"])
+    return _summary(result, request, [*_section("Worktree", [result.path]), *branch])
+
+
+def _show_provisioned(result: Provisioned, request: Request) -> Output:
+    heading = [
+        *_section("Name", [result.name]),
+        *_section("Worktree", [result.path]),
+        *_section("Branch", [f"{result.branch} ({'new' if result.new_branch else 'reused'})"]),
+        *_section(
+            "Spec", [result.spec_path or ("none" if result.new_branch else "none: reused branch")]
+        ),
+    ]
+    return _summary(result, request, heading)
+
+
+def add_no_install(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--no-install", action="store_true", help="install no dependencies")
+
+
+def _provision_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("name", nargs="?", metavar="NAME", help="letters, digits, '-' and '_'")
+    add("assets_path", nargs="?", metavar="ASSETS_PATH", help="a folder of assets to mirror")
+    add("--owner", metavar="NAME", help="who may remove it (default: the calling agent)")
+    add("--reuse", action="store_true", help="if NAME is an existing branch, check that out")
+    add("--no-spec", action="store_true", help="make no backlog file")
+    add_no_install(parser)
+    add("--allow-dirty", action="store_true", help="start from HEAD despite uncommitted changes")
+    takes_a_program(parser)
+
+
+def _provision_params(request: Request, method: AnyMethod) -> dict[str, object]:
+    if request.args.name is None:
+        raise operational("provision takes a name", "for example: worktreectl provision login")
+    return params_by_name(request, method)
+
+
+def _setup_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("id", nargs="?", metavar="ID", help="default: the worktree you are in")
+    add_no_install(parser)
+
+
+def _init_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="print it, and write nothing")
+
+
+def _show_starter(result: Starter, _request: Request) -> Output:
+    said = lines(f"Wrote {result.path}; check it, then commit it") if result.written else ""
+    return Output(lines(*result.content.split("\n")[:-1]), warnings(result.warnings) + said)
+
+
+COMMANDS = (
+    Command(
+        "provision",
+        "make a uniquely named worktree in trees/, ready for its tests to run",
+        provisioning.provision,
+        _show_provisioned,
+        _provision_arguments,
+        _provision_params,
+    ),
+    Command(
+        "setup",
+        "give a worktree its assets, dependencies and direnv",
+        provisioning.setup,
+        _show_setup,
+        _setup_arguments,
+    ),
+    Command(
+        "init",
+        "write a .worktree.yml from what the main checkout has",
+        provisioning.init,
+        _show_starter,
+        _init_arguments,
+    ),
+)

@@ -1,0 +1,63 @@
+"""`shell-init`. An id is only ever data to these: none is expanded or evaluated."""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import dataclass
+
+# The dot keeps a line break at the end of a path from being stripped with the one after it.
+_WCD = """\
+wcd() {
+    local target
+    target=$(command worktreectl path ${1+--} "$@" && echo .) && cd -- "${target%??}"
+}
+"""
+_SCRIPTS = {
+    "bash": _WCD
+    + """\
+_wcd() {
+    local id quoted
+    COMPREPLY=()
+    ((COMP_CWORD == 1)) || return 0
+    while IFS= read -r id; do
+        printf -v quoted %q "$id"
+        if [[ $quoted == "${COMP_WORDS[1]}"* || $id == "${COMP_WORDS[1]}"* ]]; then
+            COMPREPLY+=("$quoted")
+        fi
+    done < <(command worktreectl ids 2>/dev/null)
+}
+complete -F _wcd wcd
+""",
+    "zsh": _WCD
+    + """\
+_wcd() {
+    ((CURRENT == 2)) && compadd -- ${(f)"$(command worktreectl ids 2>/dev/null)"}
+}
+if ((${+functions[compdef]})); then compdef _wcd wcd; fi
+""",
+    "fish": """\
+function wcd --description 'Go to a worktree, or to the main checkout'
+    set -q argv[1]; and set argv -- $argv
+    set -l lines (command worktreectl path $argv); or return
+    cd (string join \\n -- $lines | string collect)
+end
+complete --command wcd --no-files --arguments '(command worktreectl ids 2>/dev/null)'
+""",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class TextCommand:
+    """Like --help, it is answered by whoever parses it."""
+
+    name: str
+    summary: str
+    text: Callable[[argparse.Namespace], str]
+    arguments: Callable[[argparse.ArgumentParser], object]
+
+
+COMMAND = TextCommand(
+    "shell-init",
+    "print a `wcd ID` function with completion, for your shell's start-up file",
+    lambda args: _SCRIPTS[args.shell],
+    lambda parser: parser.add_argument("shell", choices=_SCRIPTS),
+)

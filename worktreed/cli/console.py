@@ -1,0 +1,76 @@
+"""What a running command says, and asks, on the caller's stderr."""
+
+import contextlib
+import itertools
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import anyio
+
+from worktreed.api.session import Audience
+from worktreed.base.text import printable
+from worktreed.cli.command import Request, lines
+
+_FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_FRAME_S = 0.1
+# A quick command shows nothing.
+_QUIET_S = 0.4
+_ERASE = "\r\x1b[K"
+# With wrapping off, a long line stays one line, whatever the terminal's width.
+_UNWRAPPED = "\x1b[?7l{}\x1b[?7h"
+
+
+class Console:
+    """On a terminal, the last line shows what is going on, and messages scroll above it."""
+
+    def __init__(
+        self,
+        request: Request,
+        write: Callable[[str], Awaitable[None]],
+        agrees: Callable[[str], Awaitable[bool]],
+    ) -> None:
+        self._write, self._agrees = write, agrees
+        invocation = request.invocation
+        self._animates = invocation.error_terminal and invocation.env.get("TERM") != "dumb"
+        can_ask = invocation.error_terminal and invocation.input_terminal and not request.args.json
+        self.audience = Audience(self._progress, self._set_activity, self._ask if can_ask else None)
+        self._activity = ""
+        self._is_drawn = False
+
+    def _set_activity(self, text: str) -> None:
+        self._activity = text
+
+    def _erased(self, text: str) -> str:
+        prefix, self._is_drawn = _ERASE if self._is_drawn else "", False
+        return prefix + text
+
+    async def _progress(self, message: str) -> None:
+        await self._write(self._erased(lines(message)))
+
+    async def _ask(self, question: str) -> bool:
+        self._activity = ""
+        return await self._agrees(self._erased(f"{printable(question)} [y/N] "))
+
+    @contextlib.asynccontextmanager
+    async def showing(self) -> AsyncIterator[None]:
+        if not self._animates:
+            yield
+            return
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._animate)
+                yield
+                tasks.cancel_scope.cancel()
+        finally:
+            if self._is_drawn:
+                with anyio.move_on_after(1, shield=True):
+                    await self._write(_ERASE)
+
+    async def _animate(self) -> None:
+        began = anyio.current_time()
+        await anyio.sleep(_QUIET_S)
+        for frame in itertools.cycle(_FRAMES):
+            if self._activity:
+                self._is_drawn = True
+                line = f"{frame} {anyio.current_time() - began:.0f}s {printable(self._activity)}"
+                await self._write(_ERASE + _UNWRAPPED.format(line))
+            await anyio.sleep(_FRAME_S)

@@ -1,0 +1,61 @@
+"""Commits that hold their parent's tree and the named files, whatever any index holds."""
+
+import os
+from collections.abc import Mapping
+
+from worktreed.base.errors import operational
+from worktreed.git.location import Location
+from worktreed.git.runner import ANY_STATUS, records
+from worktreed.lifecycle.change import Change
+
+
+class InTheWay(Exception):
+    """A file, link or submodule has the name of a folder that is needed."""
+
+
+async def store_blob(change: Change, where: Location, content: bytes, path: str | None) -> str:
+    """With a path, it goes through that path's filters, as `git add` would send it."""
+    filters = [f"--path={path}"] if path else []
+    stored = await change.git.run(where, "hash-object", "-w", "--stdin", *filters, stdin=content)
+    return stored.text
+
+
+async def commit_blobs(
+    change: Change, where: Location, parent: str, blobs: Mapping[str, str], message: str
+) -> str:
+    """Moves no ref and runs no hook."""
+    tree = await _tree_with(change, where, parent, blobs)
+    make = ("commit-tree", "-p", parent, "-m", message, tree)
+    if (await change.repo.config()).is_true("commit.gpgSign"):
+        signed = await change.git.run(where, make[0], "--gpg-sign", *make[1:], ok=ANY_STATUS)
+        if not signed.status:
+            return signed.text
+        change.warn(f"the commit '{message.splitlines()[0]}' is not signed: {signed.complaint}")
+    made = await change.git.run(where, *make, ok=ANY_STATUS)
+    if made.status:
+        hint = "check `git config user.name` and `git config user.email`"
+        raise operational(f"git cannot make a commit: {made.complaint}", hint)
+    return made.text
+
+
+async def _tree_with(
+    change: Change, where: Location, tree: str | None, blobs: Mapping[str, str]
+) -> str:
+    listed = (await change.git.read(where, "ls-tree", "-z", tree)).stdout if tree else b""
+    entries = {name: about for about, _, name in (r.partition("\t") for r in records(listed))}
+    inner: dict[str, dict[str, str]] = {}
+    for path, blob in blobs.items():
+        name, _, rest = path.partition("/")
+        if rest:
+            inner.setdefault(name, {})[rest] = blob
+        else:
+            mode = "100755" if entries.get(name, "").startswith("100755") else "100644"
+            entries[name] = f"{mode} blob {blob}"
+    for name, files in inner.items():
+        _, kind, old = entries[name].split() if name in entries else (None, "tree", None)
+        if kind != "tree":
+            raise InTheWay(name)
+        entries[name] = f"040000 tree {await _tree_with(change, where, old, files)}"
+    listing = os.fsencode("".join(f"{about}\t{name}\0" for name, about in entries.items()))
+    # A partial clone lacks some of the objects that a tree names.
+    return (await change.git.run(where, "mktree", "-z", "--missing", stdin=listing)).text

@@ -1,0 +1,94 @@
+"""What a project with no config probably needs."""
+
+import fnmatch
+import os
+from collections.abc import Iterator
+
+from worktreed.base.paths import beneath, names_in
+from worktreed.git.index import Tracked, ignored_among
+from worktreed.git.runner import Git
+from worktreed.provision.config import Kind
+from worktreed.provision.inventory import Inventory, in_order, is_live
+from worktreed.provision.projects import MARKERS, workspace_of
+
+MOST_ENVIRONMENTS = 32
+
+_SHARED = frozenset("data inputs fixtures models weights cache".split())
+_PLACEHOLDERS = (".gitkeep", ".keep", ".gitignore", "readme")
+_LITTER = ("__pycache__", ".pyc", ".DS_Store")
+_OTHER_PEOPLES = frozenset("node_modules vendor third_party testdata .venv".split())
+_SIBLING_DEPTH = 3
+
+
+def _is_local_file(name: str) -> bool:
+    return name in (".env", ".env.local") or fnmatch.fnmatchcase(name, "config*.local*")
+
+
+def sibling_assets(project: str) -> str | None:
+    """Blocks."""
+    parent, name = os.path.split(project)
+    candidates = (
+        f"{parent}/{folder}" for folder in (f"{name}-assets", "assets", f".{name}-assets")
+    )
+    return next((path for path in candidates if os.path.isdir(path) and path != project), None)
+
+
+def assets_in(sibling: str, directory: str = "") -> Iterator[tuple[str, bool]]:
+    """Each path, and whether it is to be linked. Blocks."""
+    here = beneath(sibling, directory)
+    for name in names_in(here) if os.access(here, os.R_OK | os.X_OK) else ():
+        path = beneath(directory, name)
+        if not os.path.isdir(f"{here}/{name}"):
+            if _is_local_file(name):
+                yield path, False
+        elif name in _SHARED:
+            yield path, True
+        elif path.count("/") < _SIBLING_DEPTH and name not in (".git", *_OTHER_PEOPLES):
+            yield from assets_in(sibling, path)
+
+
+async def ignored_assets(git: Git, main: Inventory) -> list[tuple[str, bool]]:
+    """Each path, and whether it is to be linked."""
+    found: dict[str, bool] = {}
+    holders = set()
+    for entry in main.ignored:
+        path = entry.rstrip("/")
+        parent, _, name = path.rpartition("/")
+        if name in _SHARED and os.path.isdir(f"{main.root}/{path}"):
+            found[path] = True
+        elif _is_local_file(name) and path == entry:
+            found[path] = False
+        elif not name.endswith(_LITTER):
+            while parent and os.path.basename(parent) not in _SHARED:
+                parent = os.path.dirname(parent)
+            holders.add(parent)
+    # A folder of source code may well be called `models`, and hold something generated.
+    holders.discard("")
+    by_rule = await ignored_among(git, main.location, holders, Tracked())
+    for folder in holders:
+        names = (os.path.basename(path).lower() for path in main.tracked_beneath(folder))
+        if folder in by_rule or all(name.startswith(_PLACEHOLDERS) for name in names):
+            found[folder] = True
+    return [(path, found[path]) for path in in_order(found)]
+
+
+def kinds_in(directory: str) -> list[Kind]:
+    """Blocks."""
+    found = (kind for name, kind in MARKERS.items() if os.path.isfile(f"{directory}/{name}"))
+    return list(dict.fromkeys(found))
+
+
+def projects_in(checkout: Inventory) -> list[tuple[str, Kind]]:
+    """A workspace stands for its members. Blocks."""
+    markers = (path for path in checkout.named(*MARKERS) if path not in checkout.ignored)
+    directories = {
+        os.path.dirname(path)
+        for path in markers
+        if is_live(path) and _OTHER_PEOPLES.isdisjoint(path.split("/"))
+    }
+    return [
+        (directory, kind)
+        for directory in in_order(directories)
+        for kind in kinds_in(beneath(checkout.root, directory))
+        if workspace_of(checkout.root, directory, kind) == directory
+    ]

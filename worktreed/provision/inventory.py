@@ -1,0 +1,84 @@
+"""The files of a checkout, as git sees them."""
+
+import bisect
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
+
+from worktreed.base.tasks import together
+from worktreed.git.location import Location
+from worktreed.git.runner import Git, records
+from worktreed.git.status import path_of, read_status
+
+# What lies in these is a sample, and neither a config to obey nor a project to install.
+_NOT_LIVE = frozenset("templates example examples fixture fixtures test tests".split())
+
+
+@dataclass(frozen=True, slots=True)
+class Inventory:
+    location: Location
+    # Sorted.
+    tracked: list[str]
+    untracked: list[str]
+    # Only where asked for. A folder that is ignored whole ends in a slash.
+    ignored: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
+
+    @property
+    def root(self) -> str:
+        return self.location.require_root()
+
+    def tracks(self, path: str) -> bool:
+        at = bisect.bisect_left(self.tracked, path)
+        return self.tracked[at : at + 1] == [path]
+
+    def tracked_beneath(self, directory: str) -> list[str]:
+        # "0" is the character after "/".
+        first, last = (bisect.bisect_left(self.tracked, directory + end) for end in "/0")
+        return self.tracked[first:last]
+
+    def named(self, *names: str) -> list[str]:
+        """The files with one of these names, shallowest first."""
+        found = {
+            path
+            for paths in (self.tracked, self.untracked, self.ignored)
+            for path in paths
+            if path.endswith(names) and os.path.basename(path) in names
+        }
+        return in_order(found)
+
+
+def in_order(paths: Iterable[str]) -> list[str]:
+    return sorted(paths, key=lambda path: (path.count("/"), path))
+
+
+def is_live(path: str) -> bool:
+    return _NOT_LIVE.isdisjoint(path.split("/")[:-1])
+
+
+async def _list_files(git: Git, location: Location, *options: str) -> list[str]:
+    return records((await git.read(location, "ls-files", "-z", *options)).stdout)
+
+
+async def untracked_files(git: Git, location: Location) -> list[str]:
+    return await _list_files(git, location, "--others", "--exclude-standard")
+
+
+async def take_inventory(git: Git, location: Location) -> Inventory:
+    """Without status, which would read every file of a checkout that has just been made."""
+    tracked, untracked = await together(
+        partial(_list_files, git, location), partial(untracked_files, git, location)
+    )
+    return Inventory(location, sorted(tracked), untracked)
+
+
+async def take_full_inventory(git: Git, location: Location) -> Inventory:
+    tracked, status = await together(
+        partial(_list_files, git, location),
+        partial(read_status, git, location, "--untracked-files=all", "--ignored=matching"),
+    )
+    found: dict[str, list[str]] = {"?": [], "!": [], "": []}
+    for entry in status.entries:
+        found.get(entry[0], found[""]).append(path_of(entry))
+    return Inventory(location, sorted(tracked), found["?"], found["!"], found[""])

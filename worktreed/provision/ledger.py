@@ -1,0 +1,57 @@
+"""What setup has put in a worktree, so that it replaces only what nobody has edited. Blocks."""
+
+import contextlib
+import os
+import stat
+
+from worktreed.base.paths import read_text, replace_file
+from worktreed.base.wire import Model, from_json, to_json
+
+FORMAT = 1
+_FILE = "worktreed-assets.json"
+FOLDER = "folder"
+
+
+class _Stored(Model):
+    format: int
+    # By path: the stamps of the source, and of what was put there, at that time.
+    placed: dict[str, tuple[str, str]]
+
+
+def stamp(path: str, *, follow: bool = False) -> str:
+    seen = os.stat(path, follow_symlinks=follow)
+    if stat.S_ISLNK(seen.st_mode):
+        return link_stamp(os.readlink(path))
+    return FOLDER if stat.S_ISDIR(seen.st_mode) else f"{seen.st_size} {seen.st_mtime_ns}"
+
+
+def link_stamp(target: str) -> str:
+    return f"link {target}"
+
+
+class Ledger:
+    """One that is damaged or from a newer release counts as empty: then nothing is replaced."""
+
+    def __init__(self, root: str, git_dir: str) -> None:
+        self._root, self._file = root, f"{git_dir}/{_FILE}"
+        self._placed: dict[str, tuple[str, str]] = {}
+        self._writable, self._changed = True, False
+        with contextlib.suppress(ValueError):
+            stored = from_json(read_text(self._file) or "", _Stored)
+            self._writable = stored.format <= FORMAT
+            self._placed = stored.placed if self._writable else {}
+
+    def is_untouched(self, path: str) -> bool:
+        """Whether what is there is what we put there."""
+        return path in self._placed and self._placed[path][1] == stamp(f"{self._root}/{path}")
+
+    def source_stamp(self, path: str) -> str | None:
+        return self._placed[path][0] if path in self._placed else None
+
+    def note(self, path: str, source_stamp: str) -> None:
+        self._placed[path] = source_stamp, stamp(f"{self._root}/{path}")
+        self._changed = True
+
+    def save(self) -> None:
+        if self._writable and self._changed:
+            replace_file(self._file, to_json(_Stored(FORMAT, self._placed)).encode())
