@@ -5,10 +5,15 @@ import os
 import platform
 import sys
 
-from bench import lifecycle, precheck, verdict
+from bench import lifecycle, precheck, provision, verdict
 from bench.rig import HEADER, running_rig
 
-PARTS = {"precheck": precheck.measure, "verdict": verdict.measure, "lifecycle": lifecycle.measure}
+PARTS = {
+    "precheck": precheck.measure,
+    "verdict": verdict.measure,
+    "provision": provision.measure,
+    "lifecycle": lifecycle.measure,
+}
 
 
 def main() -> None:
