@@ -245,3 +245,24 @@ def test_copies_share_their_blocks_where_the_file_system_can(box):
     tree = Path(box.ctl(repo, "create", "x", "--no-daemon").stdout.strip())
     assert (tree / "big.db").read_bytes() == content
     assert free - shutil.disk_usage(disk).free < len(content) / 4
+
+
+@pytest.mark.parametrize(
+    ("rules", "arrives"),
+    [("*.log\r\n\r\nx\r\n", "ab"), ("keys/*\n!keys/*.pem\n", "ab"), ("*\n!*/\n!*.pem\n", "a")],
+    ids=["blank CRLF line", "contents", "allow-list"],
+)
+def test_no_ignore_rule_lets_part_of_a_copied_folder_be_committed(box, repo, rules, arrives):
+    add(box, repo, {".gitignore": rules, ".worktree.yml": "assets: {source: ../x, copy: keys}"})
+    write(box.root / "x/keys/deep/a.key")
+    write(box.root / "x/keys/b.pem")
+    tree, _ = provision(box, repo)
+    assert "".join(sorted(path.stem for path in tree.glob("keys/**/*.*"))) == arrives
+    assert_clean(box, tree)
+
+
+def test_inference_links_neither_a_tools_cache_nor_what_is_left_of_source_code(box, repo):
+    add(box, repo, {".gitignore": ".yarn/*\ncache/\n*.so\n", "api/go.mod": "", "tmp/.keep": ""})
+    for path in (".yarn/cache/a", "tmp/cache/a", "app/models/x.so", "cache/a", "api/cache/a"):
+        write(repo / path)
+    assert set(actions(provision(box, repo, "--no-install")[1])) == {"cache", "api/cache"}

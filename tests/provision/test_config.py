@@ -106,6 +106,8 @@ def test_a_number_in_a_list_is_a_name(box, repo):
         ("assets: {source: [a, b]}", ["assets.source"]),
         ('assets: {copy: ["a\\0b"]}', ["assets.copy"]),
         ('assets: {copy: ["\\ud800"]}', ["assets.copy"]),
+        ('a: "\\U99999999"', ["out of range"]),
+        ("assets: {copy: ['**/.env']}", [".worktreeinclude"]),
         ("skip_branch_command: maybe", ["skip_branch_command", "true or false"]),
         ("assets: {}\nassets: {}", [":2", "twice"]),
         ("assets: {}\n---\nassets: {}", ["second"]),

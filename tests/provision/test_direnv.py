@@ -152,3 +152,28 @@ def test_new_files_have_the_callers_umask_and_not_the_daemons(box, repo, client)
         0o640,
         0o750,
     ]
+
+
+@pytest.mark.parametrize("allowed_in_main", [True, False])
+def test_a_new_nested_one_inherits_the_projects_own_and_its_trust(box, repo, allowed_in_main):
+    add(box, repo, {".envrc": "export DATABASE=shop\n", "web/package.json": "{}"})
+    if allowed_in_main:
+        box.run("direnv", "allow", repo)
+    tree, _ = provision(box, repo, "--no-install")
+    assert loaded(box, tree / "web", "DATABASE") == ("shop" if allowed_in_main else None)
+    assert_clean(box, tree)
+
+
+def test_a_nested_worktree_is_kept_from_loading_the_main_checkouts(box, repo):
+    add(box, repo, {".gitignore": ".envrc\n", ".worktree.yml": "environments: []"})
+    write(repo / ".envrc", "export LOADED=main\n")
+    box.run("direnv", "allow", repo)
+    tree, _ = provision(box, repo)
+    assert loaded(box, tree, "LOADED") == ""
+    assert_clean(box, tree)
+
+
+def test_provision_still_commits_what_an_earlier_create_had_git_ignore(box, repo):
+    box.ctl(repo, "create", "first", "--setup", "--no-install")
+    tree, _ = provision(box, repo, "--no-install", "--no-spec")
+    assert committed_since_main(box, tree) == {".envrc"}

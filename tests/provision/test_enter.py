@@ -93,6 +93,8 @@ def test_a_nested_worktree_does_not_load_the_main_checkouts_envrc(box, repo):
 
 def test_another_checkouts_virtual_environment_is_warned_of(box, repo):
     tree, _ = provision(box, repo)
+    ran = box.ctl(repo, "run", tree, "--", "true", env={"PYTHONPATH": f"/lib:{repo}/src"})
+    assert f"PYTHONPATH leads to {repo}/src" in ran.stderr
     for venv, warned in ((repo / ".venv", True), (tree / ".venv", False), (box.home, False)):
         ran = box.ctl(repo, "run", tree, "--", "true", env={"VIRTUAL_ENV": venv})
         assert ("another checkout's code" in ran.stderr) == warned

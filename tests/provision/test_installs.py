@@ -186,8 +186,9 @@ def test_inference_finds_projects_but_not_samples_or_workspace_members(box, repo
         "requirements.txt": "",
         "packages/a/package.json": "{}",
         "tools/x/package.json": "{}",
-        "rs/Cargo.toml": "[workspace]\n",
+        "rs/Cargo.toml": '[workspace]\nexclude = ["fuzz"]\n',
         "rs/core/Cargo.toml": "",
+        "rs/fuzz/Cargo.toml": "",
         "examples/demo/go.mod": "",
         "vendor/lib/Gemfile": "",
     })  # fmt: skip
@@ -253,3 +254,25 @@ def test_the_reports_of_a_worktree_that_is_gone_go_too(box, repo):
     box.ctl(repo, "remove", first)
     second, _ = provision(box, repo)
     assert os.listdir(repo / ".git/worktreed/setup") == [second.name]
+
+
+def test_nothing_is_installed_over_a_members_linked_modules(box, repo):
+    calls = pretend(box, "npm")
+    add(box, repo, {
+        "package.json": '{"workspaces": ["a"]}',
+        "a/package.json": "{}",
+        ".worktree.yml": "assets: {symlink: a/node_modules}",
+    })  # fmt: skip
+    write(repo / "a/node_modules/m")
+    assert statuses(provision(box, repo, "--allow-dirty")[1]) == [("01-root", "warn")]
+    assert called_in(calls) == []
+
+
+def test_a_submodule_is_left_to_a_setup_of_its_own(box, repo):
+    calls = pretend(box, "npm")
+    add(box, box.submodule(repo), {"package.json": "{}"})
+    add(box, repo, {".worktree.yml": "environments: [{path: sub, type: node}]"})
+    tree, result = provision(box, repo, "--allow-dirty")
+    assert (result["environments"], called_in(calls)) == ([], [])
+    assert f"worktreectl -C {tree}/sub setup ." in result["warnings"][-1]
+    assert_clean(box, tree)

@@ -153,12 +153,14 @@ def test_an_application_that_is_no_package(box, repo):
 
 
 @needs("poetry")
-def test_poetry(box, repo):
+@pytest.mark.parametrize("locks", [True, False])
+def test_poetry(box, repo, locks):
     only_programs(box, "direnv", "python3", "python", "poetry")
     project = '[tool.poetry]\npackage-mode = false\n[tool.poetry.dependencies]\npython = "^3.11"\n'
     add(box, repo, {"pyproject.toml": project})
-    box.run("poetry", "lock", cwd=repo, env={"POETRY_VIRTUALENVS_CREATE": "false"})
-    commit_all(box, repo)
+    if locks:
+        box.run("poetry", "lock", cwd=repo, env={"POETRY_VIRTUALENVS_CREATE": "false"})
+        commit_all(box, repo)
     tree, result = provision(box, repo)
     assert "poetry install" in result["environments"][0]["summary"]
     assert (
@@ -281,3 +283,27 @@ def test_rust_go_and_ruby(box, repo, tool, locks):
     for name, content in files.items():
         write(tree / name, content.replace("origin", "worktree"))
     assert run_in(box, tree, *run.split()).stdout == "worktree\n"
+
+
+@needs("go")
+def test_go_builds_the_worktrees_modules_despite_the_main_checkouts_workspace(box, repo):
+    files, _, _ = PROJECTS["go"]
+    add(
+        box, repo, {f"app/{name}": text for name, text in files.items()} | {".gitignore": "go.work"}
+    )
+    write(repo / "go.work", "go 1.19\n\nuse ./app\n")
+    only_programs(box, "direnv", "go")
+    tree, _ = provision(box, repo, "--allow-dirty")
+    assert run_in(box, tree / "app", "go", "env", "GOWORK").stdout == f"{tree}/go.work\n"
+
+
+@needs("uv")
+def test_a_uv_workspace_with_no_lock_gets_its_members(box, repo):
+    only_programs(box, "direnv", "python3", "uv")
+    root = '[project]\nname = "all"\nversion = "1"\n[tool.uv.workspace]\nmembers = ["libs/*"]\n'
+    add(box, repo, {**python_package("libs/a", "a"), "libs/a/a.py": "", "pyproject.toml": root})
+    tree, _ = provision(box, repo)
+    assert run_in(box, tree, "python", "-c", "import a; print(a.__file__)").stdout.startswith(
+        str(tree)
+    )
+    assert_clean(box, tree)

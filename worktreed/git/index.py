@@ -25,6 +25,12 @@ class Tracked:
         return not directory or directory in self.directories or directory in self.gitlinks
 
 
+@dataclass(frozen=True, slots=True)
+class Rule:
+    file: str
+    pattern: str
+
+
 async def read_tracked(git: Git, location: Location) -> Tracked:
     listing = await git.read(location, "ls-files", "-z", "-t", "--stage", "--sparse")
     return await read_in_thread(_summarise, b"\0" + listing.stdout)
@@ -58,3 +64,20 @@ async def ignored_among(
         location, "check-ignore", "-z", "--stdin", *options, stdin=asked, ok=ANY_STATUS
     )
     return {path[2:] for path in records(answer.stdout)}
+
+
+async def ignoring_rules(git: Git, location: Location, paths: Collection[str]) -> dict[str, Rule]:
+    """For each path that is ignored. It need not exist: a folder ends in a slash."""
+    if not paths:
+        return {}
+    asked = os.fsencode("".join(f"./{path}\0" for path in paths))
+    answer = await git.read(
+        location, "check-ignore", "-z", "-v", "--stdin", "--no-index", stdin=asked, ok=ANY_STATUS
+    )
+    fields, rules = records(answer.stdout), {}
+    for file, pattern, path in zip(fields[::4], fields[2::4], fields[3::4], strict=True):
+        # The nothing after a folder's slash is matched by `folder/*`, and by a blank CRLF line.
+        matches_nothing = not pattern.rstrip("/").rpartition("/")[2].strip("*")
+        if not pattern.startswith("!") and not (path.endswith("/") and matches_nothing):
+            rules[path[2:]] = Rule(file, pattern)
+    return rules

@@ -37,11 +37,17 @@ async def place_assets(job: Job, assets: list[Asset]) -> list[Placed]:
     if not assets:
         return []
     ledger = await read_in_thread(Ledger, job.root, job.tree.location.git_dir)
-    placements = await read_in_thread(_Sorter(job, ledger).sort_out, assets)
+    # A folder that git cannot be made to ignore whole is given file by file.
+    to_split: set[str] = set()
+    while True:
+        placements = await read_in_thread(_Sorter(job, ledger, to_split).sort_out, assets)
+        exposed = set(await job.hide([as_asked for _, as_asked in placements if as_asked]))
+        if not (folders := {path[:-1] for path in exposed if path.endswith("/")} - to_split):
+            break
+        to_split |= folders
     if not placements:
         return []
     await finish_in_thread(add_excludes, job.tree.location.common_dir, [PARTIAL])
-    exposed = set(await job.hide([as_asked for _, as_asked in placements if as_asked]))
     for path in sorted(exposed):
         job.change.warn(f"left out {path}: a `!` rule in .gitignore would let it be committed")
     safe = [asset for asset, as_asked in placements if as_asked not in exposed]
@@ -59,8 +65,8 @@ def _venv_warning(path: str) -> str:
 class _Sorter:
     """Breaks assets down to the paths that can be given whole. Blocks."""
 
-    def __init__(self, job: Job, ledger: Ledger) -> None:
-        self._job, self._ledger = job, ledger
+    def __init__(self, job: Job, ledger: Ledger, to_split: set[str]) -> None:
+        self._job, self._ledger, self._to_split = job, ledger, to_split
         self._checkouts = {job.root, *(worktree.path for worktree in job.origin.worktrees)}
         self._taken: set[str] = set()
         self._above_taken: set[str] = set()
@@ -130,6 +136,7 @@ class _Sorter:
         return bool(
             self._job.tree.tracked_beneath(asset.path)
             or asset.path in self._above_taken
+            or asset.path in self._to_split
             or (_is_folder(f"{self._job.root}/{asset.path}") and not was_made_whole)
             or any(is_within(checkout, source) for checkout in self._checkouts)
         ) and not self._is_a_loop(asset, source)

@@ -31,8 +31,8 @@ async def commit_backlog(change: Change, parent: str, path: str) -> str | None:
     try:
         blob = await store_blob(change, change.shared, b"", None)
         return await commit_blobs(change, change.shared, parent, {path: blob}, _MESSAGE)
-    except InTheWay as name:
-        change.warn(f"no backlog file was made: {name} is a file, a link or a submodule")
+    except InTheWay as obstacle:
+        change.warn(f"no backlog file was made: {obstacle.message}")
         return None
     except Failure as failure:
         failure.hint += f"; {_WITHOUT}"

@@ -3,14 +3,16 @@
 import os
 from collections.abc import Mapping
 
-from worktreed.base.errors import operational
+from worktreed.base.errors import Code, Failure, operational
 from worktreed.git.location import Location
 from worktreed.git.runner import ANY_STATUS, records
 from worktreed.lifecycle.change import Change
 
 
-class InTheWay(Exception):
-    """A file, link or submodule has the name of a folder that is needed."""
+class InTheWay(Failure):
+    def __init__(self, name: str) -> None:
+        message = f"{name} is a file, a link or a submodule, and not a folder"
+        super().__init__(Code.OPERATIONAL_ERROR, message, "commit the file by hand")
 
 
 async def store_blob(change: Change, where: Location, content: bytes, path: str | None) -> str:

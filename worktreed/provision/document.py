@@ -53,6 +53,9 @@ def read_document(path: str) -> yaml.Node | None:
     except yaml.reader.ReaderError as error:
         problem = f"it is not UTF-8 text: {error.reason} at position {error.position}"
         raise invalid(path, problem, "save it as UTF-8") from None
+    except (ValueError, OverflowError):
+        problem = "it is not valid YAML: a number or an escape is out of range"
+        raise invalid(path, problem, "put single quotes round a path with a backslash") from None
     if len(documents) > 1:
         place = f"{path}:{documents[1].start_mark.line + 1}"
         raise invalid(place, "a second YAML document starts here", "delete the `---` above it")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from worktreed.base.paths import beneath, read_text
+from worktreed.base.paths import beneath, is_within, read_text, upward
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model
@@ -23,6 +23,8 @@ from worktreed.provision.toolchains import VENV
 _FIRST = (f'dotenv_if_exists "$(git rev-parse --git-path {PORT_FILE})"', "dotenv_if_exists .env")
 # After them, so that the project's own programs come first on PATH.
 _LAST = {Kind.PYTHON: f"source {VENV}/bin/activate", Kind.NODE: "PATH_add node_modules/.bin"}
+# direnv loads only the nearest file, so a new one would hide the project's own above it.
+_INHERIT = "source_up_if_exists"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +32,11 @@ class Written:
     path: str
     kinds: list[Kind]
     content: str
+
+    @property
+    def start(self) -> str:
+        """What setup would begin a new one with."""
+        return f"{_INHERIT}\n" if _inherits(self.content) else ""
 
 
 class Allowance(Model):
@@ -44,16 +51,30 @@ def with_our_lines(content: str, kinds: Collection[Kind]) -> str:
     last = "".join(f"{text}\n" for k, text in _LAST.items() if k in kinds and text not in present)
     if content and not content.endswith("\n") and (first or last):
         content += "\n"
-    top = content.index("\n") + 1 if first and content.startswith("#!") else 0
+    top = content.index("\n") + 1 if first and content.startswith(("#!", _INHERIT)) else 0
     return content[:top] + first + content[top:] + last
 
 
+def _inherits(content: str) -> bool:
+    return _INHERIT in content.split("\n")
+
+
 def is_all_ours(content: str) -> bool:
-    return {"", *_FIRST, *_LAST.values()}.issuperset(content.split("\n"))
+    return {"", _INHERIT, *_FIRST, *_LAST.values()}.issuperset(content.split("\n"))
 
 
-def kinds_by_directory(targets: list[tuple[str, Kind]]) -> dict[str, list[Kind]]:
+def _nearest_above(job: Job, directory: str) -> str | None:
+    """The next folder up, in this worktree, that has an `.envrc`. Blocks."""
+    above = [*upward(directory), ""][1:]
+    return next((up for up in above if os.path.isfile(f"{job.root}/{beneath(up, ENVRC)}")), None)
+
+
+def kinds_by_directory(job: Job, targets: list[tuple[str, Kind]]) -> dict[str, list[Kind]]:
     found: dict[str, list[Kind]] = {}
+    # With none at its root, a nested worktree would load the main checkout's.
+    main = job.origin.worktrees[0].path
+    if job.root != main and is_within(job.root, main) and os.path.isfile(f"{main}/{ENVRC}"):
+        found |= {} if os.path.lexists(f"{job.root}/{ENVRC}") else {"": []}
     for directory, kind in targets:
         found.setdefault(directory, []).append(kind)
     return found
@@ -61,7 +82,8 @@ def kinds_by_directory(targets: list[tuple[str, Kind]]) -> dict[str, list[Kind]]
 
 async def write_envrcs(job: Job, targets: dict[str, list[Kind]]) -> list[Written]:
     """Those that now have our lines, whether or not they had them before."""
-    written = [await finish_in_thread(_write, job, *target) for target in targets.items()]
+    top_down = sorted(targets, key=len)
+    written = [await finish_in_thread(_write, job, each, targets[each]) for each in top_down]
     return list(filter(None, written))
 
 
@@ -70,7 +92,10 @@ def _write(job: Job, directory: str, kinds: list[Kind]) -> Written | None:
     file = f"{job.root}/{path}"
     exists = os.path.lexists(file)
     before = (read_text(file) or "") if os.path.isfile(file) else ""
-    content = with_our_lines(before, kinds)
+    above = None if exists else _nearest_above(job, directory)
+    inherited = "" if above is None else read_text(f"{job.root}/{beneath(above, ENVRC)}") or ""
+    hides_something = _inherits(inherited) or not is_all_ours(inherited)
+    content = with_our_lines(f"{_INHERIT}\n" if hides_something else before, kinds)
     if os.path.islink(file) or (exists and not os.path.isfile(file)):
         if content != before:
             job.change.warn(f"{path} is a link or a folder, so it was left as it is")
@@ -98,16 +123,18 @@ async def allow_envrcs(job: Job, targets: dict[str, list[Kind]]) -> list[Allowan
         for directory in dict.fromkeys([*targets, *in_order({"", *others})])
         if os.path.isfile(f"{job.root}/{beneath(directory, ENVRC)}")
     ]
-    if directories and not (direnv := Direnv.find(job.change.git.env)):
-        job.change.warn(
-            f"direnv is not installed, so nothing loads {ENVRC}; see https://direnv.net"
-        )
+    if (direnv := Direnv.find(job.change.git.env)) is None:
         reason = "direnv is not installed"
+        if directories:
+            job.change.warn(f"{reason}, so nothing loads {ENVRC}; see https://direnv.net")
         return [Allowance(beneath(each, ENVRC), False, reason) for each in directories]
-    if not directories:
-        return []
-    assert direnv
-    return await map_concurrently(partial(_allow, job, direnv, targets), directories)
+    # From the top down, since one that inherits is only as trusted as the one above it.
+    found: dict[str, Allowance] = {}
+    for depth in sorted({len(list(upward(each))) for each in directories}):
+        level = [each for each in directories if len(list(upward(each))) == depth]
+        allowances = await map_concurrently(partial(_allow, job, direnv, targets), level)
+        found |= zip(level, allowances, strict=True)
+    return [found[each] for each in directories]
 
 
 async def _allow(
@@ -136,6 +163,10 @@ async def _ground_for_trust(
     # Our line would run an `activate` that came with the repository.
     venv = beneath(directory, VENV)
     ours_are_safe = not (job.tree.tracks(venv) or job.tree.tracked_beneath(venv))
+    if _inherits(content):
+        above = await read_in_thread(_nearest_above, job, directory)
+        if above is not None and not await direnv.is_allowed(beneath(job.root, above)):
+            return None
     if ours_are_safe and is_all_ours(content):
         return "setup wrote it"
     if theirs is None:

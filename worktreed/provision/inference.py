@@ -4,12 +4,12 @@ import fnmatch
 import os
 from collections.abc import Iterator
 
-from worktreed.base.paths import beneath, names_in
+from worktreed.base.paths import beneath, names_in, upward
 from worktreed.git.index import Tracked, ignored_among
 from worktreed.git.runner import Git
 from worktreed.provision.config import Kind
 from worktreed.provision.inventory import Inventory, in_order, is_live
-from worktreed.provision.projects import MARKERS, workspace_of
+from worktreed.provision.projects import MARKERS, is_left_out_crate, workspace_of
 
 MOST_ENVIRONMENTS = 32
 
@@ -54,22 +54,32 @@ async def ignored_assets(git: Git, main: Inventory) -> list[tuple[str, bool]]:
     for entry in main.ignored:
         path = entry.rstrip("/")
         parent, _, name = path.rpartition("/")
-        if name in _SHARED and os.path.isdir(f"{main.root}/{path}"):
+        if _is_shared(main.root, path):
             found[path] = True
         elif _is_local_file(name) and path == entry:
             found[path] = False
         elif not name.endswith(_LITTER):
-            while parent and os.path.basename(parent) not in _SHARED:
-                parent = os.path.dirname(parent)
-            holders.add(parent)
-    # A folder of source code may well be called `models`, and hold something generated.
+            holders.add(next((up for up in upward(parent) if _is_shared(main.root, up)), ""))
     holders.discard("")
-    by_rule = await ignored_among(git, main.location, holders, Tracked())
+    # A folder of source code may well be called `models`, and hold something generated.
+    by_rule = await ignored_among(git, main.location, [f"{f}/any" for f in holders], Tracked())
     for folder in holders:
-        names = (os.path.basename(path).lower() for path in main.tracked_beneath(folder))
-        if folder in by_rule or all(name.startswith(_PLACEHOLDERS) for name in names):
+        names = [os.path.basename(path).lower() for path in main.tracked_beneath(folder)]
+        is_held_open = names and all(name.startswith(_PLACEHOLDERS) for name in names)
+        if f"{folder}/any" in by_rule or is_held_open:
             found[folder] = True
     return [(path, found[path]) for path in in_order(found)]
+
+
+def _is_shared(root: str, path: str) -> bool:
+    """Not a tool's own, such as `.yarn/cache` or `tmp/cache`, which it prunes or compiles into."""
+    parent, _, name = path.rpartition("/")
+    return (
+        name in _SHARED
+        and not any(part[:1] == "." or part in _OTHER_PEOPLES for part in parent.split("/"))
+        and os.path.isdir(f"{root}/{path}")
+        and (name != "cache" or not parent or bool(kinds_in(f"{root}/{parent}")))
+    )
 
 
 def kinds_in(directory: str) -> list[Kind]:
@@ -91,4 +101,5 @@ def projects_in(checkout: Inventory) -> list[tuple[str, Kind]]:
         for directory in in_order(directories)
         for kind in kinds_in(beneath(checkout.root, directory))
         if workspace_of(checkout.root, directory, kind) == directory
+        and not (kind is Kind.RUST and is_left_out_crate(checkout.root, directory))
     ]

@@ -174,8 +174,10 @@ class Wave:
             return f"nothing was installed: there is no {marker}"
         if kind in OUTPUTS:
             output = f"{recipe.directory}/{OUTPUTS[kind]}"
-            if not is_within(os.path.realpath(output), self._job.root):
-                return f"nothing was installed: {OUTPUTS[kind]} is a link out of the worktree"
+            for folder in (output, *self._outputs_of_members(recipe, kind)):
+                if not is_within(os.path.realpath(folder), self._job.root):
+                    link = self._relative(folder)
+                    return f"nothing was installed: {link} is a link out of the worktree"
             if self._job.tree.tracked_beneath(self._relative(output)):
                 return f"nothing was installed: {OUTPUTS[kind]} holds tracked files"
         for program in (step[0] for step in recipe.steps if "/" not in step[0]):
@@ -186,6 +188,12 @@ class Wave:
                     f"again, or: cd {shell_word(recipe.directory)} && {by_hand}"
                 )
         return None
+
+    def _outputs_of_members(self, recipe: Recipe, kind: Kind) -> list[str]:
+        """`npm ci` empties each of them."""
+        manifests = self._job.tree.named("package.json") if kind is Kind.NODE else []
+        folders = (os.path.dirname(f"{self._job.root}/{path}") for path in manifests)
+        return [f"{each}/{OUTPUTS[kind]}" for each in folders if is_within(each, recipe.directory)]
 
     def _fingerprint(self, environment: Environment, recipe: Recipe) -> str:
         """Differs once there may be something new to install, or the install has been deleted."""

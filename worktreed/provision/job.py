@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from worktreed.base.paths import is_within
 from worktreed.base.tasks import finish_in_thread
 from worktreed.base.text import some_of
-from worktreed.git.index import Tracked, ignored_among
+from worktreed.git.index import ignoring_rules
 from worktreed.lifecycle.change import Change
 from worktreed.lifecycle.exclude import add_excludes, pattern_for
 from worktreed.provision.inventory import Inventory
@@ -46,7 +46,7 @@ class Job:
 
     async def visible(self, paths: Collection[str]) -> list[str]:
         """Those that git does not ignore. A folder that is yet to be made ends in a slash."""
-        ignored = await ignored_among(self.change.git, self.tree.location, paths, Tracked())
+        ignored = await ignoring_rules(self.change.git, self.tree.location, paths)
         return [path for path in paths if path not in ignored]
 
     async def hide(self, paths: Collection[str]) -> list[str]:

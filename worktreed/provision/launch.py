@@ -26,15 +26,19 @@ async def launch_in(repo: Repo, worktree: Worktree, root: str) -> Launch:
     offset = offset_of(worktree, (await records_of(repo)).get(worktree.token or ""))
     launch = Launch(worktree.id, root, {"WORKTREE_PORT_OFFSET": str(offset)}, [], [])
     direnv, env = Direnv.find(repo.git.env), repo.git.env
+    leading = ["PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV"]
     if direnv and await direnv.is_allowed(root):
         launch.prefix = direnv.prefix(root)
-        return launch
-    if direnv and os.path.isfile(f"{root}/{ENVRC}"):
+        # direnv takes back what it loaded for another folder, and ours activates the right venv.
+        leading = [] if "DIRENV_DIFF" in env else leading[:2]
+    elif direnv and os.path.isfile(f"{root}/{ENVRC}"):
         launch.warnings.append(
             f"{ENVRC} is not loaded. Read it, then: direnv allow {shell_word(root)}"
         )
-    venv = env.get("VIRTUAL_ENV", "")
-    holders = (each.path for each in await repo.worktrees() if is_within(venv, each.path))
-    if max(holders, key=len, default=worktree.path) != worktree.path:
-        launch.warnings.append(f"{venv} is active, so Python may run another checkout's code")
+    checkouts = [each.path for each in await repo.worktrees()]
+    paths = [(name, path) for name in leading for path in env.get(name, "").split(":")]
+    for name, path in paths:
+        holders = (checkout for checkout in checkouts if is_within(path, checkout))
+        if max(holders, key=len, default=worktree.path) != worktree.path:
+            launch.warnings.append(f"{name} leads to {path}, so another checkout's code may run")
     return launch

@@ -10,7 +10,7 @@ from typing import Literal
 from worktreed.base.errors import Code, Failure
 from worktreed.base.paths import beneath, is_within, names_in, upward
 from worktreed.base.tasks import read_in_thread
-from worktreed.base.text import some_of
+from worktreed.base.text import shell_word, some_of
 from worktreed.git.config import expand_path
 from worktreed.git.runner import Git
 from worktreed.provision import inference
@@ -111,12 +111,13 @@ class _Planner:
         for path in self._tree.named(".worktree.yaml"):
             if is_live(path):
                 self._warnings.append(f"{path} is not read: the file's name is {CONFIG_NAME}")
+        environments = self._environments(configs)
         return Plan(
             mode="path" if self._assets_path else "config" if configs else "inference",
             configs=[config.file for config in configs],
             # Where two name one path, the first stands.
-            assets=[*named, *included, *found],
-            environments=self._environments(configs),
+            assets=[*named, *included, *found, *self._go_workspaces(environments)],
+            environments=environments,
             skips_backlog=any(config.skips_backlog for config in configs),
             warnings=self._warnings,
         )
@@ -186,6 +187,9 @@ class _Planner:
 
     def _destination(self, config: Settings, entry: Entry, name: str) -> str:
         path = self._inside(config, entry, name)
+        if "**" in entry.path:
+            hint = "a .worktreeinclude file takes such patterns"
+            raise invalid(entry.place, f"{name}: `**` is not supported here", hint)
         if is_within(config.directory, path) or not path:
             raise invalid(entry.place, f"{name} is the project itself", "name what is in it")
         parent, _, last = path.rpartition("/")
@@ -208,9 +212,29 @@ class _Planner:
             )
         return found[: inference.MOST_ENVIRONMENTS]
 
+    def _is_submodule(self, path: str) -> bool:
+        folder = f"{self._tree.root}/{path}"
+        is_gitlink = self._tree.tracks(path) and os.path.isdir(folder)
+        return not os.path.islink(folder) and (is_gitlink or os.path.lexists(f"{folder}/.git"))
+
+    def _go_workspaces(self, environments: list[tuple[str, Kind]]) -> Iterator[Asset]:
+        """Without its own, go in a nested worktree finds the main checkout's, and builds that."""
+        main = self._origin.files
+        if main and any(kind is Kind.GO for _, kind in environments):
+            for path in main.named("go.work", "go.work.sum"):
+                if not (main.tracks(path) or self._tree.tracks(path)):
+                    yield Asset(How.COPY, f"{main.root}/{path}", path)
+
     def _targets(self, config: Settings, entry: Entry, kind: Kind | None) -> list[tuple[str, Kind]]:
         directory = self._through_links(entry, self._inside(config, entry, entry.path))
         here = beneath(self._tree.root, directory)
+        if submodule := next(filter(self._is_submodule, upward(directory)), None):
+            folder = shell_word(f"{self._tree.root}/{submodule}")
+            self._warnings.append(
+                f"{entry.place}: {submodule} is a repository of its own, so it was left alone; "
+                f"to set it up: worktreectl -C {folder} setup ."
+            )
+            return []
         if os.path.isdir(here):
             if not (kinds := [kind] if kind else inference.kinds_in(here)):
                 problem = f"nothing in {entry.path} shows what kind of project it is"

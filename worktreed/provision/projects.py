@@ -13,7 +13,7 @@ from pathlib import Path
 
 import yaml
 
-from worktreed.base.paths import beneath
+from worktreed.base.paths import beneath, upward
 from worktreed.provision.config import Kind
 
 MARKERS = {
@@ -85,6 +85,15 @@ def workspaces_over(root: str, directory: str, kind: Kind) -> Iterator[str]:
             _matches(p, member) for p in left_out
         ):
             yield above
+
+
+def is_left_out_crate(root: str, directory: str) -> bool:
+    """From a nested worktree, cargo would take the main checkout for such a crate's workspace."""
+    own, *above = (
+        lookup(manifest(f"{beneath(root, folder)}/Cargo.toml"), "workspace") is not None
+        for folder in (*upward(directory), "")
+    )
+    return any(above) and not own
 
 
 def _members(directory: str, kind: Kind) -> list[str]:

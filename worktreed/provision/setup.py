@@ -104,7 +104,7 @@ async def _steps(
         worktree = next(now, worktree)
 
     change.activity("Setting up direnv")
-    targets = kinds_by_directory(plan.environments)
+    targets = kinds_by_directory(job, plan.environments)
     written = await write_envrcs(job, targets)
     commit, allowances = await together(
         lambda: commit_setup(job, worktree, record, written), lambda: allow_envrcs(job, targets)

@@ -10,8 +10,10 @@ import anyio
 
 from worktreed.base.errors import Failure
 from worktreed.base.tasks import map_concurrently
+from worktreed.git.index import ignoring_rules
 from worktreed.git.refs import LOCAL
 from worktreed.git.worktrees import Worktree
+from worktreed.lifecycle.exclude import pattern_for
 from worktreed.provision.commits import commit_blobs, store_blob
 from worktreed.provision.envrc import Written, is_all_ours, with_our_lines
 from worktreed.provision.job import Job
@@ -27,7 +29,15 @@ async def commit_setup(
     """Returns the commit, if it made one."""
     on_our_branch = record and worktree.branch == record.branch and not worktree.operation
     policy = record.setup.commits if record and record.setup and on_our_branch else "nothing"
-    new = await job.visible([each.path for each in written if not job.tree.tracks(each.path)])
+    untracked = [each.path for each in written if not job.tree.tracks(each.path)]
+    rules = await ignoring_rules(job.change.git, job.tree.location, untracked)
+    # The line that another worktree's setup added is no wish of the user's.
+    new = [
+        path
+        for path in untracked
+        if path not in rules
+        or (rules[path].file.endswith("info/exclude") and rules[path].pattern == pattern_for(path))
+    ]
 
     async def in_head(each: Written) -> str | None:
         if not (worktree.head and job.tree.tracks(each.path)):
@@ -46,7 +56,7 @@ async def commit_setup(
             wanted = policy == "all" and not os.path.lexists(f"{job.origin.directory}/{each.path}")
         else:
             wanted = policy != "nothing"
-        only_ours = each.content == with_our_lines(before or "", each.kinds)
+        only_ours = each.content == with_our_lines(before or each.start, each.kinds)
         (due if wanted and only_ours else left).append(each)
 
     commit = None
@@ -59,7 +69,7 @@ async def commit_setup(
     ours = [each.path for each in left if each.path in new and is_all_ours(each.content)]
     exposed = await job.hide(ours)
     for each in left:
-        if each.path not in ours or each.path in exposed:
+        if (each.path not in ours and each.path not in rules) or each.path in exposed:
             job.change.warn(f"{each.path} has setup's lines in it, and is not committed")
     return commit
 

@@ -65,13 +65,14 @@ def _python(here: str, workspace: str, tools: list[str], find: Callable[[str], o
     extras = [n for n in _FOR_TESTS if lookup(project, "project", "optional-dependencies", n)]
     groups = [name for name in _FOR_TESTS if lookup(project, "dependency-groups", name)]
     as_flags = [f"--extra={name}" for name in extras], [f"--group={name}" for name in groups]
-    if "uv" in tools:
+    has_members = lookup(project, "tool", "uv", "workspace") is not None
+    if "uv" in tools or (not tools and (has_members or workspace != here)):
         # --inexact keeps what someone has added by hand since the last setup.
-        sync = ["uv", "sync", "--frozen", "--inexact", *as_flags[0], *as_flags[1]]
-        if lookup(project, "tool", "uv", "workspace") is not None:
-            sync.append("--all-packages")
+        sync = ["uv", "sync", *["--frozen"] * bool(tools), "--inexact", *as_flags[0], *as_flags[1]]
+        sync += ["--all-packages"] * has_members
         return Recipe(here, workspace, [sync], {"UV_PROJECT_ENVIRONMENT": f"{here}/{VENV}"})
-    if "poetry" in tools:
+    # Only poetry can read its own table, unless pip can have it build a package.
+    if "poetry" in tools or (lookup(project, "tool", "poetry") and not _is_package(here, project)):
         install = ["poetry", "install", "--no-interaction", *(f"--extras={n}" for n in extras)]
         env = {"POETRY_VIRTUALENVS_CREATE": "true", "POETRY_VIRTUALENVS_IN_PROJECT": "true"}
         return Recipe(here, workspace, [install], env)
