@@ -5,12 +5,13 @@ import os
 import platform
 import sys
 
-from bench import lifecycle, precheck, provision, verdict
+from bench import guard, lifecycle, precheck, provision, verdict
 from bench.rig import HEADER, running_rig
 
 PARTS = {
     "precheck": precheck.measure,
     "verdict": verdict.measure,
+    "guard": guard.measure,
     "provision": provision.measure,
     "lifecycle": lifecycle.measure,
 }

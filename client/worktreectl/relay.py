@@ -20,6 +20,9 @@ _LOST_CHANGE = (
     "OPERATIONAL_ERROR: the daemon stopped before it reported the outcome of this change\n"
     "hint: see `worktreectl list`; the next change finishes or undoes what was left\n"
 )
+# Escaped, it must still fit in a message.
+_MOST_INPUT_BYTES = 2 << 20
+_input: list[str] = []
 
 
 def invocation(argv: list[str]) -> dict[str, object]:
@@ -67,6 +70,8 @@ def relay(argv: list[str]) -> int:
                 link.send(id=message["id"], result=True)
             elif message["method"] == "cli.stderr":
                 write(2, message["params"]["text"])
+            elif message["method"] == "cli.input":
+                link.send(id=message["id"], result=read_input())
             elif message["method"] == "cli.ask":
                 write(2, message["params"]["text"])
                 link.send(id=message["id"], result=says_yes())
@@ -88,6 +93,20 @@ def relay(argv: list[str]) -> int:
     finally:
         link.socket.close()
     return conclude(result)
+
+
+def read_input() -> str:
+    """All of stdin, or nothing if it is too much. Kept, since the command may be run again."""
+    if not _input:
+        data = b""
+        try:
+            while not os.isatty(0) and (chunk := os.read(0, 1 << 20)):
+                # Read to the end all the same, or the writer would get an error.
+                data += chunk if len(data) <= _MOST_INPUT_BYTES else b""
+        except OSError:
+            pass
+        _input.append(os.fsdecode(data) if len(data) <= _MOST_INPUT_BYTES else "")
+    return _input[0]
 
 
 def says_yes() -> bool:

@@ -13,6 +13,7 @@ from worktreed.coworkers import claims, recovery
 from worktreed.coworkers import verdict as judging
 from worktreed.coworkers.scene import Question
 from worktreed.coworkers.task_reader import TaskReader
+from worktreed.rescue.news import LostWork, lost_work
 
 Pid = Annotated[int, msgspec.Meta(gt=0, lt=1 << 31)]
 
@@ -32,8 +33,13 @@ class VerdictParams(Query):
     env: dict[str, str] | None = None
 
 
+class Verdict(judging.Verdict):
+    # Uncommitted work that has gone from this checkout, and that snapshots still have.
+    lost: LostWork | None
+
+
 @method("verdict")
-async def verdict(session: Session, params: VerdictParams) -> judging.Verdict:
+async def verdict(session: Session, params: VerdictParams) -> Verdict:
     """Whether anyone other than the caller (or `pid`) is working in a checkout."""
     repo = await session.open(params.path, fresh=params.fresh)
     status, stash = (
@@ -51,7 +57,8 @@ async def verdict(session: Session, params: VerdictParams) -> judging.Verdict:
     )
     result = await judging.verdict(repo, question)
     log.info("verdict", path=result.repo_root, verdict=result.verdict, blind=result.blind_signals)
-    return result
+    lost = await lost_work(session.snapshots, repo)
+    return Verdict(**msgspec.structs.asdict(result), lost=lost)
 
 
 class ClaimParams(AtPath):
@@ -61,7 +68,10 @@ class ClaimParams(AtPath):
 @method("claim", changes=True)
 async def claim(session: Session, params: ClaimParams) -> claims.Claim:
     """Mark a checkout as in use by the caller (or `pid`), and take its baseline."""
-    return await claims.claim(await session.open(params.path), session.caller, params.pid)
+    repo = await session.open(params.path)
+    made = await claims.claim(repo, session.caller, params.pid)
+    session.keep(repo)
+    return made
 
 
 @method("release", changes=True)

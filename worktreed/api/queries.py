@@ -9,6 +9,7 @@ from worktreed.base.logs import log
 from worktreed.base.tasks import map_concurrently
 from worktreed.base.wire import Model
 from worktreed.status.listing import Entry, Survey, survey
+from worktreed.status.overlap import Overlaps, overlaps_in
 from worktreed.status.precheck import Precheck, classify
 from worktreed.status.recommendations import recommend
 from worktreed.store.registry import Registration
@@ -51,6 +52,12 @@ async def context(session: Session, params: Query) -> Context:
     repo = await session.open(params.path, fresh=params.fresh)
     worktree = repo.here.root if repo.here.linked else None
     return Context(worktree is not None, worktree, await main_path(repo))
+
+
+@method("overlap")
+async def overlap(session: Session, params: Query) -> Overlaps:
+    """The files that several worktrees change, committed or not, and which will conflict."""
+    return await overlaps_in(await session.open(params.path, fresh=params.fresh))
 
 
 class ListParams(Params):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from worktreed.coworkers.census import Caller
 from worktreed.coworkers.task_reader import TaskReader
 from worktreed.git.runner import Git
+from worktreed.rescue.snapshots import Snapshots
 from worktreed.store.registry import Registry
 from worktreed.tracking.facts import DirectRepo, DirectSource, Repo, Source
 
@@ -30,6 +31,9 @@ class Session:
     audience: Audience
     umask: int = -1
     tasks: TaskReader = field(default_factory=TaskReader)
+    snapshots: Snapshots = field(default_factory=Snapshots)
+    # Has the daemon take snapshots of a checkout, for as long as someone is in it.
+    keep: Callable[[Repo], None] = field(default=lambda _repo: None)
 
     async def git(self) -> Git:
         return await Git.checked(self.caller.env, self.umask)

@@ -1,12 +1,18 @@
 """Every method that works both in the daemon and in-process."""
 
-from worktreed.api import changes, coworkers, provisioning, queries, repos
+from worktreed.api import changes, coworkers, hooks, provisioning, queries, repos, rescue
 from worktreed.api.method import AnyMethod
 
 METHODS: tuple[AnyMethod, ...] = (
     queries.precheck,
     queries.context,
     queries.list_worktrees,
+    queries.overlap,
+    hooks.hook,
+    rescue.rescue_list,
+    rescue.rescue_show,
+    rescue.rescue_restore,
+    rescue.rescue_forget,
     coworkers.verdict,
     coworkers.claim,
     coworkers.release,

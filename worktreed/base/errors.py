@@ -29,6 +29,7 @@ class Code(StrEnum):
     CONFIG_INVALID = "CONFIG_INVALID"
     CONFIG_EXISTS = "CONFIG_EXISTS"
     SETUP_FAILED = "SETUP_FAILED"
+    RESTORE_FAILED = "RESTORE_FAILED"
 
     @property
     def exit_status(self) -> int:

@@ -1,6 +1,7 @@
 """Where worktreed keeps its own files, and small helpers for paths."""
 
 import os
+import stat
 from collections.abc import Collection, Iterator
 
 import platformdirs
@@ -72,3 +73,9 @@ def upward(path: str) -> Iterator[str]:
 def beneath(directory: str, name: str) -> str:
     """Join relative paths, either of which may be empty."""
     return f"{directory}/{name}" if directory and name else directory or name
+
+
+def apply_umask(path: str, mode: int, umask: int) -> None:
+    """The caller's, where we have it, since the daemon's own is not theirs."""
+    if umask >= 0:
+        os.chmod(path, mode & ~umask | os.stat(path).st_mode & stat.S_ISGID)

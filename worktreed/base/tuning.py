@@ -22,6 +22,7 @@ class Tuning(msgspec.Struct, frozen=True, rename=lambda name: f"WORKTREED_{name.
     git_timeout: Seconds = 60
     fetch_timeout: Seconds = 15
     task_timeout: Seconds = 2
+    hook_timeout: Seconds = 4
     install_jobs: Annotated[int, msgspec.Meta(ge=1)] = 8
     install_timeout: Seconds = 1800
     log_bytes: Count = 5_000_000

@@ -20,6 +20,7 @@ from worktreed.cli.command import (
     show_failure,
     warnings,
 )
+from worktreed.cli.commands import hook
 from worktreed.cli.commands.daemon import LocalCommand
 from worktreed.cli.console import Console
 from worktreed.cli.run import execute, read_request
@@ -45,10 +46,10 @@ def _run(request: Request, reason: str) -> Output:
         start_logging(read_tuning(os.environ).log_bytes)
         if isinstance(command, LocalCommand):
             return command.run(request)
-    except Failure as failure:
-        return show_failure(failure, request)
-    except OSError as error:
-        return show_failure(from_os_error(error), request)
+    except (Failure, OSError) as error:
+        failure = from_os_error(error) if isinstance(error, OSError) else error
+        show = hook.no_objection if command is hook.COMMAND else show_failure
+        return show(failure, request)
 
     if reason in (link.ABSENT, LEAVING):
         try:
@@ -60,6 +61,8 @@ def _run(request: Request, reason: str) -> Output:
             log.warning("daemon.unavailable", cause=str(error))
     if reason == link.FOREIGN:
         relay.write(2, warnings([f"{control.foreign_socket().message}; running without it"]))
+    if command.reads_input:
+        request.args.input = relay.read_input()
     return anyio.run(_in_process, command, request, reason == link.FORBIDDEN or is_confined())
 
 

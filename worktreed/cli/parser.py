@@ -14,12 +14,15 @@ from worktreed.cli.commands import (
     create,
     daemon,
     enter,
+    hook,
     listing,
+    overlap,
     precheck,
     provision,
     recover,
     remove,
     repos,
+    rescue,
     shell_init,
     trash,
     verdict,
@@ -31,6 +34,9 @@ COMMANDS = (
     listing.COMMAND,
     *verdict.COMMANDS,
     recover.COMMAND,
+    hook.COMMAND,
+    overlap.COMMAND,
+    *rescue.COMMANDS,
     create.COMMAND,
     *provision.COMMANDS,
     *enter.COMMANDS,
@@ -40,6 +46,7 @@ COMMANDS = (
     *repos.COMMANDS,
 )
 _GROUPS = {
+    "rescue": "list, show or restore the snapshots of uncommitted work",
     "trash": "list or empty the removed worktrees",
     "daemon": "start, stop or inspect the daemon",
 }

@@ -16,7 +16,8 @@ from worktreed.cli.command import (
     show_failure,
     warnings,
 )
-from worktreed.cli.parser import Answered, parse
+from worktreed.cli.commands import hook
+from worktreed.cli.parser import COMMANDS, Answered, parse
 from worktreed.provision.launch import Launch
 
 
@@ -28,7 +29,13 @@ def read_request(invocation: Invocation) -> Request | Output:
         return answered.output
     except Failure as failure:
         args = argparse.Namespace(json="--json" in invocation.argv)
-        return show_failure(failure, Request(args, invocation))
+        show = hook.no_objection if _names_hook(invocation.argv) else show_failure
+        return show(failure, Request(args, invocation))
+
+
+def _names_hook(argv: list[str]) -> bool:
+    commands = {command.name.partition(" ")[0] for command in COMMANDS}
+    return next((word for word in argv if word in commands), None) == hook.COMMAND.name
 
 
 async def execute(command: Command, request: Request, session: Session) -> Output:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 
+from worktreed.api.coworkers import Verdict
 from worktreed.base.text import printable
 from worktreed.coworkers.signals.bare_flip import BareFlip
 from worktreed.coworkers.signals.drift import Drift
@@ -10,7 +11,6 @@ from worktreed.coworkers.signals.leaks import Leaks
 from worktreed.coworkers.signals.markers import Markers
 from worktreed.coworkers.signals.processes import Processes
 from worktreed.coworkers.signals.taskwarrior import Taskwarrior
-from worktreed.coworkers.verdict import Verdict
 
 _TRUTH = {True: "true", False: "false", None: "unknown"}
 
@@ -43,6 +43,8 @@ def key_values(result: Verdict) -> str:
             BLIND_SIGNALS=",".join(result.blind_signals),
         ),
         *_each("BLIND_REASON", [f"{name}: {why}" for name, why in signals.blindness().items()]),
+        *_each("LOST_FILE", result.lost.files if result.lost else []),
+        *_each("LOST_RESTORE", [result.lost.restore] if result.lost else []),
     )
     return "".join(line + "\n" for line in lines)
 

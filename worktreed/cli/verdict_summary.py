@@ -4,11 +4,12 @@ import sys
 import textwrap
 from collections.abc import Iterator
 
-from worktreed.base.text import plural
+from worktreed.api.coworkers import Verdict
+from worktreed.base.text import plural, some_of
 from worktreed.cli.command import lines
 from worktreed.coworkers.markers import Marker, fields_of
 from worktreed.coworkers.signals.drift import Drift
-from worktreed.coworkers.verdict import Signals, Verdict
+from worktreed.coworkers.verdict import Signals
 
 _MOST_OF_A_KIND = 10
 
@@ -30,6 +31,10 @@ def summary(result: Verdict, columns: int) -> str:
     step, has_command, command = result.advice.partition(": worktreectl ")
     advice = textwrap.wrap(step + ":" * bool(has_command), columns or sys.maxsize)
     advice += [f"  worktreectl {command}"] * bool(has_command)
+    if lost := result.lost:
+        gone = f"Uncommitted work is gone, with no commit or stash: {some_of(lost.files)}."
+        gone += " To bring it back:"
+        advice += [*textwrap.wrap(gone, columns or sys.maxsize), f"  {lost.restore}"]
     return lines(f"Verdict: {result.verdict} ({', '.join(counts)})", *evidence, *advice)
 
 

@@ -17,6 +17,7 @@ _IN_A_REMOVED_WORKTREE = re.compile(
 )
 # These end with the command that they run, and so would a claim of theirs.
 _WRAPPERS = frozenset(("timeout", "time", "sudo", "doas", "xargs", "flock", "uv", "uvx", "strace"))
+_SHELL = re.compile(r"-?\w*sh")
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +84,21 @@ class Census:
                 return process.pid
         return self.caller.pid
 
+    @cached_property
+    def host_pid(self) -> int:
+        """Whose hook this is: its agent's, else that of the program that had a shell run it."""
+        if self.calling_agent or not self.caller.command_line or self.caller.sandboxed:
+            return self.session_pid
+        for process, parent in zip_longest(self.ancestors[1:], self.ancestors[2:]):
+            runs_one_command = _SHELL.fullmatch(process.name) and any(
+                re.fullmatch(r"-\w*c\w*", word) for word in process.argv[1:3]
+            )
+            is_subshell = parent and is_fork(process, parent)
+            if not (runs_one_command or is_subshell or process.name in _WRAPPERS):
+                # What has been orphaned belongs to nobody.
+                return process.pid if process.pid > 1 else 0
+        return 0
+
     def is_own_agent(self, pid: int) -> bool:
         """Whether it is above the caller, or in the calling agent's process tree."""
         if any(process.pid == pid for process in self.ancestors):
@@ -117,6 +133,17 @@ class Census:
                 launcher = self._launcher_of(process)
                 agents[launcher.pid] = Agent(self.name_of(process) or "", launcher.pid, cwd)
         return list(agents.values())
+
+    def agent_directories(self) -> set[str]:
+        """Of every agent on the machine, less any that the last sweep knew as something else."""
+        found = working_directories(self._sieve.bystanders(lambda _cwd: False))
+        may_be_agent = self._sieve.may_be_agent
+        return {
+            cwd
+            for cwd, pids in found.items()
+            for process in map(self.table.get, filter(may_be_agent, pids))
+            if cwd and process and self.name_of(process)
+        }
 
     def agents_out_of_sight(self) -> list[Process]:
         """Those whose directory we may not read."""

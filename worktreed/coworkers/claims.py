@@ -22,6 +22,7 @@ from worktreed.coworkers.claim_files import (
     Details,
     Identity,
     files_of,
+    read_extension,
 )
 from worktreed.coworkers.dirty_files import Stamp, dirty_files
 from worktreed.coworkers.markers import UNVERIFIABLE_LIVES_S, markers_in
@@ -92,7 +93,14 @@ async def claim(repo: Repo, caller: Caller, pid: int | None) -> Claim:
 
 async def release(repo: Repo, caller: Caller, pid: int | None) -> Release:
     pid = pid or await _session_pid(Census((), rules_from(await repo.config()), caller))
-    return Release(pid, await finish_in_thread(_delete, files_of(repo.here.git_dir, pid)))
+    return Release(pid, await finish_in_thread(delete_claim, files_of(repo.here.git_dir, pid)))
+
+
+def holds_claim(git_dir: str, pid: int) -> bool:
+    """Whether this very process has one there. Blocks."""
+    files = files_of(git_dir, pid)
+    identity = read_extension(files.identity, Identity)
+    return os.path.lexists(files.marker) and identity is not None and identity.birth == birth(pid)
 
 
 async def _session_pid(census: Census) -> int:
@@ -119,7 +127,7 @@ def _fingerprints(root: str, stamps: dict[str, Stamp]) -> dict[str, tuple[Stamp,
     return found
 
 
-def _delete(files: ClaimFiles) -> bool:
+def delete_claim(files: ClaimFiles) -> bool:
     existed = os.path.lexists(files.marker)
     for path in astuple(files):
         with contextlib.suppress(FileNotFoundError):
@@ -138,4 +146,4 @@ def _sweep(git_dir: str, census: Census) -> None:
             elif not (marker.live or census.caller.sandboxed) and (
                 time.time() - os.lstat(files.marker).st_mtime > UNVERIFIABLE_LIVES_S
             ):
-                _delete(files)
+                delete_claim(files)

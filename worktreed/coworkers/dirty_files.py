@@ -27,6 +27,10 @@ class DirtyFiles:
     stamps: dict[str, Stamp]
 
 
+def is_scratch(path: str) -> bool:
+    return bool(_SCRATCH.fullmatch(path.rpartition("/")[2]))
+
+
 async def dirty_files(repo: Repo, checkout: Location, status: Status) -> DirtyFiles:
     setting = (await repo.config()).get("status.showUntrackedFiles") or "normal"
     read = _read_shown if setting.lower() in ("normal", "all") else _read_all
@@ -55,7 +59,7 @@ async def _untracked(git: Git, checkout: Location, folders: list[str]) -> list[s
 
 
 def _stamp_all(root: str, status: Status, untracked: list[str]) -> DirtyFiles:
-    untracked = sorted(p for p in untracked if not _SCRATCH.fullmatch(p.rpartition("/")[2]))
+    untracked = sorted(p for p in untracked if not is_scratch(p))
     # Of a submodule, which is a folder, its entry says all that we know.
     changed = (path_of(entry) for entry in status.entries if entry[0] != "?" and entry[5] != "S")
     stamps = {}

@@ -109,6 +109,10 @@ def sieve_for(rules: tuple[Rule, ...]) -> Sieve:
     return _sieves.get(rules) or _sieves.setdefault(rules, Sieve(rules))
 
 
+def rules_in_use() -> list[tuple[Rule, ...]]:
+    return list(_sieves)
+
+
 async def sweep(older_than_s: float = 0) -> None:
     for sieve in list(_sieves.values()):
         now = time.monotonic()

@@ -88,18 +88,18 @@ def decide(signals: Signals) -> Outcome:
 async def verdict(repo: Repo, question: Question) -> Verdict:
     scene = await set_scene(repo, question)
     signals = Signals(
-        drift=await _ask(drift.look, drift.Drift, scene),
-        markers=await _ask(markers.look, markers.Markers, scene),
-        processes=await _ask(processes.look, processes.Processes, scene),
-        taskwarrior=await _ask(taskwarrior.look, taskwarrior.Taskwarrior, scene),
-        leaks=await _ask(leaks.look, leaks.Leaks, scene),
-        bare_flip=await _ask(bare_flip.look, bare_flip.BareFlip, scene),
+        drift=await ask(drift.look, drift.Drift, scene),
+        markers=await ask(markers.look, markers.Markers, scene),
+        processes=await ask(processes.look, processes.Processes, scene),
+        taskwarrior=await ask(taskwarrior.look, taskwarrior.Taskwarrior, scene),
+        leaks=await ask(leaks.look, leaks.Leaks, scene),
+        bare_flip=await ask(bare_flip.look, bare_flip.BareFlip, scene),
     )
     if signals.bare_flip.flipped and not scene.checkout and signals.leaks.other_worktrees:
         signals.leaks.blind = "git sees no working tree here"
     outcome, blind = decide(signals), list(signals.blindness())
     advice = _UNPROVEN if blind and outcome is Outcome.CLEAR else _ADVICE[outcome]
-    branch = _free_name(await repo.refs(), scene)
+    branch = free_name(await repo.refs(), scene)
     if scene.checkout:
         repo.keep_fresh(scene.checkout, partial(_refresh, question.path))
     return Verdict(
@@ -114,7 +114,7 @@ async def verdict(repo: Repo, question: Question) -> Verdict:
     )
 
 
-async def _ask(look: Callable[[Scene], Awaitable[Found]], kind: type[Found], scene: Scene) -> Found:
+async def ask(look: Callable[[Scene], Awaitable[Found]], kind: type[Found], scene: Scene) -> Found:
     """A signal that fails is blind, and the others still answer."""
     try:
         return await look(scene)
@@ -124,7 +124,7 @@ async def _ask(look: Callable[[Scene], Awaitable[Found]], kind: type[Found], sce
         return kind(blind=describe(error))
 
 
-def _free_name(refs: Refs, scene: Scene) -> str:
+def free_name(refs: Refs, scene: Scene) -> str:
     taken = {worktree.id for worktree in scene.worktrees}
     taken.update(part for ref in refs.commits if "task-" in ref for part in ref.split("/"))
     return next(name for n in itertools.count(1) if (name := f"task-{n}") not in taken)

@@ -1,5 +1,6 @@
 """git's configuration, and the files that it and the ignore and attribute rules come from."""
 
+import contextlib
 import os
 from dataclasses import dataclass
 
@@ -46,6 +47,16 @@ def bad_setting(key: str, value: str, expected: str) -> Failure:
         f"{key} is set to '{value}', but must be {expected}",
         f"`git config --show-origin {key}` shows where it is set",
     )
+
+
+def days_setting(config: Config, key: str) -> float | None:
+    """In seconds."""
+    if not (given := config.get(key)):
+        return None
+    with contextlib.suppress(ValueError):
+        if 0 <= (days := float(given)) <= 1_000_000:
+            return days * 86400
+    raise bad_setting(key, given, "a number of days, such as 7")
 
 
 async def read_config(git: Git, location: Location) -> Config:

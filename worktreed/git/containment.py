@@ -26,12 +26,12 @@ async def contains(
         return True
     if fork is None or fork == base:
         return False
-    ours = await _changed_paths(git, shared, fork, tip)
+    ours = await changed_paths(git, shared, fork, tip)
     # Commits that cancel out would seem to be in any base.
     if not ours:
         return False
-    differing = ours & await _changed_paths(git, shared, base, tip)
-    if differing and not differing <= await _changed_paths(git, shared, fork, base):
+    differing = ours & await changed_paths(git, shared, base, tip)
+    if differing and not differing <= await changed_paths(git, shared, fork, base):
         return False
 
     paths = await _pathspecs(git, shared, fork, tip, ours)
@@ -42,7 +42,7 @@ async def contains(
     return holder == base or not await _was_reverted(git, shared, holder, base, fork, tip, paths)
 
 
-async def _changed_paths(git: Git, shared: Location, old: str, new: str) -> set[str]:
+async def changed_paths(git: Git, shared: Location, old: str, new: str) -> set[str]:
     return set(
         records((await git.read(shared, *_DIFF, "-z", "--name-only", old, new, "--")).stdout)
     )

@@ -1,11 +1,18 @@
 """Commits, reflogs and ancestry."""
 
+import re
 from dataclasses import dataclass
 
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 
 _PLAIN_LOG = ("log", "-z", "--no-show-signature", "--no-notes", "--no-color", "--encoding=UTF-8")
+# The reasons that git's reflog gives for a commit that was made, rather than moved to.
+_MADE = re.compile(
+    r"(commit|cherry-pick|revert|am)( \(\w+\))?: (?!fast-forward$)"
+    r"|(rebase|pull)[^:]*\((pick|reword|edit|squash|fixup|continue|merge)\): (?!fast-forward$)"
+    r"|(merge|pull)[^:]*: Merge made by"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +28,10 @@ class Move:
     commit: str
     time: int
     reason: str
+
+
+def is_a_commit_made(move: Move) -> bool:
+    return bool(_MADE.match(move.reason))
 
 
 async def read_commit(git: Git, shared: Location, commit: str) -> Commit:

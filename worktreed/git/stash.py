@@ -1,11 +1,14 @@
 """The stash, which all of a repository's worktrees share."""
 
+import re
+
 from worktreed.git.history import Move, read_reflog
 from worktreed.git.location import Location
 from worktreed.git.refs import resolve_commit
 from worktreed.git.runner import Git
 
 STASH = "refs/stash"
+_MADE_ON = re.compile(r"(?:WIP on|On) ([^\s:]+): ")
 
 
 async def read_stash(git: Git, shared: Location) -> tuple[Move, ...]:
@@ -16,3 +19,8 @@ async def read_stash(git: Git, shared: Location) -> tuple[Move, ...]:
 def stash_line(position: int, entry: Move) -> str:
     """As `git stash list` prints it."""
     return f"stash@{{{position}}}: {entry.reason}"
+
+
+def stashed_on(entry: Move) -> str | None:
+    """The branch, if there was one and the entry's message still tells."""
+    return match[1] if (match := _MADE_ON.match(entry.reason)) else None

@@ -23,7 +23,7 @@ def entry_of(line: str, directory: str) -> str | None:
     """git prints paths from the `directory` it ran in. None for a line that is not git's."""
     if not (match := _LINE.fullmatch(line)):
         return None
-    paths = (_from_root(directory, _unquote(path)) for path in match.groups()[1:] if path)
+    paths = (_from_root(directory, unquoted(path)) for path in match.groups()[1:] if path)
     return match[1] + "\0".join(paths)
 
 
@@ -42,7 +42,7 @@ def _quote(path: str) -> str:
     return f'"{quoted.decode()}"' if count else path
 
 
-def _unquote(path: str) -> str:
+def unquoted(path: str) -> str:
     def unescape(match: re.Match[bytes]) -> bytes:
         return bytes([int(match[1], 8) if len(match[1]) == 3 else _UNNAMED[match[1][0]]])
 

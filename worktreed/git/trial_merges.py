@@ -22,12 +22,10 @@ class TrialMerges:
 
     async def results(self, commits: Sequence[str], tip: str) -> list[str | None]:
         """The tree that merging `tip` into each commit gives, or None where that conflicts."""
-        # A driver such as "keep ours" would drop the tip's changes and call the merge clean.
-        settings = {f"merge.{driver}.driver": "false" for driver in self.drivers}
         answer = await self.git.read(
             self.shared, "merge-tree", "--stdin", "--name-only", "--no-messages",
             stdin="".join(f"{commit} {tip}\n" for commit in commits).encode(),
-            config={**settings, "merge.renormalize": "false"}, env=self._env(),
+            config=self.settings, env=self.env,
         )  # fmt: skip
         # Each result is a status, a tree and the conflicted paths, and ends in an empty field.
         results = (result.split("\0") for result in os.fsdecode(answer.stdout).split("\0\0")[:-1])
@@ -39,11 +37,25 @@ class TrialMerges:
             Path(self.scratch, parent).write_text(_GRAFT.format(tree, parent))
         made = await self.git.read(
             self.shared, "hash-object", "-w", "-t", "commit", "--",
-            *(f"{self.scratch}/{parent}" for parent in parents), env=self._env(),
+            *(f"{self.scratch}/{parent}" for parent in parents), env=self.env,
         )  # fmt: skip
         return made.text.split()
 
-    def _env(self) -> dict[str, str]:
+    async def commit(self, tree: str, parent: str) -> str:
+        made = await self.git.read(
+            self.shared, "hash-object", "-w", "-t", "commit", "--stdin",
+            stdin=_GRAFT.format(tree, parent).encode(), env=self.env,
+        )  # fmt: skip
+        return made.text
+
+    @property
+    def settings(self) -> dict[str, str]:
+        # A driver such as "keep ours" would drop one side's changes and call the merge clean.
+        disabled = {f"merge.{driver}.driver": "false" for driver in self.drivers}
+        return {**disabled, "merge.renormalize": "false"}
+
+    @property
+    def env(self) -> dict[str, str]:
         return {"GIT_OBJECT_DIRECTORY": f"{self.scratch}/new"}
 
 

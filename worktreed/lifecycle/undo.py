@@ -1,12 +1,11 @@
 """`undo`, and the upkeep of the trash: which entries a command means, and when they expire."""
 
-import math
 import os
 import time
 
 from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import finish_in_thread, read_in_thread
-from worktreed.git.config import Config, bad_setting
+from worktreed.git.config import Config, days_setting
 from worktreed.lifecycle import names
 from worktreed.lifecycle.change import Change
 from worktreed.lifecycle.recovery import recover
@@ -21,14 +20,8 @@ _SEE_LIST = "`worktreectl trash list` shows what can be restored"
 
 
 def keep_seconds(config: Config) -> float:
-    given = config.get("worktreed.trashDays") or str(_DEFAULT_DAYS)
-    try:
-        days = float(given)
-    except ValueError:
-        days = math.nan
-    if not 0 <= days <= 1_000_000:
-        raise bad_setting("worktreed.trashDays", given, "a number of days, such as 7")
-    return days * DAY_S
+    given = days_setting(config, "worktreed.trashDays")
+    return _DEFAULT_DAYS * DAY_S if given is None else given
 
 
 async def settled_items(change: Change) -> list[Item]:

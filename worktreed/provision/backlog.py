@@ -9,14 +9,14 @@ from pathlib import Path
 from worktreed.base.clock import local_time
 from worktreed.base.errors import Failure, operational
 from worktreed.base.locks import locked
-from worktreed.base.paths import is_within, names_in
+from worktreed.base.paths import apply_umask, is_within, names_in
 from worktreed.base.tasks import finish_in_thread
 from worktreed.git.config import expand_path
 from worktreed.git.runner import ANY_STATUS, Git
 from worktreed.lifecycle.change import Change
 from worktreed.lifecycle.exclude import add_excludes, pattern_for
 from worktreed.provision.commits import InTheWay, commit_blobs, store_blob
-from worktreed.provision.copying import apply_umask, make_folders
+from worktreed.provision.copying import make_folders
 
 _MESSAGE = "spec(000): CREATE - backlog"
 _CLONE_DEADLINE_S = 600

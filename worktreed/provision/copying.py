@@ -4,8 +4,9 @@ import contextlib
 import fcntl
 import os
 import shutil
-import stat
 import sys
+
+from worktreed.base.paths import apply_umask
 
 # A copy is made under this name and then renamed. It is excluded, since a kill could leave it.
 PARTIAL = ".worktreed-partial"
@@ -18,12 +19,6 @@ def make_folders(root: str, directory: str, umask: int) -> None:
         with contextlib.suppress(FileExistsError):
             os.mkdir(root := f"{root}/{name}")
             apply_umask(root, 0o777, umask)
-
-
-def apply_umask(path: str, mode: int, umask: int) -> None:
-    """The caller's, where we have it, since the daemon's own is not theirs."""
-    if umask >= 0:
-        os.chmod(path, mode & ~umask | os.stat(path).st_mode & stat.S_ISGID)
 
 
 def _cleared_stage(destination: str) -> str:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from worktreed.base.paths import beneath, is_within, read_text, upward
+from worktreed.base.paths import apply_umask, beneath, is_within, read_text, upward
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model
 from worktreed.lifecycle.leases import PORT_FILE
 from worktreed.provision.config import Kind
-from worktreed.provision.copying import PARTIAL, apply_umask
+from worktreed.provision.copying import PARTIAL
 from worktreed.provision.direnv import ENVRC, Direnv
 from worktreed.provision.inventory import in_order, is_live
 from worktreed.provision.job import Job

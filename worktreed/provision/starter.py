@@ -5,13 +5,12 @@ import os
 import re
 
 from worktreed.base.errors import Code, Failure, operational
-from worktreed.base.paths import upward
+from worktreed.base.paths import apply_umask, upward
 from worktreed.base.tasks import finish_in_thread
 from worktreed.base.text import printable
 from worktreed.base.wire import Model
 from worktreed.git.runner import Git
 from worktreed.provision.config import CONFIG_NAME
-from worktreed.provision.copying import apply_umask
 from worktreed.provision.origin import Origin
 from worktreed.provision.plan import How, Plan, infer_plan
 

@@ -34,7 +34,7 @@ class Connection:
         self._in_flight = anyio.Semaphore(_MOST_IN_FLIGHT, fast_acquire=True)
         self._question_ids = (f"daemon-{number}" for number in itertools.count(1))
         self._questions: dict[str, anyio.Event] = {}
-        self._answers: dict[str, bool] = {}
+        self._answers: dict[str, bool | str] = {}
 
     async def serve(self, answer: Callable[["Connection", Any], Awaitable[None]]) -> None:
         async def handle(message: object) -> None:
@@ -69,8 +69,8 @@ class Connection:
     async def notify(self, method: str, params: object = None) -> None:
         await self.send({"jsonrpc": "2.0", "method": method, "params": params or {}})
 
-    async def ask(self, method: str, params: object = None) -> bool:
-        """The client's yes or no. The caller watches `ended` in case it gives neither."""
+    async def ask(self, method: str, params: object = None) -> bool | str:
+        """The client's answer. The caller watches `ended` in case it never comes."""
         id = next(self._question_ids)
         answered = self._questions[id] = anyio.Event()
         try:
@@ -82,7 +82,7 @@ class Connection:
             self._answers.pop(id, None)
 
     def _answers_a_question(self, message: object) -> bool:
-        if isinstance(message, dict) and isinstance(message.get("result"), bool):
+        if isinstance(message, dict) and isinstance(message.get("result"), bool | str):
             id = message.get("id")
             if isinstance(id, str) and id in self._questions:
                 self._answers[id] = message["result"]

@@ -33,7 +33,7 @@ class Daemon:
         self._git = git
         self._tasks = tasks
         self._tracker = Tracker(tasks, git.tuning, scratch)
-        self._service = Service(self._tracker, listener.path, self._stop)
+        self._service = Service(self._tracker, listener.path, self._stop, git, tasks)
         self._accepting = anyio.CancelScope()
 
     async def run(self, on_ready: Callable[[], None]) -> None:
@@ -46,6 +46,7 @@ class Daemon:
             self._tasks.start_soon(stop_on_signals)
             self._tasks.start_soon(self._keep_house)
             self._tasks.start_soon(self._service.tasks.tend, _HOUSEKEEPING_S)
+            self._tasks.start_soon(self._service.keeper.run)
             self._tasks.start_soon(sieve.tend, _HOUSEKEEPING_S)
             log.info("daemon.started", pid=os.getpid(), version=VERSION, socket=self._listener.path)
             on_ready()

@@ -8,6 +8,7 @@ from functools import partial
 
 import anyio
 import msgspec
+from anyio.abc import TaskGroup
 
 from worktreectl import VERSION, build
 from worktreed.api.daemon import DaemonStatus, Stopping, WatchedRepo
@@ -24,6 +25,9 @@ from worktreed.cli.run import execute, read_request
 from worktreed.coworkers import sieve
 from worktreed.coworkers.census import Caller
 from worktreed.coworkers.task_reader import TaskReader
+from worktreed.git.runner import Git
+from worktreed.rescue.keeper import Keeper
+from worktreed.rescue.snapshots import Snapshots
 from worktreed.server.connection import Connection
 from worktreed.server.dispatch import Dispatcher, Handler
 from worktreed.store.registry import Registry
@@ -34,9 +38,18 @@ _HEARTBEAT_S = 0.5
 
 
 class Service:
-    def __init__(self, tracker: Tracker, socket_path: str, stop: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        tracker: Tracker,
+        socket_path: str,
+        stop: Callable[[str], None],
+        git: Git,
+        tasks: TaskGroup,
+    ) -> None:
         self.registry = Registry()
         self.tasks = TaskReader()
+        self._snapshots = Snapshots()
+        self.keeper = Keeper(tracker, self.registry, self._snapshots, git, tasks)
         self.stopping = False
         self._tracker = tracker
         self._socket_path = socket_path
@@ -73,14 +86,24 @@ class Service:
             self._running[kind] -= 1
             self._finished.ring()
 
+    def _session(self, caller: Caller, audience: Audience, umask: int = -1) -> Session:
+        return Session(
+            self._tracker,
+            self.registry,
+            caller,
+            audience,
+            umask,
+            self.tasks,
+            self._snapshots,
+            self.keeper.keep,
+        )
+
     async def _call(self, method: AnyMethod, connection: Connection, params: object) -> object:
         async def progress(message: str) -> None:
             await connection.notify("progress", {"method": method.name, "message": message})
 
         caller = Caller(connection.pid, self._env, is_confined(), command_line=False)
-        session = Session(
-            self._tracker, self.registry, caller, Audience(progress), tasks=self.tasks
-        )
+        session = self._session(caller, Audience(progress))
         if not method.changes:
             return await method.call(session, params)
         if self.stopping:
@@ -110,14 +133,18 @@ class Service:
         return output
 
     async def _execute(self, command: Command, request: Request, connection: Connection) -> Output:
+        async def agrees(question: str) -> bool:
+            return await connection.ask("cli.ask", {"text": question}) is True
+
         console = Console(
             request,
             lambda text: connection.notify("cli.stderr", {"text": text}),
-            lambda text: connection.ask("cli.ask", {"text": text}),
+            agrees,
         )
         caller = Caller(connection.pid, request.invocation.env, is_confined())
-        umask = request.invocation.umask
-        session = Session(self._tracker, self.registry, caller, console.audience, umask, self.tasks)
+        session = self._session(caller, console.audience, request.invocation.umask)
+        if command.reads_input:
+            request.args.input = str(await connection.ask("cli.input"))
         if not command.method.changes:
             return await execute(command, request, session)
         # A shim that gave up on us is running this change itself, and will not confirm.
@@ -154,6 +181,7 @@ class Service:
     async def _settle(self, session: Session, params: Params) -> DaemonStatus:
         """Do all pending background work now, then answer as `daemon.status` does."""
         await self._tracker.settle()
+        await self.keeper.settle()
         await self.tasks.refresh()
         await sieve.sweep()
         return await self._status(session, params)

@@ -3,7 +3,8 @@
 import contextlib
 import os
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from worktreed.base.errors import Failure, describe
@@ -19,6 +20,7 @@ from worktreed.git.status import Status
 from worktreed.git.worktrees import Worktree
 from worktreed.status.bases import Bases, bases_of
 from worktreed.status.layout import creation_root, find_moved, visible_children
+from worktreed.status.overlap import Overlap, overlaps_in
 from worktreed.status.ports import offset_of
 from worktreed.status.standing import Stage, Standing, standing_of
 from worktreed.store.journal import UNFINISHED, has_unfinished_move
@@ -68,6 +70,7 @@ class Survey:
     # Folders among the worktrees that git has no record of.
     leftovers: list[str]
     problems: list[str]
+    conflicts: Sequence[Overlap] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +92,11 @@ async def survey(repo: Repo, caller: Caller) -> Survey:
     except Failure as failure:
         records, problems = {}, [f"{failure.message}; {failure.hint}"]
     readings = await map_concurrently(partial(_read, repo, bases, records), worktrees)
-    return await read_in_thread(_assemble, repo, bases.config, caller, readings, problems)
+    found = await read_in_thread(_assemble, repo, bases.config, caller, readings, problems)
+    with contextlib.suppress(Failure):
+        overlaps = (await overlaps_in(repo)).overlaps
+        return replace(found, conflicts=[overlap for overlap in overlaps if overlap.conflict])
+    return found
 
 
 async def _read(

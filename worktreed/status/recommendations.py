@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from worktreed.base.text import plural, shell_word
+from worktreed.base.text import plural, shell_word, some_of
 from worktreed.status.listing import Entry, Survey
 from worktreed.status.standing import DAY_S, Stage
 
@@ -19,6 +19,7 @@ def recommend(survey: Survey, shown: list[Entry], *, name_repo: bool) -> list[st
         remove = f"worktreectl{where} remove {shell_word(name)}"
         advice += _for_entry(entry, entry.path if name_repo else name, remove, f"git{where}")
     advice += _for_ports(survey.entries, {entry.path for entry in shown})
+    advice += _for_conflicts(survey, {name for e in shown for name in (e.id, e.path)}, where)
     advice += [
         f"{path} is not a worktree of this repository. If a failed removal left it, "
         "look inside and then delete it."
@@ -62,6 +63,19 @@ def _for_entry(entry: Entry, name: str, remove: str, git: str) -> Iterator[str]:
             f"Worktree {name} tracks {entry.upstream}, which is gone. "
             "This may be the only copy of its commits."
         )
+
+
+def _for_conflicts(survey: Survey, shown: set[str], where: str) -> Iterator[str]:
+    files = defaultdict(list)
+    for overlap in survey.conflicts:
+        for pair in overlap.conflicts:
+            files[pair].append(overlap.file)
+    for (one, other), names in files.items():
+        if shown & {one, other}:
+            yield (
+                f"Worktrees {one} and {other} will conflict in {some_of(names, 3)}. "
+                f"Take a look: worktreectl{where} overlap"
+            )
 
 
 def _for_ports(entries: list[Entry], shown: set[str]) -> Iterator[str]:

@@ -14,7 +14,14 @@ from itertools import chain, takewhile
 
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.containment import contains
-from worktreed.git.history import Commit, Move, is_on_mainline, read_commit, read_reflog
+from worktreed.git.history import (
+    Commit,
+    Move,
+    is_a_commit_made,
+    is_on_mainline,
+    read_commit,
+    read_reflog,
+)
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, short_name
 from worktreed.git.runner import Git, GitFailure
@@ -28,12 +35,6 @@ DAY_S = 86400
 FLAGGED_FROM_S = 3 * DAY_S
 STALE_AFTER_S = 7 * DAY_S
 
-# The reasons that git's reflog gives for a commit that was made, rather than moved to.
-_MADE = re.compile(
-    r"(commit|cherry-pick|revert|am)( \(\w+\))?: (?!fast-forward$)"
-    r"|(rebase|pull)[^:]*\((pick|reword|edit|squash|fixup|continue|merge)\): (?!fast-forward$)"
-    r"|(merge|pull)[^:]*: Merge made by"
-)
 _BRANCH_BEGAN = re.compile(r"branch: (Created from|Reset to) (.*)")
 
 
@@ -156,7 +157,7 @@ def _last_made(
         lambda move: not _BRANCH_BEGAN.match(move.reason) and move.commit != already_merged,
         branch_log,
     )
-    return next((move.commit for move in chain(here, on_branch) if _MADE.match(move.reason)), None)
+    return next((move.commit for move in chain(here, on_branch) if is_a_commit_made(move)), None)
 
 
 def _is_a_new_start(move: Move) -> bool:

@@ -4,16 +4,18 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Protocol, TypeVar, TypeVarTuple
+from typing import Protocol, Self, TypeVar, TypeVarTuple
 
 from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import Model
 from worktreed.git import discovery
 from worktreed.git.config import Config, read_config
+from worktreed.git.history import Move
 from worktreed.git.location import Location
 from worktreed.git.refs import Refs, read_refs
 from worktreed.git.runner import Git
+from worktreed.git.stash import STASH, read_stash
 from worktreed.git.status import Status, read_status
 from worktreed.git.worktrees import Worktree, read_worktrees
 from worktreed.tracking import topics
@@ -22,6 +24,8 @@ from worktreed.tracking.topics import Topics
 Value = TypeVar("Value")
 Args = TypeVarTuple("Args")
 Derivation = Callable[[Git, Location, Status], Awaitable[Value]]
+
+_STASH_TOPICS = topics.of_refs(STASH, f"logs/{STASH}")
 
 
 class Repo(ABC):
@@ -58,6 +62,23 @@ class Repo(ABC):
         self, location: Location, work: Callable[["Repo"], Awaitable[None]]
     ) -> None:
         """Where there is a cache, have `work` read its facts again after each change."""
+
+    async def renewed(self) -> Self:
+        """As a request that arrived now would see it."""
+        return self
+
+    def touched_since(self, location: Location, since: int) -> tuple[int, set[str] | None]:
+        """A mark for next time, and the paths touched since the mark `since`.
+
+        None if that is unknown, or if HEAD, the index or the rules have changed too.
+        """
+        return 0, None
+
+    def listen(self, location: Location, listener: Callable[[], None]) -> None:  # noqa: B027
+        """Where there is a watch, have it call `listener` on each change, in place of any other."""
+
+    async def stash(self) -> tuple[Move, ...]:
+        return await self.remember(_STASH_TOPICS, read_stash, self.here.shared)
 
     async def refs(self) -> Refs:
         return await self.remember(topics.REFS, read_refs, self.here.shared)

@@ -36,17 +36,17 @@ class PrivateIndex:
         self._scratch_dir = scratch_dir
         self._fewest_files = fewest_files
         self._file: str | None = None
-        self._seeded_at = 0
+        self.seeded_at = 0
 
     @property
     def current(self) -> bool:
-        return self._file is not None and self._seeded_at > self._watch.last_upheaval()
+        return self._file is not None and self.seeded_at > self._watch.last_upheaval()
 
     @property
     def wants_seed(self) -> bool:
         if not self._suits():
             return False
-        outdated = self._seeded_at < self._watch.last_upheaval()
+        outdated = self.seeded_at < self._watch.last_upheaval()
         crowded = len(self._watch.coverage.touched) > _RESEED_PAST_PATHS
         return outdated or (crowded and self._file is not None)
 
@@ -78,7 +78,7 @@ class PrivateIndex:
             self.discard()
         finally:
             _remove(file)
-        self._seeded_at = began
+        self.seeded_at = began
         coverage = self._watch.coverage
         coverage.touched = {path: at for path, at in coverage.touched.items() if at > began}
 

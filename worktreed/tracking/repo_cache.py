@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, TypeVar, TypeVarTuple
+from typing import Any, Self, TypeVar, TypeVarTuple
 
 import anyio
 from anyio.abc import TaskGroup
@@ -121,7 +121,7 @@ class RepoCache:
 
     def _ring_trees(self) -> None:
         for tree in self.trees.values():
-            tree.bell.ring()
+            tree.note_change()
 
     def _start(self, watcher: Watcher) -> None:
         self._scopes.append(scope := anyio.CancelScope())
@@ -189,6 +189,18 @@ class CachedRepo(Repo):
         if tree := self._cache.trees.get(location):
             return await tree.derive(status, read)
         return await super().derive(location, status, read)
+
+    async def renewed(self) -> Self:
+        await self._cache.barrier()
+        return self
+
+    def touched_since(self, location: Location, since: int) -> tuple[int, set[str] | None]:
+        tree = self._cache.tree(location)
+        return tree.touched_since(since) if tree else (0, None)
+
+    def listen(self, location: Location, listener: Callable[[], None]) -> None:
+        if tree := self._cache.tree(location):
+            tree.listener = listener
 
     def keep_fresh(self, location: Location, work: Callable[[Repo], Awaitable[None]]) -> None:
         if tree := self._cache.tree(location):

@@ -56,6 +56,7 @@ class TreeCache:
         self.location = location
         self.asked_at = time.monotonic()
         self.bell = Bell()
+        self.listener: Callable[[], None] = lambda: None
         self.scope = anyio.CancelScope()
         self._repo = repo
         self._watcher = watcher
@@ -76,13 +77,18 @@ class TreeCache:
     def _start_watch(self) -> None:
         shared = self._surroundings
         self.watch = TreeWatch(
-            self._repo, self._watcher, shared.mounts, self.location, self.bell.ring
+            self._repo, self._watcher, shared.mounts, self.location, self.note_change
         )
         self._index = PrivateIndex(
             self.watch, shared.scratch_dir, shared.tuning.private_index_files
         )
 
+    def note_change(self) -> None:
+        self.bell.ring()
+        self.listener()
+
     def close(self) -> None:
+        self.listener()
         self.scope.cancel()
         self._stop_watch("no longer watched")
 
@@ -104,6 +110,22 @@ class TreeCache:
             self._recheck_due = True
             self.bell.ring()
         return status
+
+    def touched_since(self, since: int) -> tuple[int, set[str] | None]:
+        """The repository has been polled since the request arrived."""
+        self.asked_at = time.monotonic()
+        self.watch.poll()
+        if not self._trusted():
+            return now(), None
+        if since > self._last_change():
+            return now(), set()
+        head = (*topics.of_head(self.location), *self._ref_topics)
+        # Seeding forgets the paths that were touched before it.
+        upheaval = self.watch.last_upheaval(), self._repo.last_change(head), self._index.seeded_at
+        touched = self.watch.coverage.touched.items()
+        return now(), {path for path, at in touched if at > since} if since > max(
+            upheaval
+        ) else None
 
     async def status_unasked(self) -> Status:
         """For background work, which must not keep the worktree from counting as idle."""

@@ -10,7 +10,7 @@ from worktreed.cli.command import Command, Output, Request, lines, show_failure,
 from worktreed.cli.verdict_lines import key_values
 from worktreed.cli.verdict_summary import summary
 from worktreed.coworkers.claims import Claim, Release
-from worktreed.coworkers.verdict import Outcome, Verdict
+from worktreed.coworkers.verdict import Outcome
 
 _NOT_A_REPO = lines("NOT_A_REPO=true")
 
@@ -28,7 +28,7 @@ def _wants_kv(request: Request) -> bool:
     return (request.args.format or ("summary" if request.invocation.terminal else "kv")) == "kv"
 
 
-def _show_verdict(result: Verdict, request: Request) -> Output:
+def _show_verdict(result: coworkers.Verdict, request: Request) -> Output:
     doubtful = result.verdict is not Outcome.CLEAR or bool(result.blind_signals)
     text = key_values(result) if _wants_kv(request) else summary(result, request.invocation.columns)
     return Output(text, exit_code=int(doubtful and request.args.exit_code))

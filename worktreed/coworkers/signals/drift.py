@@ -11,12 +11,9 @@ from worktreed.coworkers.claim_files import Details
 from worktreed.coworkers.dirty_files import DirtyFiles, dirty_files
 from worktreed.coworkers.scene import Finding, Scene
 from worktreed.git.history import Move
-from worktreed.git.stash import STASH, read_stash, stash_line
+from worktreed.git.stash import stash_line
 from worktreed.git.status import Status, path_of
 from worktreed.git.status_text import line_of, with_folders
-from worktreed.tracking import topics
-
-_STASH_TOPICS = topics.of_refs(STASH, f"logs/{STASH}")
 
 
 class Moved(Model):
@@ -65,7 +62,7 @@ async def look(scene: Scene) -> Drift:
 
 
 async def current_stash(scene: Scene) -> tuple[Move, ...]:
-    return await scene.repo.remember(_STASH_TOPICS, read_stash, scene.repo.here.shared)
+    return await scene.repo.stash()
 
 
 def _compare_stash(

@@ -1,0 +1,168 @@
+"""Each agent's events in, and exactly its envelope out, with exit status 0."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from tests.support.hooks import event, send, shell_event
+from tests.support.processes import wait_for_exit
+from tests.support.sandbox import write
+
+NO_OBJECTION = {"claude": "", "codex": "", "gemini": "{}\n", "cursor": '{"permission":"allow"}\n'}
+
+
+class Mentions:
+    def __init__(self, text):
+        self._text = text
+
+    def __eq__(self, other):
+        return isinstance(other, str) and self._text in other
+
+
+def shell(agent, command, cwd):
+    common = {"transcript_path": "/t", "a_later_field": {"x": 1}}
+    if agent == "cursor":
+        fields = {"conversation_id": "s1", "workspace_roots": [str(cwd)], "cursor_version": "2"}
+        return {"hook_event_name": "beforeShellExecution", "command": command, "cwd": "", **fields}
+    if agent == "gemini":
+        tool = {"tool_name": "run_shell_command", "tool_input": {"command": command}}
+        return event("BeforeTool", cwd, **tool, **common)
+    return shell_event(command, cwd, tool_use_id="t1", **common)
+
+
+def session(agent, name, cwd):
+    if agent == "cursor":
+        fields = {"conversation_id": "s1", "workspace_roots": [str(cwd)]}
+        return {"hook_event_name": f"session{name}", **fields}
+    return event(f"Session{name}", cwd, source="startup", reason="other")
+
+
+def denial(agent, why):
+    said = {"hookEventName": "PreToolUse", "permissionDecision": "deny"}
+    return {
+        "gemini": {"decision": "deny", "reason": why},
+        "cursor": {"permission": "deny", "user_message": why, "agent_message": why},
+    }.get(agent, {"hookSpecificOutput": {**said, "permissionDecisionReason": why}})
+
+
+@pytest.fixture
+def me(box, repo):
+    write(repo / "f", "edited\n")
+    return box.stand_in(repo)
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-daemon"]], ids=["daemon", "in-process"])
+@pytest.mark.parametrize("agent", NO_OBJECTION)
+def test_a_whole_session(box, repo, me, agent, flags):
+    def answer(given):
+        ran = send(box, me, given, agent, *flags)
+        assert (ran.status, ran.stderr) == (0, "")
+        return ran.stdout
+
+    marker = repo / f".git/.claude-session-{me.pid}"
+    nothing_to_say = "{}\n" if agent in ("gemini", "cursor") else ""
+    assert answer(session(agent, "Start", repo)) == nothing_to_say
+    assert marker.exists()
+    assert answer(shell(agent, "git reset --hard", repo)) == NO_OBJECTION[agent]
+
+    who = Mentions(f"aider (pid {box.stand_in(repo, 'aider').pid})")
+    context = {"hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": who}}
+    greeting = {"additional_context": who} if agent == "cursor" else context
+    assert json.loads(answer(session(agent, "Start", repo))) == greeting
+    assert json.loads(answer(shell(agent, "git reset --hard", repo))) == denial(agent, who)
+    assert answer(shell(agent, "git stash list", repo)) == NO_OBJECTION[agent]
+
+    box.git(repo, "config", "worktreed.guard", "warn")
+    to_model = {"hookEventName": "PreToolUse", "additionalContext": who}
+    assert json.loads(answer(shell(agent, "git reset --hard", repo))) == {
+        "claude": {"hookSpecificOutput": to_model, "systemMessage": who},
+        "cursor": {"permission": "allow", "user_message": who, "agent_message": who},
+    }.get(agent, {"systemMessage": who})
+    box.git(repo, "config", "worktreed.guard", "off")
+    assert answer(shell(agent, "git reset --hard", repo)) == NO_OBJECTION[agent]
+
+    assert answer(session(agent, "End", repo)) == nothing_to_say
+    assert not marker.exists()
+
+
+def test_cursor_gets_its_own_format_from_a_hook_set_up_for_claude(box, repo, me):
+    assert send(box, me, shell("cursor", "ls", repo), "claude").stdout == NO_OBJECTION["cursor"]
+
+
+def test_a_tool_call_may_name_its_directory_or_give_words(box, repo, me):
+    box.stand_in(repo, "aider")
+    for tool_input in (
+        {"command": "git stash", "dir_path": "repo"},
+        {"command": ["git", "stash"], "workdir": str(repo)},
+    ):
+        given = event("BeforeTool", box.root, tool_name="run_shell_command", tool_input=tool_input)
+        assert send(box, me, given, "gemini").json["decision"] == "deny"
+
+
+@pytest.mark.parametrize("agent", NO_OBJECTION)
+def test_bad_input_is_no_objection(box, repo, me, agent):
+    box.stand_in(repo, "aider")
+    destructive = shell(agent, "git reset --hard", repo)
+    for given in (
+        b"",
+        b"{not json",
+        b"\xff\x00",
+        b"[" * 100_000,
+        b"[1]",
+        b"x" * 10_000_000,
+        {**destructive, "padding": "x" * 10_000_000},
+        {**destructive, "hook_event_name": "SomethingNew"},
+        {**destructive, "hook_event_name": 5, "command": None, "tool_input": [], "cwd": {}},
+        {**destructive, "tool_name": "Write"},
+        shell(agent, "git reset --hard 'unclosed", repo),
+        shell(agent, "$(" * 5000 + "ls" + ")" * 5000, repo),
+        shell(agent, "f() { f; f; }; f; x=a" + "; x=$x$x" * 100, repo),
+        shell(agent, "echo \ud800 \0", repo),
+        shell(agent, "git reset --hard", box.home),
+        shell(agent, "git reset --hard", box.root / "absent"),
+    ):
+        ran = send(box, me, given, agent)
+        assert (ran.status, ran.stdout, ran.stderr) == (0, NO_OBJECTION[agent], ""), str(given)[
+            :200
+        ]
+
+
+def test_a_byte_order_mark_changes_nothing(box, repo, me):
+    box.stand_in(repo, "aider")
+    given = json.dumps(shell("gemini", "git stash", repo), indent=2).encode("utf-8-sig")
+    assert send(box, me, given, "gemini").json["decision"] == "deny"
+
+
+@pytest.mark.parametrize(
+    ("prefix", "flags"),
+    [
+        ("", ["--bogus"]),
+        ("WORKTREED_GIT_TIMEOUT=soon", []),
+        ("WORKTREED_GIT_TIMEOUT=soon", ["--no-daemon"]),
+        ("WORKTREED_HOOK_TIMEOUT=0", []),
+        ("XDG_STATE_HOME=/dev/null/x", ["--no-daemon"]),
+        ("GIT_CONFIG_COUNT=bad", []),
+    ],
+)
+def test_a_failure_of_its_own_blocks_nothing(box, repo, me, client, prefix, flags):
+    ran = send(box, me, shell("cursor", "git stash", repo), "cursor", *flags, prefix=prefix)
+    assert (ran.status, ran.stdout) == (0, NO_OBJECTION["cursor"])
+
+
+@pytest.mark.parametrize("args", [[], ["nobody"]])
+def test_bad_usage_is_never_exit_status_2(box, repo, args):
+    ran = box.ctl(repo, "hook", *args)
+    assert (ran.status, ran.stdout, ran.code) == (1, "", "OPERATIONAL_ERROR")
+
+
+@pytest.mark.parametrize("signum", [signal.SIGKILL, signal.SIGSTOP])
+def test_it_does_without_a_dead_or_hung_daemon(box, repo, me, signum):
+    box.stand_in(repo, "aider")
+    daemon = box.start_daemon()
+    os.kill(daemon.pid, signum)
+    if signum == signal.SIGKILL:
+        wait_for_exit(daemon.pid)
+    assert send(box, me, shell("cursor", "ls", repo), "cursor").stdout == NO_OBJECTION["cursor"]
+    assert send(box, me, shell("cursor", "git stash", repo), "cursor").json["permission"] == "deny"

@@ -1,0 +1,142 @@
+"""`overlap`, with really committing and merging as the oracle."""
+
+import contextlib
+import random
+import shutil
+
+import pytest
+
+from tests.support.hunt import HUNT, longer
+from tests.support.sandbox import write
+
+
+def numbered(name, **edits):
+    return "".join(edits.get(f"line{n}", f"line {n} of {name}") + "\n" for n in range(12))
+
+
+@pytest.fixture
+def repo(box, repo):
+    for name in ("a", "b", "d/c", "d/e"):
+        write(repo / name, numbered(name))
+    box.git(repo, "add", ".")
+    box.git(repo, "commit", "-qm", "files")
+    return repo
+
+
+def overlaps(client, repo):
+    result = client.call("overlap", path=repo)
+    assert result["warnings"] == []
+    return {each["file"]: (each["worktrees"], each["conflict"]) for each in result["overlaps"]}
+
+
+def test_it_names_shared_files_and_which_pairs_conflict(box, repo, client):
+    one, two, three = (box.worktree(repo, name) for name in ("w1", "w2", "w3"))
+    assert box.ctl(repo, "overlap").stdout == "No two worktrees change the same file\n"
+    box.commit(one, "a", numbered("a", line1="one"))
+    write(two / "a", numbered("a", line1="two"))
+    write(three / "a", numbered("a", line9="three"))
+    write(one / "b", numbered("b", line1="one"))
+    write(repo / "b", numbered("b", line9="main"))
+    write(two / "only", "mine")
+    before = {path: path.read_bytes() for path in (repo / ".git").rglob("*") if path.is_file()}
+
+    assert overlaps(client, repo) == {"a": (["w1", "w2", "w3"], True), "b": (["repo", "w1"], False)}
+    assert "w1, w2, w3 (w1 with w2)" in box.ctl(repo, "overlap").stdout
+    assert box.ctl(repo, "overlap", "--json", "--no-daemon").json == client.call(
+        "overlap", path=repo
+    )
+    assert (
+        "Worktrees w1 and w2 will conflict in a. Take a look: worktreectl overlap"
+        in box.ctl(repo, "list").stdout
+    )
+    assert {
+        path: path.read_bytes() for path in (repo / ".git").rglob("*") if path.is_file()
+    } == before
+
+    write(two / "a", numbered("a", line1="one"))
+    assert overlaps(client, repo)["a"][1] is False
+    assert "overlap" not in box.ctl(repo, "list").stdout
+
+
+def test_what_the_base_did_or_has_taken_is_no_overlap(box, repo, client):
+    old, merged = box.worktree(repo, "old"), box.worktree(repo, "merged")
+    box.commit(old, "a", "old\n")
+    box.commit(repo, "a", "the base moved on\n")
+    box.commit(merged, "b", "merged\n")
+    box.git(repo, "merge", "-q", "--squash", "merged")
+    box.git(repo, "commit", "-qm", "squash")
+    new = box.worktree(repo, "new")
+    box.commit(new, "b", "later\n")
+    for tree in (old, new):
+        write(tree / "same")
+    assert overlaps(client, repo) == {"same": (["new", "old"], False)}
+
+
+def test_a_merge_attribute_counts(box, repo, client):
+    box.commit(repo, ".gitattributes", "a merge=union\n")
+    for name in ("w1", "w2"):
+        write(box.worktree(repo, name) / "a", numbered("a", line1=name))
+    assert overlaps(client, repo) == {"a": (["w1", "w2"], False)}
+
+
+def test_odd_names_nested_repositories_and_broken_worktrees(box, repo, client):
+    for name in ("w1", "w2"):
+        tree = box.worktree(repo, name)
+        write(tree / "\x1b[31m\n\udcff", name)
+        box.git(tree, "init", "-q", "unborn")
+    shutil.rmtree(box.worktree(repo, "missing"))
+    box.git(box.worktree(repo, "orphan"), "checkout", "-q", "--orphan", "none")
+    assert overlaps(client, repo) == {"\x1b[31m\n\udcff": (["w1", "w2"], True)}
+    assert "\\x1b[31m\\n\\xff" in box.ctl(repo, "overlap").stdout
+
+
+def disturb(box, rng, tree):
+    old, new = (
+        tree / rng.choice(names) for names in (["a", "b", "d/c", "d/e"], ["n", "d/n", "n/x", "m"])
+    )
+
+    def edit():
+        lines = old.read_text().splitlines(keepends=True)
+        lines[rng.choice([1, 2, 9])] = rng.choice(["x\n", "y\n"])
+        old.write_text("".join(lines))
+
+    steps = [edit] * 5 + [
+        old.unlink,
+        lambda: old.rename(new),
+        lambda: write(new, rng.choice(["x\n", "y\n"])),
+        lambda: old.chmod(0o755),
+        lambda: (tree / "d").rename(tree / rng.choice(["moved", "n"])),
+        lambda: box.git(tree, "add", "-A"),
+        lambda: box.git(tree, "commit", "-qam", "some", check=False),
+    ]
+    for _ in range(rng.randint(1, 4)):
+        with contextlib.suppress(OSError, IndexError):
+            rng.choice(steps)()
+
+
+def test_conflict_agrees_with_really_committing_and_merging(box, repo, client):
+    one, two = box.worktree(repo, "w1"), box.worktree(repo, "w2")
+    outcomes = set()
+    for case in range(longer(60)):
+        rng = random.Random(f"{HUNT} {case}")
+        for tree in (one, two):
+            box.git(tree, "reset", "-q", "--hard", "main")
+            box.git(tree, "clean", "-qfd")
+            disturb(box, rng, tree)
+        predicted = overlaps(client, repo)
+
+        changed = []
+        for tree in (one, two):
+            box.git(tree, "add", "-A")
+            box.git(tree, "commit", "-qm", "all", "--allow-empty")
+            changed.append(
+                set(box.git(tree, "diff", "--name-only", "--no-renames", "main").split())
+            )
+        merged = box.run("git", "merge", "--no-edit", "w2", cwd=one, check=False).status == 0
+        unmerged = set(box.git(one, "diff", "--name-only", "--diff-filter=U").split())
+        conflicting = {file for file, (_, conflict) in predicted.items() if conflict}
+        assert bool(conflicting) != merged, (case, predicted)
+        assert changed[0] & changed[1] <= predicted.keys(), case
+        assert changed[0] & changed[1] & unmerged <= conflicting, case
+        outcomes.add((merged, bool(predicted)))
+    assert outcomes == {(True, True), (True, False), (False, True)}

@@ -1,0 +1,358 @@
+"""The programs that a shell command would run, and where. It runs none of them.
+
+It follows the command's syntax tree as a shell would, taking every branch that it cannot rule out.
+"""
+
+import contextlib
+import functools
+import glob
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from worktreed.agents.words import UNKNOWN, Expander, text_of
+from worktreed.agents.wrappers import unwrap
+
+_SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
+_MOST_STEPS = 20_000
+_MOST_ROUNDS = 50
+_MAKES_NO_FOLDER = ("echo", "printf", "pwd", "ls", "set")
+
+# True and False are exit statuses that are certain.
+Outcome = bool | None
+
+
+class Unreadable(Exception):
+    """It does not parse, or is past all reason."""
+
+
+class _Exit(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    argv: list[str]
+    # None where that cannot be known.
+    cwd: str | None
+    env: Mapping[str, str]
+
+    @property
+    def program(self) -> str:
+        return os.path.basename(self.argv[0])
+
+
+@dataclass(slots=True)
+class _State:
+    cwd: str | None
+    variables: dict[str, str]
+    # What the command itself has exported.
+    exported: dict[str, str] = field(default_factory=dict)
+    arguments: Sequence[str] = ()
+    functions: dict[str, Node] = field(default_factory=dict)
+    pushed: tuple[str | None, ...] = ()
+    # Whether this point is sure to be reached.
+    certain: bool = True
+
+    def forked(self) -> "_State":
+        copies = dict(self.variables), dict(self.exported), dict(self.functions)
+        return replace(self, variables=copies[0], exported=copies[1], functions=copies[2])
+
+    def enter(self, cwd: str | None) -> None:
+        self.variables |= {"OLDPWD": self.cwd or UNKNOWN, "PWD": cwd or UNKNOWN}
+        self.cwd = cwd
+
+
+@dataclass(frozen=True, slots=True)
+class _Feed:
+    """What reaches a command from its redirections or its pipe."""
+
+    stdin: str | None = None
+    # The grammar takes the arguments that follow a redirection for part of it.
+    arguments: Sequence[str] = ()
+
+
+@functools.cache
+def _bash() -> Language:
+    return Language(tree_sitter_bash.language())
+
+
+def calls_in(
+    command: str, cwd: str | None, env: Mapping[str, str], arguments: Sequence[str] = ()
+) -> list[Call]:
+    state, reader = _State(cwd, dict(env), arguments=arguments), _Reader()
+    state.variables["PWD"] = cwd or UNKNOWN
+    state.variables.pop("OLDPWD", None)
+    try:
+        with contextlib.suppress(_Exit):
+            reader.script(command, state)
+    except (RecursionError, ValueError):
+        raise Unreadable from None
+    return reader.calls
+
+
+def moved_to(cwd: str | None, path: str) -> str | None:
+    if UNKNOWN in path or (cwd is None and not path.startswith("/")):
+        return None
+    return os.path.normpath(os.path.join(cwd or "/", path))
+
+
+def top_level(directory: str) -> str | None:
+    while not os.path.lexists(f"{directory}/.git"):
+        if directory == (directory := os.path.dirname(directory)):
+            return None
+    return directory
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+        self._steps = 0
+        # What the last command prints, if that is known.
+        self._printed: str | None = None
+
+    def script(self, text: str, state: _State) -> Outcome:
+        # An unknown part has to survive being parsed again, as an unknown.
+        source = os.fsencode(text.replace(UNKNOWN, "${__unknown}"))
+        root = Parser(_bash()).parse(source).root_node
+        if root.has_error:
+            raise Unreadable
+        return self._run(root, state)
+
+    def _inner_script(self, text: str, state: _State) -> Outcome:
+        """One that fails to parse stops only itself."""
+        with contextlib.suppress(Unreadable, _Exit):
+            return self.script(text, state)
+        return None
+
+    def _expander(self, state: _State) -> Expander:
+        def substitute(node: Node) -> str:
+            self._printed = None
+            self._apart(node.named_children, state)
+            is_simple = len(node.named_children) == 1 and node.type == "command_substitution"
+            return self._printed if is_simple and self._printed is not None else UNKNOWN
+
+        return Expander(state.variables, state.arguments, substitute)
+
+    def _apart(self, nodes: Sequence[Node], state: _State, feed: _Feed = _Feed()) -> None:
+        """In a subshell."""
+        with contextlib.suppress(_Exit):
+            self._in_turn(nodes, state.forked(), feed)
+
+    def _in_turn(self, nodes: Sequence[Node], state: _State, feed: _Feed) -> Outcome:
+        outcome = None
+        for node in nodes:
+            if (after := node.next_sibling) and after.type == "&":
+                with contextlib.suppress(_Exit):
+                    self._run(node, state.forked())
+            elif node.type != "comment":
+                outcome = self._run(node, state, feed)
+        return outcome
+
+    def _perhaps(self, nodes: Sequence[Node], state: _State, feed: _Feed) -> None:
+        was, state.certain = state.certain, False
+        self._in_turn(nodes, state, feed)
+        state.certain = was
+
+    def _run(self, node: Node, state: _State, feed: _Feed = _Feed()) -> Outcome:
+        self._steps += 1
+        if self._steps > _MOST_STEPS:
+            raise RecursionError
+        children = node.named_children
+        match node.type:
+            case "command":
+                return self._command(node, state, feed)
+            case "list":
+                left, *right = children
+                return self._then(self._run(left, state), node.children[1].type, right, state, feed)
+            case "redirected_statement":
+                return self._redirected(node, state, feed)
+            case "pipeline":
+                self._pipeline(children, state, feed)
+            case "subshell" | "command_substitution" | "process_substitution":
+                self._apart(children, state, feed)
+            case "variable_assignment":
+                self._assign(node, state, state.variables)
+            case "declaration_command":
+                self._declare(node, state)
+            case "function_definition":
+                state.functions[text_of(children[0])] = node.child_by_field_name("body") or node
+            case "for_statement":
+                self._loop(node, state)
+            case "program" | "compound_statement":
+                return self._in_turn(children, state, feed)
+            case _:
+                self._perhaps(children, state, _Feed())
+        return None
+
+    def _then(
+        self, left: Outcome, operator: str, right: Sequence[Node], state: _State, feed: _Feed
+    ) -> Outcome:
+        if left is None:
+            self._perhaps(right, state, feed)
+            return None
+        return self._in_turn(right, state, feed) if left == (operator == "&&") else left
+
+    def _pipeline(self, stages: Sequence[Node], state: _State, feed: _Feed) -> None:
+        stdin = feed.stdin
+        for stage in stages:
+            self._printed = None
+            self._apart([stage], state, _Feed(stdin, feed.arguments if stage == stages[-1] else ()))
+            stdin = self._printed
+
+    def _redirected(self, node: Node, state: _State, feed: _Feed) -> Outcome:
+        expand, stdin, arguments = self._expander(state), feed.stdin, list(feed.arguments)
+        redirects, sequel = node.children_by_field_name("redirect"), None
+        for redirect in redirects:
+            arguments += expand.words(redirect.children_by_field_name("destination"))[1:]
+            if redirect.type == "herestring_redirect":
+                stdin = expand.value(redirect.named_children[-1])
+            elif redirect.type == "heredoc_redirect":
+                # The rest of its line is parsed as part of it.
+                redirects += redirect.children_by_field_name("redirect")
+                arguments += expand.words(redirect.children_by_field_name("argument"))
+                stdin, sequel = _here_document(redirect, expand), redirect
+        body = node.child_by_field_name("body")
+        outcome = self._run(body, state, _Feed(stdin, arguments)) if body else None
+        if sequel is None:
+            return outcome
+        for piped in (child for child in sequel.named_children if child.type == "pipeline"):
+            self._pipeline(piped.named_children, state, _Feed(self._printed))
+        if (operator := sequel.child_by_field_name("operator")) is None:
+            return outcome
+        right = sequel.children_by_field_name("right")
+        return self._then(outcome, operator.type, right, state, _Feed())
+
+    def _assign(self, node: Node, state: _State, into: dict[str, str]) -> str:
+        name, value = text_of(node.children[0]), node.child_by_field_name("value")
+        into[name] = self._expander(state).value(value) if value else ""
+        if node.children[1].type != "=":
+            into[name] = UNKNOWN
+        if into is state.variables and name in state.exported:
+            state.exported[name] = into[name]
+        return name
+
+    def _declare(self, node: Node, state: _State) -> None:
+        for child in node.named_children:
+            is_assignment = child.type == "variable_assignment"
+            name = self._assign(child, state, state.variables) if is_assignment else text_of(child)
+            if node.children[0].type == "export" and name in state.variables:
+                state.exported[name] = state.variables[name]
+
+    def _loop(self, node: Node, state: _State) -> None:
+        variable, body = node.child_by_field_name("variable"), node.child_by_field_name("body")
+        values: list[str] = []
+        for word in self._expander(state).words(node.children_by_field_name("value")):
+            is_pattern = state.cwd and "*" in word and UNKNOWN not in word and word.count("*") < 3
+            values += sorted(glob.glob(word, root_dir=state.cwd)) if is_pattern else [word]
+        for value in values[:_MOST_ROUNDS] or [UNKNOWN]:
+            if variable and body:
+                state.variables[text_of(variable)] = value
+                self._perhaps([body], state, _Feed())
+
+    def _command(self, node: Node, state: _State, feed: _Feed) -> Outcome:
+        expand, env, stdin = self._expander(state), dict(state.exported), feed.stdin
+        for child in node.named_children:
+            if child.type == "variable_assignment":
+                self._assign(child, state, env)
+            elif child.type == "herestring_redirect":
+                stdin = expand.value(child.named_children[-1])
+            elif child.type in ("file_redirect", "subshell"):
+                self._run(child, state)
+        words = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
+        argv = [*expand.words(words), *feed.arguments]
+        self._printed = None
+        if argv and argv[0] in state.functions:
+            return self._call_function(argv, state)
+        inner, cwd = unwrap(argv), state.cwd
+        for directory in inner.directories:
+            cwd = moved_to(cwd, directory)
+        return (
+            self._program(Call(inner.argv, cwd, env | inner.env), state, stdin)
+            if inner.argv
+            else None
+        )
+
+    def _call_function(self, argv: list[str], state: _State) -> Outcome:
+        # Taken out meanwhile, so that one which calls itself ends.
+        body, outer = state.functions.pop(argv[0]), state.arguments
+        state.arguments = argv[1:]
+        self._perhaps([body], state, _Feed())
+        state.functions[argv[0]], state.arguments = body, outer
+        return None
+
+    def _program(self, call: Call, state: _State, stdin: str | None) -> Outcome:
+        arguments = call.argv[1:]
+        match call.program:
+            case "cd" | "pushd" | "popd":
+                return self._change_directory(call, state)
+            case "true" | ":" | "false":
+                return call.program != "false"
+            case "exit" if state.certain:
+                raise _Exit
+            case "eval":
+                return self._inner_script(" ".join(arguments), state)
+            case "read":
+                state.variables |= dict.fromkeys(arguments, UNKNOWN)
+            case shell if shell in _SHELLS:
+                self._shell(call, state, stdin)
+            case _:
+                self.calls.append(call)
+                self._printed = _printed_by(call, stdin)
+        return None
+
+    def _shell(self, call: Call, outer: _State, stdin: str | None) -> None:
+        letters, words = "", call.argv[1:]
+        while words and words[0].startswith(("-", "+")):
+            option, *words = words
+            letters += "" if option.startswith("--") else option[1:]
+            if option[:2] != "--" and option[-1] in "oO":
+                words = words[1:]
+        text, arguments = ("".join(words[:1]), words[2:]) if "c" in letters else (stdin, words)
+        if text and "n" not in letters and ("c" in letters or "s" in letters or not words):
+            state = _State(None, {**outer.variables, **call.env}, dict(call.env), arguments)
+            state.enter(call.cwd)
+            self._inner_script(text, state)
+
+    def _change_directory(self, call: Call, state: _State) -> Outcome:
+        operands = [word for word in call.argv[1:] if word == "-" or not word.startswith("-")]
+        if call.program == "popd":
+            if state.pushed:
+                state.enter(state.pushed[-1])
+                state.pushed = state.pushed[:-1]
+            return None
+        path = operands[0] if operands else state.variables.get("HOME", UNKNOWN)
+        target = moved_to(
+            state.cwd, state.variables.get("OLDPWD", UNKNOWN) if path == "-" else path
+        )
+        exists = os.path.isdir(target) if target else None
+        if exists is False and all(each.program in _MAKES_NO_FOLDER for each in self.calls):
+            return False
+        if call.program == "pushd":
+            state.pushed += (state.cwd,)
+        state.enter(target)
+        return exists or None
+
+
+def _here_document(redirect: Node, expand: Expander) -> str:
+    parts = {child.type: child for child in redirect.named_children}
+    if (body := parts.get("heredoc_body")) is None:
+        return ""
+    is_literal = text_of(parts["heredoc_start"])[0] in "'\"\\"
+    return text_of(body) if is_literal else expand.quoted(body, 0)
+
+
+def _printed_by(call: Call, stdin: str | None) -> str | None:
+    match [call.program, *call.argv[1:]]:
+        case ["echo", *words]:
+            return " ".join(words)
+        case ["cat"]:
+            return stdin
+        case ["pwd"]:
+            return call.cwd
+        case ["git", "rev-parse", "--show-toplevel"]:
+            return call.cwd and top_level(call.cwd)
+    return None

@@ -1,0 +1,191 @@
+"""The methods that list, show and restore snapshots of uncommitted work."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from typing import Annotated
+
+import msgspec
+
+from worktreed.api.method import AtPath, method
+from worktreed.api.session import Session
+from worktreed.base.errors import Code, Failure, operational
+from worktreed.base.logs import log
+from worktreed.base.paths import is_within
+from worktreed.base.tasks import finish_in_thread, read_in_thread
+from worktreed.base.wire import Model
+from worktreed.rescue import history, space
+from worktreed.rescue import restore as restoring
+from worktreed.rescue.history import History, SavedFile
+from worktreed.rescue.limits import Limits, are_enabled, limits_from
+from worktreed.rescue.presence import is_occupied
+from worktreed.rescue.snapshots import EDITS
+from worktreed.rescue.vault import index_path, open_vault
+from worktreed.tracking.facts import Repo
+
+_CATCH_UP_S = 10
+
+
+class FilesParams(AtPath):
+    # Files or folders: absolute, or from `path`.
+    files: list[str] = []  # noqa: RUF012
+
+
+class SnapshotParams(FilesParams):
+    at: Annotated[int, msgspec.Meta(gt=0, lt=1 << 62)] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Target:
+    root: str
+    # From the root, for which the empty path stands.
+    wanted: set[str]
+    # None once the checkout is gone, which its snapshots outlive.
+    repo: Repo | None
+    limits: Limits
+    warnings: list[str]
+
+
+def _resolved(path: str) -> str:
+    """A link that is named is the link, unless it is named as a folder."""
+    folder, name = os.path.split(path)
+    return (
+        os.path.realpath(path)
+        if name in ("", ".", "..")
+        else os.path.join(os.path.realpath(folder), name)
+    )
+
+
+def _places(vault_dir: str, params: FilesParams) -> tuple[list[str], str, str | None]:
+    """The files, the nearest folder that exists, and the root of the snapshots that cover it."""
+    files = [_resolved(os.path.join(params.path, file)) for file in params.files]
+    folder = first = files[0] if files else os.path.realpath(params.path)
+    while os.path.islink(folder) or not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    with open_vault(vault_dir) as vault:
+        return files, folder, vault.root_holding(first)
+
+
+async def _target(session: Session, params: FilesParams) -> _Target:
+    if "" in params.files:
+        raise operational("an empty path names nothing", "for the whole folder, give `.`")
+    files, folder, root = await read_in_thread(_places, session.snapshots.directory, params)
+    repo: Repo | None
+    try:
+        repo = await session.open(folder)
+        live_root = repo.here.require_root()
+    except Failure:
+        if root is None:
+            raise
+        repo = None
+    else:
+        # A deeper one is of a nested worktree that is gone.
+        repo, root = (None, root) if root and len(root) > len(live_root) else (repo, live_root)
+    if outside := [file for file in files if not is_within(file, root)]:
+        raise operational(f"{outside[0]} is outside {root}", "name one worktree's files at a time")
+    warnings: list[str] = []
+    limits = limits_from(await repo.config(), warnings) if repo else Limits()
+    if repo and not are_enabled(await repo.config()):
+        warnings.append("worktreed.snapshots is false, so no new snapshots are taken here")
+    return _Target(root, {file[len(root) + 1 :] for file in files} or {""}, repo, limits, warnings)
+
+
+async def _catch_up(session: Session, target: _Target) -> None:
+    if (repo := target.repo) is None:
+        return
+    with contextlib.suppress(Failure):
+        known = await session.snapshots.losses(target.root)
+        if known.has_current or known.versions or await is_occupied(repo, session.caller):
+            await session.snapshots.take_within(repo, repo.here, EDITS, _CATCH_UP_S)
+
+
+@method("rescue.list")
+async def rescue_list(session: Session, params: SnapshotParams) -> History:
+    """A worktree's snapshots, the work that has gone missing, and what was skipped."""
+    target, directory = await _target(session, params), session.snapshots.directory
+    await _catch_up(session, target)
+
+    def read() -> History:
+        if os.path.exists(index_path(directory)):
+            with contextlib.suppress(Failure, OSError), open_vault(directory, write=True) as vault:
+                space.expire(vault)
+        with open_vault(directory) as vault:
+            return history.read_history(vault, target.root, target.wanted, params.at)
+
+    found = await finish_in_thread(read)
+    found.warnings = target.warnings
+    return found
+
+
+class Shown(Model):
+    root: str
+    files: list[SavedFile]
+    # If just one file was named. For a link, its target.
+    content: str | None
+
+
+@method("rescue.show")
+async def rescue_show(session: Session, params: SnapshotParams) -> Shown:
+    """The saved content of one file, or else the files that a restore would bring back."""
+    target = await _target(session, params)
+    await _catch_up(session, target)
+
+    def read() -> Shown:
+        with open_vault(session.snapshots.directory) as vault:
+            chosen = history.choose(vault, target.root, target.wanted, params.at, lost=False)
+            is_one = len(chosen) == 1 and target.wanted == {chosen[0].path}
+            content = os.fsdecode(history.content_of(vault, chosen[0])) if is_one else None
+        return Shown(target.root, list(map(history.saved_file, chosen)), content)
+
+    return await read_in_thread(read)
+
+
+class RestoreParams(SnapshotParams):
+    lost: bool = False
+
+
+def _require_files(params: FilesParams, verb: str) -> None:
+    if not params.files:
+        message = f"name the files or folders to {verb}"
+        raise Failure(Code.INVALID_PARAMS, message, "`.` is all beneath this folder")
+
+
+@method("rescue.restore", changes=True)
+async def rescue_restore(session: Session, params: RestoreParams) -> restoring.Restoration:
+    """Put saved versions back, the newest by default, saving first what they overwrite."""
+    if params.lost and params.at:
+        raise Failure(Code.INVALID_PARAMS, "both `lost` and `at` choose versions", "give one")
+    if not params.lost:
+        _require_files(params, "restore")
+    target, snapshots = await _target(session, params), session.snapshots
+    await _catch_up(session, target)
+    async with snapshots.turn(target.root):
+        result = await finish_in_thread(
+            restoring.restore, snapshots.directory, target.root, target.wanted,
+            params.at, params.lost, target.limits, session.umask,
+        )  # fmt: skip
+    log.info("rescue.restored", path=target.root, files=len(result.files), kept=len(result.kept))
+    if target.repo:
+        repo = await target.repo.renewed()
+        await snapshots.take_within(repo, repo.here, "rescue restore", _CATCH_UP_S)
+    return result
+
+
+class Forgotten(Model):
+    root: str
+    files: list[str]
+
+
+@method("rescue.forget", changes=True)
+async def rescue_forget(session: Session, params: FilesParams) -> Forgotten:
+    """Delete every saved version of these files for good, as of a secret."""
+    _require_files(params, "forget")
+    target, snapshots = await _target(session, params), session.snapshots
+
+    def forget() -> list[str]:
+        with open_vault(snapshots.directory, write=True) as vault:
+            return history.forget(vault, target.root, target.wanted)
+
+    async with snapshots.turn(target.root):
+        snapshots.forget(target.root)
+        return Forgotten(target.root, await finish_in_thread(forget))

@@ -1,0 +1,131 @@
+"""`rescue list`, `show`, `restore` and `forget`."""
+
+import argparse
+import re
+import time
+
+from worktreed.api import rescue
+from worktreed.api.method import AnyMethod
+from worktreed.base.errors import Code
+from worktreed.base.text import plural, shell_word, some_of
+from worktreed.cli import display
+from worktreed.cli.command import Command, Output, Request, lines, params_by_name, warnings
+from worktreed.rescue.history import History
+from worktreed.rescue.restore import Restoration
+
+_MOST_ROWS = 30
+_MOST_NAMES = 3
+
+
+def _snapshot_id(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,17}", text):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a number from `worktreectl rescue list`")
+    return int(text)
+
+
+def _files(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", nargs="*", metavar="PATH", help="files or folders")
+
+
+def _files_at(parser: argparse.ArgumentParser) -> None:
+    _files(parser)
+    parser.add_argument("--at", type=_snapshot_id, metavar="SNAPSHOT", help="as of this snapshot")
+
+
+def _restore_arguments(parser: argparse.ArgumentParser) -> None:
+    _files_at(parser)
+    parser.add_argument("--lost", action="store_true", help="the versions that went missing")
+
+
+def _params(request: Request, method: AnyMethod) -> dict[str, object]:
+    return {**params_by_name(request, method), "files": request.args.name}
+
+
+def _section(heading: str, rows: list[str]) -> str:
+    rest = [f"and {len(rows) - _MOST_ROWS} more, which --json lists"] * (len(rows) > _MOST_ROWS)
+    return lines("", heading, *(f"  {row}" for row in rows[:_MOST_ROWS] + rest)) if rows else ""
+
+
+def _show_history(history: History, request: Request) -> Output:
+    rows = [
+        [
+            (str(snapshot.id), "bold"),
+            (f"{display.duration(time.time() - snapshot.time)} ago", ""),
+            (snapshot.reason, ""),
+            (some_of(snapshot.changed, _MOST_NAMES), ""),
+        ]
+        for snapshot in history.snapshots[:_MOST_ROWS]
+    ]
+    if rows:
+        text = display.table(
+            request.invocation, ("SNAPSHOT", "TAKEN", "FOR", "NEW IN IT"), rows, loose=2
+        )
+    else:
+        text = lines(
+            f"No snapshots of {history.root}. They are taken while an agent or a claim is there."
+        )
+    if older := len(history.snapshots) - len(rows):
+        text += lines(f"and {older} older; name a file to see only its snapshots")
+    restore = f"worktreectl -C {shell_word(history.root)} rescue restore --lost"
+    text += _section(
+        f"Gone without a commit or a stash (`{restore}` brings them back):",
+        [f"{file.path} (snapshot {file.snapshot})" for file in history.lost],
+    )
+    text += _section(
+        "Skipped:",
+        [
+            f"{each.path}: {each.reason}" + (f" ({display.size(each.size)})" if each.size else "")
+            for each in history.skipped
+        ],
+    )
+    return Output(text, warnings(history.warnings))
+
+
+def _show_saved(shown: rescue.Shown, request: Request) -> Output:
+    if shown.content is not None:
+        if not request.invocation.terminal:
+            return Output(shown.content)
+        text = shown.content.replace("\r\n", "\n").removesuffix("\n")
+        return Output(lines(*text.expandtabs().split("\n")))
+    rows = [
+        [(str(file.snapshot), ""), (file.fate, ""), (display.size(file.size), ""), (file.path, "")]
+        for file in shown.files
+    ]
+    return Output(
+        display.table(request.invocation, ("SNAPSHOT", "STATE", "SIZE", "FILE"), rows, loose=1)
+    )
+
+
+def _show_restoration(result: Restoration, _request: Request) -> Output:
+    restored = [
+        f"Restored {f.path} from snapshot {f.snapshot}"
+        for f in result.files
+        if f.action == "restored"
+    ]
+    if same := len(result.files) - len(restored):
+        restored.append(f"{plural(same, 'file')} had that content already")
+    if result.saved_as:
+        restored.append(f"What was overwritten is in snapshot {result.saved_as}")
+    refusals = [
+        f"{Code.RESTORE_FAILED}: kept {each.path} as it is: {each.reason}" for each in result.kept
+    ]
+    hint = ["hint: move that away and restore again, or read it with `rescue show`"] * bool(
+        refusals
+    )
+    return Output(lines(*restored), lines(*refusals, *hint), int(bool(refusals)))
+
+
+def _show_forgotten(result: rescue.Forgotten, _request: Request) -> Output:
+    return Output(lines(f"Deleted the saved versions of {plural(len(result.files), 'file')}"))
+
+
+COMMANDS = (
+    Command("rescue list", "list a worktree's snapshots, and what is missing or was skipped",
+            rescue.rescue_list, _show_history, _files_at, _params),
+    Command("rescue show", "print a file's saved content, or list what a restore would bring back",
+            rescue.rescue_show, _show_saved, _files_at, _params),
+    Command("rescue restore", "bring files back, saving first what they overwrite",
+            rescue.rescue_restore, _show_restoration, _restore_arguments, _params),
+    Command("rescue forget", "delete every saved version of some files for good",
+            rescue.rescue_forget, _show_forgotten, _files, _params),
+)  # fmt: skip

@@ -1,0 +1,1 @@
+"""Snapshots of uncommitted work, and the way back from them."""

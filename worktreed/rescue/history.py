@@ -1,0 +1,122 @@
+"""What the store holds of one worktree. Blocks."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection
+
+from worktreed.base.errors import Code, Failure
+from worktreed.base.paths import upward
+from worktreed.base.text import some_of
+from worktreed.base.wire import Model
+from worktreed.rescue import space
+from worktreed.rescue.vault import Fate, Vault, Version
+
+
+class SavedFile(Model):
+    path: str
+    size: int
+    # The last snapshot that has this version, or the first if it is still on disk.
+    snapshot: int
+    fate: str
+
+
+class Snapshot(Model):
+    id: int
+    time: int
+    reason: str
+    # The files whose versions are new in it.
+    changed: list[str]
+
+
+class Skipped(Model):
+    path: str
+    size: int | None
+    reason: str
+
+
+class History(Model):
+    root: str
+    # Newest first.
+    snapshots: list[Snapshot]
+    lost: list[SavedFile]
+    skipped: list[Skipped]
+    # Of the whole store, which all repositories share.
+    bytes: int
+    warnings: list[str]
+
+
+def saved_file(version: Version) -> SavedFile:
+    return SavedFile(version.path, version.size, version.last or version.first, version.fate)
+
+
+def is_among(path: str, wanted: Collection[str]) -> bool:
+    return "" in wanted or any(folder in wanted for folder in upward(path))
+
+
+def read_history(vault: Vault, root: str, wanted: set[str], at: int | None) -> History:
+    worktree = vault.worktree(root)
+    changed = defaultdict(list)
+    for first, path in vault.run("SELECT first, path FROM versions WHERE worktree = ?", [worktree]):
+        if is_among(name := os.fsdecode(path), wanted) and at in (None, first):
+            changed[first].append(name)
+    query = "SELECT id, time, reason FROM snapshots WHERE worktree = ? ORDER BY id DESC"
+    snapshots = [
+        Snapshot(id, int(time), reason, sorted(changed[id]))
+        for id, time, reason in vault.run(query, [worktree])
+        if id in changed
+    ]
+    lost = vault.with_fate(worktree, Fate.LOST)
+    query = "SELECT path, size, reason FROM skipped WHERE worktree = ? ORDER BY path"
+    skipped = [Skipped(os.fsdecode(path), *rest) for path, *rest in vault.run(query, [worktree])]
+    return History(
+        root=root,
+        snapshots=snapshots,
+        lost=[saved_file(lost[path]) for path in sorted(lost) if is_among(path, wanted)],
+        skipped=[each for each in skipped if is_among(each.path.rstrip("/"), wanted)],
+        bytes=space.total_bytes(vault),
+        warnings=[],
+    )
+
+
+def choose(
+    vault: Vault, root: str, wanted: set[str], at: int | None, *, lost: bool
+) -> list[Version]:
+    worktree = vault.worktree(root)
+    if at is not None:
+        if not vault.one("SELECT 1 FROM snapshots WHERE id = ? AND worktree = ?", at, worktree):
+            raise _not_found(f"{root} has no snapshot {at}")
+        found = vault.versions(worktree, "first <= ? AND COALESCE(last, ?) >= ?", at, at, at)
+    elif lost:
+        found = vault.with_fate(worktree, Fate.LOST)
+    else:
+        # What was committed has moved on in git, and comes back only if it is named.
+        newest = vault.newest(worktree).items()
+        found = {path: v for path, v in newest if v.fate != Fate.COMMITTED or path in wanted}
+    chosen = [found[path] for path in sorted(found) if is_among(path, wanted)]
+    covered = {folder for version in chosen for folder in ("", *upward(version.path))}
+    if missing := sorted(path or "." for path in wanted - covered):
+        what = "no lost work" if lost else "no uncommitted work"
+        where = f"snapshot {at}" if at else "the snapshots"
+        raise _not_found(f"there is {what} of {some_of(missing)} in {where} of {root}")
+    return chosen
+
+
+def _not_found(message: str) -> Failure:
+    return Failure(
+        Code.NOT_FOUND, message, "`worktreectl rescue list` shows what was saved or skipped"
+    )
+
+
+def content_of(vault: Vault, version: Version) -> bytes:
+    if (data := vault.objects.read(version.blob)) is None:
+        message = f"the saved version of {version.path} is damaged or gone"
+        raise Failure(Code.NOT_FOUND, message, "try an earlier snapshot, with --at")
+    return data
+
+
+def forget(vault: Vault, root: str, wanted: set[str]) -> list[str]:
+    rows = vault.run("SELECT id, path FROM versions WHERE worktree = ?", [vault.worktree(root)])
+    doomed = {id: name for id, path in rows if is_among(name := os.fsdecode(path), wanted)}
+    space.delete_versions(vault, doomed)
+    space.expire(vault)
+    return sorted(set(doomed.values()))

@@ -1,0 +1,137 @@
+"""Finds a worktree's uncommitted work: all of it, or only among the files that were touched."""
+
+import os
+from dataclasses import replace
+
+from worktreed.base.paths import upward
+from worktreed.base.tasks import read_in_thread
+from worktreed.coworkers.dirty_files import dirty_files, is_scratch
+from worktreed.git.index import Tracked, ignored_among
+from worktreed.git.location import Location
+from worktreed.git.status import path_of
+from worktreed.rescue.fates import fates_of
+from worktreed.rescue.limits import Limits
+from worktreed.rescue.objects import Unsavable, read_content
+from worktreed.rescue.recording import Look
+from worktreed.rescue.vault import Fate, Standpoint, Version, open_vault
+from worktreed.tracking.facts import Repo
+
+_MOST_TOUCHED = 100
+
+
+def _recall(
+    vault_dir: str, root: str, among: set[str] | None
+) -> tuple[Standpoint | None, dict[str, Version]]:
+    with open_vault(vault_dir) as vault:
+        worktree = vault.worktree(root)
+        if among is None:
+            return vault.standpoint(worktree), vault.with_fate(worktree, Fate.CURRENT)
+        where = f"path IN ({','.join('?' * len(among))}) AND +fate = ?"
+        known = vault.versions(worktree, where, *map(os.fsencode, among), Fate.CURRENT)
+        return vault.standpoint(worktree), known
+
+
+def _birth(location: Location) -> str:
+    # git writes this file once, when it adds the worktree.
+    return str(os.stat(f"{location.git_dir}/commondir").st_mtime_ns) if location.linked else ""
+
+
+async def look_at_all(
+    repo: Repo, location: Location, vault_dir: str, reason: str, began: float
+) -> Look:
+    root = location.require_root()
+    then, known = await read_in_thread(_recall, vault_dir, root, None)
+    # Before the status, so that a stash made in between is still new to the next look.
+    stash = await repo.stash()
+    status = await repo.status(location)
+    dirty = await dirty_files(repo, location, status)
+    birth = await read_in_thread(_birth, location)
+    commits = tuple(entry.commit for entry in stash)
+    now = Standpoint(location.common_dir, birth, status.head, status.branch, commits, began)
+
+    files = {path: stamp for path, stamp in dirty.stamps.items() if not path.endswith("/")}
+    if then and then.birth != birth:
+        gone = list(known.values())
+    else:
+        # A file that has become a folder is still listed, as changed.
+        still_there = await read_in_thread(
+            lambda: {p for p in known if p in files and not _is_folder(root, p)}
+        )
+        gone = [version for path, version in known.items() if path not in still_there]
+    fates = await fates_of(repo.git, location, gone, then, now) if then and gone else {}
+    unchanged = {
+        path
+        for path, version in known.items()
+        if path not in fates and version.stamp == " ".join(map(str, files[path]))
+    }
+    # The smallest first: they are the likeliest to be someone's writing, and time may run out.
+    candidates = sorted(files.keys() - unchanged, key=files.__getitem__)
+
+    worktrees = {f"{worktree.path}/" for worktree in await repo.worktrees()}
+    nested = [p for p in dirty.untracked if p.endswith("/") and f"{root}/{p}" not in worktrees]
+    nested += [path_of(e) + "/" for e in status.entries if e[0] != "?" and e[5] == "S"]
+    return Look(
+        root, now, reason, candidates, fates, dict.fromkeys(nested, "a repository of its own")
+    )
+
+
+def _is_folder(root: str, path: str) -> bool:
+    return os.path.isdir(f"{root}/{path}") and not os.path.islink(f"{root}/{path}")
+
+
+async def look_at_touched(
+    repo: Repo,
+    location: Location,
+    vault_dir: str,
+    reason: str,
+    touched: set[str],
+    limits: Limits,
+    began: float,
+) -> Look | None:
+    """Without the index, which is most of the cost of a status. None if that cannot tell.
+
+    HEAD, the index and the ignore rules are as they were at the last look. This only ever adds
+    versions: whether work has gone, and how, is for a look at everything to say.
+    """
+    root = location.require_root()
+    if len(touched) > _MOST_TOUCHED or any(
+        p.endswith("/") or "\n" in p or "\r" in p for p in touched
+    ):
+        return None
+    touched = {path for path in touched if not is_scratch(path)}
+    then, known = await read_in_thread(_recall, vault_dir, root, touched)
+    blobs = await read_in_thread(_blobs_of, root, touched, limits.file_bytes)
+    if then is None or blobs is None or not known.keys() <= blobs.keys():
+        return None
+    paths = sorted(blobs)
+    in_head = {}
+    if paths and then.head:
+        asked = os.fsencode("".join(f"{then.head}:{path}\n" for path in paths))
+        found = await repo.git.read(
+            location, "cat-file", "--batch-check=%(objectname)", stdin=asked
+        )
+        answers = zip(paths, found.text.split("\n"), strict=True)
+        in_head = {path: blob for path, blob in answers if not blob.endswith(" missing")}
+    # The same bytes may still be a change: of mode, or against the index.
+    if any(blobs[path] == blob or len(blob) != len(blobs[path]) for path, blob in in_head.items()):
+        return None
+    new = [path for path in paths if path not in known and path not in in_head]
+    ignored = await ignored_among(repo.git, location, new, Tracked())
+    return Look(
+        root, replace(then, time=began), reason, [path for path in paths if path not in ignored]
+    )
+
+
+def _blobs_of(root: str, paths: set[str], most_bytes: int) -> dict[str, str] | None:
+    """Of those that are files now. None if one lies in a repository of its own."""
+    folders = {folder for path in paths for folder in upward(os.path.dirname(path))}
+    if any(os.path.lexists(f"{root}/{folder}/.git") for folder in folders):
+        return None
+    blobs = {}
+    for path in paths:
+        try:
+            if content := read_content(f"{root}/{path}", most_bytes):
+                blobs[path] = content.blob
+        except Unsavable:
+            blobs[path] = "0" * 40
+    return blobs

@@ -1,0 +1,122 @@
+"""Contents, as the loose blobs of a bare repository of our own. Blocks.
+
+They are written here and not by git, which spares a process for each snapshot and passes the
+bytes through no filter. `git cat-file` reads them.
+"""
+
+import contextlib
+import hashlib
+import os
+import stat
+import time
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+# Two writes within one tick of the file system's clock leave the same timestamps.
+_COARSEST_TICK_NS = 2_000_000_000
+_BLOCK_BYTES = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    # For a link, its target.
+    data: bytes
+    mode: int
+    blob: str
+    # Empty if the file is too new for its timestamps to prove anything.
+    stamp: str
+
+
+class Unsavable(Exception):
+    def __init__(self, reason: str, size: int | None = None) -> None:
+        self.reason, self.size = reason, size
+
+
+def stamp_of(seen: os.stat_result) -> str:
+    return f"{seen.st_size} {seen.st_mtime_ns} {seen.st_ctime_ns}"
+
+
+def _header(data: bytes) -> bytes:
+    return b"blob %d\0" % len(data)
+
+
+def blob_id(data: bytes) -> str:
+    return hashlib.sha1(_header(data) + data, usedforsecurity=False).hexdigest()
+
+
+def read_content(path: str, most_bytes: int) -> Content | None:
+    """None if no file or link is there."""
+    try:
+        now_ns, seen = time.time_ns(), os.lstat(path)
+        if stat.S_ISLNK(seen.st_mode):
+            data = os.fsencode(os.readlink(path))
+        elif not stat.S_ISREG(seen.st_mode):
+            return None
+        elif seen.st_size > most_bytes:
+            raise Unsavable("over worktreed.snapshotFileSize", seen.st_size)
+        else:
+            with open(path, "rb", opener=_as_it_was_seen) as file:
+                data = file.read()
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+    except OSError as error:
+        raise Unsavable(f"cannot be read: {error.strerror}") from None
+    is_settled = now_ns - seen.st_ctime_ns > _COARSEST_TICK_NS
+    return Content(data, seen.st_mode, blob_id(data), stamp_of(seen) if is_settled else "")
+
+
+def _as_it_was_seen(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+
+class Objects:
+    def __init__(self, directory: str) -> None:
+        self._directory = directory
+
+    def initialise(self) -> None:
+        for folder in ("objects", "refs"):
+            os.makedirs(f"{self._directory}/{folder}", exist_ok=True)
+        Path(self._directory, "HEAD").write_text("ref: refs/heads/none\n")
+        # No ref leads to the blobs, so git must never prune them.
+        settings = "[core]\nrepositoryformatversion = 1\nbare = true\n"
+        Path(self._directory, "config").write_text(settings + "[extensions]\npreciousObjects\n")
+
+    def _path(self, blob: str) -> Path:
+        return Path(self._directory, "objects", blob[:2], blob[2:])
+
+    @staticmethod
+    def packed(data: bytes) -> tuple[bytes, int]:
+        """As it is stored, and the disk that it takes."""
+        packed = zlib.compress(_header(data) + data, 1)
+        return packed, -(-len(packed) // _BLOCK_BYTES) * _BLOCK_BYTES
+
+    def is_whole(self, blob: str) -> bool:
+        """A power cut can leave a new file empty."""
+        with contextlib.suppress(OSError):
+            return self._path(blob).stat().st_size > 0
+        return False
+
+    def write(self, blob: str, packed: bytes) -> None:
+        """The caller holds the store's lock."""
+        staged, path = Path(self._directory, "objects/incoming"), self._path(blob)
+        try:
+            path.parent.mkdir(exist_ok=True)
+            staged.write_bytes(packed)
+            staged.replace(path)
+        finally:
+            staged.unlink(missing_ok=True)
+
+    def read(self, blob: str) -> bytes | None:
+        """None if it is missing or damaged."""
+        with contextlib.suppress(FileNotFoundError, zlib.error):
+            data = zlib.decompress(self._path(blob).read_bytes()).partition(b"\0")[2]
+            return data if blob_id(data) == blob else None
+        return None
+
+    def delete(self, blob: str) -> None:
+        self._path(blob).unlink(missing_ok=True)
+
+    def every(self) -> Iterator[str]:
+        return (path.parent.name + path.name for path in Path(self._directory).glob("objects/??/*"))

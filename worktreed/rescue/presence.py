@@ -1,0 +1,49 @@
+"""Which worktrees have an agent or a claim in them."""
+
+import os
+from collections.abc import Sequence
+
+from worktreed.coworkers import sieve
+from worktreed.coworkers.agents import KNOWN
+from worktreed.coworkers.census import Caller, Census
+from worktreed.coworkers.markers import markers_in
+from worktreed.coworkers.scene import Question, set_scene
+from worktreed.git.discovery import git_dir_named_by
+from worktreed.git.worktrees import admin_directories
+from worktreed.store.registry import Registration
+from worktreed.tracking.facts import Repo
+
+_NOBODY = Caller(0, {})
+
+
+async def is_occupied(repo: Repo, caller: Caller = _NOBODY) -> bool:
+    scene = await set_scene(repo, Question(repo.here.require_root(), caller))
+    return await scene.read(
+        lambda: (
+            any(marker.live for marker in scene.markers) or bool(scene.census.agents_in(scene.root))
+        )
+    )
+
+
+def agent_checkouts(entries: Sequence[Registration]) -> set[str]:
+    """By the agents that any repository has named so far. Runs no git. Blocks."""
+    registered, found = {entry.git_dir for entry in entries}, set()
+    for rules in {KNOWN, *sieve.rules_in_use()}:
+        for directory in Census((), rules, _NOBODY).agent_directories():
+            while directory != "/" and not os.path.lexists(f"{directory}/.git"):
+                directory = os.path.dirname(directory)
+            git_dir = git_dir_named_by(directory)
+            if {git_dir, git_dir.rpartition("/worktrees/")[0]} & registered:
+                found.add(directory)
+    return found
+
+
+def claimed_checkouts(entry: Registration) -> set[str]:
+    """Runs no git. Blocks."""
+    census = Census((), KNOWN, _NOBODY)
+    git_dirs = {entry.path: [entry.git_dir], **admin_directories(entry.git_dir)}
+    return {
+        os.path.realpath(root)
+        for root, (git_dir, *_) in git_dirs.items()
+        if any(marker.live for marker in markers_in(git_dir, census))
+    }

@@ -1,0 +1,147 @@
+"""Puts saved versions back. What they replace is in the store first. Blocks."""
+
+import contextlib
+import os
+import secrets
+import stat
+from dataclasses import replace
+from typing import Literal
+
+from worktreed.base.errors import Failure, describe
+from worktreed.base.paths import apply_umask, upward
+from worktreed.base.wire import Model
+from worktreed.rescue.history import choose, content_of
+from worktreed.rescue.limits import Limits
+from worktreed.rescue.objects import Content, Unsavable, read_content
+from worktreed.rescue.recording import Recorder
+from worktreed.rescue.vault import Fate, Vault, Version, open_vault
+
+_REASON = "before rescue restore"
+
+
+class Rescued(Model):
+    path: str
+    snapshot: int
+    action: Literal["restored", "unchanged"]
+
+
+class NotRescued(Model):
+    path: str
+    reason: str
+
+
+class Restoration(Model):
+    root: str
+    files: list[Rescued]
+    kept: list[NotRescued]
+    # The snapshot that has what was overwritten.
+    saved_as: int | None
+
+
+def restore(
+    vault_dir: str,
+    root: str,
+    wanted: set[str],
+    at: int | None,
+    lost: bool,
+    limits: Limits,
+    umask: int,
+) -> Restoration:
+    result = Restoration(root, [], [], None)
+    before: dict[Version, Content | None] = {}
+    with open_vault(vault_dir) as vault:
+        chosen = choose(vault, root, wanted, at, lost=lost)
+    with open_vault(vault_dir, write=True) as vault:
+        standpoint = vault.standpoint(vault.worktree(root))
+        assert standpoint
+        recorder = Recorder(vault, root, standpoint, limits)
+        for version in chosen:
+            try:
+                before[version] = _save_what_is_there(recorder, root, version, limits)
+            except Unsavable as why:
+                result.kept.append(NotRescued(version.path, why.reason))
+        result.saved_as = recorder.snapshot
+    with open_vault(vault_dir, write=True) as vault:
+        for version, there in before.items():
+            try:
+                result.files.append(_put_back(vault, root, version, there, limits, umask))
+            except OSError as error:
+                result.kept.append(NotRescued(version.path, describe(error)))
+            except Failure as failure:
+                result.kept.append(NotRescued(version.path, failure.message))
+            except Unsavable as why:
+                result.kept.append(NotRescued(version.path, why.reason))
+    return result
+
+
+def _is_same(content: Content | None, version: Version) -> bool:
+    return content is not None and (content.blob, content.mode) == (version.blob, version.mode)
+
+
+def _essence(content: Content | None) -> Content | None:
+    """Enough to compare by, and small enough to keep for every file."""
+    return replace(content, data=b"", stamp="") if content else None
+
+
+def _what_is_there(root: str, version: Version, limits: Limits) -> Content | None:
+    for folder in upward(os.path.dirname(version.path)):
+        if os.path.islink(f"{root}/{folder}") or os.path.isfile(f"{root}/{folder}"):
+            raise Unsavable(f"{folder} is now a link or a file")
+    path = f"{root}/{version.path}"
+    try:
+        content = read_content(path, max(limits.file_bytes, version.size))
+    except Unsavable as why:
+        raise Unsavable(f"what is there now could not be saved first: {why.reason}") from None
+    if content is None and os.path.lexists(path):
+        raise Unsavable("a folder or a special file is there now")
+    return content
+
+
+def _save_what_is_there(
+    recorder: Recorder, root: str, version: Version, limits: Limits
+) -> Content | None:
+    content = _what_is_there(root, version, limits)
+    if content and not _is_same(content, version):
+        recorder.save_doomed(version.path, content, _REASON)
+    return _essence(content)
+
+
+def _put_back(
+    vault: Vault, root: str, version: Version, saved: Content | None, limits: Limits, umask: int
+) -> Rescued:
+    rescued = Rescued(version.path, version.last or version.first, "unchanged")
+    if not _is_same(saved, version):
+        data = content_of(vault, version)
+        if _essence(_what_is_there(root, version, limits)) != saved:
+            raise Unsavable("someone is writing to it")
+        _write(f"{root}/{version.path}", data, version.mode, umask)
+        rescued.action = "restored"
+    if rescued.action == "restored" or version.fate == Fate.LOST:
+        vault.run(
+            "UPDATE versions SET fate = ? WHERE worktree = ? AND path = ? AND +fate = ?",
+            [Fate.RESTORED, vault.worktree(root), os.fsencode(version.path), Fate.LOST],
+        )
+    return rescued
+
+
+def _write(path: str, data: bytes, mode: int, umask: int) -> None:
+    folder, missing = os.path.dirname(path), []
+    while not os.path.lexists(folder):
+        missing.append(folder)
+        folder = os.path.dirname(folder)
+    for folder in reversed(missing):
+        os.mkdir(folder)
+        apply_umask(folder, 0o777, umask)
+    # Named as an editor's backup is, so that no snapshot takes it for work.
+    staged = f"{os.path.dirname(path)}/.worktreed-{secrets.token_hex(4)}~"
+    try:
+        if stat.S_ISLNK(mode):
+            os.symlink(os.fsdecode(data), staged)
+        else:
+            with open(staged, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.write(data)
+            os.chmod(staged, mode & 0o777)
+        os.replace(staged, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(staged)

@@ -1,0 +1,181 @@
+"""The files that several worktrees change, committed or not, and which of them will conflict."""
+
+import itertools
+import os
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from worktreed.base.errors import Failure, describe
+from worktreed.base.paths import upward
+from worktreed.base.tasks import map_concurrently
+from worktreed.base.wire import Model
+from worktreed.coworkers.dirty_files import dirty_files
+from worktreed.git.containment import changed_paths
+from worktreed.git.location import Location
+from worktreed.git.runner import Git, records
+from worktreed.git.status import Status, path_of
+from worktreed.git.trial_conflicts import Side, trial_conflicts
+from worktreed.git.worktrees import Worktree
+from worktreed.status.bases import Bases, bases_of
+from worktreed.status.standing import standing_of
+from worktreed.store.state import Record, records_of
+from worktreed.tracking import topics
+from worktreed.tracking.facts import Repo
+from worktreed.tracking.memo import now
+
+# An untracked file this large, which no other worktree has, is not read.
+_LARGE_BYTES = 10 << 20
+
+
+class Overlap(Model):
+    file: str
+    # By id.
+    worktrees: list[str]
+    # Null if git could not try the merge.
+    conflict: bool | None
+    # Each pair of them whose merge conflicts in this file.
+    conflicts: list[tuple[str, str]]
+
+
+class Overlaps(Model):
+    overlaps: list[Overlap]
+    warnings: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class _Changes:
+    name: str
+    side: Side
+    paths: frozenset[str]
+    # Those of the paths that it has deleted.
+    deleted: frozenset[str]
+    large: frozenset[str]
+
+
+async def overlaps_in(repo: Repo) -> Overlaps:
+    result = Overlaps([], [])
+    worktrees = [worktree for worktree in await repo.worktrees() if not worktree.bare]
+    if len(worktrees) < 2:
+        return result
+    bases, known = await bases_of(repo), await records_of(repo)
+
+    async def read(worktree: Worktree) -> _Changes | None:
+        is_unique = sum(other.id == worktree.id for other in worktrees) == 1
+        name = worktree.id if is_unique else worktree.path
+        try:
+            return await _changes_of(repo, bases, worktree, known.get(worktree.token or ""), name)
+        except (Failure, OSError) as error:
+            cause = describe(error) if isinstance(error, OSError) else error.message
+            result.warnings.append(f"{name} was left out: {cause}")
+            return None
+
+    changed = [each for each in await map_concurrently(read, worktrees) if each and each.paths]
+    changers = defaultdict(list)
+    for each in changed:
+        for path in each.paths:
+            changers[path].append(each.name)
+    found = {f: Overlap(f, names, False, []) for f, names in changers.items() if len(names) > 1}
+    pairs = [pair for pair in itertools.combinations(changed, 2) if _may_collide(*pair)]
+    try:
+        await _mark_conflicts(repo, bases, pairs, found)
+    except (Failure, OSError) as error:
+        result.warnings.append(f"the merges could not be tried: {error}")
+        for overlap in found.values():
+            overlap.conflict = None
+    result.overlaps = [found[file] for file in sorted(found)]
+    return result
+
+
+async def _changes_of(
+    repo: Repo, bases: Bases, worktree: Worktree, record: Record | None, name: str
+) -> _Changes | None:
+    if (location := await repo.checkout_of(worktree)) is None:
+        return None
+    status = await repo.status(location)
+    if (head := status.head) is None:
+        return None
+    # After a squash, its commits are still not in the base, though their changes are.
+    is_merged = (await standing_of(repo, bases, worktree, record)).merged_into
+    targets = bases.merge_targets(*([record.base] if record and record.base else []))
+    others = list(targets.values()) or [(await repo.worktrees())[0].head or head]
+    tips = (head,) if is_merged else tuple(sorted(set(others)))
+    fork, paths, deleted = await repo.remember(
+        topics.HISTORY, _committed, location.shared, head, tips
+    )
+
+    dirty = await dirty_files(repo, location, status)
+    tracked = [entry for entry in status.entries if entry[0] != "?"]
+    origins = {entry.partition("\0")[2] for entry in tracked} - {""}
+    edited = {*map(path_of, tracked), *origins}
+    new = {path for path in dirty.untracked if not path.endswith("/")}
+    edition = await repo.derive(location, status, _edition) if edited or new else None
+    nested = tuple(path for path in dirty.untracked if path.endswith("/"))
+    return _Changes(
+        name=name,
+        side=Side(location, head, fork, edition, nested),
+        paths=paths | edited | new,
+        deleted=deleted | (edited - dirty.stamps.keys()),
+        large=frozenset(path for path in new if dirty.stamps.get(path, [0])[0] > _LARGE_BYTES),
+    )
+
+
+async def _edition(_git: Git, _location: Location, _status: Status) -> int:
+    return now()
+
+
+async def _committed(
+    git: Git, shared: Location, head: str, tips: tuple[str, ...]
+) -> tuple[str, frozenset[str], frozenset[str]]:
+    """Where it left the base, the paths that it has changed since, and those that it deleted."""
+    fork = (
+        head
+        if head in tips
+        else (await git.read(shared, "merge-base", head, *tips, ok=(0, 1))).text
+    )
+    if fork in (head, ""):
+        return head, frozenset(), frozenset()
+    diff = await git.read(
+        shared, "diff-tree", "-r", "-z", "--no-renames", "--name-status", fork, head
+    )
+    fields = records(diff.stdout)
+    changes = dict(zip(fields[1::2], fields[::2], strict=True))
+    return fork, frozenset(changes), frozenset(path for path in changes if changes[path] == "D")
+
+
+def _may_collide(one: _Changes, other: _Changes) -> bool:
+    return not one.paths.isdisjoint(other.paths) or _reshapes(one, other) or _reshapes(other, one)
+
+
+def _reshapes(one: _Changes, other: _Changes) -> bool:
+    """Whether it has a file where the other has a folder, or may have renamed such a folder."""
+    emptied = {os.path.dirname(path) for path in one.deleted}
+    folders = {os.path.dirname(path) for path in other.paths}
+    return any(up in one.paths or up in emptied for folder in folders for up in upward(folder))
+
+
+async def _mark_conflicts(
+    repo: Repo, bases: Bases, pairs: list[tuple[_Changes, _Changes]], found: dict[str, Overlap]
+) -> None:
+    if not pairs:
+        return
+    sides = {
+        each.name: replace(each.side, left_out=(*each.side.left_out, *(each.large - found.keys())))
+        for pair in pairs
+        for each in pair
+    }
+    drivers = tuple(bases.config.subsections("merge", "driver"))
+    asked = tuple((sides[one.name], sides[other.name]) for one, other in pairs)
+    results = await repo.remember(topics.HISTORY, trial_conflicts, drivers, asked)
+    for (one, other), paths in zip(pairs, results, strict=True):
+        shared = paths & one.paths & other.paths
+        # A clash of shapes is at a path that only one of them changes. So is one with the base,
+        # which is no business of the other's.
+        lone = paths & (one.paths ^ other.paths)
+        if lone and one.side.fork != other.side.fork:
+            forks = one.side.fork, other.side.fork
+            lone -= await repo.remember(topics.HISTORY, changed_paths, repo.here.shared, *forks)
+        for path in shared or lone:
+            overlap = found.setdefault(path, Overlap(path, [], True, []))
+            overlap.worktrees += [n for n in (one.name, other.name) if n not in overlap.worktrees]
+            overlap.conflict = True
+            overlap.conflicts.append((one.name, other.name))
