@@ -47,6 +47,10 @@ def measure(rig: Rig, repos: dict[int, Path]) -> Iterator[Row]:
             require(seen == [coworker], "the verdict's agents")
             require(answer["signals"]["drift"]["files"] is False, "the verdict's drift")
 
+        def verdict_after_a_fork() -> float:
+            rig.run(rig.root, "true")
+            return timed(verdict)
+
         def sweep() -> None:
             list(psutil.process_iter(["name", "exe", "cmdline", "cwd"]))
 
@@ -56,8 +60,15 @@ def measure(rig: Rig, repos: dict[int, Path]) -> Iterator[Row]:
         time.sleep(3)
         rig.call("daemon.settle")
         ours, peer = medians(101, partial(timed, verdict), partial(timed, sweep))
+        after_a_fork = medians(101, verdict_after_a_fork, partial(timed, sweep))
         work = f"warm verdict, socket, {len(psutil.pids())} processes, {files:,} files"
     rig.call("release", path=str(repo))
     rig.run(repo, "git", "worktree", "remove", sibling)
     shutil.rmtree(repo / "notes")
     yield at_most(work, ours, "a psutil sweep", peer, 0.1)
+    yield Row(
+        "the same, just after a process has started",
+        after_a_fork[0],
+        "a psutil sweep",
+        after_a_fork[1],
+    )

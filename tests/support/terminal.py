@@ -3,6 +3,7 @@
 import os
 import pty
 import select
+import time
 
 from tests.support.processes import DEADLINE_S
 
@@ -18,13 +19,16 @@ class Terminal:
         os.close(theirs)
         self._shown = b""
         self._seen = 0
+        self._deadline = time.monotonic() + DEADLINE_S
 
     @property
     def shown(self):
         return self._shown.decode(errors="replace")
 
     def _read(self):
-        assert select.select([self._ours], [], [], DEADLINE_S)[0], self.shown
+        left = self._deadline - time.monotonic()
+        assert left > 0, self.shown
+        assert select.select([self._ours], [], [], left)[0], self.shown
         try:
             chunk = os.read(self._ours, 65536)
         except OSError:

@@ -113,7 +113,7 @@ async def _reset(place: Place, arguments: Sequence[str]) -> Effect | None:
 
 
 async def _change_branch(place: Place, target: str | None, *, anew: bool, force: bool) -> Effect:
-    stays = not anew and target in (None, "HEAD", "@", await place.branch())
+    stays = not anew and target in (None, "HEAD", "@", (await place.status()).branch)
     return Effect(files=await place.dirty(Work.TRACKED) if force else [], moves_head=not stays)
 
 
@@ -150,17 +150,18 @@ async def _restore(place: Place, arguments: Sequence[str]) -> Effect | None:
 
 async def _clean(place: Place, arguments: Sequence[str]) -> Effect | None:
     options = Options(arguments, "-e --exclude")
-    force, config = len(options.values("-f --force")), await place.repo.config()
+    if options.has("-n --dry-run"):
+        return None
+    repo = await place.repo()
+    force, config = len(options.values("-f --force")), await repo.config()
     needs_force = config.get("clean.requireForce") is None or config.is_true("clean.requireForce")
-    if options.has("-n --dry-run") or (needs_force and not force and not options.has("-i")):
+    if needs_force and not force and not options.has("-i"):
         return None
     flags = [flag for flag in ("-d", "-x", "-X") if options.has(flag)] + ["-f"] * force
     flags += [f"--exclude={each}" for each in options.values("-e --exclude") if UNKNOWN not in each]
     doomed = await place.cleaned(flags, options.all_operands)
-    paths = [f"{place.root}/{path}".rstrip("/") for path in doomed]
-    nested = [
-        w.path for w in await place.repo.worktrees() if any(is_within(w.path, p) for p in paths)
-    ]
+    paths = [f"{repo.here.root}/{path}".rstrip("/") for path in doomed]
+    nested = [w.path for w in await repo.worktrees() if any(is_within(w.path, p) for p in paths)]
     files = [name for name, path in zip(doomed, paths, strict=True) if not _is_empty_folder(path)]
     return Effect("delete", files, removes=nested if force > 1 else [])
 
@@ -194,7 +195,7 @@ async def _worktree(place: Place, arguments: Sequence[str]) -> Effect | None:
         return None
     names = [name.rstrip("/") for name in options.all_operands[1:] if UNKNOWN not in name]
     paths = [os.path.realpath(os.path.join(place.cwd, name)) for name in names]
-    linked = [worktree.path for worktree in (await place.repo.worktrees())[1:]]
+    linked = [worktree.path for worktree in (await (await place.repo()).worktrees())[1:]]
     # git also takes the last parts of a path, if they are unique.
     by_ending = [path for path in linked if any(path.endswith(f"/{name}") for name in names)]
     named = by_ending if len(by_ending) == 1 else [path for path in linked if path in paths]
@@ -218,7 +219,10 @@ async def _bisect(_place: Place, arguments: Sequence[str]) -> Effect | None:
 async def _set_ref(place: Place, arguments: Sequence[str]) -> Effect | None:
     """`update-ref` and `symbolic-ref`."""
     operands = Options(arguments, "-m").operands
-    if len(operands) < 2 or operands[0] not in ("HEAD", f"refs/heads/{await place.branch()}"):
+    if len(operands) < 2 or operands[0] not in (
+        "HEAD",
+        f"refs/heads/{(await place.status()).branch}",
+    ):
         return None
     return Effect(moves_head=True)
 

@@ -5,6 +5,7 @@ import os
 import shlex
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from worktreed.agents.effects import EFFECTS, Effect
 from worktreed.agents.options import Options
@@ -18,6 +19,8 @@ from worktreed.tracking.facts import Repo
 Open = Callable[[str], Awaitable[Repo]]
 
 _VALUED = ("-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env", "--attr-source")
+# git lets no alias take the name of one of its own commands.
+_SURELY_NO_ALIAS = frozenset("status diff log show fetch push branch rev-parse grep".split())
 _MOST_ALIASES = 10
 _MOST_GIT_CALLS = 200
 _LONGEST_SHOWN = 120
@@ -91,14 +94,18 @@ class Finder:
             self._note_new_checkout(git)
             return
         # The word after -m is a message, whatever it looks like.
-        if not name or Options(arguments, "-m --message -e").has("-h --help"):
+        if (
+            not name
+            or name in _SURELY_NO_ALIAS
+            or Options(arguments, "-m --message -e").has("-h --help")
+        ):
             return
         if (place := await self._place(git)) is None:
             self.worth_saving += [None] * (name in EFFECTS)
         elif name not in EFFECTS:
             await self._alias(call, git, place, depth)
         elif effect := await EFFECTS[name](place, arguments):
-            self.hazards.append(Hazard(_shown(call), place.repo, effect))
+            self.hazards.append(Hazard(_shown(call), await place.repo(), effect))
 
     def _note_new_checkout(self, git: _GitCall) -> None:
         self._makes_checkouts = True
@@ -121,7 +128,7 @@ class Finder:
             if self._makes_checkouts or not self._makes_folders:
                 return None
             start = os.path.dirname(start)
-        return Place(await self._open(start), os.path.realpath(cwd or start))
+        return Place(partial(self._open, start), cwd or start)
 
     async def _checkout_for(self, git_dir: str | None, work_tree: str | None) -> str | None:
         """Its index and HEAD are at stake, wherever the files are said to be."""
@@ -134,12 +141,13 @@ class Finder:
     async def _alias(self, call: Call, git: _GitCall, place: Place, depth: int) -> None:
         name, *arguments = git.words
         key = f"alias.{name.lower()}"
-        meaning = git.settings.get(key) or (await place.repo.config()).get(key)
+        repo = await place.repo()
+        meaning = git.settings.get(key) or (await repo.config()).get(key)
         if not meaning or depth > _MOST_ALIASES:
             return
         if meaning.startswith("!"):
             script = meaning[1:] + ' "$@"' * bool(arguments)
-            top = place.repo.here.root or place.cwd
+            top = repo.here.root or place.cwd
             await self.read(calls_in(script, top, self._env, arguments), depth + 1)
         else:
             git.take([*shlex.split(meaning), *arguments])

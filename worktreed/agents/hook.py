@@ -46,9 +46,10 @@ class Hook:
         snapshots: Snapshots,
         keep: Callable[[Repo], None],
     ) -> None:
-        self._event, self._question, self._open = event, question, open_repo
+        self._event, self._question, self._open_anew = event, question, open_repo
+        self._opened: dict[str, Repo] = {}
         self._snapshots, self._keep = snapshots, keep
-        self._guard = Guard(open_repo, self._company_in)
+        self._guard = Guard(self._open, self._company_in)
         self._sessions: Sessions | None = None
         self._greeting = Decision()
 
@@ -59,6 +60,11 @@ class Hook:
         if scope.cancelled_caught:
             log.warning("hook.timed_out", path=self._event.cwd, seconds=seconds)
         return self._guard.decision if self._event.kind is Kind.SHELL else self._greeting
+
+    async def _open(self, path: str) -> Repo:
+        if path not in self._opened:
+            self._opened[path] = await self._open_anew(path)
+        return self._opened[path]
 
     async def _handle(self, seconds: float) -> None:
         event, repo = self._event, None

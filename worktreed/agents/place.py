@@ -1,14 +1,15 @@
 """The checkout that a git command would act in, and what is at stake there."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from enum import Flag, auto
+from functools import cached_property
 
 from worktreed.agents.words import UNKNOWN
 from worktreed.base.paths import is_within
 from worktreed.coworkers.dirty_files import dirty_files
 from worktreed.git.refs import resolve_commit
-from worktreed.git.status import path_of, read_status
+from worktreed.git.status import Status, path_of, read_status
 from worktreed.git.status_text import unquoted
 from worktreed.tracking.facts import Repo
 
@@ -34,30 +35,34 @@ def _work_in(entry: str) -> Work:
 
 
 class Place:
-    def __init__(self, repo: Repo, cwd: str) -> None:
-        self.repo, self.cwd = repo, cwd
+    """Most commands are seen to be harmless from their words, and never open the repository."""
 
-    @property
-    def root(self) -> str:
-        return self.repo.here.require_root()
+    def __init__(self, open_repo: Callable[[], Awaitable[Repo]], cwd: str) -> None:
+        self.repo, self._given_cwd = open_repo, cwd
+
+    @cached_property
+    def cwd(self) -> str:
+        return os.path.realpath(self._given_cwd)
 
     async def commit_of(self, name: str) -> str | None:
         if UNKNOWN in name:
             return None
-        return await resolve_commit(self.repo.git, self.repo.here, "@{-1}" if name == "-" else name)
+        repo = await self.repo()
+        return await resolve_commit(repo.git, repo.here, "@{-1}" if name == "-" else name)
+
+    async def status(self) -> Status:
+        repo = await self.repo()
+        return await repo.status(repo.here)
 
     async def is_at(self, name: str) -> bool:
         if name in ("HEAD", "@"):
             return True
         commit = await self.commit_of(name)
-        return commit is not None and commit == (await self.repo.status(self.repo.here)).head
-
-    async def branch(self) -> str | None:
-        return (await self.repo.status(self.repo.here)).branch
+        return commit is not None and commit == (await self.status()).head
 
     async def has_paused_operation(self) -> bool:
-        ours = (w for w in await self.repo.worktrees() if w.git_dir == self.repo.here.git_dir)
-        return any(worktree.operation for worktree in ours)
+        repo = await self.repo()
+        return any(w.operation for w in await repo.worktrees() if w.git_dir == repo.here.git_dir)
 
     async def is_path(self, word: str) -> bool:
         """As git decides for a word that names no commit."""
@@ -67,14 +72,14 @@ class Place:
             return True
         return bool(await self.dirty(Work.TRACKED, [word]))
 
-    def _from_root(self, pathspecs: Sequence[str]) -> list[str]:
+    def _from_root(self, root: str, pathspecs: Sequence[str]) -> list[str]:
         if any(UNKNOWN in pathspec for pathspec in pathspecs):
             return []
-        cwd = self.cwd if is_within(self.cwd, self.root) else self.root
+        cwd = self.cwd if is_within(self.cwd, root) else root
 
         def rooted(path: str) -> str:
             folder, name = os.path.split(os.path.join(cwd, path))
-            return os.path.relpath(os.path.join(os.path.realpath(folder), name), self.root)
+            return os.path.relpath(os.path.join(os.path.realpath(folder), name), root)
 
         return [
             f":!{rooted(each[2:])}"
@@ -87,8 +92,9 @@ class Place:
 
     async def dirty(self, kinds: Work, pathspecs: Sequence[str] = ()) -> list[str]:
         """The files with such work. An unknown path may be any of them."""
-        repo, here = self.repo, self.repo.here
-        if (limits := self._from_root(pathspecs)) and limits != ["."]:
+        repo = await self.repo()
+        here = repo.here
+        if (limits := self._from_root(here.require_root(), pathspecs)) and limits != ["."]:
             entries = (await read_status(repo.git, here, "-uall", "--", *limits)).entries
             return [path_of(entry) for entry in entries if _work_in(entry) & kinds]
         status = await repo.status(here)
@@ -99,7 +105,8 @@ class Place:
 
     async def cleaned(self, flags: Sequence[str], pathspecs: Sequence[str]) -> list[str]:
         """What `git clean` would delete. The flags are ours, so that none can undo the dry run."""
-        limits = self._from_root(pathspecs or ["."])
-        said = await self.repo.git.read(self.repo.here, "clean", "--dry-run", *flags, "--", *limits)
+        repo = await self.repo()
+        limits = self._from_root(repo.here.require_root(), pathspecs or ["."])
+        said = await repo.git.read(repo.here, "clean", "--dry-run", *flags, "--", *limits)
         lines = (line.partition("Would remove ") for line in said.text.split("\n"))
         return [unquoted(path) for before, _, path in lines if path and not before]

@@ -18,14 +18,15 @@ class LostWork(Model):
 
 
 async def lost_work(snapshots: Snapshots, repo: Repo) -> LostWork | None:
-    if (root := repo.here.root) is None or not are_enabled(await repo.config()):
+    if (root := repo.here.root) is None:
         return None
     try:
         news = await snapshots.news(repo, repo.here)
     except (Failure, OSError) as error:
         log.warning("snapshots.unreadable", cause=str(error))
         return None
-    if not (files := [version.path for version in news.versions]):
+    files = [version.path for version in news.versions]
+    if not files or not are_enabled(await repo.config()):
         return None
     named = " ".join(shell_word(f"./{file}" if file[0] == "-" else file) for file in files)
     what = named if news.are_newest and len(files) <= _MOST_NAMED else "--lost"

@@ -160,13 +160,15 @@ class Snapshots:
         """The losses that a verdict should tell of, up to this moment."""
         root = location.require_root()
         known = await self.losses(root)
-        if known.has_current or known.versions:
+        if (known.has_current or known.versions) and self._touched(repo, location)[1] != set():
             await self.take_within(repo, location, EDITS, _VERDICT_WAITS_S)
             known = await self.losses(root)
         if untold := [version.id for version in known.versions if version.told is None]:
             with contextlib.suppress(Failure, OSError):
                 await finish_in_thread(self._note_told, untold)
             self._losses.pop(root, None)
+        if not known.versions:
+            return known
         fresh = [v for v in known.versions if v.told is None or time.time() - v.told < _TOLD_FOR_S]
         return replace(known, versions=fresh)
 

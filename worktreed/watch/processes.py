@@ -42,6 +42,29 @@ class Process:
         return os.path.basename(words[0] if words else self.exe) or "?"
 
 
+class _Listing:
+    """The names in /proc, read again only if the kernel has forked since. Some may have ended."""
+
+    def __init__(self) -> None:
+        self._last: tuple[bytes, list[str]] = b"", []
+        # An emulated /proc may give a count that never moves.
+        self._count_moves = False
+
+    def names(self, proc: int) -> list[str]:
+        # The kernel counts a process only once it is listed, so one that we miss changes this.
+        forks = b""
+        with contextlib.suppress(OSError), open("/proc/stat", "rb", buffering=0) as file:
+            forks = file.read().partition(b"\nprocesses ")[2].partition(b"\n")[0]
+        before, names = self._last
+        if not (forks and forks == before and self._count_moves):
+            self._count_moves |= bool(before) and forks != before
+            self._last = forks, (names := os.listdir(proc))
+        return names
+
+
+_listing = _Listing()
+
+
 def working_directories(but: Set[str] = frozenset()) -> dict[str | None, list[int]]:
     """The processes in each directory right now. Under None are those we may not look at.
 
@@ -54,7 +77,7 @@ def working_directories(but: Set[str] = frozenset()) -> dict[str | None, list[in
         return found
     proc = os.open("/proc", os.O_RDONLY)
     try:
-        for pid in filter(str.isdigit, filterfalse(but.__contains__, os.listdir(proc))):
+        for pid in filter(str.isdigit, filterfalse(but.__contains__, _listing.names(proc))):
             try:
                 cwd = os.readlink(f"{pid}/cwd", dir_fd=proc)
             except PermissionError:
