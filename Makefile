@@ -5,7 +5,7 @@ READY := .venv/.ready
 # Through the environment, so that no character in the path is special to the shell.
 export REPO
 
-.PHONY: run test installers lint bench lock clean
+.PHONY: run test test-tools docs lint bench lock clean
 
 # precheck's exit status 15 is an answer (the branch has diverged), not a failure.
 run: $(READY)
@@ -17,14 +17,18 @@ run: $(READY)
 test: $(READY)
 	$(BIN)/pytest -n auto $(ARGS)
 
-# The package managers that Debian lacks, beside uv in $(BIN). Without them, their tests skip.
-installers: $(READY)
-	npm install --silent --no-audit --prefix .venv/node pnpm@10 yarn@1 @oven/bun-linux-$$(uname -m | sed s/x86_64/x64-baseline/)
+# The package managers and npm libraries that Debian lacks. Without them, their tests skip.
+test-tools: $(READY)
+	npm install --silent --no-audit --prefix .venv/node pnpm@10 yarn@1 vscode-jsonrpc@8 \
+		@open-rpc/meta-schema@1 @oven/bun-linux-$$(uname -m | sed s/x86_64/x64-baseline/)
 	ln -sf ../node/node_modules/.bin/pnpm ../node/node_modules/.bin/yarn $(BIN)
 	ln -sfr .venv/node/node_modules/@oven/*/bin/bun $(BIN)
 	$(PYTHON) -m venv .venv/poetry
 	.venv/poetry/bin/python -m pip install --quiet 'poetry>=2,<3'
 	ln -sf ../poetry/bin/poetry $(BIN)
+
+docs: $(READY)
+	UPDATE_DOCS=1 $(BIN)/pytest -q tests/server/test_discover.py
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -127,6 +127,17 @@ bash <<'EOF'<NL>git stash<NL>EOF
 sh <<< 'git stash'
 echo git stash | sh
 eval 'git stash'
+git add -A && git commit -F - <<'EOF' 2>&1 | tail -3<NL>m<NL>EOF
+python3 - <<'EOF' 2>&1 | tail -3<NL>print(1 << 2)<NL>EOF<NL>git reset --hard
+cat > x <<'EOF'; git add -A<NL>m<NL>EOF
+cat <<A <<-B | sh<NL>a<NL>A<NL>git stash<NL>	B
+echo $((1 << 2)) "<<x"<NL>git stash
+git status<NL>cd ../typo<NL>git reset --hard
+gh pr checkout 12
+time { git stash; }
+git merge --edit other
+git checkout has-new -- new.txt
+git restore -s has-new new.txt
 git nuke
 git NUKE
 git co .
@@ -264,6 +275,9 @@ env -C ../quiet git add -A
 git clone . copy && cd copy && git checkout other
 git worktree add .trees/x && git -C .trees/x reset --hard other
 cd ../quiet && git stash && git pull && git stash pop
+cat > ci.yml <<'EOF'<NL>  cat <<EOF<NL>  EOF<NL>  git add -A<NL>EOF
+cat > x.md <<END<NL>ENDPOINT=1<NL>git reset --hard<NL>END
+git checkout other -- new.txt
 git st
 git co clean
 git in ../quiet
@@ -289,6 +303,7 @@ def shared():
         for name in ("clean", "staged", "both", "deleted", "src/a.py", "docs/d"):
             box.commit(repo, name)
         box.git(repo, "branch", "other", "HEAD~1")
+        box.commit(box.worktree(repo, "has-new"), "new.txt")
         for name, meaning in ALIASES.items():
             box.git(repo, "config", f"alias.{name}", meaning)
         busy, quiet = box.worktree(repo, "busy"), box.worktree(repo, "quiet")

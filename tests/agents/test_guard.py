@@ -192,3 +192,9 @@ def test_a_full_or_broken_store_blocks_nothing_and_hides_no_denial(box, repo, me
     assert ask(box, me, "git reset --hard", repo)[0] == "deny"
     assert me.ctl("verdict").verdict == "coworker_detected"
     assert "is damaged" in box.ctl(repo, "rescue", "list").stderr
+
+
+def test_an_rm_has_the_worktree_that_it_reaches_saved(box, repo, me):
+    write(box.worktree(repo) / "new", "saved")
+    ask(box, me, "rm -rf ../w", repo, "claude", "--no-daemon")
+    assert box.ctl(repo, "rescue", "show", "../w/new", "--no-daemon").stdout == "saved"

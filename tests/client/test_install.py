@@ -18,8 +18,10 @@ OFFLINE = ("--no-index", "--no-deps", "--no-build-isolation")
 @pytest.mark.parametrize("source", ["wheel", "git URL"])
 def test_an_installed_copy_runs_and_replaces_the_daemon_of_another(box, repo, source):
     copy = box.root / "project"
-    for name in ("worktreed", "client"):
-        shutil.copytree(PROJECT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("worktreed", "client", "systemd"):
+        shutil.copytree(
+            PROJECT / name, copy / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
+        )
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(PROJECT / name, copy)
     for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "copy"]):
@@ -42,3 +44,10 @@ def test_an_installed_copy_runs_and_replaces_the_daemon_of_another(box, repo, so
     wait_for_exit(older)
     newer = box.connect().call("daemon.status")["pid"]
     assert Path(f"/proc/{newer}/cmdline").read_text().startswith(str(venv))
+
+    for target in ("claude", "service"):
+        box.run(venv / "bin/worktreectl", "install", target)
+    assert len(list(box.home.glob(".claude/skills/*/SKILL.md"))) == 5
+    assert f"{venv}/bin/worktreectl hook claude" in (box.home / ".claude/settings.json").read_text()
+    unit = box.home / "config/systemd/user/worktreed.service"
+    assert f"ExecStart={venv}/bin/worktreed\n" in unit.read_text()

@@ -219,7 +219,9 @@ def test_create_copies_what_is_both_included_and_ignored(box, repo, saved):
 
 
 @pytest.mark.parametrize(
-    "saved", [".env\n".encode("utf-16"), b"#" * 1_000_001], ids=["utf-16", "large"]
+    "saved",
+    [".env\n".encode("utf-16"), b"#" * 1_000_001, b".env\rkeys\r"],
+    ids=["utf-16", "large", "CR"],
 )
 def test_an_include_file_that_cannot_be_used_is_refused(box, repo, saved):
     (repo / ".worktreeinclude").write_bytes(saved)

@@ -108,6 +108,7 @@ def test_a_number_in_a_list_is_a_name(box, repo):
         ('assets: {copy: ["\\ud800"]}', ["assets.copy"]),
         ('a: "\\U99999999"', ["out of range"]),
         ("assets: {copy: ['**/.env']}", [".worktreeinclude"]),
+        ("assets:\n  source:\u00a0x\n  copy: y", ["non-breaking space"]),
         ("skip_branch_command: maybe", ["skip_branch_command", "true or false"]),
         ("assets: {}\nassets: {}", [":2", "twice"]),
         ("assets: {}\n---\nassets: {}", ["second"]),

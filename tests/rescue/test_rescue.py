@@ -37,6 +37,11 @@ def work(box, repo, settle):
         ("git reset --hard other", ["f"]),
         ("git show HEAD:f > f", ["f"]),
         ("rm f", ["f"]),
+        ("git reset --hard; echo mine >> f", ["f"]),
+        ("git checkout other -- f", ["f"]),
+        ("git reset --hard; git cherry-pick -Xtheirs other", ["f"]),
+        ("echo later >> f; git add f", []),
+        ("git reset; echo later >> f", []),
         ("rm f; mkdir f", ["f"]),
         ("git stash -u; git stash drop", ["d/new", "f"]),
         ("git stash; git clean -fd", ["d/new"]),
@@ -201,3 +206,30 @@ def test_content_is_exact_in_a_pipe_and_only_text_on_a_terminal(box, repo, settl
     terminal = Terminal(box, repo, "worktreectl", "rescue", "show", "odd")
     assert terminal.finish() == 0
     assert terminal.shown == "\\x1b]0;title\\x07 \\xff\r\nend\r\n"
+
+
+def test_a_checkout_from_the_index_loses_what_was_not_staged(box, repo, work, settle):
+    box.git(repo, "add", "f")
+    write(repo / "f", "edited\nprecious\n")
+    settle()
+    box.git(repo, "checkout", "f")
+    assert lost(box, repo) == ["f"]
+    assert "`--lost` restores that" in rescue(box, repo, "restore", ".").stdout
+
+
+def test_another_commits_files_seen_in_mid_checkout_are_no_work(box, repo, work, settle):
+    box.git(repo, "stash", "-u")
+    box.run("sh", "-c", "git checkout --detach other; git checkout main", cwd=repo)
+    write(repo / "f", "theirs\n")
+    settle()
+    box.git(repo, "checkout", "f")
+    assert lost(box, repo) == []
+
+
+def test_a_folder_leaves_out_a_stashed_file_that_has_moved_on(box, repo, work, settle):
+    box.git(repo, "stash")
+    settle()
+    box.git(repo, "merge", "-q", "-Xtheirs", "--no-edit", "other")
+    box.git(repo, "clean", "-fd")
+    rescue(box, repo, "restore", ".")
+    assert [(repo / name).read_text() for name in ("f", "d/new")] == ["theirs\n", "new\n"]

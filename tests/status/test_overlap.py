@@ -140,3 +140,14 @@ def test_conflict_agrees_with_really_committing_and_merging(box, repo, client):
         assert changed[0] & changed[1] & unmerged <= conflicting, case
         outcomes.add((merged, bool(predicted)))
     assert outcomes == {(True, True), (True, False), (False, True)}
+
+
+def test_it_shows_no_filter_a_file_and_lists_a_clash_of_shapes(box, repo, client):
+    box.commit(repo, ".gitattributes", "*.bin filter=store\n")
+    box.git(repo, "config", "filter.store.clean", f"tee {box.root}/stored")
+    for name, shape in (("w1", "x"), ("w2", "x/y")):
+        tree = box.worktree(repo, name)
+        for file in ("a", shape, f"{name}.bin"):
+            write(tree / file, name)
+    assert overlaps(client, repo) == dict.fromkeys(("a", "x"), (["w1", "w2"], True))
+    assert not (box.root / "stored").exists()

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -31,3 +32,11 @@ def as_nobody(code, *args, **options):
     drop = f"import os, socket, sys; os.setgroups([]); os.setgid({NOBODY}); os.setuid({NOBODY})\n"
     argv = [sys.executable, "-c", drop + code, *args]
     return subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options)
+
+
+NODE_MODULES = Path(sys.prefix, "node/node_modules")
+
+
+def needs_npm_package(name):
+    missing = not (NODE_MODULES / name).exists() or not shutil.which("node")
+    return pytest.mark.skipif(missing, reason=f"{name} is not installed: make test-tools")

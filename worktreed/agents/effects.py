@@ -121,8 +121,10 @@ async def _checkout(place: Place, arguments: Sequence[str]) -> Effect | None:
     options = Options(arguments, f"-b -B --orphan {_FROM_FILE}")
     anew, force = options.has("-b -B --orphan --detach -d"), options.has("-f --force")
     commit, paths = (None, ()) if anew else await _split_commit(place, options)
+    if paths and commit:
+        return Effect(files=await place.overwritten_from(commit, paths))
     if paths or options.has("-p --patch"):
-        return Effect(files=await place.dirty(Work.TRACKED if commit else Work.UNSTAGED, paths))
+        return Effect(files=await place.dirty(Work.UNSTAGED, paths))
     return await _change_branch(place, commit, anew=anew, force=force)
 
 
@@ -143,8 +145,8 @@ async def _restore(place: Place, arguments: Sequence[str]) -> Effect | None:
     kinds = Work.UNSTAGED
     if options.has("-S --staged"):
         kinds = Work.TRACKED if options.has("-W --worktree") else Work.ONLY_IN_INDEX
-    elif options.has("-s --source"):
-        kinds = Work.TRACKED
+    if kinds != Work.ONLY_IN_INDEX and (sources := options.values("-s --source")):
+        return Effect(files=await place.overwritten_from(sources[-1], paths))
     return Effect(files=await place.dirty(kinds, paths))
 
 

@@ -13,6 +13,8 @@ from typing import Literal
 
 Action = Literal["none", "inform", "warn", "deny"]
 Agent = Literal["claude", "codex", "gemini", "cursor"]
+# These are changes, and not for the guard.
+WORKTREE_EVENTS = ("WorktreeCreate", "WorktreeRemove")
 
 
 class Kind(Enum):

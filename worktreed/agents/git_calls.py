@@ -10,7 +10,7 @@ from functools import partial
 from worktreed.agents.effects import EFFECTS, Effect
 from worktreed.agents.options import Options
 from worktreed.agents.place import Place
-from worktreed.agents.shell import Call, Unreadable, calls_in, moved_to
+from worktreed.agents.shell import Call, Unreadable, calls_in, moved_to, top_level
 from worktreed.agents.words import UNKNOWN
 from worktreed.base.errors import Failure
 from worktreed.base.paths import is_within
@@ -82,7 +82,10 @@ class Finder:
                 with contextlib.suppress(Failure, OSError, ValueError, Unreadable):
                     await self._git(call, git, depth)
             elif call.program == "rm":
-                self.worth_saving.append(call.cwd)
+                paths = (moved_to(call.cwd, word) for word in Options(call.argv[1:]).all_operands)
+                self.worth_saving += [path and top_level(path) for path in paths]
+            elif [call.program, *call.argv[1:3]] == ["gh", "pr", "checkout"]:
+                await self.read([replace(call, argv=["git", "switch", UNKNOWN])], depth)
             elif call.program == "mkdir":
                 self._makes_folders = True
             elif call.program in ("worktreectl", "gh", "cp", "tar"):

@@ -5,6 +5,11 @@ from collections.abc import Sequence
 _SHORTEST_ABBREVIATION = len("--ha")
 
 
+def _may_be_cut_short(option: str) -> bool:
+    # These are whole options, and the beginnings of others too.
+    return len(option) >= _SHORTEST_ABBREVIATION and option not in ("--edit", "--force")
+
+
 class Options:
     def __init__(self, arguments: Sequence[str], valued: str = "") -> None:
         """`valued` names the options that take a value."""
@@ -37,7 +42,7 @@ class Options:
             value
             for given, value in self.given
             if given in wanted
-            or (len(given) >= _SHORTEST_ABBREVIATION and any(w.startswith(given) for w in wanted))
+            or (_may_be_cut_short(given) and any(w.startswith(given) for w in wanted))
         ]
 
     def has(self, names: str) -> bool:

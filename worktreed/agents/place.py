@@ -8,6 +8,7 @@ from functools import cached_property
 from worktreed.agents.words import UNKNOWN
 from worktreed.base.paths import is_within
 from worktreed.coworkers.dirty_files import dirty_files
+from worktreed.git.history import blobs_at
 from worktreed.git.refs import resolve_commit
 from worktreed.git.status import Status, path_of, read_status
 from worktreed.git.status_text import unquoted
@@ -102,6 +103,16 @@ class Place:
         if Work.UNTRACKED in kinds:
             found += (await dirty_files(repo, here, status)).untracked
         return found
+
+    async def overwritten_from(self, commit: str, pathspecs: Sequence[str]) -> list[str]:
+        """The work that taking these paths from a commit would replace, untracked files too."""
+        files = await self.dirty(Work.TRACKED, pathspecs)
+        untracked = await self.dirty(Work.UNTRACKED, pathspecs)
+        if untracked and (found := await self.commit_of(commit)):
+            repo = await self.repo()
+            blobs = await blobs_at(repo.git, repo.here, [(found, path) for path in untracked])
+            files += [path for path in untracked if (found, path) in blobs]
+        return files
 
     async def cleaned(self, flags: Sequence[str], pathspecs: Sequence[str]) -> list[str]:
         """What `git clean` would delete. The flags are ours, so that none can undo the dry run."""

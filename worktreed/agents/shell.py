@@ -4,22 +4,21 @@ It follows the command's syntax tree as a shell would, taking every branch that 
 """
 
 import contextlib
-import functools
 import glob
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
+from worktreed.agents import here_documents
 from worktreed.agents.words import UNKNOWN, Expander, text_of
 from worktreed.agents.wrappers import unwrap
 
 _SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
 _MOST_STEPS = 20_000
 _MOST_ROUNDS = 50
-_MAKES_NO_FOLDER = ("echo", "printf", "pwd", "ls", "set")
+_MAKE_FOLDERS = ("mkdir", "cp", "mv", "tar", "unzip", "worktreectl")
 
 # True and False are exit statuses that are certain.
 Outcome = bool | None
@@ -75,11 +74,6 @@ class _Feed:
     arguments: Sequence[str] = ()
 
 
-@functools.cache
-def _bash() -> Language:
-    return Language(tree_sitter_bash.language())
-
-
 def calls_in(
     command: str, cwd: str | None, env: Mapping[str, str], arguments: Sequence[str] = ()
 ) -> list[Call]:
@@ -111,13 +105,14 @@ class _Reader:
     def __init__(self) -> None:
         self.calls: list[Call] = []
         self._steps = 0
+        self._documents: list[here_documents.HereDocument] = []
         # What the last command prints, if that is known.
         self._printed: str | None = None
 
     def script(self, text: str, state: _State) -> Outcome:
         # An unknown part has to survive being parsed again, as an unknown.
         source = os.fsencode(text.replace(UNKNOWN, "${__unknown}"))
-        root = Parser(_bash()).parse(source).root_node
+        root = here_documents.parse_lifting(source, self._documents)
         if root.has_error:
             raise Unreadable
         return self._run(root, state)
@@ -204,27 +199,23 @@ class _Reader:
             stdin = self._printed
 
     def _redirected(self, node: Node, state: _State, feed: _Feed) -> Outcome:
+        body = node.child_by_field_name("body")
+        feed = self._fed(node.children_by_field_name("redirect"), state, feed)
+        return self._run(body, state, feed) if body else None
+
+    def _fed(self, redirects: Sequence[Node], state: _State, feed: _Feed) -> _Feed:
         expand, stdin, arguments = self._expander(state), feed.stdin, list(feed.arguments)
-        redirects, sequel = node.children_by_field_name("redirect"), None
         for redirect in redirects:
-            arguments += expand.words(redirect.children_by_field_name("destination"))[1:]
+            first, *rest = expand.words(redirect.children_by_field_name("destination")) or [""]
+            arguments += rest
             if redirect.type == "herestring_redirect":
                 stdin = expand.value(redirect.named_children[-1])
-            elif redirect.type == "heredoc_redirect":
-                # The rest of its line is parsed as part of it.
-                redirects += redirect.children_by_field_name("redirect")
-                arguments += expand.words(redirect.children_by_field_name("argument"))
-                stdin, sequel = _here_document(redirect, expand), redirect
-        body = node.child_by_field_name("body")
-        outcome = self._run(body, state, _Feed(stdin, arguments)) if body else None
-        if sequel is None:
-            return outcome
-        for piped in (child for child in sequel.named_children if child.type == "pipeline"):
-            self._pipeline(piped.named_children, state, _Feed(self._printed))
-        if (operator := sequel.child_by_field_name("operator")) is None:
-            return outcome
-        right = sequel.children_by_field_name("right")
-        return self._then(outcome, operator.type, right, state, _Feed())
+            elif first.startswith(here_documents.NAME):
+                number = int(first.removeprefix(here_documents.NAME))
+                for document in self._documents[number : number + 1]:
+                    body = None if document.is_literal else here_documents.expandable(document)
+                    stdin = expand.quoted(body, 0) if body else os.fsdecode(document.body)
+        return _Feed(stdin, arguments)
 
     def _assign(self, node: Node, state: _State, into: dict[str, str]) -> str:
         name, value = text_of(node.children[0]), node.child_by_field_name("value")
@@ -254,13 +245,13 @@ class _Reader:
                 self._perhaps([body], state, _Feed())
 
     def _command(self, node: Node, state: _State, feed: _Feed) -> Outcome:
-        expand, env, stdin = self._expander(state), dict(state.exported), feed.stdin
+        expand, env = self._expander(state), dict(state.exported)
+        feed = self._fed(node.children_by_field_name("redirect"), state, feed)
+        stdin = feed.stdin
         for child in node.named_children:
             if child.type == "variable_assignment":
                 self._assign(child, state, env)
-            elif child.type == "herestring_redirect":
-                stdin = expand.value(child.named_children[-1])
-            elif child.type in ("file_redirect", "subshell"):
+            elif child.type == "subshell":
                 self._run(child, state)
         words = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
         argv = [*expand.words(words), *feed.arguments]
@@ -329,7 +320,7 @@ class _Reader:
             state.cwd, state.variables.get("OLDPWD", UNKNOWN) if path == "-" else path
         )
         exists = os.path.isdir(target) if target else None
-        if exists is False and all(each.program in _MAKES_NO_FOLDER for each in self.calls):
+        if target and not exists and not any(_may_make(each, target) for each in self.calls):
             return False
         if call.program == "pushd":
             state.pushed += (state.cwd,)
@@ -337,12 +328,9 @@ class _Reader:
         return exists or None
 
 
-def _here_document(redirect: Node, expand: Expander) -> str:
-    parts = {child.type: child for child in redirect.named_children}
-    if (body := parts.get("heredoc_body")) is None:
-        return ""
-    is_literal = text_of(parts["heredoc_start"])[0] in "'\"\\"
-    return text_of(body) if is_literal else expand.quoted(body, 0)
+def _may_make(call: Call, folder: str) -> bool:
+    is_maker = call.program in _MAKE_FOLDERS or not {"clone", "worktree"}.isdisjoint(call.argv)
+    return is_maker or any(os.path.basename(folder) in word for word in call.argv[1:])
 
 
 def _printed_by(call: Call, stdin: str | None) -> str | None:

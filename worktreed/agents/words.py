@@ -16,6 +16,7 @@ _VARIABLE = re.compile(r"\$(\w+|[@*])|\$\{(\w+|[@*])(:?[-=?].*)?\}", re.DOTALL)
 _BRACES = re.compile(r"(.*?)\{([^{}]*,[^{}]*)\}(.*)", re.DOTALL)
 _EVERY_ARGUMENT = ("$@", '"$@"', "$*", '"${@}"')
 _LONGEST_VALUE = 100_000
+_LONGEST_WITH_BRACES = 500
 
 
 def text_of(node: Node) -> str:
@@ -54,7 +55,7 @@ class Expander:
         if node.type in ("simple_expansion", "expansion", "command_substitution"):
             return value.split()
         has_braces = any(part.type == "word" and part.text == b"{" for part in node.children)
-        if has_braces and (match := _BRACES.fullmatch(value)):
+        if has_braces and len(value) < _LONGEST_WITH_BRACES and (match := _BRACES.fullmatch(value)):
             return [match[1] + choice + match[3] for choice in match[2].split(",")]
         return [value]
 

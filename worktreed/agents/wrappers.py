@@ -33,6 +33,8 @@ _WRAPPERS = {
     "builtin": _Wrapper(),
     "exec": _Wrapper("-a"),
     "time": _Wrapper("-f --format -o --output"),
+    # As the grammar reads `time { a; }`.
+    "{": _Wrapper(),
     "nohup": _Wrapper(),
     "setsid": _Wrapper(),
     "nice": _Wrapper("-n --adjustment"),

@@ -1,6 +1,8 @@
 """What the daemon says about itself. The methods that return these live in the server."""
 
+from worktreed.api.method import Params
 from worktreed.base.wire import Model
+from worktreed.status.board import Watched
 from worktreed.tracking.facts import TreeReport
 
 
@@ -20,7 +22,43 @@ class DaemonStatus(Model):
     log: str
     uptime_seconds: int
     repos: list[WatchedRepo]
+    # Whether systemd handed it its socket.
+    activated: bool = False
+    watches: int = 0
+    # Null without inotify.
+    max_watches: int | None = None
 
 
 class Stopping(Model):
     pid: int
+
+
+class SubscribeParams(Params):
+    path: str | None = None
+
+
+class Subscribed(Model):
+    worktrees: list[Watched]
+    # By repository, why it cannot be read.
+    problems: dict[str, str]
+
+
+class Unsubscribed(Model):
+    ended: int
+
+
+class Changed(Model):
+    """A subscribed repository's worktrees, with the paths of those that changed or went."""
+
+    repo: str
+    worktrees: list[Watched]
+    changed: list[str]
+    removed: list[str]
+    problem: str | None
+
+
+class Progress(Model):
+    """A step of a long change."""
+
+    method: str
+    message: str

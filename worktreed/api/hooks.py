@@ -5,8 +5,10 @@ from typing import Any
 from worktreed.agents import formats
 from worktreed.agents.guard import Decision
 from worktreed.agents.hook import Hook
+from worktreed.api import changes, provisioning
 from worktreed.api.method import method
 from worktreed.api.session import Session
+from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.logs import log
 from worktreed.base.tuning import read_tuning
 from worktreed.base.wire import Model
@@ -45,3 +47,34 @@ async def hook(session: Session, params: HookParams) -> HookResult:
         log.info("guard.objected", path=event.cwd, agent=event.agent, action=decision.action)
     output = formats.answer(event, decision.action, decision.message)
     return HookResult(decision.action, decision.message, output)
+
+
+class WorktreeHookResult(Model):
+    # Of the worktree that is ready, or that was removed.
+    path: str
+    warnings: list[str]
+
+
+@method("hook.worktree", changes=True)
+async def worktree_hook(session: Session, params: HookParams) -> WorktreeHookResult:
+    """Do Claude Code's WorktreeCreate or WorktreeRemove with `create` or `remove`."""
+    event = formats.read_event(params.agent, params.event, params.path)
+    if event.name not in formats.WORKTREE_EVENTS:
+        raise operational("this is no event of a worktree", "send the others to `hook`")
+    if event.name == "WorktreeRemove":
+        path = params.event.get("worktree_path")
+        removal = await changes.remove.call(session, {"path": path, "id": path})
+        return WorktreeHookResult(removal.removed[-1].path, removal.warnings)
+    if not isinstance(name := params.event.get("name"), str) or not name:
+        raise Failure(Code.INVALID_NAME, "the event names no worktree", "give --worktree a name")
+    # Claude Code's own names, so that it finds the worktrees that it made before.
+    id = name.replace("/", "-")
+    where, branch = {"path": event.cwd}, f"worktree-{id}"
+    try:
+        made = await changes.create.call(session, {**where, "branch": branch, "id": id})
+    except Failure as failure:
+        if failure.code is not Code.BRANCH_CONFLICT:
+            raise
+        found = await provisioning.path.call(session, {**where, "id": branch})
+        return WorktreeHookResult(found.path, [])
+    return WorktreeHookResult(made.path, made.warnings)

@@ -160,6 +160,7 @@ async def rescue_restore(session: Session, params: RestoreParams) -> restoring.R
     target, snapshots = await _target(session, params), session.snapshots
     await _catch_up(session, target)
     async with snapshots.turn(target.root):
+        snapshots.forget(target.root)
         result = await finish_in_thread(
             restoring.restore, snapshots.directory, target.root, target.wanted,
             params.at, params.lost, target.limits, session.umask,

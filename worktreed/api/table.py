@@ -9,6 +9,7 @@ METHODS: tuple[AnyMethod, ...] = (
     queries.list_worktrees,
     queries.overlap,
     hooks.hook,
+    hooks.worktree_hook,
     rescue.rescue_list,
     rescue.rescue_show,
     rescue.rescue_restore,

@@ -118,5 +118,5 @@ class Command:
     arguments: Callable[[argparse.ArgumentParser], object] = field(default=lambda _parser: None)
     params: Callable[[Request, AnyMethod], dict[str, object]] = field(default=params_by_name)
     show_failure: Callable[[Failure, Request], Output] = field(default=show_failure)
-    # The caller's stdin is then read first, into `args.input`.
-    reads_input: bool = False
+    # If given, the caller's stdin is read into `args.input`, and this then says what is to run.
+    given_input: "Callable[[Request], Command] | None" = None

@@ -11,9 +11,9 @@ from typing import Any
 import anyio
 import psutil
 
-from worktreectl import link
+from worktreectl import build, link
 from worktreectl.address import socket_path
-from worktreed.base.errors import Failure, operational
+from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.locks import locked
 from worktreed.base.socket_dir import prepare_socket_dir
 
@@ -28,17 +28,33 @@ _PASSING_VARIABLES = (
 )
 
 
-def call(method: str) -> Any:
-    """The result, or None if no daemon is running."""
+def call(method: str, *, patient: bool = False, **params: object) -> Any:
+    """The result, or None if no daemon is running. Unless `patient`, it must come at once."""
     try:
         connection = link.Link()
         with contextlib.closing(connection.socket):
-            connection.send(id=1, method=method)
-            return connection.receive()["result"]
+            connection.socket.settimeout(_STOP_S if patient else link.PATIENCE_S)
+            connection.send(id=1, method=method, params=params)
+            reply = connection.receive()
     except link.Unreachable as unreachable:
         if unreachable.reason == link.ABSENT:
             return None
         raise _unreachable(unreachable.reason) from None
+    if "error" in reply:
+        raise failure_from(reply["error"])
+    return reply["result"]
+
+
+def failure_from(error: Any) -> Failure:
+    code = Code.__members__.get(error["data"]["code"], Code.OPERATIONAL_ERROR)
+    return Failure(code, error["message"], error["data"]["hint"])
+
+
+def start_this_build() -> None:
+    found = call("daemon.status")
+    if found and found.get("build") != build():
+        call("daemon.stop")
+    start()
 
 
 def start() -> None:

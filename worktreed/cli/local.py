@@ -32,6 +32,7 @@ from worktreed.watch.processes import is_confined
 # Reasons for which the daemon declines a command.
 LOCAL = "local"
 LEAVING = "leaving"
+OTHER_BUILD = "other build"
 
 
 def run_locally(argv: list[str], reason: str) -> int:
@@ -61,8 +62,9 @@ def _run(request: Request, reason: str) -> Output:
             log.warning("daemon.unavailable", cause=str(error))
     if reason == link.FOREIGN:
         relay.write(2, warnings([f"{control.foreign_socket().message}; running without it"]))
-    if command.reads_input:
+    if command.given_input:
         request.args.input = relay.read_input()
+        command = command.given_input(request)
     return anyio.run(_in_process, command, request, reason == link.FORBIDDEN or is_confined())
 
 

@@ -4,17 +4,21 @@ import argparse
 import contextlib
 import functools
 import re
+import textwrap
 from typing import Any, NoReturn
 
 from worktreectl import VERSION
 from worktreed.base.errors import Failure, operational
+from worktreed.cli import completions, help
 from worktreed.cli.command import Output
 from worktreed.cli.commands import (
     context,
     create,
     daemon,
+    doctor,
     enter,
     hook,
+    install,
     listing,
     overlap,
     precheck,
@@ -26,6 +30,7 @@ from worktreed.cli.commands import (
     shell_init,
     trash,
     verdict,
+    watch,
 )
 
 COMMANDS = (
@@ -44,6 +49,16 @@ COMMANDS = (
     *remove.COMMANDS,
     *trash.COMMANDS,
     *repos.COMMANDS,
+    *daemon.COMMANDS,
+    *install.COMMANDS,
+    watch.COMMAND,
+    doctor.COMMAND,
+    shell_init.TextCommand(
+        "completions",
+        "print the completions of worktreectl for a shell",
+        lambda args: completions.script(_build_parser(), args.shell),
+        lambda parser: parser.add_argument("shell", choices=completions.SHELLS),
+    ),
 )
 _GROUPS = {
     "rescue": "list, show or restore the snapshots of uncommitted work",
@@ -72,7 +87,7 @@ class Answered(Exception):
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
-        formatter = functools.partial(argparse.HelpFormatter, width=_HELP_COLUMNS)
+        formatter = functools.partial(argparse.RawDescriptionHelpFormatter, width=_HELP_COLUMNS)
         super().__init__(**options, allow_abbrev=False, formatter_class=formatter)
 
     def _print_message(self, message: str, file: object = None) -> NoReturn:
@@ -94,26 +109,40 @@ def _common_options() -> _Parser:
     return parser
 
 
-@functools.cache
-def _parser() -> _Parser:
+def _build_parser() -> _Parser:
     common = [_common_options()]
     parser = _Parser(
         prog="worktreectl",
+        usage="worktreectl [OPTION...] COMMAND [ARGUMENT...]",
         description="Check, list, create and remove the git worktrees that coding agents share.",
+        epilog=help.overview({each.name: each.summary for each in COMMANDS}, _HELP_COLUMNS),
         parents=common,
     )
     parser.add_argument("--version", action="version", version=f"worktreectl {VERSION}")
-    groups = {"": parser.add_subparsers(title="commands", metavar="COMMAND", required=True)}
-    for command in (*COMMANDS, *daemon.COMMANDS):
+    groups = {"": parser.add_subparsers(prog=parser.prog, metavar="COMMAND", required=True)}
+    for command in COMMANDS:
         group, _, name = command.name.rpartition(" ")
         if group not in groups:
             holder = groups[""].add_parser(group, help=_GROUPS[group], parents=common)
             groups[group] = holder.add_subparsers(metavar="ACTION", required=True)
         subparser = groups[group].add_parser(
-            name, help=command.summary, description=command.summary, parents=common
+            name,
+            help=command.summary,
+            description=textwrap.fill(command.summary, _HELP_COLUMNS),
+            parents=common,
         )
         command.arguments(subparser)
+        example = f"example: {help.EXAMPLES[command.name]}"
+        subparser.epilog = "\n\n".join(filter(None, (subparser.epilog, example)))
         subparser.set_defaults(command=command)
+    return parser
+
+
+@functools.cache
+def _parser() -> _Parser:
+    parser = _build_parser()
+    # The overview lists the commands by job, in place of argparse's own list.
+    completions.subcommands_of(parser).help = argparse.SUPPRESS
     return parser
 
 

@@ -1,6 +1,8 @@
 """Commits, reflogs and ancestry."""
 
+import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from worktreed.git.location import Location
@@ -64,3 +66,22 @@ async def is_on_mainline(git: Git, shared: Location, commit: str, base: str) -> 
         shared, "rev-list", "--first-parent", "--parents", base, f"^{commit}", "--"
     )
     return commit == base or answer.text.rpartition("\n")[2].split()[1:2] == [commit]
+
+
+async def blobs_at(
+    git: Git, location: Location, places: Iterable[tuple[str, str]]
+) -> dict[tuple[str, str], str]:
+    """For each commit and path at which there is one. It does not load the index."""
+    if not (places := list(places)):
+        return {}
+    asked = os.fsencode("".join(f"{commit}:{path}\0" for commit, path in places))
+    answer = await git.read(location, "cat-file", "-z", "--batch-check=%(objectname)", stdin=asked)
+    found, said, at = {}, os.fsdecode(answer.stdout), 0
+    for commit, path in places:
+        # What is missing is echoed, line breaks and all.
+        if said.startswith(missing := f"{commit}:{path} missing\n", at):
+            at += len(missing)
+        else:
+            found[commit, path] = said[at : (end := said.index("\n", at))]
+            at = end + 1
+    return found

@@ -26,17 +26,22 @@ class Side:
     fork: str
     # Differs after any change to its files. None if it has no uncommitted work.
     edition: int | None
-    # Untracked paths that cannot matter, and would be costly or impossible to add.
-    left_out: tuple[str, ...] = field(default=(), compare=False)
+    # The paths that differ from its index.
+    to_add: tuple[str, ...] = field(default=(), compare=False)
 
 
 async def trial_conflicts(
-    git: Git, drivers: tuple[str, ...], pairs: tuple[tuple[Side, Side], ...]
+    git: Git,
+    drivers: tuple[str, ...],
+    filters: tuple[str, ...],
+    pairs: tuple[tuple[Side, Side], ...],
 ) -> list[frozenset[str]]:
     """For each pair, the paths in conflict, under their old names as well as their new."""
     sides = list(dict.fromkeys(side for pair in pairs for side in pair))
     with trial_merges(git, sides[0].location.shared, drivers) as merges:
-        made = await map_concurrently(lambda n: _commit(merges, sides[n], n), range(len(sides)))
+        made = await map_concurrently(
+            lambda n: _commit(merges, sides[n], n, filters), range(len(sides))
+        )
         commits = dict(zip(sides, made, strict=True))
         # From a checkout, where git finds the attributes that choose how a file is merged.
         answer = await git.read(
@@ -57,7 +62,7 @@ async def trial_conflicts(
     ]
 
 
-async def _commit(merges: TrialMerges, side: Side, number: int) -> str:
+async def _commit(merges: TrialMerges, side: Side, number: int, filters: tuple[str, ...]) -> str:
     if side.edition is None:
         return side.head
     git, index = merges.git, f"{merges.scratch}/index-{number}"
@@ -65,12 +70,19 @@ async def _commit(merges: TrialMerges, side: Side, number: int) -> str:
     if os.path.exists(real := f"{side.location.git_dir}/index"):
         await finish_in_thread(shutil.copy2, real, index)
     env = {**merges.env, "GIT_INDEX_FILE": index, "GIT_NO_LAZY_FETCH": "1"}
-    pathspecs = [".", *(f":(exclude,literal){path}" for path in side.left_out)]
-    await git.run(
-        side.location, "add", "--all", "--sparse", "--pathspec-from-file=-", "--pathspec-file-nul",
-        stdin=os.fsencode("\0".join(pathspecs)), config=_AS_IF_COMMITTING, env=env,
-    )  # fmt: skip
-    tree = await git.run(side.location, "write-tree", config=_AS_IF_COMMITTING, env=env)
+    # A filter such as LFS's would store each version that it is shown in the repository.
+    off = (("clean", ""), ("process", ""), ("required", "false"))
+    unfiltered = {f"filter.{name}.{key}": value for name in filters for key, value in off}
+    if side.to_add:
+        await git.run(
+            side.location, "add", "--all", "--force", "--sparse",
+            "--pathspec-from-file=-", "--pathspec-file-nul",
+            stdin=os.fsencode("\0".join(f":(literal){path}" for path in side.to_add)),
+            config=_AS_IF_COMMITTING | unfiltered, env=env,
+        )  # fmt: skip
+    tree = await git.run(
+        side.location, "write-tree", config=_AS_IF_COMMITTING | unfiltered, env=env
+    )
     return await merges.commit(tree.text, side.head)
 
 

@@ -49,6 +49,7 @@ def read_document(path: str) -> yaml.Node | None:
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(filter(None, (error.context, error.problem)))
+        problem += " (the file has a non-breaking space)" * ("\u00a0".encode() in content)
         raise invalid(path + line, f"it is not valid YAML: {problem}", _SYNTAX) from None
     except yaml.reader.ReaderError as error:
         problem = f"it is not UTF-8 text: {error.reason} at position {error.position}"

@@ -1,6 +1,7 @@
 """The files that `.worktreeinclude` names: those that match it and that git ignores."""
 
 import os
+import re
 
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.index import Tracked, ignored_among
@@ -20,6 +21,8 @@ async def included_files(git: Git, main: Location) -> list[str]:
     patterns = await read_in_thread(read_small, file)
     if b"\0" in patterns:
         raise invalid(file, "it is not UTF-8 text, and git could not read it", "save it as UTF-8")
+    if re.search(rb"\r[^\r\n]", patterns):
+        raise invalid(file, "its lines end in CR alone, which git does not read", "save it with LF")
     passed_over = [
         f":(exclude,glob)**/{name}/**" for name in _ONLY_BY_NAME if name.encode() not in patterns
     ]

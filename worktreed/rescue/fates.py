@@ -3,18 +3,24 @@
 import contextlib
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from worktreed.base.paths import read_text
 from worktreed.base.tasks import read_in_thread
-from worktreed.git.history import is_a_commit_made, read_reflog
+from worktreed.git.history import Move, blobs_at, read_reflog
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
 from worktreed.git.stash import read_stash, stashed_on
-from worktreed.rescue.objects import Unsavable, read_content, stamp_of
+from worktreed.git.status import Status, path_of
+from worktreed.rescue.objects import Objects, Unsavable, read_content, stamp_of
 from worktreed.rescue.vault import Fate, Standpoint, Version
 
 _MOST_MOVES = 200
+_MOST_VISITED = 10
+_MOST_COMPARED = 50
+_ROOM_TO_GROW = 1 << 20
+# A pick or a merge that went through by itself holds nobody's uncommitted work.
+_OF_THE_WORKING_TREE = re.compile(r"commit\b|am:|[^:]*\(continue\):")
 # Where a paused rebase or merge keeps the changes that it put aside.
 _AUTOSTASHES = ("rebase-merge/autostash", "rebase-apply/autostash", "MERGE_AUTOSTASH")
 _OBJECT_ID = re.compile(r"[0-9a-f]{40,64}")
@@ -29,16 +35,66 @@ async def fates_of(
     root = location.require_root()
     intact = await read_in_thread(lambda: {v.path for v in gone if _is_intact(root, v)})
     fates = dict.fromkeys(intact, Fate.COMMITTED)
-    if missing := [version for version in gone if version.path not in intact]:
-        stashed = await _changed_by(git, location, await _new_stashes(git, location, then, now))
-        committed = await _changed_by(git, location, await _new_commits(git, location, then, now))
-        for version in missing:
-            marks = {version.path, version.blob}
-            fate = (
-                Fate.COMMITTED if marks & committed else Fate.STASHED if marks & stashed else None
-            )
-            fates[version.path] = fate or Fate.LOST
+    if not (missing := [version for version in gone if version.path not in intact]):
+        return fates
+    moves = await read_reflog(git, location, "HEAD", _MOST_MOVES) if now.head else ()
+    stashed = await _changed_by(git, location, await _new_stashes(git, location, then, now))
+    committed = await _changed_by(
+        git, location, await _new_commits(git, location, moves, then, now)
+    )
+    # A look in the middle of a checkout takes the other commit's files for work.
+    visited = list(dict.fromkeys(filter(None, (then.head, *(move.commit for move in moves)))))
+    places = [(commit, each.path) for commit in visited[:_MOST_VISITED] for each in missing]
+    in_git = await blobs_at(git, location, places)
+    for version in missing:
+        marks = {version.path, version.blob}
+        there = {in_git.get((commit, version.path)) for commit in visited[:_MOST_VISITED]} - {None}
+        if marks & committed or version.blob in there or (there and not version.size):
+            fates[version.path] = Fate.COMMITTED
+        else:
+            fates[version.path] = Fate.STASHED if marks & stashed else Fate.LOST
     return fates
+
+
+async def wiped_among(
+    git: Git,
+    location: Location,
+    changed: Collection[Version],
+    status: Status,
+    then: Standpoint,
+    objects: Objects,
+) -> list[Version]:
+    """Of files that are still dirty, those whose saved edits git has taken out.
+
+    An edit is told from a wipe by the lines that are left, and by a sign that git wrote the file.
+    """
+    entries = {path_of(entry): entry for entry in status.entries if entry[0] == "1"}
+    changed = [version for version in changed if version.path in entries][:_MOST_COMPARED]
+    if not (changed and then.head and status.head):
+        return []
+    moves = await read_reflog(git, location, "HEAD", _MOST_VISITED)
+    recent = (move.reason for move in moves if move.time >= int(then.time))
+    was_reset = any(reason.startswith(("reset:", "checkout:")) for reason in recent)
+    wiped = []
+    for version in (v for v in changed if was_reset or entries[v.path][3] == "."):
+        base = await git.read(
+            location, "cat-file", "blob", f"{then.head}:{version.path}", ok=(0, 128)
+        )
+        path = f"{location.root}/{version.path}"
+        if await read_in_thread(_lost_its_edits, version, objects, base.stdout, path):
+            wiped.append(version)
+    return wiped
+
+
+def _lost_its_edits(version: Version, objects: Objects, base: bytes, path: str) -> bool:
+    with contextlib.suppress(Unsavable):
+        if content := read_content(path, 2 * max(version.size, len(base)) + _ROOM_TO_GROW):
+            before, now = (
+                set(data.splitlines()) - set(base.splitlines())
+                for data in (objects.read(version.blob) or b"", content.data)
+            )
+            return bool(before - now) and (now <= before or now.isdisjoint(before))
+    return False
 
 
 def _is_intact(root: str, version: Version) -> bool:
@@ -52,14 +108,17 @@ def _is_intact(root: str, version: Version) -> bool:
 
 
 async def _new_commits(
-    git: Git, location: Location, then: Standpoint, now: Standpoint
+    git: Git, location: Location, moves: Sequence[Move], then: Standpoint, now: Standpoint
 ) -> list[str]:
-    """Those made here since the last look, even if HEAD has left them again."""
+    """Those made of the working tree since the last look, even if HEAD has left them again."""
     if now.head is None:
         return []
-    moves = await read_reflog(git, location, "HEAD", _MOST_MOVES)
     recent = (move for move in moves if move.time >= int(then.time))
-    made = [move.commit for move in recent if is_a_commit_made(move)] if moves else [now.head]
+    made = (
+        [move.commit for move in recent if _OF_THE_WORKING_TREE.match(move.reason)]
+        if moves
+        else [now.head]
+    )
     if not made or then.head is None:
         return made
     # The reflog's clock is too coarse to leave out those from just before it.

@@ -1,5 +1,6 @@
 """What the store holds of one worktree. Blocks."""
 
+import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Collection
@@ -89,9 +90,8 @@ def choose(
     elif lost:
         found = vault.with_fate(worktree, Fate.LOST)
     else:
-        # What was committed has moved on in git, and comes back only if it is named.
         newest = vault.newest(worktree).items()
-        found = {path: v for path, v in newest if v.fate != Fate.COMMITTED or path in wanted}
+        found = {path: v for path, v in newest if path in wanted or not _has_moved_on(root, v)}
     chosen = [found[path] for path in sorted(found) if is_among(path, wanted)]
     covered = {folder for version in chosen for folder in ("", *upward(version.path))}
     if missing := sorted(path or "." for path in wanted - covered):
@@ -99,6 +99,15 @@ def choose(
         where = f"snapshot {at}" if at else "the snapshots"
         raise _not_found(f"there is {what} of {some_of(missing)} in {where} of {root}")
     return chosen
+
+
+def _has_moved_on(root: str, version: Version) -> bool:
+    """Then it would undo later commits, and comes back only if it is named."""
+    if version.fate in (Fate.CURRENT, Fate.LOST, Fate.COMMITTED):
+        return version.fate == Fate.COMMITTED
+    with contextlib.suppress(OSError):
+        return os.lstat(f"{root}/{version.path}").st_mtime > (version.ended or 0)
+    return False
 
 
 def _not_found(message: str) -> Failure:

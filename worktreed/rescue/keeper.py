@@ -134,7 +134,7 @@ class Keeper:
             return False
         occupied = not check_presence or await is_occupied(repo)
         if changed:
-            repo.listen(repo.here, changed.ring)
+            repo.listen(repo.here, changed)
         # Whoever has just left may have made a last edit.
         if occupied or self._snapshots.has_looked_at(root):
             await self._snapshots.take_all(repo, repo.here, EDITS)

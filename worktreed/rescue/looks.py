@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from worktreed.base.paths import upward
 from worktreed.base.tasks import read_in_thread
-from worktreed.coworkers.dirty_files import dirty_files, is_scratch
+from worktreed.coworkers.dirty_files import Stamp, dirty_files, is_scratch
+from worktreed.git.history import blobs_at
 from worktreed.git.index import Tracked, ignored_among
 from worktreed.git.location import Location
 from worktreed.git.status import path_of
-from worktreed.rescue.fates import fates_of
+from worktreed.rescue.fates import fates_of, wiped_among
 from worktreed.rescue.limits import Limits
-from worktreed.rescue.objects import Unsavable, read_content
+from worktreed.rescue.objects import Objects, Unsavable, read_content
 from worktreed.rescue.recording import Look
 from worktreed.rescue.vault import Fate, Standpoint, Version, open_vault
 from worktreed.tracking.facts import Repo
@@ -58,11 +59,16 @@ async def look_at_all(
             lambda: {p for p in known if p in files and not _is_folder(root, p)}
         )
         gone = [version for path, version in known.items() if path not in still_there]
+        if then:
+            edited = [
+                v for p, v in known.items() if p in still_there and v.stamp != _stamp(files[p])
+            ]
+            gone += await wiped_among(repo.git, location, edited, status, then, Objects(vault_dir))
     fates = await fates_of(repo.git, location, gone, then, now) if then and gone else {}
     unchanged = {
         path
         for path, version in known.items()
-        if path not in fates and version.stamp == " ".join(map(str, files[path]))
+        if path not in fates and version.stamp == _stamp(files[path])
     }
     # The smallest first: they are the likeliest to be someone's writing, and time may run out.
     candidates = sorted(files.keys() - unchanged, key=files.__getitem__)
@@ -73,6 +79,10 @@ async def look_at_all(
     return Look(
         root, now, reason, candidates, fates, dict.fromkeys(nested, "a repository of its own")
     )
+
+
+def _stamp(stamp: Stamp) -> str:
+    return " ".join(map(str, stamp))
 
 
 def _is_folder(root: str, path: str) -> bool:
@@ -94,9 +104,7 @@ async def look_at_touched(
     versions: whether work has gone, and how, is for a look at everything to say.
     """
     root = location.require_root()
-    if len(touched) > _MOST_TOUCHED or any(
-        p.endswith("/") or "\n" in p or "\r" in p for p in touched
-    ):
+    if len(touched) > _MOST_TOUCHED or any(p.endswith("/") for p in touched):
         return None
     touched = {path for path in touched if not is_scratch(path)}
     then, known = await read_in_thread(_recall, vault_dir, root, touched)
@@ -104,14 +112,10 @@ async def look_at_touched(
     if then is None or blobs is None or not known.keys() <= blobs.keys():
         return None
     paths = sorted(blobs)
-    in_head = {}
-    if paths and then.head:
-        asked = os.fsencode("".join(f"{then.head}:{path}\n" for path in paths))
-        found = await repo.git.read(
-            location, "cat-file", "--batch-check=%(objectname)", stdin=asked
-        )
-        answers = zip(paths, found.text.split("\n"), strict=True)
-        in_head = {path: blob for path, blob in answers if not blob.endswith(" missing")}
+    places = [(then.head, path) for path in paths] if then.head else []
+    in_head = {
+        path: blob for (_, path), blob in (await blobs_at(repo.git, location, places)).items()
+    }
     # The same bytes may still be a change: of mode, or against the index.
     if any(blobs[path] == blob or len(blob) != len(blobs[path]) for path, blob in in_head.items()):
         return None

@@ -102,6 +102,8 @@ class Recorder:
         """For a file that is about to be replaced."""
         self._admit(content, whatever_the_size=True)
         self._insert(path, content, reason, Fate.OVERWRITTEN)
+        if known := self._current(path):
+            self._end(known, Fate.EDITED)
 
     def _admit(self, content: Content, *, whatever_the_size: bool = False) -> None:
         try:

@@ -36,6 +36,8 @@ class Restoration(Model):
     kept: list[NotRescued]
     # The snapshot that has what was overwritten.
     saved_as: int | None
+    # Those of the paths whose lost version is older than the one that was chosen.
+    still_lost: list[str]
 
 
 def restore(
@@ -47,7 +49,7 @@ def restore(
     limits: Limits,
     umask: int,
 ) -> Restoration:
-    result = Restoration(root, [], [], None)
+    result = Restoration(root, [], [], None, [])
     before: dict[Version, Content | None] = {}
     with open_vault(vault_dir) as vault:
         chosen = choose(vault, root, wanted, at, lost=lost)
@@ -71,6 +73,8 @@ def restore(
                 result.kept.append(NotRescued(version.path, failure.message))
             except Unsavable as why:
                 result.kept.append(NotRescued(version.path, why.reason))
+        gone = vault.with_fate(vault.worktree(root), Fate.LOST)
+        result.still_lost = [each.path for each in result.files if each.path in gone]
     return result
 
 

@@ -3,11 +3,13 @@
 import contextlib
 import itertools
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable
+import select
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextvars import ContextVar
 from typing import Any
 
 import anyio
-from anyio.abc import SocketStream
+from anyio.abc import SocketAttribute, SocketStream
 
 from worktreed.base.wire import to_json
 from worktreed.server.framing import Framer, FramingError
@@ -16,6 +18,8 @@ PARSE_ERROR = -32700
 # Past this we stop reading, so a client that never collects its replies costs bounded memory.
 _MOST_IN_FLIGHT = 256
 _GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError)
+Sequel = Callable[[], Coroutine[Any, Any, None]]
+_sequels: ContextVar[list[Sequel]] = ContextVar("sequels")
 
 
 def error_reply(number: int, code: str, message: str, hint: str, id: object = None) -> object:
@@ -28,6 +32,9 @@ class Connection:
         self.pid = pid
         # Set when the client has no more to say. It may still be waiting for replies.
         self.ended = anyio.Event()
+        # What ends each request in flight, by its id, and each subscription, by its repository.
+        self.cancellable: dict[object, anyio.CancelScope] = {}
+        self.subscriptions: dict[str, anyio.CancelScope] = {}
         self._stream = stream
         self._framer = Framer()
         self._sending = anyio.Lock(fast_acquire=True)
@@ -38,10 +45,13 @@ class Connection:
 
     async def serve(self, answer: Callable[["Connection", Any], Awaitable[None]]) -> None:
         async def handle(message: object) -> None:
+            _sequels.set([])
             try:
                 await answer(self, message)
             finally:
                 self._in_flight.release()
+            for sequel in _sequels.get():
+                requests.start_soon(sequel)
 
         async with anyio.create_task_group() as requests:
             try:
@@ -58,6 +68,16 @@ class Connection:
                 await self._refuse(str(error))
             finally:
                 self.ended.set()
+
+    def after_reply(self, work: Sequel) -> None:
+        """Start `work` once the request that is being served has been answered."""
+        _sequels.get().append(work)
+
+    def is_gone(self) -> bool:
+        """Whether the client has closed its receiving half too."""
+        hangup = select.poll()
+        hangup.register(self._stream.extra(SocketAttribute.raw_socket), 0)
+        return bool(hangup.poll(0))
 
     async def send(self, message: object) -> None:
         """A client that has gone is no error: its request was served all the same."""

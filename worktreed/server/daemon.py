@@ -33,10 +33,11 @@ class Daemon:
         self._git = git
         self._tasks = tasks
         self._tracker = Tracker(tasks, git.tuning, scratch)
-        self._service = Service(self._tracker, listener.path, self._stop, git, tasks)
+        self._service = Service(self._tracker, listener, self._stop, git, tasks)
         self._accepting = anyio.CancelScope()
 
-    async def run(self, on_ready: Callable[[], None]) -> None:
+    async def run(self, on_ready: Callable[[], None], on_stop: Callable[[], None]) -> None:
+        self._on_stop = on_stop
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
 
             async def stop_on_signals() -> None:
@@ -67,6 +68,7 @@ class Daemon:
             log.info("daemon.stopping", reason=reason)
             self._service.stopping = True
             self._listener.close()
+            self._on_stop()
             self._accepting.cancel()
 
     async def _accept(self) -> None:

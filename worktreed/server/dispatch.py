@@ -29,6 +29,8 @@ Handler = Callable[[Connection, object], Awaitable[object]]
 _INVALID_REQUEST, _METHOD_NOT_FOUND, _REFUSED = -32600, -32601, -32000
 _NUMBERS = {Code.INVALID_PARAMS: -32602, Code.INTERNAL_ERROR: -32603}
 _MOST_IN_BATCH = 1000
+# As in the Language Server Protocol, whose libraries editors use.
+_CANCEL, _CANCELLED = "$/cancelRequest", -32800
 
 
 class Dispatcher:
@@ -61,14 +63,28 @@ class Dispatcher:
             return _invalid('a request has "jsonrpc": "2.0" and a string `method`', id)
         if not isinstance(params, dict | list | None):
             return _invalid("`params` is an object", id)
+        if name == _CANCEL and "id" not in message:
+            target = params.get("id") if isinstance(params, dict) else None
+            if _is_id(target) and target in connection.cancellable:
+                connection.cancellable[target].cancel()
+            return None
         if name not in self._methods:
             hint = "the methods are " + ", ".join(self._methods)
             reply = error_reply(_METHOD_NOT_FOUND, "METHOD_NOT_FOUND", "Method not found", hint, id)
             return reply if "id" in message else None
         # Editors send null, [] or nothing for "no params".
         request = Request(name, [params or {}], message.get("id", NOID))
-        _, result = await dispatch_request(self._methods, connection, request)
-        return to_serializable_one(to_response(request, result)) if "id" in message else None
+        if "id" not in message:
+            await dispatch_request(self._methods, connection, request)
+            return None
+        with anyio.CancelScope() as connection.cancellable[id]:
+            try:
+                _, result = await dispatch_request(self._methods, connection, request)
+                return to_serializable_one(to_response(request, result))
+            finally:
+                connection.cancellable.pop(id, None)
+        hint = "a change that was under way is undone, or can be resumed"
+        return error_reply(_CANCELLED, "CANCELLED", "Request cancelled", hint, id)
 
 
 def _adapt(handler: Handler) -> Callable[..., Any]:

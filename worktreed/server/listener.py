@@ -1,6 +1,7 @@
 """Owns the socket's path: one daemon at a time, and for this user alone."""
 
 import contextlib
+import errno
 import os
 import socket
 import stat
@@ -12,12 +13,31 @@ from worktreed.base.socket_dir import prepare_socket_dir
 _BACKLOG = 1024
 
 
+def _is_listened_on(path: str) -> bool:
+    """As by systemd, or a daemon that it started, which take no lock."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        return probe.connect_ex(path) in (0, errno.EAGAIN)
+
+
 class Listener:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, inherited: socket.socket | None) -> None:
+        """An inherited socket stays systemd's: it is never unlinked, and outlives us."""
+        self.is_inherited = inherited is not None
+        self._lock: int | None = None
+        if inherited is None:
+            self._bind(path)
+        elif (inherited.family, inherited.type) != (socket.AF_UNIX, socket.SOCK_STREAM):
+            raise operational("the inherited socket is no Unix stream", "give ListenStream= a path")
+        else:
+            self.socket, self.path = inherited, os.fsdecode(inherited.getsockname())
+        self.socket.setblocking(False)
+
+    def _bind(self, path: str) -> None:
         self.path = path
         prepare_socket_dir(path)
         self._lock = try_lock(path + ".lock")
-        if self._lock is None:
+        if self._lock is None or _is_listened_on(path):
             raise operational(
                 f"a daemon is already running on {path}", "`worktreectl daemon stop` stops it"
             )
@@ -33,7 +53,6 @@ class Listener:
         finally:
             os.umask(umask)
         self.socket.listen(_BACKLOG)
-        self.socket.setblocking(False)
         self._bound = os.lstat(path)
 
     def _clear_dead_socket(self) -> None:
@@ -49,7 +68,7 @@ class Listener:
 
     def is_reachable(self) -> bool:
         try:
-            return os.path.samestat(self._bound, os.lstat(self.path))
+            return self.is_inherited or os.path.samestat(self._bound, os.lstat(self.path))
         except OSError:
             return False
 

@@ -16,6 +16,7 @@ from worktreed.base.logs import start_logging
 from worktreed.base.tuning import read_tuning
 from worktreed.cli.command import explain
 from worktreed.git.runner import Git
+from worktreed.server.activation import Supervisor
 from worktreed.server.daemon import Daemon
 from worktreed.server.listener import Listener
 from worktreed.server.scratch import scratch_dir
@@ -46,24 +47,29 @@ def main() -> None:
 
 
 async def _serve(detach: bool) -> None:
-    path = socket_path()
+    supervisor = Supervisor()
     # Or the daemon would hold its starter's directory, and seem to be working in it.
     os.chdir("/")
     git = await Git.checked(os.environ)
-    listener = Listener(path)
+    listener = Listener(socket_path(), supervisor.socket)
 
     def on_ready() -> None:
         # What has been imported lives for good, and walking it would only delay answers.
         gc.freeze()
+        supervisor.tell("READY=1")
         if detach:
             with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), sys.stderr.fileno())
         else:
-            print(f"worktreed {VERSION} is listening on {path}", file=sys.stderr, flush=True)
+            print(
+                f"worktreed {VERSION} is listening on {listener.path}", file=sys.stderr, flush=True
+            )
 
     with contextlib.closing(listener), scratch_dir() as scratch:
         async with anyio.create_task_group() as tasks:
-            await Daemon(listener, git, scratch, tasks).run(on_ready)
+            await Daemon(listener, git, scratch, tasks).run(
+                on_ready, lambda: supervisor.tell("STOPPING=1")
+            )
 
 
 def _raise_file_limit() -> None:

@@ -4,14 +4,26 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
+from typing import Any
 
 import anyio
 import msgspec
 from anyio.abc import TaskGroup
 
 from worktreectl import VERSION, build
-from worktreed.api.daemon import DaemonStatus, Stopping, WatchedRepo
+from worktreed.api.daemon import (
+    Changed,
+    DaemonStatus,
+    Progress,
+    Stopping,
+    Subscribed,
+    SubscribeParams,
+    Unsubscribed,
+    WatchedRepo,
+)
+from worktreed.api.discover import openrpc
 from worktreed.api.method import AnyMethod, Params, method
 from worktreed.api.session import Audience, Session
 from worktreed.api.table import METHODS
@@ -20,7 +32,7 @@ from worktreed.base.logs import log, log_path
 from worktreed.base.tasks import Bell
 from worktreed.cli.command import Command, Invocation, Output, Request
 from worktreed.cli.console import Console
-from worktreed.cli.local import LEAVING, LOCAL
+from worktreed.cli.local import LEAVING, LOCAL, OTHER_BUILD
 from worktreed.cli.run import execute, read_request
 from worktreed.coworkers import sieve
 from worktreed.coworkers.census import Caller
@@ -28,20 +40,24 @@ from worktreed.coworkers.task_reader import TaskReader
 from worktreed.git.runner import Git
 from worktreed.rescue.keeper import Keeper
 from worktreed.rescue.snapshots import Snapshots
+from worktreed.server import subscriptions
 from worktreed.server.connection import Connection
 from worktreed.server.dispatch import Dispatcher, Handler
+from worktreed.server.listener import Listener
 from worktreed.store.registry import Registry
 from worktreed.tracking.tracker import Tracker
 from worktreed.watch.processes import is_confined
 
 _HEARTBEAT_S = 0.5
+# That of the request being served, for the methods that are about it.
+_connection: ContextVar[Connection] = ContextVar("connection")
 
 
 class Service:
     def __init__(
         self,
         tracker: Tracker,
-        socket_path: str,
+        listener: Listener,
         stop: Callable[[str], None],
         git: Git,
         tasks: TaskGroup,
@@ -52,7 +68,7 @@ class Service:
         self.keeper = Keeper(tracker, self.registry, self._snapshots, git, tasks)
         self.stopping = False
         self._tracker = tracker
-        self._socket_path = socket_path
+        self._listener = listener
         self._stop = stop
         self._build = build()
         self._env = dict(os.environ)
@@ -60,11 +76,15 @@ class Service:
         self._running = {"requests": 0, "changes": 0}
         self._finished = Bell()
         own: tuple[AnyMethod, ...] = (
+            method("subscribe")(self._subscribe),
+            method("unsubscribe")(self._unsubscribe),
             method("daemon.status")(self._status),
             method("daemon.settle")(self._settle),
             method("daemon.stop")(self._stop_soon),
+            method("rpc.discover")(self._discover),
         )
-        handlers: dict[str, Handler] = {m.name: partial(self._call, m) for m in (*METHODS, *own)}
+        self._methods = (*METHODS, *own)
+        handlers: dict[str, Handler] = {m.name: partial(self._call, m) for m in self._methods}
         self._dispatcher = Dispatcher({**handlers, "cli.run": self._run_command})
 
     async def answer(self, connection: Connection, message: object) -> None:
@@ -100,8 +120,9 @@ class Service:
 
     async def _call(self, method: AnyMethod, connection: Connection, params: object) -> object:
         async def progress(message: str) -> None:
-            await connection.notify("progress", {"method": method.name, "message": message})
+            await connection.notify("progress", Progress(method.name, message))
 
+        _connection.set(connection)
         caller = Caller(connection.pid, self._env, is_confined(), command_line=False)
         session = self._session(caller, Audience(progress))
         if not method.changes:
@@ -114,6 +135,9 @@ class Service:
     async def _run_command(self, connection: Connection, params: object) -> Output:
         # Before anything else, since another build's params may differ from ours.
         if isinstance(params, dict) and params.get("build") not in (None, self._build):
+            # systemd would start this same one again, unless it has been upgraded meanwhile.
+            if self._listener.is_inherited and build() == self._build:
+                return Output(declined=OTHER_BUILD)
             self._stop("another build of worktreectl called")
         if self.stopping:
             return Output(declined=LEAVING)
@@ -143,8 +167,9 @@ class Service:
         )
         caller = Caller(connection.pid, request.invocation.env, is_confined())
         session = self._session(caller, console.audience, request.invocation.umask)
-        if command.reads_input:
+        if command.given_input:
             request.args.input = str(await connection.ask("cli.input"))
+            command = command.given_input(request)
         if not command.method.changes:
             return await execute(command, request, session)
         # A shim that gave up on us is running this change itself, and will not confirm.
@@ -153,6 +178,18 @@ class Service:
         with self._counted("changes"):
             async with console.showing():
                 return await execute(command, request, session)
+
+    async def _subscribe(self, session: Session, params: SubscribeParams) -> Subscribed:
+        """The worktrees of one repository, or of all, and from then on `changed` notifications."""
+        return await subscriptions.subscribe(_connection.get(), session, params)
+
+    async def _unsubscribe(self, session: Session, params: SubscribeParams) -> Unsubscribed:
+        """End this connection's subscription to one repository or, without `path`, all of them."""
+        return await subscriptions.unsubscribe(_connection.get(), session, params)
+
+    async def _discover(self, session: Session, params: Params) -> dict[str, Any]:
+        """This API as an OpenRPC document, with the schema of every param and result."""
+        return openrpc(self._methods, {"changed": Changed, "progress": Progress})
 
     async def _status(self, session: Session, params: Params) -> DaemonStatus:
         """The daemon's pid and version, and what it watches."""
@@ -168,11 +205,15 @@ class Service:
             )
             repo.watcher = report.watcher
             repo.worktrees += report.worktrees
+        watches, most = self._tracker.budget()
         return DaemonStatus(
             pid=os.getpid(),
             version=VERSION,
             build=self._build,
-            socket=self._socket_path,
+            socket=self._listener.path,
+            activated=self._listener.is_inherited,
+            watches=watches,
+            max_watches=most,
             log=log_path(),
             uptime_seconds=int(time.monotonic() - self._started),
             repos=list(repos.values()),

@@ -84,7 +84,8 @@ class _Reading:
     problem: str | None
 
 
-async def survey(repo: Repo, caller: Caller) -> Survey:
+async def survey(repo: Repo, caller: Caller, *, merges: bool = True) -> Survey:
+    """Without `merges` it tries none, and so finds no conflicts."""
     worktrees, bases = await repo.worktrees(), await bases_of(repo)
     try:
         records = await records_of(repo)
@@ -94,7 +95,7 @@ async def survey(repo: Repo, caller: Caller) -> Survey:
     readings = await map_concurrently(partial(_read, repo, bases, records), worktrees)
     found = await read_in_thread(_assemble, repo, bases.config, caller, readings, problems)
     with contextlib.suppress(Failure):
-        overlaps = (await overlaps_in(repo)).overlaps
+        overlaps = (await overlaps_in(repo)).overlaps if merges else []
         return replace(found, conflicts=[overlap for overlap in overlaps if overlap.conflict])
     return found
 

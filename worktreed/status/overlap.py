@@ -109,10 +109,10 @@ async def _changes_of(
     edited = {*map(path_of, tracked), *origins}
     new = {path for path in dirty.untracked if not path.endswith("/")}
     edition = await repo.derive(location, status, _edition) if edited or new else None
-    nested = tuple(path for path in dirty.untracked if path.endswith("/"))
+    unstaged = [path_of(entry) for entry in tracked if entry[3] != "."]
     return _Changes(
         name=name,
-        side=Side(location, head, fork, edition, nested),
+        side=Side(location, head, fork, edition, (*unstaged, *new)),
         paths=paths | edited | new,
         deleted=deleted | (edited - dirty.stamps.keys()),
         large=frozenset(path for path in new if dirty.stamps.get(path, [0])[0] > _LARGE_BYTES),
@@ -158,14 +158,19 @@ async def _mark_conflicts(
 ) -> None:
     if not pairs:
         return
-    sides = {
-        each.name: replace(each.side, left_out=(*each.side.left_out, *(each.large - found.keys())))
-        for pair in pairs
-        for each in pair
+    sides = {}
+    for each in {each.name: each for pair in pairs for each in pair}.values():
+        unread = each.large - found.keys()
+        to_add = tuple(path for path in each.side.to_add if path not in unread)
+        sides[each.name] = replace(each.side, to_add=to_add)
+    filters = {
+        name for key in ("clean", "process") for name in bases.config.subsections("filter", key)
     }
     drivers = tuple(bases.config.subsections("merge", "driver"))
     asked = tuple((sides[one.name], sides[other.name]) for one, other in pairs)
-    results = await repo.remember(topics.HISTORY, trial_conflicts, drivers, asked)
+    results = await repo.remember(
+        topics.HISTORY, trial_conflicts, drivers, tuple(sorted(filters)), asked
+    )
     for (one, other), paths in zip(pairs, results, strict=True):
         shared = paths & one.paths & other.paths
         # A clash of shapes is at a path that only one of them changes. So is one with the base,
@@ -174,7 +179,7 @@ async def _mark_conflicts(
         if lone and one.side.fork != other.side.fork:
             forks = one.side.fork, other.side.fork
             lone -= await repo.remember(topics.HISTORY, changed_paths, repo.here.shared, *forks)
-        for path in shared or lone:
+        for path in shared | lone:
             overlap = found.setdefault(path, Overlap(path, [], True, []))
             overlap.worktrees += [n for n in (one.name, other.name) if n not in overlap.worktrees]
             overlap.conflict = True

@@ -1,5 +1,6 @@
 """How features get facts: one interface, answered by git directly or from the cache."""
 
+import copy
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
@@ -7,7 +8,7 @@ from dataclasses import replace
 from typing import Protocol, Self, TypeVar, TypeVarTuple
 
 from worktreed.base.errors import Code, Failure
-from worktreed.base.tasks import read_in_thread
+from worktreed.base.tasks import Bell, read_in_thread
 from worktreed.base.wire import Model
 from worktreed.git import discovery
 from worktreed.git.config import Config, read_config
@@ -74,8 +75,14 @@ class Repo(ABC):
         """
         return 0, None
 
-    def listen(self, location: Location, listener: Callable[[], None]) -> None:  # noqa: B027
-        """Where there is a watch, have it call `listener` on each change, in place of any other."""
+    def listen(self, location: Location, bell: Bell) -> None:  # noqa: B027
+        """Where there is a watch, have each change ring `bell`, for as long as that lives."""
+
+    def seen_from(self, here: Location) -> Self:
+        """The same request's view, from another of the repository's checkouts."""
+        view = copy.copy(self)
+        view.here = here
+        return view
 
     async def stash(self) -> tuple[Move, ...]:
         return await self.remember(_STASH_TOPICS, read_stash, self.here.shared)

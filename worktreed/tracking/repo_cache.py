@@ -12,6 +12,7 @@ from anyio.abc import TaskGroup
 from worktreed.base.errors import Failure
 from worktreed.base.logs import log
 from worktreed.base.paths import is_within
+from worktreed.base.tasks import Bell
 from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
@@ -198,9 +199,9 @@ class CachedRepo(Repo):
         tree = self._cache.tree(location)
         return tree.touched_since(since) if tree else (0, None)
 
-    def listen(self, location: Location, listener: Callable[[], None]) -> None:
+    def listen(self, location: Location, bell: Bell) -> None:
         if tree := self._cache.tree(location):
-            tree.listener = listener
+            tree.listeners.add(bell)
 
     def keep_fresh(self, location: Location, work: Callable[[Repo], Awaitable[None]]) -> None:
         if tree := self._cache.tree(location):

@@ -100,6 +100,10 @@ class Tracker:
             if cache.watch.watcher.exact and not os.path.isdir(cache.watch.common_dir):
                 self._close(cache)
 
+    def budget(self) -> tuple[int, int | None]:
+        """The watches in use, and the most that may be."""
+        return (self._budget.used, self._budget.most) if self._budget else (0, None)
+
     def report(self) -> list[RepoReport]:
         return [cache.report() for cache in self._all() if not cache.closed]
 

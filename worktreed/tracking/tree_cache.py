@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+import weakref
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -56,7 +57,7 @@ class TreeCache:
         self.location = location
         self.asked_at = time.monotonic()
         self.bell = Bell()
-        self.listener: Callable[[], None] = lambda: None
+        self.listeners: weakref.WeakSet[Bell] = weakref.WeakSet()
         self.scope = anyio.CancelScope()
         self._repo = repo
         self._watcher = watcher
@@ -84,11 +85,11 @@ class TreeCache:
         )
 
     def note_change(self) -> None:
-        self.bell.ring()
-        self.listener()
+        for bell in (self.bell, *self.listeners):
+            bell.ring()
 
     def close(self) -> None:
-        self.listener()
+        self.note_change()
         self.scope.cancel()
         self._stop_watch("no longer watched")
 

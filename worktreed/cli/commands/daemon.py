@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from worktreectl import build
 from worktreed.api.daemon import DaemonStatus
 from worktreed.base.errors import operational
 from worktreed.base.logs import log_path
@@ -31,10 +30,7 @@ def _answer(request: Request, result: object, *text: str, exit_code: int = 0) ->
 
 
 def _start(request: Request) -> Output:
-    found = control.call("daemon.status")
-    if found and found.get("build") != build():
-        control.call("daemon.stop")
-    control.start()
+    control.start_this_build()
     status = control.call("daemon.status")
     if status is None:
         raise operational("the daemon stopped as soon as it started", "run `worktreed` to see why")

@@ -2,21 +2,30 @@
 
 import contextlib
 import json
+from dataclasses import replace
 from typing import get_args
 
 from worktreed.agents import formats
 from worktreed.api import hooks
 from worktreed.api.method import AnyMethod
 from worktreed.base.errors import Failure
-from worktreed.cli.command import Command, Output, Request, explain
+from worktreed.cli.command import Command, Output, Request, explain, warnings
 
 _AGENTS = get_args(formats.Agent)
 
 
 def _event(request: Request) -> object:
-    with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(getattr(request.args, "input", "").removeprefix("\ufeff"))
-    return None
+    if "event" not in request.args:
+        request.args.event = None
+        with contextlib.suppress(ValueError, RecursionError):
+            request.args.event = json.loads(
+                getattr(request.args, "input", "").removeprefix("\ufeff")
+            )
+    return request.args.event
+
+
+def _event_name(request: Request) -> object:
+    return event.get("hook_event_name") if isinstance(event := _event(request), dict) else None
 
 
 def _params(request: Request, _method: AnyMethod) -> dict[str, object]:
@@ -35,7 +44,25 @@ def no_objection(failure: Failure, request: Request) -> Output:
     return Output("", explain(failure), 1)
 
 
-COMMAND = Command(
+def _worktree_failed(failure: Failure, request: Request) -> Output:
+    # A worktree that is kept is no failure of Claude Code's, which could do nothing about it.
+    return Output("", explain(failure), int(_event_name(request) == "WorktreeCreate"))
+
+
+def _show_worktree(result: hooks.WorktreeHookResult, request: Request) -> Output:
+    is_new = _event_name(request) == "WorktreeCreate"
+    return Output(f"{result.path}\n" if is_new else "", warnings(result.warnings))
+
+
+def _command_for(request: Request) -> Command:
+    if request.args.agent != "claude" or _event_name(request) not in formats.WORKTREE_EVENTS:
+        return COMMAND
+    return replace(
+        COMMAND, method=hooks.worktree_hook, show=_show_worktree, show_failure=_worktree_failed
+    )
+
+
+COMMAND: Command = Command(
     "hook",
     "answer one event of an agent's, read from stdin: claim, guard and snapshot",
     hooks.hook,
@@ -43,5 +70,5 @@ COMMAND = Command(
     lambda parser: parser.add_argument("agent", choices=_AGENTS),
     _params,
     no_objection,
-    reads_input=True,
+    given_input=_command_for,
 )

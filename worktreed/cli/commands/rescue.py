@@ -104,6 +104,9 @@ def _show_restoration(result: Restoration, _request: Request) -> Output:
     ]
     if same := len(result.files) - len(restored):
         restored.append(f"{plural(same, 'file')} had that content already")
+    if result.still_lost:
+        names = some_of(result.still_lost)
+        restored.append(f"An earlier version of {names} went missing: `--lost` restores that")
     if result.saved_as:
         restored.append(f"What was overwritten is in snapshot {result.saved_as}")
     refusals = [

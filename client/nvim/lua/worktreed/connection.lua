@@ -1,0 +1,83 @@
+-- JSON-RPC to the daemon, one message a line. Nothing here waits, and nothing complains.
+
+local uv = vim.uv or vim.loop
+local M = {}
+
+local function variable(name)
+  local value = uv.os_getenv(name)
+  return value ~= "" and value or nil
+end
+
+function M.default_socket()
+  local runtime = variable("XDG_RUNTIME_DIR")
+  return variable("WORKTREED_SOCKET")
+    or runtime and runtime .. "/worktreed/socket"
+    or ("%s/worktreed-%d/socket"):format(variable("TMPDIR") or "/tmp", uv.getuid())
+end
+
+-- A byte of a file name that is not UTF-8 arrives as half of a surrogate pair, which the decoder refuses.
+local function with_raw_bytes(line)
+  local pair_ends_at
+  return (line:gsub("()\\(.)(%x?%x?%x?%x?)", function(at, kind, digits)
+    local point = kind == "u" and tonumber(digits, 16) or 0
+    if point >= 0xD800 and point < 0xDC00 then
+      pair_ends_at = at + 6
+    elseif point >= 0xDC80 and point <= 0xDCFF and at ~= pair_ends_at then
+      return string.char(point - 0xDC00)
+    end
+  end))
+end
+
+--- Sends `request`, then calls `on_message` for all that comes, and `on_close` once. Both run where
+--- the editor's API may be used. Returns a function that closes it, after which neither is called.
+function M.open(path, request, on_message, on_close)
+  local pipe, received, is_wanted = uv.new_pipe(false), "", true
+  local function tell(callback, value)
+    vim.schedule(function()
+      if is_wanted then
+        callback(value)
+      end
+    end)
+  end
+  local function close()
+    if not pipe:is_closing() then
+      pipe:close()
+      tell(on_close)
+    end
+  end
+
+  local function read(failure, chunk)
+    if failure or not chunk then
+      return close()
+    end
+    local lines = vim.split(received .. chunk, "\n", { plain = true })
+    received = table.remove(lines)
+    for _, line in ipairs(lines) do
+      local ok, message = pcall(vim.json.decode, with_raw_bytes(line), { luanil = { object = true } })
+      if ok then
+        tell(on_message, message)
+      end
+    end
+  end
+
+  local text = vim.json.encode(request) .. "\n"
+  uv.fs_stat(path, function(_, found)
+    if pipe:is_closing() or not found or found.uid ~= uv.getuid() then
+      return close()
+    end
+    pipe:connect(path, function(failure)
+      if failure then
+        return close()
+      end
+      pipe:read_start(read)
+      pipe:write(text)
+    end)
+  end)
+
+  return function()
+    is_wanted = false
+    close()
+  end
+end
+
+return M

@@ -1,0 +1,90 @@
+"""`--help`, completions and `doctor`."""
+
+import contextlib
+import shlex
+
+import pytest
+
+from tests.provision.projects import only_programs
+from tests.support.sandbox import script, write
+from tests.support.terminal import Terminal
+from tests.support.users import needs_program
+from worktreed.cli.help import EXAMPLES
+from worktreed.cli.parser import COMMANDS, Answered, parse
+
+
+def test_every_command_has_a_place_and_an_example_that_is_of_it(box):
+    assert EXAMPLES.keys() == {command.name for command in COMMANDS}
+    overview = box.ctl(box.home, "--help", "--no-daemon").stdout
+    assert max(map(len, overview.splitlines())) <= 80
+    for name, example in EXAMPLES.items():
+        assert f"$ {example}\n" in overview
+        with contextlib.suppress(Answered):
+            assert parse(shlex.split(example)[1:]).command.name == name
+        with pytest.raises(Answered) as answered:
+            parse([*name.split(), "--help"])
+        assert example in answered.value.output.stdout
+
+
+LOAD = {
+    "bash": 'eval "$(worktreectl completions bash)"',
+    "zsh": 'autoload -U compinit; compinit -uD; eval "$(worktreectl completions zsh)"',
+    "fish": "worktreectl completions fish | source",
+}
+
+
+@pytest.mark.parametrize("shell", [pytest.param(s, marks=needs_program(s)) for s in LOAD])
+def test_a_command_an_option_and_an_id_complete(box, repo, client, shell):
+    tree = box.worktree(repo, "zebra")
+    box.worktree(repo, "z$(touch pwned)", "odd")
+    quiet = {"bash": "--norc", "zsh": "-f", "fish": "--no-config"}[shell]
+    terminal = Terminal(box, repo, shell, quiet)
+    terminal.type(f"{LOAD[shell]}; printf 'rea%s\\n' dy\n")
+    terminal.expect("ready")
+    terminal.type("worktreectl detect-c\t\n")
+    terminal.expect('"inWorktree"')
+    terminal.type("worktreectl path --js\tzeb\t\n")
+    terminal.expect(f'"path":"{tree}"')
+    assert not list(box.root.rglob("pwned"))
+
+
+def checks(box, cwd, env=None):
+    ran = box.ctl(cwd, "doctor", "--json", env=env)
+    found = ran.json["checks"]
+    assert all(check["fix"] for check in found if check["status"] != "ok")
+    return ran.status, {(check["name"], check["status"]): check["detail"] for check in found}
+
+
+def test_doctor_on_a_healthy_machine(box, repo):
+    only_programs(box)
+    box.ctl(repo, "install", "gemini")
+    status, found = checks(box, repo)
+    assert status == 0
+    assert {name for name, status in found if status != "ok"} == {"direnv", "uv", "task"}
+    assert (found["cache", "ok"], found["hooks", "ok"]) == (
+        "1 worktree cached",
+        "installed for gemini",
+    )
+    assert checks(box, box.home)[0] == 0
+
+
+def test_doctor_names_what_is_not_cached_or_blind(box, repo):
+    script(box.root / "bin/task", "exit 3")
+    write(box.home / ".taskrc")
+    box.env["PATH"] = f"{box.root}/bin:{box.env['PATH']}"
+    box.serve(max_watches=1)
+    write(box.home / ".claude/settings.json", "{")
+    status, found = checks(box, repo)
+    assert status == 0
+    assert f"{repo} is not cached" in found["cache", "warn"]
+    assert "taskwarrior is blind" in found["signals", "warn"]
+    assert "settings.json" in found["hooks", "warn"]
+
+
+def test_doctor_fails_without_git_or_a_socket(box, repo):
+    status, found = checks(box, repo, {"WORKTREED_SOCKET": write(box.root / "run/file")})
+    assert (status, ("socket", "fail") in found) == (1, True)
+    only_programs(box)
+    (box.root / "only/git").unlink()
+    status, found = checks(box, repo)
+    assert (status, found["git", "fail"]) == (1, "git not found on PATH")

@@ -1,0 +1,59 @@
+"""The method table as an OpenRPC document."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from worktreectl import VERSION
+from worktreed.api.method import AnyMethod
+
+_REFERENCE = "#/components/schemas/{name}"
+
+
+def _as_draft_7(schema: Any) -> Any:
+    """OpenRPC's dialect spells a tuple differently from msgspec's."""
+    if isinstance(schema, list):
+        return list(map(_as_draft_7, schema))
+    if not isinstance(schema, dict):
+        return schema
+    converted = {key: _as_draft_7(value) for key, value in schema.items()}
+    if "prefixItems" in converted:
+        converted["items"] = converted.pop("prefixItems")
+    return converted
+
+
+def openrpc(methods: Sequence[AnyMethod], notifications: dict[str, type]) -> dict[str, Any]:
+    types = [*(m.params for m in methods), *(m.result for m in methods), *notifications.values()]
+    found, components = msgspec.json.schema_components(types, ref_template=_REFERENCE)
+    schemas, components = dict(zip(types, found, strict=True)), _as_draft_7(components)
+
+    def params_of(kind: type) -> list[dict[str, Any]]:
+        whole = components[schemas[kind]["$ref"].rpartition("/")[2]]
+        params = [
+            {"name": name, "required": name in whole["required"], "schema": schema}
+            for name, schema in whole["properties"].items()
+        ]
+        return sorted(params, key=lambda param: not param["required"])
+
+    return {
+        "openrpc": "1.3.2",
+        "info": {"title": "worktreed", "version": VERSION},
+        "methods": [
+            {
+                "name": each.name,
+                "summary": each.summary,
+                "paramStructure": "by-name",
+                "params": params_of(each.params),
+                "result": {"name": "result", "schema": schemas[each.result]},
+                "x-changes": each.changes,
+            }
+            for each in methods
+        ],
+        "components": {"schemas": components},
+        # Those that the daemon sends, for which OpenRPC has no place of its own.
+        "x-notifications": [
+            {"name": name, "summary": kind.__doc__, "params": params_of(kind)}
+            for name, kind in notifications.items()
+        ],
+    }

@@ -1,0 +1,152 @@
+"""`doctor`. It runs in the caller's process, so that it can tell why the daemon cannot be used."""
+
+import shutil
+from collections.abc import Iterator
+from typing import Literal
+
+import anyio
+import msgspec
+
+from worktreectl.address import socket_path
+from worktreed.api.daemon import DaemonStatus
+from worktreed.base.errors import Code, Failure, from_os_error
+from worktreed.base.text import plural
+from worktreed.base.wire import Model, to_json
+from worktreed.cli import control
+from worktreed.cli.command import Output, Request, lines
+from worktreed.cli.commands.daemon import LocalCommand
+from worktreed.git.runner import Git
+from worktreed.wiring import agents
+
+_OPTIONAL = {
+    "direnv": ("no .envrc is loaded in a provisioned worktree", "https://direnv.net"),
+    "uv": ("Python installs use the slower pip", "https://docs.astral.sh/uv/"),
+    "task": ("taskwarrior claims are not looked for", "https://taskwarrior.org"),
+}
+_MORE_WATCHES = (
+    "ignore large generated folders; or raise WORKTREED_MAX_WATCHES, and the kernel's "
+    "fs.inotify.max_user_watches, then `worktreectl daemon stop`"
+)
+_FOR_BLINDNESS = {
+    "processes": "run outside the sandbox, or install the hooks, which run outside it",
+    "taskwarrior": "see that `task +ACTIVE export` works, or raise WORKTREED_TASK_TIMEOUT",
+    "drift": "take a new baseline: worktreectl claim",
+}
+_NEARLY_ALL = 0.9
+
+
+class Check(Model):
+    name: str
+    status: Literal["ok", "note", "warn", "fail"]
+    detail: str
+    fix: str | None = None
+
+
+def _git(request: Request) -> Check:
+    try:
+        git = anyio.run(Git.checked, request.invocation.env)
+    except Failure as failure:
+        return Check("git", "fail", failure.message, failure.hint)
+    return Check("git", "ok", "{}.{}".format(*git.version) + f" at {git.binary}")
+
+
+def _daemon(request: Request) -> Iterator[Check]:
+    try:
+        control.start_this_build()
+    except (Failure, OSError) as error:
+        failure = from_os_error(error) if isinstance(error, OSError) else error
+        yield Check("socket", "fail", f"{failure.message}, so every command asks git", failure.hint)
+        return
+    here = list(_this_repository(request))
+    status = msgspec.convert(control.call("daemon.settle", patient=True), DaemonStatus)
+    how = "started by systemd" if status.activated else "started on demand"
+    yield Check(
+        "socket", "ok", f"{socket_path()}: daemon {status.version}, pid {status.pid}, {how}"
+    )
+    if status.max_watches is None:
+        yield Check(
+            "watches",
+            "warn",
+            "inotify is not in use, so git answers every query",
+            "on Linux, unset WORKTREED_WATCHER, then `worktreectl daemon stop`",
+        )
+    else:
+        is_tight = status.watches >= status.max_watches * _NEARLY_ALL
+        used = f"{status.watches:,} of a budget of {status.max_watches:,} in use"
+        yield (
+            Check("watches", "warn", used, _MORE_WATCHES)
+            if is_tight
+            else Check("watches", "ok", used)
+        )
+    trees = [tree for repo in status.repos for tree in repo.worktrees]
+    yield Check("cache", "ok", f"{plural(sum(tree.cached for tree in trees), 'worktree')} cached")
+    for tree in (tree for tree in trees if not tree.cached):
+        reason = tree.reason or ""
+        fix = (
+            _MORE_WATCHES
+            if "budget" in reason or "limit" in reason
+            else "answers are still right, only slower; the cache needs a local disk and inotify"
+        )
+        yield Check("cache", "warn", f"{tree.path} is not cached: {reason}", fix)
+    yield from here
+
+
+def _this_repository(request: Request) -> Iterator[Check]:
+    try:
+        control.call("list", patient=True, path=request.path())
+        verdict = control.call("verdict", patient=True, path=request.path())
+    except Failure as failure:
+        status: Literal["note", "fail"] = "note" if failure.code is Code.NOT_A_REPO else "fail"
+        yield Check("signals", status, f"not checked: {failure.message}", failure.hint)
+        return
+    for name in verdict["blindSignals"]:
+        fix = _FOR_BLINDNESS.get(name, "mend that; until then, `clear` proves nothing")
+        yield Check("signals", "warn", f"{name} is blind: {verdict['signals'][name]['blind']}", fix)
+    if not verdict["blindSignals"]:
+        yield Check("signals", "ok", f"none is blind in {verdict['repoRoot']}")
+
+
+def _hooks() -> Iterator[Check]:
+    installed = []
+    for name in agents.AGENTS:
+        try:
+            installed += [name] * agents.is_installed(name)
+        except (Failure, OSError) as error:
+            yield Check(
+                "hooks", "warn", str(error), f"mend that file, then: worktreectl install {name}"
+            )
+    if installed:
+        yield Check("hooks", "ok", f"installed for {', '.join(installed)}")
+    else:
+        fix = f"worktreectl install {'|'.join(agents.AGENTS)}"
+        yield Check("hooks", "note", "in no agent's user settings, so nothing is guarded", fix)
+
+
+def _optional() -> Iterator[Check]:
+    for name, (without, home) in _OPTIONAL.items():
+        if path := shutil.which(name):
+            yield Check(name, "ok", path)
+        else:
+            yield Check(name, "note", f"not installed, so {without}", f"if you want it: {home}")
+
+
+def _doctor(request: Request) -> Output:
+    checks = [
+        git := _git(request),
+        *(_daemon(request) if git.status == "ok" else ()),
+        *_hooks(),
+        *_optional(),
+    ]
+    text = [
+        line
+        for check in checks
+        for line in (
+            f"{check.status:5} {check.name:8} {check.detail}",
+            *[f"{'':14} fix: {check.fix}"] * bool(check.fix),
+        )
+    ]
+    said = to_json({"checks": checks}) + "\n" if request.args.json else lines(*text)
+    return Output(said, exit_code=int(any(check.status == "fail" for check in checks)))
+
+
+COMMAND = LocalCommand("doctor", "check git, the daemon, the cache, signals and hooks", _doctor)

@@ -1,0 +1,33 @@
+"""Completion scripts, made by shtab from the parser."""
+
+import argparse
+from typing import Any
+
+SHELLS = ("bash", "zsh", "fish")
+
+
+def subcommands_of(parser: argparse.ArgumentParser) -> Any:
+    return next((a for a in parser._actions if isinstance(a, argparse._SubParsersAction)), None)
+
+
+def script(parser: argparse.ArgumentParser, shell: str) -> str:
+    """Marks up `parser`, which must be one of its own."""
+    # Imported late: nothing else needs it.
+    import shtab
+
+    by_metavar = {
+        "ID": shtab.cmd("command worktreectl ids 2>/dev/null"),
+        "PATH": shtab.FILE,
+        "FILE": shtab.FILE,
+        "ASSETS_PATH": shtab.DIRECTORY,
+    }
+    parsers = [parser]
+    for each in parsers:
+        for action in each._actions:
+            if completer := by_metavar.get(str(action.metavar)):
+                vars(action)["complete"] = (
+                    shtab.DIRECTORY if action.dest == "directory" else completer
+                )
+        if subcommands := subcommands_of(each):
+            parsers += subcommands.choices.values()
+    return shtab.complete(parser, shell) + "\n"

@@ -1,0 +1,141 @@
+"""`subscribe` and `unsubscribe`.
+
+Each repository of each subscription has a task, which reads the state, compares it with what it
+last sent, and sends. Nothing is queued, so a subscriber that stops reading holds up only its own
+task, and then gets the state as it is by then.
+"""
+
+import contextlib
+import time
+from functools import partial
+
+import anyio
+
+from worktreed.api.daemon import Changed, Subscribed, SubscribeParams, Unsubscribed
+from worktreed.api.session import Session, main_path
+from worktreed.base.errors import Failure, describe, operational
+from worktreed.base.tasks import Bell, map_concurrently
+from worktreed.coworkers.scene import Question
+from worktreed.server.connection import Connection
+from worktreed.status.board import Watched, read_board
+
+# Processes come and go, and branches grow stale, with no event.
+_TICK_S = 1
+_SETTLE_S = 0.02
+# Between two looks it rests this many times as long as one took, so a burst is a few messages.
+_REST_FACTOR = 5
+_SHORTEST_REST_S, _LONGEST_REST_S = 0.05, 10
+_MOST_SUBSCRIPTIONS = 64
+_EVERY_REPOSITORY = ""
+
+
+class _Feed:
+    def __init__(self, session: Session, git_dir: str, path: str) -> None:
+        self._session, self._git_dir, self.path = session, git_dir, path
+        self._changed = Bell()
+        self.worktrees: list[Watched] = []
+        self.problem: str | None = None
+
+    async def read(self) -> None:
+        session = self._session
+        try:
+            repo = await session.source.open(await session.git(), self.path)
+            if repo.here.common_dir != self._git_dir:
+                raise operational(f"{self.path} is no longer that repository", "")
+            question = Question(self.path, session.caller, tasks=session.tasks)
+            self.worktrees, self.problem = await read_board(repo, question, self._changed), None
+        except (Failure, OSError) as error:
+            self.worktrees = []
+            self.problem = describe(error) if isinstance(error, OSError) else error.message
+
+    async def run(self, connection: Connection, *, is_new: bool = False) -> None:
+        while True:
+            if not is_new:
+                with anyio.move_on_after(_TICK_S):
+                    await self._changed.wait()
+                    await anyio.sleep(_SETTLE_S)
+            is_new, began, problem = False, time.monotonic(), self.problem
+            before = {each.path: each.essence() for each in self.worktrees}
+            await self.read()
+            rest = (time.monotonic() - began) * _REST_FACTOR
+            changed = [w.path for w in self.worktrees if before.pop(w.path, None) != w.essence()]
+            if changed or before or problem != self.problem:
+                news = Changed(self.path, self.worktrees, changed, list(before), self.problem)
+                await connection.notify("changed", news)
+            await anyio.sleep(min(max(rest, _SHORTEST_REST_S), _LONGEST_REST_S))
+
+
+async def subscribe(
+    connection: Connection, session: Session, params: SubscribeParams
+) -> Subscribed:
+    if params.path is None:
+        key, paths = _EVERY_REPOSITORY, {e.git_dir: e.path for e in session.registry.entries()}
+    else:
+        repo = await session.open(params.path)
+        key, paths = repo.here.common_dir, {repo.here.common_dir: await main_path(repo)}
+    if key not in connection.subscriptions and len(connection.subscriptions) >= _MOST_SUBSCRIPTIONS:
+        hint = "unsubscribe from some, or leave `path` out to have every repository"
+        raise operational(f"a connection may have {_MOST_SUBSCRIPTIONS} subscriptions", hint)
+    feeds = {git_dir: _Feed(session, git_dir, path) for git_dir, path in paths.items()}
+    await map_concurrently(_Feed.read, list(feeds.values()))
+
+    _cancel(connection, [key])
+    scope = connection.subscriptions[key] = anyio.CancelScope()
+    connection.after_reply(partial(_serve, connection, session, feeds, scope, not key))
+    return Subscribed(
+        worktrees=[each for feed in feeds.values() for each in feed.worktrees],
+        problems={feed.path: feed.problem for feed in feeds.values() if feed.problem},
+    )
+
+
+async def _serve(
+    connection: Connection,
+    session: Session,
+    feeds: dict[str, _Feed],
+    whole: anyio.CancelScope,
+    follows_registry: bool,
+) -> None:
+    scopes: dict[str, anyio.CancelScope] = {}
+
+    async def run(feed: _Feed, scope: anyio.CancelScope, is_new: bool) -> None:
+        with scope:
+            await feed.run(connection, is_new=is_new)
+        gone = [each.path for each in feed.worktrees]
+        await connection.notify("changed", Changed(feed.path, [], [], gone, None))
+
+    with whole:
+        async with anyio.create_task_group() as tasks:
+
+            def start(git_dir: str, feed: _Feed, *, is_new: bool) -> None:
+                scopes[git_dir] = anyio.CancelScope()
+                tasks.start_soon(run, feed, scopes[git_dir], is_new)
+
+            for git_dir, feed in feeds.items():
+                start(git_dir, feed, is_new=False)
+            # A client that has only closed its sending half, as socat does, is still listening.
+            while not connection.is_gone():
+                await anyio.sleep(_TICK_S)
+                with contextlib.suppress(Failure, OSError):
+                    entries = session.registry.entries() if follows_registry else []
+                    for entry in (each for each in entries if each.git_dir not in scopes):
+                        start(entry.git_dir, _Feed(session, entry.git_dir, entry.path), is_new=True)
+                    if follows_registry:
+                        for git_dir in scopes.keys() - {entry.git_dir for entry in entries}:
+                            scopes.pop(git_dir).cancel()
+            whole.cancel()
+
+
+def _cancel(connection: Connection, keys: list[str]) -> int:
+    scopes = [scope for key in keys if (scope := connection.subscriptions.pop(key, None))]
+    for scope in scopes:
+        scope.cancel()
+    return len(scopes)
+
+
+async def unsubscribe(
+    connection: Connection, session: Session, params: SubscribeParams
+) -> Unsubscribed:
+    if params.path is None:
+        return Unsubscribed(_cancel(connection, list(connection.subscriptions)))
+    repo = await session.source.open(await session.git(), params.path)
+    return Unsubscribed(_cancel(connection, [repo.here.common_dir]))

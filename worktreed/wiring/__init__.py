@@ -1,0 +1,1 @@
+"""Wires worktreed into a service manager and agents' settings, and out again."""

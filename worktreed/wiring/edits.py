@@ -1,0 +1,142 @@
+"""Changes to the user's own files, and the record that lets them be taken back. Blocks."""
+
+import contextlib
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from worktreed.base.errors import operational
+from worktreed.base.paths import read_text, state_dir
+from worktreed.base.wire import Model, from_json, to_json
+from worktreed.store.registry import newer_format
+
+FORMAT = 1
+FILES = Path(__file__).parent / "files"
+
+
+class Touched(Model):
+    target: str
+    # Of a settings file: what it held before our first edit, or None if it did not exist.
+    original: str | None
+    # Of a file that is wholly ours: what we wrote.
+    digest: str | None
+    # Deepest first.
+    made_folders: list[str]
+
+
+class _Header(Model):
+    format: int
+
+
+class _Stored(_Header):
+    files: dict[str, Touched]
+
+
+class Step(Model):
+    action: Literal["write", "delete", "unchanged", "keep", "run"]
+    # A path or a command.
+    subject: str
+    note: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    target: str
+    path: str
+    # None deletes it.
+    content: str | None
+    is_wholly_ours: bool
+    # Whether it ends our having to do with that file.
+    is_last: bool = False
+
+
+def digest_of(content: str) -> str:
+    return hashlib.sha256(os.fsencode(content)).hexdigest()
+
+
+def write_whole(path: str, content: str, new_mode: int) -> None:
+    """Through a link, as people keep their settings in a repository of dotfiles."""
+    real = Path(path).resolve()
+    staged = real.with_name(f".{real.name}.worktreed")
+    try:
+        staged.unlink(missing_ok=True)
+        staged.touch(0o600 if real.exists() else new_mode)
+        with open(staged, "wb") as file:
+            file.write(os.fsencode(content))
+            file.flush()
+            os.fsync(file.fileno())
+        if real.exists():
+            staged.chmod(real.stat().st_mode & 0o777)
+        staged.replace(real)
+    finally:
+        staged.unlink(missing_ok=True)
+
+
+class Installs:
+    def __init__(self) -> None:
+        self._path = f"{state_dir()}/installs.json"
+        self.files: dict[str, Touched] = {}
+        if (text := read_text(self._path)) is not None:
+            try:
+                if (found := from_json(text, _Header).format) > FORMAT:
+                    raise newer_format(self._path, found)
+                self.files = from_json(text, _Stored).files
+            except ValueError as error:
+                raise operational(f"{self._path} is damaged: {error}", "move it aside") from None
+
+    def paths_of(self, target: str) -> list[str]:
+        return [path for path, touched in self.files.items() if touched.target == target]
+
+    def step_for(self, edit: Edit) -> Step:
+        now, known = read_text(edit.path), self.files.get(edit.path)
+        if now == edit.content:
+            return Step("unchanged", edit.path)
+        if (
+            edit.is_wholly_ours
+            and now is not None
+            and not (known and known.digest == digest_of(now))
+        ):
+            return Step("keep", edit.path, "it is not as worktreed wrote it")
+        return Step("delete" if edit.content is None else "write", edit.path)
+
+    def apply(self, edit: Edit) -> None:
+        action, path = self.step_for(edit).action, edit.path
+        if edit.is_last:
+            if action == "write" and edit.content is not None:
+                write_whole(path, edit.content, 0o666)
+            elif action == "delete":
+                os.unlink(os.path.realpath(path))
+            self._forget(path)
+        elif action != "keep" and edit.content is not None:
+            missing = [str(folder) for folder in Path(path).parents if not folder.exists()]
+            original = None if edit.is_wholly_ours else read_text(path)
+            touched = self.files.setdefault(path, Touched(edit.target, original, None, missing))
+            # Noted first, so that there is never an edit without its way back.
+            self._save()
+            if action == "write":
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                write_whole(path, edit.content, 0o666)
+            touched.digest = digest_of(edit.content) if edit.is_wholly_ours else None
+            self._save()
+
+    def _forget(self, path: str) -> None:
+        if (touched := self.files.pop(path, None)) is None:
+            return
+        for folder in touched.made_folders:
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
+            # Whichever of our files leaves it last takes it away.
+            for other, theirs in self.files.items():
+                if other.startswith(folder + "/") and folder not in theirs.made_folders:
+                    theirs.made_folders = sorted([*theirs.made_folders, folder], reverse=True)
+        self._save()
+
+    def _save(self) -> None:
+        if not self.files:
+            Path(self._path).unlink(missing_ok=True)
+            return
+        os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
+        # Private: the settings that it remembers may hold keys.
+        write_whole(self._path, to_json(_Stored(FORMAT, self.files)), 0o600)
