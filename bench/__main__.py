@@ -5,13 +5,14 @@ import os
 import platform
 import sys
 
-from bench import guard, lifecycle, precheck, provision, verdict
+from bench import guard, lifecycle, precheck, provision, subscribe, verdict
 from bench.rig import HEADER, running_rig
 
 PARTS = {
     "precheck": precheck.measure,
     "verdict": verdict.measure,
     "guard": guard.measure,
+    "subscribe": subscribe.measure,
     "provision": provision.measure,
     "lifecycle": lifecycle.measure,
 }

@@ -89,7 +89,10 @@ class Rig:
     def call(self, method: str, **params: object) -> Any:
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         self._socket.sendall(json.dumps(request).encode() + b"\n")
-        return json.loads(self._replies.readline())["result"]
+        return self.receive()["result"]
+
+    def receive(self) -> Any:
+        return json.loads(self._replies.readline())
 
     def dirty_count(self, tree: Path) -> int:
         return self.run(tree, "git", "--no-optional-locks", "status", "--porcelain").count(b"\n")

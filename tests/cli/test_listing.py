@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.support.sandbox import days_ago, write
+from tests.support.terminal import Terminal
 from worktreed.status.ports import natural_offset
 
 HOSTILE = "\x1b[31m[bold]red | <b>*x*\u202e"
@@ -95,3 +96,11 @@ def test_all_repos_groups_by_repository_and_needs_none_here(box, repo, client):
     client.precheck(other := box.repo("other"))
     shown = box.ctl(box.home, "list", "--all-repos", "--format", "table").stdout
     assert re.findall(r"^/.*", shown, re.MULTILINE) == [f"{other}:", f"{repo}:"]
+
+
+def test_on_a_narrow_terminal_a_recommended_command_stays_on_one_line(box, repo):
+    box.commit(box.worktree(repo, "finished-long-ago"))
+    box.git(repo, "merge", "-q", "finished-long-ago")
+    terminal = Terminal(box, repo, "sh", "-c", "stty cols 40; worktreectl list")
+    terminal.expect("  - Worktree finished-long-ago is merged\r\n    into main.")
+    terminal.expect("\r\n      worktreectl remove finished-long-ago --delete-branch\r\n")

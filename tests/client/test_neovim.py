@@ -13,7 +13,10 @@ pytestmark = needs_program("nvim")
 
 PLUGIN = Path(__file__).parents[2] / "client/nvim"
 REPORTER = """
-local function say(kind, text) io.stdout:write(vim.json.encode({ kind, text }), "\\n"):flush() end
+local function say(kind, text)
+  io.stdout:write(vim.json.encode({ kind, text }), "\\n")
+  io.stdout:flush()
+end
 vim.notify = function(text) say("notice", text) end
 vim.ui.select = function(choices, options, chosen)
   say("choices", vim.tbl_map(options.format_item, choices))

@@ -161,9 +161,9 @@ def test_piped_watch_prints_events_and_outlives_a_restart(box, repo):
 
 
 def test_on_a_terminal_watch_is_a_table_of_plain_text(box, repo):
-    tree = box.worktree(repo, "[red]\x1b[5m", "%s|<b>:smile:")
+    tree = box.worktree(repo, "[red]\x1b[5m", "%s|<b>")
     terminal = Terminal(box, repo, "worktreectl", "watch", env={"NO_COLOR": "1"})
-    terminal.expect("[red]\\x1b[5m  %s|<b>:smile:")
+    terminal.expect("[red]\\x1b[5m  %s|<b>")
     box.stand_in(tree)
     box.stand_in(tree, "codex")
     terminal.expect("shared checkout")

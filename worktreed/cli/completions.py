@@ -16,7 +16,8 @@ def script(parser: argparse.ArgumentParser, shell: str) -> str:
     import shtab
 
     by_metavar = {
-        "ID": shtab.cmd("command worktreectl ids 2>/dev/null"),
+        # shtab has the shell expand what this prints.
+        "ID": shtab.cmd("command worktreectl ids --plain 2>/dev/null"),
         "PATH": shtab.FILE,
         "FILE": shtab.FILE,
         "ASSETS_PATH": shtab.DIRECTORY,

@@ -35,7 +35,9 @@ def summary(result: Verdict, columns: int) -> str:
         gone = f"Uncommitted work is gone, with no commit or stash: {some_of(lost.files)}."
         gone += " To bring it back:"
         advice += [*textwrap.wrap(gone, columns or sys.maxsize), f"  {lost.restore}"]
-    return lines(f"Verdict: {result.verdict} ({', '.join(counts)})", *evidence, *advice)
+    heading = [f"Verdict: {result.verdict}", f"({', '.join(counts)})"]
+    fits = len(" ".join(heading)) <= (columns or sys.maxsize)
+    return lines(*([" ".join(heading)] if fits else heading), *evidence, *advice)
 
 
 def _shortened(kind: list[str]) -> list[str]:

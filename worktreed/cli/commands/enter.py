@@ -5,7 +5,7 @@ import argparse
 from worktreed.api import provisioning
 from worktreed.api.method import AnyMethod
 from worktreed.base.errors import operational
-from worktreed.base.text import printable
+from worktreed.base.text import printable, shell_word
 from worktreed.cli.command import (
     Command,
     Output,
@@ -22,9 +22,14 @@ def _path_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("id", nargs="?", metavar="ID", help="default: the main checkout")
 
 
-def _show_ids(result: provisioning.Ids, _request: Request) -> Output:
+def _ids_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--plain", action="store_true", help="only those that need no quoting")
+
+
+def _show_ids(result: provisioning.Ids, request: Request) -> Output:
     # An escaped id would name nothing.
-    return Output(lines(*(id for id in result.ids if id == printable(id))))
+    as_shown = shell_word if request.args.plain else printable
+    return Output(lines(*(id for id in result.ids if id == as_shown(id))))
 
 
 def _run_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +52,13 @@ COMMANDS = (
         lambda result, request: Output(path_line(result.path, request)),
         _path_arguments,
     ),
-    Command("ids", "print each worktree's id, for completion", provisioning.ids, _show_ids),
+    Command(
+        "ids",
+        "print each worktree's id, for completion",
+        provisioning.ids,
+        _show_ids,
+        _ids_arguments,
+    ),
     Command(
         "run",
         "run a command in a worktree, with its port offset and direnv",

@@ -1,6 +1,9 @@
 """`list`, in its three formats."""
 
 import argparse
+import re
+import sys
+import textwrap
 import time
 from collections.abc import Iterator
 from itertools import groupby
@@ -8,7 +11,7 @@ from itertools import groupby
 from worktreed.api import queries
 from worktreed.api.method import AnyMethod
 from worktreed.base.paths import is_within
-from worktreed.base.text import markdown, plural
+from worktreed.base.text import markdown, plural, printable
 from worktreed.cli import display
 from worktreed.cli.command import Command, Output, Request, lines
 from worktreed.status.listing import Entry
@@ -56,8 +59,22 @@ def _show(listing: queries.Listing, request: Request) -> Output:
     elif not request.args.all_repos and all(entry.is_main for entry in listing.worktrees):
         sections.append(lines("No additional worktrees found. Make one: worktreectl create BRANCH"))
     if listing.recommendations:
-        sections.append(lines("Recommendations:", *(f"  - {r}" for r in listing.recommendations)))
+        columns = request.invocation.columns
+        advice = (line for each in listing.recommendations for line in _wrapped(each, columns))
+        sections.append(lines("Recommendations:", *advice))
     return Output("\n".join(sections))
+
+
+def _wrapped(advice: str, columns: int) -> list[str]:
+    """A command stays on one line, to be copied. `columns` is 0 where there is no terminal."""
+    if len(f"  - {advice}") <= (columns or sys.maxsize):
+        return [f"  - {advice}"]
+    words, *command = re.split(r"(?<=:) (?=worktreectl |git )", printable(advice), maxsplit=1)
+    wrapped = textwrap.wrap(
+        words, columns, initial_indent="  - ", subsequent_indent="    ",
+        break_long_words=False, break_on_hyphens=False,
+    )  # fmt: skip
+    return [*wrapped, *(f"      {line}" for line in command)]
 
 
 def _branch(entry: Entry) -> str:
