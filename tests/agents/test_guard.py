@@ -165,6 +165,13 @@ def test_the_claim_follows_the_session_and_its_subagents(box, repo, me):
     assert claimed() == ["repo"]
     ask(box, me, "ls", one)
     assert claimed() == ["one"]
+    for tree in (two, one, one):
+        ask(box, me, "ls", tree)
+        assert claimed() == [tree.name]
+    namesake = box.stand_in(box.home)
+    ask(box, namesake, "ls", one)
+    assert sorted(claimants(box, one)) == sorted([me.pid, namesake.pid])
+    send(box, namesake, event("SessionEnd", one))
     ask(box, me, "ls", box.home)
     ask(box, me, "ls", two, agent_id="a1")
     assert claimed() == ["one", "two"]

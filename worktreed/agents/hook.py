@@ -10,7 +10,7 @@ from worktreed.agents.company import Company, company_in
 from worktreed.agents.formats import Event, Kind
 from worktreed.agents.git_calls import Finder, Open
 from worktreed.agents.guard import Decision, Guard
-from worktreed.agents.sessions import Sessions
+from worktreed.agents.sessions import Sessions, has_stayed
 from worktreed.agents.shell import Unreadable, calls_in
 from worktreed.base.errors import Failure
 from worktreed.base.logs import log
@@ -68,13 +68,16 @@ class Hook:
 
     async def _handle(self, seconds: float) -> None:
         event, repo = self._event, None
+        finder = await self._read_command()
+        is_harmless = not (finder.hazards or finder.worth_saving)
+        if is_harmless and has_stayed(event, self._question.caller):
+            return
         if event.cwd:
             with contextlib.suppress(Failure, OSError, ValueError):
                 repo = await self._open(event.cwd)
         with _harmless_if_it_fails("identify"):
             self._sessions = await self._identify(repo)
-        if event.kind is Kind.SHELL and len(event.command) <= _MOST_COMMAND_CHARS:
-            await self._examine(repo)
+        await self._judge(finder, repo)
         # Even for a denial: the user may well go on to run it by hand.
         for threatened, command in self._guard.at_risk.values():
             await self._snapshots.take_within(
@@ -103,17 +106,20 @@ class Hook:
         question = replace(self._question, path=str(repo.here))
         return await company_in(repo, question, self._sessions)
 
-    async def _examine(self, repo: Repo | None) -> None:
+    async def _read_command(self) -> Finder:
         event, env = self._event, self._question.caller.env
         finder, given = Finder(self._open, env), (event.command, event.runs_in, env)
         try:
-            is_short = len(event.command) < _SHORT_COMMAND_CHARS
-            await finder.read(
-                calls_in(*given) if is_short else await read_in_thread(calls_in, *given)
-            )
+            if 0 < len(event.command) < _SHORT_COMMAND_CHARS:
+                await finder.read(calls_in(*given))
+            elif 0 < len(event.command) <= _MOST_COMMAND_CHARS:
+                await finder.read(await read_in_thread(calls_in, *given))
         except Unreadable:
             # The grammar also turns down a little that a shell would run.
             finder.worth_saving.append(None)
+        return finder
+
+    async def _judge(self, finder: Finder, repo: Repo | None) -> None:
         for hazard in finder.hazards:
             with _harmless_if_it_fails("guard"):
                 await self._guard.judge(hazard)

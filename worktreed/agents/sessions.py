@@ -19,7 +19,7 @@ from worktreed.coworkers import claims
 from worktreed.coworkers.census import Caller
 from worktreed.coworkers.claim_files import files_of
 from worktreed.tracking.facts import Repo
-from worktreed.watch.processes import birth
+from worktreed.watch.processes import birth, descends
 
 _RENEW_S = 60
 # A subagent's end, or a cleared session's, may never be announced.
@@ -37,6 +37,17 @@ class _Session(Model):
 class _Stored(Model):
     birth: str | None
     sessions: list[_Session]
+
+
+# By session, subagent and directory: whose it is, and when its claim was last seen to.
+_followed: dict[tuple[str, str, str | None], tuple[int, float]] = {}
+
+
+def has_stayed(event: Event, caller: Caller) -> bool:
+    """Whether its claim is already where it should be, which spares most events all other work."""
+    pid, at = _followed.get((event.session, event.subagent, event.cwd), (0, 0.0))
+    is_recent = pid and time.monotonic() - at < _RENEW_S
+    return bool(event.kind in (Kind.SHELL, Kind.OTHER) and is_recent and descends(caller.pid, pid))
 
 
 class Sessions:
@@ -67,6 +78,13 @@ class Sessions:
     async def follow(self, repo: Repo | None, caller: Caller) -> None:
         """A session that steps outside every checkout still has its work in the last one."""
         kind, git_dir = self._event.kind, repo.here.git_dir if repo and repo.here.root else None
+        event = self._event
+        for key, (pid, at) in list(_followed.items()):
+            is_superseded = pid == self._pid and (
+                kind is Kind.END or key[:2] == (event.session, event.subagent)
+            )
+            if is_superseded or time.monotonic() - at > _RENEW_S:
+                del _followed[key]
         own = next(filter(self._is_caller, self._all), None)
         if kind is Kind.END:
             await self._move(None, git_dir)
@@ -77,6 +95,7 @@ class Sessions:
                 await claims.claim(repo, caller, self._pid)
             if arrives or (own and time.time() - own.seen > _RENEW_S):
                 await self._move(git_dir, None)
+            _followed[event.session, event.subagent, event.cwd] = self._pid, time.monotonic()
 
     async def _move(self, git_dir: str | None, also_leaving: str | None) -> None:
         os.makedirs(os.path.dirname(self._directory), 0o700, exist_ok=True)

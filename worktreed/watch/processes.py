@@ -112,6 +112,13 @@ def _parent_and_start(pid: int) -> tuple[int, int] | None:
     return (int(fields[1]), int(fields[19])) if fields and fields[0] not in b"ZX" else None
 
 
+def descends(pid: int, ancestor: int) -> bool:
+    """False off Linux, where it is no cheaper than a whole lineage."""
+    while pid > 1 and pid != ancestor:
+        pid = origin[0] if (origin := _parent_and_start(pid)) else 0
+    return pid == ancestor
+
+
 def executable_of(pid: int | str) -> str:
     """Empty for a kernel thread, a process that hides it or has ended, and off Linux."""
     try:
