@@ -87,3 +87,12 @@ def test_it_is_quiet_with_no_daemon_and_finds_one_that_comes_or_comes_back(box, 
         editor.until("line", "")
         daemon.wait()
     assert b"worktreed" not in editor.close()
+
+
+def test_it_notices_a_folder_becoming_a_repository(box, client):
+    (folder := box.root / "later").mkdir()
+    editor = Editor(box, folder)
+    editor.until("started")
+    client.call("daemon.settle")
+    box.repo("later")
+    editor.until("line", "main")

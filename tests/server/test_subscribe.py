@@ -176,3 +176,18 @@ def test_on_a_terminal_watch_is_a_table_of_plain_text(box, repo):
 def test_watch_says_why_it_cannot(box, repo):
     assert box.ctl(box.home, "watch").code == "NOT_A_REPO"
     assert "needs the daemon" in box.ctl(repo, "watch", "--no-daemon").stderr
+
+
+def test_on_a_short_terminal_watch_keeps_the_rows_that_matter(box, repo):
+    for name in ("a", "b", "c", "z"):
+        tree = box.worktree(repo, name)
+    box.stand_in(tree)
+    terminal = Terminal(box, repo, "sh", "-c", "stty rows 7 cols 80; exec worktreectl watch")
+    terminal.expect("claude")
+    terminal.expect("and 3 more")
+
+
+def test_a_subscription_can_be_ended_by_a_path_that_is_gone(box, repo, client):
+    client.call("subscribe", path=(tree := box.worktree(repo)))
+    box.git(repo, "worktree", "remove", tree)
+    assert client.call("unsubscribe", path=tree) == {"ended": 1}

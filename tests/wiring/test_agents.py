@@ -95,6 +95,7 @@ def test_what_the_user_changed_meanwhile_stays(box):
         '{"a": 1,}',
         "// note\n{}",
         "[]",
+        '{"a": 1e999}',
         '{"hooks": []}',
         '{"a": 1, "a": 2}',
         '{"hooks": {"PreToolUse": 1}}',
@@ -150,7 +151,10 @@ def test_claudes_own_worktrees_go_through_create_and_remove(box, repo, flags):
         "worktree-fix-a",
         True,
     )
-    assert create("..") == create("") == (1, "")
+    box.git(tree, "switch", "-qc", "renamed")
+    assert create("fix/a") == (0, f"{tree}\n")
+    box.git(repo, "switch", "-qc", "worktree-here")
+    assert create("here") == create("..") == create("") == (1, "")
     write(tree / "work")
     assert (hook("WorktreeRemove", worktree_path=str(tree)), tree.exists()) == ((0, ""), True)
     (tree / "work").unlink()
@@ -194,3 +198,25 @@ def test_the_precheck_skill_reports_its_phase_where_the_project_listens(box, has
     phase = "x-internal-precheck-worktree worktree-precheck"
     expected = f"subagent-start {phase}\nsubagent-end {phase} ok\n" * has_telemetry
     assert "".join(path.read_text() for path in box.root.glob("phases")) == expected
+
+
+@pytest.mark.parametrize(
+    "own", ["'/a b/log' && /bin/worktreectl hook claude", "worktreectl hook claude"]
+)
+def test_a_hook_written_by_hand_is_given_back(box, own):
+    saved = json.dumps({"hooks": {"Stop": [{"hooks": [{"command": own, "timeout": 99}]}]}})
+    file = write(box.home / FILES["claude"], saved)
+    write(box.home / FILES["gemini"], "// never ours\n{}")
+    box.ctl(box.home, "install", "claude")
+    assert (own in commands_in(json.loads(file.read_text()))) == ("&&" in own)
+    assert box.ctl(box.home, "uninstall", "all").status == 0
+    assert file.read_text() == saved
+
+
+def test_a_file_that_has_moved_into_dotfiles_is_not_deleted(box):
+    box.ctl(box.home, "install", "claude")
+    links = [box.home / FILES["claude"], box.home / ".claude/skills/worktreed-list/SKILL.md"]
+    for link in links:
+        link.symlink_to(link.rename(box.root / link.name))
+    box.ctl(box.home, "uninstall", "claude")
+    assert [link.read_text()[:2] for link in links] == ["{}", "--"]

@@ -5,7 +5,7 @@ from typing import Any
 from worktreed.agents import formats
 from worktreed.agents.guard import Decision
 from worktreed.agents.hook import Hook
-from worktreed.api import changes, provisioning
+from worktreed.api import changes
 from worktreed.api.method import method
 from worktreed.api.session import Session
 from worktreed.base.errors import Code, Failure, operational
@@ -69,12 +69,11 @@ async def worktree_hook(session: Session, params: HookParams) -> WorktreeHookRes
         raise Failure(Code.INVALID_NAME, "the event names no worktree", "give --worktree a name")
     # Claude Code's own names, so that it finds the worktrees that it made before.
     id = name.replace("/", "-")
-    where, branch = {"path": event.cwd}, f"worktree-{id}"
-    try:
-        made = await changes.create.call(session, {**where, "branch": branch, "id": id})
-    except Failure as failure:
-        if failure.code is not Code.BRANCH_CONFLICT:
-            raise
-        found = await provisioning.path.call(session, {**where, "id": branch})
-        return WorktreeHookResult(found.path, [])
+    repo = await session.open_for_change(event.cwd or "/")
+    for worktree in (await repo.worktrees())[1:]:
+        if worktree.id == id and await repo.checkout_of(worktree):
+            return WorktreeHookResult(worktree.path, [])
+    made = await changes.create.call(
+        session, {"path": event.cwd, "branch": f"worktree-{id}", "id": id}
+    )
     return WorktreeHookResult(made.path, made.warnings)

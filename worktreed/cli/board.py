@@ -14,6 +14,7 @@ from worktreed.status.board import Watched
 from worktreed.status.standing import Stage
 
 _HEADINGS = ("WORKTREE", "BRANCH", "DIRTY", "AGE", "WHO", "ATTENTION")
+_LINES_AROUND_A_TABLE = 5
 
 
 class Board:
@@ -36,12 +37,17 @@ class Board:
         for repo in {each.repo for each in worktrees}:
             self._repos[repo] = [each for each in worktrees if each.repo == repo], time.time()
 
-    def render(self, invocation: Invocation) -> str:
+    def render(self, invocation: Invocation, height: int) -> str:
         sections = []
+        room = max(height // max(len(self._repos), 1) - _LINES_AROUND_A_TABLE, 1)
         for repo, (worktrees, read_at) in sorted(self._repos.items()):
-            rows = [_row(each, time.time() - read_at) for each in worktrees if not each.bare]
+            checkouts = [each for each in worktrees if not each.bare]
+            shown = sorted(checkouts, key=_urgency)[:room]
+            rows = [_row(each, time.time() - read_at) for each in checkouts if each in shown]
             title = lines(f"{repo}:") if self._names_repos else ""
-            sections.append(title + display.table(invocation, _HEADINGS, rows, loose=1))
+            rest = len(checkouts) - len(shown)
+            footer = lines(f"and {rest} more, which `worktreectl list` shows") if rest else ""
+            sections.append(title + display.table(invocation, _HEADINGS, rows, loose=1) + footer)
         sections += [lines(f"{repo}: {problem}") for repo, problem in self._problems.items()]
         if not self._is_connected:
             sections.append(lines("Waiting for the daemon: `worktreectl daemon start` starts it"))
@@ -66,6 +72,11 @@ def _attention(each: Watched) -> Iterator[display.Cell]:
         (each.locked, "locked", ""),
     )
     return ((text, style) for applies, text, style in concerns if applies)
+
+
+def _urgency(each: Watched) -> tuple[bool, ...]:
+    styles = {style for _, style in _attention(each)}
+    return "red" not in styles, not each.agents, not styles, not each.dirty_count
 
 
 def _row(each: Watched, since_read_s: float) -> list[display.Cell]:

@@ -134,12 +134,12 @@ class Census:
                 agents[launcher.pid] = Agent(self.name_of(process) or "", launcher.pid, cwd)
         return list(agents.values())
 
-    def agent_directories(self) -> set[str]:
+    def agent_directories(self) -> dict[int, str]:
         """Of every agent on the machine, less any that the last sweep knew as something else."""
         found = working_directories(self._sieve.bystanders(lambda _cwd: False))
         may_be_agent = self._sieve.may_be_agent
         return {
-            cwd
+            process.pid: cwd
             for cwd, pids in found.items()
             for process in map(self.table.get, filter(may_be_agent, pids))
             if cwd and process and self.name_of(process)

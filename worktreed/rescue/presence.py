@@ -29,7 +29,7 @@ def agent_checkouts(entries: Sequence[Registration]) -> set[str]:
     """By the agents that any repository has named so far. Runs no git. Blocks."""
     registered, found = {entry.git_dir for entry in entries}, set()
     for rules in {KNOWN, *sieve.rules_in_use()}:
-        for directory in Census((), rules, _NOBODY).agent_directories():
+        for directory in Census((), rules, _NOBODY).agent_directories().values():
             while directory != "/" and not os.path.lexists(f"{directory}/.git"):
                 directory = os.path.dirname(directory)
             git_dir = git_dir_named_by(directory)

@@ -35,6 +35,7 @@ class Connection:
         # What ends each request in flight, by its id, and each subscription, by its repository.
         self.cancellable: dict[object, anyio.CancelScope] = {}
         self.subscriptions: dict[str, anyio.CancelScope] = {}
+        self.subscribed_by: dict[str, str | None] = {}
         self._stream = stream
         self._framer = Framer()
         self._sending = anyio.Lock(fast_acquire=True)

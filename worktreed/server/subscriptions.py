@@ -15,12 +15,16 @@ from worktreed.api.daemon import Changed, Subscribed, SubscribeParams, Unsubscri
 from worktreed.api.session import Session, main_path
 from worktreed.base.errors import Failure, describe, operational
 from worktreed.base.tasks import Bell, map_concurrently
+from worktreed.coworkers.agents import KNOWN, Rule, rules_from
+from worktreed.coworkers.census import Census
 from worktreed.coworkers.scene import Question
 from worktreed.server.connection import Connection
 from worktreed.status.board import Watched, read_board
 
 # Processes come and go, and branches grow stale, with no event.
 _TICK_S = 1
+# With no sign of news, it waits this many times as long as a look takes.
+_IDLE_FACTOR, _LONGEST_IDLE_S = 200, 10
 _SETTLE_S = 0.02
 # Between two looks it rests this many times as long as one took, so a burst is a few messages.
 _REST_FACTOR = 5
@@ -33,27 +37,45 @@ class _Feed:
     def __init__(self, session: Session, git_dir: str, path: str) -> None:
         self._session, self._git_dir, self.path = session, git_dir, path
         self._changed = Bell()
+        self._rules: tuple[Rule, ...] = KNOWN
+        self._agents: dict[int, str] = {}
+        self._due = 0.0
         self.worktrees: list[Watched] = []
         self.problem: str | None = None
 
     async def read(self) -> None:
-        session = self._session
+        session, began = self._session, time.monotonic()
         try:
             repo = await session.source.open(await session.git(), self.path)
             if repo.here.common_dir != self._git_dir:
                 raise operational(f"{self.path} is no longer that repository", "")
+            self._rules = rules_from(await repo.config())
+            self._agents = self._find_agents()
             question = Question(self.path, session.caller, tasks=session.tasks)
             self.worktrees, self.problem = await read_board(repo, question, self._changed), None
         except (Failure, OSError) as error:
             self.worktrees = []
             self.problem = describe(error) if isinstance(error, OSError) else error.message
+        cost = time.monotonic() - began
+        self._due = began + min(cost * _IDLE_FACTOR, _LONGEST_IDLE_S)
+
+    def _find_agents(self) -> dict[int, str]:
+        return Census((), self._rules, self._session.caller).agent_directories()
+
+    async def _wait_for_news(self) -> None:
+        while True:
+            with anyio.move_on_after(_TICK_S) as tick:
+                await self._changed.wait()
+            if not tick.cancelled_caught:
+                await anyio.sleep(_SETTLE_S)
+                return
+            if time.monotonic() > self._due or self._find_agents() != self._agents:
+                return
 
     async def run(self, connection: Connection, *, is_new: bool = False) -> None:
         while True:
             if not is_new:
-                with anyio.move_on_after(_TICK_S):
-                    await self._changed.wait()
-                    await anyio.sleep(_SETTLE_S)
+                await self._wait_for_news()
             is_new, began, problem = False, time.monotonic(), self.problem
             before = {each.path: each.essence() for each in self.worktrees}
             await self.read()
@@ -80,6 +102,7 @@ async def subscribe(
     await map_concurrently(_Feed.read, list(feeds.values()))
 
     _cancel(connection, [key])
+    connection.subscribed_by[key] = params.path
     scope = connection.subscriptions[key] = anyio.CancelScope()
     connection.after_reply(partial(_serve, connection, session, feeds, scope, not key))
     return Subscribed(
@@ -127,6 +150,8 @@ async def _serve(
 
 def _cancel(connection: Connection, keys: list[str]) -> int:
     scopes = [scope for key in keys if (scope := connection.subscriptions.pop(key, None))]
+    for key in keys:
+        connection.subscribed_by.pop(key, None)
     for scope in scopes:
         scope.cancel()
     return len(scopes)
@@ -137,5 +162,8 @@ async def unsubscribe(
 ) -> Unsubscribed:
     if params.path is None:
         return Unsubscribed(_cancel(connection, list(connection.subscriptions)))
+    # The worktree that it was named by may be gone.
+    if keys := [key for key, path in connection.subscribed_by.items() if path == params.path]:
+        return Unsubscribed(_cancel(connection, keys))
     repo = await session.source.open(await session.git(), params.path)
     return Unsubscribed(_cancel(connection, [repo.here.common_dir]))

@@ -1,17 +1,18 @@
 """Our hooks in each agent's settings, and Claude Code's skills."""
 
+import contextlib
 import copy
 import os
-import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from worktreed.agents.formats import WORKTREE_EVENTS
+from worktreed.base.errors import Failure
 from worktreed.base.paths import read_text
 from worktreed.wiring import settings_file
-from worktreed.wiring.edits import FILES, Edit, Installs
+from worktreed.wiring.edits import FILES, Edit, Installs, Touched
 from worktreed.wiring.settings_file import Settings
 
 _TIMEOUT_S = 10
@@ -69,8 +70,11 @@ def hooks_for(name: str, program: str, *, worktrees: bool = False) -> dict[str, 
 
 def _is_ours(name: str, handler: object) -> bool:
     command = handler.get("command") if isinstance(handler, dict) else None
-    pattern = rf"(\S*/|'.*/)?worktreectl'? hook {name}"
-    return isinstance(command, str) and bool(re.fullmatch(pattern, command, re.DOTALL))
+    with contextlib.suppress(ValueError):
+        program, *rest = shlex.split(command if isinstance(command, str) else "")
+        is_bare = command == shlex.join([program, *rest])
+        return is_bare and os.path.basename(program) == "worktreectl" and rest == ["hook", name]
+    return False
 
 
 def _without_ours(name: str, settings: Settings) -> Settings:
@@ -135,21 +139,22 @@ def removal(name: str, installs: Installs) -> list[Edit]:
         if os.path.basename(path) != AGENTS[name].file:
             edits.append(Edit(name, path, None, True, is_last=True))
             continue
-        now = settings_file.parse(path, text := read_text(path))
-        after = _without_ours(name, now)
-        content = text if after == now else settings_file.render(after, text)
-        if known and text is not None:
-            # If nothing else has changed since, the very bytes go back.
-            original = settings_file.parse(path, known.original)
-            as_installed = _with(
-                path, name, original, hooks_for(name, "worktreectl", worktrees=True)
-            )
-            if _without_ours(name, original) == original and (
-                _substance(after) == _substance(_without_ours(name, as_installed))
-            ):
-                content = known.original
-        edits.append(Edit(name, path, content, False, is_last=True))
+        # One that we never wrote to is no reason to leave the others installed.
+        with contextlib.suppress(*(() if known else (Failure, OSError))):
+            edits.append(Edit(name, path, _as_before(name, path, known), False, is_last=True))
     return edits
+
+
+def _as_before(name: str, path: str, known: Touched | None) -> str | None:
+    now = settings_file.parse(path, text := read_text(path))
+    after = _without_ours(name, now)
+    if known and text is not None:
+        original = settings_file.parse(path, known.original)
+        as_installed = _with(path, name, original, hooks_for(name, "worktreectl", worktrees=True))
+        # If nothing else has changed since, the very bytes go back.
+        if _substance(after) == _substance(_without_ours(name, as_installed)):
+            return "{}\n" if known.original is None and os.path.islink(path) else known.original
+    return text if after == now else settings_file.render(after, text)
 
 
 def _substance(settings: Settings) -> Settings:

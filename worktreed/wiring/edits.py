@@ -99,6 +99,8 @@ class Installs:
             and not (known and known.digest == digest_of(now))
         ):
             return Step("keep", edit.path, "it is not as worktreed wrote it")
+        if edit.content is None and os.path.islink(edit.path):
+            return Step("keep", edit.path, "it is now a link")
         return Step("delete" if edit.content is None else "write", edit.path)
 
     def apply(self, edit: Edit) -> None:
@@ -107,7 +109,7 @@ class Installs:
             if action == "write" and edit.content is not None:
                 write_whole(path, edit.content, 0o666)
             elif action == "delete":
-                os.unlink(os.path.realpath(path))
+                os.unlink(path)
             self._forget(path)
         elif action != "keep" and edit.content is not None:
             missing = [str(folder) for folder in Path(path).parents if not folder.exists()]

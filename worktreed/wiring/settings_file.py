@@ -28,6 +28,8 @@ def parse(path: str, text: str | None) -> Settings:
         settings = (
             json.loads(content, object_pairs_hook=_without_repeats) if content.strip() else {}
         )
+        # A number too large for a float could not be written back.
+        json.dumps(settings, allow_nan=False)
     except (ValueError, RecursionError) as error:
         raise unusable(path, f"it does not parse: {error}") from None
     hooks = settings.get("hooks", {}) if isinstance(settings, dict) else None

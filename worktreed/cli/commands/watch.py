@@ -19,6 +19,7 @@ from worktreed.cli.commands.daemon import LocalCommand
 
 _RETRY_S = 0.25
 _REDRAW_S = 1
+_USUAL_LINES = 24
 
 Event = dict[str, Any]
 
@@ -82,8 +83,11 @@ def _draw(events: Iterator[Event | None], request: Request) -> None:
         for event in events:
             if event:
                 board.take(event)
-            request.invocation.columns = os.get_terminal_size(1).columns
-            live.update(Text.from_ansi(board.render(request.invocation)), refresh=True)
+            request.invocation.columns, height = os.get_terminal_size(1)
+            live.update(
+                Text.from_ansi(board.render(request.invocation, height or _USUAL_LINES)),
+                refresh=True,
+            )
 
 
 def _watch(request: Request) -> Output:

@@ -7,8 +7,10 @@ local RETRY_MS = 2000
 
 local options = {}
 local worktrees = {}
--- The directory as last seen, and the pids of the agents that have been in its checkout since.
-local directory, known = nil, {}
+-- The directory as last seen, and its repository, which outlives a worktree that is removed.
+local directory, repository
+-- Each agent is told of once in each checkout.
+local known = {}
 local disconnect = function() end
 
 -- Control characters, overrides of text direction, and bytes that are not UTF-8.
@@ -59,12 +61,14 @@ end
 local function show(found)
   worktrees = found
   local here = M.current()
+  repository = here and here.repo or repository
   for _, agent in ipairs(here and here.agents or {}) do
-    if not known[agent.pid] and options.warn ~= false then
+    local key = agent.pid .. here.path
+    if not known[key] and options.warn ~= false then
       local text = ("worktreed: %s (pid %d) is working in %s"):format(agent.name, agent.pid, here.id)
       vim.notify(plain(text), vim.log.levels.WARN)
     end
-    known[agent.pid] = true
+    known[key] = true
   end
   vim.cmd("redrawstatus!")
   vim.cmd("doautocmd <nomodeline> User WorktreedChanged")
@@ -72,12 +76,8 @@ end
 
 local function connect()
   disconnect()
-  local request = { jsonrpc = "2.0", id = 1, method = "subscribe", params = { path = directory } }
   local this
-  this = connection.open(options.socket or connection.default_socket(), request, function(message)
-    local state = message.result or message.method == "changed" and message.params
-    show(state and state.worktrees or {})
-  end, function()
+  local function try_again()
     if #worktrees > 0 then
       show({})
     end
@@ -86,15 +86,25 @@ local function connect()
         connect()
       end
     end, RETRY_MS)
-  end)
+  end
+  local path = repository or directory
+  local request = { jsonrpc = "2.0", id = 1, method = "subscribe", params = { path = path } }
+  this = connection.open(options.socket or connection.default_socket(), request, function(message)
+    local state = message.result or message.method == "changed" and message.params
+    if state then
+      show(state.worktrees)
+    elseif message.error then
+      repository = nil
+      try_again()
+    end
+  end, try_again)
   disconnect = this
 end
 
 local function follow()
-  local now, before = vim.fn.getcwd(), directory and M.current()
-  if now ~= directory then
-    directory = now
-    known = before and before == M.current() and known or {}
+  local now = vim.fn.getcwd()
+  if now ~= directory and now ~= "" then
+    directory, repository = now, nil
     connect()
   end
 end
