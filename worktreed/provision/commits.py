@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 
 from worktreed.base.errors import Code, Failure, operational
+from worktreed.base.tasks import map_concurrently, together
 from worktreed.git.location import Location
 from worktreed.git.runner import ANY_STATUS, records
 from worktreed.lifecycle.change import Change
@@ -26,9 +27,11 @@ async def commit_blobs(
     change: Change, where: Location, parent: str, blobs: Mapping[str, str], message: str
 ) -> str:
     """Moves no ref and runs no hook."""
-    tree = await _tree_with(change, where, parent, blobs)
+    tree, config = await together(
+        lambda: _tree_with(change, where, parent, blobs), change.repo.config
+    )
     make = ("commit-tree", "-p", parent, "-m", message, tree)
-    if (await change.repo.config()).is_true("commit.gpgSign"):
+    if config.is_true("commit.gpgSign"):
         signed = await change.git.run(where, make[0], "--gpg-sign", *make[1:], ok=ANY_STATUS)
         if not signed.status:
             return signed.text
@@ -53,11 +56,14 @@ async def _tree_with(
         else:
             mode = "100755" if entries.get(name, "").startswith("100755") else "100644"
             entries[name] = f"{mode} blob {blob}"
-    for name, files in inner.items():
+
+    async def rewrite(name: str) -> None:
         _, kind, old = entries[name].split() if name in entries else (None, "tree", None)
         if kind != "tree":
             raise InTheWay(name)
-        entries[name] = f"040000 tree {await _tree_with(change, where, old, files)}"
+        entries[name] = f"040000 tree {await _tree_with(change, where, old, inner[name])}"
+
+    await map_concurrently(rewrite, list(inner))
     listing = os.fsencode("".join(f"{about}\t{name}\0" for name, about in entries.items()))
     # A partial clone lacks some of the objects that a tree names.
     return (await change.git.run(where, "mktree", "-z", "--missing", stdin=listing)).text

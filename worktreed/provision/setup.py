@@ -3,7 +3,9 @@
 Every step can be run again, so that a setup which failed or was stopped is resumed by the next.
 """
 
+import contextlib
 import os
+import time
 from pathlib import Path
 from typing import Literal
 
@@ -33,6 +35,9 @@ from worktreed.provision.reports import Environment, Reports, tail
 from worktreed.provision.setup_commit import commit_setup
 from worktreed.status.ports import offset_of
 from worktreed.store.state import Record
+
+# By this much, files' timestamps may lag the clock.
+_CLOCK_TICK_S = 0.02
 
 
 class SetUp(Model):
@@ -97,7 +102,13 @@ async def _steps(
 
     environments = environments_for(job.root, plan.environments)
     if install and environments:
-        await Wave(job, reports, environments).run()
+        installed = anyio.Event()
+
+        async def install_all() -> None:
+            await Wave(job, reports, environments).run()
+            installed.set()
+
+        await together(install_all, lambda: _settle_index(job, installed))
         await _fail_with_logs(reports, [each for each in environments if each.status == "fail"])
         # Someone may have committed while we waited.
         now = (each for each in await change.repo.worktrees() if each.git_dir == worktree.git_dir)
@@ -125,6 +136,23 @@ async def _steps(
         setup_commit=commit,
         warnings=change.warnings,
     )
+
+
+async def _settle_index(job: Job, too_late: anyio.Event) -> None:
+    """Uses the wait for installs to spare the setup commit, and the first status, a full read.
+
+    git rereads every file that is as new as the index, to the second, until a later second's
+    index replaces that one.
+    """
+    location = job.tree.location
+    with contextlib.suppress(Failure, OSError):
+        wait_s = int(os.stat(f"{location.git_dir}/index").st_mtime) + 1 - time.time()
+        # An older one is someone's to use, and we take no lock on it.
+        if -1 < wait_s <= 1:
+            with anyio.move_on_after(wait_s + _CLOCK_TICK_S):
+                await too_late.wait()
+                return
+            await job.change.git.run(location, "update-index", "-q", "--refresh")
 
 
 def _shared_dotenvs(job: Job, plan: Plan) -> list[Asset]:
