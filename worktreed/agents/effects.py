@@ -9,7 +9,7 @@ from typing import Literal
 from worktreed.agents.options import Options
 from worktreed.agents.place import Place, Work
 from worktreed.agents.words import UNKNOWN
-from worktreed.base.paths import is_within
+from worktreed.base.paths import is_real_folder, is_within
 
 Verb = Literal["discard", "sweep up", "stash away", "delete"]
 
@@ -169,8 +169,7 @@ async def _clean(place: Place, arguments: Sequence[str]) -> Effect | None:
 
 
 def _is_empty_folder(path: str) -> bool:
-    is_folder = os.path.isdir(path) and not os.path.islink(path)
-    return is_folder and not any(files for _, _, files in os.walk(path))
+    return is_real_folder(path) and not any(files for _, _, files in os.walk(path))
 
 
 async def _integrate(place: Place, arguments: Sequence[str]) -> Effect | None:

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar, get_type_hints
 import msgspec
 
 from worktreed.api.session import Session
-from worktreed.base.errors import Code, Failure, from_os_error
+from worktreed.base.errors import Code, Failure, as_failure
 from worktreed.base.logs import log
 from worktreed.base.wire import Model
 
@@ -74,7 +74,7 @@ class Method(Generic[Given, Result]):
         except Failure:
             raise
         except OSError as error:
-            raise from_os_error(error) from None
+            raise as_failure(error) from None
         except Exception as error:
             log.exception("method.crashed", method=self.name)
             raise Failure(

@@ -92,9 +92,7 @@ async def _find(repo: Repo, name: str | None, cwd: str) -> Worktree:
     worktrees = await repo.worktrees()
     if name is None:
         return worktrees[0]
-    # The main checkout has a way of its own to be named, and a worktree of the same id has not.
-    namesakes = [worktree for worktree in worktrees[1:] if worktree.id == name]
-    worktree = await read_in_thread(find_worktree, worktrees[bool(namesakes) :], name, cwd)
+    worktree = await read_in_thread(find_worktree, worktrees, name, cwd)
     if not await read_in_thread(os.path.isdir, worktree.path):
         message = f"Worktree '{name}' is missing: there is nothing at {worktree.path}"
         raise Failure(Code.NOT_FOUND, message, "`worktreectl list` says what to do about it")

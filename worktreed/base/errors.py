@@ -61,10 +61,14 @@ def operational(message: str, hint: str) -> Failure:
     return Failure(Code.OPERATIONAL_ERROR, message, hint)
 
 
-def describe(error: OSError) -> str:
+def describe(error: Failure | OSError) -> str:
+    if isinstance(error, Failure):
+        return error.message
     cause = error.strerror or str(error)
     return f"{error.filename}: {cause}" if error.filename else cause
 
 
-def from_os_error(error: OSError) -> Failure:
+def as_failure(error: Failure | OSError) -> Failure:
+    if isinstance(error, Failure):
+        return error
     return operational(describe(error), "check permissions and free space there, then try again")

@@ -20,6 +20,11 @@ def is_within(path: str, directory: str) -> bool:
     return path == directory or path.startswith(directory.rstrip("/") + "/")
 
 
+def is_real_folder(path: str) -> bool:
+    """Not a link to one."""
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
 def read_text(path: str) -> str | None:
     """A small file's content, decoded as file names are, or None if there is no such file."""
     try:

@@ -8,7 +8,7 @@ import msgspec
 
 from worktreectl import link, relay
 from worktreed.api.session import Session
-from worktreed.base.errors import Failure, from_os_error
+from worktreed.base.errors import Failure, as_failure
 from worktreed.base.logs import log, start_logging
 from worktreed.base.tuning import read_tuning
 from worktreed.cli import control
@@ -48,7 +48,7 @@ def _run(request: Request, reason: str) -> Output:
         if isinstance(command, LocalCommand):
             return command.run(request)
     except (Failure, OSError) as error:
-        failure = from_os_error(error) if isinstance(error, OSError) else error
+        failure = as_failure(error)
         show = hook.no_objection if command is hook.COMMAND else show_failure
         return show(failure, request)
 

@@ -135,6 +135,6 @@ async def _refresh(path: str, repo: Repo) -> None:
     scene = await set_scene(repo, Question(repo.here.require_root(), Caller(0, {})))
     await repo.refs()
     await dirty_files(repo, repo.here, await repo.status(repo.here))
-    await drift.current_stash(scene)
+    await repo.stash()
     await leaks.look(scene)
     await repo.locate(path)

@@ -218,6 +218,6 @@ async def _undone_on_failure(
             except (Failure, OSError):
                 hint = "mend the cause; the next create or remove clears what was left"
         if isinstance(error, GitFailure | OSError):
-            cause = describe(error) if isinstance(error, OSError) else error.message
+            cause = describe(error)
             raise Failure(Code.GIT_ADD_FAILED, cause, hint) from None
         raise

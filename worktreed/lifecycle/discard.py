@@ -85,7 +85,7 @@ async def discard(
         with anyio.CancelScope(shield=True), contextlib.suppress(Failure, OSError):
             await resolve(change, key)
         if isinstance(error, Failure | OSError):
-            cause = describe(error) if isinstance(error, OSError) else error.message
+            cause = describe(error)
             message = f"Failed to remove '{worktree.id}': {cause}"
             raise Failure(Code.GIT_REMOVE_FAILED, message, "nothing was lost; try again") from None
         raise

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from worktreed.base.errors import Code, Failure, from_os_error
+from worktreed.base.errors import Code, Failure, as_failure
 from worktreed.base.paths import is_within
 from worktreed.base.programs import run_program
 from worktreed.base.tasks import read_in_thread
@@ -40,15 +40,12 @@ class Kept(Model):
 
 
 def kept(id: str, path: str | None, error: Failure | OSError) -> Kept:
-    failure = from_os_error(error) if isinstance(error, OSError) else error
+    failure = as_failure(error)
     return Kept(id, path, failure.code, failure.message, failure.hint)
 
 
 async def find(change: Change, name: str, cwd: str) -> Worktree:
     worktrees = await change.repo.worktrees()
-    # The main checkout cannot be meant where its folder's name is also a worktree's id.
-    if any(worktree.id == name for worktree in worktrees[1:]):
-        worktrees = worktrees[1:]
     try:
         return await read_in_thread(find_worktree, worktrees, name, cwd)
     except Failure as failure:

@@ -69,7 +69,7 @@ async def restore(change: Change, item: Item) -> Restored:
             with contextlib.suppress(Failure, OSError):
                 if finished := await resolve(change, operation):
                     return finished[1]
-            cause = describe(error) if isinstance(error, OSError) else error.message
+            cause = describe(error)
             raise Failure(
                 Code.UNDO_FAILED,
                 f"could not restore {entry.id}: {cause}",

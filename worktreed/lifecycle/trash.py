@@ -139,7 +139,7 @@ class Trash:
             except FileNotFoundError:
                 continue
             except (Failure, OSError) as error:
-                cause = describe(error) if isinstance(error, OSError) else error.message
+                cause = describe(error)
                 problems.append(f"part of {self.directory}/{name} could not be deleted: {cause}")
         return problems
 

@@ -14,7 +14,7 @@ from typing import Literal
 from anyio.from_thread import check_cancelled
 
 from worktreed.base.errors import describe
-from worktreed.base.paths import is_within, names_in, upward
+from worktreed.base.paths import is_real_folder, is_within, names_in, upward
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.wire import Model
 from worktreed.lifecycle.exclude import add_excludes
@@ -52,10 +52,6 @@ async def place_assets(job: Job, assets: list[Asset]) -> list[Placed]:
         job.change.warn(f"left out {path}: a `!` rule in .gitignore would let it be committed")
     safe = [asset for asset, as_asked in placements if as_asked not in exposed]
     return await finish_in_thread(_Placer(job, ledger).place, safe)
-
-
-def _is_folder(path: str) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
 
 
 def _venv_warning(path: str) -> str:
@@ -116,7 +112,7 @@ class _Sorter:
             if self._job.tree.tracks(path):
                 return "it is tracked" if path == asset.path else f"{path} is tracked"
             parent = f"{self._job.root}/{path}"
-            if path != asset.path and os.path.lexists(parent) and not _is_folder(parent):
+            if path != asset.path and os.path.lexists(parent) and not is_real_folder(parent):
                 arrives = os.path.realpath(f"{self._job.root}/{asset.path}")
                 is_there = arrives == os.path.realpath(asset.source)
                 return "" if is_there else f"{path} is a link or a file in this worktree"
@@ -137,7 +133,7 @@ class _Sorter:
             self._job.tree.tracked_beneath(asset.path)
             or asset.path in self._above_taken
             or asset.path in self._to_split
-            or (_is_folder(f"{self._job.root}/{asset.path}") and not was_made_whole)
+            or (is_real_folder(f"{self._job.root}/{asset.path}") and not was_made_whole)
             or any(is_within(checkout, source) for checkout in self._checkouts)
         ) and not self._is_a_loop(asset, source)
 
@@ -198,7 +194,7 @@ class _Placer:
         destination = f"{self._job.root}/{asset.path}"
         wanted = link_stamp(link_target) if link_target else stamp(asset.source, follow=True)
         if os.path.lexists(destination):
-            if _is_folder(destination) or not self._ledger.is_untouched(asset.path):
+            if is_real_folder(destination) or not self._ledger.is_untouched(asset.path):
                 return "unchanged" if _is_same(asset, destination, wanted) else "kept"
             if self._ledger.source_stamp(asset.path) == wanted:
                 return "unchanged"
@@ -219,7 +215,7 @@ class _Placer:
             os.chmod(destination, os.stat(asset.source).st_mode & 0o777 | 0o700)
             self._ledger.note(asset.path, FOLDER)
             actions.add("copied")
-        elif not _is_folder(destination):
+        elif not is_real_folder(destination):
             return "kept"
         for name in names_in(asset.source):
             inner = Asset(How.INCLUDE, f"{asset.source}/{name}", f"{asset.path}/{name}")

@@ -79,7 +79,7 @@ async def set_up(
         # There will be no result to carry them.
         for message in change.warnings:
             await change.progress(f"warning: {message}")
-        cause = describe(error) if isinstance(error, OSError) else error.message
+        cause = describe(error)
         hint = f"the worktree stays. Mend the cause, then resume with: {resume}"
         log_lines = error.quoted if isinstance(error, Failure) else ()
         raise Failure(Code.SETUP_FAILED, cause, hint, log_lines) from None

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from worktreed.base.paths import upward
+from worktreed.base.paths import is_real_folder, upward
 from worktreed.base.tasks import read_in_thread
 from worktreed.coworkers.dirty_files import Stamp, dirty_files, is_scratch
 from worktreed.git.history import blobs_at
@@ -56,7 +56,7 @@ async def look_at_all(
     else:
         # A file that has become a folder is still listed, as changed.
         still_there = await read_in_thread(
-            lambda: {p for p in known if p in files and not _is_folder(root, p)}
+            lambda: {p for p in known if p in files and not is_real_folder(f"{root}/{p}")}
         )
         gone = [version for path, version in known.items() if path not in still_there]
         if then:
@@ -83,10 +83,6 @@ async def look_at_all(
 
 def _stamp(stamp: Stamp) -> str:
     return " ".join(map(str, stamp))
-
-
-def _is_folder(root: str, path: str) -> bool:
-    return os.path.isdir(f"{root}/{path}") and not os.path.islink(f"{root}/{path}")
 
 
 async def look_at_touched(

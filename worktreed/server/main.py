@@ -11,7 +11,7 @@ import anyio
 
 from worktreectl import VERSION
 from worktreectl.address import socket_path
-from worktreed.base.errors import Failure, from_os_error
+from worktreed.base.errors import Failure, as_failure
 from worktreed.base.logs import start_logging
 from worktreed.base.tuning import read_tuning
 from worktreed.cli.command import explain
@@ -41,7 +41,7 @@ def main() -> None:
         _raise_file_limit()
         anyio.run(_serve, detach)
     except (Failure, OSError) as error:
-        failure = from_os_error(error) if isinstance(error, OSError) else error
+        failure = as_failure(error)
         sys.stderr.write(explain(failure))
         sys.exit(failure.code.exit_status)
 

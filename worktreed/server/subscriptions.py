@@ -55,7 +55,7 @@ class _Feed:
             self.worktrees, self.problem = await read_board(repo, question, self._changed), None
         except (Failure, OSError) as error:
             self.worktrees = []
-            self.problem = describe(error) if isinstance(error, OSError) else error.message
+            self.problem = describe(error)
         cost = time.monotonic() - began
         self._due = began + min(cost * _IDLE_FACTOR, _LONGEST_IDLE_S)
 

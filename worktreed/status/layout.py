@@ -38,6 +38,9 @@ def managed_roots(git: Git, config: Config, main: Worktree) -> list[str]:
 
 def find_worktree(worktrees: Sequence[Worktree], name: str, cwd: str) -> Worktree:
     """By id, branch or path. A name that could mean two worktrees means neither. Blocks."""
+    # The main checkout, which is first, yields to a worktree whose id is its folder's name.
+    if any(worktree.id == name for worktree in worktrees[1:]):
+        worktrees = worktrees[1:]
     matches = [worktree for worktree in worktrees if name == worktree.id or worktree.holds(name)]
     # An empty name, as from an unset variable, must not mean "here".
     if not matches and name:

@@ -65,7 +65,7 @@ async def overlaps_in(repo: Repo) -> Overlaps:
         try:
             return await _changes_of(repo, bases, worktree, known.get(worktree.token or ""), name)
         except (Failure, OSError) as error:
-            cause = describe(error) if isinstance(error, OSError) else error.message
+            cause = describe(error)
             result.warnings.append(f"{name} was left out: {cause}")
             return None
 

@@ -9,7 +9,7 @@ import msgspec
 
 from worktreectl.address import socket_path
 from worktreed.api.daemon import DaemonStatus
-from worktreed.base.errors import Code, Failure, from_os_error
+from worktreed.base.errors import Code, Failure, as_failure
 from worktreed.base.text import plural
 from worktreed.base.wire import Model, to_json
 from worktreed.cli import control
@@ -54,7 +54,7 @@ def _daemon(request: Request) -> Iterator[Check]:
     try:
         control.start_this_build()
     except (Failure, OSError) as error:
-        failure = from_os_error(error) if isinstance(error, OSError) else error
+        failure = as_failure(error)
         yield Check("socket", "fail", f"{failure.message}, so every command asks git", failure.hint)
         return
     here = list(_this_repository(request))

@@ -45,7 +45,7 @@ async def look(scene: Scene) -> Drift:
     drift, repo, checkout = Drift(), scene.repo, scene.checkout
     details = before.status.details if before.status else None
     if before.stash is not None:
-        _compare_stash(drift, before.stash, details, await current_stash(scene))
+        _compare_stash(drift, before.stash, details, await scene.repo.stash())
     if details:
         settings = baseline.config_digests(scene.config)
         drift.settings = sorted({key for key, _ in settings.items() ^ details.config.items()})
@@ -59,10 +59,6 @@ async def look(scene: Scene) -> Drift:
         problems.append("git sees no working tree here")
     drift.blind = "; ".join(problems) or None
     return drift
-
-
-async def current_stash(scene: Scene) -> tuple[Move, ...]:
-    return await scene.repo.stash()
 
 
 def _compare_stash(
