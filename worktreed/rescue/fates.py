@@ -39,6 +39,9 @@ async def fates_of(
         return fates
     moves = await read_reflog(git, location, "HEAD", _MOST_MOVES) if now.head else ()
     stashed = await _changed_by(git, location, await _new_stashes(git, location, then, now))
+    # A look between git's making a stash and its taking the edits out has counted that one as old.
+    in_last_stash = [(stash, each.path) for stash in now.stash[:1] for each in missing]
+    stashed |= set((await blobs_at(git, location, in_last_stash)).values())
     committed = await _changed_by(
         git, location, await _new_commits(git, location, moves, then, now)
     )

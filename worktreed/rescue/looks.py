@@ -11,6 +11,7 @@ from worktreed.git.index import Tracked, ignored_among
 from worktreed.git.location import Location
 from worktreed.git.status import path_of
 from worktreed.rescue.fates import fates_of, wiped_among
+from worktreed.rescue.glimpses import work_behind_glimpses
 from worktreed.rescue.limits import Limits
 from worktreed.rescue.objects import Objects, Unsavable, read_content
 from worktreed.rescue.recording import Look
@@ -64,7 +65,12 @@ async def look_at_all(
                 v for p, v in known.items() if p in still_there and v.stamp != _stamp(files[p])
             ]
             gone += await wiped_among(repo.git, location, edited, status, then, Objects(vault_dir))
-    fates = await fates_of(repo.git, location, gone, then, now) if then and gone else {}
+    fates, reinstated = {}, []
+    if then and gone:
+        clean = [version for version in gone if version.path not in files]
+        reinstated = await work_behind_glimpses(repo.git, location, vault_dir, clean, then, now)
+        gone = list({version.path: version for version in (*gone, *reinstated)}.values())
+        fates = await fates_of(repo.git, location, gone, then, now)
     unchanged = {
         path
         for path, version in known.items()
@@ -76,9 +82,8 @@ async def look_at_all(
     worktrees = {f"{worktree.path}/" for worktree in await repo.worktrees()}
     nested = [p for p in dirty.untracked if p.endswith("/") and f"{root}/{p}" not in worktrees]
     nested += [path_of(e) + "/" for e in status.entries if e[0] != "?" and e[5] == "S"]
-    return Look(
-        root, now, reason, candidates, fates, dict.fromkeys(nested, "a repository of its own")
-    )
+    passed_over = dict.fromkeys(nested, "a repository of its own")
+    return Look(root, now, reason, candidates, fates, passed_over, reinstated)
 
 
 def _stamp(stamp: Stamp) -> str:

@@ -2,14 +2,14 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from worktreed.base.errors import describe
 from worktreed.base.text import printable
 from worktreed.rescue.limits import Limits
 from worktreed.rescue.objects import Content, Unsavable, read_content
-from worktreed.rescue.space import Space
+from worktreed.rescue.space import Space, delete_versions
 from worktreed.rescue.vault import Fate, Standpoint, Vault, Version
 
 # The two halves of a rename may be seen by different looks, this far apart.
@@ -27,6 +27,8 @@ class Look:
     fates: Mapping[str, Fate] = field(default_factory=dict)
     # Given only by a look at everything: what it passed over, and why.
     passed_over: Mapping[str, str] | None = None
+    # The fates of their paths are theirs: what was saved after them was no work.
+    reinstated: Sequence[Version] = ()
 
 
 class Recorder:
@@ -58,6 +60,8 @@ class Recorder:
             vault.run("DELETE FROM skipped WHERE worktree = ?", [self._worktree])
         for path, reason in (look.passed_over or {}).items():
             self._skip(path, Unsavable(reason))
+        for work in look.reinstated:
+            self._reinstate(work)
         for path, fate in look.fates.items():
             if version := self._current(path):
                 self._end(version, fate)
@@ -78,6 +82,14 @@ class Recorder:
         return self._vault.versions(self._worktree, where, os.fsencode(path), Fate.CURRENT).get(
             path
         )
+
+    def _reinstate(self, version: Version) -> None:
+        later = self._vault.run(
+            "SELECT id FROM versions WHERE worktree = ? AND path = ? AND id > ? AND +fate != ?",
+            [self._worktree, os.fsencode(version.path), version.id, Fate.OVERWRITTEN],
+        )
+        delete_versions(self._vault, (id for (id,) in later))
+        self._vault.run("UPDATE versions SET fate = ? WHERE id = ?", [Fate.CURRENT, version.id])
 
     def _save(self, path: str, reason: str) -> None:
         vault, known = self._vault, self._current(path)
