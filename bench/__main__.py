@@ -1,36 +1,56 @@
-"""Prints a Markdown table of medians, and exits 1 if a target is missed."""
+"""Prints a Markdown table, and exits 1 if a target is missed."""
 
 import argparse
 import os
 import platform
+import shutil
 import sys
+import tempfile
+from pathlib import Path
 
-from bench import guard, lifecycle, precheck, provision, subscribe, verdict
-from bench.rig import HEADER, running_rig
+from bench import (
+    background,
+    crowd,
+    growth,
+    guard,
+    lifecycle,
+    listing,
+    precheck,
+    provision,
+    subscribe,
+    verdict,
+)
+from bench.rig import Rig
+from bench.table import HEADER
 
 PARTS = {
-    "precheck": precheck.measure,
-    "verdict": verdict.measure,
-    "guard": guard.measure,
-    "subscribe": subscribe.measure,
-    "provision": provision.measure,
-    "lifecycle": lifecycle.measure,
+    part.__name__.removeprefix("bench."): part.measure
+    for part in (
+        *(precheck, listing, verdict, crowd, background, growth),
+        *(guard, subscribe, provision, lifecycle),
+    )
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
-    parser.add_argument("--only", choices=PARTS, action="append")
+    parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
     parser.add_argument("--files", type=int, nargs="+", default=[100, 10_000, 100_000])
+    parser.add_argument("--no-linux", action="store_true", help="leave out Linux's source tree")
+    parser.add_argument("--keep", type=Path, help="keep the repositories here, for the next run")
     args = parser.parse_args()
+    if missing := [name for name in ("hyperfine", "watchman") if not shutil.which(name)]:
+        sys.exit(f"the benchmark needs {' and '.join(missing)}, which Debian has")
     missed = False
-    with running_rig() as rig:
+    with tempfile.TemporaryDirectory(prefix="wt-bench-") as root:
+        rig = Rig(Path(root).resolve(), Path(args.keep or root).resolve())
         git = rig.run(rig.root, "git", "version").decode().strip()
+        watchman = rig.run(rig.root, "watchman", "--version").decode().strip()
         system = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
-        print(f"{system}, Python {platform.python_version()}, {git}\n\n{HEADER}", flush=True)
-        repos = {files: rig.repository(files) for files in args.files}
-        for part in args.only or PARTS:
-            for row in PARTS[part](rig, repos):
+        print(f"{system}, Python {platform.python_version()}, {git}, watchman {watchman}")
+        for part in args.only:
+            print(f"\n### {part}\n\n{HEADER}", flush=True)
+            for row in PARTS[part](rig, args.files, not args.no_linux):
                 print(row, flush=True)
                 missed |= row.met is False
     sys.exit(missed)

@@ -1,13 +1,15 @@
 """A hook on a harmless command, beside a bare Python, and a snapshot, beside `git status`."""
 
 import json
-import statistics
 import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from bench.rig import BIN, Rig, Row, at_most, file_name, medians, require, timed
+from bench import trees
+from bench.rig import CTL, STATUS, Rig, require
+from bench.table import Row, at_most, in_turns, timed
+from bench.trees import file_name
 
 _HARMLESS = 'cd d0 && git status --short | head -5 && git add d0/f1.txt && git commit -m "no stash"'
 _SNAPSHOT_TARGET_FROM = 100_000
@@ -18,26 +20,24 @@ def _event(name: str, repo: Path, command: str = "") -> dict[str, object]:
     return {"hook_event_name": name, "session_id": "bench", "cwd": str(repo), **tool}
 
 
-def measure(rig: Rig, repos: dict[int, Path]) -> Iterator[Row]:
-    for files, repo in repos.items():
+def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
+    files = max(sizes)
+    with trees.borrowed(rig, trees.generated(rig, files)) as repo, rig.new_daemon():
         rig.call("hook", agent="claude", event=_event("SessionStart", repo))
         rig.call("daemon.settle")
-        if files == max(repos):
-            yield _hook(rig, repo, files)
+        yield _hook(rig, repo, files)
         yield _snapshot(rig, repo, files)
         rig.call("hook", agent="claude", event=_event("SessionEnd", repo))
-        rig.run(repo, "git", "reset", "-q", "--hard")
-        rig.call("rescue.forget", path=str(repo), files=["."])
 
 
 def _hook(rig: Rig, repo: Path, files: int) -> Row:
     def hook(name: str) -> None:
         event = json.dumps(_event(name, repo, _HARMLESS)).encode()
-        said = rig.run(repo, BIN / "worktreectl", "hook", "claude", stdin=event)
+        said = rig.run(repo, CTL, "hook", "claude", stdin=event)
         require(said == b"", "the hook's silence")
 
     bare = partial(rig.run, repo, sys.executable, "-c", "pass", stdin=b"{}")
-    ours, python = medians(200, partial(timed, partial(hook, "PreToolUse")), partial(timed, bare))
+    ours, python = in_turns(200, partial(timed, partial(hook, "PreToolUse")), partial(timed, bare))
     hook("SessionEnd")
     work = f"`worktreectl hook`, harmless command, {files:,} files"
     return at_most(work, ours, "`python -c pass`", python, 1.25)
@@ -51,12 +51,11 @@ def _snapshot(rig: Rig, repo: Path, files: int) -> Row:
         rig.call("daemon.settle")
         name, content = file_name(number * 7 % files), f"edit {number}\n"
         (repo / name).write_text(content)
-        ours.append(timed(before_rm))
-        git.append(timed(partial(rig.dirty_count, repo)))
+        ours += timed(before_rm)
+        git += rig.hyperfine(repo, STATUS, 1)[0]
         newest = rig.call("rescue.list", path=str(repo))["snapshots"][0]
         require((newest["changed"], newest["reason"][:6]) == ([name], "before"), "the snapshot")
         shown = rig.call("rescue.show", path=str(repo), files=[name])
         require(shown["content"] == content, "the saved content")
     work = f"snapshot after one edit, {files:,} files"
-    row = work, statistics.median(ours), "`git status`", statistics.median(git)
-    return at_most(*row, 0.2) if files >= _SNAPSHOT_TARGET_FROM else Row(*row)
+    return at_most(work, ours, "`git status`", git, 0.2 if files >= _SNAPSHOT_TARGET_FROM else None)

@@ -2,13 +2,14 @@
 
 import itertools
 import os
-import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from bench.rig import BIN, Rig, Row, at_most, require, timed
+from bench import trees
+from bench.rig import CTL, Rig, require
+from bench.table import Row, at_most, timed
 
 _ROUNDS = 5
 # A small checkout varies more, and costs less to repeat.
@@ -17,15 +18,17 @@ _SMALLEST = 10_000
 _REMOVE_TARGET_FROM = 100_000
 
 
-def measure(rig: Rig, repos: dict[int, Path]) -> Iterator[Row]:
-    for files, repo in repos.items():
-        if files >= _SMALLEST:
+def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
+    for files in (files for files in sizes if files >= _SMALLEST):
+        repo = rig.root / f"lifecycle-{files}"
+        rig.run(rig.root, "git", "clone", "-q", trees.generated(rig, files).path, repo)
+        with rig.new_daemon():
             yield from _measure_one(rig, repo, files)
 
 
 def _measure_one(rig: Rig, repo: Path, files: int) -> Iterator[Row]:
     samples = defaultdict(list)
-    ctl, names = BIN / "worktreectl", itertools.count()
+    names = itertools.count()
     made = []
     # All the creates come first: a file system is slow to reuse what has just been deleted.
     for number in range(max(_ROUNDS, _FILES_IN_ALL // files)):
@@ -33,26 +36,24 @@ def _measure_one(rig: Rig, repo: Path, files: int) -> Iterator[Row]:
             name = f"w{next(names)}"
             tree = repo / ".claude/worktrees" / name
             argv = {
-                "ours": (ctl, "create", name, "--no-fetch"),
+                "ours": (CTL, "create", name, "--no-fetch"),
                 "git": ("git", "worktree", "add", "-q", "-b", name, tree, "main"),
             }[who]
             os.sync()
-            samples["create", who].append(timed(partial(rig.run, repo, *argv)))
+            samples["create", who] += timed(partial(rig.run, repo, *argv))
             rig.refresh_index(tree)
             require(rig.dirty_count(tree) == 0, f"the checkout of {name}")
             made.append((who, tree))
     for who, tree in made:
-        argv = (ctl, "remove", tree) if who == "ours" else ("git", "worktree", "remove", tree)
+        argv = (CTL, "remove", tree) if who == "ours" else ("git", "worktree", "remove", tree)
         os.sync()
-        samples["remove", who].append(timed(partial(rig.run, repo, *argv)))
+        samples["remove", who] += timed(partial(rig.run, repo, *argv))
         require(not tree.exists(), f"the removal of {tree.name}")
-    rig.run(repo, ctl, "trash", "empty")
+    rig.run(repo, CTL, "trash", "empty")
 
-    ms = {key: statistics.median(taken) for key, taken in samples.items()}
-    work = f"`create --no-fetch`, {files:,} files"
-    yield at_most(work, ms["create", "ours"], "`git worktree add`", ms["create", "git"], 1.2)
-    removal = f"`remove`, {files:,} files", ms["remove", "ours"], "`git worktree remove`"
-    if files >= _REMOVE_TARGET_FROM:
-        yield at_most(*removal, ms["remove", "git"], 0.5)
-    else:
-        yield Row(*removal, ms["remove", "git"])
+    for work, peer, ratio in (
+        ("create", "add", 1.2),
+        ("remove", "remove", 0.5 if files >= _REMOVE_TARGET_FROM else None),
+    ):
+        ours, git = samples[work, "ours"], samples[work, "git"]
+        yield at_most(f"`{work}`, {files:,} files", ours, f"`git worktree {peer}`", git, ratio)

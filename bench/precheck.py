@@ -1,68 +1,115 @@
-"""precheck: warm over the socket, warm from the command line, and straight after an edit."""
+"""precheck: the first, a warm one, and one straight after an edit, a commit or a switch."""
 
-import itertools
 import json
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 
-from bench.rig import BIN, Rig, Row, at_most, file_name, medians, require, timed
+from bench import peers, trees
+from bench.rig import CTL, STATUS, Rig, request, require
+from bench.table import Row, Samples, at_most, in_turns
+from bench.trees import Tree
 
-_WARM_LIMIT_MS = 1
-# "The same at every size" allows for this much noise.
-_SAME = 1.2
+_LARGE = 100_000
+_ROUNDS = 21
 
 
-def measure(rig: Rig, repos: dict[int, Path]) -> Iterator[Row]:
-    for repo in repos.values():
-        (repo / "untracked").touch()
-        rig.call("precheck", path=str(repo))
-    rig.call("daemon.settle")
-    expected = {repo: rig.dirty_count(repo) for repo in repos.values()}
+def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
+    for tree in [trees.generated(rig, size) for size in sizes] + (
+        [trees.linux(rig)] if real else []
+    ):
+        yield _first(rig, tree)
+        with trees.borrowed(rig, tree), rig.new_daemon():
+            (tree.path / "untracked").touch()
+            with peers.watchman(rig, tree.path) as watchman:
+                yield from _warm(rig, tree, watchman)
+                yield from _after_an_edit(rig, tree)
+            yield from _after_git(rig, tree)
 
-    def over_socket(repo: Path) -> None:
-        answer = rig.call("precheck", path=str(repo))
-        require(answer["dirtyCount"] == expected[repo], f"precheck in {repo.name}")
 
-    def from_shell(repo: Path) -> None:
-        answer = json.loads(rig.run(repo, BIN / "worktreectl", "precheck"))
-        require(answer["dirtyCount"] == expected[repo], f"worktreectl precheck in {repo.name}")
+def _if_large(tree: Tree, ratio: float) -> float | None:
+    return ratio if len(tree.files) >= _LARGE else None
 
-    warm = medians(2000, *(partial(timed, partial(over_socket, repo)) for repo in repos.values()))
-    for (files, repo), ours in zip(repos.items(), warm, strict=True):
-        (git,) = medians(11, partial(timed, partial(rig.dirty_count, repo)))
-        work = f"warm precheck, socket, {files:,} files"
-        yield Row(work, ours, "`git status`", git, "under 1 ms", ours < _WARM_LIMIT_MS)
-    yield at_most(
-        "warm precheck, socket, slowest size", max(warm), "quickest size", min(warm), _SAME
+
+def _time_status(rig: Rig, tree: Tree, runs: int = 1) -> Samples:
+    return rig.hyperfine(tree.path, STATUS, runs)[0]
+
+
+def _first(rig: Rig, tree: Tree) -> Row:
+    def ours() -> Samples:
+        with rig.new_daemon():
+            rig.call("daemon.settle")
+            return rig.time_precheck(tree.path)
+
+    first, git = in_turns(11, ours, partial(_time_status, rig, tree))
+    return at_most(f"first answer, {tree}", first, "`git status`", git, 1.5)
+
+
+def _warm(rig: Rig, tree: Tree, watchman: peers.Watchman) -> Iterator[Row]:
+    # Until a file that the daemon checks by its times is this old, it is read as well.
+    time.sleep(3)
+    rig.warm("precheck", tree.path)
+    expected, asked = rig.precheck_by_git(tree.path), request("precheck", path=tree.path)
+    ours, query, git = in_turns(
+        _ROUNDS,
+        partial(rig.line.time, asked, lambda reply: reply["result"] == expected, 200),
+        partial(watchman.time_query, 200),
+        partial(_time_status, rig, tree),
     )
+    yield at_most(f"warm, socket, {tree}", ours, "watchman's query", query, 1.5)
+    yield at_most("", ours, "`git status`", git, _if_large(tree, 1 / 1000))
 
-    for files, repo in repos.items():
-        bare = partial(rig.run, repo, sys.executable, "-c", "pass")
-        ours, python = medians(200, partial(timed, partial(from_shell, repo)), partial(timed, bare))
-        work = f"warm `worktreectl precheck`, {files:,} files"
-        yield at_most(work, ours, "`python -c pass`", python, 1.25)
+    said, changes = rig.run(tree.path, CTL, "precheck"), rig.run(tree.path, *STATUS)
+    require(json.loads(said) == expected, "worktreectl precheck")
+    ours, python, shell = in_turns(
+        _ROUNDS,
+        partial(rig.time_command, tree.path, (CTL, "precheck"), said, 10),
+        partial(rig.time_command, tree.path, (sys.executable, "-c", "pass"), b"", 10),
+        partial(rig.time_command, tree.path, peers.SHELL_PRECHECK, changes),
+    )
+    yield at_most(f"warm, `worktreectl`, {tree}", ours, "`python -c pass`", python, 1.25)
+    yield at_most("", ours, "the shell script", shell, _if_large(tree, 1 / 15))
 
-    for files, repo in repos.items():
-        yield _after_an_edit(rig, repo, files)
-        (repo / "untracked").unlink()
-        rig.run(repo, "git", "reset", "-q", "--hard")
+
+def _edit(tree: Tree, number: int) -> None:
+    with open(tree.path / tree.files[number * 7919 % len(tree.files)], "a") as file:
+        file.write(f"edit {number}\n")
 
 
-def _after_an_edit(rig: Rig, repo: Path, files: int) -> Row:
-    edits = itertools.count()
-    git_ms = []
-
-    def edit_and_ask() -> float:
+def _after_an_edit(rig: Rig, tree: Tree) -> Iterator[Row]:
+    at_its_best = peers.git_at_its_best(rig, tree.path)
+    ours, git, best = [], [], []
+    for number in range(_ROUNDS):
         rig.call("daemon.settle")
-        (repo / file_name(next(edits) * 7 % files)).write_text("edited\n")
-        counts = []
-        ours = timed(lambda: counts.append(rig.call("precheck", path=str(repo))["dirtyCount"]))
-        git_ms.append(timed(lambda: counts.append(rig.dirty_count(repo))))
-        require(counts[0] == counts[1], f"precheck after an edit in {repo.name}")
-        return ours
+        _edit(tree, number)
+        ours += rig.time_precheck(tree.path)
+        git += _time_status(rig, tree)
+        best += rig.time_command(tree.path, at_its_best, rig.run(tree.path, *STATUS))
+    yield at_most(f"after an edit, {tree}", ours, "`git status`", git, _if_large(tree, 1 / 8))
+    yield at_most("", ours, "git at its best", best, _if_large(tree, 1))
 
-    (ours,) = medians(rounds := 21, edit_and_ask)
-    work = f"precheck after one edit, socket, {files:,} files"
-    return Row(work, ours, "`git status`", sorted(git_ms)[rounds // 2])
+
+def _after_git(rig: Rig, tree: Tree) -> Iterator[Row]:
+    def commit(number: int) -> None:
+        _edit(tree, number)
+        rig.run(tree.path, "git", "commit", "-qam", "edit")
+
+    def switch(number: int) -> None:
+        rig.run(tree.path, "git", "switch", "-q", "main" if number % 2 else "other")
+
+    def after(change: Callable[[int], None]) -> tuple[Samples, Samples]:
+        ours, git = [], []
+        for number in range(_ROUNDS):
+            rig.call("daemon.settle")
+            change(number)
+            ours += rig.time_precheck(tree.path)
+            # So that git has the machine to itself.
+            rig.call("daemon.settle")
+            git += _time_status(rig, tree)
+        return ours, git
+
+    rig.run(tree.path, "git", "branch", "-f", "other", "start")
+    for name, change in (("a commit", commit), ("a switch", switch)):
+        ours, git = after(change)
+        yield at_most(f"after {name}, {tree}", ours, "`git status`", git, 1.2)

@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from bench.rig import BIN, Rig, Row, medians, require, timed
+from bench import trees
+from bench.rig import CTL, Rig, require
+from bench.table import Row, Samples, beside, in_turns, p50, timed
 
 # How long each project's install waits.
 _INSTALLS_S = {"api": 1.0, "web": 0.7, "worker": 0.4}
@@ -18,20 +20,20 @@ _ROUNDS = 9
 _LARGEST = 10_000
 
 
-def measure(rig: Rig, repos: dict[int, Path]) -> Iterator[Row]:
+def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
     (installers := rig.root / "installers").mkdir()
     (installers / "npm").write_text('#!/bin/sh\nmkdir node_modules\nexec sleep "$(cat wait)"\n')
     (installers / "npm").chmod(0o755)
     usual = rig.env["PATH"]
     rig.env["PATH"] = f"{installers}:{usual}"
-    for files, repo in repos.items():
-        if files <= _LARGEST:
-            yield _measure_one(rig, _monorepo(rig, repo), files)
+    for files in (files for files in sizes if files <= _LARGEST):
+        with rig.new_daemon():
+            yield _measure_one(rig, _monorepo(rig, trees.generated(rig, files).path), files)
     rig.env["PATH"] = usual
 
 
 def _monorepo(rig: Rig, source: Path) -> Path:
-    repo = source.with_name(f"mono{source.name}")
+    repo = rig.root / f"mono{source.name}"
     rig.run(rig.root, "git", "clone", "-q", source, repo)
     files = {
         ".gitignore": ".env\ndata/\nnode_modules/\n",
@@ -54,10 +56,10 @@ def _measure_one(rig: Rig, repo: Path, files: int) -> Row:
     names, slowest = itertools.count(), max(_INSTALLS_S, key=_INSTALLS_S.__getitem__)
     has_direnv = bool(shutil.which("direnv"))
 
-    def ours() -> float:
+    def ours() -> Samples:
         said: list[bytes] = []
         os.sync()
-        argv = BIN / "worktreectl", "provision", "task", "--json"
+        argv = CTL, "provision", "task", "--json"
         took = timed(lambda: said.append(rig.run(repo, *argv)))
         result = json.loads(said[0])
         statuses = [each["status"] for each in result["environments"]]
@@ -67,18 +69,18 @@ def _measure_one(rig: Rig, repo: Path, files: int) -> Row:
         require(rig.dirty_count(Path(result["path"])) == 0, "the provisioned worktree's status")
         return took
 
-    def by_hand() -> float:
+    def by_hand() -> Samples:
         tree = repo / f"trees/w{next(names)}"
         os.sync()
         added = timed(partial(rig.run, repo, "git", "worktree", "add", "-q", tree))
-        return added + timed(partial(rig.run, tree / slowest, "npm"))
+        return [sum(added + timed(partial(rig.run, tree / slowest, "npm")))]
 
-    ours_ms, peer_ms = medians(_ROUNDS, ours, by_hand)
-    return Row(
+    ours_ms, peer_ms = in_turns(_ROUNDS, ours, by_hand)
+    return beside(
         f"`provision`, {len(_INSTALLS_S)} installs{', direnv' * has_direnv}, {files:,} files",
         ours_ms,
         "`git worktree add`, then the slowest",
         peer_ms,
-        f"at most {_MOST_EXTRA_MS} ms more",
-        ours_ms - peer_ms <= _MOST_EXTRA_MS,
+        f"+{_MOST_EXTRA_MS} ms",
+        p50(ours_ms) - p50(peer_ms) <= _MOST_EXTRA_MS,
     )

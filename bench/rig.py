@@ -1,126 +1,25 @@
-"""Scratch repositories, a private daemon and timers."""
+"""A private HOME and daemon, and the ways to ask and time them."""
 
 import contextlib
 import json
 import os
-import shutil
+import shlex
 import socket
-import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import psutil
+
+from bench.table import Samples
+
 BIN = Path(sys.executable).parent
-_FILES_PER_FOLDER = 20
-_FOLDERS_PER_PARENT = 50
-
-
-@dataclass(frozen=True)
-class Row:
-    work: str
-    ours_ms: float
-    peer: str
-    peer_ms: float
-    target: str = ""
-    met: bool | None = None
-
-    def __str__(self) -> str:
-        outcome = {True: "met", False: "MISSED", None: ""}[self.met]
-        cells = (self.work, _ms(self.ours_ms), self.peer, _ms(self.peer_ms))
-        ratio = self.ours_ms / self.peer_ms
-        return f"| {' | '.join(cells)} | {ratio:.3g} | {self.target} | {outcome} |"
-
-
-HEADER = "| Work | Ours | Beside | That | Ratio | Target | |\n|---|--:|---|--:|--:|---|---|"
-
-
-def _ms(value: float) -> str:
-    return f"{value:.2f} ms" if value < 10 else f"{value:,.0f} ms"
-
-
-def at_most(work: str, ours_ms: float, peer: str, peer_ms: float, ratio: float) -> Row:
-    return Row(work, ours_ms, peer, peer_ms, f"at most {ratio:g}", ours_ms <= peer_ms * ratio)
-
-
-def timed(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    work()
-    return (time.perf_counter() - began) * 1000
-
-
-def medians(rounds: int, *measures: Callable[[], float]) -> list[float]:
-    """Take turns, in alternating order, so that the machine's moods fall on all alike."""
-    samples: list[list[float]] = [[] for _ in measures]
-    for number in range(rounds):
-        for measure, taken in list(zip(measures, samples, strict=True))[:: -1 if number % 2 else 1]:
-            taken.append(measure())
-    return list(map(statistics.median, samples))
-
-
-class Rig:
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.env = {
-            "HOME": str(root),
-            "XDG_RUNTIME_DIR": str(root),
-            "PATH": f"{BIN}:{os.environ['PATH']}",
-            "GIT_CONFIG_NOSYSTEM": "1",
-        }
-        (root / ".gitconfig").write_text(
-            "[user]\nname = Bench\nemail = bench@example.com\n[gc]\nauto = 0\n"
-        )
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._replies = self._socket.makefile("rb")
-
-    def connect(self) -> None:
-        self._socket.connect(str(self.root / "worktreed/socket"))
-
-    def run(self, cwd: Path, *argv: str | Path, stdin: bytes | None = None) -> bytes:
-        done = subprocess.run(argv, cwd=cwd, env=self.env, input=stdin, capture_output=True)
-        if done.returncode:
-            sys.exit(f"{argv} failed: {done.stderr.decode()}")
-        return done.stdout
-
-    def call(self, method: str, **params: object) -> Any:
-        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-        self._socket.sendall(json.dumps(request).encode() + b"\n")
-        return self.receive()["result"]
-
-    def receive(self) -> Any:
-        return json.loads(self._replies.readline())
-
-    def dirty_count(self, tree: Path) -> int:
-        return self.run(tree, "git", "--no-optional-locks", "status", "--porcelain").count(b"\n")
-
-    def repository(self, files: int) -> Path:
-        """Distinct small files, twenty to a folder, with a fresh index."""
-        repo = self.root / f"repo-{files}"
-        self.run(self.root, "git", "init", "-q", "-b", "main", repo)
-        stream = [b"commit refs/heads/main\ncommitter Bench <bench@example.com> now\ndata 0\n"]
-        for number in range(files):
-            content = b"line of file %d\n" % number * 20
-            path = file_name(number).encode()
-            stream.append(b"M 644 inline %s\ndata %d\n%s" % (path, len(content), content))
-        self.run(repo, "git", "fast-import", "--quiet", "--date-format=now", stdin=b"".join(stream))
-        self.run(repo, "git", "reset", "-q", "--hard")
-        self.refresh_index(repo)
-        return repo
-
-    def refresh_index(self, tree: Path) -> None:
-        # git rereads each file that is as new as the index, which would slow it several times.
-        time.sleep(1.1)
-        self.run(tree, "git", "update-index", "-q", "--refresh", "--force-write-index")
-        os.sync()
-
-
-def file_name(number: int) -> str:
-    folder = number // _FILES_PER_FOLDER
-    return f"d{folder // _FOLDERS_PER_PARENT}/d{folder % _FOLDERS_PER_PARENT}/f{number}.txt"
+CTL = BIN / "worktreectl"
+STATUS = ("git", "--no-optional-locks", "status", "--porcelain")
+Argv = Sequence[str | Path]
 
 
 def require(condition: bool, what: str) -> None:
@@ -129,17 +28,129 @@ def require(condition: bool, what: str) -> None:
         sys.exit(f"wrong answer: {what}")
 
 
-@contextlib.contextmanager
-def running_rig() -> Iterator[Rig]:
-    rig = Rig(Path(tempfile.mkdtemp(prefix="wt-bench-")).resolve())
-    try:
-        with subprocess.Popen([BIN / "worktreed"], env=rig.env, stderr=subprocess.PIPE) as daemon:
+def request(method: str, **params: object) -> bytes:
+    message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    return json.dumps(message, default=str).encode() + b"\n"
+
+
+class Line:
+    """A socket that speaks one JSON text a line, as both worktreed and watchman do."""
+
+    def __init__(self, path: Path) -> None:
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.connect(str(path))
+        self._replies = self.socket.makefile("rb")
+
+    def close(self) -> None:
+        self._replies.close()
+        self.socket.close()
+
+    def receive(self) -> Any:
+        return json.loads(self._replies.readline())
+
+    def time(self, message: bytes, is_right: Callable[[Any], bool], times: int = 1) -> Samples:
+        """From the first byte sent to the last received. Each reply is checked afterwards."""
+        samples, replies = [], set()
+        for _ in range(times):
+            began = time.perf_counter()
+            self.socket.sendall(message)
+            reply = self._replies.readline()
+            samples.append((time.perf_counter() - began) * 1000)
+            replies.add(reply)
+        for reply in replies:
+            require(is_right(json.loads(reply)), f"{message!r} gave {reply[:500]!r}")
+        return samples
+
+
+class Rig:
+    def __init__(self, root: Path, trees: Path) -> None:
+        self.root, self.trees = root, trees
+        self.socket_path = root / "worktreed/socket"
+        self.env = {
+            "HOME": str(root),
+            "XDG_RUNTIME_DIR": str(root),
+            "PATH": f"{BIN}:{os.environ['PATH']}",
+            "GIT_CONFIG_NOSYSTEM": "1",
+        }
+        (root / ".gitconfig").write_text(
+            "[user]\nname = Bench\nemail = bench@example.com\n"
+            "[gc]\nauto = 0\n[maintenance]\nauto = false\n"
+        )
+
+    @contextlib.contextmanager
+    def new_daemon(self) -> Iterator[None]:
+        """One that knows no repository."""
+        (self.root / ".local/state/worktreed/registry.json").unlink(missing_ok=True)
+        with subprocess.Popen([BIN / "worktreed"], env=self.env, stderr=subprocess.PIPE) as daemon:
             try:
                 assert daemon.stderr
                 daemon.stderr.readline()
-                rig.connect()
-                yield rig
+                self.daemon = psutil.Process(daemon.pid)
+                with contextlib.closing(Line(self.socket_path)) as self.line:
+                    yield
             finally:
                 daemon.terminate()
-    finally:
-        shutil.rmtree(rig.root)
+
+    def cpu_s(self) -> float:
+        """The daemon's, with that of the gits that it has run."""
+        return sum(self.daemon.cpu_times()[:4])
+
+    def memory_mb(self) -> float:
+        return self.daemon.memory_info().rss / 1e6
+
+    def run(self, cwd: Path, *argv: str | Path, stdin: bytes | None = None) -> bytes:
+        done = subprocess.run(argv, cwd=cwd, env=self.env, input=stdin, capture_output=True)
+        if done.returncode:
+            sys.exit(f"{argv} failed: {done.stderr.decode()}")
+        return done.stdout
+
+    def call(self, method: str, **params: object) -> Any:
+        self.line.socket.sendall(request(method, **params))
+        return self.line.receive()["result"]
+
+    def warm(self, method: str, path: Path) -> None:
+        for _ in range(2):
+            self.call(method, path=path)
+            self.call("daemon.settle")
+
+    def time_command(self, cwd: Path, argv: Argv, expected: bytes, runs: int = 1) -> Samples:
+        """With hyperfine. Every run has to print `expected`."""
+        samples, said = self.hyperfine(cwd, argv, runs)
+        require(said == expected * runs, f"{argv} said {said[:500]!r}")
+        return samples
+
+    def hyperfine(self, cwd: Path, argv: Argv, runs: int) -> tuple[Samples, bytes]:
+        """And all that the runs printed."""
+        report = self.root / "hyperfine.json"
+        said = self.run(
+            cwd, "hyperfine", "--shell=none", "--style=none", "--output=inherit", f"--runs={runs}",
+            f"--export-json={report}", shlex.join(map(str, argv)),
+        )  # fmt: skip
+        return [s * 1000 for s in json.loads(report.read_text())["results"][0]["times"]], said
+
+    def dirty_count(self, tree: Path) -> int:
+        return self.run(tree, *STATUS).count(b"\n")
+
+    def precheck_by_git(self, tree: Path) -> dict[str, object]:
+        """No branch here has an upstream."""
+        dirty = self.dirty_count(tree)
+        return {
+            "state": "DIRTY" if dirty else "CLEAN",
+            "dirtyCount": dirty,
+            "ahead": 0,
+            "behind": 0,
+        }
+
+    def time_precheck(self, tree: Path) -> Samples:
+        """Once, and only then is git asked."""
+        return self.line.time(
+            request("precheck", path=tree),
+            lambda reply: reply["result"] == self.precheck_by_git(tree),
+        )
+
+    def refresh_index(self, *trees: Path) -> None:
+        # git rereads each file that is as new as the index, which would slow it several times.
+        time.sleep(1.1)
+        for tree in trees:
+            self.run(tree, "git", "update-index", "-q", "--refresh", "--force-write-index")
+        os.sync()
