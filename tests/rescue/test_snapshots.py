@@ -183,9 +183,9 @@ def test_a_store_from_a_newer_release_is_left_alone(box, repo, settle):
     assert stored(box) == []
 
 
-@pytest.mark.parametrize("private_index_files", [0, 2000])
-def test_the_latest_snapshot_always_has_what_git_calls_uncommitted(box, repo, private_index_files):
-    rng, client = random.Random(HUNT), box.serve(private_index_files=private_index_files)
+@pytest.mark.parametrize("partial_files", [0, 2000])
+def test_the_latest_snapshot_always_has_what_git_calls_uncommitted(box, repo, partial_files):
+    rng, client = random.Random(HUNT), box.serve(partial_files=partial_files)
     box.stand_in(repo)
     names = ["f", "g", "d/a", "d/b", "d/e/c", "x.db", "data/x", "d"]
 

@@ -26,7 +26,7 @@ def test_the_socket_and_the_state_are_private(box, repo):
 @pytest.mark.parametrize("watcher", ["inotify", "watchfiles"])
 @pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_stops_it_cleanly(box, repo, signum, watcher):
-    daemon = box.start_daemon(private_index_files=0, watcher=watcher)
+    daemon = box.start_daemon(watcher=watcher)
     client = box.connect()
     client.precheck(repo)
     client.call("daemon.settle")
@@ -35,7 +35,6 @@ def test_a_signal_stops_it_cleanly(box, repo, signum, watcher):
     assert (daemon.wait(DEADLINE_S), daemon.stderr.read()) == (0, b"")
     assert client.receive() is None
     assert not box.socket.exists()
-    assert not list((box.home / "cache/worktreed").iterdir())
     assert not any(is_running(child.pid) for child in children)
     assert box.log()[-1]["event"] == "daemon.stopped"
 
@@ -62,16 +61,14 @@ def test_a_second_daemon_refuses_to_start(box, client):
     assert box.connect().call("daemon.status")["version"]
 
 
-def test_a_killed_daemons_socket_and_indexes_do_not_outlast_it(box, repo):
-    daemon = box.start_daemon(private_index_files=0)
+def test_a_killed_daemons_socket_is_no_obstacle(box, repo):
+    daemon = box.start_daemon()
     box.connect().warm(repo)
-    (left,) = (box.home / "cache/worktreed").iterdir()
     daemon.kill()
     daemon.wait()
     assert box.socket.exists()
     assert box.ctl(repo, "precheck").status == 0
     assert box.connect().call("daemon.status")["pid"] != daemon.pid
-    assert not left.exists()
 
 
 def test_it_leaves_when_its_socket_is_deleted(box, repo):
@@ -141,6 +138,7 @@ def test_the_log_rotates_and_keeps_a_bounded_history(box, repo):
     client = box.serve(log_bytes=2000)
     for _ in range(60):
         client.precheck(repo)
+    client.call("daemon.settle")
     files = sorted(box.state.glob("worktreed.log*"))
     assert [file.name.removeprefix("worktreed.log") for file in files] == ["", ".1", ".2", ".3"]
     assert all(file.stat().st_size < 2500 for file in files)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support.client import RpcError
 from tests.support.sandbox import write
-from worktreed.server.framing import MOST_MESSAGE_BYTES, Framer
+from worktreed.server.framing import Framer
 
 
 def request(id=1, method="repos", **members):
@@ -43,11 +43,9 @@ def test_bad_messages_get_their_error_and_the_connection_goes_on(client):
         (b"rubbish here", -32700, None),
         (b'"\xff"', -32700, None),
         (b'{"jsonrpc": "2.0", "method": "repos", "id": NaN}', -32700, None),
-        (b"[" * 100_000, -32700, None),
         (b'{"jsonrpc": "2.0", "method": "repos", "id": 1e999}', -32600, None),
         (b"[]", -32600, None),
         (b"7", -32600, None),
-        ([request()] * 1001, -32600, None),
         ({"id": 1, "method": "repos"}, -32600, 1),
         (request(method=5), -32600, 1),
         (request(id=True), -32600, None),
@@ -110,20 +108,6 @@ def test_many_requests_in_flight_each_get_their_own_answer(box, client):
     expected = {client.begin("precheck", path=repos[n % 2]): n % 2 for n in range(300)}
     replies = [client.receive() for _ in expected]
     assert {reply["id"]: reply["result"]["dirtyCount"] for reply in replies} == expected
-
-
-def test_an_oversized_message_is_refused_and_others_are_still_served(box):
-    box.start_daemon()
-    for headers, data in [
-        (True, b"Content-Length: 99999999999\r\n\r\n"),
-        (True, b"Content-Type: text\r\n\r\n"),
-        (False, b"[" + b" " * MOST_MESSAGE_BYTES),
-    ]:
-        client = box.connect(headers=headers)
-        client.socket.sendall(data)
-        assert client.receive()["error"]["code"] == -32700
-        assert client.receive() is None
-    assert box.connect().call("repos") == {"repos": []}
 
 
 def test_a_last_request_needs_no_newline_and_is_answered_after_a_half_close(box, repo):

@@ -218,7 +218,7 @@ class Checkouts(RuleBasedStateMachine):
     ("tuning", "examples"),
     [
         pytest.param({}, 12, id="inotify"),
-        pytest.param({"private_index_files": 0}, 20, id="inotify with a private index"),
+        pytest.param({"partial_files": 0}, 20, id="inotify with partial refreshes"),
         pytest.param({"watcher": "watchfiles"}, 4, id="watchfiles"),
         pytest.param(None, 4, id="in-process"),
     ],

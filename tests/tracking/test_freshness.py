@@ -13,9 +13,9 @@ from tests.support.client import RpcError
 from tests.support.sandbox import write
 
 
-@pytest.fixture(params=[2000, 0], ids=["plain", "private index"])
+@pytest.fixture(params=[2000, 0], ids=["plain", "partial"])
 def client(box, request):
-    return box.serve(private_index_files=request.param)
+    return box.serve(partial_files=request.param)
 
 
 @pytest.fixture
@@ -149,7 +149,7 @@ def test_a_write_through_a_mapping_once_it_is_closed(repo, noticed):
 
 
 def test_events_lost_when_the_kernels_queue_overflows(box, repo):
-    daemon = box.start_daemon(private_index_files=0)
+    daemon = box.start_daemon(partial_files=0)
     client = box.connect()
     box.commit(repo, "quiet/f")
     client.warm(repo)
@@ -220,7 +220,7 @@ def test_a_write_through_an_outside_hard_link_is_seen_by_fresh_and_then_stays_se
 
 @pytest.mark.parametrize("fewest_files", [2000, 0])
 def test_an_old_answer_starts_a_recheck_that_finds_a_silent_write(box, repo, fewest_files):
-    client = box.serve(recheck_seconds=0, private_index_files=fewest_files)
+    client = box.serve(recheck_seconds=0, partial_files=fewest_files)
     os.link(repo / "f", box.root / "link")
     client.precheck(repo)
     client.call("daemon.settle")

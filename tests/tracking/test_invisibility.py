@@ -12,8 +12,8 @@ QUERIES = [("precheck",), ("detect-context",), ("list",), ("verdict",), ("trash"
 
 @pytest.mark.parametrize(
     "tuning",
-    [{}, {"private_index_files": 0}, {"watcher": "watchfiles"}, None],
-    ids=["inotify", "private index", "watchfiles", "in-process"],
+    [{}, {"partial_files": 0}, {"watcher": "watchfiles"}, None],
+    ids=["inotify", "partial", "watchfiles", "in-process"],
 )
 def test_queries_change_no_byte_and_no_time(box, repo, tuning):
     tree = box.worktree(repo, "repo/.claude/worktrees/w")
@@ -40,7 +40,7 @@ def test_queries_change_no_byte_and_no_time(box, repo, tuning):
 
 
 def test_anothers_index_lock_is_neither_in_the_way_nor_removed(box, repo):
-    client = box.serve(private_index_files=0)
+    client = box.serve(partial_files=0)
     lock = write(repo / ".git/index.lock", "someone else's")
     write(repo / "f", "edited\n")
     assert client.warm(repo)["dirtyCount"] == 1
@@ -51,7 +51,7 @@ def test_the_repositorys_fsmonitor_and_index_hook_are_never_run(box, repo):
     ran = box.root / "ran"
     box.git(repo, "config", "core.fsmonitor", script(box.root / "monitor", f"touch {ran}"))
     script(repo / ".git/hooks/post-index-change", f"touch {ran}")
-    client = box.serve(private_index_files=0)
+    client = box.serve(partial_files=0)
     client.warm(repo)
     write(repo / "f", "edited\n")
     assert client.listed(repo)["repo"]["dirtyCount"] == 1

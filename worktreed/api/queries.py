@@ -5,7 +5,7 @@ from functools import partial
 from worktreed.api.method import Params, Query, method
 from worktreed.api.session import Session, main_path
 from worktreed.base.errors import Code, Failure, operational
-from worktreed.base.logs import log
+from worktreed.base.logs import log_soon
 from worktreed.base.tasks import map_concurrently
 from worktreed.base.wire import Model
 from worktreed.status.listing import Entry, Survey, survey
@@ -20,7 +20,7 @@ _PHASE = "worktree-precheck"
 @method("precheck")
 async def precheck(session: Session, params: Query) -> Precheck:
     """Whether a worktree is dirty, and whether it has diverged from its upstream."""
-    log.info("phase.start", phase=_PHASE, path=params.path)
+    log_soon("phase.start", phase=_PHASE, path=params.path)
     outcome = "error"
     try:
         repo = await session.open(params.path, fresh=params.fresh)
@@ -29,7 +29,7 @@ async def precheck(session: Session, params: Query) -> Precheck:
     except Failure as failure:
         raise as_precheck_failure(failure) from None
     finally:
-        log.info("phase.end", phase=_PHASE, path=params.path, outcome=outcome)
+        log_soon("phase.end", phase=_PHASE, path=params.path, outcome=outcome)
     return result
 
 

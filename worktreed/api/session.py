@@ -34,9 +34,11 @@ class Session:
     snapshots: Snapshots = field(default_factory=Snapshots)
     # Has the daemon take snapshots of a checkout, for as long as someone is in it.
     keep: Callable[[Repo], None] = field(default=lambda _repo: None)
+    # Where the caller's git has just been found and checked.
+    known_git: Git | None = None
 
     async def git(self) -> Git:
-        return await Git.checked(self.caller.env, self.umask)
+        return self.known_git or await Git.checked(self.caller.env, self.umask)
 
     async def open(self, path: str, *, fresh: bool = False) -> Repo:
         repo = await self.source.open(await self.git(), path, fresh=fresh)

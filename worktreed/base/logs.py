@@ -1,22 +1,49 @@
 """The log: one JSON object a line, shared by the daemon and by in-process runs."""
 
+import asyncio
 import contextlib
 import fcntl
 import json
 import logging
 import os
+import time
+from datetime import UTC, datetime
 
 import structlog
+from structlog.typing import EventDict
 
 from worktreed.base.paths import state_dir
 
 _OLD_FILES = 3
+_LONGEST_WAIT_S, _MOST_WAITING = 0.02, 16
+_waiting: list[tuple[str, float, dict[str, object]]] = []
 
 log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 
 
 def log_path() -> str:
     return os.path.join(state_dir(), "worktreed.log")
+
+
+def log_soon(event: str, **fields: object) -> None:
+    """For the path of a warm answer, which takes about as long as writing two lines does."""
+    _waiting.append((event, time.time(), fields))
+    if len(_waiting) == 1:
+        asyncio.get_running_loop().call_later(_LONGEST_WAIT_S, flush_log)
+    elif len(_waiting) == _MOST_WAITING:
+        asyncio.get_running_loop().call_soon(flush_log)
+
+
+def flush_log() -> None:
+    for event, at, fields in _waiting:
+        log.info(event, **fields, time=at)
+    _waiting.clear()
+
+
+def _stamp(_logger: object, _level: str, event: EventDict) -> EventDict:
+    at = datetime.fromtimestamp(event.get("time") or time.time(), UTC)
+    event["time"] = at.isoformat(timespec="microseconds").replace("+00:00", "Z")
+    return event
 
 
 class _SharedLogFile:
@@ -60,7 +87,7 @@ def start_logging(most_bytes: int) -> None:
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso", key="time"),
+            _stamp,
             structlog.processors.format_exc_info,
             lambda _logger, _level, event: encoder.encode(event),
         ],

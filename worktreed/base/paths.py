@@ -11,10 +11,6 @@ def state_dir() -> str:
     return platformdirs.user_state_dir("worktreed")
 
 
-def cache_dir() -> str:
-    return platformdirs.user_cache_dir("worktreed")
-
-
 def is_within(path: str, directory: str) -> bool:
     """By whole components, so /repo-2 is not within /repo. A directory is within itself."""
     return path == directory or path.startswith(directory.rstrip("/") + "/")

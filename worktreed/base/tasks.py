@@ -75,3 +75,25 @@ class Bell:
     async def wait(self) -> None:
         await self._rung.wait()
         self._rung = anyio.Event()
+
+
+class Running:
+    """Counts the tasks that are inside its `with` block."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._none_left: anyio.Event | None = None
+
+    def __enter__(self) -> None:
+        self._count += 1
+
+    def __exit__(self, *_error: object) -> None:
+        self._count -= 1
+        if self._none_left and not self._count:
+            self._none_left.set()
+
+    async def wait(self) -> None:
+        """Until there are none. For one waiter."""
+        while self._count:
+            self._none_left = anyio.Event()
+            await self._none_left.wait()

@@ -14,8 +14,8 @@ Seconds = Annotated[float, msgspec.Meta(ge=0)]
 class Tuning(msgspec.Struct, frozen=True, rename=lambda name: f"WORKTREED_{name.upper()}"):
     watcher: Literal["auto", "inotify", "watchfiles"] = "auto"
     max_watches: Count | None = None
-    # Below this many tracked files, plain status is quicker than starting the fsmonitor hook.
-    private_index_files: Count = 2000
+    # Below this many tracked files, plain status is as quick as a partial one.
+    partial_files: Count = 1000
     recheck_seconds: Seconds = 300
     # How long a worktree must go unasked before it gives up its watches to another.
     idle_seconds: Seconds = 60

@@ -5,6 +5,7 @@ import argparse
 from worktreed.api import provisioning
 from worktreed.api.session import Session
 from worktreed.base.errors import Code, Failure
+from worktreed.base.logs import flush_log
 from worktreed.base.text import printable
 from worktreed.base.wire import to_json
 from worktreed.cli.command import (
@@ -46,6 +47,8 @@ async def execute(command: Command, request: Request, session: Session) -> Outpu
             launch = await provisioning.run.call(session, {"path": result.path, "id": result.path})
     except Failure as failure:
         return command.show_failure(failure, request)
+    finally:
+        flush_log()
     output = command.show(result, request)
     if request.args.json:
         output.stdout = to_json(result) + "\n"

@@ -32,6 +32,10 @@ class Config:
     def is_true(self, key: str) -> bool:
         return (self.get(key) or "").lower() not in _FALSE
 
+    @property
+    def follows_branch(self) -> bool:
+        return any(key.startswith("includeif.onbranch:") for key in self.values)
+
     def subsections(self, section: str, key: str) -> list[str]:
         """Each NAME for which `section.NAME.key` is set."""
         prefix, suffix = section + ".", "." + key

@@ -118,6 +118,7 @@ class Git:
         stdin: bytes = b"",
         config: Mapping[str, str] = {},
         env: Mapping[str, str] = {},
+        pass_fds: Sequence[int] = (),
     ) -> Finished:
         """Ask without taking a lock, touching the network or starting the user's fsmonitor."""
         return await self.run(
@@ -128,6 +129,7 @@ class Git:
             config=config,
             env={**_INVISIBLE, **env},
             timeout=self.tuning.git_timeout,
+            pass_fds=pass_fds,
         )
 
     async def run(

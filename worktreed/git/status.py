@@ -1,6 +1,6 @@
 """`git status`, typed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from worktreed.git.location import Location
@@ -36,11 +36,11 @@ async def read_status(
     *options: str,
     config: Mapping[str, str] = {},
     env: Mapping[str, str] = {},
+    pass_fds: Sequence[int] = (),
 ) -> Status:
     location.require_root()
-    answer = await git.read(
-        location, "status", "--porcelain=v2", "--branch", "-z", *options, config=config, env=env
-    )
+    command = "status", "--porcelain=v2", "--branch", "-z", *options
+    answer = await git.read(location, *command, config=config, env=env, pass_fds=pass_fds)
     headers: dict[str, str] = {}
     entries = []
     fields = iter(records(answer.stdout))

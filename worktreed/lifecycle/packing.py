@@ -89,7 +89,7 @@ def _ids_mentioned_in(git_dir: str) -> set[str]:
 
 async def unpack_objects(git: Git, shared: Location, directory: str) -> None:
     for pack in glob.glob("objects-*.pack", root_dir=directory):
-        with open(f"{directory}/{pack}", "rb") as file:  # noqa: ASYNC230
+        with open(f"{directory}/{pack}", "rb") as file:
             await git.run(shared, "index-pack", "--stdin", stdin=file, timeout=LONG_DEADLINE_S)
 
 

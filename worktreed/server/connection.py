@@ -1,91 +1,80 @@
-"""One client: reads its messages, answers them concurrently, and writes whole replies."""
+"""One client: reads its messages, answers them concurrently, and writes whole replies.
 
-import contextlib
+The task that reads a request answers it too, and only if it has to wait does another task take
+over the reading. So a warm answer starts no task.
+"""
+
+import asyncio
+import collections
 import itertools
-import json
-import select
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+import socket
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
 from typing import Any
 
 import anyio
-from anyio.abc import SocketAttribute, SocketStream
 
+from worktreed.api.session import Session
 from worktreed.base.wire import to_json
+from worktreed.server import messages
+from worktreed.server.channel import Channel
 from worktreed.server.framing import Framer, FramingError
+from worktreed.server.limits import OverLimit, Share
 
-PARSE_ERROR = -32700
 # Past this we stop reading, so a client that never collects its replies costs bounded memory.
-_MOST_IN_FLIGHT = 256
-_GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError)
+_MOST_UNSENT_BYTES = 1 << 20
 Sequel = Callable[[], Coroutine[Any, Any, None]]
 _sequels: ContextVar[list[Sequel]] = ContextVar("sequels")
 
 
-def error_reply(number: int, code: str, message: str, hint: str, id: object = None) -> object:
-    error = {"code": number, "message": message, "data": {"code": code, "hint": hint}}
-    return {"jsonrpc": "2.0", "error": error, "id": id}
-
-
 class Connection:
-    def __init__(self, stream: SocketStream, pid: int) -> None:
+    def __init__(
+        self,
+        client: socket.socket,
+        pid: int,
+        answer: Callable[["Connection", Any], Awaitable[None]],
+    ) -> None:
         self.pid = pid
         # Set when the client has no more to say. It may still be waiting for replies.
         self.ended = anyio.Event()
+        self.in_flight = 0
         # What ends each request in flight, by its id, and each subscription, by its repository.
         self.cancellable: dict[object, anyio.CancelScope] = {}
         self.subscriptions: dict[str, anyio.CancelScope] = {}
         self.subscribed_by: dict[str, str | None] = {}
-        self._stream = stream
+        # By method, with the time that each was made.
+        self.sessions: dict[str, tuple[Session, float]] = {}
+        self._answer = answer
+        self._share = Share()
+        self._channel = Channel(client, self._share)
         self._framer = Framer()
-        self._sending = anyio.Lock(fast_acquire=True)
-        self._in_flight = anyio.Semaphore(_MOST_IN_FLIGHT, fast_acquire=True)
+        self._texts: collections.deque[bytes] = collections.deque()
+        # Nothing more will be read, and `_last_reply` follows the texts that are left.
+        self._is_read_out = False
+        self._last_reply: object = None
+        self._readers = 0
         self._question_ids = (f"daemon-{number}" for number in itertools.count(1))
         self._questions: dict[str, anyio.Event] = {}
         self._answers: dict[str, bool | str] = {}
 
-    async def serve(self, answer: Callable[["Connection", Any], Awaitable[None]]) -> None:
-        async def handle(message: object) -> None:
-            _sequels.set([])
-            try:
-                await answer(self, message)
-            finally:
-                self._in_flight.release()
-            for sequel in _sequels.get():
-                requests.start_soon(sequel)
-
-        async with anyio.create_task_group() as requests:
-            try:
-                async for text in self._messages():
-                    try:
-                        message = json.loads(text.decode(), parse_constant=_refuse_constant)
-                    except (ValueError, RecursionError) as error:
-                        await self._refuse(str(error))
-                        continue
-                    if not self._answers_a_question(message):
-                        await self._in_flight.acquire()
-                        requests.start_soon(handle, message)
-            except FramingError as error:
-                await self._refuse(str(error))
-            finally:
-                self.ended.set()
+    async def serve(self) -> None:
+        try:
+            async with anyio.create_task_group() as self._tasks:
+                self._start_reader()
+            await self._channel.catch_up(0)
+        finally:
+            self._channel.close()
+            self._share.close()
 
     def after_reply(self, work: Sequel) -> None:
         """Start `work` once the request that is being served has been answered."""
         _sequels.get().append(work)
 
     def is_gone(self) -> bool:
-        """Whether the client has closed its receiving half too."""
-        hangup = select.poll()
-        hangup.register(self._stream.extra(SocketAttribute.raw_socket), 0)
-        return bool(hangup.poll(0))
+        return self._channel.is_gone()
 
-    async def send(self, message: object) -> None:
-        """A client that has gone is no error: its request was served all the same."""
-        data = self._framer.frame(to_json(message).encode())
-        with contextlib.suppress(*_GONE):
-            async with self._sending:
-                await self._stream.send(data)
+    def send(self, message: object) -> Awaitable[None]:
+        return self._channel.send(self._framer.frame(to_json(message).encode()))
 
     async def notify(self, method: str, params: object = None) -> None:
         await self.send({"jsonrpc": "2.0", "method": method, "params": params or {}})
@@ -102,27 +91,68 @@ class Connection:
             del self._questions[id]
             self._answers.pop(id, None)
 
+    def _start_reader(self) -> None:
+        self._readers += 1
+        self._tasks.start_soon(self._read, self._readers)
+
+    async def _read(self, turn: int) -> None:
+        call_soon, sequels = asyncio.get_running_loop().call_soon, list[Sequel]()
+        _sequels.set(sequels)
+        while turn == self._readers:
+            await self._channel.catch_up(_MOST_UNSENT_BYTES)
+            if self._texts:
+                # One client's backlog must not keep the others waiting.
+                await anyio.lowlevel.checkpoint()
+            while not (self._texts or self._is_read_out):
+                self._cut(await self._channel.receive())
+            if not self._texts:
+                self.ended.set()
+                if self._last_reply:
+                    await self.send(self._last_reply)
+                return
+            # The loop gets to this only if the answer waits for something.
+            successor = call_soon(self._start_reader)
+            try:
+                await self._handle(self._texts.popleft())
+            finally:
+                successor.cancel()
+            while sequels:
+                self._tasks.start_soon(sequels.pop())
+
+    def _cut(self, data: bytes) -> None:
+        self._is_read_out, buffered = not data, len(self._framer)
+        try:
+            self._texts.extend(self._framer.feed(data) if data else self._framer.finish())
+            self._share.take(len(self._framer) - buffered)
+        except FramingError as error:
+            self._is_read_out, self._last_reply = True, messages.unreadable(error)
+        except OverLimit as limit:
+            self._is_read_out, self._last_reply = True, messages.over_limit(limit)
+        if self._is_read_out:
+            self._share.give_back(buffered if self._last_reply else len(self._framer))
+            self._framer.discard()
+
+    async def _handle(self, text: bytes) -> None:
+        size = 0
+        try:
+            try:
+                self._share.take(wanted := messages.decoded_size(text))
+                size = wanted
+                message = messages.decode(text)
+            except ValueError as error:
+                return await self.send(messages.unreadable(error))
+            except OverLimit as limit:
+                return await self.send(messages.over_limit(limit))
+            if not self._answers_a_question(message):
+                await self._answer(self, message)
+        finally:
+            self._share.give_back(size)
+
     def _answers_a_question(self, message: object) -> bool:
-        if isinstance(message, dict) and isinstance(message.get("result"), bool | str):
-            id = message.get("id")
-            if isinstance(id, str) and id in self._questions:
-                self._answers[id] = message["result"]
+        if self._questions and isinstance(message, dict):
+            id, answer = message.get("id"), message.get("result")
+            if isinstance(id, str) and id in self._questions and isinstance(answer, bool | str):
+                self._answers[id] = answer
                 self._questions[id].set()
                 return True
         return False
-
-    async def _messages(self) -> AsyncIterator[bytes]:
-        with contextlib.suppress(*_GONE):
-            async for data in self._stream:
-                for message in self._framer.feed(data):
-                    yield message
-        for message in self._framer.finish():
-            yield message
-
-    async def _refuse(self, cause: str) -> None:
-        hint = "send UTF-8 JSON, one text a line or each after a Content-Length header"
-        await self.send(error_reply(PARSE_ERROR, "PARSE_ERROR", f"Parse error: {cause}", hint))
-
-
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} is not JSON")

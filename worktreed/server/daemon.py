@@ -8,16 +8,19 @@ import threading
 from collections.abc import Callable
 
 import anyio
-from anyio.abc import TaskGroup, UNIXSocketStream
+from anyio.abc import TaskGroup
 
 from worktreectl import VERSION
 from worktreectl.address import peer
 from worktreed.base.errors import Failure, describe
-from worktreed.base.logs import log
+from worktreed.base.logs import flush_log, log
+from worktreed.base.wire import to_json
 from worktreed.coworkers import sieve
 from worktreed.git.runner import Git
 from worktreed.server.connection import Connection
+from worktreed.server.limits import MOST_CONNECTIONS
 from worktreed.server.listener import Listener
+from worktreed.server.messages import over_limit
 from worktreed.server.service import Service
 from worktreed.tracking.tracker import Tracker
 
@@ -28,13 +31,14 @@ _EXIT_DEADLINE_S = 8
 
 
 class Daemon:
-    def __init__(self, listener: Listener, git: Git, scratch: str | None, tasks: TaskGroup) -> None:
+    def __init__(self, listener: Listener, git: Git, tasks: TaskGroup) -> None:
         self._listener = listener
         self._git = git
         self._tasks = tasks
-        self._tracker = Tracker(tasks, git.tuning, scratch)
+        self._tracker = Tracker(tasks, git.tuning)
         self._service = Service(self._tracker, listener, self._stop, git, tasks)
         self._accepting = anyio.CancelScope()
+        self._connections = 0
 
     async def run(self, on_ready: Callable[[], None], on_stop: Callable[[], None]) -> None:
         self._on_stop = on_stop
@@ -53,9 +57,10 @@ class Daemon:
             on_ready()
             with self._listener.socket, self._accepting:
                 await self._accept()
-            await self._service.wait_for("changes")
+            await self._service.changes.wait()
             with anyio.move_on_after(_QUERY_GRACE_S):
-                await self._service.wait_for("requests")
+                await self._service.requests.wait()
+            flush_log()
             log.info("daemon.stopped", pid=os.getpid())
             # Only reads are left, and one that is stuck on a hung mount must not keep us alive.
             deadline = threading.Timer(_EXIT_DEADLINE_S, os._exit, [0])
@@ -85,16 +90,20 @@ class Daemon:
                 self._tasks.start_soon(self._serve, client)
 
     async def _serve(self, client: socket.socket) -> None:
+        self._connections += 1
         try:
             with client:
                 pid, uid = peer(client)
                 if uid != os.geteuid():
                     log.warning("connection.refused", uid=uid)
-                    return
-                async with await UNIXSocketStream.from_socket(client) as stream:
-                    await Connection(stream, pid).serve(self._service.answer)
+                    return None
+                if self._connections > MOST_CONNECTIONS:
+                    return _turn_away(client)
+                await Connection(client, pid, self._service.answer).serve()
         except Exception:
             log.exception("connection.crashed")
+        finally:
+            self._connections -= 1
 
     async def _keep_house(self) -> None:
         with contextlib.suppress(Failure, OSError):
@@ -110,3 +119,9 @@ class Daemon:
             with contextlib.suppress(Failure, OSError):
                 for git_dir in self._service.registry.dropped_since_last_asked():
                     self._tracker.forget(git_dir)
+
+
+def _turn_away(client: socket.socket) -> None:
+    refusal = over_limit(f"the daemon has {MOST_CONNECTIONS} connections")
+    with contextlib.suppress(OSError):
+        client.send(to_json(refusal).encode() + b"\n", socket.MSG_DONTWAIT)

@@ -1,24 +1,27 @@
 """JSON-RPC 2.0 over the method table.
 
-jsonrpcserver dispatches each request and shapes its response. Its schema validator is replaced
-by a cheap one, applied to each member of a batch as the specification asks, and the members run
-in our own task group, where a rollback can shield itself from cancellation.
+jsonrpcserver calls each method and shapes its response. Its validators are replaced by cheap ones:
+the envelope is checked here, for each member of a batch as the specification asks, and the params
+by the method's own types. The members run in our own task group, where a rollback can shield
+itself from cancellation.
 """
 
-import inspect
 import math
 import warnings
 from collections.abc import Awaitable, Callable
+from types import NoneType
 from typing import Any
 
 import anyio
 
 from worktreed.base.errors import Code, Failure
-from worktreed.server.connection import Connection, error_reply
+from worktreed.server.connection import Connection
+from worktreed.server.limits import MOST_IN_BATCH, MOST_IN_FLIGHT
+from worktreed.server.messages import REFUSED, error_reply, over_limit
 
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
     from jsonrpcserver import JsonRpcError, Success
-    from jsonrpcserver.async_dispatcher import dispatch_request
+    from jsonrpcserver.async_dispatcher import call
     from jsonrpcserver.dispatcher import to_response
     from jsonrpcserver.request import Request
     from jsonrpcserver.response import to_serializable_one
@@ -26,9 +29,8 @@ with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
 
 Handler = Callable[[Connection, object], Awaitable[object]]
 
-_INVALID_REQUEST, _METHOD_NOT_FOUND, _REFUSED = -32600, -32601, -32000
+_INVALID_REQUEST, _METHOD_NOT_FOUND = -32600, -32601
 _NUMBERS = {Code.INVALID_PARAMS: -32602, Code.INTERNAL_ERROR: -32603}
-_MOST_IN_BATCH = 1000
 # As in the Language Server Protocol, whose libraries editors use.
 _CANCEL, _CANCELLED = "$/cancelRequest", -32800
 
@@ -41,8 +43,10 @@ class Dispatcher:
         """None when nothing is to be sent."""
         if not isinstance(message, list):
             return await self._reply_to_one(connection, message)
-        if not 0 < len(message) <= _MOST_IN_BATCH:
-            return _invalid(f"a batch holds 1 to {_MOST_IN_BATCH} requests")
+        if not message:
+            return _invalid("a batch holds at least one request")
+        if len(message) > MOST_IN_BATCH:
+            return over_limit(f"the batch has more than {MOST_IN_BATCH:,} requests")
         replies: list[object] = [None] * len(message)
 
         async def fill(position: int, member: object) -> None:
@@ -61,7 +65,7 @@ class Dispatcher:
             return _invalid("`id` is a string, a number or null")
         if message.get("jsonrpc") != "2.0" or not isinstance(name, str):
             return _invalid('a request has "jsonrpc": "2.0" and a string `method`', id)
-        if not isinstance(params, dict | list | None):
+        if not isinstance(params, (dict, list, NoneType)):
             return _invalid("`params` is an object", id)
         if name == _CANCEL and "id" not in message:
             target = params.get("id") if isinstance(params, dict) else None
@@ -72,34 +76,37 @@ class Dispatcher:
             hint = "the methods are " + ", ".join(self._methods)
             reply = error_reply(_METHOD_NOT_FOUND, "METHOD_NOT_FOUND", "Method not found", hint, id)
             return reply if "id" in message else None
+        if connection.in_flight >= MOST_IN_FLIGHT:
+            cause = f"the connection has {MOST_IN_FLIGHT:,} requests in flight"
+            return over_limit(cause, id) if "id" in message else None
         # Editors send null, [] or nothing for "no params".
         request = Request(name, [params or {}], message.get("id", NOID))
-        if "id" not in message:
-            await dispatch_request(self._methods, connection, request)
-            return None
-        with anyio.CancelScope() as connection.cancellable[id]:
-            try:
-                _, result = await dispatch_request(self._methods, connection, request)
+        connection.in_flight += 1
+        try:
+            if "id" not in message:
+                await call(request, connection, self._methods[name])
+                return None
+            with anyio.CancelScope() as connection.cancellable[id]:
+                result = await call(request, connection, self._methods[name])
                 return to_serializable_one(to_response(request, result))
-            finally:
-                connection.cancellable.pop(id, None)
+        finally:
+            connection.in_flight -= 1
+            connection.cancellable.pop(request.id, None)
         hint = "a change that was under way is undone, or can be resumed"
         return error_reply(_CANCELLED, "CANCELLED", "Request cancelled", hint, id)
 
 
 def _adapt(handler: Handler) -> Callable[..., Any]:
-    async def call(connection: Connection, params: object) -> Any:
+    async def adapted(connection: Connection, params: object) -> Any:
         try:
             return Success(await handler(connection, params))
         except Failure as failure:
             data = {"code": failure.code, "hint": failure.hint}
             raise JsonRpcError(
-                _NUMBERS.get(failure.code, _REFUSED), failure.whole_message, data
+                _NUMBERS.get(failure.code, REFUSED), failure.whole_message, data
             ) from None
 
-    # jsonrpcserver would otherwise work this out again for every request.
-    call.__signature__ = inspect.signature(call)  # type: ignore[attr-defined]
-    return call
+    return adapted
 
 
 def _is_id(id: object) -> bool:

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-MOST_MESSAGE_BYTES = 16 << 20
+from worktreed.server.limits import MOST_MESSAGE_BYTES, OverLimit
+
 _MOST_HEADER_BYTES = 8192
 _HEADER_START = re.compile(rb"[A-Za-z][A-Za-z0-9-]*(:?)")
 _HEADER_END = re.compile(rb"\r?\n\r?\n")
@@ -23,6 +24,13 @@ class Framer:
         self._headers: bool | None = None
         self._searched = 0
 
+    def __len__(self) -> int:
+        """How many bytes of an unfinished message it holds."""
+        return len(self._buffer)
+
+    def discard(self) -> None:
+        self._buffer = bytearray()
+
     def frame(self, message: bytes) -> bytes:
         if self._headers:
             return b"Content-Length: %d\r\n\r\n%s" % (len(message), message)
@@ -38,7 +46,8 @@ class Framer:
             if not self._buffer or (undecided and len(self._buffer) < _MOST_HEADER_BYTES):
                 return
             self._headers = bool(start and start[1])
-        while (message := self._next_body() if self._headers else self._next_line()) is not None:
+        take = self._next_body if self._headers else self._next_line
+        while self._buffer and (message := take()) is not None:
             if self._headers or message.strip():
                 yield message
 
@@ -76,4 +85,4 @@ class Framer:
 
 def _check_size(size: int) -> None:
     if size > MOST_MESSAGE_BYTES:
-        raise FramingError(f"the message is longer than {MOST_MESSAGE_BYTES >> 20} MiB")
+        raise OverLimit(f"the message is longer than {MOST_MESSAGE_BYTES >> 20} MiB")

@@ -19,7 +19,6 @@ from worktreed.git.runner import Git
 from worktreed.server.activation import Supervisor
 from worktreed.server.daemon import Daemon
 from worktreed.server.listener import Listener
-from worktreed.server.scratch import scratch_dir
 
 _OPEN_FILES = 8192
 
@@ -65,11 +64,9 @@ async def _serve(detach: bool) -> None:
                 f"worktreed {VERSION} is listening on {listener.path}", file=sys.stderr, flush=True
             )
 
-    with contextlib.closing(listener), scratch_dir() as scratch:
+    with contextlib.closing(listener):
         async with anyio.create_task_group() as tasks:
-            await Daemon(listener, git, scratch, tasks).run(
-                on_ready, lambda: supervisor.tell("STOPPING=1")
-            )
+            await Daemon(listener, git, tasks).run(on_ready, lambda: supervisor.tell("STOPPING=1"))
 
 
 def _raise_file_limit() -> None:

@@ -1,10 +1,11 @@
 """The daemon's methods: the API's table, `cli.run`, and its own `daemon.*`."""
 
+import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -28,8 +29,8 @@ from worktreed.api.method import AnyMethod, Params, method
 from worktreed.api.session import Audience, Session
 from worktreed.api.table import METHODS
 from worktreed.base.errors import Code, Failure, operational
-from worktreed.base.logs import log, log_path
-from worktreed.base.tasks import Bell
+from worktreed.base.logs import flush_log, log, log_path
+from worktreed.base.tasks import Running
 from worktreed.cli.command import Command, Invocation, Output, Request
 from worktreed.cli.console import Console
 from worktreed.cli.local import LEAVING, LOCAL, OTHER_BUILD
@@ -49,6 +50,7 @@ from worktreed.tracking.tracker import Tracker
 from worktreed.watch.processes import is_confined
 
 _HEARTBEAT_S = 0.5
+_SESSION_S = 1
 # That of the request being served, for the methods that are about it.
 _connection: ContextVar[Connection] = ContextVar("connection")
 
@@ -73,8 +75,8 @@ class Service:
         self._build = build()
         self._env = dict(os.environ)
         self._started = time.monotonic()
-        self._running = {"requests": 0, "changes": 0}
-        self._finished = Bell()
+        self.requests = Running()
+        self.changes = Running()
         own: tuple[AnyMethod, ...] = (
             method("subscribe")(self._subscribe),
             method("unsubscribe")(self._unsubscribe),
@@ -88,23 +90,9 @@ class Service:
         self._dispatcher = Dispatcher({**handlers, "cli.run": self._run_command})
 
     async def answer(self, connection: Connection, message: object) -> None:
-        with self._counted("requests"):
+        with self.requests:
             if (reply := await self._dispatcher.reply_to(connection, message)) is not None:
                 await connection.send(reply)
-
-    async def wait_for(self, kind: str) -> None:
-        """Until none of the "requests", or the "changes" among them, is running."""
-        while self._running[kind]:
-            await self._finished.wait()
-
-    @contextmanager
-    def _counted(self, kind: str) -> Iterator[None]:
-        self._running[kind] += 1
-        try:
-            yield
-        finally:
-            self._running[kind] -= 1
-            self._finished.ring()
 
     def _session(self, caller: Caller, audience: Audience, umask: int = -1) -> Session:
         return Session(
@@ -118,18 +106,32 @@ class Service:
             self.keeper.keep,
         )
 
-    async def _call(self, method: AnyMethod, connection: Connection, params: object) -> object:
+    async def _socket_session(self, method: AnyMethod, connection: Connection) -> Session:
+        """Kept for a moment, since looking for git takes half as long as a warm answer."""
+        session, made_at = connection.sessions.get(method.name, (None, 0.0))
+        if session and time.monotonic() - made_at < _SESSION_S:
+            return session
+
         async def progress(message: str) -> None:
             await connection.notify("progress", Progress(method.name, message))
 
-        _connection.set(connection)
         caller = Caller(connection.pid, self._env, is_confined(), command_line=False)
         session = self._session(caller, Audience(progress))
+        # A method that needs git reports the fault itself. A subscription outlasts any one git.
+        if method.name != "subscribe":
+            with contextlib.suppress(Failure, OSError):
+                session = replace(session, known_git=await session.git())
+        connection.sessions[method.name] = session, time.monotonic()
+        return session
+
+    async def _call(self, method: AnyMethod, connection: Connection, params: object) -> object:
+        _connection.set(connection)
+        session = await self._socket_session(method, connection)
         if not method.changes:
             return await method.call(session, params)
         if self.stopping:
             raise operational("the daemon is stopping", "connect again, and send this again")
-        with self._counted("changes"):
+        with self.changes:
             return await method.call(session, params)
 
     async def _run_command(self, connection: Connection, params: object) -> Output:
@@ -175,7 +177,7 @@ class Service:
         # A shim that gave up on us is running this change itself, and will not confirm.
         if not await connection.ask("cli.confirm") or self.stopping:
             return Output(declined=LEAVING)
-        with self._counted("changes"):
+        with self.changes:
             async with console.showing():
                 return await execute(command, request, session)
 
@@ -225,6 +227,7 @@ class Service:
         await self.keeper.settle()
         await self.tasks.refresh()
         await sieve.sweep()
+        flush_log()
         return await self._status(session, params)
 
     async def _stop_soon(self, session: Session, params: Params) -> Stopping:

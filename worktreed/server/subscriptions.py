@@ -19,6 +19,7 @@ from worktreed.coworkers.agents import KNOWN, Rule, rules_from
 from worktreed.coworkers.census import Census
 from worktreed.coworkers.scene import Question
 from worktreed.server.connection import Connection
+from worktreed.server.limits import MOST_SUBSCRIPTIONS
 from worktreed.status.board import Watched, read_board
 
 # Processes come and go, and branches grow stale, with no event.
@@ -29,7 +30,6 @@ _SETTLE_S = 0.02
 # Between two looks it rests this many times as long as one took, so a burst is a few messages.
 _REST_FACTOR = 5
 _SHORTEST_REST_S, _LONGEST_REST_S = 0.05, 10
-_MOST_SUBSCRIPTIONS = 64
 _EVERY_REPOSITORY = ""
 
 
@@ -95,9 +95,9 @@ async def subscribe(
     else:
         repo = await session.open(params.path)
         key, paths = repo.here.common_dir, {repo.here.common_dir: await main_path(repo)}
-    if key not in connection.subscriptions and len(connection.subscriptions) >= _MOST_SUBSCRIPTIONS:
+    if key not in connection.subscriptions and len(connection.subscriptions) >= MOST_SUBSCRIPTIONS:
         hint = "unsubscribe from some, or leave `path` out to have every repository"
-        raise operational(f"a connection may have {_MOST_SUBSCRIPTIONS} subscriptions", hint)
+        raise operational(f"a connection may have {MOST_SUBSCRIPTIONS} subscriptions", hint)
     feeds = {git_dir: _Feed(session, git_dir, path) for git_dir, path in paths.items()}
     await map_concurrently(_Feed.read, list(feeds.values()))
 

@@ -46,7 +46,7 @@ class Coverage:
         self.tracked = Tracked()
         self.changes = 0
         self.changed_at = self.reset_at = self.rules_changed_at = now()
-        # Each path that has changed since `reset_at`, spelled for git's fsmonitor, and when.
+        # Each path that has changed since `reset_at`, and when. A directory ends in a slash.
         self.touched: dict[str, int] = {}
         self.watches = WatchSet(watcher, location.require_root(), self._on_event)
         self._root = location.require_root()
@@ -74,6 +74,9 @@ class Coverage:
             if probe.changed():
                 self._schedule(directory)
 
+    def touched_since(self, since: int) -> set[str]:
+        return {path for path, at in self.touched.items() if at > since}
+
     def reset(self) -> None:
         """Anything may have changed, not only the touched paths."""
         self.touched.clear()
@@ -97,21 +100,17 @@ class Coverage:
         """Watch the directories that have appeared."""
         await self.watches.rescan(self._scan)
 
-    def _touch(self, *paths: str) -> None:
+    def _touch(self, path: str) -> None:
         if len(self.touched) > _MOST_TOUCHED:
             self.reset()
-        self.changed_at = now()
-        for path in paths:
-            self.touched[path] = self.changed_at
+        self.touched[path] = self.changed_at = now()
         self._on_change()
 
     def _touch_directory(self, directory: str) -> None:
         if not directory or directory in self._git_dirs:
             self.reset()
         else:
-            # A trailing slash reaches the index entries beneath it, but git's cache of untracked
-            # files forgets a directory's listing only when told of a name inside it.
-            self._touch(directory, f"{directory}/", f"{directory}/_")
+            self._touch(f"{directory}/")
 
     def _schedule(self, directory: str) -> None:
         self.watches.schedule(directory)

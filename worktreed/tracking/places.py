@@ -1,6 +1,8 @@
 """Remembers which checkout a path belongs to, for as long as git's answer cannot differ."""
 
+import contextlib
 import os
+import re
 from dataclasses import dataclass
 
 from worktreed.base.paths import is_within, read_text
@@ -14,12 +16,14 @@ from worktreed.watch.mounts import Mounts
 from worktreed.watch.probe import identity
 
 _MOST_PLACES = 4096
+_VALID_HEAD = re.compile(r"(ref: refs/\S+|[0-9a-f]{40}|[0-9a-f]{64})\n")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Place:
     location: Location
     depends_on: Topics
+    head: Topics
     # Taken before git was asked, at `asked_at`.
     stamp: list[object] | None
     asked_at: int
@@ -41,6 +45,7 @@ class Places:
             and stamp
             and stamp == place.stamp
             and place.asked_at > self._repo.changed_at(place.depends_on)
+            and (place.asked_at > self._repo.changed_at(place.head) or self._survives_head(place))
         ):
             return place.location
         self._known.pop(path, None)
@@ -48,6 +53,17 @@ class Places:
         location = await discovery.locate(self._repo.git, path)
         self.note(path, location, stamp if place and place.location == location else None, asked_at)
         return location
+
+    def _survives_head(self, place: _Place) -> bool:
+        """To git's discovery one valid HEAD is as good as another, unless config follows it."""
+        began, config = now(), self._repo.last_config(place.location)
+        if config is None or config.follows_branch:
+            return False
+        with contextlib.suppress(OSError):
+            if _VALID_HEAD.fullmatch(read_text(f"{place.location.git_dir}/HEAD") or ""):
+                place.asked_at = began
+                return True
+        return False
 
     def roots(self) -> set[str]:
         return {str(place.location) for place in self._known.values()}
@@ -64,13 +80,14 @@ class Places:
         ):
             if len(self._known) >= _MOST_PLACES:
                 del self._known[next(iter(self._known))]
-            self._known[path] = _Place(location, topics.of_head(location), stamp, asked_at)
+            layout = topics.of_admin(location, "commondir", "config.worktree")
+            self._known[path] = _Place(location, layout, topics.of_head(location), stamp, asked_at)
 
 
 def _stamp(path: str, location: Location) -> list[object] | None:
     """All that git's discovery reads on its way up from `path`. None if that is not simple."""
     root = location.require_root()
-    directory = os.path.realpath(path)
+    directory = _real_path(path)
     if not is_within(directory, root):
         return None
     stamp: list[object] = [directory, identity(root), identity(f"{root}/.git")]
@@ -86,5 +103,16 @@ def _stamp(path: str, location: Location) -> list[object] | None:
             return None
         if pointer is None:
             return None
-        stamp += [pointer, os.path.realpath(location.git_dir), identity(location.git_dir)]
+        stamp += [pointer, _real_path(location.git_dir), identity(location.git_dir)]
     return stamp
+
+
+def _real_path(path: str) -> str:
+    """Several times quicker than `realpath` for one that is real already."""
+    up = path
+    while up:
+        parent, slash, name = up.rpartition("/")
+        if not slash or name in ("", ".", "..") or os.path.islink(up):
+            return os.path.realpath(path)
+        up = parent
+    return path

@@ -62,7 +62,11 @@ class RepoWatch:
 
     def last_change(self, depends_on: Topics) -> int:
         """The last one that we heard of."""
-        return max([self._changed_at.get(topic, 0) for topic in depends_on])
+        last, changed_at = 0, self._changed_at
+        for topic in depends_on:
+            if topic in changed_at and changed_at[topic] > last:
+                last = changed_at[topic]
+        return last
 
     def changed_at(self, depends_on: Topics) -> int:
         """The latest moment at which one can have happened."""
@@ -107,6 +111,11 @@ class RepoWatch:
         return await memo.get(
             partial(self.changed_at, topics.of_head(location)), partial(self._read_config, location)
         )
+
+    def last_config(self, location: Location) -> Config | None:
+        """None unless HEAD alone has changed since it was read."""
+        memo, files = self._configs.get(location), topics.of_admin(location, "config.worktree")
+        return memo.value if memo and memo.began > self.changed_at(files) else None
 
     def forget_config(self, location: Location) -> None:
         self._configs.pop(location, None)

@@ -31,11 +31,11 @@ _MOST_PATHS = 16_384
 
 
 class Tracker:
-    def __init__(self, tasks: TaskGroup, tuning: Tuning, scratch_dir: str | None) -> None:
+    def __init__(self, tasks: TaskGroup, tuning: Tuning) -> None:
         self._tasks = tasks
         self._tuning = tuning
         self._mounts = Mounts()
-        self._surroundings = Surroundings(tuning, self._mounts, scratch_dir, self._make_room)
+        self._surroundings = Surroundings(tuning, self._mounts, self._make_room)
         wanted = tuning.watcher != "watchfiles" and sys.platform == "linux"
         self._budget = Budget(tuning.max_watches) if wanted else None
         self._caches: dict[str, list[RepoCache]] = {}

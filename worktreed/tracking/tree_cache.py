@@ -22,7 +22,7 @@ from worktreed.git.status import Status, read_status
 from worktreed.tracking import topics
 from worktreed.tracking.facts import Derivation, TreeReport
 from worktreed.tracking.memo import Memo, now
-from worktreed.tracking.private_index import PrivateIndex
+from worktreed.tracking.partial_status import PartialStatus
 from worktreed.tracking.repo_watch import RepoWatch
 from worktreed.tracking.topics import Topics
 from worktreed.tracking.tree_watch import TreeWatch
@@ -45,7 +45,6 @@ class Surroundings:
 
     tuning: Tuning
     mounts: Mounts
-    scratch_dir: str | None
     # Tries to free this many watches from idle worktrees last asked before this time.
     make_room: Callable[[int, float], bool]
 
@@ -80,9 +79,7 @@ class TreeCache:
         self.watch = TreeWatch(
             self._repo, self._watcher, shared.mounts, self.location, self.note_change
         )
-        self._index = PrivateIndex(
-            self.watch, shared.scratch_dir, shared.tuning.private_index_files
-        )
+        self._partial = PartialStatus(self.watch, shared.tuning.partial_files)
 
     def note_change(self) -> None:
         for bell in (self.bell, *self.listeners):
@@ -96,7 +93,6 @@ class TreeCache:
     def _stop_watch(self, reason: str) -> None:
         self._problem = reason, time.monotonic()
         self.watch.close()
-        self._index.discard()
 
     async def status(self) -> Status:
         """The repository has been polled since the request arrived."""
@@ -121,12 +117,9 @@ class TreeCache:
         if since > self._last_change():
             return now(), set()
         head = (*topics.of_head(self.location), *self._ref_topics)
-        # Seeding forgets the paths that were touched before it.
-        upheaval = self.watch.last_upheaval(), self._repo.last_change(head), self._index.seeded_at
-        touched = self.watch.coverage.touched.items()
-        return now(), {path for path, at in touched if at > since} if since > max(
-            upheaval
-        ) else None
+        if since < max(self.watch.last_upheaval(), self._repo.last_change(head)):
+            return now(), None
+        return now(), self.watch.coverage.touched_since(since)
 
     async def status_unasked(self) -> Status:
         """For background work, which must not keep the worktree from counting as idle."""
@@ -158,7 +151,8 @@ class TreeCache:
             self._problem = None
             self._start_watch()
         # Completing the watch first pays only if it can spare a full status.
-        spares = self._index.current or self._status.began > self._last_change()
+        began = self._status.began
+        spares = self._partial.can_follow(began) or began > self._last_change()
         if spares and self.watch.exact:
             await self._update_watch()
         status = await self._status.get(self._changed_at, self._read)
@@ -175,7 +169,9 @@ class TreeCache:
         return self._last_change() if self._trusted() else now()
 
     async def _read(self) -> Status:
-        status = await self._index.status() if self._trusted() else None
+        status = None
+        if self._trusted() and self._status.began:
+            status = await self._partial.status(self._status.value, self._status.began)
         if status:
             self._partial_refreshes += 1
         else:
@@ -188,8 +184,7 @@ class TreeCache:
         began = time.monotonic()
         status = await read_status(self._repo.git, self.location)
         self._full_refreshes += 1
-        if not self._index.current:
-            self._checked_at = began
+        self._checked_at = began
         return status
 
     async def _update_watch(self, *, may_evict: bool = True) -> None:
@@ -217,7 +212,7 @@ class TreeCache:
         return self.watch.exact and (
             self._recheck_due
             or self._status.began <= self._last_change()
-            or self._index.wants_seed
+            or self._partial.wants_map
             or (self._repo.trusted and self._follower_is_behind())
         )
 
@@ -233,8 +228,8 @@ class TreeCache:
             await self._status.get(self._changed_at, self._read)
             if self._recheck_due:
                 await self._recheck()
-            if self._trusted() and self._index.wants_seed:
-                await self._index.seed()
+            if self._trusted() and self._partial.wants_map:
+                await self._partial.map_index()
             if self._follower and self._repo.trusted and self._follower_is_behind():
                 self._followed_at = now()
                 # Whoever asks next meets the same failure, and can be told of it.

@@ -55,14 +55,21 @@ class TreeWatch:
 
     def last_change(self) -> int:
         """The last one that we heard of, not counting the worktree's own branch and upstream."""
-        last = max(self.coverage.changed_at, self.repo.last_change(self._own_topics))
-        for submodule in self._submodules.values():
-            last = max(last, submodule.last_change(), submodule.repo.last_change(topics.REFS))
-        return last
+        own = max(self.coverage.changed_at, self.repo.last_change(self._own_topics))
+        return max(own, self._last_submodule_change()) if self._submodules else own
+
+    def last_index_change(self) -> int:
+        return self.repo.last_change(self._index_topics)
 
     def last_upheaval(self) -> int:
         """The last change that a list of touched paths cannot describe."""
-        return max(self.coverage.reset_at, self.repo.last_change(self._index_topics))
+        return max(self.coverage.reset_at, self.last_index_change(), self._last_submodule_change())
+
+    def _last_submodule_change(self) -> int:
+        watches = self._submodules.values()
+        return max(
+            (max(w.last_change(), w.repo.last_change(topics.REFS)) for w in watches), default=0
+        )
 
     def watch_count(self) -> int:
         own = len(self.coverage.watches)
@@ -108,7 +115,7 @@ class TreeWatch:
             self.config = config
             self.coverage.reset()
         tracked = self.coverage.tracked
-        if self._reviewed_at < self.repo.last_change(self._index_topics):
+        if self._reviewed_at < self.last_index_change():
             tracked = await read_tracked(self.repo.git, self.location)
         await self.coverage.review(tracked)
         self._reviewed_at = began

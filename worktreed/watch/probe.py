@@ -4,18 +4,19 @@ For files outside the watched directories. A look sees through symbolic and hard
 ancestors and directories that do not exist yet, none of which a watch does.
 """
 
+import errno
 import os
 import stat
 import time
-from pathlib import Path
 
 # Two writes within one tick of the file system's clock leave the same timestamps.
 _COARSEST_TICK_NS = 3_000_000_000
+_ABSENT = (errno.ENOENT,)
 
 
 class Probe:
     def __init__(self, path: str) -> None:
-        self._path = path
+        self._path = os.fsencode(path)
         self._stamp: tuple[int, ...] = ()
         # Kept only while the timestamps are too recent to be trusted alone.
         self._content: bytes | None = None
@@ -23,14 +24,19 @@ class Probe:
 
     def changed(self) -> bool:
         """Whether it differs from the last look."""
+        # Most are absent, and this says so without raising an exception.
+        if self._stamp == _ABSENT and not os.access(self._path, os.F_OK):
+            return False
         before = self._stamp, self._content
         try:
-            now_ns = time.time_ns()
             seen = os.stat(self._path)
             stamp = seen.st_ino, seen.st_size, seen.st_mtime_ns, seen.st_ctime_ns
             if (stamp, None) == before:
                 return False
-            content = Path(self._path).read_bytes() if stat.S_ISREG(seen.st_mode) else None
+            now_ns, content = time.time_ns(), None
+            if stat.S_ISREG(seen.st_mode):
+                with open(self._path, "rb") as file:
+                    content = file.read()
         except OSError as error:
             self._stamp, self._content = (error.errno or 0,), None
             return self._stamp != before[0]

@@ -15,7 +15,7 @@ TARGET = "service"
 _LABEL = "dev.worktreed.daemon"
 _SYSTEMCTL = ("systemctl", "--user")
 # The manager has none of the shell's variables, and the daemon must use the same files as we do.
-_SHARED = ("XDG_STATE_HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME")
+_SHARED = ("XDG_STATE_HOME", "XDG_CONFIG_HOME")
 
 
 def _quoted(text: str) -> str:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 from worktreed.base.errors import operational
-from worktreed.base.paths import cache_dir, state_dir
+from worktreed.base.paths import state_dir
 from worktreed.base.wire import to_json
 from worktreed.cli import control
 from worktreed.cli.command import Output, Request, lines, warnings
@@ -119,12 +119,10 @@ def _uninstall(request: Request) -> Output:
     run.edit(edits)
     if target == "all" and (run.is_dry or control.stop()):
         run.steps.append(Step("run", "worktreectl daemon stop"))
-    for folder in filter(os.path.isdir, (state_dir(), cache_dir()) if request.args.purge else ()):
-        run.steps.append(
-            Step("delete", folder, "with the snapshots" if folder == state_dir() else "")
-        )
+    if request.args.purge and os.path.isdir(state_dir()):
+        run.steps.append(Step("delete", state_dir(), "with the snapshots"))
         if not run.is_dry:
-            shutil.rmtree(folder)
+            shutil.rmtree(state_dir())
     return run.output()
 
 

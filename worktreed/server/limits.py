@@ -1,0 +1,40 @@
+"""How much a client may ask of the daemon. Each limit is far above real use."""
+
+MOST_MESSAGE_BYTES = 16 << 20
+MOST_NESTING = 64
+MOST_VALUES = 100_000
+MOST_IN_BATCH = 1000
+MOST_IN_FLIGHT = 1024
+MOST_CONNECTIONS = 512
+MOST_SUBSCRIPTIONS = 64
+# For all connections together: unfinished messages, requests in flight and uncollected replies.
+MOST_HELD_BYTES = 128 << 20
+# A connection that holds less is served whatever the others hold.
+_ALWAYS_ALLOWED_BYTES = 128 << 10
+
+
+class OverLimit(Exception):
+    """The message says which."""
+
+
+class Share:
+    """What one connection holds of the memory that all of them share."""
+
+    _total = 0
+
+    def __init__(self) -> None:
+        self._held = 0
+
+    def take(self, size: int) -> None:
+        is_large = size > 0 and self._held + size > _ALWAYS_ALLOWED_BYTES
+        if is_large and Share._total + size > MOST_HELD_BYTES:
+            raise OverLimit(f"the daemon is holding its {MOST_HELD_BYTES >> 20} MiB of messages")
+        self._held += size
+        Share._total += size
+
+    def give_back(self, size: int) -> None:
+        self._held -= size
+        Share._total -= size
+
+    def close(self) -> None:
+        self.give_back(self._held)
