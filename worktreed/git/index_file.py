@@ -9,8 +9,9 @@ import contextlib
 import hashlib
 import itertools
 import os
+import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import anyio
@@ -20,7 +21,13 @@ _EXTENSION = struct.Struct(">4sI")
 _STAT_BYTES, _MODE_AT = 40, 24
 # Bits of the first byte of the flags.
 _EXTENDED, _STAGE = 0x40, 0x30
-_GITLINK = (0o160000).to_bytes(4)
+_LONGEST_LENGTH = 0xFFF
+_FILE, _GITLINK = (0o100644).to_bytes(4), (0o160000).to_bytes(4)
+_SLASH = ord("/")
+# No real entry has this name.
+_STAND_IN = b"/.git"
+# A name, how many entries it covers or -1, and how many directories.
+_TREE_NODE = re.compile(rb"([^\0]*)\0(-1|[0-9]+) ([0-9]{1,7})\n")
 _BETWEEN_LANDMARKS = 64
 _LANDMARKS_AT_A_TIME = 8
 # Enough for the entries between two landmarks: nearly always, and with the longest paths.
@@ -68,6 +75,8 @@ class IndexMap:
         self._hash_bytes = hashlib.new(hash_name).digest_size
         self._version = self._count = 0
         self._landmarks = [_Landmark(b"", _HEADER.size, 0)]
+        # By directory: the name of each in it, a NUL, and its tree's id if the index knows that.
+        self._subtrees: dict[bytes, list[bytes]] = {}
 
     async def survey(self, file: int) -> None:
         """Raises Unsupported."""
@@ -79,7 +88,7 @@ class IndexMap:
                 self._landmarks.append(self._read(file, last)[1])
                 if len(self._landmarks) % _LANDMARKS_AT_A_TIME == 0:
                     await anyio.lowlevel.checkpoint()
-            self._check_extensions(file, last.offset)
+            self._read_extensions(file, last.offset)
         except struct.error:
             raise Unsupported from None
 
@@ -89,10 +98,34 @@ class IndexMap:
         for landmark in itertools.islice(self._landmarks, first, None):
             yield from (Entry(*raw) for raw in self._read(file, landmark)[0] if raw[0] >= path)
 
-    def write(self, entries: Iterable[Entry]) -> bytes:
-        records = [entry.fields + entry.path for entry in sorted(entries)]
+    def write(self, entries: Iterable[Entry], units: Collection[bytes]) -> bytes:
+        """An index with these entries, which can stand in for the real one within `units`.
+
+        Whatever the pathspec, git's status compares HEAD's whole tree with the index, passing
+        over only directories that the tree cache vouches for. So each directory beside the way to
+        the units keeps its place in that cache, with one stand-in entry. The directories on the
+        way have one too, which tells git that they are tracked.
+        """
+        on_the_way = {unit[:at] for unit in units for at, byte in enumerate(unit) if byte == _SLASH}
+        stood_in_for = list(on_the_way)
+
+        def cached(name: bytes, tree: bytes, path: bytes) -> bytes:
+            if tree and path not in on_the_way:
+                stood_in_for.append(path)
+                return name + b"\x001 0\n" + tree
+            prefix = path and path + b"/"
+            named = (record.partition(b"\0") for record in self._subtrees.get(path, ()))
+            below = [cached(n, t, prefix + n) for n, _, t in named if prefix + n not in units]
+            return name + b"\0-1 %d\n" % len(below) + b"".join(below)
+
+        trees = cached(b"", b"", b"")
+        fields = bytes(_MODE_AT) + _FILE + bytes(_STAT_BYTES - _MODE_AT - 4 + self._hash_bytes)
+        records = [(entry.path, entry.fields) for entry in entries]
+        for path in (directory + _STAND_IN for directory in stood_in_for):
+            records.append((path, fields + min(len(path), _LONGEST_LENGTH).to_bytes(2)))
         body = _HEADER.pack(b"DIRC", 3, len(records))
-        body += b"".join(record + bytes(8 - len(record) % 8) for record in records)
+        body += b"".join([f + p + bytes(8 - len(f + p) % 8) for p, f in sorted(records)])
+        body += _EXTENSION.pack(b"TREE", len(trees)) + trees
         return body + hashlib.new(self._hash_name, body).digest()
 
     def _read(self, file: int, start: _Landmark) -> tuple[list[_Raw], _Landmark]:
@@ -122,16 +155,32 @@ class IndexMap:
             entries.append((path, fields, flags))
         return entries, at
 
-    def _check_extensions(self, file: int, offset: int) -> None:
+    def _read_extensions(self, file: int, offset: int) -> None:
         end = os.fstat(file).st_size - self._hash_bytes
         while offset < end:
             name, size = _EXTENSION.unpack(os.pread(file, _EXTENSION.size, offset))
             # Only an extension whose name has a capital initial may be left out.
             if not name[:1].isupper():
                 raise Unsupported
+            if name == b"TREE":
+                self._read_tree_cache(os.pread(file, size, offset + _EXTENSION.size))
             offset += _EXTENSION.size + size
         if offset != end:
             raise Unsupported
+
+    def _read_tree_cache(self, data: bytes) -> None:
+        # The directory of each node still to come, the next one last.
+        parents: list[bytes | None] = [None]
+        at = 0
+        while parents:
+            if not (node := _TREE_NODE.match(data, at)):
+                raise Unsupported
+            name, parent, path = node[1], parents.pop(), b""
+            at = node.end() + (0 if node[2] == b"-1" else self._hash_bytes)
+            if parent is not None:
+                path = parent + b"/" + name if parent else name
+                self._subtrees.setdefault(parent, []).append(name + b"\0" + data[node.end() : at])
+            parents += [path] * int(node[3])
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:

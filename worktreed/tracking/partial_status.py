@@ -83,7 +83,7 @@ class PartialStatus:
             return None
         try:
             part = await self._status_of(units)
-        except (OSError, Unsupported, GitFailure):
+        except (OSError, Unsupported, GitFailure, RecursionError):
             return None
         # Or this would be a mixture of two states.
         watch.repo.poll()
@@ -139,17 +139,13 @@ class PartialStatus:
             entries = set(itertools.islice(within, _MOST_ENTRIES))
             if len(entries) == _MOST_ENTRIES or not all(entry.is_plain for entry in entries):
                 raise Unsupported
-            # Any one entry beneath a directory tells git that it is tracked.
-            parents = {os.path.dirname(unit) for unit in units} - {""}
-            for parent in parents:
-                entries.update(itertools.islice(starting(f"{parent}/"), 1))
             # git reads these from the index when the working tree lacks them.
             entries.update(named(".gitmodules"))
-            for directory in {""} | {up for parent in parents for up in upward(parent)}:
+            for directory in {""} | {up for unit in units for up in upward(os.path.dirname(unit))}:
                 entries.update(named(beneath(directory, ".gitattributes")))
             if not all(entry.is_merged for entry in entries):
                 raise Unsupported
-        return index.write(entries), stamp[0]
+        return index.write(entries, set(map(os.fsencode, units))), stamp[0]
 
 
 def _stamp(file: int) -> tuple[int, ...]:
