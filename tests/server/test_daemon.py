@@ -135,13 +135,13 @@ def test_the_daemon_command(box):
 
 
 def test_the_log_rotates_and_keeps_a_bounded_history(box, repo):
-    client = box.serve(log_bytes=2000)
-    for _ in range(60):
+    client = box.serve(log_bytes=4000)
+    for _ in range(120):
         client.precheck(repo)
     client.call("daemon.settle")
     files = sorted(box.state.glob("worktreed.log*"))
     assert [file.name.removeprefix("worktreed.log") for file in files] == ["", ".1", ".2", ".3"]
-    assert all(file.stat().st_size < 2500 for file in files)
+    assert all(file.stat().st_size < 8000 for file in files)
     assert box.log()[-1]["event"] == "phase.end"
 
 

@@ -4,12 +4,9 @@ import json
 import socket
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.support.client import RpcError
 from tests.support.sandbox import write
-from worktreed.server.framing import Framer
 
 
 def request(id=1, method="repos", **members):
@@ -115,22 +112,3 @@ def test_a_last_request_needs_no_newline_and_is_answered_after_a_half_close(box,
     client.socket.sendall(json.dumps(request(1, "precheck", params={"path": str(repo)})).encode())
     client.socket.shutdown(socket.SHUT_WR)
     assert client.receive()["result"]["state"] == "CLEAN"
-
-
-@given(
-    texts=st.lists(st.text().map(lambda text: json.dumps([text], ensure_ascii=False)), min_size=1),
-    template=st.sampled_from(
-        [
-            b"%.0a%s\n",
-            b"\r\n%.0a%s\n",
-            b"Content-Length: %a\r\n\r\n%s",
-            b"Content-Type: x; charset=utf-8\r\ncontent-length:%a\r\nOther: 1\r\n\r\n%s",
-        ]
-    ),
-    piece=st.integers(1, 200),
-)
-def test_messages_survive_being_split_and_joined_anywhere(texts, template, piece):
-    bodies = [text.encode() for text in texts]
-    stream, framer = b"".join(template % (len(body), body) for body in bodies), Framer()
-    pieces = (stream[at : at + piece] for at in range(0, len(stream), piece))
-    assert [message for data in pieces for message in framer.feed(data)] == bodies

@@ -110,3 +110,11 @@ class StandIn:
         wait_for_exit(self.pid)
         for pipe in (self._process.stdin, self._process.stdout, self._process.stderr):
             pipe.close()
+
+
+@contextlib.contextmanager
+def stopped(child):
+    child.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, child.pid, os.WSTOPPED)
+    yield
+    child.send_signal(signal.SIGCONT)

@@ -1,11 +1,13 @@
 """What the cache spares, what it watches, and how it behaves at its limits."""
 
+import os
 import shutil
 
 import anyio
 import pytest
 
 from tests.support import oracle
+from tests.support.processes import stopped
 from tests.support.sandbox import spy_on_git, write
 from tests.support.users import needs_program, without_privileges
 from worktreed.base.errors import Failure, operational
@@ -53,6 +55,25 @@ def test_ignored_folders_are_not_watched(box, repo, client):
     write(repo / "vendor/3/built")
     client.precheck(repo)
     assert client.tree(repo) == before
+
+
+def test_a_flood_of_changes_suspends_the_watch_and_costs_no_answer(box, repo):
+    box.commit(repo, "src/f")
+    box.commit(repo, "gone/f")
+    daemon = box.start_daemon(partial_files=0)
+    client = box.connect()
+    client.warm(repo)
+    with stopped(daemon):
+        for number in range(6000):
+            os.utime(repo / ("f" if number % 2 else "src/f"))
+    assert client.precheck(repo)["dirtyCount"] == 0
+    assert box.log("watch.paused")
+    write(repo / "src/f", "unwatched\n")
+    shutil.rmtree(repo / "gone")
+    assert client.precheck(repo)["dirtyCount"] == 2
+    assert (client.warm(repo)["dirtyCount"], client.tree(repo)["watches"]) == (2, 2)
+    write(repo / "src/new")
+    assert client.precheck(repo)["dirtyCount"] == 3
 
 
 def test_past_the_watch_budget_git_answers_and_the_status_says_why(box, repo):

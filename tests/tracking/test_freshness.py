@@ -3,13 +3,13 @@
 import mmap
 import os
 import shutil
-import signal
 from pathlib import Path
 
 import pytest
 
 from tests.support import oracle
 from tests.support.client import RpcError
+from tests.support.processes import stopped
 from tests.support.sandbox import write
 
 
@@ -153,13 +153,12 @@ def test_events_lost_when_the_kernels_queue_overflows(box, repo):
     client = box.connect()
     box.commit(repo, "quiet/f")
     client.warm(repo)
-    daemon.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, daemon.pid, os.WSTOPPED)
-    for count in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) + 10):
-        os.utime(repo / ("f" if count % 2 else ".gitignore"))
-    write(repo / "quiet/f", "its event is dropped\n")
-    (repo / "unseen").mkdir()
-    daemon.send_signal(signal.SIGCONT)
+    with stopped(daemon):
+        # In the git directory, where they change nothing and so suspend no watch.
+        for count in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) + 10):
+            (repo / f".git/noise{count % 2}").touch()
+        write(repo / "quiet/f", "its event is dropped\n")
+        (repo / "unseen").mkdir()
     assert client.warm(repo)["dirtyCount"] == 1
     assert box.log("watch.overflow")
     write(repo / "unseen/file")

@@ -10,6 +10,7 @@ import pytest
 
 from tests.support import oracle
 from tests.support.hunt import HUNT, longer
+from tests.support.processes import stopped
 from tests.support.sandbox import script, spy_on_git, write
 from worktreed.base.tuning import Tuning
 from worktreed.git.runner import Git
@@ -164,6 +165,15 @@ def test_the_users_own_fsmonitor_state_is_not_trusted(box, repo, client):
     write(repo / "f", "edited behind that fsmonitor's back\n")
     client.warm(repo)
     write(repo / "new")
+    assert client.precheck(repo)["dirtyCount"] == 2
+
+
+def test_a_write_through_a_hard_link_in_a_new_folder(box, repo):
+    box.commit(repo, "src/deep/f")
+    daemon, client = box.start_daemon(partial_files=1), box.connect()
+    client.warm(repo)
+    with stopped(daemon):
+        box.run("sh", "-c", "cp -al src copy; echo more >> copy/deep/f", cwd=repo)
     assert client.precheck(repo)["dirtyCount"] == 2
 
 

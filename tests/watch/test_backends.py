@@ -10,7 +10,7 @@ from tests.support.sandbox import write
 from worktreed.watch.inotify import Budget, InotifyWatcher
 from worktreed.watch.portable import PortableWatcher
 from worktreed.watch.probe import Probe
-from worktreed.watch.watcher import Change, OverBudget
+from worktreed.watch.watcher import Change, OverBudget, Watch
 
 BACKENDS = {
     "inotify": lambda: InotifyWatcher(Budget(10)),
@@ -34,7 +34,7 @@ async def test_new_files_and_folders_are_reported(box, backend):
     with report, reports:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(watcher.run)
-            watcher.watch(str(folder), lambda *event: report.send_nowait(event))
+            watcher.watch(str(folder), Watch(lambda _, *event: report.send_nowait(event), ""))
             if not watcher.exact:
                 # It asks for a rescan once it has caught up with a new watch.
                 await heard("", Change.DIRECTORY)
@@ -47,7 +47,7 @@ async def test_new_files_and_folders_are_reported(box, backend):
 
 def test_a_drain_delivers_at_once_what_has_just_been_written(box):
     watcher, heard = InotifyWatcher(Budget(10)), []
-    watcher.watch(str(box.home), lambda name, _change: heard.append(name))
+    watcher.watch(str(box.home), Watch(lambda _, name, _change: heard.append(name), ""))
     write(box.home / os.fsdecode(b"\xff.txt"))
     watcher.drain()
     assert set(heard) == {"\udcff.txt"}
@@ -56,16 +56,17 @@ def test_a_drain_delivers_at_once_what_has_just_been_written(box):
 def test_a_folder_watched_twice_costs_one_watch_and_outlasts_its_first_watcher(box):
     budget, heard = Budget(2), []
     watcher = InotifyWatcher(budget)
-    unwatch = watcher.watch(str(box.home), lambda *_: heard.append("first"))
-    watcher.watch(str(box.home), lambda *_: heard.append("second"))
+    first, second = (Watch(lambda label, *_: heard.append(label), n) for n in ("first", "second"))
+    watcher.watch(str(box.home), first)
+    watcher.watch(str(box.home), second)
     assert budget.used == 1
-    unwatch()
+    watcher.unwatch(first)
     (box.home / "new").mkdir()
     watcher.drain()
     assert heard == ["second"]
-    watcher.watch(str(box.home / "new"), print)
+    watcher.watch(str(box.home / "new"), Watch(print, ""))
     with pytest.raises(OverBudget):
-        watcher.watch(str(box.root), print)
+        watcher.watch(str(box.root), Watch(print, ""))
 
 
 def test_a_probe_sees_every_rewrite_however_quick(box):

@@ -10,10 +10,11 @@ from functools import partial
 from worktreed.agents.effects import EFFECTS, Effect
 from worktreed.agents.options import Options
 from worktreed.agents.place import Place
-from worktreed.agents.shell import Call, Unreadable, calls_in, moved_to, top_level
+from worktreed.agents.shell import Call, Unreadable, calls_in, moved_to
 from worktreed.agents.words import UNKNOWN
 from worktreed.base.errors import Failure
 from worktreed.base.paths import is_within
+from worktreed.git.discovery import top_level
 from worktreed.tracking.facts import Repo
 
 Open = Callable[[str], Awaitable[Repo]]

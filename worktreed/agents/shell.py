@@ -14,6 +14,7 @@ from tree_sitter import Node
 from worktreed.agents import here_documents
 from worktreed.agents.words import UNKNOWN, Expander, text_of
 from worktreed.agents.wrappers import unwrap
+from worktreed.git.discovery import top_level
 
 _SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
 _MOST_STEPS = 20_000
@@ -92,13 +93,6 @@ def moved_to(cwd: str | None, path: str) -> str | None:
     if UNKNOWN in path or (cwd is None and not path.startswith("/")):
         return None
     return os.path.normpath(os.path.join(cwd or "/", path))
-
-
-def top_level(directory: str) -> str | None:
-    while not os.path.lexists(f"{directory}/.git"):
-        if directory == (directory := os.path.dirname(directory)):
-            return None
-    return directory
 
 
 class _Reader:

@@ -177,7 +177,7 @@ def _contents(change: Change, sized: list[tuple[Item, int]]) -> TrashContents:
             path=change.journal.resolve(item.entry.path),
             branch=item.entry.branch,
             head=item.entry.head,
-            removed_at=item.entry.removed_at,
+            removed_at=int(item.entry.removed_by_todays_clock),
             bytes=size,
             files=item.tree if item.entry.has_tree else None,
         )

@@ -23,8 +23,7 @@ async def precheck(session: Session, params: Query) -> Precheck:
     log_soon("phase.start", phase=_PHASE, path=params.path)
     outcome = "error"
     try:
-        repo = await session.open(params.path, fresh=params.fresh)
-        result = classify(await repo.status(repo.here))
+        result = classify(await session.status(params.path, fresh=params.fresh))
         outcome = result.state
     except Failure as failure:
         raise as_precheck_failure(failure) from None

@@ -2,10 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 
+from worktreed.base.tasks import together
 from worktreed.coworkers.census import Caller
 from worktreed.coworkers.task_reader import TaskReader
 from worktreed.git.runner import Git
+from worktreed.git.status import Status
 from worktreed.rescue.snapshots import Snapshots
 from worktreed.store.registry import Registry
 from worktreed.tracking.facts import DirectRepo, DirectSource, Repo, Source
@@ -44,6 +47,13 @@ class Session:
         repo = await self.source.open(await self.git(), path, fresh=fresh)
         await self._note(repo)
         return repo
+
+    async def status(self, path: str, *, fresh: bool = False) -> Status:
+        """git need not wait for a new repository to be written to the registry."""
+        repo = await self.source.open(await self.git(), path, fresh=fresh)
+        if not self.registry.needs_note(repo.here.common_dir):
+            return await repo.status(repo.here)
+        return (await together(partial(repo.status, repo.here), partial(self._note, repo)))[0]
 
     async def open_for_change(self, path: str) -> DirectRepo:
         """The cache never authorises a change."""

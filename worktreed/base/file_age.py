@@ -1,4 +1,4 @@
-"""How long a file has existed. Blocks."""
+"""How long a file has existed, or been as it is. Blocks."""
 
 import contextlib
 import ctypes
@@ -8,6 +8,13 @@ import sys
 
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
 _STATX_BYTES, _BTIME_OFFSET = 256, 80
+# Two writes within one tick of the file system's clock leave the same timestamps.
+_COARSEST_TICK_NS = 3_000_000_000
+
+
+def is_settled(seen: os.stat_result, now_ns: int) -> bool:
+    """Whether any write after `now_ns` is sure to change its timestamps."""
+    return now_ns - seen.st_ctime_ns > _COARSEST_TICK_NS
 
 
 def existed_since_ns(path: str) -> int:

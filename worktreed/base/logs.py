@@ -6,13 +6,21 @@ import fcntl
 import json
 import logging
 import os
+import sys
 import time
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
-import structlog
-from structlog.typing import EventDict
-
 from worktreed.base.paths import state_dir
+
+# structlog loads rich if it can, for a renderer that we never use, at a fifth of our start-up.
+_rich = sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+try:
+    import structlog
+    from structlog.typing import EventDict
+finally:
+    if _rich is None:
+        del sys.modules["rich"]
 
 _OLD_FILES = 3
 _LONGEST_WAIT_S, _MOST_WAITING = 0.02, 16
@@ -35,8 +43,9 @@ def log_soon(event: str, **fields: object) -> None:
 
 
 def flush_log() -> None:
-    for event, at, fields in _waiting:
-        log.info(event, **fields, time=at)
+    with _file.in_one_write():
+        for event, at, fields in _waiting:
+            log.info(event, **fields, time=at)
     _waiting.clear()
 
 
@@ -49,12 +58,28 @@ def _stamp(_logger: object, _level: str, event: EventDict) -> EventDict:
 class _SharedLogFile:
     """Appends and rotates. The standard rotating handler assumes a single writing process."""
 
-    def __init__(self, path: str, most_bytes: int) -> None:
-        self._path = path
-        self._most_bytes = most_bytes
+    def __init__(self) -> None:
+        self._path, self._most_bytes = "", 0
         self._fd: int | None = None
+        self._held: list[str] | None = None
+
+    def start(self, path: str, most_bytes: int) -> None:
+        self._path, self._most_bytes = path, most_bytes
+
+    @contextlib.contextmanager
+    def in_one_write(self) -> Iterator[None]:
+        held = self._held = list[str]()
+        try:
+            yield
+        finally:
+            self._held = None
+        if held:
+            self.write("\n".join(held))
 
     def write(self, line: str) -> None:
+        if (held := self._held) is not None:
+            held.append(line)
+            return
         # An answer matters more than its log line, as on a full disk or in a sandbox.
         with contextlib.suppress(OSError):
             if self._fd is not None:
@@ -81,8 +106,11 @@ class _SharedLogFile:
                 os.replace(self._path, f"{self._path}.1")
 
 
+_file = _SharedLogFile()
+
+
 def start_logging(most_bytes: int) -> None:
-    file = _SharedLogFile(log_path(), most_bytes)
+    _file.start(log_path(), most_bytes)
     encoder = json.JSONEncoder(default=str)
     structlog.configure(
         processors=[
@@ -92,6 +120,6 @@ def start_logging(most_bytes: int) -> None:
             lambda _logger, _level, event: encoder.encode(event),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
-        logger_factory=lambda *_: file,
+        logger_factory=lambda *_: _file,
         cache_logger_on_first_use=True,
     )

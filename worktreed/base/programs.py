@@ -34,6 +34,17 @@ class Finished:
         return "; ".join(said[-5:]) or f"exit status {self.status}"
 
 
+def folders_of(search_path: str) -> list[str]:
+    # A relative entry would mean a different directory to the caller and to the daemon.
+    return [folder for folder in search_path.split(":") if folder[:1] == "/"]
+
+
+def find_program(name: str, search_path: str) -> str | None:
+    """As `shutil.which`, which is too slow for every command to call."""
+    paths = [name] if "/" in name else (f"{folder}/{name}" for folder in folders_of(search_path))
+    return next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)
+
+
 def _buffer() -> IO[bytes]:
     # Files, not pipes: a hook that leaves a background job would keep a pipe open for good.
     if sys.platform == "linux":

@@ -25,7 +25,7 @@ class Console:
     def __init__(
         self,
         request: Request,
-        write: Callable[[str], Awaitable[None]],
+        write: Callable[[str], None],
         agrees: Callable[[str], Awaitable[bool]],
     ) -> None:
         self._write, self._agrees = write, agrees
@@ -44,7 +44,7 @@ class Console:
         return prefix + text
 
     async def _progress(self, message: str) -> None:
-        await self._write(self._erased(lines(message)))
+        self._write(self._erased(lines(message)))
 
     async def _ask(self, question: str) -> bool:
         self._activity = ""
@@ -62,8 +62,7 @@ class Console:
                 tasks.cancel_scope.cancel()
         finally:
             if self._is_drawn:
-                with anyio.move_on_after(1, shield=True):
-                    await self._write(_ERASE)
+                self._write(_ERASE)
 
     async def _animate(self) -> None:
         began = anyio.current_time()
@@ -72,5 +71,5 @@ class Console:
             if self._activity:
                 self._is_drawn = True
                 line = f"{frame} {anyio.current_time() - began:.0f}s {printable(self._activity)}"
-                await self._write(_ERASE + _UNWRAPPED.format(line))
+                self._write(_ERASE + _UNWRAPPED.format(line))
             await anyio.sleep(_FRAME_S)

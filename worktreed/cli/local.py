@@ -69,15 +69,12 @@ def _run(request: Request, reason: str) -> Output:
 
 
 async def _in_process(command: Command, request: Request, sandboxed: bool) -> Output:
-    async def write(text: str) -> None:
-        relay.write(2, text)
-
     async def agrees(question: str) -> bool:
         relay.write(2, question)
         await anyio.wait_readable(0)
         return relay.says_yes()
 
-    console = Console(request, write, agrees)
+    console = Console(request, lambda text: relay.write(2, text), agrees)
     caller = Caller(os.getpid(), request.invocation.env, sandboxed)
     session = Session(DirectSource(), Registry(), caller, console.audience)
     output = Output(exit_code=relay.INTERRUPTED)

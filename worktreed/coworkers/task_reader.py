@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ import msgspec
 
 from worktreed.base.errors import Failure, describe, operational
 from worktreed.base.paths import read_text
-from worktreed.base.programs import run_program
+from worktreed.base.programs import find_program, folders_of, run_program
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import Model
 from worktreed.tracking.memo import Memo, now
@@ -98,7 +97,7 @@ class _Setup:
     def _find(self) -> tuple[str | None, list[Probe]]:
         env, home = self._env, self._env.get("HOME", "")
         xdg = env.get("XDG_CONFIG_HOME") or f"{home}/.config"
-        folders = [folder for folder in env.get("PATH", "").split(":") if folder[:1] == "/"]
+        folders = folders_of(search_path := env.get("PATH", ""))
         rc_files = (
             [env["TASKRC"]] if env.get("TASKRC") else [f"{home}/.taskrc", f"{xdg}/task/taskrc"]
         )
@@ -119,7 +118,7 @@ class _Setup:
                     rc_files.append(os.path.normpath(path))
                     probes.append(Probe(path))
         probes += [Probe(f"{place}/{name}") for place in places for name in _DATA_FILES]
-        return shutil.which("task", path=":".join(folders)), probes
+        return find_program("task", search_path), probes
 
     def _absolute(self, path: str) -> str:
         path = self._expand(path)

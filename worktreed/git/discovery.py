@@ -39,6 +39,14 @@ def not_a_repo(message: str) -> Failure:
     return Failure(Code.NOT_A_REPO, message, "run this inside a repository, or name one with -C")
 
 
+def top_level(directory: str) -> str | None:
+    """The nearest folder at or above it that has a `.git`. A guess, without git. Blocks."""
+    while not os.path.lexists(f"{directory}/.git"):
+        if directory == (directory := os.path.dirname(directory)):
+            return None
+    return directory
+
+
 def git_dir_named_by(root: str) -> str:
     """Where `root/.git` leads, whether or not a repository is there. Blocks."""
     dot_git = os.path.join(root, ".git")

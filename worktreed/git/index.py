@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -40,7 +41,7 @@ def _summarise(listing: bytes) -> Tracked:
     directories: set[str] = set()
     for directory in map(os.fsdecode, set(_DIRECTORY.findall(listing))):
         while directory and directory not in directories:
-            directories.add(directory)
+            directories.add(sys.intern(directory))
             directory = directory.rpartition("/")[0]
     return Tracked(
         file_count=listing.count(b"\0") - 1,

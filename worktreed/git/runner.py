@@ -10,7 +10,7 @@ import anyio
 
 from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.logs import log
-from worktreed.base.programs import Finished, run_program
+from worktreed.base.programs import Finished, find_program, run_program
 from worktreed.base.text import shell_word
 from worktreed.base.tuning import read_tuning
 from worktreed.git.location import Location
@@ -87,7 +87,10 @@ class Git:
         self.env = {name: value for name, value in env.items() if name not in _REDIRECTS}
         self.umask = umask
         self.tuning = read_tuning(env)
-        self.binary = _find_binary(env.get("PATH", os.defpath))
+        if not (binary := find_program("git", env.get("PATH", os.defpath))):
+            hint = "install git {}.{} or newer".format(*OLDEST_VERSION)
+            raise operational("git not found on PATH", hint)
+        self.binary = binary
         decisive = sorted(item for item in self.env.items() if item[0].startswith(_DECISIVE))
         self.fingerprint = (self.binary, *decisive)
 
@@ -205,15 +208,6 @@ def failure_of(finished: Finished, command: str, cwd: str) -> GitFailure:
         f"git {command} failed in {cwd}: {finished.complaint}",
         "mend what git reports, then try again",
     )
-
-
-def _find_binary(search_path: str) -> str:
-    # A relative entry would mean a different directory to the caller and to the daemon.
-    for directory in search_path.split(":"):
-        candidate = directory + "/git"
-        if directory[:1] == "/" and os.access(candidate, os.X_OK) and os.path.isfile(candidate):
-            return candidate
-    raise operational("git not found on PATH", "install git {}.{} or newer".format(*OLDEST_VERSION))
 
 
 def records(output: bytes) -> list[str]:

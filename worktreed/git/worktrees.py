@@ -45,7 +45,7 @@ class Worktree:
 
     @property
     def id(self) -> str:
-        return os.path.basename(self.path)
+        return self.path.rpartition("/")[2]
 
 
 async def read_worktrees(git: Git, shared: Location) -> tuple[Worktree, ...]:
@@ -101,3 +101,8 @@ def _worktree(entry: dict[str, str], git_dir: str, *, is_main: bool) -> Worktree
         token=read_text(f"{git_dir}/{TOKEN_FILE}") if TOKEN_FILE in names else None,
         returns_to=next((name.strip().removeprefix(LOCAL) for name in left if name), None),
     )
+
+
+def added_at_ns(git_dir: str) -> int:
+    """Of a linked worktree. git writes this file once, when it adds one. Blocks."""
+    return os.stat(f"{git_dir}/commondir").st_mtime_ns

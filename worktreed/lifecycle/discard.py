@@ -18,6 +18,7 @@ from pathlib import Path
 import anyio
 import msgspec
 
+from worktreed.base.clock_jumps import clock_setting
 from worktreed.base.errors import Code, Failure, describe
 from worktreed.base.logs import log
 from worktreed.base.tasks import finish_in_thread, read_in_thread
@@ -60,6 +61,7 @@ async def discard(
         path=change.journal.storable(path),
         admin_name=os.path.basename(worktree.git_dir),
         removed_at=int(time.time()),
+        clock=clock_setting(),
         batch=batch,
         has_tree=target.checkout is not None,
         head=worktree.head,

@@ -67,7 +67,7 @@ async def pack_objects(
 
 def _lasting(bases: Bases, worktree: Worktree) -> set[str]:
     """The commits that we count on the repository to keep. A local base can still be amended."""
-    targets = bases.merge_targets()
+    targets = dict(bases.merge_targets())
     targets.pop(f"{LOCAL}{worktree.branch}", None)
     return {commit for ref, commit in targets.items() if ref.startswith(REMOTE)} or {
         *targets.values()

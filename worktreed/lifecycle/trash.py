@@ -15,6 +15,7 @@ import os
 import secrets
 from dataclasses import dataclass
 
+from worktreed.base.clock_jumps import ClockSetting
 from worktreed.base.errors import Failure, describe
 from worktreed.base.paths import names_in, read_text, replace_file
 from worktreed.base.wire import Model, from_json, to_json
@@ -33,6 +34,7 @@ class Entry(Model, kw_only=True):
     path: str
     admin_name: str
     removed_at: int
+    clock: ClockSetting
     # The command that removed it. None for the remains of an interrupted create.
     batch: str | None
     has_tree: bool
@@ -46,6 +48,10 @@ class Entry(Model, kw_only=True):
     branch_config: dict[str, list[str]]
     token: str | None
     record: Record | None
+
+    @property
+    def removed_by_todays_clock(self) -> float:
+        return self.removed_at + self.clock.jump_since()
 
     @property
     def branch_tip(self) -> str | None:

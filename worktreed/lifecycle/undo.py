@@ -85,7 +85,7 @@ async def expire(change: Change, *, dry_run: bool = False) -> None:
     if not dry_run and os.path.isdir(change.trash.directory):
         async with change.journal.lock():
             items = await settled_items(change)
-            await _doom(change, [item for item in items if item.entry.removed_at < cutoff])
+            await _doom(change, [i for i in items if i.entry.removed_by_todays_clock < cutoff])
         await _sweep(change)
 
 

@@ -141,7 +141,7 @@ async def _stranded_commits(
     tips = private.text.split()
     if head and not (worktree.branch and worktree.head):
         tips.append(head)
-    targets = bases.merge_targets()
+    targets = dict(bases.merge_targets())
     if worktree.head:
         moves = await read_reflog(repo.git, admin, "HEAD")
         tips += [was.commit for move, was in pairwise(moves) if _LEFT_DETACHED.match(move.reason)]

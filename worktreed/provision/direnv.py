@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from worktreed.base.errors import describe
-from worktreed.base.programs import Finished, run_program
-from worktreed.provision.toolchains import find_program
+from worktreed.base.programs import Finished, find_program, run_program
 
 ENVRC = ".envrc"
 _DEADLINE_S = 20

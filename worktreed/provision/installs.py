@@ -13,7 +13,7 @@ import anyio
 
 from worktreed.base.errors import describe
 from worktreed.base.paths import beneath, is_within, read_text
-from worktreed.base.programs import run_program
+from worktreed.base.programs import find_program, run_program
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread
 from worktreed.base.text import shell_word, some_of
 from worktreed.provision.config import Kind
@@ -27,7 +27,6 @@ from worktreed.provision.toolchains import (
     REQUIREMENTS,
     VENV,
     Recipe,
-    find_program,
     lock_files,
     recipe_for,
 )

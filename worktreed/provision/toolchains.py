@@ -1,11 +1,11 @@
 """The commands that install a project, none of which may rewrite its lock file. Blocks."""
 
 import os
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from worktreed.base.paths import beneath, read_text
+from worktreed.base.programs import find_program
 from worktreed.provision.config import Kind
 from worktreed.provision.projects import (
     LOCKS,
@@ -33,12 +33,6 @@ class Recipe:
     workspace: str
     steps: list[list[str]]
     env: dict[str, str] = field(default_factory=dict)
-
-
-def find_program(name: str, search_path: str) -> str | None:
-    # A relative entry would mean a different directory to the caller and to the daemon.
-    absolute = ":".join(entry for entry in search_path.split(":") if entry.startswith("/"))
-    return shutil.which(name, path=absolute)
 
 
 def recipe_for(root: str, directory: str, kind: Kind, search_path: str) -> Recipe:

@@ -10,6 +10,7 @@ from worktreed.git.history import blobs_at
 from worktreed.git.index import Tracked, ignored_among
 from worktreed.git.location import Location
 from worktreed.git.status import path_of
+from worktreed.git.worktrees import added_at_ns
 from worktreed.rescue.fates import fates_of, wiped_among
 from worktreed.rescue.glimpses import work_behind_glimpses
 from worktreed.rescue.limits import Limits
@@ -34,8 +35,7 @@ def _recall(
 
 
 def _birth(location: Location) -> str:
-    # git writes this file once, when it adds the worktree.
-    return str(os.stat(f"{location.git_dir}/commondir").st_mtime_ns) if location.linked else ""
+    return str(added_at_ns(location.git_dir)) if location.linked else ""
 
 
 async def look_at_all(

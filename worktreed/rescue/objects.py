@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-# Two writes within one tick of the file system's clock leave the same timestamps.
-_COARSEST_TICK_NS = 2_000_000_000
+from worktreed.base.file_age import is_settled
+
 _BLOCK_BYTES = 4096
 
 
@@ -63,8 +63,8 @@ def read_content(path: str, most_bytes: int) -> Content | None:
         return None
     except OSError as error:
         raise Unsavable(f"cannot be read: {error.strerror}") from None
-    is_settled = now_ns - seen.st_ctime_ns > _COARSEST_TICK_NS
-    return Content(data, seen.st_mode, blob_id(data), stamp_of(seen) if is_settled else "")
+    stamp = stamp_of(seen) if is_settled(seen, now_ns) else ""
+    return Content(data, seen.st_mode, blob_id(data), stamp)
 
 
 def _as_it_was_seen(path: str, flags: int) -> int:

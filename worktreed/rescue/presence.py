@@ -8,7 +8,7 @@ from worktreed.coworkers.agents import KNOWN
 from worktreed.coworkers.census import Caller, Census
 from worktreed.coworkers.markers import markers_in
 from worktreed.coworkers.scene import Question, set_scene
-from worktreed.git.discovery import git_dir_named_by
+from worktreed.git.discovery import git_dir_named_by, top_level
 from worktreed.git.worktrees import admin_directories
 from worktreed.store.registry import Registration
 from worktreed.tracking.facts import Repo
@@ -30,11 +30,9 @@ def agent_checkouts(entries: Sequence[Registration]) -> set[str]:
     registered, found = {entry.git_dir for entry in entries}, set()
     for rules in {KNOWN, *sieve.rules_in_use()}:
         for directory in Census((), rules, _NOBODY).agent_directories().values():
-            while directory != "/" and not os.path.lexists(f"{directory}/.git"):
-                directory = os.path.dirname(directory)
-            git_dir = git_dir_named_by(directory)
+            git_dir = git_dir_named_by(root := top_level(directory) or "/")
             if {git_dir, git_dir.rpartition("/worktrees/")[0]} & registered:
-                found.add(directory)
+                found.add(root)
     return found
 
 

@@ -14,6 +14,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from worktreed.base.clock_jumps import ClockSetting, clock_setting
 from worktreed.base.errors import operational
 from worktreed.base.paths import is_within, state_dir
 from worktreed.rescue.objects import Objects
@@ -36,6 +37,7 @@ CREATE TABLE IF NOT EXISTS blobs (id TEXT PRIMARY KEY, bytes INTEGER NOT NULL) W
 CREATE TABLE IF NOT EXISTS skipped (
     worktree INTEGER NOT NULL, path BLOB NOT NULL, size INTEGER, reason TEXT NOT NULL,
     PRIMARY KEY (worktree, path));
+CREATE TABLE IF NOT EXISTS clock (boot TEXT NOT NULL, booted_at REAL NOT NULL);
 CREATE INDEX IF NOT EXISTS snapshots_by_worktree ON snapshots (worktree);
 CREATE INDEX IF NOT EXISTS versions_by_path ON versions (worktree, path);
 CREATE INDEX IF NOT EXISTS versions_by_fate ON versions (worktree, fate);
@@ -113,6 +115,17 @@ class Vault:
         row = self.run(query, values).fetchone()
         return row and row[0]
 
+    def follow_clock(self) -> None:
+        """Every stored time is by the clock's present setting, so that ages survive a jump."""
+        then, now = self.run("SELECT boot, booted_at FROM clock").fetchone(), clock_setting()
+        if jump := then and ClockSetting(*then).jump_since():
+            self.run("UPDATE worktrees SET seen = seen + ?", [jump])
+            self.run("UPDATE snapshots SET time = time + ?", [jump])
+            self.run("UPDATE versions SET ended = ended + ?, told = told + ?", [jump, jump])
+        if jump or not then or then[0] != now.boot:
+            self.run("DELETE FROM clock")
+            self.run("INSERT INTO clock VALUES (?, ?)", [now.boot, now.booted_at])
+
     def worktree(self, root: str) -> int | None:
         found: int | None = self.one("SELECT id FROM worktrees WHERE root = ?", os.fsencode(root))
         return found
@@ -164,7 +177,10 @@ def open_vault(directory: str, *, write: bool = False) -> Iterator[Vault]:
                     Objects(directory).initialise()
                 database.executescript(_SCHEMA)
             database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            yield Vault(directory, database)
+            vault = Vault(directory, database)
+            if write:
+                vault.follow_clock()
+            yield vault
             database.execute("COMMIT")
     except sqlite3.OperationalError as error:
         hint = "check permissions and free space there"

@@ -59,8 +59,8 @@ class Channel:
         except OSError:
             self._received.set_result(b"")
 
-    async def send(self, data: bytes) -> None:
-        """All of it goes, even if this is cancelled. A client that has gone is no error."""
+    def send(self, data: bytes) -> None:
+        """Never waits, so a client that does not read stalls no work. One that has gone is fine."""
         if not self._unsent and not (data := data[self._write(data) :]):
             return
         try:
@@ -74,7 +74,6 @@ class Channel:
         if self._sent is None:
             self._sent = anyio.Event()
             self._loop.add_writer(self._socket, self._write_unsent)
-        await self._sent.wait()
 
     async def catch_up(self, most_unsent: int) -> None:
         """Wait for a client that is this many bytes behind with its reading."""

@@ -61,7 +61,7 @@ class Connection:
         try:
             async with anyio.create_task_group() as self._tasks:
                 self._start_reader()
-            await self._channel.catch_up(0)
+            await self.flush()
         finally:
             self._channel.close()
             self._share.close()
@@ -73,18 +73,21 @@ class Connection:
     def is_gone(self) -> bool:
         return self._channel.is_gone()
 
-    def send(self, message: object) -> Awaitable[None]:
-        return self._channel.send(self._framer.frame(to_json(message).encode()))
+    def send(self, message: object) -> None:
+        self._channel.send(self._framer.frame(to_json(message).encode()))
 
-    async def notify(self, method: str, params: object = None) -> None:
-        await self.send({"jsonrpc": "2.0", "method": method, "params": params or {}})
+    async def flush(self) -> None:
+        await self._channel.catch_up(0)
+
+    def notify(self, method: str, params: object = None) -> None:
+        self.send({"jsonrpc": "2.0", "method": method, "params": params or {}})
 
     async def ask(self, method: str, params: object = None) -> bool | str:
         """The client's answer. The caller watches `ended` in case it never comes."""
         id = next(self._question_ids)
         answered = self._questions[id] = anyio.Event()
         try:
-            await self.send({"jsonrpc": "2.0", "id": id, "method": method, "params": params or {}})
+            self.send({"jsonrpc": "2.0", "id": id, "method": method, "params": params or {}})
             await answered.wait()
             return self._answers[id]
         finally:
@@ -108,7 +111,7 @@ class Connection:
             if not self._texts:
                 self.ended.set()
                 if self._last_reply:
-                    await self.send(self._last_reply)
+                    self.send(self._last_reply)
                 return
             # The loop gets to this only if the answer waits for something.
             successor = call_soon(self._start_reader)
@@ -140,9 +143,9 @@ class Connection:
                 size = wanted
                 message = messages.decode(text)
             except ValueError as error:
-                return await self.send(messages.unreadable(error))
+                return self.send(messages.unreadable(error))
             except OverLimit as limit:
-                return await self.send(messages.over_limit(limit))
+                return self.send(messages.over_limit(limit))
             if not self._answers_a_question(message):
                 await self._answer(self, message)
         finally:

@@ -38,7 +38,7 @@ class Daemon:
         self._tracker = Tracker(tasks, git.tuning)
         self._service = Service(self._tracker, listener, self._stop, git, tasks)
         self._accepting = anyio.CancelScope()
-        self._connections = 0
+        self._connections: set[Connection] = set()
 
     async def run(self, on_ready: Callable[[], None], on_stop: Callable[[], None]) -> None:
         self._on_stop = on_stop
@@ -60,6 +60,8 @@ class Daemon:
             await self._service.changes.wait()
             with anyio.move_on_after(_QUERY_GRACE_S):
                 await self._service.requests.wait()
+                for connection in list(self._connections):
+                    await connection.flush()
             flush_log()
             log.info("daemon.stopped", pid=os.getpid())
             # Only reads are left, and one that is stuck on a hung mount must not keep us alive.
@@ -90,20 +92,21 @@ class Daemon:
                 self._tasks.start_soon(self._serve, client)
 
     async def _serve(self, client: socket.socket) -> None:
-        self._connections += 1
         try:
             with client:
                 pid, uid = peer(client)
                 if uid != os.geteuid():
                     log.warning("connection.refused", uid=uid)
                     return None
-                if self._connections > MOST_CONNECTIONS:
+                if len(self._connections) >= MOST_CONNECTIONS:
                     return _turn_away(client)
-                await Connection(client, pid, self._service.answer).serve()
+                self._connections.add(connection := Connection(client, pid, self._service.answer))
+                try:
+                    await connection.serve()
+                finally:
+                    self._connections.remove(connection)
         except Exception:
             log.exception("connection.crashed")
-        finally:
-            self._connections -= 1
 
     async def _keep_house(self) -> None:
         with contextlib.suppress(Failure, OSError):

@@ -92,7 +92,7 @@ class Service:
     async def answer(self, connection: Connection, message: object) -> None:
         with self.requests:
             if (reply := await self._dispatcher.reply_to(connection, message)) is not None:
-                await connection.send(reply)
+                connection.send(reply)
 
     def _session(self, caller: Caller, audience: Audience, umask: int = -1) -> Session:
         return Session(
@@ -113,7 +113,7 @@ class Service:
             return session
 
         async def progress(message: str) -> None:
-            await connection.notify("progress", Progress(method.name, message))
+            connection.notify("progress", Progress(method.name, message))
 
         caller = Caller(connection.pid, self._env, is_confined(), command_line=False)
         session = self._session(caller, Audience(progress))
@@ -163,9 +163,7 @@ class Service:
             return await connection.ask("cli.ask", {"text": question}) is True
 
         console = Console(
-            request,
-            lambda text: connection.notify("cli.stderr", {"text": text}),
-            agrees,
+            request, lambda text: connection.notify("cli.stderr", {"text": text}), agrees
         )
         caller = Caller(connection.pid, request.invocation.env, is_confined())
         session = self._session(caller, console.audience, request.invocation.umask)
@@ -242,5 +240,5 @@ async def _beat_until_hangup(connection: Connection, command: anyio.CancelScope)
         with anyio.move_on_after(_HEARTBEAT_S) as waited:
             await connection.ended.wait()
         if waited.cancelled_caught:
-            await connection.notify("cli.alive")
+            connection.notify("cli.alive")
     command.cancel()

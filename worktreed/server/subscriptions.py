@@ -83,7 +83,8 @@ class _Feed:
             changed = [w.path for w in self.worktrees if before.pop(w.path, None) != w.essence()]
             if changed or before or problem != self.problem:
                 news = Changed(self.path, self.worktrees, changed, list(before), self.problem)
-                await connection.notify("changed", news)
+                connection.notify("changed", news)
+                await connection.flush()
             await anyio.sleep(min(max(rest, _SHORTEST_REST_S), _LONGEST_REST_S))
 
 
@@ -124,7 +125,7 @@ async def _serve(
         with scope:
             await feed.run(connection, is_new=is_new)
         gone = [each.path for each in feed.worktrees]
-        await connection.notify("changed", Changed(feed.path, [], [], gone, None))
+        connection.notify("changed", Changed(feed.path, [], [], gone, None))
 
     with whole:
         async with anyio.create_task_group() as tasks:

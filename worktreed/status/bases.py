@@ -1,6 +1,7 @@
 """The long-lived branches: those that work starts from and is merged into."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from worktreed.git.config import Config
 from worktreed.git.history import read_reflog
@@ -22,6 +23,7 @@ class Bases:
     default_branch: str | None
     # For want of any better, it is a branch that someone made and happens to have checked out.
     default_is_a_guess: bool
+    _targets: dict[tuple[str, ...], dict[str, str]] = field(default_factory=dict, init=False)
 
     def is_protected(self, branch: str) -> bool:
         return branch in _ALWAYS_PROTECTED or branch == self.default_branch
@@ -59,11 +61,13 @@ class Bases:
         names = [self.config.get("worktreed.base"), "develop", default]
         return list(dict.fromkeys(filter(None, names)))
 
-    def merge_targets(self, *also: str) -> dict[str, str]:
+    def merge_targets(self, *also: str) -> Mapping[str, str]:
         """The commit of each ref that counts as the base."""
-        names = self.names(certain=True)
-        refs = (ref for name in (*names, *also) for ref in self.refs_of(name))
-        return {ref: self.refs.commits[ref] for ref in refs}
+        if also not in self._targets:
+            names = self.names(certain=True)
+            refs = (ref for name in (*names, *also) for ref in self.refs_of(name))
+            self._targets[also] = {ref: self.refs.commits[ref] for ref in refs}
+        return self._targets[also]
 
 
 async def bases_of(repo: Repo) -> Bases:

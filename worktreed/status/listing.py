@@ -16,6 +16,7 @@ from worktreed.coworkers.census import Agent, Caller, Census
 from worktreed.coworkers.markers import markers_in
 from worktreed.coworkers.owners import current_owner
 from worktreed.git.config import Config
+from worktreed.git.location import Location
 from worktreed.git.status import Status
 from worktreed.git.worktrees import Worktree
 from worktreed.status.bases import Bases, bases_of
@@ -78,6 +79,7 @@ class _Reading:
     worktree: Worktree
     record: Record | None
     standing: Standing
+    location: Location | None
     status: Status | None
     # Its directory does not lead back to its admin directory.
     detached_from_git: bool
@@ -95,7 +97,12 @@ async def survey(repo: Repo, caller: Caller, *, merges: bool = True) -> Survey:
     readings = await map_concurrently(partial(_read, repo, bases, records), worktrees)
     found = await read_in_thread(_assemble, repo, bases.config, caller, readings, problems)
     with contextlib.suppress(Failure):
-        overlaps = (await overlaps_in(repo)).overlaps if merges else []
+        seen = {
+            r.worktree.git_dir: (r.location, r.standing)
+            for r in readings
+            if r.location and not r.problem
+        }
+        overlaps = (await overlaps_in(repo, seen)).overlaps if merges else []
         return replace(found, conflicts=[overlap for overlap in overlaps if overlap.conflict])
     return found
 
@@ -104,7 +111,8 @@ async def _read(
     repo: Repo, bases: Bases, records: dict[str, Record], worktree: Worktree
 ) -> _Reading:
     record = records.get(worktree.token or "")
-    standing, status, lost, problem = Standing(permanent=worktree.is_main), None, False, None
+    standing, lost = Standing(permanent=worktree.is_main), False
+    location = status = problem = None
     try:
         if not worktree.bare:
             location = await repo.checkout_of(worktree)
@@ -117,7 +125,7 @@ async def _read(
         problem = problem or failure.message
     except OSError as error:
         problem = problem or describe(error)
-    return _Reading(worktree, record, standing, status, lost, problem)
+    return _Reading(worktree, record, standing, location, status, lost, problem)
 
 
 def _assemble(

@@ -1,8 +1,8 @@
 """The files that several worktrees change, committed or not, and which of them will conflict."""
 
 import itertools
-import os
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from worktreed.base.errors import Failure, describe
@@ -17,7 +17,7 @@ from worktreed.git.status import Status, path_of
 from worktreed.git.trial_conflicts import Side, trial_conflicts
 from worktreed.git.worktrees import Worktree
 from worktreed.status.bases import Bases, bases_of
-from worktreed.status.standing import standing_of
+from worktreed.status.standing import Standing, standing_of
 from worktreed.store.state import Record, records_of
 from worktreed.tracking import topics
 from worktreed.tracking.facts import Repo
@@ -52,18 +52,26 @@ class _Changes:
     large: frozenset[str]
 
 
-async def overlaps_in(repo: Repo) -> Overlaps:
+async def overlaps_in(repo: Repo, seen: Mapping[str, tuple[Location, Standing]] = {}) -> Overlaps:
+    """`seen` has what the caller has read already, by git directory."""
     result = Overlaps([], [])
     worktrees = [worktree for worktree in await repo.worktrees() if not worktree.bare]
     if len(worktrees) < 2:
         return result
     bases, known = await bases_of(repo), await records_of(repo)
+    uses = Counter(worktree.id for worktree in worktrees)
 
     async def read(worktree: Worktree) -> _Changes | None:
-        is_unique = sum(other.id == worktree.id for other in worktrees) == 1
-        name = worktree.id if is_unique else worktree.path
+        name = worktree.id if uses[worktree.id] == 1 else worktree.path
+        record = known.get(worktree.token or "")
         try:
-            return await _changes_of(repo, bases, worktree, known.get(worktree.token or ""), name)
+            if worktree.git_dir in seen:
+                location, standing = seen[worktree.git_dir]
+            elif checkout := await repo.checkout_of(worktree):
+                location, standing = checkout, await standing_of(repo, bases, worktree, record)
+            else:
+                return None
+            return await _changes_of(repo, bases, location, record, standing, name)
         except (Failure, OSError) as error:
             cause = describe(error)
             result.warnings.append(f"{name} was left out: {cause}")
@@ -75,7 +83,7 @@ async def overlaps_in(repo: Repo) -> Overlaps:
         for path in each.paths:
             changers[path].append(each.name)
     found = {f: Overlap(f, names, False, []) for f, names in changers.items() if len(names) > 1}
-    pairs = [pair for pair in itertools.combinations(changed, 2) if _may_collide(*pair)]
+    pairs = _may_collide(changed)
     try:
         await _mark_conflicts(repo, bases, pairs, found)
     except (Failure, OSError) as error:
@@ -87,15 +95,18 @@ async def overlaps_in(repo: Repo) -> Overlaps:
 
 
 async def _changes_of(
-    repo: Repo, bases: Bases, worktree: Worktree, record: Record | None, name: str
+    repo: Repo,
+    bases: Bases,
+    location: Location,
+    record: Record | None,
+    standing: Standing,
+    name: str,
 ) -> _Changes | None:
-    if (location := await repo.checkout_of(worktree)) is None:
-        return None
     status = await repo.status(location)
     if (head := status.head) is None:
         return None
     # After a squash, its commits are still not in the base, though their changes are.
-    is_merged = (await standing_of(repo, bases, worktree, record)).merged_into
+    is_merged = standing.merged_into
     targets = bases.merge_targets(*([record.base] if record and record.base else []))
     others = list(targets.values()) or [(await repo.worktrees())[0].head or head]
     tips = (head,) if is_merged else tuple(sorted(set(others)))
@@ -142,15 +153,26 @@ async def _committed(
     return fork, frozenset(changes), frozenset(path for path in changes if changes[path] == "D")
 
 
-def _may_collide(one: _Changes, other: _Changes) -> bool:
-    return not one.paths.isdisjoint(other.paths) or _reshapes(one, other) or _reshapes(other, one)
+def _may_collide(changed: list[_Changes]) -> list[tuple[_Changes, _Changes]]:
+    """The pairs that change one path, or of which one reshapes a folder that the other works in.
 
-
-def _reshapes(one: _Changes, other: _Changes) -> bool:
-    """Whether it has a file where the other has a folder, or may have renamed such a folder."""
-    emptied = {os.path.dirname(path) for path in one.deleted}
-    folders = {os.path.dirname(path) for path in other.paths}
-    return any(up in one.paths or up in emptied for folder in folders for up in upward(folder))
+    To reshape it is to have a file in its place, or perhaps to have renamed it.
+    """
+    changers, reshapers = defaultdict[str, set[int]](set), defaultdict[str, set[int]](set)
+    for number, each in enumerate(changed):
+        for path in each.paths:
+            changers[path].add(number)
+        for path in each.deleted:
+            reshapers[path.rpartition("/")[0]].add(number)
+    pairs: set[tuple[int, int]] = set()
+    for group in {frozenset(group) for group in changers.values() if len(group) > 1}:
+        pairs.update(itertools.combinations(sorted(group), 2))
+    for number, each in enumerate(changed):
+        folders = {path.rpartition("/")[0] for path in each.paths}
+        for folder in {up for deepest in folders for up in upward(deepest)}:
+            others = {*changers.get(folder, ()), *reshapers.get(folder, ())} - {number}
+            pairs.update((min(number, other), max(number, other)) for other in others)
+    return [(changed[one], changed[other]) for one, other in sorted(pairs)]
 
 
 async def _mark_conflicts(

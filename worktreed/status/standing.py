@@ -6,8 +6,8 @@ from our record of its creation. Without evidence it counts as new.
 """
 
 import contextlib
-import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import chain, takewhile
@@ -25,7 +25,7 @@ from worktreed.git.history import (
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, short_name
 from worktreed.git.runner import Git, GitFailure
-from worktreed.git.worktrees import Worktree
+from worktreed.git.worktrees import Worktree, added_at_ns
 from worktreed.status.bases import Bases
 from worktreed.store.state import Record
 from worktreed.tracking import topics
@@ -113,7 +113,7 @@ async def standing_of(
 
 
 async def merged_target(
-    repo: Repo, bases: Bases, targets: dict[str, str], *commits: str
+    repo: Repo, bases: Bases, targets: Mapping[str, str], *commits: str
 ) -> str | None:
     """The name of the first target that has all the work of `commits`."""
     drivers = tuple(bases.config.subsections("merge", "driver"))
@@ -136,8 +136,7 @@ async def merged_target(
 
 
 async def _added_at(_git: Git, admin: Location) -> int:
-    # git writes this file once, when it adds the worktree.
-    return int((await read_in_thread(os.stat, f"{admin.git_dir}/commondir")).st_mtime)
+    return await read_in_thread(added_at_ns, admin.git_dir) // 10**9
 
 
 async def _read_logs(
@@ -175,7 +174,7 @@ def _came_from_remote(branch: str, branch_log: tuple[Move, ...], bases: Bases) -
     return bool(branch_log) and branch_log[-1].reason.startswith("fetch")
 
 
-async def _was_once_a_base(repo: Repo, commit: str, targets: dict[str, str]) -> bool:
+async def _was_once_a_base(repo: Repo, commit: str, targets: Mapping[str, str]) -> bool:
     for base in set(targets.values()):
         if await repo.remember(topics.HISTORY, is_on_mainline, repo.here.shared, commit, base):
             return True

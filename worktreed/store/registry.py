@@ -6,6 +6,8 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import anyio
+
 from worktreed.base.errors import Failure, operational
 from worktreed.base.locks import locked
 from worktreed.base.logs import log
@@ -70,7 +72,8 @@ class Registry:
         """Record a use. Never fails: a query must work where the state directory does not."""
         self._renewed[git_dir] = time.time()
         try:
-            await self.register(git_dir, path, pin=False)
+            with anyio.CancelScope(shield=True):
+                await self.register(git_dir, path, pin=False)
         except (Failure, OSError) as error:
             log.warning("registry.unwritable", cause=str(error))
 

@@ -4,12 +4,15 @@ A directory is skipped only if a rule ignores it and the index has nothing benea
 is another repository. Both are git's decisions, asked again when the rules or the index change.
 """
 
+import asyncio
 import contextlib
 import os
+import sys
+import time
 from collections.abc import Callable
 from enum import Enum, auto
-from functools import partial
 
+from worktreed.base.logs import log
 from worktreed.base.paths import beneath
 from worktreed.base.tasks import finish_in_thread
 from worktreed.git.discovery import git_dir_named_by, holds_repository
@@ -25,6 +28,11 @@ from worktreed.watch.watcher import CannotWatch, Change, Watcher
 # What git looks at to decide whether a directory is a git directory.
 _MAKES_A_REPOSITORY = ("", "HEAD", "objects", "refs", "commondir")
 _MOST_TOUCHED = 5000
+# Under this many changes in this long, following them costs more than asking git would.
+_FLOOD_CHANGES, _FLOOD_S = 5000, 1
+# Some twenty times as long as it takes to watch a directory again.
+_PAUSE_S_A_WATCH = 0.002
+_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 1, 30
 
 
 class _Kind(Enum):
@@ -45,6 +53,8 @@ class Coverage:
     ) -> None:
         self.tracked = Tracked()
         self.changes = 0
+        # After a flood, the background leaves the tree unwatched until then.
+        self.paused_until = self._counted_at = 0.0
         self.changed_at = self.reset_at = self.rules_changed_at = now()
         # Each path that has changed since `reset_at`, and when. A directory ends in a slash.
         self.touched: dict[str, int] = {}
@@ -129,14 +139,27 @@ class Coverage:
         else:
             self._touch(beneath(directory, name))
         self.changes += 1
+        if self.changes % _FLOOD_CHANGES == 1:
+            before, self._counted_at = self._counted_at, time.monotonic()
+            if self._counted_at - before < _FLOOD_S:
+                # A handler may not change the watches.
+                asyncio.get_running_loop().call_soon(self._pause)
+
+    def _pause(self) -> None:
+        pause = min(max(len(self.watches) * _PAUSE_S_A_WATCH, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
+        self.paused_until = max(self.paused_until, time.monotonic() + pause)
+        log.info("watch.paused", path=self._root, seconds=round(pause))
+        self._schedule("")
+        self.watches.drop_all()
 
     def _on_nested_event(self, directory: str, name: str, _change: Change) -> None:
         if name in _MAKES_A_REPOSITORY:
             self._schedule(directory)
 
     async def _scan(self, directories: set[str]) -> None:
-        for directory in await self.watches.drop(directories):
-            for table in (self._kinds, self._git_dirs, self._dangling):
+        dropped = await self.watches.drop(directories)
+        for table in (self._kinds, self._git_dirs, self._dangling):
+            for directory in list(table) if "" in directories else dropped:
                 table.pop(directory, None)
         level = await finish_in_thread(self._still_there, directories)
         entered = list(directories)
@@ -206,7 +229,8 @@ class Coverage:
                 if directory:
                     self._watch_git_dir(directory)
             elif entry.is_dir(follow_symlinks=False):
-                children.append(beneath(directory, entry.name))
+                # Interned, since all worktrees of a repository have much the same ones.
+                children.append(sys.intern(beneath(directory, entry.name)))
             elif mounted and entry.path in mounted:
                 raise CannotWatch(f"{entry.path} is a mounted file")
         return children
@@ -219,7 +243,7 @@ class Coverage:
         self._git_dirs[directory] = git_dir
         probe = Probe(git_dir)
         try:
-            self.watches.attach(directory, git_dir, partial(self._on_nested_event, directory))
+            self.watches.attach(directory, git_dir, self._on_nested_event)
         except OSError:
             self._dangling[directory] = probe
 

@@ -78,7 +78,7 @@ class PartialStatus:
         units = outermost({self._unit_of(path.rstrip("/")) for path in touched})
         if len(units) > _MOST_UNITS or ".gitmodules" in units or _may_join_a_rename(before, units):
             return None
-        if _any_has_another_name(watch.location.require_root(), touched):
+        if _may_have_another_name(watch.location.require_root(), touched):
             watch.coverage.reset()
             return None
         try:
@@ -164,13 +164,22 @@ def _may_join_a_rename(status: Status, units: Collection[str]) -> bool:
     return False
 
 
-def _any_has_another_name(root: str, paths: set[str]) -> bool:
+def _may_have_another_name(root: str, touched: set[str]) -> bool:
     """A write raises an event for only the hard link that it went through."""
+    paths = [f"{root}/{path}".rstrip("/") for path in touched]
+    folders = {f"{root}/{path[:-1]}" for path in touched if path.endswith("/")}
     for path in paths:
         with contextlib.suppress(OSError):
-            seen = os.lstat(f"{root}/{path}")
+            seen = os.lstat(path)
             if stat.S_ISREG(seen.st_mode) and seen.st_nlink > 1:
                 return True
+            if stat.S_ISDIR(seen.st_mode) and path in folders:
+                with os.scandir(path) as entries:
+                    inside = [entry.path for entry in itertools.islice(entries, _MOST_ENTRIES)]
+                paths += inside
+                folders.update(inside)
+        if len(paths) - len(touched) >= _MOST_ENTRIES:
+            return True
     return False
 
 

@@ -58,6 +58,10 @@ class RepoCache:
     async def barrier(self) -> None:
         """After this, every change that finished before the call has marked its facts stale."""
         self.watch.poll()
+        await self.complete()
+
+    async def complete(self) -> None:
+        """Watch all of the git directory. Until then, every fact is read from git."""
         if self.watch.watcher.exact and not self.watch.complete:
             await self.watch.update()
 
@@ -96,12 +100,17 @@ class RepoCache:
     async def remember(
         self, depends_on: Topics, read: Callable[[Git, *Args], Awaitable[Value]], *args: *Args
     ) -> Value:
+        if not self.watch.complete:
+            await self.complete()
         key = (read, *args)
         # Put back at the end, so that the first is the one longest unused.
-        memo: Memo[Value] = self._memos.pop(key) if key in self._memos else Memo()
+        known = self._memos.pop(key, None)
+        memo: Memo[Value] = known or Memo()
         self._memos[key] = memo
         if len(self._memos) > _MOST_MEMOS:
             del self._memos[next(iter(self._memos))]
+        if memo.began > self.watch.changed_at(depends_on):
+            return memo.value
         return await memo.get(
             partial(self.watch.changed_at, depends_on), lambda: read(self.watch.git, *args)
         )
@@ -163,7 +172,7 @@ class RepoCache:
 
 
 class CachedRepo(Repo):
-    """Made just after the barrier, for one request."""
+    """Made for one request, just after the repository has been polled."""
 
     def __init__(self, cache: RepoCache, git: Git, here: Location) -> None:
         super().__init__(git, here)
@@ -176,6 +185,7 @@ class CachedRepo(Repo):
         return await self._cache.status(location)
 
     async def config(self) -> Config:
+        await self._cache.complete()
         return await self._cache.watch.config(self.here)
 
     async def remember(

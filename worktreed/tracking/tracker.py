@@ -69,7 +69,7 @@ class Tracker:
         self._last_found[key] = cache
         cache.asked_at = time.monotonic()
         cache.places.note(path, location)
-        await cache.barrier()
+        cache.watch.poll()
         return CachedRepo(cache, git, location)
 
     def forget(self, path: str) -> None:

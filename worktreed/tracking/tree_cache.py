@@ -82,7 +82,8 @@ class TreeCache:
         self._partial = PartialStatus(self.watch, shared.tuning.partial_files)
 
     def note_change(self) -> None:
-        for bell in (self.bell, *self.listeners):
+        self.bell.ring()
+        for bell in self.listeners or ():
             bell.ring()
 
     def close(self) -> None:
@@ -153,7 +154,7 @@ class TreeCache:
         # Completing the watch first pays only if it can spare a full status.
         began = self._status.began
         spares = self._partial.can_follow(began) or began > self._last_change()
-        if spares and self.watch.exact:
+        if spares and self.watch.exact and not self.watch.coverage.watches.starts_over:
             await self._update_watch()
         status = await self._status.get(self._changed_at, self._read)
         self.bell.ring()
@@ -250,6 +251,7 @@ class TreeCache:
             if not self._has_work():
                 continue
             await self._quiet()
+            await anyio.sleep(max(self.watch.paused_until() - time.monotonic(), 0))
             began = time.monotonic()
             try:
                 # Discovery again, or git would be aimed at whatever has taken the tree's place.
@@ -277,8 +279,12 @@ class TreeCache:
             reason = self._problem[0]
         elif not self.watch.exact:
             reason = "watchfiles may miss a change, so git answers"
+        elif self.watch.complete:
+            reason = None
+        elif time.monotonic() < self.watch.paused_until():
+            reason = "files are changing so fast that asking git costs less"
         else:
-            reason = None if self.watch.complete else "the watches are not all in place yet"
+            reason = "the watches are not all in place yet"
         return TreeReport(
             path=self.location.require_root(),
             cached=reason is None,

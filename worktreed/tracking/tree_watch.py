@@ -71,6 +71,11 @@ class TreeWatch:
             (max(w.last_change(), w.repo.last_change(topics.REFS)) for w in watches), default=0
         )
 
+    def paused_until(self) -> float:
+        return max(
+            [self.coverage.paused_until, *(w.paused_until() for w in self._submodules.values())]
+        )
+
     def watch_count(self) -> int:
         own = len(self.coverage.watches)
         return own + sum(submodule.watch_count() for submodule in self._submodules.values())

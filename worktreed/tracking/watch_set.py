@@ -3,12 +3,11 @@
 import os
 import threading
 from collections.abc import Awaitable, Callable
-from functools import partial
 
 from worktreed.base.paths import beneath, outermost
 from worktreed.base.tasks import finish_in_thread
 from worktreed.watch.probe import identity
-from worktreed.watch.watcher import CannotWatch, Change, Handler, Unwatch, Watcher
+from worktreed.watch.watcher import CannotWatch, Handler, Watch, Watcher
 
 _ROUNDS = 4
 
@@ -20,16 +19,14 @@ class _RootGone(Exception):
 class WatchSet:
     """Directories are relative to the root, which is itself the empty path."""
 
-    def __init__(
-        self, watcher: Watcher, root: str, on_event: Callable[[str, str, Change], None]
-    ) -> None:
+    def __init__(self, watcher: Watcher, root: str, on_event: Handler) -> None:
         self.watcher = watcher
         self.root = root
         self._on_event = on_event
-        self._watches: dict[str, list[Unwatch]] = {}
+        self._watches: dict[str, tuple[Watch, ...]] = {}
         self._children: dict[str, set[str]] = {}
         self._pending = {""}
-        self._scanning = False
+        self._scanning: set[str] = set()
         self._closed = False
         self._root_identity: tuple[int, ...] | None = None
         self._lock = threading.Lock()
@@ -40,6 +37,10 @@ class WatchSet:
     @property
     def complete(self) -> bool:
         return not (self._pending or self._scanning or self._closed)
+
+    @property
+    def starts_over(self) -> bool:
+        return "" in self._pending or "" in self._scanning
 
     def root_replaced(self) -> bool:
         """Renaming an ancestor raises no event, so this has to be asked before each answer."""
@@ -61,7 +62,7 @@ class WatchSet:
             if not self._pending:
                 return
             directories, self._pending = outermost(self._pending), set()
-            self._scanning = True
+            self._scanning = directories
             try:
                 await scan(directories)
             except BaseException as error:
@@ -70,7 +71,7 @@ class WatchSet:
                     return
                 raise
             finally:
-                self._scanning = False
+                self._scanning = set()
 
     async def drop(self, directories: set[str]) -> list[str]:
         """Unwatch these and all beneath them. Returns every directory that was known there."""
@@ -79,17 +80,23 @@ class WatchSet:
     def _drop(self, directories: set[str]) -> list[str]:
         with self._lock:
             dropped = list(directories)
+            # A scan that went on past `drop_all` has left some whose parents are not known.
+            if "" in directories:
+                dropped = list({"", *self._watches, *self._children})
             for directory in directories:
                 self._children.get(directory.rpartition("/")[0], set()).discard(directory)
             for directory in dropped:
                 dropped.extend(self._children.pop(directory, ()))
-                for unwatch in self._watches.pop(directory, ()):
-                    unwatch()
+                for watch in self._watches.pop(directory, ()):
+                    self.watcher.unwatch(watch)
             return dropped
+
+    def drop_all(self) -> None:
+        self._drop({""})
 
     def close(self) -> None:
         self._closed = True
-        self._drop({""})
+        self.drop_all()
 
     def note(self, directory: str) -> None:
         """Record a directory, watched or not, so that dropping its parent reports it."""
@@ -98,13 +105,13 @@ class WatchSet:
                 self._children.setdefault(directory.rpartition("/")[0], set()).add(directory)
 
     def attach(self, directory: str, path: str, handler: Handler) -> None:
-        """Watch any `path` for as long as `directory` is in the set."""
+        """Watch any `path` in the name of `directory`, for as long as that is in the set."""
         self.note(directory)
         with self._lock:
             if self._closed:
                 raise CannotWatch("no longer watched")
-            unwatch = self.watcher.watch(path, handler)
-            self._watches.setdefault(directory, []).append(unwatch)
+            self.watcher.watch(path, watch := Watch(handler, directory))
+            self._watches[directory] = (*self._watches.get(directory, ()), watch)
 
     def enter(self, directory: str) -> list[os.DirEntry[str]] | None:
         """Watch a directory, and only then list it, so that nothing can slip in between.
@@ -115,7 +122,7 @@ class WatchSet:
         if not directory:
             self._root_identity = identity(path)
         try:
-            self.attach(directory, path, partial(self._on_event, directory))
+            self.attach(directory, path, self._on_event)
             with os.scandir(path) as entries:
                 return list(entries)
         except (FileNotFoundError, NotADirectoryError):

@@ -7,14 +7,13 @@ read empty, every change that finished earlier, in a watched directory, has been
 import contextlib
 import errno
 import threading
-from functools import partial
 from pathlib import Path
 
 import anyio
 from inotify_simple import INotify, flags
 
 from worktreed.base.logs import log
-from worktreed.watch.watcher import CannotWatch, Change, Handler, OverBudget, Unwatch
+from worktreed.watch.watcher import CannotWatch, Change, OverBudget, Watch
 
 # CLOSE_WRITE is the only sign of a write through a memory mapping.
 _MASK = int(
@@ -55,9 +54,9 @@ class InotifyWatcher:
         self._inotify = INotify(nonblocking=True)
         self._budget = budget
         # A directory watched twice, as a nested worktree's root is, has one watch descriptor.
-        self._handlers: dict[int, list[Handler]] = {}
+        self._watches: dict[int, tuple[Watch, ...]] = {}
 
-    def watch(self, directory: str, handler: Handler) -> Unwatch:
+    def watch(self, directory: str, watch: Watch) -> None:
         with self._budget.lock:
             if self._inotify.closed:
                 raise CannotWatch("no longer watched")
@@ -66,47 +65,48 @@ class InotifyWatcher:
                     f"the budget of {self._budget.most} watches is spent (WORKTREED_MAX_WATCHES)"
                 )
             try:
-                descriptor = self._inotify.add_watch(directory, _MASK)
+                watch.key = self._inotify.add_watch(directory, _MASK)
             except OSError as error:
                 if error.errno == errno.ENOSPC:
                     raise OverBudget(
                         "the kernel has no watches left (fs.inotify.max_user_watches)"
                     ) from None
                 raise
-            handlers = self._handlers.setdefault(descriptor, [])
-            self._budget.used += not handlers
-            handlers.append(handler)
-        return partial(self._unwatch, descriptor, handler)
+            others = self._watches.get(watch.key, ())
+            self._budget.used += not others
+            self._watches[watch.key] = (*others, watch)
 
-    def _unwatch(self, descriptor: int, handler: Handler) -> None:
+    def unwatch(self, watch: Watch) -> None:
         with self._budget.lock:
-            handlers = self._handlers.get(descriptor, [])
-            if handler not in handlers:
-                return
-            handlers.remove(handler)
-            if not handlers:
-                self._forget(descriptor)
+            watches = self._watches.get(watch.key, ())
+            if watches == (watch,):
+                self._forget(watch.key)
                 # The kernel has already dropped the watch of a deleted directory.
                 with contextlib.suppress(OSError):
-                    self._inotify.rm_watch(descriptor)
+                    self._inotify.rm_watch(watch.key)
+            elif watch in watches:
+                self._watches[watch.key] = tuple(other for other in watches if other is not watch)
 
     def _forget(self, descriptor: int) -> None:
-        if self._handlers.pop(descriptor, None) is not None:
+        if self._watches.pop(descriptor, None) is not None:
             self._budget.used -= 1
 
     def drain(self) -> None:
         if self._inotify.closed or not (events := self._inotify.read(timeout=0)):
             return
         with self._budget.lock:
+            last = None
             for descriptor, mask, _cookie, name in events:
+                change = Change.FILE if name and not mask & _IS_DIRECTORY else Change.DIRECTORY
                 if mask & _OVERFLOW:
                     log.warning("watch.overflow")
-                    handlers = [each for found in self._handlers.values() for each in found]
+                    watches = tuple(each for found in self._watches.values() for each in found)
                 else:
-                    handlers = self._handlers.get(descriptor, [])
-                change = Change.FILE if name and not mask & _IS_DIRECTORY else Change.DIRECTORY
-                for handler in handlers:
-                    handler(name, change)
+                    # Writing a file is several events in a row, and one change.
+                    is_repeat = last == (last := (descriptor, name, change))
+                    watches = () if is_repeat else self._watches.get(descriptor, ())
+                for watch in watches:
+                    watch.handler(watch.label, name, change)
                 if mask & _IGNORED:
                     self._forget(descriptor)
 
@@ -118,7 +118,7 @@ class InotifyWatcher:
                 await anyio.sleep(_PAUSE_S)
         finally:
             with self._budget.lock:
-                self._budget.used -= len(self._handlers)
-                self._handlers.clear()
+                self._budget.used -= len(self._watches)
+                self._watches.clear()
                 anyio.notify_closing(self._inotify)
                 self._inotify.close()

@@ -10,14 +10,13 @@ import json
 import subprocess
 import sys
 import threading
-from functools import partial
 
 import anyio
 from anyio.abc import TaskStatus
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from worktreed.base.paths import outermost
-from worktreed.watch.watcher import Change, Handler, Unwatch
+from worktreed.watch.watcher import Change, Watch
 
 _REVIEW_S = 0.25
 _RESTART_S = 5
@@ -30,21 +29,21 @@ class PortableWatcher:
     def __init__(self, *, polling: bool) -> None:
         self.name = "watchfiles (polling)" if polling else "watchfiles"
         self._polling = polling
-        self._handlers: dict[str, list[Handler]] = {}
+        self._watches: dict[str, list[Watch]] = {}
         self._edits = 0
         self._lock = threading.Lock()
 
-    def watch(self, directory: str, handler: Handler) -> Unwatch:
+    def watch(self, directory: str, watch: Watch) -> None:
         with self._lock:
-            self._handlers.setdefault(directory, []).append(handler)
+            watch.key = directory
+            self._watches.setdefault(directory, []).append(watch)
             self._edits += 1
-        return partial(self._unwatch, directory, handler)
 
-    def _unwatch(self, directory: str, handler: Handler) -> None:
+    def unwatch(self, watch: Watch) -> None:
         with self._lock:
-            self._handlers[directory].remove(handler)
-            if not self._handlers[directory]:
-                del self._handlers[directory]
+            self._watches[watch.key].remove(watch)
+            if not self._watches[watch.key]:
+                del self._watches[watch.key]
             self._edits += 1
 
     def drain(self) -> None:
@@ -63,7 +62,7 @@ class PortableWatcher:
                     continue
                 applied = seen
                 with self._lock:
-                    wanted = set(self._handlers) if self._polling else outermost(self._handlers)
+                    wanted = set(self._watches) if self._polling else outermost(self._watches)
                 if wanted == roots:
                     continue
                 previous, child = child, anyio.CancelScope()
@@ -106,12 +105,12 @@ class PortableWatcher:
             while True:
                 path, made_directory = json.loads(await lines.receive_until(b"\n", _LONGEST_LINE))
                 directory, _, name = path.rpartition("/")
-                if made_directory or path in self._handlers:
+                if made_directory or path in self._watches:
                     self._deliver(directory, name, Change.DIRECTORY)
                     self._deliver(path, "", Change.DIRECTORY)
                 else:
                     self._deliver(directory, name, Change.FILE)
 
     def _deliver(self, directory: str, name: str, change: Change) -> None:
-        for handler in tuple(self._handlers.get(directory, ())):
-            handler(name, change)
+        for watch in tuple(self._watches.get(directory, ())):
+            watch.handler(watch.label, name, change)

@@ -9,8 +9,8 @@ import os
 import stat
 import time
 
-# Two writes within one tick of the file system's clock leave the same timestamps.
-_COARSEST_TICK_NS = 3_000_000_000
+from worktreed.base.file_age import is_settled
+
 _ABSENT = (errno.ENOENT,)
 
 
@@ -40,8 +40,7 @@ class Probe:
         except OSError as error:
             self._stamp, self._content = (error.errno or 0,), None
             return self._stamp != before[0]
-        young = now_ns - seen.st_ctime_ns < _COARSEST_TICK_NS
-        self._stamp, self._content = stamp, content if young else None
+        self._stamp, self._content = stamp, None if is_settled(seen, now_ns) else content
         return (stamp, content) != before
 
 

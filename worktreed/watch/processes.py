@@ -16,7 +16,8 @@ from typing import TypeVar
 
 import psutil
 
-from worktreed.base.paths import is_within, read_text
+from worktreed.base.clock_jumps import boot_id
+from worktreed.base.paths import is_within
 
 Value = TypeVar("Value")
 
@@ -241,12 +242,7 @@ def birth(pid: int) -> str | None:
         process = _inspect(pid)
         return process and repr(process.started)
     origin = _parent_and_start(pid)
-    return origin and f"{_boot()}/{origin[1]}"
-
-
-@functools.cache
-def _boot() -> str:
-    return (read_text("/proc/sys/kernel/random/boot_id") or "").strip()
+    return origin and f"{boot_id()}/{origin[1]}"
 
 
 def users_of(root: str) -> set[int]:

@@ -1,8 +1,9 @@
 """The interface that both file-event backends implement."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Protocol
+from typing import Any, Protocol
 
 
 class Change(Enum):
@@ -12,8 +13,18 @@ class Change(Enum):
     DIRECTORY = auto()
 
 
-Handler = Callable[[str, Change], None]
-Unwatch = Callable[[], None]
+# Is given the watch's label, and the name in its directory.
+Handler = Callable[[str, str, Change], None]
+
+
+@dataclass(slots=True, eq=False)
+class Watch:
+    """Kept small: there is one for each directory of each worktree."""
+
+    handler: Handler
+    label: str
+    # What the watcher knows it by.
+    key: Any = None
 
 
 class CannotWatch(Exception):
@@ -31,8 +42,11 @@ class Watcher(Protocol):
     # Whether `drain` is a true barrier. If not, answers have to come from git.
     exact: bool
 
-    def watch(self, directory: str, handler: Handler) -> Unwatch:
-        """Safe to call from any thread, as is the function returned."""
+    def watch(self, directory: str, watch: Watch) -> None:
+        """Safe to call from any thread."""
+
+    def unwatch(self, watch: Watch) -> None:
+        """Safe to call from any thread."""
 
     def drain(self) -> None:
         """Deliver every event that has arrived."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 from typing import Literal
 
 from worktreed.base.errors import describe
@@ -14,7 +13,7 @@ from worktreed.coworkers.dirty_files import dirty_files
 from worktreed.coworkers.scene import Finding, Scene
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
-from worktreed.git.worktrees import Worktree
+from worktreed.git.worktrees import Worktree, added_at_ns
 from worktreed.tracking import topics
 
 _FEW_READS = 100
@@ -98,5 +97,4 @@ def _search(
 
 
 def _made_ns(worktree: Worktree) -> int:
-    # git writes this file once, when it adds the worktree.
-    return -1 if worktree.is_main else os.stat(f"{worktree.git_dir}/commondir").st_mtime_ns
+    return -1 if worktree.is_main else added_at_ns(worktree.git_dir)
