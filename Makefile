@@ -5,7 +5,7 @@ READY := .venv/.ready
 # Through the environment, so that no character in the path is special to the shell.
 export REPO
 
-.PHONY: run test test-tools docs lint bench lock clean
+.PHONY: run test soak test-tools docs lint bench lock clean
 
 # precheck's exit status 15 is an answer (the branch has diverged), not a failure.
 run: $(READY)
@@ -16,6 +16,9 @@ run: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -n auto $(ARGS)
+
+soak: $(READY)
+	$(BIN)/pytest -m soak -s $(ARGS)
 
 # The package managers and npm libraries that Debian lacks. Without them, their tests skip.
 test-tools: $(READY)

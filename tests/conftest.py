@@ -29,6 +29,11 @@ def box(monkeypatch):
 
 
 @pytest.fixture
+def real_starts(box):
+    box.forks = False
+
+
+@pytest.fixture
 def repo(box):
     return box.repo()
 

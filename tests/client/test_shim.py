@@ -11,6 +11,8 @@ from tests.support import oracle
 from tests.support.processes import DEADLINE_S, wait_for_exit
 from tests.support.sandbox import BIN, script, write
 
+pytestmark = pytest.mark.usefixtures("real_starts")
+
 NO_SOCKETS = """
 import runpy, sys
 def deny(event, _args):
@@ -28,7 +30,7 @@ def test_the_first_command_starts_the_daemon_which_answers_it(box, repo):
 
 
 def test_racing_first_commands_start_one_daemon(box, repo):
-    racers = [box.popen("worktreectl", "precheck", cwd=repo) for _ in range(8)]
+    racers = [box.popen("worktreectl", "precheck", cwd=repo) for _ in range(32)]
     answers = {racer.communicate(timeout=DEADLINE_S) for racer in racers}
     assert answers == {(b'{"state":"CLEAN","dirtyCount":0,"ahead":0,"behind":0}\n', b"")}
     assert len(box.log("daemon.started")) == 1

@@ -1,10 +1,12 @@
-"""Runs worktreectl in-process, with a fault at the nth thing that it does to the outside world.
+"""Runs the product with a fault at the nth thing that it does to the outside world.
 
-    python fault_at.py kill|full N ARGUMENTS...
+    FAULT N REPOSITORY ARGUMENTS...    worktreectl, in-process
+    FAULT N REPOSITORY                 the daemon
 
 An audit hook sees every write and every git before it happens, so the product needs no hook.
-`full` fails that write and all that follow it, as a full disk does. Exits 99 if there was no
-nth step.
+`kill` kills this process, and `client` the one whose pid is in the file `client`, beside the
+repository. `full` fails that write and all that follow it, as a full disk does. The file
+`struck`, there too, appears if there was an nth step.
 """
 
 import errno
@@ -14,41 +16,49 @@ import signal
 import sqlite3
 import sys
 import threading
+from pathlib import Path
 
+import worktreed.server.main
 from worktreed.cli.local import run_locally
 
-fault, nth, *arguments = sys.argv[1:]
-WRITES = {"os.rename", "os.mkdir", "os.remove", "os.rmdir", "shutil.copyfile"}
+WRITES = {"os.rename", "os.mkdir", "os.remove", "os.rmdir", "os.symlink", "shutil.copyfile"}
 GIT_WRITES = {"update-ref", "add", "reset", "hook", "pack-objects", "index-pack", "--add"}
-GIT_WRITES |= {"--remove-section"}
-WATCHED = os.getcwd()
-steps, struck, turn = itertools.count(1), False, threading.Lock()
+GIT_WRITES |= {"--remove-section", "commit-tree"}
 
 
-def is_a_step(event, args):
+def is_a_step(event, args, repo):
     if event == "subprocess.Popen":
         return not GIT_WRITES.isdisjoint(args[1])
     if event == "sqlite3.connect":
-        return args[0].endswith("mode=rwc")
+        return args[0].endswith("state.db?mode=rwc")
     if event in WRITES or (event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)):
-        return str(args[0]).startswith(WATCHED)
+        return str(args[event == "os.symlink"]).startswith(f"{repo}/")
     return False
 
 
-def hook(event, args):
-    global struck
-    if not is_a_step(event, args):
-        return
-    with turn:
-        struck = struck or next(steps) == int(nth)
-    if struck and fault == "kill":
-        os.kill(os.getpid(), signal.SIGKILL)
-    if struck and event == "sqlite3.connect":
-        raise sqlite3.OperationalError("database or disk is full")
-    if struck and event not in ("os.remove", "os.rmdir"):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+def main():
+    fault, nth, repo, *arguments = sys.argv[1:]
+    steps, turn, beside = itertools.count(1), threading.Lock(), Path(repo).parent
 
+    def hook(event, args):
+        if not is_a_step(event, args, repo):
+            return
+        with turn:
+            past = next(steps) - int(nth)
+            if past == 0:
+                (beside / "struck").touch()
+            if past == 0 and fault != "full":
+                victim = os.getpid() if fault == "kill" else (beside / "client").read_text()
+                os.kill(int(victim), signal.SIGKILL)
+        if past < 0 or fault != "full":
+            return
+        if event == "sqlite3.connect":
+            raise sqlite3.OperationalError("database or disk is full")
+        if event not in ("os.remove", "os.rmdir"):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-sys.addaudithook(hook)
-status = run_locally(arguments, "unwanted")
-sys.exit(status if struck else 99)
+    sys.addaudithook(hook)
+    if arguments:
+        sys.exit(run_locally(arguments, "unwanted"))
+    del sys.argv[1:]
+    worktreed.server.main.main()

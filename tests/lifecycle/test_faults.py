@@ -2,12 +2,13 @@
 
 import itertools
 import os
+import re
 import shutil
 import signal
 import sqlite3
-import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.lifecycle.states import a_bit_of_everything, collect_garbage, picture
@@ -17,8 +18,40 @@ from tests.support.processes import wait_for_exit
 from tests.support.sandbox import script, write
 from tests.support.users import needs_root, without_privileges
 
-DRIVER = Path(__file__).with_name("fault_at.py")
-every_fault = pytest.mark.parametrize("fault", ["kill", "full"])
+DRIVER = "tests.lifecycle.fault_at"
+every_fault = pytest.mark.parametrize(
+    "fault",
+    [
+        "kill",
+        "full",
+        *(pytest.param(each, marks=pytest.mark.soak) for each in ("daemon", "client")),
+    ],
+)
+
+
+def strike(box, repo, fault, step, *words):
+    """The command's outcome, or None if it has no such step.
+
+    `kill` and `full` befall an in-process run. `daemon` and `client` say which of those is killed.
+    """
+    (struck := box.root / "struck").unlink(missing_ok=True)
+    if fault in ("kill", "full"):
+        ran = box.run_forked(DRIVER, "", fault, str(step), repo, *words, cwd=repo)
+    else:
+        env = {"WORKTREED_SOCKET": box.root / "run/faulty/socket"}
+        victim = "kill" if fault == "daemon" else "client"
+        daemon, _ = box.fork_daemon(box.environment(env), DRIVER, victim, str(step), repo)
+        noting_pid = "sh", "-c", 'echo $$ > ../client; exec worktreectl "$@"', "sh"
+        ran = box.run(*noting_pid, *words, cwd=repo, env=env, check=False)
+        daemon.terminate()
+        assert daemon.wait() == (-signal.SIGKILL if fault == "daemon" and struck.exists() else 0)
+    # A git that outlives its parent still holds its locks.
+    for process in psutil.process_iter(["name", "environ"]):
+        if process.info["name"] == "git" and (process.info["environ"] or {}).get("HOME") == str(
+            box.home
+        ):
+            wait_for_exit(process.pid)
+    return ran if struck.exists() else None
 
 
 def next_change(client, repo):
@@ -31,16 +64,20 @@ def at_each_step(box, client, repo, fault, *words):
     """Yields after each fault and recovery, starting each time from the repository as it is now."""
     box.run("cp", "-a", repo, box.root / "pristine")
     for step in itertools.count(1):
-        ran = box.run(sys.executable, DRIVER, fault, str(step), *words, cwd=repo, check=False)
-        if ran.status == 99:
+        if (ran := strike(box, repo, fault, step, *words)) is None:
             assert step > 8, "the driver no longer sees the steps"
             return
-        assert ran.status in ((-signal.SIGKILL,) if fault == "kill" else (0, 1, 2)), ran
-        assert ran.status <= 0 or "No space left" in ran.stderr or "disk is full" in ran.stderr, ran
+        if fault == "full":
+            assert ran.status == 0 or re.search("No space left|disk is full", ran.stderr), ran
+        elif fault == "daemon":
+            assert (ran.status, "the daemon stopped" in ran.stderr) == (2, True), ran
+        else:
+            assert ran.status == -signal.SIGKILL, ran
         next_change(client, repo)
         yield ran
         box.git(repo, "fsck", "--no-dangling")
         assert client.call("trash.list", path=repo)["warnings"] == []
+        assert "prunable" not in box.git(repo, "worktree", "list", "--porcelain")
         assert journal(repo) == []
         shutil.rmtree(repo)
         box.run("cp", "-a", box.root / "pristine", repo)
@@ -94,7 +131,7 @@ def test_remove(box, repo, client, tree, fault):
         outcomes.add(tree.exists())
         assert bool(box.git(repo, "branch", "--list", "t")) == tree.exists()
         assert_whole(box, client, repo, tree, before)
-    assert outcomes == {True, False}
+    assert outcomes == {True, False} or fault == "client"
 
 
 @every_fault
@@ -105,15 +142,58 @@ def test_undo(box, repo, client, tree, fault):
     for _ in at_each_step(box, client, repo, fault, "undo"):
         outcomes.add(tree.exists())
         assert_whole(box, client, repo, tree, before)
-    assert outcomes == {True, False}
+    assert outcomes == {True, False} or fault == "client"
+
+
+@every_fault
+def test_cleanup(box, repo, client, fault):
+    trees = [Path(client.call("create", path=repo, branch=name)["path"]) for name in "ab"]
+    for tree in trees:
+        box.commit(tree, tree.name)
+        write(tree / ".env", "SECRET=1\n")
+        box.git(repo, "merge", "-q", "--squash", tree.name)
+        box.git(repo, "commit", "-qm", "squashed")
+
+    def pictures():
+        # Collecting garbage empties the reflogs of the one that stayed.
+        return [{**picture(box, tree), "admin": None, "reflog": None} for tree in trees]
+
+    before, outcomes = pictures(), set()
+    for _ in at_each_step(box, client, repo, fault, "cleanup"):
+        outcomes.add(left := sum(tree.exists() for tree in trees))
+        if left < 2:
+            collect_garbage(box, repo)
+            client.call("undo", path=repo)
+        assert pictures() == before
+    assert outcomes == {0, 1, 2} or fault == "client"
+
+
+@every_fault
+def test_provision(box, repo, client, fault):
+    box.commit(repo, "package.json", "{}")
+    box.commit(repo, ".worktree.yml", "assets:\n  copy: [.env]\n  symlink: [data]\n")
+    write(repo / ".env", "SECRET=1\n")
+    write(repo / "data/rows", "precious\n")
+    before, outcomes = box.git(repo, "reflog"), set()
+    for _ in at_each_step(box, client, repo, fault, "provision", "t", "--no-install"):
+        outcomes.add(len(made := oracle.worktrees(box, repo)[1:]))
+        assert len(box.git(repo, "branch").splitlines()) == 1 + len(made)
+        for tree in (Path(path) for path, _, _ in made):
+            client.call("setup", path=tree, noInstall=True)
+            assert (tree / ".env").read_text() == "SECRET=1\n"
+            assert (tree / "data").resolve() == repo / "data"
+            assert box.git(tree, "status", "--porcelain") == ""
+            assert ".envrc" in box.git(tree, "ls-tree", "--name-only", "HEAD")
+        assert (repo / "data/rows").read_text() == "precious\n"
+        assert (box.git(repo, "reflog"), box.git(repo, "status", "--porcelain")) == (before, "")
+    assert outcomes == {0, 1}
 
 
 def kill_once(box, repo, reached, *words):
     """At the first step by which `reached()` holds."""
     box.run("cp", "-a", repo, box.root / "pristine")
     for step in itertools.count(1):
-        ran = box.run(sys.executable, DRIVER, "kill", str(step), *words, cwd=repo, check=False)
-        assert ran.status == -signal.SIGKILL
+        assert strike(box, repo, "kill", step, *words)
         if reached():
             return
         shutil.rmtree(repo)
@@ -146,7 +226,7 @@ def test_an_undo_that_is_run_again_after_a_kill_restores_nothing_older(box, repo
     client.call("remove", path=repo, id="a")
     client.call("remove", path=repo, ids=["b", "c"])
     for step in itertools.count(1):
-        box.run(sys.executable, DRIVER, "kill", str(step), "undo", cwd=repo, check=False)
+        assert strike(box, repo, "kill", step, "undo")
         if last[0].exists():
             break
     assert [each["id"] for each in client.call("undo", path=repo)["restored"]] == ["b", "c"]

@@ -12,6 +12,8 @@ from tests.support.processes import DEADLINE_S, is_running, wait_for_exit
 from tests.support.sandbox import script, write
 from tests.support.users import NOBODY, as_nobody, needs_root
 
+pytestmark = pytest.mark.usefixtures("real_starts")
+
 
 def mode(path):
     return stat.S_IMODE(path.stat().st_mode)

@@ -8,7 +8,8 @@ import psutil
 import pytest
 
 from tests.support.client import RpcError
-from tests.support.sandbox import spy_on_git
+from tests.support.processes import DEADLINE_S
+from tests.support.sandbox import script, spy_on_git
 
 MIB = 1 << 20
 
@@ -133,18 +134,32 @@ def test_unfinished_messages_share_one_memory_cap(box, repo):
     assert "result" in later.receive()
 
 
+def test_a_client_that_never_reads_stalls_neither_its_own_change_nor_a_stop(box):
+    clone, _ = box.clone()
+    gate = box.gate()
+    script(clone / ".git/hooks/post-checkout", gate.shell)
+    daemon, deaf = box.start_daemon(), box.connect()
+    deaf.send(request(id="x" * 700_000))
+    deaf.begin("create", path=clone, branch="t")
+    gate.wait()
+    gate.open()
+    daemon.terminate()
+    assert daemon.wait(DEADLINE_S) == 0
+    assert (clone / ".claude/worktrees/t/f").exists()
+
+
 def test_a_client_that_never_reads_is_held_back(box, repo):
     daemon, deaf = box.start_daemon(), box.connect()
     before = psutil.Process(daemon.pid).memory_info().rss
-    line = json.dumps(request(id="x" * 100_000)).encode() + b"\n"
-    other, pending, sent = box.connect(), b"", 0
+    line = (json.dumps(request(id="x" * 200)).encode() + b"\n") * 200
+    other, pending, sent, turns_unread = box.connect(), b"", 0, 0
     deaf.socket.setblocking(False)
     # Each answer to the other shows that the daemon has had a turn in which to read more.
-    for _ in range(1000):
-        pending = pending or line
+    while turns_unread < 3000:
+        pending, turns_unread = pending or line, turns_unread + 1
         with contextlib.suppress(BlockingIOError):
             taken = deaf.socket.send(pending)
-            pending, sent = pending[taken:], sent + taken
+            pending, sent, turns_unread = pending[taken:], sent + taken, 0
+        assert sent < 4 * MIB
         assert other.call("repos") == {"repos": []}
-    assert MIB < sent < 4 * MIB
     assert psutil.Process(daemon.pid).memory_info().rss - before < 16 * MIB

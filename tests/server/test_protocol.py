@@ -18,7 +18,7 @@ NOTIFICATION = {"jsonrpc": "2.0", "method": "repos"}
 
 @pytest.fixture(params=[False, True], ids=["lines", "headers"])
 def client(box, request):
-    box.start_daemon()
+    box.serve()
     return box.connect(headers=request.param)
 
 

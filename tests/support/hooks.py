@@ -18,6 +18,7 @@ def shell_event(command, cwd, **fields):
 
 def send(box, agent, given, *args, prefix=""):
     """Have the stand-in run its hook, through a shell as agents do."""
+    box.fork_daemon_for(args, agent.env)
     with tempfile.TemporaryDirectory(dir=box.root) as scratch:
         content = given if isinstance(given, bytes) else json.dumps(given).encode()
         Path(scratch, "in").write_bytes(content)

@@ -79,9 +79,9 @@ def is_running(pid):
 class StandIn:
     """A shell that runs what it is told, as an agent runs its tools."""
 
-    def __init__(self, argv, cwd, env, scratch):
-        self._scratch = scratch
-        self._process = detach(argv, cwd, env)
+    def __init__(self, argv, cwd, box):
+        self._box, self.env = box, box.environment()
+        self._process = detach(argv, cwd, self.env)
         self.pid = int(self.tell("echo $$"))
 
     def tell(self, line):
@@ -92,10 +92,14 @@ class StandIn:
         return self._process.stdout.readline().decode().strip()
 
     def ctl(self, *args):
-        with tempfile.TemporaryDirectory(dir=self._scratch) as scratch:
+        self._box.fork_daemon_for(args, self.env)
+        with tempfile.TemporaryDirectory(dir=self._box.root) as scratch:
             command = shlex.join(["worktreectl", *map(str, args)])
             status = self.tell(f"{command} </dev/null >{scratch}/out 2>{scratch}/err; echo $?")
             return Ran(int(status), *(Path(scratch, name).read_text() for name in ("out", "err")))
+
+    def move_to(self, directory):
+        assert self.tell(f"cd {shlex.quote(str(directory))}; echo $?") == "0"
 
     def spawn(self, program="/bin/sh", cwd="."):
         """Start a child shell that waits, and return its pid once it is running."""

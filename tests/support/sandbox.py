@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from tests.support.client import Client
+from tests.support.nursery import Forked
 from tests.support.processes import DEADLINE_S, Ran, StandIn, detach, wait_for_exit
 
 BIN = Path(sys.executable).parent
@@ -36,6 +37,10 @@ def write(path, content="content\n"):
 def script(path, body):
     write(path, f"#!/bin/sh\n{body}\n").chmod(0o755)
     return path
+
+
+def _variables(tuning):
+    return {f"WORKTREED_{name.upper()}": value for name, value in tuning.items()}
 
 
 class Sandbox:
@@ -66,6 +71,8 @@ class Sandbox:
             "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n"
             '[protocol "file"]\nallow = always\n[maintenance]\nauto = false\n[gc]\nauto = 0\n',
         )
+        # Off where a test is about how the programs start.
+        self.forks = True
         self._cleanups = contextlib.ExitStack()
         self.defer = self._cleanups.callback
 
@@ -112,12 +119,44 @@ class Sandbox:
 
     def ctl(self, cwd, *args, env=None):
         """Run worktreectl as a person would: with no agent above it, whoever runs the suite."""
-        with tempfile.NamedTemporaryFile("r", dir=self.root) as status:
-            process = detach(["worktreectl", *args], cwd, self.environment(env), status.name)
-            stdout, stderr = process.communicate(timeout=DEADLINE_S)
-            ran = Ran(int(status.read()), os.fsdecode(stdout), os.fsdecode(stderr))
+        if self.forks:
+            self.fork_daemon_for(args, self.environment(env))
+            ran = self.run_forked("worktreectl.main", BIN / "worktreectl", *args, cwd=cwd, env=env)
+        else:
+            with tempfile.NamedTemporaryFile("r", dir=self.root) as status:
+                process = detach(["worktreectl", *args], cwd, self.environment(env), status.name)
+                stdout, stderr = process.communicate(timeout=DEADLINE_S)
+                ran = Ran(int(status.read()), os.fsdecode(stdout), os.fsdecode(stderr))
         assert "Traceback" not in ran.stderr, ran.stderr
         return ran
+
+    def run_forked(self, entry, *argv, cwd, env=None):
+        with contextlib.ExitStack() as stack:
+            streams = [stack.enter_context(tempfile.TemporaryFile(dir=self.root)) for _ in range(3)]
+            process = Forked(entry, argv, cwd, self.environment(env), streams)
+            stack.callback(process.close)
+            status = process.wait()
+            said = (Path(f"/proc/self/fd/{each.fileno()}").read_bytes() for each in streams[1:])
+            return Ran(status, *map(os.fsdecode, said))
+
+    def fork_daemon(self, env, entry="worktreed.server.main", *args):
+        reading, writing = os.pipe()
+        with open(os.devnull, "r+b") as nothing, open(writing, "wb") as stderr:
+            process = Forked(
+                entry, [BIN / "worktreed", *args], "/", env, [nothing, nothing, stderr]
+            )
+        said = self._cleanups.enter_context(open(reading, "rb"))  # noqa: SIM115
+        self.defer(process.close)
+        return process, said.readline()
+
+    def fork_daemon_for(self, args, env):
+        """Stands in for the start that this command line would otherwise make."""
+        is_local = {"--no-daemon", "daemon", "install", "uninstall"}.intersection(args)
+        is_usual = env.get("XDG_RUNTIME_DIR") == str(self.socket.parents[1]) and not (
+            env.keys() & {"WORKTREED_SOCKET", "WORKTREED_NO_DAEMON"}
+        )
+        if self.forks and is_usual and not is_local and not self.socket.exists():
+            self.fork_daemon(env)
 
     def popen(self, *argv, cwd=None, env=None, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -129,8 +168,8 @@ class Sandbox:
         return process
 
     def start_daemon(self, **tuning):
-        env = {f"WORKTREED_{name.upper()}": value for name, value in tuning.items()}
-        process = self.popen("worktreed", env=env)
+        """The installed program, as a child of this process."""
+        process = self.popen("worktreed", env=_variables(tuning))
         said = process.stderr.readline()
         assert b"is listening" in said, said + process.stderr.read()
         return process
@@ -139,7 +178,8 @@ class Sandbox:
         return self._cleanups.enter_context(contextlib.closing(Client(self.socket, **options)))
 
     def serve(self, **tuning):
-        self.start_daemon(**tuning)
+        _, said = self.fork_daemon(self.environment(_variables(tuning)))
+        assert b"is listening" in said, said
         return self.connect()
 
     def stand_in(self, cwd, name="claude"):
@@ -148,7 +188,7 @@ class Sandbox:
         if not program.exists():
             program.parent.mkdir(parents=True, exist_ok=True)
             program.symlink_to("/bin/sh")
-        process = StandIn([program], cwd, self.environment(), self.root)
+        process = StandIn([program], cwd, self)
         self.defer(process.kill)
         return process
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import anyio
 
-from worktreed.base.errors import Failure
+from worktreed.base.errors import Failure, describe
 from worktreed.base.locks import locked
 from worktreed.base.logs import log
 from worktreed.base.tasks import finish_in_thread, read_in_thread
@@ -102,13 +102,15 @@ class Snapshots:
 
     async def take_within(
         self, repo: Repo, location: Location, reason: str, seconds: float
-    ) -> None:
-        """For a caller that must go on, whatever becomes of the snapshot."""
+    ) -> str | None:
+        """For a caller that must go on, whatever becomes of the snapshot. Says why it failed."""
         try:
             with anyio.move_on_after(seconds):
                 await self.take_all(repo, location, reason)
         except (Failure, OSError) as error:
             log.warning("snapshot.failed", path=location.root, cause=str(error))
+            return describe(error)
+        return None
 
     def _record(self, look: Look, limits: Limits) -> bool:
         with open_vault(self.directory, write=True) as vault:

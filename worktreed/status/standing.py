@@ -117,7 +117,7 @@ async def merged_target(
 ) -> str | None:
     """The name of the first target that has all the work of `commits`."""
     drivers = tuple(bases.config.subsections("merge", "driver"))
-    first_names = {base: ref for ref, base in reversed(targets.items())}
+    first_names = {base: ref for ref, base in reversed([*targets.items()])}
 
     async def has(base: str, commit: str) -> bool:
         # A failure is not remembered: a partial clone may have the missing file by next time.

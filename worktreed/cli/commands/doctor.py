@@ -104,6 +104,11 @@ def _this_repository(request: Request) -> Iterator[Check]:
         yield Check("signals", "warn", f"{name} is blind: {verdict['signals'][name]['blind']}", fix)
     if not verdict["blindSignals"]:
         yield Check("signals", "ok", f"none is blind in {verdict['repoRoot']}")
+    try:
+        for warning in control.call("rescue.list", patient=True, path=request.path())["warnings"]:
+            yield Check("rescue", "warn", warning, "until that changes, wiped work may stay lost")
+    except Failure as failure:
+        yield Check("rescue", "warn", failure.message, failure.hint)
 
 
 def _hooks() -> Iterator[Check]:
