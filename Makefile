@@ -1,5 +1,7 @@
 PYTHON ?= python3
 REPO ?= .
+# More than the cores, since some tests wait for the daemon's timers.
+WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 2)
 BIN := .venv/bin
 READY := .venv/.ready
 # Through the environment, so that no character in the path is special to the shell.
@@ -15,7 +17,7 @@ run: $(READY)
 	@printf '\n$$ worktreectl verdict\n'; $(BIN)/worktreectl -C "$$REPO" verdict --format summary
 
 test: $(READY)
-	$(BIN)/pytest -n auto $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 soak: $(READY)
 	$(BIN)/pytest -m soak -s $(ARGS)
@@ -31,7 +33,7 @@ test-tools: $(READY)
 	ln -sf ../poetry/bin/poetry $(BIN)
 
 docs: $(READY)
-	UPDATE_DOCS=1 $(BIN)/pytest -q tests/server/test_discover.py
+	UPDATE_DOCS=1 $(BIN)/pytest -q -k has_not_drifted
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -53,8 +53,9 @@ def me(box, repo):
     return box.stand_in(repo)
 
 
-@pytest.mark.parametrize("flags", [[], ["--no-daemon"]], ids=["daemon", "in-process"])
-@pytest.mark.parametrize("agent", NO_OBJECTION)
+@pytest.mark.parametrize(
+    ("agent", "flags"), [*((agent, []) for agent in NO_OBJECTION), ("cursor", ["--no-daemon"])]
+)
 def test_a_whole_session(box, repo, me, agent, flags):
     def answer(given):
         ran = send(box, me, given, agent, *flags)

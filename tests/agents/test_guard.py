@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from tests.support.hooks import ask, event, send
-from tests.support.sandbox import write
+from tests.support.sandbox import damage_database, write
 from tests.support.users import needs_program
 
 
@@ -192,7 +192,7 @@ def test_a_start_that_recurs_keeps_the_baseline(box, repo, me):
 def test_a_full_or_broken_store_blocks_nothing_and_hides_no_denial(box, repo, me):
     box.git(repo, "config", "worktreed.snapshotTotalSize", "0")
     assert ask(box, me, "git reset --hard", repo) == ("none", "")
-    write(box.state / "snapshots/index.db", "damaged" * 1000)
+    damage_database(box.state / "snapshots/index.db")
     write(repo / "f", "again\n")
     assert ask(box, me, "git reset --hard", repo) == ("none", "")
     box.stand_in(repo, "codex")

@@ -1,11 +1,13 @@
 """`--help`, completions and `doctor`."""
 
 import contextlib
+import re
 import shlex
 
 import pytest
 
 from tests.provision.projects import only_programs
+from tests.support.pages import generated_part
 from tests.support.sandbox import script, write
 from tests.support.terminal import Terminal
 from tests.support.users import needs_program
@@ -24,6 +26,22 @@ def test_every_command_has_a_place_and_an_example_that_is_of_it(box):
         with pytest.raises(Answered) as answered:
             parse([*name.split(), "--help"])
         assert example in answered.value.output.stdout
+
+
+def test_the_table_of_commands_has_not_drifted():
+    rows = ["| Command | Does |", "|---|---|"]
+    for name in EXAMPLES:
+        with pytest.raises(Answered) as answered:
+            parse([*name.split(), "--help"])
+        usage, summary = (
+            " ".join(p.split()) for p in answered.value.output.stdout.split("\n\n")[:2]
+        )
+        usage = re.sub(
+            r"usage: worktreectl | \[(-h|-C PATH|--json|--fresh|--no-daemon)\]", "", usage
+        )
+        rows.append("| `{}` | {} |".format(usage.replace("|", r"\|"), summary))
+    current = "\n".join(rows) + "\n"
+    assert generated_part("commands.md", current) == current, "run `make docs`"
 
 
 LOAD = {

@@ -1,5 +1,6 @@
 """A kill or a full disk at any step is finished or undone by the next change."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -19,14 +20,15 @@ from tests.support.sandbox import script, write
 from tests.support.users import needs_root, without_privileges
 
 DRIVER = "tests.lifecycle.fault_at"
-every_fault = pytest.mark.parametrize(
-    "fault",
-    [
-        "kill",
-        "full",
-        *(pytest.param(each, marks=pytest.mark.soak) for each in ("daemon", "client")),
-    ],
-)
+
+
+def every_fault(*quick):
+    """The others wait for `make soak`."""
+    faults = [
+        fault if fault in quick else pytest.param(fault, marks=pytest.mark.soak)
+        for fault in ("kill", "full", "daemon", "client")
+    ]
+    return pytest.mark.parametrize("fault", faults)
 
 
 def strike(box, repo, fault, step, *words):
@@ -46,11 +48,10 @@ def strike(box, repo, fault, step, *words):
         daemon.terminate()
         assert daemon.wait() == (-signal.SIGKILL if fault == "daemon" and struck.exists() else 0)
     # A git that outlives its parent still holds its locks.
-    for process in psutil.process_iter(["name", "environ"]):
-        if process.info["name"] == "git" and (process.info["environ"] or {}).get("HOME") == str(
-            box.home
-        ):
-            wait_for_exit(process.pid)
+    for process in psutil.process_iter(["name"]):
+        with contextlib.suppress(psutil.Error):
+            if process.info["name"] == "git" and process.environ().get("HOME") == str(box.home):
+                wait_for_exit(process.pid)
     return ran if struck.exists() else None
 
 
@@ -90,7 +91,7 @@ def journal(repo):
         return database.execute("SELECT * FROM journal").fetchall()
 
 
-@every_fault
+@every_fault("kill", "full")
 def test_create(box, repo, client, fault):
     outcomes = set()
     for ran in at_each_step(box, client, repo, fault, "create", "t"):
@@ -124,7 +125,7 @@ def assert_whole(box, client, repo, tree, before):
     assert client.call("trash.list", path=repo)["entries"] == []
 
 
-@every_fault
+@every_fault("kill")
 def test_remove(box, repo, client, tree, fault):
     before, outcomes = picture(box, tree), set()
     for _ in at_each_step(box, client, repo, fault, "remove", "t", "--force", "--delete-branch"):
@@ -134,7 +135,7 @@ def test_remove(box, repo, client, tree, fault):
     assert outcomes == {True, False} or fault == "client"
 
 
-@every_fault
+@every_fault("kill")
 def test_undo(box, repo, client, tree, fault):
     before, outcomes = picture(box, tree), set()
     client.call("remove", path=repo, id="t", force=True, deleteBranch=True)
@@ -145,7 +146,7 @@ def test_undo(box, repo, client, tree, fault):
     assert outcomes == {True, False} or fault == "client"
 
 
-@every_fault
+@every_fault()
 def test_cleanup(box, repo, client, fault):
     trees = [Path(client.call("create", path=repo, branch=name)["path"]) for name in "ab"]
     for tree in trees:
@@ -168,7 +169,7 @@ def test_cleanup(box, repo, client, fault):
     assert outcomes == {0, 1, 2} or fault == "client"
 
 
-@every_fault
+@every_fault()
 def test_provision(box, repo, client, fault):
     box.commit(repo, "package.json", "{}")
     box.commit(repo, ".worktree.yml", "assets:\n  copy: [.env]\n  symlink: [data]\n")

@@ -10,7 +10,7 @@ from tests.support.sandbox import script, spy_on_git, write
 
 def at_once(box, repo, commands):
     """Every fourth runs in-process."""
-    box.start_daemon()
+    box.serve()
     started = [
         box.popen("worktreectl", *words, "--json", *["--no-daemon"] * (n % 4 == 0), cwd=repo)
         for n, words in enumerate(commands)

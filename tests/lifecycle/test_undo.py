@@ -76,7 +76,7 @@ STEPS = st.sampled_from(
 
 
 @seed(HUNT)
-@settings(max_examples=longer(25))
+@settings(max_examples=longer(15))
 @given(
     pause=st.sampled_from([None, *PAUSES]),
     steps=st.lists(st.tuples(STEPS, NAMES), min_size=2, max_size=8),

@@ -10,6 +10,7 @@ from tests.support.terminal import Terminal
 
 @pytest.fixture(params=[[], ["--no-daemon"]], ids=["daemon", "in-process"])
 def start(box, repo, request):
+    box.fork_daemon_for(request.param, box.environment())
     return lambda *args: Terminal(box, repo, "worktreectl", "provision", *args, *request.param)
 
 

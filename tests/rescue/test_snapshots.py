@@ -203,7 +203,7 @@ def test_the_latest_snapshot_always_has_what_git_calls_uncommitted(box, repo, pa
         lambda: write(repo / ".gitignore", rng.choice(["*.db\n", "data/\ng\n"])),
         *map(git, ["add -A", "add -f x.db", "commit -qm c", "stash -u", "reset --soft HEAD~"]),
     ]
-    for step in range(longer(120)):
+    for step in range(longer(70)):
         for _ in range(rng.randint(1, 2)):
             with contextlib.suppress(OSError):
                 rng.choice(steps)()

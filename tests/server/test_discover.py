@@ -1,19 +1,18 @@
 """`rpc.discover`, and the API page that is made from it."""
 
 import json
-import os
 import re
 import sys
-from pathlib import Path
 
 import jsonschema
 import referencing
 import referencing.jsonschema
 
+from tests.support.pages import DOCS, generated_part
 from tests.support.sandbox import write
 from tests.support.users import NODE_MODULES, needs_npm_package, needs_program
 
-PAGE = Path(__file__).parents[2] / "docs/api.md"
+PAGE = DOCS / "api.md"
 
 
 def tables(document):
@@ -37,12 +36,8 @@ def tables(document):
 
 
 def test_the_page_has_not_drifted(client):
-    before, begin, rest = PAGE.read_text().partition("<!-- make docs: begin -->\n")
-    shown, end, after = rest.partition("<!-- make docs: end -->")
     current = tables(client.call("rpc.discover"))
-    if os.environ.get("UPDATE_DOCS"):
-        PAGE.write_text(before + begin + (shown := current) + end + after)
-    assert shown == current, "run `make docs`"
+    assert generated_part("api.md", current) == current, "run `make docs`"
 
 
 @needs_npm_package("@open-rpc/meta-schema")

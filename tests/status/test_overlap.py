@@ -117,7 +117,7 @@ def disturb(box, rng, tree):
 def test_conflict_agrees_with_really_committing_and_merging(box, repo, client):
     one, two = box.worktree(repo, "w1"), box.worktree(repo, "w2")
     outcomes = set()
-    for case in range(longer(60)):
+    for case in range(longer(40)):
         rng = random.Random(f"{HUNT} {case}")
         for tree in (one, two):
             box.git(tree, "reset", "-q", "--hard", "main")

@@ -9,7 +9,7 @@ import pytest
 from tests.lifecycle.states import a_bit_of_everything, picture
 from tests.support import oracle
 from tests.support.client import RpcError
-from tests.support.sandbox import write
+from tests.support.sandbox import damage_database, write
 from tests.support.users import needs_root, without_privileges
 
 
@@ -88,7 +88,7 @@ def test_snapshots_that_cannot_be_read_are_kept_and_stop_no_verdict(box, repo, d
         with sqlite3.connect(index) as database:
             database.execute("PRAGMA user_version = 99")
     else:
-        index.write_bytes(b"rubbish" * 1000)
+        damage_database(index)
     before = oracle.contents(index.parent)
     write(repo / "more")
     box.connect().call("daemon.settle")

@@ -24,7 +24,10 @@ from pathlib import Path
 
 from tests.support.processes import DEADLINE_S
 
-_PRELOADED = ("worktreed.server.main", "worktreed.cli.local", "worktreectl.main")
+_PRELOADED = (
+    *("worktreed.server.main", "worktreed.cli.local", "worktreectl.main"),
+    *("anyio._backends._asyncio", "rich.console"),
+)
 _ordering = threading.Lock()
 
 
@@ -69,6 +72,7 @@ def _serve():
     """Ends when the suite does."""
     for module in _PRELOADED:
         importlib.import_module(module)
+    sys.modules["worktreed.cli.parser"].parse(["list"])
     gc.freeze()
     if os.fork():
         os._exit(0)

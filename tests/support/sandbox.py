@@ -6,6 +6,7 @@ import os
 import select
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,7 @@ from tests.support.processes import DEADLINE_S, Ran, StandIn, detach, wait_for_e
 
 BIN = Path(sys.executable).parent
 GIT = shutil.which("git")
+_FORMATS = {name: value for name, value in os.environ.items() if name.startswith("GIT_DEFAULT_")}
 
 
 def days_ago(days):
@@ -41,6 +43,13 @@ def script(path, body):
 
 def _variables(tuning):
     return {f"WORKTREED_{name.upper()}": value for name, value in tuning.items()}
+
+
+def damage_database(path):
+    """Between two of the daemon's transactions, or one of them would write over the damage."""
+    with contextlib.closing(sqlite3.connect(path, timeout=DEADLINE_S)) as database:
+        database.execute("BEGIN EXCLUSIVE")
+        write(path, "rubbish" * 1000)
 
 
 class Sandbox:
@@ -65,6 +74,7 @@ class Sandbox:
             "TZ": "UTC",
             "GIT_CONFIG_SYSTEM": str(self.home / "system-gitconfig"),
             "GIT_CEILING_DIRECTORIES": str(self.root.parent),
+            **_FORMATS,
         }
         write(
             self.home / ".gitconfig",
@@ -85,8 +95,10 @@ class Sandbox:
                     os.kill(pid, signal.SIGKILL)
                     wait_for_exit(pid)
         crashes = [event for event in self.log() if event["event"].endswith(".crashed")]
-        subprocess.run(["chmod", "-R", "u+rwX", self.root], check=False, capture_output=True)
         shutil.rmtree(self.root, ignore_errors=True)
+        if self.root.exists():
+            subprocess.run(["chmod", "-R", "u+rwX", self.root], check=False, capture_output=True)
+            shutil.rmtree(self.root, ignore_errors=True)
         assert not crashes, crashes[0].get("exception")
 
     def log(self, event=None):

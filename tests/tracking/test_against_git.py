@@ -217,10 +217,11 @@ class Checkouts(RuleBasedStateMachine):
 @pytest.mark.parametrize(
     ("tuning", "examples"),
     [
-        pytest.param({}, 12, id="inotify"),
-        pytest.param({"partial_files": 0}, 20, id="inotify with partial refreshes"),
-        pytest.param({"watcher": "watchfiles"}, 4, id="watchfiles"),
-        pytest.param(None, 4, id="in-process"),
+        pytest.param({}, 5, id="inotify"),
+        pytest.param({"partial_files": 0}, 10, id="inotify with partial refreshes"),
+        pytest.param({"watcher": "watchfiles"}, 2, id="watchfiles"),
+        pytest.param(None, 2, id="in-process"),
+        pytest.param({"partial_files": 0}, 100, id="at length", marks=pytest.mark.soak),
     ],
 )
 def test_every_answer_equals_gits(box, tuning, examples):

@@ -60,7 +60,8 @@ def test_twice_over_and_back_to_the_same_bytes(box, repo, agent, saved):
     *_, ours = commands = commands_in(json.loads(file.read_bytes()))
     assert ("mine" in commands) == (saved == THEIRS)
     given = json.dumps(event("SessionStart", repo))
-    box.run("/bin/sh", "-c", f"{ours} --no-daemon", stdin=given)
+    box.serve()
+    box.run("/bin/sh", "-c", ours, stdin=given)
     assert list(repo.glob(".git/.claude-session-*"))
 
     assert box.ctl(repo, "uninstall", agent).status == 0

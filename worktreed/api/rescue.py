@@ -96,7 +96,8 @@ async def _catch_up(session: Session, target: _Target) -> None:
     with contextlib.suppress(Failure):
         known = await session.snapshots.losses(target.root)
         if known.has_current or known.versions or await is_occupied(repo, session.caller):
-            if cause := await session.snapshots.take_within(repo, repo.here, EDITS, _CATCH_UP_S):
+            cause = await session.snapshots.take_within(repo, repo.here, EDITS, _CATCH_UP_S)
+            if cause:
                 target.warnings.append(f"new work is not being saved: {cause}")
 
 
