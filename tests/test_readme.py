@@ -14,7 +14,7 @@ SETTING_UP, TOUR = (block.splitlines() for block in re.findall(r"```sh\n(.*?)```
 def test_make_run(box, repo):
     assert any(line.startswith("make run") for line in SETTING_UP)
     # With the environment that this suite runs in, and not a new one.
-    made = box.run("make", "-C", PROJECT, "run", f"REPO={repo}", f"BIN={BIN}", "READY=Makefile")
+    made = box.run("make", "-C", PROJECT, "run", f"REPO={repo}", f"BIN={BIN}", "-o", ".venv/.ready")
     assert '"state":"CLEAN"' in made.stdout
     assert "clear" in made.stdout.partition("$ worktreectl verdict")[2].lower()
 

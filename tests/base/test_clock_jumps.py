@@ -23,6 +23,7 @@ def set_clock(box):
         "FAKETIME_NO_CACHE": "1",
         "FAKETIME_DONT_FAKE_MONOTONIC": "1",
         "NO_FAKE_STAT": "1",
+        "FAKETIME_FORCE_MONOTONIC_FIX": "0",
     }
     return lambda offset: os.replace(write(box.root / "next", f"{offset}\n"), setting)
 
