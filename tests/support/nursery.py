@@ -22,7 +22,7 @@ import time
 import traceback
 from pathlib import Path
 
-from tests.support.processes import DEADLINE_S
+from tests.support.processes import DEADLINE_S, open_pidfd
 
 _PRELOADED = (
     *("worktreed.server.main", "worktreed.cli.local", "worktreectl.main"),
@@ -49,7 +49,8 @@ class Forked:
 
     def terminate(self, signum=signal.SIGTERM):
         with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self._pidfd, signum)
+            if not select.select([self._pidfd], [], [], 0)[0]:
+                os.kill(self.pid, signum)
 
     def close(self):
         self.terminate(signal.SIGKILL)
@@ -97,7 +98,7 @@ def _mind(order, report, streams):
     for fd in (0, *streams):
         os.close(fd)
     with contextlib.suppress(OSError):
-        socket.send_fds(report, [b"%d" % pid], [os.pidfd_open(pid)])
+        socket.send_fds(report, [b"%d" % pid], [open_pidfd(pid)])
         report.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
     os._exit(0)
 

@@ -1,6 +1,7 @@
 """Processes outside the suite's own tree, so that no agent that runs the suite is above them."""
 
 import contextlib
+import ctypes
 import json
 import os
 import select
@@ -61,9 +62,16 @@ def detach(argv, cwd, env, status_file=os.devnull):
     return process
 
 
+def open_pidfd(pid):
+    """conda's Python has no `os.pidfd_open`. The call has this number on every architecture."""
+    if (fd := ctypes.CDLL(None, use_errno=True).syscall(434, pid, 0)) < 0:
+        raise OSError(ctypes.get_errno(), f"no pidfd for {pid}")
+    return fd
+
+
 def wait_for_exit(pid):
     with contextlib.suppress(ProcessLookupError):
-        fd = os.pidfd_open(pid)
+        fd = open_pidfd(pid)
         try:
             assert select.select([fd], [], [], DEADLINE_S)[0], f"pid {pid} is still running"
         finally:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import shutil
+import sys
 
 import anyio
 import pytest
@@ -105,6 +106,17 @@ def test_an_edit_costs_no_full_status(box, repo, client):
     after = client.tree(repo)
     assert after["fullRefreshes"] == before["fullRefreshes"]
     assert after["partialRefreshes"] > before["partialRefreshes"]
+
+
+def test_a_python_without_memfd_does_the_same(box, repo):
+    code = "import os; vars(os).pop('memfd_create', 0); import worktreed.__main__"
+    daemon = box.popen(sys.executable, "-c", code, env={"WORKTREED_PARTIAL_FILES": 0})
+    assert b"is listening" in daemon.stderr.readline()
+    client = box.connect()
+    client.warm(repo)
+    write(repo / "f", "edited\n")
+    assert client.precheck(repo)["dirtyCount"] == 1
+    assert client.tree(repo)["partialRefreshes"]
 
 
 def test_an_edit_beside_a_submodule_costs_none_either(box, repo, client):

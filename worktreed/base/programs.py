@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -45,10 +44,10 @@ def find_program(name: str, search_path: str) -> str | None:
     return next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)
 
 
-def _buffer() -> IO[bytes]:
-    # Files, not pipes: a hook that leaves a background job would keep a pipe open for good.
-    if sys.platform == "linux":
-        return open(os.memfd_create("stdio"), "r+b", buffering=0)
+def nameless_file() -> IO[bytes]:
+    # Not every Python for Linux has this: conda's does not.
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("worktreed"), "r+b", buffering=0)
     return tempfile.TemporaryFile(buffering=0)
 
 
@@ -64,7 +63,8 @@ async def run_program(
     output: IO[bytes] | None = None,
 ) -> Finished:
     """Raises TimeoutError past the deadline. With `output`, all that it prints goes there."""
-    with _buffer() as source, _buffer() as stdout, _buffer() as stderr:
+    # Files, not pipes: a hook that leaves a background job would keep a pipe open for good.
+    with nameless_file() as source, nameless_file() as stdout, nameless_file() as stderr:
         if isinstance(stdin, bytes):
             source.write(stdin)
             source.seek(0)

@@ -16,6 +16,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from worktreed.base.paths import beneath, outermost, upward
+from worktreed.base.programs import nameless_file
 from worktreed.git.index_file import Entry, IndexMap, Unsupported
 from worktreed.git.runner import GitFailure
 from worktreed.git.status import Status, path_of, read_status
@@ -102,10 +103,10 @@ class PartialStatus:
         return min((up for up in upward(path) if up not in directories), key=len, default=path)
 
     async def _status_of(self, units: Collection[str]) -> Status:
-        with open(os.memfd_create("index"), "wb") as excerpt:
+        with nameless_file() as excerpt:
             content, written_ns = self._excerpt(units)
-            excerpt.write(content)
-            excerpt.flush()
+            if excerpt.write(content) != len(content):
+                raise Unsupported
             # git distrusts entries that are as new as the index, so the excerpt keeps its time.
             os.utime(fd := excerpt.fileno(), ns=(written_ns, written_ns))
             return await read_status(
