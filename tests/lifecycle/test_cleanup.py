@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import oracle
 from tests.support.sandbox import days_ago, write
+from tests.support.users import needs_ref_files
 
 
 def merged(box, repo, place):
@@ -54,6 +55,7 @@ def mixed(box, repo):
     return repo
 
 
+@needs_ref_files
 def test_it_takes_three_kinds_and_deletes_only_merged_branches(box, mixed):
     removed = {"merged": "MERGED", "stale": "STALE", "orphan": "ORPHAN"}
     before = oracle.worktrees(box, mixed)
@@ -68,6 +70,7 @@ def test_merged_and_all_narrow_and_widen_it(box, mixed):
     assert cleanup(box, mixed, "--merged", "--all") == ({"outside": "MERGED"}, {}, 0)
 
 
+@needs_ref_files
 def test_the_report(box, mixed):
     write(mixed / "trees/stale/new")
     assert box.ctl(mixed, "cleanup", "--dry-run").stdout == (
@@ -96,6 +99,7 @@ def test_with_nothing_to_do_it_says_so_and_stores_nothing(box, repo):
     assert not (repo / ".git/worktreed").exists()
 
 
+@needs_ref_files
 def test_each_goes_through_the_checks_of_remove(box, repo):
     write(merged(box, repo, "dirty") / "new")
     box.git(repo, "worktree", "lock", merged(box, repo, "locked"))

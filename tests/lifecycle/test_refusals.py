@@ -5,7 +5,7 @@ import pytest
 from tests.lifecycle.states import PAUSES, picture
 from tests.support import oracle
 from tests.support.sandbox import write
-from tests.support.users import needs_program, needs_root
+from tests.support.users import needs_program, needs_ref_files, needs_root
 
 
 @pytest.fixture
@@ -110,6 +110,7 @@ def test_commits_on_no_branch(box, tree, refused, removed, where):
     removed()
 
 
+@needs_ref_files
 def test_commits_whose_branch_was_deleted_under_it(box, repo, tree, refused):
     commit = box.commit(tree)
     box.git(repo, "update-ref", "-d", "refs/heads/t")

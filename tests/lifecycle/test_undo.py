@@ -19,7 +19,7 @@ from tests.lifecycle.states import (
 from tests.support import oracle
 from tests.support.hunt import HUNT, longer
 from tests.support.sandbox import write
-from tests.support.users import without_privileges
+from tests.support.users import needs_ref_files, without_privileges
 
 
 @pytest.fixture
@@ -132,12 +132,22 @@ def test_an_unforced_removal_keeps_ignored_files_too(box, repo):
     assert (tree / ".env").read_text() == "SECRET=1\n"
 
 
+@needs_ref_files
 def test_a_deleted_branch_comes_back_with_its_upstream_and_reflog(box, repo, tree):
     box.git(tree, "branch", "-u", "main")
     reflog = box.git(repo, "reflog", "--format=%H %gs", "t")
     round_trip(box, repo, tree)
     assert box.git(tree, "rev-parse", "--abbrev-ref", "@{u}") == "main"
     assert box.git(repo, "reflog", "--format=%H %gs", "t").endswith(reflog)
+
+
+def test_commits_whose_branch_was_deleted_under_it_survive(box, repo, tree):
+    commit = box.commit(tree, "stranded")
+    box.git(repo, "update-ref", "-d", "refs/heads/t")
+    succeed(box, repo, "remove", "--force", "w")
+    collect_garbage(box, repo)
+    succeed(box, repo, "undo")
+    assert box.git(repo, "show", f"{commit}:stranded") == "more"
 
 
 def test_the_trash_adds_no_ref_for_a_mirror_to_push(box, repo, tree):

@@ -87,6 +87,16 @@ def test_the_line_that_it_gives_brings_them_back(box, repo, client, work, settle
     assert lost(box, repo) == []
 
 
+def test_a_sha256_repository_tells_a_committed_rename_from_a_loss(box, client):
+    repo = box.repo("long", "--object-format=sha256")
+    box.stand_in(repo)
+    for name in ("renamed", "wiped"):
+        write(repo / name, name)
+    client.call("rescue.list", path=repo)
+    box.run("sh", "-c", "mv renamed g; git add g; git commit -m g; rm wiped", cwd=repo)
+    assert lost(box, repo) == ["wiped"]
+
+
 def test_work_that_comes_back_by_itself_is_lost_no_longer(box, repo, work):
     (repo / "d").rename(box.root / "aside")
     assert lost(box, repo) == ["d/new"]

@@ -214,5 +214,7 @@ def test_the_latest_snapshot_always_has_what_git_calls_uncommitted(box, repo, pa
             saved = index.execute(
                 "SELECT path, blob FROM versions WHERE fate = 'current'"
             ).fetchall()
-        expected = [(name.encode(), box.git(repo, "hash-object", name)) for name in dirty]
+        expected = [
+            (name.encode(), box.git(box.root, "hash-object", repo / name)) for name in dirty
+        ]
         assert sorted(saved) == sorted(expected), step

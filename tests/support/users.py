@@ -13,6 +13,11 @@ NOBODY = 65534
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as a second user")
 
 
+needs_ref_files = pytest.mark.skipif(
+    os.environ.get("GIT_DEFAULT_REF_FORMAT") == "reftable", reason="a stated limit of reftable"
+)
+
+
 def needs_program(name):
     return pytest.mark.skipif(not shutil.which(name), reason=f"{name} is not installed")
 

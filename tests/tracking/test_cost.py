@@ -9,7 +9,7 @@ import pytest
 from tests.support import oracle
 from tests.support.processes import stopped
 from tests.support.sandbox import spy_on_git, write
-from tests.support.users import needs_program, without_privileges
+from tests.support.users import needs_program, needs_ref_files, without_privileges
 from worktreed.base.errors import Failure, operational
 from worktreed.tracking.memo import Memo, now
 
@@ -34,6 +34,7 @@ def test_warm_answers_start_no_git(box, repo):
     assert calls.read_text() == ""
 
 
+@needs_ref_files
 def test_work_in_one_worktree_does_not_refresh_another(box, repo, client):
     tree = box.worktree(repo, "repo/.claude/worktrees/w")
     client.warm(tree)

@@ -1,7 +1,7 @@
 """The worktrees that a repository has on record, with their admin directories."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from worktreed.base.paths import names_in, read_text
 from worktreed.base.tasks import read_in_thread
@@ -20,6 +20,8 @@ OPERATION_FILES = {
     "BISECT_LOG": "bisect",
     "NOTES_MERGE_PARTIAL": "notes merge",
 }
+# Those that a reftable holds, and no file.
+_OPERATION_REFS = ("CHERRY_PICK_HEAD", "REVERT_HEAD", "NOTES_MERGE_PARTIAL")
 _RETURN_FILES = ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
 # Ties a worktree to its row in the store. Names and paths get reused; this file does not.
 TOKEN_FILE = "worktreed-token"
@@ -54,8 +56,26 @@ async def read_worktrees(git: Git, shared: Location) -> tuple[Worktree, ...]:
     for _ in range(_ATTEMPTS):
         answer = await git.read(shared, "worktree", "list", "--porcelain", "-z", ok=(0, 128))
         if answer.status == 0:
-            return await read_in_thread(_describe, shared.common_dir, records(answer.stdout))
+            found = await read_in_thread(_describe, shared.common_dir, records(answer.stdout))
+            in_reftable = os.path.isdir(f"{shared.common_dir}/reftable")
+            return await _with_paused_refs(git, shared, found) if in_reftable else found
     raise failure_of(answer, "worktree list", shared.common_dir)
+
+
+async def _with_paused_refs(
+    git: Git, shared: Location, worktrees: tuple[Worktree, ...]
+) -> tuple[Worktree, ...]:
+    prefixes = (
+        "main-worktree" if each.is_main else f"worktrees/{os.path.basename(each.git_dir)}"
+        for each in worktrees
+    )
+    asked = "".join(f"{prefix}/{ref}\n" for prefix in prefixes for ref in _OPERATION_REFS)
+    answer = await git.read(shared, "cat-file", "--batch-check=found", stdin=os.fsencode(asked))
+    said, completed = iter(answer.text.split("\n")), []
+    for each in worktrees:
+        paused = [OPERATION_FILES[ref] for ref in _OPERATION_REFS if next(said, "") == "found"]
+        completed.append(replace(each, operation=each.operation or next(iter(paused), None)))
+    return tuple(completed)
 
 
 def _describe(common_dir: str, fields: list[str]) -> tuple[Worktree, ...]:

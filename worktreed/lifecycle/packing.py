@@ -45,9 +45,11 @@ async def pack_objects(
     )
     wanted = [line for line in found.text.split("\n") if " " not in line]
     kept = [f"^{commit}{peel}" for commit in _lasting(bases, worktree) for peel in ("", "^{tree}")]
+    # git reads the reflog of a HEAD that leads nowhere only along with all the others.
+    hides_its_reflog = not worktree.head and os.path.isdir(f"{worktree.git_dir}/reftable")
     list_objects = partial(
         git.read, admin, "rev-list", "--objects", "--no-object-names", "--missing=allow-promisor",
-        "--single-worktree", "--stdin",
+        "--single-worktree", "--stdin", *["--reflog"] * hides_its_reflog,
         stdin="".join(f"{line}\n" for line in wanted + kept).encode(),
         env={"GIT_NO_REPLACE_OBJECTS": "1"},
     )  # fmt: skip

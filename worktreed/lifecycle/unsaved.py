@@ -1,5 +1,6 @@
 """Finds the work of which a worktree holds the only copy, including what status hides."""
 
+import contextlib
 import os
 import re
 import tempfile
@@ -15,7 +16,7 @@ from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.history import read_reflog
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL
-from worktreed.git.runner import ANY_STATUS, Git, records
+from worktreed.git.runner import ANY_STATUS, Git, GitFailure, records
 from worktreed.git.status import path_of, read_status
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.files import is_git_dir, module_git_dirs
@@ -34,9 +35,7 @@ _SCRATCH_INDEX = {
 # In `ls-files -v --stage`: skip-worktree is S, and assume-unchanged is any lower-case tag.
 _FLAGGED = re.compile(rb"\0[a-zS] ([^\t]*)\t([^\0]*)")
 _GITLINK = re.compile(rb"\0. 160000 [^\t]*\t([^\0]*)")
-_DOWNLOADED = re.compile(
-    r"^0+ ([0-9a-f]+) .*\tclone: from |^([0-9a-f]+)\t.* of (?!\.$).+", re.MULTILINE
-)
+_FETCHED = re.compile(r"^([0-9a-f]+)\t.* of (?!\.$).+", re.MULTILINE)
 _LEFT_DETACHED = re.compile(r"checkout: moving from [0-9a-f]{40,64} ")
 
 
@@ -238,15 +237,17 @@ async def _has_unpushed(git: Git, git_dir: str, twin: str | None = None) -> bool
 
     unpushed = await missing_from(
         git_dir, "--ignore-missing", "--stdin", "--exclude=refs/tags/*", "--all", "--reflog",
-        "--not", "--remotes", stdin=await read_in_thread(_not_downloaded, git_dir),
+        "--not", "--remotes", stdin=await _not_downloaded(git, git_dir),
     )  # fmt: skip
     if unpushed and twin and os.path.isdir(twin):
         unpushed = await missing_from(twin, "--stdin", "--not", "--all", stdin=unpushed)
     return unpushed != b""
 
 
-def _not_downloaded(git_dir: str) -> bytes:
+async def _not_downloaded(git: Git, git_dir: str) -> bytes:
     """Excludes what was cloned or fetched by tag or id, which no remote branch leads to."""
-    texts = (read_text(f"{git_dir}/{name}") or "" for name in ("logs/HEAD", "FETCH_HEAD"))
-    found = (match[1] or match[2] for text in texts for match in _DOWNLOADED.finditer(text))
+    found = _FETCHED.findall(await read_in_thread(read_text, f"{git_dir}/FETCH_HEAD") or "")
+    with contextlib.suppress(GitFailure):
+        moves = await read_reflog(git, Location(git_dir, git_dir, git_dir), "HEAD")
+        found += [move.commit for move in moves if move.reason.startswith("clone: from ")]
     return "".join(f"^{commit}\n" for commit in found).encode()

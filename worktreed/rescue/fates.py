@@ -27,7 +27,12 @@ _OBJECT_ID = re.compile(r"[0-9a-f]{40,64}")
 
 
 async def fates_of(
-    git: Git, location: Location, gone: Collection[Version], then: Standpoint, now: Standpoint
+    git: Git,
+    location: Location,
+    gone: Collection[Version],
+    then: Standpoint,
+    now: Standpoint,
+    objects: Objects,
 ) -> dict[str, Fate]:
     """A commit of a file counts for any version of it: the last edit may have gone unseen."""
     if then.birth != now.birth:
@@ -49,10 +54,12 @@ async def fates_of(
     visited = list(dict.fromkeys(filter(None, (then.head, *(move.commit for move in moves)))))
     places = [(commit, each.path) for commit in visited[:_MOST_VISITED] for each in missing]
     in_git = await blobs_at(git, location, places)
-    for version in missing:
-        marks = {version.path, version.blob}
+    like = now.head or then.head or ""
+    blobs = await read_in_thread(lambda: [objects.id_like(each.blob, like) for each in missing])
+    for version, blob in zip(missing, blobs, strict=True):
+        marks = {version.path, blob}
         there = {in_git.get((commit, version.path)) for commit in visited[:_MOST_VISITED]} - {None}
-        if marks & committed or version.blob in there or (there and not version.size):
+        if marks & committed or blob in there or (there and not version.size):
             fates[version.path] = Fate.COMMITTED
         else:
             fates[version.path] = Fate.STASHED if marks & stashed else Fate.LOST

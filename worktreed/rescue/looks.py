@@ -14,7 +14,7 @@ from worktreed.git.worktrees import added_at_ns
 from worktreed.rescue.fates import fates_of, wiped_among
 from worktreed.rescue.glimpses import work_behind_glimpses
 from worktreed.rescue.limits import Limits
-from worktreed.rescue.objects import Objects, Unsavable, read_content
+from worktreed.rescue.objects import Objects, Unsavable, blob_id, read_content
 from worktreed.rescue.recording import Look
 from worktreed.rescue.vault import Fate, Standpoint, Version, open_vault
 from worktreed.tracking.facts import Repo
@@ -70,7 +70,7 @@ async def look_at_all(
         clean = [version for version in gone if version.path not in files]
         reinstated = await work_behind_glimpses(repo.git, location, vault_dir, clean, then, now)
         gone = list({version.path: version for version in (*gone, *reinstated)}.values())
-        fates = await fates_of(repo.git, location, gone, then, now)
+        fates = await fates_of(repo.git, location, gone, then, now, Objects(vault_dir))
     unchanged = {
         path
         for path, version in known.items()
@@ -109,8 +109,10 @@ async def look_at_touched(
         return None
     touched = {path for path in touched if not is_scratch(path)}
     then, known = await read_in_thread(_recall, vault_dir, root, touched)
-    blobs = await read_in_thread(_blobs_of, root, touched, limits.file_bytes)
-    if then is None or blobs is None or not known.keys() <= blobs.keys():
+    if then is None:
+        return None
+    blobs = await read_in_thread(_blobs_of, root, touched, limits.file_bytes, then.head or "")
+    if blobs is None or not known.keys() <= blobs.keys():
         return None
     paths = sorted(blobs)
     places = [(then.head, path) for path in paths] if then.head else []
@@ -118,7 +120,7 @@ async def look_at_touched(
         path: blob for (_, path), blob in (await blobs_at(repo.git, location, places)).items()
     }
     # The same bytes may still be a change: of mode, or against the index.
-    if any(blobs[path] == blob or len(blob) != len(blobs[path]) for path, blob in in_head.items()):
+    if any(blobs[path] == blob for path, blob in in_head.items()):
         return None
     new = [path for path in paths if path not in known and path not in in_head]
     ignored = await ignored_among(repo.git, location, new, Tracked())
@@ -127,7 +129,7 @@ async def look_at_touched(
     )
 
 
-def _blobs_of(root: str, paths: set[str], most_bytes: int) -> dict[str, str] | None:
+def _blobs_of(root: str, paths: set[str], most_bytes: int, like: str) -> dict[str, str] | None:
     """Of those that are files now. None if one lies in a repository of its own."""
     folders = {folder for path in paths for folder in upward(os.path.dirname(path))}
     if any(os.path.lexists(f"{root}/{folder}/.git") for folder in folders):
@@ -136,7 +138,7 @@ def _blobs_of(root: str, paths: set[str], most_bytes: int) -> dict[str, str] | N
     for path in paths:
         try:
             if content := read_content(f"{root}/{path}", most_bytes):
-                blobs[path] = content.blob
+                blobs[path] = blob_id(content.data, like)
         except Unsavable:
             blobs[path] = "0" * 40
     return blobs

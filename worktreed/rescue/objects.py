@@ -17,6 +17,7 @@ from pathlib import Path
 from worktreed.base.file_age import is_settled
 
 _BLOCK_BYTES = 4096
+_SHA256_DIGITS = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +43,10 @@ def _header(data: bytes) -> bytes:
     return b"blob %d\0" % len(data)
 
 
-def blob_id(data: bytes) -> str:
-    return hashlib.sha1(_header(data) + data, usedforsecurity=False).hexdigest()
+def blob_id(data: bytes, like: str = "") -> str:
+    """In our store, or in the repository that the id `like` is from."""
+    digest = hashlib.sha256 if len(like) == _SHA256_DIGITS else hashlib.sha1
+    return digest(_header(data) + data, usedforsecurity=False).hexdigest()
 
 
 def read_content(path: str, most_bytes: int) -> Content | None:
@@ -114,6 +117,9 @@ class Objects:
             data = zlib.decompress(self._path(blob).read_bytes()).partition(b"\0")[2]
             return data if blob_id(data) == blob else None
         return None
+
+    def id_like(self, blob: str, like: str) -> str:
+        return blob if len(like) != _SHA256_DIGITS else blob_id(self.read(blob) or b"", like)
 
     def delete(self, blob: str) -> None:
         self._path(blob).unlink(missing_ok=True)

@@ -18,8 +18,9 @@ ANY_REF = "<refs>"
 ANY_WORKTREE = "<worktrees>"
 STORE_DIRECTORY = "worktreed"
 
-# Facts about given commits, which only shallow history and replaced objects can change.
-HISTORY: Topics = (EVERYTHING,)
+# Facts about given commits, which only shallow history and replaced objects can change. In a
+# reftable, a replacement looks like any other change to a ref.
+HISTORY: Topics = (EVERYTHING, "reftable")
 REFS: Topics = (EVERYTHING, ANY_REF)
 WORKTREES: Topics = (EVERYTHING, ANY_REF, ANY_WORKTREE)
 STORE: Topics = (EVERYTHING, STORE_DIRECTORY)

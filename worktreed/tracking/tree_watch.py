@@ -63,7 +63,12 @@ class TreeWatch:
 
     def last_upheaval(self) -> int:
         """The last change that a list of touched paths cannot describe."""
-        return max(self.coverage.reset_at, self.last_index_change(), self._last_submodule_change())
+        own = (
+            self.coverage.reset_at,
+            self.last_index_change(),
+            self.repo.last_change(topics.HISTORY),
+        )
+        return max(*own, self._last_submodule_change())
 
     def _last_submodule_change(self) -> int:
         watches = self._submodules.values()
