@@ -246,7 +246,8 @@ async def _has_unpushed(git: Git, git_dir: str, twin: str | None = None) -> bool
 
 async def _not_downloaded(git: Git, git_dir: str) -> bytes:
     """Excludes what was cloned or fetched by tag or id, which no remote branch leads to."""
-    found = _FETCHED.findall(await read_in_thread(read_text, f"{git_dir}/FETCH_HEAD") or "")
+    fetched = await read_in_thread(read_text, f"{git_dir}/FETCH_HEAD")
+    found = _FETCHED.findall(fetched or "")
     with contextlib.suppress(GitFailure):
         moves = await read_reflog(git, Location(git_dir, git_dir, git_dir), "HEAD")
         found += [move.commit for move in moves if move.reason.startswith("clone: from ")]
