@@ -8,7 +8,6 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from worktreed.base.paths import state_dir
@@ -17,11 +16,11 @@ from worktreed.base.paths import state_dir
 _rich = sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
 try:
     import structlog
-    from structlog.typing import EventDict
 finally:
     if _rich is None:
         del sys.modules["rich"]
 
+_encode = json.JSONEncoder(default=str).encode
 _OLD_FILES = 3
 _LONGEST_WAIT_S, _MOST_WAITING = 0.02, 16
 _waiting: list[tuple[str, float, dict[str, object]]] = []
@@ -43,16 +42,17 @@ def log_soon(event: str, **fields: object) -> None:
 
 
 def flush_log() -> None:
-    with _file.in_one_write():
-        for event, at, fields in _waiting:
-            log.info(event, **fields, time=at)
-    _waiting.clear()
+    if _waiting:
+        records = (
+            {**fields, "event": event, "level": "info", "time": _iso(at)}
+            for event, at, fields in _waiting
+        )
+        _file.write("\n".join(map(_encode, records)))
+        _waiting.clear()
 
 
-def _stamp(_logger: object, _level: str, event: EventDict) -> EventDict:
-    at = datetime.fromtimestamp(event.get("time") or time.time(), UTC)
-    event["time"] = at.isoformat(timespec="microseconds").replace("+00:00", "Z")
-    return event
+def _iso(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="microseconds")[:-6] + "Z"
 
 
 class _SharedLogFile:
@@ -61,25 +61,11 @@ class _SharedLogFile:
     def __init__(self) -> None:
         self._path, self._most_bytes = "", 0
         self._fd: int | None = None
-        self._held: list[str] | None = None
 
     def start(self, path: str, most_bytes: int) -> None:
         self._path, self._most_bytes = path, most_bytes
 
-    @contextlib.contextmanager
-    def in_one_write(self) -> Iterator[None]:
-        held = self._held = list[str]()
-        try:
-            yield
-        finally:
-            self._held = None
-        if held:
-            self.write("\n".join(held))
-
     def write(self, line: str) -> None:
-        if (held := self._held) is not None:
-            held.append(line)
-            return
         # An answer matters more than its log line, as on a full disk or in a sandbox.
         with contextlib.suppress(OSError):
             if self._fd is not None:
@@ -111,13 +97,11 @@ _file = _SharedLogFile()
 
 def start_logging(most_bytes: int) -> None:
     _file.start(log_path(), most_bytes)
-    encoder = json.JSONEncoder(default=str)
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
-            _stamp,
             structlog.processors.format_exc_info,
-            lambda _logger, _level, event: encoder.encode(event),
+            lambda _logger, _level, event: _encode({**event, "time": _iso(time.time())}),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
         logger_factory=lambda *_: _file,
