@@ -34,6 +34,31 @@ def test_warm_answers_start_no_git(box, repo):
     assert calls.read_text() == ""
 
 
+def test_facts_are_kept_for_every_worktree_and_let_go_with_them(box, repo):
+    trees = [box.worktree(repo, f"w{number}") for number in range(10)]
+    tips = [box.commit(tree, tree.name) for tree in trees]
+    for tree in trees:
+        write(tree / "untracked")
+    calls = spy_on_git(box)
+    client = box.serve()
+
+    def git_calls_for(trees):
+        write(calls, "")
+        client.listed(repo)
+        for tree in trees:
+            client.call("verdict", path=tree)
+        made = calls.read_text()
+        client.call("daemon.settle")
+        return made
+
+    assert [bool(git_calls_for(trees)) for _ in range(3)][::2] == [True, False]
+    for tree in trees:
+        box.git(repo, "worktree", "remove", "--force", tree)
+    client.call("daemon.settle")
+    box.worktree(repo, "again", start=tips[0])
+    assert tips[0] in git_calls_for([])
+
+
 @needs_ref_files
 def test_work_in_one_worktree_does_not_refresh_another(box, repo, client):
     tree = box.worktree(repo, "repo/.claude/worktrees/w")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from worktreed.base.paths import names_in
 from worktreed.coworkers import sieve
 from worktreed.coworkers.agents import KNOWN
 from worktreed.coworkers.census import Caller, Census
@@ -39,9 +40,15 @@ def agent_checkouts(entries: Sequence[Registration]) -> set[str]:
 def claimed_checkouts(entry: Registration) -> set[str]:
     """Runs no git. Blocks."""
     census = Census((), KNOWN, _NOBODY)
+    linked = (f"{entry.git_dir}/worktrees/{n}" for n in names_in(f"{entry.git_dir}/worktrees"))
+    claimed = {
+        git_dir
+        for git_dir in (entry.git_dir, *linked)
+        if any(marker.live for marker in markers_in(git_dir, census))
+    }
+    if not claimed:
+        return set()
     git_dirs = {entry.path: [entry.git_dir], **admin_directories(entry.git_dir)}
     return {
-        os.path.realpath(root)
-        for root, (git_dir, *_) in git_dirs.items()
-        if any(marker.live for marker in markers_in(git_dir, census))
+        os.path.realpath(root) for root, (git_dir, *_) in git_dirs.items() if git_dir in claimed
     }

@@ -66,6 +66,7 @@ class Snapshots:
 
     def forget(self, root: str) -> None:
         self._looked.pop(root, None)
+        self._losses.pop(root, None)
 
     def _touched(self, repo: Repo, location: Location) -> tuple[int, set[str] | None]:
         since, at = self._looked.get(location.require_root(), (0, 0.0))

@@ -118,7 +118,7 @@ class Daemon:
             # Nobody can find us any more, and our lock would keep a successor from starting.
             if not self._listener.is_reachable():
                 self._stop("the socket was deleted")
-            self._tracker.drop_vanished()
+            self._tracker.tidy()
             with contextlib.suppress(Failure, OSError):
                 for git_dir in self._service.registry.dropped_since_last_asked():
                     self._tracker.forget(git_dir)

@@ -191,7 +191,7 @@ async def _mark_conflicts(
     drivers = tuple(bases.config.subsections("merge", "driver"))
     asked = tuple((sides[one.name], sides[other.name]) for one, other in pairs)
     results = await repo.remember(
-        topics.HISTORY, trial_conflicts, drivers, tuple(sorted(filters)), asked
+        topics.HISTORY, trial_conflicts, drivers, tuple(sorted(filters)), asked, only_latest=True
     )
     for (one, other), paths in zip(pairs, results, strict=True):
         shared = paths & one.paths & other.paths

@@ -47,9 +47,16 @@ class Repo(ABC):
 
     @abstractmethod
     async def remember(
-        self, depends_on: Topics, read: Callable[[Git, *Args], Awaitable[Value]], *args: *Args
+        self,
+        depends_on: Topics,
+        read: Callable[[Git, *Args], Awaitable[Value]],
+        *args: *Args,
+        only_latest: bool = False,
     ) -> Value:
-        """`read(git, *args)`, or its earlier result if none of the topics has changed since."""
+        """`read(git, *args)`, or its earlier result if none of the topics has changed since.
+
+        `only_latest` is for a read whose earlier arguments will not come again.
+        """
 
     def is_local(self, path: str) -> bool:
         """Whether it is known to be on a local disk, where a read cannot hang."""
@@ -133,7 +140,11 @@ class DirectRepo(Repo):
         return await read_config(self.git, self.here)
 
     async def remember(
-        self, depends_on: Topics, read: Callable[[Git, *Args], Awaitable[Value]], *args: *Args
+        self,
+        depends_on: Topics,
+        read: Callable[[Git, *Args], Awaitable[Value]],
+        *args: *Args,
+        only_latest: bool = False,
     ) -> Value:
         return await read(self.git, *args)
 

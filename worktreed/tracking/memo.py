@@ -7,7 +7,7 @@ never before it happened, so the rule can only err towards reading again.
 
 import itertools
 from collections.abc import Awaitable, Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import anyio
 
@@ -16,6 +16,8 @@ from worktreed.base.errors import Failure
 Value = TypeVar("Value")
 
 now = itertools.count(1).__next__
+
+_MOST_MEMOS = 10_000
 
 
 class Memo(Generic[Value]):
@@ -50,3 +52,37 @@ class Memo(Generic[Value]):
                 raise
             self.began, self._failed = began, None
             return self.value
+
+
+class Memos:
+    """By the read and its arguments. Most name a commit, so they stay true and fall out of use."""
+
+    def __init__(self) -> None:
+        # The first is the one longest unused.
+        self._known: dict[tuple[object, ...], Memo[Any]] = {}
+        self._latest: dict[object, tuple[object, Memo[Any]]] = {}
+
+    def of(self, key: tuple[object, ...]) -> Memo[Any]:
+        known = self._known.pop(key, None)
+        memo = self._known[key] = known or Memo()
+        if len(self._known) > _MOST_MEMOS:
+            del self._known[next(iter(self._known))]
+        return memo
+
+    def latest_of(self, read: object, args: object) -> Memo[Any]:
+        known = self._latest.get(read)
+        if known is None or known[0] != args:
+            known = self._latest[read] = args, Memo()
+        return known[1]
+
+    def exceed_the_needs_of(self, worktrees: int) -> bool:
+        return len(self._known) > _needs_of(worktrees)
+
+    def trim_to_the_needs_of(self, worktrees: int) -> None:
+        if self.exceed_the_needs_of(worktrees):
+            self._known = dict(list(self._known.items())[-_needs_of(worktrees) :])
+
+
+def _needs_of(worktrees: int) -> int:
+    """Some for the repository, a dozen or so for each worktree, and at most three for each pair."""
+    return 64 + 20 * worktrees + 3 * worktrees * (worktrees - 1) // 2

@@ -65,6 +65,10 @@ class Places:
                 return True
         return False
 
+    def forget(self, location: Location) -> None:
+        for path in [path for path, place in self._known.items() if place.location == location]:
+            del self._known[path]
+
     def roots(self) -> set[str]:
         return {str(place.location) for place in self._known.values()}
 

@@ -4,21 +4,21 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Self, TypeVar, TypeVarTuple
+from typing import Self, TypeVar, TypeVarTuple
 
 import anyio
 from anyio.abc import TaskGroup
 
 from worktreed.base.errors import Failure
 from worktreed.base.logs import log
-from worktreed.base.paths import is_within
+from worktreed.base.paths import is_within, names_in
 from worktreed.base.tasks import Bell
 from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.git.status import Status, read_status
 from worktreed.tracking.facts import Derivation, Repo, RepoReport
-from worktreed.tracking.memo import Memo
+from worktreed.tracking.memo import Memo, Memos
 from worktreed.tracking.places import Places
 from worktreed.tracking.repo_watch import RepoWatch
 from worktreed.tracking.topics import Topics
@@ -28,8 +28,6 @@ from worktreed.watch.watcher import Watcher
 
 Value = TypeVar("Value")
 Args = TypeVarTuple("Args")
-
-_MOST_MEMOS = 10_000
 
 
 class RepoCache:
@@ -49,7 +47,7 @@ class RepoCache:
         self.mounts = surroundings.mounts
         self._surroundings = surroundings
         self._tasks = tasks
-        self._memos: dict[tuple[object, ...], Memo[Any]] = {}
+        self._memos = Memos()
         self._scopes: list[anyio.CancelScope] = []
         # For worktrees on a network mount when the repository is not.
         self._poller: Watcher | None = None
@@ -77,6 +75,14 @@ class RepoCache:
         tree.close()
         if self.trees.get(tree.location) is tree:
             del self.trees[tree.location]
+            self.places.forget(tree.location)
+
+    def trim(self) -> None:
+        """Blocks, but only on a local disk. Elsewhere no memo is ever current."""
+        if self._memos.exceed_the_needs_of(1):
+            local = self.watch.watcher.exact
+            linked = names_in(f"{self.watch.common_dir}/worktrees") if local else []
+            self._memos.trim_to_the_needs_of(1 + len(linked))
 
     def overlaps(self, point: str) -> bool:
         """Whether a mount at `point` would change what any of our paths leads to."""
@@ -98,17 +104,16 @@ class RepoCache:
             raise
 
     async def remember(
-        self, depends_on: Topics, read: Callable[[Git, *Args], Awaitable[Value]], *args: *Args
+        self,
+        depends_on: Topics,
+        read: Callable[[Git, *Args], Awaitable[Value]],
+        *args: *Args,
+        only_latest: bool = False,
     ) -> Value:
         if not self.watch.complete:
             await self.complete()
-        key = (read, *args)
-        # Put back at the end, so that the first is the one longest unused.
-        known = self._memos.pop(key, None)
-        memo: Memo[Value] = known or Memo()
-        self._memos[key] = memo
-        if len(self._memos) > _MOST_MEMOS:
-            del self._memos[next(iter(self._memos))]
+        memos = self._memos
+        memo: Memo[Value] = memos.latest_of(read, args) if only_latest else memos.of((read, *args))
         if memo.began > self.watch.changed_at(depends_on):
             return memo.value
         return await memo.get(
@@ -189,9 +194,13 @@ class CachedRepo(Repo):
         return await self._cache.watch.config(self.here)
 
     async def remember(
-        self, depends_on: Topics, read: Callable[[Git, *Args], Awaitable[Value]], *args: *Args
+        self,
+        depends_on: Topics,
+        read: Callable[[Git, *Args], Awaitable[Value]],
+        *args: *Args,
+        only_latest: bool = False,
     ) -> Value:
-        return await self._cache.remember(depends_on, read, *args)
+        return await self._cache.remember(depends_on, read, *args, only_latest=only_latest)
 
     def is_local(self, path: str) -> bool:
         return self._cache.watch.trusted and self._cache.mounts.is_local(path)

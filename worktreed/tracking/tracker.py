@@ -94,11 +94,15 @@ class Tracker:
         self._follow_mounts()
         for cache in self._all():
             await cache.settle()
+        self.tidy()
 
-    def drop_vanished(self) -> None:
+    def tidy(self) -> None:
         for cache in self._all():
             if cache.watch.watcher.exact and not os.path.isdir(cache.watch.common_dir):
                 self._close(cache)
+            else:
+                with contextlib.suppress(OSError):
+                    cache.trim()
 
     def budget(self) -> tuple[int, int | None]:
         """The watches in use, and the most that may be."""
