@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 import anyio
 
+from worktreed.base.caches import cached_while_busy
 from worktreed.base.tasks import finish_in_thread
 from worktreed.coworkers.agents import Rule, agent_name, program_name
 from worktreed.watch.processes import (
@@ -38,7 +39,7 @@ class Sieve:
 
     def __init__(self, rules: tuple[Rule, ...]) -> None:
         self.asked_at = self.swept_at = -float("inf")
-        self.name_of = functools.lru_cache(1024)(functools.partial(agent_name, rules=rules))
+        self.name_of = cached_while_busy(functools.partial(agent_name, rules=rules))
         # By the stamp of each program that is no agent: whether it is a launcher.
         self._programs: dict[int, bool] = {}
         # All of them and, by directory, each one's executable. One value, as threads share it.

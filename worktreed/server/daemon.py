@@ -17,6 +17,7 @@ from worktreed.base.logs import flush_log, log
 from worktreed.base.wire import to_json
 from worktreed.coworkers import sieve
 from worktreed.git.runner import Git
+from worktreed.server import memory
 from worktreed.server.connection import Connection
 from worktreed.server.limits import MOST_CONNECTIONS
 from worktreed.server.listener import Listener
@@ -53,6 +54,7 @@ class Daemon:
             self._tasks.start_soon(self._service.tasks.tend, _HOUSEKEEPING_S)
             self._tasks.start_soon(self._service.keeper.run)
             self._tasks.start_soon(sieve.tend, _HOUSEKEEPING_S)
+            self._tasks.start_soon(memory.tend, _HOUSEKEEPING_S)
             log.info("daemon.started", pid=os.getpid(), version=VERSION, socket=self._listener.path)
             on_ready()
             with self._listener.socket, self._accepting:

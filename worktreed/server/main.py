@@ -16,6 +16,7 @@ from worktreed.base.logs import start_logging
 from worktreed.base.tuning import read_tuning
 from worktreed.cli.command import explain
 from worktreed.git.runner import Git
+from worktreed.server import memory
 from worktreed.server.activation import Supervisor
 from worktreed.server.daemon import Daemon
 from worktreed.server.listener import Listener
@@ -38,6 +39,7 @@ def main() -> None:
     try:
         start_logging(read_tuning(os.environ).log_bytes)
         _raise_file_limit()
+        memory.use_one_heap()
         anyio.run(_serve, detach)
     except (Failure, OSError) as error:
         failure = as_failure(error)

@@ -41,7 +41,7 @@ from worktreed.coworkers.task_reader import TaskReader
 from worktreed.git.runner import Git
 from worktreed.rescue.keeper import Keeper
 from worktreed.rescue.snapshots import Snapshots
-from worktreed.server import subscriptions
+from worktreed.server import memory, subscriptions
 from worktreed.server.connection import Connection
 from worktreed.server.dispatch import Dispatcher, Handler
 from worktreed.server.listener import Listener
@@ -225,6 +225,7 @@ class Service:
         await self.keeper.settle()
         await self.tasks.refresh()
         await sieve.sweep()
+        memory.give_back()
         flush_log()
         return await self._status(session, params)
 

@@ -1,11 +1,11 @@
 """Port offsets, which keep the dev servers of different worktrees apart."""
 
-import functools
 import itertools
 import os
 import zlib
 from collections.abc import Container
 
+from worktreed.base.caches import cached_while_busy
 from worktreed.git.worktrees import Worktree
 from worktreed.store.state import Record
 
@@ -13,7 +13,7 @@ _OFFSETS = 100
 _BITS_REVERSED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_while_busy
 def natural_offset(path: str) -> int:
     """`printf %s PATH | cksum`, modulo 100."""
     data = os.fsencode(path)

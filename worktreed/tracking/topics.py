@@ -4,13 +4,12 @@ A topic is a path relative to the common git directory, or one of the groups bel
 depends on a path also depends on each directory above it, up to EVERYTHING.
 """
 
-import functools
 
+from worktreed.base.caches import cached_while_busy
 from worktreed.base.paths import beneath
 from worktreed.git.location import Location
 
 Topics = tuple[str, ...]
-_MOST_CACHED = 4096
 
 # Also touched by whatever can change any answer: config, rules, grafts, lost events.
 EVERYTHING = ""
@@ -35,12 +34,12 @@ def of_paths(*paths: str) -> Topics:
     return tuple(found)
 
 
-@functools.lru_cache(_MOST_CACHED)
+@cached_while_busy
 def of_refs(*refs: str) -> Topics:
     return of_paths(*refs, "packed-refs", "reftable")
 
 
-@functools.lru_cache(_MOST_CACHED)
+@cached_while_busy
 def of_admin(location: Location, *names: str) -> Topics:
     """Files in one worktree's own git directory."""
     admin = location.git_dir[len(location.common_dir) + 1 :]

@@ -16,6 +16,7 @@ from typing import TypeVar
 
 import psutil
 
+from worktreed.base.caches import cached_while_busy
 from worktreed.base.clock_jumps import boot_id
 from worktreed.base.paths import is_within
 
@@ -195,7 +196,7 @@ def _recall(pid: int) -> Process | None:
     return _inspect_once(pid, (stamp, origin, clock_offset))
 
 
-@functools.lru_cache(1024)
+@cached_while_busy
 def _inspect_once(pid: int, _unchanged: object) -> Process | None:
     return _inspect(pid)
 
