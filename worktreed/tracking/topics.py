@@ -4,7 +4,6 @@ A topic is a path relative to the common git directory, or one of the groups bel
 depends on a path also depends on each directory above it, up to EVERYTHING.
 """
 
-
 from worktreed.base.caches import cached_while_busy
 from worktreed.base.paths import beneath
 from worktreed.git.location import Location
