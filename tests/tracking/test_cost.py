@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import weakref
 
 import anyio
 import pytest
@@ -11,7 +12,11 @@ from tests.support.processes import stopped
 from tests.support.sandbox import spy_on_git, write
 from tests.support.users import needs_program, needs_ref_files, without_privileges
 from worktreed.base.errors import Failure, operational
+from worktreed.base.tuning import Tuning
+from worktreed.git.runner import Git
+from worktreed.server.memory import give_back
 from worktreed.tracking.memo import Memo, now
+from worktreed.tracking.tracker import Tracker
 
 
 def test_warm_answers_start_no_git(box, repo):
@@ -57,6 +62,27 @@ def test_facts_are_kept_for_every_worktree_and_let_go_with_them(box, repo):
     client.call("daemon.settle")
     box.worktree(repo, "again", start=tips[0])
     assert tips[0] in git_calls_for([])
+
+
+@pytest.mark.anyio
+async def test_the_path_of_a_removed_worktree_is_not_kept(box, repo):
+    class Traceable(str):
+        pass
+
+    tree = box.worktree(repo)
+    kept = weakref.ref(path := Traceable(tree))
+    async with anyio.create_task_group() as tasks:
+        tracker = Tracker(tasks, Tuning())
+        opened = await tracker.open(await Git.checked(box.env), path)
+        await opened.status(opened.here)
+        del path, opened
+        await tracker.settle()
+        assert kept() is not None
+        box.git(repo, "worktree", "remove", tree)
+        await tracker.settle()
+        give_back()
+        assert kept() is None
+        tasks.cancel_scope.cancel()
 
 
 @needs_ref_files

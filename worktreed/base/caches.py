@@ -1,4 +1,4 @@
-"""Caches of what is cheap to work out again, which a resting daemon empties."""
+"""Caches of what is cheap to work out again, which the daemon empties now and then."""
 
 import functools
 import weakref

@@ -136,6 +136,9 @@ class Snapshots:
 
         if os.path.exists(index_path(self.directory)):
             await finish_in_thread(work)
+        for root in self._looked.keys() | self._losses.keys():
+            if not await read_in_thread(os.path.isdir, root):
+                self.forget(root)
 
     async def losses(self, root: str) -> Losses:
         try:

@@ -11,6 +11,7 @@ from worktreed.base.caches import empty_caches
 
 _M_ARENA_MAX = -8
 _BUSY_SPELL_CPU_S = 1
+_LONG_SPELL_CPU_S = 10
 _RESTING_SHARE_OF_A_CORE = 0.02
 
 
@@ -26,15 +27,19 @@ def give_back() -> None:
 
 
 async def tend(period_s: float) -> None:
-    """Only at rest, since a collection would hold up an answer."""
-    given_at = before = time.process_time()
+    """Collects only at rest, since that would hold up an answer."""
+    given_at = emptied_at = before = time.process_time()
     while True:
         await anyio.sleep(period_s)
         used = time.process_time()
         resting = used - before < period_s * _RESTING_SHARE_OF_A_CORE
         if resting and used - given_at > _BUSY_SPELL_CPU_S:
             give_back()
-            given_at = used
+            given_at = emptied_at = used
+        elif used - emptied_at > _LONG_SPELL_CPU_S:
+            # Python's allocator seldom returns what it has taken, so the peak must stay low too.
+            empty_caches()
+            emptied_at = used
         before = used
 
 

@@ -69,6 +69,9 @@ class Places:
         for path in [path for path, place in self._known.items() if place.location == location]:
             del self._known[path]
 
+    def knows(self, path: str) -> bool:
+        return path in self._known
+
     def roots(self) -> set[str]:
         return {str(place.location) for place in self._known.values()}
 

@@ -103,6 +103,7 @@ class Tracker:
             else:
                 with contextlib.suppress(OSError):
                     cache.trim()
+        self._last_found = {k: v for k, v in self._last_found.items() if v.places.knows(k[1])}
 
     def budget(self) -> tuple[int, int | None]:
         """The watches in use, and the most that may be."""
