@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import oracle
 from tests.support.sandbox import days_ago, script, spy_on_git, write
+from tests.support.users import needs_ref_files
 
 LINES = "".join(f"line {n}\n" for n in range(20))
 
@@ -320,6 +321,7 @@ def test_finding_a_squash_writes_nothing_and_runs_no_driver(box, repo, tree, sta
     assert oracle.contents(repo) == before
 
 
+@needs_ref_files
 def test_the_comparison_is_not_repeated_while_the_commits_stay(box, repo, tree):
     squash(box, repo)
     box.commit(repo, "f", "rewritten\n")
