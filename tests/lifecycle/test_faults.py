@@ -47,12 +47,16 @@ def strike(box, repo, fault, step, *words):
         ran = box.run(*noting_pid, *words, cwd=repo, env=env, check=False)
         daemon.terminate()
         assert daemon.wait() == (-signal.SIGKILL if fault == "daemon" and struck.exists() else 0)
-    # A git that outlives its parent still holds its locks.
+    wait_for_orphaned_gits(box)
+    return ran if struck.exists() else None
+
+
+def wait_for_orphaned_gits(box):
+    """A git that outlives its parent still holds its locks."""
     for process in psutil.process_iter(["name"]):
         with contextlib.suppress(psutil.Error):
             if process.info["name"] == "git" and process.environ().get("HOME") == str(box.home):
                 wait_for_exit(process.pid)
-    return ran if struck.exists() else None
 
 
 def next_change(client, repo):

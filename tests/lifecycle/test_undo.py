@@ -214,10 +214,7 @@ def test_submodule_work_comes_back(box, repo, name_taken):
 
 @pytest.fixture
 def other_disk(box):
-    if not os.access("/dev/shm", os.W_OK) or os.stat("/dev/shm").st_dev == box.root.stat().st_dev:
-        pytest.skip("there is no second file system at /dev/shm")
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as path:
-        yield Path(path).resolve()
+    return box.other_file_system()
 
 
 def test_a_worktree_on_another_file_system(box, repo, other_disk):

@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.support.client import Client
 from tests.support.nursery import Forked
@@ -135,12 +136,15 @@ class Sandbox:
             self.fork_daemon_for(args, self.environment(env))
             ran = self.run_forked("worktreectl.main", BIN / "worktreectl", *args, cwd=cwd, env=env)
         else:
-            with tempfile.NamedTemporaryFile("r", dir=self.root) as status:
-                process = detach(["worktreectl", *args], cwd, self.environment(env), status.name)
-                stdout, stderr = process.communicate(timeout=DEADLINE_S)
-                ran = Ran(int(status.read()), os.fsdecode(stdout), os.fsdecode(stderr))
+            ran = self.run_detached("worktreectl", *args, cwd=cwd, env=env)
         assert "Traceback" not in ran.stderr, ran.stderr
         return ran
+
+    def run_detached(self, *argv, cwd, env=None):
+        with tempfile.NamedTemporaryFile("r", dir=self.root) as status:
+            process = detach(argv, cwd, self.environment(env), status.name)
+            stdout, stderr = process.communicate(timeout=DEADLINE_S)
+            return Ran(int(status.read()), os.fsdecode(stdout), os.fsdecode(stderr))
 
     def run_forked(self, entry, *argv, cwd, env=None):
         with contextlib.ExitStack() as stack:
@@ -239,6 +243,15 @@ class Sandbox:
         self.git(repo, "submodule", "add", "-q", self.repo(f"{Path(path).name}-source"), path)
         self.git(repo, "commit", "-qm", "add a submodule")
         return repo / path
+
+    def other_file_system(self):
+        """An empty folder from which no rename reaches the sandbox."""
+        shared_memory = Path("/dev/shm")
+        is_usable = os.access(shared_memory, os.W_OK)
+        if not is_usable or shared_memory.stat().st_dev == self.root.stat().st_dev:
+            pytest.skip(f"there is no second file system at {shared_memory}")
+        folder = self._cleanups.enter_context(tempfile.TemporaryDirectory(dir=shared_memory))
+        return Path(folder).resolve()
 
     def gate(self, name="gate"):
         gate = Gate(self.root / name)
