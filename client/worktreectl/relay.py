@@ -20,6 +20,10 @@ _LOST_CHANGE = (
     "OPERATIONAL_ERROR: the daemon stopped before it reported the outcome of this change\n"
     "hint: see `worktreectl list`; the next change finishes or undoes what was left\n"
 )
+_FAILED_CHANGE = (
+    "INTERNAL_ERROR: the daemon could not report the outcome of this change\n"
+    "hint: see `worktreectl list`; `worktreectl daemon log` has the cause\n"
+)
 # Escaped, it must still fit in a message.
 _MOST_INPUT_BYTES = 2 << 20
 _input: list[str] = []
@@ -75,6 +79,9 @@ def relay(argv: list[str]) -> int:
             elif message["method"] == "cli.ask":
                 write(2, message["params"]["text"])
                 link.send(id=message["id"], result=says_yes())
+        if "error" in message and confirmed:
+            write(2, _FAILED_CHANGE)
+            return 2
         if "error" in message:
             raise Unreachable(SILENT)
         result = message["result"]

@@ -84,6 +84,8 @@ class Sandbox:
         )
         # Off where a test is about how the programs start.
         self.forks = True
+        # On where a test simulates a bug. Otherwise a crash in the log fails the test.
+        self.expects_crashes = False
         self._cleanups = contextlib.ExitStack()
         self.defer = self._cleanups.callback
 
@@ -100,7 +102,7 @@ class Sandbox:
         if self.root.exists():
             subprocess.run(["chmod", "-R", "u+rwX", self.root], check=False, capture_output=True)
             shutil.rmtree(self.root, ignore_errors=True)
-        assert not crashes, crashes[0].get("exception")
+        assert self.expects_crashes or not crashes, crashes[0].get("exception")
 
     def log(self, event=None):
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):

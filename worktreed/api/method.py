@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar, get_type_hints
 import msgspec
 
 from worktreed.api.session import Session
-from worktreed.base.errors import Code, Failure, as_failure
+from worktreed.base.errors import Code, Failure, as_failure, as_reported_failure
 from worktreed.base.logs import log
 from worktreed.base.wire import Model
 
@@ -77,11 +77,7 @@ class Method(Generic[Given, Result]):
             raise as_failure(error) from None
         except Exception as error:
             log.exception("method.crashed", method=self.name)
-            raise Failure(
-                Code.INTERNAL_ERROR,
-                f"{self.name} failed unexpectedly ({type(error).__name__})",
-                "this is a bug in worktreed: `worktreectl daemon log` has the details",
-            ) from None
+            raise as_reported_failure(error, self.name) from None
 
 
 def method(

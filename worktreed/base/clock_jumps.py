@@ -31,4 +31,4 @@ def clock_setting() -> ClockSetting:
 @functools.cache
 def boot_id() -> str:
     """Empty off Linux."""
-    return (read_text("/proc/sys/kernel/random/boot_id") or "").strip()
+    return (read_text("/proc/sys/kernel/random/boot_id", max_bytes=100) or "").strip()

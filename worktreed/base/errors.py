@@ -72,3 +72,14 @@ def as_failure(error: Failure | OSError) -> Failure:
     if isinstance(error, Failure):
         return error
     return operational(describe(error), "check permissions and free space there, then try again")
+
+
+def as_reported_failure(error: Exception, activity: str) -> Failure:
+    """What to tell a caller of any error, a bug included. The caller of this logs the error."""
+    if isinstance(error, Failure | OSError):
+        return as_failure(error)
+    return Failure(
+        Code.INTERNAL_ERROR,
+        f"{activity} failed unexpectedly ({type(error).__name__})",
+        "this is a bug in worktreed: `worktreectl daemon log` has the details",
+    )

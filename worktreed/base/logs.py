@@ -72,7 +72,9 @@ class _SharedLogFile:
                 self._close_if_spent(self._fd)
             if self._fd is None:
                 os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
-                self._fd = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+                # Non-blocking, in case a pipe has taken the log's place.
+                flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK
+                self._fd = os.open(self._path, flags, 0o600)
             os.write(self._fd, line.encode() + b"\n")
 
     debug = info = warning = error = exception = write

@@ -1,10 +1,18 @@
 """Where worktreed keeps its own files, and small helpers for paths."""
 
+import errno
 import os
 import stat
 from collections.abc import Collection, Iterator
+from io import BufferedReader
 
 import platformdirs
+
+MAX_TEXT_BYTES = 32 << 20
+
+
+class UnsuitableFile(OSError):
+    """The file is a pipe, a device or a socket, or is larger than its reader allows."""
 
 
 def state_dir() -> str:
@@ -21,11 +29,53 @@ def is_real_folder(path: str) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
 
 
-def read_text(path: str) -> str | None:
-    """A small file's content, decoded as file names are, or None if there is no such file."""
+def open_regular(path: str | os.PathLike[str]) -> BufferedReader:
+    """Open a file for reading, or raise UnsuitableFile for one whose reads might never end.
+
+    Use this for every file that a user can replace: a plain `open` of a pipe waits for a writer.
+    """
+    # Checked before the open too, because merely opening a pipe or a device has effects.
+    _require_regular(path, os.stat(path))
+    file = open(path, "rb", opener=open_without_waiting)  # noqa: SIM115
     try:
-        with open(path, "rb") as file:
-            return os.fsdecode(file.read())
+        _require_regular(path, os.fstat(file.fileno()))
+    except OSError:
+        file.close()
+        raise
+    return file
+
+
+def open_without_waiting(path: str, flags: int) -> int:
+    """An `opener` for `open` that does not wait for the other end of a pipe."""
+    return os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+
+
+def _require_regular(path: str | os.PathLike[str], seen: os.stat_result) -> None:
+    if stat.S_ISDIR(seen.st_mode):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+    # A link to /dev/null is a common way to turn a settings file off. It reads as empty.
+    if not stat.S_ISREG(seen.st_mode) and not os.path.samestat(seen, os.stat(os.devnull)):
+        raise UnsuitableFile(errno.EINVAL, "it is not a regular file", path)
+
+
+def read_bytes(path: str | os.PathLike[str], max_bytes: int = MAX_TEXT_BYTES) -> bytes:
+    """A regular file's content. Raises UnsuitableFile for any other, or for a larger one."""
+    with open_regular(path) as file:
+        if (size := os.fstat(file.fileno()).st_size) <= max_bytes:
+            content = file.read(size + 1)
+            # A file can grow meanwhile, and one under /proc reports no size at all.
+            if len(content) > size:
+                content += file.read(max_bytes + 1 - len(content))
+            if len(content) <= max_bytes:
+                return content
+    limit = f"{max_bytes >> 20} MiB" if max_bytes % (1 << 20) == 0 else f"{max_bytes:,} bytes"
+    raise UnsuitableFile(errno.EFBIG, f"it is larger than the limit of {limit}", path)
+
+
+def read_text(path: str, max_bytes: int = MAX_TEXT_BYTES) -> str | None:
+    """As `read_bytes`, decoded as file names are, or None if there is no such file."""
+    try:
+        return os.fsdecode(read_bytes(path, max_bytes))
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
 
@@ -41,7 +91,7 @@ def replace_file(path: str, content: bytes) -> None:
     """Write all of it or none. The caller holds a lock that keeps other writers out."""
     staged = path + ".new"
     try:
-        with open(staged, "wb") as file:
+        with open(staged, "wb", opener=open_without_waiting) as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

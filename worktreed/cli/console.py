@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import anyio
 
 from worktreed.api.session import Audience
+from worktreed.base.boundaries import error_boundary, restart_on_error
 from worktreed.base.text import printable
 from worktreed.cli.command import Request, lines
 
@@ -28,13 +29,18 @@ class Console:
         write: Callable[[str], None],
         agrees: Callable[[str], Awaitable[bool]],
     ) -> None:
-        self._write, self._agrees = write, agrees
+        self._write_to_caller, self._agrees = write, agrees
         invocation = request.invocation
         self._animates = invocation.error_terminal and invocation.env.get("TERM") != "dumb"
         can_ask = invocation.error_terminal and invocation.input_terminal and not request.args.json
         self.audience = Audience(self._progress, self._set_activity, self._ask if can_ask else None)
         self._activity = ""
         self._is_drawn = False
+
+    def _write(self, text: str) -> None:
+        # A terminal that has gone must not end the change that is being shown on it.
+        with error_boundary("render"):
+            self._write_to_caller(text)
 
     def _set_activity(self, text: str) -> None:
         self._activity = text
@@ -57,7 +63,7 @@ class Console:
             return
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._animate)
+                tasks.start_soon(restart_on_error, "render", self._animate)
                 yield
                 tasks.cancel_scope.cancel()
         finally:

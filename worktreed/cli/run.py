@@ -4,7 +4,8 @@ import argparse
 
 from worktreed.api import provisioning
 from worktreed.api.session import Session
-from worktreed.base.errors import Code, Failure
+from worktreed.base.boundaries import log_error
+from worktreed.base.errors import Code, Failure, as_reported_failure
 from worktreed.base.logs import flush_log
 from worktreed.base.text import printable
 from worktreed.base.wire import to_json
@@ -45,10 +46,24 @@ async def execute(command: Command, request: Request, session: Session) -> Outpu
         launch = result
         if request.args.program and not isinstance(result, Launch):
             launch = await provisioning.run.call(session, {"path": result.path, "id": result.path})
-    except Failure as failure:
-        return command.show_failure(failure, request)
+    except Exception as error:
+        if not isinstance(error, Failure):
+            log_error("command", error, command=command.name)
+        return command.show_failure(as_reported_failure(error, command.name), request)
     finally:
         flush_log()
+    try:
+        return _output(command, request, result, launch)
+    except Exception as error:
+        log_error("render", error, command=command.name)
+        # The caller must know that the work is done, or they might repeat a change.
+        failure = as_reported_failure(
+            error, f"{command.name} was carried out, but showing its result"
+        )
+        return command.show_failure(failure, request)
+
+
+def _output(command: Command, request: Request, result: object, launch: Launch) -> Output:
     output = command.show(result, request)
     if request.args.json:
         output.stdout = to_json(result) + "\n"

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 
 from worktreed.base.errors import describe
-from worktreed.base.paths import is_within
+from worktreed.base.paths import is_within, open_regular
 from worktreed.coworkers.claim_files import Details, files_beside, read_extension, read_file
 from worktreed.coworkers.dirty_files import Stamp
 from worktreed.coworkers.markers import contents_of, fields_of
@@ -120,7 +120,7 @@ def content_digest(path: str, stamp: Stamp) -> str | None:
             if os.path.islink(path):
                 return _digest(os.readlink(path))
             if os.path.isfile(path):
-                with open(path, "rb") as file:
+                with open_regular(path) as file:
                     return hashlib.file_digest(file, "sha256").hexdigest()[:32]
     return None
 

@@ -11,8 +11,6 @@ import re
 import time
 from collections.abc import Callable
 
-import anyio
-
 from worktreed.base.caches import cached_while_busy
 from worktreed.base.tasks import finish_in_thread
 from worktreed.coworkers.agents import Rule, agent_name, program_name
@@ -121,7 +119,5 @@ async def sweep(older_than_s: float = 0) -> None:
             await finish_in_thread(sieve.sweep)
 
 
-async def tend(period_s: float) -> None:
-    while True:
-        await anyio.sleep(period_s)
-        await sweep(_SWEEP_EVERY_S)
+async def sweep_if_due() -> None:
+    await sweep(_SWEEP_EVERY_S)

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from string import Template
 
-import anyio
 import msgspec
 
+from worktreed.base.boundaries import error_boundary, log_error
 from worktreed.base.errors import Failure, describe, operational
 from worktreed.base.paths import read_text
 from worktreed.base.programs import find_program, folders_of, run_program
@@ -30,6 +30,8 @@ _NAMES_A_PATH = re.compile(
     r"^[ \t]*(?:(include)[ \t]|data\.location[ \t]*=)([^#\n]*)", re.MULTILINE
 )
 _MOST_SETUPS = 16
+_MAX_RC_BYTES = 1 << 20
+_MAX_RC_FILES = 100
 # A failure is kept this long, or a `task` that hangs would delay every verdict.
 _RETRY_S = 30
 _TENDED_S = 1800
@@ -80,9 +82,14 @@ class _Setup:
         return await self._memo.get(lambda: self._changed_at, self._read)
 
     async def _read(self) -> _Export:
+        probes: list[Probe] = []
         try:
             # The probes first: what changes while `task` runs must leave its answer stale.
-            binary, self._probes = await read_in_thread(self._find)
+            try:
+                binary = await read_in_thread(self._find, probes)
+            finally:
+                # After a failure too, so that mending the file at fault is noticed at once.
+                self._probes = list(probes)
             return _Export(await self._run(binary) if binary else None)
         except OSError as error:
             cause = describe(error)
@@ -92,9 +99,11 @@ class _Setup:
             self._changed_at = now()
             raise
         failure = operational(f"`task export` failed: {cause}", "run it in a shell to see why")
+        log_error("taskwarrior", failure)
         return _Export(None, failure, time.monotonic())
 
-    def _find(self) -> tuple[str | None, list[Probe]]:
+    def _find(self, probes: list[Probe]) -> str | None:
+        """The program, if it is set up. Adds a probe for each file that its answer depends on."""
         env, home = self._env, self._env.get("HOME", "")
         xdg = env.get("XDG_CONFIG_HOME") or f"{home}/.config"
         folders = folders_of(search_path := env.get("PATH", ""))
@@ -103,14 +112,16 @@ class _Setup:
         )
         self.is_relative = False
         rc_files = list(map(self._absolute, rc_files))
-        probes = [Probe(path) for path in (*rc_files, *(f"{folder}/task" for folder in folders))]
+        probes += [Probe(path) for path in (*rc_files, *(f"{folder}/task" for folder in folders))]
         # With no rc file, `task` would prompt or make one.
         if not any(map(os.path.isfile, rc_files)):
-            return None, probes
+            return None
         # Every place that might hold the data: it is for `task` to say which does.
         places = [self._absolute(env.get("TASKDATA") or "~/.task")]
         for file in rc_files:
-            for is_include, value in _NAMES_A_PATH.findall(read_text(file) or ""):
+            for is_include, value in _NAMES_A_PATH.findall(read_text(file, _MAX_RC_BYTES) or ""):
+                if len(rc_files) + len(places) > _MAX_RC_FILES:
+                    raise ValueError(f"{file} names more than {_MAX_RC_FILES} files")
                 path = os.path.join(os.path.dirname(file), self._expand(value.strip()))
                 if not is_include:
                     places.append(self._absolute(value.strip()))
@@ -118,7 +129,7 @@ class _Setup:
                     rc_files.append(os.path.normpath(path))
                     probes.append(Probe(path))
         probes += [Probe(f"{place}/{name}") for place in places for name in _DATA_FILES]
-        return find_program("task", search_path), probes
+        return find_program("task", search_path)
 
     def _absolute(self, path: str) -> str:
         path = self._expand(path)
@@ -174,9 +185,5 @@ class TaskReader:
         """Run `task` now for the data that has changed, so that no verdict waits for it."""
         for setup in list(self._setups.values()):
             if time.monotonic() - setup.asked_at < _TENDED_S:
-                await setup.export()
-
-    async def tend(self, period_s: float) -> None:
-        while True:
-            await anyio.sleep(period_s)
-            await self.refresh()
+                with error_boundary("taskwarrior"):
+                    await setup.export()

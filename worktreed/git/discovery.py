@@ -3,12 +3,14 @@
 import os
 
 from worktreed.base.errors import Code, Failure
-from worktreed.base.paths import read_text
+from worktreed.base.paths import UnsuitableFile, read_text
 from worktreed.git.location import Location
 from worktreed.git.runner import ANY_STATUS, Git, failure_of
 
 # rev-parse has no -z, but echoes an unknown option, and no resolved path holds two slashes.
 _SEPARATOR = "--//"
+# git itself refuses a larger `.git` file.
+_MAX_GIT_FILE_BYTES = 1 << 20
 
 
 async def locate(git: Git, path: str) -> Location:
@@ -50,7 +52,11 @@ def top_level(directory: str) -> str | None:
 def git_dir_named_by(root: str) -> str:
     """Where `root/.git` leads, whether or not a repository is there. Blocks."""
     dot_git = os.path.join(root, ".git")
-    content = read_text(dot_git) or ""
+    try:
+        content = read_text(dot_git, _MAX_GIT_FILE_BYTES) or ""
+    except UnsuitableFile:
+        # To git, such a file leads nowhere either.
+        content = ""
     if content.startswith("gitdir: "):
         return os.path.realpath(os.path.join(root, content[8:].rstrip("\r\n")))
     return os.path.realpath(dot_git)

@@ -12,7 +12,7 @@ from anyio.abc import TaskGroup
 
 from worktreectl import VERSION
 from worktreectl.address import peer
-from worktreed.base.errors import Failure, describe
+from worktreed.base.boundaries import error_boundary, log_error, restart_on_error, run_periodically
 from worktreed.base.logs import flush_log, log
 from worktreed.base.wire import to_json
 from worktreed.coworkers import sieve
@@ -49,16 +49,12 @@ class Daemon:
                 async for signum in signals:
                     self._stop(signum.name)
 
-            self._tasks.start_soon(stop_on_signals)
-            self._tasks.start_soon(self._keep_house)
-            self._tasks.start_soon(self._service.tasks.tend, _HOUSEKEEPING_S)
-            self._tasks.start_soon(self._service.keeper.run)
-            self._tasks.start_soon(sieve.tend, _HOUSEKEEPING_S)
-            self._tasks.start_soon(memory.tend, _HOUSEKEEPING_S)
+            self._tasks.start_soon(restart_on_error, "signals", stop_on_signals)
+            self._start_background_work()
             log.info("daemon.started", pid=os.getpid(), version=VERSION, socket=self._listener.path)
             on_ready()
             with self._listener.socket, self._accepting:
-                await self._accept()
+                await restart_on_error("accept", self._accept)
             await self._service.changes.wait()
             with anyio.move_on_after(_QUERY_GRACE_S):
                 await self._service.requests.wait()
@@ -71,6 +67,21 @@ class Daemon:
             deadline.daemon = True
             deadline.start()
             self._tasks.cancel_scope.cancel()
+
+    def _start_background_work(self) -> None:
+        """Each job has its own task, so that one that fails or hangs holds up no other."""
+        periodic_jobs = {
+            "socket_check": self._stop_if_unreachable,
+            "cache_tidy": self._tidy_caches,
+            "registry": self._follow_registry,
+            "taskwarrior": self._service.tasks.refresh,
+            "process_sweep": sieve.sweep_if_due,
+            "memory_trim": memory.Trimmer(_HOUSEKEEPING_S).trim_if_due,
+        }
+        for name, job in periodic_jobs.items():
+            self._tasks.start_soon(run_periodically, name, _HOUSEKEEPING_S, job)
+        self._tasks.start_soon(restart_on_error, "registry", self._warm_pinned_repositories)
+        self._tasks.start_soon(restart_on_error, "snapshot", self._service.keeper.run)
 
     def _stop(self, reason: str) -> None:
         if not self._service.stopping:
@@ -88,42 +99,41 @@ class Daemon:
             except (BlockingIOError, ConnectionAbortedError):
                 continue
             except OSError as error:
-                log.warning("accept.failed", cause=describe(error))
+                log_error("accept", error)
                 await anyio.sleep(_ACCEPT_RETRY_S)
             else:
                 self._tasks.start_soon(self._serve, client)
 
     async def _serve(self, client: socket.socket) -> None:
-        try:
-            with client:
-                pid, uid = peer(client)
-                if uid != os.geteuid():
-                    log.warning("connection.refused", uid=uid)
-                    return None
-                if len(self._connections) >= MOST_CONNECTIONS:
-                    return _turn_away(client)
+        with error_boundary("connection"), client:
+            pid, uid = peer(client)
+            if uid != os.geteuid():
+                log.warning("connection.refused", uid=uid)
+            elif len(self._connections) >= MOST_CONNECTIONS:
+                _turn_away(client)
+            else:
                 self._connections.add(connection := Connection(client, pid, self._service.answer))
                 try:
                     await connection.serve()
                 finally:
                     self._connections.remove(connection)
-        except Exception:
-            log.exception("connection.crashed")
 
-    async def _keep_house(self) -> None:
-        with contextlib.suppress(Failure, OSError):
-            for entry in self._service.registry.entries():
-                if entry.pinned:
-                    self._tracker.warm(self._git, entry.path)
-        while True:
-            await anyio.sleep(_HOUSEKEEPING_S)
-            # Nobody can find us any more, and our lock would keep a successor from starting.
-            if not self._listener.is_reachable():
-                self._stop("the socket was deleted")
-            self._tracker.tidy()
-            with contextlib.suppress(Failure, OSError):
-                for git_dir in self._service.registry.dropped_since_last_asked():
-                    self._tracker.forget(git_dir)
+    async def _warm_pinned_repositories(self) -> None:
+        for entry in self._service.registry.entries():
+            if entry.pinned:
+                self._tracker.warm(self._git, entry.path)
+
+    async def _stop_if_unreachable(self) -> None:
+        # Nobody can find us any more, and our lock would keep a successor from starting.
+        if not self._listener.is_reachable():
+            self._stop("the socket was deleted")
+
+    async def _tidy_caches(self) -> None:
+        self._tracker.tidy()
+
+    async def _follow_registry(self) -> None:
+        for git_dir in self._service.registry.dropped_since_last_asked():
+            self._tracker.forget(git_dir)
 
 
 def _turn_away(client: socket.socket) -> None:

@@ -14,7 +14,8 @@ from typing import Any
 
 import anyio
 
-from worktreed.base.errors import Code, Failure
+from worktreed.base.boundaries import log_error
+from worktreed.base.errors import Code, Failure, as_reported_failure
 from worktreed.server.connection import Connection
 from worktreed.server.limits import MOST_IN_BATCH, MOST_IN_FLIGHT
 from worktreed.server.messages import REFUSED, error_reply, over_limit
@@ -100,7 +101,10 @@ def _adapt(handler: Handler) -> Callable[..., Any]:
     async def adapted(connection: Connection, params: object) -> Any:
         try:
             return Success(await handler(connection, params))
-        except Failure as failure:
+        except Exception as error:
+            if not isinstance(error, Failure):
+                log_error("request", error)
+            failure = as_reported_failure(error, "the request")
             data = {"code": failure.code, "hint": failure.hint}
             raise JsonRpcError(
                 _NUMBERS.get(failure.code, REFUSED), failure.whole_message, data

@@ -8,6 +8,7 @@ import stat
 
 from worktreed.base.errors import operational
 from worktreed.base.locks import try_lock
+from worktreed.base.logs import log
 from worktreed.base.socket_dir import prepare_socket_dir
 
 _BACKLOG = 1024
@@ -41,11 +42,12 @@ class Listener:
             raise operational(
                 f"a daemon is already running on {path}", "`worktreectl daemon stop` stops it"
             )
+        last_pid = os.pread(self._lock, 20, 0).strip()
         os.ftruncate(self._lock, 0)
         # Only a courtesy to people, so a full disk need not keep the daemon from starting.
         with contextlib.suppress(OSError):
             os.write(self._lock, b"%d\n" % os.getpid())
-        self._clear_dead_socket()
+        self._clear_dead_socket(int(last_pid) if last_pid.isdigit() else None)
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
         umask = os.umask(0o177)
         try:
@@ -55,7 +57,7 @@ class Listener:
         self.socket.listen(_BACKLOG)
         self._bound = os.lstat(path)
 
-    def _clear_dead_socket(self) -> None:
+    def _clear_dead_socket(self, last_pid: int | None) -> None:
         """We hold the lock, so whatever daemon made it has died."""
         with contextlib.suppress(FileNotFoundError):
             found = os.lstat(self.path)
@@ -64,6 +66,8 @@ class Listener:
                     f"{self.path} exists, and is not a socket of yours",
                     "move it, or set WORKTREED_SOCKET to another path",
                 )
+            # A daemon that is killed outright cannot log its own end, so its successor does.
+            log.warning("daemon.died", pid=last_pid)
             os.unlink(self.path)
 
     def is_reachable(self) -> bool:

@@ -1,19 +1,23 @@
 """The entry point of `worktreed`."""
 
 import argparse
+import asyncio
 import contextlib
 import gc
 import os
 import resource
 import sys
+import threading
+from typing import Any
 
 import anyio
 
 from worktreectl import VERSION
 from worktreectl.address import socket_path
+from worktreed.base.boundaries import log_error
 from worktreed.base.errors import Failure, as_failure
-from worktreed.base.logs import start_logging
-from worktreed.base.tuning import read_tuning
+from worktreed.base.logs import log, start_logging
+from worktreed.base.tuning import Tuning, read_tuning
 from worktreed.cli.command import explain
 from worktreed.git.runner import Git
 from worktreed.server import memory
@@ -36,18 +40,26 @@ def main() -> None:
     detach = parser.parse_args().detach
     if detach and os.fork():
         os._exit(0)
+    # With the default size at first, so that a bad setting can be logged too.
+    start_logging(Tuning().log_bytes)
     try:
         start_logging(read_tuning(os.environ).log_bytes)
         _raise_file_limit()
         memory.use_one_heap()
         anyio.run(_serve, detach)
     except (Failure, OSError) as error:
+        log_error("daemon", error)
         failure = as_failure(error)
         sys.stderr.write(explain(failure))
         sys.exit(failure.code.exit_status)
+    except BaseException as error:
+        # A detached daemon has no stderr, so the traceback would otherwise be lost.
+        log_error("daemon", error)
+        raise
 
 
 async def _serve(detach: bool) -> None:
+    _log_stray_errors()
     supervisor = Supervisor()
     # Or the daemon would hold its starter's directory, and seem to be working in it.
     os.chdir("/")
@@ -69,6 +81,22 @@ async def _serve(detach: bool) -> None:
     with contextlib.closing(listener):
         async with anyio.create_task_group() as tasks:
             await Daemon(listener, git, tasks).run(on_ready, lambda: supervisor.tell("STOPPING=1"))
+
+
+def _log_stray_errors() -> None:
+    """Log the errors of callbacks and threads, which Python would only print on stderr."""
+
+    def on_loop_error(_loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        if error := context.get("exception"):
+            log_error("callback", error)
+        else:
+            log.warning("callback.failed", cause=context["message"])
+
+    def on_thread_error(args: threading.ExceptHookArgs) -> None:
+        log_error("thread", args.exc_value or args.exc_type())
+
+    asyncio.get_running_loop().set_exception_handler(on_loop_error)
+    threading.excepthook = on_thread_error
 
 
 def _raise_file_limit() -> None:

@@ -5,8 +5,6 @@ import ctypes
 import gc
 import time
 
-import anyio
-
 from worktreed.base.caches import empty_caches
 
 _M_ARENA_MAX = -8
@@ -26,21 +24,26 @@ def give_back() -> None:
     _tell_glibc("malloc_trim", 0)
 
 
-async def tend(period_s: float) -> None:
+class Trimmer:
     """Collects only at rest, since that would hold up an answer."""
-    given_at = emptied_at = before = time.process_time()
-    while True:
-        await anyio.sleep(period_s)
+
+    def __init__(self, period_s: float) -> None:
+        self._period_s = period_s
+        # Each is a reading of the processor time that the daemon has used.
+        self._given_at = self._emptied_at = self._checked_at = time.process_time()
+
+    async def trim_if_due(self) -> None:
+        """To be called once in each period."""
         used = time.process_time()
-        resting = used - before < period_s * _RESTING_SHARE_OF_A_CORE
-        if resting and used - given_at > _BUSY_SPELL_CPU_S:
+        resting = used - self._checked_at < self._period_s * _RESTING_SHARE_OF_A_CORE
+        self._checked_at = used
+        if resting and used - self._given_at > _BUSY_SPELL_CPU_S:
             give_back()
-            given_at = emptied_at = used
-        elif used - emptied_at > _LONG_SPELL_CPU_S:
+            self._given_at = self._emptied_at = used
+        elif used - self._emptied_at > _LONG_SPELL_CPU_S:
             # Python's allocator seldom returns what it has taken, so the peak must stay low too.
             empty_caches()
-            emptied_at = used
-        before = used
+            self._emptied_at = used
 
 
 def _tell_glibc(function: str, *arguments: int) -> None:

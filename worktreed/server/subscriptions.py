@@ -5,7 +5,6 @@ last sent, and sends. Nothing is queued, so a subscriber that stops reading hold
 task, and then gets the state as it is by then.
 """
 
-import contextlib
 import time
 from functools import partial
 
@@ -13,7 +12,8 @@ import anyio
 
 from worktreed.api.daemon import Changed, Subscribed, SubscribeParams, Unsubscribed
 from worktreed.api.session import Session, main_path
-from worktreed.base.errors import Failure, describe, operational
+from worktreed.base.boundaries import error_boundary, log_error, restart_on_error
+from worktreed.base.errors import as_reported_failure, operational
 from worktreed.base.tasks import Bell, map_concurrently
 from worktreed.coworkers.agents import KNOWN, Rule, rules_from
 from worktreed.coworkers.census import Census
@@ -53,9 +53,10 @@ class _Feed:
             self._agents = self._find_agents()
             question = Question(self.path, session.caller, tasks=session.tasks)
             self.worktrees, self.problem = await read_board(repo, question, self._changed), None
-        except (Failure, OSError) as error:
+        except Exception as error:
+            log_error("subscription", error, path=self.path)
             self.worktrees = []
-            self.problem = describe(error)
+            self.problem = as_reported_failure(error, "subscribe").message
         cost = time.monotonic() - began
         self._due = began + min(cost * _IDLE_FACTOR, _LONGEST_IDLE_S)
 
@@ -123,7 +124,8 @@ async def _serve(
 
     async def run(feed: _Feed, scope: anyio.CancelScope, is_new: bool) -> None:
         with scope:
-            await feed.run(connection, is_new=is_new)
+            follow = partial(feed.run, connection, is_new=is_new)
+            await restart_on_error("subscription", follow, path=feed.path)
         gone = [each.path for each in feed.worktrees]
         connection.notify("changed", Changed(feed.path, [], [], gone, None))
 
@@ -139,7 +141,7 @@ async def _serve(
             # A client that has only closed its sending half, as socat does, is still listening.
             while not connection.is_gone():
                 await anyio.sleep(_TICK_S)
-                with contextlib.suppress(Failure, OSError):
+                with error_boundary("registry"):
                     entries = session.registry.entries() if follows_registry else []
                     for entry in (each for each in entries if each.git_dir not in scopes):
                         start(entry.git_dir, _Feed(session, entry.git_dir, entry.path), is_new=True)

@@ -15,7 +15,7 @@ import stat
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from worktreed.base.paths import beneath, outermost, upward
+from worktreed.base.paths import beneath, open_regular, outermost, upward
 from worktreed.base.programs import nameless_file
 from worktreed.git.index_file import Entry, IndexMap, Unsupported
 from worktreed.git.runner import GitFailure
@@ -63,7 +63,7 @@ class PartialStatus:
     async def map_index(self) -> None:
         assert self._watch.config
         began, self._map = now(), None
-        with contextlib.suppress(OSError, Unsupported), open(self._index_path, "rb") as file:
+        with contextlib.suppress(OSError, Unsupported), open_regular(self._index_path) as file:
             stamp = _stamp(file.fileno())
             index = IndexMap(self._watch.config.get("extensions.objectFormat") or "sha1")
             await index.survey(file.fileno())
@@ -124,7 +124,7 @@ class PartialStatus:
         """And when the index was written."""
         assert self._map
         index, stamp = self._map
-        with open(self._index_path, "rb", buffering=0) as file:
+        with open_regular(self._index_path) as file:
             if _stamp(file.fileno()) != stamp:
                 raise Unsupported
 

@@ -9,8 +9,8 @@ from typing import Self, TypeVar, TypeVarTuple
 import anyio
 from anyio.abc import TaskGroup
 
+from worktreed.base.boundaries import error_boundary
 from worktreed.base.errors import Failure
-from worktreed.base.logs import log
 from worktreed.base.paths import is_within, names_in
 from worktreed.base.tasks import Bell
 from worktreed.git.config import Config
@@ -143,10 +143,10 @@ class RepoCache:
 
         async def run() -> None:
             with scope:
-                try:
+                with error_boundary("watch", path=self.watch.common_dir):
                     await watcher.run()
-                except Exception:
-                    log.exception("watch.crashed", path=self.watch.common_dir)
+                # Events may have been lost, so the next request starts again with a new cache.
+                with error_boundary("watch", path=self.watch.common_dir):
                     self.close()
 
         self._tasks.start_soon(run)
@@ -163,13 +163,13 @@ class RepoCache:
         return tree
 
     async def _tend(self, tree: TreeCache) -> None:
-        try:
-            with tree.scope:
-                await tree.tend(partial(self._still_here, tree))
-        except Exception:
-            log.exception("refresh.crashed", path=tree.location.root)
-        finally:
-            self.drop(tree)
+        """Once the tree is dropped, the next request or subscriber's look opens it again."""
+        with error_boundary("refresh", path=tree.location.root):
+            try:
+                with tree.scope:
+                    await tree.tend(partial(self._still_here, tree))
+            finally:
+                self.drop(tree)
 
     async def _still_here(self, tree: TreeCache) -> bool:
         await self.barrier()

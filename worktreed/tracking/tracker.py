@@ -1,6 +1,5 @@
 """The daemon's source of facts: a cache for each repository that has been asked about."""
 
-import contextlib
 import os
 import sys
 import time
@@ -8,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from anyio.abc import TaskGroup
 
-from worktreed.base.errors import Failure, describe
+from worktreed.base.boundaries import error_boundary
+from worktreed.base.errors import describe
 from worktreed.base.logs import log
 from worktreed.base.tuning import Tuning
 from worktreed.git import discovery
@@ -83,10 +83,11 @@ class Tracker:
         self._tasks.start_soon(self._warm, git, path)
 
     async def _warm(self, git: Git, path: str) -> None:
-        with contextlib.suppress(Failure, OSError):
+        # A failure is not retried here: the first request for that worktree warms it instead.
+        with error_boundary("warming", path=path):
             repo = await self.open(git, path)
             for worktree in await repo.worktrees():
-                with contextlib.suppress(Failure):
+                with error_boundary("warming", path=worktree.path):
                     if location := await repo.checkout_of(worktree):
                         await repo.status(location)
 
@@ -98,10 +99,10 @@ class Tracker:
 
     def tidy(self) -> None:
         for cache in self._all():
-            if cache.watch.watcher.exact and not os.path.isdir(cache.watch.common_dir):
-                self._close(cache)
-            else:
-                with contextlib.suppress(OSError):
+            with error_boundary("cache_tidy", path=cache.watch.common_dir):
+                if cache.watch.watcher.exact and not os.path.isdir(cache.watch.common_dir):
+                    self._close(cache)
+                else:
                     cache.trim()
         self._last_found = {k: v for k, v in self._last_found.items() if v.places.knows(k[1])}
 

@@ -1,6 +1,5 @@
 """One worktree's status, kept current."""
 
-import contextlib
 import os
 import time
 import weakref
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 
 import anyio
 
+from worktreed.base.boundaries import error_boundary
 from worktreed.base.errors import Failure, describe
 from worktreed.base.logs import log
 from worktreed.base.paths import read_text
@@ -234,7 +234,7 @@ class TreeCache:
             if self._follower and self._repo.trusted and self._follower_is_behind():
                 self._followed_at = now()
                 # Whoever asks next meets the same failure, and can be told of it.
-                with contextlib.suppress(Failure, OSError):
+                with error_boundary("refresh", path=self.location.root):
                     await self._follower[0]()
 
     async def _recheck(self) -> None:

@@ -40,12 +40,16 @@ class Mounts:
         if sys.platform == "linux":
             self._poller.register(os.open(_MOUNTINFO, os.O_RDONLY), select.POLLPRI)
         self._table = read_mounts()
+        self._is_outdated = False
 
     def moved_points(self) -> set[str]:
         """Where something has been mounted or unmounted since the last call."""
-        if not self._poller.poll(0):
+        # The kernel tells of a change only once, so the notice must outlast a read that fails.
+        self._is_outdated |= bool(self._poller.poll(0))
+        if not self._is_outdated:
             return set()
         before, self._table = self._table, read_mounts()
+        self._is_outdated = False
         return {point for point, _ in before.items() ^ self._table.items()}
 
     def is_local(self, path: str) -> bool:

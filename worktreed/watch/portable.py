@@ -5,7 +5,6 @@ did. watchfiles runs in a child process, because it holds the interpreter lock w
 walks a tree, and a slow or hung mount would stop the whole daemon.
 """
 
-import contextlib
 import json
 import subprocess
 import sys
@@ -15,6 +14,7 @@ import anyio
 from anyio.abc import TaskStatus
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from worktreed.base.boundaries import error_boundary, log_error
 from worktreed.base.paths import outermost
 from worktreed.watch.watcher import Change, Watch
 
@@ -85,9 +85,12 @@ class PortableWatcher:
 
     async def _listen_forever(self, roots: list[str], ready: anyio.Event) -> None:
         while True:
-            # watchfiles gives up on a vanished root, and on a name that is not UTF-8.
-            with contextlib.suppress(OSError, anyio.IncompleteRead, anyio.BrokenResourceError):
-                await self._listen(roots, ready)
+            with error_boundary("watch", path=roots[0]):
+                try:
+                    await self._listen(roots, ready)
+                except (anyio.IncompleteRead, anyio.BrokenResourceError):
+                    # watchfiles gives up on a vanished root, and on a name that is not UTF-8.
+                    log_error("watch", OSError("the watchfiles process ended"), path=roots[0])
             ready.set()
             await anyio.sleep(_RESTART_S)
             for root in roots:

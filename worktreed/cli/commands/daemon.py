@@ -11,6 +11,7 @@ import msgspec
 from worktreed.api.daemon import DaemonStatus
 from worktreed.base.errors import operational
 from worktreed.base.logs import log_path
+from worktreed.base.paths import open_regular
 from worktreed.base.text import plural
 from worktreed.base.wire import to_json
 from worktreed.cli import control
@@ -71,8 +72,8 @@ def _log_arguments(parser: argparse.ArgumentParser) -> None:
 def _log(request: Request) -> Output:
     last: collections.deque[str] = collections.deque(maxlen=max(request.args.lines, 0))
     for path in (log_path() + ".1", log_path()):
-        with contextlib.suppress(FileNotFoundError), open(path, errors="replace") as file:
-            last.extend(line.rstrip("\n") for line in file)
+        with contextlib.suppress(FileNotFoundError), open_regular(path) as file:
+            last.extend(line.decode(errors="replace").rstrip("\n") for line in file)
     return _answer(request, {"path": log_path(), "lines": list(last)}, *last)
 
 
