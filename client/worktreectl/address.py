@@ -1,8 +1,9 @@
 """Where the socket is, and who is at its other end. The daemon uses these too."""
 
-import _socket
 import os
 import sys
+
+from worktreectl.quick_imports import socket
 
 # sun_path holds 108 bytes on Linux and 104 on macOS, the final NUL included.
 _LONGEST_PATH_BYTES = 107 if sys.platform == "linux" else 103
@@ -29,13 +30,13 @@ def _fits(path: str) -> bool:
     return len(os.fsencode(path)) <= _LONGEST_PATH_BYTES
 
 
-def peer(connection: _socket.socket) -> tuple[int, int]:
+def peer(connection: socket.socket) -> tuple[int, int]:
     """The pid and uid at the other end, as the kernel vouches for them.
 
     The pid is 0 when that process is outside our pid namespace.
     """
     if sys.platform == "linux":
-        ucred = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
+        ucred = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         pid, uid = ucred[:4], ucred[4:8]
     else:
         sol_local, local_peercred, local_peerpid, xucred_bytes = 0, 1, 2, 76

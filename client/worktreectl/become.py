@@ -1,7 +1,8 @@
 """Replaces this process with the program that a command asked for."""
 
-import _signal  # type: ignore[import-not-found]
 import os
+
+from worktreectl.quick_imports import load_signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,9 +12,10 @@ if TYPE_CHECKING:
 def become(program: "dict[str, Any]") -> tuple[int, str]:
     """Returns only if it cannot, with the status that a shell would give, and the cause."""
     env = {name: value for name, value in os.environ.items() if name not in program["unset"]}
+    signal = load_signal()
     # Python ignores these, and what it runs would inherit that.
-    for signum in (_signal.SIGPIPE, _signal.SIGXFSZ):
-        _signal.signal(signum, _signal.SIG_DFL)
+    for signum in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(signum, signal.SIG_DFL)
     try:
         os.chdir(program["cwd"])
         os.execvpe(program["argv"][0], program["argv"], {**env, **program["env"]})

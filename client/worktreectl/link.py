@@ -1,10 +1,9 @@
 """One connection to the daemon, speaking newline-delimited JSON-RPC."""
 
-import _json
-import _socket
 import os
 
 from worktreectl.address import peer, socket_path
+from worktreectl.quick_imports import decode_json, encode_json_string, socket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,16 +23,9 @@ class Unreachable(Exception):
         self.reason = reason
 
 
-class _ScannerOptions:
-    strict = True
-    object_hook = object_pairs_hook = None
-    parse_float = parse_constant = float
-    parse_int = int
-
-
 def encode(value: object) -> str:
     if isinstance(value, str):
-        return _json.encode_basestring_ascii(value)
+        return encode_json_string(value)
     if isinstance(value, dict):
         return "{" + ",".join([f"{encode(k)}:{encode(v)}" for k, v in value.items()]) + "}"
     if isinstance(value, list):
@@ -45,7 +37,7 @@ class Link:
     def __init__(self) -> None:
         self._received = bytearray()
         try:
-            self.socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+            self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
             self.socket.settimeout(PATIENCE_S)
             self.socket.connect(socket_path())
         except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
@@ -79,5 +71,5 @@ class Link:
             end = self._received.find(b"\n", -len(chunk))
         line = self._received[:end].decode()
         del self._received[: end + 1]
-        message: dict[str, Any] = _json.make_scanner(_ScannerOptions)(line, 0)[0]  # type: ignore[arg-type]
+        message: dict[str, Any] = decode_json(line)
         return message

@@ -5,11 +5,11 @@ daemon goes quiet. A change starts only after we answer `cli.confirm`. From then
 to the daemon, and is never tried a second time.
 """
 
-import _socket
 import os
 
 from worktreectl import build
 from worktreectl.link import SILENT, Link, Unreachable
+from worktreectl.quick_imports import socket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -135,7 +135,7 @@ def conclude(output: "dict[str, Any]") -> int:
 def _await_rollback(link: Link) -> None:
     """Closing our half cancels the change; the daemon closes its half once that is undone."""
     try:
-        link.socket.shutdown(_socket.SHUT_WR)
+        link.socket.shutdown(socket.SHUT_WR)
         while True:
             if (message := link.receive()).get("method") == "cli.stderr":
                 write(2, message["params"]["text"])
