@@ -55,6 +55,8 @@ class Link:
     def send(self, **message: object) -> None:
         try:
             self.socket.sendall(encode({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        except PermissionError:
+            raise Unreachable(FORBIDDEN) from None
         except OSError:
             raise Unreachable(SILENT) from None
 

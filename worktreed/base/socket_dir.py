@@ -1,9 +1,21 @@
-"""The directory that holds the socket and its locks."""
+"""What the daemon's socket needs: a safe directory, and permission to send."""
 
 import os
+import socket
 import stat
 
 from worktreed.base.errors import operational
+
+
+def can_send_on_sockets() -> bool:
+    """A daemon inherits its starter's sandbox. In one that denies this, it could never reply."""
+    try:
+        one, other = socket.socketpair()
+        with one, other:
+            one.send(b"\0")
+    except PermissionError:
+        return False
+    return True
 
 
 def prepare_socket_dir(socket_path: str) -> None:

@@ -8,14 +8,14 @@ import sys
 import time
 from typing import Any
 
-import anyio
 import psutil
 
 from worktreectl import build, link
 from worktreectl.address import socket_path
 from worktreed.base.errors import Code, Failure, operational
+from worktreed.base.event_loop import run_async
 from worktreed.base.locks import locked
-from worktreed.base.socket_dir import prepare_socket_dir
+from worktreed.base.socket_dir import can_send_on_sockets, prepare_socket_dir
 
 _START_S = 20
 _STOP_S = 60
@@ -59,8 +59,10 @@ def start_this_build() -> None:
 
 def start() -> None:
     """Return once a daemon accepts connections."""
+    if not can_send_on_sockets():
+        raise _unreachable(link.FORBIDDEN)
     prepare_socket_dir(socket_path())
-    anyio.run(_start_in_turn)
+    run_async(_start_in_turn)
 
 
 async def _start_in_turn() -> None:

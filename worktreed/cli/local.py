@@ -9,7 +9,9 @@ import msgspec
 from worktreectl import link, relay
 from worktreed.api.session import Session
 from worktreed.base.errors import Failure, as_failure
+from worktreed.base.event_loop import run_async
 from worktreed.base.logs import log, start_logging
+from worktreed.base.socket_dir import can_send_on_sockets
 from worktreed.base.tuning import read_tuning
 from worktreed.cli import control
 from worktreed.cli.command import (
@@ -52,6 +54,8 @@ def _run(request: Request, reason: str) -> Output:
         show = hook.no_objection if command is hook.COMMAND else show_failure
         return show(failure, request)
 
+    if reason == link.ABSENT and not can_send_on_sockets():
+        reason = link.FORBIDDEN
     if reason in (link.ABSENT, LEAVING):
         try:
             control.start()
@@ -65,7 +69,7 @@ def _run(request: Request, reason: str) -> Output:
     if command.given_input:
         request.args.input = relay.read_input()
         command = command.given_input(request)
-    return anyio.run(_in_process, command, request, reason == link.FORBIDDEN or is_confined())
+    return run_async(_in_process, command, request, reason == link.FORBIDDEN or is_confined())
 
 
 async def _in_process(command: Command, request: Request, sandboxed: bool) -> Output:

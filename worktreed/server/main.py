@@ -15,8 +15,9 @@ import anyio
 from worktreectl import VERSION
 from worktreectl.address import socket_path
 from worktreed.base.boundaries import log_error
-from worktreed.base.errors import Failure, as_failure
+from worktreed.base.errors import Failure, as_failure, operational
 from worktreed.base.logs import log, start_logging
+from worktreed.base.socket_dir import can_send_on_sockets
 from worktreed.base.tuning import Tuning, read_tuning
 from worktreed.cli.command import explain
 from worktreed.git.runner import Git
@@ -44,6 +45,10 @@ def main() -> None:
     start_logging(Tuning().log_bytes)
     try:
         start_logging(read_tuning(os.environ).log_bytes)
+        if not can_send_on_sockets():
+            raise operational(
+                "this process may not send on a socket", "start the daemon outside the sandbox"
+            )
         _raise_file_limit()
         memory.use_one_heap()
         anyio.run(_serve, detach)
