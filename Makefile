@@ -4,10 +4,19 @@ REPO ?= .
 WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 2)
 BIN := .venv/bin
 READY := .venv/.ready
+NEWEST_PYTHON := 3.15
+OLDEST_PYTHON := 3.11
+# Quick tests that between them use every dependency, and every kind of command. The tests of
+# compatibility are not among them: they run the released commit, which needs an older Python.
+FAST_TESTS := tests/agents tests/base tests/cli tests/client tests/git tests/store tests/watch \
+	tests/wiring tests/coworkers/test_people.py tests/coworkers/test_verdict.py \
+	tests/lifecycle/test_undo.py tests/provision/test_config.py tests/rescue/test_rescue.py \
+	$(patsubst %,tests/server/test_%.py,daemon discover protocol subscribe wire) \
+	tests/status/test_precheck.py tests/tracking/test_invisibility.py
 # Through the environment, so that no character in the path is special to the shell.
 export REPO
 
-.PHONY: run test soak test-tools docs lint bench lock clean
+.PHONY: run test test-newest test-lowest soak test-tools docs lint bench lock clean
 
 # precheck's exit status 15 is an answer (the branch has diverged), not a failure.
 run: $(READY)
@@ -18,6 +27,10 @@ run: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+# The fast tests on the newest Python, and on the oldest with the lowest versions that we allow.
+test-newest test-lowest: test-%: .venv/%/.ready
+	.venv/$*/bin/pytest -n $(WORKERS) --dist worksteal $(FAST_TESTS) $(ARGS)
 
 soak: $(READY)
 	$(BIN)/pytest -m soak -s $(ARGS)
@@ -57,3 +70,27 @@ $(READY): pyproject.toml requirements-dev.lock client/bin/worktreectl
 	$(BIN)/python -m pip install --quiet --requirement requirements-dev.lock
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	@touch $@
+
+.venv/python-%/bin/python:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/python-$* --channel conda-forge python=$*
+
+# Makes the environment .venv/NAME from a Python and a list of requirements. The npm libraries of
+# `make test-tools` are shared.
+define make_environment
+	$(1) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $(2)
+	$(@D)/bin/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	ln -s ../node $(@D)/node
+	@touch $@
+endef
+
+.venv/newest/.ready: $(READY) | .venv/python-$(NEWEST_PYTHON)/bin/python
+	$(call make_environment,$|,requirements-dev.lock)
+
+# The first run of uv pins the product's own dependencies, and the second adds the test tools.
+.venv/lowest/.ready: $(READY) | .venv/python-$(OLDEST_PYTHON)/bin/python
+	$(BIN)/uv pip compile --quiet --python $| --resolution lowest-direct --no-deps pyproject.toml \
+		> .venv/lowest-versions.txt
+	$(BIN)/uv pip compile --quiet --python $| --constraints .venv/lowest-versions.txt --extra dev \
+		pyproject.toml > .venv/lowest-requirements.txt
+	$(call make_environment,$|,.venv/lowest-requirements.txt)
