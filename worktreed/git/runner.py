@@ -2,8 +2,10 @@
 
 import os
 import re
+import shutil
 import time
 from collections.abc import Container, Mapping, Sequence
+from functools import partial
 from typing import IO, Self
 
 import anyio
@@ -11,6 +13,7 @@ import anyio
 from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.logs import log
 from worktreed.base.programs import Finished, find_program, run_program
+from worktreed.base.tasks import finish_in_thread
 from worktreed.base.text import shell_word
 from worktreed.base.tuning import read_tuning
 from worktreed.git.location import Location
@@ -49,7 +52,8 @@ _REDIRECTS = frozenset(
         "ICASE_PATHSPECS",
     )
 )
-# These change git's answers, so callers that differ in them never share a cache.
+# These change git's answers, so callers that differ in them never share a cache. PATH differs
+# between most callers and seldom matters, so a worktree's cache judges it case by case.
 _DECISIVE = (
     "HOME",
     "XDG_CONFIG_HOME",
@@ -69,6 +73,9 @@ _ALWAYS = {
     "GCM_INTERACTIVE": "never",
 }
 _INVISIBLE = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"}
+# These pass the working tree's files through the clean filters.
+_FILTERING_COMMANDS = ("status", "diff-files", "diff-index", "hash-object", "add")
+_LFS_SCRATCH = "WORKTREED_LFS_SCRATCH"
 
 _versions: dict[tuple[str, int], tuple[int, int]] = {}
 
@@ -87,7 +94,9 @@ class Git:
         self.env = {name: value for name, value in env.items() if name not in _REDIRECTS}
         self.umask = umask
         self.tuning = read_tuning(env)
-        if not (binary := find_program("git", env.get("PATH", os.defpath))):
+        self.search_path = env.get("PATH", os.defpath)
+        self._real_programs: dict[str, str | None] = {}
+        if not (binary := find_program("git", self.search_path)):
             hint = "install git {}.{} or newer".format(*OLDEST_VERSION)
             raise operational("git not found on PATH", hint)
         self.binary = binary
@@ -113,6 +122,18 @@ class Git:
         git.version = _versions[key]
         return git
 
+    def set_search_path(self, search_path: str) -> None:
+        """Copies that were made earlier keep the PATH that they had."""
+        self.search_path, self.env = search_path, {**self.env, "PATH": search_path}
+        self._real_programs = {}
+
+    def real_program(self, name: str) -> str | None:
+        """The file that this name led to on PATH when it was first asked for, links followed."""
+        if name not in self._real_programs:
+            found = find_program(name, self.search_path)
+            self._real_programs[name] = found and os.path.realpath(found)
+        return self._real_programs[name]
+
     async def read(
         self,
         where: Location | str,
@@ -123,17 +144,32 @@ class Git:
         env: Mapping[str, str] = {},
         pass_fds: Sequence[int] = (),
     ) -> Finished:
-        """Ask without taking a lock, touching the network or starting the user's fsmonitor."""
-        return await self.run(
-            where,
-            *args,
-            ok=ok,
-            stdin=stdin,
-            config=config,
-            env={**_INVISIBLE, **env},
-            timeout=self.tuning.git_timeout,
+        """Ask without taking a lock, touching the network or starting the user's fsmonitor.
+
+        git-lfs stores every file that it is shown, and installs its hooks whenever it runs. So it
+        is given a scratch folder for both, which it creates only if it does run.
+        """
+        run = partial(
+            self.run, where, *args, stdin=stdin, config=config, env={**_INVISIBLE, **env},
             pass_fds=pass_fds,
-        )
+        )  # fmt: skip
+        # An object that is written needs its LFS content kept.
+        if args[0] not in _FILTERING_COMMANDS or "-w" in args:
+            return await run(ok=ok)
+        temporary = os.path.join("/", self.env.get("TMPDIR") or "/tmp")
+        scratch = os.path.normpath(f"{temporary}/worktreed-lfs-{os.urandom(12).hex()}")
+        try:
+            finished = await run(ok=ANY_STATUS, lfs_scratch=scratch)
+        finally:
+            if os.path.exists(scratch):
+                with anyio.CancelScope(shield=True):
+                    await finish_in_thread(partial(shutil.rmtree, scratch, ignore_errors=True))
+        # git-lfs names the folder if it is full or read-only. The answer matters more.
+        if os.fsencode(scratch) in finished.stderr:
+            return await run(ok=ok)
+        if finished.status not in ok:
+            raise failure_of(finished, args[0], str(where))
+        return finished
 
     async def run(
         self,
@@ -145,12 +181,20 @@ class Git:
         env: Mapping[str, str] = {},
         timeout: float | None = None,
         pass_fds: Sequence[int] = (),
+        lfs_scratch: str | None = None,
     ) -> Finished:
         """Given a Location, git is pinned to it: a lost `.git` file cannot send it upward."""
         if timeout is None:
             timeout = self.tuning.git_timeout
         settings = {"core.fsmonitor": "false", **config}
         options = [word for item in settings.items() for word in ("-c", "=".join(item))]
+        umask = self.umask
+        if lfs_scratch:
+            # Other users can read a command line, and could make that folder before git-lfs does.
+            options += [
+                f"--config-env={key}={_LFS_SCRATCH}" for key in ("lfs.storage", "core.hooksPath")
+            ]
+            env, umask = {**env, _LFS_SCRATCH: lfs_scratch}, 0o077
         cwd = str(where)
         if isinstance(where, Location):
             options.append(f"--git-dir={where.git_dir}")
@@ -165,7 +209,7 @@ class Git:
                 env={**self.env, **_ALWAYS, **env},
                 timeout=timeout,
                 stdin=stdin,
-                umask=self.umask,
+                umask=umask,
                 pass_fds=pass_fds,
             )
         except TimeoutError:

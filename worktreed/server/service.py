@@ -45,6 +45,7 @@ from worktreed.server import memory, subscriptions
 from worktreed.server.connection import Connection
 from worktreed.server.dispatch import Dispatcher, Handler
 from worktreed.server.listener import Listener
+from worktreed.server.own_path import OwnPath
 from worktreed.store.registry import Registry
 from worktreed.tracking.tracker import Tracker
 from worktreed.watch.processes import is_confined
@@ -74,6 +75,7 @@ class Service:
         self._stop = stop
         self._build = build()
         self._env = dict(os.environ)
+        self._own_path = OwnPath(self._env, git)
         self._started = time.monotonic()
         self.requests = Running()
         self.changes = Running()
@@ -165,6 +167,7 @@ class Service:
         console = Console(
             request, lambda text: connection.notify("cli.stderr", {"text": text}), agrees
         )
+        self._own_path.learn_from(request.invocation.env)
         caller = Caller(connection.pid, request.invocation.env, is_confined())
         session = self._session(caller, console.audience, request.invocation.umask)
         if command.given_input:

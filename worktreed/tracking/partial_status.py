@@ -18,7 +18,7 @@ from dataclasses import replace
 from worktreed.base.paths import beneath, open_regular, outermost, upward
 from worktreed.base.programs import nameless_file
 from worktreed.git.index_file import Entry, IndexMap, Unsupported
-from worktreed.git.runner import GitFailure
+from worktreed.git.runner import Git, GitFailure
 from worktreed.git.status import Status, path_of, read_status
 from worktreed.tracking.memo import now
 from worktreed.tracking.tree_watch import TreeWatch
@@ -70,7 +70,7 @@ class PartialStatus:
             self._map = index, stamp
         self._mapped_at = began
 
-    async def status(self, before: Status, began: int) -> Status | None:
+    async def status(self, git: Git, before: Status, began: int) -> Status | None:
         """None if plain status has to answer. Call only while the watch is complete."""
         watch = self._watch
         if not self.can_follow(began):
@@ -83,7 +83,7 @@ class PartialStatus:
             watch.coverage.reset()
             return None
         try:
-            part = await self._status_of(units)
+            part = await self._status_of(git, units)
         except (OSError, Unsupported, GitFailure, RecursionError):
             return None
         # Or this would be a mixture of two states.
@@ -102,7 +102,7 @@ class PartialStatus:
         directories = self._watch.coverage.tracked.directories
         return min((up for up in upward(path) if up not in directories), key=len, default=path)
 
-    async def _status_of(self, units: Collection[str]) -> Status:
+    async def _status_of(self, git: Git, units: Collection[str]) -> Status:
         with nameless_file() as excerpt:
             content, written_ns = self._excerpt(units)
             if excerpt.write(content) != len(content):
@@ -110,7 +110,7 @@ class PartialStatus:
             # git distrusts entries that are as new as the index, so the excerpt keeps its time.
             os.utime(fd := excerpt.fileno(), ns=(written_ns, written_ns))
             return await read_status(
-                self._watch.repo.git,
+                git,
                 self._watch.location,
                 "--no-renames",
                 "--",

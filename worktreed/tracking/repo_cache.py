@@ -1,4 +1,7 @@
-"""One repository's cached facts, for callers that share one git environment."""
+"""One repository's cached facts, for callers whose git has one fingerprint.
+
+Their PATHs may differ, so whatever a request needs is read with that request's own git.
+"""
 
 import contextlib
 import time
@@ -89,22 +92,25 @@ class RepoCache:
         paths = [self.watch.common_dir, *map(str, self.trees), *self.places.roots()]
         return any(is_within(path, point) or is_within(point, path) for path in paths)
 
-    def tree(self, location: Location) -> TreeCache | None:
+    def tree(self, git: Git, location: Location) -> TreeCache | None:
         if self.closed or location.common_dir != self.watch.common_dir:
             return None
-        return self.trees.get(location) or self._open_tree(location)
+        return self.trees.get(location) or self._open_tree(git, location)
 
-    async def status(self, location: Location) -> Status:
-        if (tree := self.tree(location)) is None:
-            return await read_status(self.watch.git, location)
+    async def status(self, git: Git, location: Location) -> Status:
+        if (tree := self.tree(git, location)) is None:
+            return await read_status(git, location)
         try:
-            return await tree.status()
+            return await tree.status(git)
         except Failure:
-            self.drop(tree)
+            # Otherwise the fault may lie in this caller's PATH, and not in the worktree.
+            if git.search_path == tree.git.search_path:
+                self.drop(tree)
             raise
 
     async def remember(
         self,
+        git: Git,
         depends_on: Topics,
         read: Callable[[Git, *Args], Awaitable[Value]],
         *args: *Args,
@@ -116,9 +122,7 @@ class RepoCache:
         memo: Memo[Value] = memos.latest_of(read, args) if only_latest else memos.of((read, *args))
         if memo.began > self.watch.changed_at(depends_on):
             return memo.value
-        return await memo.get(
-            partial(self.watch.changed_at, depends_on), lambda: read(self.watch.git, *args)
-        )
+        return await memo.get(partial(self.watch.changed_at, depends_on), lambda: read(git, *args))
 
     async def settle(self) -> None:
         """Finish now what the background would get to."""
@@ -151,14 +155,15 @@ class RepoCache:
 
         self._tasks.start_soon(run)
 
-    def _open_tree(self, location: Location) -> TreeCache:
+    def _open_tree(self, git: Git, location: Location) -> TreeCache:
         watcher = self.watch.watcher
         if watcher.exact and not self.mounts.is_local(location.require_root()):
             if self._poller is None:
                 self._poller = PortableWatcher(polling=True)
                 self._start(self._poller)
             watcher = self._poller
-        tree = self.trees[location] = TreeCache(self.watch, watcher, location, self._surroundings)
+        tree = TreeCache(self.watch, watcher, git, location, self._surroundings)
+        self.trees[location] = tree
         self._tasks.start_soon(self._tend, tree)
         return tree
 
@@ -187,7 +192,7 @@ class CachedRepo(Repo):
         return await self._cache.places.locate(path)
 
     async def status(self, location: Location) -> Status:
-        return await self._cache.status(location)
+        return await self._cache.status(self.git, location)
 
     async def config(self) -> Config:
         await self._cache.complete()
@@ -200,14 +205,16 @@ class CachedRepo(Repo):
         *args: *Args,
         only_latest: bool = False,
     ) -> Value:
-        return await self._cache.remember(depends_on, read, *args, only_latest=only_latest)
+        return await self._cache.remember(
+            self.git, depends_on, read, *args, only_latest=only_latest
+        )
 
     def is_local(self, path: str) -> bool:
         return self._cache.watch.trusted and self._cache.mounts.is_local(path)
 
     async def derive(self, location: Location, status: Status, read: Derivation[Value]) -> Value:
         if tree := self._cache.trees.get(location):
-            return await tree.derive(status, read)
+            return await tree.derive(self.git, status, read)
         return await super().derive(location, status, read)
 
     async def renewed(self) -> Self:
@@ -215,15 +222,15 @@ class CachedRepo(Repo):
         return self
 
     def touched_since(self, location: Location, since: int) -> tuple[int, set[str] | None]:
-        tree = self._cache.tree(location)
+        tree = self._cache.tree(self.git, location)
         return tree.touched_since(since) if tree else (0, None)
 
     def listen(self, location: Location, bell: Bell) -> None:
-        if tree := self._cache.tree(location):
+        if tree := self._cache.tree(self.git, location):
             tree.listeners.add(bell)
 
     def keep_fresh(self, location: Location, work: Callable[[Repo], Awaitable[None]]) -> None:
-        if tree := self._cache.tree(location):
+        if tree := self._cache.tree(self.git, location):
             tree.follow(partial(work, _Unasked(self._cache, tree)))
 
 
@@ -231,7 +238,7 @@ class _Unasked(CachedRepo):
     """One worktree's view, for background work."""
 
     def __init__(self, cache: RepoCache, tree: TreeCache) -> None:
-        super().__init__(cache, cache.watch.git, tree.location)
+        super().__init__(cache, tree.git, tree.location)
         self._tree = tree
 
     async def status(self, location: Location) -> Status:

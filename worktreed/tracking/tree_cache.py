@@ -1,5 +1,6 @@
 """One worktree's status, kept current."""
 
+import copy
 import os
 import time
 import weakref
@@ -18,6 +19,7 @@ from worktreed.base.tasks import Bell
 from worktreed.base.tuning import Tuning
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, spellings_of
+from worktreed.git.runner import Git
 from worktreed.git.status import Status, read_status
 from worktreed.tracking import topics
 from worktreed.tracking.facts import Derivation, TreeReport
@@ -51,9 +53,18 @@ class Surroundings:
 
 class TreeCache:
     def __init__(
-        self, repo: RepoWatch, watcher: Watcher, location: Location, surroundings: Surroundings
+        self,
+        repo: RepoWatch,
+        watcher: Watcher,
+        git: Git,
+        location: Location,
+        surroundings: Surroundings,
     ) -> None:
         self.location = location
+        # The git that read the cached status. Background refreshes use it too.
+        self.git = git
+        # The git of the last read, even if that failed.
+        self._last_tried_git = git
         self.asked_at = time.monotonic()
         self.bell = Bell()
         self.listeners: weakref.WeakSet[Bell] = weakref.WeakSet()
@@ -95,14 +106,16 @@ class TreeCache:
         self._problem = reason, time.monotonic()
         self.watch.close()
 
-    async def status(self) -> Status:
-        """The repository has been polled since the request arrived."""
+    async def status(self, git: Git) -> Status:
+        """As this git would give it. The repository has been polled since the request arrived."""
         self.asked_at = time.monotonic()
         self.watch.poll()
         if self._trusted() and self._status.began > self._last_change():
             status = self._status.value
+            if git.search_path != self.git.search_path and not await self._answers_alike(git):
+                status = await self._read_shared(git, now)
         else:
-            status = await self._refreshed()
+            status = await self._refreshed(git)
         self._asked.ring()
         if self.asked_at - self._checked_at > self._surroundings.tuning.recheck_seconds:
             self._recheck_due = True
@@ -124,14 +137,14 @@ class TreeCache:
 
     async def status_unasked(self) -> Status:
         """For background work, which must not keep the worktree from counting as idle."""
-        return await self._status.get(self._changed_at, self._read)
+        return await self._read_shared(self.git, self._changed_at)
 
-    async def derive(self, status: Status, read: Derivation[Value]) -> Value:
+    async def derive(self, git: Git, status: Status, read: Derivation[Value]) -> Value:
         """Any change to a file brings a new status, so what is read after one lasts as it does."""
         if read not in self._derived or self._derived[read][0] is not status:
             self._derived[read] = status, Memo()
         memo: Memo[Value] = self._derived[read][1]
-        return await memo.get(lambda: 0, partial(read, self._repo.git, self.location, status))
+        return await memo.get(lambda: 0, partial(read, git, self.location, status))
 
     def follow(self, work: Callable[[], Awaitable[None]]) -> None:
         """Run `work` after each refresh, until nobody has asked for it in a long while."""
@@ -145,7 +158,7 @@ class TreeCache:
             return False
         return self._followed_at < max(self._repo.touched_at, self._status.began)
 
-    async def _refreshed(self) -> Status:
+    async def _refreshed(self, git: Git) -> Status:
         idle_seconds = self._surroundings.tuning.idle_seconds
         retry = self._problem and time.monotonic() - self._problem[1] > idle_seconds
         if retry and not self.scope.cancel_called:
@@ -156,9 +169,27 @@ class TreeCache:
         spares = self._partial.can_follow(began) or began > self._last_change()
         if spares and self.watch.exact and not self.watch.coverage.watches.starts_over:
             await self._update_watch()
-        status = await self._status.get(self._changed_at, self._read)
+        status = await self._read_shared(git, self._changed_at)
         self.bell.ring()
         return status
+
+    async def _read_shared(self, git: Git, changed_at: Callable[[], int]) -> Status:
+        """Another caller's read will do, unless that caller's PATH may have changed the outcome."""
+        try:
+            status = await self._status.get(changed_at, partial(self._read, git))
+        except Failure:
+            if git.search_path == self._last_tried_git.search_path:
+                raise
+        else:
+            if await self._answers_alike(git):
+                return status
+        return await read_status(git, self.location)
+
+    async def _answers_alike(self, git: Git) -> bool:
+        """Whether this git is known to give the same status as the one that filled the cache."""
+        if git.search_path == self.git.search_path:
+            return True
+        return self._trusted() and await self.watch.filters_alike(git, self.git)
 
     def _trusted(self) -> bool:
         return self.watch.exact and self.watch.complete
@@ -169,21 +200,24 @@ class TreeCache:
     def _changed_at(self) -> int:
         return self._last_change() if self._trusted() else now()
 
-    async def _read(self) -> Status:
+    async def _read(self, git: Git | None = None) -> Status:
+        # A copy, since the PATH of the daemon's own git can grow later.
+        git = self._last_tried_git = copy.copy(git or self.git)
         status = None
-        if self._trusted() and self._status.began:
-            status = await self._partial.status(self._status.value, self._status.began)
+        if self._status.began and await self._answers_alike(git) and self._trusted():
+            status = await self._partial.status(git, self._status.value, self._status.began)
         if status:
             self._partial_refreshes += 1
         else:
-            status = await self._read_everything()
+            status = await self._read_everything(git)
+        self.git = git
         if self.watch.exact:
             self._ref_topics = _refs_behind(self.location, status)
         return status
 
-    async def _read_everything(self) -> Status:
+    async def _read_everything(self, git: Git) -> Status:
         began = time.monotonic()
-        status = await read_status(self._repo.git, self.location)
+        status = await read_status(git, self.location)
         self._full_refreshes += 1
         self._checked_at = began
         return status
@@ -240,7 +274,7 @@ class TreeCache:
     async def _recheck(self) -> None:
         """Catches what raises no event: writes through outside hard links and open mappings."""
         self._recheck_due, self._checked_at = False, time.monotonic()
-        if await self._read_everything() != self._status.value:
+        if await self._read_everything(self.git) != self._status.value:
             self.watch.coverage.reset()
 
     async def tend(self, still_here: Callable[[], Awaitable[bool]]) -> None:

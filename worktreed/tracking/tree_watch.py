@@ -1,17 +1,20 @@
 """Sees every change that can alter one worktree's status, its submodules' included."""
 
 from collections.abc import Callable
+from functools import partial
 
 import anyio
 
 from worktreed.base.paths import beneath
 from worktreed.git.config import Config
 from worktreed.git.discovery import locate
+from worktreed.git.filters import filters_that_may_differ, is_filter_in_use
 from worktreed.git.index import read_tracked
 from worktreed.git.location import Location
+from worktreed.git.runner import Git
 from worktreed.tracking import topics
 from worktreed.tracking.coverage import Coverage
-from worktreed.tracking.memo import now
+from worktreed.tracking.memo import Memo, now
 from worktreed.tracking.repo_watch import RepoWatch
 from worktreed.watch.mounts import Mounts
 from worktreed.watch.watcher import CannotWatch, Watcher
@@ -38,6 +41,7 @@ class TreeWatch:
         self._own_topics = tuple({*self._index_topics, *topics.of_head(location)})
         self._reviewed_at = 0
         self._submodules: dict[str, TreeWatch] = {}
+        self._filters_in_use: dict[str, Memo[bool]] = {}
         self._updating = False
         self._closed = False
         self._lock = anyio.Lock(fast_acquire=True)
@@ -75,6 +79,27 @@ class TreeWatch:
         return max(
             (max(w.last_change(), w.repo.last_change(topics.REFS)) for w in watches), default=0
         )
+
+    async def filters_alike(self, one: Git, other: Git) -> bool:
+        """Whether every filter that is used here, or in a submodule, is the same for both.
+
+        Call only while the watch is complete, since only then is its configuration current.
+        """
+        assert self.config
+        for name in filters_that_may_differ(self.config, one, other):
+            memo = self._filters_in_use.get(name) or self._filters_in_use.setdefault(name, Memo())
+            read = partial(is_filter_in_use, one, self.location, name)
+            if await memo.get(self._last_change_of_attributes, read):
+                return False
+        for submodule in list(self._submodules.values()):
+            if not submodule.config or not await submodule.filters_alike(one, other):
+                return False
+        return True
+
+    def _last_change_of_attributes(self) -> int:
+        # A folder that is moved in can bring a `.gitattributes` with it.
+        folders = (at for path, at in self.coverage.touched.items() if path.endswith("/"))
+        return max(self.last_upheaval(), max(folders, default=0))
 
     def paused_until(self) -> float:
         return max(
