@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from tests.support.hunt import HUNT, longer
-from tests.support.sandbox import write
+from tests.support.sandbox import spy_on_git, write
 
 
 def numbered(name, **edits):
@@ -151,3 +151,53 @@ def test_it_shows_no_filter_a_file_and_lists_a_clash_of_shapes(box, repo, client
             write(tree / file, name)
     assert overlaps(client, repo) == dict.fromkeys(("a", "x"), (["w1", "w2"], True))
     assert not (box.root / "stored").exists()
+
+
+@pytest.mark.parametrize("ignored", [False, True])
+def test_a_folder_that_became_a_link_is_merged_like_any_change(box, repo, client, ignored):
+    one, two, three = (box.worktree(repo, name) for name in ("w1", "w2", "w3"))
+    for tree, edit in ((one, "line1"), (two, "line1"), (three, "line9")):
+        write(tree / "a", numbered("a", **{edit: tree.name}))
+    write(one / "d/c", numbered("d/c", line1="edited"))
+    shutil.rmtree(three / "d")
+    (three / "d").symlink_to(box.root)
+    write(repo / ".git/info/exclude", "/d\n!/d/\n" * ignored)
+    found = {each["file"]: each for each in client.call("overlap", path=repo)["overlaps"]}
+    assert (found["a"]["conflicts"], found["a"]["untried"]) == ([["w1", "w2"]], [])
+    assert found["d/c"]["conflicts"] == [["w1", "w3"]]
+
+
+@pytest.mark.parametrize("fault", ["its files", "its commit"])
+def test_one_worktrees_failure_leaves_only_its_own_pairs_unknown(box, repo, fault):
+    # It comes first, so it is also where the merges would have been run.
+    broken, one, two = (box.worktree(repo, name) for name in ("bad", "w1", "w2"))
+    for tree, line in ((one, "line1"), (two, "line9")):
+        write(tree / "a", numbered("a", line1=tree.name))
+        write(tree / "b", numbered("b", **{line: tree.name}))
+        write(tree / "d/c", numbered("d/c", **{line: tree.name}))
+    box.commit(broken, "b", numbered("b", line5="bad"))
+    if fault == "its files":
+        write(broken / "new")
+        spy_on_git(box, 'case "$*" in *"/bad "*" add "*) test -e ~/mended || exit 128;; esac')
+    else:
+        blob = box.git(broken, "rev-parse", "HEAD:b")
+        lost = (repo / ".git/objects" / blob[:2] / blob[2:]).rename(box.root / "lost")
+    client = box.serve()
+
+    result = client.call("overlap", path=repo)
+    assert {each["file"]: (each["conflict"], each["untried"]) for each in result["overlaps"]} == {
+        "a": (True, []),
+        "b": (None, [["bad", "w1"], ["bad", "w2"]]),
+        "d/c": (False, []),
+    }
+    (warning,) = result["warnings"]
+    assert warning.startswith("could not try merging bad with w1, bad with w2: git ")
+    advice = box.ctl(repo, "list").stdout
+    assert "Worktrees w1 and w2 will conflict in a." in advice
+    assert "Some conflicts may be missing: could not try merging bad" in advice
+
+    if fault == "its files":
+        write(box.home / "mended")
+    else:
+        lost.rename(repo / ".git/objects" / blob[:2] / blob[2:])
+    assert overlaps(client, repo)["b"] == (["bad", "w1", "w2"], False)

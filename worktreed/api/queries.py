@@ -4,7 +4,7 @@ from functools import partial
 
 from worktreed.api.method import Params, Query, method
 from worktreed.api.session import Session, main_path
-from worktreed.base.errors import Code, Failure, operational
+from worktreed.base.errors import Code, Failure, describe, operational
 from worktreed.base.logs import log_soon
 from worktreed.base.tasks import map_concurrently
 from worktreed.base.wire import Model
@@ -97,8 +97,8 @@ async def _survey_registered(session: Session, fresh: bool, entry: Registration)
         if repo.here.common_dir == entry.git_dir:
             return await survey(repo, session.caller)
         cause = "it is no longer there"
-    except Failure as failure:
-        cause = failure.message
+    except (Failure, OSError) as error:
+        cause = describe(error)
     problem = (
         f"The repository {entry.path} cannot be listed: {cause}. "
         "If it is gone for good, `worktreectl unregister` it."

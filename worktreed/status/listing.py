@@ -21,7 +21,7 @@ from worktreed.git.status import Status
 from worktreed.git.worktrees import Worktree
 from worktreed.status.bases import Bases, bases_of
 from worktreed.status.layout import creation_root, find_moved, visible_children
-from worktreed.status.overlap import Overlap, overlaps_in
+from worktreed.status.overlap import Overlap, Overlaps, overlaps_in
 from worktreed.status.ports import offset_of
 from worktreed.status.standing import Stage, Standing, standing_of
 from worktreed.store.journal import UNFINISHED, has_unfinished_move
@@ -96,15 +96,21 @@ async def survey(repo: Repo, caller: Caller, *, merges: bool = True) -> Survey:
         records, problems = {}, [f"{failure.message}; {failure.hint}"]
     readings = await map_concurrently(partial(_read, repo, bases, records), worktrees)
     found = await read_in_thread(_assemble, repo, bases.config, caller, readings, problems)
-    with contextlib.suppress(Failure):
-        seen = {
-            r.worktree.git_dir: (r.location, r.standing)
-            for r in readings
-            if r.location and not r.problem
-        }
-        overlaps = (await overlaps_in(repo, seen)).overlaps if merges else []
-        return replace(found, conflicts=[overlap for overlap in overlaps if overlap.conflict])
-    return found
+    if not merges:
+        return found
+    seen = {
+        r.worktree.git_dir: (r.location, r.standing) if r.location and not r.problem else None
+        for r in readings
+    }
+    try:
+        tried = await overlaps_in(repo, seen)
+    except (Failure, OSError) as error:
+        tried = Overlaps([], [describe(error)])
+    return replace(
+        found,
+        conflicts=[overlap for overlap in tried.overlaps if overlap.conflict],
+        problems=[*problems, *(f"Some conflicts may be missing: {w}" for w in tried.warnings)],
+    )
 
 
 async def _read(
@@ -117,13 +123,11 @@ async def _read(
         if not worktree.bare:
             location = await repo.checkout_of(worktree)
             status, lost = await repo.status(location) if location else None, not location
-    except Failure as failure:
-        problem = failure.message
+    except (Failure, OSError) as error:
+        problem = describe(error)
     try:
         standing = await standing_of(repo, bases, worktree, record)
-    except Failure as failure:
-        problem = problem or failure.message
-    except OSError as error:
+    except (Failure, OSError) as error:
         problem = problem or describe(error)
     return _Reading(worktree, record, standing, location, status, lost, problem)
 

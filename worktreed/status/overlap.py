@@ -1,5 +1,6 @@
 """The files that several worktrees change, committed or not, and which of them will conflict."""
 
+import contextlib
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -8,13 +9,15 @@ from dataclasses import dataclass, replace
 from worktreed.base.errors import Failure, describe
 from worktreed.base.paths import upward
 from worktreed.base.tasks import map_concurrently
+from worktreed.base.text import some_of
 from worktreed.base.wire import Model
 from worktreed.coworkers.dirty_files import dirty_files
 from worktreed.git.containment import changed_paths
+from worktreed.git.filters import clean_filters
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
 from worktreed.git.status import Status, path_of
-from worktreed.git.trial_conflicts import Side, trial_conflicts
+from worktreed.git.trial_conflicts import Outcome, PartlyTried, Side, trial_conflicts
 from worktreed.git.worktrees import Worktree
 from worktreed.status.bases import Bases, bases_of
 from worktreed.status.standing import Standing, standing_of
@@ -31,10 +34,12 @@ class Overlap(Model):
     file: str
     # By id.
     worktrees: list[str]
-    # Null if git could not try the merge.
+    # Null if no merge conflicts in it, but git could not try them all.
     conflict: bool | None
     # Each pair of them whose merge conflicts in this file.
     conflicts: list[tuple[str, str]]
+    # Each pair of them whose merge git could not try.
+    untried: list[tuple[str, str]]
 
 
 class Overlaps(Model):
@@ -52,8 +57,13 @@ class _Changes:
     large: frozenset[str]
 
 
-async def overlaps_in(repo: Repo, seen: Mapping[str, tuple[Location, Standing]] = {}) -> Overlaps:
-    """`seen` has what the caller has read already, by git directory."""
+async def overlaps_in(
+    repo: Repo, seen: Mapping[str, tuple[Location, Standing] | None] = {}
+) -> Overlaps:
+    """`seen` has what the caller has read already, by git directory.
+
+    None there stands for a worktree that the caller could not read, and reports itself.
+    """
     result = Overlaps([], [])
     worktrees = [worktree for worktree in await repo.worktrees() if not worktree.bare]
     if len(worktrees) < 2:
@@ -66,7 +76,9 @@ async def overlaps_in(repo: Repo, seen: Mapping[str, tuple[Location, Standing]] 
         record = known.get(worktree.token or "")
         try:
             if worktree.git_dir in seen:
-                location, standing = seen[worktree.git_dir]
+                if not (already := seen[worktree.git_dir]):
+                    return None
+                location, standing = already
             elif checkout := await repo.checkout_of(worktree):
                 location, standing = checkout, await standing_of(repo, bases, worktree, record)
             else:
@@ -82,14 +94,17 @@ async def overlaps_in(repo: Repo, seen: Mapping[str, tuple[Location, Standing]] 
     for each in changed:
         for path in each.paths:
             changers[path].append(each.name)
-    found = {f: Overlap(f, names, False, []) for f, names in changers.items() if len(names) > 1}
+    found = {f: Overlap(f, names, False, [], []) for f, names in changers.items() if len(names) > 1}
     pairs = _may_collide(changed)
-    try:
-        await _mark_conflicts(repo, bases, pairs, found)
-    except (Failure, OSError) as error:
-        result.warnings.append(f"the merges could not be tried: {error}")
-        for overlap in found.values():
-            overlap.conflict = None
+    untried = defaultdict(list)
+    for (one, other), outcome in zip(pairs, await _try(repo, bases, pairs, found), strict=True):
+        if isinstance(outcome, str):
+            untried[outcome].append(f"{one.name} with {other.name}")
+            _mark_untried(one, other, found)
+        elif outcome:
+            await _mark_conflicts(repo, one, other, outcome, found)
+    for cause, names in untried.items():
+        result.warnings.append(f"could not try merging {some_of(names)}: {cause}")
     result.overlaps = [found[file] for file in sorted(found)]
     return result
 
@@ -120,14 +135,20 @@ async def _changes_of(
     edited = {*map(path_of, tracked), *origins}
     new = {path for path in dirty.untracked if not path.endswith("/")}
     edition = await repo.derive(location, status, _edition) if edited or new else None
-    unstaged = [path_of(entry) for entry in tracked if entry[3] != "."]
+    unstaged = [path_of(entry) for entry in tracked if entry[3] != "." and not _is_gone(entry)]
+    gone = tuple(path_of(entry) for entry in tracked if _is_gone(entry))
     return _Changes(
         name=name,
-        side=Side(location, head, fork, edition, (*unstaged, *new)),
+        side=Side(location, head, fork, edition, (*unstaged, *new), gone),
         paths=paths | edited | new,
         deleted=deleted | (edited - dirty.stamps.keys()),
         large=frozenset(path for path in new if dirty.stamps.get(path, [0])[0] > _LARGE_BYTES),
     )
+
+
+def _is_gone(entry: str) -> bool:
+    """Whether the index has a file that the working tree lacks. A conflict's letters differ."""
+    return entry[0] != "u" and entry[3] == "D"
 
 
 async def _edition(_git: Git, _location: Location, _status: Status) -> int:
@@ -175,34 +196,49 @@ def _may_collide(changed: list[_Changes]) -> list[tuple[_Changes, _Changes]]:
     return [(changed[one], changed[other]) for one, other in sorted(pairs)]
 
 
-async def _mark_conflicts(
+async def _try(
     repo: Repo, bases: Bases, pairs: list[tuple[_Changes, _Changes]], found: dict[str, Overlap]
-) -> None:
+) -> list[Outcome]:
     if not pairs:
-        return
+        return []
     sides = {}
     for each in {each.name: each for pair in pairs for each in pair}.values():
         unread = each.large - found.keys()
         to_add = tuple(path for path in each.side.to_add if path not in unread)
         sides[each.name] = replace(each.side, to_add=to_add)
-    filters = {
-        name for key in ("clean", "process") for name in bases.config.subsections("filter", key)
-    }
+    filters = tuple(sorted(clean_filters(bases.config)))
     drivers = tuple(bases.config.subsections("merge", "driver"))
     asked = tuple((sides[one.name], sides[other.name]) for one, other in pairs)
-    results = await repo.remember(
-        topics.HISTORY, trial_conflicts, drivers, tuple(sorted(filters)), asked, only_latest=True
-    )
-    for (one, other), paths in zip(pairs, results, strict=True):
-        shared = paths & one.paths & other.paths
-        # A clash of shapes is at a path that only one of them changes. So is one with the base,
-        # which is no business of the other's.
-        lone = paths & (one.paths ^ other.paths)
-        if lone and one.side.fork != other.side.fork:
-            forks = one.side.fork, other.side.fork
+    try:
+        return await repo.remember(
+            topics.HISTORY, trial_conflicts, drivers, filters, asked, only_latest=True
+        )
+    except PartlyTried as partly:
+        return partly.outcomes
+    except (Failure, OSError) as error:
+        return [describe(error)] * len(pairs)
+
+
+def _mark_untried(one: _Changes, other: _Changes, found: dict[str, Overlap]) -> None:
+    for path in one.paths & other.paths:
+        found[path].untried.append((one.name, other.name))
+        found[path].conflict = found[path].conflict or None
+
+
+async def _mark_conflicts(
+    repo: Repo, one: _Changes, other: _Changes, paths: frozenset[str], found: dict[str, Overlap]
+) -> None:
+    shared = paths & one.paths & other.paths
+    # A clash of shapes is at a path that only one of them changes. So is one with the base,
+    # which is no business of the other's.
+    lone = paths & (one.paths ^ other.paths)
+    if lone and one.side.fork != other.side.fork:
+        forks = one.side.fork, other.side.fork
+        # If git cannot tell whose clash it is, it is reported: their merge does conflict there.
+        with contextlib.suppress(Failure):
             lone -= await repo.remember(topics.HISTORY, changed_paths, repo.here.shared, *forks)
-        for path in shared | lone:
-            overlap = found.setdefault(path, Overlap(path, [], True, []))
-            overlap.worktrees += [n for n in (one.name, other.name) if n not in overlap.worktrees]
-            overlap.conflict = True
-            overlap.conflicts.append((one.name, other.name))
+    for path in shared | lone:
+        overlap = found.setdefault(path, Overlap(path, [], True, [], []))
+        overlap.worktrees += [n for n in (one.name, other.name) if n not in overlap.worktrees]
+        overlap.conflict = True
+        overlap.conflicts.append((one.name, other.name))
