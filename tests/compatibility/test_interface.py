@@ -141,7 +141,9 @@ SIZES_AND_AGES = re.compile(r"[\d.]+ ?(B|[kM]i?B|[sm])\b *")
 
 
 def steady_lines(text):
-    return SIZES_AND_AGES.sub("", VARYING_VALUES.sub(r"\1", text)).splitlines()
+    # The width of a column follows the sizes and ages in it.
+    steady = SIZES_AND_AGES.sub("", VARYING_VALUES.sub(r"\1", text))
+    return re.sub(r"(?<=\S)  +", "  ", steady).splitlines()
 
 
 @pytest.mark.parametrize("as_json", [True, False], ids=["json", "text"])

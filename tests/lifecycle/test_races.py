@@ -99,7 +99,7 @@ def test_a_commit_between_the_check_and_the_removal_keeps_the_worktree(box, repo
 
 
 def test_a_branch_that_moves_at_the_last_moment_is_kept(box, repo, merged):
-    finish = held_at(box, repo, "update-ref --no-deref -d", "cleanup")
+    finish = held_at(box, repo, "update-ref --no-deref --stdin", "cleanup")
     late = box.git(repo, "commit-tree", "-m", "late", "-p", "t", "t^{tree}")
     box.git(repo, "update-ref", "refs/heads/t", late)
     (removed,) = finish()["removed"]

@@ -175,14 +175,6 @@ def test_a_folder_that_holds_worktrees_is_given_without_them(box, repo):
     assert [path.name for path in (tree / ".claude").rglob("*")] == ["settings.local.json"]
 
 
-def test_it_warns_when_an_exclude_hides_files_in_the_main_checkout(box, repo):
-    add(box, repo, {".worktree.yml": "assets: {source: ../x, symlink: [notes, quiet]}"})
-    for path in ("x/notes/a", "x/quiet/a", "repo/notes/todo"):
-        write(box.root / path)
-    (warning,) = set_up(box, box.worktree(repo))["warnings"]
-    assert "ignores notes/todo in the main checkout" in warning
-
-
 def test_what_git_cannot_be_made_to_ignore_is_left_out(box, repo):
     add(box, repo, {".gitignore": "!key\n", ".worktree.yml": "assets: {source: ../x, copy: key}"})
     write(box.root / "x/key")

@@ -150,12 +150,24 @@ def test_what_an_install_leaves_does_not_dirty_the_worktree(box, repo):
         "mkdir -p node_modules src/x.egg-info; touch node_modules/m src/x.egg-info/PKG .pnp.cjs"
     )
     pretend(box, "npm", f"{leaves}; echo rewritten > package-lock.json")
-    node_projects(box, repo, "locked", "unlocked")
+    node_projects(box, repo, "locked")
     add(box, repo, {"locked/package-lock.json": "original"})
     tree, result = provision(box, repo)
     assert_clean(box, repo, tree)
     (warning,) = [each for each in result["warnings"] if "direnv" not in each]
     assert Path(warning.rpartition(" ")[2]).read_text() == "rewritten\n"
+
+
+def test_a_lock_file_that_the_user_makes_during_an_install_is_kept(box, repo):
+    pretend(box, "npm", (gate := box.gate()).shell)
+    node_projects(box, repo, "a")
+    tree = box.worktree(repo)
+    setup = box.popen("worktreectl", "--no-daemon", "setup", "--json", cwd=tree)
+    gate.wait()
+    lock = write(tree / "a/package-lock.json", "mine\n")
+    gate.open()
+    assert "a/package-lock.json" in json.load(setup.stdout)["warnings"][0]
+    assert lock.read_text() == "mine\n"
 
 
 def test_an_unknown_new_file_is_named_and_left(box, repo):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -278,7 +279,10 @@ def test_rust_go_and_ruby(box, repo, tool, locks):
         write(repo / "note")
         commit_all(box, repo)
     tree, result = provision(box, repo)
-    assert (statuses(result), result["warnings"]) == ([("01-root", "success")], [])
+    assert statuses(result) == [("01-root", "success")]
+    # A lock file that appears may as well be the user's, so it is saved and named.
+    saved = [Path(warning.partition(" moved to ")[2]) for warning in result["warnings"]]
+    assert [each.is_file() for each in saved] == ([] if locks or tool == "go" else [True])
     assert_clean(box, repo, tree)
     for name, content in files.items():
         write(tree / name, content.replace("origin", "worktree"))

@@ -1,6 +1,6 @@
 """The methods that create, remove and restore worktrees, and those of the trash."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from worktreed.api.method import AtPath, method
 from worktreed.api.session import Session
@@ -102,7 +102,7 @@ async def remove(session: Session, params: RemoveParams) -> Removal:
     # Deepest first, so that naming a worktree and one nested in it needs no force.
     for worktree in sorted(found.values(), key=lambda each: -each.path.count("/")):
         try:
-            result.removed += await removing.remove(change, worktree, terms)
+            await removing.remove(change, worktree, terms, result.removed)
         except (Failure, OSError) as error:
             result.kept.append(removing.kept(worktree.id, worktree.path, error))
     _fail_if_nothing_done(result.removed, result.kept)
@@ -159,8 +159,10 @@ class Trashed(Model):
     head: str | None
     removed_at: int
     bytes: int
-    # Where its files are now.
+    # Where its files are now. Null if it had none, or if they are out of this repository's reach.
     files: str | None
+    # Why `undo` cannot restore it.
+    problem: str | None = None
 
 
 class TrashContents(Model):
@@ -169,21 +171,31 @@ class TrashContents(Model):
     warnings: list[str]
 
 
-def _contents(change: Change, sized: list[tuple[Item, int]]) -> TrashContents:
+def _contents(
+    change: Change, sized: list[tuple[Item, int]], problems: Mapping[str, str | None] = {}
+) -> TrashContents:
     entries = [
         Trashed(
             name=item.name,
             id=item.entry.id,
-            path=change.journal.resolve(item.entry.path),
+            path=item.path,
             branch=item.entry.branch,
             head=item.entry.head,
             removed_at=int(item.entry.removed_by_todays_clock),
             bytes=size,
-            files=item.tree if item.entry.has_tree else None,
+            files=item.tree if item.entry.has_tree and not problems.get(item.key) else None,
+            problem=problems.get(item.key),
         )
         for item, size in sized
     ]
     return TrashContents(entries, sum(entry.bytes for entry in entries), change.warnings)
+
+
+def _problem(change: Change, item: Item) -> str | None:
+    if part := change.trash.missing_part(item):
+        return f"{part} is missing"
+    owner = change.trash.other_owner(item)
+    return owner and f"its files belong to {owner}, of which this is a copy"
 
 
 @method("trash.list")
@@ -195,7 +207,12 @@ async def trash_list(session: Session, params: AtPath) -> TrashContents:
     if await has_unfinished_move(change.repo):
         change.warn(UNFINISHED)
     items = await undoing.settled_items(change)
-    return _contents(change, [(item, await finish_in_thread(item.size)) for item in items])
+    problems = {item.key: await read_in_thread(_problem, change, item) for item in items}
+    for item in items:
+        if problem := problems[item.key]:
+            change.warn(f"{item.name} cannot be restored: {problem}")
+    sized = [(item, await finish_in_thread(item.size)) for item in items]
+    return _contents(change, sized, problems)
 
 
 @method("trash.empty", changes=True)

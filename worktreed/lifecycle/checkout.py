@@ -5,15 +5,15 @@ from functools import partial
 
 from worktreed.base.tasks import together
 from worktreed.base.text import shell_word, some_of
-from worktreed.git.config import Config, expand_path, read_config
+from worktreed.git.config import Config, read_config
 from worktreed.git.index import read_tracked
 from worktreed.git.location import Location
 from worktreed.git.refs import short_name
 from worktreed.git.runner import ANY_STATUS, LONG_DEADLINE_S, GitFailure
 from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.post_checkout import run_post_checkout
 
 _SUBMODULE_DEADLINE_S = 600
-_MOST_HOOK_LINES = 20
 # Workers wait on the file system as much as they compute.
 _WORKERS = min(2 * (os.cpu_count() or 1), 16)
 
@@ -53,24 +53,7 @@ async def check_out(
         )
     if os.path.exists(f"{root}/.gitmodules"):
         await _submodules(change, location, offline=offline)
-
-    # git finds a relative hooks folder, which is often untracked, in the checkout it runs from.
-    hooks = config.get("core.hooksPath")
-    found_from_here = hooks and os.path.join(str(change.repo.here), expand_path(change.git, hooks))
-    folder = found_from_here or f"{location.common_dir}/hooks"
-    if not (os.path.lexists(f"{folder}/post-checkout") or config.subsections("hook", "event")):
-        return
-    hook = await change.git.run(
-        root, "hook", "run", "--ignore-missing", "post-checkout", "--",
-        "0" * len(commit), commit, "1",
-        config={"core.hooksPath": found_from_here} if found_from_here else {},
-        ok=ANY_STATUS, timeout=LONG_DEADLINE_S,
-    )  # fmt: skip
-    if not hook.status:
-        for line in os.fsdecode(hook.stdout + hook.stderr).splitlines()[-_MOST_HOOK_LINES:]:
-            await change.progress(line)
-    else:
-        change.warn(f"the worktree was made, but its post-checkout hook failed: {hook.complaint}")
+    await run_post_checkout(change, location, config, commit)
 
 
 async def _submodules(change: Change, location: Location, *, offline: bool) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from worktreed.base.errors import Code, Failure
 from worktreed.base.paths import is_within
@@ -15,13 +15,14 @@ from worktreed.coworkers.owners import calling_owner, current_owner
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL
 from worktreed.git.worktrees import Worktree
+from worktreed.lifecycle.branches import ref_holding_work
 from worktreed.lifecycle.change import Change
 from worktreed.lifecycle.files import mounts_within
+from worktreed.lifecycle.hidden_work import hidden_by_our_rules
 from worktreed.lifecycle.occupants import Occupant, occupants_of
 from worktreed.lifecycle.unsaved import Findings, find_unsaved, only_reachable_from
 from worktreed.status.bases import Bases, bases_of
 from worktreed.status.layout import creation_root, find_moved
-from worktreed.status.standing import brings_work
 from worktreed.store.journal import Creating
 from worktreed.store.state import Owner, Record, records_of
 
@@ -38,6 +39,8 @@ class Terms:
     stop: bool = False
     # Chosen by `cleanup`, and not named by anyone.
     sweeping: bool = False
+    # In a dry run, the branches that the real one would have deleted by now.
+    leaving: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,16 +125,27 @@ async def identify(change: Change, git_dir: str, *, recovering: bool = False) ->
 async def gather(change: Change, target: Target, terms: Terms) -> Facts:
     repo, worktree, bases = change.repo, target.worktree, target.bases
     unsaved = await find_unsaved(repo, bases, worktree, target.checkout)
+    if target.checkout and unsaved.ignored:
+        own = await hidden_by_our_rules(change, target.checkout, unsaved.ignored)
+        unsaved = replace(unsaved, dirty=unsaved.dirty + own)
     branch_only = 0
-    if terms.delete_branch and worktree.branch and worktree.head:
+    if terms.delete_branch and await would_lose_branch_work(change, target, terms):
+        assert worktree.head
         commits = await only_reachable_from(repo, [worktree.head], but=worktree.branch)
-        if commits and not terms.sweeping and await brings_work(repo, bases, worktree.head):
-            branch_only = len(commits)
+        # An alias of the branch, or a branch that is leaving too, makes git count none.
+        branch_only = max(1, len(commits))
     moved_to = None
     if target.checkout is None:
         root = await read_in_thread(creation_root, repo.git, bases.config, target.main)
         moved_to = await read_in_thread(find_moved, worktree, repo.here, root)
     return Facts(target, await people_in(change, target, terms), unsaved, branch_only, moved_to)
+
+
+async def would_lose_branch_work(change: Change, target: Target, terms: Terms) -> bool:
+    branch, tip, bases = target.worktree.branch, target.worktree.head, target.bases
+    if not (branch and tip) or bases.is_long_lived(branch):
+        return False
+    return not await ref_holding_work(change.repo, bases, branch, tip, target.record, terms.leaving)
 
 
 async def people_in(change: Change, target: Target, terms: Terms) -> People:
@@ -183,7 +197,10 @@ def _reasons(facts: Facts, terms: Terms) -> Iterator[tuple[Code, str, str]]:
     if facts.branch_only_commits:
         commits = plural(facts.branch_only_commits, "commit")
         cause = f"its branch {worktree.branch} has {commits} neither merged nor pushed"
-        yield Code.UNSAVED_WORK, cause, f"leave out --delete-branch; {_FORCE}"
+        hint = f"leave out --delete-branch; {_FORCE}"
+        if terms.sweeping:
+            hint = f"this keeps the branch: worktreectl remove {shell_word(worktree.path)}"
+        yield Code.UNSAVED_WORK, cause, hint
     if people.claims:
         pids = some_of([f"pid {pid}" for pid in people.claims])
         yield Code.IN_USE, f"it is claimed by {pids}", f"let that session end; {_FORCE}"

@@ -1,7 +1,7 @@
 """Removes the worktrees that are merged, stale or orphaned, and safe to remove."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from worktreed.base.errors import Code, Failure
@@ -11,7 +11,7 @@ from worktreed.base.text import plural, shell_word
 from worktreed.base.wire import Model
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change import Change
-from worktreed.lifecycle.checks import Terms, gather, identify, refusal
+from worktreed.lifecycle.checks import Terms, gather, identify, refusal, would_lose_branch_work
 from worktreed.lifecycle.fetch import fetch
 from worktreed.lifecycle.remove import Kept, Removed, kept, remove
 from worktreed.status.bases import Bases, bases_of
@@ -74,14 +74,20 @@ async def cleanup(
     result = Cleanup(dry_run, [], [], 0, 0, change.warnings)
     # Branches go last: one may be what kept another worktree's commits from being unsaved.
     candidates.sort(key=lambda each: bool(each.terms.delete_branch and each.worktree.branch))
+    leaving: list[str] = []
     for candidate in candidates:
         found, obstacle = candidate.obsolete, candidate.obstacle
         if not (anywhere or any(is_within(found.path, root) for root in roots)):
             result.elsewhere += obstacle is None
             continue
-        if not (obstacle or dry_run):
+        if not obstacle:
             try:
-                (found.removal,) = await remove(change, candidate.worktree, candidate.terms)
+                if dry_run:
+                    await _pretend_to_remove(change, candidate, leaving)
+                else:
+                    removed: list[Removed] = []
+                    await remove(change, candidate.worktree, candidate.terms, removed)
+                    (found.removal,) = removed
             except (Failure, OSError) as error:
                 obstacle = error
         if obstacle:
@@ -98,6 +104,19 @@ async def cleanup(
         lambda: sum(item.size() for item in change.trash.items())
     )
     return result
+
+
+async def _pretend_to_remove(change: Change, candidate: _Candidate, leaving: list[str]) -> None:
+    """Two branches may each be merged only into the other, and then only the first can go."""
+    if not (candidate.terms.delete_branch and (branch := candidate.worktree.branch)):
+        return
+    terms = replace(candidate.terms, leaving=tuple(leaving))
+    target = await identify(change, candidate.worktree.git_dir)
+    if await would_lose_branch_work(change, target, terms) and (
+        refused := refusal(await gather(change, target, terms), terms)
+    ):
+        raise refused
+    leaving.append(branch)
 
 
 async def _consider(

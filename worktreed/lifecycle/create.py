@@ -1,4 +1,4 @@
-"""Creates a worktree, or leaves nothing behind.
+"""Creates a worktree, or leaves nothing behind outside the trash.
 
 Under the repository's lock: choose, check, journal, make the branch, register the worktree. The
 slow part, the checkout, runs outside it, with the worktree locked against prune and removal.
@@ -13,10 +13,11 @@ from functools import partial
 
 import anyio
 
+from worktreed.base.deleting import write_own_file
 from worktreed.base.errors import Code, Failure, describe
 from worktreed.base.logs import log
-from worktreed.base.paths import names_in, read_text
 from worktreed.base.tasks import finish_in_thread, read_in_thread, together
+from worktreed.base.text import shell_word
 from worktreed.base.wire import Model
 from worktreed.coworkers.agents import rules_from
 from worktreed.coworkers.census import Census
@@ -26,21 +27,24 @@ from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, REMOTE
 from worktreed.git.runner import GitFailure
 from worktreed.git.worktrees import TOKEN_FILE
-from worktreed.lifecycle.branches import delete_branch, make_branch
+from worktreed.lifecycle.branches import branch_config, creation_reason, make_branch
 from worktreed.lifecycle.change import Change
 from worktreed.lifecycle.checkout import check_out, track
-from worktreed.lifecycle.exclude import exclude_from_main
+from worktreed.lifecycle.exclude import read_excludes
 from worktreed.lifecycle.fetch import fetch
-from worktreed.lifecycle.files import delete_tree, remove_if_empty
+from worktreed.lifecycle.hiding import SETUP_PATTERN, update_excludes, update_excludes_or_warn
 from worktreed.lifecycle.leases import lease_offset
 from worktreed.lifecycle.order import Order
+from worktreed.lifecycle.rollback import admin_of, roll_back, unlock
 from worktreed.lifecycle.site import free_path
 from worktreed.lifecycle.start_point import Start, choose_start
-from worktreed.status.bases import bases_of
+from worktreed.status.bases import Bases, bases_of
 from worktreed.status.ports import natural_offset
 from worktreed.status.standing import brings_work
 from worktreed.store.journal import Creating
 from worktreed.store.state import Record, SetupTerms
+
+_PROGRESS_PATIENCE_S = 1
 
 
 class Created(Model):
@@ -88,12 +92,12 @@ async def create(
                 owner=creator,
                 setup=_setup_terms(order, start),
             )
-            operation = _plan(change, path, record, start)
+            operation = _plan(change, bases, path, record, start)
             running = whole.enter_context(change.journal.running(token))
             assert running is not None
             async with _undone_on_failure(change, token, operation, take_lock=False):
                 await change.journal.begin(token, operation)
-                await finish_in_thread(exclude_from_main, change.shared.git_dir, worktrees, path)
+                await update_excludes(change, worktrees, coming=path)
                 location = await _register(change, token, operation, start, running)
         async with _undone_on_failure(change, token, operation, take_lock=True):
             change.activity(f"Checking out {branch}")
@@ -124,13 +128,20 @@ def _setup_terms(order: Order, start: Start) -> SetupTerms | None:
     return order.setup
 
 
-def _plan(change: Change, path: str, record: Record, start: Start) -> Creating:
+def _plan(change: Change, bases: Bases, path: str, record: Record, start: Start) -> Creating:
     is_local = start.existing == LOCAL + record.branch
     folders = []
     folder = path
     while not os.path.lexists(folder := os.path.dirname(folder)):
         folders.append(change.journal.storable(folder))
-    return Creating(change.journal.storable(path), record, not is_local, folders)
+    return Creating(
+        path=change.journal.storable(path),
+        record=record,
+        makes_branch=not is_local,
+        makes_folders=folders,
+        marks_reflog=True,
+        had_settings=bool(branch_config(bases.config, record.branch)),
+    )
 
 
 async def _register(
@@ -138,7 +149,7 @@ async def _register(
 ) -> Location:
     path, branch = change.journal.resolve(operation.path), operation.record.branch
     if operation.makes_branch:
-        await make_branch(change, branch, start.commit, f"branch: Created from {start.name}")
+        await make_branch(change, branch, start.commit, creation_reason(start.name, token))
     if start.existing and start.existing.startswith(REMOTE):
         await track(change, branch, start.existing)
     await change.git.run(
@@ -156,50 +167,16 @@ def _lock_reason(token: str) -> str:
 
 
 def write_token(git_dir: str, token: str) -> None:
-    with open(f"{git_dir}/{TOKEN_FILE}", "w") as file:
-        file.write(token)
-
-
-def admin_of(change: Change, token: str) -> str | None:
-    """The admin directory that this create made, known by marks that nothing else has. Blocks."""
-    for name in names_in(admins := f"{change.shared.common_dir}/worktrees"):
-        marks = (read_text(f"{admins}/{name}/{file}") or "" for file in ("locked", TOKEN_FILE))
-        if any(token in mark for mark in marks):
-            return f"{admins}/{name}"
-    return None
-
-
-def unlock(git_dir: str, token: str) -> None:
-    if token in (read_text(f"{git_dir}/locked") or ""):
-        os.unlink(f"{git_dir}/locked")
+    write_own_file(f"{git_dir}/{TOKEN_FILE}", token.encode(), durable=False)
 
 
 async def finish(change: Change, token: str, operation: Creating) -> None:
     if git_dir := await read_in_thread(admin_of, change, token):
         await finish_in_thread(unlock, git_dir, token)
+    # The new checkout may have files of its own at a path that is hidden for another's setup.
+    if SETUP_PATTERN in (await read_in_thread(read_excludes, change.shared.common_dir)).ours:
+        await update_excludes_or_warn(change)
     await change.journal.end(token, token, operation.record)
-
-
-async def roll_back(change: Change, token: str, operation: Creating) -> None:
-    """Remove what this create made, and nothing else."""
-    await finish_in_thread(_delete_worktree, change, token, operation)
-    if operation.makes_branch:
-        await delete_branch(change, operation.record.branch, operation.record.start_commit)
-    await change.journal.end(token)
-
-
-def _delete_worktree(change: Change, token: str, operation: Creating) -> None:
-    path = change.journal.resolve(operation.path)
-    if git_dir := admin_of(change, token):
-        if git_dir_named_by(path) == git_dir:
-            # The `.git` file goes last: after a crash, it is the proof that the rest is ours.
-            for child in (f"{path}/{name}" for name in names_in(path) if name != ".git"):
-                (delete_tree if os.path.isdir(child) else os.unlink)(child)
-            os.unlink(f"{path}/.git")
-        remove_if_empty([path])
-        delete_tree(git_dir)
-        remove_if_empty([os.path.dirname(git_dir)])
-    remove_if_empty(map(change.journal.resolve, operation.makes_folders))
 
 
 @contextlib.asynccontextmanager
@@ -211,12 +188,20 @@ async def _undone_on_failure(
     except BaseException as error:
         hint = "nothing was left behind; mend the cause, then try again"
         with anyio.CancelScope(shield=True):
+            item = None
             try:
                 async with change.journal.lock() if take_lock else contextlib.nullcontext():
                     if token in await change.journal.open_operations():
-                        await roll_back(change, token, operation)
+                        item = await roll_back(change, token, operation)
             except (Failure, OSError):
                 hint = "mend the cause; the next create or remove clears what was left"
+            if item:
+                hint = "mend the cause, then try again"
+                with anyio.move_on_after(_PROGRESS_PATIENCE_S):
+                    await change.progress(
+                        "The unfinished worktree is in the trash; to bring it back: "
+                        f"worktreectl undo {shell_word(item.name)}"
+                    )
         if isinstance(error, GitFailure | OSError):
             cause = describe(error)
             raise Failure(Code.GIT_ADD_FAILED, cause, hint) from None

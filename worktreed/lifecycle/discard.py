@@ -1,8 +1,9 @@
 """Moves a worktree to the trash, all or nothing. Call under the repository's lock.
 
 1. Journal it, and write the entry with its objects. Nothing has changed yet.
-2. Rename the admin directory. From here no git command works in the tree, and no prune can
-   take its index. This is still undone if anything fails.
+2. Point the tree's `.git` file at a dead end, and rename the admin directory. From here no git
+   command works in the tree, and no prune can take its index. This is still undone if anything
+   fails.
 3. Rename the tree. From here the removal is finished, whatever happens.
 4. Set its `.git` file aside, delete its branch if asked, and strike out the journal.
 """
@@ -10,7 +11,6 @@
 import contextlib
 import errno
 import os
-import shutil
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -19,20 +19,23 @@ import anyio
 import msgspec
 
 from worktreed.base.clock_jumps import clock_setting
-from worktreed.base.errors import Code, Failure, describe
+from worktreed.base.deleting import move_without_replacing, remove_empty_folders, write_own_file
+from worktreed.base.errors import Code, Failure, describe, operational
 from worktreed.base.logs import log
 from worktreed.base.tasks import finish_in_thread, read_in_thread
+from worktreed.base.text import shell_word
 from worktreed.git.refs import LOCAL
-from worktreed.lifecycle.branches import branch_config, delete_branch
+from worktreed.git.worktrees import admin_directories
+from worktreed.lifecycle import dot_git
+from worktreed.lifecycle.branches import branch_config, delete_branch_of
 from worktreed.lifecycle.change import Change
 from worktreed.lifecycle.checks import Target
-from worktreed.lifecycle.files import remove_if_empty
-from worktreed.lifecycle.packing import pack_objects
-from worktreed.lifecycle.trash import ELSEWHERE, Entry, Item
+from worktreed.lifecycle.dead_end import make_dead_end
+from worktreed.lifecycle.hiding import update_excludes_or_warn
+from worktreed.lifecycle.holders import folder_for_holder, make_holder
+from worktreed.lifecycle.packing import pack_objects, unpack_objects
+from worktreed.lifecycle.trash import Entry, Item
 from worktreed.store.journal import Removing
-
-# Stops git's search upward, for a process that was carried into the trash.
-_DEAD_END = "gitdir: this worktree is in the trash; see worktreectl undo\n"
 
 
 def admin_stamp(git_dir: str) -> list[tuple[int, int, int]]:
@@ -48,8 +51,9 @@ async def discard(
     target: Target,
     checked: list[tuple[int, int, int]],
     *,
-    deletes_branch: bool,
     batch: str | None,
+    deletes_branch: bool = False,
+    forced: bool = False,
 ) -> tuple[Item, bool]:
     """`checked` is the admin stamp from before the checks. Returns whether the branch is gone."""
     worktree, trash = target.worktree, change.trash
@@ -68,11 +72,12 @@ async def discard(
         branch=target.branch,
         branch_left_at=None if worktree.branch else commits.get(f"{LOCAL}{target.branch}"),
         deletes_branch=deletes_branch,
+        forced=forced,
         branch_config=branch_config(target.bases.config, target.branch or ""),
         token=worktree.token,
         record=target.record,
     )
-    item = Item(key, f"{trash.directory}/{key}", entry)
+    item = await read_in_thread(trash.item, key, entry)
     try:
         await change.journal.begin(_journal_key(key), Removing(key))
         await finish_in_thread(_prepare, change, item)
@@ -109,8 +114,11 @@ async def resolve(change: Change, key: str) -> bool:
     if moved:
         await _finish(change, moved)
         return True
-    # An unreadable entry that has the admin directory stays for a person to look at.
-    if not os.path.lexists(f"{change.trash.directory}/{key}/admin"):
+    directory = f"{change.trash.directory}/{key}"
+    # An unreadable entry that has part of the worktree stays for a person to look at.
+    if not any(os.path.lexists(f"{directory}/{part}") for part in ("admin", "tree")):
+        # While the admin directory was away, `git gc` may have left the pack as the only copy.
+        await unpack_objects(change.repo, directory)
         await finish_in_thread(change.trash.doom, key)
         await finish_in_thread(change.trash.sweep)
     await change.journal.end(_journal_key(key))
@@ -127,15 +135,16 @@ def _admin_home(change: Change, item: Item) -> str:
 
 def _prepare(change: Change, item: Item) -> None:
     os.makedirs(item.directory)
-    Path(f"{item.directory}/.git").write_text(_DEAD_END)
+    make_dead_end(item.directory)
     reflog = f"{change.shared.common_dir}/logs/{LOCAL}{item.entry.branch}"
     if item.entry.branch and os.path.isfile(reflog):
-        shutil.copyfile(reflog, item.branch_log)
+        write_own_file(item.branch_log, Path(reflog).read_bytes(), durable=False)
     item.save()
 
 
 def _move(change: Change, item: Item, checked: list[tuple[int, int, int]]) -> Item:
-    os.rename(_admin_home(change, item), item.admin)
+    dot_git.disconnect(item)
+    move_without_replacing(_admin_home(change, item), item.admin)
     if admin_stamp(item.admin) != checked:
         raise OSError(errno.EBUSY, "something was committed or staged there after it was checked")
     return _move_tree(change, item)
@@ -144,48 +153,58 @@ def _move(change: Change, item: Item, checked: list[tuple[int, int, int]]) -> It
 def _move_tree(change: Change, item: Item) -> Item:
     if not item.entry.has_tree:
         return item
-    path = change.journal.resolve(item.entry.path)
     try:
-        os.rename(path, item.tree)
+        move_without_replacing(item.path, item.tree)
         return item
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
-    elsewhere = f"{os.path.dirname(path)}/{ELSEWHERE}"
-    holder = f"{elsewhere}/{item.key}-{change.batch}"
-    item = replace(item, entry=msgspec.structs.replace(item.entry, holder=holder))
+    common_dir = change.shared.common_dir
+    if not item.entry.holder:
+        folder = folder_for_holder(item.path, list(admin_directories(common_dir)))
+        holder = change.journal.storable(f"{folder}/{item.key}-{change.batch}")
+        item = _rewrite(change, item, holder=holder)
+    make_holder(item.holder, common_dir, item.directory, item.path)
+    move_without_replacing(item.path, item.tree)
+    return item
+
+
+def _rewrite(change: Change, item: Item, **fields: object) -> Item:
+    item = change.trash.item(item.key, msgspec.structs.replace(item.entry, **fields))
     item.save()
-    os.makedirs(holder)
-    Path(f"{elsewhere}/.gitignore").write_text("*\n")
-    Path(f"{holder}/.git").write_text(_DEAD_END)
-    os.rename(path, item.tree)
     return item
 
 
 def _put_back_unless_moved(change: Change, item: Item) -> Item | None:
     """Returns the entry if the worktree is in the trash."""
-    if not os.path.isdir(item.admin):
-        return None
-    if os.path.isdir(item.tree):
-        return item
     home = _admin_home(change, item)
-    if os.path.lexists(home):
-        # A new worktree has taken the name, and the old tree must not pass for it.
-        return _move_tree(change, item)
-    os.makedirs(os.path.dirname(home), exist_ok=True)
-    os.rename(item.admin, home)
+    if os.path.isdir(item.admin):
+        if os.path.isdir(item.tree):
+            return item
+        if item.entry.holder and not any(map(os.path.lexists, (item.holder, item.path))):
+            raise operational(
+                f"the files of {item.entry.id} are neither at {item.path} nor in {item.holder}",
+                f"mount that disk; if they are gone for good: mkdir -p {shell_word(item.tree)}",
+            )
+        if dot_git.is_connected(item) or (os.path.lexists(home) and not os.path.isdir(item.path)):
+            # The old tree has been deleted, and a new worktree has taken its place or its name.
+            return _rewrite(change, item, has_tree=False)
+        if os.path.lexists(home):
+            # A new worktree has taken the name, and the old tree must not pass for it.
+            return _move_tree(change, item)
+    dot_git.reconnect(item, home)
     return None
 
 
 async def _finish(change: Change, item: Item) -> bool:
     entry = item.entry
-    with contextlib.suppress(FileNotFoundError):
-        await finish_in_thread(os.rename, f"{item.tree}/.git", item.dot_git)
-    await finish_in_thread(remove_if_empty, [f"{change.shared.common_dir}/worktrees"])
+    await finish_in_thread(dot_git.set_aside, item)
+    await finish_in_thread(remove_empty_folders, [f"{change.shared.common_dir}/worktrees"])
     deleted = False
     if entry.deletes_branch and entry.branch and entry.branch_tip:
-        deleted = await delete_branch(change, entry.branch, entry.branch_tip)
-        if not deleted:
-            change.warn(f"kept the branch {entry.branch}: it has just moved, or is in use")
+        if why_kept := await delete_branch_of(change, item):
+            change.warn(f"kept the branch {entry.branch}: {why_kept}")
+        deleted = not why_kept
+    await update_excludes_or_warn(change)
     await change.journal.end(_journal_key(item.key), entry.token)
     return deleted

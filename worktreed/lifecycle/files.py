@@ -15,6 +15,7 @@ def mounts_within(root: str) -> list[str]:
 
 
 def delete_tree(root: str) -> None:
+    """This checks no ground of its own, so `make lint` treats each call as a deletion."""
     if mounted := mounts_within(root):
         raise operational(f"kept {root}: something is mounted at {mounted[0]}", "unmount it first")
     if os.path.islink(root):
@@ -30,12 +31,6 @@ def delete_tree(root: str) -> None:
                     with contextlib.suppress(OSError):
                         os.chmod(path, 0o700)
         shutil.rmtree(root)
-
-
-def remove_if_empty(directories: Iterable[str]) -> None:
-    for directory in directories:
-        with contextlib.suppress(OSError):
-            os.rmdir(directory)
 
 
 def disk_bytes(root: str) -> int:

@@ -1,8 +1,8 @@
 """Port leases, and how programs in a worktree learn of theirs."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
+from worktreed.base.deleting import write_own_file
 from worktreed.base.paths import read_text
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change import Change
@@ -18,7 +18,7 @@ def write_port_file(git_dir: str, offset: int) -> None:
     """Blocks. direnv reloads whenever it is written."""
     file, content = f"{git_dir}/{PORT_FILE}", f"WORKTREE_PORT_OFFSET={offset}\n"
     if read_text(file) != content:
-        Path(file).write_text(content)
+        write_own_file(file, content.encode(), durable=False)
 
 
 def variables_for(worktree: Worktree, offset: int) -> dict[str, str]:

@@ -15,11 +15,13 @@ from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, REMOTE
 from worktreed.git.runner import ANY_STATUS, LONG_DEADLINE_S, Git, GitFailure
 from worktreed.git.worktrees import Worktree
+from worktreed.lifecycle.lfs import keep_lfs_objects, return_lfs_objects
 from worktreed.status.bases import Bases
+from worktreed.tracking.facts import Repo
 
 # Some to-do lists abbreviate.
 _OBJECT_ID = re.compile(rb"\b[0-9a-f]{7,64}\b")
-_HOLDS_NO_IDS = re.compile(r"modules|reftable|index|sharedindex\..*|\.(claude|worktreed)-.*")
+_HOLDS_NO_IDS = re.compile(r"modules|reftable|index|sharedindex\..*|\.claude-.*|\.?worktreed-.*")
 _LARGEST_STATE_FILE = 64 << 20
 # Files in the usual ref format, but not in a reftable.
 _PSEUDO_REFS = (
@@ -41,7 +43,7 @@ async def pack_objects(
             names.update(move.commit for move in await read_reflog(git, admin, ref))
     # In a partial clone, git would go to the network for any word that looked like an id.
     found = await git.read(
-        admin, "cat-file", "--batch-check=%(objectname)", stdin="\n".join(names).encode() + b"\n"
+        admin, "cat-file", "--batch-check=%(objectname)", stdin=os.fsencode("\n".join(names) + "\n")
     )
     wanted = [line for line in found.text.split("\n") if " " not in line]
     kept = [f"^{commit}{peel}" for commit in _lasting(bases, worktree) for peel in ("", "^{tree}")]
@@ -65,6 +67,7 @@ async def pack_objects(
             admin, "pack-objects", "--quiet", f"{directory}/objects",
             stdin=listed.stdout, timeout=LONG_DEADLINE_S,
         )  # fmt: skip
+        await keep_lfs_objects(git, admin, bases.config, listed.stdout, directory)
 
 
 def _lasting(bases: Bases, worktree: Worktree) -> set[str]:
@@ -89,10 +92,13 @@ def _ids_mentioned_in(git_dir: str) -> set[str]:
     return {word.decode() for word in found}
 
 
-async def unpack_objects(git: Git, shared: Location, directory: str) -> None:
+async def unpack_objects(repo: Repo, directory: str) -> None:
+    git, shared = repo.git, repo.here.shared
     for pack in glob.glob("objects-*.pack", root_dir=directory):
         with open(f"{directory}/{pack}", "rb") as file:
             await git.run(shared, "index-pack", "--stdin", stdin=file, timeout=LONG_DEADLINE_S)
+    if os.path.isdir(f"{directory}/lfs"):
+        await return_lfs_objects(shared, await repo.config(), directory)
 
 
 async def is_whole(git: Git, shared: Location, commit: str) -> bool:

@@ -54,10 +54,12 @@ async def find(change: Change, name: str, cwd: str) -> Worktree:
         raise
 
 
-async def remove(change: Change, worktree: Worktree, terms: Terms) -> list[Removed]:
-    """With --force, the worktrees nested in it go first, each as an entry of its own."""
+async def remove(change: Change, worktree: Worktree, terms: Terms, removed: list[Removed]) -> None:
+    """With --force, the worktrees nested in it go first, each as an entry of its own.
+
+    Each is added to `removed` as it goes, so that a later failure does not hide it.
+    """
     stopped = await _prepare(change, worktree, terms)
-    removed = []
     async with change.journal.lock():
         checked = await read_in_thread(admin_stamp, worktree.git_dir)
         target = await identify(change, worktree.git_dir)
@@ -78,7 +80,6 @@ async def remove(change: Change, worktree: Worktree, terms: Terms) -> list[Remov
             stamp = await read_in_thread(admin_stamp, nested.worktree.git_dir)
             removed.append(await _discard(change, nested, stamp, Terms(), []))
         removed.append(await _discard(change, target, checked, terms, stopped))
-    return removed
 
 
 async def _check(change: Change, target: Target, terms: Terms) -> None:
@@ -143,7 +144,12 @@ async def _discard(
         change.warn("other processes cannot be seen from this sandbox, so none were checked for")
     was_here = is_within(str(change.repo.here), worktree.path)
     item, branch_deleted = await discard(
-        change, target, checked, deletes_branch=deletes_branch, batch=change.batch
+        change,
+        target,
+        checked,
+        batch=change.batch,
+        deletes_branch=deletes_branch,
+        forced=terms.force,
     )
     if was_here:
         change.warn(

@@ -8,28 +8,35 @@ import contextlib
 import errno
 import itertools
 import os
-import shutil
 from pathlib import Path
 
 import anyio
 import msgspec
 
-from worktreed.base.errors import Code, Failure, describe
+from worktreed.base.deleting import (
+    content_of,
+    delete_own_file,
+    move_without_replacing,
+    replace_if_unchanged,
+)
+from worktreed.base.errors import Code, Failure, describe, operational
 from worktreed.base.logs import log
-from worktreed.base.paths import read_text
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model
-from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.refs import LOCAL
 from worktreed.git.runner import GitFailure
+from worktreed.lifecycle import dot_git
 from worktreed.lifecycle.branches import branch_config, make_branch
 from worktreed.lifecycle.change import Change
-from worktreed.lifecycle.exclude import exclude_from_main
+from worktreed.lifecycle.dead_end import make_dead_end
 from worktreed.lifecycle.files import module_git_dirs
+from worktreed.lifecycle.hiding import update_excludes_or_warn
 from worktreed.lifecycle.leases import PORT_FILE, lease_offset, write_port_file
+from worktreed.lifecycle.letter_case import case_twin, ignores_case
 from worktreed.lifecycle.packing import is_whole, unpack_objects
 from worktreed.lifecycle.trash import Item
+from worktreed.status.bases import bases_of
 from worktreed.store.journal import Restoring
 
 
@@ -42,9 +49,9 @@ class Restored(Model):
 
 
 async def restore(change: Change, item: Item) -> Restored:
-    entry, path = item.entry, change.journal.resolve(item.entry.path)
+    entry, path = item.entry, item.path
     await _refuse_obstacles(change, item, path)
-    await unpack_objects(change.git, change.shared, item.directory)
+    await unpack_objects(change.repo, item.directory)
     if entry.head and not await is_whole(change.git, change.shared, entry.head):
         raise Failure(
             Code.UNDO_FAILED,
@@ -61,9 +68,13 @@ async def restore(change: Change, item: Item) -> Restored:
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), admins)
     with anyio.CancelScope(shield=True):
         try:
+            if path != change.journal.resolve(entry.path):
+                # Recovery must mean the same place, even once the admin directory has left.
+                item = change.trash.item(item.key, msgspec.structs.replace(entry, path=path))
+                await finish_in_thread(item.save)
             await change.journal.begin(_journal_key(item.key), operation)
             if entry.has_tree:
-                await finish_in_thread(_move_tree, item, path)
+                await finish_in_thread(_move_tree, item)
             restored = await _finish(change, item, operation)
         except (Failure, OSError) as error:
             with contextlib.suppress(Failure, OSError):
@@ -81,9 +92,17 @@ async def restore(change: Change, item: Item) -> Restored:
 async def resolve(change: Change, operation: Restoring) -> tuple[Item, Restored] | None:
     """Finish a restore that was cut short after its tree had moved, or else forget it."""
     item = await read_in_thread(change.trash.get, operation.trash_key)
-    if item and not os.path.lexists(item.tree):
-        await unpack_objects(change.git, change.shared, item.directory)
+    # With its holder out of sight, as on a disk that is not mounted, the tree may not have moved.
+    if item and os.path.isdir(item.holder) and not os.path.lexists(item.tree):
+        await unpack_objects(change.repo, item.directory)
         return item, await _finish(change, item, operation)
+    if item and not os.path.isdir(item.holder):
+        raise operational(
+            f"{item.holder}, which held the files of {item.entry.id}, is missing",
+            f"mount that disk; if it is gone for good: mkdir -p {shell_word(item.holder)}",
+        )
+    if item:
+        await finish_in_thread(dot_git.set_aside, item)
     await change.journal.end(_journal_key(operation.trash_key))
     return None
 
@@ -101,22 +120,31 @@ async def _refuse_obstacles(change: Change, item: Item, path: str) -> None:
             f"kept {entry.id} in the trash: {path} has been made again since",
             f"move or remove that, then: worktreectl undo {shell_word(item.name)}",
         )
-    for part in (item.admin, *([item.tree] if entry.has_tree else [])):
-        if not await read_in_thread(os.path.isdir, part):
-            raise Failure(
-                Code.UNDO_FAILED,
-                f"cannot restore {entry.id}: {part} is missing",
-                "if that is on a disk that is not mounted, mount it and undo again",
-            )
+    if part := await read_in_thread(change.trash.missing_part, item):
+        hint = "if that is on a disk that is not mounted, mount it and undo again"
+        if part == item.tree:
+            hint += f"; to restore only its commits and index, first: mkdir -p {shell_word(part)}"
+        raise Failure(Code.UNDO_FAILED, f"cannot restore {entry.id}: {part} is missing", hint)
+    if owner := await read_in_thread(change.trash.other_owner, item):
+        raise Failure(
+            Code.UNDO_FAILED,
+            f"cannot restore {entry.id}: its files belong to {owner}, of which this is a copy",
+            f"undo it there, or copy the files from {item.tree}",
+        )
 
 
-def _move_tree(item: Item, path: str) -> None:
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    os.rename(item.tree, path)
+def _move_tree(item: Item) -> None:
+    # An earlier release made a file here, which `git clean` does not take for a repository.
+    if not os.path.isdir(f"{item.directory}/.git"):
+        delete_own_file(f"{item.directory}/.git")
+        make_dead_end(item.directory)
+    os.makedirs(os.path.dirname(item.path), exist_ok=True)
+    dot_git.prepare_for_return(item)
+    move_without_replacing(item.tree, item.path)
 
 
 async def _finish(change: Change, item: Item, operation: Restoring) -> Restored:
-    entry, path = item.entry, change.journal.resolve(item.entry.path)
+    entry, path = item.entry, item.path
     admins = f"{change.shared.common_dir}/worktrees"
     if os.path.lexists(item.admin) and os.path.lexists(f"{admins}/{operation.admin_name}"):
         # A worktree made since the crash has taken the name.
@@ -130,7 +158,7 @@ async def _finish(change: Change, item: Item, operation: Restoring) -> Restored:
         if cause := "is checked out elsewhere" if in_use else await _restore_branch(change, item):
             change.warn(f"the branch {branch} {cause}, so {entry.id} is detached where it was")
             branch = None
-    await finish_in_thread(_reconnect, item, path, git_dir)
+    await finish_in_thread(dot_git.reconnect, item, git_dir)
     if entry.branch_left_at and branch != entry.branch:
         await finish_in_thread(_detach_rebase, git_dir)
     elif entry.head and branch != entry.branch:
@@ -140,13 +168,13 @@ async def _finish(change: Change, item: Item, operation: Restoring) -> Restored:
         await _reconnect_submodules(change, git_dir)
     record = entry.record
     if record:
-        await finish_in_thread(exclude_from_main, change.shared.common_dir, others, path)
         offset = await lease_offset(change, others, record.port_offset)
         record = msgspec.structs.replace(record, port_offset=offset)
         await change.journal.store.save(("worktrees", entry.token or "", record))
         if os.path.exists(f"{git_dir}/{PORT_FILE}"):
             await finish_in_thread(write_port_file, git_dir, offset)
     await finish_in_thread(change.trash.doom, item.key)
+    await update_excludes_or_warn(change)
     await change.journal.end(_journal_key(item.key))
     await finish_in_thread(change.trash.sweep)
     log.info("worktree.restored", path=path)
@@ -158,11 +186,15 @@ async def _restore_branch(change: Change, item: Item) -> str | None:
     entry = item.entry
     assert entry.branch
     assert entry.branch_tip
-    current = (await change.repo.refs()).commits.get(LOCAL + entry.branch)
-    if current is not None:
+    bases = await bases_of(change.repo)
+    if (current := bases.refs.commits.get(LOCAL + entry.branch)) is not None:
         return None if current == entry.branch_tip else "has moved since"
+    if await read_in_thread(ignores_case, change.shared.common_dir) and (
+        twin := case_twin(entry.branch, bases.local_branches())
+    ):
+        return f"cannot exist beside {twin} on this file system"
     # The ref comes last, as the sign that its reflog and settings are back.
-    present = branch_config(await change.repo.config(), entry.branch)
+    present = branch_config(bases.config, entry.branch)
     for key, values in entry.branch_config.items():
         already = present.get(key, [])
         for value in values[len(already) :] if values[: len(already)] == already else []:
@@ -187,31 +219,14 @@ def _restore_reflog(change: Change, item: Item) -> None:
         # Another branch's log may stand where its folder would go.
         with contextlib.suppress(FileExistsError, NotADirectoryError):
             os.makedirs(os.path.dirname(reflog), exist_ok=True)
-            shutil.copyfile(item.branch_log, reflog)
+            replace_if_unchanged(reflog, None, Path(item.branch_log).read_bytes())
 
 
 def _detach_rebase(git_dir: str) -> None:
     """Or ending the rebase would move the branch, and drop what has been committed on it since."""
     for folder in ("rebase-merge", "rebase-apply"):
-        if os.path.exists(file := f"{git_dir}/{folder}/head-name"):
-            Path(file).write_text("detached HEAD\n")
-
-
-def _reconnect(item: Item, path: str, git_dir: str) -> None:
-    """Put the admin directory back, and have it and the tree point at each other."""
-    if os.path.lexists(item.admin):
-        pointer = (read_text(f"{item.admin}/gitdir") or "").rstrip("\n")
-        if os.path.normpath(os.path.join(git_dir, pointer)) != f"{path}/.git":
-            Path(f"{item.admin}/gitdir").write_bytes(os.fsencode(f"{path}/.git\n"))
-    # Files that were deleted after a crash leave a missing worktree, with its index and HEAD.
-    if item.entry.has_tree and os.path.isdir(path):
-        if os.path.lexists(item.dot_git) and not os.path.lexists(f"{path}/.git"):
-            os.rename(item.dot_git, f"{path}/.git")
-        if git_dir_named_by(path) != git_dir:
-            Path(f"{path}/.git").write_bytes(os.fsencode(f"gitdir: {git_dir}\n"))
-    if os.path.lexists(item.admin):
-        os.makedirs(os.path.dirname(git_dir), exist_ok=True)
-        os.rename(item.admin, git_dir)
+        if name := content_of(file := f"{git_dir}/{folder}/head-name"):
+            replace_if_unchanged(file, name, b"detached HEAD\n")
 
 
 async def _reconnect_submodules(change: Change, git_dir: str) -> None:
@@ -223,4 +238,5 @@ async def _reconnect_submodules(change: Change, git_dir: str) -> None:
         root = os.path.normpath(os.path.join(module, answer.text))
         if answer.text and os.path.isfile(f"{root}/.git"):
             pointer = os.fsencode(f"gitdir: {os.path.relpath(module, root)}\n")
-            await finish_in_thread(Path(f"{root}/.git").write_bytes, pointer)
+            old = await read_in_thread(content_of, f"{root}/.git")
+            await finish_in_thread(replace_if_unchanged, f"{root}/.git", old, pointer)

@@ -12,6 +12,7 @@ from worktreed.git.runner import records
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle import names
 from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.letter_case import case_twin, folded, ignores_case
 from worktreed.lifecycle.order import Order
 from worktreed.status.bases import Bases
 from worktreed.status.layout import DEFAULT_ROOT, creation_root, project_dir
@@ -22,6 +23,8 @@ async def free_path(
 ) -> str:
     path = f"{await _root(change, bases, worktrees[0], order.folder)}/{order.id}"
     await read_in_thread(_refuse_conflicts, bases, worktrees, order, path)
+    if await read_in_thread(ignores_case, change.shared.common_dir):
+        _refuse_case_twins(bases, worktrees, order, path)
     return path
 
 
@@ -54,7 +57,7 @@ def _refuse_conflicts(bases: Bases, worktrees: Sequence[Worktree], order: Order,
     remote, plain = bases.split_remote(branch)
     if remote:
         raise names.invalid("name for a local branch", branch, f"{plain} checks that branch out")
-    for other in (ref[len(LOCAL) :] for ref in bases.refs.commits if ref.startswith(LOCAL)):
+    for other in bases.local_branches():
         if other != branch and (is_within(other, branch) or is_within(branch, other)):
             rule = f"git cannot have it beside the branch {other}: choose another name"
             raise names.invalid("branch name here", branch, rule)
@@ -76,6 +79,22 @@ def _refuse_conflicts(bases: Bases, worktrees: Sequence[Worktree], order: Order,
             )
     if os.path.lexists(path):
         raise Failure(Code.WORKTREE_EXISTS, exists, f"move it away, or choose {another}")
+
+
+def _refuse_case_twins(
+    bases: Bases, worktrees: Sequence[Worktree], order: Order, path: str
+) -> None:
+    branch = order.branch
+    # A base may so far exist only on the remote, and a worktree's branch may have no commit yet.
+    others = [*bases.local_branches(), *filter(bases.refs_of, bases.names())]
+    others += [worktree.branch for worktree in worktrees if worktree.branch]
+    if twin := case_twin(branch, others, whole_names=LOCAL + branch in bases.refs.commits):
+        rule = f"this file system ignores case, and the branch {twin} exists: choose another name"
+        raise names.invalid("branch name here", branch, rule)
+    for worktree in worktrees:
+        if folded(worktree.path) == folded(path):
+            message = f"Worktree directory already exists: {worktree.path}"
+            raise Failure(Code.WORKTREE_EXISTS, message, _way_past(worktree, "another name"))
 
 
 def _way_past(worktree: Worktree, alternative: str) -> str:

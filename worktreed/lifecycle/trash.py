@@ -3,28 +3,31 @@
     entry.json       what it was, and where
     admin/           its admin directory: HEAD, index, reflog, a paused operation, submodules
     objects-*.pack   the objects that those need beyond the base, which `git gc` would drop
+    lfs/             the git-lfs objects that the pack points to
     branch.log       its branch's reflog
     tree/, dot-git   its files, and the `.git` file that would tie them to a namesake
 
-Files are only ever renamed. Those on another file system stay on it, in a hidden folder beside
-the place that they came from. An entry describes itself, and needs nothing from the store.
+Files are only ever renamed. Those on another file system stay on it, in a holder near the place
+that they came from. An entry describes itself, and needs nothing from the store.
 """
 
 import contextlib
 import os
 import secrets
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from worktreed.base.clock_jumps import ClockSetting
+from worktreed.base.deleting import move_without_replacing, write_own_file
 from worktreed.base.errors import Failure, describe
-from worktreed.base.paths import names_in, read_text, replace_file
+from worktreed.base.paths import names_in, read_text
 from worktreed.base.wire import Model, from_json, to_json
-from worktreed.lifecycle.files import delete_tree, disk_bytes, remove_if_empty
+from worktreed.lifecycle import holders
+from worktreed.lifecycle.files import delete_tree, disk_bytes
 from worktreed.store.journal import Journal
 from worktreed.store.state import Record
 
 FORMAT = 1
-ELSEWHERE = ".worktreed-trash"
 _DOOMED = "doomed-"
 
 
@@ -45,6 +48,8 @@ class Entry(Model, kw_only=True):
     # Where the branch was, if a paused rebase or bisect had detached HEAD from it.
     branch_left_at: str | None = None
     deletes_branch: bool
+    # With --force, the branch is deleted even if only this entry will have its commits.
+    forced: bool = False
     branch_config: dict[str, list[str]]
     token: str | None
     record: Record | None
@@ -63,6 +68,12 @@ class Item:
     key: str
     directory: str
     entry: Entry
+    # Where the worktree was, and will be restored.
+    path: str
+    # Whether that place moves along with the repository.
+    is_inside: bool
+    # The folder that has its files: the entry's own, or one on their file system.
+    holder: str
 
     @property
     def name(self) -> str:
@@ -70,16 +81,13 @@ class Item:
         return f"{self.entry.id}@{self.key}"
 
     @property
-    def holder(self) -> str:
-        return self.entry.holder or self.directory
-
-    @property
     def tree(self) -> str:
         return f"{self.holder}/tree"
 
     @property
     def dot_git(self) -> str:
-        return f"{self.holder}/dot-git"
+        saved = f"{self.directory}/dot-git"
+        return saved if os.path.lexists(saved) else f"{self.holder}/dot-git"
 
     @property
     def admin(self) -> str:
@@ -90,7 +98,7 @@ class Item:
         return f"{self.directory}/branch.log"
 
     def save(self) -> None:
-        replace_file(f"{self.directory}/entry.json", to_json(self.entry).encode() + b"\n")
+        write_own_file(f"{self.directory}/entry.json", to_json(self.entry).encode() + b"\n")
 
     def size(self) -> int:
         return sum(map(disk_bytes, {self.directory, self.holder}))
@@ -101,6 +109,25 @@ class Trash:
 
     def __init__(self, journal: Journal) -> None:
         self.directory = f"{journal.store.directory}/trash"
+        self._journal = journal
+
+    def item(self, key: str, entry: Entry) -> Item:
+        directory = f"{self.directory}/{key}"
+        path = self._journal.resolve(entry.path)
+        is_inside = self._journal.is_inside(path)
+        if not (is_inside or os.path.isabs(entry.path)):
+            # The repository may have been moved since. A worktree outside it goes back to where
+            # git last had it, unless the folder that it was in has gone, as by moving along.
+            was = (read_text(f"{directory}/admin/gitdir") or "").rstrip("\n").removesuffix("/.git")
+            if os.path.isabs(was) and was != path and self._is_left_behind(was, path):
+                path = was
+        holder = self._journal.resolve(entry.holder) if entry.holder else directory
+        return Item(key, directory, entry, path, is_inside, holder)
+
+    def _is_left_behind(self, was: str, beside_repository: str) -> bool:
+        return os.path.isdir(os.path.dirname(was)) or not os.path.isdir(
+            os.path.dirname(beside_repository)
+        )
 
     def next_key(self) -> str:
         return str(max(map(int, self._keys()), default=0) + 1)
@@ -113,8 +140,9 @@ class Trash:
         except ValueError:
             return None
         # The holder gets deleted, so no damage to the entry may aim that anywhere else.
-        held_in_trash = entry.holder is None or os.path.dirname(entry.holder).endswith(ELSEWHERE)
-        return Item(key, directory, entry) if entry.format <= FORMAT and held_in_trash else None
+        if entry.holder and os.path.basename(os.path.dirname(entry.holder)) != holders.HOLDERS:
+            return None
+        return self.item(key, entry) if entry.format <= FORMAT else None
 
     def items(self) -> list[Item]:
         """Newest first."""
@@ -124,23 +152,49 @@ class Trash:
         """Folders that are left alone, since we cannot tell what they hold."""
         return [f"{self.directory}/{key}" for key in self._keys() if not self.get(key)]
 
+    def missing_part(self, item: Item) -> str | None:
+        parts = (item.admin, *([item.tree] if item.entry.has_tree else []))
+        return next((part for part in parts if not os.path.isdir(part)), None)
+
+    def other_owner(self, item: Item) -> str | None:
+        """The repository whose trash has these very files, if this one is a copy of it."""
+        if self._owns_files(item) or not (repository := holders.repository_of(item.holder)):
+            return None
+        return repository if holders.is_in_trash_of(item.holder, repository) else None
+
+    def holder_inside(self, item: Item, leaving: Collection[Item]) -> str | None:
+        """The files of another entry, of any repository, that were removed along with this one."""
+        names = {os.path.basename(each.holder) for each in leaving}
+        for holder in holders.holders_within(item.tree) if self._owns_files(item) else ():
+            if os.path.basename(holder) in names:
+                continue
+            repository = holders.repository_of(holder) or ""
+            if not os.path.isdir(repository) or holders.is_in_trash_of(holder, repository):
+                return holder
+        return None
+
     def doom(self, key: str) -> None:
         """Take an entry out of the trash in one step. `sweep` then deletes it, without the lock."""
+        doomed = f"{self.directory}/{_DOOMED}{secrets.token_hex(8)}"
         with contextlib.suppress(FileNotFoundError):
-            os.rename(
-                f"{self.directory}/{key}", f"{self.directory}/{_DOOMED}{secrets.token_hex(8)}"
-            )
+            move_without_replacing(f"{self.directory}/{key}", doomed)
 
     def sweep(self) -> list[str]:
-        """Returns what could not be deleted, and why."""
+        """Delete the doomed entries for good. Returns what was not deleted, and why."""
         problems = []
         for name in names_in(self.directory):
             if not name.startswith(_DOOMED):
                 continue
             try:
                 if (item := self.get(name)) and item.entry.holder:
-                    delete_tree(item.holder)
-                    _tidy_elsewhere(os.path.dirname(item.holder))
+                    if not self._owns_files(item):
+                        problems.append(
+                            f"kept the files in {item.tree}: they were put there by "
+                            f"{holders.repository_of(item.holder) or 'another repository'}"
+                        )
+                    elif os.path.lexists(item.holder):
+                        delete_tree(item.holder)
+                        holders.tidy_holders(os.path.dirname(item.holder))
                 delete_tree(f"{self.directory}/{name}")
             except FileNotFoundError:
                 continue
@@ -149,11 +203,13 @@ class Trash:
                 problems.append(f"part of {self.directory}/{name} could not be deleted: {cause}")
         return problems
 
+    def _owns_files(self, item: Item) -> bool:
+        """A holder inside the repository was copied along with it, and an empty one has none."""
+        return (
+            self._journal.is_inside(item.holder)
+            or not os.path.lexists(item.tree)
+            or holders.belongs_to(item.holder, self._journal.common_dir, item.directory)
+        )
+
     def _keys(self) -> list[str]:
         return [name for name in names_in(self.directory) if name.isascii() and name.isdigit()]
-
-
-def _tidy_elsewhere(directory: str) -> None:
-    if names_in(directory) == [".gitignore"]:
-        os.unlink(f"{directory}/.gitignore")
-        remove_if_empty([directory])

@@ -8,6 +8,7 @@ from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.git.config import Config, days_setting
 from worktreed.lifecycle import names
 from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.hiding import update_excludes_or_warn
 from worktreed.lifecycle.recovery import recover
 from worktreed.lifecycle.remove import Kept, kept
 from worktreed.lifecycle.restore import Restored, restore
@@ -38,7 +39,7 @@ async def named(change: Change, items: list[Item], name: str, cwd: str) -> list[
         [item for item in items if name == item.name],
         [item for item in items if name == item.entry.id],
         [item for item in items if name == item.entry.branch],
-        [item for item in items if path == change.journal.resolve(item.entry.path)],
+        [item for item in items if path == item.path],
     ):
         if matches:
             return matches
@@ -59,12 +60,12 @@ async def undo(change: Change, name: str | None, cwd: str) -> tuple[list[Restore
         else:
             raise Failure(Code.NOT_FOUND, "there is no removal to undo", _SEE_LIST)
         # Outer ones first, or a nested worktree's folders would stand in their way.
-        for item in sorted(chosen, key=lambda item: change.journal.resolve(item.entry.path)):
+        for item in sorted(chosen, key=lambda item: item.path):
             try:
                 done = resumed.get(item.name)
                 restored.append(done[1] if done else await restore(change, item))
             except (Failure, OSError) as error:
-                left.append(kept(item.entry.id, change.journal.resolve(item.entry.path), error))
+                left.append(kept(item.entry.id, item.path, error))
     return restored, left
 
 
@@ -73,10 +74,10 @@ async def empty(change: Change, name: str | None, cwd: str) -> list[tuple[Item, 
     async with change.journal.lock():
         items = await settled_items(change)
         chosen = items if name is None else await named(change, items, name, cwd)
-        sizes = [await finish_in_thread(item.size) for item in chosen]
-        await _doom(change, chosen)
+        sizes = {item.key: await finish_in_thread(item.size) for item in chosen}
+        doomed = await _doom(change, chosen)
     await _sweep(change)
-    return list(zip(chosen, sizes, strict=True))
+    return [(item, sizes[item.key]) for item in doomed]
 
 
 async def expire(change: Change, *, dry_run: bool = False) -> None:
@@ -89,9 +90,21 @@ async def expire(change: Change, *, dry_run: bool = False) -> None:
         await _sweep(change)
 
 
-async def _doom(change: Change, items: list[Item]) -> None:
+async def _doom(change: Change, items: list[Item]) -> list[Item]:
+    """Returns those that are to be deleted: all but any that has another entry's files in it."""
+    doomed = []
     for item in items:
-        await finish_in_thread(change.trash.doom, item.key)
+        if inner := await read_in_thread(change.trash.holder_inside, item, items):
+            change.warn(
+                f"kept {item.name} in the trash: {inner} has the files of another removed "
+                "worktree; undo both, or delete that folder"
+            )
+        else:
+            await finish_in_thread(change.trash.doom, item.key)
+            doomed.append(item)
+    if any(item.entry.holder for item in doomed):
+        await update_excludes_or_warn(change)
+    return doomed
 
 
 async def _sweep(change: Change) -> None:

@@ -44,6 +44,8 @@ class Findings:
     dirty: list[str]
     # One phrase for each kind of hidden work.
     hidden: list[str]
+    # The files and folders that git ignores. A folder ends in a slash.
+    ignored: list[str]
 
 
 async def find_unsaved(
@@ -60,7 +62,7 @@ async def find_unsaved(
             name = os.path.relpath(module, f"{worktree.git_dir}/modules")
             hidden.append(f"commits that only its submodule {name} has")
     if checkout is None:
-        return Findings(await _staged(git, admin, head), hidden)
+        return Findings(await _staged(git, admin, head), hidden, [])
 
     files = await _look_at_files(git, checkout)
     dirty = list(map(path_of, files.changed))
@@ -75,13 +77,14 @@ async def find_unsaved(
     ):
         if paths:
             hidden.append(f"{what} ({some_of(paths)})")
-    return Findings(list(dict.fromkeys(dirty + files.dirty_submodules)), hidden)
+    return Findings(list(dict.fromkeys(dirty + files.dirty_submodules)), hidden, files.ignored)
 
 
 @dataclass(frozen=True, slots=True)
 class _Files:
     # Status entries. The rest are paths.
     changed: list[str]
+    ignored: list[str]
     flagged: list[str]
     repositories: list[str]
     stray: list[str]
@@ -96,7 +99,7 @@ async def _look_at_files(git: Git, checkout: Location) -> _Files:
     )
     nested = await read_in_thread(_repositories_in, root, ignored, gitlinks)
     repositories = [path for path in nested if await _nested_has_work(git, f"{root}/{path}")]
-    files = _Files(changed, flagged, repositories, [], [])
+    files = _Files(changed, ignored, flagged, repositories, [], [])
     for path in gitlinks:
         names = await read_in_thread(names_in, folder := f"{root}/{path}")
         if ".git" in names and not os.path.islink(folder):
@@ -113,9 +116,9 @@ async def _look_at_files(git: Git, checkout: Location) -> _Files:
 
 
 async def _changed_and_ignored(git: Git, checkout: Location) -> tuple[list[str], list[str]]:
-    """Status entries, and the paths of ignored folders."""
+    """Status entries, and the paths that are ignored."""
     entries = (await read_status(git, checkout, *_SHOW_ALL, "--ignored=matching")).entries
-    ignored = [path_of(entry) for entry in entries if entry[0] == "!" and entry[-1] == "/"]
+    ignored = [path_of(entry) for entry in entries if entry[0] == "!"]
     return [entry for entry in entries if entry[0] != "!"], ignored
 
 
@@ -199,7 +202,7 @@ async def _flagged_edits(git: Git, checkout: Location) -> tuple[list[str], list[
 def _repositories_in(root: str, ignored: list[str], gitlinks: list[str]) -> list[str]:
     """Those in ignored folders, and submodules that keep their own git directory."""
     found = [path for path in gitlinks if os.path.isdir(f"{root}/{path}/.git")]
-    for top in ignored:
+    for top in (path for path in ignored if path.endswith("/")):
         for directory, folders, files in os.walk(f"{root}/{top}"):
             if ".git" in folders or ".git" in files or is_git_dir(folders + files):
                 found.append(os.path.relpath(directory, root))

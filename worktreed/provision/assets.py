@@ -9,6 +9,7 @@ import filecmp
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from anyio.from_thread import check_cancelled
@@ -17,10 +18,9 @@ from worktreed.base.errors import describe
 from worktreed.base.paths import is_real_folder, is_within, names_in, upward
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.wire import Model
-from worktreed.lifecycle.exclude import add_excludes
-from worktreed.provision.copying import PARTIAL, make_folders, put_copy, put_link
+from worktreed.lifecycle.ledger import FOLDER, Ledger, link_stamp, stamp
+from worktreed.provision.copying import delete_link, make_folders, put_copy, put_link
 from worktreed.provision.job import Job
-from worktreed.provision.ledger import FOLDER, Ledger, link_stamp, stamp
 from worktreed.provision.plan import Asset, How
 
 # "kept" is what was there already, and differs from the source.
@@ -47,7 +47,6 @@ async def place_assets(job: Job, assets: list[Asset]) -> list[Placed]:
         to_split |= folders
     if not placements:
         return []
-    await finish_in_thread(add_excludes, job.tree.location.common_dir, [PARTIAL])
     for path in sorted(exposed):
         job.change.warn(f"left out {path}: a `!` rule in .gitignore would let it be committed")
     safe = [asset for asset, as_asked in placements if as_asked not in exposed]
@@ -199,17 +198,17 @@ class _Placer:
             if self._ledger.source_stamp(asset.path) == wanted:
                 return "unchanged"
         make_folders(self._job.root, os.path.dirname(asset.path), self._job.umask)
+        is_untouched = partial(self._ledger.is_untouched, asset.path)
         if link_target:
-            put_link(link_target, destination)
+            put_link(link_target, destination, is_untouched)
         else:
-            put_copy(asset.source, destination)
+            put_copy(asset.source, destination, is_untouched)
         self._ledger.note(asset.path, wanted)
         return "linked" if asset.how is How.LINK else "copied"
 
     def _copy_folder(self, asset: Asset) -> Action:
         destination, actions = f"{self._job.root}/{asset.path}", set()
-        if os.path.islink(destination) and self._ledger.is_untouched(asset.path):
-            os.unlink(destination)
+        delete_link(destination, partial(self._ledger.is_untouched, asset.path))
         if not os.path.lexists(destination):
             make_folders(self._job.root, asset.path, self._job.umask)
             os.chmod(destination, os.stat(asset.source).st_mode & 0o777 | 0o700)

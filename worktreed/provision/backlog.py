@@ -12,11 +12,12 @@ from worktreed.base.locks import locked
 from worktreed.base.paths import apply_umask, is_within, names_in
 from worktreed.base.tasks import finish_in_thread
 from worktreed.git.config import expand_path
+from worktreed.git.location import Location
 from worktreed.git.runner import ANY_STATUS, Git
 from worktreed.lifecycle.change import Change
-from worktreed.lifecycle.exclude import add_excludes, pattern_for
 from worktreed.provision.commits import InTheWay, commit_blobs, store_blob
 from worktreed.provision.copying import make_folders
+from worktreed.provision.hide import hide_paths
 
 _MESSAGE = "spec(000): CREATE - backlog"
 _CLONE_DEADLINE_S = 600
@@ -66,9 +67,10 @@ class SpecsRepository:
             raise operational(f"cannot clone EXT_SPECS_REPO_URL: {done.complaint}", hint)
 
     async def hide(self, change: Change) -> None:
-        if is_within(self.clone, self.project):
-            pattern = pattern_for(os.path.relpath(self.clone, self.project))
-            await finish_in_thread(add_excludes, change.shared.common_dir, [pattern])
+        main = (await change.repo.worktrees())[0]
+        if not main.bare and is_within(self.clone, main.path):
+            checkout = Location(main.path, main.git_dir, main.git_dir)
+            await hide_paths(change, checkout, [os.path.relpath(self.clone, main.path) + "/"])
 
     async def add_backlog(self, change: Change, path: str) -> str | None:
         """Returns the commit. The worktree is there by now, so a failure is only a warning."""

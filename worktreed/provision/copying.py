@@ -5,11 +5,14 @@ import fcntl
 import os
 import shutil
 import sys
+from collections.abc import Callable
 
+from worktreed.base.deleting import ChangedMeanwhile, delete_own_file, partial_path
 from worktreed.base.paths import apply_umask
 
-# A copy is made under this name and then renamed. It is excluded, since a kill could leave it.
-PARTIAL = ".worktreed-partial"
+# Whether what is at the destination is what an earlier setup put there, unedited.
+IsUntouched = Callable[[], bool]
+
 _FICLONE = 0x40049409
 
 
@@ -22,18 +25,29 @@ def make_folders(root: str, directory: str, umask: int) -> None:
 
 
 def _cleared_stage(destination: str) -> str:
-    staged = f"{os.path.dirname(destination)}/{PARTIAL}"
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(staged)
+    delete_own_file(staged := partial_path(destination))
     return staged
 
 
-def put_link(target: str, destination: str) -> None:
-    os.symlink(target, staged := _cleared_stage(destination))
+def _replace_untouched(staged: str, destination: str, is_untouched: IsUntouched) -> None:
+    """Asks at the last moment, since a large copy takes long enough for someone to edit."""
+    if os.path.lexists(destination) and not is_untouched():
+        delete_own_file(staged)
+        raise ChangedMeanwhile(destination)
     os.replace(staged, destination)
 
 
-def put_copy(source: str, destination: str) -> None:
+def delete_link(destination: str, is_untouched: IsUntouched) -> None:
+    if os.path.islink(destination) and is_untouched():
+        os.unlink(destination)
+
+
+def put_link(target: str, destination: str, is_untouched: IsUntouched) -> None:
+    os.symlink(target, staged := _cleared_stage(destination))
+    _replace_untouched(staged, destination, is_untouched)
+
+
+def put_copy(source: str, destination: str, is_untouched: IsUntouched) -> None:
     """With the source's mode and times, and sharing its blocks where the file system can."""
     staged = _cleared_stage(destination)
     try:
@@ -44,7 +58,7 @@ def put_copy(source: str, destination: str) -> None:
             shutil.copyfile(source, staged)
         os.chmod(staged, seen.st_mode & 0o777)
         os.utime(staged, ns=(seen.st_atime_ns, seen.st_mtime_ns))
-        os.replace(staged, destination)
+        _replace_untouched(staged, destination, is_untouched)
     except BaseException:
         _cleared_stage(destination)
         raise

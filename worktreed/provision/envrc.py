@@ -4,15 +4,15 @@ import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
-from worktreed.base.paths import apply_umask, beneath, is_within, read_text, upward
+from worktreed.base.deleting import replace_if_unchanged
+from worktreed.base.paths import beneath, is_within, read_text, upward
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model
 from worktreed.lifecycle.leases import PORT_FILE
+from worktreed.lifecycle.ledger import NO_SOURCE, Ledger
 from worktreed.provision.config import Kind
-from worktreed.provision.copying import PARTIAL
 from worktreed.provision.direnv import ENVRC, Direnv
 from worktreed.provision.inventory import in_order, is_live
 from worktreed.provision.job import Job
@@ -101,18 +101,14 @@ def _write(job: Job, directory: str, kinds: list[Kind]) -> Written | None:
             job.change.warn(f"{path} is a link or a folder, so it was left as it is")
         return None
     if content != before:
-        staged = Path(os.path.dirname(file), PARTIAL)
-        try:
-            staged.unlink(missing_ok=True)
-            staged.touch(0o600 if exists else 0o666)
-            staged.write_bytes(os.fsencode(content))
-            if exists:
-                staged.chmod(os.stat(file).st_mode & 0o777)
-            else:
-                apply_umask(str(staged), 0o666, job.umask)
-            staged.replace(file)
-        finally:
-            staged.unlink(missing_ok=True)
+        ledger = Ledger(job.root, job.tree.location.git_dir)
+        is_ours = not exists or ledger.is_untouched(path)
+        old = os.fsencode(before) if exists else None
+        replace_if_unchanged(file, old, os.fsencode(content), umask=job.umask)
+        # A removal must be able to tell it from a file of the user's that we hide.
+        if is_ours:
+            ledger.note(path, ledger.source_stamp(path) or NO_SOURCE)
+            ledger.save()
     return Written(path, kinds, content)
 
 

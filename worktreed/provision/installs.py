@@ -11,6 +11,7 @@ from pathlib import Path
 
 import anyio
 
+from worktreed.base.deleting import move_without_replacing, replace_if_unchanged
 from worktreed.base.errors import describe
 from worktreed.base.paths import beneath, is_within, read_text
 from worktreed.base.programs import find_program, run_program
@@ -28,6 +29,7 @@ from worktreed.provision.toolchains import (
     VENV,
     Recipe,
     lock_files,
+    locks_it_makes,
     recipe_for,
 )
 
@@ -81,7 +83,7 @@ class Wave:
         job = self._job
         self._done = await finish_in_thread(self._reports.begin)
         outputs = (await read_in_thread(self._output_to_hide, each) for each in self._environments)
-        await job.hide([output async for output in outputs if output])
+        await job.hide([output async for output in outputs if output], installed=True)
         try:
             at_once = job.change.git.tuning.install_jobs
             await map_concurrently(self._install, self._environments, at_once)
@@ -142,11 +144,12 @@ class Wave:
         else:
             self._reports.note_done(self._done)
             before = await read_in_thread(_contents, lock_files(recipe, environment.type))
+            expected = locks_it_makes(recipe, environment.type)
             try:
                 await self._run_steps(environment, recipe)
             finally:
                 with anyio.CancelScope(shield=True):
-                    await finish_in_thread(self._restore_locks, id, before)
+                    await finish_in_thread(self._restore_locks, id, before, expected)
         if environment.status == "success":
             self._installed.setdefault(place, id)
 
@@ -202,28 +205,34 @@ class Wave:
         made = os.stat(f"{self._job.root}/.git").st_ctime_ns
         return hashlib.sha256(ascii((inputs, output, made)).encode()).hexdigest()
 
-    def _restore_locks(self, id: str, before: dict[str, bytes | None]) -> None:
-        """Every installer is told to leave them alone. This is for one that does not."""
+    def _restore_locks(self, id: str, before: dict[str, bytes | None], expected: list[str]) -> None:
+        """Every installer is told to leave them alone. This is for one that does not.
+
+        The change may as well be the user's, so the other version is always saved first.
+        """
+        warn = self._job.change.warn
         for path, now in _contents(list(before)).items():
+            name = self._relative(path)
             if now == (was := before[path]):
                 continue
-            kept = now is not None and self._reports.keep(id, os.path.basename(path), now)
+            if was is None and path not in expected:
+                # It is the user's. `_hide_artefacts` names it among the files that appeared.
+                continue
+            saved = now is not None and self._reports.save_lock_file(os.path.basename(path), now)
+            replace_if_unchanged(path, now, was, umask=self._job.umask)
             if was is None:
-                os.unlink(path)
+                warn(f"{id}: the install made {name}, which was moved to {saved}")
             else:
-                Path(path).write_bytes(was)
-                other = f"; that version is in {kept}" if kept else ""
-                self._job.change.warn(
-                    f"{id}: the install changed {self._relative(path)}, which was put back{other}"
-                )
+                other = f"; that version is in {saved}" if saved else ""
+                warn(f"{id}: the install changed {name}, which was put back{other}")
 
     async def _set_aside_borrowed_venv(self, target: str) -> None:
         """A copied one still activates, and installs into, the one that it was copied from."""
         venv = f"{target}/{VENV}"
         if await read_in_thread(self._is_borrowed, venv):
             aside = f"{venv}.copied-{secrets.token_hex(3)}"
-            await self._job.hide([self._relative(aside) + "/"])
-            await finish_in_thread(os.rename, venv, aside)
+            await self._job.hide([self._relative(aside) + "/"], installed=True)
+            await finish_in_thread(move_without_replacing, venv, aside)
             self._job.change.warn(f"{venv} was made for another folder, so it is now {aside}")
 
     def _is_borrowed(self, venv: str) -> bool:
@@ -240,7 +249,7 @@ class Wave:
         new = sorted(set(now) - set(job.tree.untracked))
         known = {path: match[0] for path in new if (match := _ARTEFACT.match(path))}
         slashed = {name + ("" if name in known else "/") for name in known.values()}
-        await job.hide(sorted(slashed))
+        await job.hide(sorted(slashed), installed=True)
         if rest := [path for path in new if path not in known]:
             job.change.warn(
                 f"these appeared during the installs, and are not ignored: {some_of(rest)}"

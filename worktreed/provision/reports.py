@@ -1,14 +1,14 @@
 """The folder of one worktree's reports, results and logs. Blocks."""
 
 import contextlib
+import hashlib
 import json
 import os
 import shlex
-import shutil
-from pathlib import Path
 from typing import Literal
 
-from worktreed.base.paths import names_in, read_text, replace_file
+from worktreed.base.deleting import delete_own_file, delete_own_folder, write_own_file
+from worktreed.base.paths import names_in, read_text
 from worktreed.base.text import markdown, printable
 from worktreed.base.wire import Model, from_json, to_json
 from worktreed.git.location import Location
@@ -32,7 +32,7 @@ class Environment(Model):
 
 class Reports:
     def __init__(self, location: Location) -> None:
-        self._common_dir = location.common_dir
+        self._common_dir, self._git_dir = location.common_dir, location.git_dir
         name = os.path.basename(location.git_dir) if location.linked else _MAIN
         self.directory = f"{location.common_dir}/{STORE_DIRECTORY}/setup/{name}"
         self._unfinished = f"{self.directory}/unfinished.json"
@@ -42,7 +42,8 @@ class Reports:
         os.makedirs(self.directory, exist_ok=True)
         for name in names_in(every := os.path.dirname(self.directory)):
             if name != _MAIN and not os.path.isdir(f"{self._common_dir}/worktrees/{name}"):
-                shutil.rmtree(f"{every}/{name}", ignore_errors=True)
+                with contextlib.suppress(OSError):
+                    delete_own_folder(f"{every}/{name}")
 
     def begin(self) -> dict[str, str]:
         """Returns what an unfinished run got done. With none, the last run's files go."""
@@ -53,22 +54,26 @@ class Reports:
             os.makedirs(f"{self.directory}/{folder}", exist_ok=True)
             for name in names_in(f"{self.directory}/{folder}"):
                 if name.partition(".")[0] not in done:
-                    os.unlink(f"{self.directory}/{folder}/{name}")
+                    delete_own_file(f"{self.directory}/{folder}/{name}")
         return done
 
     def note_done(self, done: dict[str, str]) -> None:
         # Torn by a crash, it only costs the installs again.
-        Path(self._unfinished).write_text(to_json(done))
+        write_own_file(self._unfinished, to_json(done).encode(), durable=False)
 
     def finish(self) -> None:
-        Path(self._unfinished).unlink(missing_ok=True)
+        delete_own_file(self._unfinished)
 
     def log_path(self, name: str) -> str:
         os.makedirs(f"{self.directory}/logs", exist_ok=True)
         return f"{self.directory}/logs/{name}.log"
 
-    def keep(self, worker_id: str, name: str, content: bytes) -> str:
-        replace_file(path := f"{self.directory}/reports/{worker_id}.{name}", content)
+    def save_lock_file(self, name: str, content: bytes) -> str:
+        """In the worktree's git directory, where it lasts for as long as the worktree does."""
+        folder = f"{self._git_dir}/worktreed-saved"
+        os.makedirs(folder, exist_ok=True)
+        path = f"{folder}/{hashlib.sha256(content).hexdigest()[:12]}-{name}"
+        write_own_file(path, content)
         return path
 
     def write(self, environment: Environment, steps: list[list[str]]) -> None:
@@ -89,10 +94,10 @@ class Reports:
                 lines += ["", f"## {heading}", "", *(f"    {printable(line)}" for line in quoted)]
         if os.path.exists(log):
             lines += ["", f"The whole log is in {markdown(log)}"]
-        Path(environment.report_path).write_text("\n".join(lines) + "\n", "utf-8")
+        write_own_file(environment.report_path, ("\n".join(lines) + "\n").encode(), durable=False)
         fields = ("worker_id", "status", "summary", "report_path", "target")
         result = json.dumps({name: getattr(environment, name) for name in fields}, indent=2)
-        replace_file(environment.result_path, f"{result}\n".encode())
+        write_own_file(environment.result_path, f"{result}\n".encode())
 
 
 def tail(log: str) -> list[str]:

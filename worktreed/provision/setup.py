@@ -6,11 +6,11 @@ Every step can be run again, so that a setup which failed or was stopped is resu
 import contextlib
 import os
 import time
-from pathlib import Path
 from typing import Literal
 
 import anyio
 
+from worktreed.base.deleting import delete_own_file
 from worktreed.base.errors import Code, Failure, describe
 from worktreed.base.locks import locked
 from worktreed.base.logs import log
@@ -190,7 +190,7 @@ async def _post_setup(
     argv = [*(direnv.prefix(job.root) if direnv and loads else ()), "/bin/sh", "-c", command]
     env = {**job.env_in(job.root), **variables_for(worktree, offset)}
     file = await finish_in_thread(reports.log_path, "postSetup")
-    await finish_in_thread(Path(file).write_bytes, b"")
+    await finish_in_thread(delete_own_file, file)
     if cause := await run_logged(job, argv, job.root, env, file, since=anyio.current_time()):
         quoted = await _end_of_log(reports, "postSetup")
         raise Failure(Code.SETUP_FAILED, f"worktreed.postSetup {cause}", "", quoted)

@@ -14,6 +14,7 @@ from worktreed.git.index import ignoring_rules
 from worktreed.git.refs import LOCAL
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.exclude import pattern_for
+from worktreed.lifecycle.private_exclude import PRIVATE_RULES
 from worktreed.provision.commits import commit_blobs, store_blob
 from worktreed.provision.envrc import Written, is_all_ours, with_our_lines
 from worktreed.provision.job import Job
@@ -21,6 +22,7 @@ from worktreed.store.state import Record
 
 # Not git's own wording, which `list` would take for work done in the worktree.
 _REFLOG_REASON = "worktreed: set up"
+_OUR_RULE_FILES = ("info/exclude", PRIVATE_RULES)
 
 
 async def commit_setup(
@@ -36,7 +38,7 @@ async def commit_setup(
         path
         for path in untracked
         if path not in rules
-        or (rules[path].file.endswith("info/exclude") and rules[path].pattern == pattern_for(path))
+        or (rules[path].file.endswith(_OUR_RULE_FILES) and rules[path].pattern == pattern_for(path))
     ]
 
     async def in_head(each: Written) -> str | None:

@@ -24,6 +24,7 @@ REQUIREMENTS = ("requirements.txt", "requirements.dev.txt", "requirements-dev.tx
 
 _FOR_TESTS = ("dev", "test", "tests")
 _NODE_TOOLS = ("pnpm", "yarn", "bun", "npm")
+_MAKE_NO_LOCK = {("npm", "install"), ("npm", "ci"), ("uv", "pip"), ("uv", "venv")}
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +53,12 @@ def recipe_for(root: str, directory: str, kind: Kind, search_path: str) -> Recip
 
 def lock_files(recipe: Recipe, kind: Kind) -> list[str]:
     return [f"{recipe.workspace}/{name}" for name in LOCKS[kind]]
+
+
+def locks_it_makes(recipe: Recipe, kind: Kind) -> list[str]:
+    """The lock files that these commands write in a project that has none."""
+    tools = {step[0] for step in recipe.steps if tuple(step[:2]) not in _MAKE_NO_LOCK}
+    return [f"{recipe.workspace}/{name}" for name, tool in LOCKS[kind].items() if tool in tools]
 
 
 def _python(here: str, workspace: str, tools: list[str], find: Callable[[str], object]) -> Recipe:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from worktreed.git.config import Config
 from worktreed.git.history import read_reflog
 from worktreed.git.location import Location
-from worktreed.git.refs import LOCAL, REMOTE, Refs, read_head_branch
+from worktreed.git.refs import LOCAL, REMOTE, Refs, read_head_branch, short_name
 from worktreed.git.runner import Git
 from worktreed.tracking import topics
 from worktreed.tracking.facts import Repo
@@ -60,6 +60,18 @@ class Bases:
         default = None if certain and self.default_is_a_guess else self.default_branch
         names = [self.config.get("worktreed.base"), "develop", default]
         return list(dict.fromkeys(filter(None, names)))
+
+    def local_branches(self) -> list[str]:
+        return [ref[len(LOCAL) :] for ref in self.refs.commits if ref.startswith(LOCAL)]
+
+    def merge_targets_of(self, branch: str | None, base: str | None) -> Mapping[str, str]:
+        """For a branch that was started from `base`.
+
+        A branch is never its own base, by its own name or by that of its copy on a remote.
+        """
+        if base is None or branch in (base, self.split_remote(short_name(base))[1]):
+            return self.merge_targets()
+        return self.merge_targets(base)
 
     def merge_targets(self, *also: str) -> Mapping[str, str]:
         """The commit of each ref that counts as the base."""

@@ -35,7 +35,8 @@ DAY_S = 86400
 FLAGGED_FROM_S = 3 * DAY_S
 STALE_AFTER_S = 7 * DAY_S
 
-_BRANCH_BEGAN = re.compile(r"branch: (Created from|Reset to) (.*)")
+# Our own create adds a mark after the name.
+_BRANCH_BEGAN = re.compile(r"branch: (Created from|Reset to) (\S*)")
 
 
 class Stage(StrEnum):
@@ -97,7 +98,7 @@ async def standing_of(
 
     if record and (record.adopted or record.branch != branch):
         record = None
-    targets = bases.merge_targets(*([record.base] if record and record.base else []))
+    targets = bases.merge_targets_of(branch, record.base if record else None)
     own = _last_made(head_log, branch_log, record)
     if own is None and record:
         own = record.start_commit if record.brought_work else None

@@ -9,7 +9,9 @@ import contextlib
 import os
 from collections.abc import AsyncIterator, Iterator
 
+from worktreed.base.deleting import delete_own_file
 from worktreed.base.locks import locked, try_lock
+from worktreed.base.paths import is_within
 from worktreed.base.wire import Model
 from worktreed.git.runner import Git
 from worktreed.store.state import Record, Store
@@ -27,6 +29,10 @@ class Creating(Model, tag=True):
     makes_branch: bool
     # The folders above `path` that did not exist, deepest first.
     makes_folders: list[str]
+    # Whether the reflog of the branch that it makes names this create. Earlier releases' did not.
+    marks_reflog: bool = False
+    # Whether the repository had settings for a branch of that name already.
+    had_settings: bool = False
 
 
 class Removing(Model, tag=True):
@@ -59,11 +65,11 @@ async def has_unfinished_move(repo: Repo) -> bool:
 class Journal:
     def __init__(self, common_dir: str) -> None:
         self.store = Store(common_dir)
-        self._common_dir = common_dir
+        self.common_dir = common_dir
 
     @contextlib.asynccontextmanager
     async def lock(self) -> AsyncIterator[None]:
-        async with locked(self._common_dir + "/", _LOCK_PATIENCE_S):
+        async with locked(self.common_dir + "/", _LOCK_PATIENCE_S):
             yield
 
     async def open_operations(self) -> dict[str, Operation]:
@@ -91,16 +97,21 @@ class Journal:
         finally:
             if fd is not None:
                 with contextlib.suppress(OSError):
-                    os.unlink(path)
+                    delete_own_file(path)
                 os.close(fd)
 
     def storable(self, path: str) -> str:
-        """Relative where it can move with the repository, which is on the same file system."""
+        """Relative where it can move with the repository: inside it, or on its file system."""
         existing = path
         while not os.path.exists(existing):
             existing = os.path.dirname(existing)
-        together = os.stat(existing).st_dev == os.stat(self._common_dir).st_dev
-        return os.path.relpath(path, self._common_dir) if together else path
+        together = os.stat(existing).st_dev == os.stat(self.common_dir).st_dev
+        return os.path.relpath(path, self.common_dir) if together or self.is_inside(path) else path
+
+    def is_inside(self, path: str) -> bool:
+        """Whether it moves, and is copied, along with the repository."""
+        parent, name = os.path.split(self.common_dir)
+        return is_within(path, parent if name.startswith(".") else self.common_dir)
 
     def resolve(self, stored: str) -> str:
-        return os.path.normpath(os.path.join(self._common_dir, stored))
+        return os.path.normpath(os.path.join(self.common_dir, stored))

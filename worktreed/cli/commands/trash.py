@@ -38,7 +38,7 @@ def _show_list(contents: changes.TrashContents, request: Request) -> Output:
         return Output(lines("The trash is empty"), warnings(contents.warnings))
     rows = [
         [
-            (entry.name, "bold"),
+            (f"{entry.name} (cannot be restored)" if entry.problem else entry.name, "bold"),
             (entry.branch or "(detached HEAD)", ""),
             (f"{display.duration(time.time() - entry.removed_at)} ago", ""),
             (display.size(entry.bytes), ""),
@@ -52,7 +52,8 @@ def _show_list(contents: changes.TrashContents, request: Request) -> Output:
 
 
 def _show_emptied(contents: changes.TrashContents, _request: Request) -> Output:
-    said = f"Deleted for good: {_total(contents)}" if contents.entries else "The trash is empty"
+    nothing = "Nothing was deleted" if contents.warnings else "The trash is empty"
+    said = f"Deleted for good: {_total(contents)}" if contents.entries else nothing
     return Output(lines(said), warnings(contents.warnings))
 
 

@@ -4,12 +4,15 @@ import contextlib
 import os
 import stat
 
-from worktreed.base.paths import read_text, replace_file
+from worktreed.base.deleting import write_own_file
+from worktreed.base.paths import read_text
 from worktreed.base.wire import Model, from_json, to_json
 
 FORMAT = 1
 _FILE = "worktreed-assets.json"
 FOLDER = "folder"
+# In place of a source's stamp, for a file that setup wrote itself.
+NO_SOURCE = ""
 
 
 class _Stored(Model):
@@ -43,7 +46,12 @@ class Ledger:
 
     def is_untouched(self, path: str) -> bool:
         """Whether what is there is what we put there."""
-        return path in self._placed and self._placed[path][1] == stamp(f"{self._root}/{path}")
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            return path in self._placed and self._placed[path][1] == stamp(f"{self._root}/{path}")
+        return False
+
+    def assets(self) -> list[str]:
+        return [path for path, (source, _) in self._placed.items() if source != NO_SOURCE]
 
     def source_stamp(self, path: str) -> str | None:
         return self._placed[path][0] if path in self._placed else None
@@ -54,4 +62,4 @@ class Ledger:
 
     def save(self) -> None:
         if self._writable and self._changed:
-            replace_file(self._file, to_json(_Stored(FORMAT, self._placed)).encode())
+            write_own_file(self._file, to_json(_Stored(FORMAT, self._placed)).encode())

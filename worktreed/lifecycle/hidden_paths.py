@@ -1,0 +1,63 @@
+"""The paths that setup needs git to ignore in one checkout. Blocks.
+
+The list is in the checkout's git directory, so it goes to the trash, and comes back, with it.
+"""
+
+import contextlib
+from collections.abc import Iterable
+
+import msgspec
+
+from worktreed.base.deleting import write_own_file
+from worktreed.base.paths import read_text
+from worktreed.base.wire import Model, from_json, to_json
+from worktreed.lifecycle.exclude import pattern_for
+from worktreed.store.registry import newer_format
+
+FORMAT = 1
+_FILE = "worktreed-hidden.json"
+
+
+class Hidden(msgspec.Struct, frozen=True, rename="camel"):
+    path: str
+    is_folder: bool
+    # An installer fills it, so nothing in it counts as anyone's work.
+    is_installed: bool = False
+    # A pattern for a file or link also matches a folder of that name, unless a second pattern takes
+    # that back. There is none if the user's own rules ignore such a folder, as it would beat them.
+    spares_folder: bool = False
+
+
+class _Stored(Model):
+    format: int
+    paths: list[Hidden] = []  # noqa: RUF012
+
+
+def read_hidden(git_dir: str) -> list[Hidden] | None:
+    """None if setup has never run there. A damaged list counts as empty until the next setup."""
+    if (text := read_text(file := f"{git_dir}/{_FILE}")) is None:
+        return None
+    with contextlib.suppress(ValueError):
+        if (stored := from_json(text, _Stored)).format > FORMAT:
+            raise newer_format(file, stored.format)
+        return stored.paths
+    return []
+
+
+def write_hidden(git_dir: str, paths: list[Hidden]) -> None:
+    write_own_file(f"{git_dir}/{_FILE}", to_json(_Stored(FORMAT, paths)).encode())
+
+
+def patterns_for(hidden: Iterable[Hidden]) -> list[str]:
+    by_path: dict[str, list[Hidden]] = {}
+    for each in hidden:
+        by_path.setdefault(each.path, []).append(each)
+    patterns = []
+    for path, wishes in sorted(by_path.items()):
+        if all(each.is_folder for each in wishes):
+            patterns.append(pattern_for(path) + "/")
+        else:
+            patterns.append(pattern_for(path))
+            if all(each.spares_folder for each in wishes):
+                patterns.append(f"!{pattern_for(path)}/")
+    return patterns

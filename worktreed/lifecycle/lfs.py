@@ -1,0 +1,66 @@
+"""Keeps the git-lfs objects that a removed worktree needs, which `git lfs prune` would delete."""
+
+import os
+import re
+import shutil
+
+from worktreed.base.deleting import PARTIAL, move_without_replacing
+from worktreed.base.paths import names_in
+from worktreed.base.tasks import finish_in_thread, read_in_thread
+from worktreed.git.config import Config
+from worktreed.git.location import Location
+from worktreed.git.runner import Git
+
+# The limit that git-lfs sets for the pointer files that it commits in place of content.
+_MAX_POINTER_BYTES = 1024
+_POINTER_LINE = re.compile(rb"^oid sha256:([0-9a-f]{64})\r?$", re.MULTILINE)
+_BLOBS_PER_READ = 20_000
+
+
+async def keep_lfs_objects(
+    git: Git, admin: Location, config: Config, objects: bytes, directory: str
+) -> None:
+    """`objects` lists, one to a line, the git objects that are packed in `directory`."""
+    if not await read_in_thread(os.path.isdir, storage := _storage(admin, config)):
+        return
+    described = await git.read(admin, "cat-file", "--batch-check", "--buffer", stdin=objects)
+    small = [
+        fields[0]
+        for fields in map(bytes.split, described.stdout.splitlines())
+        if fields[1] == b"blob" and int(fields[2]) < _MAX_POINTER_BYTES
+    ]
+    for start in range(0, len(small), _BLOBS_PER_READ):
+        asked = b"\n".join(small[start : start + _BLOBS_PER_READ]) + b"\n"
+        blobs = await git.read(admin, "cat-file", "--batch", "--buffer", stdin=asked)
+        ids = set(map(os.fsdecode, _POINTER_LINE.findall(blobs.stdout)))
+        pairs = [(_place(storage, id), f"{directory}/lfs/{id}") for id in ids]
+        await finish_in_thread(_link_missing, pairs)
+
+
+async def return_lfs_objects(shared: Location, config: Config, directory: str) -> None:
+    storage, names = _storage(shared, config), await read_in_thread(names_in, f"{directory}/lfs")
+    ids = [name for name in names if not name.startswith(PARTIAL)]
+    await finish_in_thread(
+        _link_missing, [(f"{directory}/lfs/{id}", _place(storage, id)) for id in ids]
+    )
+
+
+def _storage(location: Location, config: Config) -> str:
+    return os.path.join(location.common_dir, config.get("lfs.storage") or "lfs", "objects")
+
+
+def _place(storage: str, id: str) -> str:
+    return f"{storage}/{id[:2]}/{id[2:4]}/{id}"
+
+
+def _link_missing(pairs: list[tuple[str, str]]) -> None:
+    """A hard link takes no space, and is safe because an object never changes."""
+    for source, destination in pairs:
+        if os.path.isfile(source) and not os.path.lexists(destination):
+            os.makedirs(folder := os.path.dirname(destination), exist_ok=True)
+            try:
+                os.link(source, destination)
+            except OSError:
+                # The storage is on another file system, or on one without hard links.
+                shutil.copyfile(source, f"{folder}/{PARTIAL}")
+                move_without_replacing(f"{folder}/{PARTIAL}", destination)

@@ -1,0 +1,127 @@
+"""Undoes a create that failed or was interrupted. Call under the repository's lock.
+
+Someone may have written in the new folder already. So a finished checkout goes to the trash, and
+of an unfinished one only the files whose bytes are in the commit are deleted.
+"""
+
+import hashlib
+import os
+from dataclasses import replace
+
+from worktreed.base.deleting import content_of, remove_empty_folders, replace_if_unchanged
+from worktreed.base.paths import names_in, open_regular, read_text
+from worktreed.base.tasks import finish_in_thread, read_in_thread
+from worktreed.git.discovery import git_dir_named_by
+from worktreed.git.runner import ANY_STATUS, records
+from worktreed.git.worktrees import TOKEN_FILE
+from worktreed.lifecycle.branches import delete_branch_made_by
+from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.checks import identify
+from worktreed.lifecycle.discard import admin_stamp, discard
+from worktreed.lifecycle.files import delete_tree
+from worktreed.lifecycle.hiding import update_excludes_or_warn
+from worktreed.lifecycle.trash import Item
+from worktreed.store.journal import Creating
+
+# Each worker of a checkout leaves at most one file half written, and those are the newest.
+_MAX_HALF_WRITTEN = 32
+_MAX_COMPARED_BYTES = 32 << 20
+
+
+def admin_of(change: Change, token: str) -> str | None:
+    """The admin directory that this create made, known by marks that nothing else has. Blocks."""
+    for name in names_in(admins := f"{change.shared.common_dir}/worktrees"):
+        marks = (read_text(f"{admins}/{name}/{file}") or "" for file in ("locked", TOKEN_FILE))
+        if any(token in mark for mark in marks):
+            return f"{admins}/{name}"
+    return None
+
+
+def unlock(git_dir: str, token: str) -> None:
+    if os.fsencode(token) in ((reason := content_of(f"{git_dir}/locked")) or b""):
+        replace_if_unchanged(f"{git_dir}/locked", reason, None)
+
+
+def is_checked_out(git_dir: str) -> bool:
+    """git writes the index last, so with one the checkout is whole, and may be in use."""
+    return os.path.exists(f"{git_dir}/index")
+
+
+async def roll_back(change: Change, token: str, operation: Creating) -> Item | None:
+    """Returns the trash entry, if anything went there."""
+    path, item = change.journal.resolve(operation.path), None
+    if git_dir := await read_in_thread(admin_of, change, token):
+        is_ours = await read_in_thread(git_dir_named_by, path) == git_dir
+        if is_ours and not is_checked_out(git_dir):
+            await _delete_files_of_commit(change, path, operation.record.start_commit)
+        if is_checked_out(git_dir) or (is_ours and names_in(path) != [".git"]):
+            item = await _move_to_trash(change, token, git_dir, operation)
+        else:
+            await finish_in_thread(_delete_empty_worktree, path, git_dir)
+    folders = map(change.journal.resolve, operation.makes_folders)
+    await finish_in_thread(remove_empty_folders, folders)
+    await delete_branch_made_by(change, token, operation)
+    await update_excludes_or_warn(change)
+    await change.journal.end(token)
+    return item
+
+
+async def _move_to_trash(change: Change, token: str, git_dir: str, operation: Creating) -> Item:
+    await finish_in_thread(unlock, git_dir, token)
+    stamp = await read_in_thread(admin_stamp, git_dir)
+    target = await identify(change, git_dir, recovering=True)
+    for nested in sorted(target.nested, key=lambda each: each.path, reverse=True):
+        nested_stamp = await read_in_thread(admin_stamp, nested.git_dir)
+        await discard(change, await identify(change, nested.git_dir), nested_stamp, batch=None)
+    return (await discard(change, replace(target, record=operation.record), stamp, batch=None))[0]
+
+
+def _delete_empty_worktree(path: str, git_dir: str) -> None:
+    """Its admin directory has this create's token and no index, and its folder has no files."""
+    if git_dir_named_by(path) == git_dir:
+        replace_if_unchanged(f"{path}/.git", content_of(f"{path}/.git"), None)
+    remove_empty_folders([path])
+    delete_tree(git_dir)
+    remove_empty_folders([os.path.dirname(git_dir)])
+
+
+async def _delete_files_of_commit(change: Change, root: str, commit: str) -> None:
+    """This is what frees the space when it was a full disk that stopped the checkout."""
+    if await read_in_thread(names_in, root) == [".git"]:
+        return
+    listed = await change.git.read(change.shared, "ls-tree", "-r", "-z", commit)
+    entries = (record.split("\t", 1) for record in records(listed.stdout))
+    blobs = {f"{root}/{path}": about.split()[2] for about, path in entries}
+    differing = await finish_in_thread(_delete_whole_copies, root, blobs)
+    for path in differing[:_MAX_HALF_WRITTEN]:
+        size = await change.git.read(change.shared, "cat-file", "-s", blobs[path], ok=ANY_STATUS)
+        if not size.status and os.path.getsize(path) < int(size.text) <= _MAX_COMPARED_BYTES:
+            blob = await change.git.read(change.shared, "cat-file", "blob", blobs[path])
+            if blob.stdout.startswith((content := await read_in_thread(content_of, path)) or b""):
+                await finish_in_thread(replace_if_unchanged, path, content, None)
+    folders = [folder for folder, _, _ in os.walk(root, topdown=False)]
+    await finish_in_thread(remove_empty_folders, folders[:-1])
+
+
+def _delete_whole_copies(root: str, blobs: dict[str, str]) -> list[str]:
+    """Returns the commit's other files that are there, newest first."""
+    differing = []
+    for folder, folders, files in os.walk(root):
+        for path in (f"{folder}/{name}" for name in folders + files):
+            if path not in blobs or not (os.path.islink(path) or os.path.isfile(path)):
+                continue
+            algorithm = "sha1" if len(blobs[path]) == 40 else "sha256"
+            if _blob_id(path, algorithm) == blobs[path]:
+                os.unlink(path)
+            elif not os.path.islink(path):
+                differing.append(path)
+    return sorted(differing, key=os.path.getmtime, reverse=True)
+
+
+def _blob_id(path: str, algorithm: str) -> str:
+    digest = hashlib.new(algorithm, b"blob %d\0" % os.lstat(path).st_size)
+    if os.path.islink(path):
+        digest.update(os.readlink(os.fsencode(path)))
+        return digest.hexdigest()
+    with open_regular(path) as file:
+        return hashlib.file_digest(file, lambda: digest).hexdigest()

@@ -1,0 +1,78 @@
+"""Has git ignore the paths that setup is about to fill in one checkout."""
+
+import os
+from collections.abc import Collection
+
+from worktreed.base.tasks import finish_in_thread, read_in_thread
+from worktreed.base.text import some_of
+from worktreed.git.index import ignoring_rules
+from worktreed.git.location import Location
+from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.exclude import read_excludes
+from worktreed.lifecycle.hidden_paths import Hidden, read_hidden, write_hidden
+from worktreed.lifecycle.hiding import update_excludes
+
+
+async def hide_paths(
+    change: Change, checkout: Location, paths: Collection[str], *, installed: bool = False
+) -> list[str]:
+    """A folder ends in a slash. Returns those that a `!` rule of the project's keeps in sight."""
+    wanted = await _not_ignored_by_the_user(change, checkout, paths, installed)
+    known = await read_in_thread(read_hidden, checkout.git_dir)
+    if known is not None and not wanted:
+        return []
+    taken = await _update(change, checkout, wanted.values(), ())
+    ignored = await ignoring_rules(change.git, checkout, wanted)
+    if exposed := [path for path in wanted if path not in ignored]:
+        taken = await _update(change, checkout, (), [wanted[path] for path in exposed])
+    new = [each.path for each in wanted.values() if each not in (known or ())]
+    if contested := [path for path in new if path in taken]:
+        change.warn(
+            f"{taken[contested[0]]} has its own files at {some_of(contested)}, so a rule for this "
+            f"worktree alone ignores that, through an includeIf in {checkout.common_dir}/config; "
+            "list it in .gitignore to do without"
+        )
+    return exposed
+
+
+async def _not_ignored_by_the_user(
+    change: Change, checkout: Location, paths: Collection[str], installed: bool
+) -> dict[str, Hidden]:
+    """A line that we keep for another worktree does not count, as it will go with that one."""
+    root = checkout.require_root()
+    # git refuses to answer for a path that leads through a link.
+    as_folders = await read_in_thread(
+        lambda: [f"{p}/" for p in paths if not (p.endswith("/") or os.path.islink(f"{root}/{p}"))]
+    )
+    rules = await ignoring_rules(change.git, checkout, [*paths, *as_folders])
+    ours = set((await read_in_thread(read_excludes, checkout.common_dir)).ours)
+
+    def is_ours(path: str) -> bool:
+        return rules[path].file.endswith("info/exclude") and rules[path].pattern in ours
+
+    def spares_folder(path: str) -> bool:
+        folder = f"{path}/"
+        return folder not in rules or (is_ours(folder) and rules[folder].pattern.endswith("/"))
+
+    return {
+        path: Hidden(
+            path.rstrip("/"),
+            is_folder=path.endswith("/"),
+            is_installed=installed,
+            spares_folder=not path.endswith("/") and spares_folder(path),
+        )
+        for path in paths
+        if path not in rules or is_ours(path)
+    }
+
+
+async def _update(
+    change: Change, checkout: Location, added: Collection[Hidden], dropped: Collection[Hidden]
+) -> dict[str, str]:
+    async with change.journal.lock():
+        before = await read_in_thread(read_hidden, checkout.git_dir)
+        by_path = {each.path: each for each in (*(before or ()), *added)}
+        after = [each for each in by_path.values() if each not in dropped]
+        if after != before:
+            await finish_in_thread(write_hidden, checkout.git_dir, after)
+        return await update_excludes(change)
