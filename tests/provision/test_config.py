@@ -126,6 +126,9 @@ def test_a_number_in_a_list_is_a_name(box, repo):
         ("assets: {symlink: [data], copy: [data/x]}", ["by the link data"]),
         pytest.param("#" * 1_000_001, ["1 MB"], id="large"),
         pytest.param(BOMB, ["expands past"], id="aliases"),
+        pytest.param(
+            f"root_symlinks: [&a {'x' * 100_000}{', *a' * 9000}]", ["expands past"], id="long-alias"
+        ),
         pytest.param("assets: &a [*a]", ["expands past"], id="recursive"),
         pytest.param("[" * 100_000, ["expands past"], id="deep"),
     ],

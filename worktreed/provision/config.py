@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
@@ -21,6 +22,11 @@ _BELONGS = {
     **dict.fromkeys(_ASSET_KEYS, "under `assets`"),
     **dict.fromkeys(_ENVIRONMENT_KEYS, "in an entry of `environments`"),
 }
+# The first two are the system's own. Resolving a path takes time by the square of its depth.
+_MAX_PATH_BYTES, _MAX_NAME_BYTES, _MAX_PATH_DEPTH = 4095, 255, 64
+# Each part of a pattern that has a wildcard multiplies the folders to search.
+_MAX_WILDCARD_DEPTH = 8
+_WILDCARD = re.compile(r"[*?[]")
 _TAG = "tag:yaml.org,2002:"
 _PLAIN_TAGS = {_TAG + name for name in ("str", "int", "float", "timestamp")}
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -95,6 +101,21 @@ def _is_blank(node: yaml.Node) -> bool:
     return is_null(node) or (isinstance(node, yaml.ScalarNode) and not node.value.strip())
 
 
+def _limit_passed_by(path: str) -> str | None:
+    if len(os.fsencode(path)) > _MAX_PATH_BYTES:
+        return f"is over the limit of {_MAX_PATH_BYTES:,} bytes"
+    if len(parts := path.split("/")) > _MAX_PATH_DEPTH:
+        return f"is over the limit of {_MAX_PATH_DEPTH} levels"
+    if any(len(os.fsencode(part)) > _MAX_NAME_BYTES for part in parts):
+        return f"has a name over the limit of {_MAX_NAME_BYTES} bytes"
+    wildcards = [depth for depth, part in enumerate(parts) if _WILDCARD.search(part)]
+    if len(wildcards) > _MAX_WILDCARD_DEPTH:
+        return f"has wildcards at more than {_MAX_WILDCARD_DEPTH} levels"
+    if wildcards and ".." in parts[wildcards[0] : wildcards[-1]]:
+        return "has `..` between two wildcards"
+    return None
+
+
 class _Reader:
     def __init__(self, file: str) -> None:
         self._file = file
@@ -163,6 +184,9 @@ class _Reader:
             possible = False
         if not possible:
             raise self._wrong_type(node, key, "one path", "start each path's line with `- `")
+        if problem := _limit_passed_by(path):
+            hint = "give a shorter, plainer path"
+            raise invalid(self._place(node, key), f"the path {path[:80]!r} {problem}", hint)
         return Entry(path, self._place(node, key))
 
     def entries(self, node: yaml.Node | None, key: str) -> list[Entry]:

@@ -4,15 +4,15 @@ It yields nodes, not values: they keep their line numbers, and a folder named `2
 keeps its spelling.
 """
 
-import os
-import stat
+import errno
 
 import yaml
 
 from worktreed.base.errors import Code, Failure, describe
+from worktreed.base.paths import UnsuitableFile, read_bytes
 
+# These two hold with aliases expanded as well.
 MOST_BYTES = 1_000_000
-# With aliases expanded.
 _MOST_NODES = 10_000
 _DEEPEST = 20
 _SYNTAX = "indent with spaces, and put quotes round a path that starts with * or holds ': '"
@@ -22,18 +22,15 @@ def invalid(place: str, problem: str, hint: str) -> Failure:
     return Failure(Code.CONFIG_INVALID, f"{place}: {problem}", hint)
 
 
-def read_small(path: str) -> bytes:
+def read_small(path: str, hint_if_large: str = "name folders, not each file in them") -> bytes:
     try:
-        # A link to a pipe or a device would never end.
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            raise invalid(path, "it is not a regular file", "replace it with one")
-        with open(path, "rb") as file:
-            content = file.read(MOST_BYTES + 1)
+        return read_bytes(path, MOST_BYTES)
     except OSError as error:
+        if error.errno == errno.EFBIG:
+            raise invalid(path, "it is over the limit of 1 MB", hint_if_large) from None
+        if isinstance(error, UnsuitableFile | IsADirectoryError):
+            raise invalid(path, "it is not a regular file", "replace it with one") from None
         raise Failure(Code.CONFIG_INVALID, describe(error), "make that file readable") from None
-    if len(content) > MOST_BYTES:
-        raise invalid(path, "it is over the limit of 1 MB", "name folders, not each file in them")
-    return content
 
 
 def is_null(node: yaml.Node) -> bool:
@@ -44,7 +41,7 @@ def read_document(path: str) -> yaml.Node | None:
     """None for a file that says nothing."""
     content = read_small(path)
     try:
-        _check_size(path, content)
+        check_yaml_size(path, content)
         documents = [n for n in yaml.compose_all(content, yaml.SafeLoader) if not is_null(n)]
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -63,24 +60,26 @@ def read_document(path: str) -> yaml.Node | None:
     return next(iter(documents), None)
 
 
-def _check_size(path: str, content: bytes) -> None:
-    """From the events alone, before any of it is built."""
-    total = 0
-    sizes: dict[str | None, int] = {}
-    opened: list[tuple[str | None, int]] = []
+def check_yaml_size(path: str, content: bytes) -> None:
+    """From the events alone, before any of it is built. Raises YAMLError for bad syntax."""
+    nodes = characters = 0
+    # For each anchor, the nodes and the characters that an alias of it adds.
+    anchored: dict[str | None, tuple[int, int]] = {}
+    opened: list[tuple[str | None, int, int]] = []
     for event in yaml.parse(content, yaml.SafeLoader):
+        added = 1, 0
         if isinstance(event, yaml.AliasEvent):
-            total += sizes.get(event.anchor, 1)
+            added = anchored.get(event.anchor, added)
+        elif isinstance(event, yaml.ScalarEvent):
+            added = anchored[event.anchor] = 1, len(event.value)
         elif isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, total))
+            opened.append((event.anchor, nodes, characters))
             # Until it ends, an alias of it would contain itself.
-            sizes[event.anchor] = _MOST_NODES
-            total += 1
+            anchored[event.anchor] = _MOST_NODES, 0
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            sizes[anchor] = total - before
-        else:
-            total += 1
-        if total > _MOST_NODES or len(opened) > _DEEPEST:
-            limit = f"{_MOST_NODES:,} values, aliases included, or {_DEEPEST} levels"
+            anchor, nodes_before, characters_before = opened.pop()
+            anchored[anchor], added = (nodes - nodes_before, characters - characters_before), (0, 0)
+        nodes, characters = nodes + added[0], characters + added[1]
+        if nodes > _MOST_NODES or characters > MOST_BYTES or len(opened) > _DEEPEST:
+            limit = f"1 MB or {_MOST_NODES:,} values, aliases included, or {_DEEPEST} levels"
             raise invalid(path, f"it expands past the limit of {limit}", "list the paths plainly")

@@ -1,6 +1,7 @@
 """What a project's own files say about it. Blocks.
 
-A manifest that cannot be parsed says nothing here: its installer explains the fault better.
+A manifest that cannot be parsed says nothing here: its installer explains the fault better. One
+that is past our limits is refused, since the installer might accept it, and we would guess wrong.
 """
 
 import contextlib
@@ -9,12 +10,12 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator
-from pathlib import Path
 
 import yaml
 
 from worktreed.base.paths import beneath, upward
 from worktreed.provision.config import Kind
+from worktreed.provision.document import check_yaml_size, invalid, read_small
 
 MARKERS = {
     "pyproject.toml": Kind.PYTHON,
@@ -39,17 +40,39 @@ LOCKS = {
     Kind.GO: {"go.sum": "go", "go.mod": "go", "go.work.sum": "go"},
     Kind.RUBY: {"Gemfile.lock": "bundle"},
 }
-_WILDCARDS = {"**": ".*", "*": "[^/]*", "?": "[^/]"}
+_TOO_LARGE_HINT = "shorten it, or list the other projects under `environments` in .worktree.yml"
+# tomllib makes a table for each part of a dotted key, at a cost that grows with the key's depth.
+_MAX_KEY_DEPTH, _MAX_KEY_PARTS = 20, 100_000
+_KEY_PART = re.compile(r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+""")
+_DOTTED_KEY = re.compile(
+    rf"(?:^|[{{,])[ \t[]*+((?:{_KEY_PART.pattern}){{1,{_MAX_KEY_DEPTH}}})", re.MULTILINE
+)
 
 
 def manifest(path: str) -> object:
-    with contextlib.suppress(OSError, ValueError, RecursionError, yaml.YAMLError):
-        if os.path.isfile(path):
-            text = Path(path).read_text("utf-8-sig")
-            if path.endswith(".toml"):
-                return tomllib.loads(text)
-            return json.loads(text) if path.endswith(".json") else yaml.safe_load(text)
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return None
+    content = read_small(path, _TOO_LARGE_HINT)
+    with contextlib.suppress(ValueError, OverflowError, RecursionError, yaml.YAMLError):
+        text = content.decode("utf-8-sig")
+        if path.endswith(".json"):
+            return json.loads(text)
+        if path.endswith(".toml"):
+            _check_toml_keys(path, text)
+            return tomllib.loads(text)
+        check_yaml_size(path, content)
+        return yaml.safe_load(text)
     return None
+
+
+def _check_toml_keys(path: str, text: str) -> None:
+    total = 0
+    for key in _DOTTED_KEY.finditer(text):
+        dots = len(_KEY_PART.findall(key[1]))
+        total += dots
+        if dots >= _MAX_KEY_DEPTH or total > _MAX_KEY_PARTS:
+            limit = f"{_MAX_KEY_DEPTH} levels, or {_MAX_KEY_PARTS:,} parts in all"
+            raise invalid(path, f"its dotted keys are past the limit of {limit}", _TOO_LARGE_HINT)
 
 
 def lookup(value: object, *keys: str) -> object:
@@ -114,5 +137,21 @@ def _members(directory: str, kind: Kind) -> list[str]:
 
 
 def _matches(pattern: str, path: str) -> bool:
-    parts = re.split(r"(\*\*|\*|\?)", re.sub(r"\*{3,}", "**", os.path.normpath(pattern)))
-    return bool(re.fullmatch("".join(_WILDCARDS.get(p) or re.escape(p) for p in parts), path))
+    """Not by a regular expression, whose time is exponential in the number of stars."""
+    # Each is a length at which the pattern so far matches the start of the path.
+    ends = {0}
+    for found in re.finditer(r"\*+|\?|[^*?]+", os.path.normpath(pattern)):
+        part = found[0]
+        if part.startswith("**"):
+            ends = set(range(min(ends), len(path) + 1))
+        elif part == "*":
+            for end in range(min(ends), len(path)):
+                if end in ends and path[end] != "/":
+                    ends.add(end + 1)
+        elif part == "?":
+            ends = {end + 1 for end in ends if path[end : end + 1] not in ("", "/")}
+        else:
+            ends = {end + len(part) for end in ends if path.startswith(part, end)}
+        if not ends:
+            return False
+    return len(path) in ends
