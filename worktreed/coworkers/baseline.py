@@ -3,19 +3,28 @@
 import contextlib
 import functools
 import hashlib
+import io
 import os
 import re
+import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from worktreed.base.errors import describe
 from worktreed.base.paths import is_within, open_regular
-from worktreed.coworkers.claim_files import Details, files_beside, read_extension, read_file
+from worktreed.coworkers.claim_files import Details, files_beside, read_extension
 from worktreed.coworkers.dirty_files import Stamp
 from worktreed.coworkers.markers import contents_of, fields_of
 from worktreed.git.config import Config
 from worktreed.git.status_text import entry_of, with_folders
 
 LARGEST_DIGESTED = 16 << 20
+# Each line becomes an object several times its size, so lines are limited as well as bytes.
+_MAX_STATUS_BYTES, _MAX_STATUS_LINES = 64 << 20, 500_000
+# Any line of a stash may be quoted in the verdict.
+_MAX_STASH_BYTES, _MAX_STASH_LINES = 4 << 20, 10_000
+_MAX_LINE_CHARACTERS = 65_536
+_MAX_SMALL_BYTES = 128 << 10
 _STASH_LINE = re.compile(r"stash@\{[^}]*\}: ?(.*)")
 # These mean another file to each process, and the daemon is not the caller.
 _PRIVATE_PATH = re.compile(r"/(dev/(fd/|stdin)|proc/self/)")
@@ -26,7 +35,7 @@ _SHARED_SETTING = re.compile(r"(core|extensions|user)\.[^.]+|remote\..*\.(push)?
 @dataclass(frozen=True, slots=True)
 class StatusBaseline:
     headers: dict[str, str]
-    entries: frozenset[str]
+    entries: set[str]
     details: Details | None
 
     def had_untracked(self, path: str) -> bool:
@@ -40,6 +49,20 @@ class Baselines:
     status: StatusBaseline | None
     stash: list[str] | None
     problems: list[str]
+
+
+# Only one large baseline is parsed at a time, and only the last is kept.
+_large: dict[object, StatusBaseline] = {}
+_large_lock = threading.Lock()
+
+
+def are_small(*paths: str) -> bool:
+    """Whether reading these costs less than starting a thread would."""
+    total = 0
+    for path in paths:
+        with contextlib.suppress(OSError):
+            total += os.stat(path).st_size
+    return total <= _MAX_SMALL_BYTES
 
 
 def read_baselines(root: str, status_file: str | None, stash_file: str | None) -> Baselines:
@@ -62,12 +85,16 @@ def _unusable(path: str | None, error: Exception) -> str:
 
 def _read_status(path: str, root: str) -> StatusBaseline:
     seen = os.stat(_shared(path))
-    return _parse_status(
-        path, root, seen.st_mtime_ns, (seen.st_ino, seen.st_ctime_ns, seen.st_size)
-    )
+    key = path, root, seen.st_mtime_ns, (seen.st_ino, seen.st_ctime_ns, seen.st_size)
+    if seen.st_size <= _MAX_SMALL_BYTES:
+        return _parse_small_status(*key)
+    with _large_lock:
+        if key not in _large:
+            _large.clear()
+            _large[key] = _parse_status(*key)
+        return _large[key]
 
 
-@functools.lru_cache(32)
 def _parse_status(path: str, root: str, written_ns: int, _version: object) -> StatusBaseline:
     files = files_beside(path)
     details = read_extension(files.details, Details) if files else None
@@ -79,7 +106,7 @@ def _parse_status(path: str, root: str, written_ns: int, _version: object) -> St
     )
     directory = ran_in[len(root) + 1 :] if is_within(ran_in, root) else ""
     headers, entries = {}, set()
-    for number, line in _lines(path):
+    for number, line in _lines(path, _MAX_STATUS_BYTES, _MAX_STATUS_LINES):
         if line.startswith("# "):
             name, _, headers[name] = line[2:].rstrip().partition(" ")
         elif entry := entry_of(line, directory):
@@ -88,13 +115,16 @@ def _parse_status(path: str, root: str, written_ns: int, _version: object) -> St
             raise ValueError(f"line {number} is not from `git status --porcelain=v2 --branch`")
     if files and not headers:
         raise ValueError("it is empty or torn")
-    return StatusBaseline(headers, frozenset(entries), details)
+    return StatusBaseline(headers, entries, details)
+
+
+_parse_small_status = functools.lru_cache(32)(_parse_status)
 
 
 def _read_stash(path: str) -> list[str]:
     """Each entry's message. Its number changes whenever another is pushed."""
     messages = []
-    for number, line in _lines(_shared(path)):
+    for number, line in _lines(_shared(path), _MAX_STASH_BYTES, _MAX_STASH_LINES):
         if not (match := _STASH_LINE.fullmatch(line)):
             raise ValueError(f"line {number} is not from `git stash list`")
         messages.append(match[1].strip())
@@ -107,9 +137,21 @@ def _shared(path: str) -> str:
     return path
 
 
-def _lines(path: str) -> list[tuple[int, str]]:
-    lines = re.split(r"\r?\n", read_file(path))
-    return [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+def _lines(path: str, max_bytes: int, max_lines: int) -> Iterator[tuple[int, str]]:
+    """Those that are not blank, with their numbers."""
+    if os.stat(path).st_size > max_bytes:
+        raise ValueError(f"it is larger than {max_bytes} bytes")
+    if not os.path.isfile(path):
+        raise ValueError("it is not a regular file")
+    with io.TextIOWrapper(open_regular(path), "utf-8-sig", "surrogateescape", "\n") as file:
+        lines = iter(functools.partial(file.readline, _MAX_LINE_CHARACTERS + 1), "")
+        for number, line in enumerate(lines, 1):
+            if number > max_lines:
+                raise ValueError(f"it has more than {max_lines:,} lines")
+            if len(line) > _MAX_LINE_CHARACTERS:
+                raise ValueError(f"line {number} has more than {_MAX_LINE_CHARACTERS:,} characters")
+            if line.strip():
+                yield number, line.removesuffix("\n").removesuffix("\r")
 
 
 @functools.lru_cache(4096)

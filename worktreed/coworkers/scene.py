@@ -8,9 +8,9 @@ from typing import TypeVar, TypeVarTuple
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import Model
 from worktreed.coworkers.agents import rules_from
-from worktreed.coworkers.baseline import Baselines, read_baselines
+from worktreed.coworkers.baseline import Baselines, are_small, read_baselines
 from worktreed.coworkers.census import Caller, Census
-from worktreed.coworkers.claim_files import files_of
+from worktreed.coworkers.claim_files import ClaimFiles, files_of
 from worktreed.coworkers.markers import Marker, markers_in
 from worktreed.coworkers.task_reader import TaskReader
 from worktreed.git.config import Config
@@ -81,15 +81,21 @@ class Scene:
         if self._baselines is None and any(given):
             self._baselines = await read_in_thread(read_baselines, self.root, *given)
         elif self._baselines is None:
-            self._baselines = await self.read(self._read_own_baselines)
+            self._baselines = await self._read_own_baselines()
         return self._baselines
 
-    def _read_own_baselines(self) -> Baselines:
-        if not (own := [marker.pid for marker in self.markers if marker.own]):
+    async def _read_own_baselines(self) -> Baselines:
+        if not (files := await self.read(self._own_claim)):
             return Baselines(None, None, [])
+        if self._is_local and are_small(files.status, files.stash, files.details):
+            return read_baselines(self.root, files.status, files.stash)
+        return await read_in_thread(read_baselines, self.root, files.status, files.stash)
+
+    def _own_claim(self) -> ClaimFiles | None:
+        if not (own := [marker.pid for marker in self.markers if marker.own]):
+            return None
         nearest = (self.census.session_pid, *(process.pid for process in self.census.ancestors))
-        files = files_of(self.worktree.git_dir, next((p for p in nearest if p in own), own[0]))
-        return read_baselines(self.root, files.status, files.stash)
+        return files_of(self.worktree.git_dir, next((p for p in nearest if p in own), own[0]))
 
 
 async def set_scene(repo: Repo, question: Question) -> Scene:
