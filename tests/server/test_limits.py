@@ -130,7 +130,7 @@ def test_unfinished_messages_share_one_memory_cap(box, repo):
         each.socket.shutdown(socket.SHUT_WR)
         assert each.receive()["error"]
     later = box.connect()
-    later.send(request(id="x" * (15 * MIB)))
+    later.send(json.dumps(request()).encode().rjust(15 * MIB))
     assert "result" in later.receive()
 
 

@@ -23,18 +23,19 @@ class Params(Model, forbid_unknown_fields=True):
             value = getattr(self, field)
             if isinstance(value, dict):
                 value = list(value.values())
-            for text in value if isinstance(value, list) else [value]:
-                if isinstance(text, str):
-                    _check_text(name, text)
+            if isinstance(value, list):
+                _check_texts(name, [text for text in value if isinstance(text, str)])
+            elif isinstance(value, str):
+                _check_texts(name, [value])
+                if name == "path" and not value.startswith("/"):
+                    raise ValueError("`path` must be absolute")
 
 
-def _check_text(name: str, text: str) -> None:
-    if b"\0" in os.fsencode(text):
-        raise ValueError(f"`{name}` must not contain NUL")
-    if len(text) > _LONGEST_TEXT:
+def _check_texts(name: str, texts: list[str]) -> None:
+    if max(map(len, texts), default=0) > _LONGEST_TEXT:
         raise ValueError(f"`{name}` is longer than {_LONGEST_TEXT} characters")
-    if name == "path" and not text.startswith("/"):
-        raise ValueError("`path` must be absolute")
+    if b"\0" in os.fsencode("".join(texts)):
+        raise ValueError(f"`{name}` must not contain NUL")
 
 
 class AtPath(Params):
@@ -65,7 +66,9 @@ class Method(Generic[Given, Result]):
         except ValueError as error:
             names = ", ".join(self.params.__struct_encode_fields__)
             hint = f"takes these params, by name: {names}" if names else "takes no params"
-            raise Failure(Code.INVALID_PARAMS, str(error), f"{self.name} {hint}") from None
+            # It may quote the name of an unknown param, which can be of any length.
+            cause = str(error)[:_LONGEST_TEXT]
+            raise Failure(Code.INVALID_PARAMS, cause, f"{self.name} {hint}") from None
 
     async def call(self, session: Session, given: object) -> Result:
         """Whatever goes wrong is raised as a Failure."""

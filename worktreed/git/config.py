@@ -67,13 +67,13 @@ async def read_config(git: Git, location: Location) -> Config:
     cwd = str(location)
     answer = await git.read(location, "config", "-z", "-l", "--show-scope", "--show-origin")
     fields = records(answer.stdout)
-    values: dict[str, tuple[str, ...]] = {}
-    shared: dict[str, tuple[str, ...]] = {}
+    values: dict[str, list[str]] = {}
+    shared: dict[str, list[str]] = {}
     files = set()
     for scope, origin, setting in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
         key, has_value, value = setting.partition("\n")
         for found in (values, shared) if scope == "local" else (values,):
-            found[key] = (*found.get(key, ()), value if has_value else "true")
+            found.setdefault(key, []).append(value if has_value else "true")
         directory = cwd
         if origin.startswith("file:"):
             files.add(source := os.path.join(cwd, origin[5:]))
@@ -82,7 +82,11 @@ async def read_config(git: Git, location: Location) -> Config:
             files.add(os.path.join(directory, expand_path(git, value)))
         elif value and key in ("core.excludesfile", "core.attributesfile"):
             files.add(os.path.join(cwd, expand_path(git, value)))
-    return Config(values, frozenset(files), shared)
+    return Config(_frozen(values), frozenset(files), _frozen(shared))
+
+
+def _frozen(values: dict[str, list[str]]) -> dict[str, tuple[str, ...]]:
+    return {key: tuple(each) for key, each in values.items()}
 
 
 def expand_path(git: Git, value: str) -> str:

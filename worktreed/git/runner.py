@@ -1,10 +1,12 @@
 """Spawns git. Every call has a deadline and a clean environment, and a failure is an error."""
 
+import contextlib
 import os
 import re
 import shutil
 import time
-from collections.abc import Container, Mapping, Sequence
+import weakref
+from collections.abc import AsyncIterator, Container, Mapping, Sequence
 from functools import partial
 from typing import IO, Self
 
@@ -23,6 +25,8 @@ ANY_STATUS = range(-128, 256)
 # For work that grows with the repository or runs the user's own hooks, such as a checkout.
 LONG_DEADLINE_S = 3600
 _SLOW_S = 2
+# Counted by directory, so that a repository in which git hangs holds up no other.
+_MAX_RUNNING_IN_DIRECTORY = 16
 _LOCK_RETRIES_S = (0.05, 0.2, 0.5)
 
 # These would point git at another repository, or change what our own arguments mean.
@@ -78,6 +82,7 @@ _FILTERING_COMMANDS = ("status", "diff-files", "diff-index", "hash-object", "add
 _LFS_SCRATCH = "WORKTREED_LFS_SCRATCH"
 
 _versions: dict[tuple[str, int], tuple[int, int]] = {}
+_turns = weakref.WeakValueDictionary[str, anyio.Semaphore]()
 
 
 class GitFailure(Failure):
@@ -151,7 +156,7 @@ class Git:
         """
         run = partial(
             self.run, where, *args, stdin=stdin, config=config, env={**_INVISIBLE, **env},
-            pass_fds=pass_fds,
+            pass_fds=pass_fds, is_read=True,
         )  # fmt: skip
         # An object that is written needs its LFS content kept.
         if args[0] not in _FILTERING_COMMANDS or "-w" in args:
@@ -181,6 +186,7 @@ class Git:
         env: Mapping[str, str] = {},
         timeout: float | None = None,
         pass_fds: Sequence[int] = (),
+        is_read: bool = False,
         lfs_scratch: str | None = None,
     ) -> Finished:
         """Given a Location, git is pinned to it: a lost `.git` file cannot send it upward."""
@@ -203,15 +209,16 @@ class Git:
         command = args[0]
         started = time.monotonic()
         try:
-            # With -C, it is git that waits on a hung mount, and not the spawning thread.
-            finished = await run_program(
-                [self.binary, "-C", cwd, *options, *args],
-                env={**self.env, **_ALWAYS, **env},
-                timeout=timeout,
-                stdin=stdin,
-                umask=umask,
-                pass_fds=pass_fds,
-            )
+            async with _turn_in(cwd, timeout) if is_read else contextlib.nullcontext():
+                # With -C, it is git that waits on a hung mount, and not the spawning thread.
+                finished = await run_program(
+                    [self.binary, "-C", cwd, *options, *args],
+                    env={**self.env, **_ALWAYS, **env},
+                    timeout=timeout,
+                    stdin=stdin,
+                    umask=umask,
+                    pass_fds=pass_fds,
+                )
         except TimeoutError:
             raise GitFailure(
                 f"git {command} did not finish in {timeout:g} s in {cwd}",
@@ -239,6 +246,19 @@ class Git:
         if finished.status not in ok:
             raise failure_of(finished, args[0], str(where))
         return finished
+
+
+@contextlib.asynccontextmanager
+async def _turn_in(directory: str, timeout: float) -> AsyncIterator[None]:
+    """A thousand requests must not become a thousand processes. Raises TimeoutError."""
+    if (turns := _turns.get(directory)) is None:
+        turns = _turns[directory] = anyio.Semaphore(_MAX_RUNNING_IN_DIRECTORY, fast_acquire=True)
+    with anyio.fail_after(timeout):
+        await turns.acquire()
+    try:
+        yield
+    finally:
+        turns.release()
 
 
 def failure_of(finished: Finished, command: str, cwd: str) -> GitFailure:

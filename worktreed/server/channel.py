@@ -59,12 +59,15 @@ class Channel:
         except OSError:
             self._received.set_result(b"")
 
-    def send(self, data: bytes) -> None:
-        """Never waits, so a client that does not read stalls no work. One that has gone is fine."""
+    def send(self, data: bytes, *, was_held: bool = False) -> None:
+        """Never waits, so a client that does not read stalls no work. One that has gone is fine.
+
+        `was_held` is for data that has counted towards the limit already, and is not refused.
+        """
         if not self._unsent and not (data := data[self._write(data) :]):
             return
         try:
-            self._share.take(len(data))
+            (self._share.take_regardless if was_held else self._share.take)(len(data))
         except OverLimit as limit:
             log.warning("connection.dropped", cause=str(limit))
             with contextlib.suppress(OSError):

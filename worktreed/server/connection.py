@@ -15,14 +15,17 @@ from typing import Any
 import anyio
 
 from worktreed.api.session import Session
+from worktreed.base.tasks import finish_in_thread
 from worktreed.base.wire import to_json
 from worktreed.server import messages
 from worktreed.server.channel import Channel
 from worktreed.server.framing import Framer, FramingError
-from worktreed.server.limits import OverLimit, Share
+from worktreed.server.limits import REQUEST_BYTES, OverLimit, Share
 
 # Past this we stop reading, so a client that never collects its replies costs bounded memory.
 _MOST_UNSENT_BYTES = 1 << 20
+# A longer message is decoded in a thread, so that other clients are served meanwhile.
+_MAX_QUICK_BYTES = 1 << 18
 Sequel = Callable[[], Coroutine[Any, Any, None]]
 _sequels: ContextVar[list[Sequel]] = ContextVar("sequels")
 
@@ -45,8 +48,8 @@ class Connection:
         # By method, with the time that each was made.
         self.sessions: dict[str, tuple[Session, float]] = {}
         self._answer = answer
-        self._share = Share()
-        self._channel = Channel(client, self._share)
+        self.share = Share()
+        self._channel = Channel(client, self.share)
         self._framer = Framer()
         self._texts: collections.deque[bytes] = collections.deque()
         # Nothing more will be read, and `_last_reply` follows the texts that are left.
@@ -64,7 +67,7 @@ class Connection:
             await self.flush()
         finally:
             self._channel.close()
-            self._share.close()
+            self.share.close()
 
     def after_reply(self, work: Sequel) -> None:
         """Start `work` once the request that is being served has been answered."""
@@ -74,7 +77,18 @@ class Connection:
         return self._channel.is_gone()
 
     def send(self, message: object) -> None:
-        self._channel.send(self._framer.frame(to_json(message).encode()))
+        body = to_json(message).encode()
+        before, after = self._framer.frame_for(len(body))
+        self._channel.send(b"".join((before, body, after)))
+
+    def send_batch(self, replies: list[bytes]) -> None:
+        """Empties the list as it goes, so that no reply is in memory twice."""
+        # A bracket comes first, and a comma or a bracket follows each reply.
+        before, after = self._framer.frame_for(1 + sum(map(len, replies)) + len(replies))
+        self._channel.send(before + b"[", was_held=True)
+        while replies:
+            reply = replies.pop(0)
+            self._channel.send(reply + (b"," if replies else b"]" + after), was_held=True)
 
     async def flush(self) -> None:
         await self._channel.catch_up(0)
@@ -126,22 +140,34 @@ class Connection:
         self._is_read_out, buffered = not data, len(self._framer)
         try:
             self._texts.extend(self._framer.feed(data) if data else self._framer.finish())
-            self._share.take(len(self._framer) - buffered)
+            self._hold(len(self._framer) - buffered, len(self._framer))
         except FramingError as error:
             self._is_read_out, self._last_reply = True, messages.unreadable(error)
         except OverLimit as limit:
             self._is_read_out, self._last_reply = True, messages.over_limit(limit)
         if self._is_read_out:
-            self._share.give_back(buffered if self._last_reply else len(self._framer))
+            self.share.give_back(buffered if self._last_reply else len(self._framer))
             self._framer.discard()
+
+    def _hold(self, size: int, message_bytes: int) -> None:
+        """A short message is always read, so that a cancellation works and a refusal has an id."""
+        if message_bytes <= REQUEST_BYTES:
+            self.share.take_regardless(size)
+        else:
+            self.share.take(size)
+
+    async def _decode(self, text: bytes) -> Any:
+        if len(text) <= _MAX_QUICK_BYTES:
+            return messages.decode(text)
+        return await finish_in_thread(messages.decode, text)
 
     async def _handle(self, text: bytes) -> None:
         size = 0
         try:
             try:
-                self._share.take(wanted := messages.decoded_size(text))
+                self._hold(wanted := messages.decoded_size(text), len(text))
                 size = wanted
-                message = messages.decode(text)
+                message = await self._decode(text)
             except ValueError as error:
                 return self.send(messages.unreadable(error))
             except OverLimit as limit:
@@ -149,7 +175,7 @@ class Connection:
             if not self._answers_a_question(message):
                 await self._answer(self, message)
         finally:
-            self._share.give_back(size)
+            self.share.give_back(size)
 
     def _answers_a_question(self, message: object) -> bool:
         if self._questions and isinstance(message, dict):

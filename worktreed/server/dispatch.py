@@ -6,6 +6,7 @@ by the method's own types. The members run in our own task group, where a rollba
 itself from cancellation.
 """
 
+import contextlib
 import math
 import warnings
 from collections.abc import Awaitable, Callable
@@ -16,8 +17,15 @@ import anyio
 
 from worktreed.base.boundaries import log_error
 from worktreed.base.errors import Code, Failure, as_reported_failure
+from worktreed.base.wire import to_json
 from worktreed.server.connection import Connection
-from worktreed.server.limits import MOST_IN_BATCH, MOST_IN_FLIGHT
+from worktreed.server.limits import (
+    MAX_ID_CHARACTERS,
+    MOST_IN_BATCH,
+    MOST_IN_FLIGHT,
+    REQUEST_BYTES,
+    OverLimit,
+)
 from worktreed.server.messages import REFUSED, error_reply, over_limit
 
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -34,36 +42,57 @@ _INVALID_REQUEST, _METHOD_NOT_FOUND = -32600, -32601
 _NUMBERS = {Code.INVALID_PARAMS: -32602, Code.INTERNAL_ERROR: -32603}
 # As in the Language Server Protocol, whose libraries editors use.
 _CANCEL, _CANCELLED = "$/cancelRequest", -32800
+# The loop runs every task that is ready before it reads again. If all the members of a batch ran at
+# once, other clients would wait for all of them.
+_MAX_RUNNING_IN_BATCH = 8
 
 
 class Dispatcher:
     def __init__(self, handlers: dict[str, Handler]) -> None:
         self._methods = {name: _adapt(handler) for name, handler in handlers.items()}
 
-    async def reply_to(self, connection: Connection, message: object) -> object:
-        """None when nothing is to be sent."""
+    async def answer(self, connection: Connection, message: object) -> None:
         if not isinstance(message, list):
-            return await self._reply_to_one(connection, message)
-        if not message:
-            return _invalid("a batch holds at least one request")
-        if len(message) > MOST_IN_BATCH:
-            return over_limit(f"the batch has more than {MOST_IN_BATCH:,} requests")
-        replies: list[object] = [None] * len(message)
+            if (reply := await self._reply_to(connection, message)) is not None:
+                connection.send(reply)
+        elif not message:
+            connection.send(_invalid("a batch holds at least one request"))
+        elif len(message) > MOST_IN_BATCH:
+            connection.send(over_limit(f"the batch has more than {MOST_IN_BATCH:,} requests"))
+        else:
+            await self._answer_batch(connection, message)
+
+    async def _answer_batch(self, connection: Connection, batch: list[object]) -> None:
+        """Its replies count as held, so once they fill the limit its later members are refused."""
+        replies: dict[int, bytes] = {}
+        turns = anyio.Semaphore(_MAX_RUNNING_IN_BATCH)
 
         async def fill(position: int, member: object) -> None:
-            replies[position] = await self._reply_to_one(connection, member)
+            if (reply := await self._reply_to(connection, member, turns)) is not None:
+                replies[position] = to_json(reply).encode()
+                connection.share.take_regardless(len(replies[position]))
 
-        async with anyio.create_task_group() as members:
-            for position, member in enumerate(message):
-                members.start_soon(fill, position, member)
-        return [reply for reply in replies if reply is not None] or None
+        try:
+            async with anyio.create_task_group() as members:
+                for position, member in enumerate(batch):
+                    members.start_soon(fill, position, member)
+                    await anyio.lowlevel.checkpoint()
+        finally:
+            connection.share.give_back(sum(map(len, replies.values())))
+        if replies:
+            connection.send_batch([replies.pop(position) for position in sorted(replies)])
 
-    async def _reply_to_one(self, connection: Connection, message: object) -> object:
+    async def _reply_to(
+        self, connection: Connection, message: object, turns: anyio.Semaphore | None = None
+    ) -> object:
+        """None when nothing is to be sent."""
         if not isinstance(message, dict):
             return _invalid("a request is an object")
         id, name, params = message.get("id"), message.get("method"), message.get("params")
         if not _is_id(id):
             return _invalid("`id` is a string, a number or null")
+        if isinstance(id, str) and len(id) > MAX_ID_CHARACTERS:
+            return over_limit(f"the id has more than {MAX_ID_CHARACTERS:,} characters")
         if message.get("jsonrpc") != "2.0" or not isinstance(name, str):
             return _invalid('a request has "jsonrpc": "2.0" and a string `method`', id)
         if not isinstance(params, (dict, list, NoneType)):
@@ -85,16 +114,31 @@ class Dispatcher:
         connection.in_flight += 1
         try:
             if "id" not in message:
-                await call(request, connection, self._methods[name])
+                await self._call(connection, request, turns)
                 return None
             with anyio.CancelScope() as connection.cancellable[id]:
-                result = await call(request, connection, self._methods[name])
+                result = await self._call(connection, request, turns)
                 return to_serializable_one(to_response(request, result))
+        except OverLimit as limit:
+            return over_limit(limit, id) if "id" in message else None
         finally:
             connection.in_flight -= 1
             connection.cancellable.pop(request.id, None)
         hint = "a change that was under way is undone, or can be resumed"
         return error_reply(_CANCELLED, "CANCELLED", "Request cancelled", hint, id)
+
+    async def _call(
+        self, connection: Connection, request: Request, turns: anyio.Semaphore | None
+    ) -> Any:
+        """Raises OverLimit, but never once the method has begun."""
+        connection.share.take(REQUEST_BYTES)
+        try:
+            async with turns or contextlib.nullcontext():
+                # The replies of the members before it may have filled the limit while it waited.
+                connection.share.require_room(1)
+                return await call(request, connection, self._methods[request.method])
+        finally:
+            connection.share.give_back(REQUEST_BYTES)
 
 
 def _adapt(handler: Handler) -> Callable[..., Any]:

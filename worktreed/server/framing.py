@@ -8,6 +8,7 @@ from worktreed.server.limits import MOST_MESSAGE_BYTES, OverLimit
 _MOST_HEADER_BYTES = 8192
 _HEADER_START = re.compile(rb"[A-Za-z][A-Za-z0-9-]*(:?)")
 _HEADER_END = re.compile(rb"\r?\n\r?\n")
+_BLANK_LINES = re.compile(rb"\s*\n")
 _LENGTH = re.compile(
     rb"^content-length:[ \t]*([0-9]{1,12})[ \t]*\r?$", re.IGNORECASE | re.MULTILINE
 )
@@ -31,10 +32,9 @@ class Framer:
     def discard(self) -> None:
         self._buffer = bytearray()
 
-    def frame(self, message: bytes) -> bytes:
-        if self._headers:
-            return b"Content-Length: %d\r\n\r\n%s" % (len(message), message)
-        return message + b"\n"
+    def frame_for(self, size: int) -> tuple[bytes, bytes]:
+        """What goes before and after a message of this many bytes."""
+        return (b"Content-Length: %d\r\n\r\n" % size, b"") if self._headers else (b"", b"\n")
 
     def feed(self, data: bytes) -> Iterator[bytes]:
         self._buffer += data
@@ -50,6 +50,8 @@ class Framer:
         while self._buffer and (message := take()) is not None:
             if self._headers or message.strip():
                 yield message
+            elif blank_lines := _BLANK_LINES.match(self._buffer):
+                del self._buffer[: blank_lines.end()]
 
     def finish(self) -> Iterator[bytes]:
         """At the end of the stream, a last line needs no newline."""

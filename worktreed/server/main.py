@@ -28,6 +28,10 @@ from worktreed.server.listener import Listener
 
 _OPEN_FILES = 8192
 
+# While a thread computes, the loop waits this long after each system call to get the interpreter
+# back. A warm answer makes dozens, so at Python's default of 5 ms it would take over 100 ms.
+_THREAD_SWITCH_S = 0.0002
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(
@@ -51,6 +55,7 @@ def main() -> None:
             )
         _raise_file_limit()
         memory.use_one_heap()
+        sys.setswitchinterval(_THREAD_SWITCH_S)
         anyio.run(_serve, detach)
     except (Failure, OSError) as error:
         log_error("daemon", error)

@@ -2,15 +2,13 @@
 
 import itertools
 import json
-import re
 from typing import Any
 
 from worktreed.server.limits import MOST_NESTING, MOST_VALUES, OverLimit
 
 REFUSED = -32000
 _BYTES_A_VALUE = 100
-# The closing quote is optional, so that an unfinished string is scanned only once.
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_PIECE_BYTES = 1 << 18
 _DEPTH_STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _NOT_BRACKETS = bytes(set(range(256)) - _DEPTH_STEPS.keys())
 
@@ -19,7 +17,12 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not JSON")
 
 
-_decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
+def _parse_int(digits: str) -> int:
+    """A long number is slow to convert. Each call of Python code lets other threads run."""
+    return int(digits)
+
+
+_decode = json.JSONDecoder(parse_constant=_refuse_constant, parse_int=_parse_int).decode
 
 
 def decode(text: bytes) -> Any:
@@ -30,18 +33,28 @@ def decode(text: bytes) -> Any:
 
 
 def _check_shape(text: bytes) -> None:
-    skeleton, strings = _STRING.subn(b"", text, 2 * MOST_VALUES)
-    brackets = skeleton.translate(None, _NOT_BRACKETS)
-    depths = itertools.accumulate(map(_DEPTH_STEPS.__getitem__, brackets[: 2 * MOST_VALUES]))
-    if strings >= 2 * MOST_VALUES or skeleton.count(b",") + len(brackets) // 2 > MOST_VALUES:
-        raise OverLimit(f"the message has more than {MOST_VALUES:,} values")
+    """In pieces, since no other thread runs during one operation on bytes."""
+    quotes = commas = 0
+    brackets = escape = b""
+    for start in range(0, len(text), _PIECE_BYTES):
+        piece = (escape + text[start : start + _PIECE_BYTES]).replace(b"\\\\", b"")
+        escape = b"\\" if piece.endswith(b"\\") else b""
+        # Every second part lies outside the strings.
+        parts = piece.replace(b'\\"', b"").split(b'"')
+        skeleton = b"".join(parts[quotes % 2 :: 2])
+        quotes, commas = quotes + len(parts) - 1, commas + skeleton.count(b",")
+        brackets += skeleton.translate(None, _NOT_BRACKETS)
+        if quotes >= 4 * MOST_VALUES or commas + len(brackets) // 2 > MOST_VALUES:
+            raise OverLimit(f"the message has more than {MOST_VALUES:,} values")
+    depths = itertools.accumulate(map(_DEPTH_STEPS.__getitem__, brackets))
     if max(depths, default=0) > MOST_NESTING:
         raise OverLimit(f"the message is nested more than {MOST_NESTING} deep")
 
 
 def decoded_size(text: bytes) -> int:
-    """An estimate, in bytes."""
-    return len(text) + _BYTES_A_VALUE * min(text.count(b","), MOST_VALUES)
+    """An estimate, in bytes. One wide character makes Python use four bytes for each."""
+    width = 1 if text.isascii() and b"\\u" not in text else 5
+    return width * len(text) + _BYTES_A_VALUE * min(text.count(b","), MOST_VALUES)
 
 
 def error_reply(number: int, code: str, message: str, hint: str, id: object = None) -> object:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import anyio
@@ -52,6 +52,10 @@ from worktreed.watch.processes import is_confined
 
 _HEARTBEAT_S = 0.5
 _SESSION_S = 1
+# A command line past one of these would hold up other clients, so it runs in its own process.
+# argparse takes time by the square of the number of options.
+_MAX_WORDS, _MAX_VARIABLES = 512, 4096
+_MAX_PATH_CHARACTERS, _MAX_INVOCATION_CHARACTERS = 1 << 15, 1 << 20
 # That of the request being served, for the methods that are about it.
 _connection: ContextVar[Connection] = ContextVar("connection")
 
@@ -93,8 +97,7 @@ class Service:
 
     async def answer(self, connection: Connection, message: object) -> None:
         with self.requests:
-            if (reply := await self._dispatcher.reply_to(connection, message)) is not None:
-                connection.send(reply)
+            await self._dispatcher.answer(connection, message)
 
     def _session(self, caller: Caller, audience: Audience, umask: int = -1) -> Session:
         return Session(
@@ -146,7 +149,10 @@ class Service:
         if self.stopping:
             return Output(declined=LEAVING)
         try:
-            request = read_request(msgspec.convert(params, Invocation))
+            invocation = msgspec.convert(params, Invocation)
+            if _is_too_large(invocation):
+                return Output(declined=LOCAL)
+            request = read_request(invocation)
         except ValueError as error:
             raise Failure(Code.INVALID_PARAMS, str(error), "cli.run is for worktreectl") from None
         if isinstance(request, Output):
@@ -192,6 +198,10 @@ class Service:
 
     async def _discover(self, session: Session, params: Params) -> dict[str, Any]:
         """This API as an OpenRPC document, with the schema of every param and result."""
+        return self._openrpc
+
+    @cached_property
+    def _openrpc(self) -> dict[str, Any]:
         return openrpc(self._methods, {"changed": Changed, "progress": Progress})
 
     async def _status(self, session: Session, params: Params) -> DaemonStatus:
@@ -236,6 +246,16 @@ class Service:
         """Take no new work, finish the running changes, and exit."""
         self._stop("daemon.stop")
         return Stopping(os.getpid())
+
+
+def _is_too_large(invocation: Invocation) -> bool:
+    argv, env = invocation.argv, invocation.env
+    return (
+        len(argv) > _MAX_WORDS
+        or len(env) > _MAX_VARIABLES
+        or len(env.get("PATH", "")) > _MAX_PATH_CHARACTERS
+        or sum(map(len, (*argv, *env, *env.values()))) > _MAX_INVOCATION_CHARACTERS
+    )
 
 
 async def _beat_until_hangup(connection: Connection, command: anyio.CancelScope) -> None:
