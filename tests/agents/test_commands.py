@@ -282,6 +282,8 @@ git st
 git co clean
 git in ../quiet
 git loop
+"""
+UNREAD = """
 git reset --hard "
 """
 ALIASES = {
@@ -330,7 +332,10 @@ def table(action, commands):
     return [pytest.param(line, action, id=line) for line in commands.strip().split("\n")]
 
 
-@pytest.mark.parametrize(("command", "action"), [*table("deny", DENIED), *table("none", HARMLESS)])
+@pytest.mark.parametrize(
+    ("command", "action"),
+    [*table("deny", DENIED), *table("none", HARMLESS), *table("warn", UNREAD)],
+)
 def test_the_decision(shared, command, action):
     box, repo, client = shared
     before = box.git(repo, "status", "--porcelain=v2", "--branch", "--ignored")

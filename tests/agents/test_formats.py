@@ -102,32 +102,46 @@ def test_a_tool_call_may_name_its_directory_or_give_words(box, repo, me):
         assert send(box, me, given, "gemini").json["decision"] == "deny"
 
 
+def assert_only_warns(ran, text):
+    assert ran.status == 0
+    assert text in ran.stdout
+    assert "worktreed warns: " in ran.stdout
+    assert '"deny"' not in json.dumps(ran.json)
+
+
 @pytest.mark.parametrize("agent", NO_OBJECTION)
-def test_bad_input_is_no_objection(box, repo, me, agent):
+def test_an_event_that_calls_for_nothing_is_no_objection(box, repo, me, agent):
     box.stand_in(repo, "aider")
     destructive = shell(agent, "git reset --hard", repo)
     for given in (
-        b"",
-        b"{not json",
-        b"\xff\x00",
-        b"[" * 100_000,
-        b"[1]",
-        b"x" * 10_000_000,
-        {**destructive, "padding": "x" * 10_000_000},
         {**destructive, "hook_event_name": "SomethingNew"},
         {**destructive, "hook_event_name": 5, "command": None, "tool_input": [], "cwd": {}},
         {**destructive, "tool_name": "Write"},
-        shell(agent, "git reset --hard 'unclosed", repo),
-        shell(agent, "$(" * 5000 + "ls" + ")" * 5000, repo),
-        shell(agent, "f() { f; f; }; f; x=a" + "; x=$x$x" * 100, repo),
-        shell(agent, "echo \ud800 \0", repo),
         shell(agent, "git reset --hard", box.home),
         shell(agent, "git reset --hard", box.root / "absent"),
     ):
         ran = send(box, me, given, agent)
-        assert (ran.status, ran.stdout, ran.stderr) == (0, NO_OBJECTION[agent], ""), str(given)[
-            :200
-        ]
+        assert (ran.status, ran.stdout, ran.stderr) == (0, NO_OBJECTION[agent], ""), given
+
+
+@pytest.mark.parametrize("agent", NO_OBJECTION)
+def test_input_that_cannot_be_read_blocks_nothing_and_says_so(box, repo, me, agent):
+    box.stand_in(repo, "aider")
+    padded = {**shell(agent, "git reset --hard", repo), "padding": "x" * 10_000_000}
+    for given in (b"", b"{not json", b"\xff\0", b"[" * 100_000, b"[1]", b"x" * 10_000_000, padded):
+        assert_only_warns(send(box, me, given, agent), "nothing was judged or saved")
+    for command in (
+        "git reset --hard 'unclosed",
+        "$(" * 5000 + "ls" + ")" * 5000,
+        "echo \ud800 \0",
+    ):
+        ran = send(box, me, shell(agent, command, repo), agent)
+        assert_only_warns(ran, "could not read all of a command")
+
+
+def test_a_command_that_would_never_end_is_still_read(box, repo, me):
+    command = "f() { f; f; }; f; x=a" + "; x=$x$x" * 100
+    assert send(box, me, shell("claude", command, repo)).stdout == ""
 
 
 def test_a_byte_order_mark_changes_nothing(box, repo, me):
@@ -147,9 +161,10 @@ def test_a_byte_order_mark_changes_nothing(box, repo, me):
         ("GIT_CONFIG_COUNT=bad", []),
     ],
 )
-def test_a_failure_of_its_own_blocks_nothing(box, repo, me, client, prefix, flags):
+def test_a_failure_of_its_own_blocks_nothing_and_is_told(box, repo, me, client, prefix, flags):
     ran = send(box, me, shell("cursor", "git stash", repo), "cursor", *flags, prefix=prefix)
-    assert (ran.status, ran.stdout) == (0, NO_OBJECTION["cursor"])
+    assert (ran.status, ran.json["permission"]) == (0, "allow")
+    assert ran.json["agent_message"].startswith("worktreed warns: ")
 
 
 @pytest.mark.parametrize("args", [[], ["nobody"]])

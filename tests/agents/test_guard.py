@@ -191,14 +191,18 @@ def test_a_start_that_recurs_keeps_the_baseline(box, repo, me):
 
 def test_a_full_or_broken_store_blocks_nothing_and_hides_no_denial(box, repo, me):
     box.git(repo, "config", "worktreed.snapshotTotalSize", "0")
-    assert ask(box, me, "git reset --hard", repo) == ("none", "")
+    decision, why = ask(box, me, "git reset --hard", repo)
+    assert decision == "warn"
+    assert "f not saved (the store is at worktreed.snapshotTotalSize)" in why
     damage_database(box.state / "snapshots/index.db")
     write(repo / "f", "again\n")
-    assert ask(box, me, "git reset --hard", repo) == ("none", "")
+    decision, why = ask(box, me, "git reset --hard", repo)
+    assert decision == "warn"
+    assert "the snapshot store was damaged" in why
     box.stand_in(repo, "codex")
     assert ask(box, me, "git reset --hard", repo)[0] == "deny"
     assert me.ctl("verdict").verdict == "coworker_detected"
-    assert "is damaged" in box.ctl(repo, "rescue", "list").stderr
+    assert "was damaged" in box.ctl(repo, "rescue", "list").stderr
 
 
 def test_an_rm_has_the_worktree_that_it_reaches_saved(box, repo, me):

@@ -36,6 +36,7 @@ class Event:
     command: str = ""
     # Where the command runs, which a tool call may set apart from the session's directory.
     runs_in: str | None = None
+    is_unreadable: bool = False
 
 
 # By the event's name in lower case.
@@ -43,6 +44,11 @@ _KINDS = {
     **dict.fromkeys(("sessionstart", "subagentstart"), Kind.START),
     **dict.fromkeys(("sessionend", "subagentstop"), Kind.END),
     **dict.fromkeys(("pretooluse", "beforetool", "beforeshellexecution"), Kind.SHELL),
+}
+_SHELL_EVENTS = {
+    **dict.fromkeys(("claude", "codex"), "PreToolUse"),
+    "gemini": "BeforeTool",
+    "cursor": "beforeShellExecution",
 }
 _SHELL_TOOLS = ("", "bash", "shell", "run_shell_command")
 _LONGEST_PATH = 4096
@@ -59,9 +65,10 @@ def _directory(path: str, within: str | None) -> str | None:
 
 
 def read_event(agent: Agent, given: object, caller_cwd: str | None) -> Event:
-    """Whatever is not understood is an event that calls for nothing."""
+    """An object that is not understood is an event that calls for nothing."""
     if not isinstance(given, dict):
-        return Event(agent)
+        # It is answered as a shell command, since only those grow too large to be read.
+        return Event(agent, _SHELL_EVENTS[agent], cwd=caller_cwd, is_unreadable=True)
     # Cursor also runs the hooks that were set up for Claude Code.
     agent = "cursor" if "cursor_version" in given else agent
     name, tool_input = _text(given, "hook_event_name"), given.get("tool_input", given)
@@ -135,7 +142,11 @@ ANSWERS: dict[Agent, Callable[[Event, Action, str], object]] = {
 }
 
 
-def answer(event: Event, action: Action = "none", message: str = "") -> str:
+def answer(
+    event: Event, action: Action = "none", message: str = "", *, tells_of_lapse: bool = False
+) -> str:
     """All that goes to stdout. The exit status is always 0."""
-    said = ANSWERS[event.agent](event, action, message)
+    # A Codex too old for context here reports a failed hook, which is the truth about a lapse.
+    is_for_codex_model = tells_of_lapse and event.agent == "codex"
+    said = ANSWERS["claude" if is_for_codex_model else event.agent](event, action, message)
     return "" if said is None else json.dumps(said, separators=(",", ":")) + "\n"

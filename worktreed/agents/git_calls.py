@@ -1,30 +1,31 @@
 """From the programs that a command runs to the git commands among them, each with its effect."""
 
-import contextlib
 import os
 import shlex
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import anyio
+
+from worktreed.agents.calls import CHECKOUT_MAKERS, HARMLESS_SUBCOMMANDS, Call, moved_to
 from worktreed.agents.effects import EFFECTS, Effect
 from worktreed.agents.options import Options
 from worktreed.agents.place import Place
-from worktreed.agents.shell import Call, Unreadable, calls_in, moved_to
+from worktreed.agents.reader import read_command
 from worktreed.agents.words import UNKNOWN
-from worktreed.base.errors import Failure
+from worktreed.base.errors import Code, Failure, describe
 from worktreed.base.paths import is_within
-from worktreed.git.discovery import top_level
 from worktreed.tracking.facts import Repo
 
 Open = Callable[[str], Awaitable[Repo]]
 
 _VALUED = ("-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env", "--attr-source")
-# git lets no alias take the name of one of its own commands.
-_SURELY_NO_ALIAS = frozenset("status diff log show fetch push branch rev-parse grep".split())
 _MOST_ALIASES = 10
-_MOST_GIT_CALLS = 200
+_MAX_DELETIONS = 5000
 _LONGEST_SHOWN = 120
+# These can discard the files inside a submodule.
+_SUBMODULE_ACTIONS = {"update", "foreach", "deinit"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +33,14 @@ class Hazard:
     command: str
     repo: Repo
     effect: Effect
+    reaches_submodules: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Deletion:
+    # Absolute. It may be a pattern, or have unknown parts.
+    path: str
+    is_recursive: bool
 
 
 @dataclass(slots=True)
@@ -64,52 +73,111 @@ class _GitCall:
 
 
 class Finder:
-    def __init__(self, open_repo: Open, env: Mapping[str, str]) -> None:
+    def __init__(self, open_repo: Open, env: Mapping[str, str], seconds: float) -> None:
         self._open, self._env = open_repo, env
+        self._seconds, self._began = seconds, anyio.current_time()
         self.hazards: list[Hazard] = []
-        # Places where something may be deleted that the guard does not rule on.
-        self.worth_saving: list[str | None] = []
+        # What the guard does not rule on, but saves first.
+        self.deletions: list[Deletion] = []
+        # Whether something may be destroyed in a place that could not be worked out.
+        self.has_unknown_target = False
+        # Why some of the command was not read, and why a git command could not be judged.
+        self.gaps: list[str] = []
+        self.failures: list[str] = []
         self._makes_checkouts = self._makes_folders = False
         self._new_repositories: list[str] = []
-        self._git_calls = 0
+        self._forms: set[tuple[str | None, ...]] = set()
 
-    async def read(self, calls: list[Call], depth: int = 0) -> None:
-        for call in calls:
-            if call.program == "git" and self._git_calls < _MOST_GIT_CALLS:
-                self._git_calls += 1
-                git = _GitCall(call.cwd, call.env.get("GIT_DIR"), call.env.get("GIT_WORK_TREE"))
-                git.take(call.argv[1:])
-                # If it fails for us, as outside a repository, it will fail for the caller too.
-                with contextlib.suppress(Failure, OSError, ValueError, Unreadable):
-                    await self._git(call, git, depth)
-            elif call.program == "rm":
-                paths = (moved_to(call.cwd, word) for word in Options(call.argv[1:]).all_operands)
-                self.worth_saving += [path and top_level(path) for path in paths]
-            elif [call.program, *call.argv[1:3]] == ["gh", "pr", "checkout"]:
-                await self.read([replace(call, argv=["git", "switch", UNKNOWN])], depth)
-            elif call.program == "mkdir":
-                self._makes_folders = True
-            elif call.program in ("worktreectl", "gh", "cp", "tar"):
-                self._makes_checkouts = True
+    @property
+    def is_harmless(self) -> bool:
+        is_all_read = not (self.has_unknown_target or self.gaps or self.failures)
+        return is_all_read and not (self.hazards or self.deletions)
 
-    async def _git(self, call: Call, git: _GitCall, depth: int) -> None:
+    async def read(
+        self,
+        command: str,
+        cwd: str | None,
+        arguments: Sequence[str] = (),
+        aliases: Sequence[list[str]] = (),
+    ) -> None:
+        """`aliases` are the git commands whose expansion led here."""
+        reading = await read_command(command, cwd, self._env, arguments, self._seconds * 0.75)
+        self.gaps += reading.gaps
+        for call in reading.calls:
+            await self._call(call, aliases)
+
+    async def _call(self, call: Call, aliases: Sequence[list[str]]) -> None:
+        if [call.program, *call.argv[1:3]] == ["gh", "pr", "checkout"]:
+            call = replace(call, argv=["git", "switch", UNKNOWN])
+        if call.program == "git":
+            await self._git_in_time(call, aliases)
+        elif call.program == "rm":
+            options = Options(call.argv[1:])
+            self._note_deletions(call.cwd, options.all_operands, options.has("-r -R --recursive"))
+        elif call.program == "mkdir":
+            self._makes_folders = True
+        elif call.program in CHECKOUT_MAKERS:
+            self._makes_checkouts = True
+
+    def _note_deletions(self, cwd: str | None, words: list[str], is_recursive: bool) -> None:
+        for word in filter(None, words):
+            if word[0] == UNKNOWN or (cwd is None and word[0] != "/"):
+                self.has_unknown_target = True
+            elif len(self.deletions) < _MAX_DELETIONS:
+                path = os.path.normpath(os.path.join(cwd or "/", word))
+                # With a final slash, `rm` goes through a link to the folder behind it.
+                self.deletions.append(Deletion(path + "/" * word.endswith("/"), is_recursive))
+            else:
+                self.gaps.append("it deletes too many paths")
+                return
+
+    async def _git_in_time(self, call: Call, aliases: Sequence[list[str]]) -> None:
+        if self._forms:
+            await anyio.lowlevel.checkpoint()
+        # When time gets short, it is kept for the commands that are unlike the earlier ones.
+        if call.form in self._forms and anyio.current_time() - self._began > self._seconds * 0.6:
+            self.gaps.append("it runs git too many times")
+            return
+        self._forms.add(call.form)
+        git = _GitCall(call.cwd, call.env.get("GIT_DIR"), call.env.get("GIT_WORK_TREE"))
+        git.take(call.argv[1:])
+        try:
+            await self._git(call, git, aliases)
+        except (Failure, OSError) as error:
+            # Outside a repository, the command will fail for the caller too.
+            if not (isinstance(error, Failure) and error.code is Code.NOT_A_REPO):
+                self.failures.append(describe(error))
+        except ValueError:
+            self.gaps.append("a git command in it is malformed")
+
+    async def _git(self, call: Call, git: _GitCall, aliases: Sequence[list[str]]) -> None:
         name, *arguments = git.words or [""]
         if name in ("clone", "init") or git.words[:2] == ["worktree", "add"]:
             self._note_new_checkout(git)
             return
         # The word after -m is a message, whatever it looks like.
-        if (
-            not name
-            or name in _SURELY_NO_ALIAS
-            or Options(arguments, "-m --message -e").has("-h --help")
-        ):
+        options = Options(arguments, "-m --message -e")
+        if not name or name in HARMLESS_SUBCOMMANDS or options.has("-h --help"):
             return
+        if git.words[:2] == ["worktree", "remove"]:
+            # Even without --force, git deletes the edits that status does not show.
+            self._note_deletions(git.cwd, options.all_operands[1:], is_recursive=True)
         if (place := await self._place(git)) is None:
-            self.worth_saving += [None] * (name in EFFECTS)
+            self.has_unknown_target |= name in EFFECTS
+        elif name == "submodule":
+            if not _SUBMODULE_ACTIONS.isdisjoint(options.operands[:1]):
+                self.hazards.append(Hazard(_shown(call), await place.repo(), Effect(), True))
         elif name not in EFFECTS:
-            await self._alias(call, git, place, depth)
+            await self._alias(call, git, place, aliases)
         elif effect := await EFFECTS[name](place, arguments):
-            self.hazards.append(Hazard(_shown(call), await place.repo(), effect))
+            repo = await place.repo()
+            recurses = (
+                name == "rm"
+                or options.has("--recurse-submodules")
+                or "submodule.recurse" in git.settings
+                or (await repo.config()).is_true("submodule.recurse")
+            )
+            self.hazards.append(Hazard(_shown(call), repo, effect, recurses))
 
     def _note_new_checkout(self, git: _GitCall) -> None:
         self._makes_checkouts = True
@@ -142,20 +210,24 @@ class Finder:
         owners = (w for w in await repo.worktrees() if w.git_dir == repo.here.git_dir)
         return next((worktree.path for worktree in owners if not worktree.bare), None)
 
-    async def _alias(self, call: Call, git: _GitCall, place: Place, depth: int) -> None:
+    async def _alias(
+        self, call: Call, git: _GitCall, place: Place, aliases: Sequence[list[str]]
+    ) -> None:
         name, *arguments = git.words
-        key = f"alias.{name.lower()}"
+        key, expanding = f"alias.{name.lower()}", [place.cwd, *git.words]
         repo = await place.repo()
         meaning = git.settings.get(key) or (await repo.config()).get(key)
-        if not meaning or depth > _MOST_ALIASES:
+        # An alias that leads back to itself has nothing more to show.
+        if not meaning or expanding in aliases:
             return
-        if meaning.startswith("!"):
+        if len(aliases) > _MOST_ALIASES:
+            self.gaps.append("its git aliases are nested too deeply")
+        elif meaning.startswith("!"):
             script = meaning[1:] + ' "$@"' * bool(arguments)
-            top = repo.here.root or place.cwd
-            await self.read(calls_in(script, top, self._env, arguments), depth + 1)
+            await self.read(script, repo.here.root or place.cwd, arguments, [*aliases, expanding])
         else:
             git.take([*shlex.split(meaning), *arguments])
-            await self._git(replace(call, argv=["git", *git.words]), git, depth + 1)
+            await self._git(replace(call, argv=["git", *git.words]), git, [*aliases, expanding])
 
 
 def _shown(call: Call) -> str:

@@ -1,6 +1,5 @@
 """Decides on a shell command: whether it would harm what someone else shares, and what to say."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -8,12 +7,14 @@ from dataclasses import dataclass
 from worktreed.agents.company import Company
 from worktreed.agents.formats import Action
 from worktreed.agents.git_calls import Hazard, Open
-from worktreed.base.errors import Failure
+from worktreed.base.errors import Code, Failure
 from worktreed.base.text import printable, shell_word, some_of
 from worktreed.git.config import Config
 from worktreed.git.stash import stashed_on
 from worktreed.tracking.facts import Repo
 
+_MAX_LAPSES = 5
+_MAX_LAPSE_CHARS = 1000
 _OWN_WORKTREE = "work in a worktree of your own: `worktreectl create {name} --base HEAD`"
 _INSTEAD = {
     "discard": f"To take back your own edits, edit those files; or {_OWN_WORKTREE}.",
@@ -27,13 +28,36 @@ _INSTEAD = {
 class Decision:
     action: Action = "none"
     message: str = ""
+    # The message tells of a lapse in protection, which the model must hear of too.
+    tells_of_lapse: bool = False
+
+    def with_lapses(self, lapses: list[str]) -> "Decision":
+        if not lapses:
+            return self
+        text = printable(f"worktreed warns: {_joined(lapses)}.")
+        action = "warn" if self.action == "none" else self.action
+        return Decision(action, f"{self.message} {text}".lstrip(), tells_of_lapse=True)
+
+
+def _joined(lapses: list[str]) -> str:
+    distinct = list(dict.fromkeys(lapses))
+    rest = len(distinct) - _MAX_LAPSES
+    shown = [lapse[:_MAX_LAPSE_CHARS] for lapse in distinct[:_MAX_LAPSES]]
+    return "; ".join(shown + [f"and {rest} more"] * (rest > 0))
+
+
+def _mode(config: Config) -> str:
+    return (config.get("worktreed.guard") or "deny").strip().lower()
+
+
+def is_turned_off(config: Config) -> bool:
+    return _mode(config) in ("off", "false", "no", "0")
 
 
 def _as_set(config: Config, action: Action, message: str) -> Decision:
-    mode = (config.get("worktreed.guard") or "deny").strip().lower()
-    if mode in ("off", "false", "no", "0"):
+    if is_turned_off(config):
         return Decision()
-    action = "warn" if mode == "warn" else action
+    action = "warn" if _mode(config) == "warn" else action
     return Decision(
         action, printable(f"worktreed {'denied this' if action == 'deny' else 'warns'}: {message}")
     )
@@ -42,8 +66,6 @@ def _as_set(config: Config, action: Action, message: str) -> Decision:
 class Guard:
     def __init__(self, open_repo: Open, company_in: Callable[[Repo], Awaitable[Company]]) -> None:
         self._open, self._company_in = open_repo, company_in
-        # The checkouts to take a snapshot of, by root, each with the command that threatens it.
-        self.at_risk: dict[str, tuple[Repo, str]] = {}
         self._decisions: list[Decision] = []
         # By repository, the entries that the command itself will have pushed, less those popped.
         self._stashed: Counter[str] = Counter()
@@ -57,11 +79,15 @@ class Guard:
     async def judge(self, hazard: Hazard) -> None:
         repo, effect = hazard.repo, hazard.effect
         if repo.here.root and (effect.files or effect.moves_head):
-            self.at_risk.setdefault(repo.here.root, (repo, hazard.command))
             await self._judge_in_place(hazard, repo.here.root)
         for path in effect.removes:
-            with contextlib.suppress(Failure):
-                await self._judge_removal(hazard, await self._open(path), path)
+            try:
+                doomed = await self._open(path)
+            except Failure as failure:
+                if failure.code is not Code.NOT_A_REPO:
+                    raise
+            else:
+                await self._judge_removal(hazard, doomed, path)
         if effect.verb == "stash away":
             self._stashed[repo.here.common_dir] += bool(effect.files)
         if effect.drops:
@@ -90,7 +116,6 @@ class Guard:
 
     async def _judge_removal(self, hazard: Hazard, doomed: Repo, path: str) -> None:
         if doomed.here.root == path:
-            self.at_risk.setdefault(path, (doomed, hazard.command))
             command = f"worktreectl remove {shell_word(path)}".replace("{", "{{").replace("}", "}}")
             instead = f"When they are done, `{command}` removes it, and can be undone."
             await self._object(

@@ -4,12 +4,17 @@ The grammar finds where one starts, but ends it at an indented delimiter, which 
 and turns down much of what may follow on its first line, such as `2>&1 | tail`.
 """
 
+from __future__ import annotations
+
 import functools
 import re
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from worktreed.agents.budget import Budget
+
+if TYPE_CHECKING:
+    from tree_sitter import Language, Node
 
 # Each becomes `< NAME0`, `< NAME1` and so on.
 NAME = "__here_document_"
@@ -28,10 +33,17 @@ class HereDocument:
 
 @functools.cache
 def _bash() -> Language:
+    # Imported here, so that a parser that fails to load costs only the reading of commands.
+    import tree_sitter_bash
+    from tree_sitter import Language
+
     return Language(tree_sitter_bash.language())
 
 
-def parse(source: bytes) -> Node:
+def parse(source: bytes, budget: Budget) -> Node:
+    from tree_sitter import Parser
+
+    budget.parse(len(source))
     return Parser(_bash()).parse(source).root_node
 
 
@@ -44,10 +56,10 @@ def _first_start(root: Node, source: bytes) -> re.Match[bytes] | None:
     return None
 
 
-def parse_lifting(source: bytes, documents: list[HereDocument]) -> Node:
+def parse_lifting(source: bytes, documents: list[HereDocument], budget: Budget) -> Node:
     """Adds those that it lifts to `documents`."""
     for _ in range(_MOST):
-        if (start := _first_start(root := parse(source), source)) is None:
+        if (start := _first_start(root := parse(source, budget), source)) is None:
             return root
         line_end = _LINE_END.search(source, start.end())
         begins = line_end.end() if line_end else len(source)
@@ -59,11 +71,11 @@ def parse_lifting(source: bytes, documents: list[HereDocument]) -> Node:
         documents.append(HereDocument(body, delimiter != start[2]))
         rest = source[start.end() : begins] + (source[end.end() :] if end else b"")
         source = source[: start.start()] + stand_in + rest
-    return parse(source)
+    return parse(source, budget)
 
 
-def expandable(document: HereDocument) -> Node | None:
+def expandable(document: HereDocument, budget: Budget) -> Node | None:
     """Its body as a node, with its expansions for children."""
-    root = parse(b": <<%s\n%s%s\n" % (NAME.encode(), document.body, NAME.encode()))
+    root = parse(b": <<%s\n%s%s\n" % (NAME.encode(), document.body, NAME.encode()), budget)
     redirects = [r for each in root.children for r in each.children_by_field_name("redirect")]
     return next((n for r in redirects for n in r.children if n.type == "heredoc_body"), None)

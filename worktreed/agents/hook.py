@@ -1,40 +1,40 @@
 """One event of one agent. Whatever goes wrong, the agent may go on."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import anyio
 
 from worktreed.agents.company import Company, company_in
+from worktreed.agents.doomed import Doomed, DoomedCheckouts
 from worktreed.agents.formats import Event, Kind
 from worktreed.agents.git_calls import Finder, Open
-from worktreed.agents.guard import Decision, Guard
+from worktreed.agents.guard import Decision, Guard, is_turned_off
 from worktreed.agents.sessions import Sessions, has_stayed
-from worktreed.agents.shell import Unreadable, calls_in
-from worktreed.base.errors import Failure
+from worktreed.base.boundaries import log_error
+from worktreed.base.errors import Code, Failure
 from worktreed.base.logs import log
-from worktreed.base.tasks import read_in_thread
+from worktreed.base.tasks import map_concurrently, read_in_thread
 from worktreed.base.text import printable
 from worktreed.coworkers.agents import KNOWN
 from worktreed.coworkers.census import Census
 from worktreed.coworkers.scene import Question, set_scene
-from worktreed.rescue.snapshots import EDITS, Snapshots
+from worktreed.git.discovery import top_level
+from worktreed.rescue.notices import post_notice
+from worktreed.rescue.snapshots import EDITS, Snapshots, cause_of
 from worktreed.tracking.facts import Repo
 
-_MOST_COMMAND_CHARS = 1_000_000
-# Up to this, reading a command costs less than a thread does.
-_SHORT_COMMAND_CHARS = 2000
 # Some agents give the hooks of a session's end one second in all.
 _LAST_SNAPSHOT_S = 0.4
-
-
-@contextlib.contextmanager
-def _harmless_if_it_fails(step: str) -> Iterator[None]:
-    try:
-        yield
-    except (Failure, OSError, ValueError) as error:
-        log.info("hook.step_failed", step=step, cause=str(error))
+# These parts of a hook's time have passed when the reading, and when the snapshots, must end.
+_READING_SHARE, _SAVING_SHARE = 0.6, 0.9
+# The part of its time that a hook may spend on finding who else is there.
+_JUDGING_SHARE = 0.5
+_CHECKOUTS_AT_ONCE = 4
+_MAX_NOTICE_S = 0.5
+_MAX_NOTICES = 3
 
 
 class Hook:
@@ -48,18 +48,48 @@ class Hook:
     ) -> None:
         self._event, self._question, self._open_anew = event, question, open_repo
         self._opened: dict[str, Repo] = {}
+        self._companies: dict[str, Company] = {}
         self._snapshots, self._keep = snapshots, keep
         self._guard = Guard(self._open, self._company_in)
         self._sessions: Sessions | None = None
         self._greeting = Decision()
+        # Where the hook itself fell short. These are also kept for `verdict` and `doctor`.
+        self._lapses: list[str] = []
+        # The snapshots keep their own record of these.
+        self._snapshot_warnings: list[str] = []
 
     async def decide(self, seconds: float) -> Decision:
-        """What was decided before the deadline stands."""
-        with anyio.move_on_after(seconds) as scope:
+        """What was decided before the deadline stands, and what was not done is said."""
+        is_shell = self._event.kind is Kind.SHELL
+        with anyio.move_on_after(seconds) as scope, self._step("the hook failed"):
             await self._handle(seconds)
         if scope.cancelled_caught:
             log.warning("hook.timed_out", path=self._event.cwd, seconds=seconds)
-        return self._guard.decision if self._event.kind is Kind.SHELL else self._greeting
+            undone = "a command may be unjudged and its files unsaved" if is_shell else "gave up"
+            self._lapses.append(f"a hook ran out of time after {seconds:g} s, and {undone}")
+        if self._lapses:
+            with anyio.move_on_after(_MAX_NOTICE_S):
+                await read_in_thread(self._post_notices)
+        if is_shell:
+            return self._guard.decision.with_lapses(self._lapses + self._snapshot_warnings)
+        if self._event.kind is Kind.START and self._lapses:
+            return replace(self._greeting.with_lapses(self._lapses), action="inform")
+        return self._greeting
+
+    def _post_notices(self) -> None:
+        root = self._event.cwd and top_level(os.path.realpath(self._event.cwd))
+        for lapse in list(dict.fromkeys(self._lapses))[:_MAX_NOTICES]:
+            post_notice(root or self._event.cwd, lapse)
+
+    @contextlib.contextmanager
+    def _step(self, if_it_fails: str) -> Iterator[None]:
+        """The hook goes on after an error in the block, and says what was left undone."""
+        try:
+            yield
+        except Exception as error:
+            if not (isinstance(error, Failure) and error.code is Code.NOT_A_REPO):
+                log_error("hook", error, step=if_it_fails)
+                self._lapses.append(f"{if_it_fails}: {cause_of(error)}")
 
     async def _open(self, path: str) -> Repo:
         if path not in self._opened:
@@ -68,30 +98,33 @@ class Hook:
 
     async def _handle(self, seconds: float) -> None:
         event, repo = self._event, None
-        finder = await self._read_command()
-        is_harmless = not (finder.hazards or finder.worth_saving)
-        if is_harmless and has_stayed(event, self._question.caller):
+        save_by = anyio.current_time() + seconds * _SAVING_SHARE
+        finder = await self._read_command(seconds * _READING_SHARE)
+        if finder.is_harmless and has_stayed(event, self._question.caller):
             return
         if event.cwd:
-            with contextlib.suppress(Failure, OSError, ValueError):
+            with self._step("the session's checkout could not be opened"):
                 repo = await self._open(event.cwd)
-        with _harmless_if_it_fails("identify"):
+        await self._note_gaps(finder, repo)
+        with self._step("the session could not be identified"):
             self._sessions = await self._identify(repo)
-        await self._judge(finder, repo)
+        with anyio.move_on_after(seconds * _JUDGING_SHARE) as judging:
+            for hazard in finder.hazards:
+                with self._step("the guard could not judge a git command"):
+                    await self._guard.judge(hazard)
+        if judging.cancelled_caught:
+            self._lapses.append("the guard ran out of time, and left git commands unjudged")
         # Even for a denial: the user may well go on to run it by hand.
-        for threatened, command in self._guard.at_risk.values():
-            await self._snapshots.take_within(
-                threatened, threatened.here, f"before {command}", seconds
-            )
+        await self._save(finder, repo, save_by)
         if self._sessions:
-            with _harmless_if_it_fails("claim"):
+            with self._step("the session's claim could not be updated"):
                 await self._sessions.follow(repo, self._question.caller)
         if repo and repo.here.root and event.kind is Kind.END:
             await self._snapshots.take_within(repo, repo.here, EDITS, _LAST_SNAPSHOT_S)
         elif repo and repo.here.root and event.kind is not Kind.OTHER:
             self._keep(repo)
             if event.kind is Kind.START:
-                with _harmless_if_it_fails("greet"):
+                with self._step("coworkers could not be looked for"):
                     await self._greet(repo)
 
     async def _identify(self, repo: Repo | None) -> Sessions | None:
@@ -103,31 +136,62 @@ class Hook:
         return Sessions(pid, self._event) if pid else None
 
     async def _company_in(self, repo: Repo) -> Company:
-        question = replace(self._question, path=str(repo.here))
-        return await company_in(repo, question, self._sessions)
+        if (path := str(repo.here)) not in self._companies:
+            question = replace(self._question, path=path)
+            self._companies[path] = await company_in(repo, question, self._sessions)
+        return self._companies[path]
 
-    async def _read_command(self) -> Finder:
-        event, env = self._event, self._question.caller.env
-        finder, given = Finder(self._open, env), (event.command, event.runs_in, env)
-        try:
-            if 0 < len(event.command) < _SHORT_COMMAND_CHARS:
-                await finder.read(calls_in(*given))
-            elif 0 < len(event.command) <= _MOST_COMMAND_CHARS:
-                await finder.read(await read_in_thread(calls_in, *given))
-        except Unreadable:
-            # The grammar also turns down a little that a shell would run.
-            finder.worth_saving.append(None)
+    async def _read_command(self, seconds: float) -> Finder:
+        finder = Finder(self._open, self._question.caller.env, seconds)
+        if self._event.command:
+            with anyio.move_on_after(seconds) as scope:
+                await finder.read(self._event.command, self._event.runs_in)
+            if scope.cancelled_caught:
+                finder.gaps.append("time ran out")
         return finder
 
-    async def _judge(self, finder: Finder, repo: Repo | None) -> None:
+    async def _note_gaps(self, finder: Finder, repo: Repo | None) -> None:
+        lapses = [f"the guard could not judge a git command: {why}" for why in finder.failures]
+        if finder.gaps:
+            reasons = "; ".join(dict.fromkeys(finder.gaps))
+            lapses.append(
+                f"the guard could not read all of a command ({reasons}), "
+                "so it judged only the plain git commands that it found, and skipped the rest"
+            )
+        if lapses:
+            log.info("guard.skipped", path=self._event.cwd, gaps=list(dict.fromkeys(finder.gaps)))
+            with contextlib.suppress(Failure, OSError):
+                if repo and is_turned_off(await repo.config()):
+                    return
+            self._lapses += lapses
+
+    async def _save(self, finder: Finder, repo: Repo | None, deadline: float) -> None:
+        checkouts, unsaved = DoomedCheckouts(self._open), "a snapshot may be missing"
         for hazard in finder.hazards:
-            with _harmless_if_it_fails("guard"):
-                await self._guard.judge(hazard)
-        for directory in dict.fromkeys(finder.worth_saving):
-            with contextlib.suppress(Failure, OSError, ValueError):
-                there = await self._open(directory) if directory else repo
-                if there and there.here.root:
-                    self._guard.at_risk.setdefault(there.here.root, (there, "a shell command"))
+            with self._step(unsaved):
+                await checkouts.add_hazard(hazard)
+        with self._step(unsaved):
+            await checkouts.add_deletions(finder.deletions, repo)
+        if (
+            repo
+            and repo.here.root
+            and (finder.has_unknown_target or finder.gaps or finder.failures)
+        ):
+            checkouts.add(repo)
+        self._lapses += checkouts.warnings
+
+        async def save(doomed: Doomed) -> None:
+            with self._step(unsaved):
+                warnings = await self._snapshots.save_before_command(
+                    doomed.repo,
+                    f"before {doomed.command}",
+                    doomed.threat,
+                    deadline - anyio.current_time(),
+                )
+                self._snapshot_warnings += warnings
+
+        if checkouts.by_root:
+            await map_concurrently(save, list(checkouts.by_root.values()), _CHECKOUTS_AT_ONCE)
 
     async def _greet(self, repo: Repo) -> None:
         company = await self._company_in(repo)

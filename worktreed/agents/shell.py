@@ -3,46 +3,36 @@
 It follows the command's syntax tree as a shell would, taking every branch that it cannot rule out.
 """
 
+from __future__ import annotations
+
 import contextlib
-import glob
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-
-from tree_sitter import Node
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
 
 from worktreed.agents import here_documents
+from worktreed.agents.budget import Budget, OverBudget
+from worktreed.agents.calls import MAX_WORDS, TOO_MANY_WORDS, Call, Reading, moved_to, select_calls
+from worktreed.agents.plain_commands import plain_calls
 from worktreed.agents.words import UNKNOWN, Expander, text_of
 from worktreed.agents.wrappers import unwrap
-from worktreed.git.discovery import top_level
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
 
 _SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
-_MOST_STEPS = 20_000
-_MOST_ROUNDS = 50
+# About the memory that one variable takes in a call's environment.
+_VARIABLE_CHARS = 50
 _MAKE_FOLDERS = ("mkdir", "cp", "mv", "tar", "unzip", "worktreectl")
 
 # True and False are exit statuses that are certain.
 Outcome = bool | None
 
 
-class Unreadable(Exception):
-    """It does not parse, or is past all reason."""
-
-
 class _Exit(Exception):
     pass
-
-
-@dataclass(frozen=True, slots=True)
-class Call:
-    argv: list[str]
-    # None where that cannot be known.
-    cwd: str | None
-    env: Mapping[str, str]
-
-    @property
-    def program(self) -> str:
-        return os.path.basename(self.argv[0])
 
 
 @dataclass(slots=True)
@@ -57,7 +47,7 @@ class _State:
     # Whether this point is sure to be reached.
     certain: bool = True
 
-    def forked(self) -> "_State":
+    def forked(self) -> _State:
         copies = dict(self.variables), dict(self.exported), dict(self.functions)
         return replace(self, variables=copies[0], exported=copies[1], functions=copies[2])
 
@@ -75,30 +65,36 @@ class _Feed:
     arguments: Sequence[str] = ()
 
 
-def calls_in(
-    command: str, cwd: str | None, env: Mapping[str, str], arguments: Sequence[str] = ()
-) -> list[Call]:
-    state, reader = _State(cwd, dict(env), arguments=arguments), _Reader()
+def read_script(
+    command: str, cwd: str | None, env: Mapping[str, str], arguments: Sequence[str], budget: Budget
+) -> tuple[Reading, bool]:
+    """Also whether the budget ran out. Whatever stops it, the plain commands are found. Blocks."""
+    state, reader = _State(cwd, dict(env), arguments=arguments), _Reader(budget)
     state.variables["PWD"] = cwd or UNKNOWN
     state.variables.pop("OLDPWD", None)
+    is_over_budget = False
     try:
         with contextlib.suppress(_Exit):
             reader.script(command, state)
-    except (RecursionError, ValueError):
-        raise Unreadable from None
-    return reader.calls
-
-
-def moved_to(cwd: str | None, path: str) -> str | None:
-    if UNKNOWN in path or (cwd is None and not path.startswith("/")):
-        return None
-    return os.path.normpath(os.path.join(cwd or "/", path))
+        return select_calls(reader.calls, reader.gaps), False
+    except OverBudget as over:
+        gap, is_over_budget = str(over), True
+    except (RecursionError, MemoryError):
+        gap = "it is nested too deeply, or is too large"
+    except UnicodeError:
+        gap = "it is not valid text"
+    except Exception as error:
+        gap = f"its shell parser failed with {type(error).__name__}"
+    followed = {(call.cwd, *call.argv) for call in reader.calls}
+    plain = (call for call in plain_calls(command, cwd) if (call.cwd, *call.argv) not in followed)
+    return select_calls([*reader.calls, *plain], [*reader.gaps, gap]), is_over_budget
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget) -> None:
         self.calls: list[Call] = []
-        self._steps = 0
+        self.gaps: list[str] = []
+        self._budget = budget
         self._documents: list[here_documents.HereDocument] = []
         # What the last command prints, if that is known.
         self._printed: str | None = None
@@ -106,14 +102,16 @@ class _Reader:
     def script(self, text: str, state: _State) -> Outcome:
         # An unknown part has to survive being parsed again, as an unknown.
         source = os.fsencode(text.replace(UNKNOWN, "${__unknown}"))
-        root = here_documents.parse_lifting(source, self._documents)
-        if root.has_error:
-            raise Unreadable
-        return self._run(root, state)
+        root = here_documents.parse_lifting(source, self._documents, self._budget)
+        if not root.has_error:
+            return self._run(root, state)
+        # A shell runs the lines before an error, and the grammar turns down a little that is valid.
+        self.gaps.append("it does not parse")
+        self.calls += plain_calls(text, state.cwd)
+        return None
 
     def _inner_script(self, text: str, state: _State) -> Outcome:
-        """One that fails to parse stops only itself."""
-        with contextlib.suppress(Unreadable, _Exit):
+        with contextlib.suppress(_Exit):
             return self.script(text, state)
         return None
 
@@ -124,7 +122,7 @@ class _Reader:
             is_simple = len(node.named_children) == 1 and node.type == "command_substitution"
             return self._printed if is_simple and self._printed is not None else UNKNOWN
 
-        return Expander(state.variables, state.arguments, substitute)
+        return Expander(state.variables, state.arguments, substitute, self._budget)
 
     def _apart(self, nodes: Sequence[Node], state: _State, feed: _Feed = _Feed()) -> None:
         """In a subshell."""
@@ -147,9 +145,7 @@ class _Reader:
         state.certain = was
 
     def _run(self, node: Node, state: _State, feed: _Feed = _Feed()) -> Outcome:
-        self._steps += 1
-        if self._steps > _MOST_STEPS:
-            raise RecursionError
+        self._budget.take_step()
         children = node.named_children
         match node.type:
             case "command":
@@ -207,7 +203,12 @@ class _Reader:
             elif first.startswith(here_documents.NAME):
                 number = int(first.removeprefix(here_documents.NAME))
                 for document in self._documents[number : number + 1]:
-                    body = None if document.is_literal else here_documents.expandable(document)
+                    self._budget.expand(len(document.body))
+                    body = (
+                        None
+                        if document.is_literal
+                        else here_documents.expandable(document, self._budget)
+                    )
                     stdin = expand.quoted(body, 0) if body else os.fsdecode(document.body)
         return _Feed(stdin, arguments)
 
@@ -231,9 +232,9 @@ class _Reader:
         variable, body = node.child_by_field_name("variable"), node.child_by_field_name("body")
         values: list[str] = []
         for word in self._expander(state).words(node.children_by_field_name("value")):
-            is_pattern = state.cwd and "*" in word and UNKNOWN not in word and word.count("*") < 3
-            values += sorted(glob.glob(word, root_dir=state.cwd)) if is_pattern else [word]
-        for value in values[:_MOST_ROUNDS] or [UNKNOWN]:
+            is_pattern = state.cwd and "*" in word and UNKNOWN not in word
+            values += _matches(word, state.cwd or "/", self._budget) if is_pattern else [word]
+        for value in values or [UNKNOWN]:
             if variable and body:
                 state.variables[text_of(variable)] = value
                 self._perhaps([body], state, _Feed())
@@ -252,6 +253,10 @@ class _Reader:
         self._printed = None
         if argv and argv[0] in state.functions:
             return self._call_function(argv, state)
+        if len(argv) > MAX_WORDS:
+            argv = [*argv[:MAX_WORDS], UNKNOWN]
+            self.gaps.append(TOO_MANY_WORDS)
+        self._budget.expand(len(env) * _VARIABLE_CHARS)
         inner, cwd = unwrap(argv), state.cwd
         for directory in inner.directories:
             cwd = moved_to(cwd, directory)
@@ -322,6 +327,24 @@ class _Reader:
         return exists or None
 
 
+def _matches(pattern: str, cwd: str, budget: Budget) -> list[str]:
+    """As `glob`, which cannot be stopped while it lists folders that hold no match."""
+    paths = [""]
+    for position, part in enumerate(pattern.split("/")):
+        folders, paths = [f"{path}/" if position else "" for path in paths], []
+        for folder in folders:
+            if not any(wildcard in part for wildcard in "*?["):
+                paths.append(folder + part)
+                continue
+            with contextlib.suppress(OSError), os.scandir(os.path.join(cwd, folder)) as entries:
+                for entry in entries:
+                    budget.list_entry()
+                    if fnmatchcase(entry.name, part) and (entry.name[0] != "." or part[0] == "."):
+                        paths.append(folder + entry.name)
+    is_checked = "*" in pattern.rpartition("/")[2]
+    return sorted(p for p in paths if is_checked or os.path.lexists(os.path.join(cwd, p)))
+
+
 def _may_make(call: Call, folder: str) -> bool:
     is_maker = call.program in _MAKE_FOLDERS or not {"clone", "worktree"}.isdisjoint(call.argv)
     return is_maker or any(os.path.basename(folder) in word for word in call.argv[1:])
@@ -336,5 +359,8 @@ def _printed_by(call: Call, stdin: str | None) -> str | None:
         case ["pwd"]:
             return call.cwd
         case ["git", "rev-parse", "--show-toplevel"]:
+            # Imported here, because it would triple the time that `reader_child` takes to start.
+            from worktreed.git.discovery import top_level
+
             return call.cwd and top_level(call.cwd)
     return None

@@ -1,11 +1,17 @@
 """The words of a shell command, expanded as far as that can be done without running anything."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from tree_sitter import Node
+from worktreed.agents.budget import Budget
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
 
 # Stands, within a word, for a part that only running the command would tell. No word can hold it.
 UNKNOWN = "\0"
@@ -17,6 +23,8 @@ _BRACES = re.compile(r"(.*?)\{([^{}]*,[^{}]*)\}(.*)", re.DOTALL)
 _EVERY_ARGUMENT = ("$@", '"$@"', "$*", '"${@}"')
 _LONGEST_VALUE = 100_000
 _LONGEST_WITH_BRACES = 500
+# About the memory that a word takes, however short it is.
+_WORD_OVERHEAD_CHARS = 60
 
 
 def text_of(node: Node) -> str:
@@ -33,12 +41,14 @@ class Expander:
     arguments: Sequence[str]
     # Notes the commands in a substitution, and gives what they print if that is known.
     substitute: Callable[[Node], str]
+    budget: Budget
 
     def words(self, nodes: Iterable[Node]) -> list[str]:
         found: list[str] = []
         previous = None
         for node in nodes:
             expanded = self._fields(node)
+            self.budget.expand(sum(map(len, expanded)) + len(expanded) * _WORD_OVERHEAD_CHARS)
             # The grammar ends a word at a line continuation, and the shell does not.
             if found and expanded and previous and _only_continuation_between(previous, node):
                 found[-1] += expanded.pop(0)
@@ -66,6 +76,12 @@ class Expander:
         return value if len(value) < _LONGEST_VALUE else UNKNOWN
 
     def _value(self, node: Node) -> str:
+        """Each part is paid for before it is joined to others, which could multiply it."""
+        value = self._unchecked_value(node)
+        self.budget.expand(len(value))
+        return value
+
+    def _unchecked_value(self, node: Node) -> str:
         match node.type:
             case "word" | "number" | "$" | "==" | "=~":
                 return _unescaped(_ESCAPE, text_of(node))

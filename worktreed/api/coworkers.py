@@ -13,7 +13,7 @@ from worktreed.coworkers import claims, recovery
 from worktreed.coworkers import verdict as judging
 from worktreed.coworkers.scene import Question
 from worktreed.coworkers.task_reader import TaskReader
-from worktreed.rescue.news import LostWork, lost_work
+from worktreed.rescue.news import LostWork, read_news
 
 Pid = Annotated[int, msgspec.Meta(gt=0, lt=1 << 31)]
 
@@ -36,6 +36,8 @@ class VerdictParams(Query):
 class Verdict(judging.Verdict):
     # Uncommitted work that has gone from this checkout, and that snapshots still have.
     lost: LostWork | None
+    # Where a snapshot or the guard has fallen short in this checkout.
+    warnings: list[str]
 
 
 @method("verdict")
@@ -57,8 +59,8 @@ async def verdict(session: Session, params: VerdictParams) -> Verdict:
     )
     result = await judging.verdict(repo, question)
     log.info("verdict", path=result.repo_root, verdict=result.verdict, blind=result.blind_signals)
-    lost = await lost_work(session.snapshots, repo)
-    return Verdict(**msgspec.structs.asdict(result), lost=lost)
+    lost, warnings = await read_news(session.snapshots, repo)
+    return Verdict(**msgspec.structs.asdict(result), lost=lost, warnings=warnings)
 
 
 class ClaimParams(AtPath):

@@ -10,9 +10,12 @@ from worktreed.api.method import method
 from worktreed.api.session import Session
 from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.logs import log
+from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.tuning import read_tuning
 from worktreed.base.wire import Model
 from worktreed.coworkers.scene import Question
+from worktreed.git.discovery import top_level
+from worktreed.rescue.notices import post_notice
 
 
 class HookParams(Model, forbid_unknown_fields=True):
@@ -35,7 +38,12 @@ async def hook(session: Session, params: HookParams) -> HookResult:
     """Decide on one event of an agent's, and answer in its format."""
     event, caller = formats.read_event(params.agent, params.event, params.path), session.caller
     decision = Decision()
-    if event.name or event.command:
+    if event.is_unreadable:
+        lapse = "a hook's input was empty, malformed or over 2 MiB, so nothing was judged or saved"
+        root = event.cwd and await read_in_thread(top_level, event.cwd)
+        await finish_in_thread(post_notice, root or event.cwd, lapse)
+        decision = decision.with_lapses([lapse])
+    elif event.name or event.command:
         variables = (
             {**caller.env, "CLAUDE_CODE_SESSION_ID": event.session} if event.session else caller.env
         )
@@ -45,7 +53,9 @@ async def hook(session: Session, params: HookParams) -> HookResult:
     if decision.action in ("deny", "warn"):
         # Not the command, which may hold a secret.
         log.info("guard.objected", path=event.cwd, agent=event.agent, action=decision.action)
-    output = formats.answer(event, decision.action, decision.message)
+    output = formats.answer(
+        event, decision.action, decision.message, tells_of_lapse=decision.tells_of_lapse
+    )
     return HookResult(decision.action, decision.message, output)
 
 

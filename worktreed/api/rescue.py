@@ -1,6 +1,5 @@
 """The methods that list, show and restore snapshots of uncommitted work."""
 
-import contextlib
 import os
 from dataclasses import dataclass
 from typing import Annotated
@@ -9,6 +8,7 @@ import msgspec
 
 from worktreed.api.method import AtPath, method
 from worktreed.api.session import Session
+from worktreed.base.boundaries import error_boundary
 from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.logs import log
 from worktreed.base.paths import is_within
@@ -18,8 +18,11 @@ from worktreed.rescue import history, space
 from worktreed.rescue import restore as restoring
 from worktreed.rescue.history import History, SavedFile
 from worktreed.rescue.limits import Limits, are_enabled, limits_from
+from worktreed.rescue.moves import follow_move
+from worktreed.rescue.notices import recent_notices
 from worktreed.rescue.presence import is_occupied
-from worktreed.rescue.snapshots import EDITS
+from worktreed.rescue.snapshots import EDITS, TOLD_FOR_S
+from worktreed.rescue.standing import describe_skipped, skipped_by_reason
 from worktreed.rescue.vault import index_path, open_vault
 from worktreed.tracking.facts import Repo
 
@@ -69,7 +72,8 @@ def _places(vault_dir: str, params: FilesParams) -> tuple[list[str], str, str | 
 async def _target(session: Session, params: FilesParams) -> _Target:
     if "" in params.files:
         raise operational("an empty path names nothing", "for the whole folder, give `.`")
-    files, folder, root = await read_in_thread(_places, session.snapshots.directory, params)
+    directory = session.snapshots.directory
+    files, folder, root = await read_in_thread(_places, directory, params)
     repo: Repo | None
     try:
         repo = await session.open(folder)
@@ -79,6 +83,9 @@ async def _target(session: Session, params: FilesParams) -> _Target:
             raise
         repo = None
     else:
+        with error_boundary("snapshots.following", path=live_root):
+            await finish_in_thread(follow_move, directory, repo.here)
+        files, folder, root = await read_in_thread(_places, directory, params)
         # A deeper one is of a nested worktree that is gone.
         repo, root = (None, root) if root and len(root) > len(live_root) else (repo, live_root)
     if outside := [file for file in files if not is_within(file, root)]:
@@ -91,14 +98,17 @@ async def _target(session: Session, params: FilesParams) -> _Target:
 
 
 async def _catch_up(session: Session, target: _Target) -> None:
-    if (repo := target.repo) is None:
+    if (repo := target.repo) is None or not are_enabled(await repo.config()):
         return
-    with contextlib.suppress(Failure):
-        known = await session.snapshots.losses(target.root)
-        if known.has_current or known.versions or await is_occupied(repo, session.caller):
-            cause = await session.snapshots.take_within(repo, repo.here, EDITS, _CATCH_UP_S)
-            if cause:
-                target.warnings.append(f"new work is not being saved: {cause}")
+    snapshots = session.snapshots
+    try:
+        known = await snapshots.standing(repo.here)
+        is_in_use = known.has_current or known.lost or known.warnings
+        if is_in_use or snapshots.failures(target.root) or await is_occupied(repo, session.caller):
+            await snapshots.take_within(repo, repo.here, EDITS, _CATCH_UP_S, retry_skipped=True)
+    except Failure as failure:
+        snapshots.note_failure(target.root, failure)
+    target.warnings.extend(snapshots.failures(target.root))
 
 
 @method("rescue.list")
@@ -109,14 +119,16 @@ async def rescue_list(session: Session, params: SnapshotParams) -> History:
 
     def read() -> History:
         if os.path.exists(index_path(directory)):
-            with contextlib.suppress(Failure, OSError), open_vault(directory, write=True) as vault:
+            with error_boundary("snapshots.expiry"), open_vault(directory, write=True) as vault:
                 space.expire(vault)
         with open_vault(directory) as vault:
-            return history.read_history(vault, target.root, target.wanted, params.at)
+            found = history.read_history(vault, target.root, target.wanted, params.at)
+            skipped = describe_skipped(target.root, skipped_by_reason(vault, target.root))
+        notices = [notice.message for notice in recent_notices(None, TOLD_FOR_S)]
+        found.warnings = [*target.warnings, *skipped, *notices]
+        return found
 
-    found = await finish_in_thread(read)
-    found.warnings = target.warnings
-    return found
+    return await finish_in_thread(read)
 
 
 class Shown(Model):

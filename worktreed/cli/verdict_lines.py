@@ -2,21 +2,42 @@
 
 import sys
 from collections.abc import Iterator
+from typing import TypeVar
+
+from msgspec.structs import replace
 
 from worktreed.api.coworkers import Verdict
 from worktreed.base.text import printable
 from worktreed.coworkers.signals.bare_flip import BareFlip
 from worktreed.coworkers.signals.drift import Drift
-from worktreed.coworkers.signals.leaks import Leaks
+from worktreed.coworkers.signals.leaks import Leak, Leaks
 from worktreed.coworkers.signals.markers import Markers
 from worktreed.coworkers.signals.processes import Processes
 from worktreed.coworkers.signals.taskwarrior import Taskwarrior
 
 _TRUTH = {True: "true", False: "false", None: "unknown"}
+# Agents read this output, and a build can make or lose any number of files.
+_MAX_LISTED = 100
+
+Item = TypeVar("Item")
 
 
 def key_values(result: Verdict) -> str:
-    signals = result.signals
+    signals, omitted = result.signals, list[str]()
+
+    def capped(key: str, items: list[Item]) -> list[Item]:
+        if len(items) > _MAX_LISTED:
+            omitted.append(f"{key}:{len(items) - _MAX_LISTED}")
+        return items[:_MAX_LISTED]
+
+    drift = replace(
+        signals.drift,
+        status_lines=capped("NEW_STATUS_LINES", signals.drift.status_lines),
+        stash_lines=capped("NEW_STASH_LINES", signals.drift.stash_lines),
+        stash_gone=capped("DRIFT_STASH_GONE", signals.drift.stash_gone),
+        settings=capped("DRIFT_CONFIG", signals.drift.settings),
+    )
+    markers = replace(signals.markers, stale=capped("STALE_MARKER", signals.markers.stale))
     lines = (
         *_pairs(
             REPO_ROOT=result.repo_root,
@@ -24,11 +45,11 @@ def key_values(result: Verdict) -> str:
             HOSTNAME=result.hostname,
             TIMESTAMP=result.timestamp,
         ),
-        *_drift(signals.drift),
-        *_markers(signals.markers),
+        *_drift(drift),
+        *_markers(markers),
         *_processes(signals.processes),
         *_taskwarrior(signals.taskwarrior),
-        *_leaks(signals.leaks),
+        *_leaks(signals.leaks, capped("WORKTREE_LEAK_PATH", signals.leaks.leaks)),
         *_bare_flip(signals.bare_flip),
         "=== VERDICT ===",
         *_pairs(
@@ -43,8 +64,10 @@ def key_values(result: Verdict) -> str:
             BLIND_SIGNALS=",".join(result.blind_signals),
         ),
         *_each("BLIND_REASON", [f"{name}: {why}" for name, why in signals.blindness().items()]),
-        *_each("LOST_FILE", result.lost.files if result.lost else []),
+        *_each("LOST_FILE", capped("LOST_FILE", result.lost.files if result.lost else [])),
         *_each("LOST_RESTORE", [result.lost.restore] if result.lost else []),
+        *_each("WARNING", result.warnings),
+        *_each("OMITTED", omitted),
     )
     return "".join(line + "\n" for line in lines)
 
@@ -118,10 +141,10 @@ def _taskwarrior(found: Taskwarrior) -> Iterator[str]:
     )
 
 
-def _leaks(found: Leaks) -> Iterator[str]:
+def _leaks(found: Leaks, listed: list[Leak]) -> Iterator[str]:
     yield "=== WORKTREE_LEAK_CHECK ==="
     yield f"LINKED_WORKTREE_COUNT={found.other_worktrees}"
-    for leak in found.leaks:
+    for leak in listed:
         yield from _pairs(
             WORKTREE_LEAK_PATH=leak.path,
             WORKTREE_LEAK_WORKTREE=leak.worktree,

@@ -35,6 +35,10 @@ def summary(result: Verdict, columns: int) -> str:
         gone = f"Uncommitted work is gone, with no commit or stash: {some_of(lost.files)}."
         gone += " To bring it back:"
         advice += [*textwrap.wrap(gone, columns or sys.maxsize), f"  {lost.restore}"]
+    for warning in result.warnings:
+        advice += textwrap.wrap(
+            f"Warning: {warning}", columns or sys.maxsize, break_long_words=False
+        )
     heading = [f"Verdict: {result.verdict}", f"({', '.join(counts)})"]
     fits = len(" ".join(heading)) <= (columns or sys.maxsize)
     return lines(*([" ".join(heading)] if fits else heading), *evidence, *advice)
@@ -42,7 +46,7 @@ def summary(result: Verdict, columns: int) -> str:
 
 def _shortened(kind: list[str]) -> list[str]:
     rest = len(kind) - _MOST_OF_A_KIND
-    return kind[:_MOST_OF_A_KIND] + [f"and {rest} more; --format kv shows all"] * (rest > 0)
+    return kind[:_MOST_OF_A_KIND] + [f"and {rest} more; --json shows all"] * (rest > 0)
 
 
 def _evidence(signals: Signals) -> Iterator[list[str]]:

@@ -12,7 +12,8 @@ from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
 from worktreed.git.stash import read_stash, stashed_on
 from worktreed.git.status import Status, path_of
-from worktreed.rescue.objects import Objects, Unsavable, read_content, stamp_of
+from worktreed.rescue.objects import Objects, Unsavable, is_on_disk, read_content, stamp_of
+from worktreed.rescue.other_worktrees import moved_to_other_worktrees
 from worktreed.rescue.vault import Fate, Standpoint, Version
 
 _MOST_MOVES = 200
@@ -63,7 +64,10 @@ async def fates_of(
             fates[version.path] = Fate.COMMITTED
         else:
             fates[version.path] = Fate.STASHED if marks & stashed else Fate.LOST
-    return fates
+    # After the stash was read: a pop writes the files before it drops the entry.
+    lost = [version for version in missing if fates[version.path] is Fate.LOST]
+    moved = await moved_to_other_worktrees(git, location, lost, then, objects)
+    return fates | dict.fromkeys(moved, Fate.MOVED)
 
 
 async def wiped_among(
@@ -109,11 +113,9 @@ def _lost_its_edits(version: Version, objects: Objects, base: bytes, path: str) 
 
 def _is_intact(root: str, version: Version) -> bool:
     path = f"{root}/{version.path}"
-    with contextlib.suppress(OSError, Unsavable):
-        if stamp_of(os.lstat(path)) == version.stamp:
-            return True
-        content = read_content(path, version.size)
-        return content is not None and content.blob == version.blob
+    with contextlib.suppress(OSError):
+        is_untouched = stamp_of(os.lstat(path)) == version.stamp
+        return is_untouched or is_on_disk(path, version.blob, version.size)
     return False
 
 

@@ -44,6 +44,8 @@ class History(Model):
     # Of the whole store, which all repositories share.
     bytes: int
     warnings: list[str]
+    # The roots of the worktrees and submodules inside this one that have snapshots of their own.
+    nested: list[str]
 
 
 def saved_file(version: Version) -> SavedFile:
@@ -76,7 +78,13 @@ def read_history(vault: Vault, root: str, wanted: set[str], at: int | None) -> H
         skipped=[each for each in skipped if is_among(each.path.rstrip("/"), wanted)],
         bytes=space.total_bytes(vault),
         warnings=[],
+        nested=_nested_roots(vault, root, wanted),
     )
+
+
+def _nested_roots(vault: Vault, root: str, wanted: set[str]) -> list[str]:
+    inside = (each for each in vault.roots_with_versions() if each.startswith(f"{root}/"))
+    return [each for each in inside if is_among(each[len(root) + 1 :], wanted)]
 
 
 def choose(
@@ -97,14 +105,18 @@ def choose(
     if missing := sorted(path or "." for path in wanted - covered):
         what = "no lost work" if lost else "no uncommitted work"
         where = f"snapshot {at}" if at else "the snapshots"
-        raise _not_found(f"there is {what} of {some_of(missing)} in {where} of {root}")
+        message = f"there is {what} of {some_of(missing)} in {where} of {root}"
+        if nested := _nested_roots(vault, root, wanted):
+            hint = f"these have snapshots of their own; name one at a time: {some_of(nested)}"
+            raise Failure(Code.NOT_FOUND, message, hint)
+        raise _not_found(message)
     return chosen
 
 
 def _has_moved_on(root: str, version: Version) -> bool:
-    """Then it would undo later commits, and comes back only if it is named."""
-    if version.fate in (Fate.CURRENT, Fate.LOST, Fate.COMMITTED):
-        return version.fate == Fate.COMMITTED
+    """Then it would undo later commits or duplicate work, and comes back only if it is named."""
+    if version.fate in (Fate.CURRENT, Fate.LOST, Fate.COMMITTED, Fate.MOVED):
+        return version.fate in (Fate.COMMITTED, Fate.MOVED)
     with contextlib.suppress(OSError):
         return os.lstat(f"{root}/{version.path}").st_mtime > (version.ended or 0)
     return False

@@ -3,7 +3,6 @@
 Finding who is where takes no git, so a daemon with no agent about still runs none.
 """
 
-import contextlib
 import time
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +10,8 @@ from functools import partial
 import anyio
 from anyio.abc import TaskGroup
 
-from worktreed.base.errors import Failure
+from worktreed.base.boundaries import error_boundary, restart_on_error, run_periodically
+from worktreed.base.errors import Code, Failure
 from worktreed.base.logs import log
 from worktreed.base.tasks import Bell, read_in_thread
 from worktreed.git.runner import Git
@@ -28,8 +28,9 @@ _SETTLE_S = 0.2
 _MOST_SETTLE_ROUNDS = 10
 _REST_FACTOR = 5
 _TIDY_EVERY_S = 3600
-# After a failure, or where the agent that was seen turns out not to count.
+# Where the agent that was seen turns out not to count.
 _PASS_OVER_S = 60
+_RETRY_AFTER_S = 5
 
 
 class Keeper:
@@ -54,53 +55,49 @@ class Keeper:
 
     async def run(self) -> None:
         self._tasks.start_soon(self._tidy)
-        while True:
-            await anyio.sleep(_SEARCH_EVERY_S)
-            self._passed_over = {r: t for r, t in self._passed_over.items() if t > time.monotonic()}
-            await self._search(self._tasks)
+        await run_periodically("keeper", _SEARCH_EVERY_S, partial(self._search, self._tasks))
 
     async def settle(self) -> None:
         """Do now what the background would get to."""
         self._passed_over.clear()
         self._searching.clear()
         async with anyio.create_task_group() as searches:
-            await self._search(searches)
+            with error_boundary("keeper"):
+                await self._search(searches)
         for root, git in list(self._kept.items()):
-            with contextlib.suppress(Failure, OSError):
+            try:
                 await self._visit(git, root, None, check_presence=True)
+            except Exception as error:
+                self._note_failure(root, error)
 
     async def _tidy(self) -> None:
         while True:
-            with contextlib.suppress(Failure, OSError):
-                await self._snapshots.tidy()
+            await restart_on_error("snapshots.tidy", self._snapshots.tidy)
             await anyio.sleep(_TIDY_EVERY_S)
 
     async def _search(self, tasks: TaskGroup) -> None:
-        with contextlib.suppress(Failure, OSError):
-            if entries := self._registry.entries():
-                tasks.start_soon(self._search_once, "", partial(agent_checkouts, entries))
-            for entry in entries:
-                tasks.start_soon(
-                    self._search_once, entry.git_dir, partial(claimed_checkouts, entry)
-                )
+        self._passed_over = {r: t for r, t in self._passed_over.items() if t > time.monotonic()}
+        if entries := self._registry.entries():
+            tasks.start_soon(self._search_once, "", partial(agent_checkouts, entries))
+        for entry in entries:
+            tasks.start_soon(self._search_once, entry.git_dir, partial(claimed_checkouts, entry))
 
     async def _search_once(self, key: str, search: Callable[[], set[str]]) -> None:
-        """One at a time for each repository, so that a hung mount costs one thread."""
+        """One at a time for each repository, so that a hung mount costs a thread only rarely."""
         if key in self._searching:
             return
         self._searching.add(key)
         try:
-            found = await read_in_thread(search)
-        except Failure:
-            return
-        except OSError:
-            found = set()
-        self._searching.discard(key)
-        for root in found - self._kept.keys() - self._passed_over.keys():
-            self._keep(self._git, root)
+            with error_boundary("keeper.search", path=key):
+                found = await read_in_thread(search)
+                for root in found - self._kept.keys() - self._passed_over.keys():
+                    self._keep(self._git, root)
+        finally:
+            self._searching.discard(key)
 
     async def _tend(self, root: str) -> None:
-        changed, presence_due, was_of_use = Bell(), 0.0, False
+        """After an error it ends, and the search starts it again if someone is still there."""
+        changed, presence_due, pass_over_s = Bell(), 0.0, _PASS_OVER_S
         try:
             while True:
                 began = time.monotonic()
@@ -110,20 +107,22 @@ class Keeper:
                     self._kept[root], root, changed, check_presence=check_presence
                 ):
                     return
-                was_of_use = True
+                pass_over_s = 0
                 await anyio.sleep(min((time.monotonic() - began) * _REST_FACTOR, _RECHECK_S))
                 await _next_settled_change(changed)
-        except (Failure, OSError) as error:
-            was_of_use = False
-            log.info("snapshot.failed", path=root, cause=str(error))
-        except Exception:
-            was_of_use = False
-            log.exception("snapshot.crashed", path=root)
+        except Exception as error:
+            pass_over_s = _RETRY_AFTER_S
+            self._note_failure(root, error)
         finally:
-            if not was_of_use:
-                self._passed_over[root] = time.monotonic() + _PASS_OVER_S
+            self._passed_over[root] = time.monotonic() + pass_over_s
             del self._kept[root]
             self._snapshots.forget(root)
+
+    def _note_failure(self, root: str, error: Exception) -> None:
+        if isinstance(error, Failure) and error.code is Code.NOT_A_REPO:
+            log.info("snapshot.checkout_gone", path=root)
+        else:
+            self._snapshots.note_failure(root, error)
 
     async def _visit(
         self, git: Git, root: str, changed: Bell | None, *, check_presence: bool
@@ -137,7 +136,7 @@ class Keeper:
             repo.listen(repo.here, changed)
         # Whoever has just left may have made a last edit.
         if occupied or self._snapshots.has_looked_at(root):
-            await self._snapshots.take_all(repo, repo.here, EDITS)
+            await self._snapshots.take_all(repo, repo.here, EDITS, retry_skipped=changed is None)
         return occupied
 
 

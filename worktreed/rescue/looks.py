@@ -1,21 +1,25 @@
 """Finds a worktree's uncommitted work: all of it, or only among the files that were touched."""
 
+import contextlib
 import os
 from dataclasses import replace
 
 from worktreed.base.paths import is_real_folder, upward
 from worktreed.base.tasks import read_in_thread
-from worktreed.coworkers.dirty_files import Stamp, dirty_files, is_scratch
+from worktreed.coworkers.dirty_files import DirtyFiles, Stamp, dirty_files, is_scratch
 from worktreed.git.history import blobs_at
 from worktreed.git.index import Tracked, ignored_among
 from worktreed.git.location import Location
-from worktreed.git.status import path_of
-from worktreed.git.worktrees import added_at_ns
+from worktreed.git.status import Status, path_of
 from worktreed.rescue.fates import fates_of, wiped_among
 from worktreed.rescue.glimpses import work_behind_glimpses
+from worktreed.rescue.hidden_edits import hidden_edits
 from worktreed.rescue.limits import Limits
+from worktreed.rescue.moves import birth_of
 from worktreed.rescue.objects import Objects, Unsavable, blob_id, read_content
 from worktreed.rescue.recording import Look
+from worktreed.rescue.standing import NESTED_REPOSITORY
+from worktreed.rescue.threat import Threat
 from worktreed.rescue.vault import Fate, Standpoint, Version, open_vault
 from worktreed.tracking.facts import Repo
 
@@ -34,24 +38,40 @@ def _recall(
         return vault.standpoint(worktree), known
 
 
-def _birth(location: Location) -> str:
-    return str(added_at_ns(location.git_dir)) if location.linked else ""
-
-
 async def look_at_all(
-    repo: Repo, location: Location, vault_dir: str, reason: str, began: float
+    repo: Repo,
+    location: Location,
+    vault_dir: str,
+    reason: str,
+    began: float,
+    threat: Threat | None,
+    damaged: set[str],
+    *,
+    only_tracked: bool = False,
 ) -> Look:
+    """The `damaged` files are read again even if they have not changed.
+
+    `only_tracked` is for when there is no time to list the untracked files first.
+    """
     root = location.require_root()
     then, known = await read_in_thread(_recall, vault_dir, root, None)
     # Before the status, so that a stash made in between is still new to the next look.
     stash = await repo.stash()
     status = await repo.status(location)
-    dirty = await dirty_files(repo, location, status)
-    birth = await read_in_thread(_birth, location)
+    hidden = await hidden_edits(repo, location)
+    if only_tracked:
+        dirty = DirtyFiles([], await read_in_thread(_stamp_changed, root, status))
+    else:
+        dirty = await dirty_files(repo, location, status)
+    birth = await read_in_thread(birth_of, location)
     commits = tuple(entry.commit for entry in stash)
     now = Standpoint(location.common_dir, birth, status.head, status.branch, commits, began)
 
-    files = {path: stamp for path, stamp in dirty.stamps.items() if not path.endswith("/")}
+    files = {path: stamp for path, stamp in dirty.stamps.items() if not path.endswith("/")} | hidden
+    # What became of the files that this look leaves out is judged later, from the old standpoint.
+    standpoint = then if only_tracked and then and then.birth == birth else now
+    if standpoint is then:
+        known = {path: version for path, version in known.items() if path in files}
     if then and then.birth != birth:
         gone = list(known.values())
     else:
@@ -71,19 +91,38 @@ async def look_at_all(
         reinstated = await work_behind_glimpses(repo.git, location, vault_dir, clean, then, now)
         gone = list({version.path: version for version in (*gone, *reinstated)}.values())
         fates = await fates_of(repo.git, location, gone, then, now, Objects(vault_dir))
-    unchanged = {
-        path
-        for path, version in known.items()
-        if path not in fates and version.stamp == _stamp(files[path])
-    }
-    # The smallest first: they are the likeliest to be someone's writing, and time may run out.
-    candidates = sorted(files.keys() - unchanged, key=files.__getitem__)
 
+    def choose_candidates() -> list[str]:
+        unchanged = {
+            path
+            for path, version in known.items()
+            if path not in fates and path not in damaged and version.stamp == _stamp(files[path])
+        }
+        untracked = set(dirty.untracked)
+
+        # Time or room may run out. Small files are the likeliest to be someone's writing.
+        def order(path: str) -> tuple[bool, bool, Stamp]:
+            return not (threat and threat.covers(path)), path in untracked, files[path]
+
+        return sorted(files.keys() - unchanged, key=order)
+
+    candidates = await read_in_thread(choose_candidates)
+    if only_tracked:
+        return Look(root, standpoint, reason, candidates, fates, None, reinstated, is_partial=True)
     worktrees = {f"{worktree.path}/" for worktree in await repo.worktrees()}
     nested = [p for p in dirty.untracked if p.endswith("/") and f"{root}/{p}" not in worktrees]
     nested += [path_of(e) + "/" for e in status.entries if e[0] != "?" and e[5] == "S"]
-    passed_over = dict.fromkeys(nested, "a repository of its own")
+    passed_over = dict.fromkeys(nested, NESTED_REPOSITORY)
     return Look(root, now, reason, candidates, fates, passed_over, reinstated)
+
+
+def _stamp_changed(root: str, status: Status) -> dict[str, Stamp]:
+    stamps = {}
+    for path in (path_of(entry) for entry in status.entries if entry[0] != "?" and entry[5] != "S"):
+        with contextlib.suppress(OSError):
+            seen = os.lstat(f"{root}/{path}")
+            stamps[path] = seen.st_size, seen.st_mtime_ns, seen.st_ctime_ns
+    return stamps
 
 
 def _stamp(stamp: Stamp) -> str:

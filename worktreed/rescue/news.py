@@ -1,14 +1,17 @@
-"""What a verdict says of work that has gone missing."""
+"""What a verdict says of work that has gone missing, and of protection that has lapsed."""
 
-from worktreed.base.errors import Failure
-from worktreed.base.logs import log
+from worktreed.base.boundaries import log_error
+from worktreed.base.errors import Failure, describe
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model
 from worktreed.rescue.limits import are_enabled
-from worktreed.rescue.snapshots import Snapshots
+from worktreed.rescue.notices import recent_notices
+from worktreed.rescue.snapshots import TOLD_FOR_S, Snapshots
+from worktreed.rescue.standing import Standing
 from worktreed.tracking.facts import Repo
 
 _MOST_NAMED = 5
+_MAX_NOTICES = 5
 
 
 class LostWork(Model):
@@ -17,17 +20,27 @@ class LostWork(Model):
     restore: str
 
 
-async def lost_work(snapshots: Snapshots, repo: Repo) -> LostWork | None:
-    if (root := repo.here.root) is None:
+async def read_news(snapshots: Snapshots, repo: Repo) -> tuple[LostWork | None, list[str]]:
+    """The lost work, and warnings about the snapshots and the guard."""
+    lost, warnings = None, []
+    if (root := repo.here.root) and are_enabled(await repo.config()):
+        try:
+            standing = await snapshots.news(repo, repo.here)
+            lost, warnings = (
+                _lost_work(root, standing),
+                snapshots.failures(root) + standing.warnings,
+            )
+        except (Failure, OSError) as error:
+            log_error("snapshots.reading", error)
+            warnings = [f"the snapshots cannot be read: {describe(error)}"]
+    notices = recent_notices(root, TOLD_FOR_S)[-_MAX_NOTICES:]
+    return lost, warnings + [notice.message for notice in notices]
+
+
+def _lost_work(root: str, standing: Standing) -> LostWork | None:
+    if not (files := [version.path for version in standing.lost]):
         return None
-    try:
-        news = await snapshots.news(repo, repo.here)
-    except (Failure, OSError) as error:
-        log.warning("snapshots.unreadable", cause=str(error))
-        return None
-    files = [version.path for version in news.versions]
-    if not files or not are_enabled(await repo.config()):
-        return None
-    named = " ".join(shell_word(f"./{file}" if file[0] == "-" else file) for file in files)
-    what = named if news.are_newest and len(files) <= _MOST_NAMED else "--lost"
+    what = "--lost"
+    if standing.lost_are_newest and len(files) <= _MOST_NAMED:
+        what = " ".join(shell_word(f"./{file}" if file[0] == "-" else file) for file in files)
     return LostWork(files, f"worktreectl rescue restore -C {shell_word(root)} {what}")

@@ -16,7 +16,8 @@ from pathlib import Path
 
 from worktreed.base.file_age import is_settled
 
-_BLOCK_BYTES = 4096
+TOO_LARGE = "over worktreed.snapshotFileSize"
+BLOCK_BYTES = 4096
 _SHA256_DIGITS = 64
 
 
@@ -43,10 +44,15 @@ def _header(data: bytes) -> bytes:
     return b"blob %d\0" % len(data)
 
 
+def hash_like(like: str, start: bytes) -> "hashlib._Hash":
+    """A hash of the kind that made the object id `like`, which has been fed `start`."""
+    digest = hashlib.sha256 if len(like) == _SHA256_DIGITS else hashlib.sha1
+    return digest(start, usedforsecurity=False)
+
+
 def blob_id(data: bytes, like: str = "") -> str:
     """In our store, or in the repository that the id `like` is from."""
-    digest = hashlib.sha256 if len(like) == _SHA256_DIGITS else hashlib.sha1
-    return digest(_header(data) + data, usedforsecurity=False).hexdigest()
+    return hash_like(like, _header(data) + data).hexdigest()
 
 
 def read_content(path: str, most_bytes: int) -> Content | None:
@@ -58,7 +64,7 @@ def read_content(path: str, most_bytes: int) -> Content | None:
         elif not stat.S_ISREG(seen.st_mode):
             return None
         elif seen.st_size > most_bytes:
-            raise Unsavable("over worktreed.snapshotFileSize", seen.st_size)
+            raise Unsavable(TOO_LARGE, seen.st_size)
         else:
             with open(path, "rb", opener=_as_it_was_seen) as file:
                 data = file.read()
@@ -68,6 +74,14 @@ def read_content(path: str, most_bytes: int) -> Content | None:
         raise Unsavable(f"cannot be read: {error.strerror}") from None
     stamp = stamp_of(seen) if is_settled(seen, now_ns) else ""
     return Content(data, seen.st_mode, blob_id(data), stamp)
+
+
+def is_on_disk(path: str, blob: str, size: int) -> bool:
+    """Whether the file has exactly this content now."""
+    with contextlib.suppress(Unsavable):
+        content = read_content(path, size)
+        return content is not None and content.blob == blob
+    return False
 
 
 def _as_it_was_seen(path: str, flags: int) -> int:
@@ -93,9 +107,9 @@ class Objects:
     def packed(data: bytes) -> tuple[bytes, int]:
         """As it is stored, and the disk that it takes."""
         packed = zlib.compress(_header(data) + data, 1)
-        return packed, -(-len(packed) // _BLOCK_BYTES) * _BLOCK_BYTES
+        return packed, -(-len(packed) // BLOCK_BYTES) * BLOCK_BYTES
 
-    def is_whole(self, blob: str) -> bool:
+    def is_present(self, blob: str) -> bool:
         """A power cut can leave a new file empty."""
         with contextlib.suppress(OSError):
             return self._path(blob).stat().st_size > 0
@@ -105,15 +119,25 @@ class Objects:
         """The caller holds the store's lock."""
         staged, path = Path(self._directory, "objects/incoming"), self._path(blob)
         try:
-            path.parent.mkdir(exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             staged.write_bytes(packed)
             staged.replace(path)
         finally:
             staged.unlink(missing_ok=True)
 
+    def flush(self, blob: str) -> None:
+        """Have it survive a power cut, before the only other copy is overwritten."""
+        path = self._path(blob)
+        for each in (path, path.parent, path.parent.parent):
+            fd = os.open(each, os.O_RDONLY)
+            try:
+                os.fsync(fd)
+            finally:
+                os.close(fd)
+
     def read(self, blob: str) -> bytes | None:
         """None if it is missing or damaged."""
-        with contextlib.suppress(FileNotFoundError, zlib.error):
+        with contextlib.suppress(OSError, zlib.error):
             data = zlib.decompress(self._path(blob).read_bytes()).partition(b"\0")[2]
             return data if blob_id(data) == blob else None
         return None
@@ -122,6 +146,7 @@ class Objects:
         return blob if len(like) != _SHA256_DIGITS else blob_id(self.read(blob) or b"", like)
 
     def delete(self, blob: str) -> None:
+        """The caller holds the store's lock, and has seen that no committed row lists it."""
         self._path(blob).unlink(missing_ok=True)
 
     def every(self) -> Iterator[str]:

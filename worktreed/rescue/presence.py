@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from worktreed.base.boundaries import error_boundary
 from worktreed.base.paths import names_in
 from worktreed.coworkers import sieve
 from worktreed.coworkers.agents import KNOWN
@@ -31,9 +32,11 @@ def agent_checkouts(entries: Sequence[Registration]) -> set[str]:
     registered, found = {entry.git_dir for entry in entries}, set()
     for rules in {KNOWN, *sieve.rules_in_use()}:
         for directory in Census((), rules, _NOBODY).agent_directories().values():
-            git_dir = git_dir_named_by(root := top_level(directory) or "/")
-            if {git_dir, git_dir.rpartition("/worktrees/")[0]} & registered:
-                found.add(root)
+            # One folder that cannot be read must not hide the agents in the others.
+            with error_boundary("keeper.search", path=directory):
+                git_dir = git_dir_named_by(root := top_level(directory) or "/")
+                if {git_dir, git_dir.rpartition("/worktrees/")[0]} & registered:
+                    found.add(root)
     return found
 
 

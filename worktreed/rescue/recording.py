@@ -4,13 +4,17 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
-from worktreed.base.errors import describe
+from worktreed.base.errors import Code
 from worktreed.base.text import printable
 from worktreed.rescue.limits import Limits
+from worktreed.rescue.moves import marks_of
 from worktreed.rescue.objects import Content, Unsavable, read_content
-from worktreed.rescue.space import Space, delete_versions
-from worktreed.rescue.vault import Fate, Standpoint, Vault, Version
+from worktreed.rescue.space import Space
+from worktreed.rescue.standing import STORE_IS_FULL, UNFINISHED
+from worktreed.rescue.threat import Threat
+from worktreed.rescue.vault import Fate, Standpoint, StoreReplaced, Vault, Version
 
 # The two halves of a rename may be seen by different looks, this far apart.
 _RENAME_S = 5
@@ -29,13 +33,34 @@ class Look:
     passed_over: Mapping[str, str] | None = None
     # The fates of their paths are theirs: what was saved after them was no work.
     reinstated: Sequence[Version] = ()
+    # It left the untracked files for a later look.
+    is_partial: bool = False
+
+
+@dataclass(slots=True)
+class Progress:
+    """The files that earlier rounds of one snapshot have dealt with."""
+
+    saved: set[str] = field(default_factory=set)
+    # The reason and the size, by path.
+    skipped: dict[str, tuple[str, int | None]] = field(default_factory=dict)
+
+    def copy(self) -> "Progress":
+        return Progress(set(self.saved), dict(self.skipped))
 
 
 class Recorder:
-    def __init__(self, vault: Vault, root: str, standpoint: Standpoint, limits: Limits) -> None:
+    def __init__(
+        self,
+        vault: Vault,
+        root: str,
+        standpoint: Standpoint,
+        limits: Limits,
+        threat: Threat | None = None,
+    ) -> None:
         self._vault, self._root, self._limits = vault, root, limits
         self._now = time.time()
-        self._space = Space(vault, standpoint.repo, limits)
+        self._space = Space(vault, standpoint.repo, root, limits, threat or Threat())
         self.snapshot: int | None = None
         branch = standpoint.branch and os.fsencode(standpoint.branch)
         vault.run(
@@ -53,29 +78,55 @@ class Recorder:
             "SELECT MAX(id) FROM snapshots WHERE worktree = ?", self._worktree
         )
 
-    def record(self, look: Look, deadline: float) -> bool:
-        """Returns whether there was time for every file."""
-        vault, unread = self._vault, len(look.candidates)
+    @classmethod
+    def at_last_look(
+        cls, vault: Vault, root: str, limits: Limits, threat: Threat | None = None
+    ) -> Self:
+        """For adding versions without a new look."""
+        if (standpoint := vault.standpoint(vault.worktree(root))) is None:
+            message = f"the snapshots of {root} have just left the store"
+            raise StoreReplaced(Code.OPERATIONAL_ERROR, message, "try again")
+        return cls(vault, root, standpoint, limits, threat)
+
+    def record(self, look: Look, progress: Progress, deadline: float) -> bool:
+        """Returns whether every file has now been dealt with."""
         if look.passed_over is not None:
-            vault.run("DELETE FROM skipped WHERE worktree = ?", [self._worktree])
+            self._vault.run("DELETE FROM skipped WHERE worktree = ?", [self._worktree])
         for path, reason in (look.passed_over or {}).items():
-            self._skip(path, Unsavable(reason))
+            self._skip(path, reason)
         for work in look.reinstated:
             self._reinstate(work)
         for path, fate in look.fates.items():
+            progress.saved.discard(path)
             if version := self._current(path):
                 self._end(version, fate)
+        unread = []
         for path in look.candidates:
-            try:
-                self._save(path, look.reason)
-            except Unsavable as unsavable:
-                self._skip(path, unsavable)
-            unread -= 1
-            if time.monotonic() > deadline:
-                break
+            if path in progress.skipped:
+                self._skip(path, *progress.skipped[path])
+            elif path not in progress.saved or not self._current(path):
+                unread.append(path)
+        is_whole = self._save_until(deadline, unread, look.reason, progress) and not look.is_partial
+        if not is_whole:
+            self._skip(".", UNFINISHED)
         if self.snapshot:
             self._forgive_renames()
-        return not unread
+        return is_whole
+
+    def _save_until(
+        self, deadline: float, paths: list[str], reason: str, progress: Progress
+    ) -> bool:
+        """The first is saved however late it is, so that every round gets somewhere."""
+        for position, path in enumerate(paths):
+            if position and time.monotonic() > deadline:
+                return False
+            try:
+                self._save(path, reason)
+                progress.saved.add(path)
+            except Unsavable as why:
+                progress.skipped[path] = why.reason, why.size
+                self._skip(path, why.reason, why.size)
+        return True
 
     def _current(self, path: str) -> Version | None:
         where = "path = ? AND +fate = ?"
@@ -84,11 +135,15 @@ class Recorder:
         )
 
     def _reinstate(self, version: Version) -> None:
-        later = self._vault.run(
-            "SELECT id FROM versions WHERE worktree = ? AND path = ? AND id > ? AND +fate != ?",
-            [self._worktree, os.fsencode(version.path), version.id, Fate.OVERWRITTEN],
+        self._vault.run(
+            "UPDATE versions SET fate = ?, last = COALESCE(last, first), "
+            "ended = COALESCE(ended, ?) "
+            "WHERE worktree = ? AND path = ? AND id > ? AND +fate != ?",
+            [
+                *(Fate.GLIMPSED, self._now),
+                *(self._worktree, os.fsencode(version.path), version.id, Fate.OVERWRITTEN),
+            ],
         )
-        delete_versions(self._vault, (id for (id,) in later))
         self._vault.run("UPDATE versions SET fate = ? WHERE id = ?", [Fate.CURRENT, version.id])
 
     def _save(self, path: str, reason: str) -> None:
@@ -96,10 +151,11 @@ class Recorder:
         if (content := read_content(f"{self._root}/{path}", self._limits.file_bytes)) is None:
             return
         place = self._worktree, os.fsencode(path)
+        # Also for a known version, whose stored content may have been damaged.
+        self._admit(path, content)
         if known and (known.blob, known.mode) == (content.blob, content.mode):
             vault.run("UPDATE versions SET stamp = ? WHERE id = ?", [content.stamp, known.id])
         else:
-            self._admit(content)
             if known:
                 self._end(known, Fate.EDITED)
             self._insert(path, content, reason, Fate.CURRENT)
@@ -112,17 +168,23 @@ class Recorder:
 
     def save_doomed(self, path: str, content: Content, reason: str) -> None:
         """For a file that is about to be replaced."""
-        self._admit(content, whatever_the_size=True)
+        self._admit(path, content, whatever_the_size=True)
+        self._vault.objects.flush(content.blob)
         self._insert(path, content, reason, Fate.OVERWRITTEN)
         if known := self._current(path):
             self._end(known, Fate.EDITED)
 
-    def _admit(self, content: Content, *, whatever_the_size: bool = False) -> None:
+    def save_staged(self, path: str, content: Content, reason: str) -> None:
+        """For a version in the index that is about to be discarded."""
+        self._admit(path, content)
+        self._insert(path, content, reason, Fate.OVERWRITTEN)
+
+    def _admit(self, path: str, content: Content, *, whatever_the_size: bool = False) -> None:
         try:
-            if not self._space.admit(content, whatever_the_size=whatever_the_size):
-                raise Unsavable("the store is at worktreed.snapshotTotalSize", len(content.data))
+            if not self._space.admit(path, content, whatever_the_size=whatever_the_size):
+                raise Unsavable(STORE_IS_FULL, len(content.data))
         except OSError as error:
-            raise Unsavable(f"cannot be stored: {describe(error)}", len(content.data)) from None
+            raise Unsavable(f"cannot be stored: {error.strerror}", len(content.data)) from None
 
     def _insert(self, path: str, content: Content, reason: str, fate: Fate) -> None:
         if self.snapshot is None:
@@ -130,6 +192,8 @@ class Recorder:
             self.snapshot = self._vault.run(
                 "INSERT INTO snapshots VALUES (NULL, ?, ?, ?)", row
             ).lastrowid
+            if marks := marks_of(self._root):
+                self._vault.run("INSERT INTO origins VALUES (?, ?, ?)", [self.snapshot, *marks])
         last, ended = (None, None) if fate is Fate.CURRENT else (self.snapshot, self._now)
         self._vault.run(
             "INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
@@ -141,12 +205,12 @@ class Recorder:
 
     def _end(self, version: Version, fate: Fate) -> None:
         self._vault.run(
-            "UPDATE versions SET last = ?, fate = ?, ended = ? WHERE id = ?",
+            "UPDATE versions SET last = ?, fate = ?, ended = ?, told = NULL WHERE id = ?",
             [self._previous or version.first, fate, self._now, version.id],
         )
 
-    def _skip(self, path: str, why: Unsavable) -> None:
-        row = [self._worktree, os.fsencode(path), why.size, printable(why.reason)]
+    def _skip(self, path: str, reason: str, size: int | None = None) -> None:
+        row = [self._worktree, os.fsencode(path), size, printable(reason)]
         self._vault.run("INSERT OR REPLACE INTO skipped VALUES (?, ?, ?, ?)", row)
 
     def _forgive_renames(self) -> None:

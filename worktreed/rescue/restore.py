@@ -54,9 +54,7 @@ def restore(
     with open_vault(vault_dir) as vault:
         chosen = choose(vault, root, wanted, at, lost=lost)
     with open_vault(vault_dir, write=True) as vault:
-        standpoint = vault.standpoint(vault.worktree(root))
-        assert standpoint
-        recorder = Recorder(vault, root, standpoint, limits)
+        recorder = Recorder.at_last_look(vault, root, limits)
         for version in chosen:
             try:
                 before[version] = _save_what_is_there(recorder, root, version, limits)
@@ -115,10 +113,7 @@ def _put_back(
 ) -> Rescued:
     rescued = Rescued(version.path, version.last or version.first, "unchanged")
     if not _is_same(saved, version):
-        data = content_of(vault, version)
-        if _essence(_what_is_there(root, version, limits)) != saved:
-            raise Unsavable("someone is writing to it")
-        _write(f"{root}/{version.path}", data, version.mode, umask)
+        _replace_saved_file(vault, root, version, saved, limits, umask)
         rescued.action = "restored"
     if rescued.action == "restored" or version.fate == Fate.LOST:
         vault.run(
@@ -128,7 +123,22 @@ def _put_back(
     return rescued
 
 
-def _write(path: str, data: bytes, mode: int, umask: int) -> None:
+def _replace_saved_file(
+    vault: Vault, root: str, version: Version, saved: Content | None, limits: Limits, umask: int
+) -> None:
+    """The only place that overwrites a user's file. The caller holds the store's lock.
+
+    The file is replaced only if it is still `saved`, and the store reads that content back.
+    """
+
+    def require_unchanged() -> None:
+        if _essence(_what_is_there(root, version, limits)) != saved:
+            raise Unsavable("someone is writing to it")
+
+    path, data, mode = f"{root}/{version.path}", content_of(vault, version), version.mode
+    if saved and vault.objects.read(saved.blob) is None:
+        raise Unsavable("what is there now could not be saved first: its copy does not read back")
+    require_unchanged()
     folder, missing = os.path.dirname(path), []
     while not os.path.lexists(folder):
         missing.append(folder)
@@ -145,6 +155,8 @@ def _write(path: str, data: bytes, mode: int, umask: int) -> None:
             with open(staged, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
                 file.write(data)
             os.chmod(staged, mode & 0o777)
+        # Again, since writing a large file takes long enough for someone else to write too.
+        require_unchanged()
         os.replace(staged, path)
     finally:
         with contextlib.suppress(FileNotFoundError):

@@ -1,6 +1,7 @@
 """`doctor`. It runs in the caller's process, so that it can tell why the daemon cannot be used."""
 
 import shutil
+import time
 from collections.abc import Iterator
 from typing import Literal
 
@@ -8,14 +9,18 @@ import anyio
 import msgspec
 
 from worktreectl.address import socket_path
+from worktreed.agents.reader import parser_fault
 from worktreed.api.daemon import DaemonStatus
 from worktreed.base.errors import Code, Failure, as_failure
 from worktreed.base.text import plural
 from worktreed.base.wire import Model, to_json
-from worktreed.cli import control
+from worktreed.cli import control, display
 from worktreed.cli.command import Output, Request, lines
 from worktreed.cli.commands.daemon import LocalCommand
 from worktreed.git.runner import Git
+from worktreed.rescue.damage import stores_set_aside
+from worktreed.rescue.notices import recent_notices
+from worktreed.rescue.vault import vault_dir
 from worktreed.wiring import agents
 
 _OPTIONAL = {
@@ -33,6 +38,7 @@ _FOR_BLINDNESS = {
     "drift": "take a new baseline: worktreectl claim",
 }
 _NEARLY_ALL = 0.9
+_NOTICES_SHOWN_FOR_S = 86400
 
 
 class Check(Model):
@@ -104,11 +110,33 @@ def _this_repository(request: Request) -> Iterator[Check]:
         yield Check("signals", "warn", f"{name} is blind: {verdict['signals'][name]['blind']}", fix)
     if not verdict["blindSignals"]:
         yield Check("signals", "ok", f"none is blind in {verdict['repoRoot']}")
+    yield from _protection(request, verdict["repoRoot"])
+
+
+def _protection(request: Request, root: str) -> Iterator[Check]:
+    warnings = []
     try:
-        for warning in control.call("rescue.list", patient=True, path=request.path())["warnings"]:
-            yield Check("rescue", "warn", warning, "until that changes, wiped work may stay lost")
+        warnings = control.call("rescue.list", patient=True, path=request.path())["warnings"]
     except Failure as failure:
         yield Check("rescue", "warn", failure.message, failure.hint)
+    notices = recent_notices(root, _NOTICES_SHOWN_FOR_S)
+    for warning in (each for each in warnings if each not in {n.message for n in notices}):
+        yield Check("rescue", "warn", warning, "until that changes, wiped work may stay lost")
+    for notice in notices:
+        ago = display.duration(time.time() - notice.time)
+        yield Check("guard" if notice.root else "rescue", "warn", f"{ago} ago, {notice.message}")
+
+
+def _parser() -> Iterator[Check]:
+    if fault := parser_fault():
+        detail = f"{fault}, so only plain git commands are judged"
+        yield Check("guard", "fail", detail, "reinstall worktreed, with tree-sitter 0.25 or newer")
+
+
+def _damaged_stores() -> Iterator[Check]:
+    for store in stores_set_aside(vault_dir()):
+        fix = "`git cat-file --batch-all-objects --batch` there prints its files; then delete it"
+        yield Check("rescue", "warn", f"a damaged snapshot store was set aside in {store}", fix)
 
 
 def _hooks() -> Iterator[Check]:
@@ -139,6 +167,8 @@ def _doctor(request: Request) -> Output:
     checks = [
         git := _git(request),
         *(_daemon(request) if git.status == "ok" else ()),
+        *_damaged_stores(),
+        *_parser(),
         *_hooks(),
         *_optional(),
     ]

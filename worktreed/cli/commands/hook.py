@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import get_args
 
 from worktreed.agents import formats
+from worktreed.agents.guard import Decision
 from worktreed.api import hooks
 from worktreed.api.method import AnyMethod
 from worktreed.base.errors import Failure
@@ -38,9 +39,12 @@ def no_objection(failure: Failure, request: Request) -> Output:
     agent = next((word for word in request.invocation.argv if word in _AGENTS), None)
     for known in formats.ANSWERS:
         if known == agent:
-            return Output(
-                formats.answer(formats.read_event(known, _event(request), None)), explain(failure)
-            )
+            # Agents show nobody the stderr of a hook that exits 0.
+            event, decision = formats.read_event(known, _event(request), None), Decision()
+            if event.kind is formats.Kind.SHELL or event.is_unreadable:
+                decision = decision.with_lapses([f"the guard did not run: {failure.message}"])
+            answer = formats.answer(event, decision.action, decision.message, tells_of_lapse=True)
+            return Output(answer, explain(failure))
     return Output("", explain(failure), 1)
 
 

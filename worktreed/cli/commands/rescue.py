@@ -78,6 +78,7 @@ def _show_history(history: History, request: Request) -> Output:
             for each in history.skipped
         ],
     )
+    text += _section("With snapshots of their own (name one, or use -C):", history.nested)
     return Output(text, warnings(history.warnings))
 
 

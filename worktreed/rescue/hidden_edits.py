@@ -1,0 +1,85 @@
+"""Edits that `git status` does not show, in files marked assume-unchanged or skip-worktree."""
+
+import contextlib
+import hashlib
+import os
+import re
+import stat
+import time
+from dataclasses import dataclass
+
+from worktreed.base.caches import cached_while_busy
+from worktreed.base.file_age import is_settled
+from worktreed.base.tasks import read_in_thread
+from worktreed.coworkers.dirty_files import Stamp
+from worktreed.git.location import Location
+from worktreed.git.runner import Git
+from worktreed.rescue.objects import blob_id, hash_like
+from worktreed.tracking import topics
+from worktreed.tracking.facts import Repo
+
+# These match `ls-files -v --stage` entries: NUL, tag, mode, object id, stage, tab, path.
+_MARKED_FILE = re.compile(rb"\0([a-zS]) 1[02]0... (\w+) 0\t([^\0]*)")
+_SUBMODULE = re.compile(rb"\0. 160000 [^\t]*\t([^\0]*)")
+
+
+@dataclass(frozen=True, slots=True)
+class IndexMarks:
+    """What the index holds that a status may not look into. Blobs are given by path."""
+
+    assume_unchanged: dict[str, str]
+    skip_worktree: dict[str, str]
+    submodules: list[str]
+
+
+async def index_marks(repo: Repo, location: Location) -> IndexMarks:
+    return await repo.remember(topics.of_admin(location, "index"), _read_marks, location)
+
+
+async def _read_marks(git: Git, location: Location) -> IndexMarks:
+    listed = await git.read(location, "ls-files", "-z", "-v", "--stage", "--sparse")
+    return await read_in_thread(_parse_marks, b"\0" + listed.stdout)
+
+
+def _parse_marks(listing: bytes) -> IndexMarks:
+    marks = IndexMarks({}, {}, list(map(os.fsdecode, _SUBMODULE.findall(listing))))
+    for tag, blob, path in _MARKED_FILE.findall(listing):
+        marked = marks.skip_worktree if tag in b"Ss" else marks.assume_unchanged
+        marked[os.fsdecode(path)] = blob.decode()
+    return marks
+
+
+async def hidden_edits(repo: Repo, location: Location) -> dict[str, Stamp]:
+    """The marked files whose bytes are not those in the index. No filter is run to compare."""
+    marks = await index_marks(repo, location)
+    # In a sparse checkout, git itself disregards the mark of any file that is present.
+    is_sparse = (await repo.config()).is_true("core.sparseCheckout")
+    blobs = marks.assume_unchanged | ({} if is_sparse else marks.skip_worktree)
+    return await read_in_thread(_edited, location.require_root(), blobs) if blobs else {}
+
+
+def _edited(root: str, blobs: dict[str, str]) -> dict[str, Stamp]:
+    edited = {}
+    for path, blob in blobs.items():
+        with contextlib.suppress(OSError):
+            now_ns, seen = time.time_ns(), os.lstat(file := f"{root}/{path}")
+            stamp = seen.st_size, seen.st_mtime_ns, seen.st_ctime_ns
+            if stat.S_ISLNK(seen.st_mode):
+                differs = blob_id(os.fsencode(os.readlink(file)), blob) != blob
+            else:
+                compare = _settled_file_differs if is_settled(seen, now_ns) else _file_differs
+                differs = stat.S_ISREG(seen.st_mode) and compare(file, stamp, blob)
+            if differs:
+                edited[path] = stamp
+    return edited
+
+
+def _file_differs(path: str, stamp: Stamp, blob: str) -> bool:
+    """It is read in pieces, since it may be of any size."""
+    digest = hash_like(blob, b"blob %d\0" % stamp[0])
+    with contextlib.suppress(PermissionError), open(path, "rb") as file:
+        hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest() != blob
+
+
+_settled_file_differs = cached_while_busy(_file_differs)

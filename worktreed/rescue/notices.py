@@ -1,0 +1,63 @@
+"""Recent lapses of protection, kept so that `verdict` and `doctor` can tell the person. Blocks.
+
+They are kept apart from the snapshot store, because some of them are about that store.
+"""
+
+import contextlib
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+
+from worktreed.base.boundaries import error_boundary
+from worktreed.base.paths import read_text, replace_file, state_dir
+from worktreed.base.wire import Model, from_json, to_json
+
+_MAX_NOTICES = 50
+
+
+class Notice(Model):
+    # The checkout that it concerns, or None if it concerns all of them.
+    root: str | None
+    message: str
+    time: float
+
+
+def _path() -> str:
+    return f"{state_dir()}/notices.json"
+
+
+@contextlib.contextmanager
+def folder_lock(folder: str) -> Iterator[None]:
+    """Wait for an exclusive lock on a folder. Holders do only a few file operations."""
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(fd)
+
+
+def _read_all() -> list[Notice]:
+    with contextlib.suppress(OSError, ValueError):
+        return from_json(read_text(_path()) or "[]", list[Notice])
+    return []
+
+
+def post_notice(root: str | None, message: str) -> None:
+    """The message must not quote a command, which may hold a secret. A failure is only logged."""
+    with error_boundary("notice"):
+        os.makedirs(state_dir(), 0o700, exist_ok=True)
+        with folder_lock(state_dir()):
+            others = [each for each in _read_all() if (each.root, each.message) != (root, message)]
+            notices = [*others, Notice(root, message, time.time())][-_MAX_NOTICES:]
+            replace_file(_path(), to_json(notices).encode())
+
+
+def recent_notices(root: str | None, max_age_s: float) -> list[Notice]:
+    """Those that concern this checkout, oldest first."""
+    return [
+        notice
+        for notice in _read_all()
+        if notice.root in (None, root) and abs(time.time() - notice.time) < max_age_s
+    ]

@@ -1,0 +1,95 @@
+"""How well the store protects one worktree: what is lost, and what is not saved. Blocks."""
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from worktreed.base.text import some_of
+from worktreed.rescue.objects import TOO_LARGE
+from worktreed.rescue.threat import Threat
+from worktreed.rescue.vault import Fate, Vault, Version
+
+# Reasons for which a path is listed as skipped. Stores hold these texts, so they must not change.
+NESTED_REPOSITORY = "a repository of its own"
+STORE_IS_FULL = "the store is at worktreed.snapshotTotalSize"
+# Listed for the path `.`, while a snapshot has files still to read.
+UNFINISHED = "the snapshot has not reached every file yet"
+
+# Of more threatened files than this, the rest are only checked to be in the store.
+_MAX_READ_BACK = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    # The time of the last look that the store has on record.
+    seen: float | None = None
+    lost: list[Version] = field(default_factory=list)
+    # Whether nothing has been saved of the lost paths since.
+    lost_are_newest: bool = True
+    has_current: bool = False
+    # Whether a file was skipped for a reason that may pass with no change to that file.
+    is_worth_retrying: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_standing(vault: Vault, root: str) -> Standing:
+    worktree = vault.worktree(root)
+    lost, skipped = vault.with_fate(worktree, Fate.LOST), skipped_by_reason(vault, root)
+    newest = vault.newest(worktree) if lost else {}
+    query = "SELECT 1 FROM versions WHERE worktree = ? AND fate = ?"
+    return Standing(
+        seen=vault.one("SELECT seen FROM worktrees WHERE id = ?", worktree),
+        lost=[lost[path] for path in sorted(lost)],
+        lost_are_newest=all(newest[path] == version for path, version in lost.items()),
+        has_current=bool(vault.one(query, worktree, Fate.CURRENT)),
+        is_worth_retrying=bool(skipped.keys() - {TOO_LARGE}),
+        warnings=describe_skipped(root, skipped),
+    )
+
+
+def skipped_by_reason(vault: Vault, root: str) -> dict[str, list[str]]:
+    """Without nested repositories, which have snapshots of their own."""
+    skipped = defaultdict(list)
+    query = "SELECT path, reason FROM skipped WHERE worktree = ? AND reason != ? ORDER BY path"
+    for path, reason in vault.run(query, [vault.worktree(root), NESTED_REPOSITORY]):
+        skipped[reason].append(os.fsdecode(path))
+    return dict(skipped)
+
+
+def describe_skipped(root: str, skipped: dict[str, list[str]]) -> list[str]:
+    """One line for each reason."""
+    return [
+        f"the snapshot of {root} is not whole: it has not reached every file yet"
+        if reason == UNFINISHED
+        else f"the snapshot of {root} is not whole: {some_of(paths, 3)} not saved ({reason})"
+        for reason, paths in skipped.items()
+        if paths
+    ]
+
+
+@dataclass(frozen=True, slots=True)
+class Audit:
+    """What the store says, for checking a process's memory of it."""
+
+    seen: float | None
+    is_worth_retrying: bool
+    # A file was not reached, or a threatened one was skipped.
+    must_retry: bool
+    # The threatened files whose saved content is missing or does not read back.
+    damaged: set[str]
+
+
+def audit(vault: Vault, root: str, threat: Threat | None) -> Audit:
+    worktree, skipped = vault.worktree(root), skipped_by_reason(vault, root)
+    skipped.pop(TOO_LARGE, None)
+    must_retry, damaged = UNFINISHED in skipped, set()
+    if threat and (threat.paths or threat.patterns):
+        must_retry |= any(threat.covers(path) for paths in skipped.values() for path in paths)
+        current = [
+            v for v in vault.with_fate(worktree, Fate.CURRENT).values() if threat.covers(v.path)
+        ]
+        objects = vault.objects
+        damaged = {v.path for v in current[:_MAX_READ_BACK] if objects.read(v.blob) is None}
+        damaged |= {v.path for v in current[_MAX_READ_BACK:] if not objects.is_present(v.blob)}
+    seen = vault.one("SELECT seen FROM worktrees WHERE id = ?", worktree)
+    return Audit(seen, bool(skipped), must_retry, damaged)
