@@ -57,6 +57,21 @@ def test_files_held_on_another_file_system_are_restored_or_deleted(box, repo, re
     assert then != "undo" or picture(box, tree) == before
 
 
+def test_a_file_that_its_ignore_line_hides_keeps_its_worktree(box, repo, release):
+    write(box.root / "repo-assets/models/weights")
+    own_file = write(box.worktree(repo, "a") / "models/user.py")
+    create(box, release, repo, "b", "--setup", "--no-install", "--no-daemon")
+    lines = (repo / ".git/info/exclude").read_text()
+    assert box.git(box.root / "a", "status", "--porcelain") == ""
+
+    ran = box.ctl(repo, "remove", "a")
+    assert (ran.status, "models/user.py" in ran.stderr) == (1, True), ran
+    assert own_file.exists()
+    # Its lines have no mark, so they cannot be told from the user's own.
+    assert box.ctl(repo, "remove", "b").status == 0
+    assert (repo / ".git/info/exclude").read_text() == lines
+
+
 def test_owners_leases_and_the_registry_are_kept(box, repo, release):
     daemon = release.start_daemon(box)
     for name in "abc":

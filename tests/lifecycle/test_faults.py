@@ -20,6 +20,8 @@ from tests.support.sandbox import script, write
 from tests.support.users import needs_root, without_privileges
 
 DRIVER = "tests.lifecycle.fault_at"
+# Otherwise gc rewrites the reflogs, whose bytes the tests compare.
+KEEPING_REFLOGS = "-c", "gc.reflogExpire=never", "-c", "gc.reflogExpireUnreachable=never"
 
 
 def every_fault(*quick):
@@ -78,6 +80,9 @@ def at_each_step(box, client, repo, fault, *words):
             assert (ran.status, "the daemon stopped" in ran.stderr) == (2, True), ran
         else:
             assert ran.status == -signal.SIGKILL, ran
+        # Whatever the user does before the next change must find nothing to destroy.
+        box.git(repo, *KEEPING_REFLOGS, "gc", "-q", "--prune=now")
+        box.git(repo, "clean", "-qfdx", "--exclude=/.env", "--exclude=/data")
         next_change(client, repo)
         yield ran
         box.git(repo, "fsck", "--no-dangling")
@@ -203,6 +208,22 @@ def kill_once(box, repo, reached, *words):
             return
         shutil.rmtree(repo)
         box.run("cp", "-a", box.root / "pristine", repo)
+
+
+@pytest.mark.parametrize("work", ["detached commit", "staged file"])
+def test_a_collection_of_garbage_between_the_two_renames_loses_nothing(box, repo, client, work):
+    tree = Path(client.call("create", path=repo, branch="t")["path"])
+    box.git(tree, "switch", "-q", "--detach")
+    write(tree / "new", "only here\n")
+    box.git(tree, "add", "new")
+    if work == "detached commit":
+        box.git(tree, "commit", "-qm", "on no branch")
+    kill_once(box, repo, lambda: not (repo / ".git/worktrees/t").exists(), "remove", "--force", "t")
+    assert tree.exists()
+    collect_garbage(box, repo)
+    client.call("undo", path=repo)
+    assert box.git(tree, "show", ":new") == "only here"
+    box.git(tree, "fsck", "--no-dangling")
 
 
 def test_a_half_removed_worktree_is_no_leftover_and_undo_means_it(box, repo, client, tree):

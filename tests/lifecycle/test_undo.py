@@ -18,6 +18,7 @@ from tests.lifecycle.states import (
 )
 from tests.support import oracle
 from tests.support.hunt import HUNT, longer
+from tests.support.lfs import needs_lfs, track_with_lfs
 from tests.support.sandbox import write
 from tests.support.users import needs_ref_files, without_privileges
 
@@ -234,6 +235,61 @@ def test_the_trash_moves_with_the_repository(box, repo):
     succeed(box, moved, "undo")
     assert box.git(moved / ".claude/worktrees/a", "status", "--porcelain") == "?? new"
     assert not repo.exists()
+
+
+@pytest.mark.parametrize("root", ["absolute", "beside"])
+def test_a_worktree_outside_returns_where_it_was_after_the_repository_moved(box, repo, root):
+    box.git(repo, "config", "worktreed.root", box.root / "far" if root == "absolute" else "../far")
+    write((tree := Path(succeed(box, repo, "create", "a").stdout.strip())) / "new")
+    succeed(box, repo, "remove", "--force", "a")
+    (box.root / "deeper").mkdir()
+    moved = repo.rename(box.root / "deeper/moved")
+    assert succeed(box, moved, "trash", "list", "--json").json["entries"][0]["path"] == str(tree)
+    succeed(box, moved, "undo")
+    assert box.git(tree, "status", "--porcelain") == "?? new"
+
+
+def test_a_worktree_beside_the_repository_follows_a_move_of_the_folder_that_has_both(box):
+    repo = box.repo("project/repo")
+    write(box.worktree(repo, "project/w") / "new")
+    succeed(box, repo, "remove", "--force", "w")
+    moved = repo.parent.rename(box.root / "moved")
+    succeed(box, moved / "repo", "undo")
+    assert box.git(moved / "w", "status", "--porcelain") == "?? new"
+
+
+@needs_lfs
+@pytest.mark.parametrize("storage", ["usual", "on another disk"])
+def test_lfs_content_survives_a_prune(box, storage):
+    repo, _ = box.clone()
+    if storage != "usual":
+        box.git(repo, "config", "lfs.storage", box.other_file_system())
+    track_with_lfs(box, repo)
+    tree = box.worktree(repo)
+    older = box.commit(tree, "big.bin", "older\n")
+    box.commit(tree, "big.bin", "newer\n")
+    write(tree / "big.bin", "staged\n")
+    box.git(tree, "add", "big.bin")
+    write(tree / "big.bin", "edited\n")
+    succeed(box, repo, "remove", "--force", "--delete-branch", "w")
+    collect_garbage(box, repo)
+    assert ", 1 retained" in box.git(repo, "lfs", "prune")
+    succeed(box, repo, "undo")
+    for revision, content in {older: "older", "HEAD": "newer", "": "staged"}.items():
+        assert box.git(tree, "cat-file", "--filters", f"{revision}:big.bin") == content
+
+
+def test_a_failure_after_a_nested_worktree_has_gone_reports_that_too(box, repo):
+    outer, inner = box.worktree(repo, "parent/outer"), box.worktree(repo, "parent/outer/inner")
+    outer.parent.chmod(0o555)
+    words = "worktreectl", "--no-daemon", "remove", "--force", "outer", "--json"
+    ran = box.run(*without_privileges(*words), cwd=repo, check=False)
+    outer.parent.chmod(0o755)
+    assert ran.status == 1
+    assert [each["id"] for each in ran.json["removed"]] == ["inner"]
+    assert [each["id"] for each in ran.json["kept"]] == ["outer"]
+    succeed(box, repo, "undo")
+    assert box.git(inner, "branch", "--show-current") == "inner"
 
 
 def test_undo_takes_all_of_the_last_command_then_the_one_before(box, repo):
