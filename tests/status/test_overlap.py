@@ -201,3 +201,22 @@ def test_one_worktrees_failure_leaves_only_its_own_pairs_unknown(box, repo, faul
     else:
         lost.rename(repo / ".git/objects" / blob[:2] / blob[2:])
     assert overlaps(client, repo)["b"] == (["bad", "w1", "w2"], False)
+
+
+@pytest.mark.parametrize("way", ["started from its remote copy", "switched to its base"])
+def test_a_branch_that_is_recorded_as_its_own_base_keeps_its_commits(box, client, way):
+    clone, origin = box.clone()
+    tree = clone / ".claude/worktrees/topic"
+    if way == "started from its remote copy":
+        box.git(origin, "branch", "topic")
+        box.git(clone, "fetch", "-q")
+        box.git(origin, "branch", "-D", "topic")
+        client.call("create", path=clone, branch="topic", base="origin/topic")
+    else:
+        box.git(clone, "branch", "parent")
+        client.call("create", path=clone, branch="topic", base="parent")
+        box.git(tree, "switch", "-q", "parent")
+    box.commit(tree, "f", "topic\n")
+    box.commit(box.worktree(clone), "f", "other\n")
+    ((names, conflict),) = overlaps(client, clone).values()
+    assert (sorted(names), conflict) == (["topic", "w"], True)

@@ -21,7 +21,7 @@ from worktreed.git.trial_conflicts import Outcome, PartlyTried, Side, trial_conf
 from worktreed.git.worktrees import Worktree
 from worktreed.status.bases import Bases, bases_of
 from worktreed.status.standing import Standing, standing_of
-from worktreed.store.state import Record, records_of
+from worktreed.store.state import records_of
 from worktreed.tracking import topics
 from worktreed.tracking.facts import Repo
 from worktreed.tracking.memo import now
@@ -83,7 +83,8 @@ async def overlaps_in(
                 location, standing = checkout, await standing_of(repo, bases, worktree, record)
             else:
                 return None
-            return await _changes_of(repo, bases, location, record, standing, name)
+            targets = bases.merge_targets_of(worktree.branch, record.base if record else None)
+            return await _changes_of(repo, targets, location, standing, name)
         except (Failure, OSError) as error:
             cause = describe(error)
             result.warnings.append(f"{name} was left out: {cause}")
@@ -110,19 +111,13 @@ async def overlaps_in(
 
 
 async def _changes_of(
-    repo: Repo,
-    bases: Bases,
-    location: Location,
-    record: Record | None,
-    standing: Standing,
-    name: str,
+    repo: Repo, targets: Mapping[str, str], location: Location, standing: Standing, name: str
 ) -> _Changes | None:
     status = await repo.status(location)
     if (head := status.head) is None:
         return None
     # After a squash, its commits are still not in the base, though their changes are.
     is_merged = standing.merged_into
-    targets = bases.merge_targets(*([record.base] if record and record.base else []))
     others = list(targets.values()) or [(await repo.worktrees())[0].head or head]
     tips = (head,) if is_merged else tuple(sorted(set(others)))
     fork, paths, deleted = await repo.remember(
