@@ -1,0 +1,95 @@
+"""Random histories of a user's actions and ours, after each step of which no work is lost.
+
+A failure prints its steps. Add them to FOUND, less those that do not matter.
+"""
+
+import os
+import random
+
+import pytest
+
+from tests.lifecycle.world import BY_DAEMON, FILES, IN_PROCESS, World
+from tests.support.hunt import HUNT, longer
+
+BRANCHES = ["a", "b", "c"]
+# A little over the steps that the longest command takes.
+MOST_STEPS = 40
+FOUND = {
+    "a branch is its own base": [
+        ("command", IN_PROCESS, "create a --base origin/a"),
+        ("commit", 1, "notes"),
+        ("command", IN_PROCESS, "cleanup"),
+    ],
+}
+
+
+def history(seed, length):
+    """Each seed favours other actions, so that some of them often meet."""
+    dice = random.Random(f"{HUNT} {seed}")
+
+    def one_of(*choices):
+        return lambda: dice.choice(choices)
+
+    def how():
+        return dice.randint(1, MOST_STEPS) if dice.random() < kills else usual_way
+
+    def create():
+        name = branch()
+        base = dice.choice(["", "", f"--base {branch()}", f"--base origin/{name}"])
+        return f"create {name} {base} {dice.choice(['', '--setup --no-install'])}"
+
+    kills, usual_way = dice.choice([0, 0.3, 0.7]), dice.choice([IN_PROCESS, BY_DAEMON])
+    at, branch, file = one_of(0, 1, 1, 2, -1, -1), one_of(*BRANCHES), one_of(*FILES)
+    any_branch = one_of(*BRANCHES, "main")
+    forced = one_of("remove PATH --force", "remove PATH --force --delete-branch")
+    unforced = one_of("remove PATH", "remove PATH --delete-branch")
+    weights = {
+        ("command", how, create): 8,
+        ("command", how, one_of("-C PATH setup --no-install"), at): 1,
+        ("command", how, forced, at): 4,
+        ("command", how, unforced, at): 3,
+        ("command", how, one_of("cleanup", "cleanup --all")): 3,
+        ("command", how, one_of("undo", "undo", *(f"undo {name}" for name in BRANCHES))): 4,
+        ("empty_trash",): 1,
+        ("edit", at, file): 4,
+        ("stage", at, file): 3,
+        ("commit", at, file): 6,
+        ("stash", at): 1,
+        ("apply_stash", at): 1,
+        ("detach", at): 1,
+        ("switch", at, any_branch): 1,
+        ("branch_from", at, branch): 1,
+        ("rename_branch", branch, branch): 1,
+        ("delete_branch", branch): 1,
+        ("merge", at, any_branch): 2,
+        ("squash", branch): 1,
+        ("push", any_branch): 1,
+        ("delete_on_remote", branch): 1,
+        ("clean", at): 2,
+        ("collect_garbage",): 4,
+        ("set_root", one_of("inside", "beside", "outside", "another disk", "another disk")): 1,
+        ("nest_worktree", at, branch): 1,
+        ("move_worktree", at): 1,
+        ("move_repository",): 1,
+    }
+    favoured = [weight * dice.choice([0.1, 1, 1, 4]) for weight in weights.values()]
+    actions = dice.choices(list(weights), favoured, k=length)
+    steps = [(action, *(draw() for draw in draws)) for action, *draws in actions]
+    return [("command", IN_PROCESS, create()), *steps]
+
+
+@pytest.mark.parametrize("seed", range(longer(4)))
+def test_a_short_history(box, seed):
+    (world := World(box)).play(history(seed, 25))
+    assert world.work
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("seed", range(100, 100 + int(os.environ.get("SOAK_HISTORIES", 200))))
+def test_a_long_history(box, seed):
+    World(box).play(history(seed, 60))
+
+
+@pytest.mark.parametrize("steps", FOUND.values(), ids=FOUND)
+def test_a_history_that_once_lost_work(box, steps):
+    World(box).play(steps)
