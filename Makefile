@@ -53,6 +53,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python tools/check_deletions.py
 
 bench: $(READY)
 	$(BIN)/python -m bench $(ARGS)

@@ -55,6 +55,16 @@ def test_a_branch_stays_if_the_ref_that_held_its_work_goes_at_the_last_moment(bo
     assert holders_of(box, repo, commit) == ["t"]
 
 
+def test_a_fetch_after_a_forced_push_leaves_a_way_to_the_old_commits(box):
+    repo, origin = box.clone()
+    box.git(repo, "config", "core.logAllRefUpdates", "false")
+    box.git(repo, "push", "-q", "origin", f"{(old := box.commit(repo))}:refs/heads/topic")
+    box.git(repo, "reset", "-q", "--hard", "origin/main")
+    box.git(origin, "branch", "--force", "topic", "main")
+    create(box, repo, "topic")
+    assert box.git(repo, "rev-parse", "origin/topic@{1}") == old
+
+
 def test_a_failed_create_leaves_a_branch_that_someone_else_has_just_made(box, repo):
     made_meanwhile = f"git -C {repo} branch t main"
     spy_on_git(box, f'case "$*" in *update-ref*--create-reflog*) {made_meanwhile}; esac')

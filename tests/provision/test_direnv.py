@@ -106,6 +106,17 @@ def test_the_setup_commit_takes_nothing_of_the_users(box, repo):
     assert "TOKEN=secret" in (tree / "a/.envrc").read_text()
 
 
+def test_the_setup_commit_does_not_replace_a_staged_version(box, repo):
+    add(box, repo, {"go.mod": "", ".envrc": "export A=1\n"})
+    tree, _ = provision(box, repo, "--no-install", "--no-spec")
+    box.git(tree, "reset", "-q", "--hard", "main")
+    write(tree / ".envrc", "only in the index\n")
+    box.git(tree, "add", ".envrc")
+    write(tree / ".envrc", "export A=1\n")
+    assert ".envrc has staged changes" in box.ctl(tree, "setup", "--no-install").stderr
+    assert box.git(tree, "show", ":.envrc") == "only in the index"
+
+
 def test_create_commits_a_tracked_envrc_only_on_a_new_branch(box, repo):
     add(box, repo, {".envrc": "export A=1\n"})
     box.git(repo, "branch", "old")

@@ -11,7 +11,8 @@ import yaml
 from tests.support.hooks import event, send
 from tests.support.sandbox import script, write
 from worktreed.cli.parser import parse
-from worktreed.wiring.agents import hooks_for
+from worktreed.wiring.agents import hooks_for, installation, removal
+from worktreed.wiring.edits import Installs
 
 PLUGIN = Path(__file__).parents[2] / "client/claude-plugin"
 FILES = {
@@ -111,6 +112,20 @@ def test_a_file_that_cannot_be_used_is_named_and_untouched(box, saved):
     assert str(file) in ran.stderr
     box.ctl(box.home, "uninstall", "claude")
     assert home(box) == before
+
+
+@pytest.mark.parametrize("command", ["install", "uninstall"])
+def test_settings_that_the_agent_rewrites_at_that_moment_are_not_overwritten(box, command):
+    settings = write(box.home / FILES["codex"], THEIRS)
+    if command == "install":
+        (edit,) = installation("codex", "worktreectl", worktrees=False)
+    else:
+        box.ctl(box.root, "install", "codex")
+        (edit,) = removal("codex", Installs())
+    write(settings, '{"model": "new"}')
+    with pytest.raises(OSError, match="someone else has just changed it"):
+        Installs().apply(edit)
+    assert settings.read_text() == '{"model": "new"}'
 
 
 def test_uninstall_all_stops_the_daemon_and_purges_only_if_told(box, repo):

@@ -8,9 +8,9 @@ without the daemon shares it. Losing it loses nothing: claims lapse with their p
 import contextlib
 import os
 import time
-from pathlib import Path
 
 from worktreed.agents.formats import Event, Kind
+from worktreed.base.deleting import delete_own_file, write_own_file
 from worktreed.base.locks import locked
 from worktreed.base.paths import names_in, read_text, state_dir
 from worktreed.base.tasks import finish_in_thread
@@ -119,9 +119,8 @@ class Sessions:
         left = {each.git_dir for each in before} | {None if event.subagent else also_leaving}
         for abandoned in filter(None, left - {each.git_dir for each in now}):
             claims.delete_claim(files_of(abandoned, self._pid))
-        staged = Path(self._directory, "incoming")
-        staged.write_text(to_json(_Stored(birth(self._pid), now)))
-        staged.replace(f"{self._directory}/{self._pid}")
+        stored = to_json(_Stored(birth(self._pid), now)).encode()
+        write_own_file(f"{self._directory}/{self._pid}", stored, durable=False)
         for name in names_in(self._directory):
             if name.isdecimal() and birth(int(name)) is None:
-                os.unlink(f"{self._directory}/{name}")
+                delete_own_file(f"{self._directory}/{name}")

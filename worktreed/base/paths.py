@@ -87,20 +87,6 @@ def names_in(directory: str) -> list[str]:
         return []
 
 
-def replace_file(path: str, content: bytes) -> None:
-    """Write all of it or none. The caller holds a lock that keeps other writers out."""
-    staged = path + ".new"
-    try:
-        with open(staged, "wb", opener=open_without_waiting) as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(staged, path)
-    finally:
-        if os.path.lexists(staged):
-            os.unlink(staged)
-
-
 def outermost(paths: Collection[str]) -> set[str]:
     """Those that lie beneath no other. The empty path is above all."""
 

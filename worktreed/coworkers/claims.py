@@ -6,9 +6,10 @@ import time
 from dataclasses import astuple
 from datetime import UTC, datetime
 
+from worktreed.base.deleting import delete_own_file, write_own_file
 from worktreed.base.errors import operational
 from worktreed.base.locks import locked
-from worktreed.base.paths import names_in, replace_file
+from worktreed.base.paths import names_in
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.text import printable
 from worktreed.base.wire import Model, to_json
@@ -66,8 +67,8 @@ async def claim(repo: Repo, caller: Caller, pid: int | None) -> Claim:
 
     def write() -> None:
         stash_lines = "".join(stash_line(*numbered) + "\n" for numbered in enumerate(stash))
-        replace_file(files.stash, os.fsencode(stash_lines))
-        replace_file(files.status, status.stdout)
+        write_own_file(files.stash, os.fsencode(stash_lines))
+        write_own_file(files.status, status.stdout)
         details = Details(
             FORMAT,
             status_written_ns=os.stat(files.status).st_mtime_ns,
@@ -75,10 +76,10 @@ async def claim(repo: Repo, caller: Caller, pid: int | None) -> Claim:
             stash=[entry.commit for entry in stash],
             config=config_digests(config),
         )
-        replace_file(files.details, to_json(details).encode())
-        replace_file(files.identity, to_json(identity).encode())
+        write_own_file(files.details, to_json(details).encode())
+        write_own_file(files.identity, to_json(identity).encode())
         # Last, so that whoever finds the marker finds the rest.
-        replace_file(files.marker, os.fsencode(marker))
+        write_own_file(files.marker, os.fsencode(marker))
 
     # Subagents share a pid, and may all claim at once.
     async with locked(here.git_dir + "/", _LOCK_PATIENCE_S):
@@ -130,8 +131,7 @@ def _fingerprints(root: str, stamps: dict[str, Stamp]) -> dict[str, tuple[Stamp,
 def delete_claim(files: ClaimFiles) -> bool:
     existed = os.path.lexists(files.marker)
     for path in astuple(files):
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
+        delete_own_file(path)
     return existed
 
 
@@ -142,7 +142,7 @@ def _sweep(git_dir: str, census: Census) -> None:
         files = files_of(git_dir, match[1])
         with contextlib.suppress(OSError):
             if (marker := markers.get(files.marker)) is None:
-                os.unlink(f"{git_dir}/{match[0]}")
+                delete_own_file(f"{git_dir}/{match[0]}")
             elif not (marker.live or census.caller.sandboxed) and (
                 time.time() - os.lstat(files.marker).st_mtime > UNVERIFIABLE_LIVES_S
             ):

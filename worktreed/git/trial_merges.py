@@ -5,8 +5,8 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
+from worktreed.base.deleting import write_own_file
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 
@@ -34,7 +34,8 @@ class TrialMerges:
     async def grafts(self, tree: str, parents: Sequence[str]) -> list[str]:
         """A commit of `tree` on each parent: git 2.39 has no other way to choose a merge base."""
         for parent in parents:
-            Path(self.scratch, parent).write_text(_GRAFT.format(tree, parent))
+            graft = _GRAFT.format(tree, parent).encode()
+            write_own_file(f"{self.scratch}/{parent}", graft, durable=False)
         made = await self.git.read(
             self.shared, "hash-object", "-w", "-t", "commit", "--",
             *(f"{self.scratch}/{parent}" for parent in parents), env=self.env,
@@ -61,9 +62,9 @@ class TrialMerges:
 
 @contextlib.contextmanager
 def trial_merges(git: Git, shared: Location, drivers: tuple[str, ...]) -> Iterator[TrialMerges]:
-    with tempfile.TemporaryDirectory(prefix="worktreed-") as scratch:
+    with tempfile.TemporaryDirectory(prefix=".worktreed-") as scratch:
         # Through a link, so that no character of the repository's path needs quoting.
         os.symlink(f"{shared.common_dir}/objects", f"{scratch}/real")
         os.makedirs(f"{scratch}/new/info")
-        Path(f"{scratch}/new/info/alternates").write_text("../real\n")
+        write_own_file(f"{scratch}/new/info/alternates", b"../real\n", durable=False)
         yield TrialMerges(git, shared, drivers, scratch)

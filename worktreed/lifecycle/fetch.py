@@ -22,6 +22,9 @@ _QUIETLY = (
     # Or a mirror's own refspec would overwrite local branches along the way.
     "--refmap=",
 )
+# After a forced push, a remote ref's reflog may be all that leads to its old commits. A bare
+# repository keeps none unless asked.
+_WITH_REFLOGS = {"core.logAllRefUpdates": "true"}
 # What git says when it collides with another fetch, or meets a worktree that is being added.
 _PASSING = (b"cannot lock ref", b"unable to update local ref", b"worktrees/")
 _RETRY_PAUSES_S = (0.05, 0.2, 0.5, 0)
@@ -68,7 +71,9 @@ async def _over_network(change: Change, where: str, *args: str) -> str:
     deadline = change.git.tuning.fetch_timeout
     for pause in _RETRY_PAUSES_S:
         try:
-            done = await change.git.run(where, *args, ok=ANY_STATUS, timeout=deadline)
+            done = await change.git.run(
+                where, *args, config=_WITH_REFLOGS, ok=ANY_STATUS, timeout=deadline
+            )
         except GitFailure:
             raise operational(
                 f"no answer in {deadline:g} s (WORKTREED_FETCH_TIMEOUT)", ""

@@ -162,8 +162,7 @@ async def _finish(change: Change, item: Item, operation: Restoring) -> Restored:
     if entry.branch_left_at and branch != entry.branch:
         await finish_in_thread(_detach_rebase, git_dir)
     elif entry.head and branch != entry.branch:
-        admin = change.shared.admin(git_dir)
-        await change.git.run(admin, "update-ref", "--no-deref", "HEAD", entry.head)
+        await _detach_head(change, git_dir, entry.head)
     if operation.admin_name != entry.admin_name:
         await _reconnect_submodules(change, git_dir)
     record = entry.record
@@ -220,6 +219,11 @@ def _restore_reflog(change: Change, item: Item) -> None:
         with contextlib.suppress(FileExistsError, NotADirectoryError):
             os.makedirs(os.path.dirname(reflog), exist_ok=True)
             replace_if_unchanged(reflog, None, Path(item.branch_log).read_bytes())
+
+
+async def _detach_head(change: Change, git_dir: str, commit: str) -> None:
+    """Only the restored worktree's own HEAD changes, and not the branch that it named."""
+    await change.git.run(change.shared.admin(git_dir), "update-ref", "--no-deref", "HEAD", commit)
 
 
 def _detach_rebase(git_dir: str) -> None:

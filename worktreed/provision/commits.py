@@ -30,13 +30,13 @@ async def commit_blobs(
     tree, config = await together(
         lambda: _tree_with(change, where, parent, blobs), change.repo.config
     )
-    make = ("commit-tree", "-p", parent, "-m", message, tree)
+    about = ("-p", parent, "-m", message, tree)
     if config.is_true("commit.gpgSign"):
-        signed = await change.git.run(where, make[0], "--gpg-sign", *make[1:], ok=ANY_STATUS)
+        signed = await change.git.run(where, "commit-tree", "--gpg-sign", *about, ok=ANY_STATUS)
         if not signed.status:
             return signed.text
         change.warn(f"the commit '{message.splitlines()[0]}' is not signed: {signed.complaint}")
-    made = await change.git.run(where, *make, ok=ANY_STATUS)
+    made = await change.git.run(where, "commit-tree", *about, ok=ANY_STATUS)
     if made.status:
         hint = "check `git config user.name` and `git config user.email`"
         raise operational(f"git cannot make a commit: {made.complaint}", hint)

@@ -8,10 +8,11 @@ import os
 
 import anyio
 
-from worktreed.base.errors import Failure
+from worktreed.base.errors import Failure, operational
 from worktreed.base.tasks import map_concurrently
 from worktreed.git.index import ignoring_rules
 from worktreed.git.refs import LOCAL
+from worktreed.git.runner import records
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.exclude import pattern_for
 from worktreed.lifecycle.private_exclude import PRIVATE_RULES
@@ -83,6 +84,7 @@ async def _commit(job: Job, worktree: Worktree, files: list[Written]) -> str:
     blobs = await map_concurrently(
         lambda each: store_blob(change, location, os.fsencode(each.content), each.path), files
     )
+    await _refuse_staged_work(job, worktree.head, dict(zip(paths, blobs, strict=True)))
     message = f"chore(worktree): setup {worktree.branch}\n\nLoad each environment with direnv."
     commit = await commit_blobs(
         change, location, worktree.head, dict(zip(paths, blobs, strict=True)), message
@@ -95,3 +97,15 @@ async def _commit(job: Job, worktree: Worktree, files: list[Written]) -> str:
             commit, worktree.head,
         )  # fmt: skip
     return commit
+
+
+async def _refuse_staged_work(job: Job, head: str, blobs: dict[str, str]) -> None:
+    """The index may hold the only copy of a version, which staging ours would replace."""
+    staged = await job.change.git.read(
+        job.tree.location, "diff-index", "--cached", "--raw", "-z", head,
+        "--", *(f":(literal){path}" for path in blobs),
+    )  # fmt: skip
+    fields = records(staged.stdout)
+    for about, path in zip(fields[::2], fields[1::2], strict=True):
+        if about.split()[3] != blobs.get(path):
+            raise operational(f"{path} has staged changes", "commit them, then run setup again")

@@ -10,7 +10,8 @@ import time
 from collections.abc import Iterator
 
 from worktreed.base.boundaries import error_boundary
-from worktreed.base.paths import read_text, replace_file, state_dir
+from worktreed.base.deleting import write_own_file
+from worktreed.base.paths import read_text, state_dir
 from worktreed.base.wire import Model, from_json, to_json
 
 _MAX_NOTICES = 50
@@ -51,7 +52,7 @@ def post_notice(root: str | None, message: str) -> None:
         with folder_lock(state_dir()):
             others = [each for each in _read_all() if (each.root, each.message) != (root, message)]
             notices = [*others, Notice(root, message, time.time())][-_MAX_NOTICES:]
-            replace_file(_path(), to_json(notices).encode())
+            write_own_file(_path(), to_json(notices).encode())
 
 
 def recent_notices(root: str | None, max_age_s: float) -> list[Notice]:

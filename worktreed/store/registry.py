@@ -8,10 +8,11 @@ from contextlib import asynccontextmanager
 
 import anyio
 
+from worktreed.base.deleting import write_own_file
 from worktreed.base.errors import Failure, operational
 from worktreed.base.locks import locked
 from worktreed.base.logs import log
-from worktreed.base.paths import read_text, replace_file, state_dir
+from worktreed.base.paths import read_text, state_dir
 from worktreed.base.tasks import finish_in_thread
 from worktreed.base.wire import Model, from_json, to_json
 
@@ -95,7 +96,7 @@ class Registry:
             entries = {entry.git_dir: entry for entry in self.entries()}
             yield entries
             file = _File(FORMAT, sorted(entries.values(), key=lambda entry: entry.path))
-            await finish_in_thread(replace_file, self._path, to_json(file).encode() + b"\n")
+            await finish_in_thread(write_own_file, self._path, to_json(file).encode() + b"\n")
 
     def _load(self) -> list[Registration]:
         text = read_text(self._path)

@@ -129,7 +129,8 @@ def installation(name: str, program: str, *, worktrees: bool) -> list[Edit]:
     after = _with(path, name, before, hooks_for(name, program, worktrees=worktrees))
     content = text if after == before else settings_file.render(after, text)
     skills = _skills(path) if name == "claude" else {}
-    return [Edit(name, path, content, False), *(Edit(name, p, c, True) for p, c in skills.items())]
+    settings = Edit(name, path, content, False, made_from=text)
+    return [settings, *(Edit(name, file, skill, True) for file, skill in skills.items())]
 
 
 def removal(name: str, installs: Installs) -> list[Edit]:
@@ -141,12 +142,13 @@ def removal(name: str, installs: Installs) -> list[Edit]:
             continue
         # One that we never wrote to is no reason to leave the others installed.
         with contextlib.suppress(*(() if known else (Failure, OSError))):
-            edits.append(Edit(name, path, _as_before(name, path, known), False, is_last=True))
+            content = _as_before(name, path, text := read_text(path), known)
+            edits.append(Edit(name, path, content, False, is_last=True, made_from=text))
     return edits
 
 
-def _as_before(name: str, path: str, known: Touched | None) -> str | None:
-    now = settings_file.parse(path, text := read_text(path))
+def _as_before(name: str, path: str, text: str | None, known: Touched | None) -> str | None:
+    now = settings_file.parse(path, text)
     after = _without_ours(name, now)
     if known and text is not None:
         original = settings_file.parse(path, known.original)

@@ -1,12 +1,17 @@
 """Changes to the user's own files, and the record that lets them be taken back. Blocks."""
 
-import contextlib
 import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from worktreed.base.deleting import (
+    delete_own_file,
+    remove_empty_folders,
+    replace_if_unchanged,
+    write_own_file,
+)
 from worktreed.base.errors import operational
 from worktreed.base.paths import read_text, state_dir
 from worktreed.base.wire import Model, from_json, to_json
@@ -50,28 +55,17 @@ class Edit:
     is_wholly_ours: bool
     # Whether it ends our having to do with that file.
     is_last: bool = False
+    # Of a settings file: the text that `content` was made from, or None if there was no file.
+    made_from: str | None = None
 
 
 def digest_of(content: str) -> str:
     return hashlib.sha256(os.fsencode(content)).hexdigest()
 
 
-def write_whole(path: str, content: str, new_mode: int) -> None:
-    """Through a link, as people keep their settings in a repository of dotfiles."""
-    real = Path(path).resolve()
-    staged = real.with_name(f".{real.name}.worktreed")
-    try:
-        staged.unlink(missing_ok=True)
-        staged.touch(0o600 if real.exists() else new_mode)
-        with open(staged, "wb") as file:
-            file.write(os.fsencode(content))
-            file.flush()
-            os.fsync(file.fileno())
-        if real.exists():
-            staged.chmod(real.stat().st_mode & 0o777)
-        staged.replace(real)
-    finally:
-        staged.unlink(missing_ok=True)
+def _replace(path: str, old: str | None, new: str | None) -> None:
+    old_bytes, new_bytes = (None if text is None else os.fsencode(text) for text in (old, new))
+    replace_if_unchanged(path, old_bytes, new_bytes)
 
 
 class Installs:
@@ -90,7 +84,10 @@ class Installs:
         return [path for path, touched in self.files.items() if touched.target == target]
 
     def step_for(self, edit: Edit) -> Step:
-        now, known = read_text(edit.path), self.files.get(edit.path)
+        return self._step_from(read_text(edit.path), edit)
+
+    def _step_from(self, now: str | None, edit: Edit) -> Step:
+        known = self.files.get(edit.path)
         if now == edit.content:
             return Step("unchanged", edit.path)
         if (
@@ -104,31 +101,31 @@ class Installs:
         return Step("delete" if edit.content is None else "write", edit.path)
 
     def apply(self, edit: Edit) -> None:
-        action, path = self.step_for(edit).action, edit.path
+        now = read_text(path := edit.path)
+        action = self._step_from(now, edit).action
+        # An agent may rewrite its settings at any time, and that change must not be overwritten.
+        old = now if edit.is_wholly_ours else edit.made_from
         if edit.is_last:
-            if action == "write" and edit.content is not None:
-                write_whole(path, edit.content, 0o666)
-            elif action == "delete":
-                os.unlink(path)
+            if action in ("write", "delete"):
+                _replace(path, old, edit.content)
             self._forget(path)
         elif action != "keep" and edit.content is not None:
             missing = [str(folder) for folder in Path(path).parents if not folder.exists()]
-            original = None if edit.is_wholly_ours else read_text(path)
+            original = None if edit.is_wholly_ours else old
             touched = self.files.setdefault(path, Touched(edit.target, original, None, missing))
             # Noted first, so that there is never an edit without its way back.
             self._save()
             if action == "write":
                 os.makedirs(os.path.dirname(path), exist_ok=True)
-                write_whole(path, edit.content, 0o666)
+                _replace(path, old, edit.content)
             touched.digest = digest_of(edit.content) if edit.is_wholly_ours else None
             self._save()
 
     def _forget(self, path: str) -> None:
         if (touched := self.files.pop(path, None)) is None:
             return
+        remove_empty_folders(touched.made_folders)
         for folder in touched.made_folders:
-            with contextlib.suppress(OSError):
-                os.rmdir(folder)
             # Whichever of our files leaves it last takes it away.
             for other, theirs in self.files.items():
                 if other.startswith(folder + "/") and folder not in theirs.made_folders:
@@ -137,8 +134,8 @@ class Installs:
 
     def _save(self) -> None:
         if not self.files:
-            Path(self._path).unlink(missing_ok=True)
+            delete_own_file(self._path)
             return
         os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
         # Private: the settings that it remembers may hold keys.
-        write_whole(self._path, to_json(_Stored(FORMAT, self.files)), 0o600)
+        write_own_file(self._path, to_json(_Stored(FORMAT, self.files)).encode(), mode=0o600)

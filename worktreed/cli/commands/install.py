@@ -3,10 +3,10 @@
 import argparse
 import os
 import shlex
-import shutil
 import subprocess
 import sys
 
+from worktreed.base.deleting import delete_own_folder
 from worktreed.base.errors import operational
 from worktreed.base.paths import state_dir
 from worktreed.base.wire import to_json
@@ -122,7 +122,7 @@ def _uninstall(request: Request) -> Output:
     if request.args.purge and os.path.isdir(state_dir()):
         run.steps.append(Step("delete", state_dir(), "with the snapshots"))
         if not run.is_dry:
-            shutil.rmtree(state_dir())
+            delete_own_folder(state_dir())
     return run.output()
 
 
