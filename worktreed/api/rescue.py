@@ -16,6 +16,7 @@ from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.wire import Model
 from worktreed.rescue import history, space
 from worktreed.rescue import restore as restoring
+from worktreed.rescue.damage import stores_set_aside
 from worktreed.rescue.history import History, SavedFile
 from worktreed.rescue.limits import Limits, are_enabled, limits_from
 from worktreed.rescue.moves import follow_move
@@ -189,6 +190,7 @@ async def rescue_restore(session: Session, params: RestoreParams) -> restoring.R
 class Forgotten(Model):
     root: str
     files: list[str]
+    warnings: list[str]
 
 
 @method("rescue.forget", changes=True)
@@ -203,4 +205,7 @@ async def rescue_forget(session: Session, params: FilesParams) -> Forgotten:
 
     async with snapshots.turn(target.root):
         snapshots.forget(target.root)
-        return Forgotten(target.root, await finish_in_thread(forget))
+        files = await finish_in_thread(forget)
+    set_aside = await read_in_thread(stores_set_aside, snapshots.directory)
+    warnings = [f"the damaged store {store} may still hold copies" for store in set_aside]
+    return Forgotten(target.root, files, warnings)

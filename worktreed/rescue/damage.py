@@ -7,6 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from worktreed.base.deleting import move_without_replacing
 from worktreed.rescue.objects import Objects
 
 _SET_ASIDE_SUFFIX = "-damaged-"
@@ -37,7 +38,7 @@ def make_way(directory: str, damage: str | None) -> str | None:
     # The folder of locks stays, because other processes hold those.
     for part in ("objects", "index.db-journal", "index.db"):
         if os.path.lexists(f"{directory}/{part}"):
-            os.rename(f"{directory}/{part}", f"{aside}/{part}")
+            move_without_replacing(f"{directory}/{part}", f"{aside}/{part}")
     Objects(aside).initialise()
     return (
         f"the snapshot store was damaged ({damage or 'its index was gone'}), "

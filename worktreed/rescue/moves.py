@@ -31,8 +31,13 @@ class Marks(NamedTuple):
 
 def marks_of(root: str) -> Marks | None:
     """None if no checkout is there."""
+    with contextlib.suppress(OSError):
+        return _marks_of_git_dir(git_dir_named_by(root))
+    return None
+
+
+def _marks_of_git_dir(git_dir: str) -> Marks | None:
     try:
-        git_dir = git_dir_named_by(root)
         inode = f"{os.stat(git_dir).st_ino} {existed_since_ns(git_dir)}"
     except OSError:
         return None
@@ -43,15 +48,42 @@ def marks_of(root: str) -> Marks | None:
     return Marks(inode, None)
 
 
+def note_origin(vault: Vault, snapshot: int | None, root: str, common_dir: str) -> None:
+    """The repository's marks are kept too, since a worktree that is deleted has none left."""
+    if marks := marks_of(root):
+        vault.run("INSERT INTO origins VALUES (?, ?, ?)", [snapshot, *marks])
+    if marks := _marks_of_git_dir(common_dir):
+        row = [vault.worktree(root), *marks]
+        vault.run("INSERT OR REPLACE INTO repo_origins VALUES (?, ?, ?)", row)
+
+
 def follow_move(vault_dir: str, location: Location) -> None:
     """Bring the snapshots that were taken of this checkout at other paths to its present one."""
     with open_vault(vault_dir) as vault:
-        if not _left_behind(vault, location):
+        if not (_left_behind(vault, location) or _old_common_dirs(vault, location)):
             return
     with open_vault(vault_dir, write=True) as vault:
         for old_root, snapshots in _left_behind(vault, location).items():
             _move(vault, old_root, snapshots, location)
             log.info("snapshots.followed", path=location.root, was=old_root)
+        for old in _old_common_dirs(vault, location):
+            if os.path.basename(old) == os.path.basename(location.common_dir) == ".git":
+                _move_vanished_worktrees(vault, *map(os.path.dirname, (old, location.common_dir)))
+            names = map(os.fsencode, (location.common_dir, old))
+            vault.run("UPDATE worktrees SET repo = ? WHERE repo = ?", list(names))
+
+
+def _old_common_dirs(vault: Vault, location: Location) -> list[str]:
+    """The paths that this repository has left, and that some worktree is still filed under."""
+    if not vault.has_origins() or (marks := _marks_of_git_dir(location.common_dir)) is None:
+        return []
+    rows = vault.run(
+        "SELECT DISTINCT repo FROM repo_origins JOIN worktrees ON id = worktree "
+        "WHERE (inode = ? OR created = ?) AND repo != ?",
+        [*marks, os.fsencode(location.common_dir)],
+    )
+    named = (os.fsdecode(name) for (name,) in rows)
+    return [old for old in named if not _share_a_mark(_marks_of_git_dir(old), marks)]
 
 
 def _left_behind(vault: Vault, location: Location) -> dict[str, set[int]]:
@@ -72,11 +104,10 @@ def _left_behind(vault: Vault, location: Location) -> dict[str, set[int]]:
             found.setdefault(os.fsdecode(old_root), set()).add(snapshot)
     if not found and own is None:
         found = _recognised_by_history(vault, location)
-    return {old: ids for old, ids in found.items() if not _is_still_at(old, marks)}
+    return {old: ids for old, ids in found.items() if not _share_a_mark(marks_of(old), marks)}
 
 
-def _is_still_at(root: str, marks: Marks) -> bool:
-    there = marks_of(root)
+def _share_a_mark(there: Marks | None, marks: Marks) -> bool:
     return bool(there and any(mark and mark in there for mark in marks))
 
 
@@ -134,7 +165,7 @@ def _move(vault: Vault, old_root: str, snapshots: set[int], location: Location) 
     snapshots = snapshots | (every - _marked_snapshots(vault, source))
     new_names = os.fsencode(root), os.fsencode(location.common_dir)
     if vault.worktree(root) is None and snapshots == every:
-        _move_vanished_worktrees(vault, old_root, location)
+        _move_vanished_worktrees(vault, old_root, root)
         vault.run("UPDATE worktrees SET root = ?, repo = ? WHERE id = ?", [*new_names, source])
         return
     vault.run(
@@ -159,12 +190,12 @@ def _move(vault: Vault, old_root: str, snapshots: set[int], location: Location) 
         vault.run("UPDATE snapshots SET worktree = ? WHERE id = ?", [target, id])
 
 
-def _move_vanished_worktrees(vault: Vault, old_root: str, location: Location) -> None:
+def _move_vanished_worktrees(vault: Vault, old_root: str, root: str) -> None:
     """Those beneath the old root moved with it. One that was removed could not ask for itself."""
     for id, name in vault.run("SELECT id, root FROM worktrees").fetchall():
         inner = os.fsdecode(name)
         if inner != old_root and is_within(inner, old_root) and not os.path.lexists(inner):
-            moved = location.require_root() + inner.removeprefix(old_root)
+            moved = root + inner.removeprefix(old_root)
             vault.run(
                 "UPDATE OR IGNORE worktrees SET root = ? WHERE id = ?", [os.fsencode(moved), id]
             )

@@ -32,7 +32,8 @@ async def read_news(snapshots: Snapshots, repo: Repo) -> tuple[LostWork | None, 
             )
         except (Failure, OSError) as error:
             log_error("snapshots.reading", error)
-            warnings = [f"the snapshots cannot be read: {describe(error)}"]
+            cause = describe(error)
+            warnings = [*snapshots.failures(root), f"the snapshots cannot be read: {cause}"]
     notices = recent_notices(root, TOLD_FOR_S)[-_MAX_NOTICES:]
     return lost, warnings + [notice.message for notice in notices]
 

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from worktreed.base.deleting import delete_own_file, write_own_file
 from worktreed.base.file_age import is_settled
 
 TOO_LARGE = "over worktreed.snapshotFileSize"
@@ -95,10 +96,11 @@ class Objects:
     def initialise(self) -> None:
         for folder in ("objects", "refs"):
             os.makedirs(f"{self._directory}/{folder}", exist_ok=True)
-        Path(self._directory, "HEAD").write_text("ref: refs/heads/none\n")
+        write_own_file(f"{self._directory}/HEAD", b"ref: refs/heads/none\n", durable=False)
         # No ref leads to the blobs, so git must never prune them.
-        settings = "[core]\nrepositoryformatversion = 1\nbare = true\n"
-        Path(self._directory, "config").write_text(settings + "[extensions]\npreciousObjects\n")
+        settings = b"[core]\nrepositoryformatversion = 1\nbare = true\n"
+        settings += b"[extensions]\npreciousObjects\n"
+        write_own_file(f"{self._directory}/config", settings, durable=False)
 
     def _path(self, blob: str) -> Path:
         return Path(self._directory, "objects", blob[:2], blob[2:])
@@ -117,13 +119,9 @@ class Objects:
 
     def write(self, blob: str, packed: bytes) -> None:
         """The caller holds the store's lock."""
-        staged, path = Path(self._directory, "objects/incoming"), self._path(blob)
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            staged.write_bytes(packed)
-            staged.replace(path)
-        finally:
-            staged.unlink(missing_ok=True)
+        path = self._path(blob)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_own_file(str(path), packed, durable=False)
 
     def flush(self, blob: str) -> None:
         """Have it survive a power cut, before the only other copy is overwritten."""
@@ -147,7 +145,7 @@ class Objects:
 
     def delete(self, blob: str) -> None:
         """The caller holds the store's lock, and has seen that no committed row lists it."""
-        self._path(blob).unlink(missing_ok=True)
+        delete_own_file(str(self._path(blob)))
 
     def every(self) -> Iterator[str]:
         return (path.parent.name + path.name for path in Path(self._directory).glob("objects/??/*"))

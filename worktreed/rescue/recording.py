@@ -9,7 +9,7 @@ from typing import Self
 from worktreed.base.errors import Code
 from worktreed.base.text import printable
 from worktreed.rescue.limits import Limits
-from worktreed.rescue.moves import marks_of
+from worktreed.rescue.moves import note_origin
 from worktreed.rescue.objects import Content, Unsavable, read_content
 from worktreed.rescue.space import Space
 from worktreed.rescue.standing import STORE_IS_FULL, UNFINISHED
@@ -59,7 +59,7 @@ class Recorder:
         threat: Threat | None = None,
     ) -> None:
         self._vault, self._root, self._limits = vault, root, limits
-        self._now = time.time()
+        self._now, self._repo = time.time(), standpoint.repo
         self._space = Space(vault, standpoint.repo, root, limits, threat or Threat())
         self.snapshot: int | None = None
         branch = standpoint.branch and os.fsencode(standpoint.branch)
@@ -91,7 +91,7 @@ class Recorder:
     def record(self, look: Look, progress: Progress, deadline: float) -> bool:
         """Returns whether every file has now been dealt with."""
         if look.passed_over is not None:
-            self._vault.run("DELETE FROM skipped WHERE worktree = ?", [self._worktree])
+            self._delete_skip_notes()
         for path, reason in (look.passed_over or {}).items():
             self._skip(path, reason)
         for work in look.reinstated:
@@ -164,7 +164,7 @@ class Recorder:
                 "WHERE worktree = ? AND path = ? AND +fate = ? AND blob = ?",
                 [Fate.RESTORED, *place, Fate.LOST, content.blob],
             )
-        vault.run("DELETE FROM skipped WHERE worktree = ? AND path = ?", place)
+        self._delete_skip_notes(path)
 
     def save_doomed(self, path: str, content: Content, reason: str) -> None:
         """For a file that is about to be replaced."""
@@ -192,8 +192,7 @@ class Recorder:
             self.snapshot = self._vault.run(
                 "INSERT INTO snapshots VALUES (NULL, ?, ?, ?)", row
             ).lastrowid
-            if marks := marks_of(self._root):
-                self._vault.run("INSERT INTO origins VALUES (?, ?, ?)", [self.snapshot, *marks])
+            note_origin(self._vault, self.snapshot, self._root, self._repo)
         last, ended = (None, None) if fate is Fate.CURRENT else (self.snapshot, self._now)
         self._vault.run(
             "INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
@@ -212,6 +211,14 @@ class Recorder:
     def _skip(self, path: str, reason: str, size: int | None = None) -> None:
         row = [self._worktree, os.fsencode(path), size, printable(reason)]
         self._vault.run("INSERT OR REPLACE INTO skipped VALUES (?, ?, ?, ?)", row)
+
+    def _delete_skip_notes(self, path: str | None = None) -> None:
+        """These rows hold no work. The path was just saved, or all are about to be listed anew."""
+        query = "DELETE FROM skipped WHERE worktree = ?"
+        if path is None:
+            self._vault.run(query, [self._worktree])
+        else:
+            self._vault.run(f"{query} AND path = ?", [self._worktree, os.fsencode(path)])
 
     def _forgive_renames(self) -> None:
         self._vault.run(

@@ -1,12 +1,12 @@
 """Puts saved versions back. What they replace is in the store first. Blocks."""
 
-import contextlib
 import os
 import secrets
 import stat
 from dataclasses import replace
 from typing import Literal
 
+from worktreed.base.deleting import delete_own_file
 from worktreed.base.errors import Failure, describe
 from worktreed.base.paths import apply_umask, upward
 from worktreed.base.wire import Model
@@ -159,5 +159,4 @@ def _replace_saved_file(
         require_unchanged()
         os.replace(staged, path)
     finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(staged)
+        delete_own_file(staged)

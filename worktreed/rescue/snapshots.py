@@ -18,7 +18,7 @@ from worktreed.rescue import space
 from worktreed.rescue.limits import Limits, are_enabled, limits_from
 from worktreed.rescue.looks import look_at_all, look_at_touched
 from worktreed.rescue.moves import follow_move
-from worktreed.rescue.notices import Notice, post_notice, recent_notices
+from worktreed.rescue.notices import Notice, recent_notices
 from worktreed.rescue.recording import Look, Progress, Recorder
 from worktreed.rescue.staged import save_staged
 from worktreed.rescue.standing import (
@@ -225,14 +225,11 @@ class Snapshots:
 
         def read() -> Audit:
             with open_vault(self.directory) as vault:
-                return audit(vault, root, take.threat)
+                return audit(vault, root, take.threat, checks_all=take.retries_skipped)
 
         stored = await read_in_thread(read)
         if stored.seen != last.seen:
             await finish_in_thread(follow_move, self.directory, take.location)
-        if stored.damaged:
-            message = "contents in the snapshot store were damaged, so some versions may be gone"
-            await finish_in_thread(post_notice, None, message)
         is_retry_due = take.retries_skipped or time.monotonic() > last.retry_at
         must_retry = stored.must_retry or (stored.is_worth_retrying and is_retry_due)
         if stored.seen != last.seen or stored.damaged or must_retry or take.moment is not None:

@@ -39,12 +39,18 @@ def expire(vault: Vault) -> None:
         [now],
     )
     delete_versions(vault, (id for (id,) in old))
+    _delete_unused_rows(vault, now)
+
+
+def _delete_unused_rows(vault: Vault, now: float) -> None:
+    """Each statement proves, in the caller's transaction, that no version needs the row."""
     vault.run(
         "DELETE FROM worktrees WHERE seen < ? - keep_s "
         "AND id NOT IN (SELECT worktree FROM versions)",
         [now],
     )
     vault.run("DELETE FROM skipped WHERE worktree NOT IN (SELECT id FROM worktrees)")
+    vault.run("DELETE FROM repo_origins WHERE worktree NOT IN (SELECT id FROM worktrees)")
     vault.run(
         "DELETE FROM snapshots WHERE NOT EXISTS (SELECT 1 FROM versions v "
         "WHERE v.worktree = snapshots.worktree AND v.first <= snapshots.id "
@@ -84,6 +90,7 @@ class Space:
         is_listed = vault.one("SELECT 1 FROM blobs WHERE id = ?", blob)
         if is_listed and vault.objects.read(blob) is not None:
             return True
+        vault.has_damaged_contents |= bool(is_listed)
         is_free = is_listed or whatever_the_size
         if not is_free and self._is_hopeless(path, len(content.data)):
             return False

@@ -15,8 +15,9 @@ STORE_IS_FULL = "the store is at worktreed.snapshotTotalSize"
 # Listed for the path `.`, while a snapshot has files still to read.
 UNFINISHED = "the snapshot has not reached every file yet"
 
-# Of more threatened files than this, the rest are only checked to be in the store.
-_MAX_READ_BACK = 500
+# This much of the threatened files is read back. The rest are only checked to be in the store,
+# so that the check leaves time for the snapshot.
+_MAX_READ_BACK_FILES, _MAX_READ_BACK_BYTES = 500, 16 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,21 +76,34 @@ class Audit:
     is_worth_retrying: bool
     # A file was not reached, or a threatened one was skipped.
     must_retry: bool
-    # The threatened files whose saved content is missing or does not read back.
+    # The checked files whose saved content is missing or does not read back.
     damaged: set[str]
 
 
-def audit(vault: Vault, root: str, threat: Threat | None) -> Audit:
+def audit(vault: Vault, root: str, threat: Threat | None, *, checks_all: bool) -> Audit:
+    """It checks the saved content of the threatened files, or with `checks_all` of every file."""
     worktree, skipped = vault.worktree(root), skipped_by_reason(vault, root)
     skipped.pop(TOO_LARGE, None)
-    must_retry, damaged = UNFINISHED in skipped, set()
+    must_retry, damaged = UNFINISHED in skipped, set[str]()
     if threat and (threat.paths or threat.patterns):
         must_retry |= any(threat.covers(path) for paths in skipped.values() for path in paths)
-        current = [
-            v for v in vault.with_fate(worktree, Fate.CURRENT).values() if threat.covers(v.path)
-        ]
-        objects = vault.objects
-        damaged = {v.path for v in current[:_MAX_READ_BACK] if objects.read(v.blob) is None}
-        damaged |= {v.path for v in current[_MAX_READ_BACK:] if not objects.is_present(v.blob)}
+        current = vault.with_fate(worktree, Fate.CURRENT).values()
+        damaged = _damaged_among(vault, [v for v in current if threat.covers(v.path)])
+    elif checks_all:
+        damaged = _damaged_among(vault, list(vault.with_fate(worktree, Fate.CURRENT).values()))
     seen = vault.one("SELECT seen FROM worktrees WHERE id = ?", worktree)
     return Audit(seen, bool(skipped), must_retry, damaged)
+
+
+def _damaged_among(vault: Vault, versions: list[Version]) -> set[str]:
+    damaged, bytes_left = set(), _MAX_READ_BACK_BYTES
+    for position, version in enumerate(sorted(versions, key=lambda each: each.size)):
+        bytes_left -= version.size
+        if position < _MAX_READ_BACK_FILES and bytes_left >= 0:
+            is_sound = vault.objects.read(version.blob) is not None
+        else:
+            is_sound = vault.objects.is_present(version.blob)
+        if not is_sound:
+            damaged.add(version.path)
+            vault.has_damaged_contents = True
+    return damaged

@@ -48,12 +48,14 @@ CREATE INDEX IF NOT EXISTS versions_by_blob ON versions (blob);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
-# The first release made no such table, and is not disturbed by it, so the format is the same.
+# The first release made no such tables and is not disturbed by them, so the format is the same.
 _ORIGINS = (
     "CREATE TABLE IF NOT EXISTS origins "
     "(snapshot INTEGER PRIMARY KEY, inode TEXT NOT NULL, created TEXT)",
     "CREATE INDEX IF NOT EXISTS origins_by_inode ON origins (inode)",
     "CREATE INDEX IF NOT EXISTS origins_by_created ON origins (created)",
+    "CREATE TABLE IF NOT EXISTS repo_origins "
+    "(worktree INTEGER PRIMARY KEY, inode TEXT NOT NULL, created TEXT)",
 )
 _BUSY_S = 3
 
@@ -131,6 +133,8 @@ class Vault:
         self.run = database.execute
         # Objects that no row needs any more. They go only once the transaction has committed.
         self.unlisted: set[str] = set()
+        # Whether a content that the index lists turned out to be missing or damaged.
+        self.has_damaged_contents = False
 
     def one(self, query: str, *values: object) -> Any:
         row = self.run(query, values).fetchone()
@@ -143,16 +147,17 @@ class Vault:
             self.run("UPDATE worktrees SET seen = seen + ?", [jump])
             self.run("UPDATE snapshots SET time = time + ?", [jump])
             self.run("UPDATE versions SET ended = ended + ?, told = told + ?", [jump, jump])
-        if jump or not then or then[0] != now.boot:
-            self.run("DELETE FROM clock")
+        if not then:
             self.run("INSERT INTO clock VALUES (?, ?)", [now.boot, now.booted_at])
+        elif jump or then[0] != now.boot:
+            self.run("UPDATE clock SET boot = ?, booted_at = ?", [now.boot, now.booted_at])
 
     def worktree(self, root: str) -> int | None:
         found: int | None = self.one("SELECT id FROM worktrees WHERE root = ?", os.fsencode(root))
         return found
 
     def has_origins(self) -> bool:
-        return bool(self.one("SELECT 1 FROM sqlite_master WHERE name = 'origins'"))
+        return bool(self.one("SELECT 1 FROM sqlite_master WHERE name = 'repo_origins'"))
 
     def root_holding(self, path: str) -> str | None:
         roots = (os.fsdecode(root) for (root,) in self.run("SELECT root FROM worktrees"))
@@ -209,6 +214,9 @@ def open_vault(directory: str, *, write: bool = False) -> Iterator[Vault]:
             yield vault
             database.execute("COMMIT")
             _delete_unlisted_objects(vault)
+        if vault.has_damaged_contents:
+            message = "contents in the snapshot store were damaged, so some versions may be gone"
+            post_notice(None, message)
     except sqlite3.DatabaseError as error:
         if not is_damage(error):
             hint = "check permissions and free space there"

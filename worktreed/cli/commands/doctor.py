@@ -118,7 +118,8 @@ def _protection(request: Request, root: str) -> Iterator[Check]:
     try:
         warnings = control.call("rescue.list", patient=True, path=request.path())["warnings"]
     except Failure as failure:
-        yield Check("rescue", "warn", failure.message, failure.hint)
+        detail = f"the snapshots cannot be read, and saving may have stopped: {failure.message}"
+        yield Check("rescue", "warn", detail, failure.hint)
     notices = recent_notices(root, _NOTICES_SHOWN_FOR_S)
     for warning in (each for each in warnings if each not in {n.message for n in notices}):
         yield Check("rescue", "warn", warning, "until that changes, wiped work may stay lost")

@@ -120,7 +120,8 @@ def _show_restoration(result: Restoration, _request: Request) -> Output:
 
 
 def _show_forgotten(result: rescue.Forgotten, _request: Request) -> Output:
-    return Output(lines(f"Deleted the saved versions of {plural(len(result.files), 'file')}"))
+    text = lines(f"Deleted the saved versions of {plural(len(result.files), 'file')}")
+    return Output(text, warnings(result.warnings))
 
 
 COMMANDS = (
