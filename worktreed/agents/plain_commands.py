@@ -23,6 +23,12 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+# A run of commands with no syntax that bears on later ones. One match passes over all of them.
+_SIMPLE_COMMANDS = re.compile(
+    r"""(?:(?:[^;&|\n()`<>'"\\#]++|'[^']*+'|"(?:[^"\\]++|\\.)*+")*+[;&|\n])++""", re.DOTALL
+)
+_FOLDER_CHANGERS = ("cd", "pushd", "popd")
+_PROGRAM_OF_NOTE = re.compile(rf"\b(?:{'|'.join((*JUDGED_PROGRAMS, *_FOLDER_CHANGERS))})\b|\Z")
 _QUOTED = re.compile(r"""'([^']*)'|"((?:[^"\\]++|\\.)*+)"|\\(.)|(\$)""", re.DOTALL)
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _KEYWORDS = ("if", "then", "elif", "else", "while", "until", "do", "!", "{")
@@ -33,7 +39,7 @@ def plain_calls(script: str, cwd: str | None) -> Iterator[Call]:
     outer_folders: list[str | None] = []
     for words, end in _commands(script):
         if words and (call := _call(words, cwd)):
-            if call.program in ("cd", "pushd", "popd"):
+            if call.program in _FOLDER_CHANGERS:
                 is_plain = len(call.argv) == 2 and call.argv[1] != "-"
                 cwd = moved_to(cwd, call.argv[1]) if is_plain else None
             else:
@@ -48,7 +54,7 @@ def _commands(script: str) -> Iterator[tuple[list[str], str]]:
     """Each one's words, still quoted, and the character that ends it."""
     words: list[str] = []
     delimiters: list[tuple[str, bool]] = []
-    at, previous = 0, None
+    at, previous, next_of_note = 0, None, -1
     last_of_note = max(map(script.rfind, JUDGED_PROGRAMS))
     while (at <= last_of_note or words) and (token := _TOKEN.match(script, at)):
         at, kind = token.end(), token.lastgroup
@@ -65,6 +71,10 @@ def _commands(script: str) -> Iterator[tuple[list[str], str]]:
             words = []
             if token[0] == "\n":
                 at, delimiters = _after_here_documents(script, at, delimiters), []
+            if next_of_note < at and (found := _PROGRAM_OF_NOTE.search(script, at)):
+                next_of_note = found.start()
+            if not delimiters and (simple := _SIMPLE_COMMANDS.match(script, at, next_of_note)):
+                at = simple.end()
         if kind != "blank":
             previous = token
     yield words, ""
