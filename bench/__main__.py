@@ -11,6 +11,7 @@ from pathlib import Path
 from bench import (
     background,
     crowd,
+    fairness,
     growth,
     guard,
     lifecycle,
@@ -26,7 +27,7 @@ from bench.table import HEADER
 PARTS = {
     part.__name__.removeprefix("bench."): part.measure
     for part in (
-        *(precheck, listing, verdict, crowd, background, growth),
+        *(precheck, listing, verdict, crowd, fairness, background, growth),
         *(guard, subscribe, provision, lifecycle),
     )
 }

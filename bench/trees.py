@@ -41,11 +41,11 @@ def _made(rig: Rig, name: str, fill: Callable[[Path], None]) -> Path:
     return repo
 
 
-def _fill(rig: Rig, repo: Path, files: int) -> None:
+def _fill(rig: Rig, repo: Path, files: int, name: Callable[[int], str] = file_name) -> None:
     stream = [b"commit refs/heads/main\ncommitter Bench <bench@example.com> now\ndata 0\n"]
     for number in range(files):
         content = b"line of file %d\n" % number * 20
-        path = file_name(number).encode()
+        path = name(number).encode()
         stream.append(b"M 644 inline %s\ndata %d\n%s" % (path, len(content), content))
     rig.run(repo, "git", "fast-import", "--quiet", "--date-format=now", stdin=b"".join(stream))
     rig.run(repo, "git", "reset", "-q", "--hard")
@@ -55,6 +55,16 @@ def generated(rig: Rig, files: int, copy: str = "repo") -> Tree:
     """Distinct small files, twenty to a folder."""
     path = _made(rig, f"{copy}-{files}", lambda repo: _fill(rig, repo, files))
     return Tree(f"{files:,} files", path, list(map(file_name, range(files))))
+
+
+def with_sources(rig: Rig, files: int) -> Tree:
+    """All of its files match `src/*/*`."""
+
+    def name(number: int) -> str:
+        return f"src/d{number % 100}/f{number}.txt"
+
+    path = _made(rig, f"sources-{files}", lambda repo: _fill(rig, repo, files, name))
+    return Tree(f"{files:,} files", path, list(map(name, range(files))))
 
 
 def linux(rig: Rig) -> Tree:
