@@ -280,6 +280,19 @@ def test_files_put_in_a_half_made_worktree_after_a_crash_are_not_deleted(box, re
     assert Path(entry["files"], "notes").read_text() == "mine\n"
 
 
+def test_a_half_made_worktree_that_a_move_left_behind_goes_to_the_trash(box, repo, client):
+    box.git(repo, "config", "worktreed.root", "../trees")
+    tree = box.root / "trees/t"
+    kill_once(box, repo, (tree / ".git").exists, "create", "t")
+    (box.root / "deeper").mkdir()
+    moved = repo.rename(box.root / "deeper/repo")
+    box.git(moved, "worktree", "repair")
+    write(tree / "notes", "mine\n")
+    next_change(client, moved)
+    client.call("undo", path=moved, id="t")
+    assert "?? notes" in box.git(tree, "status", "--porcelain")
+
+
 @pytest.mark.parametrize("words", [("create", "new"), ("remove", "--force", "w"), ("undo",)])
 @pytest.mark.parametrize("read_only", [".git", ".git/worktrees", "trees"])
 def test_a_read_only_folder_gives_a_clear_error_and_changes_nothing(box, repo, words, read_only):

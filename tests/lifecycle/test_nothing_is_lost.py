@@ -12,13 +12,20 @@ from tests.lifecycle.world import BY_DAEMON, FILES, IN_PROCESS, World
 from tests.support.hunt import HUNT, longer
 
 BRANCHES = ["a", "b", "c"]
-# A little over the steps that the longest command takes.
-MOST_STEPS = 40
+# About as many steps as a short command and a long one take.
+STEP_COUNTS = [16, 34]
+ROOTS = ["inside", "beside", "outside", "another disk", "another disk"]
 FOUND = {
     "a branch is its own base": [
         ("command", IN_PROCESS, "create a --base origin/a"),
         ("commit", 1, "notes"),
         ("command", IN_PROCESS, "cleanup"),
+    ],
+    "our ignore line hides a file": [
+        ("command", IN_PROCESS, "create c --setup --no-install"),
+        ("command", IN_PROCESS, "create a"),
+        ("edit", 1, "models/user.py"),
+        ("command", IN_PROCESS, "remove a"),
     ],
 }
 
@@ -30,8 +37,17 @@ def history(seed, length):
     def one_of(*choices):
         return lambda: dice.choice(choices)
 
+    def drawn(template):
+        return template[0], *(draw() for draw in template[1:])
+
     def how():
-        return dice.randint(1, MOST_STEPS) if dice.random() < kills else usual_way
+        return dice.randint(1, dice.choice(STEP_COUNTS)) if dice.random() < kills else usual_way
+
+    def at():
+        """People mostly go on where they were."""
+        nonlocal place
+        place = place if dice.random() < 0.6 else dice.choice([0, 1, 1, 2, -1, -1])
+        return place
 
     def create():
         name = branch()
@@ -39,7 +55,7 @@ def history(seed, length):
         return f"create {name} {base} {dice.choice(['', '--setup --no-install'])}"
 
     kills, usual_way = dice.choice([0, 0.3, 0.7]), dice.choice([IN_PROCESS, BY_DAEMON])
-    at, branch, file = one_of(0, 1, 1, 2, -1, -1), one_of(*BRANCHES), one_of(*FILES)
+    place, branch, file = 1, one_of(*BRANCHES), one_of(*FILES)
     any_branch = one_of(*BRANCHES, "main")
     forced = one_of("remove PATH --force", "remove PATH --force --delete-branch")
     unforced = one_of("remove PATH", "remove PATH --delete-branch")
@@ -52,7 +68,7 @@ def history(seed, length):
         ("command", how, one_of("undo", "undo", *(f"undo {name}" for name in BRANCHES))): 4,
         ("empty_trash",): 1,
         ("edit", at, file): 4,
-        ("stage", at, file): 3,
+        ("stage", at, file): 5,
         ("commit", at, file): 6,
         ("stash", at): 1,
         ("apply_stash", at): 1,
@@ -67,15 +83,29 @@ def history(seed, length):
         ("delete_on_remote", branch): 1,
         ("clean", at): 2,
         ("collect_garbage",): 4,
-        ("set_root", one_of("inside", "beside", "outside", "another disk", "another disk")): 1,
-        ("nest_worktree", at, branch): 1,
+        ("set_root", one_of(*ROOTS)): 1,
+        ("nest_worktree", at, branch): 2,
         ("move_worktree", at): 1,
         ("move_repository",): 1,
     }
     favoured = [weight * dice.choice([0.1, 1, 1, 4]) for weight in weights.values()]
-    actions = dice.choices(list(weights), favoured, k=length)
-    steps = [(action, *(draw() for draw in draws)) for action, *draws in actions]
-    return [("command", IN_PROCESS, create()), *steps]
+    # What a command leaves, above all a killed one, has to withstand these.
+    hazards = [("collect_garbage",), ("clean", at), ("move_repository",), ("edit", at, file)]
+    steps = [("set_root", dice.choice(ROOTS))] if dice.random() < 0.5 else []
+    steps.append(("command", IN_PROCESS, create()))
+    while len(steps) < length:
+        (template,) = dice.choices(list(weights), favoured)
+        # A removal matters most where there is fresh work.
+        if (forced in template or unforced in template) and dice.random() < 0.7:
+            place = dice.choice([1, 2, -1])
+            steps.append((dice.choice(["edit", "stage", "stage", "commit"]), place, file()))
+            steps.append((*drawn(template)[:-1], place))
+        else:
+            steps.append(drawn(template))
+        action, *args = steps[-1]
+        if action == "command" and dice.random() < (0.9 if args[0] > 0 else 0.4):
+            steps += map(drawn, dice.choices(hazards, [4, 3, 1, 2], k=dice.randint(1, 2)))
+    return steps
 
 
 @pytest.mark.parametrize("seed", range(longer(4)))

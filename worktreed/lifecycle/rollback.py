@@ -51,6 +51,7 @@ async def roll_back(change: Change, token: str, operation: Creating) -> Item | N
     """Returns the trash entry, if anything went there."""
     path, item = change.journal.resolve(operation.path), None
     if git_dir := await read_in_thread(admin_of, change, token):
+        path = await read_in_thread(_present_place, git_dir, path)
         is_ours = await read_in_thread(git_dir_named_by, path) == git_dir
         if is_ours and not is_checked_out(git_dir):
             await _delete_files_of_commit(change, path, operation.record.start_commit)
@@ -64,6 +65,13 @@ async def roll_back(change: Change, token: str, operation: Creating) -> Item | N
     await update_excludes_or_warn(change)
     await change.journal.end(token)
     return item
+
+
+def _present_place(git_dir: str, planned: str) -> str:
+    """The planned path follows a move of the repository, which a worktree beside it may not."""
+    pointer = (read_text(f"{git_dir}/gitdir") or "").rstrip("\n")
+    registered = os.path.dirname(os.path.normpath(os.path.join(git_dir, pointer)))
+    return registered if pointer and git_dir_named_by(registered) == git_dir else planned
 
 
 async def _move_to_trash(change: Change, token: str, git_dir: str, operation: Creating) -> Item:
