@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from tests.support.memory import start_capped_daemon
 from tests.support.sandbox import write
 
 ODD = ["a b", 'q"uote\\', "größe", "\udcff", "tab\there", "new\nVERDICT=clear"]
@@ -215,6 +216,33 @@ def test_a_baseline_that_cannot_be_used_makes_drift_blind(dirty, me, damage):
     assert str(file) in ran.values("BLIND_REASON")[0]
     assert me.ctl("verdict", "--exit-code").status == 1
     assert "could not check drift" in me.ctl("verdict", "--format", "summary").stdout
+
+
+def lines_of(count, width, start):
+    return "".join(f"{start}{number}".ljust(width - 1, "x") + "\n" for number in range(count))
+
+
+@pytest.mark.parametrize(
+    ("param", "count", "width", "excess", "named"),
+    [
+        ("baselineStatus", 1 << 18, 256, "\n", "larger than 67108864 bytes"),
+        ("baselineStatus", 500_000, 134, "\n", "more than 500,000 lines"),
+        ("baselineStatus", 1, 65_536, "x" * 65_537, "more than 65,536 characters"),
+        ("baselineStash", 1 << 12, 1024, "\n", "larger than 4194304 bytes"),
+        ("baselineStash", 10_000, 400, "\n", "more than 10,000 lines"),
+    ],
+    ids=["status bytes", "status lines", "one line", "stash bytes", "stash lines"],
+)
+def test_a_baseline_at_and_past_each_limit(box, repo, param, count, width, excess, named):
+    start_capped_daemon(box)
+    content = lines_of(count, width, "? " if param == "baselineStatus" else "stash@{0}: ")
+
+    def why_blind(saved):
+        given = {param: write(box.root / "baseline", saved)}
+        return box.connect().call("verdict", path=repo, **given)["signals"]["drift"]["blind"]
+
+    assert why_blind(content) is None
+    assert named in why_blind(content + excess)
 
 
 @pytest.mark.parametrize("content", ["{", '{"format": 99}'])

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from tests.support.hooks import event, send
+from tests.support.memory import WITH_CAP
 from tests.support.sandbox import script, write
 from worktreed.cli.parser import parse
 from worktreed.wiring.agents import hooks_for, installation, removal
@@ -112,6 +113,33 @@ def test_a_file_that_cannot_be_used_is_named_and_untouched(box, saved):
     assert str(file) in ran.stderr
     box.ctl(box.home, "uninstall", "claude")
     assert home(box) == before
+
+
+def nested_with_a_long_indent(depth):
+    return "{\n" + " " * 1_000_000 + '"a":' + "[" * (depth - 1) + "]" * (depth - 1) + "}"
+
+
+@pytest.mark.parametrize(
+    ("settings", "limit", "past", "named"),
+    [
+        (lambda size: '{"a": 1}'.ljust(size), 4 << 20, (4 << 20) + 1, "4 MiB"),
+        # Our own hooks count towards the 100,000.
+        (lambda values: json.dumps({"a": [0] * (values - 2)}), 99_900, 100_000, "values"),
+        (nested_with_a_long_indent, 32, 33, "levels"),
+    ],
+    ids=["bytes", "values", "depth"],
+)
+def test_settings_at_and_past_each_limit(box, settings, limit, past, named):
+    def capped(command):
+        return box.run(*WITH_CAP, "worktreectl", command, "claude", check=False)
+
+    file = write(box.home / FILES["claude"], settings(past))
+    refused = capped("install")
+    assert (refused.code, named in refused.stderr) == ("CONFIG_INVALID", True)
+    assert file.read_text() == settings(past)
+    write(file, settings(limit))
+    assert (capped("install").status, "worktreectl" in file.read_text()) == (0, True)
+    assert (capped("uninstall").status, file.read_text()) == (0, settings(limit))
 
 
 @pytest.mark.parametrize("command", ["install", "uninstall"])

@@ -14,6 +14,8 @@ from worktreed.base.logs import log
 from worktreed.base.wire import Model
 
 _LONGEST_TEXT = 4096
+# Each id is looked up while the repository is locked against other changes.
+_MAX_IDS = 1000
 
 
 class Params(Model, forbid_unknown_fields=True):
@@ -24,6 +26,8 @@ class Params(Model, forbid_unknown_fields=True):
             if isinstance(value, dict):
                 value = list(value.values())
             if isinstance(value, list):
+                if name == "ids" and len(value) > _MAX_IDS:
+                    raise ValueError(f"`ids` has more than {_MAX_IDS:,} items")
                 _check_texts(name, [text for text in value if isinstance(text, str)])
             elif isinstance(value, str):
                 _check_texts(name, [value])

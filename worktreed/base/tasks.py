@@ -1,5 +1,6 @@
 """Threads and fan-out, arranged so that one stuck repository holds up no other."""
 
+import asyncio
 import math
 import os
 from collections.abc import Awaitable, Callable, Sequence
@@ -7,6 +8,7 @@ from typing import Any, TypeVar, TypeVarTuple
 
 import anyio
 import anyio.to_thread
+from anyio.lowlevel import RunVar
 
 from worktreed.base.errors import operational
 
@@ -16,14 +18,16 @@ Args = TypeVarTuple("Args")
 
 _READ_DEADLINE_S = 60
 _AT_ONCE = 2 * (os.cpu_count() or 2)
+# A burst of calls shares a few threads, since each thread reserves megabytes for its stack. A call
+# that takes longer than a turn stops counting, so that one on a hung mount holds up no other.
+_THREAD_TURNS, _TURN_S = 8, 0.2
+_turns = RunVar[anyio.Semaphore]("thread turns")
 
 
 async def read_in_thread(read: Callable[[*Args], Result], *args: *Args) -> Result:
     """Run blocking reads, giving up on them when cancelled or when the file system hangs."""
     with anyio.move_on_after(_READ_DEADLINE_S):
-        return await anyio.to_thread.run_sync(
-            read, *args, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(math.inf)
-        )
+        return await _run_in_turn(read, *args, abandon_on_cancel=True)
     raise operational(
         f"the file system did not answer in {_READ_DEADLINE_S} s", "look for a hung mount"
     )
@@ -31,7 +35,34 @@ async def read_in_thread(read: Callable[[*Args], Result], *args: *Args) -> Resul
 
 async def finish_in_thread(work: Callable[[*Args], Result], *args: *Args) -> Result:
     """Run blocking work to its end: nothing may go on changing after its caller has left."""
-    return await anyio.to_thread.run_sync(work, *args, limiter=anyio.CapacityLimiter(math.inf))
+    return await _run_in_turn(work, *args, abandon_on_cancel=False)
+
+
+async def _run_in_turn(
+    work: Callable[[*Args], Result], *args: *Args, abandon_on_cancel: bool
+) -> Result:
+    try:
+        turns = _turns.get()
+    except LookupError:
+        _turns.set(turns := anyio.Semaphore(_THREAD_TURNS, fast_acquire=True))
+    await turns.acquire()
+    has_turn = True
+
+    def end_turn() -> None:
+        nonlocal has_turn
+        if has_turn:
+            has_turn = False
+            turns.release()
+
+    timer = asyncio.get_running_loop().call_later(_TURN_S, end_turn)
+    try:
+        unlimited = anyio.CapacityLimiter(math.inf)
+        return await anyio.to_thread.run_sync(
+            work, *args, abandon_on_cancel=abandon_on_cancel, limiter=unlimited
+        )
+    finally:
+        timer.cancel()
+        end_turn()
 
 
 async def map_concurrently(

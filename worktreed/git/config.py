@@ -2,13 +2,18 @@
 
 import contextlib
 import os
+import re
 from dataclasses import dataclass
 
 from worktreed.base.errors import Failure, operational
+from worktreed.base.tasks import finish_in_thread
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, records
+from worktreed.git.runner import Git
 
 _FALSE = ("false", "no", "off", "0", "")
+_FIELD = re.compile(rb"([^\0]*)\0")
+# A longer listing is parsed in a thread, so that other clients are served meanwhile.
+_MAX_QUICK_BYTES = 1 << 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,11 +71,18 @@ def days_setting(config: Config, key: str) -> float | None:
 async def read_config(git: Git, location: Location) -> Config:
     cwd = str(location)
     answer = await git.read(location, "config", "-z", "-l", "--show-scope", "--show-origin")
-    fields = records(answer.stdout)
+    if len(answer.stdout) <= _MAX_QUICK_BYTES:
+        return _parse_config(git, cwd, answer.stdout)
+    return await finish_in_thread(_parse_config, git, cwd, answer.stdout)
+
+
+def _parse_config(git: Git, cwd: str, listing: bytes) -> Config:
+    # One by one, since a list of them all takes several times the memory of the result.
+    fields = (os.fsdecode(field[1]) for field in _FIELD.finditer(listing))
     values: dict[str, list[str]] = {}
     shared: dict[str, list[str]] = {}
     files = set()
-    for scope, origin, setting in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
+    for scope, origin, setting in zip(fields, fields, fields, strict=True):
         key, has_value, value = setting.partition("\n")
         for found in (values, shared) if scope == "local" else (values,):
             found.setdefault(key, []).append(value if has_value else "true")

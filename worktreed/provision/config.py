@@ -190,10 +190,13 @@ class _Reader:
         return Entry(path, self._place(node, key))
 
     def entries(self, node: yaml.Node | None, key: str) -> list[Entry]:
+        """Each path once, or a pattern with many aliases would be searched for many times."""
         in_list = isinstance(node, yaml.SequenceNode)
-        return (
-            [self.entry(item, key, in_list=in_list) for item in self._items(node)] if node else []
-        )
+        by_path: dict[str, Entry] = {}
+        for item in self._items(node) if node else []:
+            entry = self.entry(item, key, in_list=in_list)
+            by_path.setdefault(entry.path, entry)
+        return list(by_path.values())
 
     def environments(self, node: yaml.Node) -> Iterator[tuple[Entry, Kind | None]]:
         for item in self._items(node):

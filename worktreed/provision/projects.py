@@ -5,11 +5,12 @@ that is past our limits is refused, since the installer might accept it, and we 
 """
 
 import contextlib
+import functools
 import json
 import os
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import yaml
 
@@ -41,6 +42,7 @@ LOCKS = {
     Kind.RUBY: {"Gemfile.lock": "bundle"},
 }
 _TOO_LARGE_HINT = "shorten it, or list the other projects under `environments` in .worktree.yml"
+_MAX_PATTERNS = 10_000
 # tomllib makes a table for each part of a dotted key, at a cost that grows with the key's depth.
 _MAX_KEY_DEPTH, _MAX_KEY_PARTS = 20, 100_000
 _KEY_PART = re.compile(r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+""")
@@ -50,9 +52,16 @@ _DOTTED_KEY = re.compile(
 
 
 def manifest(path: str) -> object:
-    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-        return None
-    content = read_small(path, _TOO_LARGE_HINT)
+    content = _read(path)
+    return None if content is None else _parse(path, content)
+
+
+def _read(path: str) -> bytes | None:
+    is_readable = os.path.isfile(path) and os.access(path, os.R_OK)
+    return read_small(path, _TOO_LARGE_HINT) if is_readable else None
+
+
+def _parse(path: str, content: bytes) -> object:
     with contextlib.suppress(ValueError, OverflowError, RecursionError, yaml.YAMLError):
         text = content.decode("utf-8-sig")
         if path.endswith(".json"):
@@ -113,27 +122,48 @@ def workspaces_over(root: str, directory: str, kind: Kind) -> Iterator[str]:
 def is_left_out_crate(root: str, directory: str) -> bool:
     """From a nested worktree, cargo would take the main checkout for such a crate's workspace."""
     own, *above = (
-        lookup(manifest(f"{beneath(root, folder)}/Cargo.toml"), "workspace") is not None
+        _workspace_in(f"{beneath(root, folder)}/Cargo.toml") is not None
         for folder in (*upward(directory), "")
     )
     return any(above) and not own
 
 
-def _members(directory: str, kind: Kind) -> list[str]:
+def _members(directory: str, kind: Kind) -> Sequence[str]:
     if kind is Kind.NODE:
-        declared = lookup(manifest(f"{directory}/package.json"), "workspaces")
-        by_pnpm = lookup(manifest(f"{directory}/pnpm-workspace.yaml"), "packages")
-        return strings(by_pnpm or lookup(declared, "packages") or declared)
-    if kind is Kind.PYTHON:
-        workspace = lookup(manifest(f"{directory}/pyproject.toml"), "tool", "uv", "workspace")
-        members = strings(lookup(workspace, "members"))
-    elif kind is Kind.RUST:
-        # Its path dependencies are members without being listed.
-        workspace = lookup(manifest(f"{directory}/Cargo.toml"), "workspace")
-        members = [] if workspace is None else ["**"]
+        by_pnpm = _workspace_in(f"{directory}/pnpm-workspace.yaml")
+        return by_pnpm or _workspace_in(f"{directory}/package.json") or ()
+    name = {Kind.PYTHON: "pyproject.toml", Kind.RUST: "Cargo.toml"}.get(kind)
+    return (_workspace_in(f"{directory}/{name}") or ()) if name else ()
+
+
+def _workspace_in(path: str) -> Sequence[str] | None:
+    """A manifest's patterns for members, with `!` before each exclusion. None for no workspace."""
+    content = _read(path)
+    return None if content is None else _parse_workspace(path, content)
+
+
+# Every project beneath a manifest asks about it, and parsing a large one takes a second.
+@functools.lru_cache(16)
+def _parse_workspace(path: str, content: bytes) -> Sequence[str] | None:
+    parsed, name = _parse(path, content), os.path.basename(path)
+    if name == "pnpm-workspace.yaml":
+        workspace = lookup(parsed, "packages")
+        members = strings(workspace)
+    elif name == "package.json":
+        workspace = lookup(parsed, "workspaces")
+        members = strings(lookup(workspace, "packages") or workspace)
     else:
-        return []
-    return members + [f"!{pattern}" for pattern in strings(lookup(workspace, "exclude"))]
+        if name == "Cargo.toml":
+            # Its path dependencies are members without being listed.
+            workspace, members = lookup(parsed, "workspace"), ["**"]
+        else:
+            workspace = lookup(parsed, "tool", "uv", "workspace")
+            members = strings(lookup(workspace, "members"))
+        members += [f"!{pattern}" for pattern in strings(lookup(workspace, "exclude"))]
+    if len(members) > _MAX_PATTERNS:
+        problem = f"its workspace is over the limit of {_MAX_PATTERNS:,} patterns"
+        raise invalid(path, problem, _TOO_LARGE_HINT)
+    return None if workspace is None else tuple(members)
 
 
 def _matches(pattern: str, path: str) -> bool:

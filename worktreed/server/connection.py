@@ -26,6 +26,8 @@ from worktreed.server.limits import REQUEST_BYTES, OverLimit, Share
 _MOST_UNSENT_BYTES = 1 << 20
 # A longer message is decoded in a thread, so that other clients are served meanwhile.
 _MAX_QUICK_BYTES = 1 << 18
+# One at a time: each further thread would take the interpreter from the loop, and none is sooner.
+_decoding = asyncio.Lock()
 Sequel = Callable[[], Coroutine[Any, Any, None]]
 _sequels: ContextVar[list[Sequel]] = ContextVar("sequels")
 
@@ -159,7 +161,8 @@ class Connection:
     async def _decode(self, text: bytes) -> Any:
         if len(text) <= _MAX_QUICK_BYTES:
             return messages.decode(text)
-        return await finish_in_thread(messages.decode, text)
+        async with _decoding:
+            return await finish_in_thread(messages.decode, text)
 
     async def _handle(self, text: bytes) -> None:
         size = 0

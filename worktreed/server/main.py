@@ -54,7 +54,7 @@ def main() -> None:
                 "this process may not send on a socket", "start the daemon outside the sandbox"
             )
         _raise_file_limit()
-        memory.use_one_heap()
+        memory.keep_threads_small()
         sys.setswitchinterval(_THREAD_SWITCH_S)
         anyio.run(_serve, detach)
     except (Failure, OSError) as error:
@@ -70,6 +70,7 @@ def main() -> None:
 
 async def _serve(detach: bool) -> None:
     _log_stray_errors()
+    memory.wait_for_children_without_threads()
     supervisor = Supervisor()
     # Or the daemon would hold its starter's directory, and seem to be working in it.
     os.chdir("/")

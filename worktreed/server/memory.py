@@ -1,21 +1,40 @@
-"""Brings the daemon back to its resting size after a busy spell."""
+"""Keeps the daemon small, and brings it back to its resting size after a busy spell."""
 
+import asyncio
 import contextlib
 import ctypes
 import gc
+import os
+import sys
+import threading
 import time
 
 from worktreed.base.caches import empty_caches
 
 _M_ARENA_MAX = -8
+# Half of the usual size. At 2 MiB, deep recursion crashes Python 3.12 and 3.13.
+_THREAD_STACK_BYTES = 4 << 20
 _BUSY_SPELL_CPU_S = 1
 _LONG_SPELL_CPU_S = 10
 _RESTING_SHARE_OF_A_CORE = 0.02
 
 
-def use_one_heap() -> None:
-    """Before any thread starts. Each would get its own, and keep it at its largest."""
+def keep_threads_small() -> None:
+    """Call this before any thread starts."""
+    # Each thread would get its own heap, and keep it at its largest.
     _tell_glibc("mallopt", _M_ARENA_MAX, 1)
+    threading.stack_size(_THREAD_STACK_BYTES)
+
+
+def wait_for_children_without_threads() -> None:
+    """Python 3.11 starts a thread for each child process. Later ones do this by themselves."""
+    if sys.version_info < (3, 12):
+        # Other systems, old kernels and some sandboxes have no pidfd.
+        with contextlib.suppress(AttributeError, OSError):
+            os.close(os.pidfd_open(os.getpid()))
+            watcher = asyncio.PidfdChildWatcher()
+            watcher.attach_loop(asyncio.get_running_loop())
+            asyncio.set_child_watcher(watcher)
 
 
 def give_back() -> None:

@@ -7,7 +7,8 @@ from typing import Any
 from worktreed.server.limits import MOST_NESTING, MOST_VALUES, OverLimit
 
 REFUSED = -32000
-_BYTES_A_VALUE = 100
+# An object with one member takes about this much, and so does a member with its key.
+_BYTES_A_VALUE = 200
 _PIECE_BYTES = 1 << 18
 _DEPTH_STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _NOT_BRACKETS = bytes(set(range(256)) - _DEPTH_STEPS.keys())
@@ -54,7 +55,8 @@ def _check_shape(text: bytes) -> None:
 def decoded_size(text: bytes) -> int:
     """An estimate, in bytes. One wide character makes Python use four bytes for each."""
     width = 1 if text.isascii() and b"\\u" not in text else 5
-    return width * len(text) + _BYTES_A_VALUE * min(text.count(b","), MOST_VALUES)
+    values = text.count(b",") + text.count(b"{") + text.count(b"[")
+    return width * len(text) + _BYTES_A_VALUE * min(values, MOST_VALUES)
 
 
 def error_reply(number: int, code: str, message: str, hint: str, id: object = None) -> object:

@@ -128,6 +128,8 @@ def installation(name: str, program: str, *, worktrees: bool) -> list[Edit]:
     before = settings_file.parse(path, text := read_text(path))
     after = _with(path, name, before, hooks_for(name, program, worktrees=worktrees))
     content = text if after == before else settings_file.render(after, text)
+    # Our hooks must not take it past a limit, or `uninstall` could not read it.
+    settings_file.parse(path, content)
     skills = _skills(path) if name == "claude" else {}
     settings = Edit(name, path, content, False, made_from=text)
     return [settings, *(Edit(name, file, skill, True) for file, skill in skills.items())]

@@ -3,11 +3,15 @@
 import json
 import os
 import re
+from collections import Counter
 from typing import Any
 
 from worktreed.base.errors import Code, Failure
 
 Settings = dict[str, Any]
+_MAX_BYTES = 4 << 20
+# Each value is written back on a line of its own, indented once for each level.
+_MAX_VALUES, _MAX_DEPTH, _MAX_INDENT = 100_000, 32, 8
 
 
 def unusable(path: str, problem: str) -> Failure:
@@ -17,17 +21,38 @@ def unusable(path: str, problem: str) -> Failure:
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Settings:
     if len(found := dict(pairs)) < len(pairs):
-        names = [name for name, _ in pairs]
-        raise ValueError(f"the key '{max(names, key=names.count)}' is given twice")
+        ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
+        raise ValueError(f"the key '{name}' is given twice")
     return found
 
 
+def _too_large(path: str, limit: str) -> Failure:
+    hint = "nothing was changed. Shorten it, and try again"
+    return Failure(Code.CONFIG_INVALID, f"{path}: it is over the limit of {limit}", hint)
+
+
+def _check_shape(path: str, settings: object) -> None:
+    level, values = [settings], 0
+    for _ in range(_MAX_DEPTH + 1):
+        if (values := values + len(level)) > _MAX_VALUES:
+            raise _too_large(path, f"{_MAX_VALUES:,} values")
+        if not (containers := [each for each in level if isinstance(each, dict | list)]):
+            return
+        level = []
+        for container in containers:
+            level.extend(container.values() if isinstance(container, dict) else container)
+    raise _too_large(path, f"{_MAX_DEPTH} levels")
+
+
 def parse(path: str, text: str | None) -> Settings:
+    if len(raw := os.fsencode(text or "")) > _MAX_BYTES:
+        raise _too_large(path, f"{_MAX_BYTES >> 20} MiB")
     try:
-        content = os.fsencode(text or "").decode("utf-8-sig")
+        content = raw.decode("utf-8-sig")
         settings = (
             json.loads(content, object_pairs_hook=_without_repeats) if content.strip() else {}
         )
+        _check_shape(path, settings)
         # A number too large for a float could not be written back.
         json.dumps(settings, allow_nan=False)
     except (ValueError, RecursionError) as error:
@@ -40,7 +65,7 @@ def parse(path: str, text: str | None) -> Settings:
 
 def render(settings: Settings, like: str | None) -> str:
     like = like or "\n"
-    indent = match[1] if (match := re.search(r'\n([ \t]+)"', like)) else "  "
+    indent = match[1][:_MAX_INDENT] if (match := re.search(r'\n([ \t]+)"', like)) else "  "
     text = json.dumps(settings, indent=indent, ensure_ascii=False) + "\n" * like.endswith("\n")
     # Half of a surrogate pair can be written only as an escape.
     text = text.encode(errors="backslashreplace").decode()
