@@ -165,12 +165,19 @@ class World:
 
     def edit(self, at, name):
         file = self._checkout(at) / name
+        if name == ".env":
+            self._give_up_copies_of(file)
         # A link that setup made leads nowhere once the repository has moved.
         with contextlib.suppress(FileExistsError):
             write(file, f"work {next(self._numbers)}\n")
             self.work[self._id_of(file)] = str(file.relative_to(file.anchor))
             if name == ".env":
                 self._expendable.add(self._id_of(file))
+
+    def _give_up_copies_of(self, file):
+        """Setup's unedited copy follows its original, so it keeps no version that the user ends."""
+        if file.is_file():
+            self._forget({self._id_of(file)})
 
     def stage(self, at, name):
         self.edit(at, name)
@@ -223,6 +230,7 @@ class World:
         self._git(self.origin, "branch", "-D", branch)
 
     def clean(self, at):
+        self._give_up_copies_of(self._checkout(at) / ".env")
         self._git(self._checkout(at), "clean", "-fdx")
 
     def collect_garbage(self):
