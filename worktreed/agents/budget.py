@@ -21,7 +21,9 @@ class Budget:
     # The most that the parser is given at once, and in all.
     max_script_bytes: int
     parsed_bytes: int
+    # By the clock, and by this process's time on a processor.
     deadline: float = math.inf
+    cpu_deadline: float = math.inf
 
     def take_step(self) -> None:
         self.steps -= 1
@@ -42,7 +44,7 @@ class Budget:
     def _require(self, condition: bool, reason: str) -> None:
         if not condition:
             raise OverBudget(reason)
-        if time.monotonic() > self.deadline:
+        if time.monotonic() > self.deadline or time.process_time() > self.cpu_deadline:
             raise OverBudget("it takes too long to read")
 
 
@@ -57,7 +59,7 @@ def quick_budget() -> Budget:
     )
 
 
-def full_budget(seconds: float) -> Budget:
+def full_budget(seconds: float, cpu_seconds: float) -> Budget:
     return Budget(
         steps=20_000,
         expanded_chars=16_000_000,
@@ -65,4 +67,5 @@ def full_budget(seconds: float) -> Budget:
         max_script_bytes=4_000_000,
         parsed_bytes=16_000_000,
         deadline=time.monotonic() + seconds,
+        cpu_deadline=time.process_time() + cpu_seconds,
     )

@@ -15,7 +15,8 @@ from worktreed.base.programs import run_program
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import from_json, to_json
 
-_MAX_CHILD_S = 1.5
+# The rest of the time is for the child to start and to answer.
+_CHILD_SHARE = 0.8
 # Each may use up its limit of memory, so this bounds what all clients together can cost.
 _children = anyio.Semaphore(2)
 # With no child process to do it, only this much of a command is searched for plain commands.
@@ -31,9 +32,10 @@ async def read_command(
         )
         if not is_over_budget:
             return reading
-    with anyio.move_on_after(seconds):
+    with anyio.move_on_after(seconds) as scope:
         async with _children:
-            request = [command, cwd, dict(env), arguments, min(seconds * 0.8, _MAX_CHILD_S)]
+            seconds_left = max(scope.deadline - anyio.current_time(), 0.01)
+            request = [command, cwd, dict(env), arguments, seconds_left * _CHILD_SHARE]
             if found := await _read_in_child(to_json(request).encode()):
                 return found
     gap = "the process that reads long commands gave no answer"

@@ -19,6 +19,8 @@ from worktreed.agents.shell import read_script
 
 MAX_COMMAND_CHARS = 1_000_000
 _MAX_MEMORY_BYTES = 180 << 20
+# Time on a processor, so that a busy machine reads as much as an idle one if the hook can wait.
+_MAX_CPU_S = 1.5
 # The rest of the time is for reporting what was read by then.
 _READING_SHARE = 0.7
 
@@ -33,9 +35,11 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
     command, cwd, env, arguments, seconds = json.load(sys.stdin.buffer)
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    for alarm in (signal.SIGALRM, signal.SIGPROF):
+        signal.signal(alarm, signal.SIG_DFL)
     signal.setitimer(signal.ITIMER_REAL, seconds)
-    budget = full_budget(seconds * _READING_SHARE)
+    signal.setitimer(signal.ITIMER_PROF, _MAX_CPU_S)
+    budget = full_budget(seconds * _READING_SHARE, _MAX_CPU_S * _READING_SHARE)
     is_too_long = len(command) > MAX_COMMAND_CHARS
     why = "it is over a million characters" if is_too_long else "it takes too much time or memory"
     _print(select_calls(plain_calls(command, cwd), [why]))
