@@ -136,7 +136,9 @@ def test_ctrl_c_cancels_a_change_and_rolls_it_back(box, repo, flags):
     box.start_daemon()
     shim, _, hook = held_create(box, repo, *flags)
     shim.send_signal(signal.SIGINT)
-    assert (shim.communicate(timeout=DEADLINE_S), shim.returncode) == ((b"", b""), 130)
+    stdout, stderr = shim.communicate(timeout=DEADLINE_S)
+    assert (stdout, shim.returncode) == (b"", 130)
+    assert stderr.endswith(b"in the trash; to bring it back: worktreectl undo t@1\n")
     wait_for_exit(hook)
     assert len(oracle.worktrees(box, repo)) == 1
     assert box.git(repo, "branch", "--list", "t") == ""

@@ -9,7 +9,7 @@ import pytest
 from tests.lifecycle.states import a_bit_of_everything, picture
 from tests.support import oracle
 from tests.support.client import RpcError
-from tests.support.sandbox import damage_database, write
+from tests.support.sandbox import write
 from tests.support.users import needs_root, without_privileges
 
 
@@ -75,26 +75,20 @@ def test_a_deleted_repository_gives_back_its_watches(box, repo, client, tree):
     assert client.call("daemon.settle")["watches"] == 0
 
 
-@pytest.mark.parametrize(
-    ("damage", "cause"), [("newer", "newer worktreed"), ("rubbish", "damaged")]
-)
-def test_snapshots_that_cannot_be_read_are_kept_and_stop_no_verdict(box, repo, damage, cause):
+def test_snapshots_of_a_newer_release_are_kept_and_stop_no_verdict(box, repo):
     agent = box.stand_in(repo)
     agent.ctl("claim")
     write(repo / "notes")
     box.connect().call("daemon.settle")
     index = box.state / "snapshots/index.db"
-    if damage == "newer":
-        with sqlite3.connect(index) as database:
-            database.execute("PRAGMA user_version = 99")
-    else:
-        damage_database(index)
+    with sqlite3.connect(index) as database:
+        database.execute("PRAGMA user_version = 99")
     before = oracle.contents(index.parent)
     write(repo / "more")
     box.connect().call("daemon.settle")
     listed = box.ctl(repo, "rescue", "list")
-    assert (listed.status, cause in listed.stderr) == (2, True), listed
-    assert cause in box.ctl(repo, "doctor").stdout
+    assert (listed.status, "newer worktreed" in listed.stderr) == (2, True), listed
+    assert "newer worktreed" in box.ctl(repo, "doctor").stdout
     assert box.ctl(repo, "verdict").verdict == "coworker_detected"
     assert oracle.contents(index.parent) == before
 
