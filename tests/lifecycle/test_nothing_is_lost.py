@@ -59,6 +59,7 @@ def history(seed, length):
     any_branch = one_of(*BRANCHES, "main")
     forced = one_of("remove PATH --force", "remove PATH --force --delete-branch")
     unforced = one_of("remove PATH", "remove PATH --delete-branch")
+    in_copy = one_of("trash empty", "trash empty", "cleanup --all", "undo", "remove a --force")
     weights = {
         ("command", how, create): 8,
         ("command", how, one_of("-C PATH setup --no-install"), at): 1,
@@ -67,6 +68,7 @@ def history(seed, length):
         ("command", how, one_of("cleanup", "cleanup --all")): 3,
         ("command", how, one_of("undo", "undo", *(f"undo {name}" for name in BRANCHES))): 4,
         ("empty_trash",): 1,
+        ("command_in_a_copy", in_copy): 2,
         ("edit", at, file): 4,
         ("stage", at, file): 5,
         ("commit", at, file): 6,

@@ -24,7 +24,10 @@ _EXPIRING_ALL = [
     for word in ("-c", f"gc.{setting}=now")
 ]
 # Whatever else the user does, they answer for the work that it takes out of its place.
-_DESTROY_NOTHING = {"collect_garbage", "move_repository", "move_worktree", "rename_branch", "stash"}
+_DESTROY_NOTHING = {
+    "collect_garbage", "command_in_a_copy", "move_repository", "move_worktree", "rename_branch",
+    "stash",
+}  # fmt: skip
 
 
 class LostWork(AssertionError):
@@ -146,6 +149,13 @@ class World:
         words = [str(self._checkout(at)) if word == "PATH" else word for word in line.split()]
         ran = self._run(how, *words)
         self._is_interrupted = ran.status < 0 or (self._is_interrupted and ran.status != 0)
+
+    def command_in_a_copy(self, line):
+        """A copy has the original's trash and its list of worktrees, but owns none of that work."""
+        (parent := self.near / str(next(self._numbers))).mkdir()
+        self.box.run("cp", "-a", self.repo, copy := parent / "repo")
+        ran = self._run_driver("kill", str(IN_PROCESS), copy, *line.split(), cwd=copy)
+        assert "Traceback" not in ran.stderr, ran.stderr
 
     def empty_trash(self):
         self.command(IN_PROCESS, "trash empty")
