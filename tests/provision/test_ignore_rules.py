@@ -80,13 +80,46 @@ def test_a_line_that_the_user_wrote_too_stays(box, repo):
     assert exclude.read_text().splitlines().count(line) == 1
 
 
-def test_private_rules_keep_the_users_global_ones_and_survive_a_move(box, repo, stale):
+@pytest.mark.parametrize("moving", ["repository", "worktree"])
+def test_private_rules_keep_the_users_global_ones_and_survive_a_move(box, moving):
+    repo = box.repo('odd "[*] name/repo')
     write(box.home / "config/git/ignore", "*.swp\n")
-    write(stale / "models/user.py")
-    write(set_up(box, repo, "b") / "f.swp")
-    moved = repo.rename(box.root / "moved")
-    box.git(moved, "worktree", "repair", b := moved / ".claude/worktrees/b")
+    write(repo.parent / "repo-assets/config.local")
+    write(box.worktree(repo) / "config.local", "mine\n")
+    write((b := set_up(box, repo, "b")) / "f.swp")
+    assert (repo / ".git/worktrees/b/worktreed-exclude").exists()
+    if moving == "repository":
+        moved = repo.rename(box.root / "moved")
+        box.git(moved, "worktree", "repair", b := moved / ".claude/worktrees/b")
+    else:
+        box.git(repo, "worktree", "move", b, b := box.root / "moved")
+    assert (b / "config.local").exists()
     assert status(box, b) == ""
+
+
+@pytest.mark.parametrize("file", ["global", "info/exclude"])
+@pytest.mark.parametrize("rule", ["models/", "/models/", "mod*/", "[[:alpha:]]odels/\r"])
+@pytest.mark.parametrize("written", ["before setup", "after setup"])
+def test_a_folder_that_the_user_ignores_stays_ignored(box, repo, file, rule, written):
+    rules = box.home / "config/git/ignore" if file == "global" else repo / ".git/info/exclude"
+    if written == "after setup":
+        set_up(box, repo, "first")
+    write(rules, f"{rule}\n{rules.read_text() if rules.exists() else ''}")
+    mine = write(repo / "models/precious")
+    b = set_up(box, repo, "b")
+    assert box.ctl(repo, "setup", "b", "--no-install").status == 0
+    box.git(repo, "clean", "-fd")
+    assert (mine.exists(), status(box, b)) == (True, "")
+
+
+def test_nested_worktrees_stay_hidden_after_the_repository_moved(box, repo):
+    box.ctl(repo, "create", "a")
+    write(repo / ".claude/worktrees/a/new")
+    moved = repo.rename(box.root / "moved")
+    assert box.ctl(moved, "create", "c").status == 0
+    assert status(box, moved) == ""
+    box.git(moved, "clean", "-fd")
+    assert (moved / ".claude/worktrees/a/new").exists()
 
 
 @pytest.mark.parametrize("path", ["keys/own", "keys/given"], ids=["new", "edited"])

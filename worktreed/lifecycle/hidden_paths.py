@@ -4,7 +4,10 @@ The list is in the checkout's git directory, so it goes to the trash, and comes 
 """
 
 import contextlib
-from collections.abc import Iterable
+import os
+import re
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
 
 import msgspec
 
@@ -16,6 +19,8 @@ from worktreed.store.registry import newer_format
 
 FORMAT = 1
 _FILE = "worktreed-hidden.json"
+# The parts of a pattern that git and `fnmatch` read differently.
+_CLASS_OR_ESCAPE = re.compile(r"\[.*\]|\\.?")
 
 
 class Hidden(msgspec.Struct, frozen=True, rename="camel"):
@@ -23,9 +28,6 @@ class Hidden(msgspec.Struct, frozen=True, rename="camel"):
     is_folder: bool
     # An installer fills it, so nothing in it counts as anyone's work.
     is_installed: bool = False
-    # A pattern for a file or link also matches a folder of that name, unless a second pattern takes
-    # that back. There is none if the user's own rules ignore such a folder, as it would beat them.
-    spares_folder: bool = False
 
 
 class _Stored(Model):
@@ -48,7 +50,8 @@ def write_hidden(git_dir: str, paths: list[Hidden]) -> None:
     write_own_file(f"{git_dir}/{_FILE}", to_json(_Stored(FORMAT, paths)).encode())
 
 
-def patterns_for(hidden: Iterable[Hidden]) -> list[str]:
+def patterns_for(hidden: Iterable[Hidden], their_lines: Collection[str]) -> list[str]:
+    """`their_lines` are the user's rules in `info/exclude` and in the global ignore file."""
     by_path: dict[str, list[Hidden]] = {}
     for each in hidden:
         by_path.setdefault(each.path, []).append(each)
@@ -58,6 +61,19 @@ def patterns_for(hidden: Iterable[Hidden]) -> list[str]:
             patterns.append(pattern_for(path) + "/")
         else:
             patterns.append(pattern_for(path))
-            if all(each.spares_folder for each in wishes):
+            if all(leaves_folder_in_sight(each, their_lines) for each in wishes):
                 patterns.append(f"!{pattern_for(path)}/")
     return patterns
+
+
+def leaves_folder_in_sight(hidden: Hidden, their_lines: Collection[str]) -> bool:
+    """A pattern for a file or link also matches a folder, unless a second pattern takes that back.
+
+    There is no second pattern if a rule of the user's might ignore such a folder: ours would beat
+    it, and `git clean` would then delete the folder. The doubtful rules count as ignoring it.
+    """
+    name = os.path.basename(hidden.path).lower()
+    endings = (os.path.basename(line.rstrip().rstrip("/")).lower() for line in their_lines)
+    return not hidden.is_folder and not any(
+        fnmatchcase(name, _CLASS_OR_ESCAPE.sub("*", ending)) for ending in endings
+    )

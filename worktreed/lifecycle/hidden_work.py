@@ -28,7 +28,7 @@ async def hidden_by_our_rules(change: Change, checkout: Location, ignored: list[
         return []
     installed = [each for each in hidden or () if each.is_installed]
     rules = [line for line in file.their_lines if line not in unmarked]
-    rules += [SETUP_PATTERN, *patterns_for(installed)]
+    rules += [SETUP_PATTERN, *patterns_for(installed, ())]
     paths = [path.rstrip("/") for path in ignored]
     seen = await files_in_sight(change, checkout, paths, "\n".join(rules) + "\n", "--others")
 

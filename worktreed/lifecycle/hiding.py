@@ -10,14 +10,19 @@ from functools import partial
 
 from worktreed.base.deleting import PARTIAL
 from worktreed.base.errors import Failure, describe
-from worktreed.base.paths import is_real_folder, is_within, names_in, upward
+from worktreed.base.paths import is_real_folder, is_within, names_in, read_text, upward
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.runner import GitFailure, records
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change import Change
 from worktreed.lifecycle.exclude import ExcludeFile, pattern_for, read_excludes, write_excludes
-from worktreed.lifecycle.hidden_paths import Hidden, patterns_for, read_hidden
+from worktreed.lifecycle.hidden_paths import (
+    Hidden,
+    leaves_folder_in_sight,
+    patterns_for,
+    read_hidden,
+)
 from worktreed.lifecycle.holders import HOLDERS
 from worktreed.lifecycle.private_exclude import (
     delete_private_rules,
@@ -43,24 +48,28 @@ async def update_excludes(
     checkouts = [Location(w.path, w.git_dir, common_dir) for w in worktrees if not w.bare]
     file, lists = await read_in_thread(_read_state, common_dir, checkouts)
     wishes = [each for hidden in lists.values() for each in hidden]
+    their_lines = file.their_lines
+    if wishes:
+        global_rules = global_ignore_file(change.git, await change.repo.config(), worktrees[0].path)
+        text = await read_in_thread(read_text, global_rules) or ""
+        their_lines += text.removeprefix("\N{BYTE ORDER MARK}").splitlines()
     taken: dict[str, str] = {}
-    for checkout, paths in await _owners_of_paths(change, checkouts, lists, file):
+    for checkout, paths in await _owners_of_paths(change, checkouts, lists, file, their_lines):
         taken |= dict.fromkeys(paths, str(checkout))
 
     # Private rules come first and go last, so that no asset is in sight in between.
     private = [c for c, hidden in lists.items() if any(each.path in taken for each in hidden)]
     for checkout in private:
-        await write_private_rules(change, checkout, patterns_for(lists[checkout]))
+        await write_private_rules(change, checkout, patterns_for(lists[checkout], their_lines))
     known = await change.journal.store.load("worktrees", Record)
     adopted = {token for token, record in known.items() if record.adopted}
-    made = [w.path for w in worktrees if w.token and w.token not in adopted]
-    made += [coming] if coming else []
-    patterns = await read_in_thread(_nested_patterns, worktrees, made, file)
+    made = [w for w in worktrees if w.token and w.token not in adopted]
+    patterns = await read_in_thread(_nested_patterns, worktrees, made, coming, file)
     if await read_in_thread(lambda: any(item.entry.holder for item in change.trash.items())):
         patterns.append(f"{HOLDERS}/")
     if lists:
         patterns.append(SETUP_PATTERN)
-    patterns += patterns_for(each for each in wishes if each.path not in taken)
+    patterns += patterns_for((each for each in wishes if each.path not in taken), their_lines)
     await finish_in_thread(write_excludes, file, patterns, change.git.umask)
     await delete_private_rules(change, private)
     return taken
@@ -103,12 +112,16 @@ async def _owners_of_paths(
     checkouts: list[Location],
     lists: dict[Location, list[Hidden]],
     file: ExcludeFile,
+    their_lines: list[str],
 ) -> list[tuple[Location, set[str]]]:
     """Each checkout that has its own files at a path which another needs hidden."""
     wishes = {each for hidden in lists.values() for each in hidden}
+    hiding_folders = {each for each in wishes if not leaves_folder_in_sight(each, their_lines)}
 
     def suspects() -> list[tuple[Location, set[str], set[str]]]:
-        found = [(c, *_matching_paths(c, wishes, lists.get(c, []))) for c in checkouts]
+        found = [
+            (c, *_matching_paths(c, wishes, hiding_folders, lists.get(c, []))) for c in checkouts
+        ]
         return [
             (checkout, files, folders) for checkout, files, folders in found if files or folders
         ]
@@ -129,7 +142,7 @@ async def _owners_of_paths(
 
 
 def _matching_paths(
-    checkout: Location, wishes: set[Hidden], own: list[Hidden]
+    checkout: Location, wishes: set[Hidden], hiding_folders: set[Hidden], own: list[Hidden]
 ) -> tuple[set[str], set[str]]:
     """The files and the folders there that a shared line would match, and setup did not make."""
     files: set[str] = set()
@@ -144,16 +157,33 @@ def _matching_paths(
             continue
         if not is_real_folder(path):
             files.update([] if wish.is_folder else [wish.path])
-        elif not wish.spares_folder:
+        elif wish in hiding_folders:
             folders.add(wish.path)
     return files, folders
 
 
+def _path_within(main: Worktree, worktree: Worktree) -> str:
+    """Where a nested worktree is now, or else the path that git has for it.
+
+    git keeps the old path after the repository is moved, until `git worktree repair`. Meanwhile the
+    folder no longer passes for a repository, and only our line keeps `git clean` from deleting it.
+    """
+    if not is_within(worktree.path, main.path):
+        parts = worktree.path.split("/")
+        ending = f"/worktrees/{os.path.basename(worktree.git_dir)}"
+        for start in range(1, len(parts)):
+            path = "/".join([main.path, *parts[start:]])
+            if (read_text(f"{path}/.git") or "").rstrip().endswith(ending):
+                return path
+    return worktree.path
+
+
 def _nested_patterns(
-    worktrees: Sequence[Worktree], made: list[str], file: ExcludeFile
+    worktrees: Sequence[Worktree], ours: list[Worktree], coming: str | None, file: ExcludeFile
 ) -> list[str]:
     """For the worktrees that we made inside the main checkout."""
     main, theirs = worktrees[0], set(file.their_lines)
+    made = [*(_path_within(main, worktree) for worktree in ours), *([coming] if coming else [])]
     registered = {*made, *(worktree.path for worktree in worktrees)}
     by_folder: dict[str, list[str]] = {}
     for path in [] if main.bare else sorted(made):

@@ -17,8 +17,10 @@ from worktreed.lifecycle.change import Change
 
 PRIVATE_RULES = "worktreed-exclude"
 _SETTINGS = "worktreed.gitconfig"
+_SETTINGS_IN_PLACE = "worktreed-in-place.gitconfig"
 _HEADING = b"\n# Above is a copy of the global ignore file. worktreed wrote the lines below.\n"
 _IN_A_CONFIG_VALUE = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
+_IN_A_CONDITION = str.maketrans(dict.fromkeys('\\"\n*[', "?"))
 
 
 def global_ignore_file(git: Git, config: Config, root: str) -> str:
@@ -34,17 +36,32 @@ async def write_private_rules(change: Change, checkout: Location, patterns: Sequ
     config, root = await change.repo.config(), checkout.require_root()
     theirs = await read_in_thread(read_text, global_ignore_file(change.git, config, root))
     rules = f"{checkout.git_dir}/{PRIVATE_RULES}"
-    settings = f'[core]\n\texcludesFile = "{rules.translate(_IN_A_CONFIG_VALUE)}"\n'
     ours = os.fsencode("".join(f"{pattern}\n" for pattern in patterns))
     for file, content in (
         (rules, os.fsencode(theirs or "") + _HEADING + ours),
-        (f"{checkout.git_dir}/{_SETTINGS}", os.fsencode(settings)),
+        (f"{checkout.git_dir}/{_SETTINGS_IN_PLACE}", _setting_for(rules)),
+        (f"{checkout.git_dir}/{_SETTINGS}", _settings_for_any_move(checkout, rules)),
     ):
         if await read_in_thread(content_of, file) != content:
             await finish_in_thread(write_own_file, file, content)
     key, value = _include_for(checkout)
     if value not in config.get_all(key):
         await change.git.run_despite_locks(change.shared, "config", "--local", "--add", key, value)
+
+
+def _setting_for(rules: str) -> bytes:
+    return os.fsencode(f'[core]\n\texcludesFile = "{rules.translate(_IN_A_CONFIG_VALUE)}"\n')
+
+
+def _settings_for_any_move(checkout: Location, rules: str) -> bytes:
+    """git takes a relative path from the checkout's root, which holds when both move together.
+
+    While the git directory is where it was, a second file gives the absolute path instead, which
+    holds when the worktree alone is moved.
+    """
+    in_place = checkout.git_dir.translate(_IN_A_CONDITION)
+    include = f'[includeIf "gitdir:{in_place}"]\n\tpath = {_SETTINGS_IN_PLACE}\n'
+    return _setting_for(os.path.relpath(rules, checkout.require_root())) + os.fsencode(include)
 
 
 async def delete_private_rules(change: Change, needed: Collection[Location]) -> None:
@@ -60,8 +77,8 @@ async def delete_private_rules(change: Change, needed: Collection[Location]) -> 
                     change.shared, "config", "--local", "--fixed-value", "--unset-all", key, value
                 )
                 folder = os.path.dirname(f"{common_dir}/{value}")
-                for file in (f"{folder}/{_SETTINGS}", f"{folder}/{PRIVATE_RULES}"):
-                    if os.path.lexists(file):
+                for name in (_SETTINGS, _SETTINGS_IN_PLACE, PRIVATE_RULES):
+                    if os.path.lexists(file := f"{folder}/{name}"):
                         await finish_in_thread(delete_own_file, file)
 
 

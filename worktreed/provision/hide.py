@@ -1,6 +1,5 @@
 """Has git ignore the paths that setup is about to fill in one checkout."""
 
-import os
 from collections.abc import Collection
 
 from worktreed.base.tasks import finish_in_thread, read_in_thread
@@ -39,28 +38,14 @@ async def _not_ignored_by_the_user(
     change: Change, checkout: Location, paths: Collection[str], installed: bool
 ) -> dict[str, Hidden]:
     """A line that we keep for another worktree does not count, as it will go with that one."""
-    root = checkout.require_root()
-    # git refuses to answer for a path that leads through a link.
-    as_folders = await read_in_thread(
-        lambda: [f"{p}/" for p in paths if not (p.endswith("/") or os.path.islink(f"{root}/{p}"))]
-    )
-    rules = await ignoring_rules(change.git, checkout, [*paths, *as_folders])
+    rules = await ignoring_rules(change.git, checkout, paths)
     ours = set((await read_in_thread(read_excludes, checkout.common_dir)).ours)
 
     def is_ours(path: str) -> bool:
         return rules[path].file.endswith("info/exclude") and rules[path].pattern in ours
 
-    def spares_folder(path: str) -> bool:
-        folder = f"{path}/"
-        return folder not in rules or (is_ours(folder) and rules[folder].pattern.endswith("/"))
-
     return {
-        path: Hidden(
-            path.rstrip("/"),
-            is_folder=path.endswith("/"),
-            is_installed=installed,
-            spares_folder=not path.endswith("/") and spares_folder(path),
-        )
+        path: Hidden(path.rstrip("/"), is_folder=path.endswith("/"), is_installed=installed)
         for path in paths
         if path not in rules or is_ours(path)
     }
