@@ -147,6 +147,19 @@ def test_it_fetches_to_see_what_was_merged_on_the_remote(box):
     assert cleanup(box, clone) == ({"t": "MERGED"}, {}, 0)
 
 
+def test_a_remote_branch_that_was_deleted_does_not_count_as_holding_the_work(box):
+    clone, origin = box.clone()
+    box.git(clone, "push", "-q", "origin", "main:a")
+    tree = box.ctl(clone, "create", "b", "--base", "origin/a").stdout.strip()
+    box.git(tree, "commit", "-q", "--allow-empty", "-m", "work")
+    tip = box.git(tree, "rev-parse", "HEAD")
+    box.git(tree, "push", "-q", "origin", "HEAD:a")
+    box.git(origin, "branch", "-D", "a")
+    assert box.ctl(clone, "cleanup", "--json").json["removed"] == []
+    box.git(clone, "fetch", "-q", "--prune")
+    assert box.git(clone, "rev-parse", "b") == tip
+
+
 def test_deleting_one_branch_does_not_change_the_choice_of_the_next(box, repo):
     tree = stale(box, repo, "a")
     box.commit(tree)

@@ -20,7 +20,6 @@ from worktreed.status.bases import Bases, bases_of
 from worktreed.status.standing import merged_target
 from worktreed.store.journal import Creating
 from worktreed.store.state import Record
-from worktreed.tracking.facts import Repo
 
 _CREATED = "branch: Created from "
 # In milliseconds. Another git's lock file may stand in the way for a moment.
@@ -50,7 +49,7 @@ def _mark(token: str) -> str:
 
 
 async def ref_holding_work(
-    repo: Repo,
+    change: Change,
     bases: Bases,
     branch: str,
     tip: str,
@@ -58,7 +57,8 @@ async def ref_holding_work(
     leaving: Collection[str] = (),
 ) -> OtherRef | None:
     """A ref that has all the branch's work, and is not among the branches that are `leaving`."""
-    gone = {LOCAL + name for name in (branch, *leaving)}
+    repo = change.repo
+    gone = {LOCAL + name for name in (branch, *leaving)} | change.gone_refs
     listed = await repo.git.read(
         repo.here.shared, "for-each-ref", f"--contains={tip}",
         "--format=%(refname) %(objectname) %(symref)", LOCAL, REMOTE, "refs/tags/",
@@ -84,7 +84,7 @@ async def delete_branch_of(change: Change, item: Item) -> str | None:
     if LOCAL + branch in bases.refs.commits:
         other = None
         if not item.entry.forced:
-            other = await ref_holding_work(change.repo, bases, branch, tip, item.entry.record)
+            other = await ref_holding_work(change, bases, branch, tip, item.entry.record)
             if other is None:
                 return "no other branch or tag has its work"
         if why_kept := await _delete_ref(change, bases, branch, tip, other):
@@ -107,7 +107,7 @@ async def delete_branch_made_by(change: Change, token: str, operation: Creating)
     other = None
     if not operation.marks_reflog:
         # An earlier release left no mark, so its branch goes only if that loses no commit.
-        if not (other := await ref_holding_work(change.repo, bases, branch, start, None)):
+        if not (other := await ref_holding_work(change, bases, branch, start, None)):
             return
     elif not moves[-1].reason.endswith(_mark(token)):
         return

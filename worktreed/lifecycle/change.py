@@ -30,6 +30,8 @@ class Change:
         # Marks all that this command removes, so that one `undo` brings it all back.
         self.batch = secrets.token_hex(8)
         self.warnings: list[str] = []
+        # Remote refs whose branches this command found deleted. The user's next prune takes them.
+        self.gone_refs: set[str] = set()
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:

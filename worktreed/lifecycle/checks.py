@@ -145,7 +145,7 @@ async def would_lose_branch_work(change: Change, target: Target, terms: Terms) -
     branch, tip, bases = target.worktree.branch, target.worktree.head, target.bases
     if not (branch and tip) or bases.is_long_lived(branch):
         return False
-    return not await ref_holding_work(change.repo, bases, branch, tip, target.record, terms.leaving)
+    return not await ref_holding_work(change, bases, branch, tip, target.record, terms.leaving)
 
 
 async def people_in(change: Change, target: Target, terms: Terms) -> People:

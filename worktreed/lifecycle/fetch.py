@@ -48,6 +48,7 @@ async def fetch(change: Change, bases: Bases, names: Iterable[str]) -> set[str]:
         except Failure as failure:
             cause = failure.message
             change.warn(f"could not fetch from {remote}, so its last known state is used: {cause}")
+    change.gone_refs |= gone
     return gone
 
 
