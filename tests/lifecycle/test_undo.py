@@ -258,6 +258,18 @@ def test_a_worktree_beside_the_repository_follows_a_move_of_the_folder_that_has_
     assert box.git(moved / "w", "status", "--porcelain") == "?? new"
 
 
+@pytest.mark.parametrize("order", [("copy", "project"), ("project", "copy")], ids=" then ".join)
+def test_a_copy_of_the_folder_that_has_both_restores_into_itself(box, order):
+    repo = box.repo("project/repo")
+    write(box.worktree(repo, "project/w") / "new")
+    succeed(box, repo, "remove", "--force", "w")
+    box.run("cp", "-a", repo.parent, box.root / "copy")
+    for folder in (box.root / name for name in order):
+        succeed(box, folder / "repo", "undo")
+        assert box.git(folder / "w", "status", "--porcelain") == "?? new"
+        assert box.git(folder / "w", "rev-parse", "--git-common-dir") == f"{folder}/repo/.git"
+
+
 @needs_lfs
 @pytest.mark.parametrize("storage", ["usual", "on another disk"])
 def test_lfs_content_survives_a_prune(box, storage):

@@ -26,6 +26,7 @@ from worktreed.lifecycle import holders
 from worktreed.lifecycle.files import delete_tree, disk_bytes
 from worktreed.store.journal import Journal
 from worktreed.store.state import Record
+from worktreed.tracking.topics import STORE_DIRECTORY
 
 FORMAT = 1
 _DOOMED = "doomed-"
@@ -119,7 +120,12 @@ class Trash:
             # The repository may have been moved since. A worktree outside it goes back to where
             # git last had it, unless the folder that it was in has gone, as by moving along.
             was = (read_text(f"{directory}/admin/gitdir") or "").rstrip("\n").removesuffix("/.git")
-            if os.path.isabs(was) and was != path and self._is_left_behind(was, path):
+            if (
+                os.path.isabs(was)
+                and was != path
+                and self._is_left_behind(was, path)
+                and not self._is_copy(key, entry)
+            ):
                 path = was
         holder = self._journal.resolve(entry.holder) if entry.holder else directory
         return Item(key, directory, entry, path, is_inside, holder)
@@ -127,6 +133,14 @@ class Trash:
     def _is_left_behind(self, was: str, beside_repository: str) -> bool:
         return os.path.isdir(os.path.dirname(was)) or not os.path.isdir(
             os.path.dirname(beside_repository)
+        )
+
+    def _is_copy(self, key: str, entry: Entry) -> bool:
+        """The original repository is still there, and the worktree's old place belongs to it."""
+        original = holders.repository_of(f"{self.directory}/{key}")
+        return original not in (None, self._journal.common_dir) and (
+            os.path.isdir(f"{original}/{STORE_DIRECTORY}/trash/{key}")
+            or os.path.isdir(f"{original}/worktrees/{entry.admin_name}")
         )
 
     def next_key(self) -> str:
