@@ -170,6 +170,20 @@ def test_a_lock_file_that_the_user_makes_during_an_install_is_kept(box, repo):
     assert lock.read_text() == "mine\n"
 
 
+@pytest.mark.parametrize("how", [(), ("--no-daemon",)], ids=["daemon", "in process"])
+def test_ctrl_c_still_says_where_an_edit_to_a_lock_file_went(box, repo, how):
+    pretend(box, "npm", (gate := box.gate()).shell)
+    node_projects(box, repo, "a")
+    add(box, repo, {"a/package-lock.json": "{}"})
+    tree = box.worktree(repo)
+    setup = box.popen("worktreectl", *how, "setup", cwd=tree)
+    gate.wait()
+    write(tree / "a/package-lock.json", "mine\n")
+    setup.send_signal(signal.SIGINT)
+    (warning,) = [line.decode() for line in setup.stderr if b"package-lock.json" in line]
+    assert Path(warning.split()[-1]).read_text() == "mine\n"
+
+
 def test_an_unknown_new_file_is_named_and_left(box, repo):
     pretend(box, "npm", "touch generated.js")
     node_projects(box, repo, "a")

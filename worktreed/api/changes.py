@@ -1,6 +1,9 @@
 """The methods that create, remove and restore worktrees, and those of the trash."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+
+import anyio
 
 from worktreed.api.method import AtPath, method
 from worktreed.api.session import Session
@@ -23,15 +26,25 @@ from worktreed.provision.flows import Furnished, create_furnished
 from worktreed.store.journal import UNFINISHED, has_unfinished_move
 
 
-async def begin(session: Session, path: str, *, recovering: bool = True) -> Change:
+@asynccontextmanager
+async def changing(
+    session: Session, path: str, *, recovering: bool = True
+) -> AsyncIterator[Change]:
+    """If the change fails or is stopped, no result carries its warnings, so they go as progress."""
     repo = await session.open_for_change(path)
     audience = session.audience
     change = Change(
         repo, session.caller, audience.progress, session.source.forget, audience.activity
     )
-    if recovering:
-        await recover(change)
-    return change
+    try:
+        if recovering:
+            await recover(change)
+        yield change
+    except BaseException:
+        with anyio.move_on_after(1, shield=True):
+            for message in change.warnings:
+                await change.progress(f"warning: {message}")
+        raise
 
 
 def _fail_if_nothing_done(done: Sequence[object], kept: list[Kept]) -> None:
@@ -58,9 +71,11 @@ async def create(session: Session, params: CreateParams) -> Furnished:
     id = names.derive_id(params.branch) if params.id is None else params.id
     names.check_id(id)
     names.check_owner(params.owner)
-    change = await begin(session, params.path)
-    order = Order(params.branch, id, params.base, params.owner, offline=params.no_fetch)
-    return await create_furnished(change, order, setup=params.setup, install=not params.no_install)
+    async with changing(session, params.path) as change:
+        order = Order(params.branch, id, params.base, params.owner, offline=params.no_fetch)
+        return await create_furnished(
+            change, order, setup=params.setup, install=not params.no_install
+        )
 
 
 class RemoveParams(AtPath):
@@ -87,26 +102,26 @@ class Removal(Model):
 async def remove(session: Session, params: RemoveParams) -> Removal:
     """Move worktrees to the trash, unless that would interrupt or hide someone's work."""
     names.check_owner(params.owner)
-    change = await begin(session, params.path)
-    terms = Terms(params.owner, params.force, params.delete_branch, params.stop)
-    result = Removal([], [], change.warnings)
-    found: dict[str, Worktree] = {}
-    for name in [*([] if params.id is None else [params.id]), *params.ids]:
-        try:
-            worktree = await removing.find(change, name, params.path)
-            found[worktree.path] = worktree
-        except Failure as failure:
-            result.kept.append(removing.kept(name, None, failure))
-    if found:
-        await undoing.expire(change)
-    # Deepest first, so that naming a worktree and one nested in it needs no force.
-    for worktree in sorted(found.values(), key=lambda each: -each.path.count("/")):
-        try:
-            await removing.remove(change, worktree, terms, result.removed)
-        except (Failure, OSError) as error:
-            result.kept.append(removing.kept(worktree.id, worktree.path, error))
-    _fail_if_nothing_done(result.removed, result.kept)
-    return result
+    async with changing(session, params.path) as change:
+        terms = Terms(params.owner, params.force, params.delete_branch, params.stop)
+        result = Removal([], [], change.warnings)
+        found: dict[str, Worktree] = {}
+        for name in [*([] if params.id is None else [params.id]), *params.ids]:
+            try:
+                worktree = await removing.find(change, name, params.path)
+                found[worktree.path] = worktree
+            except Failure as failure:
+                result.kept.append(removing.kept(name, None, failure))
+        if found:
+            await undoing.expire(change)
+        # Deepest first, so that naming a worktree and one nested in it needs no force.
+        for worktree in sorted(found.values(), key=lambda each: -each.path.count("/")):
+            try:
+                await removing.remove(change, worktree, terms, result.removed)
+            except (Failure, OSError) as error:
+                result.kept.append(removing.kept(worktree.id, worktree.path, error))
+        _fail_if_nothing_done(result.removed, result.kept)
+        return result
 
 
 class CleanupParams(AtPath):
@@ -120,16 +135,16 @@ class CleanupParams(AtPath):
 @method("cleanup", changes=True)
 async def cleanup(session: Session, params: CleanupParams) -> cleaning.Cleanup:
     """Move merged, stale and orphaned worktrees to the trash."""
-    change = await begin(session, params.path, recovering=not params.dry_run)
-    await undoing.expire(change, dry_run=params.dry_run)
-    return await cleaning.cleanup(
-        change,
-        dry_run=params.dry_run,
-        merged_only=params.merged,
-        anywhere=params.all,
-        offline=params.no_fetch,
-        stop=params.stop,
-    )
+    async with changing(session, params.path, recovering=not params.dry_run) as change:
+        await undoing.expire(change, dry_run=params.dry_run)
+        return await cleaning.cleanup(
+            change,
+            dry_run=params.dry_run,
+            merged_only=params.merged,
+            anywhere=params.all,
+            offline=params.no_fetch,
+            stop=params.stop,
+        )
 
 
 class TrashParams(AtPath):
@@ -145,10 +160,10 @@ class Undone(Model):
 @method("undo", changes=True)
 async def undo(session: Session, params: TrashParams) -> Undone:
     """Restore all that the last command removed, or the worktree named."""
-    change = await begin(session, params.path, recovering=False)
-    restored, kept = await undoing.undo(change, params.id, params.path)
-    _fail_if_nothing_done(restored, kept)
-    return Undone(restored, kept, change.warnings)
+    async with changing(session, params.path, recovering=False) as change:
+        restored, kept = await undoing.undo(change, params.id, params.path)
+        _fail_if_nothing_done(restored, kept)
+        return Undone(restored, kept, change.warnings)
 
 
 class Trashed(Model):
@@ -201,22 +216,22 @@ def _problem(change: Change, item: Item) -> str | None:
 @method("trash.list")
 async def trash_list(session: Session, params: AtPath) -> TrashContents:
     """What the trash holds, newest first, and how much disk that takes."""
-    change = await begin(session, params.path, recovering=False)
-    for directory in await read_in_thread(change.trash.unreadable):
-        change.warn(f"{directory} is damaged or from a newer worktreed, and is left alone")
-    if await has_unfinished_move(change.repo):
-        change.warn(UNFINISHED)
-    items = await undoing.settled_items(change)
-    problems = {item.key: await read_in_thread(_problem, change, item) for item in items}
-    for item in items:
-        if problem := problems[item.key]:
-            change.warn(f"{item.name} cannot be restored: {problem}")
-    sized = [(item, await finish_in_thread(item.size)) for item in items]
-    return _contents(change, sized, problems)
+    async with changing(session, params.path, recovering=False) as change:
+        for directory in await read_in_thread(change.trash.unreadable):
+            change.warn(f"{directory} is damaged or from a newer worktreed, and is left alone")
+        if await has_unfinished_move(change.repo):
+            change.warn(UNFINISHED)
+        items = await undoing.settled_items(change)
+        problems = {item.key: await read_in_thread(_problem, change, item) for item in items}
+        for item in items:
+            if problem := problems[item.key]:
+                change.warn(f"{item.name} cannot be restored: {problem}")
+        sized = [(item, await finish_in_thread(item.size)) for item in items]
+        return _contents(change, sized, problems)
 
 
 @method("trash.empty", changes=True)
 async def trash_empty(session: Session, params: TrashParams) -> TrashContents:
     """Delete for good everything in the trash, or the worktree named."""
-    change = await begin(session, params.path)
-    return _contents(change, await undoing.empty(change, params.id, params.path))
+    async with changing(session, params.path) as change:
+        return _contents(change, await undoing.empty(change, params.id, params.path))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from worktreed.api.changes import begin
+from worktreed.api.changes import changing
 from worktreed.api.method import AtPath, Query, method
 from worktreed.api.session import Session
 from worktreed.base.errors import Code, Failure, operational
@@ -40,20 +40,20 @@ async def provision(session: Session, params: ProvisionParams) -> provisioning.P
     """Make a uniquely named worktree from the main checkout's HEAD, and set it up."""
     provisioning.check_name(params.name)
     names.check_owner(params.owner)
-    change = await begin(session, params.path)
-    assets = params.assets_path and os.path.join(
-        params.path, expand_path(change.git, params.assets_path)
-    )
-    wishes = provisioning.Wishes(
-        name=params.name,
-        assets_path=assets and await read_in_thread(os.path.realpath, assets),
-        owner=params.owner,
-        reuse=params.reuse,
-        spec=not params.no_spec,
-        install=not params.no_install,
-        allow_dirty=params.allow_dirty,
-    )
-    return await provisioning.provision(change, wishes, session.audience.ask)
+    async with changing(session, params.path) as change:
+        assets = params.assets_path and os.path.join(
+            params.path, expand_path(change.git, params.assets_path)
+        )
+        wishes = provisioning.Wishes(
+            name=params.name,
+            assets_path=assets and await read_in_thread(os.path.realpath, assets),
+            owner=params.owner,
+            reuse=params.reuse,
+            spec=not params.no_spec,
+            install=not params.no_install,
+            allow_dirty=params.allow_dirty,
+        )
+        return await provisioning.provision(change, wishes, session.audience.ask)
 
 
 class SetupParams(AtPath):
@@ -64,16 +64,16 @@ class SetupParams(AtPath):
 @method("setup", changes=True)
 async def setup(session: Session, params: SetupParams) -> SetUp:
     """Give a worktree its assets, environments and direnv, or resume doing so."""
-    change = await begin(session, params.path)
-    here = change.repo.here
-    if params.id is None and not here.linked:
-        raise operational(
-            "this is the main checkout, and no worktree was named",
-            "name one, as in `worktreectl setup fix-login`; its own path means this checkout",
-        )
-    name = here.require_root() if params.id is None else params.id
-    worktree = await _find(change.repo, name, params.path)
-    return await set_up_existing(change, worktree, install=not params.no_install)
+    async with changing(session, params.path) as change:
+        here = change.repo.here
+        if params.id is None and not here.linked:
+            raise operational(
+                "this is the main checkout, and no worktree was named",
+                "name one, as in `worktreectl setup fix-login`; its own path means this checkout",
+            )
+        name = here.require_root() if params.id is None else params.id
+        worktree = await _find(change.repo, name, params.path)
+        return await set_up_existing(change, worktree, install=not params.no_install)
 
 
 class InitParams(AtPath):

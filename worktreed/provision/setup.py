@@ -76,9 +76,6 @@ async def set_up(
         async with locked(reports.directory + "/", change.git.tuning.install_timeout):
             result = await _steps(job, plan, reports, worktree, record, install)
     except (Failure, OSError) as error:
-        # There will be no result to carry them.
-        for message in change.warnings:
-            await change.progress(f"warning: {message}")
         cause = describe(error)
         hint = f"the worktree stays. Mend the cause, then resume with: {resume}"
         log_lines = error.quoted if isinstance(error, Failure) else ()
