@@ -33,6 +33,7 @@ def test_queries_and_changes_answer_in_process(box, repo):
         return ran
 
     assert ctl("verdict").verdict == "clear"
+    assert "git" in sandboxed(box, repo, "doctor", env=NO_DAEMON).stdout
     tree = repo / ".claude/worktrees/t"
     assert ctl("create", "t", "--setup").stdout == f"{tree}\n"
     write(tree / "f", "edited\n")

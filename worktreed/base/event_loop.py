@@ -15,7 +15,7 @@ Args = TypeVarTuple("Args")
 
 def run_async(work: Callable[[*Args], Awaitable[Result]], *args: *Args) -> Result:
     """Use this in place of `anyio.run`, which waits for ever in such a sandbox."""
-    return anyio.run(work, *args, backend_options={"loop_factory": _PipeWokenLoop})
+    return anyio.run(work, *args, backend_options={"loop_factory": _PipeWokenLoop})  # noqa: TID251
 
 
 class _PipeWokenLoop(asyncio.SelectorEventLoop):

@@ -56,7 +56,8 @@ def main() -> None:
         _raise_file_limit()
         memory.keep_threads_small()
         sys.setswitchinterval(_THREAD_SWITCH_S)
-        anyio.run(_serve, detach)
+        # The daemon has already refused to start where it may not send.
+        anyio.run(_serve, detach)  # noqa: TID251
     except (Failure, OSError) as error:
         log_error("daemon", error)
         failure = as_failure(error)

@@ -5,13 +5,13 @@ import time
 from collections.abc import Iterator
 from typing import Literal
 
-import anyio
 import msgspec
 
 from worktreectl.address import socket_path
 from worktreed.agents.reader import parser_fault
 from worktreed.api.daemon import DaemonStatus
 from worktreed.base.errors import Code, Failure, as_failure
+from worktreed.base.event_loop import run_async
 from worktreed.base.text import plural
 from worktreed.base.wire import Model, to_json
 from worktreed.cli import control, display
@@ -50,7 +50,7 @@ class Check(Model):
 
 def _git(request: Request) -> Check:
     try:
-        git = anyio.run(Git.checked, request.invocation.env)
+        git = run_async(Git.checked, request.invocation.env)
     except Failure as failure:
         return Check("git", "fail", failure.message, failure.hint)
     return Check("git", "ok", "{}.{}".format(*git.version) + f" at {git.binary}")
