@@ -56,6 +56,19 @@ def test_other_work_at_the_same_path_elsewhere_hides_no_loss(box, repo, settle):
     assert lost(box, repo) == ["f"]
 
 
+def test_the_same_work_that_another_worktree_already_had_hides_no_loss(box, repo):
+    box.env["WORKTREED_NO_DAEMON"] = "1"
+    write(box.worktree(repo, "other") / "f", "same\n")
+    box.stand_in(repo)
+    assert lost(box, repo) == []
+    write(repo / "f", "same\n")
+    assert saved(box, repo / "f") == "same\n"
+    box.git(repo, "reset", "--hard")
+    assert lost(box, repo) == ["f"]
+    assert box.ctl(repo, "rescue", "restore", ".").status == 0
+    assert (repo / "f").read_text() == "same\n"
+
+
 @pytest.fixture
 def wiped(box, repo, settle):
     write(repo / "f", "work\n")

@@ -114,9 +114,9 @@ def choose(
 
 
 def _has_moved_on(root: str, version: Version) -> bool:
-    """Then it would undo later commits or duplicate work, and comes back only if it is named."""
-    if version.fate in (Fate.CURRENT, Fate.LOST, Fate.COMMITTED, Fate.MOVED):
-        return version.fate in (Fate.COMMITTED, Fate.MOVED)
+    """Then it would undo later work, and comes back only if it is named."""
+    if version.fate in (Fate.CURRENT, Fate.LOST, Fate.COMMITTED):
+        return version.fate is Fate.COMMITTED
     with contextlib.suppress(OSError):
         return os.lstat(f"{root}/{version.path}").st_mtime > (version.ended or 0)
     return False

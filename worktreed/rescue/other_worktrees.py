@@ -39,19 +39,22 @@ async def moved_to_other_worktrees(
 def _compare(
     roots: list[str], missing: Sequence[Version], since: float
 ) -> tuple[set[str], dict[Version, list[str]]]:
-    """The paths with an exact copy, and for the rest, the files that were written since then."""
+    """The paths with an exact copy, and for the rest, the files that may have the edits.
+
+    Only a file that was written since then counts: an older one with the same bytes is chance.
+    """
     copied: set[str] = set()
     rewritten: dict[Version, list[str]] = {}
     for version in missing:
         for file in (f"{root}/{version.path}" for root in roots):
             with contextlib.suppress(OSError, Unsavable):
-                seen = os.lstat(file)
+                if (seen := os.lstat(file)).st_ctime <= since:
+                    continue
                 content = read_content(file, version.size) if seen.st_size == version.size else None
                 if content and content.blob == version.blob:
                     copied.add(version.path)
                     break
-                if seen.st_ctime > since:
-                    rewritten.setdefault(version, []).append(file)
+                rewritten.setdefault(version, []).append(file)
     return copied, rewritten
 
 
