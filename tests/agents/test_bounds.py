@@ -58,6 +58,28 @@ def test_past_a_bound_plain_git_commands_are_still_judged(capped, name):
     assert (followed["action"], SKIPPED in followed["message"]) == ("deny", True)
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        'for f in src/*; do git blame "$f"; git --no-pager -C . log "$f"; done',
+        'for f in src/*; do rm "$f"; done',
+        "echo $((10#$x))",
+        "exec 3<>/tmp/x",
+        "ls !(foo)",
+    ],
+)
+def test_everyday_loops_and_odd_syntax_get_no_warning(box, repo, capped, command):
+    for number in range(300):
+        write(repo / f"src/{number}", "")
+    assert capped(command)["action"] == "none"
+    assert verdict_warnings(box, repo) == ""
+
+
+@pytest.mark.parametrize("rest", ["git gc", "$GIT_BIN stash", "/bin/rm $x"])
+def test_odd_syntax_beside_a_destructive_program_gets_a_warning(capped, rest):
+    assert "it does not parse" in capped(f"exec 3<>/tmp/x; {rest}")["message"]
+
+
 def test_nested_loops_over_thirty_thousand_files_are_cut_short(box, repo, capped):
     write(repo / ".git/info/exclude", "src/\n")
     for number in range(30_000):

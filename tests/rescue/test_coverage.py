@@ -35,6 +35,11 @@ def is_wiped(path):
         "cd .claude && rm -rf worktrees/",
         "for w in .claude/worktrees/*; do git worktree remove --force $w; done",
         "git clean -ffdx",
+        "ls -d .claude/worktrees/* | xargs rm -rf",
+        'rm -rf "$(ls -d .cl*)"',
+        "find .claude/worktrees -mindepth 1 -maxdepth 1 -exec rm -rf {} +",
+        "find -L .claude -delete",
+        "find -name worktrees -prune -print0 | xargs -0 rm -r",
     ],
 )
 def test_worktrees_beneath_a_deleted_folder_are_saved(box, repo, run_hooked, command):

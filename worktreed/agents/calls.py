@@ -1,13 +1,17 @@
 """The programs that a shell command runs, as far as the guard cares about them."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from worktreed.agents.words import UNKNOWN
 
 # git lets no alias take the name of one of its own commands, so these surely only read or add.
-HARMLESS_SUBCOMMANDS = frozenset("status diff log show fetch push branch rev-parse grep".split())
+HARMLESS_SUBCOMMANDS = frozenset(
+    "status diff log show fetch push branch rev-parse grep blame ls-files ls-tree cat-file "
+    "rev-list diff-tree describe shortlog check-ignore merge-base for-each-ref show-ref".split()
+)
 # After one of these, a folder that is not there yet may be a checkout.
 CHECKOUT_MAKERS = ("worktreectl", "gh", "cp", "tar")
 JUDGED_PROGRAMS = ("git", "rm", "gh")
@@ -16,6 +20,8 @@ MAX_WORDS = 2000
 _MAX_PATH_CHARS = 4096
 _MAX_CALL_CHARS = 100_000
 _MAX_CALLS = 200
+# A call of `rm` is only noted, while one of git may need git to judge it.
+_MAX_RM_CALLS = 2000
 _MAX_FURTHER_CALLS = 50
 _MAX_TOTAL_CHARS = 500_000
 _GIT_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE")
@@ -62,6 +68,7 @@ def select_calls(calls: Iterable[Call], gaps: list[str]) -> Reading:
     different that comes after it.
     """
     reading, forms, chars, further = Reading([], list(gaps)), set(), 0, 0
+    counts: Counter[str] = Counter()
     for call in calls:
         if call.program in ("mkdir", *CHECKOUT_MAKERS) and call.program not in JUDGED_PROGRAMS:
             call = Call([call.program], None, {})
@@ -69,8 +76,10 @@ def select_calls(calls: Iterable[Call], gaps: list[str]) -> Reading:
                 reading.calls.append(call)
         elif call.program in JUDGED_PROGRAMS and not _is_surely_harmless(call):
             call = _shortened(call, reading.gaps)
-            chars += sum(map(len, call.argv))
-            if len(reading.calls) >= _MAX_CALLS or chars > _MAX_TOTAL_CHARS:
+            chars += sum(map(len, call.argv)) + len(call.cwd or "")
+            counts[call.program] += 1
+            max_calls = _MAX_RM_CALLS if call.program == "rm" else _MAX_CALLS
+            if counts[call.program] > max_calls or chars > _MAX_TOTAL_CHARS:
                 if call.form in forms or further >= _MAX_FURTHER_CALLS:
                     reading.gaps.append("it runs git or rm too many times")
                     continue
@@ -82,7 +91,13 @@ def select_calls(calls: Iterable[Call], gaps: list[str]) -> Reading:
 
 
 def _is_surely_harmless(call: Call) -> bool:
-    return call.program == "git" and "".join(call.argv[1:2]) in HARMLESS_SUBCOMMANDS
+    words = iter(call.argv[1:] if call.program == "git" else ())
+    for word in words:
+        if word in ("-C", "-c"):
+            next(words, None)
+        elif word not in ("--no-pager", "-P", "--no-optional-locks"):
+            return word in HARMLESS_SUBCOMMANDS
+    return False
 
 
 def _shortened(call: Call, gaps: list[str]) -> Call:

@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from worktreed.agents.git_calls import Deletion, Hazard, Open
 from worktreed.agents.words import UNKNOWN
 from worktreed.base.errors import Code, Failure, describe
+from worktreed.base.paths import is_within
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.discovery import top_level
 from worktreed.rescue.hidden_edits import index_marks
@@ -78,6 +79,12 @@ class DoomedCheckouts:
                         await self._add_whole(worktree.path, _ANY_COMMAND)
             for repo in repos:
                 await self._add_submodules(repo, self.add(repo), _ANY_COMMAND)
+
+    async def add_nested_worktrees(self, repo: Repo) -> None:
+        for worktree in await repo.worktrees():
+            is_nested = is_within(worktree.path, repo.here.require_root())
+            if is_nested and (nested := await self._checkout_at(worktree.path)):
+                self.add(nested)
 
     def _threaten(self, repo: Repo, targets: list["_Target"]) -> None:
         root, threat = repo.here.require_root(), self.add(repo)

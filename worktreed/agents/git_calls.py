@@ -81,6 +81,8 @@ class Finder:
         self.deletions: list[Deletion] = []
         # Whether something may be destroyed in a place that could not be worked out.
         self.has_unknown_target = False
+        # Whether that may be a whole folder, with any worktree that lies in it.
+        self.deletes_unknown_folder = False
         # Why some of the command was not read, and why a git command could not be judged.
         self.gaps: list[str] = []
         self.failures: list[str] = []
@@ -123,6 +125,7 @@ class Finder:
         for word in filter(None, words):
             if word[0] == UNKNOWN or (cwd is None and word[0] != "/"):
                 self.has_unknown_target = True
+                self.deletes_unknown_folder |= is_recursive
             elif len(self.deletions) < _MAX_DELETIONS:
                 path = os.path.normpath(os.path.join(cwd or "/", word))
                 # With a final slash, `rm` goes through a link to the folder behind it.

@@ -178,6 +178,9 @@ class Hook:
             and (finder.has_unknown_target or finder.gaps or finder.failures)
         ):
             checkouts.add(repo)
+            if finder.deletes_unknown_folder:
+                with self._step(unsaved):
+                    await checkouts.add_nested_worktrees(repo)
         self._lapses += checkouts.warnings
 
         async def save(doomed: Doomed) -> None:

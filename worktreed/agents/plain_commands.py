@@ -28,11 +28,18 @@ _SIMPLE_COMMANDS = re.compile(
     r"""(?:(?:[^;&|\n()`<>'"\\#]++|'[^']*+'|"(?:[^"\\]++|\\.)*+")*+[;&|\n])++""", re.DOTALL
 )
 _FOLDER_CHANGERS = ("cd", "pushd", "popd")
-_PROGRAM_OF_NOTE = re.compile(rf"\b(?:{'|'.join((*JUDGED_PROGRAMS, *_FOLDER_CHANGERS))})\b|\Z")
+_DESTROYERS = (*JUDGED_PROGRAMS, "find")
+_DESTROYER = re.compile(rf"(?<![a-z])(?:{'|'.join(_DESTROYERS)})(?![a-z])", re.IGNORECASE)
+_PROGRAM_OF_NOTE = re.compile(rf"\b(?:{'|'.join((*_DESTROYERS, *_FOLDER_CHANGERS))})\b|\Z")
 _QUOTED = re.compile(r"""'([^']*)'|"((?:[^"\\]++|\\.)*+)"|\\(.)|(\$)""", re.DOTALL)
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _KEYWORDS = ("if", "then", "elif", "else", "while", "until", "do", "!", "{")
 _MAX_WORD_CHARS = 4096
+
+
+def names_a_destructive_program(script: str) -> bool:
+    """In any case and in any place, so that a variable such as `$GIT_BIN` counts too."""
+    return _DESTROYER.search(script) is not None
 
 
 def plain_calls(script: str, cwd: str | None) -> Iterator[Call]:
@@ -55,7 +62,7 @@ def _commands(script: str) -> Iterator[tuple[list[str], str]]:
     words: list[str] = []
     delimiters: list[tuple[str, bool]] = []
     at, previous, next_of_note = 0, None, -1
-    last_of_note = max(map(script.rfind, JUDGED_PROGRAMS))
+    last_of_note = max(map(script.rfind, _DESTROYERS))
     while (at <= last_of_note or words) and (token := _TOKEN.match(script, at)):
         at, kind = token.end(), token.lastgroup
         if kind == "unclosed":

@@ -15,13 +15,14 @@ from typing import TYPE_CHECKING
 from worktreed.agents import here_documents
 from worktreed.agents.budget import Budget, OverBudget
 from worktreed.agents.calls import MAX_WORDS, TOO_MANY_WORDS, Call, Reading, moved_to, select_calls
-from worktreed.agents.plain_commands import plain_calls
+from worktreed.agents.plain_commands import names_a_destructive_program, plain_calls
 from worktreed.agents.words import UNKNOWN, Expander, text_of
 from worktreed.agents.wrappers import unwrap
 
 if TYPE_CHECKING:
     from tree_sitter import Node
 
+_UNPARSED = "it does not parse"
 _SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
 # About the memory that one variable takes in a call's environment.
 _VARIABLE_CHARS = 50
@@ -76,7 +77,11 @@ def read_script(
     try:
         with contextlib.suppress(_Exit):
             reader.script(command, state)
-        return select_calls(reader.calls, reader.gaps), False
+        # Syntax that the parser does not know is no lapse where there was nothing to judge.
+        gaps = reader.gaps
+        if _UNPARSED in gaps and not names_a_destructive_program(command):
+            gaps = [gap for gap in gaps if gap != _UNPARSED]
+        return select_calls(reader.calls, gaps), False
     except OverBudget as over:
         gap, is_over_budget = str(over), True
     except (RecursionError, MemoryError):
@@ -106,7 +111,7 @@ class _Reader:
         if not root.has_error:
             return self._run(root, state)
         # A shell runs the lines before an error, and the grammar turns down a little that is valid.
-        self.gaps.append("it does not parse")
+        self.gaps.append(_UNPARSED)
         self.calls += plain_calls(text, state.cwd)
         return None
 

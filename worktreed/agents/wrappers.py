@@ -1,9 +1,10 @@
-"""Programs that only run another, such as `env` and `sudo`."""
+"""Programs that only run another, such as `env`, `sudo` and a `find` that deletes."""
 
 import os
 import re
 import shlex
 from dataclasses import dataclass, field
+from itertools import pairwise, takewhile
 
 from worktreed.agents.words import UNKNOWN
 
@@ -66,9 +67,21 @@ def unwrap(argv: list[str]) -> Unwrapped:
             found.argv = _inner(name, wrapper, words[1:], found)
         elif wrapper := _WRAPPERS.get(f"{name} {''.join(words[1:2])}"):
             found.argv = _inner(name, wrapper, words[2:], found)
+        elif name == "find" and _deletes(words):
+            starts = [word for word in words[1:] if word not in ("-H", "-L", "-P")]
+            folders = takewhile(lambda word: not word.startswith(("-", "(", "!")), starts)
+            found.argv = ["rm", "-r", "--", *(list(folders) or ["."])]
         else:
             break
     return found
+
+
+def _deletes(find_words: list[str]) -> bool:
+    """Which files it picks is not worked out, so all beneath its folders count as threatened."""
+    return "-delete" in find_words or any(
+        action in ("-exec", "-execdir") and os.path.basename(program) == "rm"
+        for action, program in pairwise(find_words)
+    )
 
 
 def _inner(name: str, wrapper: _Wrapper, words: list[str], found: Unwrapped) -> list[str]:
