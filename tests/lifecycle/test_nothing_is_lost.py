@@ -27,6 +27,25 @@ FOUND = {
         ("edit", 1, "models/user.py"),
         ("command", IN_PROCESS, "remove a"),
     ],
+    "a copy of the repository takes the held files": [
+        ("set_root", "another disk"),
+        ("command", IN_PROCESS, "create c --setup --no-install"),
+        ("commit", -1, ".env"),
+        ("command", IN_PROCESS, "remove PATH --force --delete-branch", -1),
+        ("command_in_a_copy", "undo"),
+    ],
+    "gc follows a killed removal": [
+        ("command", IN_PROCESS, "create c --setup --no-install"),
+        ("stage", -1, "notes"),
+        ("command", 12, "remove PATH --force", -1),
+        ("collect_garbage",),
+    ],
+    "git clean follows a killed removal": [
+        ("nest_worktree", 1, "c"),
+        ("stage", 1, ".env"),
+        ("command", 11, "remove PATH --delete-branch", 1),
+        ("clean", 1),
+    ],
 }
 
 
