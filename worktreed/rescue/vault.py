@@ -93,7 +93,7 @@ class Version:
     stamp: str
     first: int
     last: int | None
-    fate: str
+    fate: Fate
     ended: float | None
     # When a verdict first told of its loss. While it is current, when the guard last relied on it.
     told: float | None
@@ -186,7 +186,11 @@ class Vault:
             f"FROM versions WHERE worktree = ? AND {where} ORDER BY id",
             [worktree, *values],
         )
-        return {(name := os.fsdecode(path)): Version(id, name, *rest) for id, path, *rest in rows}
+        found = (
+            Version(id, os.fsdecode(path), blob, mode, size, stamp, first, last, Fate(fate), *times)
+            for id, path, blob, mode, size, stamp, first, last, fate, *times in rows
+        )
+        return {version.path: version for version in found}
 
     def newest(self, worktree: int | None) -> dict[str, Version]:
         return self.versions(worktree, "fate NOT IN (?, ?)", Fate.OVERWRITTEN, Fate.GLIMPSED)
