@@ -8,8 +8,8 @@ NEWEST_PYTHON := 3.15
 OLDEST_PYTHON := 3.11
 # Quick tests that between them use every dependency, and every kind of command. The tests of
 # compatibility are not among them: they run the released commit, which needs an older Python.
-FAST_TESTS := tests/agents tests/base tests/cli tests/client tests/git tests/store tests/watch \
-	tests/wiring tests/coworkers/test_people.py tests/coworkers/test_verdict.py \
+FAST_TESTS := tests/hooks tests/base tests/cli tests/client tests/git tests/store tests/watch \
+	tests/install tests/agents/test_presence.py tests/verdict/test_verdict.py \
 	tests/lifecycle/test_undo.py tests/provision/test_config.py tests/rescue/test_rescue.py \
 	$(patsubst %,tests/server/test_%.py,daemon discover protocol subscribe wire) \
 	tests/status/test_precheck.py tests/tracking/test_invisibility.py

@@ -19,7 +19,7 @@ _FUNCTIONS = {
     *(f"os.{name}" for name in ("unlink", "remove", "rmdir", "removedirs", "rename", "renames")),
     *(f"os.{name}" for name in ("replace", "truncate", "ftruncate", "O_TRUNC")),
     *(f"shutil.{name}" for name in ("rmtree", "move", "copy", "copy2", "copyfile", "copytree")),
-    "worktreed.lifecycle.files.delete_tree",
+    "worktreed.lifecycle.directory_trees.delete_tree",
 }
 _PATH_METHODS = {"unlink", "rmdir", "rename", "write_text", "write_bytes"}
 _OVERWRITING_MODE = re.compile(r"w[bt+]*|r[bt]?\+[bt]?")

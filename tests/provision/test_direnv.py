@@ -7,7 +7,7 @@ import pytest
 
 from tests.provision.projects import add, assert_clean, committed_since_main, needs, provision
 from tests.support.sandbox import write
-from worktreed.status.ports import natural_offset
+from worktreed.worktrees.ports import natural_offset
 
 pytestmark = needs("direnv")
 

@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from tests.support.processes import DEADLINE_S
-from worktreed.rescue import keeper
+from worktreed.rescue import scheduler
 
 
 class Registry:
@@ -45,17 +45,17 @@ async def test_a_failed_search_and_a_failed_snapshot_are_tried_again(box, monkey
             visited_again.set()
             await anyio.sleep_forever()
 
-    monkeypatch.setattr(keeper, "agent_checkouts", search)
-    monkeypatch.setattr(keeper, "claimed_checkouts", lambda _entry: set())
-    monkeypatch.setattr(keeper, "_SEARCH_EVERY_S", 0.01)
-    monkeypatch.setattr(keeper, "_RETRY_AFTER_S", 0)
+    monkeypatch.setattr(scheduler, "agent_checkouts", search)
+    monkeypatch.setattr(scheduler, "claimed_checkouts", lambda _entry: set())
+    monkeypatch.setattr(scheduler, "_SEARCH_EVERY_S", 0.01)
+    monkeypatch.setattr(scheduler, "_RETRY_AFTER_S", 0)
     monkeypatch.setattr(
         "worktreed.base.boundaries.log_error", lambda name, *_, **__: logged.append(name)
     )
     snapshots = Snapshots()
     with anyio.fail_after(DEADLINE_S):
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(keeper.Keeper(Source(), Registry(), snapshots, None, tasks).run)
+            tasks.start_soon(scheduler.Keeper(Source(), Registry(), snapshots, None, tasks).run)
             await visited_again.wait()
             tasks.cancel_scope.cancel()
-    assert (logged, snapshots.failures) == (["keeper.search"], [("/repo", error)])
+    assert (logged, snapshots.failures) == (["scheduler.search"], [("/repo", error)])

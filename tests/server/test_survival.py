@@ -40,8 +40,8 @@ class Bug:
         ("socket_check", "worktreed.server.listener:Listener.is_reachable"),
         ("cache_tidy", "worktreed.tracking.tracker:Tracker.tidy"),
         ("registry", "worktreed.store.registry:Registry.dropped_since_last_asked"),
-        ("taskwarrior", "worktreed.coworkers.task_reader:TaskReader.refresh"),
-        ("process_sweep", "worktreed.coworkers.sieve:sweep"),
+        ("taskwarrior", "worktreed.verdict.taskwarrior:TaskReader.refresh"),
+        ("process_sweep", "worktreed.agents.process_cache:sweep"),
         ("memory_trim", "worktreed.server.memory:Trimmer.trim_if_due"),
     ],
 )

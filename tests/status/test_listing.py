@@ -6,7 +6,7 @@ import shutil
 
 from tests.support import oracle
 from tests.support.sandbox import days_ago, write
-from worktreed.status.ports import natural_offset
+from worktreed.worktrees.ports import natural_offset
 
 
 def advice(client, repo):

@@ -19,9 +19,9 @@ from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_a
 from tests.support import oracle
 from tests.support.hunt import HUNT, longer
 from tests.support.sandbox import write
+from worktreed.agents.process_scan import Caller
 from worktreed.api.session import Session
 from worktreed.api.table import METHODS
-from worktreed.coworkers.census import Caller
 from worktreed.store.registry import Registry
 from worktreed.tracking.facts import DirectSource
 

@@ -1,1 +1,1 @@
-"""Agents' hooks: their formats, their sessions, and the guard."""
+"""Who is where: the known agents, their processes, sessions and claims, and owners."""

@@ -16,13 +16,13 @@ from worktreed.lifecycle import names
 from worktreed.lifecycle import remove as removing
 from worktreed.lifecycle import undo as undoing
 from worktreed.lifecycle.change import Change
-from worktreed.lifecycle.checks import Terms
-from worktreed.lifecycle.order import Order
-from worktreed.lifecycle.recovery import recover
+from worktreed.lifecycle.crash_recovery import recover
+from worktreed.lifecycle.create_request import Order
+from worktreed.lifecycle.removal_checks import Terms
 from worktreed.lifecycle.remove import Kept, Removed
 from worktreed.lifecycle.restore import Restored
 from worktreed.lifecycle.trash import Item
-from worktreed.provision.flows import Furnished, create_furnished
+from worktreed.provision.create import Furnished, create_furnished
 from worktreed.store.journal import UNFINISHED, has_unfinished_move
 
 

@@ -2,7 +2,7 @@
 
 from worktreed.api.method import Params
 from worktreed.base.wire import Model
-from worktreed.status.board import Watched
+from worktreed.status.subscription_view import Watched
 from worktreed.tracking.facts import TreeReport
 
 

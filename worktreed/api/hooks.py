@@ -2,9 +2,6 @@
 
 from typing import Any
 
-from worktreed.agents import formats
-from worktreed.agents.guard import Decision
-from worktreed.agents.hook import Hook
 from worktreed.api import changes
 from worktreed.api.method import method
 from worktreed.api.session import Session
@@ -13,9 +10,12 @@ from worktreed.base.logs import log
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.tuning import read_tuning
 from worktreed.base.wire import Model
-from worktreed.coworkers.scene import Question
 from worktreed.git.discovery import top_level
+from worktreed.hooks import formats
+from worktreed.hooks.guard.decision import Decision
+from worktreed.hooks.handler import Hook
 from worktreed.rescue.notices import post_notice
+from worktreed.verdict.context import Question
 
 
 class HookParams(Model, forbid_unknown_fields=True):

@@ -15,13 +15,13 @@ from worktreed.git.config import expand_path
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle import names
 from worktreed.provision import provision as provisioning
-from worktreed.provision.flows import set_up_existing
+from worktreed.provision.create import set_up_existing
+from worktreed.provision.init import Starter, write_starter
 from worktreed.provision.launch import Launch, launch_in
-from worktreed.provision.origin import read_origin
 from worktreed.provision.setup import SetUp
-from worktreed.provision.starter import Starter, write_starter
-from worktreed.status.layout import find_worktree, project_dir
+from worktreed.provision.source_checkout import read_origin
 from worktreed.tracking.facts import Repo
+from worktreed.worktrees.layout import find_worktree, project_dir
 
 
 class ProvisionParams(AtPath):

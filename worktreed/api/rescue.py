@@ -14,17 +14,17 @@ from worktreed.base.logs import log
 from worktreed.base.paths import is_within
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.wire import Model
-from worktreed.rescue import history, space
+from worktreed.rescue import history, retention
 from worktreed.rescue import restore as restoring
-from worktreed.rescue.damage import stores_set_aside
+from worktreed.rescue.damaged_store import stores_set_aside
+from worktreed.rescue.database import index_path, open_vault
 from worktreed.rescue.history import History, SavedFile
 from worktreed.rescue.limits import Limits, are_enabled, limits_from
-from worktreed.rescue.moves import follow_move
+from worktreed.rescue.moved_checkouts import follow_move
 from worktreed.rescue.notices import recent_notices
-from worktreed.rescue.presence import is_occupied
+from worktreed.rescue.occupied_checkouts import is_occupied
+from worktreed.rescue.protection import describe_skipped, skipped_by_reason
 from worktreed.rescue.snapshots import EDITS, TOLD_FOR_S
-from worktreed.rescue.standing import describe_skipped, skipped_by_reason
-from worktreed.rescue.vault import index_path, open_vault
 from worktreed.tracking.facts import Repo
 
 _CATCH_UP_S = 10
@@ -121,7 +121,7 @@ async def rescue_list(session: Session, params: SnapshotParams) -> History:
     def read() -> History:
         if os.path.exists(index_path(directory)):
             with error_boundary("snapshots.expiry"), open_vault(directory, write=True) as vault:
-                space.expire(vault)
+                retention.expire(vault)
         with open_vault(directory) as vault:
             found = history.read_history(vault, target.root, target.wanted, params.at)
             skipped = describe_skipped(target.root, skipped_by_reason(vault, target.root))

@@ -4,14 +4,14 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+from worktreed.agents.process_scan import Caller
 from worktreed.base.tasks import together
-from worktreed.coworkers.census import Caller
-from worktreed.coworkers.task_reader import TaskReader
 from worktreed.git.runner import Git
 from worktreed.git.status import Status
 from worktreed.rescue.snapshots import Snapshots
 from worktreed.store.registry import Registry
 from worktreed.tracking.facts import DirectRepo, DirectSource, Repo, Source
+from worktreed.verdict.taskwarrior import TaskReader
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """Every method that works both in the daemon and in-process."""
 
-from worktreed.api import changes, coworkers, hooks, provisioning, queries, repos, rescue
+from worktreed.api import changes, hooks, provisioning, queries, repos, rescue, verdict
 from worktreed.api.method import AnyMethod
 
 METHODS: tuple[AnyMethod, ...] = (
@@ -14,10 +14,10 @@ METHODS: tuple[AnyMethod, ...] = (
     rescue.rescue_show,
     rescue.rescue_restore,
     rescue.rescue_forget,
-    coworkers.verdict,
-    coworkers.claim,
-    coworkers.release,
-    coworkers.recover,
+    verdict.verdict,
+    verdict.claim,
+    verdict.release,
+    verdict.recover,
     changes.create,
     provisioning.provision,
     provisioning.setup,

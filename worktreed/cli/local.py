@@ -7,6 +7,7 @@ import anyio
 import msgspec
 
 from worktreectl import link, relay
+from worktreed.agents.process_scan import Caller
 from worktreed.api.session import Session
 from worktreed.base.errors import Failure, as_failure
 from worktreed.base.event_loop import run_async
@@ -26,7 +27,6 @@ from worktreed.cli.commands import hook
 from worktreed.cli.commands.daemon import LocalCommand
 from worktreed.cli.console import Console
 from worktreed.cli.run import execute, read_request
-from worktreed.coworkers.census import Caller
 from worktreed.store.registry import Registry
 from worktreed.tracking.facts import DirectSource
 from worktreed.watch.processes import is_confined

@@ -6,14 +6,14 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from worktreed.api.coworkers import Verdict
+from worktreed.api.verdict import Verdict
 from worktreed.base.text import printable
-from worktreed.coworkers.signals.bare_flip import BareFlip
-from worktreed.coworkers.signals.drift import Drift
-from worktreed.coworkers.signals.leaks import Leak, Leaks
-from worktreed.coworkers.signals.markers import Markers
-from worktreed.coworkers.signals.processes import Processes
-from worktreed.coworkers.signals.taskwarrior import Taskwarrior
+from worktreed.verdict.signals.bare_flip import BareFlip
+from worktreed.verdict.signals.drift import Drift
+from worktreed.verdict.signals.leaks import Leak, Leaks
+from worktreed.verdict.signals.markers import Markers
+from worktreed.verdict.signals.processes import Processes
+from worktreed.verdict.signals.taskwarrior import Taskwarrior
 
 _TRUTH = {True: "true", False: "false", None: "unknown"}
 # Agents read this output, and a build can make or lose any number of files.

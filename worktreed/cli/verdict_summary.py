@@ -4,12 +4,12 @@ import sys
 import textwrap
 from collections.abc import Iterator
 
-from worktreed.api.coworkers import Verdict
+from worktreed.agents.markers import Marker, fields_of
+from worktreed.api.verdict import Verdict
 from worktreed.base.text import plural, some_of
 from worktreed.cli.command import lines
-from worktreed.coworkers.markers import Marker, fields_of
-from worktreed.coworkers.signals.drift import Drift
-from worktreed.coworkers.verdict import Signals
+from worktreed.verdict.decision import Signals
+from worktreed.verdict.signals.drift import Drift
 
 _MOST_OF_A_KIND = 10
 

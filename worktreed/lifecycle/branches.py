@@ -16,10 +16,10 @@ from worktreed.git.runner import ANY_STATUS
 from worktreed.lifecycle.change import Change
 from worktreed.lifecycle.letter_case import case_twin, ignores_case
 from worktreed.lifecycle.trash import Item
-from worktreed.status.bases import Bases, bases_of
-from worktreed.status.standing import merged_target
 from worktreed.store.journal import Creating
 from worktreed.store.state import Record
+from worktreed.worktrees.bases import Bases, bases_of
+from worktreed.worktrees.merged import merged_target
 
 _CREATED = "branch: Created from "
 # In milliseconds. Another git's lock file may stand in the way for a moment.

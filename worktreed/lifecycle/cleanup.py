@@ -11,13 +11,19 @@ from worktreed.base.text import plural, shell_word
 from worktreed.base.wire import Model
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change import Change
-from worktreed.lifecycle.checks import Terms, gather, identify, refusal, would_lose_branch_work
 from worktreed.lifecycle.fetch import fetch
+from worktreed.lifecycle.removal_checks import (
+    Terms,
+    gather,
+    identify,
+    refusal,
+    would_lose_branch_work,
+)
 from worktreed.lifecycle.remove import Kept, Removed, kept, remove
-from worktreed.status.bases import Bases, bases_of
-from worktreed.status.layout import managed_roots
-from worktreed.status.standing import DAY_S, Stage, Standing, standing_of
 from worktreed.store.state import Record, records_of
+from worktreed.worktrees.bases import Bases, bases_of
+from worktreed.worktrees.layout import managed_roots
+from worktreed.worktrees.staleness import DAY_S, Stage, Standing, standing_of
 
 
 class Obsolete(Model):

@@ -13,15 +13,15 @@ from functools import partial
 
 import anyio
 
+from worktreed.agents.owners import calling_owner
+from worktreed.agents.process_scan import Census
+from worktreed.agents.recognition import rules_from
 from worktreed.base.deleting import write_own_file
 from worktreed.base.errors import Code, Failure, describe
 from worktreed.base.logs import log
 from worktreed.base.tasks import finish_in_thread, read_in_thread, together
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model
-from worktreed.coworkers.agents import rules_from
-from worktreed.coworkers.census import Census
-from worktreed.coworkers.owners import calling_owner
 from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, REMOTE
@@ -30,19 +30,19 @@ from worktreed.git.worktrees import TOKEN_FILE
 from worktreed.lifecycle.branches import branch_config, creation_reason, make_branch
 from worktreed.lifecycle.change import Change
 from worktreed.lifecycle.checkout import check_out, track
-from worktreed.lifecycle.exclude import read_excludes
+from worktreed.lifecycle.create_request import Order
+from worktreed.lifecycle.destination import free_path
 from worktreed.lifecycle.fetch import fetch
-from worktreed.lifecycle.hiding import SETUP_PATTERN, update_excludes, update_excludes_or_warn
-from worktreed.lifecycle.leases import lease_offset
-from worktreed.lifecycle.order import Order
+from worktreed.lifecycle.ignore_rules import SETUP_PATTERN, update_excludes, update_excludes_or_warn
+from worktreed.lifecycle.port_leases import lease_offset
 from worktreed.lifecycle.rollback import admin_of, roll_back, unlock
-from worktreed.lifecycle.site import free_path
+from worktreed.lifecycle.shared_exclude import read_excludes
 from worktreed.lifecycle.start_point import Start, choose_start
-from worktreed.status.bases import Bases, bases_of
-from worktreed.status.ports import natural_offset
-from worktreed.status.standing import brings_work
 from worktreed.store.journal import Creating
 from worktreed.store.state import Record, SetupTerms
+from worktreed.worktrees.bases import Bases, bases_of
+from worktreed.worktrees.merged import brings_work
+from worktreed.worktrees.ports import natural_offset
 
 _PROGRESS_PATIENCE_S = 1
 

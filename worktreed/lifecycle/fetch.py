@@ -10,7 +10,7 @@ from worktreed.git.refs import LOCAL, REMOTE
 from worktreed.git.runner import ANY_STATUS, GitFailure
 from worktreed.lifecycle.change import Change
 from worktreed.lifecycle.names import is_branch_name
-from worktreed.status.bases import Bases
+from worktreed.worktrees.bases import Bases
 
 _QUIETLY = (
     "--quiet",

@@ -14,7 +14,7 @@ import msgspec
 from worktreed.base.deleting import write_own_file
 from worktreed.base.paths import read_text
 from worktreed.base.wire import Model, from_json, to_json
-from worktreed.lifecycle.exclude import pattern_for
+from worktreed.lifecycle.shared_exclude import pattern_for
 from worktreed.store.registry import newer_format
 
 FORMAT = 1

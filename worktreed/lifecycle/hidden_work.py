@@ -8,11 +8,11 @@ from worktreed.base.paths import is_within, upward
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
+from worktreed.lifecycle.asset_manifest import Ledger
 from worktreed.lifecycle.change import Change
-from worktreed.lifecycle.exclude import ExcludeFile, pattern_for, read_excludes
 from worktreed.lifecycle.hidden_paths import patterns_for, read_hidden
-from worktreed.lifecycle.hiding import SETUP_PATTERN, files_in_sight
-from worktreed.lifecycle.ledger import Ledger
+from worktreed.lifecycle.ignore_rules import SETUP_PATTERN, files_in_sight
+from worktreed.lifecycle.shared_exclude import ExcludeFile, pattern_for, read_excludes
 
 
 async def hidden_by_our_rules(change: Change, checkout: Location, ignored: list[str]) -> list[str]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import anyio
 
-from worktreed.coworkers.agents import Rule, agent_name, program_name
-from worktreed.coworkers.census import Census
+from worktreed.agents.process_scan import Census
+from worktreed.agents.recognition import Rule, agent_name, program_name
 from worktreed.watch.processes import (
     Process,
     birth,

@@ -16,8 +16,8 @@ from worktreed.git.refs import LOCAL, REMOTE
 from worktreed.git.runner import ANY_STATUS, LONG_DEADLINE_S, Git, GitFailure
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.lfs import keep_lfs_objects, return_lfs_objects
-from worktreed.status.bases import Bases
 from worktreed.tracking.facts import Repo
+from worktreed.worktrees.bases import Bases
 
 # Some to-do lists abbreviate.
 _OBJECT_ID = re.compile(rb"\b[0-9a-f]{7,64}\b")

@@ -10,12 +10,12 @@ from worktreed.base.wire import Model
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle import names
 from worktreed.lifecycle.change import Change
-from worktreed.lifecycle.checks import Target, Terms, gather, identify, people_in, refusal
-from worktreed.lifecycle.discard import admin_stamp, discard
-from worktreed.lifecycle.leases import variables_for
+from worktreed.lifecycle.move_to_trash import admin_stamp, discard
 from worktreed.lifecycle.occupants import stop
-from worktreed.status.layout import find_worktree
-from worktreed.status.ports import offset_of
+from worktreed.lifecycle.port_leases import variables_for
+from worktreed.lifecycle.removal_checks import Target, Terms, gather, identify, people_in, refusal
+from worktreed.worktrees.layout import find_worktree
+from worktreed.worktrees.ports import offset_of
 
 _PRE_REMOVE_DEADLINE_S = 600
 

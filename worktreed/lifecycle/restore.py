@@ -29,15 +29,15 @@ from worktreed.git.runner import GitFailure
 from worktreed.lifecycle import dot_git
 from worktreed.lifecycle.branches import branch_config, make_branch
 from worktreed.lifecycle.change import Change
-from worktreed.lifecycle.dead_end import make_dead_end
-from worktreed.lifecycle.files import module_git_dirs
-from worktreed.lifecycle.hiding import update_excludes_or_warn
-from worktreed.lifecycle.leases import PORT_FILE, lease_offset, write_port_file
+from worktreed.lifecycle.directory_trees import module_git_dirs
+from worktreed.lifecycle.ignore_rules import update_excludes_or_warn
+from worktreed.lifecycle.inert_git_dir import make_dead_end
 from worktreed.lifecycle.letter_case import case_twin, ignores_case
 from worktreed.lifecycle.packing import is_whole, unpack_objects
+from worktreed.lifecycle.port_leases import PORT_FILE, lease_offset, write_port_file
 from worktreed.lifecycle.trash import Item
-from worktreed.status.bases import bases_of
 from worktreed.store.journal import Restoring
+from worktreed.worktrees.bases import bases_of
 
 
 class Restored(Model):

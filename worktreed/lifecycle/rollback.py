@@ -16,10 +16,10 @@ from worktreed.git.runner import ANY_STATUS, records
 from worktreed.git.worktrees import TOKEN_FILE
 from worktreed.lifecycle.branches import delete_branch_made_by
 from worktreed.lifecycle.change import Change
-from worktreed.lifecycle.checks import identify
-from worktreed.lifecycle.discard import admin_stamp, discard
-from worktreed.lifecycle.files import delete_tree
-from worktreed.lifecycle.hiding import update_excludes_or_warn
+from worktreed.lifecycle.directory_trees import delete_tree
+from worktreed.lifecycle.ignore_rules import update_excludes_or_warn
+from worktreed.lifecycle.move_to_trash import admin_stamp, discard
+from worktreed.lifecycle.removal_checks import identify
 from worktreed.lifecycle.trash import Item
 from worktreed.store.journal import Creating
 

@@ -6,7 +6,7 @@ from worktreed.base.errors import Code, Failure
 from worktreed.base.text import plural, shell_word, some_of
 from worktreed.git.refs import LOCAL, REMOTE, read_head_branch, resolve_commit, short_name
 from worktreed.lifecycle.change import Change
-from worktreed.status.bases import Bases
+from worktreed.worktrees.bases import Bases
 
 
 @dataclass(frozen=True, slots=True)

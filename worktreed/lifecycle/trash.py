@@ -22,8 +22,8 @@ from worktreed.base.deleting import move_without_replacing, write_own_file
 from worktreed.base.errors import Failure, describe
 from worktreed.base.paths import names_in, read_text
 from worktreed.base.wire import Model, from_json, to_json
-from worktreed.lifecycle import holders
-from worktreed.lifecycle.files import delete_tree, disk_bytes
+from worktreed.lifecycle import external_trash
+from worktreed.lifecycle.directory_trees import delete_tree, disk_bytes
 from worktreed.store.journal import Journal
 from worktreed.store.state import Record
 from worktreed.tracking.topics import STORE_DIRECTORY
@@ -137,7 +137,7 @@ class Trash:
 
     def _is_copy(self, key: str, entry: Entry) -> bool:
         """The original repository is still there, and the worktree's old place belongs to it."""
-        original = holders.repository_of(f"{self.directory}/{key}")
+        original = external_trash.repository_of(f"{self.directory}/{key}")
         return original not in (None, self._journal.common_dir) and (
             os.path.isdir(f"{original}/{STORE_DIRECTORY}/trash/{key}")
             or os.path.isdir(f"{original}/worktrees/{entry.admin_name}")
@@ -154,7 +154,10 @@ class Trash:
         except ValueError:
             return None
         # The holder gets deleted, so no damage to the entry may aim that anywhere else.
-        if entry.holder and os.path.basename(os.path.dirname(entry.holder)) != holders.HOLDERS:
+        if (
+            entry.holder
+            and os.path.basename(os.path.dirname(entry.holder)) != external_trash.HOLDERS
+        ):
             return None
         return self.item(key, entry) if entry.format <= FORMAT else None
 
@@ -172,18 +175,18 @@ class Trash:
 
     def other_owner(self, item: Item) -> str | None:
         """The repository whose trash has these very files, if this one is a copy of it."""
-        if self._owns_files(item) or not (repository := holders.repository_of(item.holder)):
+        if self._owns_files(item) or not (repository := external_trash.repository_of(item.holder)):
             return None
-        return repository if holders.is_in_trash_of(item.holder, repository) else None
+        return repository if external_trash.is_in_trash_of(item.holder, repository) else None
 
     def holder_inside(self, item: Item, leaving: Collection[Item]) -> str | None:
         """The files of another entry, of any repository, that were removed along with this one."""
         names = {os.path.basename(each.holder) for each in leaving}
-        for holder in holders.holders_within(item.tree) if self._owns_files(item) else ():
+        for holder in external_trash.holders_within(item.tree) if self._owns_files(item) else ():
             if os.path.basename(holder) in names:
                 continue
-            repository = holders.repository_of(holder) or ""
-            if not os.path.isdir(repository) or holders.is_in_trash_of(holder, repository):
+            repository = external_trash.repository_of(holder) or ""
+            if not os.path.isdir(repository) or external_trash.is_in_trash_of(holder, repository):
                 return holder
         return None
 
@@ -204,11 +207,11 @@ class Trash:
                     if not self._owns_files(item):
                         problems.append(
                             f"kept the files in {item.tree}: they were put there by "
-                            f"{holders.repository_of(item.holder) or 'another repository'}"
+                            f"{external_trash.repository_of(item.holder) or 'another repository'}"
                         )
                     elif os.path.lexists(item.holder):
                         delete_tree(item.holder)
-                        holders.tidy_holders(os.path.dirname(item.holder))
+                        external_trash.tidy_holders(os.path.dirname(item.holder))
                 delete_tree(f"{self.directory}/{name}")
             except FileNotFoundError:
                 continue
@@ -222,7 +225,7 @@ class Trash:
         return (
             self._journal.is_inside(item.holder)
             or not os.path.lexists(item.tree)
-            or holders.belongs_to(item.holder, self._journal.common_dir, item.directory)
+            or external_trash.belongs_to(item.holder, self._journal.common_dir, item.directory)
         )
 
     def _keys(self) -> list[str]:

@@ -8,13 +8,13 @@ from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.git.config import Config, days_setting
 from worktreed.lifecycle import names
 from worktreed.lifecycle.change import Change
-from worktreed.lifecycle.hiding import update_excludes_or_warn
-from worktreed.lifecycle.recovery import recover
+from worktreed.lifecycle.crash_recovery import recover
+from worktreed.lifecycle.ignore_rules import update_excludes_or_warn
 from worktreed.lifecycle.remove import Kept, kept
 from worktreed.lifecycle.restore import Restored, restore
 from worktreed.lifecycle.trash import Item
-from worktreed.status.standing import DAY_S
 from worktreed.store.journal import Creating
+from worktreed.worktrees.staleness import DAY_S
 
 _DEFAULT_DAYS = 7
 _SEE_LIST = "`worktreectl trash list` shows what can be restored"

@@ -18,7 +18,7 @@ from worktreed.base.errors import describe
 from worktreed.base.paths import is_real_folder, is_within, names_in, upward
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.wire import Model
-from worktreed.lifecycle.ledger import FOLDER, Ledger, link_stamp, stamp
+from worktreed.lifecycle.asset_manifest import FOLDER, Ledger, link_stamp, stamp
 from worktreed.provision.copying import delete_link, make_folders, put_copy, put_link
 from worktreed.provision.job import Job
 from worktreed.provision.plan import Asset, How

@@ -17,7 +17,7 @@ from worktreed.git.runner import ANY_STATUS, Git
 from worktreed.lifecycle.change import Change
 from worktreed.provision.commits import InTheWay, commit_blobs, store_blob
 from worktreed.provision.copying import make_folders
-from worktreed.provision.hide import hide_paths
+from worktreed.provision.ignore_paths import hide_paths
 
 _MESSAGE = "spec(000): CREATE - backlog"
 _CLONE_DEADLINE_S = 600

@@ -10,7 +10,7 @@ from enum import StrEnum
 import yaml
 
 from worktreed.base.errors import Failure
-from worktreed.provision.document import invalid, is_null, read_document
+from worktreed.provision.yaml_file import invalid, is_null, read_document
 
 CONFIG_NAME = ".worktree.yml"
 

@@ -10,8 +10,8 @@ from worktreed.base.paths import beneath, is_within, read_text, upward
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model
-from worktreed.lifecycle.leases import PORT_FILE
-from worktreed.lifecycle.ledger import NO_SOURCE, Ledger
+from worktreed.lifecycle.asset_manifest import NO_SOURCE, Ledger
+from worktreed.lifecycle.port_leases import PORT_FILE
 from worktreed.provision.config import Kind
 from worktreed.provision.direnv import ENVRC, Direnv
 from worktreed.provision.inventory import in_order, is_live

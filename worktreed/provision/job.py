@@ -5,9 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from worktreed.lifecycle.change import Change
-from worktreed.provision.hide import hide_paths
+from worktreed.provision.ignore_paths import hide_paths
 from worktreed.provision.inventory import Inventory
-from worktreed.provision.origin import Origin
+from worktreed.provision.source_checkout import Origin
 
 # A program that finds these would install into the checkout that the caller came from.
 _POINTS_ELSEWHERE = frozenset(

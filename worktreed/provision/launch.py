@@ -7,9 +7,9 @@ from worktreed.base.text import shell_word
 from worktreed.base.wire import Model
 from worktreed.git.worktrees import Worktree
 from worktreed.provision.direnv import ENVRC, Direnv
-from worktreed.status.ports import offset_of
 from worktreed.store.state import records_of
 from worktreed.tracking.facts import Repo
+from worktreed.worktrees.ports import offset_of
 
 
 class Launch(Model):

@@ -15,9 +15,9 @@ from worktreed.git.config import expand_path
 from worktreed.git.runner import Git
 from worktreed.provision import inference
 from worktreed.provision.config import CONFIG_NAME, Entry, Kind, Settings, nearest, read_settings
-from worktreed.provision.document import invalid, read_small
 from worktreed.provision.inventory import Inventory, in_order, is_live
-from worktreed.provision.origin import Origin
+from worktreed.provision.source_checkout import Origin
+from worktreed.provision.yaml_file import invalid, read_small
 
 _STAY_INSIDE = "give a path inside the worktree; `assets.source` says where it is taken from"
 

@@ -16,7 +16,7 @@ import yaml
 
 from worktreed.base.paths import beneath, upward
 from worktreed.provision.config import Kind
-from worktreed.provision.document import check_yaml_size, invalid, read_small
+from worktreed.provision.yaml_file import check_yaml_size, invalid, read_small
 
 MARKERS = {
     "pyproject.toml": Kind.PYTHON,

@@ -15,20 +15,20 @@ from worktreed.base.text import plural, some_of
 from worktreed.git.refs import LOCAL, resolve_commit
 from worktreed.lifecycle import names
 from worktreed.lifecycle.change import Change
-from worktreed.lifecycle.order import Order
-from worktreed.lifecycle.site import free_path
+from worktreed.lifecycle.create_request import Order
+from worktreed.lifecycle.destination import free_path
 from worktreed.lifecycle.start_point import Start
 from worktreed.provision.backlog import backlog_path, commit_backlog, specs_repository
 from worktreed.provision.config import CONFIG_NAME
-from worktreed.provision.flows import create_for_setup, set_up_created, try_out
-from worktreed.provision.include import INCLUDE_NAME
-from worktreed.provision.origin import Origin, read_origin
+from worktreed.provision.create import create_for_setup, set_up_created, try_out
+from worktreed.provision.init import write_starter
 from worktreed.provision.plan import Plan
 from worktreed.provision.setup import SetUp
-from worktreed.provision.starter import write_starter
-from worktreed.status.bases import Bases, bases_of
-from worktreed.status.layout import PROVISIONED_ROOT
+from worktreed.provision.source_checkout import Origin, read_origin
+from worktreed.provision.worktreeinclude import INCLUDE_NAME
 from worktreed.store.state import SetupTerms
+from worktreed.worktrees.bases import Bases, bases_of
+from worktreed.worktrees.layout import PROVISIONED_ROOT
 
 Ask = Callable[[str], Awaitable[bool]]
 

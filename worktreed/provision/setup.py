@@ -21,7 +21,7 @@ from worktreed.base.wire import Model
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change import Change
-from worktreed.lifecycle.leases import variables_for, write_port_file
+from worktreed.lifecycle.port_leases import variables_for, write_port_file
 from worktreed.provision.assets import Placed, place_assets
 from worktreed.provision.config import Kind
 from worktreed.provision.direnv import ENVRC, Direnv
@@ -29,12 +29,12 @@ from worktreed.provision.envrc import Allowance, allow_envrcs, kinds_by_director
 from worktreed.provision.installs import Wave, environments_for, run_logged
 from worktreed.provision.inventory import take_inventory
 from worktreed.provision.job import Job
-from worktreed.provision.origin import Origin
 from worktreed.provision.plan import Asset, How, Plan, make_plan
 from worktreed.provision.reports import Environment, Reports, tail
 from worktreed.provision.setup_commit import commit_setup
-from worktreed.status.ports import offset_of
+from worktreed.provision.source_checkout import Origin
 from worktreed.store.state import Record
+from worktreed.worktrees.ports import offset_of
 
 # By this much, files' timestamps may lag the clock.
 _CLOCK_TICK_S = 0.02

@@ -14,8 +14,8 @@ from worktreed.git.index import ignoring_rules
 from worktreed.git.refs import LOCAL
 from worktreed.git.runner import records
 from worktreed.git.worktrees import Worktree
-from worktreed.lifecycle.exclude import pattern_for
 from worktreed.lifecycle.private_exclude import PRIVATE_RULES
+from worktreed.lifecycle.shared_exclude import pattern_for
 from worktreed.provision.commits import commit_blobs, store_blob
 from worktreed.provision.envrc import Written, is_all_ours, with_our_lines
 from worktreed.provision.job import Job

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 from itertools import takewhile
 
+from worktreed.rescue.database import Fate, Vault
 from worktreed.rescue.objects import is_on_disk
-from worktreed.rescue.vault import Fate, Vault
 
 # Work that was wiped is what the store is for. For this long, nothing newer may push it out.
 _LOSS_IS_SAFE_S = 86400

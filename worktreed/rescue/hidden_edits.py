@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from worktreed.base.caches import cached_while_busy
 from worktreed.base.file_age import is_settled
 from worktreed.base.tasks import read_in_thread
-from worktreed.coworkers.dirty_files import Stamp
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.rescue.objects import blob_id, hash_like
 from worktreed.tracking import topics
+from worktreed.tracking.dirty_files import Stamp
 from worktreed.tracking.facts import Repo
 
 # These match `ls-files -v --stage` entries: NUL, tag, mode, object id, stage, tab, path.

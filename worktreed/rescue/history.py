@@ -9,8 +9,8 @@ from worktreed.base.errors import Code, Failure
 from worktreed.base.paths import upward
 from worktreed.base.text import some_of
 from worktreed.base.wire import Model
-from worktreed.rescue import space
-from worktreed.rescue.vault import Fate, Vault, Version
+from worktreed.rescue import retention
+from worktreed.rescue.database import Fate, Vault, Version
 
 
 class SavedFile(Model):
@@ -76,7 +76,7 @@ def read_history(vault: Vault, root: str, wanted: set[str], at: int | None) -> H
         snapshots=snapshots,
         lost=[saved_file(lost[path]) for path in sorted(lost) if is_among(path, wanted)],
         skipped=[each for each in skipped if is_among(each.path.rstrip("/"), wanted)],
-        bytes=space.total_bytes(vault),
+        bytes=retention.total_bytes(vault),
         warnings=[],
         nested=_nested_roots(vault, root, wanted),
     )
@@ -138,6 +138,6 @@ def content_of(vault: Vault, version: Version) -> bytes:
 def forget(vault: Vault, root: str, wanted: set[str]) -> list[str]:
     rows = vault.run("SELECT id, path FROM versions WHERE worktree = ?", [vault.worktree(root)])
     doomed = {id: name for id, path in rows if is_among(name := os.fsdecode(path), wanted)}
-    space.delete_versions(vault, doomed)
-    space.expire(vault)
+    retention.delete_versions(vault, doomed)
+    retention.expire(vault)
     return sorted(set(doomed.values()))

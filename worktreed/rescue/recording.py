@@ -8,13 +8,13 @@ from typing import Self
 
 from worktreed.base.errors import Code
 from worktreed.base.text import printable
+from worktreed.rescue.database import Fate, Standpoint, StoreReplaced, Vault, Version
+from worktreed.rescue.files_at_risk import Threat
 from worktreed.rescue.limits import Limits
-from worktreed.rescue.moves import note_origin
+from worktreed.rescue.moved_checkouts import note_origin
 from worktreed.rescue.objects import Content, Unsavable, read_content
-from worktreed.rescue.space import Space
-from worktreed.rescue.standing import STORE_IS_FULL, UNFINISHED
-from worktreed.rescue.threat import Threat
-from worktreed.rescue.vault import Fate, Standpoint, StoreReplaced, Vault, Version
+from worktreed.rescue.protection import STORE_IS_FULL, UNFINISHED
+from worktreed.rescue.retention import Space
 
 # The two halves of a rename may be seen by different looks, this far apart.
 _RENAME_S = 5

@@ -10,11 +10,11 @@ from worktreed.base.deleting import delete_own_file
 from worktreed.base.errors import Failure, describe
 from worktreed.base.paths import apply_umask, upward
 from worktreed.base.wire import Model
+from worktreed.rescue.database import Fate, Vault, Version, open_vault
 from worktreed.rescue.history import choose, content_of
 from worktreed.rescue.limits import Limits
 from worktreed.rescue.objects import Content, Unsavable, read_content
 from worktreed.rescue.recording import Recorder
-from worktreed.rescue.vault import Fate, Vault, Version, open_vault
 
 _REASON = "before rescue restore"
 

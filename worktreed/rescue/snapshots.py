@@ -14,14 +14,19 @@ from worktreed.base.errors import Failure, describe
 from worktreed.base.locks import locked
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.git.location import Location
-from worktreed.rescue import space
+from worktreed.rescue import retention
+from worktreed.rescue.database import (
+    StoreReplaced,
+    index_path,
+    make_vault_dir,
+    open_vault,
+    vault_dir,
+)
+from worktreed.rescue.files_at_risk import Threat
 from worktreed.rescue.limits import Limits, are_enabled, limits_from
-from worktreed.rescue.looks import look_at_all, look_at_touched
-from worktreed.rescue.moves import follow_move
+from worktreed.rescue.moved_checkouts import follow_move
 from worktreed.rescue.notices import Notice, recent_notices
-from worktreed.rescue.recording import Look, Progress, Recorder
-from worktreed.rescue.staged import save_staged
-from worktreed.rescue.standing import (
+from worktreed.rescue.protection import (
     STORE_IS_FULL,
     UNFINISHED,
     Audit,
@@ -31,14 +36,9 @@ from worktreed.rescue.standing import (
     read_standing,
     skipped_by_reason,
 )
-from worktreed.rescue.threat import Threat
-from worktreed.rescue.vault import (
-    StoreReplaced,
-    index_path,
-    make_vault_dir,
-    open_vault,
-    vault_dir,
-)
+from worktreed.rescue.recording import Look, Progress, Recorder
+from worktreed.rescue.scan import look_at_all, look_at_touched
+from worktreed.rescue.staged import save_staged
 from worktreed.tracking.facts import Repo
 
 EDITS = "edits"
@@ -245,7 +245,7 @@ class Snapshots:
             recorder = Recorder(vault, look.root, look.standpoint, take.limits, take.threat)
             is_whole = recorder.record(look, progress, time.monotonic() + seconds)
             if self._is_time_to_expire():
-                space.expire(vault)
+                retention.expire(vault)
         take.progress = progress
         return is_whole
 
@@ -288,10 +288,10 @@ class Snapshots:
         """Returns the skipped files that the agent should hear of, by reason."""
         with open_vault(self.directory) as vault:
             skipped = skipped_by_reason(vault, root)
-            is_crowded = space.total_bytes(vault) * 2 > limits.total_bytes
+            is_crowded = retention.total_bytes(vault) * 2 > limits.total_bytes
         if is_crowded:
             with open_vault(self.directory, write=True) as vault:
-                space.shield_from_eviction(vault, root, threat)
+                retention.shield_from_eviction(vault, root, threat)
         return {
             reason: list(filter(threat.covers, paths))
             or (paths if reason in (STORE_IS_FULL, UNFINISHED) else [])
@@ -303,8 +303,8 @@ class Snapshots:
 
         def work() -> None:
             with open_vault(self.directory, write=True) as vault:
-                space.expire(vault)
-                space.sweep(vault)
+                retention.expire(vault)
+                retention.sweep(vault)
 
         for root in {*self._looked, *self._standings, *self._failures, *self._told_hooks}:
             if not await read_in_thread(os.path.isdir, root):

@@ -3,11 +3,11 @@
 from worktreed.base.tasks import finish_in_thread
 from worktreed.git.location import Location
 from worktreed.git.status import path_of
+from worktreed.rescue.database import open_vault
+from worktreed.rescue.files_at_risk import Threat
 from worktreed.rescue.limits import Limits
 from worktreed.rescue.objects import TOO_LARGE, Content, Unsavable, blob_id
 from worktreed.rescue.recording import Recorder
-from worktreed.rescue.threat import Threat
-from worktreed.rescue.vault import open_vault
 from worktreed.tracking.facts import Repo
 
 # A batch is held in memory, and written in one transaction.

@@ -12,10 +12,10 @@ from anyio.abc import TaskGroup
 
 from worktreectl import VERSION
 from worktreectl.address import peer
+from worktreed.agents import process_cache
 from worktreed.base.boundaries import error_boundary, log_error, restart_on_error, run_periodically
 from worktreed.base.logs import flush_log, log
 from worktreed.base.wire import to_json
-from worktreed.coworkers import sieve
 from worktreed.git.runner import Git
 from worktreed.server import memory
 from worktreed.server.connection import Connection
@@ -75,7 +75,7 @@ class Daemon:
             "cache_tidy": self._tidy_caches,
             "registry": self._follow_registry,
             "taskwarrior": self._service.tasks.refresh,
-            "process_sweep": sieve.sweep_if_due,
+            "process_sweep": process_cache.sweep_if_due,
             "memory_trim": memory.Trimmer(_HOUSEKEEPING_S).trim_if_due,
         }
         for name, job in periodic_jobs.items():

@@ -14,6 +14,8 @@ import msgspec
 from anyio.abc import TaskGroup
 
 from worktreectl import VERSION, build
+from worktreed.agents import process_cache
+from worktreed.agents.process_scan import Caller
 from worktreed.api.daemon import (
     Changed,
     DaemonStatus,
@@ -35,11 +37,8 @@ from worktreed.cli.command import Command, Invocation, Output, Request
 from worktreed.cli.console import Console
 from worktreed.cli.local import LEAVING, LOCAL, OTHER_BUILD
 from worktreed.cli.run import execute, read_request
-from worktreed.coworkers import sieve
-from worktreed.coworkers.census import Caller
-from worktreed.coworkers.task_reader import TaskReader
 from worktreed.git.runner import Git
-from worktreed.rescue.keeper import Keeper
+from worktreed.rescue.scheduler import Keeper
 from worktreed.rescue.snapshots import Snapshots
 from worktreed.server import memory, subscriptions
 from worktreed.server.connection import Connection
@@ -48,6 +47,7 @@ from worktreed.server.listener import Listener
 from worktreed.server.own_path import OwnPath
 from worktreed.store.registry import Registry
 from worktreed.tracking.tracker import Tracker
+from worktreed.verdict.taskwarrior import TaskReader
 from worktreed.watch.processes import is_confined
 
 _HEARTBEAT_S = 0.5
@@ -237,7 +237,7 @@ class Service:
         await self._tracker.settle()
         await self.keeper.settle()
         await self.tasks.refresh()
-        await sieve.sweep()
+        await process_cache.sweep()
         memory.give_back()
         flush_log()
         return await self._status(session, params)

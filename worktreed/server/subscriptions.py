@@ -10,17 +10,17 @@ from functools import partial
 
 import anyio
 
+from worktreed.agents.process_scan import Census
+from worktreed.agents.recognition import KNOWN, Rule, rules_from
 from worktreed.api.daemon import Changed, Subscribed, SubscribeParams, Unsubscribed
 from worktreed.api.session import Session, main_path
 from worktreed.base.boundaries import error_boundary, log_error, restart_on_error
 from worktreed.base.errors import as_reported_failure, operational
 from worktreed.base.tasks import Bell, map_concurrently
-from worktreed.coworkers.agents import KNOWN, Rule, rules_from
-from worktreed.coworkers.census import Census
-from worktreed.coworkers.scene import Question
 from worktreed.server.connection import Connection
 from worktreed.server.limits import MOST_SUBSCRIPTIONS
-from worktreed.status.board import Watched, read_board
+from worktreed.status.subscription_view import Watched, read_board
+from worktreed.verdict.context import Question
 
 # Processes come and go, and branches grow stale, with no event.
 _TICK_S = 1

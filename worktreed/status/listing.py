@@ -7,26 +7,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from worktreed.agents.markers import markers_in
+from worktreed.agents.owners import current_owner
+from worktreed.agents.process_scan import Agent, Caller, Census
+from worktreed.agents.recognition import rules_from
 from worktreed.base.errors import Failure, describe
 from worktreed.base.paths import is_within
 from worktreed.base.tasks import map_concurrently, read_in_thread
 from worktreed.base.wire import Model
-from worktreed.coworkers.agents import rules_from
-from worktreed.coworkers.census import Agent, Caller, Census
-from worktreed.coworkers.markers import markers_in
-from worktreed.coworkers.owners import current_owner
 from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.status import Status
 from worktreed.git.worktrees import Worktree
-from worktreed.status.bases import Bases, bases_of
-from worktreed.status.layout import creation_root, find_moved, visible_children
 from worktreed.status.overlap import Overlap, Overlaps, overlaps_in
-from worktreed.status.ports import offset_of
-from worktreed.status.standing import Stage, Standing, standing_of
 from worktreed.store.journal import UNFINISHED, has_unfinished_move
 from worktreed.store.state import Record, records_of
 from worktreed.tracking.facts import Repo
+from worktreed.worktrees.bases import Bases, bases_of
+from worktreed.worktrees.layout import creation_root, find_moved, visible_children
+from worktreed.worktrees.ports import offset_of
+from worktreed.worktrees.staleness import Stage, Standing, standing_of
 
 
 class LastCommit(Model):

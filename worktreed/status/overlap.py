@@ -11,7 +11,6 @@ from worktreed.base.paths import upward
 from worktreed.base.tasks import map_concurrently
 from worktreed.base.text import some_of
 from worktreed.base.wire import Model
-from worktreed.coworkers.dirty_files import dirty_files
 from worktreed.git.containment import changed_paths
 from worktreed.git.filters import clean_filters
 from worktreed.git.location import Location
@@ -19,12 +18,13 @@ from worktreed.git.runner import Git, records
 from worktreed.git.status import Status, path_of
 from worktreed.git.trial_conflicts import Outcome, PartlyTried, Side, trial_conflicts
 from worktreed.git.worktrees import Worktree
-from worktreed.status.bases import Bases, bases_of
-from worktreed.status.standing import Standing, standing_of
 from worktreed.store.state import records_of
 from worktreed.tracking import topics
+from worktreed.tracking.dirty_files import dirty_files
 from worktreed.tracking.facts import Repo
 from worktreed.tracking.memo import now
+from worktreed.worktrees.bases import Bases, bases_of
+from worktreed.worktrees.staleness import Standing, standing_of
 
 # An untracked file this large, which no other worktree has, is not read.
 _LARGE_BYTES = 10 << 20

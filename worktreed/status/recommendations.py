@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from worktreed.base.text import plural, shell_word, some_of
 from worktreed.status.listing import Entry, Survey
-from worktreed.status.standing import DAY_S, Stage
+from worktreed.worktrees.staleness import DAY_S, Stage
 
 
 def recommend(survey: Survey, shown: list[Entry], *, name_repo: bool) -> list[str]:

@@ -21,8 +21,8 @@ from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.git.status import Status, read_status
 from worktreed.tracking.facts import Derivation, Repo, RepoReport
+from worktreed.tracking.location_cache import Places
 from worktreed.tracking.memo import Memo, Memos
-from worktreed.tracking.places import Places
 from worktreed.tracking.repo_watch import RepoWatch
 from worktreed.tracking.topics import Topics
 from worktreed.tracking.tree_cache import Surroundings, TreeCache

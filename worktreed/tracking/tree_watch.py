@@ -13,9 +13,9 @@ from worktreed.git.index import read_tracked
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.tracking import topics
-from worktreed.tracking.coverage import Coverage
 from worktreed.tracking.memo import Memo, now
 from worktreed.tracking.repo_watch import RepoWatch
+from worktreed.tracking.watched_dirs import Coverage
 from worktreed.watch.mounts import Mounts
 from worktreed.watch.watcher import CannotWatch, Watcher
 

@@ -17,7 +17,7 @@ from worktreed.cli.command import (
     warnings,
 )
 from worktreed.cli.commands.provision import add_no_install, setup_lines
-from worktreed.provision.flows import Furnished
+from worktreed.provision.create import Furnished
 
 
 def _arguments(parser: argparse.ArgumentParser) -> None:

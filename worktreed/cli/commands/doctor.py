@@ -8,7 +8,6 @@ from typing import Literal
 import msgspec
 
 from worktreectl.address import socket_path
-from worktreed.agents.reader import parser_fault
 from worktreed.api.daemon import DaemonStatus
 from worktreed.base.errors import Code, Failure, as_failure
 from worktreed.base.event_loop import run_async
@@ -18,10 +17,11 @@ from worktreed.cli import control, display
 from worktreed.cli.command import Output, Request, lines
 from worktreed.cli.commands.daemon import LocalCommand
 from worktreed.git.runner import Git
-from worktreed.rescue.damage import stores_set_aside
+from worktreed.hooks.guard.shell.reader import parser_fault
+from worktreed.install import agent_hooks
+from worktreed.rescue.damaged_store import stores_set_aside
+from worktreed.rescue.database import vault_dir
 from worktreed.rescue.notices import recent_notices
-from worktreed.rescue.vault import vault_dir
-from worktreed.wiring import agents
 
 _OPTIONAL = {
     "direnv": ("no .envrc is loaded in a provisioned worktree", "https://direnv.net"),
@@ -142,9 +142,9 @@ def _damaged_stores() -> Iterator[Check]:
 
 def _hooks() -> Iterator[Check]:
     installed = []
-    for name in agents.AGENTS:
+    for name in agent_hooks.AGENTS:
         try:
-            installed += [name] * agents.is_installed(name)
+            installed += [name] * agent_hooks.is_installed(name)
         except (Failure, OSError) as error:
             yield Check(
                 "hooks", "warn", str(error), f"mend that file, then: worktreectl install {name}"
@@ -152,7 +152,7 @@ def _hooks() -> Iterator[Check]:
     if installed:
         yield Check("hooks", "ok", f"installed for {', '.join(installed)}")
     else:
-        fix = f"worktreectl install {'|'.join(agents.AGENTS)}"
+        fix = f"worktreectl install {'|'.join(agent_hooks.AGENTS)}"
         yield Check("hooks", "note", "in no agent's user settings, so nothing is guarded", fix)
 
 

@@ -5,12 +5,12 @@ import json
 from dataclasses import replace
 from typing import get_args
 
-from worktreed.agents import formats
-from worktreed.agents.guard import Decision
 from worktreed.api import hooks
 from worktreed.api.method import AnyMethod
 from worktreed.base.errors import Failure
 from worktreed.cli.command import Command, Output, Request, explain, warnings
+from worktreed.hooks import formats
+from worktreed.hooks.guard.decision import Decision
 
 _AGENTS = get_args(formats.Agent)
 

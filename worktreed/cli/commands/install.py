@@ -13,10 +13,10 @@ from worktreed.base.wire import to_json
 from worktreed.cli import control
 from worktreed.cli.command import Output, Request, lines, warnings
 from worktreed.cli.commands.daemon import LocalCommand
-from worktreed.wiring import agents, service
-from worktreed.wiring.edits import Edit, Installs, Step
+from worktreed.install import agent_hooks, service
+from worktreed.install.file_edits import Edit, Installs, Step
 
-_TARGETS = [service.TARGET, *agents.AGENTS]
+_TARGETS = [service.TARGET, *agent_hooks.AGENTS]
 _MANAGER_DEADLINE_S = 120
 _DONE = {
     "write": "Wrote",
@@ -100,7 +100,7 @@ def _install(request: Request) -> Output:
             control.stop()
         run.command(service.starting())
     else:
-        run.edit(agents.installation(target, program, worktrees=request.args.worktrees))
+        run.edit(agent_hooks.installation(target, program, worktrees=request.args.worktrees))
     return run.output(_NEXT.get(target, ""))
 
 
@@ -111,7 +111,10 @@ def _uninstall(request: Request) -> Output:
     targets = _TARGETS if target == "all" else [target]
     # All are read first, so that one which does not parse stops it before any change.
     edits = [
-        e for name in targets if name in agents.AGENTS for e in agents.removal(name, run.installs)
+        e
+        for name in targets
+        if name in agent_hooks.AGENTS
+        for e in agent_hooks.removal(name, run.installs)
     ]
     if service.TARGET in targets and (units := run.installs.paths_of(service.TARGET)):
         run.command(service.stopping())

@@ -15,7 +15,7 @@ from worktreed.base.text import markdown, plural, printable
 from worktreed.cli import display
 from worktreed.cli.command import Command, Output, Request, lines
 from worktreed.status.listing import Entry
-from worktreed.status.standing import Stage
+from worktreed.worktrees.staleness import Stage
 
 _STAGE_STYLES = {
     Stage.ACTIVE: "green",

@@ -17,9 +17,9 @@ from worktreed.cli.command import (
     takes_a_program,
     warnings,
 )
+from worktreed.provision.init import Starter
 from worktreed.provision.provision import Provisioned
 from worktreed.provision.setup import SetUp
-from worktreed.provision.starter import Starter
 
 _MOST_ASSETS = 30
 _LABEL_COLUMNS = 14

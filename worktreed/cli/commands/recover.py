@@ -3,12 +3,12 @@
 import argparse
 import time
 
-from worktreed.api import coworkers
+from worktreed.api import verdict
 from worktreed.base.errors import Code, Failure
 from worktreed.cli import display
 from worktreed.cli.command import Command, Output, Request, lines, show_failure
-from worktreed.coworkers.recovery import Recovery
-from worktreed.coworkers.signals.bare_flip import redirects
+from worktreed.verdict.bare_repair import Recovery
+from worktreed.verdict.signals.bare_flip import redirects
 
 
 def _arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +44,7 @@ def _show_failure(failure: Failure, request: Request) -> Output:
 COMMAND = Command(
     "recover",
     "repair a checkout that was flipped to bare, and show how HEAD has moved",
-    coworkers.recover,
+    verdict.recover,
     _show,
     _arguments,
     show_failure=_show_failure,

@@ -4,13 +4,13 @@ import argparse
 import os
 import re
 
-from worktreed.api import coworkers
+from worktreed.agents.claims import Claim, Release
+from worktreed.api import verdict
 from worktreed.base.errors import Code, Failure
 from worktreed.cli.command import Command, Output, Request, lines, show_failure, warnings
 from worktreed.cli.verdict_lines import key_values
 from worktreed.cli.verdict_summary import summary
-from worktreed.coworkers.claims import Claim, Release
-from worktreed.coworkers.verdict import Outcome
+from worktreed.verdict.decision import Outcome
 
 _NOT_A_REPO = lines("NOT_A_REPO=true")
 
@@ -28,7 +28,7 @@ def _wants_kv(request: Request) -> bool:
     return (request.args.format or ("summary" if request.invocation.terminal else "kv")) == "kv"
 
 
-def _show_verdict(result: coworkers.Verdict, request: Request) -> Output:
+def _show_verdict(result: verdict.Verdict, request: Request) -> Output:
     doubtful = result.verdict is not Outcome.CLEAR or bool(result.blind_signals)
     text = key_values(result) if _wants_kv(request) else summary(result, request.invocation.columns)
     return Output(text, exit_code=int(doubtful and request.args.exit_code))
@@ -86,7 +86,7 @@ COMMANDS = (
     Command(
         "verdict",
         "say whether anyone else is working in this checkout",
-        coworkers.verdict,
+        verdict.verdict,
         _show_verdict,
         _verdict_arguments,
         show_failure=_verdict_failed,
@@ -94,7 +94,7 @@ COMMANDS = (
     Command(
         "claim",
         "tell others that you work here, and take a baseline for your verdicts",
-        coworkers.claim,
+        verdict.claim,
         _show_claim,
         _claim_arguments,
         show_failure=_claim_failed,
@@ -102,7 +102,7 @@ COMMANDS = (
     Command(
         "release",
         "end your claim",
-        coworkers.release,
+        verdict.release,
         _show_release,
         _claim_arguments,
         show_failure=_release_failed,

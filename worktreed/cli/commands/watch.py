@@ -13,9 +13,9 @@ from worktreectl import link
 from worktreed.base.errors import operational
 from worktreed.base.wire import to_json
 from worktreed.cli import control
-from worktreed.cli.board import Board
 from worktreed.cli.command import Output, Request
 from worktreed.cli.commands.daemon import LocalCommand
+from worktreed.cli.watch_table import Board
 
 _RETRY_S = 0.25
 _REDRAW_S = 1

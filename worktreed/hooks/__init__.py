@@ -1,0 +1,1 @@
+"""Agents' hooks: their formats, their sessions, and the guard."""

@@ -1,0 +1,1 @@
+"""Decides whether a shell command would harm a coworker or destroy uncommitted work."""

@@ -1,0 +1,184 @@
+"""The checkouts, and the files in them, that a command would destroy."""
+
+import contextlib
+import os
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from worktreed.base.errors import Code, Failure, describe
+from worktreed.base.paths import is_within
+from worktreed.base.tasks import read_in_thread
+from worktreed.git.discovery import top_level
+from worktreed.hooks.guard.git_calls import Deletion, Hazard, Open
+from worktreed.hooks.guard.shell.words import UNKNOWN
+from worktreed.rescue.files_at_risk import Threat
+from worktreed.rescue.hidden_edits import index_marks
+from worktreed.tracking.facts import Repo
+
+# Worktrees and submodules are known from git. Other repositories are found by a search this wide.
+_MAX_SEARCHED_ENTRIES = 5000
+_MAX_PATTERNS = 20
+_WILDCARD = re.compile(r"[*?\[]")
+_ANY_COMMAND = "a shell command"
+
+
+@dataclass(slots=True)
+class Doomed:
+    repo: Repo
+    # What to name in the snapshot's reason.
+    command: str
+    threat: Threat
+
+
+class DoomedCheckouts:
+    def __init__(self, open_repo: Open) -> None:
+        self._open = open_repo
+        self.by_root: dict[str, Doomed] = {}
+        # The checkouts that could not be opened, and so cannot be saved.
+        self.warnings: list[str] = []
+
+    def add(self, repo: Repo, command: str = _ANY_COMMAND) -> Threat:
+        doomed = Doomed(repo, command, Threat())
+        return self.by_root.setdefault(repo.here.require_root(), doomed).threat
+
+    async def add_hazard(self, hazard: Hazard) -> None:
+        repo, effect = hazard.repo, hazard.effect
+        for path in effect.removes:
+            await self._add_whole(path, hazard.command)
+        is_harmless = effect.verb == "sweep up" and not effect.files and not effect.moves_head
+        if repo.here.root is None or is_harmless or (effect.drops and not effect.moves_head):
+            return
+        # Even with no file named: status does not show every edit that git would discard.
+        threat = self.add(repo, hazard.command)
+        if effect.verb != "sweep up":
+            threat.paths.update(path.rstrip("/") for path in effect.files)
+        if effect.verb == "delete":
+            folders = (f"{repo.here.root}/{path}" for path in effect.files if path.endswith("/"))
+            await self.add_deletions([Deletion(path, is_recursive=True) for path in folders], None)
+        elif effect.verb == "discard":
+            threat.includes_index = bool(effect.files) or threat.includes_index
+            if not effect.moves_head or effect.files:
+                threat.paths.update((await index_marks(repo, repo.here)).assume_unchanged)
+        if hazard.reaches_submodules:
+            await self._add_submodules(repo, Threat({""}), hazard.command)
+
+    async def add_deletions(self, deletions: list[Deletion], session_repo: Repo | None) -> None:
+        if not deletions:
+            return
+        targets, found = await read_in_thread(_survey, deletions)
+        repos = [repo for root in found if (repo := await self._checkout_at(root))]
+        for repo in repos:
+            self._threaten(repo, targets)
+        if recursive := [target for target in targets if target.is_recursive]:
+            for repo in [*repos, *filter(None, [session_repo])]:
+                for worktree in await repo.worktrees():
+                    if any(target.covers(worktree.path) for target in recursive):
+                        await self._add_whole(worktree.path, _ANY_COMMAND)
+            for repo in repos:
+                await self._add_submodules(repo, self.add(repo), _ANY_COMMAND)
+
+    async def add_nested_worktrees(self, repo: Repo) -> None:
+        for worktree in await repo.worktrees():
+            is_nested = is_within(worktree.path, repo.here.require_root())
+            if is_nested and (nested := await self._checkout_at(worktree.path)):
+                self.add(nested)
+
+    def _threaten(self, repo: Repo, targets: list["_Target"]) -> None:
+        root, threat = repo.here.require_root(), self.add(repo)
+        root_parts = _parts(root)
+        for target in (each for each in targets if each.meets(root_parts)):
+            inside = target.parts[len(root_parts) :]
+            if target.is_pattern and inside and len(threat.patterns) < _MAX_PATTERNS:
+                threat.patterns.add(inside)
+            else:
+                threat.paths.add("/".join(target.parts[len(root_parts) : target.literal_parts]))
+
+    async def _add_whole(self, root: str, command: str) -> None:
+        repo = await self._checkout_at(root)
+        if repo and "" not in (threat := self.add(repo, command)).paths:
+            threat.paths.add("")
+            threat.includes_index = True
+            await self._add_submodules(repo, threat, command)
+
+    async def _add_submodules(self, repo: Repo, within: Threat, command: str) -> None:
+        for path in filter(within.covers, (await index_marks(repo, repo.here)).submodules):
+            await self._add_whole(f"{repo.here.root}/{path}", command)
+
+    async def _checkout_at(self, root: str) -> Repo | None:
+        """None if there is none, as for a submodule that is not checked out."""
+        try:
+            repo = await self._open(root)
+        except (Failure, OSError) as error:
+            if not (isinstance(error, Failure) and error.code is Code.NOT_A_REPO):
+                self.warnings.append(f"no snapshot was taken of {root}: {describe(error)}")
+            return None
+        return repo if repo.here.root == os.path.realpath(root) else None
+
+
+def _parts(path: str) -> tuple[str, ...]:
+    return tuple(filter(None, path.split("/")))
+
+
+@dataclass(frozen=True, slots=True)
+class _Target:
+    """A path or a pattern to be deleted. No folder in its literal start is a link."""
+
+    parts: tuple[str, ...]
+    literal_parts: int
+    is_recursive: bool
+
+    @property
+    def is_pattern(self) -> bool:
+        return self.literal_parts < len(self.parts)
+
+    def meets(self, parts: tuple[str, ...]) -> bool:
+        """Whether that path leads to the target, is the target, or lies beneath it."""
+        literal = min(self.literal_parts, len(parts))
+        return parts[:literal] == self.parts[:literal] and all(
+            map(fnmatchcase, parts[literal:], self.parts[literal:])
+        )
+
+    def covers(self, path: str) -> bool:
+        return len(parts := _parts(path)) >= len(self.parts) and self.meets(parts)
+
+
+def _target_of(deletion: Deletion) -> _Target:
+    """Blocks."""
+    path = deletion.path.replace(UNKNOWN, "*")
+    wildcard = None if os.path.lexists(path) else _WILDCARD.search(path)
+    folder = path[: wildcard.start()].rpartition("/")[0] if wildcard else os.path.dirname(path)
+    real, rest = _parts(os.path.realpath(folder or "/")), _parts(path[len(folder) :])
+    return _Target(real + rest, len(real if wildcard else real + rest), deletion.is_recursive)
+
+
+def _survey(deletions: Iterable[Deletion]) -> tuple[list[_Target], list[str]]:
+    """The targets, and the roots of the checkouts around and beneath them. Blocks."""
+    targets = list(dict.fromkeys(map(_target_of, dict.fromkeys(deletions))))
+    starts = [("/" + "/".join(each.parts[: each.literal_parts]), each) for each in targets]
+    # A link that is deleted belongs to the checkout that it lies in, wherever it leads.
+    folders = {os.path.dirname(start) if os.path.islink(start) else start for start, _ in starts}
+    searched = [(start, each) for start, each in starts if each.is_recursive or each.is_pattern]
+    roots = [*filter(None, map(top_level, sorted(folders))), *_checkouts_beneath(searched)]
+    return targets, list(dict.fromkeys(roots))
+
+
+def _checkouts_beneath(starts: list[tuple[str, _Target]]) -> Iterator[str]:
+    """Breadth first, since a repository is seldom deep among other files. Blocks."""
+    queue = deque(each for each in starts if not os.path.islink(each[0]))
+    entries_left = _MAX_SEARCHED_ENTRIES
+    while queue:
+        folder, target = queue.popleft()
+        if os.path.lexists(f"{folder}/.git"):
+            yield folder
+        is_deep_enough = not target.is_recursive and len(_parts(folder)) + 1 >= len(target.parts)
+        if entries_left > 0 and not is_deep_enough:
+            with contextlib.suppress(OSError), os.scandir(folder) as entries:
+                for entry in entries:
+                    if (entries_left := entries_left - 1) < 0:
+                        break
+                    is_folder = entry.name != ".git" and entry.is_dir(follow_symlinks=False)
+                    if is_folder and target.meets(_parts(entry.path)):
+                        queue.append((entry.path, target))

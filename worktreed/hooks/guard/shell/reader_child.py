@@ -1,0 +1,51 @@
+"""Reads one long or costly shell command, in a process whose time and memory are bounded.
+
+The parser is C code that cannot be interrupted, holds Python's lock, and takes gigabytes for some
+input. The request is one JSON text on stdin. Two readings are printed, one to a line: first the
+plain commands, which stand if this process is then killed, and then the full one.
+"""
+
+import contextlib
+import json
+import resource
+import signal
+import sys
+from dataclasses import asdict
+
+from worktreed.hooks.guard.shell.budget import full_budget
+from worktreed.hooks.guard.shell.calls import Reading, select_calls
+from worktreed.hooks.guard.shell.plain_commands import plain_calls
+from worktreed.hooks.guard.shell.script import read_script
+
+MAX_COMMAND_CHARS = 1_000_000
+_MAX_MEMORY_BYTES = 180 << 20
+# Time on a processor, so that a busy machine reads as much as an idle one if the hook can wait.
+_MAX_CPU_S = 1.5
+# The rest of the time is for reporting what was read by then.
+_READING_SHARE = 0.7
+
+
+def _print(reading: Reading) -> None:
+    print(json.dumps(asdict(reading)), flush=True)
+
+
+def main() -> None:
+    # macOS refuses a limit on memory, which leaves the limit on time.
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
+    command, cwd, env, arguments, seconds = json.load(sys.stdin.buffer)
+    for alarm in (signal.SIGALRM, signal.SIGPROF):
+        signal.signal(alarm, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    signal.setitimer(signal.ITIMER_PROF, _MAX_CPU_S)
+    budget = full_budget(seconds * _READING_SHARE, _MAX_CPU_S * _READING_SHARE)
+    is_too_long = len(command) > MAX_COMMAND_CHARS
+    why = "it is over a million characters" if is_too_long else "it takes too much time or memory"
+    _print(select_calls(plain_calls(command, cwd), [why]))
+    if not is_too_long:
+        _print(read_script(command, cwd, env, arguments, budget)[0])
+
+
+if __name__ == "__main__":
+    main()

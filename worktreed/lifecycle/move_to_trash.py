@@ -1,0 +1,210 @@
+"""Moves a worktree to the trash, all or nothing. Call under the repository's lock.
+
+1. Journal it, and write the entry with its objects. Nothing has changed yet.
+2. Point the tree's `.git` file at a dead end, and rename the admin directory. From here no git
+   command works in the tree, and no prune can take its index. This is still undone if anything
+   fails.
+3. Rename the tree. From here the removal is finished, whatever happens.
+4. Set its `.git` file aside, delete its branch if asked, and strike out the journal.
+"""
+
+import contextlib
+import errno
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from worktreed.base.clock_jumps import clock_setting
+from worktreed.base.deleting import move_without_replacing, remove_empty_folders, write_own_file
+from worktreed.base.errors import Code, Failure, describe, operational
+from worktreed.base.logs import log
+from worktreed.base.tasks import finish_in_thread, read_in_thread
+from worktreed.base.text import shell_word
+from worktreed.git.refs import LOCAL
+from worktreed.git.worktrees import admin_directories
+from worktreed.lifecycle import dot_git
+from worktreed.lifecycle.branches import branch_config, delete_branch_of
+from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.external_trash import folder_for_holder, make_holder
+from worktreed.lifecycle.ignore_rules import update_excludes_or_warn
+from worktreed.lifecycle.inert_git_dir import make_dead_end
+from worktreed.lifecycle.packing import pack_objects, unpack_objects
+from worktreed.lifecycle.removal_checks import Target
+from worktreed.lifecycle.trash import Entry, Item
+from worktreed.store.journal import Removing
+
+
+def admin_stamp(git_dir: str) -> list[tuple[int, int, int]]:
+    """Changes with each commit, checkout or staged file. Blocks."""
+    paths = (f"{git_dir}/{name}" for name in ("HEAD", "index", "logs/HEAD", "reftable/tables.list"))
+    return [
+        (s.st_ino, s.st_size, s.st_mtime_ns) for s in map(os.stat, filter(os.path.exists, paths))
+    ]
+
+
+async def discard(
+    change: Change,
+    target: Target,
+    checked: list[tuple[int, int, int]],
+    *,
+    batch: str | None,
+    deletes_branch: bool = False,
+    forced: bool = False,
+) -> tuple[Item, bool]:
+    """`checked` is the admin stamp from before the checks. Returns whether the branch is gone."""
+    worktree, trash = target.worktree, change.trash
+    key = await read_in_thread(trash.next_key)
+    path = target.checkout.require_root() if target.checkout else worktree.path
+    commits = target.bases.refs.commits
+    entry = Entry(
+        id=worktree.id,
+        path=change.journal.storable(path),
+        admin_name=os.path.basename(worktree.git_dir),
+        removed_at=int(time.time()),
+        clock=clock_setting(),
+        batch=batch,
+        has_tree=target.checkout is not None,
+        head=worktree.head,
+        branch=target.branch,
+        branch_left_at=None if worktree.branch else commits.get(f"{LOCAL}{target.branch}"),
+        deletes_branch=deletes_branch,
+        forced=forced,
+        branch_config=branch_config(target.bases.config, target.branch or ""),
+        token=worktree.token,
+        record=target.record,
+    )
+    item = await read_in_thread(trash.item, key, entry)
+    try:
+        await change.journal.begin(_journal_key(key), Removing(key))
+        await finish_in_thread(_prepare, change, item)
+        admin = change.shared.admin(worktree.git_dir)
+        await pack_objects(
+            change.git, admin, replace(worktree, branch=target.branch), target.bases, item.directory
+        )
+        change.unwatch(path)
+        with anyio.CancelScope(shield=True):
+            item = await finish_in_thread(_move, change, item, checked)
+    except BaseException as error:
+        with anyio.CancelScope(shield=True), contextlib.suppress(Failure, OSError):
+            await resolve(change, key)
+        if isinstance(error, Failure | OSError):
+            cause = describe(error)
+            message = f"Failed to remove '{worktree.id}': {cause}"
+            raise Failure(Code.GIT_REMOVE_FAILED, message, "nothing was lost; try again") from None
+        raise
+    change.leave(worktree.git_dir)
+    log.info("worktree.removed", path=path, trash=item.directory)
+    branch_deleted = False
+    with anyio.CancelScope(shield=True):
+        try:
+            branch_deleted = await _finish(change, item)
+        except (Failure, OSError) as error:
+            change.warn(f"{worktree.id} is in the trash, but the next change must tidy up: {error}")
+    return item, branch_deleted
+
+
+async def resolve(change: Change, key: str) -> bool:
+    """Finish or undo a removal that was cut short. Returns whether the worktree is removed."""
+    item = await read_in_thread(change.trash.get, key)
+    moved = await finish_in_thread(_put_back_unless_moved, change, item) if item else None
+    if moved:
+        await _finish(change, moved)
+        return True
+    directory = f"{change.trash.directory}/{key}"
+    # An unreadable entry that has part of the worktree stays for a person to look at.
+    if not any(os.path.lexists(f"{directory}/{part}") for part in ("admin", "tree")):
+        # While the admin directory was away, `git gc` may have left the pack as the only copy.
+        await unpack_objects(change.repo, directory)
+        await finish_in_thread(change.trash.doom, key)
+        await finish_in_thread(change.trash.sweep)
+    await change.journal.end(_journal_key(key))
+    return False
+
+
+def _journal_key(key: str) -> str:
+    return f"remove-{key}"
+
+
+def _admin_home(change: Change, item: Item) -> str:
+    return f"{change.shared.common_dir}/worktrees/{item.entry.admin_name}"
+
+
+def _prepare(change: Change, item: Item) -> None:
+    os.makedirs(item.directory)
+    make_dead_end(item.directory)
+    reflog = f"{change.shared.common_dir}/logs/{LOCAL}{item.entry.branch}"
+    if item.entry.branch and os.path.isfile(reflog):
+        write_own_file(item.branch_log, Path(reflog).read_bytes(), durable=False)
+    item.save()
+
+
+def _move(change: Change, item: Item, checked: list[tuple[int, int, int]]) -> Item:
+    dot_git.disconnect(item)
+    move_without_replacing(_admin_home(change, item), item.admin)
+    if admin_stamp(item.admin) != checked:
+        raise OSError(errno.EBUSY, "something was committed or staged there after it was checked")
+    return _move_tree(change, item)
+
+
+def _move_tree(change: Change, item: Item) -> Item:
+    if not item.entry.has_tree:
+        return item
+    try:
+        move_without_replacing(item.path, item.tree)
+        return item
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+    common_dir = change.shared.common_dir
+    if not item.entry.holder:
+        folder = folder_for_holder(item.path, list(admin_directories(common_dir)))
+        holder = change.journal.storable(f"{folder}/{item.key}-{change.batch}")
+        item = _rewrite(change, item, holder=holder)
+    make_holder(item.holder, common_dir, item.directory, item.path)
+    move_without_replacing(item.path, item.tree)
+    return item
+
+
+def _rewrite(change: Change, item: Item, **fields: object) -> Item:
+    item = change.trash.item(item.key, msgspec.structs.replace(item.entry, **fields))
+    item.save()
+    return item
+
+
+def _put_back_unless_moved(change: Change, item: Item) -> Item | None:
+    """Returns the entry if the worktree is in the trash."""
+    home = _admin_home(change, item)
+    if os.path.isdir(item.admin):
+        if os.path.isdir(item.tree):
+            return item
+        if item.entry.holder and not any(map(os.path.lexists, (item.holder, item.path))):
+            raise operational(
+                f"the files of {item.entry.id} are neither at {item.path} nor in {item.holder}",
+                f"mount that disk; if they are gone for good: mkdir -p {shell_word(item.tree)}",
+            )
+        if dot_git.is_connected(item) or (os.path.lexists(home) and not os.path.isdir(item.path)):
+            # The old tree has been deleted, and a new worktree has taken its place or its name.
+            return _rewrite(change, item, has_tree=False)
+        if os.path.lexists(home):
+            # A new worktree has taken the name, and the old tree must not pass for it.
+            return _move_tree(change, item)
+    dot_git.reconnect(item, home)
+    return None
+
+
+async def _finish(change: Change, item: Item) -> bool:
+    entry = item.entry
+    await finish_in_thread(dot_git.set_aside, item)
+    await finish_in_thread(remove_empty_folders, [f"{change.shared.common_dir}/worktrees"])
+    deleted = False
+    if entry.deletes_branch and entry.branch and entry.branch_tip:
+        if why_kept := await delete_branch_of(change, item):
+            change.warn(f"kept the branch {entry.branch}: {why_kept}")
+        deleted = not why_kept
+    await update_excludes_or_warn(change)
+    await change.journal.end(_journal_key(item.key), entry.token)
+    return deleted
