@@ -17,6 +17,12 @@ from worktreed.tracking.dirty_files import dirty_files
 from worktreed.tracking.facts import Repo
 from worktreed.verdict.context import Finding, Question, Scene, set_scene
 from worktreed.verdict.signals import bare_flip, drift, leaks, markers, processes, taskwarrior
+from worktreed.verdict.signals.bare_flip import BareFlip
+from worktreed.verdict.signals.drift import Drift
+from worktreed.verdict.signals.leaks import Leaks
+from worktreed.verdict.signals.markers import Markers
+from worktreed.verdict.signals.processes import Processes
+from worktreed.verdict.signals.taskwarrior import Taskwarrior
 
 Found = TypeVar("Found", bound=Finding)
 
@@ -30,12 +36,12 @@ class Outcome(StrEnum):
 
 
 class Signals(Model):
-    drift: drift.Drift
-    markers: markers.Markers
-    processes: processes.Processes
-    taskwarrior: taskwarrior.Taskwarrior
-    leaks: leaks.Leaks
-    bare_flip: bare_flip.BareFlip
+    drift: Drift
+    markers: Markers
+    processes: Processes
+    taskwarrior: Taskwarrior
+    leaks: Leaks
+    bare_flip: BareFlip
 
     def blindness(self) -> dict[str, str]:
         """Why each signal that should have looked could not."""
@@ -88,12 +94,12 @@ def decide(signals: Signals) -> Outcome:
 async def verdict(repo: Repo, question: Question) -> Verdict:
     scene = await set_scene(repo, question)
     signals = Signals(
-        drift=await ask(drift.look, drift.Drift, scene),
-        markers=await ask(markers.look, markers.Markers, scene),
-        processes=await ask(processes.look, processes.Processes, scene),
-        taskwarrior=await ask(taskwarrior.look, taskwarrior.Taskwarrior, scene),
-        leaks=await ask(leaks.look, leaks.Leaks, scene),
-        bare_flip=await ask(bare_flip.look, bare_flip.BareFlip, scene),
+        drift=await ask(drift.look, Drift, scene),
+        markers=await ask(markers.look, Markers, scene),
+        processes=await ask(processes.look, Processes, scene),
+        taskwarrior=await ask(taskwarrior.look, Taskwarrior, scene),
+        leaks=await ask(leaks.look, Leaks, scene),
+        bare_flip=await ask(bare_flip.look, BareFlip, scene),
     )
     if signals.bare_flip.flipped and not scene.checkout and signals.leaks.other_worktrees:
         signals.leaks.blind = "git sees no working tree here"
