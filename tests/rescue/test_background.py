@@ -58,4 +58,4 @@ async def test_a_failed_search_and_a_failed_snapshot_are_tried_again(box, monkey
             tasks.start_soon(scheduler.Keeper(Source(), Registry(), snapshots, None, tasks).run)
             await visited_again.wait()
             tasks.cancel_scope.cancel()
-    assert (logged, snapshots.failures) == (["scheduler.search"], [("/repo", error)])
+    assert (logged, snapshots.failures) == (["keeper.search"], [("/repo", error)])
