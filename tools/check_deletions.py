@@ -19,6 +19,8 @@ _FUNCTIONS = {
     *(f"os.{name}" for name in ("unlink", "remove", "rmdir", "removedirs", "rename", "renames")),
     *(f"os.{name}" for name in ("replace", "truncate", "ftruncate", "O_TRUNC")),
     *(f"shutil.{name}" for name in ("rmtree", "move", "copy", "copy2", "copyfile", "copytree")),
+    "replace_atomically",
+    "worktreed.base.atomic_write.replace_atomically",
     "worktreed.lifecycle.directory_trees.delete_tree",
 }
 _PATH_METHODS = {"unlink", "rmdir", "rename", "write_text", "write_bytes"}

@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 from tests.support.processes import DEADLINE_S
+from worktreed.base.supervisor import Supervisor
 from worktreed.rescue import scheduler
 
 
@@ -55,7 +56,7 @@ async def test_a_failed_search_and_a_failed_snapshot_are_tried_again(box, monkey
     snapshots = Snapshots()
     with anyio.fail_after(DEADLINE_S):
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(scheduler.Keeper(Source(), Registry(), snapshots, None, tasks).run)
+            scheduler.Keeper(Source(), Registry(), snapshots, None, Supervisor(tasks)).start()
             await visited_again.wait()
             tasks.cancel_scope.cancel()
-    assert (logged, snapshots.failures) == (["keeper.search"], [("/repo", error)])
+    assert (logged, snapshots.failures) == (["snapshots.search"], [("/repo", error)])

@@ -12,6 +12,7 @@ from tests.support.processes import stopped
 from tests.support.sandbox import spy_on_git, write
 from tests.support.users import needs_program, needs_ref_files, without_privileges
 from worktreed.base.errors import Failure, operational
+from worktreed.base.supervisor import Supervisor
 from worktreed.base.tuning import Tuning
 from worktreed.git.runner import Git
 from worktreed.server.memory import give_back
@@ -72,7 +73,7 @@ async def test_the_path_of_a_removed_worktree_is_not_kept(box, repo):
     tree = box.worktree(repo)
     kept = weakref.ref(path := Traceable(tree))
     async with anyio.create_task_group() as tasks:
-        tracker = Tracker(tasks, Tuning())
+        tracker = Tracker(Supervisor(tasks), Tuning())
         opened = await tracker.open(await Git.checked(box.env), path)
         await opened.status(opened.here)
         del path, opened

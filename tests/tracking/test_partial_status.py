@@ -13,6 +13,7 @@ from tests.support import oracle
 from tests.support.hunt import HUNT, longer
 from tests.support.processes import stopped
 from tests.support.sandbox import script, spy_on_git, write
+from worktreed.base.supervisor import Supervisor
 from worktreed.base.tuning import Tuning
 from worktreed.git.runner import Git
 from worktreed.git.status import read_status
@@ -77,7 +78,7 @@ async def test_partial_refreshes_list_the_same_entries_as_git(
     (repo / "a/.gitattributes").unlink()
     git = await Git.checked(box.env)
     async with anyio.create_task_group() as tasks:
-        tracker = Tracker(tasks, Tuning(partial_files=0))
+        tracker = Tracker(Supervisor(tasks), Tuning(partial_files=0))
         for step in range(longer(160)):
             if step % 16 == 1:
                 box.git(repo, *rng.choice(UPHEAVALS).split(), check=False)

@@ -11,7 +11,7 @@ import stat
 from dataclasses import dataclass
 from typing import TypeVar
 
-from worktreed.base.wire import Model, from_json
+from worktreed.store.formats import NewerFormat, Versioned, parse_versioned
 
 FORMAT = 1
 MARKER_NAME = re.compile(r"\.claude-session-([0-9]{1,10})")
@@ -19,11 +19,7 @@ OUR_NAME = re.compile(r"\.worktreed-(?:claim|baseline)-([0-9]{1,10})")
 _MOST_BYTES = 64 << 20
 
 
-class _Versioned(Model):
-    format: int
-
-
-class Identity(_Versioned):
+class Identity(Versioned):
     """Tells the claim's process from any other that has its pid."""
 
     marker: str
@@ -32,7 +28,7 @@ class Identity(_Versioned):
     birth: str | None
 
 
-class Details(_Versioned):
+class Details(Versioned):
     """What a baseline's lines cannot show."""
 
     status_written_ns: int
@@ -43,7 +39,7 @@ class Details(_Versioned):
     config: dict[str, str]
 
 
-Extension = TypeVar("Extension", bound=_Versioned)
+Extension = TypeVar("Extension", bound=Versioned)
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +85,6 @@ def read_file(path: str, most_bytes: int = _MOST_BYTES) -> str:
 def read_extension(path: str, kind: type[Extension]) -> Extension | None:
     """None if it is missing, torn or from a newer release. The claim stands without it."""
     try:
-        found = from_json(read_file(path), kind)
-    except (OSError, ValueError):
+        return parse_versioned(path, read_file(path), kind, FORMAT)
+    except (NewerFormat, OSError, ValueError):
         return None
-    return found if found.format <= FORMAT else None

@@ -19,7 +19,8 @@ from worktreed.agents.claim_files import (
 from worktreed.agents.markers import UNVERIFIABLE_LIVES_S, markers_in
 from worktreed.agents.process_scan import Caller, Census
 from worktreed.agents.recognition import rules_from
-from worktreed.base.deleting import delete_own_file, write_own_file
+from worktreed.base.atomic_write import write_own_file
+from worktreed.base.deleting import delete_own_file
 from worktreed.base.errors import operational
 from worktreed.base.locks import locked
 from worktreed.base.paths import names_in

@@ -8,8 +8,9 @@ import os
 import re
 from dataclasses import dataclass
 
-from worktreed.git.config import Config, bad_setting
+from worktreed.git.config import Config
 from worktreed.watch.processes import Process
+from worktreed.worktrees import settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,14 +57,10 @@ _RUNS_INLINE_CODE = frozenset(("-c", "-e", "--eval", "-p", "--print"))
 def rules_from(config: Config) -> tuple[Rule, ...]:
     """The known agents, and each `worktreed.agent`: PROGRAM, or NAME=PROGRAM."""
     added = []
-    for value in config.get_all("worktreed.agent"):
-        name, _, program = (part.strip() for part in value.rpartition("="))
-        if not program.strip("/"):
-            if name:
-                raise bad_setting("worktreed.agent", value, "PROGRAM or NAME=PROGRAM")
-        elif "/" in program:
+    for name, program in settings.AGENT.read_all(config):
+        if "/" in program:
             added.append(Rule(name or program_name(program), installed_in=(program.strip("/"),)))
-        else:
+        elif program:
             added.append(Rule(name or program, (program_name(program),)))
     return (*added, *KNOWN)
 

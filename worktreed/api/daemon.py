@@ -1,9 +1,13 @@
 """What the daemon says about itself. The methods that return these live in the server."""
 
+from typing import Annotated
+
 from worktreed.api.method import Params
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.status.subscription_view import Watched
 from worktreed.tracking.facts import TreeReport
+
+RequestId = str | int | float | None
 
 
 class WatchedRepo(Model):
@@ -62,3 +66,4 @@ class Progress(Model):
 
     method: str
     message: str
+    id: Annotated[RequestId, about("The id of the request; null if that was a notification.")]

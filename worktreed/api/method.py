@@ -10,7 +10,7 @@ import msgspec
 
 from worktreed.api.session import Session
 from worktreed.base.errors import Code, Failure, as_failure, as_reported_failure
-from worktreed.base.logs import log
+from worktreed.base.logs import log, log_context
 from worktreed.base.wire import Model
 
 _LONGEST_TEXT = 4096
@@ -76,15 +76,16 @@ class Method(Generic[Given, Result]):
 
     async def call(self, session: Session, given: object) -> Result:
         """Whatever goes wrong is raised as a Failure."""
-        try:
-            return await self.handler(session, self.parse(given))
-        except Failure:
-            raise
-        except OSError as error:
-            raise as_failure(error) from None
-        except Exception as error:
-            log.exception("method.crashed", method=self.name)
-            raise as_reported_failure(error, self.name) from None
+        with log_context(method=self.name):
+            try:
+                return await self.handler(session, self.parse(given))
+            except Failure:
+                raise
+            except OSError as error:
+                raise as_failure(error) from None
+            except Exception as error:
+                log.exception("method.crashed")
+                raise as_reported_failure(error, self.name) from None
 
 
 def method(

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import fcntl
 import json
 import logging
@@ -20,12 +21,15 @@ finally:
     if _rich is None:
         del sys.modules["rich"]
 
-_encode = json.JSONEncoder(default=str).encode
 _OLD_FILES = 3
-_LONGEST_WAIT_S, _MOST_WAITING = 0.02, 16
-_waiting: list[tuple[str, float, dict[str, object]]] = []
+_MAX_DEFERRAL_S, _MAX_DEFERRED = 0.02, 16
+# Each line that `log_soon` has put off: its request's context, its event, its time and its fields.
+_deferred: list[tuple[contextvars.Context, str, float, dict[str, object]]] = []
 
 log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
+# Inside this `with` block, every line of the current task carries the given fields.
+log_context = structlog.contextvars.bound_contextvars
+forget_request = structlog.contextvars.clear_contextvars
 
 
 def log_path() -> str:
@@ -33,26 +37,26 @@ def log_path() -> str:
 
 
 def log_soon(event: str, **fields: object) -> None:
-    """For the path of a warm answer, which takes about as long as writing two lines does."""
-    _waiting.append((event, time.time(), fields))
-    if len(_waiting) == 1:
-        asyncio.get_running_loop().call_later(_LONGEST_WAIT_S, flush_log)
-    elif len(_waiting) == _MOST_WAITING:
+    """Log a line after the reply has been sent, with the time and context of this call.
+
+    This is for the path of a warm answer, which takes about as long as writing two lines does.
+    """
+    _deferred.append((contextvars.copy_context(), event, time.time(), fields))
+    if len(_deferred) == 1:
+        asyncio.get_running_loop().call_later(_MAX_DEFERRAL_S, flush_log)
+    elif len(_deferred) == _MAX_DEFERRED:
         asyncio.get_running_loop().call_soon(flush_log)
 
 
 def flush_log() -> None:
-    if _waiting:
-        records = (
-            {**fields, "event": event, "level": "info", "time": _iso(at)}
-            for event, at, fields in _waiting
-        )
-        _file.write("\n".join(map(_encode, records)))
-        _waiting.clear()
-
-
-def _iso(at: float) -> str:
-    return datetime.fromtimestamp(at, UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+    """Write the lines that `log_soon` has put off, in one system call."""
+    lines: list[str] = []
+    for context, event, at, fields in _deferred:
+        stamp = datetime.fromtimestamp(at, UTC).isoformat().replace("+00:00", "Z")
+        lines.append(context.run(_renderer.info, event, time=stamp, **fields))
+    _deferred.clear()
+    if lines:
+        _file.write("\n".join(lines))
 
 
 class _SharedLogFile:
@@ -97,15 +101,25 @@ class _SharedLogFile:
 _file = _SharedLogFile()
 
 
+_encode = json.JSONEncoder(default=str).encode
+_PROCESSORS: list[structlog.typing.Processor] = [
+    structlog.contextvars.merge_contextvars,
+    structlog.processors.add_log_level,
+    structlog.processors.format_exc_info,
+    structlog.processors.MaybeTimeStamper(fmt="iso", key="time"),
+    # `json.dumps`, the default, would build a new encoder for each line.
+    structlog.processors.JSONRenderer(lambda event, **_options: _encode(event)),
+]
+_INFO_AND_ABOVE = structlog.make_filtering_bound_logger(logging.INFO)
+# This logger returns each line instead of writing it.
+_renderer = structlog.wrap_logger(structlog.ReturnLogger(), _PROCESSORS, _INFO_AND_ABOVE).bind()
+
+
 def start_logging(most_bytes: int) -> None:
     _file.start(log_path(), most_bytes)
     structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.format_exc_info,
-            lambda _logger, _level, event: _encode({**event, "time": _iso(time.time())}),
-        ],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        processors=_PROCESSORS,
+        wrapper_class=_INFO_AND_ABOVE,
         logger_factory=lambda *_: _file,
         cache_logger_on_first_use=True,
     )

@@ -15,7 +15,16 @@ _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 class Model(msgspec.Struct, rename="camel"):
-    """A value that is seen as JSON."""
+    """A value that is seen as JSON.
+
+    If a method takes or returns it, the class's name is the name of its schema in `rpc.discover`.
+    To rename such a class, keep the released name in api/discover.py.
+    """
+
+
+def about(description: str) -> msgspec.Meta:
+    """Describe a field for `rpc.discover`: `pid: Annotated[int, about("The process's id.")]`."""
+    return msgspec.Meta(description=description)
 
 
 def to_json(value: object) -> str:

@@ -1,11 +1,9 @@
 """git's configuration, and the files that it and the ignore and attribute rules come from."""
 
-import contextlib
 import os
 import re
 from dataclasses import dataclass
 
-from worktreed.base.errors import Failure, operational
 from worktreed.base.tasks import finish_in_thread
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
@@ -35,7 +33,7 @@ class Config:
         return self.values.get(f"{rest}.{name.lower()}", ())
 
     def is_true(self, key: str) -> bool:
-        return (self.get(key) or "").lower() not in _FALSE
+        return is_true(self.get(key) or "")
 
     @property
     def follows_branch(self) -> bool:
@@ -51,21 +49,9 @@ class Config:
         ]
 
 
-def bad_setting(key: str, value: str, expected: str) -> Failure:
-    return operational(
-        f"{key} is set to '{value}', but must be {expected}",
-        f"`git config --show-origin {key}` shows where it is set",
-    )
-
-
-def days_setting(config: Config, key: str) -> float | None:
-    """In seconds."""
-    if not (given := config.get(key)):
-        return None
-    with contextlib.suppress(ValueError):
-        if 0 <= (days := float(given)) <= 1_000_000:
-            return days * 86400
-    raise bad_setting(key, given, "a number of days, such as 7")
+def is_true(value: str) -> bool:
+    """Read the text of a setting as git reads a boolean."""
+    return value.lower() not in _FALSE
 
 
 async def read_config(git: Git, location: Location) -> Config:

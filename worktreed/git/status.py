@@ -3,11 +3,81 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import msgspec
+
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
 
 # How many space-separated fields come before the path, by the kind of porcelain v2 entry.
 _FIELDS_BEFORE_PATH = {"1": 8, "2": 9, "u": 10, "?": 1, "!": 1}
+
+
+class StatusEntry(msgspec.Struct, frozen=True, gc=False):
+    """One path that `git status` lists. Only this class knows the layout of git's text."""
+
+    # The fields that porcelain v2 prints before the path, such as `1 .M N... 100644 ...`. They stay
+    # in one string, because a status can have hundreds of thousands of entries.
+    fields: str
+    # Counted from the root of the worktree. An untracked or ignored folder ends in a slash.
+    path: str
+    # The path that the file was renamed or copied from.
+    origin: str | None = None
+
+    @classmethod
+    def untracked(cls, path: str) -> "StatusEntry":
+        return cls("?", path)
+
+    @property
+    def is_untracked(self) -> bool:
+        return self.fields == "?"
+
+    @property
+    def is_ignored(self) -> bool:
+        return self.fields == "!"
+
+    @property
+    def is_tracked(self) -> bool:
+        return self.fields[0] in "12u"
+
+    @property
+    def is_conflicted(self) -> bool:
+        return self.fields[0] == "u"
+
+    @property
+    def staged_change(self) -> str:
+        """git's letter for how the index differs from HEAD, such as `M`, or empty if it does not.
+
+        In a conflict the letter says what our side did.
+        """
+        return self.fields[2:3].strip(".")
+
+    @property
+    def unstaged_change(self) -> str:
+        """git's letter for how the file differs from the index, or empty if it does not.
+
+        In a conflict the letter says what their side did.
+        """
+        return self.fields[3:4].strip(".")
+
+    @property
+    def is_submodule(self) -> bool:
+        return self.fields[5:6] == "S"
+
+    @property
+    def is_tracked_file(self) -> bool:
+        """Whether it is tracked and is not a submodule."""
+        return self.fields[5:6] == "N"
+
+    @property
+    def submodule_has_moved(self) -> bool:
+        """Whether it is a submodule that is on another commit than the index records."""
+        return self.fields[5:7] == "SC"
+
+    @property
+    def staged_mode_and_blob(self) -> tuple[int, str]:
+        """What the index holds for a tracked path that is not in conflict."""
+        fields = self.fields.split(" ")
+        return int(fields[4], 8), fields[7]
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,16 +88,12 @@ class Status:
     upstream_gone: bool
     ahead: int
     behind: int
-    # One for each line of `git status --porcelain`, in v2 form. A rename's origin follows a NUL.
-    entries: tuple[str, ...]
+    # There is one entry for each line of `git status --porcelain`, in git's order.
+    entries: tuple[StatusEntry, ...]
 
     @property
     def dirty_count(self) -> int:
         return len(self.entries)
-
-
-def path_of(entry: str) -> str:
-    return entry.partition("\0")[0].split(" ", _FIELDS_BEFORE_PATH[entry[0]])[-1]
 
 
 async def read_status(
@@ -49,7 +115,9 @@ async def read_status(
             name, _, value = field[2:].partition(" ")
             headers[name] = value
         else:
-            entries.append(f"{field}\0{next(fields)}" if field[0] == "2" else field)
+            path = field.split(" ", _FIELDS_BEFORE_PATH[field[0]])[-1]
+            origin = next(fields) if field[0] == "2" else None
+            entries.append(StatusEntry(field[: -len(path) - 1], path, origin))
     ahead, behind = headers.get("branch.ab", "+0 -0").split()
     branch, upstream = headers["branch.head"], headers.get("branch.upstream")
     born = headers["branch.oid"] != "(initial)"

@@ -3,7 +3,7 @@
 import os
 import re
 
-from worktreed.git.status import path_of
+from worktreed.git.status import StatusEntry
 
 _LINE = re.compile(r"(1 (?:\S+ ){7}|2 (?:\S+ ){8}|u (?:\S+ ){9}|[?!] )([^\t]+)(?:\t([^\t]+))?")
 _NAMED = dict(zip(b'\a\b\t\n\v\f\r"\\', b'abtnvfr"\\', strict=True))
@@ -12,19 +12,18 @@ _ESCAPE = re.compile(rb'\\([0-3][0-7]{2}|[abtnvfr"\\])')
 _NEEDS_QUOTING = re.compile(rb'[\x00-\x1f"\\\x7f-\xff]')
 
 
-def line_of(entry: str) -> str:
-    """Plain ASCII, as git prints it by default."""
-    first, _, origin = entry.partition("\0")
-    path = path_of(entry)
-    return first[: -len(path)] + "\t".join(map(_quote, filter(None, (path, origin))))
+def line_of(entry: StatusEntry) -> str:
+    """The entry's line in plain ASCII, as git prints it by default."""
+    paths = [entry.path, entry.origin] if entry.origin else [entry.path]
+    return f"{entry.fields} " + "\t".join(map(_quote, paths))
 
 
-def entry_of(line: str, directory: str) -> str | None:
-    """git prints paths from the `directory` it ran in. None for a line that is not git's."""
+def entry_of(line: str, directory: str) -> StatusEntry | None:
+    """Parse a line that git printed in `directory`. Returns None for a line that is not git's."""
     if not (match := _LINE.fullmatch(line)):
         return None
     paths = (_from_root(directory, unquoted(path)) for path in match.groups()[1:] if path)
-    return match[1] + "\0".join(paths)
+    return StatusEntry(match[1].removesuffix(" "), *paths)
 
 
 def _from_root(directory: str, path: str) -> str:

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from worktreed.base.deleting import write_own_file
+from worktreed.base.atomic_write import write_own_file
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 

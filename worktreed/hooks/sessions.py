@@ -12,7 +12,8 @@ import time
 from worktreed.agents import claims
 from worktreed.agents.claim_files import files_of
 from worktreed.agents.process_scan import Caller
-from worktreed.base.deleting import delete_own_file, write_own_file
+from worktreed.base.atomic_write import write_own_file
+from worktreed.base.deleting import delete_own_file
 from worktreed.base.locks import locked
 from worktreed.base.paths import names_in, read_text, state_dir
 from worktreed.base.tasks import finish_in_thread

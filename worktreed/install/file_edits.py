@@ -6,16 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from worktreed.base.deleting import (
-    delete_own_file,
-    remove_empty_folders,
-    replace_if_unchanged,
-    write_own_file,
-)
+from worktreed.base.atomic_write import replace_if_unchanged, write_own_file
+from worktreed.base.deleting import delete_own_file, remove_empty_folders
 from worktreed.base.errors import operational
 from worktreed.base.paths import read_text, state_dir
-from worktreed.base.wire import Model, from_json, to_json
-from worktreed.store.registry import newer_format
+from worktreed.base.wire import Model, to_json
+from worktreed.store.formats import Versioned, parse_versioned
 
 FORMAT = 1
 FILES = Path(__file__).parent / "files"
@@ -31,11 +27,7 @@ class Touched(Model):
     made_folders: list[str]
 
 
-class _Header(Model):
-    format: int
-
-
-class _Stored(_Header):
+class _Stored(Versioned):
     files: dict[str, Touched]
 
 
@@ -74,9 +66,7 @@ class Installs:
         self.files: dict[str, Touched] = {}
         if (text := read_text(self._path)) is not None:
             try:
-                if (found := from_json(text, _Header).format) > FORMAT:
-                    raise newer_format(self._path, found)
-                self.files = from_json(text, _Stored).files
+                self.files = parse_versioned(self._path, text, _Stored, FORMAT).files
             except ValueError as error:
                 raise operational(f"{self._path} is damaged: {error}", "move it aside") from None
 

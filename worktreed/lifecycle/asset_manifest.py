@@ -4,9 +4,10 @@ import contextlib
 import os
 import stat
 
-from worktreed.base.deleting import write_own_file
+from worktreed.base.atomic_write import write_own_file
 from worktreed.base.paths import read_text
-from worktreed.base.wire import Model, from_json, to_json
+from worktreed.base.wire import to_json
+from worktreed.store.formats import NewerFormat, Versioned, parse_versioned
 
 FORMAT = 1
 _FILE = "worktreed-assets.json"
@@ -15,8 +16,7 @@ FOLDER = "folder"
 NO_SOURCE = ""
 
 
-class _Stored(Model):
-    format: int
+class _Stored(Versioned):
     # By path: the stamps of the source, and of what was put there, at that time.
     placed: dict[str, tuple[str, str]]
 
@@ -39,10 +39,13 @@ class Ledger:
         self._root, self._file = root, f"{git_dir}/{_FILE}"
         self._placed: dict[str, tuple[str, str]] = {}
         self._writable, self._changed = True, False
-        with contextlib.suppress(ValueError):
-            stored = from_json(read_text(self._file) or "", _Stored)
-            self._writable = stored.format <= FORMAT
-            self._placed = stored.placed if self._writable else {}
+        text = read_text(self._file) or ""
+        try:
+            self._placed = parse_versioned(self._file, text, _Stored, FORMAT).placed
+        except NewerFormat:
+            self._writable = False
+        except ValueError:
+            pass
 
     def is_untouched(self, path: str) -> bool:
         """Whether what is there is what we put there."""

@@ -16,7 +16,7 @@ import anyio
 from worktreed.agents.owners import calling_owner
 from worktreed.agents.process_scan import Census
 from worktreed.agents.recognition import rules_from
-from worktreed.base.deleting import write_own_file
+from worktreed.base.atomic_write import write_own_file
 from worktreed.base.errors import Code, Failure, describe
 from worktreed.base.logs import log
 from worktreed.base.tasks import finish_in_thread, read_in_thread, together

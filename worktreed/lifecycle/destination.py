@@ -14,6 +14,7 @@ from worktreed.lifecycle import names
 from worktreed.lifecycle.change import Change
 from worktreed.lifecycle.create_request import Order
 from worktreed.lifecycle.letter_case import case_twin, folded, ignores_case
+from worktreed.worktrees import settings
 from worktreed.worktrees.bases import Bases
 from worktreed.worktrees.layout import DEFAULT_ROOT, creation_root, project_dir
 
@@ -35,7 +36,7 @@ async def _root(change: Change, bases: Bases, main: Worktree, folder: str | None
     else:
         root = await read_in_thread(creation_root, change.git, bases.config, main)
         hint = "say where they belong: git config worktreed.root '../{repo}.worktrees'"
-    if root != plain and not main.bare and (folder or not bases.config.get("worktreed.root")):
+    if root != plain and not main.bare and (folder or not settings.ROOT.is_set(bases.config)):
         # A link that the user made is their choice. One that came with the repository is not.
         folders = list(upward(folder or DEFAULT_ROOT))
         listed = await change.git.read(main.path, "ls-files", "-z", "--", folders[-1])

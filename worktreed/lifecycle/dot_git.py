@@ -6,14 +6,13 @@ dead end. With no `.git` file, or one that led nowhere, `git clean` would delete
 
 import os
 
-from worktreed.base.deleting import (
+from worktreed.base.atomic_write import (
     content_of,
-    delete_own_file,
-    move_without_replacing,
-    partial_path,
     replace_if_unchanged,
+    staging_path,
     write_own_file,
 )
+from worktreed.base.deleting import delete_own_file, move_without_replacing
 from worktreed.base.paths import is_real_folder, read_text
 from worktreed.git.discovery import git_dir_named_by
 from worktreed.lifecycle.trash import Item
@@ -53,8 +52,8 @@ def reconnect(item: Item, git_dir: str) -> None:
     # Files that were deleted after a crash leave a missing worktree, with its index and HEAD.
     if not (item.entry.has_tree and os.path.isdir(item.path)):
         return
-    if os.path.lexists(partial_path(file)):
-        delete_own_file(partial_path(file))
+    if os.path.lexists(staging_path(file)):
+        delete_own_file(staging_path(file))
     if is_connected(item) or os.path.islink(file):
         return
     saved = None if os.path.islink(item.dot_git) else content_of(item.dot_git)

@@ -8,7 +8,8 @@ import contextlib
 import os
 from collections.abc import Iterator, Sequence
 
-from worktreed.base.deleting import delete_own_file, remove_empty_folders, write_own_file
+from worktreed.base.atomic_write import write_own_file
+from worktreed.base.deleting import delete_own_file, remove_empty_folders
 from worktreed.base.paths import is_within, names_in, read_text
 from worktreed.base.wire import Model, from_json, to_json
 from worktreed.lifecycle.inert_git_dir import make_dead_end

@@ -11,11 +11,11 @@ from fnmatch import fnmatchcase
 
 import msgspec
 
-from worktreed.base.deleting import write_own_file
+from worktreed.base.atomic_write import write_own_file
 from worktreed.base.paths import read_text
-from worktreed.base.wire import Model, from_json, to_json
+from worktreed.base.wire import to_json
 from worktreed.lifecycle.shared_exclude import pattern_for
-from worktreed.store.registry import newer_format
+from worktreed.store.formats import Versioned, parse_versioned
 
 FORMAT = 1
 _FILE = "worktreed-hidden.json"
@@ -30,8 +30,7 @@ class Hidden(msgspec.Struct, frozen=True, rename="camel"):
     is_installed: bool = False
 
 
-class _Stored(Model):
-    format: int
+class _Stored(Versioned):
     paths: list[Hidden] = []  # noqa: RUF012
 
 
@@ -40,9 +39,7 @@ def read_hidden(git_dir: str) -> list[Hidden] | None:
     if (text := read_text(file := f"{git_dir}/{_FILE}")) is None:
         return None
     with contextlib.suppress(ValueError):
-        if (stored := from_json(text, _Stored)).format > FORMAT:
-            raise newer_format(file, stored.format)
-        return stored.paths
+        return parse_versioned(file, text, _Stored, FORMAT).paths
     return []
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from worktreed.base.deleting import PARTIAL
+from worktreed.base.atomic_write import STAGING_PREFIX
 from worktreed.base.paths import is_within, upward
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
@@ -58,7 +58,7 @@ def _lines_of_an_earlier_release(
     folders = {os.path.dirname(each.path) for each in worktrees if each.token}
     lines = {f"{pattern_for(os.path.relpath(folder, main))}/" for folder in folders}
     # It wrote this very line whenever it placed an asset.
-    if PARTIAL in theirs:
+    if STAGING_PREFIX in theirs:
         git_dirs = [each.git_dir for each in worktrees]
         git_dirs += [item.admin for item in change.trash.items()]
         lines |= {pattern_for(path) for each in git_dirs for path in Ledger("", each).assets()}

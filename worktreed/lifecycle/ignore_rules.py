@@ -8,7 +8,7 @@ import os
 from collections.abc import Collection, Sequence
 from functools import partial
 
-from worktreed.base.deleting import PARTIAL
+from worktreed.base.atomic_write import STAGING_PREFIX
 from worktreed.base.errors import Failure, describe
 from worktreed.base.paths import is_real_folder, is_within, names_in, read_text, upward
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread
@@ -37,7 +37,7 @@ from worktreed.lifecycle.shared_exclude import (
 from worktreed.store.state import Record
 
 # Hides the half-written files that a kill can leave, while any checkout is set up.
-SETUP_PATTERN = f"{PARTIAL}*"
+SETUP_PATTERN = f"{STAGING_PREFIX}*"
 _MAX_PATHSPECS = 200
 
 

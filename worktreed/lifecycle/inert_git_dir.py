@@ -6,7 +6,7 @@ for a repository, and so spares the folder that has it or points at it.
 
 import os
 
-from worktreed.base.deleting import write_own_file
+from worktreed.base.atomic_write import write_own_file
 
 # git refuses a repository with an extension that it does not know, and prints the extension's name.
 _CONFIG = b"""\

@@ -3,8 +3,10 @@
 import os
 import re
 import shutil
+from functools import partial
 
-from worktreed.base.deleting import PARTIAL, move_without_replacing
+from worktreed.base.atomic_write import STAGING_PREFIX, replace_atomically
+from worktreed.base.deleting import require_absent
 from worktreed.base.paths import names_in
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.git.config import Config
@@ -39,7 +41,7 @@ async def keep_lfs_objects(
 
 async def return_lfs_objects(shared: Location, config: Config, directory: str) -> None:
     storage, names = _storage(shared, config), await read_in_thread(names_in, f"{directory}/lfs")
-    ids = [name for name in names if not name.startswith(PARTIAL)]
+    ids = [name for name in names if not name.startswith(STAGING_PREFIX)]
     await finish_in_thread(
         _link_missing, [(f"{directory}/lfs/{id}", _place(storage, id)) for id in ids]
     )
@@ -57,10 +59,13 @@ def _link_missing(pairs: list[tuple[str, str]]) -> None:
     """A hard link takes no space, and is safe because an object never changes."""
     for source, destination in pairs:
         if os.path.isfile(source) and not os.path.lexists(destination):
-            os.makedirs(folder := os.path.dirname(destination), exist_ok=True)
+            os.makedirs(os.path.dirname(destination), exist_ok=True)
             try:
                 os.link(source, destination)
             except OSError:
                 # The storage is on another file system, or on one without hard links.
-                shutil.copyfile(source, f"{folder}/{PARTIAL}")
-                move_without_replacing(f"{folder}/{PARTIAL}", destination)
+                replace_atomically(
+                    destination,
+                    partial(shutil.copyfile, source),
+                    partial(require_absent, destination),
+                )

@@ -18,8 +18,9 @@ from pathlib import Path
 import anyio
 import msgspec
 
+from worktreed.base.atomic_write import write_own_file
 from worktreed.base.clock_jumps import clock_setting
-from worktreed.base.deleting import move_without_replacing, remove_empty_folders, write_own_file
+from worktreed.base.deleting import move_without_replacing, remove_empty_folders
 from worktreed.base.errors import Code, Failure, describe, operational
 from worktreed.base.logs import log
 from worktreed.base.tasks import finish_in_thread, read_in_thread

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from worktreed.base.deleting import write_own_file
+from worktreed.base.atomic_write import write_own_file
 from worktreed.base.paths import read_text
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change import Change

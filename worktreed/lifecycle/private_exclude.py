@@ -7,7 +7,8 @@ replaces the user's global ignore file with a copy of it that has our lines adde
 import os
 from collections.abc import Collection, Sequence
 
-from worktreed.base.deleting import content_of, delete_own_file, write_own_file
+from worktreed.base.atomic_write import content_of, write_own_file
+from worktreed.base.deleting import delete_own_file
 from worktreed.base.paths import read_text
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.git.config import Config, expand_path

@@ -14,6 +14,7 @@ from worktreed.lifecycle.move_to_trash import admin_stamp, discard
 from worktreed.lifecycle.occupants import stop
 from worktreed.lifecycle.port_leases import variables_for
 from worktreed.lifecycle.removal_checks import Target, Terms, gather, identify, people_in, refusal
+from worktreed.worktrees import settings
 from worktreed.worktrees.layout import find_worktree
 from worktreed.worktrees.ports import offset_of
 
@@ -89,7 +90,7 @@ async def _check(change: Change, target: Target, terms: Terms) -> None:
 
 async def _prepare(change: Change, worktree: Worktree, terms: Terms) -> list[str]:
     """The steps that cannot be undone. They wait until nothing else stands in the way."""
-    command = (await change.repo.config()).get("worktreed.preRemove")
+    command = settings.PRE_REMOVE.read(await change.repo.config())
     if not (terms.stop or command):
         return []
     target = await identify(change, worktree.git_dir)

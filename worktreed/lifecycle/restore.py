@@ -13,12 +13,8 @@ from pathlib import Path
 import anyio
 import msgspec
 
-from worktreed.base.deleting import (
-    content_of,
-    delete_own_file,
-    move_without_replacing,
-    replace_if_unchanged,
-)
+from worktreed.base.atomic_write import content_of, replace_if_unchanged
+from worktreed.base.deleting import delete_own_file, move_without_replacing
 from worktreed.base.errors import Code, Failure, describe, operational
 from worktreed.base.logs import log
 from worktreed.base.tasks import finish_in_thread, read_in_thread

@@ -8,7 +8,8 @@ import hashlib
 import os
 from dataclasses import replace
 
-from worktreed.base.deleting import content_of, remove_empty_folders, replace_if_unchanged
+from worktreed.base.atomic_write import content_of, replace_if_unchanged
+from worktreed.base.deleting import remove_empty_folders
 from worktreed.base.paths import names_in, open_regular, read_text
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.git.discovery import git_dir_named_by

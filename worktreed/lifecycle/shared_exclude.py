@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from worktreed.base.deleting import content_of, replace_if_unchanged
+from worktreed.base.atomic_write import content_of, replace_if_unchanged
 
 _GLOB = re.compile(r"[\\*?\[ ]")
 _LINE_BREAK = re.compile(r"[\r\n]")

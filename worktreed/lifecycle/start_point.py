@@ -6,6 +6,7 @@ from worktreed.base.errors import Code, Failure
 from worktreed.base.text import plural, shell_word, some_of
 from worktreed.git.refs import LOCAL, REMOTE, read_head_branch, resolve_commit, short_name
 from worktreed.lifecycle.change import Change
+from worktreed.worktrees import settings
 from worktreed.worktrees.bases import Bases
 
 
@@ -83,7 +84,7 @@ async def _given_base(change: Change, bases: Bases, name: str) -> Start:
 
 async def _default_base(change: Change, bases: Bases) -> Start:
     """Of a branch's local and remote tips, the one that has all of the other's commits."""
-    configured = bases.config.get("worktreed.base")
+    configured = settings.BASE.read(bases.config)
     name = configured or next(filter(bases.refs_of, bases.names()), None)
     if name is None:
         if commit := await resolve_commit(change.git, change.repo.here, "HEAD"):

@@ -17,13 +17,15 @@ import secrets
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from worktreed.base.atomic_write import write_own_file
 from worktreed.base.clock_jumps import ClockSetting
-from worktreed.base.deleting import move_without_replacing, write_own_file
+from worktreed.base.deleting import move_without_replacing
 from worktreed.base.errors import Failure, describe
 from worktreed.base.paths import names_in, read_text
-from worktreed.base.wire import Model, from_json, to_json
+from worktreed.base.wire import Model, to_json
 from worktreed.lifecycle import external_trash
 from worktreed.lifecycle.directory_trees import delete_tree, disk_bytes
+from worktreed.store.formats import NewerFormat, parse_versioned
 from worktreed.store.journal import Journal
 from worktreed.store.state import Record
 from worktreed.tracking.topics import STORE_DIRECTORY
@@ -148,10 +150,10 @@ class Trash:
 
     def get(self, key: str) -> Item | None:
         """None for an entry that is not whole, or not of a format that we know."""
-        directory = f"{self.directory}/{key}"
+        file = f"{self.directory}/{key}/entry.json"
         try:
-            entry = from_json(read_text(f"{directory}/entry.json") or "", Entry)
-        except ValueError:
+            entry = parse_versioned(file, read_text(file) or "", Entry, FORMAT)
+        except (NewerFormat, ValueError):
             return None
         # The holder gets deleted, so no damage to the entry may aim that anywhere else.
         if (
@@ -159,7 +161,7 @@ class Trash:
             and os.path.basename(os.path.dirname(entry.holder)) != external_trash.HOLDERS
         ):
             return None
-        return self.item(key, entry) if entry.format <= FORMAT else None
+        return self.item(key, entry)
 
     def items(self) -> list[Item]:
         """Newest first."""

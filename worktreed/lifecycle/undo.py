@@ -5,7 +5,7 @@ import time
 
 from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import finish_in_thread, read_in_thread
-from worktreed.git.config import Config, days_setting
+from worktreed.git.config import Config
 from worktreed.lifecycle import names
 from worktreed.lifecycle.change import Change
 from worktreed.lifecycle.crash_recovery import recover
@@ -14,15 +14,13 @@ from worktreed.lifecycle.remove import Kept, kept
 from worktreed.lifecycle.restore import Restored, restore
 from worktreed.lifecycle.trash import Item
 from worktreed.store.journal import Creating
-from worktreed.worktrees.staleness import DAY_S
+from worktreed.worktrees import settings
 
-_DEFAULT_DAYS = 7
 _SEE_LIST = "`worktreectl trash list` shows what can be restored"
 
 
 def keep_seconds(config: Config) -> float:
-    given = days_setting(config, "worktreed.trashDays")
-    return _DEFAULT_DAYS * DAY_S if given is None else given
+    return settings.TRASH_DAYS.read(config)
 
 
 async def settled_items(change: Change) -> list[Item]:

@@ -17,7 +17,7 @@ from worktreed.git.history import read_reflog
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL
 from worktreed.git.runner import ANY_STATUS, Git, GitFailure, records
-from worktreed.git.status import path_of, read_status
+from worktreed.git.status import StatusEntry, read_status
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.directory_trees import is_git_dir, module_git_dirs
 from worktreed.tracking.facts import Repo
@@ -65,10 +65,14 @@ async def find_unsaved(
         return Findings(await _staged(git, admin, head), hidden, [])
 
     files = await _look_at_files(git, checkout)
-    dirty = list(map(path_of, files.changed))
+    dirty = [entry.path for entry in files.changed]
     if head and not worktree.head:
         # With its branch gone git calls every file new, so compare with the commit it was on.
-        unstaged = [path_of(entry) for entry in files.changed if not entry.startswith("1 A.")]
+        unstaged = [
+            entry.path
+            for entry in files.changed
+            if entry.staged_change != "A" or entry.unstaged_change
+        ]
         dirty = sorted({*unstaged, *await _staged(git, checkout, head)})
     for what, paths in (
         ("edits that skip-worktree or assume-unchanged hides", files.flagged),
@@ -83,7 +87,7 @@ async def find_unsaved(
 @dataclass(frozen=True, slots=True)
 class _Files:
     # Status entries. The rest are paths.
-    changed: list[str]
+    changed: list[StatusEntry]
     ignored: list[str]
     flagged: list[str]
     repositories: list[str]
@@ -115,11 +119,11 @@ async def _look_at_files(git: Git, checkout: Location) -> _Files:
     return files
 
 
-async def _changed_and_ignored(git: Git, checkout: Location) -> tuple[list[str], list[str]]:
+async def _changed_and_ignored(git: Git, checkout: Location) -> tuple[list[StatusEntry], list[str]]:
     """Status entries, and the paths that are ignored."""
     entries = (await read_status(git, checkout, *_SHOW_ALL, "--ignored=matching")).entries
-    ignored = [path_of(entry) for entry in entries if entry[0] == "!"]
-    return [entry for entry in entries if entry[0] != "!"], ignored
+    ignored = [entry.path for entry in entries if entry.is_ignored]
+    return [entry for entry in entries if not entry.is_ignored], ignored
 
 
 async def _staged(git: Git, location: Location, head: str | None) -> list[str]:

@@ -6,8 +6,9 @@ import os
 import shutil
 import sys
 from collections.abc import Callable
+from functools import partial
 
-from worktreed.base.deleting import ChangedMeanwhile, delete_own_file, partial_path
+from worktreed.base.atomic_write import ChangedMeanwhile, replace_atomically
 from worktreed.base.paths import apply_umask
 
 # Whether what is at the destination is what an earlier setup put there, unedited.
@@ -24,17 +25,14 @@ def make_folders(root: str, directory: str, umask: int) -> None:
             apply_umask(root, 0o777, umask)
 
 
-def _cleared_stage(destination: str) -> str:
-    delete_own_file(staged := partial_path(destination))
-    return staged
+def _replace_untouched(
+    destination: str, create: Callable[[str], None], is_untouched: IsUntouched
+) -> None:
+    def require_untouched() -> None:
+        if os.path.lexists(destination) and not is_untouched():
+            raise ChangedMeanwhile(destination)
 
-
-def _replace_untouched(staged: str, destination: str, is_untouched: IsUntouched) -> None:
-    """Asks at the last moment, since a large copy takes long enough for someone to edit."""
-    if os.path.lexists(destination) and not is_untouched():
-        delete_own_file(staged)
-        raise ChangedMeanwhile(destination)
-    os.replace(staged, destination)
+    replace_atomically(destination, create, require_untouched)
 
 
 def delete_link(destination: str, is_untouched: IsUntouched) -> None:
@@ -43,25 +41,22 @@ def delete_link(destination: str, is_untouched: IsUntouched) -> None:
 
 
 def put_link(target: str, destination: str, is_untouched: IsUntouched) -> None:
-    os.symlink(target, staged := _cleared_stage(destination))
-    _replace_untouched(staged, destination, is_untouched)
+    _replace_untouched(destination, partial(os.symlink, target), is_untouched)
 
 
 def put_copy(source: str, destination: str, is_untouched: IsUntouched) -> None:
-    """With the source's mode and times, and sharing its blocks where the file system can."""
-    staged = _cleared_stage(destination)
-    try:
-        # Private until it has its mode: it may be a secret.
+    """The copy has the source's mode and times, and shares its blocks where the disk allows."""
+
+    def create(staged: str) -> None:
+        # The file may hold a secret, so the copy is private until it has the source's mode.
         with open(source, "rb") as old, open(staged, "xb", opener=_private) as new:
             seen, cloned = os.fstat(old.fileno()), _clone(old.fileno(), new.fileno())
         if not cloned:
             shutil.copyfile(source, staged)
         os.chmod(staged, seen.st_mode & 0o777)
         os.utime(staged, ns=(seen.st_atime_ns, seen.st_mtime_ns))
-        _replace_untouched(staged, destination, is_untouched)
-    except BaseException:
-        _cleared_stage(destination)
-        raise
+
+    _replace_untouched(destination, create, is_untouched)
 
 
 def _private(path: str, flags: int) -> int:

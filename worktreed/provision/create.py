@@ -21,6 +21,7 @@ from worktreed.provision.setup import SetUp, prepare, set_up
 from worktreed.provision.source_checkout import Origin, read_origin
 from worktreed.provision.worktreeinclude import INCLUDE_NAME
 from worktreed.store.state import SetupTerms, records_of
+from worktreed.worktrees import settings
 
 
 class Furnished(Created):
@@ -35,7 +36,7 @@ async def create_furnished(
     config, worktrees = await together(change.repo.config, change.repo.worktrees)
     included: list[Placed] = []
     result = None
-    if config.is_true("worktreed.setup") if setup is None else setup:
+    if settings.SETUP.read(config) if setup is None else setup:
         origin = await read_origin(change.repo, config, worktrees)
         await try_out(change, origin, None)
         order = replace(order, setup=SetupTerms("tracked"))

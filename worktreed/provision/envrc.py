@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
-from worktreed.base.deleting import replace_if_unchanged
+from worktreed.base.atomic_write import replace_if_unchanged
 from worktreed.base.paths import beneath, is_within, read_text, upward
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread
 from worktreed.base.text import shell_word

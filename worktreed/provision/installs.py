@@ -11,7 +11,8 @@ from pathlib import Path
 
 import anyio
 
-from worktreed.base.deleting import move_without_replacing, replace_if_unchanged
+from worktreed.base.atomic_write import replace_if_unchanged
+from worktreed.base.deleting import move_without_replacing
 from worktreed.base.errors import describe
 from worktreed.base.paths import beneath, is_within, read_text
 from worktreed.base.programs import find_program, run_program

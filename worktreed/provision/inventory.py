@@ -9,7 +9,7 @@ from functools import partial
 from worktreed.base.tasks import together
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
-from worktreed.git.status import path_of, read_status
+from worktreed.git.status import read_status
 
 # What lies in these is a sample, and neither a config to obey nor a project to install.
 _NOT_LIVE = frozenset("templates example examples fixture fixtures test tests".split())
@@ -78,7 +78,7 @@ async def take_full_inventory(git: Git, location: Location) -> Inventory:
         partial(_list_files, git, location),
         partial(read_status, git, location, "--untracked-files=all", "--ignored=matching"),
     )
-    found: dict[str, list[str]] = {"?": [], "!": [], "": []}
-    for entry in status.entries:
-        found.get(entry[0], found[""]).append(path_of(entry))
-    return Inventory(location, sorted(tracked), found["?"], found["!"], found[""])
+    untracked = [entry.path for entry in status.entries if entry.is_untracked]
+    ignored = [entry.path for entry in status.entries if entry.is_ignored]
+    changed = [entry.path for entry in status.entries if entry.is_tracked]
+    return Inventory(location, sorted(tracked), untracked, ignored, changed)

@@ -7,7 +7,8 @@ import os
 import shlex
 from typing import Literal
 
-from worktreed.base.deleting import delete_own_file, delete_own_folder, write_own_file
+from worktreed.base.atomic_write import write_own_file
+from worktreed.base.deleting import delete_own_file, delete_own_folder
 from worktreed.base.paths import names_in, read_text
 from worktreed.base.text import markdown, printable
 from worktreed.base.wire import Model, from_json, to_json

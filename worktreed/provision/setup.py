@@ -34,6 +34,7 @@ from worktreed.provision.reports import Environment, Reports, tail
 from worktreed.provision.setup_commit import commit_setup
 from worktreed.provision.source_checkout import Origin
 from worktreed.store.state import Record
+from worktreed.worktrees import settings
 from worktreed.worktrees.ports import offset_of
 
 # By this much, files' timestamps may lag the clock.
@@ -178,7 +179,7 @@ async def _post_setup(
     job: Job, reports: Reports, worktree: Worktree, offset: int, allowances: list[Allowance]
 ) -> None:
     change = job.change
-    if not (command := job.origin.config.get("worktreed.postSetup")):
+    if not (command := settings.POST_SETUP.read(job.origin.config)):
         return
     await change.progress("Running worktreed.postSetup")
     change.activity("Running worktreed.postSetup")

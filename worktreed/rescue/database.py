@@ -21,7 +21,7 @@ from worktreed.base.paths import is_within, state_dir
 from worktreed.rescue.damaged_store import is_damage, make_way, note_that_store_exists
 from worktreed.rescue.notices import folder_lock, post_notice
 from worktreed.rescue.objects import Objects
-from worktreed.store.registry import newer_format
+from worktreed.store.formats import require_known_format
 
 FORMAT = 1
 _SCHEMA = f"""
@@ -291,8 +291,7 @@ def _connect_to_existing(directory: str, *, write: bool) -> sqlite3.Connection:
             if is_damage(error):
                 raise _NoUsableIndex(str(error)) from None
             raise
-        if found > FORMAT:
-            raise newer_format(path, found)
+        require_known_format(path, found, FORMAT)
         if not found:
             raise _NoUsableIndex
         if write:

@@ -1,53 +1,42 @@
 """The settings that bound snapshots."""
 
-import re
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from worktreed.base.errors import Failure
-from worktreed.git.config import Config, bad_setting, days_setting
+from worktreed.git.config import Config
+from worktreed.worktrees import settings
 
-_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?) *(?:([kmg])i?)?b?")
-_UNITS = {None: 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
-_TOTAL = "worktreed.snapshotTotalSize"
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    file_bytes: int = 10 << 20
-    keep_s: float = 7 * 86400
-    total_bytes: int = 1 << 30
+    file_bytes: int = settings.SNAPSHOT_FILE_SIZE.default_value
+    keep_s: float = settings.SNAPSHOT_DAYS.default_value
+    total_bytes: int = settings.SNAPSHOT_TOTAL_SIZE.default_value
     # One repository's own setting must not evict the snapshots of the others.
     total_is_for_this_repo: bool = False
 
 
 def are_enabled(config: Config) -> bool:
-    return config.get("worktreed.snapshots") is None or config.is_true("worktreed.snapshots")
+    return settings.SNAPSHOTS.read(config)
 
 
 def limits_from(config: Config, problems: list[str] | None = None) -> Limits:
-    """A bad setting is noted and passed over: it must not leave work unsaved."""
-    usual = Limits()
+    """An invalid setting is added to `problems` and ignored, so that work is still saved."""
 
-    def read(parse: Callable[[Config, str], float | None], key: str, default: float) -> float:
+    def read(setting: settings.Setting[Value]) -> Value:
         try:
-            return default if (value := parse(config, key)) is None else value
+            return setting.read(config)
         except Failure as failure:
             if problems is not None:
                 problems.append(f"{failure.message}; the default is used")
-            return default
+            return setting.default_value
 
     return Limits(
-        file_bytes=int(read(_size_setting, "worktreed.snapshotFileSize", usual.file_bytes)),
-        keep_s=read(days_setting, "worktreed.snapshotDays", usual.keep_s),
-        total_bytes=int(read(_size_setting, _TOTAL, usual.total_bytes)),
-        total_is_for_this_repo=_TOTAL.lower() in config.shared,
+        file_bytes=read(settings.SNAPSHOT_FILE_SIZE),
+        keep_s=read(settings.SNAPSHOT_DAYS),
+        total_bytes=read(settings.SNAPSHOT_TOTAL_SIZE),
+        total_is_for_this_repo=settings.SNAPSHOT_TOTAL_SIZE.is_set_by_repository(config),
     )
-
-
-def _size_setting(config: Config, key: str) -> float | None:
-    if not (given := config.get(key)):
-        return None
-    if not (match := _SIZE.fullmatch(given.strip().lower())):
-        raise bad_setting(key, given, "a size, such as 10m or 1g")
-    return float(match[1]) * _UNITS[match[2]]

@@ -14,10 +14,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from worktreed.base.deleting import delete_own_file, write_own_file
+from worktreed.base.atomic_write import write_own_file
+from worktreed.base.deleting import delete_own_file
 from worktreed.base.file_age import is_settled
+from worktreed.worktrees import settings
 
-TOO_LARGE = "over worktreed.snapshotFileSize"
+TOO_LARGE = f"over {settings.SNAPSHOT_FILE_SIZE.key}"
 BLOCK_BYTES = 4096
 _SHA256_DIGITS = 64
 

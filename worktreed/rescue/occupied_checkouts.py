@@ -33,7 +33,7 @@ def agent_checkouts(entries: Sequence[Registration]) -> set[str]:
     for rules in {KNOWN, *process_cache.rules_in_use()}:
         for directory in Census((), rules, _NOBODY).agent_directories().values():
             # One folder that cannot be read must not hide the agents in the others.
-            with error_boundary("keeper.search", path=directory):
+            with error_boundary("snapshots.search", path=directory):
                 git_dir = git_dir_named_by(root := top_level(directory) or "/")
                 if {git_dir, git_dir.rpartition("/worktrees/")[0]} & registered:
                     found.add(root)

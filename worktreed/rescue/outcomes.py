@@ -11,7 +11,7 @@ from worktreed.git.history import Move, blobs_at, read_reflog
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
 from worktreed.git.stash import read_stash, stashed_on
-from worktreed.git.status import Status, path_of
+from worktreed.git.status import Status
 from worktreed.rescue.database import Fate, Standpoint, Version
 from worktreed.rescue.moved_work import moved_to_other_worktrees
 from worktreed.rescue.objects import Objects, Unsavable, is_on_disk, read_content, stamp_of
@@ -82,7 +82,11 @@ async def wiped_among(
 
     An edit is told from a wipe by the lines that are left, and by a sign that git wrote the file.
     """
-    entries = {path_of(entry): entry for entry in status.entries if entry[0] == "1"}
+    entries = {
+        entry.path: entry
+        for entry in status.entries
+        if entry.is_tracked and not entry.is_conflicted and not entry.origin
+    }
     changed = [version for version in changed if version.path in entries][:_MOST_COMPARED]
     if not (changed and then.head and status.head):
         return []
@@ -90,7 +94,7 @@ async def wiped_among(
     recent = (move.reason for move in moves if move.time >= int(then.time))
     was_reset = any(reason.startswith(("reset:", "checkout:")) for reason in recent)
     wiped = []
-    for version in (v for v in changed if was_reset or entries[v.path][3] == "."):
+    for version in (v for v in changed if was_reset or not entries[v.path].unstaged_change):
         base = await git.read(
             location, "cat-file", "blob", f"{then.head}:{version.path}", ok=(0, 128)
         )

@@ -8,10 +8,11 @@ from worktreed.base.text import some_of
 from worktreed.rescue.database import Fate, Vault, Version
 from worktreed.rescue.files_at_risk import Threat
 from worktreed.rescue.objects import TOO_LARGE
+from worktreed.worktrees import settings
 
 # Reasons for which a path is listed as skipped. Stores hold these texts, so they must not change.
 NESTED_REPOSITORY = "a repository of its own"
-STORE_IS_FULL = "the store is at worktreed.snapshotTotalSize"
+STORE_IS_FULL = f"the store is at {settings.SNAPSHOT_TOTAL_SIZE.key}"
 # Listed for the path `.`, while a snapshot has files still to read.
 UNFINISHED = "the snapshot has not reached every file yet"
 

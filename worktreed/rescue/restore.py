@@ -6,7 +6,7 @@ import stat
 from dataclasses import replace
 from typing import Literal
 
-from worktreed.base.deleting import delete_own_file
+from worktreed.base.atomic_write import create_file, replace_atomically
 from worktreed.base.errors import Failure, describe
 from worktreed.base.paths import apply_umask, upward
 from worktreed.base.wire import Model
@@ -146,17 +146,14 @@ def _replace_saved_file(
     for folder in reversed(missing):
         os.mkdir(folder)
         apply_umask(folder, 0o777, umask)
-    # Named as an editor's backup is, so that no snapshot takes it for work.
-    staged = f"{os.path.dirname(path)}/.worktreed-{secrets.token_hex(4)}~"
-    try:
+
+    def create(staged: str) -> None:
         if stat.S_ISLNK(mode):
             os.symlink(os.fsdecode(data), staged)
         else:
-            with open(staged, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.write(data)
+            create_file(staged, data, mode=0o600, durable=False)
             os.chmod(staged, mode & 0o777)
-        # Again, since writing a large file takes long enough for someone else to write too.
-        require_unchanged()
-        os.replace(staged, path)
-    finally:
-        delete_own_file(staged)
+
+    # The staged file is named like an editor's backup, so that no snapshot takes it for work.
+    staged = f"{os.path.dirname(path)}/.worktreed-{secrets.token_hex(4)}~"
+    replace_atomically(path, create, require_unchanged, staged=staged)

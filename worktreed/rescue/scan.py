@@ -9,7 +9,7 @@ from worktreed.base.tasks import read_in_thread
 from worktreed.git.history import blobs_at
 from worktreed.git.index import Tracked, ignored_among
 from worktreed.git.location import Location
-from worktreed.git.status import Status, path_of
+from worktreed.git.status import Status
 from worktreed.rescue.database import Fate, Standpoint, Version, open_vault
 from worktreed.rescue.files_at_risk import Threat
 from worktreed.rescue.hidden_edits import hidden_edits
@@ -111,14 +111,14 @@ async def look_at_all(
         return Look(root, standpoint, reason, candidates, fates, None, reinstated, is_partial=True)
     worktrees = {f"{worktree.path}/" for worktree in await repo.worktrees()}
     nested = [p for p in dirty.untracked if p.endswith("/") and f"{root}/{p}" not in worktrees]
-    nested += [path_of(e) + "/" for e in status.entries if e[0] != "?" and e[5] == "S"]
+    nested += [e.path + "/" for e in status.entries if e.is_submodule]
     passed_over = dict.fromkeys(nested, NESTED_REPOSITORY)
     return Look(root, now, reason, candidates, fates, passed_over, reinstated)
 
 
 def _stamp_changed(root: str, status: Status) -> dict[str, Stamp]:
     stamps = {}
-    for path in (path_of(entry) for entry in status.entries if entry[0] != "?" and entry[5] != "S"):
+    for path in (entry.path for entry in status.entries if entry.is_tracked_file):
         with contextlib.suppress(OSError):
             seen = os.lstat(f"{root}/{path}")
             stamps[path] = seen.st_size, seen.st_mtime_ns, seen.st_ctime_ns

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from functools import partial
 
 import anyio
-from anyio.abc import TaskGroup
 
-from worktreed.base.boundaries import error_boundary, restart_on_error, run_periodically
+from worktreed.base.boundaries import error_boundary, restart_on_error
 from worktreed.base.errors import Code, Failure
 from worktreed.base.logs import log
+from worktreed.base.supervisor import Supervisor
 from worktreed.base.tasks import Bell, read_in_thread
 from worktreed.git.runner import Git
 from worktreed.rescue.limits import are_enabled
@@ -35,10 +35,15 @@ _RETRY_AFTER_S = 5
 
 class Keeper:
     def __init__(
-        self, source: Source, registry: Registry, snapshots: Snapshots, git: Git, tasks: TaskGroup
+        self,
+        source: Source,
+        registry: Registry,
+        snapshots: Snapshots,
+        git: Git,
+        supervisor: Supervisor,
     ) -> None:
         self._source, self._registry, self._snapshots = source, registry, snapshots
-        self._git, self._tasks = git, tasks
+        self._git, self._supervisor = git, supervisor
         # By root, the git of whoever was last seen there: theirs is the cache that is warm.
         self._kept: dict[str, Git] = {}
         self._passed_over: dict[str, float] = {}
@@ -50,20 +55,21 @@ class Keeper:
 
     def _keep(self, git: Git, root: str) -> None:
         if root not in self._kept:
-            self._tasks.start_soon(self._tend, root)
+            self._supervisor.run_once("snapshot", partial(self._tend, root), path=root)
         self._kept[root] = git
 
-    async def run(self) -> None:
-        self._tasks.start_soon(self._tidy)
-        await run_periodically("keeper", _SEARCH_EVERY_S, partial(self._search, self._tasks))
+    def start(self) -> None:
+        self._supervisor.run_once("snapshots.tidy", self._tidy)
+        search = partial(self._search, self._supervisor)
+        self._supervisor.run_periodically("snapshots.search", _SEARCH_EVERY_S, search)
 
     async def settle(self) -> None:
         """Do now what the background would get to."""
         self._passed_over.clear()
         self._searching.clear()
         async with anyio.create_task_group() as searches:
-            with error_boundary("keeper"):
-                await self._search(searches)
+            with error_boundary("snapshots.search"):
+                await self._search(Supervisor(searches))
         for root, git in list(self._kept.items()):
             try:
                 await self._visit(git, root, None, check_presence=True)
@@ -75,12 +81,15 @@ class Keeper:
             await restart_on_error("snapshots.tidy", self._snapshots.tidy)
             await anyio.sleep(_TIDY_EVERY_S)
 
-    async def _search(self, tasks: TaskGroup) -> None:
+    async def _search(self, supervisor: Supervisor) -> None:
         self._passed_over = {r: t for r, t in self._passed_over.items() if t > time.monotonic()}
-        if entries := self._registry.entries():
-            tasks.start_soon(self._search_once, "", partial(agent_checkouts, entries))
-        for entry in entries:
-            tasks.start_soon(self._search_once, entry.git_dir, partial(claimed_checkouts, entry))
+        entries = self._registry.entries()
+        searches = {entry.git_dir: partial(claimed_checkouts, entry) for entry in entries}
+        if entries:
+            searches[""] = partial(agent_checkouts, entries)
+        for key, search in searches.items():
+            job = partial(self._search_once, key, search)
+            supervisor.run_once("snapshots.search", job, path=key)
 
     async def _search_once(self, key: str, search: Callable[[], set[str]]) -> None:
         """One at a time for each repository, so that a hung mount costs a thread only rarely."""
@@ -88,10 +97,9 @@ class Keeper:
             return
         self._searching.add(key)
         try:
-            with error_boundary("keeper.search", path=key):
-                found = await read_in_thread(search)
-                for root in found - self._kept.keys() - self._passed_over.keys():
-                    self._keep(self._git, root)
+            found = await read_in_thread(search)
+            for root in found - self._kept.keys() - self._passed_over.keys():
+                self._keep(self._git, root)
         finally:
             self._searching.discard(key)
 

@@ -2,7 +2,6 @@
 
 from worktreed.base.tasks import finish_in_thread
 from worktreed.git.location import Location
-from worktreed.git.status import path_of
 from worktreed.rescue.database import open_vault
 from worktreed.rescue.files_at_risk import Threat
 from worktreed.rescue.limits import Limits
@@ -24,17 +23,17 @@ async def save_staged(
         entry
         for entry in (await repo.status(location)).entries
         # The index differs both from HEAD and from the file, and it is no submodule.
-        if entry[0] in "12" and entry[2] not in ".D" and entry[3] != "." and entry[5] != "S"
-        if threat.covers(path_of(entry))
+        if entry.staged_change not in ("", "D") and entry.unstaged_change
+        if entry.is_tracked_file and not entry.is_conflicted
+        if threat.covers(entry.path)
     ]
     for entry in staged:
-        fields = entry.split(" ", 8)
-        mode, blob = int(fields[4], 8), fields[7]
+        mode, blob = entry.staged_mode_and_blob
         if int((await repo.git.read(location, "cat-file", "-s", blob)).text) > limits.file_bytes:
-            skipped.setdefault(TOO_LARGE, []).append(f"staged {path_of(entry)}")
+            skipped.setdefault(TOO_LARGE, []).append(f"staged {entry.path}")
         else:
             data = (await repo.git.read(location, "cat-file", "blob", blob)).stdout
-            batch[path_of(entry)] = Content(data, mode, blob_id(data), "")
+            batch[entry.path] = Content(data, mode, blob_id(data), "")
         is_full = sum(len(content.data) for content in batch.values()) > _MAX_BATCH_BYTES
         if batch and (is_full or entry is staged[-1]):
             root = location.require_root()

@@ -7,7 +7,7 @@ import socket
 _FIRST_FD = 3
 
 
-class Supervisor:
+class ServiceManager:
     """Takes its variables out of the environment, so that no child acts on them."""
 
     def __init__(self) -> None:

@@ -6,15 +6,16 @@ import signal
 import socket
 import threading
 from collections.abc import Callable
+from functools import partial
 
 import anyio
-from anyio.abc import TaskGroup
 
 from worktreectl import VERSION
 from worktreectl.address import peer
 from worktreed.agents import process_cache
-from worktreed.base.boundaries import error_boundary, log_error, restart_on_error, run_periodically
+from worktreed.base.boundaries import log_error, restart_on_error
 from worktreed.base.logs import flush_log, log
+from worktreed.base.supervisor import Supervisor
 from worktreed.base.wire import to_json
 from worktreed.git.runner import Git
 from worktreed.server import memory
@@ -32,12 +33,12 @@ _EXIT_DEADLINE_S = 8
 
 
 class Daemon:
-    def __init__(self, listener: Listener, git: Git, tasks: TaskGroup) -> None:
+    def __init__(self, listener: Listener, git: Git, supervisor: Supervisor) -> None:
         self._listener = listener
         self._git = git
-        self._tasks = tasks
-        self._tracker = Tracker(tasks, git.tuning)
-        self._service = Service(self._tracker, listener, self._stop, git, tasks)
+        self._supervisor = supervisor
+        self._tracker = Tracker(supervisor, git.tuning)
+        self._service = Service(self._tracker, listener, self._stop, git, supervisor)
         self._accepting = anyio.CancelScope()
         self._connections: set[Connection] = set()
 
@@ -49,7 +50,7 @@ class Daemon:
                 async for signum in signals:
                     self._stop(signum.name)
 
-            self._tasks.start_soon(restart_on_error, "signals", stop_on_signals)
+            self._supervisor.run_until_done("signals", stop_on_signals)
             self._start_background_work()
             log.info("daemon.started", pid=os.getpid(), version=VERSION, socket=self._listener.path)
             on_ready()
@@ -66,7 +67,7 @@ class Daemon:
             deadline = threading.Timer(_EXIT_DEADLINE_S, os._exit, [0])
             deadline.daemon = True
             deadline.start()
-            self._tasks.cancel_scope.cancel()
+            self._supervisor.cancel_all()
 
     def _start_background_work(self) -> None:
         """Each job has its own task, so that one that fails or hangs holds up no other."""
@@ -79,9 +80,9 @@ class Daemon:
             "memory_trim": memory.Trimmer(_HOUSEKEEPING_S).trim_if_due,
         }
         for name, job in periodic_jobs.items():
-            self._tasks.start_soon(run_periodically, name, _HOUSEKEEPING_S, job)
-        self._tasks.start_soon(restart_on_error, "registry", self._warm_pinned_repositories)
-        self._tasks.start_soon(restart_on_error, "snapshot", self._service.keeper.run)
+            self._supervisor.run_periodically(name, _HOUSEKEEPING_S, job)
+        self._supervisor.run_until_done("registry", self._warm_pinned_repositories)
+        self._service.keeper.start()
 
     def _stop(self, reason: str) -> None:
         if not self._service.stopping:
@@ -102,10 +103,10 @@ class Daemon:
                 log_error("accept", error)
                 await anyio.sleep(_ACCEPT_RETRY_S)
             else:
-                self._tasks.start_soon(self._serve, client)
+                self._supervisor.run_once("connection", partial(self._serve, client))
 
     async def _serve(self, client: socket.socket) -> None:
-        with error_boundary("connection"), client:
+        with client:
             pid, uid = peer(client)
             if uid != os.geteuid():
                 log.warning("connection.refused", uid=uid)

@@ -10,13 +10,16 @@ import contextlib
 import math
 import warnings
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 
+from worktreed.api.daemon import RequestId
 from worktreed.base.boundaries import log_error
 from worktreed.base.errors import Code, Failure, as_reported_failure
+from worktreed.base.logs import log_context
 from worktreed.base.wire import to_json
 from worktreed.server.connection import Connection
 from worktreed.server.limits import (
@@ -45,6 +48,17 @@ _CANCEL, _CANCELLED = "$/cancelRequest", -32800
 # The loop runs every task that is ready before it reads again. If all the members of a batch ran at
 # once, other clients would wait for all of them.
 _MAX_RUNNING_IN_BATCH = 8
+
+
+class CurrentRequest(NamedTuple):
+    """The request that this task is answering."""
+
+    connection: Connection
+    # The id is None for a notification, which gets no reply.
+    id: RequestId
+
+
+current_request: ContextVar[CurrentRequest] = ContextVar("current request")
 
 
 class Dispatcher:
@@ -136,7 +150,10 @@ class Dispatcher:
             async with turns or contextlib.nullcontext():
                 # The replies of the members before it may have filled the limit while it waited.
                 connection.share.require_room(1)
-                return await call(request, connection, self._methods[request.method])
+                id = None if request.id is NOID else request.id
+                current_request.set(CurrentRequest(connection, id))
+                with log_context(client_pid=connection.pid, request_id=id):
+                    return await call(request, connection, self._methods[request.method])
         finally:
             connection.share.give_back(REQUEST_BYTES)
 

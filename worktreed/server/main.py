@@ -18,11 +18,12 @@ from worktreed.base.boundaries import log_error
 from worktreed.base.errors import Failure, as_failure, operational
 from worktreed.base.logs import log, start_logging
 from worktreed.base.socket_dir import can_send_on_sockets
+from worktreed.base.supervisor import Supervisor
 from worktreed.base.tuning import Tuning, read_tuning
 from worktreed.cli.command import explain
 from worktreed.git.runner import Git
 from worktreed.server import memory
-from worktreed.server.activation import Supervisor
+from worktreed.server.activation import ServiceManager
 from worktreed.server.daemon import Daemon
 from worktreed.server.listener import Listener
 
@@ -72,16 +73,16 @@ def main() -> None:
 async def _serve(detach: bool) -> None:
     _log_stray_errors()
     memory.wait_for_children_without_threads()
-    supervisor = Supervisor()
+    service_manager = ServiceManager()
     # Or the daemon would hold its starter's directory, and seem to be working in it.
     os.chdir("/")
     git = await Git.checked(os.environ)
-    listener = Listener(socket_path(), supervisor.socket)
+    listener = Listener(socket_path(), service_manager.socket)
 
     def on_ready() -> None:
         # What has been imported lives for good, and walking it would only delay answers.
         gc.freeze()
-        supervisor.tell("READY=1")
+        service_manager.tell("READY=1")
         if detach:
             with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), sys.stderr.fileno())
@@ -92,7 +93,9 @@ async def _serve(detach: bool) -> None:
 
     with contextlib.closing(listener):
         async with anyio.create_task_group() as tasks:
-            await Daemon(listener, git, tasks).run(on_ready, lambda: supervisor.tell("STOPPING=1"))
+            await Daemon(listener, git, Supervisor(tasks)).run(
+                on_ready, lambda: service_manager.tell("STOPPING=1")
+            )
 
 
 def _log_stray_errors() -> None:

@@ -4,14 +4,12 @@ import contextlib
 import os
 import time
 from collections.abc import Callable
-from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import anyio
 import msgspec
-from anyio.abc import TaskGroup
 
 from worktreectl import VERSION, build
 from worktreed.agents import process_cache
@@ -32,6 +30,7 @@ from worktreed.api.session import Audience, Session
 from worktreed.api.table import METHODS
 from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.logs import flush_log, log, log_path
+from worktreed.base.supervisor import Supervisor
 from worktreed.base.tasks import Running
 from worktreed.cli.command import Command, Invocation, Output, Request
 from worktreed.cli.console import Console
@@ -42,7 +41,7 @@ from worktreed.rescue.scheduler import Keeper
 from worktreed.rescue.snapshots import Snapshots
 from worktreed.server import memory, subscriptions
 from worktreed.server.connection import Connection
-from worktreed.server.dispatch import Dispatcher, Handler
+from worktreed.server.dispatch import Dispatcher, Handler, current_request
 from worktreed.server.listener import Listener
 from worktreed.server.own_path import OwnPath
 from worktreed.store.registry import Registry
@@ -56,8 +55,6 @@ _SESSION_S = 1
 # argparse takes time by the square of the number of options.
 _MAX_WORDS, _MAX_VARIABLES = 512, 4096
 _MAX_PATH_CHARACTERS, _MAX_INVOCATION_CHARACTERS = 1 << 15, 1 << 20
-# That of the request being served, for the methods that are about it.
-_connection: ContextVar[Connection] = ContextVar("connection")
 
 
 class Service:
@@ -67,12 +64,12 @@ class Service:
         listener: Listener,
         stop: Callable[[str], None],
         git: Git,
-        tasks: TaskGroup,
+        supervisor: Supervisor,
     ) -> None:
         self.registry = Registry()
         self.tasks = TaskReader()
         self._snapshots = Snapshots()
-        self.keeper = Keeper(tracker, self.registry, self._snapshots, git, tasks)
+        self.keeper = Keeper(tracker, self.registry, self._snapshots, git, supervisor)
         self.stopping = False
         self._tracker = tracker
         self._listener = listener
@@ -118,7 +115,7 @@ class Service:
             return session
 
         async def progress(message: str) -> None:
-            connection.notify("progress", Progress(method.name, message))
+            connection.notify("progress", Progress(method.name, message, current_request.get().id))
 
         caller = Caller(connection.pid, self._env, is_confined(), command_line=False)
         session = self._session(caller, Audience(progress))
@@ -130,7 +127,6 @@ class Service:
         return session
 
     async def _call(self, method: AnyMethod, connection: Connection, params: object) -> object:
-        _connection.set(connection)
         session = await self._socket_session(method, connection)
         if not method.changes:
             return await method.call(session, params)
@@ -190,11 +186,11 @@ class Service:
 
     async def _subscribe(self, session: Session, params: SubscribeParams) -> Subscribed:
         """The worktrees of one repository, or of all, and from then on `changed` notifications."""
-        return await subscriptions.subscribe(_connection.get(), session, params)
+        return await subscriptions.subscribe(current_request.get().connection, session, params)
 
     async def _unsubscribe(self, session: Session, params: SubscribeParams) -> Unsubscribed:
         """End this connection's subscription to one repository or, without `path`, all of them."""
-        return await subscriptions.unsubscribe(_connection.get(), session, params)
+        return await subscriptions.unsubscribe(current_request.get().connection, session, params)
 
     async def _discover(self, session: Session, params: Params) -> dict[str, Any]:
         """This API as an OpenRPC document, with the schema of every param and result."""

@@ -15,7 +15,7 @@ from worktreed.git.containment import changed_paths
 from worktreed.git.filters import clean_filters
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
-from worktreed.git.status import Status, path_of
+from worktreed.git.status import Status, StatusEntry
 from worktreed.git.trial_conflicts import Outcome, PartlyTried, Side, trial_conflicts
 from worktreed.git.worktrees import Worktree
 from worktreed.store.state import records_of
@@ -125,13 +125,13 @@ async def _changes_of(
     )
 
     dirty = await dirty_files(repo, location, status)
-    tracked = [entry for entry in status.entries if entry[0] != "?"]
-    origins = {entry.partition("\0")[2] for entry in tracked} - {""}
-    edited = {*map(path_of, tracked), *origins}
+    tracked = [entry for entry in status.entries if entry.is_tracked]
+    origins = {entry.origin for entry in tracked if entry.origin}
+    edited = {entry.path for entry in tracked} | origins
     new = {path for path in dirty.untracked if not path.endswith("/")}
     edition = await repo.derive(location, status, _edition) if edited or new else None
-    unstaged = [path_of(entry) for entry in tracked if entry[3] != "." and not _is_gone(entry)]
-    gone = tuple(path_of(entry) for entry in tracked if _is_gone(entry))
+    unstaged = [entry.path for entry in tracked if entry.unstaged_change and not _is_gone(entry)]
+    gone = tuple(entry.path for entry in tracked if _is_gone(entry))
     return _Changes(
         name=name,
         side=Side(location, head, fork, edition, (*unstaged, *new), gone),
@@ -141,9 +141,9 @@ async def _changes_of(
     )
 
 
-def _is_gone(entry: str) -> bool:
+def _is_gone(entry: StatusEntry) -> bool:
     """Whether the index has a file that the working tree lacks. A conflict's letters differ."""
-    return entry[0] != "u" and entry[3] == "D"
+    return not entry.is_conflicted and entry.unstaged_change == "D"
 
 
 async def _edition(_git: Git, _location: Location, _status: Status) -> int:

@@ -8,13 +8,14 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from worktreed.base.deleting import write_own_file
+from worktreed.base.atomic_write import write_own_file
 from worktreed.base.errors import Failure, operational
 from worktreed.base.locks import locked
 from worktreed.base.logs import log
 from worktreed.base.paths import read_text, state_dir
 from worktreed.base.tasks import finish_in_thread
-from worktreed.base.wire import Model, from_json, to_json
+from worktreed.base.wire import Model, to_json
+from worktreed.store.formats import Versioned, parse_versioned
 
 FORMAT = 1
 _UNUSED_S = 30 * 86400
@@ -32,11 +33,7 @@ class Registration(Model):
     last_used: int
 
 
-class _Header(Model):
-    format: int
-
-
-class _File(_Header):
+class _File(Versioned):
     repos: list[Registration]
 
 
@@ -103,17 +100,9 @@ class Registry:
         if text is None:
             return []
         try:
-            if (found := from_json(text, _Header).format) > FORMAT:
-                raise newer_format(self._path, found)
-            return from_json(text, _File).repos
+            return parse_versioned(self._path, text, _File, FORMAT).repos
         except ValueError as error:
             raise operational(
                 f"{self._path} is damaged: {error}",
                 "mend it, or move it aside and register your repositories again",
             ) from None
-
-
-def newer_format(path: str, found: int) -> Failure:
-    return operational(
-        f"{path} has format {found}, which a newer worktreed wrote", "upgrade worktreed"
-    )

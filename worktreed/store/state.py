@@ -15,7 +15,7 @@ from worktreed.base.errors import Failure, operational
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.wire import Model, from_json, to_json
 from worktreed.git.runner import Git
-from worktreed.store.registry import newer_format
+from worktreed.store.formats import require_known_format
 from worktreed.tracking import topics
 from worktreed.tracking.facts import Repo
 
@@ -114,8 +114,7 @@ class Store:
         try:
             with contextlib.closing(sqlite3.connect(uri, uri=True, timeout=_BUSY_S)) as database:
                 (found,) = database.execute("PRAGMA user_version").fetchone()
-                if found > FORMAT:
-                    raise newer_format(self._path, found)
+                require_known_format(self._path, found, FORMAT)
                 yield database, found
         except sqlite3.OperationalError as error:
             raise operational(

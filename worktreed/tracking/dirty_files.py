@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
-from worktreed.git.status import Status, path_of
+from worktreed.git.status import Status
 from worktreed.tracking.facts import Repo
 
 # Size, and the times of the last write and of the last change of any kind.
@@ -38,7 +38,7 @@ async def dirty_files(repo: Repo, checkout: Location, status: Status) -> DirtyFi
 
 
 async def _read_shown(git: Git, checkout: Location, status: Status) -> DirtyFiles:
-    shown = [entry[2:] for entry in status.entries if entry[0] == "?"]
+    shown = [entry.path for entry in status.entries if entry.is_untracked]
     folders = [path for path in shown if path[-1] == "/"]
     if len(folders) > _MOST_PATHSPECS:
         return await _read_all(git, checkout, status)
@@ -61,7 +61,7 @@ async def _untracked(git: Git, checkout: Location, folders: list[str]) -> list[s
 def _stamp_all(root: str, status: Status, untracked: list[str]) -> DirtyFiles:
     untracked = sorted(p for p in untracked if not is_scratch(p))
     # Of a submodule, which is a folder, its entry says all that we know.
-    changed = (path_of(entry) for entry in status.entries if entry[0] != "?" and entry[5] != "S")
+    changed = (entry.path for entry in status.entries if entry.is_tracked_file)
     stamps = {}
     for path in (*changed, *untracked):
         with contextlib.suppress(OSError):

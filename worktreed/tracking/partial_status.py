@@ -19,7 +19,7 @@ from worktreed.base.paths import beneath, open_regular, outermost, upward
 from worktreed.base.programs import nameless_file
 from worktreed.git.index_file import Entry, IndexMap, Unsupported
 from worktreed.git.runner import Git, GitFailure
-from worktreed.git.status import Status, path_of, read_status
+from worktreed.git.status import Status, StatusEntry, read_status
 from worktreed.tracking.memo import now
 from worktreed.tracking.tree_watch import TreeWatch
 
@@ -30,7 +30,7 @@ _CONFIG = {"core.splitIndex": "false", "core.untrackedCache": "false"}
 # No entry can have this path, and with no pathspec at all git would look at everything.
 _NOTHING = ".git"
 # git prints changes, then conflicts, then untracked files, each in the order of their bytes.
-_SECTIONS = {"1": 0, "2": 0, "u": 1, "?": 2}
+_SECTIONS = _CHANGES, _CONFLICTS, _UNTRACKED = range(3)
 
 
 class PartialStatus:
@@ -155,12 +155,14 @@ def _stamp(file: int) -> tuple[int, ...]:
 
 
 def _may_join_a_rename(status: Status, units: Collection[str]) -> bool:
-    for entry in [each for each in status.entries if each[0] == "2" or each[3:4] == "A"]:
+    for entry in status.entries:
+        if entry.is_untracked or entry.is_conflicted:
+            continue
         # git pairs an intent-to-add file with whichever deleted file resembles it.
-        if entry[0] in "12" and entry[3] in "ARC":
+        if entry.unstaged_change in ("A", "R", "C"):
             return True
-        ends = (path_of(entry), entry.partition("\0")[2]) if entry[0] == "2" else ()
-        if any(up in units for end in ends for up in upward(end)):
+        ends = (entry.path, entry.origin) if entry.origin else ()
+        if ends and any(up in units for end in ends for up in upward(end)):
             return True
     return False
 
@@ -184,14 +186,17 @@ def _may_have_another_name(root: str, touched: set[str]) -> bool:
     return False
 
 
-def _order(entry: str) -> tuple[int, bytes]:
-    return _SECTIONS[entry[0]], os.fsencode(path_of(entry))
+def _order(entry: StatusEntry) -> tuple[int, bytes]:
+    section = _UNTRACKED if entry.is_untracked else _CONFLICTS if entry.is_conflicted else _CHANGES
+    return section, os.fsencode(entry.path)
 
 
-def _split(entries: tuple[str, ...], units: Collection[str]) -> tuple[list[str], list[str]]:
+def _split(
+    entries: tuple[StatusEntry, ...], units: Collection[str]
+) -> tuple[list[StatusEntry], list[StatusEntry]]:
     """Those outside the units, and those inside."""
     outside, inside = list(entries), []
-    for unit, section in itertools.product(map(os.fsencode, units), set(_SECTIONS.values())):
+    for unit, section in itertools.product(map(os.fsencode, units), _SECTIONS):
         # NUL is the first byte, and `0` follows the slash.
         for low, high in ((unit, unit + b"\0"), (unit + b"/", unit + b"0")):
             start, end = (
@@ -202,5 +207,5 @@ def _split(entries: tuple[str, ...], units: Collection[str]) -> tuple[list[str],
     return outside, inside
 
 
-def _staged(entries: Collection[str]) -> set[tuple[str, str]]:
-    return {(entry[2], path_of(entry)) for entry in entries if entry[0] != "?" and entry[2] != "."}
+def _staged(entries: Collection[StatusEntry]) -> set[tuple[str, str]]:
+    return {(entry.staged_change, entry.path) for entry in entries if entry.staged_change}

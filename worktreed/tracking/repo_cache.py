@@ -10,11 +10,11 @@ from functools import partial
 from typing import Self, TypeVar, TypeVarTuple
 
 import anyio
-from anyio.abc import TaskGroup
 
 from worktreed.base.boundaries import error_boundary
 from worktreed.base.errors import Failure
 from worktreed.base.paths import is_within, names_in
+from worktreed.base.supervisor import Supervisor
 from worktreed.base.tasks import Bell
 from worktreed.git.config import Config
 from worktreed.git.location import Location
@@ -40,7 +40,7 @@ class RepoCache:
         common_dir: str,
         watcher: Watcher,
         surroundings: Surroundings,
-        tasks: TaskGroup,
+        supervisor: Supervisor,
     ) -> None:
         self.watch = RepoWatch(watcher, git, common_dir, self._ring_trees)
         self.places = Places(self.watch, surroundings.mounts)
@@ -49,7 +49,7 @@ class RepoCache:
         self.closed = False
         self.mounts = surroundings.mounts
         self._surroundings = surroundings
-        self._tasks = tasks
+        self._supervisor = supervisor
         self._memos = Memos()
         self._scopes: list[anyio.CancelScope] = []
         # For worktrees on a network mount when the repository is not.
@@ -150,10 +150,9 @@ class RepoCache:
                 with error_boundary("watch", path=self.watch.common_dir):
                     await watcher.run()
                 # Events may have been lost, so the next request starts again with a new cache.
-                with error_boundary("watch", path=self.watch.common_dir):
-                    self.close()
+                self.close()
 
-        self._tasks.start_soon(run)
+        self._supervisor.run_once("watch", run, path=self.watch.common_dir)
 
     def _open_tree(self, git: Git, location: Location) -> TreeCache:
         watcher = self.watch.watcher
@@ -164,17 +163,16 @@ class RepoCache:
             watcher = self._poller
         tree = TreeCache(self.watch, watcher, git, location, self._surroundings)
         self.trees[location] = tree
-        self._tasks.start_soon(self._tend, tree)
+        self._supervisor.run_once("refresh", partial(self._tend, tree), path=location.root)
         return tree
 
     async def _tend(self, tree: TreeCache) -> None:
         """Once the tree is dropped, the next request or subscriber's look opens it again."""
-        with error_boundary("refresh", path=tree.location.root):
-            try:
-                with tree.scope:
-                    await tree.tend(partial(self._still_here, tree))
-            finally:
-                self.drop(tree)
+        try:
+            with tree.scope:
+                await tree.tend(partial(self._still_here, tree))
+        finally:
+            self.drop(tree)
 
     async def _still_here(self, tree: TreeCache) -> bool:
         await self.barrier()

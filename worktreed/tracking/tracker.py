@@ -3,13 +3,13 @@
 import os
 import sys
 import time
+from functools import partial
 from typing import TYPE_CHECKING
-
-from anyio.abc import TaskGroup
 
 from worktreed.base.boundaries import error_boundary
 from worktreed.base.errors import describe
 from worktreed.base.logs import log
+from worktreed.base.supervisor import Supervisor
 from worktreed.base.tuning import Tuning
 from worktreed.git import discovery
 from worktreed.git.location import Location
@@ -31,8 +31,8 @@ _MOST_PATHS = 16_384
 
 
 class Tracker:
-    def __init__(self, tasks: TaskGroup, tuning: Tuning) -> None:
-        self._tasks = tasks
+    def __init__(self, supervisor: Supervisor, tuning: Tuning) -> None:
+        self._supervisor = supervisor
         self._tuning = tuning
         self._mounts = Mounts()
         self._surroundings = Surroundings(tuning, self._mounts, self._make_room)
@@ -80,16 +80,15 @@ class Tracker:
                 cache.drop(tree)
 
     def warm(self, git: Git, path: str) -> None:
-        self._tasks.start_soon(self._warm, git, path)
+        # A failure is not retried here: the first request for that worktree warms it instead.
+        self._supervisor.run_once("warming", partial(self._warm, git, path), path=path)
 
     async def _warm(self, git: Git, path: str) -> None:
-        # A failure is not retried here: the first request for that worktree warms it instead.
-        with error_boundary("warming", path=path):
-            repo = await self.open(git, path)
-            for worktree in await repo.worktrees():
-                with error_boundary("warming", path=worktree.path):
-                    if location := await repo.checkout_of(worktree):
-                        await repo.status(location)
+        repo = await self.open(git, path)
+        for worktree in await repo.worktrees():
+            with error_boundary("warming", path=worktree.path):
+                if location := await repo.checkout_of(worktree):
+                    await repo.status(location)
 
     async def settle(self) -> None:
         self._follow_mounts()
@@ -155,7 +154,7 @@ class Tracker:
         except OSError as error:
             log.warning("watch.unavailable", path=common_dir, reason=describe(error))
             return None
-        cache = RepoCache(git, common_dir, watcher, self._surroundings, self._tasks)
+        cache = RepoCache(git, common_dir, watcher, self._surroundings, self._supervisor)
         self._caches.setdefault(common_dir, []).append(cache)
         log.info("watch.started", path=common_dir, watcher=watcher.name)
         return cache

@@ -13,6 +13,7 @@ from worktreed.agents.claim_files import Details, files_beside, read_extension
 from worktreed.agents.markers import contents_of, fields_of
 from worktreed.base.errors import describe
 from worktreed.base.paths import is_within, open_regular
+from worktreed.git.status import StatusEntry
 from worktreed.git.status_text import entry_of, with_folders
 
 # Each line becomes an object several times its size, so lines are limited as well as bytes.
@@ -29,13 +30,13 @@ _PRIVATE_PATH = re.compile(r"/(dev/(fd/|stdin)|proc/self/)")
 @dataclass(frozen=True, slots=True)
 class StatusBaseline:
     headers: dict[str, str]
-    entries: set[str]
+    entries: set[StatusEntry]
     details: Details | None
 
     def had_untracked(self, path: str) -> bool:
         if self.details:
-            return path in self.details.files or f"? {path}" in self.entries
-        return any(f"? {shown}" in self.entries for shown in with_folders(path))
+            return path in self.details.files or StatusEntry.untracked(path) in self.entries
+        return any(StatusEntry.untracked(shown) in self.entries for shown in with_folders(path))
 
 
 @dataclass(frozen=True, slots=True)

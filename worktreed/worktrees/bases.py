@@ -10,6 +10,7 @@ from worktreed.git.refs import LOCAL, REMOTE, Refs, read_head_branch, short_name
 from worktreed.git.runner import Git
 from worktreed.tracking import topics
 from worktreed.tracking.facts import Repo
+from worktreed.worktrees import settings
 
 _ALWAYS_PROTECTED = frozenset(("main", "master", "develop"))
 
@@ -29,7 +30,7 @@ class Bases:
         return branch in _ALWAYS_PROTECTED or branch == self.default_branch
 
     def is_long_lived(self, branch: str) -> bool:
-        configured = self.config.get("worktreed.base") or ""
+        configured = settings.BASE.read(self.config) or ""
         return self.is_protected(branch) or branch == self.split_remote(configured)[1]
 
     def split_remote(self, name: str) -> tuple[str | None, str]:
@@ -58,7 +59,7 @@ class Bases:
     def names(self, *, certain: bool = False) -> list[str]:
         """In order of preference, whether or not they exist."""
         default = None if certain and self.default_is_a_guess else self.default_branch
-        names = [self.config.get("worktreed.base"), "develop", default]
+        names = [settings.BASE.read(self.config), "develop", default]
         return list(dict.fromkeys(filter(None, names)))
 
     def local_branches(self) -> list[str]:

@@ -12,8 +12,9 @@ from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.git.worktrees import Worktree
+from worktreed.worktrees import settings
 
-DEFAULT_ROOT = ".claude/worktrees"
+DEFAULT_ROOT = settings.ROOT.default
 PROVISIONED_ROOT = "trees"
 
 
@@ -26,7 +27,7 @@ def creation_root(git: Git, config: Config, main: Worktree) -> str:
     """Blocks."""
     project = project_dir(main)
     name = os.path.basename(project).removesuffix(".git")
-    root = expand_path(git, (config.get("worktreed.root") or "").strip() or DEFAULT_ROOT)
+    root = expand_path(git, settings.ROOT.read(config))
     return os.path.realpath(os.path.join(project, root.replace("{repo}", name)))
 
 

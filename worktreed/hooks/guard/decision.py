@@ -12,6 +12,7 @@ from worktreed.hooks.formats import Action
 from worktreed.hooks.guard.coworkers import Company
 from worktreed.hooks.guard.git_calls import Hazard, Open
 from worktreed.tracking.facts import Repo
+from worktreed.worktrees import settings
 
 _MAX_LAPSES = 5
 _MAX_LAPSE_CHARS = 1000
@@ -46,18 +47,14 @@ def _joined(lapses: list[str]) -> str:
     return "; ".join(shown + [f"and {rest} more"] * (rest > 0))
 
 
-def _mode(config: Config) -> str:
-    return (config.get("worktreed.guard") or "deny").strip().lower()
-
-
 def is_turned_off(config: Config) -> bool:
-    return _mode(config) in ("off", "false", "no", "0")
+    return settings.GUARD.read(config) == "off"
 
 
 def _as_set(config: Config, action: Action, message: str) -> Decision:
     if is_turned_off(config):
         return Decision()
-    action = "warn" if _mode(config) == "warn" else action
+    action = "warn" if settings.GUARD.read(config) == "warn" else action
     return Decision(
         action, printable(f"worktreed {'denied this' if action == 'deny' else 'warns'}: {message}")
     )

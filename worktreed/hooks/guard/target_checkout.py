@@ -8,7 +8,7 @@ from functools import cached_property
 from worktreed.base.paths import is_within
 from worktreed.git.history import blobs_at
 from worktreed.git.refs import resolve_commit
-from worktreed.git.status import Status, path_of, read_status
+from worktreed.git.status import Status, StatusEntry, read_status
 from worktreed.git.status_text import unquoted
 from worktreed.hooks.guard.shell.words import UNKNOWN
 from worktreed.tracking.dirty_files import dirty_files
@@ -24,15 +24,15 @@ class Work(Flag):
     TRACKED = UNSTAGED | STAGED
 
 
-def _work_in(entry: str) -> Work:
-    if entry[0] == "?":
+def _work_in(entry: StatusEntry) -> Work:
+    if entry.is_untracked:
         return Work.UNTRACKED
-    staged, unstaged = entry[2] != ".", entry[3] != "."
+    staged, unstaged = bool(entry.staged_change), bool(entry.unstaged_change)
     # git leaves the files inside a submodule alone.
-    if entry[5] == "S" and entry[6] != "C":
+    if entry.is_submodule and not entry.submodule_has_moved:
         unstaged = False
     found = (Work.STAGED if staged else Work(0)) | (Work.UNSTAGED if unstaged else Work(0))
-    return found | Work.ONLY_IN_INDEX if staged and unstaged and entry[0] != "u" else found
+    return found | Work.ONLY_IN_INDEX if staged and unstaged and not entry.is_conflicted else found
 
 
 class Place:
@@ -97,9 +97,9 @@ class Place:
         here = repo.here
         if (limits := self._from_root(here.require_root(), pathspecs)) and limits != ["."]:
             entries = (await read_status(repo.git, here, "-uall", "--", *limits)).entries
-            return [path_of(entry) for entry in entries if _work_in(entry) & kinds]
+            return [entry.path for entry in entries if _work_in(entry) & kinds]
         status = await repo.status(here)
-        found = [path_of(e) for e in status.entries if e[0] != "?" and _work_in(e) & kinds]
+        found = [e.path for e in status.entries if e.is_tracked and _work_in(e) & kinds]
         if Work.UNTRACKED in kinds:
             found += (await dirty_files(repo, here, status)).untracked
         return found

@@ -9,7 +9,7 @@ from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import Model
 from worktreed.git.history import Move
 from worktreed.git.stash import stash_line
-from worktreed.git.status import Status, path_of
+from worktreed.git.status import Status, StatusEntry
 from worktreed.git.status_text import line_of, with_folders
 from worktreed.tracking.dirty_files import DirtyFiles, dirty_files
 from worktreed.verdict.baselines import StatusBaseline
@@ -110,9 +110,9 @@ def _compare_files(
             return stamp[:2] != known[0][:2]
         return content_digest(f"{scene.root}/{path}", stamp) != known[1]
 
-    tracked = (entry for entry in status.entries if entry[0] != "?")
-    entries = [entry for entry in tracked if entry not in before.entries or edited(path_of(entry))]
-    drift.paths = list(map(path_of, entries))
+    tracked = (entry for entry in status.entries if entry.is_tracked)
+    entries = [entry for entry in tracked if entry not in before.entries or edited(entry.path)]
+    drift.paths = [entry.path for entry in entries]
     new_lines = set(status.entries) - before.entries
     nested = {worktree.path + "/" for worktree in scene.worktrees}
     for path in dirty.untracked:
@@ -120,6 +120,6 @@ def _compare_files(
             not before.had_untracked(path) or edited(path)
         ) and f"{scene.root}/{path}" not in nested:
             drift.paths.append(path)
-            shown = (f"? {folder}" for folder in with_folders(path))
-            entries.append(next(filter(new_lines.__contains__, shown), f"? {path}"))
+            shown = map(StatusEntry.untracked, with_folders(path))
+            entries.append(next(filter(new_lines.__contains__, shown), StatusEntry.untracked(path)))
     drift.status_lines = list(map(line_of, dict.fromkeys(entries)))

@@ -1,0 +1,53 @@
+"""The table of settings is the only place that names one, and the docs are made from it."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import worktreed
+from tests.support.pages import generated_part
+from worktreed.base.errors import Failure
+from worktreed.git.config import Config
+from worktreed.worktrees import settings
+
+
+def config(setting, *values):
+    return Config({setting.key.lower(): values}, frozenset(), {})
+
+
+def test_the_table_of_settings_has_not_drifted():
+    rows = ["| Key | Default | Meaning |", "|---|---|---|"]
+    for each in settings.ALL:
+        rows.append(f"| `{each.key}` | {each.default and f'`{each.default}`'} | {each.meaning} |")
+    current = "\n".join(rows) + "\n"
+    assert generated_part("configuration.md", current) == current, "run `make docs`"
+
+
+def test_no_other_module_reads_a_setting_by_its_key():
+    reads_a_key = re.compile(r'(get|get_all|is_true)\("worktreed\.')
+    sources = Path(worktreed.__file__).parent.rglob("*.py")
+    assert [source.name for source in sources if reads_a_key.search(source.read_text())] == []
+
+
+@pytest.mark.parametrize(
+    ("setting", "values", "expected"),
+    [
+        (settings.ROOT, ["  "], ".claude/worktrees"),
+        (settings.BASE, [], None),
+        (settings.TRASH_DAYS, [""], 7 * 86400),
+        (settings.TRASH_DAYS, ["9", "0.5"], 43200),
+        (settings.SNAPSHOTS, [], True),
+        (settings.SNAPSHOTS, [""], False),
+        (settings.SNAPSHOT_FILE_SIZE, ["1.5 KiB"], 1536),
+        (settings.GUARD, [" No "], "off"),
+        (settings.GUARD, ["wran"], "deny"),
+    ],
+)
+def test_a_setting_is_read_as_users_type_it(setting, values, expected):
+    assert setting.read(config(setting, *values)) == expected
+
+
+def test_an_invalid_value_is_quoted_with_its_key():
+    with pytest.raises(Failure, match="trashDays is set to 'nan', but must be a number of days"):
+        settings.TRASH_DAYS.read(config(settings.TRASH_DAYS, "nan"))
