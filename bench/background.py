@@ -14,7 +14,7 @@ _IDLE_S = 30
 _REWRITE_S = 10
 _CALMING_S = 3
 _BUILT = 100_000
-_MOST_IDLE_PERCENT, _MOST_BUSY_PERCENT, _MOST_MB = 0.5, 10, 80
+_MAX_IDLE_PERCENT, _MAX_BUSY_PERCENT, _MAX_MB = 0.5, 10, 80
 
 
 def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
@@ -44,7 +44,7 @@ def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
     ):
         with trees.borrowed(rig, tree), rig.new_daemon():
             during, after_s = _cost_of(rig, tree.path, write)
-            yield _cpu_row(work, during, _MOST_BUSY_PERCENT)
+            yield _cpu_row(work, during, _MAX_BUSY_PERCENT)
             yield Row("and catching up afterwards", f"{after_s:.2f} s of CPU")
 
 
@@ -80,5 +80,5 @@ def _idle(rig: Rig) -> Iterator[Row]:
         time.sleep(_IDLE_S)
         percent, memory = 100 * (rig.cpu_s() - before) / _IDLE_S, rig.memory_mb()
     work = f"idle, with those {listing.WORKTREES} worktrees and {len(small)} more repositories"
-    yield _cpu_row(work, percent, _MOST_IDLE_PERCENT)
-    yield Row("", f"{memory:.0f} MB", target=f"{_MOST_MB} MB", met=memory <= _MOST_MB)
+    yield _cpu_row(work, percent, _MAX_IDLE_PERCENT)
+    yield Row("", f"{memory:.0f} MB", target=f"{_MAX_MB} MB", met=memory <= _MAX_MB)

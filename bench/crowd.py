@@ -17,8 +17,8 @@ from bench.table import Row, Samples, ms, p50, p99
 _CLIENTS = 32
 _FILES = 10_000
 _SECONDS = 10
-_FEWEST_A_SECOND = 3000
-_MOST_SPREAD = 10
+_MIN_A_SECOND = 3000
+_MAX_SPREAD = 10
 
 
 def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
@@ -42,10 +42,10 @@ def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
         rig.time_precheck(other.path)
     rate, spread = len(samples) / _SECONDS, p99(samples) / p50(samples)
     work = f"{_CLIENTS} clients, while {_FILES:,} files are rewritten nearby"
-    target = f"{_FEWEST_A_SECOND:,}/s"
-    yield Row(work, f"{rate:,.0f}/s", target=target, met=rate >= _FEWEST_A_SECOND)
+    target = f"{_MIN_A_SECOND:,}/s"
+    yield Row(work, f"{rate:,.0f}/s", target=target, met=rate >= _MIN_A_SECOND)
     times = ms(p50(samples)), ms(p99(samples)), "p99 to p50", "", f"{spread:.1f}"
-    yield Row("", *times, str(_MOST_SPREAD), spread < _MOST_SPREAD)
+    yield Row("", *times, str(_MAX_SPREAD), spread < _MAX_SPREAD)
 
 
 def _ask_together(rig: Rig, repo: Path) -> Samples:

@@ -14,7 +14,7 @@ from bench.table import Row, Samples, beside, in_turns, p50, timed
 
 # How long each project's install waits.
 _INSTALLS_S = {"api": 1.0, "web": 0.7, "worker": 0.4}
-_MOST_EXTRA_MS = 300
+_MAX_EXTRA_MS = 300
 _ROUNDS = 9
 # Beyond this, one checkout differs from the next by more than the target.
 _LARGEST = 10_000
@@ -81,6 +81,6 @@ def _measure_one(rig: Rig, repo: Path, files: int) -> Row:
         ours_ms,
         "`git worktree add`, then the slowest",
         peer_ms,
-        f"+{_MOST_EXTRA_MS} ms",
-        p50(ours_ms) - p50(peer_ms) <= _MOST_EXTRA_MS,
+        f"+{_MAX_EXTRA_MS} ms",
+        p50(ours_ms) - p50(peer_ms) <= _MAX_EXTRA_MS,
     )

@@ -6,7 +6,7 @@ import sys
 from worktreectl.quick_imports import socket
 
 # sun_path holds 108 bytes on Linux and 104 on macOS, the final NUL included.
-_LONGEST_PATH_BYTES = 107 if sys.platform == "linux" else 103
+_MAX_PATH_BYTES = 107 if sys.platform == "linux" else 103
 _HASH_MODULUS = (1 << 64) - 59
 
 
@@ -27,7 +27,7 @@ def _private_directory(parent: str) -> str:
 
 
 def _fits(path: str) -> bool:
-    return len(os.fsencode(path)) <= _LONGEST_PATH_BYTES
+    return len(os.fsencode(path)) <= _MAX_PATH_BYTES
 
 
 def peer(connection: socket.socket) -> tuple[int, int]:

@@ -25,7 +25,7 @@ _FAILED_CHANGE = (
     "hint: see `worktreectl list`; `worktreectl daemon log` has the cause\n"
 )
 # Escaped, it must still fit in a message.
-_MOST_INPUT_BYTES = 2 << 20
+_MAX_INPUT_BYTES = 2 << 20
 _input: list[str] = []
 
 
@@ -109,10 +109,10 @@ def read_input() -> str:
         try:
             while not os.isatty(0) and (chunk := os.read(0, 1 << 20)):
                 # Read to the end all the same, or the writer would get an error.
-                data += chunk if len(data) <= _MOST_INPUT_BYTES else b""
+                data += chunk if len(data) <= _MAX_INPUT_BYTES else b""
         except OSError:
             pass
-        _input.append(os.fsdecode(data) if len(data) <= _MOST_INPUT_BYTES else "")
+        _input.append(os.fsdecode(data) if len(data) <= _MAX_INPUT_BYTES else "")
     return _input[0]
 
 

@@ -148,7 +148,7 @@ def test_a_bystander_is_old_and_neither_an_agent_nor_a_shell(box, repo, monkeypa
         "shell": box.stand_in(box.home, "bash").pid,
         "agent": box.stand_in(box.home).pid,
     }
-    processes = process_cache.Sieve(KNOWN)
+    processes = process_cache.ProcessCache(KNOWN)
 
     def passed_over(young_s):
         monkeypatch.setattr(process_cache, "_YOUNG_S", young_s)

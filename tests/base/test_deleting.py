@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.sandbox import write
 from tools.check_deletions import PACKAGES, PAGE, complaints, deletions_in
-from worktreed.base import deleting
+from worktreed.base import atomic_write, deleting
 
 PROJECT = Path(__file__).parents[2]
 
@@ -19,7 +19,7 @@ def test_a_users_file_is_never_taken_for_ours(repo, path):
     (repo / ".git/worktreed").mkdir()
     file = write(repo / path, "mine\n")
     for act in (
-        lambda: deleting.write_own_file(str(file), b""),
+        lambda: atomic_write.write_own_file(str(file), b""),
         lambda: deleting.delete_own_file(str(file)),
         lambda: deleting.delete_own_folder(str(file.parent)),
     ):
@@ -32,8 +32,8 @@ def test_a_users_file_is_never_taken_for_ours(repo, path):
 @pytest.mark.parametrize("new", [b"ours\n", None])
 def test_a_file_that_has_changed_is_left(box, old, new):
     file = write(box.root / "folder/file", "mine\n")
-    with pytest.raises(deleting.ChangedMeanwhile):
-        deleting.replace_if_unchanged(str(file), old, new)
+    with pytest.raises(atomic_write.ChangedMeanwhile):
+        atomic_write.replace_if_unchanged(str(file), old, new)
     assert [each.read_text() for each in file.parent.iterdir()] == ["mine\n"]
 
 

@@ -13,7 +13,7 @@ from tests.support.memory import WITH_CAP
 from tests.support.sandbox import script, write
 from worktreed.cli.parser import parse
 from worktreed.install.agent_hooks import hooks_for, installation, removal
-from worktreed.install.file_edits import Installs
+from worktreed.install.file_edits import InstallRecord
 
 PLUGIN = Path(__file__).parents[2] / "client/claude-plugin"
 FILES = {
@@ -149,10 +149,10 @@ def test_settings_that_the_agent_rewrites_at_that_moment_are_not_overwritten(box
         (edit,) = installation("codex", "worktreectl", worktrees=False)
     else:
         box.ctl(box.root, "install", "codex")
-        (edit,) = removal("codex", Installs())
+        (edit,) = removal("codex", InstallRecord())
     write(settings, '{"model": "new"}')
     with pytest.raises(OSError, match="someone else has just changed it"):
-        Installs().apply(edit)
+        InstallRecord().apply(edit)
     assert settings.read_text() == '{"model": "new"}'
 
 

@@ -56,7 +56,9 @@ async def test_a_failed_search_and_a_failed_snapshot_are_tried_again(box, monkey
     snapshots = Snapshots()
     with anyio.fail_after(DEADLINE_S):
         async with anyio.create_task_group() as tasks:
-            scheduler.Keeper(Source(), Registry(), snapshots, None, Supervisor(tasks)).start()
+            scheduler.SnapshotScheduler(
+                Source(), Registry(), snapshots, None, Supervisor(tasks)
+            ).start()
             await visited_again.wait()
             tasks.cancel_scope.cancel()
     assert (logged, snapshots.failures) == (["snapshots.search"], [("/repo", error)])

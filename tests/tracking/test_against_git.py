@@ -20,7 +20,7 @@ from tests.support import oracle
 from tests.support.hunt import HUNT, longer
 from tests.support.sandbox import write
 from worktreed.agents.process_scan import Caller
-from worktreed.api.session import Session
+from worktreed.api.request_context import RequestContext
 from worktreed.api.table import METHODS
 from worktreed.store.registry import Registry
 from worktreed.tracking.facts import DirectSource
@@ -37,7 +37,7 @@ step = {"at": choices, "warm": st.sampled_from([True, True, True, False])}
 
 class InProcess:
     def __init__(self, env):
-        self._session = Session(DirectSource(), Registry(), Caller(os.getpid(), env), None)
+        self._session = RequestContext(DirectSource(), Registry(), Caller(os.getpid(), env), None)
 
     def call(self, name, **params):
         if name == "daemon.settle":

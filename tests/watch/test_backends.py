@@ -7,13 +7,13 @@ import pytest
 
 from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import write
-from worktreed.watch.inotify import Budget, InotifyWatcher
+from worktreed.watch.inotify import InotifyWatcher, WatchBudget
 from worktreed.watch.portable import PortableWatcher
 from worktreed.watch.probe import Probe
-from worktreed.watch.watcher import Change, OverBudget, Watch
+from worktreed.watch.watcher import FileChange, OverBudget, Watch
 
 BACKENDS = {
-    "inotify": lambda: InotifyWatcher(Budget(10)),
+    "inotify": lambda: InotifyWatcher(WatchBudget(10)),
     "watchfiles": lambda: PortableWatcher(polling=False),
     "polling": lambda: PortableWatcher(polling=True),
 }
@@ -37,16 +37,16 @@ async def test_new_files_and_folders_are_reported(box, backend):
             watcher.watch(str(folder), Watch(lambda _, *event: report.send_nowait(event), ""))
             if not watcher.exact:
                 # It asks for a rescan once it has caught up with a new watch.
-                await heard("", Change.DIRECTORY)
+                await heard("", FileChange.DIRECTORY)
             write(folder / "file")
-            await heard("file", Change.FILE)
+            await heard("file", FileChange.FILE)
             (folder / "inner").mkdir()
-            await heard("inner", Change.DIRECTORY)
+            await heard("inner", FileChange.DIRECTORY)
             tasks.cancel_scope.cancel()
 
 
 def test_a_drain_delivers_at_once_what_has_just_been_written(box):
-    watcher, heard = InotifyWatcher(Budget(10)), []
+    watcher, heard = InotifyWatcher(WatchBudget(10)), []
     watcher.watch(str(box.home), Watch(lambda _, name, _change: heard.append(name), ""))
     write(box.home / os.fsdecode(b"\xff.txt"))
     watcher.drain()
@@ -54,7 +54,7 @@ def test_a_drain_delivers_at_once_what_has_just_been_written(box):
 
 
 def test_a_folder_watched_twice_costs_one_watch_and_outlasts_its_first_watcher(box):
-    budget, heard = Budget(2), []
+    budget, heard = WatchBudget(2), []
     watcher = InotifyWatcher(budget)
     first, second = (Watch(lambda label, *_: heard.append(label), n) for n in ("first", "second"))
     watcher.watch(str(box.home), first)

@@ -10,7 +10,7 @@ from worktreed.base.paths import open_regular
 from worktreed.git.config import Config
 from worktreed.tracking.dirty_files import Stamp
 
-LARGEST_DIGESTED = 16 << 20
+MAX_DIGESTED = 16 << 20
 # Settings that change what git does in every worktree, and that daily work leaves alone.
 _SHARED_SETTING = re.compile(r"(core|extensions|user)\.[^.]+|remote\..*\.(push)?url")
 
@@ -18,7 +18,7 @@ _SHARED_SETTING = re.compile(r"(core|extensions|user)\.[^.]+|remote\..*\.(push)?
 @functools.lru_cache(4096)
 def content_digest(path: str, stamp: Stamp) -> str | None:
     """With it, saving a file unchanged is no edit."""
-    if stamp[0] <= LARGEST_DIGESTED:
+    if stamp[0] <= MAX_DIGESTED:
         with contextlib.suppress(OSError):
             if os.path.islink(path):
                 return _digest(os.readlink(path))

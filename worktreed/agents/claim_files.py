@@ -16,10 +16,10 @@ from worktreed.store.formats import NewerFormat, Versioned, parse_versioned
 FORMAT = 1
 MARKER_NAME = re.compile(r"\.claude-session-([0-9]{1,10})")
 OUR_NAME = re.compile(r"\.worktreed-(?:claim|baseline)-([0-9]{1,10})")
-_MOST_BYTES = 64 << 20
+_MAX_BYTES = 64 << 20
 
 
-class Identity(Versioned):
+class ClaimIdentity(Versioned):
     """Tells the claim's process from any other that has its pid."""
 
     marker: str
@@ -28,7 +28,7 @@ class Identity(Versioned):
     birth: str | None
 
 
-class Details(Versioned):
+class BaselineDetails(Versioned):
     """What a baseline's lines cannot show."""
 
     status_written_ns: int
@@ -67,7 +67,7 @@ def files_beside(baseline: str) -> ClaimFiles | None:
     return files_of(match[1], match[2]) if match else None
 
 
-def read_file(path: str, most_bytes: int = _MOST_BYTES) -> str:
+def read_file(path: str, most_bytes: int = _MAX_BYTES) -> str:
     """Raises ValueError for what is no regular file, or is too large."""
     # Non-blocking, in case it is a pipe.
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)

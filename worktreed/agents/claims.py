@@ -6,13 +6,13 @@ import time
 from dataclasses import astuple
 from datetime import UTC, datetime
 
-from worktreed.agents.claim_digests import LARGEST_DIGESTED, config_digests, content_digest
+from worktreed.agents.claim_digests import MAX_DIGESTED, config_digests, content_digest
 from worktreed.agents.claim_files import (
     FORMAT,
     OUR_NAME,
+    BaselineDetails,
     ClaimFiles,
-    Details,
-    Identity,
+    ClaimIdentity,
     files_of,
     read_extension,
 )
@@ -33,7 +33,7 @@ from worktreed.tracking.facts import Repo
 from worktreed.watch.processes import birth, pid_space
 
 _LOCK_PATIENCE_S = 60
-_MOST_DIGESTED_BYTES = 16 * LARGEST_DIGESTED
+_MAX_DIGESTED_BYTES = 16 * MAX_DIGESTED
 
 
 class Claim(Model):
@@ -70,7 +70,7 @@ async def claim(repo: Repo, caller: Caller, pid: int | None) -> Claim:
         stash_lines = "".join(stash_line(*numbered) + "\n" for numbered in enumerate(stash))
         write_own_file(files.stash, os.fsencode(stash_lines))
         write_own_file(files.status, status.stdout)
-        details = Details(
+        details = BaselineDetails(
             FORMAT,
             status_written_ns=os.stat(files.status).st_mtime_ns,
             files=fingerprints,
@@ -101,7 +101,7 @@ async def release(repo: Repo, caller: Caller, pid: int | None) -> Release:
 def holds_claim(git_dir: str, pid: int) -> bool:
     """Whether this very process has one there. Blocks."""
     files = files_of(git_dir, pid)
-    identity = read_extension(files.identity, Identity)
+    identity = read_extension(files.identity, ClaimIdentity)
     return os.path.lexists(files.marker) and identity is not None and identity.birth == birth(pid)
 
 
@@ -111,20 +111,20 @@ async def _session_pid(census: Census) -> int:
     raise operational("the daemon cannot see the calling process", "name one with --pid")
 
 
-def _identity(marker: str, pid: int, caller: Caller) -> Identity:
+def _identity(marker: str, pid: int, caller: Caller) -> ClaimIdentity:
     if not caller.pid:
-        return Identity(FORMAT, marker, "unknown", None)
+        return ClaimIdentity(FORMAT, marker, "unknown", None)
     if caller.sandboxed and str(pid) == caller.env.get("CLAUDE_PID"):
         # That is a pid of the world outside, of which we know nothing more.
-        return Identity(FORMAT, marker, None, None)
-    return Identity(FORMAT, marker, pid_space(), birth(pid))
+        return ClaimIdentity(FORMAT, marker, None, None)
+    return ClaimIdentity(FORMAT, marker, pid_space(), birth(pid))
 
 
 def _fingerprints(root: str, stamps: dict[str, Stamp]) -> dict[str, tuple[Stamp, str | None]]:
     found, total = {}, 0
     for path, stamp in sorted(stamps.items(), key=lambda item: item[1]):
         total += stamp[0]
-        digest = content_digest(f"{root}/{path}", stamp) if total <= _MOST_DIGESTED_BYTES else None
+        digest = content_digest(f"{root}/{path}", stamp) if total <= _MAX_DIGESTED_BYTES else None
         found[path] = stamp, digest
     return found
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from worktreed.agents.claim_files import (
     MARKER_NAME,
     ClaimFiles,
-    Identity,
+    ClaimIdentity,
     files_of,
     read_extension,
     read_file,
@@ -20,7 +20,7 @@ from worktreed.watch.processes import birth, pid_space
 UNVERIFIABLE_LIVES_S = 86400
 # A marker's time is cut to the second, and a process's start is known no better.
 _SLACK_S = 2
-_MOST_BYTES = 8192
+_MAX_BYTES = 8192
 
 
 class Marker(Model):
@@ -46,7 +46,7 @@ def markers_in(git_dir: str, census: Census) -> list[Marker]:
 def contents_of(marker: str) -> str:
     """Empty if it cannot be read: its name still gives the pid."""
     try:
-        return read_file(marker, _MOST_BYTES)
+        return read_file(marker, _MAX_BYTES)
     except (OSError, ValueError):
         return ""
 
@@ -62,7 +62,7 @@ def _judge(pid: int, files: ClaimFiles, written: float, census: Census) -> Marke
         claimed = datetime.fromisoformat(fields.get("started", "")).timestamp()
     except (ValueError, OverflowError):
         claimed = written
-    identity = read_extension(files.identity, Identity)
+    identity = read_extension(files.identity, ClaimIdentity)
     if identity and identity.marker != contents:
         identity = None
     host = pid_space().partition("/")[0].partition(".")[0]

@@ -4,7 +4,7 @@ import time
 
 from worktreed.agents.markers import UNVERIFIABLE_LIVES_S
 from worktreed.agents.process_scan import Census
-from worktreed.store.state import Owner, Record
+from worktreed.store.state import Owner, WorktreeRecord
 from worktreed.watch.processes import birth, pid_space
 
 
@@ -16,7 +16,7 @@ def calling_owner(census: Census, named: str | None) -> Owner | None:
     return None
 
 
-def current_owner(record: Record | None) -> Owner | None:
+def current_owner(record: WorktreeRecord | None) -> Owner | None:
     """None once an owning agent has exited."""
     if record is None or (owner := record.owner) is None:
         return None

@@ -21,8 +21,8 @@ from worktreed.watch.processes import (
     working_directories,
 )
 
-_MOST_PROGRAMS = 20_000
-_MOST_SIEVES = 16
+_MAX_PROGRAMS = 20_000
+_MAX_SIEVES = 16
 # These, and any young process, may change directory and then exec an agent or take its title.
 _LAUNCHER = re.compile(r"-?(\w*sh|nu|node(js)?|bun|deno|[Pp]ython[\d.t]*|perl|ruby)")
 # A start by the wall clock is known only to the second.
@@ -32,7 +32,7 @@ _SWEEP_LASTS_S = 15
 _SWEPT_FOR_S = 1800
 
 
-class Sieve:
+class ProcessCache:
     """Everything here blocks."""
 
     def __init__(self, rules: tuple[Rule, ...]) -> None:
@@ -92,20 +92,20 @@ class Sieve:
         process = ProcessTable().get(pid)
         if process is None or self.name_of(process) or program_stamp(pid) != stamp:
             return None
-        if len(self._programs) >= _MOST_PROGRAMS:
+        if len(self._programs) >= _MAX_PROGRAMS:
             self._programs.clear()
         program = program_name(process.exe or process.name)
         launcher = self._programs[stamp] = bool(_LAUNCHER.fullmatch(program))
         return launcher
 
 
-_sieves: dict[tuple[Rule, ...], Sieve] = {}
+_sieves: dict[tuple[Rule, ...], ProcessCache] = {}
 
 
-def sieve_for(rules: tuple[Rule, ...]) -> Sieve:
-    if len(_sieves) > _MOST_SIEVES:
+def process_cache_for(rules: tuple[Rule, ...]) -> ProcessCache:
+    if len(_sieves) > _MAX_SIEVES:
         _sieves.clear()
-    return _sieves.get(rules) or _sieves.setdefault(rules, Sieve(rules))
+    return _sieves.get(rules) or _sieves.setdefault(rules, ProcessCache(rules))
 
 
 def rules_in_use() -> list[tuple[Rule, ...]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
 
-from worktreed.agents.process_cache import sieve_for
+from worktreed.agents.process_cache import process_cache_for
 from worktreed.agents.recognition import Rule, is_launcher
 from worktreed.base.wire import Model
 from worktreed.watch.processes import Process, ProcessTable, is_fork, working_directories
@@ -51,7 +51,7 @@ class Census:
         self.caller = caller
         self.table = ProcessTable()
         self._roots = set(roots)
-        self._sieve = sieve_for(rules)
+        self._sieve = process_cache_for(rules)
 
     def name_of(self, process: Process) -> str | None:
         """The agent that this process is, if it is one."""

@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from worktreed.api.method import AtPath, method
-from worktreed.api.session import Session
+from worktreed.api.method import PathParam, method
+from worktreed.api.request_context import RequestContext
 from worktreed.base.errors import Failure
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.wire import Model
@@ -15,26 +15,26 @@ from worktreed.lifecycle import cleanup as cleaning
 from worktreed.lifecycle import names
 from worktreed.lifecycle import remove as removing
 from worktreed.lifecycle import undo as undoing
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.crash_recovery import recover
-from worktreed.lifecycle.create_request import Order
-from worktreed.lifecycle.removal_checks import Terms
-from worktreed.lifecycle.remove import Kept, Removed
-from worktreed.lifecycle.restore import Restored
-from worktreed.lifecycle.trash import Item
-from worktreed.provision.create import Furnished, create_furnished
+from worktreed.lifecycle.create_request import CreateRequest
+from worktreed.lifecycle.removal_checks import RemoveOptions
+from worktreed.lifecycle.remove import KeptWorktree, RemovedWorktree
+from worktreed.lifecycle.restore import RestoredWorktree
+from worktreed.lifecycle.trash import TrashItem
+from worktreed.provision.create import CreateResult, create_and_set_up
 from worktreed.store.journal import UNFINISHED, has_unfinished_move
 
 
 @asynccontextmanager
 async def changing(
-    session: Session, path: str, *, recovering: bool = True
-) -> AsyncIterator[Change]:
+    session: RequestContext, path: str, *, recovering: bool = True
+) -> AsyncIterator[ChangeContext]:
     """If the change fails or is stopped, no result carries its warnings, so they go as progress."""
     repo = await session.open_for_change(path)
-    audience = session.audience
-    change = Change(
-        repo, session.caller, audience.progress, session.source.forget, audience.activity
+    reporter = session.reporter
+    change = ChangeContext(
+        repo, session.caller, reporter.progress, session.source.forget, reporter.activity
     )
     try:
         if recovering:
@@ -47,13 +47,13 @@ async def changing(
         raise
 
 
-def _fail_if_nothing_done(done: Sequence[object], kept: list[Kept]) -> None:
+def _fail_if_nothing_done(done: Sequence[object], kept: list[KeptWorktree]) -> None:
     """Part of the work done is a result, which lists what was kept. None of it is an error."""
     if kept and not done:
         raise Failure(kept[0].code, ". ".join(each.message for each in kept), kept[0].hint)
 
 
-class CreateParams(AtPath):
+class CreateParams(PathParam):
     branch: str
     base: str | None = None
     id: str | None = None
@@ -65,20 +65,20 @@ class CreateParams(AtPath):
 
 
 @method("create", changes=True)
-async def create(session: Session, params: CreateParams) -> Furnished:
+async def create(session: RequestContext, params: CreateParams) -> CreateResult:
     """Create a worktree on a new or existing branch."""
     await names.check_branch(await session.git(), params.branch)
     id = names.derive_id(params.branch) if params.id is None else params.id
     names.check_id(id)
     names.check_owner(params.owner)
     async with changing(session, params.path) as change:
-        order = Order(params.branch, id, params.base, params.owner, offline=params.no_fetch)
-        return await create_furnished(
+        order = CreateRequest(params.branch, id, params.base, params.owner, offline=params.no_fetch)
+        return await create_and_set_up(
             change, order, setup=params.setup, install=not params.no_install
         )
 
 
-class RemoveParams(AtPath):
+class RemoveParams(PathParam):
     id: str | None = None
     ids: list[str] = []  # noqa: RUF012
     owner: str | None = None
@@ -92,19 +92,19 @@ class RemoveParams(AtPath):
             raise ValueError("name a worktree, with `id` or `ids`")
 
 
-class Removal(Model):
-    removed: list[Removed]
-    kept: list[Kept]
+class RemoveResult(Model):
+    removed: list[RemovedWorktree]
+    kept: list[KeptWorktree]
     warnings: list[str]
 
 
 @method("remove", changes=True)
-async def remove(session: Session, params: RemoveParams) -> Removal:
+async def remove(session: RequestContext, params: RemoveParams) -> RemoveResult:
     """Move worktrees to the trash, unless that would interrupt or hide someone's work."""
     names.check_owner(params.owner)
     async with changing(session, params.path) as change:
-        terms = Terms(params.owner, params.force, params.delete_branch, params.stop)
-        result = Removal([], [], change.warnings)
+        terms = RemoveOptions(params.owner, params.force, params.delete_branch, params.stop)
+        result = RemoveResult([], [], change.warnings)
         found: dict[str, Worktree] = {}
         for name in [*([] if params.id is None else [params.id]), *params.ids]:
             try:
@@ -124,7 +124,7 @@ async def remove(session: Session, params: RemoveParams) -> Removal:
         return result
 
 
-class CleanupParams(AtPath):
+class CleanupParams(PathParam):
     dry_run: bool = False
     merged: bool = False
     all: bool = False
@@ -133,7 +133,7 @@ class CleanupParams(AtPath):
 
 
 @method("cleanup", changes=True)
-async def cleanup(session: Session, params: CleanupParams) -> cleaning.Cleanup:
+async def cleanup(session: RequestContext, params: CleanupParams) -> cleaning.CleanupResult:
     """Move merged, stale and orphaned worktrees to the trash."""
     async with changing(session, params.path, recovering=not params.dry_run) as change:
         await undoing.expire(change, dry_run=params.dry_run)
@@ -147,26 +147,26 @@ async def cleanup(session: Session, params: CleanupParams) -> cleaning.Cleanup:
         )
 
 
-class TrashParams(AtPath):
+class TrashParams(PathParam):
     id: str | None = None
 
 
-class Undone(Model):
-    restored: list[Restored]
-    kept: list[Kept]
+class UndoResult(Model):
+    restored: list[RestoredWorktree]
+    kept: list[KeptWorktree]
     warnings: list[str]
 
 
 @method("undo", changes=True)
-async def undo(session: Session, params: TrashParams) -> Undone:
+async def undo(session: RequestContext, params: TrashParams) -> UndoResult:
     """Restore all that the last command removed, or the worktree named."""
     async with changing(session, params.path, recovering=False) as change:
         restored, kept = await undoing.undo(change, params.id, params.path)
         _fail_if_nothing_done(restored, kept)
-        return Undone(restored, kept, change.warnings)
+        return UndoResult(restored, kept, change.warnings)
 
 
-class Trashed(Model):
+class TrashedWorktree(Model):
     name: str
     id: str
     path: str
@@ -181,16 +181,18 @@ class Trashed(Model):
 
 
 class TrashContents(Model):
-    entries: list[Trashed]
+    entries: list[TrashedWorktree]
     bytes: int
     warnings: list[str]
 
 
 def _contents(
-    change: Change, sized: list[tuple[Item, int]], problems: Mapping[str, str | None] = {}
+    change: ChangeContext,
+    sized: list[tuple[TrashItem, int]],
+    problems: Mapping[str, str | None] = {},
 ) -> TrashContents:
     entries = [
-        Trashed(
+        TrashedWorktree(
             name=item.name,
             id=item.entry.id,
             path=item.path,
@@ -206,7 +208,7 @@ def _contents(
     return TrashContents(entries, sum(entry.bytes for entry in entries), change.warnings)
 
 
-def _problem(change: Change, item: Item) -> str | None:
+def _problem(change: ChangeContext, item: TrashItem) -> str | None:
     if part := change.trash.missing_part(item):
         return f"{part} is missing"
     owner = change.trash.other_owner(item)
@@ -214,7 +216,7 @@ def _problem(change: Change, item: Item) -> str | None:
 
 
 @method("trash.list")
-async def trash_list(session: Session, params: AtPath) -> TrashContents:
+async def trash_list(session: RequestContext, params: PathParam) -> TrashContents:
     """What the trash holds, newest first, and how much disk that takes."""
     async with changing(session, params.path, recovering=False) as change:
         for directory in await read_in_thread(change.trash.unreadable):
@@ -231,7 +233,7 @@ async def trash_list(session: Session, params: AtPath) -> TrashContents:
 
 
 @method("trash.empty", changes=True)
-async def trash_empty(session: Session, params: TrashParams) -> TrashContents:
+async def trash_empty(session: RequestContext, params: TrashParams) -> TrashContents:
     """Delete for good everything in the trash, or the worktree named."""
     async with changing(session, params.path) as change:
         return _contents(change, await undoing.empty(change, params.id, params.path))

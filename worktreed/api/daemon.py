@@ -4,7 +4,7 @@ from typing import Annotated
 
 from worktreed.api.method import Params
 from worktreed.base.wire import Model, about
-from worktreed.status.subscription_view import Watched
+from worktreed.status.subscription_view import WatchedWorktree
 from worktreed.tracking.facts import TreeReport
 
 RequestId = str | int | float | None
@@ -33,7 +33,7 @@ class DaemonStatus(Model):
     max_watches: int | None = None
 
 
-class Stopping(Model):
+class StopResult(Model):
     pid: int
 
 
@@ -41,13 +41,13 @@ class SubscribeParams(Params):
     path: str | None = None
 
 
-class Subscribed(Model):
-    worktrees: list[Watched]
+class SubscribeResult(Model):
+    worktrees: list[WatchedWorktree]
     # By repository, why it cannot be read.
     problems: dict[str, str]
 
 
-class Unsubscribed(Model):
+class UnsubscribeResult(Model):
     ended: int
 
 
@@ -55,7 +55,7 @@ class Changed(Model):
     """A subscribed repository's worktrees, with the paths of those that changed or went."""
 
     repo: str
-    worktrees: list[Watched]
+    worktrees: list[WatchedWorktree]
     changed: list[str]
     removed: list[str]
     problem: str | None

@@ -7,6 +7,7 @@ import msgspec
 
 from worktreectl import VERSION
 from worktreed.api.method import AnyMethod
+from worktreed.api.released_schema_names import CURRENT_NAME_BY_RELEASED_NAME
 
 _REFERENCE = "#/components/schemas/{name}"
 
@@ -27,11 +28,17 @@ def openrpc(methods: Sequence[AnyMethod], notifications: dict[str, type]) -> dic
     types = [*(m.params for m in methods), *(m.result for m in methods), *notifications.values()]
     found, components = msgspec.json.schema_components(types, ref_template=_REFERENCE)
     schemas, components = dict(zip(types, found, strict=True)), _as_draft_7(components)
+    aliases = {old: components[new] for old, new in CURRENT_NAME_BY_RELEASED_NAME.items()}
 
     def params_of(kind: type) -> list[dict[str, Any]]:
         whole = components[schemas[kind]["$ref"].rpartition("/")[2]]
         params = [
-            {"name": name, "required": name in whole["required"], "schema": schema}
+            {
+                "name": name,
+                "description": schema.get("description", ""),
+                "required": name in whole["required"],
+                "schema": schema,
+            }
             for name, schema in whole["properties"].items()
         ]
         return sorted(params, key=lambda param: not param["required"])
@@ -50,7 +57,7 @@ def openrpc(methods: Sequence[AnyMethod], notifications: dict[str, type]) -> dic
             }
             for each in methods
         ],
-        "components": {"schemas": components},
+        "components": {"schemas": components | aliases},
         # Those that the daemon sends, for which OpenRPC has no place of its own.
         "x-notifications": [
             {"name": name, "summary": kind.__doc__, "params": params_of(kind)}

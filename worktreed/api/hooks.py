@@ -4,7 +4,7 @@ from typing import Any
 
 from worktreed.api import changes
 from worktreed.api.method import method
-from worktreed.api.session import Session
+from worktreed.api.request_context import RequestContext
 from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.logs import log
 from worktreed.base.tasks import finish_in_thread, read_in_thread
@@ -13,9 +13,9 @@ from worktreed.base.wire import Model
 from worktreed.git.discovery import top_level
 from worktreed.hooks import formats
 from worktreed.hooks.guard.decision import Decision
-from worktreed.hooks.handler import Hook
+from worktreed.hooks.handler import HookHandler
 from worktreed.rescue.notices import post_notice
-from worktreed.verdict.context import Question
+from worktreed.verdict.context import VerdictRequest
 
 
 class HookParams(Model, forbid_unknown_fields=True):
@@ -34,7 +34,7 @@ class HookResult(Model):
 
 
 @method("hook")
-async def hook(session: Session, params: HookParams) -> HookResult:
+async def hook(session: RequestContext, params: HookParams) -> HookResult:
     """Decide on one event of an agent's, and answer in its format."""
     event, caller = formats.read_event(params.agent, params.event, params.path), session.caller
     decision = Decision()
@@ -47,8 +47,8 @@ async def hook(session: Session, params: HookParams) -> HookResult:
         variables = (
             {**caller.env, "CLAUDE_CODE_SESSION_ID": event.session} if event.session else caller.env
         )
-        question = Question(event.cwd or "/", caller, variables, tasks=session.tasks)
-        handler = Hook(event, question, session.open, session.snapshots, session.keep)
+        question = VerdictRequest(event.cwd or "/", caller, variables, tasks=session.tasks)
+        handler = HookHandler(event, question, session.open, session.snapshots, session.keep)
         decision = await handler.decide(read_tuning(caller.env).hook_timeout)
     if decision.action in ("deny", "warn"):
         # Not the command, which may hold a secret.
@@ -66,7 +66,7 @@ class WorktreeHookResult(Model):
 
 
 @method("hook.worktree", changes=True)
-async def worktree_hook(session: Session, params: HookParams) -> WorktreeHookResult:
+async def worktree_hook(session: RequestContext, params: HookParams) -> WorktreeHookResult:
     """Do Claude Code's WorktreeCreate or WorktreeRemove with `create` or `remove`."""
     event = formats.read_event(params.agent, params.event, params.path)
     if event.name not in formats.WORKTREE_EVENTS:

@@ -8,12 +8,12 @@ from typing import Any, Generic, TypeVar, get_type_hints
 
 import msgspec
 
-from worktreed.api.session import Session
+from worktreed.api.request_context import RequestContext
 from worktreed.base.errors import Code, Failure, as_failure, as_reported_failure
 from worktreed.base.logs import log, log_context
 from worktreed.base.wire import Model
 
-_LONGEST_TEXT = 4096
+_MAX_TEXT = 4096
 # Each id is looked up while the repository is locked against other changes.
 _MAX_IDS = 1000
 
@@ -36,17 +36,17 @@ class Params(Model, forbid_unknown_fields=True):
 
 
 def _check_texts(name: str, texts: list[str]) -> None:
-    if max(map(len, texts), default=0) > _LONGEST_TEXT:
-        raise ValueError(f"`{name}` is longer than {_LONGEST_TEXT} characters")
+    if max(map(len, texts), default=0) > _MAX_TEXT:
+        raise ValueError(f"`{name}` is longer than {_MAX_TEXT} characters")
     if b"\0" in os.fsencode("".join(texts)):
         raise ValueError(f"`{name}` must not contain NUL")
 
 
-class AtPath(Params):
+class PathParam(Params):
     path: str
 
 
-class Query(AtPath):
+class QueryParams(PathParam):
     fresh: bool = False
 
 
@@ -60,7 +60,7 @@ class Method(Generic[Given, Result]):
     summary: str
     params: type[Given]
     result: type[Result]
-    handler: Callable[[Session, Given], Awaitable[Result]]
+    handler: Callable[[RequestContext, Given], Awaitable[Result]]
     # It alters a repository, so it must never be run twice by accident, nor cut off by a stop.
     changes: bool
 
@@ -71,10 +71,10 @@ class Method(Generic[Given, Result]):
             names = ", ".join(self.params.__struct_encode_fields__)
             hint = f"takes these params, by name: {names}" if names else "takes no params"
             # It may quote the name of an unknown param, which can be of any length.
-            cause = str(error)[:_LONGEST_TEXT]
+            cause = str(error)[:_MAX_TEXT]
             raise Failure(Code.INVALID_PARAMS, cause, f"{self.name} {hint}") from None
 
-    async def call(self, session: Session, given: object) -> Result:
+    async def call(self, session: RequestContext, given: object) -> Result:
         """Whatever goes wrong is raised as a Failure."""
         with log_context(method=self.name):
             try:
@@ -90,10 +90,12 @@ class Method(Generic[Given, Result]):
 
 def method(
     name: str, *, changes: bool = False
-) -> Callable[[Callable[[Session, Given], Awaitable[Result]]], Method[Given, Result]]:
+) -> Callable[[Callable[[RequestContext, Given], Awaitable[Result]]], Method[Given, Result]]:
     """The handler's annotations give the types, and its docstring the summary."""
 
-    def declare(handler: Callable[[Session, Given], Awaitable[Result]]) -> Method[Given, Result]:
+    def declare(
+        handler: Callable[[RequestContext, Given], Awaitable[Result]],
+    ) -> Method[Given, Result]:
         _session, params, result = get_type_hints(handler).values()
         return Method(name, inspect.getdoc(handler) or "", params, result, handler, changes)
 

@@ -6,8 +6,8 @@ from typing import Annotated
 import msgspec
 
 from worktreed.api.changes import changing
-from worktreed.api.method import AtPath, Query, method
-from worktreed.api.session import Session
+from worktreed.api.method import PathParam, QueryParams, method
+from worktreed.api.request_context import RequestContext
 from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.tasks import read_in_thread, together
 from worktreed.base.wire import Model
@@ -16,15 +16,15 @@ from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle import names
 from worktreed.provision import provision as provisioning
 from worktreed.provision.create import set_up_existing
-from worktreed.provision.init import Starter, write_starter
-from worktreed.provision.launch import Launch, launch_in
-from worktreed.provision.setup import SetUp
-from worktreed.provision.source_checkout import read_origin
+from worktreed.provision.init import InitResult, write_initial_config
+from worktreed.provision.launch import LaunchSpec, launch_in
+from worktreed.provision.setup import SetupResult
+from worktreed.provision.source_checkout import read_source_checkout
 from worktreed.tracking.facts import Repo
 from worktreed.worktrees.layout import find_worktree, project_dir
 
 
-class ProvisionParams(AtPath):
+class ProvisionParams(PathParam):
     name: str
     # Absolute, or from `path`.
     assets_path: Annotated[str, msgspec.Meta(min_length=1)] | None = None
@@ -36,7 +36,9 @@ class ProvisionParams(AtPath):
 
 
 @method("provision", changes=True)
-async def provision(session: Session, params: ProvisionParams) -> provisioning.Provisioned:
+async def provision(
+    session: RequestContext, params: ProvisionParams
+) -> provisioning.ProvisionResult:
     """Make a uniquely named worktree from the main checkout's HEAD, and set it up."""
     provisioning.check_name(params.name)
     names.check_owner(params.owner)
@@ -44,7 +46,7 @@ async def provision(session: Session, params: ProvisionParams) -> provisioning.P
         assets = params.assets_path and os.path.join(
             params.path, expand_path(change.git, params.assets_path)
         )
-        wishes = provisioning.Wishes(
+        wishes = provisioning.ProvisionOptions(
             name=params.name,
             assets_path=assets and await read_in_thread(os.path.realpath, assets),
             owner=params.owner,
@@ -53,16 +55,16 @@ async def provision(session: Session, params: ProvisionParams) -> provisioning.P
             install=not params.no_install,
             allow_dirty=params.allow_dirty,
         )
-        return await provisioning.provision(change, wishes, session.audience.ask)
+        return await provisioning.provision(change, wishes, session.reporter.ask)
 
 
-class SetupParams(AtPath):
+class SetupParams(PathParam):
     id: str | None = None
     no_install: bool = False
 
 
 @method("setup", changes=True)
-async def setup(session: Session, params: SetupParams) -> SetUp:
+async def setup(session: RequestContext, params: SetupParams) -> SetupResult:
     """Give a worktree its assets, environments and direnv, or resume doing so."""
     async with changing(session, params.path) as change:
         here = change.repo.here
@@ -76,16 +78,16 @@ async def setup(session: Session, params: SetupParams) -> SetUp:
         return await set_up_existing(change, worktree, install=not params.no_install)
 
 
-class InitParams(AtPath):
+class InitParams(PathParam):
     dry_run: bool = False
 
 
 @method("init", changes=True)
-async def init(session: Session, params: InitParams) -> Starter:
+async def init(session: RequestContext, params: InitParams) -> InitResult:
     """Write a `.worktree.yml` in the main checkout, from what inference finds."""
     repo = await session.open_for_change(params.path)
-    origin = await read_origin(repo, *await together(repo.config, repo.worktrees))
-    return await write_starter(repo.git, origin, dry_run=params.dry_run)
+    origin = await read_source_checkout(repo, *await together(repo.config, repo.worktrees))
+    return await write_initial_config(repo.git, origin, dry_run=params.dry_run)
 
 
 async def _find(repo: Repo, name: str | None, cwd: str) -> Worktree:
@@ -99,41 +101,41 @@ async def _find(repo: Repo, name: str | None, cwd: str) -> Worktree:
     return worktree
 
 
-class PathParams(Query):
+class PathParams(QueryParams):
     id: str | None = None
 
 
-class Place(Model):
+class PathResult(Model):
     id: str
     path: str
     branch: str | None
 
 
 @method("path")
-async def path(session: Session, params: PathParams) -> Place:
+async def path(session: RequestContext, params: PathParams) -> PathResult:
     """Where a worktree is or, without `id`, the main checkout."""
     repo = await session.open(params.path, fresh=params.fresh)
     worktree = await _find(repo, params.id, params.path)
-    return Place(worktree.id, project_dir(worktree), worktree.branch)
+    return PathResult(worktree.id, project_dir(worktree), worktree.branch)
 
 
-class Ids(Model):
+class IdsResult(Model):
     ids: list[str]
 
 
 @method("ids")
-async def ids(session: Session, params: Query) -> Ids:
+async def ids(session: RequestContext, params: QueryParams) -> IdsResult:
     """The id of each worktree, without reading any of them."""
     repo = await session.open(params.path, fresh=params.fresh)
-    return Ids([worktree.id for worktree in await repo.worktrees() if not worktree.bare])
+    return IdsResult([worktree.id for worktree in await repo.worktrees() if not worktree.bare])
 
 
-class RunParams(Query, kw_only=True):
+class RunParams(QueryParams, kw_only=True):
     id: str
 
 
 @method("run")
-async def run(session: Session, params: RunParams) -> Launch:
+async def run(session: RequestContext, params: RunParams) -> LaunchSpec:
     """How to run a program in a worktree: the folder, the variables, and the words before it."""
     repo = await session.open(params.path, fresh=params.fresh)
     worktree = await _find(repo, params.id, params.path)

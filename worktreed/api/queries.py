@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from worktreed.api.method import Params, Query, method
-from worktreed.api.session import Session, main_path
+from worktreed.api.method import Params, QueryParams, method
+from worktreed.api.request_context import RequestContext, main_path
 from worktreed.base.errors import Code, Failure, describe, operational
 from worktreed.base.logs import log_soon
 from worktreed.base.tasks import map_concurrently
 from worktreed.base.wire import Model
-from worktreed.status.listing import Entry, Survey, survey
+from worktreed.status.listing import ListedWorktree, RepoListing, list_repository
 from worktreed.status.overlap import Overlaps, overlaps_in
 from worktreed.status.precheck import Precheck, classify
 from worktreed.status.recommendations import recommend
@@ -18,7 +18,7 @@ _PHASE = "worktree-precheck"
 
 
 @method("precheck")
-async def precheck(session: Session, params: Query) -> Precheck:
+async def precheck(session: RequestContext, params: QueryParams) -> Precheck:
     """Whether a worktree is dirty, and whether it has diverged from its upstream."""
     log_soon("phase.start", phase=_PHASE, path=params.path)
     outcome = "error"
@@ -39,22 +39,22 @@ def as_precheck_failure(failure: Failure) -> Failure:
     )
 
 
-class Context(Model):
+class ContextResult(Model):
     in_worktree: bool
     worktree_path: str | None
     main_repo_path: str
 
 
 @method("context")
-async def context(session: Session, params: Query) -> Context:
+async def detect_context(session: RequestContext, params: QueryParams) -> ContextResult:
     """Whether a path is in a linked worktree, and where the main checkout is."""
     repo = await session.open(params.path, fresh=params.fresh)
     worktree = repo.here.root if repo.here.linked else None
-    return Context(worktree is not None, worktree, await main_path(repo))
+    return ContextResult(worktree is not None, worktree, await main_path(repo))
 
 
 @method("overlap")
-async def overlap(session: Session, params: Query) -> Overlaps:
+async def overlap(session: RequestContext, params: QueryParams) -> Overlaps:
     """The files that several worktrees change, committed or not, and which will conflict."""
     return await overlaps_in(await session.open(params.path, fresh=params.fresh))
 
@@ -65,14 +65,14 @@ class ListParams(Params):
     fresh: bool = False
 
 
-class Listing(Model):
-    worktrees: list[Entry]
+class ListResult(Model):
+    worktrees: list[ListedWorktree]
     recommendations: list[str]
     leftovers: list[str]
 
 
 @method("list")
-async def list_worktrees(session: Session, params: ListParams) -> Listing:
+async def list_worktrees(session: RequestContext, params: ListParams) -> ListResult:
     """The worktrees of one repository or, without `path`, of every registered one."""
     if params.path is None:
         await session.git()
@@ -80,8 +80,8 @@ async def list_worktrees(session: Session, params: ListParams) -> Listing:
         surveys = await map_concurrently(visit, session.registry.entries())
     else:
         repo = await session.open(params.path, fresh=params.fresh)
-        surveys = [await survey(repo, session.caller)]
-    listing = Listing([], [], [])
+        surveys = [await list_repository(repo, session.caller)]
+    listing = ListResult([], [], [])
     for found in surveys:
         shown = [entry for entry in found.entries if entry.stale or not params.stale]
         listing.worktrees += shown
@@ -90,12 +90,14 @@ async def list_worktrees(session: Session, params: ListParams) -> Listing:
     return listing
 
 
-async def _survey_registered(session: Session, fresh: bool, entry: Registration) -> Survey:
+async def _survey_registered(
+    session: RequestContext, fresh: bool, entry: Registration
+) -> RepoListing:
     # Not through the session: being listed with all the others is no use of this one.
     try:
         repo = await session.source.open(await session.git(), entry.path, fresh=fresh)
         if repo.here.common_dir == entry.git_dir:
-            return await survey(repo, session.caller)
+            return await list_repository(repo, session.caller)
         cause = "it is no longer there"
     except (Failure, OSError) as error:
         cause = describe(error)
@@ -103,4 +105,4 @@ async def _survey_registered(session: Session, fresh: bool, entry: Registration)
         f"The repository {entry.path} cannot be listed: {cause}. "
         "If it is gone for good, `worktreectl unregister` it."
     )
-    return Survey([], [], [problem])
+    return RepoListing([], [], [problem])

@@ -2,8 +2,8 @@
 
 import os
 
-from worktreed.api.method import AtPath, Params, method
-from worktreed.api.session import Session, main_path
+from worktreed.api.method import Params, PathParam, method
+from worktreed.api.request_context import RequestContext, main_path
 from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import Model
@@ -11,12 +11,12 @@ from worktreed.git.discovery import locate
 from worktreed.store.registry import Registration
 
 
-class Repos(Model):
+class ReposResult(Model):
     repos: list[Registration]
 
 
 @method("register")
-async def register(session: Session, params: AtPath) -> Registration:
+async def register(session: RequestContext, params: PathParam) -> Registration:
     """Watch a repository from now on, and after each restart, even if it goes unused."""
     repo = await session.open_for_change(params.path)
     entry = await session.registry.register(repo.here.common_dir, await main_path(repo), pin=True)
@@ -25,7 +25,7 @@ async def register(session: Session, params: AtPath) -> Registration:
 
 
 @method("unregister")
-async def unregister(session: Session, params: AtPath) -> Registration:
+async def unregister(session: RequestContext, params: PathParam) -> Registration:
     """Forget a repository, even one that no longer exists. Nothing in it is touched."""
     entries = session.registry.entries()
     real_path = await read_in_thread(os.path.realpath, params.path)
@@ -43,6 +43,6 @@ async def unregister(session: Session, params: AtPath) -> Registration:
 
 
 @method("repos")
-async def repos(session: Session, params: Params) -> Repos:
+async def repos(session: RequestContext, params: Params) -> ReposResult:
     """The registered repositories."""
-    return Repos(session.registry.entries())
+    return ReposResult(session.registry.entries())

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import msgspec
 
-from worktreed.api.method import AtPath, method
-from worktreed.api.session import Session
+from worktreed.api.method import PathParam, method
+from worktreed.api.request_context import RequestContext
 from worktreed.base.boundaries import error_boundary
 from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.logs import log
@@ -17,20 +17,20 @@ from worktreed.base.wire import Model
 from worktreed.rescue import history, retention
 from worktreed.rescue import restore as restoring
 from worktreed.rescue.damaged_store import stores_set_aside
-from worktreed.rescue.database import index_path, open_vault
-from worktreed.rescue.history import History, SavedFile
-from worktreed.rescue.limits import Limits, are_enabled, limits_from
+from worktreed.rescue.database import index_path, open_snapshot_store
+from worktreed.rescue.history import SavedFile, SnapshotHistory
+from worktreed.rescue.limits import SnapshotLimits, are_enabled, limits_from
 from worktreed.rescue.moved_checkouts import follow_move
 from worktreed.rescue.notices import recent_notices
 from worktreed.rescue.occupied_checkouts import is_occupied
 from worktreed.rescue.protection import describe_skipped, skipped_by_reason
-from worktreed.rescue.snapshots import EDITS, TOLD_FOR_S
+from worktreed.rescue.snapshots import EDITS_REASON, WARNING_LIFETIME_S
 from worktreed.tracking.facts import Repo
 
 _CATCH_UP_S = 10
 
 
-class FilesParams(AtPath):
+class FilesParams(PathParam):
     # Files or folders: absolute, or from `path`.
     files: list[str] = []  # noqa: RUF012
 
@@ -46,7 +46,7 @@ class _Target:
     wanted: set[str]
     # None once the checkout is gone, which its snapshots outlive.
     repo: Repo | None
-    limits: Limits
+    limits: SnapshotLimits
     warnings: list[str]
 
 
@@ -66,11 +66,11 @@ def _places(vault_dir: str, params: FilesParams) -> tuple[list[str], str, str | 
     folder = first = files[0] if files else os.path.realpath(params.path)
     while os.path.islink(folder) or not os.path.isdir(folder):
         folder = os.path.dirname(folder)
-    with open_vault(vault_dir) as vault:
+    with open_snapshot_store(vault_dir) as vault:
         return files, folder, vault.root_holding(first)
 
 
-async def _target(session: Session, params: FilesParams) -> _Target:
+async def _target(session: RequestContext, params: FilesParams) -> _Target:
     if "" in params.files:
         raise operational("an empty path names nothing", "for the whole folder, give `.`")
     directory = session.snapshots.directory
@@ -92,13 +92,13 @@ async def _target(session: Session, params: FilesParams) -> _Target:
     if outside := [file for file in files if not is_within(file, root)]:
         raise operational(f"{outside[0]} is outside {root}", "name one worktree's files at a time")
     warnings: list[str] = []
-    limits = limits_from(await repo.config(), warnings) if repo else Limits()
+    limits = limits_from(await repo.config(), warnings) if repo else SnapshotLimits()
     if repo and not are_enabled(await repo.config()):
         warnings.append("worktreed.snapshots is false, so no new snapshots are taken here")
     return _Target(root, {file[len(root) + 1 :] for file in files} or {""}, repo, limits, warnings)
 
 
-async def _catch_up(session: Session, target: _Target) -> None:
+async def _catch_up(session: RequestContext, target: _Target) -> None:
     if (repo := target.repo) is None or not are_enabled(await repo.config()):
         return
     snapshots = session.snapshots
@@ -106,33 +106,38 @@ async def _catch_up(session: Session, target: _Target) -> None:
         known = await snapshots.standing(repo.here)
         is_in_use = known.has_current or known.lost or known.warnings
         if is_in_use or snapshots.failures(target.root) or await is_occupied(repo, session.caller):
-            await snapshots.take_within(repo, repo.here, EDITS, _CATCH_UP_S, retry_skipped=True)
+            await snapshots.take_within(
+                repo, repo.here, EDITS_REASON, _CATCH_UP_S, retry_skipped=True
+            )
     except Failure as failure:
         snapshots.note_failure(target.root, failure)
     target.warnings.extend(snapshots.failures(target.root))
 
 
 @method("rescue.list")
-async def rescue_list(session: Session, params: SnapshotParams) -> History:
+async def rescue_list(session: RequestContext, params: SnapshotParams) -> SnapshotHistory:
     """A worktree's snapshots, the work that has gone missing, and what was skipped."""
     target, directory = await _target(session, params), session.snapshots.directory
     await _catch_up(session, target)
 
-    def read() -> History:
+    def read() -> SnapshotHistory:
         if os.path.exists(index_path(directory)):
-            with error_boundary("snapshots.expiry"), open_vault(directory, write=True) as vault:
+            with (
+                error_boundary("snapshots.expiry"),
+                open_snapshot_store(directory, write=True) as vault,
+            ):
                 retention.expire(vault)
-        with open_vault(directory) as vault:
+        with open_snapshot_store(directory) as vault:
             found = history.read_history(vault, target.root, target.wanted, params.at)
             skipped = describe_skipped(target.root, skipped_by_reason(vault, target.root))
-        notices = [notice.message for notice in recent_notices(None, TOLD_FOR_S)]
+        notices = [notice.message for notice in recent_notices(None, WARNING_LIFETIME_S)]
         found.warnings = [*target.warnings, *skipped, *notices]
         return found
 
     return await finish_in_thread(read)
 
 
-class Shown(Model):
+class ShowResult(Model):
     root: str
     files: list[SavedFile]
     # If just one file was named. For a link, its target.
@@ -140,17 +145,17 @@ class Shown(Model):
 
 
 @method("rescue.show")
-async def rescue_show(session: Session, params: SnapshotParams) -> Shown:
+async def rescue_show(session: RequestContext, params: SnapshotParams) -> ShowResult:
     """The saved content of one file, or else the files that a restore would bring back."""
     target = await _target(session, params)
     await _catch_up(session, target)
 
-    def read() -> Shown:
-        with open_vault(session.snapshots.directory) as vault:
+    def read() -> ShowResult:
+        with open_snapshot_store(session.snapshots.directory) as vault:
             chosen = history.choose(vault, target.root, target.wanted, params.at, lost=False)
             is_one = len(chosen) == 1 and target.wanted == {chosen[0].path}
             content = os.fsdecode(history.content_of(vault, chosen[0])) if is_one else None
-        return Shown(target.root, list(map(history.saved_file, chosen)), content)
+        return ShowResult(target.root, list(map(history.saved_file, chosen)), content)
 
     return await read_in_thread(read)
 
@@ -166,7 +171,7 @@ def _require_files(params: FilesParams, verb: str) -> None:
 
 
 @method("rescue.restore", changes=True)
-async def rescue_restore(session: Session, params: RestoreParams) -> restoring.Restoration:
+async def rescue_restore(session: RequestContext, params: RestoreParams) -> restoring.RescueResult:
     """Put saved versions back, the newest by default, saving first what they overwrite."""
     if params.lost and params.at:
         raise Failure(Code.INVALID_PARAMS, "both `lost` and `at` choose versions", "give one")
@@ -187,20 +192,20 @@ async def rescue_restore(session: Session, params: RestoreParams) -> restoring.R
     return result
 
 
-class Forgotten(Model):
+class ForgetResult(Model):
     root: str
     files: list[str]
     warnings: list[str]
 
 
 @method("rescue.forget", changes=True)
-async def rescue_forget(session: Session, params: FilesParams) -> Forgotten:
+async def rescue_forget(session: RequestContext, params: FilesParams) -> ForgetResult:
     """Delete every saved version of these files for good, as of a secret."""
     _require_files(params, "forget")
     target, snapshots = await _target(session, params), session.snapshots
 
     def forget() -> list[str]:
-        with open_vault(snapshots.directory, write=True) as vault:
+        with open_snapshot_store(snapshots.directory, write=True) as vault:
             return history.forget(vault, target.root, target.wanted)
 
     async with snapshots.turn(target.root):
@@ -208,4 +213,4 @@ async def rescue_forget(session: Session, params: FilesParams) -> Forgotten:
         files = await finish_in_thread(forget)
     set_aside = await read_in_thread(stores_set_aside, snapshots.directory)
     warnings = [f"the damaged store {store} may still hold copies" for store in set_aside]
-    return Forgotten(target.root, files, warnings)
+    return ForgetResult(target.root, files, warnings)

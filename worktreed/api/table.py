@@ -5,7 +5,7 @@ from worktreed.api.method import AnyMethod
 
 METHODS: tuple[AnyMethod, ...] = (
     queries.precheck,
-    queries.context,
+    queries.detect_context,
     queries.list_worktrees,
     queries.overlap,
     hooks.hook,

@@ -7,25 +7,25 @@ from typing import Annotated
 import msgspec
 
 from worktreed.agents import claims
-from worktreed.api.method import AtPath, Query, method
-from worktreed.api.session import Session
+from worktreed.api.method import PathParam, QueryParams, method
+from worktreed.api.request_context import RequestContext
 from worktreed.base.logs import log
-from worktreed.rescue.lost_work import LostWork, read_news
+from worktreed.rescue.lost_work import LostWork, read_lost_work
 from worktreed.verdict import bare_repair
 from worktreed.verdict import decision as judging
-from worktreed.verdict.context import Question
+from worktreed.verdict.context import VerdictRequest
 from worktreed.verdict.taskwarrior import TaskReader
 
 Pid = Annotated[int, msgspec.Meta(gt=0, lt=1 << 31)]
 
 
-def _question(session: Session, path: str, env: dict[str, str] | None) -> Question:
+def _question(session: RequestContext, path: str, env: dict[str, str] | None) -> VerdictRequest:
     # Over the socket, the caller's environment is the daemon's, which says nothing about it.
     own = session.caller.env if session.caller.command_line else {}
-    return Question(path, session.caller, own if env is None else env)
+    return VerdictRequest(path, session.caller, own if env is None else env)
 
 
-class VerdictParams(Query):
+class VerdictParams(QueryParams):
     pid: Pid | None = None
     self_agent: str | None = None
     # Absolute, or from `path`.
@@ -42,7 +42,7 @@ class Verdict(judging.Verdict):
 
 
 @method("verdict")
-async def verdict(session: Session, params: VerdictParams) -> Verdict:
+async def verdict(session: RequestContext, params: VerdictParams) -> Verdict:
     """Whether anyone other than the caller (or `pid`) is working in a checkout."""
     repo = await session.open(params.path, fresh=params.fresh)
     status, stash = (
@@ -60,16 +60,16 @@ async def verdict(session: Session, params: VerdictParams) -> Verdict:
     )
     result = await judging.verdict(repo, question)
     log.info("verdict", path=result.repo_root, verdict=result.verdict, blind=result.blind_signals)
-    lost, warnings = await read_news(session.snapshots, repo)
+    lost, warnings = await read_lost_work(session.snapshots, repo)
     return Verdict(**msgspec.structs.asdict(result), lost=lost, warnings=warnings)
 
 
-class ClaimParams(AtPath):
+class ClaimParams(PathParam):
     pid: Pid | None = None
 
 
 @method("claim", changes=True)
-async def claim(session: Session, params: ClaimParams) -> claims.Claim:
+async def claim(session: RequestContext, params: ClaimParams) -> claims.Claim:
     """Mark a checkout as in use by the caller (or `pid`), and take its baseline."""
     repo = await session.open(params.path)
     made = await claims.claim(repo, session.caller, params.pid)
@@ -78,18 +78,18 @@ async def claim(session: Session, params: ClaimParams) -> claims.Claim:
 
 
 @method("release", changes=True)
-async def release(session: Session, params: ClaimParams) -> claims.Release:
+async def release(session: RequestContext, params: ClaimParams) -> claims.Release:
     """Delete the claim and baseline of the caller (or `pid`)."""
     return await claims.release(await session.open(params.path), session.caller, params.pid)
 
 
-class RecoverParams(AtPath):
+class RecoverParams(PathParam):
     apply: bool = False
     env: dict[str, str] | None = None
 
 
 @method("recover", changes=True)
-async def recover(session: Session, params: RecoverParams) -> bare_repair.Recovery:
+async def recover(session: RequestContext, params: RecoverParams) -> bare_repair.BareRepair:
     """Show, or with `apply` make, the repair of a checkout that was flipped to bare."""
     repo = await session.open_for_change(params.path)
     question = _question(session, params.path, params.env)

@@ -7,12 +7,12 @@ from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
-_MOST_RESULTS = 4096
+_MAX_RESULTS = 4096
 _caches: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def cached_while_busy(function: Function) -> Function:
-    _caches.add(cached := functools.lru_cache(_MOST_RESULTS)(function))
+    _caches.add(cached := functools.lru_cache(_MAX_RESULTS)(function))
     return cast(Function, cached)
 
 

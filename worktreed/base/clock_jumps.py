@@ -9,7 +9,7 @@ from worktreed.base.wire import Model
 # It goes on through a suspend, as the monotonic clock of macOS does.
 _SINCE_BOOT = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 # Less than this is the clock's being kept in step.
-_SHORTEST_JUMP_S = 60
+_MIN_JUMP_S = 60
 
 
 class ClockSetting(Model):
@@ -21,7 +21,7 @@ class ClockSetting(Model):
         """How far ahead the clock has been set since. After a reboot that cannot be told."""
         now = clock_setting()
         jump = now.booted_at - self.booted_at
-        return jump if self.boot and self.boot == now.boot and abs(jump) > _SHORTEST_JUMP_S else 0
+        return jump if self.boot and self.boot == now.boot and abs(jump) > _MIN_JUMP_S else 0
 
 
 def clock_setting() -> ClockSetting:

@@ -9,7 +9,7 @@ import anyio
 
 from worktreed.base.errors import operational
 
-_FIRST_RETRY_S, _SLOWEST_RETRY_S = 0.002, 0.05
+_FIRST_RETRY_S, _MAX_RETRY_S = 0.002, 0.05
 
 
 def try_lock(path: str) -> int | None:
@@ -41,7 +41,7 @@ async def locked(path: str, patience_s: float) -> AsyncIterator[None]:
                 "let it finish, then try again",
             )
         await anyio.sleep(pause)
-        pause = min(pause * 2, _SLOWEST_RETRY_S)
+        pause = min(pause * 2, _MAX_RETRY_S)
     try:
         yield
     finally:

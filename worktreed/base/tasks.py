@@ -94,13 +94,13 @@ async def together(
     return first, second
 
 
-class Bell:
+class Wakeup:
     """An event that can ring again. A ring while nobody waits is kept for the next wait."""
 
     def __init__(self) -> None:
         self._rung = anyio.Event()
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         self._rung.set()
 
     async def wait(self) -> None:
@@ -108,7 +108,7 @@ class Bell:
         self._rung = anyio.Event()
 
 
-class Running:
+class TaskCounter:
     """Counts the tasks that are inside its `with` block."""
 
     def __init__(self) -> None:

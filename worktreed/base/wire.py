@@ -18,7 +18,7 @@ class Model(msgspec.Struct, rename="camel"):
     """A value that is seen as JSON.
 
     If a method takes or returns it, the class's name is the name of its schema in `rpc.discover`.
-    To rename such a class, keep the released name in api/discover.py.
+    To rename such a class, keep the released name in api/released_schema_names.py.
     """
 
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import anyio
 
-from worktreed.api.session import Audience
+from worktreed.api.request_context import Reporter
 from worktreed.base.boundaries import error_boundary, restart_on_error
 from worktreed.base.text import printable
 from worktreed.cli.command import Request, lines
@@ -33,7 +33,7 @@ class Console:
         invocation = request.invocation
         self._animates = invocation.error_terminal and invocation.env.get("TERM") != "dumb"
         can_ask = invocation.error_terminal and invocation.input_terminal and not request.args.json
-        self.audience = Audience(self._progress, self._set_activity, self._ask if can_ask else None)
+        self.reporter = Reporter(self._progress, self._set_activity, self._ask if can_ask else None)
         self._activity = ""
         self._is_drawn = False
 

@@ -8,7 +8,7 @@ import msgspec
 
 from worktreectl import link, relay
 from worktreed.agents.process_scan import Caller
-from worktreed.api.session import Session
+from worktreed.api.request_context import RequestContext
 from worktreed.base.errors import Failure, as_failure
 from worktreed.base.event_loop import run_async
 from worktreed.base.logs import log, start_logging
@@ -80,7 +80,7 @@ async def _in_process(command: Command, request: Request, sandboxed: bool) -> Ou
 
     console = Console(request, lambda text: relay.write(2, text), agrees)
     caller = Caller(os.getpid(), request.invocation.env, sandboxed)
-    session = Session(DirectSource(), Registry(), caller, console.audience)
+    session = RequestContext(DirectSource(), Registry(), caller, console.reporter)
     output = Output(exit_code=relay.INTERRUPTED)
     # A signal cancels the work, which then rolls itself back.
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:

@@ -3,7 +3,7 @@
 import argparse
 
 from worktreed.api import provisioning
-from worktreed.api.session import Session
+from worktreed.api.request_context import RequestContext
 from worktreed.base.boundaries import log_error
 from worktreed.base.errors import Code, Failure, as_reported_failure
 from worktreed.base.logs import flush_log
@@ -20,7 +20,7 @@ from worktreed.cli.command import (
 )
 from worktreed.cli.commands import hook
 from worktreed.cli.parser import COMMANDS, Answered, parse
-from worktreed.provision.launch import Launch
+from worktreed.provision.launch import LaunchSpec
 
 
 def read_request(invocation: Invocation) -> Request | Output:
@@ -40,11 +40,11 @@ def _names_hook(argv: list[str]) -> bool:
     return next((word for word in argv if word in commands), None) == hook.COMMAND.name
 
 
-async def execute(command: Command, request: Request, session: Session) -> Output:
+async def execute(command: Command, request: Request, session: RequestContext) -> Output:
     try:
         result = await command.method.call(session, command.params(request, command.method))
         launch = result
-        if request.args.program and not isinstance(result, Launch):
+        if request.args.program and not isinstance(result, LaunchSpec):
             launch = await provisioning.run.call(session, {"path": result.path, "id": result.path})
     except Exception as error:
         if not isinstance(error, Failure):
@@ -63,7 +63,7 @@ async def execute(command: Command, request: Request, session: Session) -> Outpu
         return command.show_failure(failure, request)
 
 
-def _output(command: Command, request: Request, result: object, launch: Launch) -> Output:
+def _output(command: Command, request: Request, result: object, launch: LaunchSpec) -> Output:
     output = command.show(result, request)
     if request.args.json:
         output.stdout = to_json(result) + "\n"
@@ -77,7 +77,7 @@ def _output(command: Command, request: Request, result: object, launch: Launch) 
     return output
 
 
-def _program(launch: Launch, argv: list[str]) -> Program:
+def _program(launch: LaunchSpec, argv: list[str]) -> Program:
     return Program(
         argv=[*launch.prefix, *argv],
         cwd=launch.path,

@@ -11,7 +11,7 @@ from worktreed.cli.command import lines
 from worktreed.verdict.decision import Signals
 from worktreed.verdict.signals.drift import Drift
 
-_MOST_OF_A_KIND = 10
+_MAX_OF_A_KIND = 10
 
 
 def summary(result: Verdict, columns: int) -> str:
@@ -45,8 +45,8 @@ def summary(result: Verdict, columns: int) -> str:
 
 
 def _shortened(kind: list[str]) -> list[str]:
-    rest = len(kind) - _MOST_OF_A_KIND
-    return kind[:_MOST_OF_A_KIND] + [f"and {rest} more; --json shows all"] * (rest > 0)
+    rest = len(kind) - _MAX_OF_A_KIND
+    return kind[:_MAX_OF_A_KIND] + [f"and {rest} more; --json shows all"] * (rest > 0)
 
 
 def _evidence(signals: Signals) -> Iterator[list[str]]:

@@ -9,9 +9,9 @@ import msgspec
 
 from worktreed.cli import display
 from worktreed.cli.command import Invocation, lines
-from worktreed.status.subscription_view import Watched
-from worktreed.verdict.decision import Outcome
-from worktreed.worktrees.staleness import Stage
+from worktreed.status.subscription_view import WatchedWorktree
+from worktreed.verdict.decision import VerdictOutcome
+from worktreed.worktrees.staleness import WorktreeStage
 
 _HEADINGS = ("WORKTREE", "BRANCH", "DIRTY", "AGE", "WHO", "ATTENTION")
 _LINES_AROUND_A_TABLE = 5
@@ -21,13 +21,13 @@ class Board:
     def __init__(self, *, names_repos: bool) -> None:
         self._names_repos = names_repos
         # By repository: its worktrees, and when they were read.
-        self._repos: dict[str, tuple[list[Watched], float]] = {}
+        self._repos: dict[str, tuple[list[WatchedWorktree], float]] = {}
         self._problems: dict[str, str] = {}
         self._is_connected = False
 
     def take(self, event: dict[str, Any]) -> None:
         self._is_connected = event["event"] != "disconnected"
-        worktrees = msgspec.convert(event.get("worktrees", []), list[Watched])
+        worktrees = msgspec.convert(event.get("worktrees", []), list[WatchedWorktree])
         if event["event"] == "state":
             self._repos, self._problems = {}, event["problems"]
         elif event["event"] == "changed":
@@ -54,18 +54,18 @@ class Board:
         return "\n".join(sections).removesuffix("\n") or "No repositories are registered yet"
 
 
-def _attention(each: Watched) -> Iterator[display.Cell]:
+def _attention(each: WatchedWorktree) -> Iterator[display.Cell]:
     """The most pressing first."""
     concerns = (
-        (each.verdict is Outcome.BARE_FLIP, "flipped to bare", "red"),
+        (each.verdict is VerdictOutcome.BARE_FLIP, "flipped to bare", "red"),
         (each.missing, "missing", "red"),
         (each.problem, "unreadable", "red"),
         (len(each.agents) > 1, "shared checkout", "red"),
-        (each.verdict is Outcome.LEAK, "leak", "red"),
+        (each.verdict is VerdictOutcome.LEAK, "leak", "red"),
         (each.operation, f"paused {each.operation}", "yellow"),
-        (each.status is Stage.ORPHAN, "branch gone", "yellow"),
-        (each.status is Stage.MERGED, "merged", "cyan"),
-        (each.stale and each.status is not Stage.MERGED, "stale", "yellow"),
+        (each.status is WorktreeStage.ORPHAN, "branch gone", "yellow"),
+        (each.status is WorktreeStage.MERGED, "merged", "cyan"),
+        (each.stale and each.status is not WorktreeStage.MERGED, "stale", "yellow"),
         (each.upstream_gone, "upstream gone", "yellow"),
         (each.behind, f"{each.behind} behind", "yellow"),
         (each.blind_signals, "partly blind", "yellow"),
@@ -74,12 +74,12 @@ def _attention(each: Watched) -> Iterator[display.Cell]:
     return ((text, style) for applies, text, style in concerns if applies)
 
 
-def _urgency(each: Watched) -> tuple[bool, ...]:
+def _urgency(each: WatchedWorktree) -> tuple[bool, ...]:
     styles = {style for _, style in _attention(each)}
     return "red" not in styles, not each.agents, not styles, not each.dirty_count
 
 
-def _row(each: Watched, since_read_s: float) -> list[display.Cell]:
+def _row(each: WatchedWorktree, since_read_s: float) -> list[display.Cell]:
     attention, agents = list(_attention(each)), Counter(agent.name for agent in each.agents)
     who = (name if count == 1 else f"{count} {name}" for name, count in agents.items())
     return [

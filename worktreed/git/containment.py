@@ -8,8 +8,8 @@ from worktreed.git.runner import Git, records
 from worktreed.git.trial_merges import TrialMerges, trial_merges
 
 # How far back a squash is looked for: in the base's edits of the same files, and in the branch.
-_MOST_COMMITS = 100
-_MOST_PATHSPECS = 200
+_MAX_COMMITS = 100
+_MAX_PATHSPECS = 200
 _DIFF = ("diff-tree", "-r", "--no-renames", "--ignore-submodules=none")
 _HUNK = re.compile(rb"^(diff --git .*)|^@@ .*\n((?:[-+\\].*\n)*)", re.MULTILINE)
 
@@ -55,7 +55,7 @@ async def _pathspecs(git: Git, shared: Location, fork: str, tip: str, ours: set[
         shared, *_DIFF, "-z", "--name-only", "--no-commit-id", "--stdin", stdin=_lines(commits)
     )
     paths = sorted(ours.union(records(touched.stdout)))
-    return [f":(literal){path}" for path in paths] if len(paths) <= _MOST_PATHSPECS else []
+    return [f":(literal){path}" for path in paths] if len(paths) <= _MAX_PATHSPECS else []
 
 
 def _lines(commits: list[str]) -> bytes:
@@ -63,7 +63,7 @@ def _lines(commits: list[str]) -> bytes:
 
 
 async def _commits(git: Git, shared: Location, *args: str) -> list[str]:
-    return (await git.read(shared, "rev-list", f"-{_MOST_COMMITS}", *args)).text.split()
+    return (await git.read(shared, "rev-list", f"-{_MAX_COMMITS}", *args)).text.split()
 
 
 async def _tree_of(merges: TrialMerges, commit: str) -> str:

@@ -24,7 +24,7 @@ class Commit:
 
 
 @dataclass(frozen=True, slots=True)
-class Move:
+class ReflogEntry:
     """One reflog entry: the ref came to `commit`."""
 
     commit: str
@@ -32,7 +32,7 @@ class Move:
     reason: str
 
 
-def is_a_commit_made(move: Move) -> bool:
+def is_a_commit_made(move: ReflogEntry) -> bool:
     return bool(_MADE.match(move.reason))
 
 
@@ -42,7 +42,9 @@ async def read_commit(git: Git, shared: Location, commit: str) -> Commit:
     return Commit(int(time or 0), subject)
 
 
-async def read_reflog(git: Git, location: Location, ref: str, most: int = -1) -> tuple[Move, ...]:
+async def read_reflog(
+    git: Git, location: Location, ref: str, most: int = -1
+) -> tuple[ReflogEntry, ...]:
     """Newest first. `ref` is HEAD or a full name, and must exist."""
     answer = await git.read(
         location, *_PLAIN_LOG, "--walk-reflogs", "--date=unix", "--format=%H %gd %gs",
@@ -51,7 +53,7 @@ async def read_reflog(git: Git, location: Location, ref: str, most: int = -1) ->
     moves = []
     for entry in answer.stdout.decode(errors="surrogateescape").split("\0")[:-1]:
         commit, selector, reason = entry.split(" ", 2)
-        moves.append(Move(commit, int(selector.rpartition("{")[2][:-1]), reason))
+        moves.append(ReflogEntry(commit, int(selector.rpartition("{")[2][:-1]), reason))
     return tuple(moves)
 
 

@@ -16,7 +16,7 @@ _GITLINK = re.compile(rb"\0. 160000 [^\t]*\t([^\0]*)")
 
 
 @dataclass(frozen=True, slots=True)
-class Tracked:
+class TrackedPaths:
     file_count: int = 0
     directories: frozenset[str] = frozenset()
     gitlinks: frozenset[str] = frozenset()
@@ -27,23 +27,23 @@ class Tracked:
 
 
 @dataclass(frozen=True, slots=True)
-class Rule:
+class IgnoreRule:
     file: str
     pattern: str
 
 
-async def read_tracked(git: Git, location: Location) -> Tracked:
+async def read_tracked(git: Git, location: Location) -> TrackedPaths:
     listing = await git.read(location, "ls-files", "-z", "-t", "--stage", "--sparse")
     return await read_in_thread(_summarise, b"\0" + listing.stdout)
 
 
-def _summarise(listing: bytes) -> Tracked:
+def _summarise(listing: bytes) -> TrackedPaths:
     directories: set[str] = set()
     for directory in map(os.fsdecode, set(_DIRECTORY.findall(listing))):
         while directory and directory not in directories:
             directories.add(sys.intern(directory))
             directory = directory.rpartition("/")[0]
-    return Tracked(
+    return TrackedPaths(
         file_count=listing.count(b"\0") - 1,
         directories=frozenset(directories),
         gitlinks=frozenset(map(os.fsdecode, _GITLINK.findall(listing))),
@@ -52,7 +52,7 @@ def _summarise(listing: bytes) -> Tracked:
 
 
 async def ignored_among(
-    git: Git, location: Location, paths: Collection[str], tracked: Tracked
+    git: Git, location: Location, paths: Collection[str], tracked: TrackedPaths
 ) -> set[str]:
     """Those that git says a rule ignores. Should git fail partway, the rest count as not."""
     if not paths:
@@ -67,7 +67,9 @@ async def ignored_among(
     return {path[2:] for path in records(answer.stdout)}
 
 
-async def ignoring_rules(git: Git, location: Location, paths: Collection[str]) -> dict[str, Rule]:
+async def ignoring_rules(
+    git: Git, location: Location, paths: Collection[str]
+) -> dict[str, IgnoreRule]:
     """For each path that is ignored. It need not exist: a folder ends in a slash."""
     if not paths:
         return {}
@@ -80,5 +82,5 @@ async def ignoring_rules(git: Git, location: Location, paths: Collection[str]) -
         # The nothing after a folder's slash is matched by `folder/*`, and by a blank CRLF line.
         matches_nothing = not pattern.rstrip("/").rpartition("/")[2].strip("*")
         if not pattern.startswith("!") and not (path.endswith("/") and matches_nothing):
-            rules[path[2:]] = Rule(file, pattern)
+            rules[path[2:]] = IgnoreRule(file, pattern)
     return rules

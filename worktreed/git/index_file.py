@@ -21,7 +21,7 @@ _EXTENSION = struct.Struct(">4sI")
 _STAT_BYTES, _MODE_AT = 40, 24
 # Bits of the first byte of the flags.
 _EXTENDED, _STAGE = 0x40, 0x30
-_LONGEST_LENGTH = 0xFFF
+_MAX_LENGTH = 0xFFF
 _FILE, _GITLINK = (0o100644).to_bytes(4), (0o160000).to_bytes(4)
 _SLASH = ord("/")
 # No real entry has this name.
@@ -34,11 +34,11 @@ _LANDMARKS_AT_A_TIME = 8
 _CHUNK_BYTES = 16 << 10, 1 << 20
 
 
-class Unsupported(Exception):
+class UnsupportedIndex(Exception):
     pass
 
 
-class Entry(NamedTuple):
+class IndexEntry(NamedTuple):
     path: bytes
     # All that precedes the path.
     fields: bytes
@@ -83,22 +83,22 @@ class IndexMap:
         try:
             signature, self._version, self._count = _HEADER.unpack(os.pread(file, _HEADER.size, 0))
             if signature != b"DIRC" or self._version not in (2, 3, 4):
-                raise Unsupported
+                raise UnsupportedIndex
             while (last := self._landmarks[-1]).number < self._count:
                 self._landmarks.append(self._read(file, last)[1])
                 if len(self._landmarks) % _LANDMARKS_AT_A_TIME == 0:
                     await anyio.lowlevel.checkpoint()
             self._read_extensions(file, last.offset)
         except struct.error:
-            raise Unsupported from None
+            raise UnsupportedIndex from None
 
-    def starting_at(self, file: int, path: bytes) -> Iterator[Entry]:
+    def starting_at(self, file: int, path: bytes) -> Iterator[IndexEntry]:
         """In order, from the first whose path is not before `path`."""
         first = bisect.bisect_left(self._landmarks, (path,), 1) - 1
         for landmark in itertools.islice(self._landmarks, first, None):
-            yield from (Entry(*raw) for raw in self._read(file, landmark)[0] if raw[0] >= path)
+            yield from (IndexEntry(*raw) for raw in self._read(file, landmark)[0] if raw[0] >= path)
 
-    def write(self, entries: Iterable[Entry], units: Collection[bytes]) -> bytes:
+    def write(self, entries: Iterable[IndexEntry], units: Collection[bytes]) -> bytes:
         """An index with these entries, which can stand in for the real one within `units`.
 
         Whatever the pathspec, git's status compares HEAD's whole tree with the index, passing
@@ -122,7 +122,7 @@ class IndexMap:
         fields = bytes(_MODE_AT) + _FILE + bytes(_STAT_BYTES - _MODE_AT - 4 + self._hash_bytes)
         records = [(entry.path, entry.fields) for entry in entries]
         for path in (directory + _STAND_IN for directory in stood_in_for):
-            records.append((path, fields + min(len(path), _LONGEST_LENGTH).to_bytes(2)))
+            records.append((path, fields + min(len(path), _MAX_LENGTH).to_bytes(2)))
         body = _HEADER.pack(b"DIRC", 3, len(records))
         body += b"".join([f + p + bytes(8 - len(f + p) % 8) for p, f in sorted(records)])
         body += _EXTENSION.pack(b"TREE", len(trees)) + trees
@@ -136,7 +136,7 @@ class IndexMap:
                 entries, length = self._parse(os.pread(file, size, start.offset), start, count)
                 last = entries[-1][0] if entries else start.path_before
                 return entries, _Landmark(last, start.offset + length, start.number + count)
-        raise Unsupported
+        raise UnsupportedIndex
 
     def _parse(self, data: bytes, start: _Landmark, count: int) -> tuple[list[_Raw], int]:
         entries, path, at = [], start.path_before, 0
@@ -161,12 +161,12 @@ class IndexMap:
             name, size = _EXTENSION.unpack(os.pread(file, _EXTENSION.size, offset))
             # Only an extension whose name has a capital initial may be left out.
             if not name[:1].isupper():
-                raise Unsupported
+                raise UnsupportedIndex
             if name == b"TREE":
                 self._read_tree_cache(os.pread(file, size, offset + _EXTENSION.size))
             offset += _EXTENSION.size + size
         if offset != end:
-            raise Unsupported
+            raise UnsupportedIndex
 
     def _read_tree_cache(self, data: bytes) -> None:
         # The directory of each node still to come, the next one last.
@@ -174,7 +174,7 @@ class IndexMap:
         at = 0
         while parents:
             if not (node := _TREE_NODE.match(data, at)):
-                raise Unsupported
+                raise UnsupportedIndex
             name, parent, path = node[1], parents.pop(), b""
             at = node.end() + (0 if node[2] == b"-1" else self._hash_bytes)
             if parent is not None:

@@ -2,7 +2,7 @@
 
 import re
 
-from worktreed.git.history import Move, read_reflog
+from worktreed.git.history import ReflogEntry, read_reflog
 from worktreed.git.location import Location
 from worktreed.git.refs import resolve_commit
 from worktreed.git.runner import Git
@@ -11,16 +11,16 @@ STASH = "refs/stash"
 _MADE_ON = re.compile(r"(?:WIP on|On) ([^\s:]+): ")
 
 
-async def read_stash(git: Git, shared: Location) -> tuple[Move, ...]:
+async def read_stash(git: Git, shared: Location) -> tuple[ReflogEntry, ...]:
     """Newest first."""
     return await read_reflog(git, shared, STASH) if await resolve_commit(git, shared, STASH) else ()
 
 
-def stash_line(position: int, entry: Move) -> str:
+def stash_line(position: int, entry: ReflogEntry) -> str:
     """As `git stash list` prints it."""
     return f"stash@{{{position}}}: {entry.reason}"
 
 
-def stashed_on(entry: Move) -> str | None:
+def stashed_on(entry: ReflogEntry) -> str | None:
     """The branch, if there was one and the entry's message still tells."""
     return match[1] if (match := _MADE_ON.match(entry.reason)) else None

@@ -22,7 +22,7 @@ _AS_IF_COMMITTING = {
 
 
 @dataclass(frozen=True, slots=True)
-class Side:
+class MergeSide:
     location: Location
     head: str
     # Where it left the base.
@@ -35,13 +35,13 @@ class Side:
 
 
 # For one pair: the paths in conflict, or why the merge could not be tried.
-Outcome = frozenset[str] | str
+TrialOutcome = frozenset[str] | str
 
 
 class PartlyTried(GitFailure):
     """Some merges could not be tried. It is raised, so that no cache keeps a passing failure."""
 
-    def __init__(self, outcomes: list[Outcome]) -> None:
+    def __init__(self, outcomes: list[TrialOutcome]) -> None:
         super().__init__("some merges could not be tried", "see `worktreectl overlap`")
         self.outcomes = outcomes
 
@@ -50,16 +50,16 @@ async def trial_conflicts(
     git: Git,
     drivers: tuple[str, ...],
     filters: tuple[str, ...],
-    pairs: tuple[tuple[Side, Side], ...],
-) -> list[Outcome]:
+    pairs: tuple[tuple[MergeSide, MergeSide], ...],
+) -> list[TrialOutcome]:
     """Conflicting paths are given under their old names as well as their new.
 
     Raises PartlyTried, which has every pair's outcome, if any of them is a failure.
     """
     sides = list(dict.fromkeys(side for pair in pairs for side in pair))
-    commits: dict[Side, str] = {}
-    old_names: dict[Side, dict[str, str]] = {}
-    failures: dict[Side, str] = {}
+    commits: dict[MergeSide, str] = {}
+    old_names: dict[MergeSide, dict[str, str]] = {}
+    failures: dict[MergeSide, str] = {}
 
     async def commit(number: int) -> None:
         side = sides[number]
@@ -68,7 +68,7 @@ async def trial_conflicts(
         except (Failure, OSError) as error:
             failures[side] = describe(error)
 
-    async def find_renames(side: Side) -> None:
+    async def find_renames(side: MergeSide) -> None:
         # The conflict is known already. Without this, it is reported under its new name alone.
         with contextlib.suppress(Failure):
             old_names[side] = await _renames(merges, side.fork, commits[side])
@@ -80,7 +80,7 @@ async def trial_conflicts(
         troubled = (pair for pair, paths in merged.items() if paths and not isinstance(paths, str))
         await map_concurrently(find_renames, list({side for pair in troubled for side in pair}))
 
-    def outcome_of(pair: tuple[Side, Side]) -> Outcome:
+    def outcome_of(pair: tuple[MergeSide, MergeSide]) -> TrialOutcome:
         if pair not in merged:
             return failures.get(pair[0]) or failures[pair[1]]
         if isinstance(paths := merged[pair], str):
@@ -93,7 +93,9 @@ async def trial_conflicts(
     return outcomes
 
 
-async def _commit(merges: TrialMerges, side: Side, number: int, filters: tuple[str, ...]) -> str:
+async def _commit(
+    merges: TrialMerges, side: MergeSide, number: int, filters: tuple[str, ...]
+) -> str:
     if side.edition is None:
         return side.head
     index = f"{merges.scratch}/index-{number}"
@@ -121,10 +123,10 @@ async def _commit(merges: TrialMerges, side: Side, number: int, filters: tuple[s
 
 
 async def _merge_all(
-    merges: TrialMerges, pairs: list[tuple[Side, Side]], commits: dict[Side, str]
-) -> list[Outcome]:
+    merges: TrialMerges, pairs: list[tuple[MergeSide, MergeSide]], commits: dict[MergeSide, str]
+) -> list[TrialOutcome]:
     """git stops at the first merge that it cannot do, so it is started again after that one."""
-    outcomes: list[Outcome] = []
+    outcomes: list[TrialOutcome] = []
     while rest := pairs[len(outcomes) :]:
         # From a checkout, where git finds the attributes that choose how a file is merged.
         checkout = rest[0][0].location

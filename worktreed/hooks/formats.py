@@ -17,7 +17,7 @@ Agent = Literal["claude", "codex", "gemini", "cursor"]
 WORKTREE_EVENTS = ("WorktreeCreate", "WorktreeRemove")
 
 
-class Kind(Enum):
+class EventKind(Enum):
     START = auto()
     END = auto()
     SHELL = auto()
@@ -29,7 +29,7 @@ class Event:
     # Whose format the answer must have.
     agent: Agent
     name: str = ""
-    kind: Kind = Kind.OTHER
+    kind: EventKind = EventKind.OTHER
     session: str = ""
     subagent: str = ""
     cwd: str | None = None
@@ -41,9 +41,9 @@ class Event:
 
 # By the event's name in lower case.
 _KINDS = {
-    **dict.fromkeys(("sessionstart", "subagentstart"), Kind.START),
-    **dict.fromkeys(("sessionend", "subagentstop"), Kind.END),
-    **dict.fromkeys(("pretooluse", "beforetool", "beforeshellexecution"), Kind.SHELL),
+    **dict.fromkeys(("sessionstart", "subagentstart"), EventKind.START),
+    **dict.fromkeys(("sessionend", "subagentstop"), EventKind.END),
+    **dict.fromkeys(("pretooluse", "beforetool", "beforeshellexecution"), EventKind.SHELL),
 }
 _SHELL_EVENTS = {
     **dict.fromkeys(("claude", "codex"), "PreToolUse"),
@@ -51,7 +51,7 @@ _SHELL_EVENTS = {
     "cursor": "beforeShellExecution",
 }
 _SHELL_TOOLS = ("", "bash", "shell", "run_shell_command")
-_LONGEST_PATH = 4096
+_MAX_PATH = 4096
 
 
 def _text(fields: object, *names: str) -> str:
@@ -61,7 +61,7 @@ def _text(fields: object, *names: str) -> str:
 
 def _directory(path: str, within: str | None) -> str | None:
     joined = os.path.join(within or "", path)
-    return joined if joined[:1] == "/" and "\0" not in path and len(path) < _LONGEST_PATH else None
+    return joined if joined[:1] == "/" and "\0" not in path and len(path) < _MAX_PATH else None
 
 
 def read_event(agent: Agent, given: object, caller_cwd: str | None) -> Event:
@@ -72,17 +72,19 @@ def read_event(agent: Agent, given: object, caller_cwd: str | None) -> Event:
     # Cursor also runs the hooks that were set up for Claude Code.
     agent = "cursor" if "cursor_version" in given else agent
     name, tool_input = _text(given, "hook_event_name"), given.get("tool_input", given)
-    kind = _KINDS.get(name.lower(), Kind.OTHER)
+    kind = _KINDS.get(name.lower(), EventKind.OTHER)
     if not name and "command" in given:
-        kind = Kind.SHELL
+        kind = EventKind.SHELL
     command = tool_input.get("command") if isinstance(tool_input, dict) else None
     if isinstance(command, list) and all(isinstance(word, str) for word in command):
         command = shlex.join(command)
     is_shell = _text(given, "tool_name").lower() in _SHELL_TOOLS and isinstance(command, str)
     subagent = _text(given, "agent_id", "subagent_id")
     # The end of a subagent that does not say which must not end its whole session.
-    if (kind is Kind.SHELL and not is_shell) or (name.lower() == "subagentstop" and not subagent):
-        kind = Kind.OTHER
+    if (kind is EventKind.SHELL and not is_shell) or (
+        name.lower() == "subagentstop" and not subagent
+    ):
+        kind = EventKind.OTHER
     roots = given.get("workspace_roots")
     first_root = roots[0] if isinstance(roots, list) and roots and isinstance(roots[0], str) else ""
     cwd = _directory(_text(given, "cwd") or first_root, caller_cwd)
@@ -94,7 +96,7 @@ def read_event(agent: Agent, given: object, caller_cwd: str | None) -> Event:
         session=_text(given, "conversation_id", "session_id")[:200],
         subagent=subagent[:200],
         cwd=cwd and os.path.normpath(cwd),
-        command=str(command) if kind is Kind.SHELL else "",
+        command=str(command) if kind is EventKind.SHELL else "",
         runs_in=_directory(elsewhere, cwd),
     )
 
@@ -126,7 +128,7 @@ def _gemini(event: Event, action: Action, message: str) -> object:
 
 def _cursor(event: Event, action: Action, message: str) -> object:
     # Given no JSON, it blocks the command.
-    if event.kind in (Kind.START, Kind.END) and event.name.lower().startswith("session"):
+    if event.kind in (EventKind.START, EventKind.END) and event.name.lower().startswith("session"):
         return {"additional_context": message} if action == "inform" else {}
     if action in ("none", "inform"):
         return {"permission": "allow"}

@@ -15,16 +15,16 @@ from worktreed.base.logs import log
 from worktreed.base.tasks import map_concurrently, read_in_thread
 from worktreed.base.text import printable
 from worktreed.git.discovery import top_level
-from worktreed.hooks.formats import Event, Kind
-from worktreed.hooks.guard.coworkers import Company, company_in
+from worktreed.hooks.formats import Event, EventKind
+from worktreed.hooks.guard.coworkers import Coworkers, coworkers_in
 from worktreed.hooks.guard.decision import Decision, Guard, is_turned_off
-from worktreed.hooks.guard.files_at_risk import Doomed, DoomedCheckouts
-from worktreed.hooks.guard.git_calls import Finder, Open
+from worktreed.hooks.guard.files_at_risk import CheckoutAtRisk, CheckoutsAtRisk
+from worktreed.hooks.guard.git_calls import HazardFinder, OpenRepo
 from worktreed.hooks.sessions import Sessions, has_stayed
 from worktreed.rescue.notices import post_notice
-from worktreed.rescue.snapshots import EDITS, Snapshots, cause_of
+from worktreed.rescue.snapshots import EDITS_REASON, Snapshots, cause_of
 from worktreed.tracking.facts import Repo
-from worktreed.verdict.context import Question, set_scene
+from worktreed.verdict.context import VerdictRequest, load_verdict_context
 
 # Some agents give the hooks of a session's end one second in all.
 _LAST_SNAPSHOT_S = 0.4
@@ -37,18 +37,18 @@ _MAX_NOTICE_S = 0.5
 _MAX_NOTICES = 3
 
 
-class Hook:
+class HookHandler:
     def __init__(
         self,
         event: Event,
-        question: Question,
-        open_repo: Open,
+        question: VerdictRequest,
+        open_repo: OpenRepo,
         snapshots: Snapshots,
         keep: Callable[[Repo], None],
     ) -> None:
         self._event, self._question, self._open_anew = event, question, open_repo
         self._opened: dict[str, Repo] = {}
-        self._companies: dict[str, Company] = {}
+        self._companies: dict[str, Coworkers] = {}
         self._snapshots, self._keep = snapshots, keep
         self._guard = Guard(self._open, self._company_in)
         self._sessions: Sessions | None = None
@@ -60,7 +60,7 @@ class Hook:
 
     async def decide(self, seconds: float) -> Decision:
         """What was decided before the deadline stands, and what was not done is said."""
-        is_shell = self._event.kind is Kind.SHELL
+        is_shell = self._event.kind is EventKind.SHELL
         with anyio.move_on_after(seconds) as scope, self._step("the hook failed"):
             await self._handle(seconds)
         if scope.cancelled_caught:
@@ -72,7 +72,7 @@ class Hook:
                 await read_in_thread(self._post_notices)
         if is_shell:
             return self._guard.decision.with_lapses(self._lapses + self._snapshot_warnings)
-        if self._event.kind is Kind.START and self._lapses:
+        if self._event.kind is EventKind.START and self._lapses:
             return replace(self._greeting.with_lapses(self._lapses), action="inform")
         return self._greeting
 
@@ -119,30 +119,30 @@ class Hook:
         if self._sessions:
             with self._step("the session's claim could not be updated"):
                 await self._sessions.follow(repo, self._question.caller)
-        if repo and repo.here.root and event.kind is Kind.END:
-            await self._snapshots.take_within(repo, repo.here, EDITS, _LAST_SNAPSHOT_S)
-        elif repo and repo.here.root and event.kind is not Kind.OTHER:
+        if repo and repo.here.root and event.kind is EventKind.END:
+            await self._snapshots.take_within(repo, repo.here, EDITS_REASON, _LAST_SNAPSHOT_S)
+        elif repo and repo.here.root and event.kind is not EventKind.OTHER:
             self._keep(repo)
-            if event.kind is Kind.START:
+            if event.kind is EventKind.START:
                 with self._step("coworkers could not be looked for"):
                     await self._greet(repo)
 
     async def _identify(self, repo: Repo | None) -> Sessions | None:
         if repo:
-            scene = await set_scene(repo, self._question)
+            scene = await load_verdict_context(repo, self._question)
             pid = await scene.read(lambda: scene.census.host_pid)
         else:
             pid = await read_in_thread(lambda: Census((), KNOWN, self._question.caller).host_pid)
         return Sessions(pid, self._event) if pid else None
 
-    async def _company_in(self, repo: Repo) -> Company:
+    async def _company_in(self, repo: Repo) -> Coworkers:
         if (path := str(repo.here)) not in self._companies:
             question = replace(self._question, path=path)
-            self._companies[path] = await company_in(repo, question, self._sessions)
+            self._companies[path] = await coworkers_in(repo, question, self._sessions)
         return self._companies[path]
 
-    async def _read_command(self, seconds: float) -> Finder:
-        finder = Finder(self._open, self._question.caller.env, seconds)
+    async def _read_command(self, seconds: float) -> HazardFinder:
+        finder = HazardFinder(self._open, self._question.caller.env, seconds)
         if self._event.command:
             with anyio.move_on_after(seconds) as scope:
                 await finder.read(self._event.command, self._event.runs_in)
@@ -150,7 +150,7 @@ class Hook:
                 finder.gaps.append("time ran out")
         return finder
 
-    async def _note_gaps(self, finder: Finder, repo: Repo | None) -> None:
+    async def _note_gaps(self, finder: HazardFinder, repo: Repo | None) -> None:
         lapses = [f"the guard could not judge a git command: {why}" for why in finder.failures]
         if finder.gaps:
             reasons = "; ".join(dict.fromkeys(finder.gaps))
@@ -165,8 +165,8 @@ class Hook:
                     return
             self._lapses += lapses
 
-    async def _save(self, finder: Finder, repo: Repo | None, deadline: float) -> None:
-        checkouts, unsaved = DoomedCheckouts(self._open), "a snapshot may be missing"
+    async def _save(self, finder: HazardFinder, repo: Repo | None, deadline: float) -> None:
+        checkouts, unsaved = CheckoutsAtRisk(self._open), "a snapshot may be missing"
         for hazard in finder.hazards:
             with self._step(unsaved):
                 await checkouts.add_hazard(hazard)
@@ -183,7 +183,7 @@ class Hook:
                     await checkouts.add_nested_worktrees(repo)
         self._lapses += checkouts.warnings
 
-        async def save(doomed: Doomed) -> None:
+        async def save(doomed: CheckoutAtRisk) -> None:
             with self._step(unsaved):
                 warnings = await self._snapshots.save_before_command(
                     doomed.repo,

@@ -18,7 +18,7 @@ from worktreed.base.locks import locked
 from worktreed.base.paths import names_in, read_text, state_dir
 from worktreed.base.tasks import finish_in_thread
 from worktreed.base.wire import Model, from_json, to_json
-from worktreed.hooks.formats import Event, Kind
+from worktreed.hooks.formats import Event, EventKind
 from worktreed.tracking.facts import Repo
 from worktreed.watch.processes import birth, descends
 
@@ -48,7 +48,9 @@ def has_stayed(event: Event, caller: Caller) -> bool:
     """Whether its claim is already where it should be, which spares most events all other work."""
     pid, at = _followed.get((event.session, event.subagent, event.cwd), (0, 0.0))
     is_recent = pid and time.monotonic() - at < _RENEW_S
-    return bool(event.kind in (Kind.SHELL, Kind.OTHER) and is_recent and descends(caller.pid, pid))
+    return bool(
+        event.kind in (EventKind.SHELL, EventKind.OTHER) and is_recent and descends(caller.pid, pid)
+    )
 
 
 class Sessions:
@@ -82,15 +84,15 @@ class Sessions:
         event = self._event
         for key, (pid, at) in list(_followed.items()):
             is_superseded = pid == self._pid and (
-                kind is Kind.END or key[:2] == (event.session, event.subagent)
+                kind is EventKind.END or key[:2] == (event.session, event.subagent)
             )
             if is_superseded or time.monotonic() - at > _RENEW_S:
                 del _followed[key]
         own = next(filter(self._is_caller, self._all), None)
-        if kind is Kind.END:
+        if kind is EventKind.END:
             await self._move(None, git_dir)
-        elif repo and git_dir and (own or kind is not Kind.OTHER):
-            arrives = own is None or own.git_dir != git_dir or kind is Kind.START
+        elif repo and git_dir and (own or kind is not EventKind.OTHER):
+            arrives = own is None or own.git_dir != git_dir or kind is EventKind.START
             # A start recurs, as on compaction, and must not replace the baseline.
             if arrives and not await finish_in_thread(claims.holds_claim, git_dir, self._pid):
                 await claims.claim(repo, caller, self._pid)

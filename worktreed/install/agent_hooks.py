@@ -12,7 +12,7 @@ from worktreed.base.errors import Failure
 from worktreed.base.paths import read_text
 from worktreed.hooks.formats import WORKTREE_EVENTS
 from worktreed.install import settings_file
-from worktreed.install.file_edits import FILES, Edit, Installs, Touched
+from worktreed.install.file_edits import FILES, FileEdit, InstalledFile, InstallRecord
 from worktreed.install.settings_file import Settings
 
 _TIMEOUT_S = 10
@@ -123,7 +123,7 @@ def _skills(settings: str) -> dict[str, str]:
     return {f"{folder}/{file.parent.name}/{file.name}": file.read_text("utf-8") for file in files}
 
 
-def installation(name: str, program: str, *, worktrees: bool) -> list[Edit]:
+def installation(name: str, program: str, *, worktrees: bool) -> list[FileEdit]:
     path = settings_path(name)
     before = settings_file.parse(path, text := read_text(path))
     after = _with(path, name, before, hooks_for(name, program, worktrees=worktrees))
@@ -131,25 +131,25 @@ def installation(name: str, program: str, *, worktrees: bool) -> list[Edit]:
     # Our hooks must not take it past a limit, or `uninstall` could not read it.
     settings_file.parse(path, content)
     skills = _skills(path) if name == "claude" else {}
-    settings = Edit(name, path, content, False, made_from=text)
-    return [settings, *(Edit(name, file, skill, True) for file, skill in skills.items())]
+    settings = FileEdit(name, path, content, False, made_from=text)
+    return [settings, *(FileEdit(name, file, skill, True) for file, skill in skills.items())]
 
 
-def removal(name: str, installs: Installs) -> list[Edit]:
+def removal(name: str, installs: InstallRecord) -> list[FileEdit]:
     edits = []
     for path in dict.fromkeys([*installs.paths_of(name), settings_path(name)]):
         known = installs.files.get(path)
         if os.path.basename(path) != AGENTS[name].file:
-            edits.append(Edit(name, path, None, True, is_last=True))
+            edits.append(FileEdit(name, path, None, True, is_last=True))
             continue
         # One that we never wrote to is no reason to leave the others installed.
         with contextlib.suppress(*(() if known else (Failure, OSError))):
             content = _as_before(name, path, text := read_text(path), known)
-            edits.append(Edit(name, path, content, False, is_last=True, made_from=text))
+            edits.append(FileEdit(name, path, content, False, is_last=True, made_from=text))
     return edits
 
 
-def _as_before(name: str, path: str, text: str | None, known: Touched | None) -> str | None:
+def _as_before(name: str, path: str, text: str | None, known: InstalledFile | None) -> str | None:
     now = settings_file.parse(path, text)
     after = _without_ours(name, now)
     if known and text is not None:

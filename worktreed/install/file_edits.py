@@ -17,7 +17,7 @@ FORMAT = 1
 FILES = Path(__file__).parent / "files"
 
 
-class Touched(Model):
+class InstalledFile(Model):
     target: str
     # Of a settings file: what it held before our first edit, or None if it did not exist.
     original: str | None
@@ -28,10 +28,10 @@ class Touched(Model):
 
 
 class _Stored(Versioned):
-    files: dict[str, Touched]
+    files: dict[str, InstalledFile]
 
 
-class Step(Model):
+class InstallStep(Model):
     action: Literal["write", "delete", "unchanged", "keep", "run"]
     # A path or a command.
     subject: str
@@ -39,7 +39,7 @@ class Step(Model):
 
 
 @dataclass(frozen=True, slots=True)
-class Edit:
+class FileEdit:
     target: str
     path: str
     # None deletes it.
@@ -60,10 +60,10 @@ def _replace(path: str, old: str | None, new: str | None) -> None:
     replace_if_unchanged(path, old_bytes, new_bytes)
 
 
-class Installs:
+class InstallRecord:
     def __init__(self) -> None:
         self._path = f"{state_dir()}/installs.json"
-        self.files: dict[str, Touched] = {}
+        self.files: dict[str, InstalledFile] = {}
         if (text := read_text(self._path)) is not None:
             try:
                 self.files = parse_versioned(self._path, text, _Stored, FORMAT).files
@@ -73,24 +73,24 @@ class Installs:
     def paths_of(self, target: str) -> list[str]:
         return [path for path, touched in self.files.items() if touched.target == target]
 
-    def step_for(self, edit: Edit) -> Step:
+    def step_for(self, edit: FileEdit) -> InstallStep:
         return self._step_from(read_text(edit.path), edit)
 
-    def _step_from(self, now: str | None, edit: Edit) -> Step:
+    def _step_from(self, now: str | None, edit: FileEdit) -> InstallStep:
         known = self.files.get(edit.path)
         if now == edit.content:
-            return Step("unchanged", edit.path)
+            return InstallStep("unchanged", edit.path)
         if (
             edit.is_wholly_ours
             and now is not None
             and not (known and known.digest == digest_of(now))
         ):
-            return Step("keep", edit.path, "it is not as worktreed wrote it")
+            return InstallStep("keep", edit.path, "it is not as worktreed wrote it")
         if edit.content is None and os.path.islink(edit.path):
-            return Step("keep", edit.path, "it is now a link")
-        return Step("delete" if edit.content is None else "write", edit.path)
+            return InstallStep("keep", edit.path, "it is now a link")
+        return InstallStep("delete" if edit.content is None else "write", edit.path)
 
-    def apply(self, edit: Edit) -> None:
+    def apply(self, edit: FileEdit) -> None:
         now = read_text(path := edit.path)
         action = self._step_from(now, edit).action
         # An agent may rewrite its settings at any time, and that change must not be overwritten.
@@ -102,7 +102,9 @@ class Installs:
         elif action != "keep" and edit.content is not None:
             missing = [str(folder) for folder in Path(path).parents if not folder.exists()]
             original = None if edit.is_wholly_ours else old
-            touched = self.files.setdefault(path, Touched(edit.target, original, None, missing))
+            touched = self.files.setdefault(
+                path, InstalledFile(edit.target, original, None, missing)
+            )
             # Noted first, so that there is never an edit without its way back.
             self._save()
             if action == "write":

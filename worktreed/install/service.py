@@ -8,7 +8,7 @@ import sys
 import platformdirs
 
 from worktreectl.address import socket_path
-from worktreed.install.file_edits import FILES, Edit
+from worktreed.install.file_edits import FILES, FileEdit
 
 TARGET = "service"
 
@@ -47,9 +47,9 @@ def launchd_agent(daemon: str) -> str:
     return plistlib.dumps(agent).decode()
 
 
-def installation(daemon: str) -> list[Edit]:
+def installation(daemon: str) -> list[FileEdit]:
     if sys.platform == "darwin":
-        return [Edit(TARGET, _plist_path(), launchd_agent(daemon), True)]
+        return [FileEdit(TARGET, _plist_path(), launchd_agent(daemon), True)]
     units = {file.name: file.read_text() for file in sorted(FILES.glob("systemd/worktreed.*"))}
     variables = (
         f"Environment={_quoted(f'{name}={value}')}" for name, value in _variables().items()
@@ -61,7 +61,7 @@ def installation(daemon: str) -> list[Edit]:
         address = socket_path().replace("%", "%%")
         units["worktreed.socket"] = _setting(units["worktreed.socket"], "ListenStream", address)
     folder = platformdirs.user_config_dir("systemd") + "/user"
-    return [Edit(TARGET, f"{folder}/{name}", content, True) for name, content in units.items()]
+    return [FileEdit(TARGET, f"{folder}/{name}", content, True) for name, content in units.items()]
 
 
 def starting() -> list[list[str]]:

@@ -32,7 +32,7 @@ def link_stamp(target: str) -> str:
     return f"link {target}"
 
 
-class Ledger:
+class AssetManifest:
     """One that is damaged or from a newer release counts as empty: then nothing is replaced."""
 
     def __init__(self, root: str, git_dir: str) -> None:

@@ -13,11 +13,11 @@ from worktreed.git.config import Config
 from worktreed.git.history import read_reflog
 from worktreed.git.refs import LOCAL, REMOTE, resolve_commit, short_name
 from worktreed.git.runner import ANY_STATUS
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.letter_case import case_twin, ignores_case
-from worktreed.lifecycle.trash import Item
+from worktreed.lifecycle.trash import TrashItem
 from worktreed.store.journal import Creating
-from worktreed.store.state import Record
+from worktreed.store.state import WorktreeRecord
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.merged import merged_target
 
@@ -32,7 +32,7 @@ class OtherRef:
     object_id: str
 
 
-async def make_branch(change: Change, branch: str, commit: str, reason: str) -> None:
+async def make_branch(change: ChangeContext, branch: str, commit: str, reason: str) -> None:
     """Fails if it exists. It gets a reflog even in a bare repository: MERGED depends on that."""
     await change.git.run_despite_locks(
         change.shared, "update-ref", "--create-reflog", "-m", reason, LOCAL + branch, commit, ""
@@ -49,11 +49,11 @@ def _mark(token: str) -> str:
 
 
 async def ref_holding_work(
-    change: Change,
+    change: ChangeContext,
     bases: Bases,
     branch: str,
     tip: str,
-    record: Record | None,
+    record: WorktreeRecord | None,
     leaving: Collection[str] = (),
 ) -> OtherRef | None:
     """A ref that has all the branch's work, and is not among the branches that are `leaving`."""
@@ -75,7 +75,7 @@ async def ref_holding_work(
     )
 
 
-async def delete_branch_of(change: Change, item: Item) -> str | None:
+async def delete_branch_of(change: ChangeContext, item: TrashItem) -> str | None:
     """Delete the branch of a worktree that is in the trash. Returns why it was kept."""
     branch, tip = item.entry.branch, item.entry.branch_tip
     assert branch
@@ -95,7 +95,7 @@ async def delete_branch_of(change: Change, item: Item) -> str | None:
     return None
 
 
-async def delete_branch_made_by(change: Change, token: str, operation: Creating) -> None:
+async def delete_branch_made_by(change: ChangeContext, token: str, operation: Creating) -> None:
     """Its reflog must show that this create made it, and that it has never moved."""
     branch, start = operation.record.branch, operation.record.start_commit
     bases = await bases_of(change.repo)
@@ -116,7 +116,7 @@ async def delete_branch_made_by(change: Change, token: str, operation: Creating)
 
 
 async def _delete_ref(
-    change: Change, bases: Bases, branch: str, tip: str, other: OtherRef | None
+    change: ChangeContext, bases: Bases, branch: str, tip: str, other: OtherRef | None
 ) -> str | None:
     """git checks in one transaction that neither the branch nor the other ref has moved."""
     if any(worktree.holds(branch) for worktree in await change.repo.worktrees()):
@@ -134,7 +134,7 @@ async def _delete_ref(
     return f"it has just moved, or is locked ({done.complaint})" if done.status else None
 
 
-async def _delete_settings(change: Change, branch: str, known: dict[str, list[str]]) -> None:
+async def _delete_settings(change: ChangeContext, branch: str, known: dict[str, list[str]]) -> None:
     """Only while they are the settings that the trash has saved, or that we wrote."""
     if known and branch_config(await change.repo.config(), branch) == known:
         await change.git.run_despite_locks(

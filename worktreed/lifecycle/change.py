@@ -9,7 +9,7 @@ from worktreed.store.journal import Journal
 from worktreed.tracking.facts import DirectRepo
 
 
-class Change:
+class ChangeContext:
     def __init__(
         self,
         repo: DirectRepo,

@@ -10,7 +10,7 @@ from worktreed.git.index import read_tracked
 from worktreed.git.location import Location
 from worktreed.git.refs import short_name
 from worktreed.git.runner import ANY_STATUS, LONG_DEADLINE_S, GitFailure
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.post_checkout import run_post_checkout
 
 _SUBMODULE_DEADLINE_S = 600
@@ -18,7 +18,7 @@ _SUBMODULE_DEADLINE_S = 600
 _WORKERS = min(2 * (os.cpu_count() or 1), 16)
 
 
-async def track(change: Change, branch: str, remote_ref: str) -> None:
+async def track(change: ChangeContext, branch: str, remote_ref: str) -> None:
     done = await change.git.run_despite_locks(
         change.shared, "branch", "--quiet", f"--set-upstream-to={remote_ref}", "--", branch,
         ok=ANY_STATUS,
@@ -30,7 +30,7 @@ async def track(change: Change, branch: str, remote_ref: str) -> None:
 
 
 async def check_out(
-    change: Change,
+    change: ChangeContext,
     location: Location,
     inherited: Config,
     commit: str,
@@ -56,7 +56,7 @@ async def check_out(
     await run_post_checkout(change, location, config, commit)
 
 
-async def _submodules(change: Change, location: Location, *, offline: bool) -> None:
+async def _submodules(change: ChangeContext, location: Location, *, offline: bool) -> None:
     """Populate those that the main checkout has populated."""
     root, main = location.require_root(), (await change.repo.worktrees())[0]
     empty = sorted((await read_tracked(change.git, location)).gitlinks)

@@ -10,44 +10,44 @@ from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thr
 from worktreed.base.text import plural, shell_word
 from worktreed.base.wire import Model
 from worktreed.git.worktrees import Worktree
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.fetch import fetch
 from worktreed.lifecycle.removal_checks import (
-    Terms,
+    RemoveOptions,
     gather,
     identify,
     refusal,
     would_lose_branch_work,
 )
-from worktreed.lifecycle.remove import Kept, Removed, kept, remove
-from worktreed.store.state import Record, records_of
+from worktreed.lifecycle.remove import KeptWorktree, RemovedWorktree, kept, remove
+from worktreed.store.state import WorktreeRecord, records_of
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.layout import managed_roots
-from worktreed.worktrees.staleness import DAY_S, Stage, Standing, standing_of
+from worktreed.worktrees.staleness import DAY_S, Staleness, WorktreeStage, staleness_of
 
 
-class Obsolete(Model):
+class CleanupCandidate(Model):
     id: str
     path: str
     branch: str | None
-    status: Stage
+    status: WorktreeStage
     reason: str
     made_by_worktreed: bool
     # Null in a dry run.
-    removal: Removed | None = None
+    removal: RemovedWorktree | None = None
 
 
-class Spared(Kept):
-    status: Stage
+class SparedWorktree(KeptWorktree):
+    status: WorktreeStage
     reason: str
     made_by_worktreed: bool
 
 
-class Cleanup(Model):
+class CleanupResult(Model):
     dry_run: bool
     # In a dry run, those that would be.
-    removed: list[Obsolete]
-    kept: list[Spared]
+    removed: list[CleanupCandidate]
+    kept: list[SparedWorktree]
     # How many more `all` would remove.
     elsewhere: int
     trash_bytes: int
@@ -57,14 +57,20 @@ class Cleanup(Model):
 @dataclass(frozen=True, slots=True)
 class _Candidate:
     worktree: Worktree
-    obsolete: Obsolete
-    terms: Terms
+    obsolete: CleanupCandidate
+    terms: RemoveOptions
     obstacle: Failure | OSError | None
 
 
 async def cleanup(
-    change: Change, *, dry_run: bool, merged_only: bool, anywhere: bool, offline: bool, stop: bool
-) -> Cleanup:
+    change: ChangeContext,
+    *,
+    dry_run: bool,
+    merged_only: bool,
+    anywhere: bool,
+    offline: bool,
+    stop: bool,
+) -> CleanupResult:
     """Both kinds of run choose in the same way. The real one then checks each again."""
     bases, records = await bases_of(change.repo), await records_of(change.repo)
     main, *linked = await change.repo.worktrees()
@@ -72,12 +78,16 @@ async def cleanup(
         in_use = (records.get(worktree.token or "") for worktree in linked)
         await fetch(change, bases, [*bases.names(), *(r.base for r in in_use if r and r.base)])
         bases = await bases_of(change.repo)
-    stages = {Stage.MERGED} if merged_only else {Stage.MERGED, Stage.STALE, Stage.ORPHAN}
+    stages = (
+        {WorktreeStage.MERGED}
+        if merged_only
+        else {WorktreeStage.MERGED, WorktreeStage.STALE, WorktreeStage.ORPHAN}
+    )
     consider = partial(_consider, change, bases, records, stages, stop)
     candidates = list(filter(None, await map_concurrently(consider, linked)))
     roots = await read_in_thread(managed_roots, change.git, bases.config, main)
 
-    result = Cleanup(dry_run, [], [], 0, 0, change.warnings)
+    result = CleanupResult(dry_run, [], [], 0, 0, change.warnings)
     # Branches go last: one may be what kept another worktree's commits from being unsaved.
     candidates.sort(key=lambda each: bool(each.terms.delete_branch and each.worktree.branch))
     leaving: list[str] = []
@@ -91,14 +101,14 @@ async def cleanup(
                 if dry_run:
                     await _pretend_to_remove(change, candidate, leaving)
                 else:
-                    removed: list[Removed] = []
+                    removed: list[RemovedWorktree] = []
                     await remove(change, candidate.worktree, candidate.terms, removed)
                     (found.removal,) = removed
             except (Failure, OSError) as error:
                 obstacle = error
         if obstacle:
             why = kept(found.id, found.path, obstacle)
-            spared = Spared(
+            spared = SparedWorktree(
                 why.id, why.path, why.code, why.message, why.hint,
                 found.status, found.reason, found.made_by_worktreed,
             )  # fmt: skip
@@ -112,7 +122,9 @@ async def cleanup(
     return result
 
 
-async def _pretend_to_remove(change: Change, candidate: _Candidate, leaving: list[str]) -> None:
+async def _pretend_to_remove(
+    change: ChangeContext, candidate: _Candidate, leaving: list[str]
+) -> None:
     """Two branches may each be merged only into the other, and then only the first can go."""
     if not (candidate.terms.delete_branch and (branch := candidate.worktree.branch)):
         return
@@ -126,16 +138,16 @@ async def _pretend_to_remove(change: Change, candidate: _Candidate, leaving: lis
 
 
 async def _consider(
-    change: Change,
+    change: ChangeContext,
     bases: Bases,
-    records: dict[str, Record],
-    stages: set[Stage],
+    records: dict[str, WorktreeRecord],
+    stages: set[WorktreeStage],
     stop: bool,
     worktree: Worktree,
 ) -> _Candidate | None:
     record, now = records.get(worktree.token or ""), time.time()
     try:
-        standing = await standing_of(change.repo, bases, worktree, record)
+        standing = await staleness_of(change.repo, bases, worktree, record)
     except (Failure, OSError) as error:
         change.warn(f"kept {worktree.id}: its status cannot be read: {error}")
         return None
@@ -143,8 +155,8 @@ async def _consider(
         return None
     reason = _reason(worktree, standing, now)
     is_ours = record is not None and not record.adopted
-    obsolete = Obsolete(worktree.id, worktree.path, worktree.branch, stage, reason, is_ours)
-    terms = Terms(delete_branch=stage is Stage.MERGED, stop=stop, sweeping=True)
+    obsolete = CleanupCandidate(worktree.id, worktree.path, worktree.branch, stage, reason, is_ours)
+    terms = RemoveOptions(delete_branch=stage is WorktreeStage.MERGED, stop=stop, sweeping=True)
     try:
         obstacle = await _obstacle(change, worktree, standing, terms, now)
     except (Failure, OSError) as error:
@@ -152,7 +164,7 @@ async def _consider(
     return _Candidate(worktree, obsolete, terms, obstacle)
 
 
-def _reason(worktree: Worktree, standing: Standing, now: float) -> str:
+def _reason(worktree: Worktree, standing: Staleness, now: float) -> str:
     if standing.merged_into:
         return f"{'Branch' if worktree.branch else 'Commits'} merged into {standing.merged_into}"
     if standing.orphaned:
@@ -161,14 +173,14 @@ def _reason(worktree: Worktree, standing: Standing, now: float) -> str:
 
 
 async def _obstacle(
-    change: Change, worktree: Worktree, standing: Standing, terms: Terms, now: float
+    change: ChangeContext, worktree: Worktree, standing: Staleness, terms: RemoveOptions, now: float
 ) -> Failure | None:
     by_name = f"to remove it anyway: worktreectl remove {shell_word(worktree.path)}"
     target = await identify(change, worktree.git_dir)
     if target.checkout is None:
         cause = "it is missing, perhaps moved or on a disk that is not mounted"
         return Failure(Code.NOT_FOUND, f"kept {worktree.id}: {cause}", by_name)
-    if standing.stage(now) is Stage.STALE and now - (standing.head_moved_at or now) < DAY_S:
+    if standing.stage(now) is WorktreeStage.STALE and now - (standing.head_moved_at or now) < DAY_S:
         cause = "its HEAD moved less than a day ago"
         return Failure(Code.IN_USE, f"kept {worktree.id}: {cause}", by_name)
     return refusal(await gather(change, target, terms), terms)

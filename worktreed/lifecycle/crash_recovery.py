@@ -8,14 +8,14 @@ from worktreed.base.errors import Failure
 from worktreed.base.logs import log
 from worktreed.base.tasks import read_in_thread
 from worktreed.lifecycle import create, move_to_trash, restore, rollback
-from worktreed.lifecycle.change import Change
-from worktreed.lifecycle.trash import Item
+from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.trash import TrashItem
 from worktreed.store.journal import Creating, Operation, Removing
 
-Resumed = dict[str, tuple[Item, restore.Restored]]
+Resumed = dict[str, tuple[TrashItem, restore.RestoredWorktree]]
 
 
-async def recover(change: Change) -> Resumed:
+async def recover(change: ChangeContext) -> Resumed:
     """Returns the worktrees that it put back, by trash name."""
     resumed: Resumed = {}
     if not await change.journal.open_operations():
@@ -37,7 +37,9 @@ async def recover(change: Change) -> Resumed:
     return resumed
 
 
-async def _resolve(change: Change, key: str, operation: Operation, resumed: Resumed) -> str | None:
+async def _resolve(
+    change: ChangeContext, key: str, operation: Operation, resumed: Resumed
+) -> str | None:
     if isinstance(operation, Creating):
         with change.journal.running(key) as abandoned:
             return None if abandoned is None else await _resolve_create(change, key, operation)
@@ -46,7 +48,10 @@ async def _resolve(change: Change, key: str, operation: Operation, resumed: Resu
         removed = await move_to_trash.resolve(change, operation.trash_key)
         if item and not removed:
             entry, path = item.entry, item.path
-            resumed[item.name] = item, restore.Restored(entry.id, path, entry.branch, entry.head)
+            resumed[item.name] = (
+                item,
+                restore.RestoredWorktree(entry.id, path, entry.branch, entry.head),
+            )
         return f"an interrupted removal was {'finished' if removed else 'undone'}"
     if not (finished := await restore.resolve(change, operation)):
         return None
@@ -54,7 +59,7 @@ async def _resolve(change: Change, key: str, operation: Operation, resumed: Resu
     return f"the interrupted restore of {finished[1].id} was finished"
 
 
-async def _resolve_create(change: Change, token: str, operation: Creating) -> str:
+async def _resolve_create(change: ChangeContext, token: str, operation: Creating) -> str:
     name = os.path.basename(change.journal.resolve(operation.path))
     git_dir = await read_in_thread(rollback.admin_of, change, token)
     if git_dir and rollback.is_checked_out(git_dir):

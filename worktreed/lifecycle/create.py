@@ -28,18 +28,18 @@ from worktreed.git.refs import LOCAL, REMOTE
 from worktreed.git.runner import GitFailure
 from worktreed.git.worktrees import TOKEN_FILE
 from worktreed.lifecycle.branches import branch_config, creation_reason, make_branch
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.checkout import check_out, track
-from worktreed.lifecycle.create_request import Order
+from worktreed.lifecycle.create_request import CreateRequest
 from worktreed.lifecycle.destination import free_path
 from worktreed.lifecycle.fetch import fetch
 from worktreed.lifecycle.ignore_rules import SETUP_PATTERN, update_excludes, update_excludes_or_warn
 from worktreed.lifecycle.port_leases import lease_offset
 from worktreed.lifecycle.rollback import admin_of, roll_back, unlock
 from worktreed.lifecycle.shared_exclude import read_excludes
-from worktreed.lifecycle.start_point import Start, choose_start
+from worktreed.lifecycle.start_point import StartPoint, choose_start
 from worktreed.store.journal import Creating
-from worktreed.store.state import Record, SetupTerms
+from worktreed.store.state import SetupOptions, WorktreeRecord
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.merged import brings_work
 from worktreed.worktrees.ports import natural_offset
@@ -47,7 +47,7 @@ from worktreed.worktrees.ports import natural_offset
 _PROGRESS_PATIENCE_S = 1
 
 
-class Created(Model):
+class CreatedWorktree(Model):
     id: str
     path: str
     branch: str
@@ -61,8 +61,10 @@ class Created(Model):
 
 
 async def create(
-    change: Change, order: Order, furnish: Callable[[Location], Awaitable[None]] | None = None
-) -> Created:
+    change: ChangeContext,
+    order: CreateRequest,
+    furnish: Callable[[Location], Awaitable[None]] | None = None,
+) -> CreatedWorktree:
     """`furnish` runs in the new checkout, and is undone with it if it fails."""
     branch, base, offline = order.branch, order.base, order.offline
     gone: set[str] = set()
@@ -82,7 +84,7 @@ async def create(
             )
             census = Census((), rules_from(bases.config), change.caller)
             creator = await read_in_thread(calling_owner, census, order.owner)
-            record = Record(
+            record = WorktreeRecord(
                 created_at=int(time.time()),
                 branch=branch,
                 start_commit=start.commit,
@@ -108,7 +110,7 @@ async def create(
                 async with change.journal.lock():
                     await finish(change, token, operation)
     log.info("worktree.created", path=path, branch=branch, base=start.name)
-    return Created(
+    return CreatedWorktree(
         id=order.id,
         path=path,
         branch=branch,
@@ -121,14 +123,16 @@ async def create(
     )
 
 
-def _setup_terms(order: Order, start: Start) -> SetupTerms | None:
+def _setup_terms(order: CreateRequest, start: StartPoint) -> SetupOptions | None:
     """Only `provision` adds a commit to a branch that was there before."""
     if order.setup and order.setup.commits == "tracked" and start.existing:
-        return SetupTerms("nothing")
+        return SetupOptions("nothing")
     return order.setup
 
 
-def _plan(change: Change, bases: Bases, path: str, record: Record, start: Start) -> Creating:
+def _plan(
+    change: ChangeContext, bases: Bases, path: str, record: WorktreeRecord, start: StartPoint
+) -> Creating:
     is_local = start.existing == LOCAL + record.branch
     folders = []
     folder = path
@@ -145,7 +149,7 @@ def _plan(change: Change, bases: Bases, path: str, record: Record, start: Start)
 
 
 async def _register(
-    change: Change, token: str, operation: Creating, start: Start, running: int
+    change: ChangeContext, token: str, operation: Creating, start: StartPoint, running: int
 ) -> Location:
     path, branch = change.journal.resolve(operation.path), operation.record.branch
     if operation.makes_branch:
@@ -170,7 +174,7 @@ def write_token(git_dir: str, token: str) -> None:
     write_own_file(f"{git_dir}/{TOKEN_FILE}", token.encode(), durable=False)
 
 
-async def finish(change: Change, token: str, operation: Creating) -> None:
+async def finish(change: ChangeContext, token: str, operation: Creating) -> None:
     if git_dir := await read_in_thread(admin_of, change, token):
         await finish_in_thread(unlock, git_dir, token)
     # The new checkout may have files of its own at a path that is hidden for another's setup.
@@ -181,7 +185,7 @@ async def finish(change: Change, token: str, operation: Creating) -> None:
 
 @contextlib.asynccontextmanager
 async def _undone_on_failure(
-    change: Change, token: str, operation: Creating, *, take_lock: bool
+    change: ChangeContext, token: str, operation: Creating, *, take_lock: bool
 ) -> AsyncIterator[None]:
     try:
         yield

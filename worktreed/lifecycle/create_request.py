@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from worktreed.lifecycle.start_point import Start
-from worktreed.store.state import SetupTerms
+from worktreed.lifecycle.start_point import StartPoint
+from worktreed.store.state import SetupOptions
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class CreateRequest:
     branch: str
     id: str
     base: str | None = None
@@ -18,5 +18,5 @@ class Order:
     # In the main checkout, in place of the usual root.
     folder: str | None = None
     # In place of a base.
-    start: Start | None = None
-    setup: SetupTerms | None = None
+    start: StartPoint | None = None
+    setup: SetupOptions | None = None

@@ -11,8 +11,8 @@ from worktreed.git.refs import LOCAL
 from worktreed.git.runner import records
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle import names
-from worktreed.lifecycle.change import Change
-from worktreed.lifecycle.create_request import Order
+from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.create_request import CreateRequest
 from worktreed.lifecycle.letter_case import case_twin, folded, ignores_case
 from worktreed.worktrees import settings
 from worktreed.worktrees.bases import Bases
@@ -20,7 +20,7 @@ from worktreed.worktrees.layout import DEFAULT_ROOT, creation_root, project_dir
 
 
 async def free_path(
-    change: Change, bases: Bases, worktrees: Sequence[Worktree], order: Order
+    change: ChangeContext, bases: Bases, worktrees: Sequence[Worktree], order: CreateRequest
 ) -> str:
     path = f"{await _root(change, bases, worktrees[0], order.folder)}/{order.id}"
     await read_in_thread(_refuse_conflicts, bases, worktrees, order, path)
@@ -29,7 +29,7 @@ async def free_path(
     return path
 
 
-async def _root(change: Change, bases: Bases, main: Worktree, folder: str | None) -> str:
+async def _root(change: ChangeContext, bases: Bases, main: Worktree, folder: str | None) -> str:
     plain = f"{project_dir(main)}/{folder or DEFAULT_ROOT}"
     if folder:
         root, hint = await read_in_thread(os.path.realpath, plain), "use `create --setup` instead"
@@ -47,7 +47,9 @@ async def _root(change: Change, bases: Bases, main: Worktree, folder: str | None
     return root
 
 
-def _refuse_conflicts(bases: Bases, worktrees: Sequence[Worktree], order: Order, path: str) -> None:
+def _refuse_conflicts(
+    bases: Bases, worktrees: Sequence[Worktree], order: CreateRequest, path: str
+) -> None:
     branch, another = order.branch, "another name" if order.folder else "another --id"
     if bases.is_protected(branch):
         raise Failure(
@@ -83,7 +85,7 @@ def _refuse_conflicts(bases: Bases, worktrees: Sequence[Worktree], order: Order,
 
 
 def _refuse_case_twins(
-    bases: Bases, worktrees: Sequence[Worktree], order: Order, path: str
+    bases: Bases, worktrees: Sequence[Worktree], order: CreateRequest, path: str
 ) -> None:
     branch = order.branch
     # A base may so far exist only on the remote, and a worktree's branch may have no commit yet.

@@ -15,10 +15,10 @@ from worktreed.base.atomic_write import (
 from worktreed.base.deleting import delete_own_file, move_without_replacing
 from worktreed.base.paths import is_real_folder, read_text
 from worktreed.git.discovery import git_dir_named_by
-from worktreed.lifecycle.trash import Item
+from worktreed.lifecycle.trash import TrashItem
 
 
-def disconnect(item: Item) -> None:
+def disconnect(item: TrashItem) -> None:
     """Save the `.git` file of a tree that is still in place, and point it at the dead end."""
     file = f"{item.path}/.git"
     if item.entry.has_tree and not os.path.islink(file) and (content := content_of(file)):
@@ -27,7 +27,7 @@ def disconnect(item: Item) -> None:
         replace_if_unchanged(file, content, _to_dead_end(item), durable=False)
 
 
-def set_aside(item: Item) -> None:
+def set_aside(item: TrashItem) -> None:
     """A tree in the trash has no `.git` file, which could tie it to a namesake."""
     if os.path.lexists(file := f"{item.tree}/.git"):
         if os.path.lexists(item.dot_git):
@@ -36,12 +36,12 @@ def set_aside(item: Item) -> None:
             move_without_replacing(file, item.dot_git)
 
 
-def prepare_for_return(item: Item) -> None:
+def prepare_for_return(item: TrashItem) -> None:
     set_aside(item)
     write_own_file(f"{item.tree}/.git", _to_dead_end(item), durable=False)
 
 
-def reconnect(item: Item, git_dir: str) -> None:
+def reconnect(item: TrashItem, git_dir: str) -> None:
     """Put the admin directory at `git_dir`, and have it and the tree point at each other."""
     file = f"{item.path}/.git"
     if os.path.lexists(item.admin):
@@ -65,7 +65,7 @@ def reconnect(item: Item, git_dir: str) -> None:
         _copy_times(item.dot_git, file)
 
 
-def is_connected(item: Item) -> bool:
+def is_connected(item: TrashItem) -> bool:
     """Whether what is at the item's path works as a checkout, as one made since a crash would."""
     file, git_dir = f"{item.path}/.git", git_dir_named_by(item.path)
     if is_real_folder(file):
@@ -81,7 +81,7 @@ def _named_by_admin(admin: str, git_dir: str) -> str | None:
     return os.path.normpath(os.path.join(git_dir, pointer)) if pointer else None
 
 
-def _to_dead_end(item: Item) -> bytes:
+def _to_dead_end(item: TrashItem) -> bytes:
     """Relative for a tree inside the repository, so that it holds if both are moved."""
     dead_end = f"{item.directory}/.git"
     return os.fsencode(

@@ -8,7 +8,7 @@ import anyio
 from worktreed.base.errors import Failure, operational
 from worktreed.git.refs import LOCAL, REMOTE
 from worktreed.git.runner import ANY_STATUS, GitFailure
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.names import is_branch_name
 from worktreed.worktrees.bases import Bases
 
@@ -30,7 +30,7 @@ _PASSING = (b"cannot lock ref", b"unable to update local ref", b"worktrees/")
 _RETRY_PAUSES_S = (0.05, 0.2, 0.5, 0)
 
 
-async def fetch(change: Change, bases: Bases, names: Iterable[str]) -> set[str]:
+async def fetch(change: ChangeContext, bases: Bases, names: Iterable[str]) -> set[str]:
     """Returns the remote refs whose branches are gone. They stay, since each may be the last copy.
 
     A failure is a warning: the last known refs still serve.
@@ -52,7 +52,9 @@ async def fetch(change: Change, bases: Bases, names: Iterable[str]) -> set[str]:
     return gone
 
 
-async def _fetch_from(change: Change, bases: Bases, remote: str, branches: list[str]) -> set[str]:
+async def _fetch_from(
+    change: ChangeContext, bases: Bases, remote: str, branches: list[str]
+) -> set[str]:
     # A remote's URL may be relative to the main checkout.
     main = (await change.repo.worktrees())[0].path
     copies = {LOCAL + branch: f"{REMOTE}{remote}/{branch}" for branch in branches}
@@ -68,7 +70,7 @@ async def _fetch_from(change: Change, bases: Bases, remote: str, branches: list[
     return {copy for ref, copy in copies.items() if ref not in tips} & bases.refs.commits.keys()
 
 
-async def _over_network(change: Change, where: str, *args: str) -> str:
+async def _over_network(change: ChangeContext, where: str, *args: str) -> str:
     deadline = change.git.tuning.fetch_timeout
     for pause in _RETRY_PAUSES_S:
         try:

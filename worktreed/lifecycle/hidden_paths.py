@@ -23,7 +23,7 @@ _FILE = "worktreed-hidden.json"
 _CLASS_OR_ESCAPE = re.compile(r"\[.*\]|\\.?")
 
 
-class Hidden(msgspec.Struct, frozen=True, rename="camel"):
+class HiddenPath(msgspec.Struct, frozen=True, rename="camel"):
     path: str
     is_folder: bool
     # An installer fills it, so nothing in it counts as anyone's work.
@@ -31,10 +31,10 @@ class Hidden(msgspec.Struct, frozen=True, rename="camel"):
 
 
 class _Stored(Versioned):
-    paths: list[Hidden] = []  # noqa: RUF012
+    paths: list[HiddenPath] = []  # noqa: RUF012
 
 
-def read_hidden(git_dir: str) -> list[Hidden] | None:
+def read_hidden(git_dir: str) -> list[HiddenPath] | None:
     """None if setup has never run there. A damaged list counts as empty until the next setup."""
     if (text := read_text(file := f"{git_dir}/{_FILE}")) is None:
         return None
@@ -43,13 +43,13 @@ def read_hidden(git_dir: str) -> list[Hidden] | None:
     return []
 
 
-def write_hidden(git_dir: str, paths: list[Hidden]) -> None:
+def write_hidden(git_dir: str, paths: list[HiddenPath]) -> None:
     write_own_file(f"{git_dir}/{_FILE}", to_json(_Stored(FORMAT, paths)).encode())
 
 
-def patterns_for(hidden: Iterable[Hidden], their_lines: Collection[str]) -> list[str]:
+def patterns_for(hidden: Iterable[HiddenPath], their_lines: Collection[str]) -> list[str]:
     """`their_lines` are the user's rules in `info/exclude` and in the global ignore file."""
-    by_path: dict[str, list[Hidden]] = {}
+    by_path: dict[str, list[HiddenPath]] = {}
     for each in hidden:
         by_path.setdefault(each.path, []).append(each)
     patterns = []
@@ -63,7 +63,7 @@ def patterns_for(hidden: Iterable[Hidden], their_lines: Collection[str]) -> list
     return patterns
 
 
-def leaves_folder_in_sight(hidden: Hidden, their_lines: Collection[str]) -> bool:
+def leaves_folder_in_sight(hidden: HiddenPath, their_lines: Collection[str]) -> bool:
     """A pattern for a file or link also matches a folder, unless a second pattern takes that back.
 
     There is no second pattern if a rule of the user's might ignore such a folder: ours would beat

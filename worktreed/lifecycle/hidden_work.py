@@ -8,14 +8,16 @@ from worktreed.base.paths import is_within, upward
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
-from worktreed.lifecycle.asset_manifest import Ledger
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.asset_manifest import AssetManifest
+from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.hidden_paths import patterns_for, read_hidden
 from worktreed.lifecycle.ignore_rules import SETUP_PATTERN, files_in_sight
 from worktreed.lifecycle.shared_exclude import ExcludeFile, pattern_for, read_excludes
 
 
-async def hidden_by_our_rules(change: Change, checkout: Location, ignored: list[str]) -> list[str]:
+async def hidden_by_our_rules(
+    change: ChangeContext, checkout: Location, ignored: list[str]
+) -> list[str]:
     """Those among or beneath the `ignored` paths that git would show, and setup did not put there.
 
     An asset that has been edited, and a new file in a copied folder, are someone's own.
@@ -33,7 +35,7 @@ async def hidden_by_our_rules(change: Change, checkout: Location, ignored: list[
     seen = await files_in_sight(change, checkout, paths, "\n".join(rules) + "\n", "--others")
 
     def not_ours() -> list[str]:
-        ledger = Ledger(root, checkout.git_dir)
+        ledger = AssetManifest(root, checkout.git_dir)
         ours = {each.path for each in installed}
         # A nested worktree is refused by a check of its own.
         ours |= {os.path.relpath(w.path, root) for w in worktrees if is_within(w.path, root)}
@@ -47,7 +49,7 @@ async def hidden_by_our_rules(change: Change, checkout: Location, ignored: list[
 
 
 def _lines_of_an_earlier_release(
-    change: Change, worktrees: Sequence[Worktree], file: ExcludeFile
+    change: ChangeContext, worktrees: Sequence[Worktree], file: ExcludeFile
 ) -> set[str]:
     """Those that it would have written for the worktrees that we know. Blocks.
 
@@ -61,5 +63,7 @@ def _lines_of_an_earlier_release(
     if STAGING_PREFIX in theirs:
         git_dirs = [each.git_dir for each in worktrees]
         git_dirs += [item.admin for item in change.trash.items()]
-        lines |= {pattern_for(path) for each in git_dirs for path in Ledger("", each).assets()}
+        lines |= {
+            pattern_for(path) for each in git_dirs for path in AssetManifest("", each).assets()
+        }
     return lines & theirs

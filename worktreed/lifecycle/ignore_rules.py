@@ -15,10 +15,10 @@ from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thr
 from worktreed.git.location import Location
 from worktreed.git.runner import GitFailure, records
 from worktreed.git.worktrees import Worktree
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.external_trash import HOLDERS
 from worktreed.lifecycle.hidden_paths import (
-    Hidden,
+    HiddenPath,
     leaves_folder_in_sight,
     patterns_for,
     read_hidden,
@@ -34,7 +34,7 @@ from worktreed.lifecycle.shared_exclude import (
     read_excludes,
     write_excludes,
 )
-from worktreed.store.state import Record
+from worktreed.store.state import WorktreeRecord
 
 # Hides the half-written files that a kill can leave, while any checkout is set up.
 SETUP_PATTERN = f"{STAGING_PREFIX}*"
@@ -42,7 +42,7 @@ _MAX_PATHSPECS = 200
 
 
 async def update_excludes(
-    change: Change, worktrees: Sequence[Worktree] = (), coming: str | None = None
+    change: ChangeContext, worktrees: Sequence[Worktree] = (), coming: str | None = None
 ) -> dict[str, str]:
     """Call under the repository's lock. `coming` is the path of a worktree about to be made.
 
@@ -66,7 +66,7 @@ async def update_excludes(
     private = [c for c, hidden in lists.items() if any(each.path in taken for each in hidden)]
     for checkout in private:
         await write_private_rules(change, checkout, patterns_for(lists[checkout], their_lines))
-    known = await change.journal.store.load("worktrees", Record)
+    known = await change.journal.store.load("worktrees", WorktreeRecord)
     adopted = {token for token, record in known.items() if record.adopted}
     made = [w for w in worktrees if w.token and w.token not in adopted]
     patterns = await read_in_thread(_nested_patterns, worktrees, made, coming, file)
@@ -80,7 +80,7 @@ async def update_excludes(
     return taken
 
 
-async def update_excludes_or_warn(change: Change) -> None:
+async def update_excludes_or_warn(change: ChangeContext) -> None:
     """For the end of a change that is whole without it."""
     try:
         await update_excludes(change)
@@ -89,7 +89,7 @@ async def update_excludes_or_warn(change: Change) -> None:
 
 
 async def files_in_sight(
-    change: Change, checkout: Location, paths: Collection[str], rules: str, *options: str
+    change: ChangeContext, checkout: Location, paths: Collection[str], rules: str, *options: str
 ) -> list[str]:
     """What `ls-files` lists at or beneath `paths`, with `rules` in place of `info/exclude`."""
     git, root = change.git, checkout.require_root()
@@ -107,15 +107,15 @@ async def files_in_sight(
 
 def _read_state(
     common_dir: str, checkouts: list[Location]
-) -> tuple[ExcludeFile, dict[Location, list[Hidden]]]:
+) -> tuple[ExcludeFile, dict[Location, list[HiddenPath]]]:
     lists = ((checkout, read_hidden(checkout.git_dir)) for checkout in checkouts)
     return read_excludes(common_dir), {c: hidden for c, hidden in lists if hidden is not None}
 
 
 async def _owners_of_paths(
-    change: Change,
+    change: ChangeContext,
     checkouts: list[Location],
-    lists: dict[Location, list[Hidden]],
+    lists: dict[Location, list[HiddenPath]],
     file: ExcludeFile,
     their_lines: list[str],
 ) -> list[tuple[Location, set[str]]]:
@@ -147,7 +147,10 @@ async def _owners_of_paths(
 
 
 def _matching_paths(
-    checkout: Location, wishes: set[Hidden], hiding_folders: set[Hidden], own: list[Hidden]
+    checkout: Location,
+    wishes: set[HiddenPath],
+    hiding_folders: set[HiddenPath],
+    own: list[HiddenPath],
 ) -> tuple[set[str], set[str]]:
     """The files and the folders there that a shared line would match, and setup did not make."""
     files: set[str] = set()

@@ -29,13 +29,13 @@ from worktreed.git.refs import LOCAL
 from worktreed.git.worktrees import admin_directories
 from worktreed.lifecycle import dot_git
 from worktreed.lifecycle.branches import branch_config, delete_branch_of
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.external_trash import folder_for_holder, make_holder
 from worktreed.lifecycle.ignore_rules import update_excludes_or_warn
 from worktreed.lifecycle.inert_git_dir import make_dead_end
 from worktreed.lifecycle.packing import pack_objects, unpack_objects
 from worktreed.lifecycle.removal_checks import Target
-from worktreed.lifecycle.trash import Entry, Item
+from worktreed.lifecycle.trash import TrashItem, TrashRecord
 from worktreed.store.journal import Removing
 
 
@@ -48,20 +48,20 @@ def admin_stamp(git_dir: str) -> list[tuple[int, int, int]]:
 
 
 async def discard(
-    change: Change,
+    change: ChangeContext,
     target: Target,
     checked: list[tuple[int, int, int]],
     *,
     batch: str | None,
     deletes_branch: bool = False,
     forced: bool = False,
-) -> tuple[Item, bool]:
+) -> tuple[TrashItem, bool]:
     """`checked` is the admin stamp from before the checks. Returns whether the branch is gone."""
     worktree, trash = target.worktree, change.trash
     key = await read_in_thread(trash.next_key)
     path = target.checkout.require_root() if target.checkout else worktree.path
     commits = target.bases.refs.commits
-    entry = Entry(
+    entry = TrashRecord(
         id=worktree.id,
         path=change.journal.storable(path),
         admin_name=os.path.basename(worktree.git_dir),
@@ -108,7 +108,7 @@ async def discard(
     return item, branch_deleted
 
 
-async def resolve(change: Change, key: str) -> bool:
+async def resolve(change: ChangeContext, key: str) -> bool:
     """Finish or undo a removal that was cut short. Returns whether the worktree is removed."""
     item = await read_in_thread(change.trash.get, key)
     moved = await finish_in_thread(_put_back_unless_moved, change, item) if item else None
@@ -130,11 +130,11 @@ def _journal_key(key: str) -> str:
     return f"remove-{key}"
 
 
-def _admin_home(change: Change, item: Item) -> str:
+def _admin_home(change: ChangeContext, item: TrashItem) -> str:
     return f"{change.shared.common_dir}/worktrees/{item.entry.admin_name}"
 
 
-def _prepare(change: Change, item: Item) -> None:
+def _prepare(change: ChangeContext, item: TrashItem) -> None:
     os.makedirs(item.directory)
     make_dead_end(item.directory)
     reflog = f"{change.shared.common_dir}/logs/{LOCAL}{item.entry.branch}"
@@ -143,7 +143,7 @@ def _prepare(change: Change, item: Item) -> None:
     item.save()
 
 
-def _move(change: Change, item: Item, checked: list[tuple[int, int, int]]) -> Item:
+def _move(change: ChangeContext, item: TrashItem, checked: list[tuple[int, int, int]]) -> TrashItem:
     dot_git.disconnect(item)
     move_without_replacing(_admin_home(change, item), item.admin)
     if admin_stamp(item.admin) != checked:
@@ -151,7 +151,7 @@ def _move(change: Change, item: Item, checked: list[tuple[int, int, int]]) -> It
     return _move_tree(change, item)
 
 
-def _move_tree(change: Change, item: Item) -> Item:
+def _move_tree(change: ChangeContext, item: TrashItem) -> TrashItem:
     if not item.entry.has_tree:
         return item
     try:
@@ -170,13 +170,13 @@ def _move_tree(change: Change, item: Item) -> Item:
     return item
 
 
-def _rewrite(change: Change, item: Item, **fields: object) -> Item:
+def _rewrite(change: ChangeContext, item: TrashItem, **fields: object) -> TrashItem:
     item = change.trash.item(item.key, msgspec.structs.replace(item.entry, **fields))
     item.save()
     return item
 
 
-def _put_back_unless_moved(change: Change, item: Item) -> Item | None:
+def _put_back_unless_moved(change: ChangeContext, item: TrashItem) -> TrashItem | None:
     """Returns the entry if the worktree is in the trash."""
     home = _admin_home(change, item)
     if os.path.isdir(item.admin):
@@ -197,7 +197,7 @@ def _put_back_unless_moved(change: Change, item: Item) -> Item | None:
     return None
 
 
-async def _finish(change: Change, item: Item) -> bool:
+async def _finish(change: ChangeContext, item: TrashItem) -> bool:
     entry = item.entry
     await finish_in_thread(dot_git.set_aside, item)
     await finish_in_thread(remove_empty_folders, [f"{change.shared.common_dir}/worktrees"])

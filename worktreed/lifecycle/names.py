@@ -9,7 +9,7 @@ from worktreed.git.runner import Git
 
 _PREFIXES = ("feat/", "feature/", "fix/", "hotfix/", "refactor/")
 # Leaves room, within a file name's 255 bytes, for git's ".lock" and a number.
-_LONGEST_BYTES = 240
+_MAX_BYTES = 240
 _NOT_A_BRANCH = re.compile(r"-.*|refs/.*|HEAD|@|[0-9a-f]{40}|[0-9a-f]{64}")
 
 
@@ -22,7 +22,7 @@ async def is_branch_name(git: Git, name: str) -> bool:
     return (
         name == printable(name)
         and not _NOT_A_BRANCH.fullmatch(name)
-        and all(len(part) <= _LONGEST_BYTES for part in os.fsencode(name).split(b"/"))
+        and all(len(part) <= _MAX_BYTES for part in os.fsencode(name).split(b"/"))
         and not (await git.read("/", "check-ref-format", f"refs/heads/{name}", ok=(0, 1))).status
     )
 
@@ -46,7 +46,7 @@ def is_id(id: str) -> bool:
         and id[:1] not in ("", "-", ".")
         and "/" not in id
         and "@{" not in id
-        and len(os.fsencode(id)) <= _LONGEST_BYTES
+        and len(os.fsencode(id)) <= _MAX_BYTES
     )
 
 

@@ -22,7 +22,7 @@ from worktreed.worktrees.bases import Bases
 # Some to-do lists abbreviate.
 _OBJECT_ID = re.compile(rb"\b[0-9a-f]{7,64}\b")
 _HOLDS_NO_IDS = re.compile(r"modules|reftable|index|sharedindex\..*|\.claude-.*|\.?worktreed-.*")
-_LARGEST_STATE_FILE = 64 << 20
+_MAX_STATE_FILE = 64 << 20
 # Files in the usual ref format, but not in a reftable.
 _PSEUDO_REFS = (
     "ORIG_HEAD CHERRY_PICK_HEAD REVERT_HEAD REBASE_HEAD AUTO_MERGE MERGE_AUTOSTASH BISECT_HEAD "
@@ -88,7 +88,7 @@ def _ids_mentioned_in(git_dir: str) -> set[str]:
             files = [name for name in files if not _HOLDS_NO_IDS.fullmatch(name)]
         for path in filter(os.path.isfile, (f"{directory}/{name}" for name in files)):
             with open(path, "rb") as file:
-                found.update(_OBJECT_ID.findall(file.read(_LARGEST_STATE_FILE)))
+                found.update(_OBJECT_ID.findall(file.read(_MAX_STATE_FILE)))
     return {word.decode() for word in found}
 
 

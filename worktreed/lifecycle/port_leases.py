@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from worktreed.base.atomic_write import write_own_file
 from worktreed.base.paths import read_text
 from worktreed.git.worktrees import Worktree
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 from worktreed.store.journal import Creating
-from worktreed.store.state import Record
+from worktreed.store.state import WorktreeRecord
 from worktreed.worktrees.ports import next_free_offset, offset_of
 
 # In the worktree's git directory, where no commit can reach it. An `.envrc` loads it.
@@ -32,12 +32,12 @@ def variables_for(worktree: Worktree, offset: int) -> dict[str, str]:
     }
 
 
-async def lease_offset(change: Change, others: Sequence[Worktree], wanted: int) -> int:
+async def lease_offset(change: ChangeContext, others: Sequence[Worktree], wanted: int) -> int:
     """`wanted`, or the next offset that no worktree has and no running create was given.
 
     Call under the repository's lock.
     """
-    records = await change.journal.store.load("worktrees", Record)
+    records = await change.journal.store.load("worktrees", WorktreeRecord)
     operations = await change.journal.open_operations()
     records |= {key: op.record for key, op in operations.items() if isinstance(op, Creating)}
     taken = {offset_of(other, records.get(other.token or "")) for other in others if not other.bare}

@@ -12,7 +12,7 @@ from worktreed.base.programs import Finished, run_program
 from worktreed.git.config import Config, expand_path
 from worktreed.git.location import Location
 from worktreed.git.runner import LONG_DEADLINE_S
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 
 _EVENT = "post-checkout"
 _MAX_LINES_SHOWN = 20
@@ -20,7 +20,7 @@ _FIRST_GIT_WITH_HOOKS_IN_CONFIG = (2, 54)
 
 
 async def run_post_checkout(
-    change: Change, location: Location, config: Config, commit: str
+    change: ChangeContext, location: Location, config: Config, commit: str
 ) -> None:
     """A failure is only a warning, since the worktree is usable."""
     if not (commands := _commands(change, location, config)):
@@ -44,7 +44,7 @@ async def run_post_checkout(
                 await change.progress(line)
 
 
-def _commands(change: Change, location: Location, config: Config) -> list[list[str]]:
+def _commands(change: ChangeContext, location: Location, config: Config) -> list[list[str]]:
     """Those in git's config, and then the one in the hooks folder."""
     commands = []
     if change.git.version >= _FIRST_GIT_WITH_HOOKS_IN_CONFIG and _is_enabled(config, _EVENT):
@@ -74,7 +74,7 @@ def _is_not_false(config: Config, key: str) -> bool:
     return config.get(key) is None or config.is_true(key)
 
 
-async def _run(change: Change, argv: list[str], root: str, env: dict[str, str]) -> Finished:
+async def _run(change: ChangeContext, argv: list[str], root: str, env: dict[str, str]) -> Finished:
     try:
         return await run_program(
             argv, cwd=root, env=env, timeout=LONG_DEADLINE_S, umask=change.git.umask

@@ -14,7 +14,7 @@ from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.git.config import Config, expand_path
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 
 PRIVATE_RULES = "worktreed-exclude"
 _SETTINGS = "worktreed.gitconfig"
@@ -33,7 +33,9 @@ def global_ignore_file(git: Git, config: Config, root: str) -> str:
     return f"{folder}/git/ignore"
 
 
-async def write_private_rules(change: Change, checkout: Location, patterns: Sequence[str]) -> None:
+async def write_private_rules(
+    change: ChangeContext, checkout: Location, patterns: Sequence[str]
+) -> None:
     config, root = await change.repo.config(), checkout.require_root()
     theirs = await read_in_thread(read_text, global_ignore_file(change.git, config, root))
     rules = f"{checkout.git_dir}/{PRIVATE_RULES}"
@@ -65,7 +67,7 @@ def _settings_for_any_move(checkout: Location, rules: str) -> bytes:
     return _setting_for(os.path.relpath(rules, checkout.require_root())) + os.fsencode(include)
 
 
-async def delete_private_rules(change: Change, needed: Collection[Location]) -> None:
+async def delete_private_rules(change: ChangeContext, needed: Collection[Location]) -> None:
     """Of every other checkout. An include is ours only if it names our own settings file."""
     common_dir = change.shared.common_dir
     if _SETTINGS not in (await read_in_thread(read_text, f"{common_dir}/config") or ""):

@@ -16,13 +16,13 @@ from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.branches import ref_holding_work
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.directory_trees import mounts_within
 from worktreed.lifecycle.hidden_work import hidden_by_our_rules
 from worktreed.lifecycle.occupants import Occupant, occupants_of
 from worktreed.lifecycle.unsaved_work import Findings, find_unsaved, only_reachable_from
 from worktreed.store.journal import Creating
-from worktreed.store.state import Owner, Record, records_of
+from worktreed.store.state import Owner, WorktreeRecord, records_of
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.layout import creation_root, find_moved
 
@@ -30,7 +30,7 @@ _FORCE = "--force moves it to the trash anyway"
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class RemoveOptions:
     """How a removal was asked for."""
 
     owner: str | None = None
@@ -50,7 +50,7 @@ class Target:
     worktree: Worktree
     # None when its files are missing.
     checkout: Location | None
-    record: Record | None
+    record: WorktreeRecord | None
     bases: Bases
     main: Worktree
     nested: list[Worktree]
@@ -65,7 +65,7 @@ class Target:
 
 
 @dataclass(frozen=True, slots=True)
-class People:
+class Occupancy:
     occupants: list[Occupant]
     claims: list[int]
     owner: Owner | None
@@ -76,7 +76,7 @@ class People:
 @dataclass(frozen=True, slots=True)
 class Facts:
     target: Target
-    people: People
+    people: Occupancy
     unsaved: Findings
     # Commits that deleting the branch would leave unreachable.
     branch_only_commits: int
@@ -87,7 +87,7 @@ def _refusal(code: Code, worktree: Worktree, cause: str, hint: str) -> Failure:
     return Failure(code, f"kept {worktree.id}: {cause}", hint)
 
 
-async def identify(change: Change, git_dir: str, *, recovering: bool = False) -> Target:
+async def identify(change: ChangeContext, git_dir: str, *, recovering: bool = False) -> Target:
     """Raises the refusals that --force cannot override."""
     worktrees = await change.repo.worktrees()
     worktree = next((found for found in worktrees if found.git_dir == git_dir), None)
@@ -122,7 +122,7 @@ async def identify(change: Change, git_dir: str, *, recovering: bool = False) ->
     return Target(worktree, checkout, record, await bases_of(change.repo), worktrees[0], nested)
 
 
-async def gather(change: Change, target: Target, terms: Terms) -> Facts:
+async def gather(change: ChangeContext, target: Target, terms: RemoveOptions) -> Facts:
     repo, worktree, bases = change.repo, target.worktree, target.bases
     unsaved = await find_unsaved(repo, bases, worktree, target.checkout)
     if target.checkout and unsaved.ignored:
@@ -138,22 +138,26 @@ async def gather(change: Change, target: Target, terms: Terms) -> Facts:
     if target.checkout is None:
         root = await read_in_thread(creation_root, repo.git, bases.config, target.main)
         moved_to = await read_in_thread(find_moved, worktree, repo.here, root)
-    return Facts(target, await people_in(change, target, terms), unsaved, branch_only, moved_to)
+    return Facts(
+        target, await read_occupancy(change, target, terms), unsaved, branch_only, moved_to
+    )
 
 
-async def would_lose_branch_work(change: Change, target: Target, terms: Terms) -> bool:
+async def would_lose_branch_work(
+    change: ChangeContext, target: Target, terms: RemoveOptions
+) -> bool:
     branch, tip, bases = target.worktree.branch, target.worktree.head, target.bases
     if not (branch and tip) or bases.is_long_lived(branch):
         return False
     return not await ref_holding_work(change, bases, branch, tip, target.record, terms.leaving)
 
 
-async def people_in(change: Change, target: Target, terms: Terms) -> People:
-    def look() -> People:
+async def read_occupancy(change: ChangeContext, target: Target, terms: RemoveOptions) -> Occupancy:
+    def look() -> Occupancy:
         roots = [target.checkout.require_root()] if target.checkout else []
         census = Census(roots, rules_from(target.bases.config), change.caller, thorough=True)
         markers = markers_in(target.worktree.git_dir, census)
-        return People(
+        return Occupancy(
             occupants=[occupant for root in roots for occupant in occupants_of(root, census)],
             claims=[marker.pid for marker in markers if marker.live and not marker.own],
             owner=current_owner(target.record),
@@ -164,7 +168,7 @@ async def people_in(change: Change, target: Target, terms: Terms) -> People:
     return await read_in_thread(look)
 
 
-def refusal(facts: Facts, terms: Terms) -> Failure | None:
+def refusal(facts: Facts, terms: RemoveOptions) -> Failure | None:
     """The first reason, with the others named after it, so that nobody forces past one unseen."""
     reasons = list(_reasons(facts, terms))
     if not reasons:
@@ -173,7 +177,7 @@ def refusal(facts: Facts, terms: Terms) -> Failure | None:
     return _refusal(code, facts.target.worktree, causes, hint)
 
 
-def _reasons(facts: Facts, terms: Terms) -> Iterator[tuple[Code, str, str]]:
+def _reasons(facts: Facts, terms: RemoveOptions) -> Iterator[tuple[Code, str, str]]:
     worktree, people = facts.target.worktree, facts.people
     if worktree.lock_reason is not None:
         why = f" ({worktree.lock_reason})" if worktree.lock_reason else ""
@@ -216,7 +220,7 @@ def _reasons(facts: Facts, terms: Terms) -> Iterator[tuple[Code, str, str]]:
         yield Code.IN_USE, cause, "run cleanup outside the sandbox, or remove it by name"
 
 
-def _may_act_for(owner: Owner, people: People, terms: Terms) -> bool:
+def _may_act_for(owner: Owner, people: Occupancy, terms: RemoveOptions) -> bool:
     if owner == people.caller:
         return True
     if terms.sweeping:

@@ -9,11 +9,18 @@ from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import Model
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle import names
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.move_to_trash import admin_stamp, discard
 from worktreed.lifecycle.occupants import stop
 from worktreed.lifecycle.port_leases import variables_for
-from worktreed.lifecycle.removal_checks import Target, Terms, gather, identify, people_in, refusal
+from worktreed.lifecycle.removal_checks import (
+    RemoveOptions,
+    Target,
+    gather,
+    identify,
+    read_occupancy,
+    refusal,
+)
 from worktreed.worktrees import settings
 from worktreed.worktrees.layout import find_worktree
 from worktreed.worktrees.ports import offset_of
@@ -21,7 +28,7 @@ from worktreed.worktrees.ports import offset_of
 _PRE_REMOVE_DEADLINE_S = 600
 
 
-class Removed(Model):
+class RemovedWorktree(Model):
     id: str
     path: str
     branch: str | None
@@ -32,7 +39,7 @@ class Removed(Model):
     stopped: list[str]
 
 
-class Kept(Model):
+class KeptWorktree(Model):
     id: str
     path: str | None
     code: Code
@@ -40,12 +47,12 @@ class Kept(Model):
     hint: str
 
 
-def kept(id: str, path: str | None, error: Failure | OSError) -> Kept:
+def kept(id: str, path: str | None, error: Failure | OSError) -> KeptWorktree:
     failure = as_failure(error)
-    return Kept(id, path, failure.code, failure.message, failure.hint)
+    return KeptWorktree(id, path, failure.code, failure.message, failure.hint)
 
 
-async def find(change: Change, name: str, cwd: str) -> Worktree:
+async def find(change: ChangeContext, name: str, cwd: str) -> Worktree:
     worktrees = await change.repo.worktrees()
     try:
         return await read_in_thread(find_worktree, worktrees, name, cwd)
@@ -55,7 +62,9 @@ async def find(change: Change, name: str, cwd: str) -> Worktree:
         raise
 
 
-async def remove(change: Change, worktree: Worktree, terms: Terms, removed: list[Removed]) -> None:
+async def remove(
+    change: ChangeContext, worktree: Worktree, terms: RemoveOptions, removed: list[RemovedWorktree]
+) -> None:
     """With --force, the worktrees nested in it go first, each as an entry of its own.
 
     Each is added to `removed` as it goes, so that a later failure does not hide it.
@@ -79,16 +88,16 @@ async def remove(change: Change, worktree: Worktree, terms: Terms, removed: list
         inner = [await identify(change, nested.git_dir) for nested in target.nested]
         for nested in sorted(inner, key=lambda each: each.worktree.path, reverse=True):
             stamp = await read_in_thread(admin_stamp, nested.worktree.git_dir)
-            removed.append(await _discard(change, nested, stamp, Terms(), []))
+            removed.append(await _discard(change, nested, stamp, RemoveOptions(), []))
         removed.append(await _discard(change, target, checked, terms, stopped))
 
 
-async def _check(change: Change, target: Target, terms: Terms) -> None:
+async def _check(change: ChangeContext, target: Target, terms: RemoveOptions) -> None:
     if not terms.force and (refused := refusal(await gather(change, target, terms), terms)):
         raise refused
 
 
-async def _prepare(change: Change, worktree: Worktree, terms: Terms) -> list[str]:
+async def _prepare(change: ChangeContext, worktree: Worktree, terms: RemoveOptions) -> list[str]:
     """The steps that cannot be undone. They wait until nothing else stands in the way."""
     command = settings.PRE_REMOVE.read(await change.repo.config())
     if not (terms.stop or command):
@@ -97,7 +106,9 @@ async def _prepare(change: Change, worktree: Worktree, terms: Terms) -> list[str
     await _check(change, target, terms)
     stoppable = []
     if terms.stop:
-        stoppable = [o for o in (await people_in(change, target, terms)).occupants if o.stoppable]
+        stoppable = [
+            o for o in (await read_occupancy(change, target, terms)).occupants if o.stoppable
+        ]
         for occupant in stoppable:
             await change.progress(f"Stopping {occupant}")
         await stop(stoppable)
@@ -112,7 +123,7 @@ async def _prepare(change: Change, worktree: Worktree, terms: Terms) -> list[str
     return list(map(str, stoppable))
 
 
-async def _pre_remove(change: Change, target: Target, command: str) -> str | None:
+async def _pre_remove(change: ChangeContext, target: Target, command: str) -> str | None:
     worktree = target.worktree
     await change.progress(f"Running worktreed.preRemove in {worktree.id}")
     env = {**change.git.env, **variables_for(worktree, offset_of(worktree, target.record))}
@@ -130,12 +141,12 @@ async def _pre_remove(change: Change, target: Target, command: str) -> str | Non
 
 
 async def _discard(
-    change: Change,
+    change: ChangeContext,
     target: Target,
     checked: list[tuple[int, int, int]],
-    terms: Terms,
+    terms: RemoveOptions,
     stopped: list[str],
-) -> Removed:
+) -> RemovedWorktree:
     worktree, branch = target.worktree, target.branch
     deletes_branch = terms.delete_branch and branch is not None
     if deletes_branch and branch and target.bases.is_long_lived(branch):
@@ -156,6 +167,6 @@ async def _discard(
         change.warn(
             f"this was run from inside {worktree.id}; go on, or undo, in {target.main.path}"
         )
-    return Removed(
+    return RemovedWorktree(
         worktree.id, worktree.path, branch, worktree.head, branch_deleted, item.name, stopped
     )

@@ -24,19 +24,19 @@ from worktreed.git.refs import LOCAL
 from worktreed.git.runner import GitFailure
 from worktreed.lifecycle import dot_git
 from worktreed.lifecycle.branches import branch_config, make_branch
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.directory_trees import module_git_dirs
 from worktreed.lifecycle.ignore_rules import update_excludes_or_warn
 from worktreed.lifecycle.inert_git_dir import make_dead_end
 from worktreed.lifecycle.letter_case import case_twin, ignores_case
 from worktreed.lifecycle.packing import is_whole, unpack_objects
 from worktreed.lifecycle.port_leases import PORT_FILE, lease_offset, write_port_file
-from worktreed.lifecycle.trash import Item
+from worktreed.lifecycle.trash import TrashItem
 from worktreed.store.journal import Restoring
 from worktreed.worktrees.bases import bases_of
 
 
-class Restored(Model):
+class RestoredWorktree(Model):
     id: str
     path: str
     # None if it was detached, or had to be because its branch has moved on.
@@ -44,7 +44,7 @@ class Restored(Model):
     head: str | None
 
 
-async def restore(change: Change, item: Item) -> Restored:
+async def restore(change: ChangeContext, item: TrashItem) -> RestoredWorktree:
     entry, path = item.entry, item.path
     await _refuse_obstacles(change, item, path)
     await unpack_objects(change.repo, item.directory)
@@ -85,7 +85,9 @@ async def restore(change: Change, item: Item) -> Restored:
     return restored
 
 
-async def resolve(change: Change, operation: Restoring) -> tuple[Item, Restored] | None:
+async def resolve(
+    change: ChangeContext, operation: Restoring
+) -> tuple[TrashItem, RestoredWorktree] | None:
     """Finish a restore that was cut short after its tree had moved, or else forget it."""
     item = await read_in_thread(change.trash.get, operation.trash_key)
     # With its holder out of sight, as on a disk that is not mounted, the tree may not have moved.
@@ -107,7 +109,7 @@ def _journal_key(key: str) -> str:
     return f"restore-{key}"
 
 
-async def _refuse_obstacles(change: Change, item: Item, path: str) -> None:
+async def _refuse_obstacles(change: ChangeContext, item: TrashItem, path: str) -> None:
     entry = item.entry
     registered = any(worktree.path == path for worktree in await change.repo.worktrees())
     if registered or (entry.has_tree and await read_in_thread(os.path.lexists, path)):
@@ -129,7 +131,7 @@ async def _refuse_obstacles(change: Change, item: Item, path: str) -> None:
         )
 
 
-def _move_tree(item: Item) -> None:
+def _move_tree(item: TrashItem) -> None:
     # An earlier release made a file here, which `git clean` does not take for a repository.
     if not os.path.isdir(f"{item.directory}/.git"):
         delete_own_file(f"{item.directory}/.git")
@@ -139,7 +141,7 @@ def _move_tree(item: Item) -> None:
     move_without_replacing(item.tree, item.path)
 
 
-async def _finish(change: Change, item: Item, operation: Restoring) -> Restored:
+async def _finish(change: ChangeContext, item: TrashItem, operation: Restoring) -> RestoredWorktree:
     entry, path = item.entry, item.path
     admins = f"{change.shared.common_dir}/worktrees"
     if os.path.lexists(item.admin) and os.path.lexists(f"{admins}/{operation.admin_name}"):
@@ -173,10 +175,10 @@ async def _finish(change: Change, item: Item, operation: Restoring) -> Restored:
     await change.journal.end(_journal_key(item.key))
     await finish_in_thread(change.trash.sweep)
     log.info("worktree.restored", path=path)
-    return Restored(entry.id, path, branch, entry.head)
+    return RestoredWorktree(entry.id, path, branch, entry.head)
 
 
-async def _restore_branch(change: Change, item: Item) -> str | None:
+async def _restore_branch(change: ChangeContext, item: TrashItem) -> str | None:
     """Returns why the worktree cannot go back on it."""
     entry = item.entry
     assert entry.branch
@@ -208,7 +210,7 @@ async def _restore_branch(change: Change, item: Item) -> str | None:
     return None
 
 
-def _restore_reflog(change: Change, item: Item) -> None:
+def _restore_reflog(change: ChangeContext, item: TrashItem) -> None:
     reflog = f"{change.shared.common_dir}/logs/{LOCAL}{item.entry.branch}"
     if os.path.exists(item.branch_log) and not os.path.lexists(reflog):
         # Another branch's log may stand where its folder would go.
@@ -217,7 +219,7 @@ def _restore_reflog(change: Change, item: Item) -> None:
             replace_if_unchanged(reflog, None, Path(item.branch_log).read_bytes())
 
 
-async def _detach_head(change: Change, git_dir: str, commit: str) -> None:
+async def _detach_head(change: ChangeContext, git_dir: str, commit: str) -> None:
     """Only the restored worktree's own HEAD changes, and not the branch that it named."""
     await change.git.run(change.shared.admin(git_dir), "update-ref", "--no-deref", "HEAD", commit)
 
@@ -229,7 +231,7 @@ def _detach_rebase(git_dir: str) -> None:
             replace_if_unchanged(file, name, b"detached HEAD\n")
 
 
-async def _reconnect_submodules(change: Change, git_dir: str) -> None:
+async def _reconnect_submodules(change: ChangeContext, git_dir: str) -> None:
     """Their `.git` files name the admin directory, which has come back under another name."""
     for module in await read_in_thread(lambda: list(module_git_dirs(git_dir))):
         answer = await change.git.read(

@@ -16,12 +16,12 @@ from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.runner import ANY_STATUS, records
 from worktreed.git.worktrees import TOKEN_FILE
 from worktreed.lifecycle.branches import delete_branch_made_by
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.directory_trees import delete_tree
 from worktreed.lifecycle.ignore_rules import update_excludes_or_warn
 from worktreed.lifecycle.move_to_trash import admin_stamp, discard
 from worktreed.lifecycle.removal_checks import identify
-from worktreed.lifecycle.trash import Item
+from worktreed.lifecycle.trash import TrashItem
 from worktreed.store.journal import Creating
 
 # Each worker of a checkout leaves at most one file half written, and those are the newest.
@@ -29,7 +29,7 @@ _MAX_HALF_WRITTEN = 32
 _MAX_COMPARED_BYTES = 32 << 20
 
 
-def admin_of(change: Change, token: str) -> str | None:
+def admin_of(change: ChangeContext, token: str) -> str | None:
     """The admin directory that this create made, known by marks that nothing else has. Blocks."""
     for name in names_in(admins := f"{change.shared.common_dir}/worktrees"):
         marks = (read_text(f"{admins}/{name}/{file}") or "" for file in ("locked", TOKEN_FILE))
@@ -48,7 +48,7 @@ def is_checked_out(git_dir: str) -> bool:
     return os.path.exists(f"{git_dir}/index")
 
 
-async def roll_back(change: Change, token: str, operation: Creating) -> Item | None:
+async def roll_back(change: ChangeContext, token: str, operation: Creating) -> TrashItem | None:
     """Returns the trash entry, if anything went there."""
     path, item = change.journal.resolve(operation.path), None
     if git_dir := await read_in_thread(admin_of, change, token):
@@ -75,7 +75,9 @@ def _present_place(git_dir: str, planned: str) -> str:
     return registered if pointer and git_dir_named_by(registered) == git_dir else planned
 
 
-async def _move_to_trash(change: Change, token: str, git_dir: str, operation: Creating) -> Item:
+async def _move_to_trash(
+    change: ChangeContext, token: str, git_dir: str, operation: Creating
+) -> TrashItem:
     await finish_in_thread(unlock, git_dir, token)
     stamp = await read_in_thread(admin_stamp, git_dir)
     target = await identify(change, git_dir, recovering=True)
@@ -94,7 +96,7 @@ def _delete_empty_worktree(path: str, git_dir: str) -> None:
     remove_empty_folders([os.path.dirname(git_dir)])
 
 
-async def _delete_files_of_commit(change: Change, root: str, commit: str) -> None:
+async def _delete_files_of_commit(change: ChangeContext, root: str, commit: str) -> None:
     """This is what frees the space when it was a full disk that stopped the checkout."""
     if await read_in_thread(names_in, root) == [".git"]:
         return

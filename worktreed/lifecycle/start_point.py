@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from worktreed.base.errors import Code, Failure
 from worktreed.base.text import plural, shell_word, some_of
 from worktreed.git.refs import LOCAL, REMOTE, read_head_branch, resolve_commit, short_name
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 from worktreed.worktrees import settings
 from worktreed.worktrees.bases import Bases
 
 
 @dataclass(frozen=True, slots=True)
-class Start:
+class StartPoint:
     # As shown to the user.
     name: str
     commit: str
@@ -22,8 +22,8 @@ class Start:
 
 
 async def choose_start(
-    change: Change, bases: Bases, branch: str, base: str | None, gone: set[str]
-) -> Start:
+    change: ChangeContext, bases: Bases, branch: str, base: str | None, gone: set[str]
+) -> StartPoint:
     """`gone` holds the remote refs whose branches the remote has deleted."""
     given = await _given_base(change, bases, base) if base is not None else None
     existing = _existing(bases, branch)
@@ -38,7 +38,7 @@ async def choose_start(
         return given or await _default_base(change, bases)
     if given:
         change.warn(f"{short_name(existing)} already exists, so --base {base} was not used")
-    return Start(short_name(existing), bases.refs.commits[existing], existing=existing)
+    return StartPoint(short_name(existing), bases.refs.commits[existing], existing=existing)
 
 
 def _existing(bases: Bases, branch: str) -> str | None:
@@ -57,17 +57,17 @@ def _existing(bases: Bases, branch: str) -> str | None:
     return next(iter(remote), None)
 
 
-async def _given_base(change: Change, bases: Bases, name: str) -> Start:
+async def _given_base(change: ChangeContext, bases: Bases, name: str) -> StartPoint:
     """Exactly what the user named, as git would read it, or else that branch on the remote."""
     refs = bases.refs_of(name)
     named = next((ref for ref in refs if name in (ref, short_name(ref))), None)
     if named:
-        start = Start(name, bases.refs.commits[named], name)
+        start = StartPoint(name, bases.refs.commits[named], name)
     elif commit := await resolve_commit(change.git, change.repo.here, name):
         current = await read_head_branch(change.git, change.repo.here) if name == "HEAD" else None
-        return Start(name, commit, current)
+        return StartPoint(name, commit, current)
     elif refs and bases.split_remote(name)[0] is None:
-        return Start(short_name(refs[0]), bases.refs.commits[refs[0]], name)
+        return StartPoint(short_name(refs[0]), bases.refs.commits[refs[0]], name)
     else:
         raise Failure(
             Code.BASE_NOT_FOUND, f"Base '{name}' not found", "name a branch, tag or commit"
@@ -82,13 +82,13 @@ async def _given_base(change: Change, bases: Bases, name: str) -> Start:
     return start
 
 
-async def _default_base(change: Change, bases: Bases) -> Start:
+async def _default_base(change: ChangeContext, bases: Bases) -> StartPoint:
     """Of a branch's local and remote tips, the one that has all of the other's commits."""
     configured = settings.BASE.read(bases.config)
     name = configured or next(filter(bases.refs_of, bases.names()), None)
     if name is None:
         if commit := await resolve_commit(change.git, change.repo.here, "HEAD"):
-            return Start("HEAD", commit)
+            return StartPoint("HEAD", commit)
         raise Failure(
             Code.BASE_NOT_FOUND,
             "there is no commit to start a worktree from",
@@ -110,10 +110,12 @@ async def _default_base(change: Change, bases: Bases) -> Start:
             f"used; --base {shell_word(name)} or --base HEAD would start from what you have"
         )
     chosen = remote if behind or not ahead else local
-    return Start(short_name(chosen), bases.refs.commits[chosen], name)
+    return StartPoint(short_name(chosen), bases.refs.commits[chosen], name)
 
 
-async def _ahead_behind(change: Change, bases: Bases, local: str, remote: str) -> tuple[int, int]:
+async def _ahead_behind(
+    change: ChangeContext, bases: Bases, local: str, remote: str
+) -> tuple[int, int]:
     ours, theirs = bases.refs.commits[local], bases.refs.commits[remote]
     if ours == theirs:
         return 0, 0

@@ -27,14 +27,14 @@ from worktreed.lifecycle import external_trash
 from worktreed.lifecycle.directory_trees import delete_tree, disk_bytes
 from worktreed.store.formats import NewerFormat, parse_versioned
 from worktreed.store.journal import Journal
-from worktreed.store.state import Record
+from worktreed.store.state import WorktreeRecord
 from worktreed.tracking.topics import STORE_DIRECTORY
 
 FORMAT = 1
 _DOOMED = "doomed-"
 
 
-class Entry(Model, kw_only=True):
+class TrashRecord(Model, kw_only=True):
     format: int = FORMAT
     id: str
     path: str
@@ -55,7 +55,7 @@ class Entry(Model, kw_only=True):
     forced: bool = False
     branch_config: dict[str, list[str]]
     token: str | None
-    record: Record | None
+    record: WorktreeRecord | None
 
     @property
     def removed_by_todays_clock(self) -> float:
@@ -67,10 +67,10 @@ class Entry(Model, kw_only=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
+class TrashItem:
     key: str
     directory: str
-    entry: Entry
+    entry: TrashRecord
     # Where the worktree was, and will be restored.
     path: str
     # Whether that place moves along with the repository.
@@ -114,7 +114,7 @@ class Trash:
         self.directory = f"{journal.store.directory}/trash"
         self._journal = journal
 
-    def item(self, key: str, entry: Entry) -> Item:
+    def item(self, key: str, entry: TrashRecord) -> TrashItem:
         directory = f"{self.directory}/{key}"
         path = self._journal.resolve(entry.path)
         is_inside = self._journal.is_inside(path)
@@ -130,14 +130,14 @@ class Trash:
             ):
                 path = was
         holder = self._journal.resolve(entry.holder) if entry.holder else directory
-        return Item(key, directory, entry, path, is_inside, holder)
+        return TrashItem(key, directory, entry, path, is_inside, holder)
 
     def _is_left_behind(self, was: str, beside_repository: str) -> bool:
         return os.path.isdir(os.path.dirname(was)) or not os.path.isdir(
             os.path.dirname(beside_repository)
         )
 
-    def _is_copy(self, key: str, entry: Entry) -> bool:
+    def _is_copy(self, key: str, entry: TrashRecord) -> bool:
         """The original repository is still there, and the worktree's old place belongs to it."""
         original = external_trash.repository_of(f"{self.directory}/{key}")
         return original not in (None, self._journal.common_dir) and (
@@ -148,11 +148,11 @@ class Trash:
     def next_key(self) -> str:
         return str(max(map(int, self._keys()), default=0) + 1)
 
-    def get(self, key: str) -> Item | None:
+    def get(self, key: str) -> TrashItem | None:
         """None for an entry that is not whole, or not of a format that we know."""
         file = f"{self.directory}/{key}/entry.json"
         try:
-            entry = parse_versioned(file, read_text(file) or "", Entry, FORMAT)
+            entry = parse_versioned(file, read_text(file) or "", TrashRecord, FORMAT)
         except (NewerFormat, ValueError):
             return None
         # The holder gets deleted, so no damage to the entry may aim that anywhere else.
@@ -163,7 +163,7 @@ class Trash:
             return None
         return self.item(key, entry)
 
-    def items(self) -> list[Item]:
+    def items(self) -> list[TrashItem]:
         """Newest first."""
         return list(filter(None, map(self.get, sorted(self._keys(), key=int, reverse=True))))
 
@@ -171,17 +171,17 @@ class Trash:
         """Folders that are left alone, since we cannot tell what they hold."""
         return [f"{self.directory}/{key}" for key in self._keys() if not self.get(key)]
 
-    def missing_part(self, item: Item) -> str | None:
+    def missing_part(self, item: TrashItem) -> str | None:
         parts = (item.admin, *([item.tree] if item.entry.has_tree else []))
         return next((part for part in parts if not os.path.isdir(part)), None)
 
-    def other_owner(self, item: Item) -> str | None:
+    def other_owner(self, item: TrashItem) -> str | None:
         """The repository whose trash has these very files, if this one is a copy of it."""
         if self._owns_files(item) or not (repository := external_trash.repository_of(item.holder)):
             return None
         return repository if external_trash.is_in_trash_of(item.holder, repository) else None
 
-    def holder_inside(self, item: Item, leaving: Collection[Item]) -> str | None:
+    def holder_inside(self, item: TrashItem, leaving: Collection[TrashItem]) -> str | None:
         """The files of another entry, of any repository, that were removed along with this one."""
         names = {os.path.basename(each.holder) for each in leaving}
         for holder in external_trash.holders_within(item.tree) if self._owns_files(item) else ():
@@ -222,7 +222,7 @@ class Trash:
                 problems.append(f"part of {self.directory}/{name} could not be deleted: {cause}")
         return problems
 
-    def _owns_files(self, item: Item) -> bool:
+    def _owns_files(self, item: TrashItem) -> bool:
         """A holder inside the repository was copied along with it, and an empty one has none."""
         return (
             self._journal.is_inside(item.holder)

@@ -7,12 +7,12 @@ from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.git.config import Config
 from worktreed.lifecycle import names
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.crash_recovery import recover
 from worktreed.lifecycle.ignore_rules import update_excludes_or_warn
-from worktreed.lifecycle.remove import Kept, kept
-from worktreed.lifecycle.restore import Restored, restore
-from worktreed.lifecycle.trash import Item
+from worktreed.lifecycle.remove import KeptWorktree, kept
+from worktreed.lifecycle.restore import RestoredWorktree, restore
+from worktreed.lifecycle.trash import TrashItem
 from worktreed.store.journal import Creating
 from worktreed.worktrees import settings
 
@@ -23,14 +23,16 @@ def keep_seconds(config: Config) -> float:
     return settings.TRASH_DAYS.read(config)
 
 
-async def settled_items(change: Change) -> list[Item]:
+async def settled_items(change: ChangeContext) -> list[TrashItem]:
     """Newest first, less any that a removal or restore is still in the middle of."""
     operations = (await change.journal.open_operations()).values()
     busy = {op.trash_key for op in operations if not isinstance(op, Creating)}
     return [item for item in await read_in_thread(change.trash.items) if item.key not in busy]
 
 
-async def named(change: Change, items: list[Item], name: str, cwd: str) -> list[Item]:
+async def named(
+    change: ChangeContext, items: list[TrashItem], name: str, cwd: str
+) -> list[TrashItem]:
     """By trash name, id, branch or path."""
     path = await read_in_thread(os.path.realpath, os.path.join(cwd, name)) if name else None
     for matches in (
@@ -45,7 +47,9 @@ async def named(change: Change, items: list[Item], name: str, cwd: str) -> list[
     raise await names.unknown(change.git, name, not_found)
 
 
-async def undo(change: Change, name: str | None, cwd: str) -> tuple[list[Restored], list[Kept]]:
+async def undo(
+    change: ChangeContext, name: str | None, cwd: str
+) -> tuple[list[RestoredWorktree], list[KeptWorktree]]:
     # Run again after a crash, it means the same worktrees, and not those of an earlier command.
     resumed = await recover(change)
     restored, left = [], []
@@ -67,7 +71,7 @@ async def undo(change: Change, name: str | None, cwd: str) -> tuple[list[Restore
     return restored, left
 
 
-async def empty(change: Change, name: str | None, cwd: str) -> list[tuple[Item, int]]:
+async def empty(change: ChangeContext, name: str | None, cwd: str) -> list[tuple[TrashItem, int]]:
     """Returns what was deleted for good, with its size."""
     async with change.journal.lock():
         items = await settled_items(change)
@@ -78,7 +82,7 @@ async def empty(change: Change, name: str | None, cwd: str) -> list[tuple[Item, 
     return [(item, sizes[item.key]) for item in doomed]
 
 
-async def expire(change: Change, *, dry_run: bool = False) -> None:
+async def expire(change: ChangeContext, *, dry_run: bool = False) -> None:
     """A dry run only checks the setting, so that it fails where the real one would."""
     cutoff = time.time() - keep_seconds(await change.repo.config())
     if not dry_run and os.path.isdir(change.trash.directory):
@@ -88,7 +92,7 @@ async def expire(change: Change, *, dry_run: bool = False) -> None:
         await _sweep(change)
 
 
-async def _doom(change: Change, items: list[Item]) -> list[Item]:
+async def _doom(change: ChangeContext, items: list[TrashItem]) -> list[TrashItem]:
     """Returns those that are to be deleted: all but any that has another entry's files in it."""
     doomed = []
     for item in items:
@@ -105,6 +109,6 @@ async def _doom(change: Change, items: list[Item]) -> list[Item]:
     return doomed
 
 
-async def _sweep(change: Change) -> None:
+async def _sweep(change: ChangeContext) -> None:
     for problem in await finish_in_thread(change.trash.sweep):
         change.warn(problem)

@@ -18,7 +18,7 @@ from worktreed.base.errors import describe
 from worktreed.base.paths import is_real_folder, is_within, names_in, upward
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.wire import Model
-from worktreed.lifecycle.asset_manifest import FOLDER, Ledger, link_stamp, stamp
+from worktreed.lifecycle.asset_manifest import FOLDER, AssetManifest, link_stamp, stamp
 from worktreed.provision.copying import delete_link, make_folders, put_copy, put_link
 from worktreed.provision.job import Job
 from worktreed.provision.plan import Asset, How
@@ -27,16 +27,16 @@ from worktreed.provision.plan import Asset, How
 Action = Literal["linked", "copied", "unchanged", "kept"]
 
 
-class Placed(Model):
+class PlacedAsset(Model):
     action: Action
     path: str
     source: str
 
 
-async def place_assets(job: Job, assets: list[Asset]) -> list[Placed]:
+async def place_assets(job: Job, assets: list[Asset]) -> list[PlacedAsset]:
     if not assets:
         return []
-    ledger = await read_in_thread(Ledger, job.root, job.tree.location.git_dir)
+    ledger = await read_in_thread(AssetManifest, job.root, job.tree.location.git_dir)
     # A folder that git cannot be made to ignore whole is given file by file.
     to_split: set[str] = set()
     while True:
@@ -60,7 +60,7 @@ def _venv_warning(path: str) -> str:
 class _Sorter:
     """Breaks assets down to the paths that can be given whole. Blocks."""
 
-    def __init__(self, job: Job, ledger: Ledger, to_split: set[str]) -> None:
+    def __init__(self, job: Job, ledger: AssetManifest, to_split: set[str]) -> None:
         self._job, self._ledger, self._to_split = job, ledger, to_split
         self._checkouts = {job.root, *(worktree.path for worktree in job.origin.worktrees)}
         self._taken: set[str] = set()
@@ -149,15 +149,17 @@ class _Sorter:
 class _Placer:
     """Blocks."""
 
-    def __init__(self, job: Job, ledger: Ledger) -> None:
+    def __init__(self, job: Job, ledger: AssetManifest) -> None:
         self._job, self._ledger = job, ledger
 
-    def place(self, assets: list[Asset]) -> list[Placed]:
+    def place(self, assets: list[Asset]) -> list[PlacedAsset]:
         try:
             actions = [(self._attempt(asset), asset) for asset in assets]
         finally:
             self._ledger.save()
-        return [Placed(action, asset.path, asset.source) for action, asset in actions if action]
+        return [
+            PlacedAsset(action, asset.path, asset.source) for action, asset in actions if action
+        ]
 
     def _attempt(self, asset: Asset) -> Action | None:
         check_cancelled()

@@ -14,7 +14,7 @@ from worktreed.base.tasks import finish_in_thread
 from worktreed.git.config import expand_path
 from worktreed.git.location import Location
 from worktreed.git.runner import ANY_STATUS, Git
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 from worktreed.provision.commits import InTheWay, commit_blobs, store_blob
 from worktreed.provision.copying import make_folders
 from worktreed.provision.ignore_paths import hide_paths
@@ -28,7 +28,7 @@ def backlog_path(git: Git, name: str) -> str:
     return f"specs/{local_time('%Y/%m', time.time(), git.env)}/{name}/000-backlog.md"
 
 
-async def commit_backlog(change: Change, parent: str, path: str) -> str | None:
+async def commit_backlog(change: ChangeContext, parent: str, path: str) -> str | None:
     try:
         blob = await store_blob(change, change.shared, b"", None)
         return await commit_blobs(change, change.shared, parent, {path: blob}, _MESSAGE)
@@ -46,7 +46,7 @@ class SpecsRepository:
     project: str
     clone: str
 
-    async def ensure_cloned(self, change: Change) -> None:
+    async def ensure_cloned(self, change: ChangeContext) -> None:
         # Not shown in messages: it may hold a token.
         url, git = self.url, change.git
         async with _turn(change):
@@ -66,13 +66,13 @@ class SpecsRepository:
             hint = f"check the URL and your access to it; {_WITHOUT}"
             raise operational(f"cannot clone EXT_SPECS_REPO_URL: {done.complaint}", hint)
 
-    async def hide(self, change: Change) -> None:
+    async def hide(self, change: ChangeContext) -> None:
         main = (await change.repo.worktrees())[0]
         if not main.bare and is_within(self.clone, main.path):
             checkout = Location(main.path, main.git_dir, main.git_dir)
             await hide_paths(change, checkout, [os.path.relpath(self.clone, main.path) + "/"])
 
-    async def add_backlog(self, change: Change, path: str) -> str | None:
+    async def add_backlog(self, change: ChangeContext, path: str) -> str | None:
         """Returns the commit. The worktree is there by now, so a failure is only a warning."""
         git = change.git
         try:
@@ -110,7 +110,7 @@ class SpecsRepository:
         return done.complaint if done.status else None
 
 
-def _turn(change: Change) -> AbstractAsyncContextManager[None]:
+def _turn(change: ChangeContext) -> AbstractAsyncContextManager[None]:
     os.makedirs(change.journal.store.directory, exist_ok=True)
     return locked(f"{change.journal.store.directory}/specs.lock", _CLONE_DEADLINE_S)
 

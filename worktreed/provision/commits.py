@@ -7,7 +7,7 @@ from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.tasks import map_concurrently, together
 from worktreed.git.location import Location
 from worktreed.git.runner import ANY_STATUS, records
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 
 
 class InTheWay(Failure):
@@ -16,7 +16,9 @@ class InTheWay(Failure):
         super().__init__(Code.OPERATIONAL_ERROR, message, "commit the file by hand")
 
 
-async def store_blob(change: Change, where: Location, content: bytes, path: str | None) -> str:
+async def store_blob(
+    change: ChangeContext, where: Location, content: bytes, path: str | None
+) -> str:
     """With a path, it goes through that path's filters, as `git add` would send it."""
     filters = [f"--path={path}"] if path else []
     stored = await change.git.run(where, "hash-object", "-w", "--stdin", *filters, stdin=content)
@@ -24,7 +26,7 @@ async def store_blob(change: Change, where: Location, content: bytes, path: str 
 
 
 async def commit_blobs(
-    change: Change, where: Location, parent: str, blobs: Mapping[str, str], message: str
+    change: ChangeContext, where: Location, parent: str, blobs: Mapping[str, str], message: str
 ) -> str:
     """Moves no ref and runs no hook."""
     tree, config = await together(
@@ -44,7 +46,7 @@ async def commit_blobs(
 
 
 async def _tree_with(
-    change: Change, where: Location, tree: str | None, blobs: Mapping[str, str]
+    change: ChangeContext, where: Location, tree: str | None, blobs: Mapping[str, str]
 ) -> str:
     listed = (await change.git.read(where, "ls-tree", "-z", tree)).stdout if tree else b""
     entries = {name: about for about, _, name in (r.partition("\t") for r in records(listed))}

@@ -32,7 +32,7 @@ _PLAIN_TAGS = {_TAG + name for name in ("str", "int", "float", "timestamp")}
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-class Kind(StrEnum):
+class ProjectType(StrEnum):
     PYTHON = "python"
     NODE = "node"
     RUST = "rust"
@@ -53,7 +53,7 @@ _KNOWN_AS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class ConfigPath:
     """A path as it was written, and where: the file, the line and the key."""
 
     path: str
@@ -61,16 +61,16 @@ class Entry:
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class WorktreeConfig:
     file: str
     # From the root of the checkout.
     directory: str
-    source: Entry | None
-    links: list[Entry]
-    copies: list[Entry]
-    root_links: list[Entry]
+    source: ConfigPath | None
+    links: list[ConfigPath]
+    copies: list[ConfigPath]
+    root_links: list[ConfigPath]
     # None where the key is absent or empty. A kind of None is left to the project's files.
-    environments: list[tuple[Entry, Kind | None]] | None
+    environments: list[tuple[ConfigPath, ProjectType | None]] | None
     skips_backlog: bool
 
 
@@ -80,12 +80,12 @@ def nearest(word: str, valid: Collection[str]) -> str:
     return difflib.get_close_matches(word.lower()[:100], valid, n=1, cutoff=0)[0]
 
 
-def read_settings(file: str, directory: str) -> Settings:
+def read_settings(file: str, directory: str) -> WorktreeConfig:
     reader = _Reader(file)
     top = reader.mapping(read_document(file), "", _TOP_KEYS)
     assets = reader.mapping(top.get("assets"), "assets", _ASSET_KEYS)
     source, environments = assets.get("source"), top.get("environments")
-    return Settings(
+    return WorktreeConfig(
         file=file,
         directory=directory,
         source=reader.entry(source, "assets.source", in_list=False) if source else None,
@@ -171,7 +171,7 @@ class _Reader:
         items = node.value if isinstance(node, yaml.SequenceNode) else [node]
         return [item for item in items if not _is_blank(item)]
 
-    def entry(self, node: yaml.Node, key: str, *, in_list: bool = True) -> Entry:
+    def entry(self, node: yaml.Node, key: str, *, in_list: bool = True) -> ConfigPath:
         # In a list of paths, a number can only be a name.
         tags = _PLAIN_TAGS if in_list else {_TAG + "str"}
         if not isinstance(node, yaml.ScalarNode) or node.tag not in tags:
@@ -187,34 +187,34 @@ class _Reader:
         if problem := _limit_passed_by(path):
             hint = "give a shorter, plainer path"
             raise invalid(self._place(node, key), f"the path {path[:80]!r} {problem}", hint)
-        return Entry(path, self._place(node, key))
+        return ConfigPath(path, self._place(node, key))
 
-    def entries(self, node: yaml.Node | None, key: str) -> list[Entry]:
+    def entries(self, node: yaml.Node | None, key: str) -> list[ConfigPath]:
         """Each path once, or a pattern with many aliases would be searched for many times."""
         in_list = isinstance(node, yaml.SequenceNode)
-        by_path: dict[str, Entry] = {}
+        by_path: dict[str, ConfigPath] = {}
         for item in self._items(node) if node else []:
             entry = self.entry(item, key, in_list=in_list)
             by_path.setdefault(entry.path, entry)
         return list(by_path.values())
 
-    def environments(self, node: yaml.Node) -> Iterator[tuple[Entry, Kind | None]]:
+    def environments(self, node: yaml.Node) -> Iterator[tuple[ConfigPath, ProjectType | None]]:
         for item in self._items(node):
             if isinstance(item, yaml.ScalarNode):
                 yield self.entry(item, "environments", in_list=item is not node), None
                 continue
             given = self.mapping(item, "environments", _ENVIRONMENT_KEYS)
-            here = Entry(".", self._place(item, "environments"))
+            here = ConfigPath(".", self._place(item, "environments"))
             where = self.entry(given["path"], "environments.path") if "path" in given else here
             yield where, self._kind(given["type"]) if "type" in given else None
 
-    def _kind(self, node: yaml.Node) -> Kind:
-        key, valid = "environments.type", list(map(str, Kind))
+    def _kind(self, node: yaml.Node) -> ProjectType:
+        key, valid = "environments.type", list(map(str, ProjectType))
         if not isinstance(node, yaml.ScalarNode):
             raise self._wrong_type(node, key, "one type", f"use one of: {', '.join(valid)}")
         if (name := node.value.strip().lower()) not in valid:
             raise self._unknown(node, key, "type", valid)
-        return Kind(name)
+        return ProjectType(name)
 
     def truth(self, node: yaml.Node | None, key: str) -> bool:
         if node is None:

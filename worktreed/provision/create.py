@@ -9,41 +9,41 @@ from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import together
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
-from worktreed.lifecycle.change import Change
-from worktreed.lifecycle.create import Created, create
-from worktreed.lifecycle.create_request import Order
-from worktreed.provision.assets import Placed, place_assets
+from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.create import CreatedWorktree, create
+from worktreed.lifecycle.create_request import CreateRequest
+from worktreed.provision.assets import PlacedAsset, place_assets
 from worktreed.provision.inventory import take_inventory
 from worktreed.provision.job import Job
 from worktreed.provision.plan import Plan, included_assets, make_plan
 from worktreed.provision.port_adoption import adopt
-from worktreed.provision.setup import SetUp, prepare, set_up
-from worktreed.provision.source_checkout import Origin, read_origin
+from worktreed.provision.setup import SetupResult, prepare, set_up
+from worktreed.provision.source_checkout import SourceCheckout, read_source_checkout
 from worktreed.provision.worktreeinclude import INCLUDE_NAME
-from worktreed.store.state import SetupTerms, records_of
+from worktreed.store.state import SetupOptions, records_of
 from worktreed.worktrees import settings
 
 
-class Furnished(Created):
+class CreateResult(CreatedWorktree):
     # What `.worktreeinclude` names. With setup, that has them among its assets.
-    included: list[Placed]
-    setup: SetUp | None
+    included: list[PlacedAsset]
+    setup: SetupResult | None
 
 
-async def create_furnished(
-    change: Change, order: Order, *, setup: bool | None, install: bool
-) -> Furnished:
+async def create_and_set_up(
+    change: ChangeContext, order: CreateRequest, *, setup: bool | None, install: bool
+) -> CreateResult:
     config, worktrees = await together(change.repo.config, change.repo.worktrees)
-    included: list[Placed] = []
+    included: list[PlacedAsset] = []
     result = None
     if settings.SETUP.read(config) if setup is None else setup:
-        origin = await read_origin(change.repo, config, worktrees)
+        origin = await read_source_checkout(change.repo, config, worktrees)
         await try_out(change, origin, None)
-        order = replace(order, setup=SetupTerms("tracked"))
+        order = replace(order, setup=SetupOptions("tracked"))
         created, job, plan = await create_for_setup(change, origin, order)
         result = await set_up_created(job, plan, install=install)
     elif worktrees[0].bare or os.path.lexists(f"{worktrees[0].path}/{INCLUDE_NAME}"):
-        origin = await read_origin(change.repo, config, worktrees)
+        origin = await read_source_checkout(change.repo, config, worktrees)
 
         async def copy(location: Location) -> None:
             if origin.included:
@@ -53,17 +53,19 @@ async def create_furnished(
         created = await create(change, order, copy)
     else:
         created = await create(change, order)
-    return Furnished(**msgspec.structs.asdict(created), included=included, setup=result)
+    return CreateResult(**msgspec.structs.asdict(created), included=included, setup=result)
 
 
-async def try_out(change: Change, origin: Origin, assets_path: str | None) -> Plan | None:
+async def try_out(
+    change: ChangeContext, origin: SourceCheckout, assets_path: str | None
+) -> Plan | None:
     """Refuses what is wrong with the main checkout's configs, before anything is made."""
     return await make_plan(change.git, origin, origin.files, assets_path) if origin.files else None
 
 
 async def create_for_setup(
-    change: Change, origin: Origin, order: Order
-) -> tuple[Created, Job, Plan]:
+    change: ChangeContext, origin: SourceCheckout, order: CreateRequest
+) -> tuple[CreatedWorktree, Job, Plan]:
     """The branch may have configs of its own. If one is wrong, the create is undone."""
     prepared = []
 
@@ -75,7 +77,7 @@ async def create_for_setup(
     return created, *prepared[0]
 
 
-async def set_up_created(job: Job, plan: Plan, *, install: bool) -> SetUp:
+async def set_up_created(job: Job, plan: Plan, *, install: bool) -> SetupResult:
     repo = job.change.repo
     worktrees, records = await together(repo.worktrees, lambda: records_of(repo))
     worktree = next((w for w in worktrees if w.git_dir == job.tree.location.git_dir), None)
@@ -84,14 +86,16 @@ async def set_up_created(job: Job, plan: Plan, *, install: bool) -> SetUp:
     return await set_up(job, plan, worktree, records.get(worktree.token or ""), install=install)
 
 
-async def set_up_existing(change: Change, worktree: Worktree, *, install: bool) -> SetUp:
+async def set_up_existing(
+    change: ChangeContext, worktree: Worktree, *, install: bool
+) -> SetupResult:
     repo = change.repo
     if (location := await repo.checkout_of(worktree)) is None:
         message = f"there is no checkout at {worktree.path}"
         raise Failure(Code.NOT_FOUND, message, "`worktreectl list` says what became of it")
     record = (await records_of(repo)).get(worktree.token or "")
     assets_path = record.setup.assets_path if record and record.setup else None
-    origin = await read_origin(repo, *await together(repo.config, repo.worktrees))
+    origin = await read_source_checkout(repo, *await together(repo.config, repo.worktrees))
     job, plan = await prepare(change, origin, location, assets_path)
     if record is None and not worktree.is_main:
         worktree, record = await adopt(change, worktree)

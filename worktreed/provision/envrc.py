@@ -10,9 +10,9 @@ from worktreed.base.paths import beneath, is_within, read_text, upward
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model
-from worktreed.lifecycle.asset_manifest import NO_SOURCE, Ledger
+from worktreed.lifecycle.asset_manifest import NO_SOURCE, AssetManifest
 from worktreed.lifecycle.port_leases import PORT_FILE
-from worktreed.provision.config import Kind
+from worktreed.provision.config import ProjectType
 from worktreed.provision.direnv import ENVRC, Direnv
 from worktreed.provision.inventory import in_order, is_live
 from worktreed.provision.job import Job
@@ -22,7 +22,10 @@ from worktreed.provision.toolchains import VENV
 # lives in the worktree's git directory, so the line is the same in every checkout.
 _FIRST = (f'dotenv_if_exists "$(git rev-parse --git-path {PORT_FILE})"', "dotenv_if_exists .env")
 # After them, so that the project's own programs come first on PATH.
-_LAST = {Kind.PYTHON: f"source {VENV}/bin/activate", Kind.NODE: "PATH_add node_modules/.bin"}
+_LAST = {
+    ProjectType.PYTHON: f"source {VENV}/bin/activate",
+    ProjectType.NODE: "PATH_add node_modules/.bin",
+}
 # direnv loads only the nearest file, so a new one would hide the project's own above it.
 _INHERIT = "source_up_if_exists"
 
@@ -30,7 +33,7 @@ _INHERIT = "source_up_if_exists"
 @dataclass(frozen=True, slots=True)
 class Written:
     path: str
-    kinds: list[Kind]
+    kinds: list[ProjectType]
     content: str
 
     @property
@@ -39,13 +42,13 @@ class Written:
         return f"{_INHERIT}\n" if _inherits(self.content) else ""
 
 
-class Allowance(Model):
+class DirenvResult(Model):
     path: str
     allowed: bool
     reason: str
 
 
-def with_our_lines(content: str, kinds: Collection[Kind]) -> str:
+def with_our_lines(content: str, kinds: Collection[ProjectType]) -> str:
     present = {line.strip() for line in content.split("\n")}
     first = "".join(f"{line}\n" for line in _FIRST if line not in present)
     last = "".join(f"{text}\n" for k, text in _LAST.items() if k in kinds and text not in present)
@@ -69,8 +72,10 @@ def _nearest_above(job: Job, directory: str) -> str | None:
     return next((up for up in above if os.path.isfile(f"{job.root}/{beneath(up, ENVRC)}")), None)
 
 
-def kinds_by_directory(job: Job, targets: list[tuple[str, Kind]]) -> dict[str, list[Kind]]:
-    found: dict[str, list[Kind]] = {}
+def kinds_by_directory(
+    job: Job, targets: list[tuple[str, ProjectType]]
+) -> dict[str, list[ProjectType]]:
+    found: dict[str, list[ProjectType]] = {}
     # With none at its root, a nested worktree would load the main checkout's.
     main = job.origin.worktrees[0].path
     if job.root != main and is_within(job.root, main) and os.path.isfile(f"{main}/{ENVRC}"):
@@ -80,14 +85,14 @@ def kinds_by_directory(job: Job, targets: list[tuple[str, Kind]]) -> dict[str, l
     return found
 
 
-async def write_envrcs(job: Job, targets: dict[str, list[Kind]]) -> list[Written]:
+async def write_envrcs(job: Job, targets: dict[str, list[ProjectType]]) -> list[Written]:
     """Those that now have our lines, whether or not they had them before."""
     top_down = sorted(targets, key=len)
     written = [await finish_in_thread(_write, job, each, targets[each]) for each in top_down]
     return list(filter(None, written))
 
 
-def _write(job: Job, directory: str, kinds: list[Kind]) -> Written | None:
+def _write(job: Job, directory: str, kinds: list[ProjectType]) -> Written | None:
     path = beneath(directory, ENVRC)
     file = f"{job.root}/{path}"
     exists = os.path.lexists(file)
@@ -101,7 +106,7 @@ def _write(job: Job, directory: str, kinds: list[Kind]) -> Written | None:
             job.change.warn(f"{path} is a link or a folder, so it was left as it is")
         return None
     if content != before:
-        ledger = Ledger(job.root, job.tree.location.git_dir)
+        ledger = AssetManifest(job.root, job.tree.location.git_dir)
         is_ours = not exists or ledger.is_untouched(path)
         old = os.fsencode(before) if exists else None
         replace_if_unchanged(file, old, os.fsencode(content), umask=job.umask)
@@ -112,7 +117,7 @@ def _write(job: Job, directory: str, kinds: list[Kind]) -> Written | None:
     return Written(path, kinds, content)
 
 
-async def allow_envrcs(job: Job, targets: dict[str, list[Kind]]) -> list[Allowance]:
+async def allow_envrcs(job: Job, targets: dict[str, list[ProjectType]]) -> list[DirenvResult]:
     others = (os.path.dirname(path) for path in job.tree.named(ENVRC) if is_live(path))
     directories = [
         directory
@@ -123,9 +128,9 @@ async def allow_envrcs(job: Job, targets: dict[str, list[Kind]]) -> list[Allowan
         reason = "direnv is not installed"
         if directories:
             job.change.warn(f"{reason}, so nothing loads {ENVRC}; see https://direnv.net")
-        return [Allowance(beneath(each, ENVRC), False, reason) for each in directories]
+        return [DirenvResult(beneath(each, ENVRC), False, reason) for each in directories]
     # From the top down, since one that inherits is only as trusted as the one above it.
-    found: dict[str, Allowance] = {}
+    found: dict[str, DirenvResult] = {}
     for depth in sorted({len(list(upward(each))) for each in directories}):
         level = [each for each in directories if len(list(upward(each))) == depth]
         allowances = await map_concurrently(partial(_allow, job, direnv, targets), level)
@@ -134,23 +139,23 @@ async def allow_envrcs(job: Job, targets: dict[str, list[Kind]]) -> list[Allowan
 
 
 async def _allow(
-    job: Job, direnv: Direnv, targets: dict[str, list[Kind]], directory: str
-) -> Allowance:
+    job: Job, direnv: Direnv, targets: dict[str, list[ProjectType]], directory: str
+) -> DirenvResult:
     here, path = beneath(job.root, directory), beneath(directory, ENVRC)
     trust = await _ground_for_trust(job, direnv, directory, targets.get(directory, []))
     if trust is None and await direnv.is_allowed(here):
-        return Allowance(path, True, "it was already allowed")
+        return DirenvResult(path, True, "it was already allowed")
     cause = await direnv.allow(here) if trust else "it runs code that you have not allowed"
     if cause is None:
-        return Allowance(path, True, trust or "")
+        return DirenvResult(path, True, trust or "")
     job.change.warn(
         f"{path} is not allowed: {cause}. Read it, then: direnv allow {shell_word(here)}"
     )
-    return Allowance(path, False, cause)
+    return DirenvResult(path, False, cause)
 
 
 async def _ground_for_trust(
-    job: Job, direnv: Direnv, directory: str, kinds: list[Kind]
+    job: Job, direnv: Direnv, directory: str, kinds: list[ProjectType]
 ) -> str | None:
     content = await read_in_thread(read_text, f"{job.root}/{beneath(directory, ENVRC)}") or ""
     in_main = beneath(job.origin.directory, directory)

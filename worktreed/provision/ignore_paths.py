@@ -6,14 +6,14 @@ from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.text import some_of
 from worktreed.git.index import ignoring_rules
 from worktreed.git.location import Location
-from worktreed.lifecycle.change import Change
-from worktreed.lifecycle.hidden_paths import Hidden, read_hidden, write_hidden
+from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.hidden_paths import HiddenPath, read_hidden, write_hidden
 from worktreed.lifecycle.ignore_rules import update_excludes
 from worktreed.lifecycle.shared_exclude import read_excludes
 
 
 async def hide_paths(
-    change: Change, checkout: Location, paths: Collection[str], *, installed: bool = False
+    change: ChangeContext, checkout: Location, paths: Collection[str], *, installed: bool = False
 ) -> list[str]:
     """A folder ends in a slash. Returns those that a `!` rule of the project's keeps in sight."""
     wanted = await _not_ignored_by_the_user(change, checkout, paths, installed)
@@ -35,8 +35,8 @@ async def hide_paths(
 
 
 async def _not_ignored_by_the_user(
-    change: Change, checkout: Location, paths: Collection[str], installed: bool
-) -> dict[str, Hidden]:
+    change: ChangeContext, checkout: Location, paths: Collection[str], installed: bool
+) -> dict[str, HiddenPath]:
     """A line that we keep for another worktree does not count, as it will go with that one."""
     rules = await ignoring_rules(change.git, checkout, paths)
     ours = set((await read_in_thread(read_excludes, checkout.common_dir)).ours)
@@ -45,14 +45,17 @@ async def _not_ignored_by_the_user(
         return rules[path].file.endswith("info/exclude") and rules[path].pattern in ours
 
     return {
-        path: Hidden(path.rstrip("/"), is_folder=path.endswith("/"), is_installed=installed)
+        path: HiddenPath(path.rstrip("/"), is_folder=path.endswith("/"), is_installed=installed)
         for path in paths
         if path not in rules or is_ours(path)
     }
 
 
 async def _update(
-    change: Change, checkout: Location, added: Collection[Hidden], dropped: Collection[Hidden]
+    change: ChangeContext,
+    checkout: Location,
+    added: Collection[HiddenPath],
+    dropped: Collection[HiddenPath],
 ) -> dict[str, str]:
     async with change.journal.lock():
         before = await read_in_thread(read_hidden, checkout.git_dir)

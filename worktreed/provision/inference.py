@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterator
 
 from worktreed.base.paths import beneath, names_in, upward
-from worktreed.git.index import Tracked, ignored_among
+from worktreed.git.index import TrackedPaths, ignored_among
 from worktreed.git.runner import Git
-from worktreed.provision.config import Kind
+from worktreed.provision.config import ProjectType
 from worktreed.provision.inventory import Inventory, in_order, is_live
 from worktreed.provision.projects import MARKERS, is_left_out_crate, workspace_of
 
-MOST_ENVIRONMENTS = 32
+MAX_ENVIRONMENTS = 32
 
 _SHARED = frozenset("data inputs fixtures models weights cache".split())
 _PLACEHOLDERS = (".gitkeep", ".keep", ".gitignore", "readme")
@@ -62,7 +62,7 @@ async def ignored_assets(git: Git, main: Inventory) -> list[tuple[str, bool]]:
             holders.add(next((up for up in upward(parent) if _is_shared(main.root, up)), ""))
     holders.discard("")
     # A folder of source code may well be called `models`, and hold something generated.
-    by_rule = await ignored_among(git, main.location, [f"{f}/any" for f in holders], Tracked())
+    by_rule = await ignored_among(git, main.location, [f"{f}/any" for f in holders], TrackedPaths())
     for folder in holders:
         names = [os.path.basename(path).lower() for path in main.tracked_beneath(folder)]
         is_held_open = names and all(name.startswith(_PLACEHOLDERS) for name in names)
@@ -82,13 +82,13 @@ def _is_shared(root: str, path: str) -> bool:
     )
 
 
-def kinds_in(directory: str) -> list[Kind]:
+def kinds_in(directory: str) -> list[ProjectType]:
     """Blocks."""
     found = (kind for name, kind in MARKERS.items() if os.path.isfile(f"{directory}/{name}"))
     return list(dict.fromkeys(found))
 
 
-def projects_in(checkout: Inventory) -> list[tuple[str, Kind]]:
+def projects_in(checkout: Inventory) -> list[tuple[str, ProjectType]]:
     """A workspace stands for its members. Blocks."""
     markers = (path for path in checkout.named(*MARKERS) if path not in checkout.ignored)
     directories = {
@@ -101,5 +101,5 @@ def projects_in(checkout: Inventory) -> list[tuple[str, Kind]]:
         for directory in in_order(directories)
         for kind in kinds_in(beneath(checkout.root, directory))
         if workspace_of(checkout.root, directory, kind) == directory
-        and not (kind is Kind.RUST and is_left_out_crate(checkout.root, directory))
+        and not (kind is ProjectType.RUST and is_left_out_crate(checkout.root, directory))
     ]

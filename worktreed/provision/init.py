@@ -12,21 +12,23 @@ from worktreed.base.wire import Model
 from worktreed.git.runner import Git
 from worktreed.provision.config import CONFIG_NAME
 from worktreed.provision.plan import How, Plan, infer_plan
-from worktreed.provision.source_checkout import Origin
+from worktreed.provision.source_checkout import SourceCheckout
 
 _NEEDS_NO_QUOTES = re.compile(
     r"\.|(?!\.?(?i:null|true|false|yes|no|on|off|inf|nan)$)\.?[A-Za-z_][\w./-]*"
 )
 
 
-class Starter(Model):
+class InitResult(Model):
     path: str
     content: str
     written: bool
     warnings: list[str]
 
 
-async def write_starter(git: Git, origin: Origin, *, dry_run: bool = False) -> Starter:
+async def write_initial_config(
+    git: Git, origin: SourceCheckout, *, dry_run: bool = False
+) -> InitResult:
     if origin.files is None:
         raise operational(
             "this bare repository has no checkout of its default branch to look at",
@@ -37,7 +39,7 @@ async def write_starter(git: Git, origin: Origin, *, dry_run: bool = False) -> S
     content = _render(plan)
     if not dry_run:
         await finish_in_thread(_create, path, content, git.umask)
-    return Starter(path, content, not dry_run, plan.warnings)
+    return InitResult(path, content, not dry_run, plan.warnings)
 
 
 def _create(path: str, content: str, umask: int) -> None:

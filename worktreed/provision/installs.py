@@ -18,7 +18,7 @@ from worktreed.base.paths import beneath, is_within, read_text
 from worktreed.base.programs import find_program, run_program
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread
 from worktreed.base.text import shell_word, some_of
-from worktreed.provision.config import Kind
+from worktreed.provision.config import ProjectType
 from worktreed.provision.inference import kinds_in
 from worktreed.provision.inventory import untracked_files
 from worktreed.provision.job import Job
@@ -40,7 +40,7 @@ _ARTEFACT = re.compile(
 )
 
 
-def environments_for(root: str, targets: list[tuple[str, Kind]]) -> list[Environment]:
+def environments_for(root: str, targets: list[tuple[str, ProjectType]]) -> list[Environment]:
     def slug(directory: str) -> str:
         return re.sub(r"[^A-Za-z0-9_]+", "-", directory).strip("-")[:60]
 
@@ -77,8 +77,8 @@ class Wave:
         self._ended = 0
         self._done: dict[str, str] = {}
         # The members of a workspace share its lock file and, for node, its install.
-        self._turns: dict[tuple[str, Kind], anyio.Lock] = defaultdict(anyio.Lock)
-        self._installed: dict[tuple[str, Kind], str] = {}
+        self._turns: dict[tuple[str, ProjectType], anyio.Lock] = defaultdict(anyio.Lock)
+        self._installed: dict[tuple[str, ProjectType], str] = {}
 
     async def run(self) -> None:
         job = self._job
@@ -106,7 +106,7 @@ class Wave:
 
     async def _install(self, environment: Environment) -> None:
         job, id, kind = self._job, environment.worker_id, environment.type
-        if kind is Kind.PYTHON:
+        if kind is ProjectType.PYTHON:
             await self._set_aside_borrowed_venv(environment.target)
         recipe = await read_in_thread(
             recipe_for, job.root, self._relative(environment.target), kind, job.search_path
@@ -172,7 +172,7 @@ class Wave:
 
     def _obstacle(self, environment: Environment, recipe: Recipe) -> str | None:
         kind = environment.type
-        if kind is not Kind.PYTHON and kind not in kinds_in(environment.target):
+        if kind is not ProjectType.PYTHON and kind not in kinds_in(environment.target):
             marker = next(name for name in MARKERS if MARKERS[name] is kind)
             return f"nothing was installed: there is no {marker}"
         if kind in OUTPUTS:
@@ -192,9 +192,9 @@ class Wave:
                 )
         return None
 
-    def _outputs_of_members(self, recipe: Recipe, kind: Kind) -> list[str]:
+    def _outputs_of_members(self, recipe: Recipe, kind: ProjectType) -> list[str]:
         """`npm ci` empties each of them."""
-        manifests = self._job.tree.named("package.json") if kind is Kind.NODE else []
+        manifests = self._job.tree.named("package.json") if kind is ProjectType.NODE else []
         folders = (os.path.dirname(f"{self._job.root}/{path}") for path in manifests)
         return [f"{each}/{OUTPUTS[kind]}" for each in folders if is_within(each, recipe.directory)]
 

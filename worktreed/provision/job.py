@@ -4,10 +4,10 @@ import os
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 from worktreed.provision.ignore_paths import hide_paths
 from worktreed.provision.inventory import Inventory
-from worktreed.provision.source_checkout import Origin
+from worktreed.provision.source_checkout import SourceCheckout
 
 # A program that finds these would install into the checkout that the caller came from.
 _POINTS_ELSEWHERE = frozenset(
@@ -19,8 +19,8 @@ _POINTS_ELSEWHERE = frozenset(
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    change: Change
-    origin: Origin
+    change: ChangeContext
+    origin: SourceCheckout
     # The worktree, as it was before setup touched it.
     tree: Inventory
 

@@ -12,7 +12,7 @@ from worktreed.tracking.facts import Repo
 from worktreed.worktrees.ports import offset_of
 
 
-class Launch(Model):
+class LaunchSpec(Model):
     id: str
     path: str
     # To add to the caller's own.
@@ -22,9 +22,9 @@ class Launch(Model):
     warnings: list[str]
 
 
-async def launch_in(repo: Repo, worktree: Worktree, root: str) -> Launch:
+async def launch_in(repo: Repo, worktree: Worktree, root: str) -> LaunchSpec:
     offset = offset_of(worktree, (await records_of(repo)).get(worktree.token or ""))
-    launch = Launch(worktree.id, root, {"WORKTREE_PORT_OFFSET": str(offset)}, [], [])
+    launch = LaunchSpec(worktree.id, root, {"WORKTREE_PORT_OFFSET": str(offset)}, [], [])
     direnv, env = Direnv.find(repo.git.env), repo.git.env
     leading = ["PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV"]
     if direnv and await direnv.is_allowed(root):

@@ -14,9 +14,16 @@ from worktreed.base.text import shell_word, some_of
 from worktreed.git.config import expand_path
 from worktreed.git.runner import Git
 from worktreed.provision import inference
-from worktreed.provision.config import CONFIG_NAME, Entry, Kind, Settings, nearest, read_settings
+from worktreed.provision.config import (
+    CONFIG_NAME,
+    ConfigPath,
+    ProjectType,
+    WorktreeConfig,
+    nearest,
+    read_settings,
+)
 from worktreed.provision.inventory import Inventory, in_order, is_live
-from worktreed.provision.source_checkout import Origin
+from worktreed.provision.source_checkout import SourceCheckout
 from worktreed.provision.yaml_file import invalid, read_small
 
 _STAY_INSIDE = "give a path inside the worktree; `assets.source` says where it is taken from"
@@ -46,16 +53,18 @@ class Plan:
     mode: Literal["path", "config", "inference"]
     configs: list[str] = field(default_factory=list)
     assets: list[Asset] = field(default_factory=list)
-    environments: list[tuple[str, Kind]] = field(default_factory=list)
+    environments: list[tuple[str, ProjectType]] = field(default_factory=list)
     skips_backlog: bool = False
     warnings: list[str] = field(default_factory=list)
 
 
-def included_assets(origin: Origin) -> list[Asset]:
+def included_assets(origin: SourceCheckout) -> list[Asset]:
     return [Asset(How.INCLUDE, f"{origin.directory}/{path}", path) for path in origin.included]
 
 
-async def make_plan(git: Git, origin: Origin, tree: Inventory, assets_path: str | None) -> Plan:
+async def make_plan(
+    git: Git, origin: SourceCheckout, tree: Inventory, assets_path: str | None
+) -> Plan:
     """Given the main checkout as `tree`, it tries the configs out before anything is made."""
     if assets_path and not os.path.isdir(assets_path):
         hint = "give a folder that exists, or leave the path out"
@@ -70,7 +79,7 @@ async def make_plan(git: Git, origin: Origin, tree: Inventory, assets_path: str 
     return await read_in_thread(_Planner(git, origin, tree, assets_path).plan, configs, [])
 
 
-async def infer_plan(git: Git, origin: Origin, tree: Inventory) -> Plan:
+async def infer_plan(git: Git, origin: SourceCheckout, tree: Inventory) -> Plan:
     ignored = await inference.ignored_assets(git, origin.files) if origin.files else []
     return await read_in_thread(lambda: _Planner(git, origin, tree, None).plan([], ignored))
 
@@ -94,12 +103,14 @@ async def _copy_to_obey(git: Git, main: Inventory | None, tree: Inventory, path:
 class _Planner:
     """Blocks."""
 
-    def __init__(self, git: Git, origin: Origin, tree: Inventory, assets_path: str | None) -> None:
+    def __init__(
+        self, git: Git, origin: SourceCheckout, tree: Inventory, assets_path: str | None
+    ) -> None:
         self._git, self._origin, self._tree, self._assets_path = git, origin, tree, assets_path
         self._sibling = inference.sibling_assets(origin.project)
         self._warnings: list[str] = []
 
-    def plan(self, configs: list[Settings], ignored: list[tuple[str, bool]]) -> Plan:
+    def plan(self, configs: list[WorktreeConfig], ignored: list[tuple[str, bool]]) -> Plan:
         named = [asset for config in configs for asset in self._assets_of(config)]
         _refuse_beneath_links(named)
         included = included_assets(self._origin)
@@ -131,7 +142,7 @@ class _Planner:
                 if source != self._sibling or os.path.isdir(parent):
                     yield Asset(How.LINK if is_link else How.COPY, f"{source}/{path}", path)
 
-    def _assets_of(self, config: Settings) -> Iterator[Asset]:
+    def _assets_of(self, config: WorktreeConfig) -> Iterator[Asset]:
         sources = self._sources(config)
         for how, entries, folders in (
             (How.LINK, config.links, sources),
@@ -148,7 +159,7 @@ class _Planner:
                     source = os.path.normpath(f"{folder}/{name}")
                     yield Asset(how, source, self._destination(config, entry, name), entry.place)
 
-    def _sources(self, config: Settings) -> list[str]:
+    def _sources(self, config: WorktreeConfig) -> list[str]:
         """The folders to look in, in order."""
         if self._assets_path:
             return [beneath(self._assets_path, config.directory)]
@@ -166,7 +177,7 @@ class _Planner:
             )
         return [source]
 
-    def _inside(self, config: Settings, entry: Entry, name: str) -> str:
+    def _inside(self, config: WorktreeConfig, entry: ConfigPath, name: str) -> str:
         path = os.path.normpath(os.path.join(config.directory, name))
         if path.partition("/")[0] in ("", "..") or name.partition("/")[0] == "~":
             raise invalid(entry.place, f"{name} is outside the worktree", _STAY_INSIDE)
@@ -174,7 +185,7 @@ class _Planner:
             raise invalid(entry.place, f"{name} is among git's own files", _STAY_INSIDE)
         return "" if path == "." else path
 
-    def _through_links(self, entry: Entry, directory: str) -> str:
+    def _through_links(self, entry: ConfigPath, directory: str) -> str:
         root = self._tree.root
         real = os.path.realpath(f"{root}/{directory}")
         if is_within(real, root) and ".git" not in real[len(root) :].lower().split("/"):
@@ -185,7 +196,7 @@ class _Planner:
         problem = f"{entry.path} leaves the worktree by a link, to {real}"
         raise invalid(entry.place, problem, _STAY_INSIDE)
 
-    def _destination(self, config: Settings, entry: Entry, name: str) -> str:
+    def _destination(self, config: WorktreeConfig, entry: ConfigPath, name: str) -> str:
         path = self._inside(config, entry, name)
         if "**" in entry.path:
             hint = "a .worktreeinclude file takes such patterns"
@@ -195,7 +206,7 @@ class _Planner:
         parent, _, last = path.rpartition("/")
         return beneath(self._through_links(entry, parent), last)
 
-    def _environments(self, configs: list[Settings]) -> list[tuple[str, Kind]]:
+    def _environments(self, configs: list[WorktreeConfig]) -> list[tuple[str, ProjectType]]:
         if any(config.environments is not None for config in configs):
             listed = (
                 target
@@ -205,27 +216,29 @@ class _Planner:
             )
             return list(dict.fromkeys(listed))
         found = inference.projects_in(self._tree)
-        if rest := [directory for directory, _ in found[inference.MOST_ENVIRONMENTS :]]:
+        if rest := [directory for directory, _ in found[inference.MAX_ENVIRONMENTS :]]:
             self._warnings.append(
                 f"too many projects to guess at, so these were left out: {some_of(rest)}; "
                 f"list those you need under `environments` in {CONFIG_NAME}"
             )
-        return found[: inference.MOST_ENVIRONMENTS]
+        return found[: inference.MAX_ENVIRONMENTS]
 
     def _is_submodule(self, path: str) -> bool:
         folder = f"{self._tree.root}/{path}"
         is_gitlink = self._tree.tracks(path) and os.path.isdir(folder)
         return not os.path.islink(folder) and (is_gitlink or os.path.lexists(f"{folder}/.git"))
 
-    def _go_workspaces(self, environments: list[tuple[str, Kind]]) -> Iterator[Asset]:
+    def _go_workspaces(self, environments: list[tuple[str, ProjectType]]) -> Iterator[Asset]:
         """Without its own, go in a nested worktree finds the main checkout's, and builds that."""
         main = self._origin.files
-        if main and any(kind is Kind.GO for _, kind in environments):
+        if main and any(kind is ProjectType.GO for _, kind in environments):
             for path in main.named("go.work", "go.work.sum"):
                 if not (main.tracks(path) or self._tree.tracks(path)):
                     yield Asset(How.COPY, f"{main.root}/{path}", path)
 
-    def _targets(self, config: Settings, entry: Entry, kind: Kind | None) -> list[tuple[str, Kind]]:
+    def _targets(
+        self, config: WorktreeConfig, entry: ConfigPath, kind: ProjectType | None
+    ) -> list[tuple[str, ProjectType]]:
         directory = self._through_links(entry, self._inside(config, entry, entry.path))
         here = beneath(self._tree.root, directory)
         if submodule := next(filter(self._is_submodule, upward(directory)), None):
@@ -238,16 +251,16 @@ class _Planner:
         if os.path.isdir(here):
             if not (kinds := [kind] if kind else inference.kinds_in(here)):
                 problem = f"nothing in {entry.path} shows what kind of project it is"
-                raise invalid(entry.place, problem, f"give its `type`: {', '.join(Kind)}")
+                raise invalid(entry.place, problem, f"give its `type`: {', '.join(ProjectType)}")
             return [(directory, kind) for kind in kinds]
-        if kind is None and entry.path.lower() in list(Kind):
-            return [(config.directory, Kind(entry.path.lower()))]
+        if kind is None and entry.path.lower() in list(ProjectType):
+            return [(config.directory, ProjectType(entry.path.lower()))]
         if os.path.isdir(f"{self._origin.directory}/{directory}"):
             self._warnings.append(f"{entry.place}: this worktree has no {directory} to install")
             return []
         parent = os.path.dirname(here)
         names = [n for n in names_in(parent) if n != ".git" and os.path.isdir(f"{parent}/{n}")]
-        names += [] if kind else list(Kind)
+        names += [] if kind else list(ProjectType)
         guess = f"; did you mean '{nearest(os.path.basename(here), names)}'?" if names else ""
         problem = f"there is no folder {entry.path}{guess}"
         raise invalid(entry.place, problem, "a path counts from the folder that the config is in")

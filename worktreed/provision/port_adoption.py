@@ -8,23 +8,23 @@ from functools import partial
 
 from worktreed.base.tasks import finish_in_thread
 from worktreed.git.worktrees import Worktree
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.create import write_token
 from worktreed.lifecycle.port_leases import lease_offset
-from worktreed.store.state import Record
+from worktreed.store.state import WorktreeRecord
 from worktreed.worktrees.ports import natural_offset
 
 
-async def adopt(change: Change, worktree: Worktree) -> tuple[Worktree, Record]:
+async def adopt(change: ChangeContext, worktree: Worktree) -> tuple[Worktree, WorktreeRecord]:
     store = change.journal.store
     async with change.journal.lock():
         worktrees = await change.repo.worktrees()
         others = [other for other in worktrees if other.git_dir != worktree.git_dir]
         # Another setup may have got here first.
         token = next((each.token for each in worktrees if each not in others), None)
-        record = (await store.load("worktrees", Record)).get(token or "")
+        record = (await store.load("worktrees", WorktreeRecord)).get(token or "")
         if record is None:
-            record = Record(
+            record = WorktreeRecord(
                 created_at=int(time.time()),
                 branch=worktree.branch or "",
                 start_commit=worktree.head or "",

@@ -15,21 +15,21 @@ from collections.abc import Iterator, Sequence
 import yaml
 
 from worktreed.base.paths import beneath, upward
-from worktreed.provision.config import Kind
+from worktreed.provision.config import ProjectType
 from worktreed.provision.yaml_file import check_yaml_size, invalid, read_small
 
 MARKERS = {
-    "pyproject.toml": Kind.PYTHON,
-    "requirements.txt": Kind.PYTHON,
-    "package.json": Kind.NODE,
-    "Cargo.toml": Kind.RUST,
-    "go.mod": Kind.GO,
-    "Gemfile": Kind.RUBY,
+    "pyproject.toml": ProjectType.PYTHON,
+    "requirements.txt": ProjectType.PYTHON,
+    "package.json": ProjectType.NODE,
+    "Cargo.toml": ProjectType.RUST,
+    "go.mod": ProjectType.GO,
+    "Gemfile": ProjectType.RUBY,
 }
 # Each with the program that it belongs to, in order of preference.
 LOCKS = {
-    Kind.PYTHON: {"uv.lock": "uv", "poetry.lock": "poetry"},
-    Kind.NODE: {
+    ProjectType.PYTHON: {"uv.lock": "uv", "poetry.lock": "poetry"},
+    ProjectType.NODE: {
         "pnpm-lock.yaml": "pnpm",
         "yarn.lock": "yarn",
         "bun.lock": "bun",
@@ -37,9 +37,9 @@ LOCKS = {
         "package-lock.json": "npm",
         "npm-shrinkwrap.json": "npm",
     },
-    Kind.RUST: {"Cargo.lock": "cargo"},
-    Kind.GO: {"go.sum": "go", "go.mod": "go", "go.work.sum": "go"},
-    Kind.RUBY: {"Gemfile.lock": "bundle"},
+    ProjectType.RUST: {"Cargo.lock": "cargo"},
+    ProjectType.GO: {"go.sum": "go", "go.mod": "go", "go.work.sum": "go"},
+    ProjectType.RUBY: {"Gemfile.lock": "bundle"},
 }
 _TOO_LARGE_HINT = "shorten it, or list the other projects under `environments` in .worktree.yml"
 _MAX_PATTERNS = 10_000
@@ -94,19 +94,19 @@ def strings(value: object) -> list[str]:
     return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
 
 
-def lockers(directory: str, kind: Kind) -> list[str]:
+def lockers(directory: str, kind: ProjectType) -> list[str]:
     """The programs whose lock files are here."""
     return [tool for name, tool in LOCKS[kind].items() if os.path.isfile(f"{directory}/{name}")]
 
 
-def workspace_of(root: str, directory: str, kind: Kind) -> str:
+def workspace_of(root: str, directory: str, kind: ProjectType) -> str:
     """Where a project is installed from: the workspace whose lock covers it, or else itself."""
     if lockers(beneath(root, directory), kind):
         return directory
     return next(workspaces_over(root, directory, kind), directory)
 
 
-def workspaces_over(root: str, directory: str, kind: Kind) -> Iterator[str]:
+def workspaces_over(root: str, directory: str, kind: ProjectType) -> Iterator[str]:
     above = directory
     while above:
         above = os.path.dirname(above)
@@ -128,11 +128,11 @@ def is_left_out_crate(root: str, directory: str) -> bool:
     return any(above) and not own
 
 
-def _members(directory: str, kind: Kind) -> Sequence[str]:
-    if kind is Kind.NODE:
+def _members(directory: str, kind: ProjectType) -> Sequence[str]:
+    if kind is ProjectType.NODE:
         by_pnpm = _workspace_in(f"{directory}/pnpm-workspace.yaml")
         return by_pnpm or _workspace_in(f"{directory}/package.json") or ()
-    name = {Kind.PYTHON: "pyproject.toml", Kind.RUST: "Cargo.toml"}.get(kind)
+    name = {ProjectType.PYTHON: "pyproject.toml", ProjectType.RUST: "Cargo.toml"}.get(kind)
     return (_workspace_in(f"{directory}/{name}") or ()) if name else ()
 
 

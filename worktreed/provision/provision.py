@@ -14,19 +14,19 @@ from worktreed.base.tasks import together
 from worktreed.base.text import plural, some_of
 from worktreed.git.refs import LOCAL, resolve_commit
 from worktreed.lifecycle import names
-from worktreed.lifecycle.change import Change
-from worktreed.lifecycle.create_request import Order
+from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.create_request import CreateRequest
 from worktreed.lifecycle.destination import free_path
-from worktreed.lifecycle.start_point import Start
+from worktreed.lifecycle.start_point import StartPoint
 from worktreed.provision.backlog import backlog_path, commit_backlog, specs_repository
 from worktreed.provision.config import CONFIG_NAME
 from worktreed.provision.create import create_for_setup, set_up_created, try_out
-from worktreed.provision.init import write_starter
+from worktreed.provision.init import write_initial_config
 from worktreed.provision.plan import Plan
-from worktreed.provision.setup import SetUp
-from worktreed.provision.source_checkout import Origin, read_origin
+from worktreed.provision.setup import SetupResult
+from worktreed.provision.source_checkout import SourceCheckout, read_source_checkout
 from worktreed.provision.worktreeinclude import INCLUDE_NAME
-from worktreed.store.state import SetupTerms
+from worktreed.store.state import SetupOptions
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.layout import PROVISIONED_ROOT
 
@@ -36,7 +36,7 @@ _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,199}")
 
 
 @dataclass(frozen=True, slots=True)
-class Wishes:
+class ProvisionOptions:
     name: str
     assets_path: str | None
     owner: str | None
@@ -46,7 +46,7 @@ class Wishes:
     allow_dirty: bool
 
 
-class Provisioned(SetUp):
+class ProvisionResult(SetupResult):
     # The unique name, which is also the id and the branch.
     name: str
     new_branch: bool
@@ -60,30 +60,32 @@ def check_name(name: str) -> None:
         raise names.invalid("worktree name", name, rule)
 
 
-async def provision(change: Change, wishes: Wishes, ask: Ask | None) -> Provisioned:
+async def provision(
+    change: ChangeContext, wishes: ProvisionOptions, ask: Ask | None
+) -> ProvisionResult:
     """`ask` is given only if there is a person to answer."""
     repo = change.repo
     change.activity("Checking the main checkout")
     bases, worktrees = await together(lambda: bases_of(repo), repo.worktrees)
-    origin = await read_origin(repo, bases.config, worktrees)
+    origin = await read_source_checkout(repo, bases.config, worktrees)
     specs = specs_repository(change.git, origin.project) if wishes.spec else None
     _check_clean(change, origin, specs.clone if specs else None, allow=wishes.allow_dirty)
     reused = _has_branch(bases, wishes.name)
     name = wishes.name if reused else _unique_name(bases, wishes.name)
-    order = Order(
+    order = CreateRequest(
         branch=name,
         id=name,
         owner=wishes.owner,
         fetches=False,
         folder=PROVISIONED_ROOT,
-        setup=SetupTerms("all", wishes.assets_path),
+        setup=SetupOptions("all", wishes.assets_path),
     )
     if reused:
         await _agree_to_reuse(change, bases, origin, order, None if wishes.reuse else ask, wishes)
     plan = await try_out(change, origin, wishes.assets_path)
     if ask and plan and plan.mode == "inference" and await ask(_offer(plan)):
-        await change.progress(f"Wrote {(await write_starter(change.git, origin)).path}")
-        origin = await read_origin(repo, bases.config, worktrees)
+        await change.progress(f"Wrote {(await write_initial_config(change.git, origin)).path}")
+        origin = await read_source_checkout(repo, bases.config, worktrees)
 
     wants_spec = wishes.spec and not reused and not (plan and plan.skips_backlog)
     spec, spec_commit = backlog_path(change.git, name), None
@@ -103,12 +105,14 @@ async def provision(change: Change, wishes: Wishes, ask: Ask | None) -> Provisio
         spec_path, spec_commit = f"{specs.clone}/{spec}", await specs.add_backlog(change, spec)
     result = await set_up_created(job, plan, install=wishes.install)
     fields = msgspec.structs.asdict(result)
-    return Provisioned(
+    return ProvisionResult(
         **fields, name=name, new_branch=not reused, spec_path=spec_path, spec_commit=spec_commit
     )
 
 
-def _check_clean(change: Change, origin: Origin, specs: str | None, *, allow: bool) -> None:
+def _check_clean(
+    change: ChangeContext, origin: SourceCheckout, specs: str | None, *, allow: bool
+) -> None:
     if (main := origin.files) is None:
         return
     nested = [each.path for each in origin.worktrees if each.path != main.root]
@@ -141,7 +145,12 @@ def _unique_name(bases: Bases, name: str) -> str:
 
 
 async def _agree_to_reuse(
-    change: Change, bases: Bases, origin: Origin, order: Order, ask: Ask | None, wishes: Wishes
+    change: ChangeContext,
+    bases: Bases,
+    origin: SourceCheckout,
+    order: CreateRequest,
+    ask: Ask | None,
+    wishes: ProvisionOptions,
 ) -> None:
     # No question whose yes would be refused.
     await free_path(change, bases, origin.worktrees, order)
@@ -160,10 +169,10 @@ def _offer(plan: Plan) -> str:
     )
 
 
-async def _head_of(change: Change, origin: Origin) -> Start:
+async def _head_of(change: ChangeContext, origin: SourceCheckout) -> StartPoint:
     source = next((w for w in origin.worktrees if w.path == origin.directory), origin.worktrees[0])
     head = source.head or await resolve_commit(change.git, change.shared, "HEAD")
     if head is None:
         message = "there is no commit to start a worktree from"
         raise Failure(Code.BASE_NOT_FOUND, message, "make a first commit in the main checkout")
-    return Start(source.branch or "HEAD", head, source.branch)
+    return StartPoint(source.branch or "HEAD", head, source.branch)

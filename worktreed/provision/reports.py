@@ -13,7 +13,7 @@ from worktreed.base.paths import names_in, read_text
 from worktreed.base.text import markdown, printable
 from worktreed.base.wire import Model, from_json, to_json
 from worktreed.git.location import Location
-from worktreed.provision.config import Kind
+from worktreed.provision.config import ProjectType
 from worktreed.tracking.topics import STORE_DIRECTORY
 
 _TAIL_BYTES, _TAIL_LINES = 8000, 25
@@ -23,7 +23,7 @@ _MAIN = ".main"
 
 class Environment(Model):
     worker_id: str
-    type: Kind
+    type: ProjectType
     target: str
     status: Literal["success", "warn", "fail", "skipped"] = "skipped"
     summary: str = "not installed, as asked"

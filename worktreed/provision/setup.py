@@ -20,20 +20,20 @@ from worktreed.base.text import shell_word
 from worktreed.base.wire import Model
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
-from worktreed.lifecycle.change import Change
+from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.port_leases import variables_for, write_port_file
-from worktreed.provision.assets import Placed, place_assets
-from worktreed.provision.config import Kind
+from worktreed.provision.assets import PlacedAsset, place_assets
+from worktreed.provision.config import ProjectType
 from worktreed.provision.direnv import ENVRC, Direnv
-from worktreed.provision.envrc import Allowance, allow_envrcs, kinds_by_directory, write_envrcs
+from worktreed.provision.envrc import DirenvResult, allow_envrcs, kinds_by_directory, write_envrcs
 from worktreed.provision.installs import Wave, environments_for, run_logged
 from worktreed.provision.inventory import take_inventory
 from worktreed.provision.job import Job
 from worktreed.provision.plan import Asset, How, Plan, make_plan
 from worktreed.provision.reports import Environment, Reports, tail
 from worktreed.provision.setup_commit import commit_setup
-from worktreed.provision.source_checkout import Origin
-from worktreed.store.state import Record
+from worktreed.provision.source_checkout import SourceCheckout
+from worktreed.store.state import WorktreeRecord
 from worktreed.worktrees import settings
 from worktreed.worktrees.ports import offset_of
 
@@ -41,7 +41,7 @@ from worktreed.worktrees.ports import offset_of
 _CLOCK_TICK_S = 0.02
 
 
-class SetUp(Model):
+class SetupResult(Model):
     id: str
     path: str
     branch: str | None
@@ -49,15 +49,15 @@ class SetUp(Model):
     # Where the list of assets came from.
     mode: Literal["path", "config", "inference"]
     configs: list[str]
-    assets: list[Placed]
+    assets: list[PlacedAsset]
     environments: list[Environment]
-    direnv: list[Allowance]
+    direnv: list[DirenvResult]
     setup_commit: str | None
     warnings: list[str]
 
 
 async def prepare(
-    change: Change, origin: Origin, location: Location, assets_path: str | None
+    change: ChangeContext, origin: SourceCheckout, location: Location, assets_path: str | None
 ) -> tuple[Job, Plan]:
     """Changes nothing."""
     tree = await take_inventory(change.git, location)
@@ -65,8 +65,8 @@ async def prepare(
 
 
 async def set_up(
-    job: Job, plan: Plan, worktree: Worktree, record: Record | None, *, install: bool
-) -> SetUp:
+    job: Job, plan: Plan, worktree: Worktree, record: WorktreeRecord | None, *, install: bool
+) -> SetupResult:
     change, reports = job.change, Reports(job.tree.location)
     resume = f"worktreectl setup {shell_word(job.root)}"
     for message in plan.warnings:
@@ -90,8 +90,13 @@ async def set_up(
 
 
 async def _steps(
-    job: Job, plan: Plan, reports: Reports, worktree: Worktree, record: Record | None, install: bool
-) -> SetUp:
+    job: Job,
+    plan: Plan,
+    reports: Reports,
+    worktree: Worktree,
+    record: WorktreeRecord | None,
+    install: bool,
+) -> SetupResult:
     change, offset = job.change, offset_of(worktree, record)
     change.activity("Placing assets")
     await finish_in_thread(write_port_file, worktree.git_dir, offset)
@@ -121,7 +126,7 @@ async def _steps(
     await _post_setup(job, reports, worktree, offset, allowances)
     if install:
         await finish_in_thread(reports.finish)
-    return SetUp(
+    return SetupResult(
         id=worktree.id,
         path=worktree.path,
         branch=worktree.branch,
@@ -155,7 +160,7 @@ async def _settle_index(job: Job, too_late: anyio.Event) -> None:
 
 def _shared_dotenvs(job: Job, plan: Plan) -> list[Asset]:
     """A nested Python project with no `.env` of its own gets the root's."""
-    nested = (directory for directory, kind in plan.environments if kind is Kind.PYTHON)
+    nested = (directory for directory, kind in plan.environments if kind is ProjectType.PYTHON)
     paths = (beneath(directory, ".env") for directory in nested)
     missing = [path for path in paths if not os.path.lexists(f"{job.root}/{path}")]
     source = f"{job.root}/.env"
@@ -176,7 +181,7 @@ async def _end_of_log(reports: Reports, name: str) -> list[str]:
 
 
 async def _post_setup(
-    job: Job, reports: Reports, worktree: Worktree, offset: int, allowances: list[Allowance]
+    job: Job, reports: Reports, worktree: Worktree, offset: int, allowances: list[DirenvResult]
 ) -> None:
     change = job.change
     if not (command := settings.POST_SETUP.read(job.origin.config)):

@@ -19,7 +19,7 @@ from worktreed.lifecycle.shared_exclude import pattern_for
 from worktreed.provision.commits import commit_blobs, store_blob
 from worktreed.provision.envrc import Written, is_all_ours, with_our_lines
 from worktreed.provision.job import Job
-from worktreed.store.state import Record
+from worktreed.store.state import WorktreeRecord
 
 # Not git's own wording, which `list` would take for work done in the worktree.
 _REFLOG_REASON = "worktreed: set up"
@@ -27,7 +27,7 @@ _OUR_RULE_FILES = ("info/exclude", PRIVATE_RULES)
 
 
 async def commit_setup(
-    job: Job, worktree: Worktree, record: Record | None, written: list[Written]
+    job: Job, worktree: Worktree, record: WorktreeRecord | None, written: list[Written]
 ) -> str | None:
     """Returns the commit, if it made one."""
     on_our_branch = record and worktree.branch == record.branch and not worktree.operation

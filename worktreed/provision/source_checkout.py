@@ -15,7 +15,7 @@ from worktreed.worktrees.layout import project_dir
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
+class SourceCheckout:
     # The folder that worktrees are made in, and that assets may lie beside.
     project: str
     # What relative sources count from.
@@ -37,12 +37,14 @@ async def source_checkout(repo: Repo, worktrees: tuple[Worktree, ...]) -> Locati
     return await repo.checkout_of(stand_in) if stand_in else None
 
 
-async def read_origin(repo: Repo, config: Config, worktrees: tuple[Worktree, ...]) -> Origin:
+async def read_source_checkout(
+    repo: Repo, config: Config, worktrees: tuple[Worktree, ...]
+) -> SourceCheckout:
     project = project_dir(worktrees[0])
     if (checkout := await source_checkout(repo, worktrees)) is None:
-        return Origin(project, project, config, worktrees, None, [])
+        return SourceCheckout(project, project, config, worktrees, None, [])
     files, included = await together(
         partial(take_full_inventory, repo.git, checkout),
         partial(included_files, repo.git, checkout),
     )
-    return Origin(project, files.root, config, worktrees, files, included)
+    return SourceCheckout(project, files.root, config, worktrees, files, included)

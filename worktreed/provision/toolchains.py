@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from worktreed.base.paths import beneath, read_text
 from worktreed.base.programs import find_program
-from worktreed.provision.config import Kind
+from worktreed.provision.config import ProjectType
 from worktreed.provision.projects import (
     LOCKS,
     lockers,
@@ -19,7 +19,7 @@ from worktreed.provision.projects import (
 
 VENV = ".venv"
 # Where each kind keeps what it installs, if that is in the project.
-OUTPUTS = {Kind.PYTHON: VENV, Kind.NODE: "node_modules"}
+OUTPUTS = {ProjectType.PYTHON: VENV, ProjectType.NODE: "node_modules"}
 REQUIREMENTS = ("requirements.txt", "requirements.dev.txt", "requirements-dev.txt")
 
 _FOR_TESTS = ("dev", "test", "tests")
@@ -36,26 +36,26 @@ class Recipe:
     env: dict[str, str] = field(default_factory=dict)
 
 
-def recipe_for(root: str, directory: str, kind: Kind, search_path: str) -> Recipe:
+def recipe_for(root: str, directory: str, kind: ProjectType, search_path: str) -> Recipe:
     here, workspace = beneath(root, directory), beneath(root, workspace_of(root, directory, kind))
     tools = lockers(workspace, kind)
-    if kind is Kind.PYTHON:
+    if kind is ProjectType.PYTHON:
         return _python(here, workspace, tools, lambda name: find_program(name, search_path))
-    if kind is Kind.NODE:
+    if kind is ProjectType.NODE:
         in_a_workspace = any(True for _ in workspaces_over(root, directory, kind))
         return Recipe(workspace, workspace, [_node(workspace, tools, in_a_workspace)])
-    if kind is Kind.RUST:
+    if kind is ProjectType.RUST:
         return Recipe(here, workspace, [["cargo", "fetch", *(["--locked"] if tools else [])]])
-    if kind is Kind.GO:
+    if kind is ProjectType.GO:
         return Recipe(here, here, [["go", "mod", "download"]])
     return Recipe(here, here, [["bundle", "install"]], {"BUNDLE_FROZEN": "true"} if tools else {})
 
 
-def lock_files(recipe: Recipe, kind: Kind) -> list[str]:
+def lock_files(recipe: Recipe, kind: ProjectType) -> list[str]:
     return [f"{recipe.workspace}/{name}" for name in LOCKS[kind]]
 
 
-def locks_it_makes(recipe: Recipe, kind: Kind) -> list[str]:
+def locks_it_makes(recipe: Recipe, kind: ProjectType) -> list[str]:
     """The lock files that these commands write in a project that has none."""
     tools = {step[0] for step in recipe.steps if tuple(step[:2]) not in _MAKE_NO_LOCK}
     return [f"{recipe.workspace}/{name}" for name, tool in LOCKS[kind].items() if tool in tools]

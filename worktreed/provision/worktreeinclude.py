@@ -4,7 +4,7 @@ import os
 import re
 
 from worktreed.base.tasks import read_in_thread
-from worktreed.git.index import Tracked, ignored_among
+from worktreed.git.index import TrackedPaths, ignored_among
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
 from worktreed.provision.yaml_file import invalid, read_small
@@ -38,5 +38,5 @@ async def included_files(git: Git, main: Location) -> list[str]:
     )
     # What ends in a slash is a repository or a worktree of its own.
     matching = [path for path in records(listed.stdout) if not path.endswith("/")]
-    ignored = await ignored_among(git, main, matching, Tracked())
+    ignored = await ignored_among(git, main, matching, TrackedPaths())
     return [path for path in matching if path in ignored]

@@ -12,8 +12,8 @@ from worktreed.base.errors import Code, Failure, describe
 from worktreed.base.paths import UnsuitableFile, read_bytes
 
 # These two hold with aliases expanded as well.
-MOST_BYTES = 1_000_000
-_MOST_NODES = 10_000
+MAX_BYTES = 1_000_000
+_MAX_NODES = 10_000
 _DEEPEST = 20
 _SYNTAX = "indent with spaces, and put quotes round a path that starts with * or holds ': '"
 
@@ -24,7 +24,7 @@ def invalid(place: str, problem: str, hint: str) -> Failure:
 
 def read_small(path: str, hint_if_large: str = "name folders, not each file in them") -> bytes:
     try:
-        return read_bytes(path, MOST_BYTES)
+        return read_bytes(path, MAX_BYTES)
     except OSError as error:
         if error.errno == errno.EFBIG:
             raise invalid(path, "it is over the limit of 1 MB", hint_if_large) from None
@@ -75,11 +75,11 @@ def check_yaml_size(path: str, content: bytes) -> None:
         elif isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, nodes, characters))
             # Until it ends, an alias of it would contain itself.
-            anchored[event.anchor] = _MOST_NODES, 0
+            anchored[event.anchor] = _MAX_NODES, 0
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, nodes_before, characters_before = opened.pop()
             anchored[anchor], added = (nodes - nodes_before, characters - characters_before), (0, 0)
         nodes, characters = nodes + added[0], characters + added[1]
-        if nodes > _MOST_NODES or characters > MOST_BYTES or len(opened) > _DEEPEST:
-            limit = f"1 MB or {_MOST_NODES:,} values, aliases included, or {_DEEPEST} levels"
+        if nodes > _MAX_NODES or characters > MAX_BYTES or len(opened) > _DEEPEST:
+            limit = f"1 MB or {_MAX_NODES:,} values, aliases included, or {_DEEPEST} levels"
             raise invalid(path, f"it expands past the limit of {limit}", "list the paths plainly")

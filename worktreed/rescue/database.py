@@ -64,7 +64,7 @@ class StoreReplaced(Failure):
     """The store was found damaged in mid-transaction, and an empty one has taken its place."""
 
 
-class Fate(StrEnum):
+class VersionOutcome(StrEnum):
     # It was on disk at the last look.
     CURRENT = "current"
     EDITED = "edited"
@@ -93,14 +93,14 @@ class Version:
     stamp: str
     first: int
     last: int | None
-    fate: Fate
+    fate: VersionOutcome
     ended: float | None
     # When a verdict first told of its loss. While it is current, when the guard last relied on it.
     told: float | None
 
 
 @dataclass(frozen=True, slots=True)
-class Standpoint:
+class GitState:
     """Where a worktree stood at a look, for telling later what became of its work."""
 
     repo: str
@@ -111,7 +111,7 @@ class Standpoint:
     time: float
 
 
-def vault_dir() -> str:
+def snapshot_store_dir() -> str:
     return f"{state_dir()}/snapshots"
 
 
@@ -126,7 +126,7 @@ def index_path(directory: str) -> str:
     return f"{directory}/index.db"
 
 
-class Vault:
+class SnapshotStore:
     def __init__(self, directory: str, database: sqlite3.Connection) -> None:
         self.directory = directory
         self.objects = Objects(directory)
@@ -170,11 +170,11 @@ class Vault:
         )
         return [os.fsdecode(root) for (root,) in self.run(query)]
 
-    def standpoint(self, worktree: int | None) -> Standpoint | None:
+    def standpoint(self, worktree: int | None) -> GitState | None:
         query = "SELECT repo, birth, head, branch, stash, seen FROM worktrees WHERE id = ?"
         for repo, birth, head, branch, stash, seen in self.run(query, [worktree]):
             name = branch and os.fsdecode(branch)
-            return Standpoint(os.fsdecode(repo), birth, head, name, tuple(stash.split()), seen)
+            return GitState(os.fsdecode(repo), birth, head, name, tuple(stash.split()), seen)
         return None
 
     def versions(
@@ -187,20 +187,33 @@ class Vault:
             [worktree, *values],
         )
         found = (
-            Version(id, os.fsdecode(path), blob, mode, size, stamp, first, last, Fate(fate), *times)
+            Version(
+                id,
+                os.fsdecode(path),
+                blob,
+                mode,
+                size,
+                stamp,
+                first,
+                last,
+                VersionOutcome(fate),
+                *times,
+            )
             for id, path, blob, mode, size, stamp, first, last, fate, *times in rows
         )
         return {version.path: version for version in found}
 
     def newest(self, worktree: int | None) -> dict[str, Version]:
-        return self.versions(worktree, "fate NOT IN (?, ?)", Fate.OVERWRITTEN, Fate.GLIMPSED)
+        return self.versions(
+            worktree, "fate NOT IN (?, ?)", VersionOutcome.OVERWRITTEN, VersionOutcome.GLIMPSED
+        )
 
-    def with_fate(self, worktree: int | None, fate: Fate) -> dict[str, Version]:
+    def with_fate(self, worktree: int | None, fate: VersionOutcome) -> dict[str, Version]:
         return self.versions(worktree, "fate = ?", fate)
 
 
 @contextlib.contextmanager
-def open_vault(directory: str, *, write: bool = False) -> Iterator[Vault]:
+def open_snapshot_store(directory: str, *, write: bool = False) -> Iterator[SnapshotStore]:
     """One transaction. For reading, a store that does not exist is an empty one.
 
     A store that is damaged is set aside, and an empty one takes its place.
@@ -210,7 +223,7 @@ def open_vault(directory: str, *, write: bool = False) -> Iterator[Vault]:
         with contextlib.closing(_connect(directory, write=write)) as database:
             inode = _inode_of(path)
             database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            vault = Vault(directory, database)
+            vault = SnapshotStore(directory, database)
             if write:
                 for statement in _ORIGINS:
                     vault.run(statement)
@@ -235,7 +248,7 @@ def open_vault(directory: str, *, write: bool = False) -> Iterator[Vault]:
         raise StoreReplaced(Code.OPERATIONAL_ERROR, message, "try again") from None
 
 
-def _delete_unlisted_objects(vault: Vault) -> None:
+def _delete_unlisted_objects(vault: SnapshotStore) -> None:
     """In a second transaction, since a rollback of the first would bring their rows back."""
     if vault.unlisted:
         vault.run("BEGIN IMMEDIATE")

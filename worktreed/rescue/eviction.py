@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 from itertools import takewhile
 
-from worktreed.rescue.database import Fate, Vault
+from worktreed.rescue.database import SnapshotStore, VersionOutcome
 from worktreed.rescue.objects import is_on_disk
 
 # Work that was wiped is what the store is for. For this long, nothing newer may push it out.
@@ -23,7 +23,13 @@ _LOSS_IS_SAFE_S = 86400
 # A file that the guard has saved stays for this long, while the command may await permission.
 _GUARDED_IS_SAFE_S = 600
 # The store may hold the only copy of a version with one of these fates.
-_PRECIOUS = (Fate.LOST, Fate.OVERWRITTEN, Fate.ORPHANED, Fate.MOVED, Fate.RESTORED)
+_PRECIOUS = (
+    VersionOutcome.LOST,
+    VersionOutcome.OVERWRITTEN,
+    VersionOutcome.ORPHANED,
+    VersionOutcome.MOVED,
+    VersionOutcome.RESTORED,
+)
 # A repository or a top-level folder that holds more than this part of the limit is large.
 _LARGE_SHARE = 1 / 4
 # The length of a branch that ends at a worktree's top-level folder or file.
@@ -69,7 +75,7 @@ class Eviction:
 
     def __init__(
         self,
-        vault: Vault,
+        vault: SnapshotStore,
         branch: Branch,
         needed: int,
         limit: int,
@@ -126,14 +132,14 @@ class Eviction:
 
     def _may_go(self, stored: Stored) -> bool:
         """Another file's current version goes only if the disk has that content at this moment."""
-        if stored.fate != Fate.CURRENT or stored.branch == self._branch:
+        if stored.fate != VersionOutcome.CURRENT or stored.branch == self._branch:
             return True
         return is_on_disk(f"{stored.branch[1]}/{stored.path}", stored.blob, stored.size)
 
     def _is_safe(self, stored: Stored) -> bool:
-        if stored.branch == self._branch and stored.fate == Fate.CURRENT:
+        if stored.branch == self._branch and stored.fate == VersionOutcome.CURRENT:
             return False
-        if stored.fate == Fate.CURRENT:
+        if stored.fate == VersionOutcome.CURRENT:
             is_here = stored.branch[:2] == self._branch[:2]
             was_guarded = self._now - stored.since < _GUARDED_IS_SAFE_S
             return was_guarded or (is_here and self._is_threatened(stored.path))
@@ -148,7 +154,7 @@ class Eviction:
         shared = sum(takewhile(bool, map(operator.eq, theirs, ours)))
         is_heavier = not is_own and use[theirs[: shared + 1]] > use[ours[: shared + 1]]
         is_in_large_folder = is_heavier and use[theirs[:_TOP_LEVEL]] > self._large
-        if stored.fate == Fate.CURRENT:
+        if stored.fate == VersionOutcome.CURRENT:
             if is_own:
                 return _Rank.BEING_REPLACED
             if is_heavier:
@@ -170,7 +176,7 @@ class Eviction:
         return _Rank.OWN_HISTORY if is_own else _Rank.SUPERSEDED_AND_LIGHTER
 
 
-def _read_stored(vault: Vault, only_repo: str | None) -> Iterator[Stored]:
+def _read_stored(vault: SnapshotStore, only_repo: str | None) -> Iterator[Stored]:
     for worktree, *names in vault.run("SELECT id, repo, root FROM worktrees").fetchall():
         repo, root = map(os.fsdecode, names)
         if only_repo in (None, repo):

@@ -7,7 +7,7 @@ from worktreed.base.paths import upward
 
 
 @dataclass(slots=True)
-class Threat:
+class FilesAtRisk:
     # Files and folders, from the checkout's root. The empty path stands for the root.
     paths: set[str] = field(default_factory=set)
     # Shell patterns from the root, each split at its slashes.

@@ -10,7 +10,7 @@ from worktreed.base.paths import upward
 from worktreed.base.text import some_of
 from worktreed.base.wire import Model
 from worktreed.rescue import retention
-from worktreed.rescue.database import Fate, Vault, Version
+from worktreed.rescue.database import SnapshotStore, Version, VersionOutcome
 
 
 class SavedFile(Model):
@@ -29,18 +29,18 @@ class Snapshot(Model):
     changed: list[str]
 
 
-class Skipped(Model):
+class SkippedFile(Model):
     path: str
     size: int | None
     reason: str
 
 
-class History(Model):
+class SnapshotHistory(Model):
     root: str
     # Newest first.
     snapshots: list[Snapshot]
     lost: list[SavedFile]
-    skipped: list[Skipped]
+    skipped: list[SkippedFile]
     # Of the whole store, which all repositories share.
     bytes: int
     warnings: list[str]
@@ -56,7 +56,9 @@ def is_among(path: str, wanted: Collection[str]) -> bool:
     return "" in wanted or any(folder in wanted for folder in upward(path))
 
 
-def read_history(vault: Vault, root: str, wanted: set[str], at: int | None) -> History:
+def read_history(
+    vault: SnapshotStore, root: str, wanted: set[str], at: int | None
+) -> SnapshotHistory:
     worktree = vault.worktree(root)
     changed = defaultdict(list)
     for first, path in vault.run("SELECT first, path FROM versions WHERE worktree = ?", [worktree]):
@@ -68,10 +70,12 @@ def read_history(vault: Vault, root: str, wanted: set[str], at: int | None) -> H
         for id, time, reason in vault.run(query, [worktree])
         if id in changed
     ]
-    lost = vault.with_fate(worktree, Fate.LOST)
+    lost = vault.with_fate(worktree, VersionOutcome.LOST)
     query = "SELECT path, size, reason FROM skipped WHERE worktree = ? ORDER BY path"
-    skipped = [Skipped(os.fsdecode(path), *rest) for path, *rest in vault.run(query, [worktree])]
-    return History(
+    skipped = [
+        SkippedFile(os.fsdecode(path), *rest) for path, *rest in vault.run(query, [worktree])
+    ]
+    return SnapshotHistory(
         root=root,
         snapshots=snapshots,
         lost=[saved_file(lost[path]) for path in sorted(lost) if is_among(path, wanted)],
@@ -82,13 +86,13 @@ def read_history(vault: Vault, root: str, wanted: set[str], at: int | None) -> H
     )
 
 
-def _nested_roots(vault: Vault, root: str, wanted: set[str]) -> list[str]:
+def _nested_roots(vault: SnapshotStore, root: str, wanted: set[str]) -> list[str]:
     inside = (each for each in vault.roots_with_versions() if each.startswith(f"{root}/"))
     return [each for each in inside if is_among(each[len(root) + 1 :], wanted)]
 
 
 def choose(
-    vault: Vault, root: str, wanted: set[str], at: int | None, *, lost: bool
+    vault: SnapshotStore, root: str, wanted: set[str], at: int | None, *, lost: bool
 ) -> list[Version]:
     worktree = vault.worktree(root)
     if at is not None:
@@ -96,7 +100,7 @@ def choose(
             raise _not_found(f"{root} has no snapshot {at}")
         found = vault.versions(worktree, "first <= ? AND COALESCE(last, ?) >= ?", at, at, at)
     elif lost:
-        found = vault.with_fate(worktree, Fate.LOST)
+        found = vault.with_fate(worktree, VersionOutcome.LOST)
     else:
         newest = vault.newest(worktree).items()
         found = {path: v for path, v in newest if path in wanted or not _has_moved_on(root, v)}
@@ -115,8 +119,8 @@ def choose(
 
 def _has_moved_on(root: str, version: Version) -> bool:
     """Then it would undo later work, and comes back only if it is named."""
-    if version.fate in (Fate.CURRENT, Fate.LOST, Fate.COMMITTED):
-        return version.fate is Fate.COMMITTED
+    if version.fate in (VersionOutcome.CURRENT, VersionOutcome.LOST, VersionOutcome.COMMITTED):
+        return version.fate is VersionOutcome.COMMITTED
     with contextlib.suppress(OSError):
         return os.lstat(f"{root}/{version.path}").st_mtime > (version.ended or 0)
     return False
@@ -128,14 +132,14 @@ def _not_found(message: str) -> Failure:
     )
 
 
-def content_of(vault: Vault, version: Version) -> bytes:
+def content_of(vault: SnapshotStore, version: Version) -> bytes:
     if (data := vault.objects.read(version.blob)) is None:
         message = f"the saved version of {version.path} is damaged or gone"
         raise Failure(Code.NOT_FOUND, message, "try an earlier snapshot, with --at")
     return data
 
 
-def forget(vault: Vault, root: str, wanted: set[str]) -> list[str]:
+def forget(vault: SnapshotStore, root: str, wanted: set[str]) -> list[str]:
     rows = vault.run("SELECT id, path FROM versions WHERE worktree = ?", [vault.worktree(root)])
     doomed = {id: name for id, path in rows if is_among(name := os.fsdecode(path), wanted)}
     retention.delete_versions(vault, doomed)

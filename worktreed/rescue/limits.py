@@ -11,7 +11,7 @@ Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class SnapshotLimits:
     file_bytes: int = settings.SNAPSHOT_FILE_SIZE.default_value
     keep_s: float = settings.SNAPSHOT_DAYS.default_value
     total_bytes: int = settings.SNAPSHOT_TOTAL_SIZE.default_value
@@ -23,7 +23,7 @@ def are_enabled(config: Config) -> bool:
     return settings.SNAPSHOTS.read(config)
 
 
-def limits_from(config: Config, problems: list[str] | None = None) -> Limits:
+def limits_from(config: Config, problems: list[str] | None = None) -> SnapshotLimits:
     """An invalid setting is added to `problems` and ignored, so that work is still saved."""
 
     def read(setting: settings.Setting[Value]) -> Value:
@@ -34,7 +34,7 @@ def limits_from(config: Config, problems: list[str] | None = None) -> Limits:
                 problems.append(f"{failure.message}; the default is used")
             return setting.default_value
 
-    return Limits(
+    return SnapshotLimits(
         file_bytes=read(settings.SNAPSHOT_FILE_SIZE),
         keep_s=read(settings.SNAPSHOT_DAYS),
         total_bytes=read(settings.SNAPSHOT_TOTAL_SIZE),

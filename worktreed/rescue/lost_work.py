@@ -7,10 +7,10 @@ from worktreed.base.wire import Model
 from worktreed.rescue.limits import are_enabled
 from worktreed.rescue.notices import recent_notices
 from worktreed.rescue.protection import Standing
-from worktreed.rescue.snapshots import TOLD_FOR_S, Snapshots
+from worktreed.rescue.snapshots import WARNING_LIFETIME_S, Snapshots
 from worktreed.tracking.facts import Repo
 
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 _MAX_NOTICES = 5
 
 
@@ -20,7 +20,7 @@ class LostWork(Model):
     restore: str
 
 
-async def read_news(snapshots: Snapshots, repo: Repo) -> tuple[LostWork | None, list[str]]:
+async def read_lost_work(snapshots: Snapshots, repo: Repo) -> tuple[LostWork | None, list[str]]:
     """The lost work, and warnings about the snapshots and the guard."""
     lost, warnings = None, []
     if (root := repo.here.root) and are_enabled(await repo.config()):
@@ -34,7 +34,7 @@ async def read_news(snapshots: Snapshots, repo: Repo) -> tuple[LostWork | None, 
             log_error("snapshots.reading", error)
             cause = describe(error)
             warnings = [*snapshots.failures(root), f"the snapshots cannot be read: {cause}"]
-    notices = recent_notices(root, TOLD_FOR_S)[-_MAX_NOTICES:]
+    notices = recent_notices(root, WARNING_LIFETIME_S)[-_MAX_NOTICES:]
     return lost, warnings + [notice.message for notice in notices]
 
 
@@ -42,6 +42,6 @@ def _lost_work(root: str, standing: Standing) -> LostWork | None:
     if not (files := [version.path for version in standing.lost]):
         return None
     what = "--lost"
-    if standing.lost_are_newest and len(files) <= _MOST_NAMED:
+    if standing.lost_are_newest and len(files) <= _MAX_NAMED:
         what = " ".join(shell_word(f"./{file}" if file[0] == "-" else file) for file in files)
     return LostWork(files, f"worktreectl rescue restore -C {shell_word(root)} {what}")

@@ -11,7 +11,13 @@ from worktreed.base.tasks import read_in_thread
 from worktreed.git.history import blobs_at, read_reflog
 from worktreed.git.location import Location
 from worktreed.git.runner import ANY_STATUS, Git
-from worktreed.rescue.database import Fate, Standpoint, Vault, Version, open_vault
+from worktreed.rescue.database import (
+    GitState,
+    SnapshotStore,
+    Version,
+    VersionOutcome,
+    open_snapshot_store,
+)
 from worktreed.rescue.objects import blob_id
 
 # A reader sees a file that is being written grow by whole pages.
@@ -23,8 +29,8 @@ async def work_behind_glimpses(
     location: Location,
     vault_dir: str,
     gone: Collection[Version],
-    then: Standpoint,
-    now: Standpoint,
+    then: GitState,
+    now: GitState,
 ) -> list[Version]:
     """For each of `gone` that was a glimpse, the version that git wrote over."""
     if not (then.head and now.head and then.birth == now.birth):
@@ -49,7 +55,7 @@ async def work_behind_glimpses(
 
 def _behind(vault_dir: str, root: str, gone: Collection[Version]) -> list[Version]:
     found = []
-    with open_vault(vault_dir) as vault:
+    with open_snapshot_store(vault_dir) as vault:
         worktree = vault.worktree(root)
         for newest in gone:
             version: Version | None = newest
@@ -63,9 +69,9 @@ def _behind(vault_dir: str, root: str, gone: Collection[Version]) -> list[Versio
     return found
 
 
-def _replaced_by(vault: Vault, worktree: int | None, version: Version) -> Version | None:
+def _replaced_by(vault: SnapshotStore, worktree: int | None, version: Version) -> Version | None:
     where = "path = ? AND +fate IN (?, ?) AND ended = (SELECT time FROM snapshots WHERE id = ?)"
-    values = os.fsencode(version.path), Fate.EDITED, Fate.LOST, version.first
+    values = os.fsencode(version.path), VersionOutcome.EDITED, VersionOutcome.LOST, version.first
     return vault.versions(worktree, where, *values).get(version.path)
 
 

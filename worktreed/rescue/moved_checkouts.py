@@ -16,7 +16,7 @@ from worktreed.base.paths import is_within, read_text
 from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.location import Location
 from worktreed.git.worktrees import added_at_ns
-from worktreed.rescue.database import Fate, Vault, open_vault
+from worktreed.rescue.database import SnapshotStore, VersionOutcome, open_snapshot_store
 from worktreed.rescue.objects import is_on_disk
 
 _MAX_COMPARED_FILES = 20
@@ -48,7 +48,7 @@ def _marks_of_git_dir(git_dir: str) -> Marks | None:
     return Marks(inode, None)
 
 
-def note_origin(vault: Vault, snapshot: int | None, root: str, common_dir: str) -> None:
+def note_origin(vault: SnapshotStore, snapshot: int | None, root: str, common_dir: str) -> None:
     """The repository's marks are kept too, since a worktree that is deleted has none left."""
     if marks := marks_of(root):
         vault.run("INSERT INTO origins VALUES (?, ?, ?)", [snapshot, *marks])
@@ -59,10 +59,10 @@ def note_origin(vault: Vault, snapshot: int | None, root: str, common_dir: str) 
 
 def follow_move(vault_dir: str, location: Location) -> None:
     """Bring the snapshots that were taken of this checkout at other paths to its present one."""
-    with open_vault(vault_dir) as vault:
+    with open_snapshot_store(vault_dir) as vault:
         if not (_left_behind(vault, location) or _old_common_dirs(vault, location)):
             return
-    with open_vault(vault_dir, write=True) as vault:
+    with open_snapshot_store(vault_dir, write=True) as vault:
         for old_root, snapshots in _left_behind(vault, location).items():
             _move(vault, old_root, snapshots, location)
             log.info("snapshots.followed", path=location.root, was=old_root)
@@ -73,7 +73,7 @@ def follow_move(vault_dir: str, location: Location) -> None:
             vault.run("UPDATE worktrees SET repo = ? WHERE repo = ?", list(names))
 
 
-def _old_common_dirs(vault: Vault, location: Location) -> list[str]:
+def _old_common_dirs(vault: SnapshotStore, location: Location) -> list[str]:
     """The paths that this repository has left, and that some worktree is still filed under."""
     if not vault.has_origins() or (marks := _marks_of_git_dir(location.common_dir)) is None:
         return []
@@ -86,7 +86,7 @@ def _old_common_dirs(vault: Vault, location: Location) -> list[str]:
     return [old for old in named if not _share_a_mark(_marks_of_git_dir(old), marks)]
 
 
-def _left_behind(vault: Vault, location: Location) -> dict[str, set[int]]:
+def _left_behind(vault: SnapshotStore, location: Location) -> dict[str, set[int]]:
     """This checkout's snapshots, by the old root that they are filed under."""
     root = location.require_root()
     if (marks := marks_of(root)) is None:
@@ -111,7 +111,7 @@ def _share_a_mark(there: Marks | None, marks: Marks) -> bool:
     return bool(there and any(mark and mark in there for mark in marks))
 
 
-def _recognised_by_history(vault: Vault, location: Location) -> dict[str, set[int]]:
+def _recognised_by_history(vault: SnapshotStore, location: Location) -> dict[str, set[int]]:
     """For snapshots of an earlier release, which have no marks, and for a move that kept none."""
     root, birth = location.require_root(), birth_of(location)
     visits = _first_visits(location)
@@ -123,7 +123,9 @@ def _recognised_by_history(vault: Vault, location: Location) -> dict[str, set[in
             if visits.get(then.head, time.time()) > then.time:
                 continue
             # Another clone may have been at the same commit, so more is asked for where possible.
-            current = list(vault.with_fate(worktree, Fate.CURRENT).values())[:_MAX_COMPARED_FILES]
+            current = list(vault.with_fate(worktree, VersionOutcome.CURRENT).values())[
+                :_MAX_COMPARED_FILES
+            ]
             has_the_work = any(is_on_disk(f"{root}/{v.path}", v.blob, v.size) for v in current)
             if not has_the_work and (birth or _marked_snapshots(vault, worktree)):
                 continue
@@ -147,16 +149,16 @@ def _first_visits(location: Location) -> dict[str | None, int]:
     return visits
 
 
-def _snapshots_of(vault: Vault, worktree: int | None) -> set[int]:
+def _snapshots_of(vault: SnapshotStore, worktree: int | None) -> set[int]:
     return {id for (id,) in vault.run("SELECT id FROM snapshots WHERE worktree = ?", [worktree])}
 
 
-def _marked_snapshots(vault: Vault, worktree: int | None) -> set[int]:
+def _marked_snapshots(vault: SnapshotStore, worktree: int | None) -> set[int]:
     query = "SELECT id FROM snapshots JOIN origins ON snapshot = id WHERE worktree = ?"
     return {id for (id,) in vault.run(query, [worktree])} if vault.has_origins() else set()
 
 
-def _move(vault: Vault, old_root: str, snapshots: set[int], location: Location) -> None:
+def _move(vault: SnapshotStore, old_root: str, snapshots: set[int], location: Location) -> None:
     """A later checkout at the old path keeps its own snapshots there."""
     root = location.require_root()
     if (source := vault.worktree(old_root)) is None:
@@ -178,8 +180,12 @@ def _move(vault: Vault, old_root: str, snapshots: set[int], location: Location) 
     vault.run(
         "UPDATE versions SET fate = ?, ended = ?, last = ? WHERE worktree = ? AND fate = ?",
         [
-            *(Fate.ORPHANED, time.time(), max(_snapshots_of(vault, target), default=None)),
-            *(target, Fate.CURRENT),
+            *(
+                VersionOutcome.ORPHANED,
+                time.time(),
+                max(_snapshots_of(vault, target), default=None),
+            ),
+            *(target, VersionOutcome.CURRENT),
         ],
     )
     vault.run("UPDATE worktrees SET birth = ? WHERE id = ?", [birth_of(location), target])
@@ -190,7 +196,7 @@ def _move(vault: Vault, old_root: str, snapshots: set[int], location: Location) 
         vault.run("UPDATE snapshots SET worktree = ? WHERE id = ?", [target, id])
 
 
-def _move_vanished_worktrees(vault: Vault, old_root: str, root: str) -> None:
+def _move_vanished_worktrees(vault: SnapshotStore, old_root: str, root: str) -> None:
     """Those beneath the old root moved with it. One that was removed could not ask for itself."""
     for id, name in vault.run("SELECT id, root FROM worktrees").fetchall():
         inner = os.fsdecode(name)

@@ -8,7 +8,7 @@ from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.git.worktrees import read_worktrees
-from worktreed.rescue.database import Standpoint, Version
+from worktreed.rescue.database import GitState, Version
 from worktreed.rescue.objects import Objects, Unsavable, read_content
 
 _MAX_MERGED_FILES = 50
@@ -18,7 +18,7 @@ _CLOCK_LAG_S = 0.02
 
 
 async def moved_to_other_worktrees(
-    git: Git, location: Location, missing: Sequence[Version], then: Standpoint, objects: Objects
+    git: Git, location: Location, missing: Sequence[Version], then: GitState, objects: Objects
 ) -> set[str]:
     """The paths whose saved work is now at the same path in another worktree."""
     if not missing:

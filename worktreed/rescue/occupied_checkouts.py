@@ -13,13 +13,13 @@ from worktreed.git.discovery import git_dir_named_by, top_level
 from worktreed.git.worktrees import admin_directories
 from worktreed.store.registry import Registration
 from worktreed.tracking.facts import Repo
-from worktreed.verdict.context import Question, set_scene
+from worktreed.verdict.context import VerdictRequest, load_verdict_context
 
 _NOBODY = Caller(0, {})
 
 
 async def is_occupied(repo: Repo, caller: Caller = _NOBODY) -> bool:
-    scene = await set_scene(repo, Question(repo.here.require_root(), caller))
+    scene = await load_verdict_context(repo, VerdictRequest(repo.here.require_root(), caller))
     return await scene.read(
         lambda: (
             any(marker.live for marker in scene.markers) or bool(scene.census.agents_in(scene.root))

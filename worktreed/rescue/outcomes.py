@@ -7,18 +7,18 @@ from collections.abc import Collection, Sequence
 
 from worktreed.base.paths import read_text
 from worktreed.base.tasks import read_in_thread
-from worktreed.git.history import Move, blobs_at, read_reflog
+from worktreed.git.history import ReflogEntry, blobs_at, read_reflog
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
 from worktreed.git.stash import read_stash, stashed_on
 from worktreed.git.status import Status
-from worktreed.rescue.database import Fate, Standpoint, Version
+from worktreed.rescue.database import GitState, Version, VersionOutcome
 from worktreed.rescue.moved_work import moved_to_other_worktrees
 from worktreed.rescue.objects import Objects, Unsavable, is_on_disk, read_content, stamp_of
 
-_MOST_MOVES = 200
-_MOST_VISITED = 10
-_MOST_COMPARED = 50
+_MAX_MOVES = 200
+_MAX_VISITED = 10
+_MAX_COMPARED = 50
 _ROOM_TO_GROW = 1 << 20
 # A pick or a merge that went through by itself holds nobody's uncommitted work.
 _OF_THE_WORKING_TREE = re.compile(r"commit\b|am:|[^:]*\(continue\):")
@@ -31,19 +31,19 @@ async def fates_of(
     git: Git,
     location: Location,
     gone: Collection[Version],
-    then: Standpoint,
-    now: Standpoint,
+    then: GitState,
+    now: GitState,
     objects: Objects,
-) -> dict[str, Fate]:
+) -> dict[str, VersionOutcome]:
     """A commit of a file counts for any version of it: the last edit may have gone unseen."""
     if then.birth != now.birth:
-        return {version.path: Fate.ORPHANED for version in gone}
+        return {version.path: VersionOutcome.ORPHANED for version in gone}
     root = location.require_root()
     intact = await read_in_thread(lambda: {v.path for v in gone if _is_intact(root, v)})
-    fates = dict.fromkeys(intact, Fate.COMMITTED)
+    fates = dict.fromkeys(intact, VersionOutcome.COMMITTED)
     if not (missing := [version for version in gone if version.path not in intact]):
         return fates
-    moves = await read_reflog(git, location, "HEAD", _MOST_MOVES) if now.head else ()
+    moves = await read_reflog(git, location, "HEAD", _MAX_MOVES) if now.head else ()
     stashed = await _changed_by(git, location, await _new_stashes(git, location, then, now))
     # A look between git's making a stash and its taking the edits out has counted that one as old.
     in_last_stash = [(stash, each.path) for stash in now.stash[:1] for each in missing]
@@ -53,21 +53,21 @@ async def fates_of(
     )
     # A look in the middle of a checkout takes the other commit's files for work.
     visited = list(dict.fromkeys(filter(None, (then.head, *(move.commit for move in moves)))))
-    places = [(commit, each.path) for commit in visited[:_MOST_VISITED] for each in missing]
+    places = [(commit, each.path) for commit in visited[:_MAX_VISITED] for each in missing]
     in_git = await blobs_at(git, location, places)
     like = now.head or then.head or ""
     blobs = await read_in_thread(lambda: [objects.id_like(each.blob, like) for each in missing])
     for version, blob in zip(missing, blobs, strict=True):
         marks = {version.path, blob}
-        there = {in_git.get((commit, version.path)) for commit in visited[:_MOST_VISITED]} - {None}
+        there = {in_git.get((commit, version.path)) for commit in visited[:_MAX_VISITED]} - {None}
         if marks & committed or blob in there or (there and not version.size):
-            fates[version.path] = Fate.COMMITTED
+            fates[version.path] = VersionOutcome.COMMITTED
         else:
-            fates[version.path] = Fate.STASHED if marks & stashed else Fate.LOST
+            fates[version.path] = VersionOutcome.STASHED if marks & stashed else VersionOutcome.LOST
     # After the stash was read: a pop writes the files before it drops the entry.
-    lost = [version for version in missing if fates[version.path] is Fate.LOST]
+    lost = [version for version in missing if fates[version.path] is VersionOutcome.LOST]
     moved = await moved_to_other_worktrees(git, location, lost, then, objects)
-    return fates | dict.fromkeys(moved, Fate.MOVED)
+    return fates | dict.fromkeys(moved, VersionOutcome.MOVED)
 
 
 async def wiped_among(
@@ -75,7 +75,7 @@ async def wiped_among(
     location: Location,
     changed: Collection[Version],
     status: Status,
-    then: Standpoint,
+    then: GitState,
     objects: Objects,
 ) -> list[Version]:
     """Of files that are still dirty, those whose saved edits git has taken out.
@@ -87,10 +87,10 @@ async def wiped_among(
         for entry in status.entries
         if entry.is_tracked and not entry.is_conflicted and not entry.origin
     }
-    changed = [version for version in changed if version.path in entries][:_MOST_COMPARED]
+    changed = [version for version in changed if version.path in entries][:_MAX_COMPARED]
     if not (changed and then.head and status.head):
         return []
-    moves = await read_reflog(git, location, "HEAD", _MOST_VISITED)
+    moves = await read_reflog(git, location, "HEAD", _MAX_VISITED)
     recent = (move.reason for move in moves if move.time >= int(then.time))
     was_reset = any(reason.startswith(("reset:", "checkout:")) for reason in recent)
     wiped = []
@@ -124,7 +124,7 @@ def _is_intact(root: str, version: Version) -> bool:
 
 
 async def _new_commits(
-    git: Git, location: Location, moves: Sequence[Move], then: Standpoint, now: Standpoint
+    git: Git, location: Location, moves: Sequence[ReflogEntry], then: GitState, now: GitState
 ) -> list[str]:
     """Those made of the working tree since the last look, even if HEAD has left them again."""
     if now.head is None:
@@ -140,12 +140,10 @@ async def _new_commits(
     # The reflog's clock is too coarse to leave out those from just before it.
     asked = "".join(f"{commit}\n" for commit in (*made, f"^{then.head}")).encode()
     newer = await git.read(location, "rev-list", "--ignore-missing", "--stdin", stdin=asked)
-    return [commit for commit in newer.text.split() if commit in made or not moves][:_MOST_MOVES]
+    return [commit for commit in newer.text.split() if commit in made or not moves][:_MAX_MOVES]
 
 
-async def _new_stashes(
-    git: Git, location: Location, then: Standpoint, now: Standpoint
-) -> list[str]:
+async def _new_stashes(git: Git, location: Location, then: GitState, now: GitState) -> list[str]:
     """With the commits that hold their untracked files."""
     stashes = [
         entry.commit

@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from worktreed.base.text import some_of
-from worktreed.rescue.database import Fate, Vault, Version
-from worktreed.rescue.files_at_risk import Threat
+from worktreed.rescue.database import SnapshotStore, Version, VersionOutcome
+from worktreed.rescue.files_at_risk import FilesAtRisk
 from worktreed.rescue.objects import TOO_LARGE
 from worktreed.worktrees import settings
 
@@ -34,22 +34,22 @@ class Standing:
     warnings: list[str] = field(default_factory=list)
 
 
-def read_standing(vault: Vault, root: str) -> Standing:
+def read_standing(vault: SnapshotStore, root: str) -> Standing:
     worktree = vault.worktree(root)
-    lost, skipped = vault.with_fate(worktree, Fate.LOST), skipped_by_reason(vault, root)
+    lost, skipped = vault.with_fate(worktree, VersionOutcome.LOST), skipped_by_reason(vault, root)
     newest = vault.newest(worktree) if lost else {}
     query = "SELECT 1 FROM versions WHERE worktree = ? AND fate = ?"
     return Standing(
         seen=vault.one("SELECT seen FROM worktrees WHERE id = ?", worktree),
         lost=[lost[path] for path in sorted(lost)],
         lost_are_newest=all(newest[path] == version for path, version in lost.items()),
-        has_current=bool(vault.one(query, worktree, Fate.CURRENT)),
+        has_current=bool(vault.one(query, worktree, VersionOutcome.CURRENT)),
         is_worth_retrying=bool(skipped.keys() - {TOO_LARGE}),
         warnings=describe_skipped(root, skipped),
     )
 
 
-def skipped_by_reason(vault: Vault, root: str) -> dict[str, list[str]]:
+def skipped_by_reason(vault: SnapshotStore, root: str) -> dict[str, list[str]]:
     """Without nested repositories, which have snapshots of their own."""
     skipped = defaultdict(list)
     query = "SELECT path, reason FROM skipped WHERE worktree = ? AND reason != ? ORDER BY path"
@@ -81,22 +81,26 @@ class Audit:
     damaged: set[str]
 
 
-def audit(vault: Vault, root: str, threat: Threat | None, *, checks_all: bool) -> Audit:
+def audit(
+    vault: SnapshotStore, root: str, threat: FilesAtRisk | None, *, checks_all: bool
+) -> Audit:
     """It checks the saved content of the threatened files, or with `checks_all` of every file."""
     worktree, skipped = vault.worktree(root), skipped_by_reason(vault, root)
     skipped.pop(TOO_LARGE, None)
     must_retry, damaged = UNFINISHED in skipped, set[str]()
     if threat and (threat.paths or threat.patterns):
         must_retry |= any(threat.covers(path) for paths in skipped.values() for path in paths)
-        current = vault.with_fate(worktree, Fate.CURRENT).values()
+        current = vault.with_fate(worktree, VersionOutcome.CURRENT).values()
         damaged = _damaged_among(vault, [v for v in current if threat.covers(v.path)])
     elif checks_all:
-        damaged = _damaged_among(vault, list(vault.with_fate(worktree, Fate.CURRENT).values()))
+        damaged = _damaged_among(
+            vault, list(vault.with_fate(worktree, VersionOutcome.CURRENT).values())
+        )
     seen = vault.one("SELECT seen FROM worktrees WHERE id = ?", worktree)
     return Audit(seen, bool(skipped), must_retry, damaged)
 
 
-def _damaged_among(vault: Vault, versions: list[Version]) -> set[str]:
+def _damaged_among(vault: SnapshotStore, versions: list[Version]) -> set[str]:
     damaged, bytes_left = set(), _MAX_READ_BACK_BYTES
     for position, version in enumerate(sorted(versions, key=lambda each: each.size)):
         bytes_left -= version.size

@@ -8,9 +8,15 @@ from typing import Self
 
 from worktreed.base.errors import Code
 from worktreed.base.text import printable
-from worktreed.rescue.database import Fate, Standpoint, StoreReplaced, Vault, Version
-from worktreed.rescue.files_at_risk import Threat
-from worktreed.rescue.limits import Limits
+from worktreed.rescue.database import (
+    GitState,
+    SnapshotStore,
+    StoreReplaced,
+    Version,
+    VersionOutcome,
+)
+from worktreed.rescue.files_at_risk import FilesAtRisk
+from worktreed.rescue.limits import SnapshotLimits
 from worktreed.rescue.moved_checkouts import note_origin
 from worktreed.rescue.objects import Content, Unsavable, read_content
 from worktreed.rescue.protection import STORE_IS_FULL, UNFINISHED
@@ -23,12 +29,12 @@ _RENAME_S = 5
 @dataclass(frozen=True, slots=True)
 class Look:
     root: str
-    standpoint: Standpoint
+    standpoint: GitState
     reason: str
     # The files to read, as they may differ from their current versions.
     candidates: list[str]
     # The current versions that are uncommitted work no longer.
-    fates: Mapping[str, Fate] = field(default_factory=dict)
+    fates: Mapping[str, VersionOutcome] = field(default_factory=dict)
     # Given only by a look at everything: what it passed over, and why.
     passed_over: Mapping[str, str] | None = None
     # The fates of their paths are theirs: what was saved after them was no work.
@@ -52,15 +58,15 @@ class Progress:
 class Recorder:
     def __init__(
         self,
-        vault: Vault,
+        vault: SnapshotStore,
         root: str,
-        standpoint: Standpoint,
-        limits: Limits,
-        threat: Threat | None = None,
+        standpoint: GitState,
+        limits: SnapshotLimits,
+        threat: FilesAtRisk | None = None,
     ) -> None:
         self._vault, self._root, self._limits = vault, root, limits
         self._now, self._repo = time.time(), standpoint.repo
-        self._space = Space(vault, standpoint.repo, root, limits, threat or Threat())
+        self._space = Space(vault, standpoint.repo, root, limits, threat or FilesAtRisk())
         self.snapshot: int | None = None
         branch = standpoint.branch and os.fsencode(standpoint.branch)
         vault.run(
@@ -80,7 +86,11 @@ class Recorder:
 
     @classmethod
     def at_last_look(
-        cls, vault: Vault, root: str, limits: Limits, threat: Threat | None = None
+        cls,
+        vault: SnapshotStore,
+        root: str,
+        limits: SnapshotLimits,
+        threat: FilesAtRisk | None = None,
     ) -> Self:
         """For adding versions without a new look."""
         if (standpoint := vault.standpoint(vault.worktree(root))) is None:
@@ -130,9 +140,9 @@ class Recorder:
 
     def _current(self, path: str) -> Version | None:
         where = "path = ? AND +fate = ?"
-        return self._vault.versions(self._worktree, where, os.fsencode(path), Fate.CURRENT).get(
-            path
-        )
+        return self._vault.versions(
+            self._worktree, where, os.fsencode(path), VersionOutcome.CURRENT
+        ).get(path)
 
     def _reinstate(self, version: Version) -> None:
         self._vault.run(
@@ -140,11 +150,18 @@ class Recorder:
             "ended = COALESCE(ended, ?) "
             "WHERE worktree = ? AND path = ? AND id > ? AND +fate != ?",
             [
-                *(Fate.GLIMPSED, self._now),
-                *(self._worktree, os.fsencode(version.path), version.id, Fate.OVERWRITTEN),
+                *(VersionOutcome.GLIMPSED, self._now),
+                *(
+                    self._worktree,
+                    os.fsencode(version.path),
+                    version.id,
+                    VersionOutcome.OVERWRITTEN,
+                ),
             ],
         )
-        self._vault.run("UPDATE versions SET fate = ? WHERE id = ?", [Fate.CURRENT, version.id])
+        self._vault.run(
+            "UPDATE versions SET fate = ? WHERE id = ?", [VersionOutcome.CURRENT, version.id]
+        )
 
     def _save(self, path: str, reason: str) -> None:
         vault, known = self._vault, self._current(path)
@@ -157,12 +174,12 @@ class Recorder:
             vault.run("UPDATE versions SET stamp = ? WHERE id = ?", [content.stamp, known.id])
         else:
             if known:
-                self._end(known, Fate.EDITED)
-            self._insert(path, content, reason, Fate.CURRENT)
+                self._end(known, VersionOutcome.EDITED)
+            self._insert(path, content, reason, VersionOutcome.CURRENT)
             vault.run(
                 "UPDATE versions SET fate = ? "
                 "WHERE worktree = ? AND path = ? AND +fate = ? AND blob = ?",
-                [Fate.RESTORED, *place, Fate.LOST, content.blob],
+                [VersionOutcome.RESTORED, *place, VersionOutcome.LOST, content.blob],
             )
         self._delete_skip_notes(path)
 
@@ -170,14 +187,14 @@ class Recorder:
         """For a file that is about to be replaced."""
         self._admit(path, content, whatever_the_size=True)
         self._vault.objects.flush(content.blob)
-        self._insert(path, content, reason, Fate.OVERWRITTEN)
+        self._insert(path, content, reason, VersionOutcome.OVERWRITTEN)
         if known := self._current(path):
-            self._end(known, Fate.EDITED)
+            self._end(known, VersionOutcome.EDITED)
 
     def save_staged(self, path: str, content: Content, reason: str) -> None:
         """For a version in the index that is about to be discarded."""
         self._admit(path, content)
-        self._insert(path, content, reason, Fate.OVERWRITTEN)
+        self._insert(path, content, reason, VersionOutcome.OVERWRITTEN)
 
     def _admit(self, path: str, content: Content, *, whatever_the_size: bool = False) -> None:
         try:
@@ -186,14 +203,14 @@ class Recorder:
         except OSError as error:
             raise Unsavable(f"cannot be stored: {error.strerror}", len(content.data)) from None
 
-    def _insert(self, path: str, content: Content, reason: str, fate: Fate) -> None:
+    def _insert(self, path: str, content: Content, reason: str, fate: VersionOutcome) -> None:
         if self.snapshot is None:
             row = [self._worktree, self._now, printable(reason)]
             self.snapshot = self._vault.run(
                 "INSERT INTO snapshots VALUES (NULL, ?, ?, ?)", row
             ).lastrowid
             note_origin(self._vault, self.snapshot, self._root, self._repo)
-        last, ended = (None, None) if fate is Fate.CURRENT else (self.snapshot, self._now)
+        last, ended = (None, None) if fate is VersionOutcome.CURRENT else (self.snapshot, self._now)
         self._vault.run(
             "INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
             [
@@ -202,7 +219,7 @@ class Recorder:
             ],
         )
 
-    def _end(self, version: Version, fate: Fate) -> None:
+    def _end(self, version: Version, fate: VersionOutcome) -> None:
         self._vault.run(
             "UPDATE versions SET last = ?, fate = ?, ended = ?, told = NULL WHERE id = ?",
             [self._previous or version.first, fate, self._now, version.id],
@@ -224,5 +241,11 @@ class Recorder:
         self._vault.run(
             "UPDATE versions SET fate = ?1 WHERE worktree = ?2 AND fate = ?3 AND ended > ?4 "
             "AND blob IN (SELECT blob FROM versions WHERE worktree = ?2 AND first = ?5)",
-            [Fate.COMMITTED, self._worktree, Fate.LOST, self._now - _RENAME_S, self.snapshot],
+            [
+                VersionOutcome.COMMITTED,
+                self._worktree,
+                VersionOutcome.LOST,
+                self._now - _RENAME_S,
+                self.snapshot,
+            ],
         )

@@ -10,30 +10,30 @@ from worktreed.base.atomic_write import create_file, replace_atomically
 from worktreed.base.errors import Failure, describe
 from worktreed.base.paths import apply_umask, upward
 from worktreed.base.wire import Model
-from worktreed.rescue.database import Fate, Vault, Version, open_vault
+from worktreed.rescue.database import SnapshotStore, Version, VersionOutcome, open_snapshot_store
 from worktreed.rescue.history import choose, content_of
-from worktreed.rescue.limits import Limits
+from worktreed.rescue.limits import SnapshotLimits
 from worktreed.rescue.objects import Content, Unsavable, read_content
 from worktreed.rescue.recording import Recorder
 
 _REASON = "before rescue restore"
 
 
-class Rescued(Model):
+class RescuedFile(Model):
     path: str
     snapshot: int
     action: Literal["restored", "unchanged"]
 
 
-class NotRescued(Model):
+class UnrescuedFile(Model):
     path: str
     reason: str
 
 
-class Restoration(Model):
+class RescueResult(Model):
     root: str
-    files: list[Rescued]
-    kept: list[NotRescued]
+    files: list[RescuedFile]
+    kept: list[UnrescuedFile]
     # The snapshot that has what was overwritten.
     saved_as: int | None
     # Those of the paths whose lost version is older than the one that was chosen.
@@ -46,32 +46,32 @@ def restore(
     wanted: set[str],
     at: int | None,
     lost: bool,
-    limits: Limits,
+    limits: SnapshotLimits,
     umask: int,
-) -> Restoration:
-    result = Restoration(root, [], [], None, [])
+) -> RescueResult:
+    result = RescueResult(root, [], [], None, [])
     before: dict[Version, Content | None] = {}
-    with open_vault(vault_dir) as vault:
+    with open_snapshot_store(vault_dir) as vault:
         chosen = choose(vault, root, wanted, at, lost=lost)
-    with open_vault(vault_dir, write=True) as vault:
+    with open_snapshot_store(vault_dir, write=True) as vault:
         recorder = Recorder.at_last_look(vault, root, limits)
         for version in chosen:
             try:
                 before[version] = _save_what_is_there(recorder, root, version, limits)
             except Unsavable as why:
-                result.kept.append(NotRescued(version.path, why.reason))
+                result.kept.append(UnrescuedFile(version.path, why.reason))
         result.saved_as = recorder.snapshot
-    with open_vault(vault_dir, write=True) as vault:
+    with open_snapshot_store(vault_dir, write=True) as vault:
         for version, there in before.items():
             try:
                 result.files.append(_put_back(vault, root, version, there, limits, umask))
             except OSError as error:
-                result.kept.append(NotRescued(version.path, describe(error)))
+                result.kept.append(UnrescuedFile(version.path, describe(error)))
             except Failure as failure:
-                result.kept.append(NotRescued(version.path, failure.message))
+                result.kept.append(UnrescuedFile(version.path, failure.message))
             except Unsavable as why:
-                result.kept.append(NotRescued(version.path, why.reason))
-        gone = vault.with_fate(vault.worktree(root), Fate.LOST)
+                result.kept.append(UnrescuedFile(version.path, why.reason))
+        gone = vault.with_fate(vault.worktree(root), VersionOutcome.LOST)
         result.still_lost = [each.path for each in result.files if each.path in gone]
     return result
 
@@ -85,7 +85,7 @@ def _essence(content: Content | None) -> Content | None:
     return replace(content, data=b"", stamp="") if content else None
 
 
-def _what_is_there(root: str, version: Version, limits: Limits) -> Content | None:
+def _what_is_there(root: str, version: Version, limits: SnapshotLimits) -> Content | None:
     for folder in upward(os.path.dirname(version.path)):
         if os.path.islink(f"{root}/{folder}") or os.path.isfile(f"{root}/{folder}"):
             raise Unsavable(f"{folder} is now a link or a file")
@@ -100,7 +100,7 @@ def _what_is_there(root: str, version: Version, limits: Limits) -> Content | Non
 
 
 def _save_what_is_there(
-    recorder: Recorder, root: str, version: Version, limits: Limits
+    recorder: Recorder, root: str, version: Version, limits: SnapshotLimits
 ) -> Content | None:
     content = _what_is_there(root, version, limits)
     if content and not _is_same(content, version):
@@ -109,22 +109,37 @@ def _save_what_is_there(
 
 
 def _put_back(
-    vault: Vault, root: str, version: Version, saved: Content | None, limits: Limits, umask: int
-) -> Rescued:
-    rescued = Rescued(version.path, version.last or version.first, "unchanged")
+    vault: SnapshotStore,
+    root: str,
+    version: Version,
+    saved: Content | None,
+    limits: SnapshotLimits,
+    umask: int,
+) -> RescuedFile:
+    rescued = RescuedFile(version.path, version.last or version.first, "unchanged")
     if not _is_same(saved, version):
         _replace_saved_file(vault, root, version, saved, limits, umask)
         rescued.action = "restored"
-    if rescued.action == "restored" or version.fate == Fate.LOST:
+    if rescued.action == "restored" or version.fate == VersionOutcome.LOST:
         vault.run(
             "UPDATE versions SET fate = ? WHERE worktree = ? AND path = ? AND +fate = ?",
-            [Fate.RESTORED, vault.worktree(root), os.fsencode(version.path), Fate.LOST],
+            [
+                VersionOutcome.RESTORED,
+                vault.worktree(root),
+                os.fsencode(version.path),
+                VersionOutcome.LOST,
+            ],
         )
     return rescued
 
 
 def _replace_saved_file(
-    vault: Vault, root: str, version: Version, saved: Content | None, limits: Limits, umask: int
+    vault: SnapshotStore,
+    root: str,
+    version: Version,
+    saved: Content | None,
+    limits: SnapshotLimits,
+    umask: int,
 ) -> None:
     """The only place that overwrites a user's file. The caller holds the store's lock.
 

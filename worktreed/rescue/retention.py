@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterable
 
 from worktreed.base.paths import upward
-from worktreed.rescue.database import Fate, Vault
+from worktreed.rescue.database import SnapshotStore, VersionOutcome
 from worktreed.rescue.eviction import Eviction, Stored
-from worktreed.rescue.files_at_risk import Threat
-from worktreed.rescue.limits import Limits
+from worktreed.rescue.files_at_risk import FilesAtRisk
+from worktreed.rescue.limits import SnapshotLimits
 from worktreed.rescue.objects import BLOCK_BYTES, Content
 from worktreed.rescue.protection import STORE_IS_FULL
 
@@ -20,7 +20,7 @@ _MIN_SPARE_BYTES = 16 << 10
 _MAX_REFUSALS_IN_FOLDER = 8
 
 
-def delete_versions(vault: Vault, ids: Iterable[int]) -> None:
+def delete_versions(vault: SnapshotStore, ids: Iterable[int]) -> None:
     """The only place that drops saved work: for age, for room, or on `rescue forget`."""
     for id in list(ids):
         blob = vault.one("SELECT blob FROM versions WHERE id = ?", id)
@@ -30,7 +30,7 @@ def delete_versions(vault: Vault, ids: Iterable[int]) -> None:
             vault.unlisted.add(blob)
 
 
-def expire(vault: Vault) -> None:
+def expire(vault: SnapshotStore) -> None:
     """Age counts from when a version was last seen on disk."""
     now = time.time()
     old = vault.run(
@@ -42,7 +42,7 @@ def expire(vault: Vault) -> None:
     _delete_unused_rows(vault, now)
 
 
-def _delete_unused_rows(vault: Vault, now: float) -> None:
+def _delete_unused_rows(vault: SnapshotStore, now: float) -> None:
     """Each statement proves, in the caller's transaction, that no version needs the row."""
     vault.run(
         "DELETE FROM worktrees WHERE seen < ? - keep_s "
@@ -59,19 +59,19 @@ def _delete_unused_rows(vault: Vault, now: float) -> None:
     vault.run("DELETE FROM origins WHERE snapshot NOT IN (SELECT id FROM snapshots)")
 
 
-def sweep(vault: Vault) -> None:
+def sweep(vault: SnapshotStore) -> None:
     """Deletes the objects that a killed snapshot wrote and never listed."""
     listed = {id for (id,) in vault.run("SELECT id FROM blobs")}
     vault.unlisted |= set(vault.objects.every()) - listed
 
 
-def total_bytes(vault: Vault) -> int:
+def total_bytes(vault: SnapshotStore) -> int:
     return int(vault.one("SELECT TOTAL(bytes) FROM blobs"))
 
 
-def shield_from_eviction(vault: Vault, root: str, threat: Threat) -> None:
+def shield_from_eviction(vault: SnapshotStore, root: str, threat: FilesAtRisk) -> None:
     """These files are still on disk, but a command is about to rely on their being saved."""
-    for version in vault.with_fate(vault.worktree(root), Fate.CURRENT).values():
+    for version in vault.with_fate(vault.worktree(root), VersionOutcome.CURRENT).values():
         if threat.covers(version.path):
             vault.run("UPDATE versions SET told = ? WHERE id = ?", [time.time(), version.id])
 
@@ -79,7 +79,14 @@ def shield_from_eviction(vault: Vault, root: str, threat: Threat) -> None:
 class Space:
     """Admits one worktree's contents, and evicts others to make room."""
 
-    def __init__(self, vault: Vault, repo: str, root: str, limits: Limits, threat: Threat) -> None:
+    def __init__(
+        self,
+        vault: SnapshotStore,
+        repo: str,
+        root: str,
+        limits: SnapshotLimits,
+        threat: FilesAtRisk,
+    ) -> None:
         self._vault, self._repo, self._root = vault, repo, root
         self._limits, self._threat = limits, threat
         self._used: int | None = None
@@ -140,7 +147,7 @@ class Space:
     def _evict(self, evicted: list[Stored]) -> None:
         delete_versions(self._vault, (stored.id for stored in evicted))
         for stored in evicted:
-            if stored.fate == Fate.CURRENT:
+            if stored.fate == VersionOutcome.CURRENT:
                 row = [stored.worktree, os.fsencode(stored.path), stored.size, STORE_IS_FULL]
                 self._vault.run("INSERT OR REPLACE INTO skipped VALUES (?, ?, ?, ?)", row)
 

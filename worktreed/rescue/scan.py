@@ -7,13 +7,13 @@ from dataclasses import replace
 from worktreed.base.paths import is_real_folder, upward
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.history import blobs_at
-from worktreed.git.index import Tracked, ignored_among
+from worktreed.git.index import TrackedPaths, ignored_among
 from worktreed.git.location import Location
 from worktreed.git.status import Status
-from worktreed.rescue.database import Fate, Standpoint, Version, open_vault
-from worktreed.rescue.files_at_risk import Threat
+from worktreed.rescue.database import GitState, Version, VersionOutcome, open_snapshot_store
+from worktreed.rescue.files_at_risk import FilesAtRisk
 from worktreed.rescue.hidden_edits import hidden_edits
-from worktreed.rescue.limits import Limits
+from worktreed.rescue.limits import SnapshotLimits
 from worktreed.rescue.mid_wipe import work_behind_glimpses
 from worktreed.rescue.moved_checkouts import birth_of
 from worktreed.rescue.objects import Objects, Unsavable, blob_id, read_content
@@ -23,18 +23,18 @@ from worktreed.rescue.recording import Look
 from worktreed.tracking.dirty_files import DirtyFiles, Stamp, dirty_files, is_scratch
 from worktreed.tracking.facts import Repo
 
-_MOST_TOUCHED = 100
+_MAX_TOUCHED = 100
 
 
 def _recall(
     vault_dir: str, root: str, among: set[str] | None
-) -> tuple[Standpoint | None, dict[str, Version]]:
-    with open_vault(vault_dir) as vault:
+) -> tuple[GitState | None, dict[str, Version]]:
+    with open_snapshot_store(vault_dir) as vault:
         worktree = vault.worktree(root)
         if among is None:
-            return vault.standpoint(worktree), vault.with_fate(worktree, Fate.CURRENT)
+            return vault.standpoint(worktree), vault.with_fate(worktree, VersionOutcome.CURRENT)
         where = f"path IN ({','.join('?' * len(among))}) AND +fate = ?"
-        known = vault.versions(worktree, where, *map(os.fsencode, among), Fate.CURRENT)
+        known = vault.versions(worktree, where, *map(os.fsencode, among), VersionOutcome.CURRENT)
         return vault.standpoint(worktree), known
 
 
@@ -44,7 +44,7 @@ async def look_at_all(
     vault_dir: str,
     reason: str,
     began: float,
-    threat: Threat | None,
+    threat: FilesAtRisk | None,
     damaged: set[str],
     *,
     only_tracked: bool = False,
@@ -65,7 +65,7 @@ async def look_at_all(
         dirty = await dirty_files(repo, location, status)
     birth = await read_in_thread(birth_of, location)
     commits = tuple(entry.commit for entry in stash)
-    now = Standpoint(location.common_dir, birth, status.head, status.branch, commits, began)
+    now = GitState(location.common_dir, birth, status.head, status.branch, commits, began)
 
     files = {path: stamp for path, stamp in dirty.stamps.items() if not path.endswith("/")} | hidden
     # What became of the files that this look leaves out is judged later, from the old standpoint.
@@ -135,7 +135,7 @@ async def look_at_touched(
     vault_dir: str,
     reason: str,
     touched: set[str],
-    limits: Limits,
+    limits: SnapshotLimits,
     began: float,
 ) -> Look | None:
     """Without the index, which is most of the cost of a status. None if that cannot tell.
@@ -144,7 +144,7 @@ async def look_at_touched(
     versions: whether work has gone, and how, is for a look at everything to say.
     """
     root = location.require_root()
-    if len(touched) > _MOST_TOUCHED or any(p.endswith("/") for p in touched):
+    if len(touched) > _MAX_TOUCHED or any(p.endswith("/") for p in touched):
         return None
     touched = {path for path in touched if not is_scratch(path)}
     then, known = await read_in_thread(_recall, vault_dir, root, touched)
@@ -162,7 +162,7 @@ async def look_at_touched(
     if any(blobs[path] == blob for path, blob in in_head.items()):
         return None
     new = [path for path in paths if path not in known and path not in in_head]
-    ignored = await ignored_among(repo.git, location, new, Tracked())
+    ignored = await ignored_among(repo.git, location, new, TrackedPaths())
     return Look(
         root, replace(then, time=began), reason, [path for path in paths if path not in ignored]
     )

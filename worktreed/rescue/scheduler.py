@@ -13,19 +13,19 @@ from worktreed.base.boundaries import error_boundary, restart_on_error
 from worktreed.base.errors import Code, Failure
 from worktreed.base.logs import log
 from worktreed.base.supervisor import Supervisor
-from worktreed.base.tasks import Bell, read_in_thread
+from worktreed.base.tasks import Wakeup, read_in_thread
 from worktreed.git.runner import Git
 from worktreed.rescue.limits import are_enabled
 from worktreed.rescue.occupied_checkouts import agent_checkouts, claimed_checkouts, is_occupied
-from worktreed.rescue.snapshots import EDITS, Snapshots
+from worktreed.rescue.snapshots import EDITS_REASON, Snapshots
 from worktreed.store.registry import Registry
-from worktreed.tracking.facts import Repo, Source
+from worktreed.tracking.facts import Repo, RepoSource
 
 _SEARCH_EVERY_S = 3
 # How often a worktree is looked at with no event: to see who has left, or for want of a watch.
 _RECHECK_S = 10
 _SETTLE_S = 0.2
-_MOST_SETTLE_ROUNDS = 10
+_MAX_SETTLE_ROUNDS = 10
 _REST_FACTOR = 5
 _TIDY_EVERY_S = 3600
 # Where the agent that was seen turns out not to count.
@@ -33,10 +33,10 @@ _PASS_OVER_S = 60
 _RETRY_AFTER_S = 5
 
 
-class Keeper:
+class SnapshotScheduler:
     def __init__(
         self,
-        source: Source,
+        source: RepoSource,
         registry: Registry,
         snapshots: Snapshots,
         git: Git,
@@ -105,7 +105,7 @@ class Keeper:
 
     async def _tend(self, root: str) -> None:
         """After an error it ends, and the search starts it again if someone is still there."""
-        changed, presence_due, pass_over_s = Bell(), 0.0, _PASS_OVER_S
+        changed, presence_due, pass_over_s = Wakeup(), 0.0, _PASS_OVER_S
         try:
             while True:
                 began = time.monotonic()
@@ -133,7 +133,7 @@ class Keeper:
             self._snapshots.note_failure(root, error)
 
     async def _visit(
-        self, git: Git, root: str, changed: Bell | None, *, check_presence: bool
+        self, git: Git, root: str, changed: Wakeup | None, *, check_presence: bool
     ) -> bool:
         """Returns whether to come again."""
         repo = await self._source.open(git, root)
@@ -144,14 +144,16 @@ class Keeper:
             repo.listen(repo.here, changed)
         # Whoever has just left may have made a last edit.
         if occupied or self._snapshots.has_looked_at(root):
-            await self._snapshots.take_all(repo, repo.here, EDITS, retry_skipped=changed is None)
+            await self._snapshots.take_all(
+                repo, repo.here, EDITS_REASON, retry_skipped=changed is None
+            )
         return occupied
 
 
-async def _next_settled_change(changed: Bell) -> None:
+async def _next_settled_change(changed: Wakeup) -> None:
     with anyio.move_on_after(_RECHECK_S):
         await changed.wait()
-    for _ in range(_MOST_SETTLE_ROUNDS):
+    for _ in range(_MAX_SETTLE_ROUNDS):
         with anyio.move_on_after(_SETTLE_S) as quiet:
             await changed.wait()
         if quiet.cancelled_caught:

@@ -19,11 +19,11 @@ from worktreed.rescue.database import (
     StoreReplaced,
     index_path,
     make_vault_dir,
-    open_vault,
-    vault_dir,
+    open_snapshot_store,
+    snapshot_store_dir,
 )
-from worktreed.rescue.files_at_risk import Threat
-from worktreed.rescue.limits import Limits, are_enabled, limits_from
+from worktreed.rescue.files_at_risk import FilesAtRisk
+from worktreed.rescue.limits import SnapshotLimits, are_enabled, limits_from
 from worktreed.rescue.moved_checkouts import follow_move
 from worktreed.rescue.notices import Notice, recent_notices
 from worktreed.rescue.protection import (
@@ -41,10 +41,10 @@ from worktreed.rescue.scan import look_at_all, look_at_touched
 from worktreed.rescue.staged import save_staged
 from worktreed.tracking.facts import Repo
 
-EDITS = "edits"
+EDITS_REASON = "edits"
 # How long verdicts repeat a loss or a notice. Deleting a scratch file is a loss too, and must not
 # nag for days.
-TOLD_FOR_S = 900
+WARNING_LIFETIME_S = 900
 
 # How long one round may spend on files, with the store locked.
 _ROUND_S = 1
@@ -79,8 +79,8 @@ class _Take:
     repo: Repo
     location: Location
     reason: str
-    limits: Limits
-    threat: Threat | None
+    limits: SnapshotLimits
+    threat: FilesAtRisk | None
     retries_skipped: bool
     progress: Progress = field(default_factory=Progress)
     # The cache's clock at the first round. A later round does not read the same files again.
@@ -90,7 +90,7 @@ class _Take:
 
 class Snapshots:
     def __init__(self) -> None:
-        self.directory = vault_dir()
+        self.directory = snapshot_store_dir()
         # All of these are by root.
         self._looked: dict[str, _LastLook] = {}
         self._standings: dict[str, tuple[object, Standing]] = {}
@@ -132,7 +132,7 @@ class Snapshots:
         location: Location,
         reason: str,
         *,
-        threat: Threat | None = None,
+        threat: FilesAtRisk | None = None,
         retry_skipped: bool = False,
     ) -> None:
         config, root = await repo.config(), location.require_root()
@@ -150,7 +150,7 @@ class Snapshots:
         reason: str,
         seconds: float,
         *,
-        threat: Threat | None = None,
+        threat: FilesAtRisk | None = None,
         retry_skipped: bool = False,
     ) -> bool:
         """For a caller that must go on. Returns whether it finished; if not, see `failures`."""
@@ -224,7 +224,7 @@ class Snapshots:
         last = self._looked.get(root, _LastLook())
 
         def read() -> Audit:
-            with open_vault(self.directory) as vault:
+            with open_snapshot_store(self.directory) as vault:
                 return audit(vault, root, take.threat, checks_all=take.retries_skipped)
 
         stored = await read_in_thread(read)
@@ -241,7 +241,7 @@ class Snapshots:
     def _record(self, look: Look, take: _Take, seconds: float) -> bool:
         # What a failed transaction has read must be read again.
         progress = take.progress.copy()
-        with open_vault(self.directory, write=True) as vault:
+        with open_snapshot_store(self.directory, write=True) as vault:
             recorder = Recorder(vault, look.root, look.standpoint, take.limits, take.threat)
             is_whole = recorder.record(look, progress, time.monotonic() + seconds)
             if self._is_time_to_expire():
@@ -255,7 +255,7 @@ class Snapshots:
         return due
 
     async def save_before_command(
-        self, repo: Repo, reason: str, threat: Threat, seconds: float
+        self, repo: Repo, reason: str, threat: FilesAtRisk, seconds: float
     ) -> list[str]:
         """Save the checkout, the threatened files first. Returns warnings for the agent."""
         config, root = await repo.config(), repo.here.require_root()
@@ -280,17 +280,19 @@ class Snapshots:
         except (Failure, OSError) as error:
             self.note_failure(root, error)
             warnings = warnings or self.failures(root)
-        notices, told = recent_notices(None, TOLD_FOR_S), self._told_hooks.get(root, [])
+        notices, told = recent_notices(None, WARNING_LIFETIME_S), self._told_hooks.get(root, [])
         self._told_hooks[root] = notices
         return warnings + [notice.message for notice in notices if notice not in told]
 
-    def _keep_threatened(self, root: str, threat: Threat, limits: Limits) -> dict[str, list[str]]:
+    def _keep_threatened(
+        self, root: str, threat: FilesAtRisk, limits: SnapshotLimits
+    ) -> dict[str, list[str]]:
         """Returns the skipped files that the agent should hear of, by reason."""
-        with open_vault(self.directory) as vault:
+        with open_snapshot_store(self.directory) as vault:
             skipped = skipped_by_reason(vault, root)
             is_crowded = retention.total_bytes(vault) * 2 > limits.total_bytes
         if is_crowded:
-            with open_vault(self.directory, write=True) as vault:
+            with open_snapshot_store(self.directory, write=True) as vault:
                 retention.shield_from_eviction(vault, root, threat)
         return {
             reason: list(filter(threat.covers, paths))
@@ -302,7 +304,7 @@ class Snapshots:
         """Expires old snapshots even where no new ones are taken."""
 
         def work() -> None:
-            with open_vault(self.directory, write=True) as vault:
+            with open_snapshot_store(self.directory, write=True) as vault:
                 retention.expire(vault)
                 retention.sweep(vault)
 
@@ -325,7 +327,7 @@ class Snapshots:
         def read() -> Standing:
             if root not in self._looked:
                 follow_move(self.directory, location)
-            with open_vault(self.directory) as vault:
+            with open_snapshot_store(self.directory) as vault:
                 return read_standing(vault, root)
 
         stamp = seen.st_ino, seen.st_mtime_ns, seen.st_size
@@ -337,7 +339,7 @@ class Snapshots:
         """The standing up to this moment, with only the losses that a verdict should tell of."""
         root, known = location.require_root(), await self.standing(location)
         if self._is_behind(repo, location, known):
-            await self.take_within(repo, location, EDITS, _VERDICT_WAITS_S)
+            await self.take_within(repo, location, EDITS_REASON, _VERDICT_WAITS_S)
             known = await self.standing(location)
         if untold := [version.id for version in known.lost if version.told is None]:
             with error_boundary("snapshot.telling", path=root):
@@ -345,7 +347,9 @@ class Snapshots:
             self._standings.pop(root, None)
         if not known.lost:
             return known
-        fresh = [v for v in known.lost if v.told is None or time.time() - v.told < TOLD_FOR_S]
+        fresh = [
+            v for v in known.lost if v.told is None or time.time() - v.told < WARNING_LIFETIME_S
+        ]
         return replace(known, lost=fresh)
 
     def _is_behind(self, repo: Repo, location: Location, known: Standing) -> bool:
@@ -359,7 +363,7 @@ class Snapshots:
         return bool(has_news) and _touched_since(repo, location, last)[1] != set()
 
     def _note_told(self, ids: list[int]) -> None:
-        with open_vault(self.directory, write=True) as vault:
+        with open_snapshot_store(self.directory, write=True) as vault:
             for id in ids:
                 vault.run("UPDATE versions SET told = ? WHERE id = ?", [time.time(), id])
 

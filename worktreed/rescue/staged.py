@@ -2,9 +2,9 @@
 
 from worktreed.base.tasks import finish_in_thread
 from worktreed.git.location import Location
-from worktreed.rescue.database import open_vault
-from worktreed.rescue.files_at_risk import Threat
-from worktreed.rescue.limits import Limits
+from worktreed.rescue.database import open_snapshot_store
+from worktreed.rescue.files_at_risk import FilesAtRisk
+from worktreed.rescue.limits import SnapshotLimits
 from worktreed.rescue.objects import TOO_LARGE, Content, Unsavable, blob_id
 from worktreed.rescue.recording import Recorder
 from worktreed.tracking.facts import Repo
@@ -14,7 +14,12 @@ _MAX_BATCH_BYTES = 32 << 20
 
 
 async def save_staged(
-    repo: Repo, location: Location, vault_dir: str, reason: str, threat: Threat, limits: Limits
+    repo: Repo,
+    location: Location,
+    vault_dir: str,
+    reason: str,
+    threat: FilesAtRisk,
+    limits: SnapshotLimits,
 ) -> dict[str, list[str]]:
     """They go in a snapshot of their own. Returns the paths that were skipped, by reason."""
     skipped: dict[str, list[str]] = {}
@@ -47,11 +52,11 @@ def _record(
     root: str,
     batch: dict[str, Content],
     reason: str,
-    threat: Threat,
-    limits: Limits,
+    threat: FilesAtRisk,
+    limits: SnapshotLimits,
     skipped: dict[str, list[str]],
 ) -> None:
-    with open_vault(vault_dir, write=True) as vault:
+    with open_snapshot_store(vault_dir, write=True) as vault:
         recorder = Recorder.at_last_look(vault, root, limits, threat)
         for path, content in batch.items():
             try:

@@ -14,7 +14,7 @@ from typing import Any
 
 import anyio
 
-from worktreed.api.session import Session
+from worktreed.api.request_context import RequestContext
 from worktreed.base.tasks import finish_in_thread
 from worktreed.base.wire import to_json
 from worktreed.server import messages
@@ -23,7 +23,7 @@ from worktreed.server.framing import Framer, FramingError
 from worktreed.server.limits import REQUEST_BYTES, OverLimit, Share
 
 # Past this we stop reading, so a client that never collects its replies costs bounded memory.
-_MOST_UNSENT_BYTES = 1 << 20
+_MAX_UNSENT_BYTES = 1 << 20
 # A longer message is decoded in a thread, so that other clients are served meanwhile.
 _MAX_QUICK_BYTES = 1 << 18
 # One at a time: each further thread would take the interpreter from the loop, and none is sooner.
@@ -48,7 +48,7 @@ class Connection:
         self.subscriptions: dict[str, anyio.CancelScope] = {}
         self.subscribed_by: dict[str, str | None] = {}
         # By method, with the time that each was made.
-        self.sessions: dict[str, tuple[Session, float]] = {}
+        self.sessions: dict[str, tuple[RequestContext, float]] = {}
         self._answer = answer
         self.share = Share()
         self._channel = Channel(client, self.share)
@@ -118,7 +118,7 @@ class Connection:
         call_soon, sequels = asyncio.get_running_loop().call_soon, list[Sequel]()
         _sequels.set(sequels)
         while turn == self._readers:
-            await self._channel.catch_up(_MOST_UNSENT_BYTES)
+            await self._channel.catch_up(_MAX_UNSENT_BYTES)
             if self._texts:
                 # One client's backlog must not keep the others waiting.
                 await anyio.lowlevel.checkpoint()

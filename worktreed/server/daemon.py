@@ -20,7 +20,7 @@ from worktreed.base.wire import to_json
 from worktreed.git.runner import Git
 from worktreed.server import memory
 from worktreed.server.connection import Connection
-from worktreed.server.limits import MOST_CONNECTIONS
+from worktreed.server.limits import MAX_CONNECTIONS
 from worktreed.server.listener import Listener
 from worktreed.server.messages import over_limit
 from worktreed.server.service import Service
@@ -82,7 +82,7 @@ class Daemon:
         for name, job in periodic_jobs.items():
             self._supervisor.run_periodically(name, _HOUSEKEEPING_S, job)
         self._supervisor.run_until_done("registry", self._warm_pinned_repositories)
-        self._service.keeper.start()
+        self._service.snapshot_scheduler.start()
 
     def _stop(self, reason: str) -> None:
         if not self._service.stopping:
@@ -110,7 +110,7 @@ class Daemon:
             pid, uid = peer(client)
             if uid != os.geteuid():
                 log.warning("connection.refused", uid=uid)
-            elif len(self._connections) >= MOST_CONNECTIONS:
+            elif len(self._connections) >= MAX_CONNECTIONS:
                 _turn_away(client)
             else:
                 self._connections.add(connection := Connection(client, pid, self._service.answer))
@@ -138,6 +138,6 @@ class Daemon:
 
 
 def _turn_away(client: socket.socket) -> None:
-    refusal = over_limit(f"the daemon has {MOST_CONNECTIONS} connections")
+    refusal = over_limit(f"the daemon has {MAX_CONNECTIONS} connections")
     with contextlib.suppress(OSError):
         client.send(to_json(refusal).encode() + b"\n", socket.MSG_DONTWAIT)

@@ -24,8 +24,8 @@ from worktreed.base.wire import to_json
 from worktreed.server.connection import Connection
 from worktreed.server.limits import (
     MAX_ID_CHARACTERS,
-    MOST_IN_BATCH,
-    MOST_IN_FLIGHT,
+    MAX_IN_BATCH,
+    MAX_IN_FLIGHT,
     REQUEST_BYTES,
     OverLimit,
 )
@@ -71,8 +71,8 @@ class Dispatcher:
                 connection.send(reply)
         elif not message:
             connection.send(_invalid("a batch holds at least one request"))
-        elif len(message) > MOST_IN_BATCH:
-            connection.send(over_limit(f"the batch has more than {MOST_IN_BATCH:,} requests"))
+        elif len(message) > MAX_IN_BATCH:
+            connection.send(over_limit(f"the batch has more than {MAX_IN_BATCH:,} requests"))
         else:
             await self._answer_batch(connection, message)
 
@@ -120,8 +120,8 @@ class Dispatcher:
             hint = "the methods are " + ", ".join(self._methods)
             reply = error_reply(_METHOD_NOT_FOUND, "METHOD_NOT_FOUND", "Method not found", hint, id)
             return reply if "id" in message else None
-        if connection.in_flight >= MOST_IN_FLIGHT:
-            cause = f"the connection has {MOST_IN_FLIGHT:,} requests in flight"
+        if connection.in_flight >= MAX_IN_FLIGHT:
+            cause = f"the connection has {MAX_IN_FLIGHT:,} requests in flight"
             return over_limit(cause, id) if "id" in message else None
         # Editors send null, [] or nothing for "no params".
         request = Request(name, [params or {}], message.get("id", NOID))

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from worktreed.server.limits import MOST_MESSAGE_BYTES, OverLimit
+from worktreed.server.limits import MAX_MESSAGE_BYTES, OverLimit
 
-_MOST_HEADER_BYTES = 8192
+_MAX_HEADER_BYTES = 8192
 _HEADER_START = re.compile(rb"[A-Za-z][A-Za-z0-9-]*(:?)")
 _HEADER_END = re.compile(rb"\r?\n\r?\n")
 _BLANK_LINES = re.compile(rb"\s*\n")
@@ -43,7 +43,7 @@ class Framer:
             start = _HEADER_START.match(self._buffer)
             # No JSON text begins with a name and a colon.
             undecided = start and not start[1] and start.end() == len(self._buffer)
-            if not self._buffer or (undecided and len(self._buffer) < _MOST_HEADER_BYTES):
+            if not self._buffer or (undecided and len(self._buffer) < _MAX_HEADER_BYTES):
                 return
             self._headers = bool(start and start[1])
         take = self._next_body if self._headers else self._next_line
@@ -72,10 +72,10 @@ class Framer:
         return None if end < 0 else self._take(0, end, end + 1)
 
     def _next_body(self) -> bytes | None:
-        blank = _HEADER_END.search(self._buffer, 0, _MOST_HEADER_BYTES)
+        blank = _HEADER_END.search(self._buffer, 0, _MAX_HEADER_BYTES)
         if blank is None:
-            if len(self._buffer) >= _MOST_HEADER_BYTES:
-                raise FramingError(f"the headers are longer than {_MOST_HEADER_BYTES} bytes")
+            if len(self._buffer) >= _MAX_HEADER_BYTES:
+                raise FramingError(f"the headers are longer than {_MAX_HEADER_BYTES} bytes")
             return None
         length = _LENGTH.search(self._buffer, 0, blank.start())
         if length is None:
@@ -86,5 +86,5 @@ class Framer:
 
 
 def _check_size(size: int) -> None:
-    if size > MOST_MESSAGE_BYTES:
-        raise OverLimit(f"the message is longer than {MOST_MESSAGE_BYTES >> 20} MiB")
+    if size > MAX_MESSAGE_BYTES:
+        raise OverLimit(f"the message is longer than {MAX_MESSAGE_BYTES >> 20} MiB")

@@ -1,16 +1,16 @@
 """How much a client may ask of the daemon. Each limit is far above real use."""
 
-MOST_MESSAGE_BYTES = 16 << 20
-MOST_NESTING = 64
-MOST_VALUES = 100_000
-MOST_IN_BATCH = 1000
-MOST_IN_FLIGHT = 1024
-MOST_CONNECTIONS = 512
-MOST_SUBSCRIPTIONS = 64
+MAX_MESSAGE_BYTES = 16 << 20
+MAX_NESTING = 64
+MAX_VALUES = 100_000
+MAX_IN_BATCH = 1000
+MAX_IN_FLIGHT = 1024
+MAX_CONNECTIONS = 512
+MAX_SUBSCRIPTIONS = 64
 # The reply repeats the id, at up to six bytes for each character.
 MAX_ID_CHARACTERS = 1 << 20
 # For all connections together: unfinished messages, requests in flight and uncollected replies.
-MOST_HELD_BYTES = 128 << 20
+MAX_HELD_BYTES = 128 << 20
 # What a request in flight counts for besides its text: its task, and the frames that it waits in.
 REQUEST_BYTES = 8 << 10
 # A connection that holds less is served whatever the others hold.
@@ -31,8 +31,8 @@ class Share:
 
     def require_room(self, size: int) -> None:
         is_large = size > 0 and self._held + size > _ALWAYS_ALLOWED_BYTES
-        if is_large and Share._total + size > MOST_HELD_BYTES:
-            raise OverLimit(f"the daemon is holding its {MOST_HELD_BYTES >> 20} MiB of messages")
+        if is_large and Share._total + size > MAX_HELD_BYTES:
+            raise OverLimit(f"the daemon is holding its {MAX_HELD_BYTES >> 20} MiB of messages")
 
     def take(self, size: int) -> None:
         self.require_room(size)

@@ -4,7 +4,7 @@ import itertools
 import json
 from typing import Any
 
-from worktreed.server.limits import MOST_NESTING, MOST_VALUES, OverLimit
+from worktreed.server.limits import MAX_NESTING, MAX_VALUES, OverLimit
 
 REFUSED = -32000
 # An object with one member takes about this much, and so does a member with its key.
@@ -28,7 +28,7 @@ _decode = json.JSONDecoder(parse_constant=_refuse_constant, parse_int=_parse_int
 
 def decode(text: bytes) -> Any:
     """Raises ValueError or OverLimit."""
-    if len(text) > MOST_VALUES or text.count(b"[") + text.count(b"{") > MOST_NESTING:
+    if len(text) > MAX_VALUES or text.count(b"[") + text.count(b"{") > MAX_NESTING:
         _check_shape(text)
     return _decode(text.decode())
 
@@ -45,18 +45,18 @@ def _check_shape(text: bytes) -> None:
         skeleton = b"".join(parts[quotes % 2 :: 2])
         quotes, commas = quotes + len(parts) - 1, commas + skeleton.count(b",")
         brackets += skeleton.translate(None, _NOT_BRACKETS)
-        if quotes >= 4 * MOST_VALUES or commas + len(brackets) // 2 > MOST_VALUES:
-            raise OverLimit(f"the message has more than {MOST_VALUES:,} values")
+        if quotes >= 4 * MAX_VALUES or commas + len(brackets) // 2 > MAX_VALUES:
+            raise OverLimit(f"the message has more than {MAX_VALUES:,} values")
     depths = itertools.accumulate(map(_DEPTH_STEPS.__getitem__, brackets))
-    if max(depths, default=0) > MOST_NESTING:
-        raise OverLimit(f"the message is nested more than {MOST_NESTING} deep")
+    if max(depths, default=0) > MAX_NESTING:
+        raise OverLimit(f"the message is nested more than {MAX_NESTING} deep")
 
 
 def decoded_size(text: bytes) -> int:
     """An estimate, in bytes. One wide character makes Python use four bytes for each."""
     width = 1 if text.isascii() and b"\\u" not in text else 5
     values = text.count(b",") + text.count(b"{") + text.count(b"[")
-    return width * len(text) + _BYTES_A_VALUE * min(values, MOST_VALUES)
+    return width * len(text) + _BYTES_A_VALUE * min(values, MAX_VALUES)
 
 
 def error_reply(number: int, code: str, message: str, hint: str, id: object = None) -> object:

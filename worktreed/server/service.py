@@ -18,26 +18,26 @@ from worktreed.api.daemon import (
     Changed,
     DaemonStatus,
     Progress,
-    Stopping,
-    Subscribed,
+    StopResult,
     SubscribeParams,
-    Unsubscribed,
+    SubscribeResult,
+    UnsubscribeResult,
     WatchedRepo,
 )
 from worktreed.api.discover import openrpc
 from worktreed.api.method import AnyMethod, Params, method
-from worktreed.api.session import Audience, Session
+from worktreed.api.request_context import Reporter, RequestContext
 from worktreed.api.table import METHODS
 from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.logs import flush_log, log, log_path
 from worktreed.base.supervisor import Supervisor
-from worktreed.base.tasks import Running
+from worktreed.base.tasks import TaskCounter
 from worktreed.cli.command import Command, Invocation, Output, Request
 from worktreed.cli.console import Console
 from worktreed.cli.local import LEAVING, LOCAL, OTHER_BUILD
 from worktreed.cli.run import execute, read_request
 from worktreed.git.runner import Git
-from worktreed.rescue.scheduler import Keeper
+from worktreed.rescue.scheduler import SnapshotScheduler
 from worktreed.rescue.snapshots import Snapshots
 from worktreed.server import memory, subscriptions
 from worktreed.server.connection import Connection
@@ -69,7 +69,9 @@ class Service:
         self.registry = Registry()
         self.tasks = TaskReader()
         self._snapshots = Snapshots()
-        self.keeper = Keeper(tracker, self.registry, self._snapshots, git, supervisor)
+        self.snapshot_scheduler = SnapshotScheduler(
+            tracker, self.registry, self._snapshots, git, supervisor
+        )
         self.stopping = False
         self._tracker = tracker
         self._listener = listener
@@ -78,8 +80,8 @@ class Service:
         self._env = dict(os.environ)
         self._own_path = OwnPath(self._env, git)
         self._started = time.monotonic()
-        self.requests = Running()
-        self.changes = Running()
+        self.requests = TaskCounter()
+        self.changes = TaskCounter()
         own: tuple[AnyMethod, ...] = (
             method("subscribe")(self._subscribe),
             method("unsubscribe")(self._unsubscribe),
@@ -96,19 +98,19 @@ class Service:
         with self.requests:
             await self._dispatcher.answer(connection, message)
 
-    def _session(self, caller: Caller, audience: Audience, umask: int = -1) -> Session:
-        return Session(
+    def _session(self, caller: Caller, reporter: Reporter, umask: int = -1) -> RequestContext:
+        return RequestContext(
             self._tracker,
             self.registry,
             caller,
-            audience,
+            reporter,
             umask,
             self.tasks,
             self._snapshots,
-            self.keeper.keep,
+            self.snapshot_scheduler.keep,
         )
 
-    async def _socket_session(self, method: AnyMethod, connection: Connection) -> Session:
+    async def _socket_session(self, method: AnyMethod, connection: Connection) -> RequestContext:
         """Kept for a moment, since looking for git takes half as long as a warm answer."""
         session, made_at = connection.sessions.get(method.name, (None, 0.0))
         if session and time.monotonic() - made_at < _SESSION_S:
@@ -118,7 +120,7 @@ class Service:
             connection.notify("progress", Progress(method.name, message, current_request.get().id))
 
         caller = Caller(connection.pid, self._env, is_confined(), command_line=False)
-        session = self._session(caller, Audience(progress))
+        session = self._session(caller, Reporter(progress))
         # A method that needs git reports the fault itself. A subscription outlasts any one git.
         if method.name != "subscribe":
             with contextlib.suppress(Failure, OSError):
@@ -171,7 +173,7 @@ class Service:
         )
         self._own_path.learn_from(request.invocation.env)
         caller = Caller(connection.pid, request.invocation.env, is_confined())
-        session = self._session(caller, console.audience, request.invocation.umask)
+        session = self._session(caller, console.reporter, request.invocation.umask)
         if command.given_input:
             request.args.input = str(await connection.ask("cli.input"))
             command = command.given_input(request)
@@ -184,15 +186,17 @@ class Service:
             async with console.showing():
                 return await execute(command, request, session)
 
-    async def _subscribe(self, session: Session, params: SubscribeParams) -> Subscribed:
+    async def _subscribe(self, session: RequestContext, params: SubscribeParams) -> SubscribeResult:
         """The worktrees of one repository, or of all, and from then on `changed` notifications."""
         return await subscriptions.subscribe(current_request.get().connection, session, params)
 
-    async def _unsubscribe(self, session: Session, params: SubscribeParams) -> Unsubscribed:
+    async def _unsubscribe(
+        self, session: RequestContext, params: SubscribeParams
+    ) -> UnsubscribeResult:
         """End this connection's subscription to one repository or, without `path`, all of them."""
         return await subscriptions.unsubscribe(current_request.get().connection, session, params)
 
-    async def _discover(self, session: Session, params: Params) -> dict[str, Any]:
+    async def _discover(self, session: RequestContext, params: Params) -> dict[str, Any]:
         """This API as an OpenRPC document, with the schema of every param and result."""
         return self._openrpc
 
@@ -200,7 +204,7 @@ class Service:
     def _openrpc(self) -> dict[str, Any]:
         return openrpc(self._methods, {"changed": Changed, "progress": Progress})
 
-    async def _status(self, session: Session, params: Params) -> DaemonStatus:
+    async def _status(self, session: RequestContext, params: Params) -> DaemonStatus:
         """The daemon's pid and version, and what it watches."""
         try:
             paths = {entry.git_dir: entry.path for entry in self.registry.entries()}
@@ -228,20 +232,20 @@ class Service:
             repos=list(repos.values()),
         )
 
-    async def _settle(self, session: Session, params: Params) -> DaemonStatus:
+    async def _settle(self, session: RequestContext, params: Params) -> DaemonStatus:
         """Do all pending background work now, then answer as `daemon.status` does."""
         await self._tracker.settle()
-        await self.keeper.settle()
+        await self.snapshot_scheduler.settle()
         await self.tasks.refresh()
         await process_cache.sweep()
         memory.give_back()
         flush_log()
         return await self._status(session, params)
 
-    async def _stop_soon(self, session: Session, params: Params) -> Stopping:
+    async def _stop_soon(self, session: RequestContext, params: Params) -> StopResult:
         """Take no new work, finish the running changes, and exit."""
         self._stop("daemon.stop")
-        return Stopping(os.getpid())
+        return StopResult(os.getpid())
 
 
 def _is_too_large(invocation: Invocation) -> bool:

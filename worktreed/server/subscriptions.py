@@ -12,35 +12,35 @@ import anyio
 
 from worktreed.agents.process_scan import Census
 from worktreed.agents.recognition import KNOWN, Rule, rules_from
-from worktreed.api.daemon import Changed, Subscribed, SubscribeParams, Unsubscribed
-from worktreed.api.session import Session, main_path
+from worktreed.api.daemon import Changed, SubscribeParams, SubscribeResult, UnsubscribeResult
+from worktreed.api.request_context import RequestContext, main_path
 from worktreed.base.boundaries import error_boundary, log_error, restart_on_error
 from worktreed.base.errors import as_reported_failure, operational
-from worktreed.base.tasks import Bell, map_concurrently
+from worktreed.base.tasks import Wakeup, map_concurrently
 from worktreed.server.connection import Connection
-from worktreed.server.limits import MOST_SUBSCRIPTIONS
-from worktreed.status.subscription_view import Watched, read_board
-from worktreed.verdict.context import Question
+from worktreed.server.limits import MAX_SUBSCRIPTIONS
+from worktreed.status.subscription_view import WatchedWorktree, read_watched_worktrees
+from worktreed.verdict.context import VerdictRequest
 
 # Processes come and go, and branches grow stale, with no event.
 _TICK_S = 1
 # With no sign of news, it waits this many times as long as a look takes.
-_IDLE_FACTOR, _LONGEST_IDLE_S = 200, 10
+_IDLE_FACTOR, _MAX_IDLE_S = 200, 10
 _SETTLE_S = 0.02
 # Between two looks it rests this many times as long as one took, so a burst is a few messages.
 _REST_FACTOR = 5
-_SHORTEST_REST_S, _LONGEST_REST_S = 0.05, 10
+_MIN_REST_S, _MAX_REST_S = 0.05, 10
 _EVERY_REPOSITORY = ""
 
 
 class _Feed:
-    def __init__(self, session: Session, git_dir: str, path: str) -> None:
+    def __init__(self, session: RequestContext, git_dir: str, path: str) -> None:
         self._session, self._git_dir, self.path = session, git_dir, path
-        self._changed = Bell()
+        self._changed = Wakeup()
         self._rules: tuple[Rule, ...] = KNOWN
         self._agents: dict[int, str] = {}
         self._due = 0.0
-        self.worktrees: list[Watched] = []
+        self.worktrees: list[WatchedWorktree] = []
         self.problem: str | None = None
 
     async def read(self) -> None:
@@ -51,14 +51,17 @@ class _Feed:
                 raise operational(f"{self.path} is no longer that repository", "")
             self._rules = rules_from(await repo.config())
             self._agents = self._find_agents()
-            question = Question(self.path, session.caller, tasks=session.tasks)
-            self.worktrees, self.problem = await read_board(repo, question, self._changed), None
+            question = VerdictRequest(self.path, session.caller, tasks=session.tasks)
+            self.worktrees, self.problem = (
+                await read_watched_worktrees(repo, question, self._changed),
+                None,
+            )
         except Exception as error:
             log_error("subscription", error, path=self.path)
             self.worktrees = []
             self.problem = as_reported_failure(error, "subscribe").message
         cost = time.monotonic() - began
-        self._due = began + min(cost * _IDLE_FACTOR, _LONGEST_IDLE_S)
+        self._due = began + min(cost * _IDLE_FACTOR, _MAX_IDLE_S)
 
     def _find_agents(self) -> dict[int, str]:
         return Census((), self._rules, self._session.caller).agent_directories()
@@ -78,28 +81,30 @@ class _Feed:
             if not is_new:
                 await self._wait_for_news()
             is_new, began, problem = False, time.monotonic(), self.problem
-            before = {each.path: each.essence() for each in self.worktrees}
+            before = {each.path: each.without_age() for each in self.worktrees}
             await self.read()
             rest = (time.monotonic() - began) * _REST_FACTOR
-            changed = [w.path for w in self.worktrees if before.pop(w.path, None) != w.essence()]
+            changed = [
+                w.path for w in self.worktrees if before.pop(w.path, None) != w.without_age()
+            ]
             if changed or before or problem != self.problem:
                 news = Changed(self.path, self.worktrees, changed, list(before), self.problem)
                 connection.notify("changed", news)
                 await connection.flush()
-            await anyio.sleep(min(max(rest, _SHORTEST_REST_S), _LONGEST_REST_S))
+            await anyio.sleep(min(max(rest, _MIN_REST_S), _MAX_REST_S))
 
 
 async def subscribe(
-    connection: Connection, session: Session, params: SubscribeParams
-) -> Subscribed:
+    connection: Connection, session: RequestContext, params: SubscribeParams
+) -> SubscribeResult:
     if params.path is None:
         key, paths = _EVERY_REPOSITORY, {e.git_dir: e.path for e in session.registry.entries()}
     else:
         repo = await session.open(params.path)
         key, paths = repo.here.common_dir, {repo.here.common_dir: await main_path(repo)}
-    if key not in connection.subscriptions and len(connection.subscriptions) >= MOST_SUBSCRIPTIONS:
+    if key not in connection.subscriptions and len(connection.subscriptions) >= MAX_SUBSCRIPTIONS:
         hint = "unsubscribe from some, or leave `path` out to have every repository"
-        raise operational(f"a connection may have {MOST_SUBSCRIPTIONS} subscriptions", hint)
+        raise operational(f"a connection may have {MAX_SUBSCRIPTIONS} subscriptions", hint)
     feeds = {git_dir: _Feed(session, git_dir, path) for git_dir, path in paths.items()}
     await map_concurrently(_Feed.read, list(feeds.values()))
 
@@ -107,7 +112,7 @@ async def subscribe(
     connection.subscribed_by[key] = params.path
     scope = connection.subscriptions[key] = anyio.CancelScope()
     connection.after_reply(partial(_serve, connection, session, feeds, scope, not key))
-    return Subscribed(
+    return SubscribeResult(
         worktrees=[each for feed in feeds.values() for each in feed.worktrees],
         problems={feed.path: feed.problem for feed in feeds.values() if feed.problem},
     )
@@ -115,7 +120,7 @@ async def subscribe(
 
 async def _serve(
     connection: Connection,
-    session: Session,
+    session: RequestContext,
     feeds: dict[str, _Feed],
     whole: anyio.CancelScope,
     follows_registry: bool,
@@ -161,12 +166,12 @@ def _cancel(connection: Connection, keys: list[str]) -> int:
 
 
 async def unsubscribe(
-    connection: Connection, session: Session, params: SubscribeParams
-) -> Unsubscribed:
+    connection: Connection, session: RequestContext, params: SubscribeParams
+) -> UnsubscribeResult:
     if params.path is None:
-        return Unsubscribed(_cancel(connection, list(connection.subscriptions)))
+        return UnsubscribeResult(_cancel(connection, list(connection.subscriptions)))
     # The worktree that it was named by may be gone.
     if keys := [key for key, path in connection.subscribed_by.items() if path == params.path]:
-        return Unsubscribed(_cancel(connection, keys))
+        return UnsubscribeResult(_cancel(connection, keys))
     repo = await session.source.open(await session.git(), params.path)
-    return Unsubscribed(_cancel(connection, [repo.here.common_dir]))
+    return UnsubscribeResult(_cancel(connection, [repo.here.common_dir]))

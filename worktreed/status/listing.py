@@ -21,12 +21,12 @@ from worktreed.git.status import Status
 from worktreed.git.worktrees import Worktree
 from worktreed.status.overlap import Overlap, Overlaps, overlaps_in
 from worktreed.store.journal import UNFINISHED, has_unfinished_move
-from worktreed.store.state import Record, records_of
+from worktreed.store.state import WorktreeRecord, records_of
 from worktreed.tracking.facts import Repo
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.layout import creation_root, find_moved, visible_children
 from worktreed.worktrees.ports import offset_of
-from worktreed.worktrees.staleness import Stage, Standing, standing_of
+from worktreed.worktrees.staleness import Staleness, WorktreeStage, staleness_of
 
 
 class LastCommit(Model):
@@ -34,7 +34,7 @@ class LastCommit(Model):
     subject: str
 
 
-class Entry(Model, kw_only=True):
+class ListedWorktree(Model, kw_only=True):
     """Whatever could not be read is null, never zero."""
 
     id: str
@@ -44,7 +44,7 @@ class Entry(Model, kw_only=True):
     head: str | None
     is_main: bool
     bare: bool
-    status: Stage
+    status: WorktreeStage
     merged_into: str | None
     stale: bool
     age_seconds: int | None
@@ -66,8 +66,8 @@ class Entry(Model, kw_only=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Survey:
-    entries: list[Entry]
+class RepoListing:
+    entries: list[ListedWorktree]
     # Folders among the worktrees that git has no record of.
     leftovers: list[str]
     problems: list[str]
@@ -77,8 +77,8 @@ class Survey:
 @dataclass(frozen=True, slots=True)
 class _Reading:
     worktree: Worktree
-    record: Record | None
-    standing: Standing
+    record: WorktreeRecord | None
+    standing: Staleness
     location: Location | None
     status: Status | None
     # Its directory does not lead back to its admin directory.
@@ -86,7 +86,7 @@ class _Reading:
     problem: str | None
 
 
-async def survey(repo: Repo, caller: Caller, *, merges: bool = True) -> Survey:
+async def list_repository(repo: Repo, caller: Caller, *, merges: bool = True) -> RepoListing:
     """Without `merges` it tries none, and so finds no conflicts."""
     worktrees, bases = await repo.worktrees(), await bases_of(repo)
     try:
@@ -114,10 +114,10 @@ async def survey(repo: Repo, caller: Caller, *, merges: bool = True) -> Survey:
 
 
 async def _read(
-    repo: Repo, bases: Bases, records: dict[str, Record], worktree: Worktree
+    repo: Repo, bases: Bases, records: dict[str, WorktreeRecord], worktree: Worktree
 ) -> _Reading:
     record = records.get(worktree.token or "")
-    standing, lost = Standing(permanent=worktree.is_main), False
+    standing, lost = Staleness(permanent=worktree.is_main), False
     location = status = problem = None
     try:
         if not worktree.bare:
@@ -126,7 +126,7 @@ async def _read(
     except (Failure, OSError) as error:
         problem = describe(error)
     try:
-        standing = await standing_of(repo, bases, worktree, record)
+        standing = await staleness_of(repo, bases, worktree, record)
     except (Failure, OSError) as error:
         problem = problem or describe(error)
     return _Reading(worktree, record, standing, location, status, lost, problem)
@@ -134,7 +134,7 @@ async def _read(
 
 def _assemble(
     repo: Repo, config: Config, caller: Caller, readings: list[_Reading], problems: list[str]
-) -> Survey:
+) -> RepoListing:
     worktrees = [reading.worktree for reading in readings]
     census = Census((worktree.path for worktree in worktrees), rules_from(config), caller)
     root = creation_root(repo.git, config, worktrees[0])
@@ -148,17 +148,19 @@ def _assemble(
         for path in ([] if shared_root or problems else visible_children(root))
         if path not in known and os.path.isdir(path) and not any(is_within(k, path) for k in known)
     ]
-    return Survey(entries, leftovers, problems)
+    return RepoListing(entries, leftovers, problems)
 
 
-def _entry(reading: _Reading, repo: Repo, main: Worktree, root: str, census: Census) -> Entry:
+def _entry(
+    reading: _Reading, repo: Repo, main: Worktree, root: str, census: Census
+) -> ListedWorktree:
     worktree, standing, status = reading.worktree, reading.standing, reading.status
     now, last, owner = time.time(), standing.last_commit, current_owner(reading.record)
     missing = reading.detached_from_git and not os.path.lexists(worktree.path)
     problem = reading.problem
     if reading.detached_from_git and not missing:
         problem = "its .git file is missing, or leads to another repository"
-    return Entry(
+    return ListedWorktree(
         id=worktree.id,
         path=worktree.path,
         repo=main.path,

@@ -16,7 +16,7 @@ from worktreed.git.filters import clean_filters
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
 from worktreed.git.status import Status, StatusEntry
-from worktreed.git.trial_conflicts import Outcome, PartlyTried, Side, trial_conflicts
+from worktreed.git.trial_conflicts import MergeSide, PartlyTried, TrialOutcome, trial_conflicts
 from worktreed.git.worktrees import Worktree
 from worktreed.store.state import records_of
 from worktreed.tracking import topics
@@ -24,7 +24,7 @@ from worktreed.tracking.dirty_files import dirty_files
 from worktreed.tracking.facts import Repo
 from worktreed.tracking.memo import now
 from worktreed.worktrees.bases import Bases, bases_of
-from worktreed.worktrees.staleness import Standing, standing_of
+from worktreed.worktrees.staleness import Staleness, staleness_of
 
 # An untracked file this large, which no other worktree has, is not read.
 _LARGE_BYTES = 10 << 20
@@ -50,7 +50,7 @@ class Overlaps(Model):
 @dataclass(frozen=True, slots=True)
 class _Changes:
     name: str
-    side: Side
+    side: MergeSide
     paths: frozenset[str]
     # Those of the paths that it has deleted.
     deleted: frozenset[str]
@@ -58,7 +58,7 @@ class _Changes:
 
 
 async def overlaps_in(
-    repo: Repo, seen: Mapping[str, tuple[Location, Standing] | None] = {}
+    repo: Repo, seen: Mapping[str, tuple[Location, Staleness] | None] = {}
 ) -> Overlaps:
     """`seen` has what the caller has read already, by git directory.
 
@@ -80,7 +80,7 @@ async def overlaps_in(
                     return None
                 location, standing = already
             elif checkout := await repo.checkout_of(worktree):
-                location, standing = checkout, await standing_of(repo, bases, worktree, record)
+                location, standing = checkout, await staleness_of(repo, bases, worktree, record)
             else:
                 return None
             targets = bases.merge_targets_of(worktree.branch, record.base if record else None)
@@ -111,7 +111,7 @@ async def overlaps_in(
 
 
 async def _changes_of(
-    repo: Repo, targets: Mapping[str, str], location: Location, standing: Standing, name: str
+    repo: Repo, targets: Mapping[str, str], location: Location, standing: Staleness, name: str
 ) -> _Changes | None:
     status = await repo.status(location)
     if (head := status.head) is None:
@@ -134,7 +134,7 @@ async def _changes_of(
     gone = tuple(entry.path for entry in tracked if _is_gone(entry))
     return _Changes(
         name=name,
-        side=Side(location, head, fork, edition, (*unstaged, *new), gone),
+        side=MergeSide(location, head, fork, edition, (*unstaged, *new), gone),
         paths=paths | edited | new,
         deleted=deleted | (edited - dirty.stamps.keys()),
         large=frozenset(path for path in new if dirty.stamps.get(path, [0])[0] > _LARGE_BYTES),
@@ -193,7 +193,7 @@ def _may_collide(changed: list[_Changes]) -> list[tuple[_Changes, _Changes]]:
 
 async def _try(
     repo: Repo, bases: Bases, pairs: list[tuple[_Changes, _Changes]], found: dict[str, Overlap]
-) -> list[Outcome]:
+) -> list[TrialOutcome]:
     if not pairs:
         return []
     sides = {}

@@ -6,7 +6,7 @@ from worktreed.base.wire import Model
 from worktreed.git.status import Status
 
 
-class State(StrEnum):
+class PrecheckState(StrEnum):
     CLEAN = "CLEAN"
     DIRTY = "DIRTY"
     DIVERGENT = "DIVERGENT"
@@ -14,7 +14,7 @@ class State(StrEnum):
 
 
 class Precheck(Model):
-    state: State
+    state: PrecheckState
     dirty_count: int
     ahead: int
     behind: int
@@ -22,7 +22,7 @@ class Precheck(Model):
 
 def classify(status: Status) -> Precheck:
     if status.ahead or status.behind:
-        state = State.AMBIGUOUS if status.dirty_count else State.DIVERGENT
+        state = PrecheckState.AMBIGUOUS if status.dirty_count else PrecheckState.DIVERGENT
     else:
-        state = State.DIRTY if status.dirty_count else State.CLEAN
+        state = PrecheckState.DIRTY if status.dirty_count else PrecheckState.CLEAN
     return Precheck(state, status.dirty_count, status.ahead, status.behind)

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from worktreed.base.text import plural, shell_word, some_of
-from worktreed.status.listing import Entry, Survey
-from worktreed.worktrees.staleness import DAY_S, Stage
+from worktreed.status.listing import ListedWorktree, RepoListing
+from worktreed.worktrees.staleness import DAY_S, WorktreeStage
 
 
-def recommend(survey: Survey, shown: list[Entry], *, name_repo: bool) -> list[str]:
+def recommend(survey: RepoListing, shown: list[ListedWorktree], *, name_repo: bool) -> list[str]:
     """With `name_repo`, the commands work from outside the repository too."""
     repo = survey.entries[0].repo if survey.entries else ""
     where = f" -C {shell_word(repo)}" if name_repo else ""
@@ -28,7 +28,7 @@ def recommend(survey: Survey, shown: list[Entry], *, name_repo: bool) -> list[st
     return advice + survey.problems
 
 
-def _for_entry(entry: Entry, name: str, remove: str, git: str) -> Iterator[str]:
+def _for_entry(entry: ListedWorktree, name: str, remove: str, git: str) -> Iterator[str]:
     if entry.moved_to:
         yield (
             f"Worktree {name} has been moved. Reconnect it: "
@@ -41,12 +41,12 @@ def _for_entry(entry: Entry, name: str, remove: str, git: str) -> Iterator[str]:
         )
     elif entry.problem:
         yield f"Worktree {name} cannot be read: {entry.problem}"
-    elif entry.status is Stage.MERGED:
+    elif entry.status is WorktreeStage.MERGED:
         yield (
             f"Worktree {name} is merged into {entry.merged_into}. "
             f"Consider removing it: {remove} --delete-branch"
         )
-    elif entry.status is Stage.ORPHAN:
+    elif entry.status is WorktreeStage.ORPHAN:
         yield f"Worktree {name} is on {entry.branch}, a branch that does not exist."
     elif entry.stale:
         days = plural((entry.age_seconds or 0) // DAY_S, "day")
@@ -54,18 +54,18 @@ def _for_entry(entry: Entry, name: str, remove: str, git: str) -> Iterator[str]:
     if entry.operation:
         yield f"Worktree {name} has a paused {entry.operation}. Finish or abort it."
     # With its branch gone, git calls every file new.
-    if entry.dirty_count and entry.status is not Stage.ORPHAN:
+    if entry.dirty_count and entry.status is not WorktreeStage.ORPHAN:
         yield f"Worktree {name} has uncommitted changes. Consider committing them."
     if entry.behind:
         yield f"Worktree {name} is behind its remote by {entry.behind}. Consider pulling."
-    if entry.upstream_gone and entry.status is not Stage.MERGED:
+    if entry.upstream_gone and entry.status is not WorktreeStage.MERGED:
         yield (
             f"Worktree {name} tracks {entry.upstream}, which is gone. "
             "This may be the only copy of its commits."
         )
 
 
-def _for_conflicts(survey: Survey, shown: set[str], where: str) -> Iterator[str]:
+def _for_conflicts(survey: RepoListing, shown: set[str], where: str) -> Iterator[str]:
     files = defaultdict(list)
     for overlap in survey.conflicts:
         for pair in overlap.conflicts:
@@ -78,7 +78,7 @@ def _for_conflicts(survey: Survey, shown: set[str], where: str) -> Iterator[str]
             )
 
 
-def _for_ports(entries: list[Entry], shown: set[str]) -> Iterator[str]:
+def _for_ports(entries: list[ListedWorktree], shown: set[str]) -> Iterator[str]:
     sharing = defaultdict(list)
     for entry in entries:
         if not entry.bare:

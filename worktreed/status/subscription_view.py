@@ -6,24 +6,26 @@ from dataclasses import replace
 import msgspec
 
 from worktreed.base.errors import Failure
-from worktreed.base.tasks import Bell, map_concurrently
-from worktreed.status.listing import Entry, survey
+from worktreed.base.tasks import Wakeup, map_concurrently
+from worktreed.status.listing import ListedWorktree, list_repository
 from worktreed.tracking.facts import Repo
-from worktreed.verdict.context import Question
-from worktreed.verdict.decision import Outcome, verdict
+from worktreed.verdict.context import VerdictRequest
+from worktreed.verdict.decision import VerdictOutcome, verdict
 
 
-class Watched(Entry, kw_only=True):
+class WatchedWorktree(ListedWorktree, kw_only=True):
     # As `verdict` would answer the subscriber there. Null where there is no checkout.
-    verdict: Outcome | None
+    verdict: VerdictOutcome | None
     blind_signals: list[str]
 
-    def essence(self) -> "Watched":
+    def without_age(self) -> "WatchedWorktree":
         """Without what changes every second."""
         return msgspec.structs.replace(self, age_seconds=None)
 
 
-async def read_board(repo: Repo, question: Question, changed: Bell) -> list[Watched]:
+async def read_watched_worktrees(
+    repo: Repo, question: VerdictRequest, changed: Wakeup
+) -> list[WatchedWorktree]:
     """Has `changed` rung for whatever happens in these worktrees from now on."""
     checkouts = {}
     for worktree in await repo.worktrees():
@@ -32,7 +34,7 @@ async def read_board(repo: Repo, question: Question, changed: Bell) -> list[Watc
                 repo.listen(location, changed)
                 checkouts[worktree.path] = location
 
-    async def judged(entry: Entry) -> Watched:
+    async def judged(entry: ListedWorktree) -> WatchedWorktree:
         outcome, blind = None, []
         with contextlib.suppress(Failure, OSError):
             # A checkout that was flipped to bare has none for git, and most needs a verdict.
@@ -41,8 +43,10 @@ async def read_board(repo: Repo, question: Question, changed: Bell) -> list[Watc
                     repo.seen_from(location), replace(question, path=str(location))
                 )
                 outcome, blind = found.verdict, found.blind_signals
-        return Watched(**msgspec.structs.asdict(entry), verdict=outcome, blind_signals=blind)
+        return WatchedWorktree(
+            **msgspec.structs.asdict(entry), verdict=outcome, blind_signals=blind
+        )
 
     return await map_concurrently(
-        judged, (await survey(repo, question.caller, merges=False)).entries
+        judged, (await list_repository(repo, question.caller, merges=False)).entries
     )

@@ -14,18 +14,19 @@ from worktreed.base.locks import locked, try_lock
 from worktreed.base.paths import is_within
 from worktreed.base.wire import Model
 from worktreed.git.runner import Git
-from worktreed.store.state import Record, Store
+from worktreed.store.state import Store, WorktreeRecord
 from worktreed.tracking import topics
 from worktreed.tracking.facts import Repo
 
 _LOCK_PATIENCE_S = 300
 
 
-class Creating(Model, tag=True):
+# The tags of these three classes are stored in the journal, so a tag must never change.
+class Creating(Model, tag="Creating"):
     """Keyed by the new worktree's token."""
 
     path: str
-    record: Record
+    record: WorktreeRecord
     makes_branch: bool
     # The folders above `path` that did not exist, deepest first.
     makes_folders: list[str]
@@ -35,11 +36,11 @@ class Creating(Model, tag=True):
     had_settings: bool = False
 
 
-class Removing(Model, tag=True):
+class Removing(Model, tag="Removing"):
     trash_key: str
 
 
-class Restoring(Model, tag=True):
+class Restoring(Model, tag="Restoring"):
     trash_key: str
     admin_name: str
 
@@ -79,7 +80,9 @@ class Journal:
         os.makedirs(self.store.directory, exist_ok=True)
         await self.store.save(("journal", key, operation))
 
-    async def end(self, key: str, token: str | None = None, record: Record | None = None) -> None:
+    async def end(
+        self, key: str, token: str | None = None, record: WorktreeRecord | None = None
+    ) -> None:
         """With a token, that worktree's record is written, or deleted, in the same step."""
         if token:
             await self.store.save(("journal", key, None), ("worktrees", token, record))

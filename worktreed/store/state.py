@@ -45,7 +45,7 @@ class Owner(Model):
         return self.name if self.pid is None else f"{self.name} (pid {self.pid})"
 
 
-class SetupTerms(Model):
+class SetupOptions(Model):
     """How setup was first asked for, so that a later one resumes on the same terms."""
 
     # Which of the `.envrc` files that it writes it may commit.
@@ -53,7 +53,7 @@ class SetupTerms(Model):
     assets_path: str | None = None
 
 
-class Record(Model):
+class WorktreeRecord(Model):
     """What we know about a worktree that we made or set up. Keyed by its token."""
 
     created_at: int
@@ -65,7 +65,7 @@ class Record(Model):
     # The branch existed before, with commits that were not yet in the base.
     brought_work: bool = False
     owner: Owner | None = None
-    setup: SetupTerms | None = None
+    setup: SetupOptions | None = None
     # Someone else made it, so only the port offset means anything.
     adopted: bool = False
 
@@ -131,9 +131,9 @@ def _damaged(path: str, error: Exception) -> Failure:
     )
 
 
-async def _read_records(_git: Git, common_dir: str) -> dict[str, Record]:
-    return await Store(common_dir).load("worktrees", Record)
+async def _read_records(_git: Git, common_dir: str) -> dict[str, WorktreeRecord]:
+    return await Store(common_dir).load("worktrees", WorktreeRecord)
 
 
-async def records_of(repo: Repo) -> dict[str, Record]:
+async def records_of(repo: Repo) -> dict[str, WorktreeRecord]:
     return await repo.remember(topics.STORE, _read_records, repo.here.common_dir)

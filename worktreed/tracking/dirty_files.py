@@ -14,7 +14,7 @@ from worktreed.tracking.facts import Repo
 # Size, and the times of the last write and of the last change of any kind.
 Stamp = tuple[int, int, int]
 
-_MOST_PATHSPECS = 100
+_MAX_PATHSPECS = 100
 # What editors and file managers keep beside a file that is merely open.
 _SCRATCH = re.compile(r"\..*\.(sw[a-px]|kate-swp)|\.sw[a-p]|\.#.*|#.*#|.*~|4913|\.DS_Store")
 
@@ -40,7 +40,7 @@ async def dirty_files(repo: Repo, checkout: Location, status: Status) -> DirtyFi
 async def _read_shown(git: Git, checkout: Location, status: Status) -> DirtyFiles:
     shown = [entry.path for entry in status.entries if entry.is_untracked]
     folders = [path for path in shown if path[-1] == "/"]
-    if len(folders) > _MOST_PATHSPECS:
+    if len(folders) > _MAX_PATHSPECS:
         return await _read_all(git, checkout, status)
     files = [path for path in shown if path[-1] != "/"]
     inside = await _untracked(git, checkout, folders) if folders else []

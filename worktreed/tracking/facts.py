@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Protocol, Self, TypeVar, TypeVarTuple
 
 from worktreed.base.errors import Code, Failure
-from worktreed.base.tasks import Bell, read_in_thread
+from worktreed.base.tasks import Wakeup, read_in_thread
 from worktreed.base.wire import Model
 from worktreed.git import discovery
 from worktreed.git.config import Config, read_config
-from worktreed.git.history import Move
+from worktreed.git.history import ReflogEntry
 from worktreed.git.location import Location
 from worktreed.git.refs import Refs, read_refs
 from worktreed.git.runner import Git
@@ -82,7 +82,7 @@ class Repo(ABC):
         """
         return 0, None
 
-    def listen(self, location: Location, bell: Bell) -> None:  # noqa: B027
+    def listen(self, location: Location, bell: Wakeup) -> None:  # noqa: B027
         """Where there is a watch, have each change ring `bell`, for as long as that lives."""
 
     def seen_from(self, here: Location) -> Self:
@@ -91,7 +91,7 @@ class Repo(ABC):
         view.here = here
         return view
 
-    async def stash(self) -> tuple[Move, ...]:
+    async def stash(self) -> tuple[ReflogEntry, ...]:
         return await self.remember(_STASH_TOPICS, read_stash, self.here.shared)
 
     async def refs(self) -> Refs:
@@ -165,7 +165,7 @@ class RepoReport(Model):
     worktrees: list[TreeReport]
 
 
-class Source(Protocol):
+class RepoSource(Protocol):
     """Where repositories come from: the daemon's tracker, or `DirectSource`."""
 
     async def open(self, git: Git, path: str, *, fresh: bool = False) -> Repo: ...

@@ -15,7 +15,7 @@ from worktreed.tracking.topics import Topics
 from worktreed.watch.mounts import Mounts
 from worktreed.watch.probe import identity
 
-_MOST_PLACES = 4096
+_MAX_PLACES = 4096
 _VALID_HEAD = re.compile(r"(ref: refs/\S+|[0-9a-f]{40}|[0-9a-f]{64})\n")
 
 
@@ -29,7 +29,7 @@ class _Place:
     asked_at: int
 
 
-class Places:
+class LocationCache:
     def __init__(self, repo: RepoWatch, mounts: Mounts) -> None:
         self._repo = repo
         self._mounts = mounts
@@ -85,7 +85,7 @@ class Places:
             and self._mounts.is_local(location.root)
             and self._mounts.is_local(path)
         ):
-            if len(self._known) >= _MOST_PLACES:
+            if len(self._known) >= _MAX_PLACES:
                 del self._known[next(iter(self._known))]
             layout = topics.of_admin(location, "commondir", "config.worktree")
             self._known[path] = _Place(location, layout, topics.of_head(location), stamp, asked_at)

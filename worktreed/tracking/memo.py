@@ -17,7 +17,7 @@ Value = TypeVar("Value")
 
 now = itertools.count(1).__next__
 
-_MOST_MEMOS = 10_000
+_MAX_MEMOS = 10_000
 
 
 class Memo(Generic[Value]):
@@ -65,7 +65,7 @@ class Memos:
     def of(self, key: tuple[object, ...]) -> Memo[Any]:
         known = self._known.pop(key, None)
         memo = self._known[key] = known or Memo()
-        if len(self._known) > _MOST_MEMOS:
+        if len(self._known) > _MAX_MEMOS:
             del self._known[next(iter(self._known))]
         return memo
 

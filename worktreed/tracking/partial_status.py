@@ -17,15 +17,15 @@ from dataclasses import replace
 
 from worktreed.base.paths import beneath, open_regular, outermost, upward
 from worktreed.base.programs import nameless_file
-from worktreed.git.index_file import Entry, IndexMap, Unsupported
+from worktreed.git.index_file import IndexEntry, IndexMap, UnsupportedIndex
 from worktreed.git.runner import Git, GitFailure
 from worktreed.git.status import Status, StatusEntry, read_status
 from worktreed.tracking.memo import now
 from worktreed.tracking.tree_watch import TreeWatch
 
 # git matches each entry against each unit.
-_MOST_UNITS = 100
-_MOST_ENTRIES = 2000
+_MAX_UNITS = 100
+_MAX_ENTRIES = 2000
 _CONFIG = {"core.splitIndex": "false", "core.untrackedCache": "false"}
 # No entry can have this path, and with no pathspec at all git would look at everything.
 _NOTHING = ".git"
@@ -44,7 +44,7 @@ class PartialStatus:
     def can_follow(self, began: int) -> bool:
         """Whether it may be able to bring up to date a status that began then."""
         is_mapped = self._map is not None and not self.wants_map
-        return is_mapped and self._suits() and began > self._watch.last_upheaval()
+        return is_mapped and self._suits() and began > self._watch.last_full_invalidation()
 
     @property
     def wants_map(self) -> bool:
@@ -63,7 +63,7 @@ class PartialStatus:
     async def map_index(self) -> None:
         assert self._watch.config
         began, self._map = now(), None
-        with contextlib.suppress(OSError, Unsupported), open_regular(self._index_path) as file:
+        with contextlib.suppress(OSError, UnsupportedIndex), open_regular(self._index_path) as file:
             stamp = _stamp(file.fileno())
             index = IndexMap(self._watch.config.get("extensions.objectFormat") or "sha1")
             await index.survey(file.fileno())
@@ -77,14 +77,14 @@ class PartialStatus:
             return None
         touched = watch.coverage.touched_since(began)
         units = outermost({self._unit_of(path.rstrip("/")) for path in touched})
-        if len(units) > _MOST_UNITS or ".gitmodules" in units or _may_join_a_rename(before, units):
+        if len(units) > _MAX_UNITS or ".gitmodules" in units or _may_join_a_rename(before, units):
             return None
         if _may_have_another_name(watch.location.require_root(), touched):
             watch.coverage.reset()
             return None
         try:
             part = await self._status_of(git, units)
-        except (OSError, Unsupported, GitFailure, RecursionError):
+        except (OSError, UnsupportedIndex, GitFailure, RecursionError):
             return None
         # Or this would be a mixture of two states.
         watch.repo.poll()
@@ -106,7 +106,7 @@ class PartialStatus:
         with nameless_file() as excerpt:
             content, written_ns = self._excerpt(units)
             if excerpt.write(content) != len(content):
-                raise Unsupported
+                raise UnsupportedIndex
             # git distrusts entries that are as new as the index, so the excerpt keeps its time.
             os.utime(fd := excerpt.fileno(), ns=(written_ns, written_ns))
             return await read_status(
@@ -126,26 +126,26 @@ class PartialStatus:
         index, stamp = self._map
         with open_regular(self._index_path) as file:
             if _stamp(file.fileno()) != stamp:
-                raise Unsupported
+                raise UnsupportedIndex
 
-            def starting(prefix: str) -> Iterator[Entry]:
+            def starting(prefix: str) -> Iterator[IndexEntry]:
                 start = os.fsencode(prefix)
                 following = index.starting_at(file.fileno(), start)
                 return itertools.takewhile(lambda entry: entry.path.startswith(start), following)
 
-            def named(path: str) -> Iterator[Entry]:
+            def named(path: str) -> Iterator[IndexEntry]:
                 return itertools.takewhile(lambda e: e.path == os.fsencode(path), starting(path))
 
             within = (e for u in units for e in itertools.chain(named(u), starting(f"{u}/")))
-            entries = set(itertools.islice(within, _MOST_ENTRIES))
-            if len(entries) == _MOST_ENTRIES or not all(entry.is_plain for entry in entries):
-                raise Unsupported
+            entries = set(itertools.islice(within, _MAX_ENTRIES))
+            if len(entries) == _MAX_ENTRIES or not all(entry.is_plain for entry in entries):
+                raise UnsupportedIndex
             # git reads these from the index when the working tree lacks them.
             entries.update(named(".gitmodules"))
             for directory in {""} | {up for unit in units for up in upward(os.path.dirname(unit))}:
                 entries.update(named(beneath(directory, ".gitattributes")))
             if not all(entry.is_merged for entry in entries):
-                raise Unsupported
+                raise UnsupportedIndex
         return index.write(entries, set(map(os.fsencode, units))), stamp[0]
 
 
@@ -178,10 +178,10 @@ def _may_have_another_name(root: str, touched: set[str]) -> bool:
                 return True
             if stat.S_ISDIR(seen.st_mode) and path in folders:
                 with os.scandir(path) as entries:
-                    inside = [entry.path for entry in itertools.islice(entries, _MOST_ENTRIES)]
+                    inside = [entry.path for entry in itertools.islice(entries, _MAX_ENTRIES)]
                 paths += inside
                 folders.update(inside)
-        if len(paths) - len(touched) >= _MOST_ENTRIES:
+        if len(paths) - len(touched) >= _MAX_ENTRIES:
             return True
     return False
 

@@ -15,17 +15,17 @@ from worktreed.base.boundaries import error_boundary
 from worktreed.base.errors import Failure
 from worktreed.base.paths import is_within, names_in
 from worktreed.base.supervisor import Supervisor
-from worktreed.base.tasks import Bell
+from worktreed.base.tasks import Wakeup
 from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.git.status import Status, read_status
 from worktreed.tracking.facts import Derivation, Repo, RepoReport
-from worktreed.tracking.location_cache import Places
+from worktreed.tracking.location_cache import LocationCache
 from worktreed.tracking.memo import Memo, Memos
 from worktreed.tracking.repo_watch import RepoWatch
 from worktreed.tracking.topics import Topics
-from worktreed.tracking.tree_cache import Surroundings, TreeCache
+from worktreed.tracking.tree_cache import SharedResources, TreeCache
 from worktreed.watch.portable import PortableWatcher
 from worktreed.watch.watcher import Watcher
 
@@ -39,11 +39,11 @@ class RepoCache:
         git: Git,
         common_dir: str,
         watcher: Watcher,
-        surroundings: Surroundings,
+        surroundings: SharedResources,
         supervisor: Supervisor,
     ) -> None:
         self.watch = RepoWatch(watcher, git, common_dir, self._ring_trees)
-        self.places = Places(self.watch, surroundings.mounts)
+        self.places = LocationCache(self.watch, surroundings.mounts)
         self.trees: dict[Location, TreeCache] = {}
         self.asked_at = self.opened_at = time.monotonic()
         self.closed = False
@@ -223,7 +223,7 @@ class CachedRepo(Repo):
         tree = self._cache.tree(self.git, location)
         return tree.touched_since(since) if tree else (0, None)
 
-    def listen(self, location: Location, bell: Bell) -> None:
+    def listen(self, location: Location, bell: Wakeup) -> None:
         if tree := self._cache.tree(self.git, location):
             tree.listeners.add(bell)
 

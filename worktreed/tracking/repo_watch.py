@@ -19,7 +19,7 @@ from worktreed.tracking.memo import Memo, now
 from worktreed.tracking.topics import ANY_REF, ANY_WORKTREE, EVERYTHING, STORE_DIRECTORY, Topics
 from worktreed.tracking.watch_set import WatchSet
 from worktreed.watch.probe import Probe
-from worktreed.watch.watcher import CannotWatch, Change, Watcher
+from worktreed.watch.watcher import CannotWatch, FileChange, Watcher
 
 _WATCHED = re.compile(
     rf"|(refs|logs)(/.*)?|reftable|info|{STORE_DIRECTORY}"
@@ -32,7 +32,7 @@ _CHANGES_EVERYTHING = re.compile(r"config|shallow|objects|refs/replace(/.*)?", r
 _DESCRIBES_WORKTREE = {"HEAD", "locked", "gitdir", "commondir", TOKEN_FILE, *OPERATION_FILES}
 # Changes behind a link of one of these names would go unseen.
 _UNLINKABLE = {"packed-refs", "index", "shallow", "config.worktree"}
-_MOST_TOPICS = 50_000
+_MAX_TOPICS = 50_000
 
 
 class RepoWatch:
@@ -78,13 +78,13 @@ class RepoWatch:
             return
         self.watcher.drain()
         if self._watches.root_replaced():
-            self._on_event("", "", Change.DIRECTORY)
+            self._on_event("", "", FileChange.DIRECTORY)
         # A list, so that every probe takes a new look.
         if any([probe.changed() for probe in self._probes.values()]):  # noqa: C419
             self.touch(EVERYTHING)
 
     def touch(self, *changed: str) -> None:
-        if len(self._changed_at) > _MOST_TOPICS:
+        if len(self._changed_at) > _MAX_TOPICS:
             self._changed_at.clear()
             changed = (EVERYTHING,)
         self.touched_at = now()
@@ -163,9 +163,9 @@ class RepoWatch:
         if path != STORE_DIRECTORY:
             self.touch(ANY_REF, ANY_WORKTREE)
 
-    def _on_event(self, directory: str, name: str, change: Change) -> None:
+    def _on_event(self, directory: str, name: str, change: FileChange) -> None:
         path = beneath(directory, name)
-        if change is Change.DIRECTORY and _WATCHED.fullmatch(path):
+        if change is FileChange.DIRECTORY and _WATCHED.fullmatch(path):
             self._watches.schedule(path)
             self._touch_directory(path)
         elif name.endswith(".lock"):

@@ -17,17 +17,17 @@ from worktreed.git.runner import Git
 from worktreed.tracking.facts import DirectRepo, Repo, RepoReport
 from worktreed.tracking.repo_cache import CachedRepo, RepoCache
 from worktreed.tracking.topics import EVERYTHING
-from worktreed.tracking.tree_cache import Surroundings
+from worktreed.tracking.tree_cache import SharedResources
 from worktreed.watch.mounts import Mounts
 from worktreed.watch.portable import PortableWatcher
 from worktreed.watch.watcher import Watcher
 
 if TYPE_CHECKING or sys.platform == "linux":
-    from worktreed.watch.inotify import Budget, InotifyWatcher
+    from worktreed.watch.inotify import InotifyWatcher, WatchBudget
 
 # Callers whose environments differ in a way that git notices each get a cache, up to this many.
-_MOST_ENVIRONMENTS = 3
-_MOST_PATHS = 16_384
+_MAX_ENVIRONMENTS = 3
+_MAX_PATHS = 16_384
 
 
 class Tracker:
@@ -35,9 +35,9 @@ class Tracker:
         self._supervisor = supervisor
         self._tuning = tuning
         self._mounts = Mounts()
-        self._surroundings = Surroundings(tuning, self._mounts, self._make_room)
+        self._surroundings = SharedResources(tuning, self._mounts, self._make_room)
         wanted = tuning.watcher != "watchfiles" and sys.platform == "linux"
-        self._budget = Budget(tuning.max_watches) if wanted else None
+        self._budget = WatchBudget(tuning.max_watches) if wanted else None
         self._caches: dict[str, list[RepoCache]] = {}
         # Only a guess at where to look first: the cache's own places check it.
         self._last_found: dict[tuple[object, str], RepoCache] = {}
@@ -64,7 +64,7 @@ class Tracker:
 
         if (cache := self._cache_for(git, location)) is None:
             return DirectRepo(git, location)
-        if len(self._last_found) >= _MOST_PATHS:
+        if len(self._last_found) >= _MAX_PATHS:
             self._last_found.clear()
         self._last_found[key] = cache
         cache.asked_at = time.monotonic()
@@ -144,7 +144,7 @@ class Tracker:
                 self._close(cache)
             elif cache.watch.git.fingerprint == git.fingerprint:
                 return cache
-        if len(others := self._caches.get(common_dir, [])) >= _MOST_ENVIRONMENTS:
+        if len(others := self._caches.get(common_dir, [])) >= _MAX_ENVIRONMENTS:
             least_used = min(others, key=lambda cache: cache.asked_at)
             if not self._is_idle(least_used.asked_at):
                 return None

@@ -15,7 +15,7 @@ from worktreed.base.boundaries import error_boundary
 from worktreed.base.errors import Failure, describe
 from worktreed.base.logs import log
 from worktreed.base.paths import read_text
-from worktreed.base.tasks import Bell
+from worktreed.base.tasks import Wakeup
 from worktreed.base.tuning import Tuning
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, spellings_of
@@ -34,15 +34,15 @@ from worktreed.watch.watcher import CannotWatch, OverBudget, Watcher
 Value = TypeVar("Value")
 
 _SETTLE_S = 0.05
-_MOST_SETTLE_ROUNDS = 20
+_MAX_SETTLE_ROUNDS = 20
 # Background work rests this many times as long as it ran, and twice that each time nobody asked.
 _REST_FACTOR = 10
-_LONGEST_REST_S = 60
+_MAX_REST_S = 60
 _FOLLOWED_S = 1800
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class SharedResources:
     """What all of the daemon's caches share."""
 
     tuning: Tuning
@@ -58,7 +58,7 @@ class TreeCache:
         watcher: Watcher,
         git: Git,
         location: Location,
-        surroundings: Surroundings,
+        surroundings: SharedResources,
     ) -> None:
         self.location = location
         # The git that read the cached status. Background refreshes use it too.
@@ -66,8 +66,8 @@ class TreeCache:
         # The git of the last read, even if that failed.
         self._last_tried_git = git
         self.asked_at = time.monotonic()
-        self.bell = Bell()
-        self.listeners: weakref.WeakSet[Bell] = weakref.WeakSet()
+        self.bell = Wakeup()
+        self.listeners: weakref.WeakSet[Wakeup] = weakref.WeakSet()
         self.scope = anyio.CancelScope()
         self._repo = repo
         self._watcher = watcher
@@ -77,7 +77,7 @@ class TreeCache:
         self._checked_at = time.monotonic()
         self._recheck_due = False
         self._problem: tuple[str, float] | None = None
-        self._asked = Bell()
+        self._asked = Wakeup()
         self._catching_up = anyio.Lock(fast_acquire=True)
         self._full_refreshes = self._partial_refreshes = 0
         self._derived: dict[object, tuple[Status, Memo[Any]]] = {}
@@ -93,9 +93,9 @@ class TreeCache:
         self._partial = PartialStatus(self.watch, shared.tuning.partial_files)
 
     def note_change(self) -> None:
-        self.bell.ring()
+        self.bell.wake()
         for bell in self.listeners or ():
-            bell.ring()
+            bell.wake()
 
     def close(self) -> None:
         self.note_change()
@@ -116,10 +116,10 @@ class TreeCache:
                 status = await self._read_shared(git, now)
         else:
             status = await self._refreshed(git)
-        self._asked.ring()
+        self._asked.wake()
         if self.asked_at - self._checked_at > self._surroundings.tuning.recheck_seconds:
             self._recheck_due = True
-            self.bell.ring()
+            self.bell.wake()
         return status
 
     def touched_since(self, since: int) -> tuple[int, set[str] | None]:
@@ -131,7 +131,7 @@ class TreeCache:
         if since > self._last_change():
             return now(), set()
         head = (*topics.of_head(self.location), *self._ref_topics)
-        if since < max(self.watch.last_upheaval(), self._repo.last_change(head)):
+        if since < max(self.watch.last_full_invalidation(), self._repo.last_change(head)):
             return now(), None
         return now(), self.watch.coverage.touched_since(since)
 
@@ -151,7 +151,7 @@ class TreeCache:
         self.asked_at = time.monotonic()
         self._follower = work, self.asked_at + _FOLLOWED_S
         if self._has_work():
-            self.bell.ring()
+            self.bell.wake()
 
     def _follower_is_behind(self) -> bool:
         if not self._follower or time.monotonic() > self._follower[1]:
@@ -170,7 +170,7 @@ class TreeCache:
         if spares and self.watch.exact and not self.watch.coverage.watches.starts_over:
             await self._update_watch()
         status = await self._read_shared(git, self._changed_at)
-        self.bell.ring()
+        self.bell.wake()
         return status
 
     async def _read_shared(self, git: Git, changed_at: Callable[[], int]) -> Status:
@@ -296,12 +296,12 @@ class TreeCache:
                 log.info("refresh.failed", path=self.location.root, cause=failure.message)
                 return
             rest = (time.monotonic() - began) * _REST_FACTOR * 2**unasked_rounds
-            with anyio.move_on_after(min(rest, _LONGEST_REST_S)) as resting:
+            with anyio.move_on_after(min(rest, _MAX_REST_S)) as resting:
                 await self._asked.wait()
             unasked_rounds = min(unasked_rounds + 1, 16) if resting.cancelled_caught else 0
 
     async def _quiet(self) -> None:
-        for _ in range(_MOST_SETTLE_ROUNDS):
+        for _ in range(_MAX_SETTLE_ROUNDS):
             before = self._last_change()
             await anyio.sleep(_SETTLE_S)
             if self._last_change() == before:

@@ -15,7 +15,7 @@ from worktreed.git.runner import Git
 from worktreed.tracking import topics
 from worktreed.tracking.memo import Memo, now
 from worktreed.tracking.repo_watch import RepoWatch
-from worktreed.tracking.watched_dirs import Coverage
+from worktreed.tracking.watched_dirs import WatchedDirs
 from worktreed.watch.mounts import Mounts
 from worktreed.watch.watcher import CannotWatch, Watcher
 
@@ -32,7 +32,7 @@ class TreeWatch:
         self.repo = repo
         self.location = location
         self.exact = watcher.exact and repo.watcher.exact
-        self.coverage = Coverage(watcher, mounts, repo.git, location, on_change)
+        self.coverage = WatchedDirs(watcher, mounts, repo.git, location, on_change)
         self.config: Config | None = None
         self._watcher = watcher
         self._mounts = mounts
@@ -65,7 +65,7 @@ class TreeWatch:
     def last_index_change(self) -> int:
         return self.repo.last_change(self._index_topics)
 
-    def last_upheaval(self) -> int:
+    def last_full_invalidation(self) -> int:
         """The last change that a list of touched paths cannot describe."""
         own = (
             self.coverage.reset_at,
@@ -99,7 +99,7 @@ class TreeWatch:
     def _last_change_of_attributes(self) -> int:
         # A folder that is moved in can bring a `.gitattributes` with it.
         folders = (at for path, at in self.coverage.touched.items() if path.endswith("/"))
-        return max(self.last_upheaval(), max(folders, default=0))
+        return max(self.last_full_invalidation(), max(folders, default=0))
 
     def paused_until(self) -> float:
         return max(

@@ -16,23 +16,23 @@ from worktreed.base.logs import log
 from worktreed.base.paths import beneath
 from worktreed.base.tasks import finish_in_thread
 from worktreed.git.discovery import git_dir_named_by, holds_repository
-from worktreed.git.index import Tracked, ignored_among
+from worktreed.git.index import TrackedPaths, ignored_among
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.tracking.memo import now
 from worktreed.tracking.watch_set import WatchSet
 from worktreed.watch.mounts import Mounts
 from worktreed.watch.probe import Probe
-from worktreed.watch.watcher import CannotWatch, Change, Watcher
+from worktreed.watch.watcher import CannotWatch, FileChange, Watcher
 
 # What git looks at to decide whether a directory is a git directory.
 _MAKES_A_REPOSITORY = ("", "HEAD", "objects", "refs", "commondir")
-_MOST_TOUCHED = 5000
+_MAX_TOUCHED = 5000
 # Under this many changes in this long, following them costs more than asking git would.
 _FLOOD_CHANGES, _FLOOD_S = 5000, 1
 # Some twenty times as long as it takes to watch a directory again.
 _PAUSE_S_A_WATCH = 0.002
-_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 1, 30
+_MIN_PAUSE_S, _MAX_PAUSE_S = 1, 30
 
 
 class _Kind(Enum):
@@ -42,7 +42,7 @@ class _Kind(Enum):
     UNREADABLE = auto()
 
 
-class Coverage:
+class WatchedDirs:
     def __init__(
         self,
         watcher: Watcher,
@@ -51,7 +51,7 @@ class Coverage:
         location: Location,
         on_change: Callable[[], None],
     ) -> None:
-        self.tracked = Tracked()
+        self.tracked = TrackedPaths()
         self.changes = 0
         # After a flood, the background leaves the tree unwatched until then.
         self.paused_until = self._counted_at = 0.0
@@ -93,7 +93,7 @@ class Coverage:
         self.changed_at = self.reset_at = now()
         self._on_change()
 
-    async def review(self, tracked: Tracked) -> None:
+    async def review(self, tracked: TrackedPaths) -> None:
         """Decide again what to skip, after a change to the index or the rules."""
         before = self.tracked
         untracked = [directory for directory in self._kinds if not tracked.holds(directory)]
@@ -111,7 +111,7 @@ class Coverage:
         await self.watches.rescan(self._scan)
 
     def _touch(self, path: str) -> None:
-        if len(self.touched) > _MOST_TOUCHED:
+        if len(self.touched) > _MAX_TOUCHED:
             self.reset()
         self.touched[path] = self.changed_at = now()
         self._on_change()
@@ -126,12 +126,12 @@ class Coverage:
         self.watches.schedule(directory)
         self._touch_directory(directory)
 
-    def _on_event(self, directory: str, name: str, change: Change) -> None:
+    def _on_event(self, directory: str, name: str, change: FileChange) -> None:
         if not name or name == ".git":
             self._schedule(directory)
         elif self._kinds.get(directory) is _Kind.NESTED:
             return
-        elif change is Change.DIRECTORY:
+        elif change is FileChange.DIRECTORY:
             self._schedule(beneath(directory, name))
         elif name in (".gitignore", ".gitattributes"):
             self.rules_changed_at = now()
@@ -146,13 +146,13 @@ class Coverage:
                 asyncio.get_running_loop().call_soon(self._pause)
 
     def _pause(self) -> None:
-        pause = min(max(len(self.watches) * _PAUSE_S_A_WATCH, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
+        pause = min(max(len(self.watches) * _PAUSE_S_A_WATCH, _MIN_PAUSE_S), _MAX_PAUSE_S)
         self.paused_until = max(self.paused_until, time.monotonic() + pause)
         log.info("watch.paused", path=self._root, seconds=round(pause))
         self._schedule("")
         self.watches.drop_all()
 
-    def _on_nested_event(self, directory: str, name: str, _change: Change) -> None:
+    def _on_nested_event(self, directory: str, name: str, _change: FileChange) -> None:
         if name in _MAKES_A_REPOSITORY:
             self._schedule(directory)
 
@@ -248,5 +248,5 @@ class Coverage:
             self._dangling[directory] = probe
 
 
-def _role(tracked: Tracked, directory: str) -> tuple[bool, bool]:
+def _role(tracked: TrackedPaths, directory: str) -> tuple[bool, bool]:
     return directory in tracked.directories, directory in tracked.gitlinks

@@ -8,7 +8,7 @@ from worktreed.git.history import read_reflog
 from worktreed.git.refs import resolve_commit
 from worktreed.git.runner import records
 from worktreed.tracking.facts import Repo
-from worktreed.verdict.context import Question, Scene, set_scene
+from worktreed.verdict.context import VerdictContext, VerdictRequest, load_verdict_context
 from worktreed.verdict.signals import bare_flip
 
 _MOVES = 20
@@ -20,7 +20,7 @@ class HeadMove(Model):
     reason: str
 
 
-class Recovery(Model):
+class BareRepair(Model):
     bare_flip: bool
     # The commands that undo the flip.
     repair: list[str]
@@ -31,8 +31,8 @@ class Recovery(Model):
     moves: list[HeadMove]
 
 
-async def recover(repo: Repo, question: Question, *, apply: bool) -> Recovery:
-    scene = await set_scene(repo, question)
+async def recover(repo: Repo, question: VerdictRequest, *, apply: bool) -> BareRepair:
+    scene = await load_verdict_context(repo, question)
     found = await bare_flip.look(scene)
     repairs = await _repairs(scene) if found.flipped else []
     if apply:
@@ -41,7 +41,7 @@ async def recover(repo: Repo, question: Question, *, apply: bool) -> Recovery:
     admin = repo.here.admin(repo.here.git_dir)
     born = await resolve_commit(repo.git, admin, "HEAD")
     moves = await read_reflog(repo.git, admin, "HEAD", _MOVES) if born else ()
-    return Recovery(
+    return BareRepair(
         bare_flip=bool(found.flipped),
         repair=[" ".join(map(shell_word, ("git", *repair))) for repair in repairs],
         applied=apply and bool(repairs),
@@ -50,7 +50,7 @@ async def recover(repo: Repo, question: Question, *, apply: bool) -> Recovery:
     )
 
 
-async def _repairs(scene: Scene) -> list[tuple[str, ...]]:
+async def _repairs(scene: VerdictContext) -> list[tuple[str, ...]]:
     """By file, which works whatever state the repository and the caller's variables are in."""
     here, git = scene.repo.here, scene.repo.git
     files = []

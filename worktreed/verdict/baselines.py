@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from worktreed.agents.claim_files import Details, files_beside, read_extension
+from worktreed.agents.claim_files import BaselineDetails, files_beside, read_extension
 from worktreed.agents.markers import contents_of, fields_of
 from worktreed.base.errors import describe
 from worktreed.base.paths import is_within, open_regular
@@ -31,7 +31,7 @@ _PRIVATE_PATH = re.compile(r"/(dev/(fd/|stdin)|proc/self/)")
 class StatusBaseline:
     headers: dict[str, str]
     entries: set[StatusEntry]
-    details: Details | None
+    details: BaselineDetails | None
 
     def had_untracked(self, path: str) -> bool:
         if self.details:
@@ -92,7 +92,7 @@ def _read_status(path: str, root: str) -> StatusBaseline:
 
 def _parse_status(path: str, root: str, written_ns: int, _version: object) -> StatusBaseline:
     files = files_beside(path)
-    details = read_extension(files.details, Details) if files else None
+    details = read_extension(files.details, BaselineDetails) if files else None
     if details and details.status_written_ns != written_ns:
         details = None
     # A script's paths count from where it ran, which its marker tells.

@@ -28,7 +28,7 @@ class Finding(Model, kw_only=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class VerdictRequest:
     path: str
     caller: Caller
     # The caller's own environment, as far as we know it.
@@ -41,8 +41,8 @@ class Question:
 
 
 @dataclass
-class Scene:
-    question: Question
+class VerdictContext:
+    question: VerdictRequest
     repo: Repo
     config: Config
     # The main checkout comes first.
@@ -98,7 +98,7 @@ class Scene:
         return files_of(self.worktree.git_dir, next((p for p in nearest if p in own), own[0]))
 
 
-async def set_scene(repo: Repo, question: Question) -> Scene:
+async def load_verdict_context(repo: Repo, question: VerdictRequest) -> VerdictContext:
     here, worktrees, config = repo.here, await repo.worktrees(), await repo.config()
     listed = next((found for found in worktrees if found.git_dir == here.git_dir), None)
     worktree = listed or replace(worktrees[0], git_dir=here.git_dir, is_main=False)
@@ -108,4 +108,4 @@ async def set_scene(repo: Repo, question: Question) -> Scene:
     else:
         # Asked from inside the git directory, it still means the checkout.
         checkout = None if worktree.bare or not listed else await repo.checkout_of(worktree)
-    return Scene(question, repo, config, worktrees, worktree, checkout)
+    return VerdictContext(question, repo, config, worktrees, worktree, checkout)

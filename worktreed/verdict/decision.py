@@ -15,7 +15,7 @@ from worktreed.base.wire import Model
 from worktreed.git.refs import Refs
 from worktreed.tracking.dirty_files import dirty_files
 from worktreed.tracking.facts import Repo
-from worktreed.verdict.context import Finding, Question, Scene, set_scene
+from worktreed.verdict.context import Finding, VerdictContext, VerdictRequest, load_verdict_context
 from worktreed.verdict.signals import bare_flip, drift, leaks, markers, processes, taskwarrior
 from worktreed.verdict.signals.bare_flip import BareFlip
 from worktreed.verdict.signals.drift import Drift
@@ -27,7 +27,7 @@ from worktreed.verdict.signals.taskwarrior import Taskwarrior
 Found = TypeVar("Found", bound=Finding)
 
 
-class Outcome(StrEnum):
+class VerdictOutcome(StrEnum):
     BARE_FLIP = "bare_flip_suspected"
     COWORKER = "coworker_detected"
     LEAK = "worktree_leak_suspected"
@@ -50,7 +50,7 @@ class Signals(Model):
 
 
 class Verdict(Model):
-    verdict: Outcome
+    verdict: VerdictOutcome
     signals: Signals
     blind_signals: list[str]
     advice: str
@@ -61,50 +61,50 @@ class Verdict(Model):
 
 
 _ADVICE = {
-    Outcome.BARE_FLIP: (
+    VerdictOutcome.BARE_FLIP: (
         "Run no other git command until this is repaired. To see how: worktreectl recover -C {root}"
     ),
-    Outcome.COWORKER: (
+    VerdictOutcome.COWORKER: (
         "Do not stash, restore, reset or clean here, and start no commit loop. Wait for the other "
         "session, or move out: worktreectl create {branch} --base HEAD -C {root}"
     ),
-    Outcome.LEAK: (
+    VerdictOutcome.LEAK: (
         "Do not stage, stash or commit those paths. Wait for the other worktree's agent to commit "
         "them, then delete the copies here. If they are yours, `worktreectl claim` accepts them."
     ),
-    Outcome.DRIFT: (
+    VerdictOutcome.DRIFT: (
         "If those changes are yours, go on, staging by path; `worktreectl claim` takes a new "
         "baseline. If not, stop and ask before any stash, restore, reset or clean."
     ),
-    Outcome.CLEAR: "Go ahead. Staging by path is still safer than `git add -A`.",
+    VerdictOutcome.CLEAR: "Go ahead. Staging by path is still safer than `git add -A`.",
 }
 _UNPROVEN = "Nobody was seen, but not everything could be checked. Avoid stash, reset and clean."
 
 
-def decide(signals: Signals) -> Outcome:
+def decide(signals: Signals) -> VerdictOutcome:
     if signals.bare_flip.count:
-        return Outcome.BARE_FLIP
+        return VerdictOutcome.BARE_FLIP
     if signals.markers.others or signals.processes.others or signals.taskwarrior.others:
-        return Outcome.COWORKER
+        return VerdictOutcome.COWORKER
     if signals.leaks.leaks:
-        return Outcome.LEAK
-    return Outcome.DRIFT if signals.drift.found else Outcome.CLEAR
+        return VerdictOutcome.LEAK
+    return VerdictOutcome.DRIFT if signals.drift.found else VerdictOutcome.CLEAR
 
 
-async def verdict(repo: Repo, question: Question) -> Verdict:
-    scene = await set_scene(repo, question)
+async def verdict(repo: Repo, question: VerdictRequest) -> Verdict:
+    scene = await load_verdict_context(repo, question)
     signals = Signals(
-        drift=await ask(drift.look, Drift, scene),
-        markers=await ask(markers.look, Markers, scene),
-        processes=await ask(processes.look, Processes, scene),
-        taskwarrior=await ask(taskwarrior.look, Taskwarrior, scene),
-        leaks=await ask(leaks.look, Leaks, scene),
-        bare_flip=await ask(bare_flip.look, BareFlip, scene),
+        drift=await read_signal(drift.look, Drift, scene),
+        markers=await read_signal(markers.look, Markers, scene),
+        processes=await read_signal(processes.look, Processes, scene),
+        taskwarrior=await read_signal(taskwarrior.look, Taskwarrior, scene),
+        leaks=await read_signal(leaks.look, Leaks, scene),
+        bare_flip=await read_signal(bare_flip.look, BareFlip, scene),
     )
     if signals.bare_flip.flipped and not scene.checkout and signals.leaks.other_worktrees:
         signals.leaks.blind = "git sees no working tree here"
     outcome, blind = decide(signals), list(signals.blindness())
-    advice = _UNPROVEN if blind and outcome is Outcome.CLEAR else _ADVICE[outcome]
+    advice = _UNPROVEN if blind and outcome is VerdictOutcome.CLEAR else _ADVICE[outcome]
     branch = free_name(await repo.refs(), scene)
     if scene.checkout:
         repo.keep_fresh(scene.checkout, partial(_refresh, question.path))
@@ -120,7 +120,9 @@ async def verdict(repo: Repo, question: Question) -> Verdict:
     )
 
 
-async def ask(look: Callable[[Scene], Awaitable[Found]], kind: type[Found], scene: Scene) -> Found:
+async def read_signal(
+    look: Callable[[VerdictContext], Awaitable[Found]], kind: type[Found], scene: VerdictContext
+) -> Found:
     """A signal that fails is blind, and the others still answer."""
     try:
         return await look(scene)
@@ -130,7 +132,7 @@ async def ask(look: Callable[[Scene], Awaitable[Found]], kind: type[Found], scen
         return kind(blind=describe(error))
 
 
-def free_name(refs: Refs, scene: Scene) -> str:
+def free_name(refs: Refs, scene: VerdictContext) -> str:
     taken = {worktree.id for worktree in scene.worktrees}
     taken.update(part for ref in refs.commits if "task-" in ref for part in ref.split("/"))
     return next(name for n in itertools.count(1) if (name := f"task-{n}") not in taken)
@@ -138,7 +140,9 @@ def free_name(refs: Refs, scene: Scene) -> str:
 
 async def _refresh(path: str, repo: Repo) -> None:
     """Read what the next verdict will need from git, so that it waits for no subprocess."""
-    scene = await set_scene(repo, Question(repo.here.require_root(), Caller(0, {})))
+    scene = await load_verdict_context(
+        repo, VerdictRequest(repo.here.require_root(), Caller(0, {}))
+    )
     await repo.refs()
     await dirty_files(repo, repo.here, await repo.status(repo.here))
     await repo.stash()

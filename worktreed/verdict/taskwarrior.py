@@ -29,7 +29,7 @@ _DATA_FILES = ("pending.data", "taskchampion.sqlite3", "taskchampion.sqlite3-wal
 _NAMES_A_PATH = re.compile(
     r"^[ \t]*(?:(include)[ \t]|data\.location[ \t]*=)([^#\n]*)", re.MULTILINE
 )
-_MOST_SETUPS = 16
+_MAX_SETUPS = 16
 _MAX_RC_BYTES = 1 << 20
 _MAX_RC_FILES = 100
 # A failure is kept this long, or a `task` that hangs would delay every verdict.
@@ -167,7 +167,7 @@ class TaskReader:
         # Put back at the end, so that the first is the one longest unused.
         setup = self._setups.pop(key) if key in self._setups else _Setup(env, timeout, cwd)
         self._setups[key] = setup
-        if len(self._setups) > _MOST_SETUPS:
+        if len(self._setups) > _MAX_SETUPS:
             del self._setups[next(iter(self._setups))]
         setup.asked_at = time.monotonic()
         return setup

@@ -13,7 +13,7 @@ import anyio
 from inotify_simple import INotify, flags
 
 from worktreed.base.logs import log
-from worktreed.watch.watcher import CannotWatch, Change, OverBudget, Watch
+from worktreed.watch.watcher import CannotWatch, FileChange, OverBudget, Watch
 
 # CLOSE_WRITE is the only sign of a write through a memory mapping.
 _MASK = int(
@@ -34,7 +34,7 @@ _IS_DIRECTORY, _IGNORED, _OVERFLOW = int(flags.ISDIR), int(flags.IGNORED), int(f
 _PAUSE_S = 0.02
 
 
-class Budget:
+class WatchBudget:
     """The watches that all repositories together may hold."""
 
     def __init__(self, most: int | None) -> None:
@@ -50,7 +50,7 @@ class InotifyWatcher:
     name = "inotify"
     exact = True
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: WatchBudget) -> None:
         self._inotify = INotify(nonblocking=True)
         self._budget = budget
         # A directory watched twice, as a nested worktree's root is, has one watch descriptor.
@@ -97,7 +97,9 @@ class InotifyWatcher:
         with self._budget.lock:
             last = None
             for descriptor, mask, _cookie, name in events:
-                change = Change.FILE if name and not mask & _IS_DIRECTORY else Change.DIRECTORY
+                change = (
+                    FileChange.FILE if name and not mask & _IS_DIRECTORY else FileChange.DIRECTORY
+                )
                 if mask & _OVERFLOW:
                     log.warning("watch.overflow")
                     watches = tuple(each for found in self._watches.values() for each in found)

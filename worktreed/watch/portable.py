@@ -16,11 +16,11 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from worktreed.base.boundaries import error_boundary, log_error
 from worktreed.base.paths import outermost
-from worktreed.watch.watcher import Change, Watch
+from worktreed.watch.watcher import FileChange, Watch
 
 _REVIEW_S = 0.25
 _RESTART_S = 5
-_LONGEST_LINE = 1 << 16
+_MAX_LINE = 1 << 16
 
 
 class PortableWatcher:
@@ -70,7 +70,7 @@ class PortableWatcher:
                     await children.start(self._keep_child, sorted(wanted), child)
                 previous.cancel()
                 for root in wanted - roots:
-                    self._deliver(root, "", Change.DIRECTORY)
+                    self._deliver(root, "", FileChange.DIRECTORY)
                 roots = wanted
 
     async def _keep_child(
@@ -94,7 +94,7 @@ class PortableWatcher:
             ready.set()
             await anyio.sleep(_RESTART_S)
             for root in roots:
-                self._deliver(root, "", Change.DIRECTORY)
+                self._deliver(root, "", FileChange.DIRECTORY)
 
     async def _listen(self, roots: list[str], ready: anyio.Event) -> None:
         argv = [sys.executable, "-P", "-m", "worktreed.watch.portable_child"]
@@ -103,17 +103,17 @@ class PortableWatcher:
             assert process.stdout
             await process.stdin.send(json.dumps([roots, self._polling]).encode() + b"\n")
             lines = BufferedByteReceiveStream(process.stdout)
-            await lines.receive_until(b"\n", _LONGEST_LINE)
+            await lines.receive_until(b"\n", _MAX_LINE)
             ready.set()
             while True:
-                path, made_directory = json.loads(await lines.receive_until(b"\n", _LONGEST_LINE))
+                path, made_directory = json.loads(await lines.receive_until(b"\n", _MAX_LINE))
                 directory, _, name = path.rpartition("/")
                 if made_directory or path in self._watches:
-                    self._deliver(directory, name, Change.DIRECTORY)
-                    self._deliver(path, "", Change.DIRECTORY)
+                    self._deliver(directory, name, FileChange.DIRECTORY)
+                    self._deliver(path, "", FileChange.DIRECTORY)
                 else:
-                    self._deliver(directory, name, Change.FILE)
+                    self._deliver(directory, name, FileChange.FILE)
 
-    def _deliver(self, directory: str, name: str, change: Change) -> None:
+    def _deliver(self, directory: str, name: str, change: FileChange) -> None:
         for watch in tuple(self._watches.get(directory, ())):
             watch.handler(watch.label, name, change)

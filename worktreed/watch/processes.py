@@ -22,7 +22,7 @@ from worktreed.base.paths import is_within
 
 Value = TypeVar("Value")
 
-_MOST_BYTES = 16_384
+_MAX_BYTES = 16_384
 _FORKED_WITHOUT_EXEC = 0x40
 # The kernel gives the machine's own namespace this fixed number.
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
@@ -95,7 +95,7 @@ def working_directories(but: Set[str] = frozenset()) -> dict[str | None, list[in
 def _read(pid: int, name: str) -> bytes:
     fd = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
     try:
-        return os.read(fd, _MOST_BYTES)
+        return os.read(fd, _MAX_BYTES)
     finally:
         os.close(fd)
 

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any, Protocol
 
 
-class Change(Enum):
+class FileChange(Enum):
     FILE = auto()
     # A directory came, went or changed hands: nothing known about its contents holds any more.
     # With an empty name it is the watched directory itself, and lost events are reported so too.
@@ -14,7 +14,7 @@ class Change(Enum):
 
 
 # Is given the watch's label, and the name in its directory.
-Handler = Callable[[str, str, Change], None]
+Handler = Callable[[str, str, FileChange], None]
 
 
 @dataclass(slots=True, eq=False)

@@ -7,7 +7,7 @@ from collections.abc import Container
 
 from worktreed.base.caches import cached_while_busy
 from worktreed.git.worktrees import Worktree
-from worktreed.store.state import Record
+from worktreed.store.state import WorktreeRecord
 
 _OFFSETS = 100
 _BITS_REVERSED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
@@ -23,7 +23,7 @@ def natural_offset(path: str) -> int:
     return int.from_bytes(mirrored.to_bytes(4, "little").translate(_BITS_REVERSED)) % _OFFSETS
 
 
-def offset_of(worktree: Worktree, record: Record | None) -> int:
+def offset_of(worktree: Worktree, record: WorktreeRecord | None) -> int:
     return record.port_offset if record else natural_offset(worktree.path)
 
 

@@ -14,7 +14,7 @@ from itertools import chain, takewhile
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.history import (
     Commit,
-    Move,
+    ReflogEntry,
     is_a_commit_made,
     is_on_mainline,
     read_commit,
@@ -24,7 +24,7 @@ from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, short_name
 from worktreed.git.runner import Git
 from worktreed.git.worktrees import Worktree, added_at_ns
-from worktreed.store.state import Record
+from worktreed.store.state import WorktreeRecord
 from worktreed.tracking import topics
 from worktreed.tracking.facts import Repo
 from worktreed.worktrees.bases import Bases
@@ -38,7 +38,7 @@ STALE_AFTER_S = 7 * DAY_S
 _BRANCH_BEGAN = re.compile(r"branch: (Created from|Reset to) (\S*)")
 
 
-class Stage(StrEnum):
+class WorktreeStage(StrEnum):
     MERGED = "MERGED"
     ORPHAN = "ORPHAN"
     STALE = "STALE"
@@ -46,7 +46,7 @@ class Stage(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class Staleness:
     last_commit: Commit | None = None
     # What its age counts from.
     active_at: int | None = None
@@ -62,30 +62,32 @@ class Standing:
     def is_flagged(self, now: float) -> bool:
         return not self.permanent and (self.age_s(now) or 0) >= FLAGGED_FROM_S
 
-    def stage(self, now: float) -> Stage:
+    def stage(self, now: float) -> WorktreeStage:
         if self.permanent:
-            return Stage.ACTIVE
+            return WorktreeStage.ACTIVE
         if self.merged_into:
-            return Stage.MERGED
+            return WorktreeStage.MERGED
         if self.orphaned:
-            return Stage.ORPHAN
-        return Stage.STALE if (self.age_s(now) or 0) > STALE_AFTER_S else Stage.ACTIVE
+            return WorktreeStage.ORPHAN
+        return (
+            WorktreeStage.STALE if (self.age_s(now) or 0) > STALE_AFTER_S else WorktreeStage.ACTIVE
+        )
 
 
-async def standing_of(
-    repo: Repo, bases: Bases, worktree: Worktree, record: Record | None
-) -> Standing:
+async def staleness_of(
+    repo: Repo, bases: Bases, worktree: Worktree, record: WorktreeRecord | None
+) -> Staleness:
     shared, admin = repo.here.shared, repo.here.admin(worktree.git_dir)
     branch, tip = worktree.branch, worktree.head
     permanent = worktree.is_main or (branch is not None and bases.is_long_lived(branch))
     last = await repo.remember(topics.HISTORY, read_commit, shared, tip) if tip else None
     if worktree.is_main:
-        return Standing(last, last.time if last else None, permanent=True)
+        return Staleness(last, last.time if last else None, permanent=True)
 
     added_at = await repo.remember(topics.of_admin(admin, "commondir"), _added_at, admin)
     if tip is None or last is None:
         orphaned = branch is not None and not bases.on_remotes(branch)
-        return Standing(None, added_at, orphaned=orphaned, permanent=permanent)
+        return Staleness(None, added_at, orphaned=orphaned, permanent=permanent)
 
     logs = topics.of_admin(admin, "HEAD", "logs/HEAD", "reftable")
     if branch:
@@ -93,7 +95,7 @@ async def standing_of(
     head_log, branch_log = await repo.remember(logs, _read_logs, admin, branch)
     moved_at = head_log[0].time if head_log else added_at
     if permanent:
-        return Standing(last, last.time, moved_at, permanent=True)
+        return Staleness(last, last.time, moved_at, permanent=True)
 
     if record and (record.adopted or record.branch != branch):
         record = None
@@ -104,12 +106,12 @@ async def standing_of(
     elif own is None and branch and _came_from_remote(branch, branch_log, bases):
         own = None if await _was_once_a_base(repo, tip, targets) else tip
     if own is None:
-        return Standing(last, min([added_at, *(move.time for move in head_log[-1:])]), moved_at)
+        return Staleness(last, min([added_at, *(move.time for move in head_log[-1:])]), moved_at)
 
     made = await repo.remember(topics.HISTORY, read_commit, shared, own)
     # Both, since a reset can leave the tip in the base and the worktree's last commit out of it.
     merged_into = await merged_target(repo, bases, targets, tip, own)
-    return Standing(last, max(last.time, made.time), moved_at, merged_into)
+    return Staleness(last, max(last.time, made.time), moved_at, merged_into)
 
 
 async def _added_at(_git: Git, admin: Location) -> int:
@@ -118,13 +120,15 @@ async def _added_at(_git: Git, admin: Location) -> int:
 
 async def _read_logs(
     git: Git, admin: Location, branch: str | None
-) -> tuple[tuple[Move, ...], tuple[Move, ...]]:
+) -> tuple[tuple[ReflogEntry, ...], tuple[ReflogEntry, ...]]:
     head_log = await read_reflog(git, admin, "HEAD")
     return head_log, await read_reflog(git, admin, LOCAL + branch) if branch else ()
 
 
 def _last_made(
-    head_log: tuple[Move, ...], branch_log: tuple[Move, ...], record: Record | None
+    head_log: tuple[ReflogEntry, ...],
+    branch_log: tuple[ReflogEntry, ...],
+    record: WorktreeRecord | None,
 ) -> str | None:
     """The newest commit made here since the last checkout, or on the branch since it began."""
     already_merged = record.start_commit if record and not record.brought_work else None
@@ -136,13 +140,13 @@ def _last_made(
     return next((move.commit for move in chain(here, on_branch) if is_a_commit_made(move)), None)
 
 
-def _is_a_new_start(move: Move) -> bool:
+def _is_a_new_start(move: ReflogEntry) -> bool:
     """Any checkout, except one that only gives a branch to the detached commit it is on."""
     names_the_work = move.reason.startswith(f"checkout: moving from {move.commit} to ")
     return move.reason.startswith("checkout:") and not names_the_work
 
 
-def _came_from_remote(branch: str, branch_log: tuple[Move, ...], bases: Bases) -> bool:
+def _came_from_remote(branch: str, branch_log: tuple[ReflogEntry, ...], bases: Bases) -> bool:
     """Whether the branch began as a copy of its namesake elsewhere, whose commits are its own."""
     for move in branch_log:
         if began := _BRANCH_BEGAN.match(move.reason):

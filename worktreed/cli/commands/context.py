@@ -6,7 +6,7 @@ from worktreed.base.wire import to_json
 from worktreed.cli.command import Command, Output, Request, show_failure
 
 
-def _show(result: queries.Context, _request: Request) -> Output:
+def _show(result: queries.ContextResult, _request: Request) -> Output:
     return Output(to_json(result) + "\n")
 
 
@@ -20,7 +20,7 @@ def _show_failure(failure: Failure, request: Request) -> Output:
 COMMAND = Command(
     "detect-context",
     "say whether this is a linked worktree, and where the main checkout is",
-    queries.context,
+    queries.detect_context,
     _show,
     show_failure=_show_failure,
 )

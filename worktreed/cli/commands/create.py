@@ -17,7 +17,7 @@ from worktreed.cli.command import (
     warnings,
 )
 from worktreed.cli.commands.provision import add_no_install, setup_lines
-from worktreed.provision.create import Furnished
+from worktreed.provision.create import CreateResult
 
 
 def _arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +41,7 @@ def _params(request: Request, method: AnyMethod) -> dict[str, object]:
     return {**params_by_name(request, method), "branch": given.pop()}
 
 
-def _show(result: Furnished, request: Request) -> Output:
+def _show(result: CreateResult, request: Request) -> Output:
     how = f"new branch {result.branch} from" if result.new_branch else "existing branch"
     said = (
         f"Created {result.id}: {how} {result.base} ({result.head[:10]}), "

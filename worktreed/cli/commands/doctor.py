@@ -20,7 +20,7 @@ from worktreed.git.runner import Git
 from worktreed.hooks.guard.shell.reader import parser_fault
 from worktreed.install import agent_hooks
 from worktreed.rescue.damaged_store import stores_set_aside
-from worktreed.rescue.database import vault_dir
+from worktreed.rescue.database import snapshot_store_dir
 from worktreed.rescue.notices import recent_notices
 
 _OPTIONAL = {
@@ -135,7 +135,7 @@ def _parser() -> Iterator[Check]:
 
 
 def _damaged_stores() -> Iterator[Check]:
-    for store in stores_set_aside(vault_dir()):
+    for store in stores_set_aside(snapshot_store_dir()):
         fix = "`git cat-file --batch-all-objects --batch` there prints its files; then delete it"
         yield Check("rescue", "warn", f"a damaged snapshot store was set aside in {store}", fix)
 

@@ -26,7 +26,7 @@ def _ids_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--plain", action="store_true", help="only those that need no quoting")
 
 
-def _show_ids(result: provisioning.Ids, request: Request) -> Output:
+def _show_ids(result: provisioning.IdsResult, request: Request) -> Output:
     # An escaped id would name nothing.
     as_shown = shell_word if request.args.plain else printable
     return Output(lines(*(id for id in result.ids if id == as_shown(id))))

@@ -41,7 +41,7 @@ def no_objection(failure: Failure, request: Request) -> Output:
         if known == agent:
             # Agents show nobody the stderr of a hook that exits 0.
             event, decision = formats.read_event(known, _event(request), None), Decision()
-            if event.kind is formats.Kind.SHELL or event.is_unreadable:
+            if event.kind is formats.EventKind.SHELL or event.is_unreadable:
                 decision = decision.with_lapses([f"the guard did not run: {failure.message}"])
             answer = formats.answer(event, decision.action, decision.message, tells_of_lapse=True)
             return Output(answer, explain(failure))

@@ -14,7 +14,7 @@ from worktreed.cli import control
 from worktreed.cli.command import Output, Request, lines, warnings
 from worktreed.cli.commands.daemon import LocalCommand
 from worktreed.install import agent_hooks, service
-from worktreed.install.file_edits import Edit, Installs, Step
+from worktreed.install.file_edits import FileEdit, InstallRecord, InstallStep
 
 _TARGETS = [service.TARGET, *agent_hooks.AGENTS]
 _MANAGER_DEADLINE_S = 120
@@ -34,11 +34,11 @@ _NEXT = {
 class _Run:
     def __init__(self, request: Request) -> None:
         self._request, self.is_dry = request, request.args.dry_run
-        self.installs = Installs()
-        self.steps: list[Step] = []
+        self.installs = InstallRecord()
+        self.steps: list[InstallStep] = []
         self.warnings: list[str] = []
 
-    def edit(self, edits: list[Edit]) -> None:
+    def edit(self, edits: list[FileEdit]) -> None:
         for edit in edits:
             step = self.installs.step_for(edit)
             if not (edit.is_last and step.action == "unchanged"):
@@ -52,10 +52,10 @@ class _Run:
                 by_hand = " && ".join(map(shlex.join, commands))
                 self.warnings.append(f"{argv[0]} failed: {cause}. Where it works, run: {by_hand}")
                 return
-            self.steps.append(Step("run", shlex.join(argv)))
+            self.steps.append(InstallStep("run", shlex.join(argv)))
 
     def output(self, closing: str = "") -> Output:
-        def said(step: Step) -> str:
+        def said(step: InstallStep) -> str:
             would = self.is_dry and step.action != "unchanged"
             verb = f"Would {step.action}" if would else _DONE[step.action]
             return f"{verb} {step.subject}" + (f": {step.note}" if step.note else "")
@@ -118,12 +118,12 @@ def _uninstall(request: Request) -> Output:
     ]
     if service.TARGET in targets and (units := run.installs.paths_of(service.TARGET)):
         run.command(service.stopping())
-        edits += [Edit(service.TARGET, path, None, True, is_last=True) for path in units]
+        edits += [FileEdit(service.TARGET, path, None, True, is_last=True) for path in units]
     run.edit(edits)
     if target == "all" and (run.is_dry or control.stop()):
-        run.steps.append(Step("run", "worktreectl daemon stop"))
+        run.steps.append(InstallStep("run", "worktreectl daemon stop"))
     if request.args.purge and os.path.isdir(state_dir()):
-        run.steps.append(Step("delete", state_dir(), "with the snapshots"))
+        run.steps.append(InstallStep("delete", state_dir(), "with the snapshots"))
         if not run.is_dry:
             delete_own_folder(state_dir())
     return run.output()

@@ -14,14 +14,14 @@ from worktreed.base.paths import is_within
 from worktreed.base.text import markdown, plural, printable
 from worktreed.cli import display
 from worktreed.cli.command import Command, Output, Request, lines
-from worktreed.status.listing import Entry
-from worktreed.worktrees.staleness import Stage
+from worktreed.status.listing import ListedWorktree
+from worktreed.worktrees.staleness import WorktreeStage
 
 _STAGE_STYLES = {
-    Stage.ACTIVE: "green",
-    Stage.MERGED: "cyan",
-    Stage.STALE: "yellow",
-    Stage.ORPHAN: "red",
+    WorktreeStage.ACTIVE: "green",
+    WorktreeStage.MERGED: "cyan",
+    WorktreeStage.STALE: "yellow",
+    WorktreeStage.ORPHAN: "red",
 }
 
 
@@ -41,7 +41,7 @@ def _params(request: Request, _method: AnyMethod) -> dict[str, object]:
     return {"path": path, "stale": args.stale, "fresh": args.fresh}
 
 
-def _show(listing: queries.Listing, request: Request) -> Output:
+def _show(listing: queries.ListResult, request: Request) -> Output:
     if request.args.json:
         return Output()
     style = request.args.format or ("table" if request.invocation.terminal else "blocks")
@@ -77,19 +77,19 @@ def _wrapped(advice: str, columns: int) -> list[str]:
     return [*wrapped, *(f"      {line}" for line in command)]
 
 
-def _branch(entry: Entry) -> str:
+def _branch(entry: ListedWorktree) -> str:
     return entry.branch or ("(bare)" if entry.bare else "(detached HEAD)")
 
 
-def _agents(entry: Entry) -> str:
+def _agents(entry: ListedWorktree) -> str:
     return ", ".join(f"{agent.name} (pid {agent.pid})" for agent in entry.agents)
 
 
-def _blocks(entries: list[Entry], _request: Request) -> str:
+def _blocks(entries: list[ListedWorktree], _request: Request) -> str:
     return "Active worktrees:\n" + "".join("\n" + lines(*_block(entry)) for entry in entries)
 
 
-def _block(entry: Entry) -> Iterator[str]:
+def _block(entry: ListedWorktree) -> Iterator[str]:
     yield f"  {_branch(entry)}" + (" (main working tree)" if entry.is_main else "")
     nested = not entry.is_main and is_within(entry.path, entry.repo)
     yield f"    {entry.path[len(entry.repo) + 1 :] if nested else entry.path}"
@@ -102,14 +102,14 @@ def _block(entry: Entry) -> Iterator[str]:
         (entry.agents, f"Agents: {_agents(entry)}"),
         (entry.locked, "Locked" + (f": {entry.lock_reason}" if entry.lock_reason else "")),
         (entry.merged_into, f"Merged into {entry.merged_into}"),
-        (entry.status is Stage.ORPHAN, "⚠ Orphan (its branch does not exist)"),
+        (entry.status is WorktreeStage.ORPHAN, "⚠ Orphan (its branch does not exist)"),
         (entry.operation, f"⚠ Paused {entry.operation}"),
         (entry.stale, "⚠ Stale (no commits in 3+ days)"),
     )
     yield from (f"    {note}" for applies, note in notes if applies)
 
 
-def _summary(entry: Entry) -> Iterator[str]:
+def _summary(entry: ListedWorktree) -> Iterator[str]:
     if entry.dirty_count is None:
         yield "Missing on disk" if entry.missing else "Unreadable"
     else:
@@ -126,12 +126,12 @@ def _summary(entry: Entry) -> Iterator[str]:
         yield "No commits"
 
 
-def _table(entries: list[Entry], request: Request) -> str:
+def _table(entries: list[ListedWorktree], request: Request) -> str:
     headings = ("ID", "BRANCH", "STATUS", "DIRTY", "SYNC", "AGE", "PORT", "NOTES")
     return display.table(request.invocation, headings, map(_row, entries), loose=1)
 
 
-def _row(entry: Entry) -> list[display.Cell]:
+def _row(entry: ListedWorktree) -> list[display.Cell]:
     if entry.upstream_gone:
         sync = "gone"
     else:
@@ -162,12 +162,12 @@ def _warn(applies: object) -> str:
     return "yellow" if applies else ""
 
 
-def _age(entry: Entry) -> str:
+def _age(entry: ListedWorktree) -> str:
     return "-" if entry.age_seconds is None else display.duration(entry.age_seconds)
 
 
-def _markdown(entries: list[Entry], request: Request) -> str:
-    def row(entry: Entry) -> list[str]:
+def _markdown(entries: list[ListedWorktree], request: Request) -> str:
+    def row(entry: ListedWorktree) -> list[str]:
         last = entry.last_commit
         committed = display.clock_time(last.time, request.invocation.env) if last else "-"
         return [entry.id, _branch(entry), entry.status, committed, _age(entry)]

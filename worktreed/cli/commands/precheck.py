@@ -7,7 +7,7 @@ from worktreed.base.errors import Failure
 from worktreed.base.text import plural
 from worktreed.base.wire import to_json
 from worktreed.cli.command import Command, Output, Request, lines, show_failure
-from worktreed.status.precheck import Precheck, State
+from worktreed.status.precheck import Precheck, PrecheckState
 
 _AMBIGUOUS_EXIT = 15
 _WARN = "WARN [worktree-precheck]"
@@ -21,10 +21,10 @@ def _arguments(parser: argparse.ArgumentParser) -> None:
 
 def _show(result: Precheck, request: Request) -> Output:
     answer = to_json(result) + "\n"
-    if result.state is State.CLEAN:
+    if result.state is PrecheckState.CLEAN:
         return Output(answer)
     dirty = plural(result.dirty_count, "uncommitted change")
-    if result.state is State.DIRTY:
+    if result.state is PrecheckState.DIRTY:
         return Output(
             answer, lines(f"{_WARN} {dirty}; going ahead, as the branch has not diverged")
         )

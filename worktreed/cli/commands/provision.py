@@ -17,11 +17,11 @@ from worktreed.cli.command import (
     takes_a_program,
     warnings,
 )
-from worktreed.provision.init import Starter
-from worktreed.provision.provision import Provisioned
-from worktreed.provision.setup import SetUp
+from worktreed.provision.init import InitResult
+from worktreed.provision.provision import ProvisionResult
+from worktreed.provision.setup import SetupResult
 
-_MOST_ASSETS = 30
+_MAX_ASSETS = 30
 _LABEL_COLUMNS = 14
 
 
@@ -30,19 +30,19 @@ def _section(label: str, rows: list[str]) -> list[str]:
     return [f"{name:{_LABEL_COLUMNS}}{row}" for name, row in zip(labels, rows, strict=False)]
 
 
-def _assets(result: SetUp) -> list[str]:
+def _assets(result: SetupResult) -> list[str]:
     rows = [
         f"kept {each.path}, which differs from {each.source}"
         if each.action == "kept"
         else f"{each.action} {each.path} from {each.source}"
         for each in result.assets
     ]
-    if rest := rows[_MOST_ASSETS:]:
-        rows[_MOST_ASSETS:] = [f"and {len(rest)} more, which --json lists"]
+    if rest := rows[_MAX_ASSETS:]:
+        rows[_MAX_ASSETS:] = [f"and {len(rest)} more, which --json lists"]
     return rows or ["none"]
 
 
-def setup_lines(result: SetUp) -> list[str]:
+def setup_lines(result: SetupResult) -> list[str]:
     environments = [
         f"{each.worker_id} ({each.type}): {each.status}: {each.summary}"
         for each in result.environments
@@ -63,7 +63,7 @@ def setup_lines(result: SetUp) -> list[str]:
     ]
 
 
-def _summary(result: SetUp, request: Request, heading: list[str]) -> Output:
+def _summary(result: SetupResult, request: Request, heading: list[str]) -> Output:
     rows = [
         *heading,
         *_section("Port offset", [str(result.port_offset)]),
@@ -75,12 +75,12 @@ def _summary(result: SetUp, request: Request, heading: list[str]) -> Output:
     return Output(lines(*rows), "" if is_read else warnings(result.warnings))
 
 
-def _show_setup(result: SetUp, request: Request) -> Output:
+def _show_setup(result: SetupResult, request: Request) -> Output:
     branch = _section("Branch", [result.branch or "none (detached)"])
     return _summary(result, request, [*_section("Worktree", [result.path]), *branch])
 
 
-def _show_provisioned(result: Provisioned, request: Request) -> Output:
+def _show_provisioned(result: ProvisionResult, request: Request) -> Output:
     heading = [
         *_section("Name", [result.name]),
         *_section("Worktree", [result.path]),
@@ -123,7 +123,7 @@ def _init_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="print it, and write nothing")
 
 
-def _show_starter(result: Starter, _request: Request) -> Output:
+def _show_starter(result: InitResult, _request: Request) -> Output:
     said = lines(f"Wrote {result.path}; check it, then commit it") if result.written else ""
     return Output(lines(*result.content.split("\n")[:-1]), warnings(result.warnings) + said)
 

@@ -7,7 +7,7 @@ from worktreed.api import verdict
 from worktreed.base.errors import Code, Failure
 from worktreed.cli import display
 from worktreed.cli.command import Command, Output, Request, lines, show_failure
-from worktreed.verdict.bare_repair import Recovery
+from worktreed.verdict.bare_repair import BareRepair
 from worktreed.verdict.signals.bare_flip import redirects
 
 
@@ -15,7 +15,7 @@ def _arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--apply", action="store_true", help="make the repair, not only show it")
 
 
-def _show(result: Recovery, _request: Request) -> Output:
+def _show(result: BareRepair, _request: Request) -> Output:
     said = []
     if result.applied:
         said.append("The repository was marked bare. Repaired it with:")

@@ -16,13 +16,13 @@ from worktreed.cli.command import (
     params_by_name,
     warnings,
 )
-from worktreed.lifecycle.cleanup import Cleanup, Obsolete, Spared
-from worktreed.lifecycle.remove import Kept
+from worktreed.lifecycle.cleanup import CleanupCandidate, CleanupResult, SparedWorktree
+from worktreed.lifecycle.remove import KeptWorktree
 
 _STOP_HELP = "first end what runs there, but never an agent, an editor or a shell"
 
 
-def refusals(kept: list[Kept]) -> str:
+def refusals(kept: list[KeptWorktree]) -> str:
     return "".join(explain(Failure(each.code, each.message, each.hint)) for each in kept)
 
 
@@ -43,7 +43,7 @@ def _remove_params(request: Request, method: AnyMethod) -> dict[str, object]:
     return {**params_by_name(request, method), "ids": ids}
 
 
-def _show_removal(result: changes.Removal, _request: Request) -> Output:
+def _show_removal(result: changes.RemoveResult, _request: Request) -> Output:
     notes = [f"Deleted branch {each.branch}" for each in result.removed if each.branch_deleted]
     which = f" {shell_word(result.removed[0].id)}" if len(result.removed) == 1 else ""
     notes.append(f"hint: to bring it back: worktreectl undo{which}")
@@ -63,10 +63,10 @@ def _cleanup_arguments(parser: argparse.ArgumentParser) -> None:
     add("--stop", action="store_true", help=_STOP_HELP)
 
 
-def _table(title: str, rows: list[Obsolete] | list[Spared]) -> str:
-    def cells(row: Obsolete | Spared) -> list[str]:
+def _table(title: str, rows: list[CleanupCandidate] | list[SparedWorktree]) -> str:
+    def cells(row: CleanupCandidate | SparedWorktree) -> list[str]:
         reason = row.reason
-        if isinstance(row, Spared):
+        if isinstance(row, SparedWorktree):
             reason = f"{row.code}: {row.message.removeprefix(f'kept {row.id}: ')}"
         origin = "" if row.made_by_worktreed else " (not made by worktreed)"
         return [row.id, row.status, reason + origin]
@@ -75,7 +75,7 @@ def _table(title: str, rows: list[Obsolete] | list[Spared]) -> str:
     return lines(title) + table + "\n" if rows else ""
 
 
-def _show_cleanup(result: Cleanup, _request: Request) -> Output:
+def _show_cleanup(result: CleanupResult, _request: Request) -> Output:
     count = plural(len(result.removed), "worktree")
     if not (result.removed or result.kept):
         total = "No obsolete worktrees found"

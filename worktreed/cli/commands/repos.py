@@ -18,7 +18,7 @@ def _params(request: Request, _method: AnyMethod) -> dict[str, object]:
     return {"path": given if given.startswith("/") else f"{request.path()}/{given}"}
 
 
-def _show_repos(result: repos.Repos, _request: Request) -> Output:
+def _show_repos(result: repos.ReposResult, _request: Request) -> Output:
     if not result.repos:
         return Output(stderr=lines("No repositories are registered."))
     return Output(lines(*(entry.path for entry in result.repos)))

@@ -10,11 +10,11 @@ from worktreed.base.errors import Code
 from worktreed.base.text import plural, shell_word, some_of
 from worktreed.cli import display
 from worktreed.cli.command import Command, Output, Request, lines, params_by_name, warnings
-from worktreed.rescue.history import History
-from worktreed.rescue.restore import Restoration
+from worktreed.rescue.history import SnapshotHistory
+from worktreed.rescue.restore import RescueResult
 
-_MOST_ROWS = 30
-_MOST_NAMES = 3
+_MAX_ROWS = 30
+_MAX_NAMES = 3
 
 
 def _snapshot_id(text: str) -> int:
@@ -42,19 +42,19 @@ def _params(request: Request, method: AnyMethod) -> dict[str, object]:
 
 
 def _section(heading: str, rows: list[str]) -> str:
-    rest = [f"and {len(rows) - _MOST_ROWS} more, which --json lists"] * (len(rows) > _MOST_ROWS)
-    return lines("", heading, *(f"  {row}" for row in rows[:_MOST_ROWS] + rest)) if rows else ""
+    rest = [f"and {len(rows) - _MAX_ROWS} more, which --json lists"] * (len(rows) > _MAX_ROWS)
+    return lines("", heading, *(f"  {row}" for row in rows[:_MAX_ROWS] + rest)) if rows else ""
 
 
-def _show_history(history: History, request: Request) -> Output:
+def _show_history(history: SnapshotHistory, request: Request) -> Output:
     rows = [
         [
             (str(snapshot.id), "bold"),
             (f"{display.duration(time.time() - snapshot.time)} ago", ""),
             (snapshot.reason, ""),
-            (some_of(snapshot.changed, _MOST_NAMES), ""),
+            (some_of(snapshot.changed, _MAX_NAMES), ""),
         ]
-        for snapshot in history.snapshots[:_MOST_ROWS]
+        for snapshot in history.snapshots[:_MAX_ROWS]
     ]
     if rows:
         text = display.table(
@@ -82,7 +82,7 @@ def _show_history(history: History, request: Request) -> Output:
     return Output(text, warnings(history.warnings))
 
 
-def _show_saved(shown: rescue.Shown, request: Request) -> Output:
+def _show_saved(shown: rescue.ShowResult, request: Request) -> Output:
     if shown.content is not None:
         if not request.invocation.terminal:
             return Output(shown.content)
@@ -97,7 +97,7 @@ def _show_saved(shown: rescue.Shown, request: Request) -> Output:
     )
 
 
-def _show_restoration(result: Restoration, _request: Request) -> Output:
+def _show_restoration(result: RescueResult, _request: Request) -> Output:
     restored = [
         f"Restored {f.path} from snapshot {f.snapshot}"
         for f in result.files
@@ -119,7 +119,7 @@ def _show_restoration(result: Restoration, _request: Request) -> Output:
     return Output(lines(*restored), lines(*refusals, *hint), int(bool(refusals)))
 
 
-def _show_forgotten(result: rescue.Forgotten, _request: Request) -> Output:
+def _show_forgotten(result: rescue.ForgetResult, _request: Request) -> Output:
     text = lines(f"Deleted the saved versions of {plural(len(result.files), 'file')}")
     return Output(text, warnings(result.warnings))
 

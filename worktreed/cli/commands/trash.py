@@ -21,7 +21,7 @@ def _params(request: Request, _method: AnyMethod) -> dict[str, object]:
     return {"path": request.path(), "id": request.args.name}
 
 
-def _show_undone(result: changes.Undone, _request: Request) -> Output:
+def _show_undone(result: changes.UndoResult, _request: Request) -> Output:
     return Output(
         lines(*(f"Worktree '{each.id}' restored to {each.path}" for each in result.restored)),
         warnings(result.warnings) + refusals(result.kept),

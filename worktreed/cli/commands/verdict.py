@@ -10,7 +10,7 @@ from worktreed.base.errors import Code, Failure
 from worktreed.cli.command import Command, Output, Request, lines, show_failure, warnings
 from worktreed.cli.verdict_lines import key_values
 from worktreed.cli.verdict_summary import summary
-from worktreed.verdict.decision import Outcome
+from worktreed.verdict.decision import VerdictOutcome
 
 _NOT_A_REPO = lines("NOT_A_REPO=true")
 
@@ -29,7 +29,7 @@ def _wants_kv(request: Request) -> bool:
 
 
 def _show_verdict(result: verdict.Verdict, request: Request) -> Output:
-    doubtful = result.verdict is not Outcome.CLEAR or bool(result.blind_signals)
+    doubtful = result.verdict is not VerdictOutcome.CLEAR or bool(result.blind_signals)
     text = key_values(result) if _wants_kv(request) else summary(result, request.invocation.columns)
     return Output(text, exit_code=int(doubtful and request.args.exit_code))
 

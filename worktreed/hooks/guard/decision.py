@@ -9,8 +9,8 @@ from worktreed.base.text import printable, shell_word, some_of
 from worktreed.git.config import Config
 from worktreed.git.stash import stashed_on
 from worktreed.hooks.formats import Action
-from worktreed.hooks.guard.coworkers import Company
-from worktreed.hooks.guard.git_calls import Hazard, Open
+from worktreed.hooks.guard.coworkers import Coworkers
+from worktreed.hooks.guard.git_calls import Hazard, OpenRepo
 from worktreed.tracking.facts import Repo
 from worktreed.worktrees import settings
 
@@ -61,7 +61,9 @@ def _as_set(config: Config, action: Action, message: str) -> Decision:
 
 
 class Guard:
-    def __init__(self, open_repo: Open, company_in: Callable[[Repo], Awaitable[Company]]) -> None:
+    def __init__(
+        self, open_repo: OpenRepo, company_in: Callable[[Repo], Awaitable[Coworkers]]
+    ) -> None:
         self._open, self._company_in = open_repo, company_in
         self._decisions: list[Decision] = []
         # By repository, the entries that the command itself will have pushed, less those popped.

@@ -12,9 +12,9 @@ from worktreed.base.errors import Code, Failure, describe
 from worktreed.base.paths import is_within
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.discovery import top_level
-from worktreed.hooks.guard.git_calls import Deletion, Hazard, Open
+from worktreed.hooks.guard.git_calls import Deletion, Hazard, OpenRepo
 from worktreed.hooks.guard.shell.words import UNKNOWN
-from worktreed.rescue.files_at_risk import Threat
+from worktreed.rescue.files_at_risk import FilesAtRisk
 from worktreed.rescue.hidden_edits import index_marks
 from worktreed.tracking.facts import Repo
 
@@ -26,22 +26,22 @@ _ANY_COMMAND = "a shell command"
 
 
 @dataclass(slots=True)
-class Doomed:
+class CheckoutAtRisk:
     repo: Repo
     # What to name in the snapshot's reason.
     command: str
-    threat: Threat
+    threat: FilesAtRisk
 
 
-class DoomedCheckouts:
-    def __init__(self, open_repo: Open) -> None:
+class CheckoutsAtRisk:
+    def __init__(self, open_repo: OpenRepo) -> None:
         self._open = open_repo
-        self.by_root: dict[str, Doomed] = {}
+        self.by_root: dict[str, CheckoutAtRisk] = {}
         # The checkouts that could not be opened, and so cannot be saved.
         self.warnings: list[str] = []
 
-    def add(self, repo: Repo, command: str = _ANY_COMMAND) -> Threat:
-        doomed = Doomed(repo, command, Threat())
+    def add(self, repo: Repo, command: str = _ANY_COMMAND) -> FilesAtRisk:
+        doomed = CheckoutAtRisk(repo, command, FilesAtRisk())
         return self.by_root.setdefault(repo.here.require_root(), doomed).threat
 
     async def add_hazard(self, hazard: Hazard) -> None:
@@ -63,7 +63,7 @@ class DoomedCheckouts:
             if not effect.moves_head or effect.files:
                 threat.paths.update((await index_marks(repo, repo.here)).assume_unchanged)
         if hazard.reaches_submodules:
-            await self._add_submodules(repo, Threat({""}), hazard.command)
+            await self._add_submodules(repo, FilesAtRisk({""}), hazard.command)
 
     async def add_deletions(self, deletions: list[Deletion], session_repo: Repo | None) -> None:
         if not deletions:
@@ -103,7 +103,7 @@ class DoomedCheckouts:
             threat.includes_index = True
             await self._add_submodules(repo, threat, command)
 
-    async def _add_submodules(self, repo: Repo, within: Threat, command: str) -> None:
+    async def _add_submodules(self, repo: Repo, within: FilesAtRisk, command: str) -> None:
         for path in filter(within.covers, (await index_marks(repo, repo.here)).submodules):
             await self._add_whole(f"{repo.here.root}/{path}", command)
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-_SHORTEST_ABBREVIATION = len("--ha")
+_MIN_ABBREVIATION = len("--ha")
 
 
 def _may_be_cut_short(option: str) -> bool:
     # These are whole options, and the beginnings of others too.
-    return len(option) >= _SHORTEST_ABBREVIATION and option not in ("--edit", "--force")
+    return len(option) >= _MIN_ABBREVIATION and option not in ("--edit", "--force")
 
 
 class Options:

@@ -15,15 +15,15 @@ from worktreed.hooks.guard.git_effects import EFFECTS, Effect
 from worktreed.hooks.guard.shell.calls import CHECKOUT_MAKERS, HARMLESS_SUBCOMMANDS, Call, moved_to
 from worktreed.hooks.guard.shell.reader import read_command
 from worktreed.hooks.guard.shell.words import UNKNOWN
-from worktreed.hooks.guard.target_checkout import Place
+from worktreed.hooks.guard.target_checkout import TargetCheckout
 from worktreed.tracking.facts import Repo
 
-Open = Callable[[str], Awaitable[Repo]]
+OpenRepo = Callable[[str], Awaitable[Repo]]
 
 _VALUED = ("-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env", "--attr-source")
-_MOST_ALIASES = 10
+_MAX_ALIASES = 10
 _MAX_DELETIONS = 5000
-_LONGEST_SHOWN = 120
+_MAX_SHOWN = 120
 # These can discard the files inside a submodule.
 _SUBMODULE_ACTIONS = {"update", "foreach", "deinit"}
 
@@ -72,8 +72,8 @@ class _GitCall:
         self.words = words
 
 
-class Finder:
-    def __init__(self, open_repo: Open, env: Mapping[str, str], seconds: float) -> None:
+class HazardFinder:
+    def __init__(self, open_repo: OpenRepo, env: Mapping[str, str], seconds: float) -> None:
         self._open, self._env = open_repo, env
         self._seconds, self._began = seconds, anyio.current_time()
         self.hazards: list[Hazard] = []
@@ -190,7 +190,7 @@ class Finder:
             if made and not os.path.lexists(f"{made}/.git"):
                 self._new_repositories.append(made)
 
-    async def _place(self, git: _GitCall) -> Place | None:
+    async def _place(self, git: _GitCall) -> TargetCheckout | None:
         cwd = start = git.cwd
         if git.work_tree is not None:
             start = moved_to(cwd, git.work_tree)
@@ -203,7 +203,7 @@ class Finder:
             if self._makes_checkouts or not self._makes_folders:
                 return None
             start = os.path.dirname(start)
-        return Place(partial(self._open, start), cwd or start)
+        return TargetCheckout(partial(self._open, start), cwd or start)
 
     async def _checkout_for(self, git_dir: str | None, work_tree: str | None) -> str | None:
         """Its index and HEAD are at stake, wherever the files are said to be."""
@@ -214,7 +214,7 @@ class Finder:
         return next((worktree.path for worktree in owners if not worktree.bare), None)
 
     async def _alias(
-        self, call: Call, git: _GitCall, place: Place, aliases: Sequence[list[str]]
+        self, call: Call, git: _GitCall, place: TargetCheckout, aliases: Sequence[list[str]]
     ) -> None:
         name, *arguments = git.words
         key, expanding = f"alias.{name.lower()}", [place.cwd, *git.words]
@@ -223,7 +223,7 @@ class Finder:
         # An alias that leads back to itself has nothing more to show.
         if not meaning or expanding in aliases:
             return
-        if len(aliases) > _MOST_ALIASES:
+        if len(aliases) > _MAX_ALIASES:
             self.gaps.append("its git aliases are nested too deeply")
         elif meaning.startswith("!"):
             script = meaning[1:] + ' "$@"' * bool(arguments)
@@ -235,4 +235,4 @@ class Finder:
 
 def _shown(call: Call) -> str:
     command = " ".join(["git", *call.argv[1:]]).replace(UNKNOWN, "...")
-    return command if len(command) <= _LONGEST_SHOWN else command[:_LONGEST_SHOWN] + "..."
+    return command if len(command) <= _MAX_SHOWN else command[:_MAX_SHOWN] + "..."

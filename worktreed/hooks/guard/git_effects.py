@@ -9,7 +9,7 @@ from typing import Literal
 from worktreed.base.paths import is_real_folder, is_within
 from worktreed.hooks.guard.git_arguments import Options
 from worktreed.hooks.guard.shell.words import UNKNOWN
-from worktreed.hooks.guard.target_checkout import Place, Work
+from worktreed.hooks.guard.target_checkout import TargetCheckout, Work
 
 Verb = Literal["discard", "sweep up", "stash away", "delete"]
 
@@ -34,7 +34,7 @@ def _paths(options: Options, given: Sequence[str]) -> Sequence[str]:
     return [UNKNOWN] if options.has(_FROM_FILE) else given
 
 
-def _names_everything(place: Place, paths: Sequence[str]) -> bool:
+def _names_everything(place: TargetCheckout, paths: Sequence[str]) -> bool:
     """As `.` does. A file or a folder given by name is taken to be the caller's own."""
     return any(
         _EVERYTHING.fullmatch(path)
@@ -46,7 +46,7 @@ def _names_everything(place: Place, paths: Sequence[str]) -> bool:
     )
 
 
-async def _add(place: Place, arguments: Sequence[str]) -> Effect | None:
+async def _add(place: TargetCheckout, arguments: Sequence[str]) -> Effect | None:
     options = Options(arguments, f"--chmod {_FROM_FILE}")
     if options.has(f"-n --dry-run -p --patch -i --interactive -e -N --intent-to-add {_FROM_FILE}"):
         return None
@@ -57,7 +57,7 @@ async def _add(place: Place, arguments: Sequence[str]) -> Effect | None:
     return Effect("sweep up", await place.dirty(kinds, paths))
 
 
-async def _commit(place: Place, arguments: Sequence[str]) -> Effect | None:
+async def _commit(place: TargetCheckout, arguments: Sequence[str]) -> Effect | None:
     valued = "-m --message -F --file -C -c -t --author --date --fixup --squash --trailer --cleanup"
     # These two take a value only if it is joined to them.
     options = Options([w for w in arguments if not re.fullmatch(r"-[uS]\w+", w)], valued)
@@ -68,7 +68,7 @@ async def _commit(place: Place, arguments: Sequence[str]) -> Effect | None:
     return Effect("sweep up", files, moves_head=options.has("--amend"))
 
 
-async def _stash(place: Place, arguments: Sequence[str]) -> Effect | None:
+async def _stash(place: TargetCheckout, arguments: Sequence[str]) -> Effect | None:
     is_named = bool(arguments) and not arguments[0].startswith("-")
     action = arguments[0] if is_named else "push"
     options = Options(arguments[is_named:], f"-m --message {_FROM_FILE}")
@@ -87,7 +87,9 @@ async def _stash(place: Place, arguments: Sequence[str]) -> Effect | None:
     return Effect(moves_head=action == "branch", drops=drops)
 
 
-async def _split_commit(place: Place, options: Options) -> tuple[str | None, Sequence[str]]:
+async def _split_commit(
+    place: TargetCheckout, options: Options
+) -> tuple[str | None, Sequence[str]]:
     """The commit, if the first operand is one, and the paths."""
     first, rest = options.operands[:1], options.operands[1:]
     if not first:
@@ -101,7 +103,7 @@ async def _split_commit(place: Place, options: Options) -> tuple[str | None, Seq
     return first[0], _paths(options, [*rest, *(options.paths or ())])
 
 
-async def _reset(place: Place, arguments: Sequence[str]) -> Effect | None:
+async def _reset(place: TargetCheckout, arguments: Sequence[str]) -> Effect | None:
     options = Options(arguments, _FROM_FILE)
     commit, paths = await _split_commit(place, options)
     moves = not paths and commit is not None and not await place.is_at(commit)
@@ -112,12 +114,14 @@ async def _reset(place: Place, arguments: Sequence[str]) -> Effect | None:
     return Effect(files=files, moves_head=moves and not options.has("-p --patch"))
 
 
-async def _change_branch(place: Place, target: str | None, *, anew: bool, force: bool) -> Effect:
+async def _change_branch(
+    place: TargetCheckout, target: str | None, *, anew: bool, force: bool
+) -> Effect:
     stays = not anew and target in (None, "HEAD", "@", (await place.status()).branch)
     return Effect(files=await place.dirty(Work.TRACKED) if force else [], moves_head=not stays)
 
 
-async def _checkout(place: Place, arguments: Sequence[str]) -> Effect | None:
+async def _checkout(place: TargetCheckout, arguments: Sequence[str]) -> Effect | None:
     options = Options(arguments, f"-b -B --orphan {_FROM_FILE}")
     anew, force = options.has("-b -B --orphan --detach -d"), options.has("-f --force")
     commit, paths = (None, ()) if anew else await _split_commit(place, options)
@@ -128,7 +132,7 @@ async def _checkout(place: Place, arguments: Sequence[str]) -> Effect | None:
     return await _change_branch(place, commit, anew=anew, force=force)
 
 
-async def _switch(place: Place, arguments: Sequence[str]) -> Effect | None:
+async def _switch(place: TargetCheckout, arguments: Sequence[str]) -> Effect | None:
     options = Options(arguments, "-c --create -C --force-create --orphan")
     given = {name for name, _ in options.given}
     anew = bool(given & {"-c", "--create", "-C", "--force-create", "--orphan", "-d", "--detach"})
@@ -138,7 +142,7 @@ async def _switch(place: Place, arguments: Sequence[str]) -> Effect | None:
     )
 
 
-async def _restore(place: Place, arguments: Sequence[str]) -> Effect | None:
+async def _restore(place: TargetCheckout, arguments: Sequence[str]) -> Effect | None:
     options = Options(arguments, f"-s --source {_FROM_FILE}")
     if not (paths := _paths(options, options.all_operands)) and not options.has("-p --patch"):
         return None
@@ -150,7 +154,7 @@ async def _restore(place: Place, arguments: Sequence[str]) -> Effect | None:
     return Effect(files=await place.dirty(kinds, paths))
 
 
-async def _clean(place: Place, arguments: Sequence[str]) -> Effect | None:
+async def _clean(place: TargetCheckout, arguments: Sequence[str]) -> Effect | None:
     options = Options(arguments, "-e --exclude")
     if options.has("-n --dry-run"):
         return None
@@ -172,7 +176,7 @@ def _is_empty_folder(path: str) -> bool:
     return is_real_folder(path) and not any(files for _, _, files in os.walk(path))
 
 
-async def _integrate(place: Place, arguments: Sequence[str]) -> Effect | None:
+async def _integrate(place: TargetCheckout, arguments: Sequence[str]) -> Effect | None:
     """`pull`, `merge` and `rebase`."""
     options = Options(arguments, "-m --message -F -s -X -x --exec --onto")
     if options.has("--abort --skip"):
@@ -183,14 +187,14 @@ async def _integrate(place: Place, arguments: Sequence[str]) -> Effect | None:
     return Effect(moves_head=True)
 
 
-async def _give_up(place: Place, arguments: Sequence[str]) -> Effect | None:
+async def _give_up(place: TargetCheckout, arguments: Sequence[str]) -> Effect | None:
     """`cherry-pick`, `revert` and `am` only add commits, unless they are abandoned."""
     if not Options(arguments, "-m").has("--abort --skip") or not await place.has_paused_operation():
         return None
     return Effect(files=await place.dirty(Work.TRACKED), moves_head=True)
 
 
-async def _worktree(place: Place, arguments: Sequence[str]) -> Effect | None:
+async def _worktree(place: TargetCheckout, arguments: Sequence[str]) -> Effect | None:
     options = Options(arguments)
     if options.operands[:1] != ["remove"] or not options.has("-f --force"):
         return None
@@ -203,7 +207,7 @@ async def _worktree(place: Place, arguments: Sequence[str]) -> Effect | None:
     return Effect(removes=[path for path in linked if any(is_within(path, top) for top in named)])
 
 
-async def _rm(place: Place, arguments: Sequence[str]) -> Effect | None:
+async def _rm(place: TargetCheckout, arguments: Sequence[str]) -> Effect | None:
     options = Options(arguments, _FROM_FILE)
     paths = _paths(options, options.all_operands)
     if not (paths and options.has("-f --force")) or options.has("-n --dry-run"):
@@ -212,12 +216,12 @@ async def _rm(place: Place, arguments: Sequence[str]) -> Effect | None:
     return Effect(files=await place.dirty(kinds, paths))
 
 
-async def _bisect(_place: Place, arguments: Sequence[str]) -> Effect | None:
+async def _bisect(_place: TargetCheckout, arguments: Sequence[str]) -> Effect | None:
     only_reads = not arguments or arguments[0] in ("log", "terms", "view", "visualize", "help")
     return None if only_reads or "--no-checkout" in arguments else Effect(moves_head=True)
 
 
-async def _set_ref(place: Place, arguments: Sequence[str]) -> Effect | None:
+async def _set_ref(place: TargetCheckout, arguments: Sequence[str]) -> Effect | None:
     """`update-ref` and `symbolic-ref`."""
     operands = Options(arguments, "-m").operands
     if len(operands) < 2 or operands[0] not in (
@@ -228,20 +232,20 @@ async def _set_ref(place: Place, arguments: Sequence[str]) -> Effect | None:
     return Effect(moves_head=True)
 
 
-async def _read_tree(place: Place, arguments: Sequence[str]) -> Effect | None:
+async def _read_tree(place: TargetCheckout, arguments: Sequence[str]) -> Effect | None:
     options = Options(arguments)
     discards = options.has("--reset") and options.has("-u") and not options.has("-n --dry-run")
     return Effect(files=await place.dirty(Work.TRACKED)) if discards else None
 
 
-async def _checkout_index(place: Place, arguments: Sequence[str]) -> Effect | None:
+async def _checkout_index(place: TargetCheckout, arguments: Sequence[str]) -> Effect | None:
     options = Options(arguments, "--prefix")
     if not options.has("-f --force") or options.has("--prefix --temp"):
         return None
     return Effect(files=await place.dirty(Work.UNSTAGED, options.all_operands))
 
 
-EFFECTS: dict[str, Callable[[Place, Sequence[str]], Awaitable[Effect | None]]] = {
+EFFECTS: dict[str, Callable[[TargetCheckout, Sequence[str]], Awaitable[Effect | None]]] = {
     **dict.fromkeys(("add", "stage"), _add),
     **dict.fromkeys(("pull", "merge", "rebase"), _integrate),
     **dict.fromkeys(("cherry-pick", "revert", "am"), _give_up),

@@ -35,7 +35,7 @@ def _work_in(entry: StatusEntry) -> Work:
     return found | Work.ONLY_IN_INDEX if staged and unstaged and not entry.is_conflicted else found
 
 
-class Place:
+class TargetCheckout:
     """Most commands are seen to be harmless from their words, and never open the repository."""
 
     def __init__(self, open_repo: Callable[[], Awaitable[Repo]], cwd: str) -> None:

@@ -9,7 +9,7 @@ from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
 from worktreed.tracking import topics
-from worktreed.verdict.context import Finding, Scene
+from worktreed.verdict.context import Finding, VerdictContext
 
 _VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
@@ -29,7 +29,7 @@ def redirects(variables: Mapping[str, str]) -> dict[str, str]:
     return {name: variables[name] for name in _VARIABLES if name in variables}
 
 
-async def look(scene: Scene) -> BareFlip:
+async def look(scene: VerdictContext) -> BareFlip:
     bare = scene.worktrees[0].bare or scene.config.is_true("core.bare")
     given = redirects(scene.question.variables)
     return BareFlip(
@@ -39,7 +39,7 @@ async def look(scene: Scene) -> BareFlip:
     )
 
 
-async def _flipped_checkout(scene: Scene) -> str | None:
+async def _flipped_checkout(scene: VerdictContext) -> str | None:
     """A bare repository has the same setting, but no index of its own with files around it."""
     repo, common_dir = scene.repo, scene.repo.here.common_dir
     roots = await read_in_thread(_possible_roots, scene)
@@ -58,7 +58,7 @@ async def _flipped_checkout(scene: Scene) -> str | None:
     return None
 
 
-def _possible_roots(scene: Scene) -> list[str]:
+def _possible_roots(scene: VerdictContext) -> list[str]:
     """Folders whose `.git` is, or leads to, the repository itself."""
     common_dir = scene.repo.here.common_dir
     folders = [os.path.dirname(common_dir), os.path.realpath(scene.question.path)]
@@ -74,7 +74,7 @@ async def _top_names(git: Git, shared: Location) -> frozenset[str]:
     return frozenset(path.partition("/")[0] for path in tracked)
 
 
-def _leaked(scene: Scene, given: dict[str, str]) -> dict[str, str]:
+def _leaked(scene: VerdictContext, given: dict[str, str]) -> dict[str, str]:
     """git sets these itself for a hook, so they are a leak only where they lead elsewhere."""
     git_dir, root = scene.worktree.git_dir, os.path.realpath(scene.root)
 

@@ -4,19 +4,19 @@ from collections import Counter
 from collections.abc import Sequence
 
 from worktreed.agents.claim_digests import config_digests, content_digest
-from worktreed.agents.claim_files import Details
+from worktreed.agents.claim_files import BaselineDetails
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import Model
-from worktreed.git.history import Move
+from worktreed.git.history import ReflogEntry
 from worktreed.git.stash import stash_line
 from worktreed.git.status import Status, StatusEntry
 from worktreed.git.status_text import line_of, with_folders
 from worktreed.tracking.dirty_files import DirtyFiles, dirty_files
 from worktreed.verdict.baselines import StatusBaseline
-from worktreed.verdict.context import Finding, Scene
+from worktreed.verdict.context import Finding, VerdictContext
 
 
-class Moved(Model):
+class ChangedValue(Model):
     was: str
     now: str
 
@@ -27,8 +27,8 @@ class Drift(Finding):
     stash: bool | None = None
     status_lines: list[str] = []
     paths: list[str] = []
-    head: Moved | None = None
-    branch: Moved | None = None
+    head: ChangedValue | None = None
+    branch: ChangedValue | None = None
     stash_lines: list[str] = []
     # Another worktree's `git stash pop` takes this one's entry.
     stash_gone: list[str] = []
@@ -39,7 +39,7 @@ class Drift(Finding):
         return bool(self.files or self.stash or self.settings)
 
 
-async def look(scene: Scene) -> Drift:
+async def look(scene: VerdictContext) -> Drift:
     before = await scene.baselines()
     problems = list(before.problems)
     drift, repo, checkout = Drift(), scene.repo, scene.checkout
@@ -62,7 +62,7 @@ async def look(scene: Scene) -> Drift:
 
 
 def _compare_stash(
-    drift: Drift, messages: list[str], details: Details | None, stash: Sequence[Move]
+    drift: Drift, messages: list[str], details: BaselineDetails | None, stash: Sequence[ReflogEntry]
 ) -> None:
     # Two entries often have the same message, so their commits count too where we have them.
     commits = details.stash if details and len(details.stash) == len(messages) else None
@@ -82,10 +82,10 @@ def _compare_head(drift: Drift, before: StatusBaseline, status: Status) -> None:
     # Not the upstream's lines, which any fetch changes.
     oid, head, lines = status.head or "(initial)", status.branch or "(detached)", []
     if (was := before.headers.get("branch.oid", oid)) != oid:
-        drift.head = Moved(was, oid)
+        drift.head = ChangedValue(was, oid)
         lines.append(f"# branch.oid {oid}")
     if (was := before.headers.get("branch.head", head)) != head:
-        drift.branch = Moved(was, head)
+        drift.branch = ChangedValue(was, head)
         lines.append(f"# branch.head {head}")
     drift.status_lines = lines + drift.status_lines
     drift.files = bool(drift.status_lines)
@@ -100,7 +100,7 @@ def _is_untouched(before: StatusBaseline, status: Status, dirty: DirtyFiles) -> 
 
 
 def _compare_files(
-    drift: Drift, scene: Scene, before: StatusBaseline, status: Status, dirty: DirtyFiles
+    drift: Drift, scene: VerdictContext, before: StatusBaseline, status: Status, dirty: DirtyFiles
 ) -> None:
     def edited(path: str) -> bool:
         known = before.details and before.details.files.get(path)

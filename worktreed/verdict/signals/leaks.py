@@ -14,7 +14,7 @@ from worktreed.git.runner import Git, records
 from worktreed.git.worktrees import Worktree, added_at_ns
 from worktreed.tracking import topics
 from worktreed.tracking.dirty_files import dirty_files
-from worktreed.verdict.context import Finding, Scene
+from worktreed.verdict.context import Finding, VerdictContext
 
 _FEW_READS = 100
 
@@ -30,7 +30,7 @@ class Leaks(Finding):
     leaks: list[Leak] = []
 
 
-async def look(scene: Scene) -> Leaks:
+async def look(scene: VerdictContext) -> Leaks:
     repo, checkout = scene.repo, scene.checkout
     others = [w for w in scene.worktrees if w.git_dir != scene.worktree.git_dir and not w.bare]
     finding = Leaks(other_worktrees=len(others))
@@ -62,7 +62,10 @@ async def _added(git: Git, shared: Location, ours: str | None, theirs: str) -> f
 
 
 def _search(
-    finding: Leaks, scene: Scene, untracked: set[str], others: dict[Worktree, frozenset[str]]
+    finding: Leaks,
+    scene: VerdictContext,
+    untracked: set[str],
+    others: dict[Worktree, frozenset[str]],
 ) -> None:
     by_folder: dict[str, dict[str, str]] = {}
     for path in untracked:

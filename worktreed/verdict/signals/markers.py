@@ -1,7 +1,7 @@
 """Other sessions that have claimed this checkout."""
 
 from worktreed.agents.markers import Marker
-from worktreed.verdict.context import Finding, Scene
+from worktreed.verdict.context import Finding, VerdictContext
 
 
 class Markers(Finding):
@@ -9,7 +9,7 @@ class Markers(Finding):
     stale: list[str] = []
 
 
-async def look(scene: Scene) -> Markers:
+async def look(scene: VerdictContext) -> Markers:
     markers = await scene.read(lambda: scene.markers)
     return Markers(
         others=[marker for marker in markers if marker.live and not marker.own],

@@ -5,7 +5,7 @@ import stat
 
 from worktreed.agents.process_scan import Agent, Census
 from worktreed.base.text import some_of
-from worktreed.verdict.context import Finding, Scene
+from worktreed.verdict.context import Finding, VerdictContext
 from worktreed.watch.processes import user_of
 
 
@@ -14,7 +14,7 @@ class Processes(Finding):
     ancestors: list[int] = []
 
 
-async def look(scene: Scene) -> Processes:
+async def look(scene: VerdictContext) -> Processes:
     return await scene.read(_look, scene.census, scene.root)
 
 

@@ -4,7 +4,7 @@ import os
 
 from worktreed.base.paths import is_within
 from worktreed.base.tasks import read_in_thread
-from worktreed.verdict.context import Finding, Question, Scene
+from worktreed.verdict.context import Finding, VerdictContext, VerdictRequest
 from worktreed.verdict.taskwarrior import Task
 
 
@@ -15,7 +15,7 @@ class Taskwarrior(Finding):
     others: list[Task] = []
 
 
-async def look(scene: Scene) -> Taskwarrior:
+async def look(scene: VerdictContext) -> Taskwarrior:
     git, question = scene.repo.git, scene.question
     tasks = await question.tasks.active(git.env, git.tuning.task_timeout, question.path)
     if tasks is None:
@@ -34,7 +34,7 @@ async def look(scene: Scene) -> Taskwarrior:
     )
 
 
-def _is_here(task: Task, scene: Scene) -> bool:
+def _is_here(task: Task, scene: VerdictContext) -> bool:
     """A task that names a worktree belongs to that one alone, if there is such a place."""
     given = str(task.worktree).replace("\0", "")
     named = os.path.realpath(os.path.join(scene.worktrees[0].path, given))
@@ -45,7 +45,7 @@ def _is_here(task: Task, scene: Scene) -> bool:
     return task.project == scene.worktree.id
 
 
-def _self_agent(question: Question) -> str | None:
+def _self_agent(question: VerdictRequest) -> str | None:
     names = ("CLAUDE_CODE_SESSION_ID", "CLAUDE_SESSION_ID")
     session = next(filter(None, map(question.variables.get, names)), None)
     return question.self_agent or (session and f"claude-{session[:8]}")

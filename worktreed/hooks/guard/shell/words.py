@@ -21,8 +21,8 @@ _ESCAPE_IN_QUOTES = re.compile(r'\\([$`"\\\n])')
 _VARIABLE = re.compile(r"\$(\w+|[@*])|\$\{(\w+|[@*])(:?[-=?].*)?\}", re.DOTALL)
 _BRACES = re.compile(r"(.*?)\{([^{}]*,[^{}]*)\}(.*)", re.DOTALL)
 _EVERY_ARGUMENT = ("$@", '"$@"', "$*", '"${@}"')
-_LONGEST_VALUE = 100_000
-_LONGEST_WITH_BRACES = 500
+_MAX_VALUE = 100_000
+_MAX_WITH_BRACES = 500
 # About the memory that a word takes, however short it is.
 _WORD_OVERHEAD_CHARS = 60
 
@@ -65,7 +65,7 @@ class Expander:
         if node.type in ("simple_expansion", "expansion", "command_substitution"):
             return value.split()
         has_braces = any(part.type == "word" and part.text == b"{" for part in node.children)
-        if has_braces and len(value) < _LONGEST_WITH_BRACES and (match := _BRACES.fullmatch(value)):
+        if has_braces and len(value) < _MAX_WITH_BRACES and (match := _BRACES.fullmatch(value)):
             return [match[1] + choice + match[3] for choice in match[2].split(",")]
         return [value]
 
@@ -73,7 +73,7 @@ class Expander:
         value = self._value(node)
         if text_of(node).partition("/")[0] == "~":
             return self.variables.get("HOME", UNKNOWN) + value[1:]
-        return value if len(value) < _LONGEST_VALUE else UNKNOWN
+        return value if len(value) < _MAX_VALUE else UNKNOWN
 
     def _value(self, node: Node) -> str:
         """Each part is paid for before it is joined to others, which could multiply it."""

@@ -10,12 +10,12 @@ from worktreed.git.runner import Git
 from worktreed.git.status import Status
 from worktreed.rescue.snapshots import Snapshots
 from worktreed.store.registry import Registry
-from worktreed.tracking.facts import DirectRepo, DirectSource, Repo, Source
+from worktreed.tracking.facts import DirectRepo, DirectSource, Repo, RepoSource
 from worktreed.verdict.taskwarrior import TaskReader
 
 
 @dataclass(frozen=True, slots=True)
-class Audience:
+class Reporter:
     """Whoever waits for a long change."""
 
     # Tells them of a step.
@@ -27,11 +27,11 @@ class Audience:
 
 
 @dataclass(frozen=True, slots=True)
-class Session:
-    source: Source
+class RequestContext:
+    source: RepoSource
     registry: Registry
     caller: Caller
-    audience: Audience
+    reporter: Reporter
     umask: int = -1
     tasks: TaskReader = field(default_factory=TaskReader)
     snapshots: Snapshots = field(default_factory=Snapshots)
