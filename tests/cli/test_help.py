@@ -3,6 +3,7 @@
 import contextlib
 import re
 import shlex
+import sys
 
 import pytest
 
@@ -11,12 +12,14 @@ from tests.support.pages import generated_part
 from tests.support.sandbox import script, write
 from tests.support.terminal import Terminal
 from tests.support.users import needs_program
-from worktreed.cli.help import EXAMPLES
 from worktreed.cli.parser import COMMANDS, Answered, parse
+
+EXAMPLES = {command.name: f"worktreectl {command.example}" for command in COMMANDS}
 
 
 def test_every_command_has_a_place_and_an_example_that_is_of_it(box):
-    assert EXAMPLES.keys() == {command.name for command in COMMANDS}
+    assert len(EXAMPLES) == len(COMMANDS), "two commands have one name"
+    assert all(command.parent_summary for command in COMMANDS if " " in command.name)
     overview = box.ctl(box.home, "--help", "--no-daemon").stdout
     assert max(map(len, overview.splitlines())) <= 80
     for name, example in EXAMPLES.items():
@@ -26,6 +29,38 @@ def test_every_command_has_a_place_and_an_example_that_is_of_it(box):
         with pytest.raises(Answered) as answered:
             parse([*name.split(), "--help"])
         assert example in answered.value.output.stdout
+
+
+NEW_COMMAND = """
+from worktreed.api import queries
+from worktreed.cli.command import Command, Group, Output
+
+COMMANDS = (
+    Command(
+        name="dirt",
+        summary="count the changes",
+        group=Group.LOOK,
+        example="dirt --fresh",
+        method=queries.precheck,
+        show=lambda result, _request: Output(f"{result.dirty_count} changed"),
+    ),
+)
+"""
+WITH_MORE_COMMANDS = """
+import sys
+from worktreed.cli import commands
+commands.__path__.append(sys.argv.pop(1))
+from worktreectl.main import main
+main()
+"""
+
+
+def test_one_new_file_adds_a_command(box, repo):
+    folder = write(box.root / "more/dirt.py", NEW_COMMAND).parent
+    ctl = (sys.executable, "-c", WITH_MORE_COMMANDS, folder, "--no-daemon")
+    write(repo / "new")
+    assert box.run(*ctl, "dirt", cwd=repo).stdout == "1 changed"
+    assert "$ worktreectl dirt --fresh\n\nMake and enter" in box.run(*ctl, "--help").stdout
 
 
 def test_the_table_of_commands_has_not_drifted():

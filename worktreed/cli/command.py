@@ -3,7 +3,8 @@
 import argparse
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 from worktreed.api.method import AnyMethod
@@ -97,26 +98,76 @@ def path_line(path: str, request: Request) -> str:
     return lines(path) if request.invocation.terminal else path + "\n"
 
 
-def takes_a_program(parser: argparse.ArgumentParser) -> None:
-    """The words after `--` are then a program to run in the command's worktree."""
-    parser.epilog = "End with `-- COMMAND...` to run that in the worktree."
-    parser.set_defaults(takes_a_program=True)
-
-
 def warnings(messages: list[str]) -> str:
     return lines(*(f"warning: {message}" for message in messages))
 
 
-@dataclass(frozen=True, slots=True)
+class Group(Enum):
+    """A heading in `worktreectl --help`. The headings are shown in this order."""
+
+    LOOK = "Look before you act"
+    MAKE = "Make and enter a worktree"
+    SHARE = "Share a checkout"
+    TIDY = "Tidy up"
+    RECOVER = "Get something back"
+    SET_UP = "Set up and check"
+
+
+BuildParser = Callable[[], argparse.ArgumentParser]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Command:
-    # Two words make a subcommand.
+    """Everything about one command: its help, its arguments and its work.
+
+    Exactly one of `method`, `run` and `text` says what the work is.
+    """
+
+    # A name of two words, such as "trash list", makes a subcommand.
     name: str
     summary: str
-    method: AnyMethod
-    # With --json, its stdout is replaced by the result object, and the rest stands.
-    show: Callable[[Any, Request], Output]
-    arguments: Callable[[argparse.ArgumentParser], object] = field(default=lambda _parser: None)
-    params: Callable[[Request, AnyMethod], dict[str, object]] = field(default=params_by_name)
-    show_failure: Callable[[Failure, Request], Output] = field(default=show_failure)
-    # If given, the caller's stdin is read into `args.input`, and this then says what is to run.
+    # For a subcommand, this is the summary of the name's first word.
+    parent_summary: str = ""
+    group: Group
+    # Help lists a group's commands by rising position, and then by name.
+    position: int = 1000
+    # The example is a command line without the leading `worktreectl`.
+    example: str
+
+    # This function adds the command's own arguments to its parser.
+    arguments: Callable[[argparse.ArgumentParser], object] = lambda _parser: None
+    # The value of each of these options is a name, even if it starts with a dash.
+    name_options: tuple[str, ...] = ()
+    # This function may store the words that argparse left over, and returns whether it did.
+    # Words that it does not take are a usage error.
+    take_unparsed: Callable[[argparse.Namespace, list[str]], bool] = lambda _args, _words: False
+    # If this is set, the command may end with `-- PROGRAM...`, which is run in its worktree. The
+    # function gets the arguments before a `--`, and returns whether they name that worktree.
+    takes_program: Callable[[argparse.Namespace], bool] | None = None
+
+    # Most commands call one API method, in the daemon if there is one and otherwise in-process.
+    method: AnyMethod | None = None
+    params: Callable[[Request, AnyMethod], dict[str, object]] = params_by_name
+    # This function renders the method's result. With --json, the result object replaces the
+    # stdout that it returns, and its stderr and exit code are kept.
+    show: Callable[[Any, Request], Output] = lambda _result, _request: Output()
+    # This function renders any failure. After a usage error, `request.args` holds only `json`.
+    show_failure: Callable[[Failure, Request], Output] = show_failure
+    # If this is set, the caller's stdin is read into `args.input`. The function then returns the
+    # command to run, which may depend on that input.
     given_input: "Callable[[Request], Command] | None" = None
+
+    # A command that needs the caller's own process, as `watch` does, runs this function there.
+    run: Callable[[Request], Output] | None = None
+
+    # A command that only prints a text is answered by whichever process parses it, as --help is.
+    text: Callable[[argparse.Namespace, BuildParser], str] | None = None
+
+    def __post_init__(self) -> None:
+        if [self.method, self.run, self.text].count(None) != 2:
+            raise TypeError(f"the command {self.name} needs exactly one of method, run and text")
+
+    @property
+    def changes(self) -> bool:
+        """Whether the command calls a method that alters a repository."""
+        return self.method is not None and self.method.changes

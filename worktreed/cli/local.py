@@ -20,11 +20,8 @@ from worktreed.cli.command import (
     Invocation,
     Output,
     Request,
-    show_failure,
     warnings,
 )
-from worktreed.cli.commands import hook
-from worktreed.cli.commands.daemon import LocalCommand
 from worktreed.cli.console import Console
 from worktreed.cli.run import execute, read_request
 from worktreed.store.registry import Registry
@@ -44,15 +41,13 @@ def run_locally(argv: list[str], reason: str) -> int:
 
 
 def _run(request: Request, reason: str) -> Output:
-    command: Command | LocalCommand = request.args.command
+    command: Command = request.args.command
     try:
         start_logging(read_tuning(os.environ).log_bytes)
-        if isinstance(command, LocalCommand):
+        if command.run:
             return command.run(request)
     except (Failure, OSError) as error:
-        failure = as_failure(error)
-        show = hook.no_objection if command is hook.COMMAND else show_failure
-        return show(failure, request)
+        return command.show_failure(as_failure(error), request)
 
     if reason == link.ABSENT and not can_send_on_sockets():
         reason = link.FORBIDDEN

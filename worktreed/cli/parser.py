@@ -3,68 +3,30 @@
 import argparse
 import contextlib
 import functools
-import re
+import importlib
+import pkgutil
 import textwrap
 from typing import Any, NoReturn
 
 from worktreectl import VERSION
 from worktreed.base.errors import Failure, operational
-from worktreed.cli import completions, help
-from worktreed.cli.command import Output
-from worktreed.cli.commands import (
-    context,
-    create,
-    daemon,
-    doctor,
-    enter,
-    hook,
-    install,
-    listing,
-    overlap,
-    precheck,
-    provision,
-    recover,
-    remove,
-    repos,
-    rescue,
-    shell_init,
-    trash,
-    verdict,
-    watch,
-)
+from worktreed.cli import commands, help
+from worktreed.cli.arguments import is_dashed_name, subcommands_of
+from worktreed.cli.command import Command, Group, Output
 
-COMMANDS = (
-    precheck.COMMAND,
-    context.COMMAND,
-    listing.COMMAND,
-    *verdict.COMMANDS,
-    recover.COMMAND,
-    hook.COMMAND,
-    overlap.COMMAND,
-    *rescue.COMMANDS,
-    create.COMMAND,
-    *provision.COMMANDS,
-    *enter.COMMANDS,
-    shell_init.COMMAND,
-    *remove.COMMANDS,
-    *trash.COMMANDS,
-    *repos.COMMANDS,
-    *daemon.COMMANDS,
-    *install.COMMANDS,
-    watch.COMMAND,
-    doctor.COMMAND,
-    shell_init.TextCommand(
-        "completions",
-        "print the completions of worktreectl for a shell",
-        lambda args: completions.script(_build_parser(), args.shell),
-        lambda parser: parser.add_argument("shell", choices=completions.SHELLS),
-    ),
-)
-_GROUPS = {
-    "rescue": "list, show or restore the snapshots of uncommitted work",
-    "trash": "list or empty the removed worktrees",
-    "daemon": "start, stop or inspect the daemon",
-}
+
+def _find_commands() -> list[Command]:
+    """Return the commands of every module in cli/commands/, in the order that help lists them."""
+    found: list[Command] = []
+    for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
+        found += importlib.import_module(module.name).COMMANDS
+    groups = list(Group)
+    return sorted(found, key=lambda each: (groups.index(each.group), each.position, each.name))
+
+
+COMMANDS = _find_commands()
+# These are joined to their values before parsing, when the command is not yet known.
+_NAME_OPTIONS = {option for command in COMMANDS for option in command.name_options}
 _COMMON_DEFAULTS = {
     "directory": None,
     "json": False,
@@ -73,9 +35,7 @@ _COMMON_DEFAULTS = {
     "program": (),
 }
 _HELP_COLUMNS = 80
-# Such as -x. Where a name belongs it is a bad name, and is refused as one.
-_NOT_AN_OPTION = re.compile(r"-(h.|[^-Ch]).*", re.DOTALL)
-_TAKES_A_NAME = ("--branch", "--id", "--base", "--owner")
+_PROGRAM_HELP = "End with `-- COMMAND...` to run that command in the worktree."
 
 
 class Answered(Exception):
@@ -115,25 +75,25 @@ def _build_parser() -> _Parser:
         prog="worktreectl",
         usage="worktreectl [OPTION...] COMMAND [ARGUMENT...]",
         description="Check, list, create and remove the git worktrees that coding agents share.",
-        epilog=help.overview({each.name: each.summary for each in COMMANDS}, _HELP_COLUMNS),
+        epilog=help.overview(COMMANDS, _HELP_COLUMNS),
         parents=common,
     )
     parser.add_argument("--version", action="version", version=f"worktreectl {VERSION}")
-    groups = {"": parser.add_subparsers(prog=parser.prog, metavar="COMMAND", required=True)}
+    by_parent = {"": parser.add_subparsers(prog=parser.prog, metavar="COMMAND", required=True)}
     for command in COMMANDS:
-        group, _, name = command.name.rpartition(" ")
-        if group not in groups:
-            holder = groups[""].add_parser(group, help=_GROUPS[group], parents=common)
-            groups[group] = holder.add_subparsers(metavar="ACTION", required=True)
-        subparser = groups[group].add_parser(
+        parent, _, name = command.name.rpartition(" ")
+        if parent not in by_parent:
+            holder = by_parent[""].add_parser(parent, help=command.parent_summary, parents=common)
+            by_parent[parent] = holder.add_subparsers(metavar="ACTION", required=True)
+        example = f"example: worktreectl {command.example}"
+        subparser = by_parent[parent].add_parser(
             name,
             help=command.summary,
             description=textwrap.fill(command.summary, _HELP_COLUMNS),
+            epilog=f"{_PROGRAM_HELP}\n\n{example}" if command.takes_program else example,
             parents=common,
         )
         command.arguments(subparser)
-        example = f"example: {help.EXAMPLES[command.name]}"
-        subparser.epilog = "\n\n".join(filter(None, (subparser.epilog, example)))
         subparser.set_defaults(command=command)
     return parser
 
@@ -142,7 +102,7 @@ def _build_parser() -> _Parser:
 def _parser() -> _Parser:
     parser = _build_parser()
     # The overview lists the commands by job, in place of argparse's own list.
-    completions.subcommands_of(parser).help = argparse.SUPPRESS
+    subcommands_of(parser).help = argparse.SUPPRESS
     return parser
 
 
@@ -152,12 +112,12 @@ def parse(argv: list[str]) -> argparse.Namespace:
     for end in [at for at, word in enumerate(argv) if word == "--"][:2]:
         with contextlib.suppress(Failure):
             args = _parse_own(argv[:end])
-            if "takes_a_program" in args and (args.name or getattr(args, "branch", None)):
+            if args.command.takes_program and args.command.takes_program(args):
                 args.program = argv[end + 1 :]
                 return args
     args = _parse_own(argv)
-    if isinstance(args.command, shell_init.TextCommand):
-        raise Answered(args.command.text(args))
+    if args.command.text:
+        raise Answered(args.command.text(args, _build_parser))
     return args
 
 
@@ -165,7 +125,7 @@ def _parse_own(argv: list[str]) -> argparse.Namespace:
     words: list[str] = []
     not_help = []
     for word in argv:
-        if words and words[-1] in _TAKES_A_NAME and _NOT_AN_OPTION.fullmatch(word):
+        if words and words[-1] in _NAME_OPTIONS and is_dashed_name(word):
             words[-1] += f"={word}"
         elif word.startswith("-h") and word != "-h" and "--" not in words:
             not_help.append(word)
@@ -173,16 +133,7 @@ def _parse_own(argv: list[str]) -> argparse.Namespace:
             words.append(word)
     args, extra = _parser().parse_known_args(words, argparse.Namespace(**_COMMON_DEFAULTS))
     extra += not_help
-    name = getattr(args, "name", "")
-    unnamed = name in (None, []) and not getattr(args, "branch", getattr(args, "ids", None))
-    if unnamed and len(extra) == 1 and _NOT_AN_OPTION.fullmatch(extra[0]):
-        args.name = extra[0] if name is None else extra
-    elif isinstance(name, list) and not any(word.startswith("-") for word in extra):
-        # argparse stops collecting names at the first option.
-        args.name = name + extra
-    elif len(extra) == 1 and extra[0][:1] != "-" and getattr(args, "assets_path", "") is None:
-        args.assets_path = extra[0]
-    elif extra:
+    if extra and not args.command.take_unparsed(args, extra):
         raise operational(
             f"unknown argument: {' '.join(extra)}", f"see `worktreectl {args.command.name} --help`"
         )

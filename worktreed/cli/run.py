@@ -18,7 +18,6 @@ from worktreed.cli.command import (
     show_failure,
     warnings,
 )
-from worktreed.cli.commands import hook
 from worktreed.cli.parser import COMMANDS, Answered, parse
 from worktreed.provision.launch import LaunchSpec
 
@@ -31,16 +30,20 @@ def read_request(invocation: Invocation) -> Request | Output:
         return answered.output
     except Failure as failure:
         args = argparse.Namespace(json="--json" in invocation.argv)
-        show = hook.no_objection if _names_hook(invocation.argv) else show_failure
+        command = _command_named_in(invocation.argv)
+        show = command.show_failure if command else show_failure
         return show(failure, Request(args, invocation))
 
 
-def _names_hook(argv: list[str]) -> bool:
-    commands = {command.name.partition(" ")[0] for command in COMMANDS}
-    return next((word for word in argv if word in commands), None) == hook.COMMAND.name
+def _command_named_in(argv: list[str]) -> Command | None:
+    """Return the one-word command that a command line names, even if the line does not parse."""
+    first_words = {command.name.partition(" ")[0] for command in COMMANDS}
+    name = next((word for word in argv if word in first_words), None)
+    return next((command for command in COMMANDS if command.name == name), None)
 
 
 async def execute(command: Command, request: Request, session: RequestContext) -> Output:
+    assert command.method
     try:
         result = await command.method.call(session, command.params(request, command.method))
         launch = result

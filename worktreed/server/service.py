@@ -155,7 +155,7 @@ class Service:
             raise Failure(Code.INVALID_PARAMS, str(error), "cli.run is for worktreectl") from None
         if isinstance(request, Output):
             return request
-        if not isinstance(request.args.command, Command):
+        if request.args.command.run:
             return Output(declined=LOCAL)
         output = Output(exit_code=130)
         async with anyio.create_task_group() as tasks:
@@ -177,7 +177,7 @@ class Service:
         if command.given_input:
             request.args.input = str(await connection.ask("cli.input"))
             command = command.given_input(request)
-        if not command.method.changes:
+        if not command.changes:
             return await execute(command, request, session)
         # A shim that gave up on us is running this change itself, and will not confirm.
         if not await connection.ask("cli.confirm") or self.stopping:

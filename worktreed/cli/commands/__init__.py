@@ -1,1 +1,5 @@
-"""Each command's arguments and how its result is shown."""
+"""The commands of `worktreectl`: their arguments, and how their results are shown.
+
+Every module in this folder has a tuple `COMMANDS` of `Command` declarations. The parser imports
+all of the modules, so a new command needs no entry in any list.
+"""

@@ -3,7 +3,7 @@
 from worktreed.api import queries
 from worktreed.base.errors import Code, Failure
 from worktreed.base.wire import to_json
-from worktreed.cli.command import Command, Output, Request, show_failure
+from worktreed.cli.command import Command, Group, Output, Request, show_failure
 
 
 def _show(result: queries.ContextResult, _request: Request) -> Output:
@@ -17,10 +17,15 @@ def _show_failure(failure: Failure, request: Request) -> Output:
     return output
 
 
-COMMAND = Command(
-    "detect-context",
-    "say whether this is a linked worktree, and where the main checkout is",
-    queries.detect_context,
-    _show,
-    show_failure=_show_failure,
+COMMANDS = (
+    Command(
+        name="detect-context",
+        summary="say whether this is a linked worktree, and where the main checkout is",
+        group=Group.LOOK,
+        position=60,
+        example="detect-context -C src",
+        method=queries.detect_context,
+        show=_show,
+        show_failure=_show_failure,
+    ),
 )

@@ -6,14 +6,15 @@ from worktreed.api import changes
 from worktreed.api.method import AnyMethod
 from worktreed.base.errors import operational
 from worktreed.base.text import some_of
+from worktreed.cli.arguments import take_one_name
 from worktreed.cli.command import (
     Command,
+    Group,
     Output,
     Request,
     lines,
     params_by_name,
     path_line,
-    takes_a_program,
     warnings,
 )
 from worktreed.cli.commands.provision import add_no_install, setup_lines
@@ -31,7 +32,10 @@ def _arguments(parser: argparse.ArgumentParser) -> None:
     add("--setup", action=argparse.BooleanOptionalAction,
         help="also give it assets, dependencies and direnv (default: worktreed.setup)")  # fmt: skip
     add_no_install(parser)
-    takes_a_program(parser)
+
+
+def _take_unparsed(args: argparse.Namespace, words: list[str]) -> bool:
+    return not args.branch and take_one_name(args, words)
 
 
 def _params(request: Request, method: AnyMethod) -> dict[str, object]:
@@ -55,6 +59,19 @@ def _show(result: CreateResult, request: Request) -> Output:
     )
 
 
-COMMAND = Command(
-    "create", "create a worktree and print its path", changes.create, _show, _arguments, _params
+COMMANDS = (
+    Command(
+        name="create",
+        summary="create a worktree and print its path",
+        group=Group.MAKE,
+        position=10,
+        example="create fix/login --setup -- claude",
+        arguments=_arguments,
+        name_options=("--branch", "--base", "--id", "--owner"),
+        take_unparsed=_take_unparsed,
+        takes_program=lambda args: bool(args.name or args.branch),
+        method=changes.create,
+        params=_params,
+        show=_show,
+    ),
 )

@@ -3,8 +3,6 @@
 import argparse
 import collections
 import contextlib
-from collections.abc import Callable
-from dataclasses import dataclass, field
 
 import msgspec
 
@@ -15,15 +13,9 @@ from worktreed.base.paths import open_regular
 from worktreed.base.text import plural
 from worktreed.base.wire import to_json
 from worktreed.cli import control
-from worktreed.cli.command import Output, Request, lines
+from worktreed.cli.command import Command, Group, Output, Request, lines
 
-
-@dataclass(frozen=True, slots=True)
-class LocalCommand:
-    name: str
-    summary: str
-    run: Callable[[Request], Output]
-    arguments: Callable[[argparse.ArgumentParser], object] = field(default=lambda _parser: None)
+_PARENT_SUMMARY = "start, stop or inspect the daemon"
 
 
 def _answer(request: Request, result: object, *text: str, exit_code: int = 0) -> Output:
@@ -78,8 +70,41 @@ def _log(request: Request) -> Output:
 
 
 COMMANDS = (
-    LocalCommand("daemon start", "start it, unless it is running", _start),
-    LocalCommand("daemon stop", "stop it, once its running changes are done", _stop),
-    LocalCommand("daemon status", "show what it watches; exit 1 if it is not running", _status),
-    LocalCommand("daemon log", "show the end of the log", _log, _log_arguments),
+    Command(
+        name="daemon start",
+        summary="start it, unless it is running",
+        parent_summary=_PARENT_SUMMARY,
+        group=Group.SET_UP,
+        position=90,
+        example="daemon start",
+        run=_start,
+    ),
+    Command(
+        name="daemon stop",
+        summary="stop it, once its running changes are done",
+        parent_summary=_PARENT_SUMMARY,
+        group=Group.SET_UP,
+        position=100,
+        example="daemon stop",
+        run=_stop,
+    ),
+    Command(
+        name="daemon status",
+        summary="show what it watches; exit 1 if it is not running",
+        parent_summary=_PARENT_SUMMARY,
+        group=Group.SET_UP,
+        position=110,
+        example="daemon status",
+        run=_status,
+    ),
+    Command(
+        name="daemon log",
+        summary="show the end of the log",
+        parent_summary=_PARENT_SUMMARY,
+        group=Group.SET_UP,
+        position=120,
+        example="daemon log -n 20",
+        arguments=_log_arguments,
+        run=_log,
+    ),
 )

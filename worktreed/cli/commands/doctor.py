@@ -14,8 +14,7 @@ from worktreed.base.event_loop import run_async
 from worktreed.base.text import plural
 from worktreed.base.wire import Model, to_json
 from worktreed.cli import control, display
-from worktreed.cli.command import Output, Request, lines
-from worktreed.cli.commands.daemon import LocalCommand
+from worktreed.cli.command import Command, Group, Output, Request, lines
 from worktreed.git.runner import Git
 from worktreed.hooks.guard.shell.reader import parser_fault
 from worktreed.install import agent_hooks
@@ -185,4 +184,13 @@ def _doctor(request: Request) -> Output:
     return Output(said, exit_code=int(any(check.status == "fail" for check in checks)))
 
 
-COMMAND = LocalCommand("doctor", "check git, the daemon, the cache, signals and hooks", _doctor)
+COMMANDS = (
+    Command(
+        name="doctor",
+        summary="check git, the daemon, the cache, signals and hooks",
+        group=Group.SET_UP,
+        position=30,
+        example="doctor",
+        run=_doctor,
+    ),
+)

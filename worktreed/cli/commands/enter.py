@@ -6,14 +6,15 @@ from worktreed.api import provisioning
 from worktreed.api.method import AnyMethod
 from worktreed.base.errors import operational
 from worktreed.base.text import printable, shell_word
+from worktreed.cli.arguments import take_one_name
 from worktreed.cli.command import (
     Command,
+    Group,
     Output,
     Request,
     lines,
     params_by_name,
     path_line,
-    takes_a_program,
     warnings,
 )
 
@@ -34,7 +35,6 @@ def _show_ids(result: provisioning.IdsResult, request: Request) -> Output:
 
 def _run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", metavar="ID", help="an id, a branch or a path")
-    takes_a_program(parser)
 
 
 def _run_params(request: Request, method: AnyMethod) -> dict[str, object]:
@@ -46,25 +46,36 @@ def _run_params(request: Request, method: AnyMethod) -> dict[str, object]:
 
 COMMANDS = (
     Command(
-        "path",
-        "print where a worktree is",
-        provisioning.path,
-        lambda result, request: Output(path_line(result.path, request)),
-        _path_arguments,
+        name="path",
+        summary="print where a worktree is",
+        group=Group.MAKE,
+        position=60,
+        example="path login",
+        arguments=_path_arguments,
+        method=provisioning.path,
+        show=lambda result, request: Output(path_line(result.path, request)),
     ),
     Command(
-        "ids",
-        "print each worktree's id, for completion",
-        provisioning.ids,
-        _show_ids,
-        _ids_arguments,
+        name="ids",
+        summary="print each worktree's id, for completion",
+        group=Group.MAKE,
+        position=70,
+        example="ids",
+        arguments=_ids_arguments,
+        method=provisioning.ids,
+        show=_show_ids,
     ),
     Command(
-        "run",
-        "run a command in a worktree, with its port offset and direnv",
-        provisioning.run,
-        lambda result, _request: Output(stderr=warnings(result.warnings)),
-        _run_arguments,
-        _run_params,
+        name="run",
+        summary="run a command in a worktree, with its port offset and direnv",
+        group=Group.MAKE,
+        position=50,
+        example="run login -- make test",
+        arguments=_run_arguments,
+        take_unparsed=take_one_name,
+        takes_program=lambda args: bool(args.name),
+        method=provisioning.run,
+        params=_run_params,
+        show=lambda result, _request: Output(stderr=warnings(result.warnings)),
     ),
 )

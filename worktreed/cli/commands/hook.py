@@ -8,7 +8,7 @@ from typing import get_args
 from worktreed.api import hooks
 from worktreed.api.method import AnyMethod
 from worktreed.base.errors import Failure
-from worktreed.cli.command import Command, Output, Request, explain, warnings
+from worktreed.cli.command import Command, Group, Output, Request, explain, warnings
 from worktreed.hooks import formats
 from worktreed.hooks.guard.decision import Decision
 
@@ -60,19 +60,23 @@ def _show_worktree(result: hooks.WorktreeHookResult, request: Request) -> Output
 
 def _command_for(request: Request) -> Command:
     if request.args.agent != "claude" or _event_name(request) not in formats.WORKTREE_EVENTS:
-        return COMMAND
+        return _HOOK
     return replace(
-        COMMAND, method=hooks.worktree_hook, show=_show_worktree, show_failure=_worktree_failed
+        _HOOK, method=hooks.worktree_hook, show=_show_worktree, show_failure=_worktree_failed
     )
 
 
-COMMAND: Command = Command(
-    "hook",
-    "answer one event of an agent's, read from stdin: claim, guard and snapshot",
-    hooks.hook,
-    lambda result, _request: Output(result.output),
-    lambda parser: parser.add_argument("agent", choices=_AGENTS),
-    _params,
-    no_objection,
+_HOOK = Command(
+    name="hook",
+    summary="answer one event of an agent's, read from stdin: claim, guard and snapshot",
+    group=Group.SHARE,
+    position=30,
+    example="hook claude",
+    arguments=lambda parser: parser.add_argument("agent", choices=_AGENTS),
+    method=hooks.hook,
+    params=_params,
+    show=lambda result, _request: Output(result.output),
+    show_failure=no_objection,
     given_input=_command_for,
 )
+COMMANDS = (_HOOK,)

@@ -11,8 +11,7 @@ from worktreed.base.errors import operational
 from worktreed.base.paths import state_dir
 from worktreed.base.wire import to_json
 from worktreed.cli import control
-from worktreed.cli.command import Output, Request, lines, warnings
-from worktreed.cli.commands.daemon import LocalCommand
+from worktreed.cli.command import Command, Group, Output, Request, lines, warnings
 from worktreed.install import agent_hooks, service
 from worktreed.install.file_edits import FileEdit, InstallRecord, InstallStep
 
@@ -151,16 +150,22 @@ def _uninstall_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 COMMANDS = (
-    LocalCommand(
-        "install",
-        "add the hooks to an agent, or run the daemon as a service",
-        _install,
-        _install_arguments,
+    Command(
+        name="install",
+        summary="add the hooks to an agent, or run the daemon as a service",
+        group=Group.SET_UP,
+        position=10,
+        example="install claude",
+        arguments=_install_arguments,
+        run=_install,
     ),
-    LocalCommand(
-        "uninstall",
-        "undo an install; `all` also stops the daemon",
-        _uninstall,
-        _uninstall_arguments,
+    Command(
+        name="uninstall",
+        summary="undo an install; `all` also stops the daemon",
+        group=Group.SET_UP,
+        position=20,
+        example="uninstall all",
+        arguments=_uninstall_arguments,
+        run=_uninstall,
     ),
 )

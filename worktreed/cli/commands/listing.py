@@ -13,7 +13,7 @@ from worktreed.api.method import AnyMethod
 from worktreed.base.paths import is_within
 from worktreed.base.text import markdown, plural, printable
 from worktreed.cli import display
-from worktreed.cli.command import Command, Output, Request, lines
+from worktreed.cli.command import Command, Group, Output, Request, lines
 from worktreed.status.listing import ListedWorktree
 from worktreed.worktrees.staleness import WorktreeStage
 
@@ -178,11 +178,16 @@ def _markdown(entries: list[ListedWorktree], request: Request) -> str:
 
 _FORMATS = {"blocks": _blocks, "table": _table, "markdown": _markdown}
 
-COMMAND = Command(
-    "list",
-    "show each worktree's state, age and agents",
-    queries.list_worktrees,
-    _show,
-    _arguments,
-    _params,
+COMMANDS = (
+    Command(
+        name="list",
+        summary="show each worktree's state, age and agents",
+        group=Group.LOOK,
+        position=30,
+        example="list --stale",
+        arguments=_arguments,
+        method=queries.list_worktrees,
+        params=_params,
+        show=_show,
+    ),
 )

@@ -2,7 +2,7 @@
 
 from worktreed.api import queries
 from worktreed.cli import display
-from worktreed.cli.command import Command, Output, Request, lines, warnings
+from worktreed.cli.command import Command, Group, Output, Request, lines, warnings
 from worktreed.status.overlap import Overlap, Overlaps
 
 _MERGE = {True: ("conflict", "red"), False: ("clean", "green"), None: ("unknown", "yellow")}
@@ -24,9 +24,14 @@ def _show(result: Overlaps, request: Request) -> Output:
     return Output(table, warnings(result.warnings))
 
 
-COMMAND = Command(
-    "overlap",
-    "name the files that several worktrees change, and which will conflict",
-    queries.overlap,
-    _show,
+COMMANDS = (
+    Command(
+        name="overlap",
+        summary="name the files that several worktrees change, and which will conflict",
+        group=Group.LOOK,
+        position=50,
+        example="overlap --json",
+        method=queries.overlap,
+        show=_show,
+    ),
 )

@@ -6,7 +6,7 @@ from worktreed.api import queries
 from worktreed.base.errors import Failure
 from worktreed.base.text import plural
 from worktreed.base.wire import to_json
-from worktreed.cli.command import Command, Output, Request, lines, show_failure
+from worktreed.cli.command import Command, Group, Output, Request, lines, show_failure
 from worktreed.status.precheck import Precheck, PrecheckState
 
 _AMBIGUOUS_EXIT = 15
@@ -41,11 +41,16 @@ def _show_failure(failure: Failure, request: Request) -> Output:
     return show_failure(queries.as_precheck_failure(failure), request)
 
 
-COMMAND = Command(
-    "precheck",
-    "say whether this tree is safe to work in",
-    queries.precheck,
-    _show,
-    _arguments,
-    show_failure=_show_failure,
+COMMANDS = (
+    Command(
+        name="precheck",
+        summary="say whether this tree is safe to work in",
+        group=Group.LOOK,
+        position=10,
+        example="precheck --allow-dirty",
+        arguments=_arguments,
+        method=queries.precheck,
+        show=_show,
+        show_failure=_show_failure,
+    ),
 )

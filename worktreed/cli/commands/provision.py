@@ -8,13 +8,14 @@ from worktreed.api import provisioning
 from worktreed.api.method import AnyMethod
 from worktreed.base.errors import operational
 from worktreed.base.text import some_of
+from worktreed.cli.arguments import take_one_name
 from worktreed.cli.command import (
     Command,
+    Group,
     Output,
     Request,
     lines,
     params_by_name,
-    takes_a_program,
     warnings,
 )
 from worktreed.provision.init import InitResult
@@ -105,7 +106,14 @@ def _provision_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no-spec", action="store_true", help="make no backlog file")
     add_no_install(parser)
     add("--allow-dirty", action="store_true", help="start from HEAD despite uncommitted changes")
-    takes_a_program(parser)
+
+
+def _provision_take_unparsed(args: argparse.Namespace, words: list[str]) -> bool:
+    # argparse stops collecting positionals at the first option, as in `NAME --reuse ASSETS_PATH`.
+    if args.assets_path is None and len(words) == 1 and not words[0].startswith("-"):
+        args.assets_path = words[0]
+        return True
+    return take_one_name(args, words)
 
 
 def _provision_params(request: Request, method: AnyMethod) -> dict[str, object]:
@@ -130,25 +138,37 @@ def _show_starter(result: InitResult, _request: Request) -> Output:
 
 COMMANDS = (
     Command(
-        "provision",
-        "make a uniquely named worktree in trees/, ready for its tests to run",
-        provisioning.provision,
-        _show_provisioned,
-        _provision_arguments,
-        _provision_params,
+        name="provision",
+        summary="make a uniquely named worktree in trees/, ready for its tests to run",
+        group=Group.MAKE,
+        position=20,
+        example="provision login",
+        arguments=_provision_arguments,
+        name_options=("--owner",),
+        take_unparsed=_provision_take_unparsed,
+        takes_program=lambda args: bool(args.name),
+        method=provisioning.provision,
+        params=_provision_params,
+        show=_show_provisioned,
     ),
     Command(
-        "setup",
-        "give a worktree its assets, dependencies and direnv",
-        provisioning.setup,
-        _show_setup,
-        _setup_arguments,
+        name="setup",
+        summary="give a worktree its assets, dependencies and direnv",
+        group=Group.MAKE,
+        position=30,
+        example="setup login",
+        arguments=_setup_arguments,
+        method=provisioning.setup,
+        show=_show_setup,
     ),
     Command(
-        "init",
-        "write a .worktree.yml from what the main checkout has",
-        provisioning.init,
-        _show_starter,
-        _init_arguments,
+        name="init",
+        summary="write a .worktree.yml from what the main checkout has",
+        group=Group.MAKE,
+        position=40,
+        example="init --dry-run",
+        arguments=_init_arguments,
+        method=provisioning.init,
+        show=_show_starter,
     ),
 )

@@ -6,7 +6,7 @@ import time
 from worktreed.api import verdict
 from worktreed.base.errors import Code, Failure
 from worktreed.cli import display
-from worktreed.cli.command import Command, Output, Request, lines, show_failure
+from worktreed.cli.command import Command, Group, Output, Request, lines, show_failure
 from worktreed.verdict.bare_repair import BareRepair
 from worktreed.verdict.signals.bare_flip import redirects
 
@@ -41,11 +41,16 @@ def _show_failure(failure: Failure, request: Request) -> Output:
     return show_failure(failure, request)
 
 
-COMMAND = Command(
-    "recover",
-    "repair a checkout that was flipped to bare, and show how HEAD has moved",
-    verdict.recover,
-    _show,
-    _arguments,
-    show_failure=_show_failure,
+COMMANDS = (
+    Command(
+        name="recover",
+        summary="repair a checkout that was flipped to bare, and show how HEAD has moved",
+        group=Group.RECOVER,
+        position=60,
+        example="recover --apply",
+        arguments=_arguments,
+        method=verdict.recover,
+        show=_show,
+        show_failure=_show_failure,
+    ),
 )

@@ -7,8 +7,10 @@ from worktreed.api.method import AnyMethod
 from worktreed.base.errors import Failure, operational
 from worktreed.base.text import plural, shell_word
 from worktreed.cli import display
+from worktreed.cli.arguments import take_many_names
 from worktreed.cli.command import (
     Command,
+    Group,
     Output,
     Request,
     explain,
@@ -34,6 +36,13 @@ def _remove_arguments(parser: argparse.ArgumentParser) -> None:
     add("--force", action="store_true", help="override refusals; it still goes to the trash")
     add("--delete-branch", action="store_true", help="delete its branch too")
     add("--stop", action="store_true", help=_STOP_HELP)
+
+
+def _remove_take_unparsed(args: argparse.Namespace, words: list[str]) -> bool:
+    # Once --id has named a worktree, a word such as -x is an unknown option and not a bad name.
+    if args.ids and any(word.startswith("-") for word in words):
+        return False
+    return take_many_names(args, words)
 
 
 def _remove_params(request: Request, method: AnyMethod) -> dict[str, object]:
@@ -99,18 +108,26 @@ def _show_cleanup(result: CleanupResult, _request: Request) -> Output:
 
 COMMANDS = (
     Command(
-        "remove",
-        "move worktrees to the trash",
-        changes.remove,
-        _show_removal,
-        _remove_arguments,
-        _remove_params,
+        name="remove",
+        summary="move worktrees to the trash",
+        group=Group.TIDY,
+        position=10,
+        example="remove login --delete-branch",
+        arguments=_remove_arguments,
+        name_options=("--id", "--owner"),
+        take_unparsed=_remove_take_unparsed,
+        method=changes.remove,
+        params=_remove_params,
+        show=_show_removal,
     ),
     Command(
-        "cleanup",
-        "move merged, stale and orphaned worktrees to the trash",
-        changes.cleanup,
-        _show_cleanup,
-        _cleanup_arguments,
+        name="cleanup",
+        summary="move merged, stale and orphaned worktrees to the trash",
+        group=Group.TIDY,
+        position=20,
+        example="cleanup --dry-run",
+        arguments=_cleanup_arguments,
+        method=changes.cleanup,
+        show=_show_cleanup,
     ),
 )

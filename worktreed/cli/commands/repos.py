@@ -4,7 +4,7 @@ import argparse
 
 from worktreed.api import repos
 from worktreed.api.method import AnyMethod
-from worktreed.cli.command import Command, Output, Request, lines
+from worktreed.cli.command import Command, Group, Output, Request, lines
 
 
 def _arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,20 +26,34 @@ def _show_repos(result: repos.ReposResult, _request: Request) -> Output:
 
 COMMANDS = (
     Command(
-        "register",
-        "watch a repository for good (any command watches it for 30 days)",
-        repos.register,
-        lambda entry, _request: Output(lines(f"Registered {entry.path}")),
-        _arguments,
-        _params,
+        name="register",
+        summary="watch a repository for good (any command watches it for 30 days)",
+        group=Group.SET_UP,
+        position=60,
+        example="register ~/src/shop",
+        arguments=_arguments,
+        method=repos.register,
+        params=_params,
+        show=lambda entry, _request: Output(lines(f"Registered {entry.path}")),
     ),
     Command(
-        "unregister",
-        "stop watching a repository",
-        repos.unregister,
-        lambda entry, _request: Output(lines(f"Unregistered {entry.path}")),
-        _arguments,
-        _params,
+        name="unregister",
+        summary="stop watching a repository",
+        group=Group.SET_UP,
+        position=70,
+        example="unregister ~/src/shop",
+        arguments=_arguments,
+        method=repos.unregister,
+        params=_params,
+        show=lambda entry, _request: Output(lines(f"Unregistered {entry.path}")),
     ),
-    Command("repos", "list the registered repositories", repos.repos, _show_repos),
+    Command(
+        name="repos",
+        summary="list the registered repositories",
+        group=Group.SET_UP,
+        position=80,
+        example="repos",
+        method=repos.repos,
+        show=_show_repos,
+    ),
 )

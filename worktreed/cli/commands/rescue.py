@@ -9,12 +9,14 @@ from worktreed.api.method import AnyMethod
 from worktreed.base.errors import Code
 from worktreed.base.text import plural, shell_word, some_of
 from worktreed.cli import display
-from worktreed.cli.command import Command, Output, Request, lines, params_by_name, warnings
+from worktreed.cli.arguments import take_many_names
+from worktreed.cli.command import Command, Group, Output, Request, lines, params_by_name, warnings
 from worktreed.rescue.history import SnapshotHistory
 from worktreed.rescue.restore import RescueResult
 
 _MAX_ROWS = 30
 _MAX_NAMES = 3
+_PARENT_SUMMARY = "list, show or restore the snapshots of uncommitted work"
 
 
 def _snapshot_id(text: str) -> int:
@@ -125,12 +127,56 @@ def _show_forgotten(result: rescue.ForgetResult, _request: Request) -> Output:
 
 
 COMMANDS = (
-    Command("rescue list", "list a worktree's snapshots, and what is missing or was skipped",
-            rescue.rescue_list, _show_history, _files_at, _params),
-    Command("rescue show", "print a file's saved content, or list what a restore would bring back",
-            rescue.rescue_show, _show_saved, _files_at, _params),
-    Command("rescue restore", "bring files back, saving first what they overwrite",
-            rescue.rescue_restore, _show_restoration, _restore_arguments, _params),
-    Command("rescue forget", "delete every saved version of some files for good",
-            rescue.rescue_forget, _show_forgotten, _files, _params),
-)  # fmt: skip
+    Command(
+        name="rescue list",
+        summary="list a worktree's snapshots, and what is missing or was skipped",
+        parent_summary=_PARENT_SUMMARY,
+        group=Group.RECOVER,
+        position=20,
+        example="rescue list src/app.py",
+        arguments=_files_at,
+        take_unparsed=take_many_names,
+        method=rescue.rescue_list,
+        params=_params,
+        show=_show_history,
+    ),
+    Command(
+        name="rescue show",
+        summary="print a file's saved content, or list what a restore would bring back",
+        parent_summary=_PARENT_SUMMARY,
+        group=Group.RECOVER,
+        position=30,
+        example="rescue show --at 12 src/app.py",
+        arguments=_files_at,
+        take_unparsed=take_many_names,
+        method=rescue.rescue_show,
+        params=_params,
+        show=_show_saved,
+    ),
+    Command(
+        name="rescue restore",
+        summary="bring files back, saving first what they overwrite",
+        parent_summary=_PARENT_SUMMARY,
+        group=Group.RECOVER,
+        position=40,
+        example="rescue restore .",
+        arguments=_restore_arguments,
+        take_unparsed=take_many_names,
+        method=rescue.rescue_restore,
+        params=_params,
+        show=_show_restoration,
+    ),
+    Command(
+        name="rescue forget",
+        summary="delete every saved version of some files for good",
+        parent_summary=_PARENT_SUMMARY,
+        group=Group.RECOVER,
+        position=50,
+        example="rescue forget secrets.json",
+        arguments=_files,
+        take_unparsed=take_many_names,
+        method=rescue.rescue_forget,
+        params=_params,
+        show=_show_forgotten,
+    ),
+)

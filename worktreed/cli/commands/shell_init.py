@@ -1,8 +1,6 @@
 """`shell-init`. An id is only ever data to these: none is expanded or evaluated."""
 
-import argparse
-from collections.abc import Callable
-from dataclasses import dataclass
+from worktreed.cli.command import Command, Group
 
 # The dot keeps a line break at the end of a path from being stripped with the one after it.
 _WCD = """\
@@ -45,19 +43,14 @@ complete --command wcd --no-files --arguments '(command worktreectl ids 2>/dev/n
 }
 
 
-@dataclass(frozen=True, slots=True)
-class TextCommand:
-    """Like --help, it is answered by whoever parses it."""
-
-    name: str
-    summary: str
-    text: Callable[[argparse.Namespace], str]
-    arguments: Callable[[argparse.ArgumentParser], object]
-
-
-COMMAND = TextCommand(
-    "shell-init",
-    "print a `wcd ID` function with completion, for your shell's start-up file",
-    lambda args: _SCRIPTS[args.shell],
-    lambda parser: parser.add_argument("shell", choices=_SCRIPTS),
+COMMANDS = (
+    Command(
+        name="shell-init",
+        summary="print a `wcd ID` function with completion, for your shell's start-up file",
+        group=Group.SET_UP,
+        position=40,
+        example="shell-init zsh",
+        arguments=lambda parser: parser.add_argument("shell", choices=_SCRIPTS),
+        text=lambda args, _build_parser: _SCRIPTS[args.shell],
+    ),
 )

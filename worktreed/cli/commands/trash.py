@@ -7,8 +7,11 @@ from worktreed.api import changes
 from worktreed.api.method import AnyMethod
 from worktreed.base.text import plural
 from worktreed.cli import display
-from worktreed.cli.command import Command, Output, Request, lines, warnings
+from worktreed.cli.arguments import take_one_name
+from worktreed.cli.command import Command, Group, Output, Request, lines, warnings
 from worktreed.cli.commands.remove import refusals
+
+_PARENT_SUMMARY = "list or empty the removed worktrees"
 
 
 def _arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,22 +62,38 @@ def _show_emptied(contents: changes.TrashContents, _request: Request) -> Output:
 
 COMMANDS = (
     Command(
-        "undo",
-        "restore what the last remove or cleanup took, or the worktree named",
-        changes.undo,
-        _show_undone,
-        _arguments,
-        _params,
+        name="undo",
+        summary="restore what the last remove or cleanup took, or the worktree named",
+        group=Group.RECOVER,
+        position=10,
+        example="undo login",
+        arguments=_arguments,
+        take_unparsed=take_one_name,
+        method=changes.undo,
+        params=_params,
+        show=_show_undone,
     ),
     Command(
-        "trash list", "show what can be restored, and its size", changes.trash_list, _show_list
+        name="trash list",
+        summary="show what can be restored, and its size",
+        parent_summary=_PARENT_SUMMARY,
+        group=Group.TIDY,
+        position=30,
+        example="trash list",
+        method=changes.trash_list,
+        show=_show_list,
     ),
     Command(
-        "trash empty",
-        "delete all of it for good, or the worktree named",
-        changes.trash_empty,
-        _show_emptied,
-        _arguments,
-        _params,
+        name="trash empty",
+        summary="delete all of it for good, or the worktree named",
+        parent_summary=_PARENT_SUMMARY,
+        group=Group.TIDY,
+        position=40,
+        example="trash empty login",
+        arguments=_arguments,
+        take_unparsed=take_one_name,
+        method=changes.trash_empty,
+        params=_params,
+        show=_show_emptied,
     ),
 )

@@ -7,7 +7,7 @@ import re
 from worktreed.agents.claims import Claim, Release
 from worktreed.api import verdict
 from worktreed.base.errors import Code, Failure
-from worktreed.cli.command import Command, Output, Request, lines, show_failure, warnings
+from worktreed.cli.command import Command, Group, Output, Request, lines, show_failure, warnings
 from worktreed.cli.verdict_lines import key_values
 from worktreed.cli.verdict_summary import summary
 from worktreed.verdict.decision import VerdictOutcome
@@ -84,27 +84,36 @@ def _release_failed(failure: Failure, request: Request) -> Output:
 
 COMMANDS = (
     Command(
-        "verdict",
-        "say whether anyone else is working in this checkout",
-        verdict.verdict,
-        _show_verdict,
-        _verdict_arguments,
+        name="verdict",
+        summary="say whether anyone else is working in this checkout",
+        group=Group.LOOK,
+        position=20,
+        example="verdict --exit-code",
+        arguments=_verdict_arguments,
+        method=verdict.verdict,
+        show=_show_verdict,
         show_failure=_verdict_failed,
     ),
     Command(
-        "claim",
-        "tell others that you work here, and take a baseline for your verdicts",
-        verdict.claim,
-        _show_claim,
-        _claim_arguments,
+        name="claim",
+        summary="tell others that you work here, and take a baseline for your verdicts",
+        group=Group.SHARE,
+        position=10,
+        example="claim",
+        arguments=_claim_arguments,
+        method=verdict.claim,
+        show=_show_claim,
         show_failure=_claim_failed,
     ),
     Command(
-        "release",
-        "end your claim",
-        verdict.release,
-        _show_release,
-        _claim_arguments,
+        name="release",
+        summary="end your claim",
+        group=Group.SHARE,
+        position=20,
+        example="release",
+        arguments=_claim_arguments,
+        method=verdict.release,
+        show=_show_release,
         show_failure=_release_failed,
     ),
 )

@@ -13,8 +13,7 @@ from worktreectl import link
 from worktreed.base.errors import operational
 from worktreed.base.wire import to_json
 from worktreed.cli import control
-from worktreed.cli.command import Output, Request
-from worktreed.cli.commands.daemon import LocalCommand
+from worktreed.cli.command import Command, Group, Output, Request
 from worktreed.cli.watch_table import Board
 
 _RETRY_S = 0.25
@@ -105,6 +104,14 @@ def _arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--all-repos", action="store_true", help="of every registered repository")
 
 
-COMMAND = LocalCommand(
-    "watch", "show a live table of worktrees, or piped, JSON events", _watch, _arguments
+COMMANDS = (
+    Command(
+        name="watch",
+        summary="show a live table of worktrees, or piped, JSON events",
+        group=Group.LOOK,
+        position=40,
+        example="watch --all-repos",
+        arguments=_arguments,
+        run=_watch,
+    ),
 )

@@ -1,16 +1,14 @@
 """Completion scripts, made by shtab from the parser."""
 
 import argparse
-from typing import Any
 
-SHELLS = ("bash", "zsh", "fish")
+from worktreed.cli.arguments import subcommands_of
+from worktreed.cli.command import Command, Group
 
-
-def subcommands_of(parser: argparse.ArgumentParser) -> Any:
-    return next((a for a in parser._actions if isinstance(a, argparse._SubParsersAction)), None)
+_SHELLS = ("bash", "zsh", "fish")
 
 
-def script(parser: argparse.ArgumentParser, shell: str) -> str:
+def _script(parser: argparse.ArgumentParser, shell: str) -> str:
     """Marks up `parser`, which must be one of its own."""
     # Imported late: nothing else needs it.
     import shtab
@@ -32,3 +30,16 @@ def script(parser: argparse.ArgumentParser, shell: str) -> str:
         if subcommands := subcommands_of(each):
             parsers += subcommands.choices.values()
     return shtab.complete(parser, shell) + "\n"
+
+
+COMMANDS = (
+    Command(
+        name="completions",
+        summary="print the completions of worktreectl for a shell",
+        group=Group.SET_UP,
+        position=50,
+        example="completions fish",
+        arguments=lambda parser: parser.add_argument("shell", choices=_SHELLS),
+        text=lambda args, build_parser: _script(build_parser(), args.shell),
+    ),
+)
