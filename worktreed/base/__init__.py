@@ -1,1 +1,1 @@
-"""What every layer uses: errors, logs, tasks, locks, programs and escaping."""
+"""Holds the helpers that every layer uses: errors, logs, tasks, locks, programs and escaping."""

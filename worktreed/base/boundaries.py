@@ -1,9 +1,12 @@
-"""Error boundaries for background work, which has no caller to report an error to.
+"""Provides error boundaries for background work, which has no caller to report an error to.
 
-An error that leaves a task ends its whole task group, and the daemon with it. So background work
-runs inside one of these. A `Failure` or an `OSError` is the environment's doing, and is logged as
-`<name>.failed`. Any other error is a bug, and is logged as `<name>.crashed` with its traceback.
-Cancellation passes through.
+An error boundary is a block that logs any error and then lets the task continue. An error that
+escapes a task ends its whole task group, and the daemon with it, so all background work runs inside
+a boundary.
+
+A `Failure` or an `OSError` is caused by the environment, and is logged as `<name>.failed`. Any
+other error is a bug, and is logged as `<name>.crashed` with its traceback. A boundary does not
+catch cancellation.
 """
 
 import contextlib
@@ -16,7 +19,7 @@ from worktreed.base.errors import Failure, describe
 from worktreed.base.logs import log
 
 _MIN_RESTART_PAUSE_S, _MAX_RESTART_PAUSE_S = 0.5, 30
-# An error that comes back every round is logged once in this time. Otherwise it would rotate
+# An error that keeps recurring is logged only once in this time. Otherwise its lines would rotate
 # everything else out of the log.
 _REPEAT_AFTER_S = 60
 _MAX_REMEMBERED_ERRORS = 256
@@ -48,11 +51,11 @@ async def restart_on_error(
     """Run `work` until it returns. The pause before a restart doubles while it keeps failing."""
     pause_s = _MIN_RESTART_PAUSE_S
     while True:
-        began = time.monotonic()
+        started_at = time.monotonic()
         with error_boundary(name, **fields):
             await work()
             return
-        if time.monotonic() - began > _MAX_RESTART_PAUSE_S:
+        if time.monotonic() - started_at > _MAX_RESTART_PAUSE_S:
             pause_s = _MIN_RESTART_PAUSE_S
         await anyio.sleep(pause_s)
         pause_s = min(pause_s * 2, _MAX_RESTART_PAUSE_S)

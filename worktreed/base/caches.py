@@ -1,4 +1,4 @@
-"""Caches of what is cheap to work out again, which the daemon empties now and then."""
+"""Caches results that are cheap to recompute. The daemon empties these caches to free memory."""
 
 import functools
 import weakref
@@ -12,6 +12,7 @@ _caches: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def cached_while_busy(function: Function) -> Function:
+    """Decorate a function with an LRU cache that `empty_caches` clears."""
     _caches.add(cached := functools.lru_cache(_MAX_RESULTS)(function))
     return cast(Function, cached)
 

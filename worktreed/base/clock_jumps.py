@@ -1,4 +1,8 @@
-"""Tells a wall clock that has been set from time that has passed, so that no jump expires work."""
+"""Detects clock jumps: changes of the wall clock that were caused by someone setting it.
+
+Saved work expires by age. Callers correct ages for a jump, so that setting the clock forward does
+not make work expire early.
+"""
 
 import functools
 import time
@@ -6,19 +10,25 @@ import time
 from worktreed.base.paths import read_text
 from worktreed.base.wire import Model
 
-# It goes on through a suspend, as the monotonic clock of macOS does.
+# This clock keeps counting while the machine is suspended, as the monotonic clock of macOS does.
 _SINCE_BOOT = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
-# Less than this is the clock's being kept in step.
+# A smaller change is ordinary clock synchronisation, and does not count as a jump.
 _MIN_JUMP_S = 60
 
 
 class ClockSetting(Model):
+    """A record of how the wall clock was set at one moment, for comparison with a later one."""
+
     boot: str
-    # By the wall clock, as it was then set.
+    # This is the time of the boot in Unix seconds, according to the wall clock at that moment.
     booted_at: float
 
     def jump_since(self) -> float:
-        """How far ahead the clock has been set since. After a reboot that cannot be told."""
+        """Return how many seconds the clock has been set forward since this record was made.
+
+        The result is negative if the clock was set back. It is 0 after a reboot, when a jump cannot
+        be detected.
+        """
         now = clock_setting()
         jump = now.booted_at - self.booted_at
         return jump if self.boot and self.boot == now.boot and abs(jump) > _MIN_JUMP_S else 0
@@ -30,5 +40,5 @@ def clock_setting() -> ClockSetting:
 
 @functools.cache
 def boot_id() -> str:
-    """Empty off Linux."""
+    """Return the kernel's id for the current boot, or an empty string if this is not Linux."""
     return (read_text("/proc/sys/kernel/random/boot_id", max_bytes=100) or "").strip()

@@ -1,7 +1,8 @@
-"""Deletes and renames files. Everything here blocks.
+"""Deletes and renames files safely. Every function here blocks the calling thread.
 
-Each function checks, at the moment that it acts, that nobody's work can be lost by it. The few
-others that may delete or overwrite are listed in docs/safety.md, and `make lint` refuses the rest.
+Each function checks, at the moment that it acts, that it cannot lose anybody's work. docs/safety.md
+lists the few other functions that may delete or overwrite, and `make lint` rejects any function
+that is not listed.
 """
 
 import contextlib
@@ -12,31 +13,31 @@ from collections.abc import Iterable
 
 from worktreed.base.paths import is_within, state_dir
 
-_OWN_ANYWHERE = ".worktreed-"
-_OWN_IN_A_GIT_DIRECTORY = ("worktreed", ".claude-")
+_OWN_PREFIX = ".worktreed-"
+_OWN_PREFIXES_IN_GIT_DIRECTORY = ("worktreed", ".claude-")
 
 
 class NotOursError(RuntimeError):
-    """A bug in worktreed: it took someone's file for one of its own."""
+    """worktreed took someone else's file for one of its own, which is a bug."""
 
 
 def require_own(path: str) -> None:
-    """Raises unless the path is in one of the places where only worktreed puts files."""
+    """Raise NotOursError unless the path is in a place where only worktreed puts files."""
     path = os.path.normpath(path)
     if is_within(path, state_dir()):
         return
     folder, name = os.path.split(path)
     while name:
-        if name.startswith(_OWN_ANYWHERE):
+        if name.startswith(_OWN_PREFIX):
             return
-        if name.startswith(_OWN_IN_A_GIT_DIRECTORY) and _is_git_directory(folder):
+        if name.startswith(_OWN_PREFIXES_IN_GIT_DIRECTORY) and _is_git_directory(folder):
             return
         folder, name = os.path.split(folder)
     raise NotOursError(f"{path} is not one of worktreed's own files")
 
 
 def _is_git_directory(folder: str) -> bool:
-    """A repository's own has `objects`, and a linked worktree's has `commondir`."""
+    """Recognise a repository's git directory by `objects`, and a worktree's by `commondir`."""
     return os.path.lexists(f"{folder}/HEAD") and (
         os.path.isdir(f"{folder}/objects") or os.path.isfile(f"{folder}/commondir")
     )
@@ -65,7 +66,7 @@ def move_without_replacing(source: str, destination: str) -> None:
 
 
 def remove_empty_folders(folders: Iterable[str]) -> None:
-    """The kernel refuses to remove a folder that holds anything."""
+    """Remove those folders that are empty. The kernel refuses to remove any other folder."""
     for folder in folders:
         with contextlib.suppress(OSError):
             os.rmdir(folder)

@@ -1,10 +1,12 @@
-"""Failures as callers see them: a stable code, the cause, and what to do next."""
+"""Defines the errors that callers see. Each has a stable code, a cause and a next step."""
 
 from collections.abc import Sequence
 from enum import StrEnum
 
 
 class Code(StrEnum):
+    """The kind of a failure. Programs match on these values, so a value never changes."""
+
     OPERATIONAL_ERROR = "OPERATIONAL_ERROR"
     INTERNAL_ERROR = "INTERNAL_ERROR"
     INVALID_PARAMS = "INVALID_PARAMS"
@@ -33,20 +35,27 @@ class Code(StrEnum):
 
     @property
     def exit_status(self) -> int:
-        """1 for a refusal or failure, 2 for a usage or operational error."""
-        return 2 if self in _OPERATIONAL else 1
+        """Return 1 for a refusal or a failure, and 2 for a usage error or an operational error."""
+        return 2 if self in _USAGE_OR_OPERATIONAL_CODES else 1
 
 
-_OPERATIONAL = {Code.OPERATIONAL_ERROR, Code.INTERNAL_ERROR, Code.INVALID_PARAMS, Code.NOT_A_REPO}
+_USAGE_OR_OPERATIONAL_CODES = {
+    Code.OPERATIONAL_ERROR,
+    Code.INTERNAL_ERROR,
+    Code.INVALID_PARAMS,
+    Code.NOT_A_REPO,
+}
 
 
 class Failure(Exception):
+    """An expected error. `message` gives the cause, and `hint` tells the user what to do next."""
+
     def __init__(self, code: Code, message: str, hint: str, quoted: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
         self.hint = hint
-        # Lines of another program's output, which go beneath the message.
+        # These lines of another program's output are shown beneath the message.
         self.quoted = quoted
 
     @property
@@ -58,6 +67,7 @@ class Failure(Exception):
 
 
 def operational(message: str, hint: str) -> Failure:
+    """Return a failure that the environment caused, such as a timeout or a missing program."""
     return Failure(Code.OPERATIONAL_ERROR, message, hint)
 
 
@@ -75,7 +85,7 @@ def as_failure(error: Failure | OSError) -> Failure:
 
 
 def as_reported_failure(error: Exception, activity: str) -> Failure:
-    """What to tell a caller of any error, a bug included. The caller of this logs the error."""
+    """Convert any error, even a bug, to a failure for the client. The caller logs the error."""
     if isinstance(error, Failure | OSError):
         return as_failure(error)
     return Failure(

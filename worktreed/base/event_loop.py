@@ -1,4 +1,4 @@
-"""Runs async code in a command's own process, where a sandbox may deny it `sendto`."""
+"""Runs async code in a command's own process, where a sandbox may deny the `sendto` call."""
 
 import asyncio
 import contextlib
@@ -14,25 +14,26 @@ Args = TypeVarTuple("Args")
 
 
 def run_async(work: Callable[[*Args], Awaitable[Result]], *args: *Args) -> Result:
-    """Use this in place of `anyio.run`, which waits for ever in such a sandbox."""
+    """Run `work` to its end. Use this in place of `anyio.run`, which hangs in such a sandbox."""
     return anyio.run(work, *args, backend_options={"loop_factory": _PipeWokenLoop})  # noqa: TID251
 
 
 class _PipeWokenLoop(asyncio.SelectorEventLoop):
-    """A loop that other threads wake through a pipe.
+    """An event loop that other threads wake through a pipe.
 
-    asyncio wakes its loop by sending on a socket, and ignores a failure to send. The loop would
-    then never learn that a thread or a child process has finished.
+    asyncio wakes its loop by sending on a socket, and ignores a failure to send. If sending is
+    denied, the standard loop never learns that a thread or a child process has finished.
     """
 
     def __init__(self) -> None:
         super().__init__()
         reading, writing = os.pipe()
         os.set_blocking(writing, False)
-        # File objects, so that a thread that comes after `close` cannot write to a reused number.
-        self._wakeups = open(reading, "rb", buffering=0)  # noqa: SIM115
-        self._waker = open(writing, "wb", buffering=0)  # noqa: SIM115
-        self.add_reader(reading, self._wakeups.read, 4096)
+        # The descriptors are wrapped in file objects, so that a thread that arrives after `close`
+        # cannot write to a descriptor number that has been reused.
+        self._pipe_reader = open(reading, "rb", buffering=0)  # noqa: SIM115
+        self._pipe_writer = open(writing, "wb", buffering=0)  # noqa: SIM115
+        self.add_reader(reading, self._pipe_reader.read, 4096)
 
     def call_soon_threadsafe(
         self, callback: Callable[[*Args], object], *args: *Args, context: Context | None = None
@@ -40,10 +41,10 @@ class _PipeWokenLoop(asyncio.SelectorEventLoop):
         handle = super().call_soon_threadsafe(callback, *args, context=context)
         # The loop may have closed meanwhile. A write to a full pipe does nothing, which is fine.
         with contextlib.suppress(ValueError):
-            self._waker.write(b"\0")
+            self._pipe_writer.write(b"\0")
         return handle
 
     def close(self) -> None:
         super().close()
-        self._waker.close()
-        self._wakeups.close()
+        self._pipe_writer.close()
+        self._pipe_reader.close()

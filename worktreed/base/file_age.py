@@ -1,4 +1,7 @@
-"""How long a file has existed, or been as it is. Blocks."""
+"""Tells how long a file has existed, and whether its timestamps are old enough to be trusted.
+
+`existed_since_ns` reads the file system, so it blocks the calling thread.
+"""
 
 import contextlib
 import ctypes
@@ -12,26 +15,27 @@ _STATX_BYTES, _BTIME_OFFSET = 256, 80
 _COARSEST_TICK_NS = 3_000_000_000
 
 
-def is_settled(seen: os.stat_result, now_ns: int) -> bool:
-    """Whether any write after `now_ns` is sure to change its timestamps."""
-    return now_ns - seen.st_ctime_ns > _COARSEST_TICK_NS
+def is_settled(info: os.stat_result, now_ns: int) -> bool:
+    """Return whether any write after `now_ns` is sure to change the file's timestamps."""
+    return now_ns - info.st_ctime_ns > _COARSEST_TICK_NS
 
 
 def existed_since_ns(path: str) -> int:
-    """The earlier of its birth, where the file system keeps that, and its last write."""
-    seen = os.lstat(path)
-    born = int(getattr(seen, "st_birthtime", 0) * 1e9) or _born_on_linux(path)
-    return min(seen.st_mtime_ns, born or seen.st_mtime_ns)
+    """Return the earlier of the file's creation time, if that is recorded, and its last write."""
+    info = os.lstat(path)
+    created_ns = int(getattr(info, "st_birthtime", 0) * 1e9) or _linux_creation_time_ns(path)
+    return min(info.st_mtime_ns, created_ns or info.st_mtime_ns)
 
 
-def _born_on_linux(path: str) -> int | None:
-    # Python has no statx, and nor has an old C library.
+def _linux_creation_time_ns(path: str) -> int | None:
+    # Python has no statx, so the C library's is called. An old C library lacks statx too, which
+    # raises AttributeError.
     if sys.platform == "linux":
         with contextlib.suppress(AttributeError):
-            answer = ctypes.create_string_buffer(_STATX_BYTES)
-            arguments = _AT_FDCWD, os.fsencode(path), _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, answer
+            buffer = ctypes.create_string_buffer(_STATX_BYTES)
+            arguments = _AT_FDCWD, os.fsencode(path), _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, buffer
             failed = ctypes.CDLL(None).statx(*arguments)
-            if not failed and struct.unpack_from("I", answer)[0] & _STATX_BTIME:
-                seconds, nanoseconds = struct.unpack_from("qI", answer, _BTIME_OFFSET)
+            if not failed and struct.unpack_from("I", buffer)[0] & _STATX_BTIME:
+                seconds, nanoseconds = struct.unpack_from("qI", buffer, _BTIME_OFFSET)
                 return int(seconds * 10**9 + nanoseconds)
     return None

@@ -1,4 +1,4 @@
-"""File locks between processes. The kernel frees them when their holder dies."""
+"""Provides file locks between processes. The kernel releases a lock when its holder dies."""
 
 import fcntl
 import os
@@ -13,9 +13,9 @@ _FIRST_RETRY_S, _MAX_RETRY_S = 0.002, 0.05
 
 
 def try_lock(path: str) -> int | None:
-    """The descriptor that now holds the lock, or None if another holds it.
+    """Take the lock and return its file descriptor, or return None if the lock is already held.
 
-    A path that ends in a slash locks that directory, which leaves no file behind.
+    A path that ends in a slash locks that directory, which leaves no lock file behind.
     """
     mode = os.O_RDONLY if path.endswith("/") else os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
     fd = os.open(path, mode, 0o666)
@@ -30,18 +30,19 @@ def try_lock(path: str) -> int | None:
 
 
 @asynccontextmanager
-async def locked(path: str, patience_s: float) -> AsyncIterator[None]:
-    # Polled, because a blocking flock can be neither cancelled nor given a deadline.
-    deadline = anyio.current_time() + patience_s
-    pause = _FIRST_RETRY_S
+async def locked(path: str, timeout_s: float) -> AsyncIterator[None]:
+    """Hold the lock during the block. Raise a Failure if it is not free within `timeout_s`."""
+    # The lock is polled, because a blocking flock can be neither cancelled nor given a deadline.
+    deadline = anyio.current_time() + timeout_s
+    pause_s = _FIRST_RETRY_S
     while (fd := try_lock(path)) is None:
         if anyio.current_time() > deadline:
             raise operational(
-                f"another worktreed process has held {path} for over {patience_s:g} s",
-                "let it finish, then try again",
+                f"another worktreed process has held {path} for over {timeout_s:g} s",
+                "wait for that process to finish, then try again",
             )
-        await anyio.sleep(pause)
-        pause = min(pause * 2, _MAX_RETRY_S)
+        await anyio.sleep(pause_s)
+        pause_s = min(pause_s * 2, _MAX_RETRY_S)
     try:
         yield
     finally:

@@ -1,4 +1,7 @@
-"""The log: one JSON object a line, shared by the daemon and by in-process runs."""
+"""Writes the log, which has one JSON object on each line.
+
+The daemon shares the log file with the commands that run in their own process, without a daemon.
+"""
 
 import asyncio
 import contextlib
@@ -13,7 +16,8 @@ from datetime import UTC, datetime
 
 from worktreed.base.paths import state_dir
 
-# structlog loads rich if it can, for a renderer that we never use, at a fifth of our start-up.
+# structlog imports rich if it can, for a renderer that we never use. That import takes a fifth of
+# our start-up time, so rich is hidden while structlog loads.
 _rich = sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
 try:
     import structlog
@@ -21,15 +25,15 @@ finally:
     if _rich is None:
         del sys.modules["rich"]
 
-_OLD_FILES = 3
+_MAX_OLD_FILES = 3
 _MAX_DEFERRAL_S, _MAX_DEFERRED = 0.02, 16
-# Each line that `log_soon` has put off: its request's context, its event, its time and its fields.
+# This list holds the context, event, time and fields of each line that `log_soon` has deferred.
 _deferred: list[tuple[contextvars.Context, str, float, dict[str, object]]] = []
 
 log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 # Inside this `with` block, every line of the current task carries the given fields.
 log_context = structlog.contextvars.bound_contextvars
-forget_request = structlog.contextvars.clear_contextvars
+clear_log_context = structlog.contextvars.clear_contextvars
 
 
 def log_path() -> str:
@@ -39,7 +43,8 @@ def log_path() -> str:
 def log_soon(event: str, **fields: object) -> None:
     """Log a line after the reply has been sent, with the time and context of this call.
 
-    This is for the path of a warm answer, which takes about as long as writing two lines does.
+    Use this where a request is answered from the cache, because such an answer takes only about as
+    long as writing two log lines.
     """
     _deferred.append((contextvars.copy_context(), event, time.time(), fields))
     if len(_deferred) == 1:
@@ -49,34 +54,39 @@ def log_soon(event: str, **fields: object) -> None:
 
 
 def flush_log() -> None:
-    """Write the lines that `log_soon` has put off, in one system call."""
+    """Write the lines that `log_soon` has deferred, in one system call."""
     lines: list[str] = []
-    for context, event, at, fields in _deferred:
-        stamp = datetime.fromtimestamp(at, UTC).isoformat().replace("+00:00", "Z")
-        lines.append(context.run(_renderer.info, event, time=stamp, **fields))
+    for context, event, logged_at, fields in _deferred:
+        timestamp = datetime.fromtimestamp(logged_at, UTC).isoformat().replace("+00:00", "Z")
+        lines.append(context.run(_renderer.info, event, time=timestamp, **fields))
     _deferred.clear()
     if lines:
         _file.write("\n".join(lines))
 
 
 class _SharedLogFile:
-    """Appends and rotates. The standard rotating handler assumes a single writing process."""
+    """Appends to the log file and rotates it, while other processes do the same.
+
+    The standard library's rotating handler does not fit, because it assumes a single writing
+    process.
+    """
 
     def __init__(self) -> None:
-        self._path, self._most_bytes = "", 0
+        self._path, self._max_bytes = "", 0
         self._fd: int | None = None
 
-    def start(self, path: str, most_bytes: int) -> None:
-        self._path, self._most_bytes = path, most_bytes
+    def start(self, path: str, max_bytes: int) -> None:
+        self._path, self._max_bytes = path, max_bytes
 
     def write(self, line: str) -> None:
-        # An answer matters more than its log line, as on a full disk or in a sandbox.
+        # Errors are ignored, as on a full disk or in a sandbox, because an answer matters more than
+        # its log line.
         with contextlib.suppress(OSError):
             if self._fd is not None:
                 self._close_if_spent(self._fd)
             if self._fd is None:
                 os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
-                # Non-blocking, in case a pipe has taken the log's place.
+                # The open must not block, in case a pipe has taken the log's place.
                 flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK
                 self._fd = os.open(self._path, flags, 0o600)
             os.write(self._fd, line.encode() + b"\n")
@@ -84,15 +94,17 @@ class _SharedLogFile:
     debug = info = warning = error = exception = write
 
     def _close_if_spent(self, fd: int) -> None:
+        """Close the file if it is full or has been deleted, and rotate a file that is full."""
         opened = os.fstat(fd)
-        if opened.st_nlink and opened.st_size < self._most_bytes:
+        if opened.st_nlink and opened.st_size < self._max_bytes:
             return
         self._fd = None
         with open(fd, "wb"), contextlib.suppress(FileNotFoundError, BlockingIOError):
-            # Whoever locks the full file while it still has the log's name rotates it.
+            # Only the process that locks the full file while it still has the log's name rotates
+            # it.
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if os.path.samestat(opened, os.stat(self._path)):
-                for age in range(_OLD_FILES - 1, 0, -1):
+                for age in range(_MAX_OLD_FILES - 1, 0, -1):
                     with contextlib.suppress(FileNotFoundError):
                         os.replace(f"{self._path}.{age}", f"{self._path}.{age + 1}")
                 os.replace(self._path, f"{self._path}.1")
@@ -115,8 +127,8 @@ _INFO_AND_ABOVE = structlog.make_filtering_bound_logger(logging.INFO)
 _renderer = structlog.wrap_logger(structlog.ReturnLogger(), _PROCESSORS, _INFO_AND_ABOVE).bind()
 
 
-def start_logging(most_bytes: int) -> None:
-    _file.start(log_path(), most_bytes)
+def start_logging(max_bytes: int) -> None:
+    _file.start(log_path(), max_bytes)
     structlog.configure(
         processors=_PROCESSORS,
         wrapper_class=_INFO_AND_ABOVE,

@@ -1,4 +1,4 @@
-"""Where worktreed keeps its own files, and small helpers for paths."""
+"""Says where worktreed keeps its own files, and has helpers to handle paths and read files."""
 
 import errno
 import os
@@ -20,21 +20,26 @@ def state_dir() -> str:
 
 
 def is_within(path: str, directory: str) -> bool:
-    """By whole components, so /repo-2 is not within /repo. A directory is within itself."""
+    """Return whether `path` is `directory` itself or lies beneath it.
+
+    Whole components are compared, so /repo-2 is not within /repo.
+    """
     return path == directory or path.startswith(directory.rstrip("/") + "/")
 
 
 def is_real_folder(path: str) -> bool:
-    """Not a link to one."""
+    """Return whether the path is a folder, and not a symbolic link to a folder."""
     return os.path.isdir(path) and not os.path.islink(path)
 
 
 def open_regular(path: str | os.PathLike[str]) -> BufferedReader:
-    """Open a file for reading, or raise UnsuitableFile for one whose reads might never end.
+    """Open a regular file for reading. Raise UnsuitableFile if reading it might never end.
 
-    Use this for every file that a user can replace: a plain `open` of a pipe waits for a writer.
+    Use this for every file that a user can replace, because a plain `open` of a pipe waits for a
+    writer.
     """
-    # Checked before the open too, because merely opening a pipe or a device has effects.
+    # The type is also checked before the open, because merely opening a pipe or a device has side
+    # effects.
     _require_regular(path, os.stat(path))
     file = open(path, "rb", opener=open_without_waiting)  # noqa: SIM115
     try:
@@ -46,24 +51,25 @@ def open_regular(path: str | os.PathLike[str]) -> BufferedReader:
 
 
 def open_without_waiting(path: str, flags: int) -> int:
-    """An `opener` for `open` that does not wait for the other end of a pipe."""
+    """Serve as an `opener` for `open` that does not wait for the other end of a pipe."""
     return os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
 
 
-def _require_regular(path: str | os.PathLike[str], seen: os.stat_result) -> None:
-    if stat.S_ISDIR(seen.st_mode):
+def _require_regular(path: str | os.PathLike[str], info: os.stat_result) -> None:
+    if stat.S_ISDIR(info.st_mode):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
     # A link to /dev/null is a common way to turn a settings file off. It reads as empty.
-    if not stat.S_ISREG(seen.st_mode) and not os.path.samestat(seen, os.stat(os.devnull)):
+    if not stat.S_ISREG(info.st_mode) and not os.path.samestat(info, os.stat(os.devnull)):
         raise UnsuitableFile(errno.EINVAL, "it is not a regular file", path)
 
 
 def read_bytes(path: str | os.PathLike[str], max_bytes: int = MAX_TEXT_BYTES) -> bytes:
-    """A regular file's content. Raises UnsuitableFile for any other, or for a larger one."""
+    """Return a file's content. Raise UnsuitableFile if the file is not regular or is too large."""
     with open_regular(path) as file:
         if (size := os.fstat(file.fileno()).st_size) <= max_bytes:
             content = file.read(size + 1)
-            # A file can grow meanwhile, and one under /proc reports no size at all.
+            # The size may be too low: a file can grow meanwhile, and a file under /proc reports no
+            # size at all.
             if len(content) > size:
                 content += file.read(max_bytes + 1 - len(content))
             if len(content) <= max_bytes:
@@ -73,7 +79,10 @@ def read_bytes(path: str | os.PathLike[str], max_bytes: int = MAX_TEXT_BYTES) ->
 
 
 def read_text(path: str, max_bytes: int = MAX_TEXT_BYTES) -> str | None:
-    """As `read_bytes`, decoded as file names are, or None if there is no such file."""
+    """Read a file as `read_bytes` does, and decode it as file names are decoded.
+
+    Return None if there is no such file.
+    """
     try:
         return os.fsdecode(read_bytes(path, max_bytes))
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
@@ -88,20 +97,20 @@ def names_in(directory: str) -> list[str]:
 
 
 def outermost(paths: Collection[str]) -> set[str]:
-    """Those that lie beneath no other. The empty path is above all."""
+    """Return the paths that lie beneath none of the others. The empty path contains all paths."""
 
-    def covered(path: str) -> bool:
+    def has_listed_ancestor(path: str) -> bool:
         while path:
             path = path.rpartition("/")[0]
             if path in paths:
                 return True
         return False
 
-    return {path for path in paths if not covered(path)}
+    return {path for path in paths if not has_listed_ancestor(path)}
 
 
 def upward(path: str) -> Iterator[str]:
-    """A relative path, and each folder above it."""
+    """Yield a relative path, and then each folder above it."""
     while path:
         yield path
         path = path.rpartition("/")[0]
@@ -113,6 +122,9 @@ def beneath(directory: str, name: str) -> str:
 
 
 def apply_umask(path: str, mode: int, umask: int) -> None:
-    """The caller's, where we have it, since the daemon's own is not theirs."""
+    """Set a file's mode as the caller's umask would, since the daemon's umask may differ.
+
+    A negative `umask` means that the caller's is unknown, and leaves the file as it is.
+    """
     if umask >= 0:
         os.chmod(path, mode & ~umask | os.stat(path).st_mode & stat.S_ISGID)

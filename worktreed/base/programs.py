@@ -1,4 +1,4 @@
-"""Runs a program with a deadline, no terminal, and no child left behind if it is stopped."""
+"""Runs a program with a timeout and no terminal. Stopping the program stops its children too."""
 
 import contextlib
 import os
@@ -12,11 +12,13 @@ import anyio
 import psutil
 from anyio.abc import Process
 
-_GRACE_S = 2
+_KILL_GRACE_S = 2
 
 
 @dataclass(frozen=True, slots=True)
 class Finished:
+    """The exit status and the output of a program that has ended."""
+
     status: int
     stdout: bytes
     stderr: bytes
@@ -27,25 +29,27 @@ class Finished:
 
     @property
     def complaint(self) -> str:
-        """The end of what it said about failing, on one line."""
+        """Return the end of the program's error output on one line, or else its exit status."""
         lines = (line.strip() for line in os.fsdecode(self.stderr[-4000:]).splitlines())
-        said = [line for line in lines if line and not line.startswith("hint:")]
-        return "; ".join(said[-5:]) or f"exit status {self.status}"
+        messages = [line for line in lines if line and not line.startswith("hint:")]
+        return "; ".join(messages[-5:]) or f"exit status {self.status}"
 
 
 def folders_of(search_path: str) -> list[str]:
+    """Return the absolute folders in a value of PATH."""
     # A relative entry would mean a different directory to the caller and to the daemon.
     return [folder for folder in search_path.split(":") if folder[:1] == "/"]
 
 
 def find_program(name: str, search_path: str) -> str | None:
-    """As `shutil.which`, which is too slow for every command to call."""
+    """Find a program as `shutil.which` does, which is too slow for every command to call."""
     paths = [name] if "/" in name else (f"{folder}/{name}" for folder in folders_of(search_path))
     return next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)
 
 
-def nameless_file() -> IO[bytes]:
-    # Not every Python for Linux has this: conda's does not.
+def anonymous_file() -> IO[bytes]:
+    """Return a temporary file that has no name on disk, and is held in memory where possible."""
+    # Not every Python for Linux has `memfd_create`: conda's does not.
     if hasattr(os, "memfd_create"):
         return open(os.memfd_create("worktreed"), "r+b", buffering=0)
     return tempfile.TemporaryFile(buffering=0)
@@ -62,14 +66,19 @@ async def run_program(
     pass_fds: Sequence[int] = (),
     output: IO[bytes] | None = None,
 ) -> Finished:
-    """Raises TimeoutError past the deadline. With `output`, all that it prints goes there."""
-    # Files, not pipes: a hook that leaves a background job would keep a pipe open for good.
-    with nameless_file() as source, nameless_file() as stdout, nameless_file() as stderr:
+    """Run a program to its end, or raise TimeoutError after `timeout` seconds.
+
+    If `output` is given, the program's stdout and stderr both go to that file, and are not
+    returned.
+    """
+    # The streams are files, because a hook that leaves a background job would keep a pipe open for
+    # good.
+    with anonymous_file() as source, anonymous_file() as stdout, anonymous_file() as stderr:
         if isinstance(stdin, bytes):
             source.write(stdin)
             source.seek(0)
         await anyio.lowlevel.checkpoint_if_cancelled()
-        # Cancelled halfway, the start would leave a process that nobody holds.
+        # The start is shielded, because cancelling it halfway would leave a process with no owner.
         with anyio.CancelScope(shield=True):
             process = await anyio.open_process(
                 argv,
@@ -86,19 +95,20 @@ async def run_program(
             with anyio.fail_after(timeout):
                 status = await process.wait()
         except BaseException:
-            await _end_group(process)
+            await _kill_process_tree(process)
             raise
         stdout.seek(0)
         stderr.seek(0)
         return Finished(status, stdout.read(), stderr.read())
 
 
-async def _end_group(process: Process) -> None:
-    # Noted while their parents live: some build tools give each job a process group of its own.
+async def _kill_process_tree(process: Process) -> None:
+    # Some build tools give each job a process group of its own, so the descendants are signalled
+    # too. They are listed first, while their parents are still alive.
     descendants = []
     with contextlib.suppress(psutil.Error):
         descendants = psutil.Process(process.pid).children(recursive=True)
-    # SIGTERM first, on which git removes its lock files.
+    # SIGTERM comes first, because git removes its lock files on that signal.
     for signum in (signal.SIGTERM, signal.SIGKILL):
         for descendant in descendants:
             with contextlib.suppress(psutil.Error, OSError):
@@ -106,5 +116,5 @@ async def _end_group(process: Process) -> None:
                     descendant.send_signal(signum)
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signum)
-        with anyio.move_on_after(_GRACE_S, shield=True):
+        with anyio.move_on_after(_KILL_GRACE_S, shield=True):
             await process.wait()

@@ -11,7 +11,7 @@ from functools import partial
 from anyio.abc import TaskGroup
 
 from worktreed.base.boundaries import error_boundary, restart_on_error, run_periodically
-from worktreed.base.logs import forget_request
+from worktreed.base.logs import clear_log_context
 
 Job = Callable[[], Awaitable[object]]
 
@@ -25,7 +25,7 @@ class Supervisor:
 
         async def run() -> None:
             # A task inherits the context of the request that started it, but outlives that request.
-            forget_request()
+            clear_log_context()
             with error_boundary(name, **fields):
                 await job()
 

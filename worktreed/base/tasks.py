@@ -1,4 +1,4 @@
-"""Threads and fan-out, arranged so that one stuck repository holds up no other."""
+"""Runs work in threads and in concurrent tasks, so that one stuck repository delays no other."""
 
 import asyncio
 import math
@@ -16,45 +16,50 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Args = TypeVarTuple("Args")
 
-_READ_DEADLINE_S = 60
-_AT_ONCE = 2 * (os.cpu_count() or 2)
-# A burst of calls shares a few threads, since each thread reserves megabytes for its stack. A call
-# that takes longer than a turn stops counting, so that one on a hung mount holds up no other.
-_THREAD_TURNS, _TURN_S = 8, 0.2
-_turns = RunVar[anyio.Semaphore]("thread turns")
+_READ_TIMEOUT_S = 60
+_MAX_CONCURRENCY = 2 * (os.cpu_count() or 2)
+# A burst of calls shares a few threads, since each thread reserves megabytes for its stack. So a
+# call must take one of these slots first. It gives the slot back after `_MAX_SLOT_HOLD_S` even if
+# it is still running, so that a call on a hung mount delays no other call.
+_THREAD_SLOTS, _MAX_SLOT_HOLD_S = 8, 0.2
+_slots = RunVar[anyio.Semaphore]("thread slots")
 
 
 async def read_in_thread(read: Callable[[*Args], Result], *args: *Args) -> Result:
-    """Run blocking reads, giving up on them when cancelled or when the file system hangs."""
-    with anyio.move_on_after(_READ_DEADLINE_S):
-        return await _run_in_turn(read, *args, abandon_on_cancel=True)
+    """Run blocking reads in a thread. Abandon them on cancellation or if the file system hangs."""
+    with anyio.move_on_after(_READ_TIMEOUT_S):
+        return await _run_in_thread(read, *args, abandon_on_cancel=True)
     raise operational(
-        f"the file system did not answer in {_READ_DEADLINE_S} s", "look for a hung mount"
+        f"the file system did not answer in {_READ_TIMEOUT_S} s",
+        "check whether a mounted file system has stopped responding",
     )
 
 
 async def finish_in_thread(work: Callable[[*Args], Result], *args: *Args) -> Result:
-    """Run blocking work to its end: nothing may go on changing after its caller has left."""
-    return await _run_in_turn(work, *args, abandon_on_cancel=False)
+    """Run blocking work in a thread, and wait for its end even if the caller is cancelled.
+
+    Use this for work that changes something, which must not continue after its caller has left.
+    """
+    return await _run_in_thread(work, *args, abandon_on_cancel=False)
 
 
-async def _run_in_turn(
+async def _run_in_thread(
     work: Callable[[*Args], Result], *args: *Args, abandon_on_cancel: bool
 ) -> Result:
     try:
-        turns = _turns.get()
+        slots = _slots.get()
     except LookupError:
-        _turns.set(turns := anyio.Semaphore(_THREAD_TURNS, fast_acquire=True))
-    await turns.acquire()
-    has_turn = True
+        _slots.set(slots := anyio.Semaphore(_THREAD_SLOTS, fast_acquire=True))
+    await slots.acquire()
+    has_slot = True
 
-    def end_turn() -> None:
-        nonlocal has_turn
-        if has_turn:
-            has_turn = False
-            turns.release()
+    def release_slot() -> None:
+        nonlocal has_slot
+        if has_slot:
+            has_slot = False
+            slots.release()
 
-    timer = asyncio.get_running_loop().call_later(_TURN_S, end_turn)
+    timer = asyncio.get_running_loop().call_later(_MAX_SLOT_HOLD_S, release_slot)
     try:
         unlimited = anyio.CapacityLimiter(math.inf)
         return await anyio.to_thread.run_sync(
@@ -62,13 +67,18 @@ async def _run_in_turn(
         )
     finally:
         timer.cancel()
-        end_turn()
+        release_slot()
 
 
 async def map_concurrently(
-    work: Callable[[Item], Awaitable[Result]], items: Sequence[Item], at_once: int = _AT_ONCE
+    work: Callable[[Item], Awaitable[Result]],
+    items: Sequence[Item],
+    max_concurrency: int = _MAX_CONCURRENCY,
 ) -> list[Result]:
-    """Results in the order of `items`. The first error cancels the rest and is raised as is."""
+    """Run `work` on each item concurrently, and return the results in the order of `items`.
+
+    The first error cancels the remaining work, and is raised without an exception group around it.
+    """
     results: dict[int, Result] = {}
     queue = enumerate(items)
 
@@ -78,7 +88,7 @@ async def map_concurrently(
 
     try:
         async with anyio.create_task_group() as workers:
-            for _ in range(min(len(items), at_once)):
+            for _ in range(min(len(items), max_concurrency)):
                 workers.start_soon(worker)
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from errors.exceptions[0].__cause__
@@ -88,24 +98,24 @@ async def map_concurrently(
 async def together(
     one: Callable[[], Awaitable[Item]], other: Callable[[], Awaitable[Result]]
 ) -> tuple[Item, Result]:
-    """Both at once. The first error cancels the other and is raised as is."""
+    """Run two functions concurrently. Errors are handled as in `map_concurrently`."""
     both: list[Callable[[], Awaitable[Any]]] = [one, other]
     first, second = await map_concurrently(lambda work: work(), both)
     return first, second
 
 
 class Wakeup:
-    """An event that can ring again. A ring while nobody waits is kept for the next wait."""
+    """An event that can be set repeatedly. A `wake` with no waiter is kept for the next `wait`."""
 
     def __init__(self) -> None:
-        self._rung = anyio.Event()
+        self._event = anyio.Event()
 
     def wake(self) -> None:
-        self._rung.set()
+        self._event.set()
 
     async def wait(self) -> None:
-        await self._rung.wait()
-        self._rung = anyio.Event()
+        await self._event.wait()
+        self._event = anyio.Event()
 
 
 class TaskCounter:
@@ -124,7 +134,7 @@ class TaskCounter:
             self._none_left.set()
 
     async def wait(self) -> None:
-        """Until there are none. For one waiter."""
+        """Wait until no task is inside the block. Only one task may wait at a time."""
         while self._count:
             self._none_left = anyio.Event()
             await self._none_left.wait()

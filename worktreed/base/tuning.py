@@ -1,4 +1,4 @@
-"""Limits and thresholds, each settable as WORKTREED_<NAME> in the environment."""
+"""Reads limits and thresholds from the environment, where each is named WORKTREED_<NAME>."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal
@@ -12,12 +12,15 @@ Seconds = Annotated[float, msgspec.Meta(ge=0)]
 
 
 class Tuning(msgspec.Struct, frozen=True, rename=lambda name: f"WORKTREED_{name.upper()}"):
+    """The limits and their defaults. docs/configuration.md describes each one."""
+
     watcher: Literal["auto", "inotify", "watchfiles"] = "auto"
     max_watches: Count | None = None
-    # Below this many tracked files, plain status is as quick as a partial one.
+    # Below this many tracked files, a full `git status` is as quick as one of the changed paths
+    # alone.
     partial_files: Count = 1000
     recheck_seconds: Seconds = 300
-    # How long a worktree must go unasked before it gives up its watches to another.
+    # A worktree that has had no request for this long may lose its watches to another worktree.
     idle_seconds: Seconds = 60
     git_timeout: Seconds = 60
     fetch_timeout: Seconds = 15
@@ -29,9 +32,11 @@ class Tuning(msgspec.Struct, frozen=True, rename=lambda name: f"WORKTREED_{name.
 
 
 def read_tuning(env: Mapping[str, str]) -> Tuning:
-    ours = {name: value for name, value in env.items() if name.startswith("WORKTREED_") and value}
+    variables = {
+        name: value for name, value in env.items() if name.startswith("WORKTREED_") and value
+    }
     try:
-        return msgspec.convert(ours, Tuning, strict=False)
+        return msgspec.convert(variables, Tuning, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise operational(
             f"bad setting in the environment: {error}", "correct or unset that variable"

@@ -1,4 +1,4 @@
-"""Typed values to JSON and back, for the socket and for what is stored.
+"""Converts typed values to JSON and back, for the socket and for stored files.
 
 The standard library writes and reads the text, because msgspec refuses the lone surrogates that
 stand for the non-UTF-8 bytes of a file name.
@@ -15,10 +15,10 @@ _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 class Model(msgspec.Struct, rename="camel"):
-    """A value that is seen as JSON.
+    """The base class of values that are sent or stored as JSON, with field names in camel case.
 
-    If a method takes or returns it, the class's name is the name of its schema in `rpc.discover`.
-    To rename such a class, keep the released name in api/released_schema_names.py.
+    If a method takes or returns a subclass, the class's name is the name of its schema in
+    `rpc.discover`. To rename such a class, keep the released name in api/released_schema_names.py.
     """
 
 
@@ -31,6 +31,6 @@ def to_json(value: object) -> str:
     return _encode(msgspec.to_builtins(value))
 
 
-def from_json(text: str | bytes, kind: type[Value]) -> Value:
-    """Raises ValueError."""
-    return msgspec.convert(json.loads(text), kind)
+def from_json(text: str | bytes, value_type: type[Value]) -> Value:
+    """Parse JSON into a value of the given type. Raise ValueError if the text does not fit."""
+    return msgspec.convert(json.loads(text), value_type)

@@ -1,1 +1,1 @@
-"""The one door to git: run it, parse its output, find repositories."""
+"""Runs git, parses its output and finds repositories. Only this package starts git."""

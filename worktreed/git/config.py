@@ -1,4 +1,4 @@
-"""git's configuration, and the files that it and the ignore and attribute rules come from."""
+"""Reads git's configuration, and lists the files that hold settings, ignores and attributes."""
 
 import os
 import re
@@ -8,19 +8,22 @@ from worktreed.base.tasks import finish_in_thread
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 
-_FALSE = ("false", "no", "off", "0", "")
+_FALSE_VALUES = ("false", "no", "off", "0", "")
 _FIELD = re.compile(rb"([^\0]*)\0")
 # A longer listing is parsed in a thread, so that other clients are served meanwhile.
-_MAX_QUICK_BYTES = 1 << 16
+_MAX_INLINE_PARSE_BYTES = 1 << 16
 
 
 @dataclass(frozen=True, slots=True)
 class Config:
-    # Section and key in lower case, as git prints them; values in order of rising priority.
+    """The configuration that git sees in one checkout."""
+
+    # Each key has its section and name in lower case, as git prints them. Its values are in order
+    # of rising priority.
     values: dict[str, tuple[str, ...]]
-    # Every file that the configuration reads or names, whether or not it exists.
+    # These are all the files that the configuration reads or names, whether or not they exist.
     files: frozenset[str]
-    # Those of the values that the repository itself sets, for all its worktrees.
+    # These are the values that the repository itself sets, for all its worktrees.
     shared: dict[str, tuple[str, ...]]
 
     def get(self, key: str) -> str | None:
@@ -37,10 +40,11 @@ class Config:
 
     @property
     def follows_branch(self) -> bool:
+        """Return whether a conditional include makes the configuration depend on the branch."""
         return any(key.startswith("includeif.onbranch:") for key in self.values)
 
     def subsections(self, section: str, key: str) -> list[str]:
-        """Each NAME for which `section.NAME.key` is set."""
+        """Return each NAME for which `section.NAME.key` is set."""
         prefix, suffix = section + ".", "." + key
         return [
             name[len(prefix) : -len(suffix)]
@@ -51,19 +55,20 @@ class Config:
 
 def is_true(value: str) -> bool:
     """Read the text of a setting as git reads a boolean."""
-    return value.lower() not in _FALSE
+    return value.lower() not in _FALSE_VALUES
 
 
 async def read_config(git: Git, location: Location) -> Config:
     cwd = str(location)
-    answer = await git.read(location, "config", "-z", "-l", "--show-scope", "--show-origin")
-    if len(answer.stdout) <= _MAX_QUICK_BYTES:
-        return _parse_config(git, cwd, answer.stdout)
-    return await finish_in_thread(_parse_config, git, cwd, answer.stdout)
+    result = await git.read(location, "config", "-z", "-l", "--show-scope", "--show-origin")
+    if len(result.stdout) <= _MAX_INLINE_PARSE_BYTES:
+        return _parse_config(git, cwd, result.stdout)
+    return await finish_in_thread(_parse_config, git, cwd, result.stdout)
 
 
 def _parse_config(git: Git, cwd: str, listing: bytes) -> Config:
-    # One by one, since a list of them all takes several times the memory of the result.
+    # The fields are decoded one by one, since a list of them all takes several times the memory of
+    # the result.
     fields = (os.fsdecode(field[1]) for field in _FIELD.finditer(listing))
     values: dict[str, list[str]] = {}
     shared: dict[str, list[str]] = {}
@@ -88,19 +93,20 @@ def _frozen(values: dict[str, list[str]]) -> dict[str, tuple[str, ...]]:
 
 
 def expand_path(git: Git, value: str) -> str:
+    """Expand `~` and `%(prefix)` in the value of a setting, as git does."""
     if value == "~" or value.startswith("~/"):
         return git.env.get("HOME", "") + value[1:]
     if value.startswith("%(prefix)/"):
-        return os.path.join(_prefix(git), value.removeprefix("%(prefix)/"))
+        return os.path.join(_install_prefix(git), value.removeprefix("%(prefix)/"))
     return os.path.expanduser(value)
 
 
-def _prefix(git: Git) -> str:
+def _install_prefix(git: Git) -> str:
     return os.path.dirname(os.path.dirname(os.path.realpath(git.binary)))
 
 
 async def standard_files(git: Git) -> set[str]:
-    """The system-wide and per-user files that git reads without being told to."""
+    """Return the system-wide and per-user files that git reads by default."""
     home = git.env.get("HOME", "")
     xdg = (git.env.get("XDG_CONFIG_HOME") or f"{home}/.config") + "/git"
     files = {f"{home}/.gitconfig", f"{xdg}/config", f"{xdg}/ignore", f"{xdg}/attributes"}
@@ -109,6 +115,6 @@ async def standard_files(git: Git) -> set[str]:
         for name in ("GIT_CONFIG_SYSTEM", "GIT_ATTR_SYSTEM"):
             files.add((await git.read("/", "var", name, ok=(0, 1))).text)
     else:
-        for prefix in ("", _prefix(git)):
+        for prefix in ("", _install_prefix(git)):
             files |= {f"{prefix}/etc/gitconfig", f"{prefix}/etc/gitattributes"}
     return files - {"", os.devnull}

@@ -1,4 +1,11 @@
-"""Whether one commit's work is all in another: by merge, rebase or squash. If unsure, no."""
+"""Decides whether all of a branch's work is in a base, through a merge, a rebase or a squash.
+
+When the evidence is unclear, the answer is no. The code uses these names for commits:
+
+- `tip` is the branch's newest commit, and `base` is the commit that may contain its work.
+- `fork` is the merge base of those two.
+- `merged_in` is the newest commit of the base that is known to have the branch's work.
+"""
 
 import re
 
@@ -7,27 +14,31 @@ from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
 from worktreed.git.trial_merges import TrialMerges, trial_merges
 
-# How far back a squash is looked for: in the base's edits of the same files, and in the branch.
+# The search for a squash goes back this many commits, both among the base's edits of the same files
+# and in the branch.
 _MAX_COMMITS = 100
 _MAX_PATHSPECS = 200
 _DIFF = ("diff-tree", "-r", "--no-renames", "--ignore-submodules=none")
 _HUNK = re.compile(rb"^(diff --git .*)|^@@ .*\n((?:[-+\\].*\n)*)", re.MULTILINE)
 
-# A file, the lines taken out, and the lines put in.
+# A hunk consists of a file's diff header, the removed lines and the added lines.
 _Hunk = tuple[bytes, tuple[bytes, ...], tuple[bytes, ...]]
 
 
 async def contains(
     git: Git, shared: Location, base: str, tip: str, merge_drivers: tuple[str, ...]
 ) -> bool:
-    """Raises GitFailure where git cannot tell, as when a partial clone lacks a file."""
+    """Return whether `base` has all the work of `tip`.
+
+    Raise GitFailure where git cannot tell, as when a partial clone lacks a file.
+    """
     fork = await merge_base(git, shared, base, tip)
     if fork == tip:
         return True
     if fork is None or fork == base:
         return False
     ours = await changed_paths(git, shared, fork, tip)
-    # Commits that cancel out would seem to be in any base.
+    # A branch whose commits cancel out has no net change, and would seem to be in any base.
     if not ours:
         return False
     differing = ours & await changed_paths(git, shared, base, tip)
@@ -36,10 +47,14 @@ async def contains(
 
     paths = await _pathspecs(git, shared, fork, tip, ours)
     with trial_merges(git, shared, merge_drivers) as merges:
-        holder = await _newest_holder(merges, base, fork, tip, paths) if differing else base
-        if holder is None or await _lacks_a_retraction(merges, holder, fork, tip):
+        merged_in = (
+            await _newest_commit_with_work(merges, base, fork, tip, paths) if differing else base
+        )
+        if merged_in is None or await _lacks_later_undo(merges, merged_in, fork, tip):
             return False
-    return holder == base or not await _was_reverted(git, shared, holder, base, fork, tip, paths)
+    return merged_in == base or not await _was_reverted(
+        git, shared, merged_in, base, fork, tip, paths
+    )
 
 
 async def changed_paths(git: Git, shared: Location, old: str, new: str) -> set[str]:
@@ -49,20 +64,23 @@ async def changed_paths(git: Git, shared: Location, old: str, new: str) -> set[s
 
 
 async def _pathspecs(git: Git, shared: Location, fork: str, tip: str, ours: set[str]) -> list[str]:
-    """Every file that the branch has touched, even if it then took that back. None means all."""
-    commits = await _commits(git, shared, f"{fork}..{tip}", "--")
+    """Return a pathspec for each file that the branch touched, even if it later undid the change.
+
+    If there are too many files, the list is empty, which git takes to mean all files.
+    """
+    commits = await _rev_list(git, shared, f"{fork}..{tip}", "--")
     touched = await git.read(
-        shared, *_DIFF, "-z", "--name-only", "--no-commit-id", "--stdin", stdin=_lines(commits)
+        shared, *_DIFF, "-z", "--name-only", "--no-commit-id", "--stdin", stdin=_as_stdin(commits)
     )
     paths = sorted(ours.union(records(touched.stdout)))
     return [f":(literal){path}" for path in paths] if len(paths) <= _MAX_PATHSPECS else []
 
 
-def _lines(commits: list[str]) -> bytes:
+def _as_stdin(commits: list[str]) -> bytes:
     return "".join(f"{commit}\n" for commit in commits).encode()
 
 
-async def _commits(git: Git, shared: Location, *args: str) -> list[str]:
+async def _rev_list(git: Git, shared: Location, *args: str) -> list[str]:
     return (await git.read(shared, "rev-list", f"-{_MAX_COMMITS}", *args)).text.split()
 
 
@@ -70,53 +88,55 @@ async def _tree_of(merges: TrialMerges, commit: str) -> str:
     return (await merges.git.read(merges.shared, "rev-parse", f"{commit}^{{tree}}")).text
 
 
-async def _newest_holder(
+async def _newest_commit_with_work(
     merges: TrialMerges, base: str, fork: str, tip: str, paths: list[str]
 ) -> str | None:
-    """Merging the tip adds nothing to a base that has its work.
+    """Return the newest commit of the base that has the branch's work, or None.
 
-    A conflict decides nothing, as the base may have moved on from that very work, so go back
-    through the base's edits to the newest that merges cleanly.
+    A commit has the work if merging the tip into it changes nothing. A conflict decides nothing, as
+    the base may have edited that very work since. So after a conflict, the search goes back through
+    the base's edits to the newest one that merges cleanly.
     """
-    commits, trees = [base], await merges.results([base], tip)
+    commits, trees = [base], await merges.merged_trees([base], tip)
     if trees == [None]:
         git, shared = merges.git, merges.shared
-        commits = await _commits(git, shared, "--first-parent", base, f"^{fork}", "--", *paths)
-        trees = await merges.results(commits, tip)
+        commits = await _rev_list(git, shared, "--first-parent", base, f"^{fork}", "--", *paths)
+        trees = await merges.merged_trees(commits, tip)
     for commit, tree in zip(commits, trees, strict=True):
         if tree:
             return commit if tree == await _tree_of(merges, commit) else None
     return None
 
 
-async def _lacks_a_retraction(merges: TrialMerges, holder: str, fork: str, tip: str) -> bool:
-    """Whether the base took an earlier state of the branch, part of which the branch took back.
+async def _lacks_later_undo(merges: TrialMerges, merged_in: str, fork: str, tip: str) -> bool:
+    """Return whether the base took an earlier state of the branch, which the branch partly undid.
 
-    That leaves no trace in the branch's net change, so merge from each earlier commit as well.
+    An undone change leaves no trace in the branch's net change. So the tip is also merged with each
+    earlier commit of the branch as the merge base.
     """
-    earlier = await _commits(merges.git, merges.shared, "--ancestry-path", f"{fork}..{tip}", "--")
+    earlier = await _rev_list(merges.git, merges.shared, "--ancestry-path", f"{fork}..{tip}", "--")
     if not (earlier := [commit for commit in earlier if commit != tip]):
         return False
-    tree = await _tree_of(merges, holder)
-    return set(await merges.results(await merges.grafts(tree, earlier), tip)) != {tree}
+    tree = await _tree_of(merges, merged_in)
+    return set(await merges.merged_trees(await merges.commit_on_each(tree, earlier), tip)) != {tree}
 
 
 async def _was_reverted(
-    git: Git, shared: Location, holder: str, base: str, fork: str, tip: str, paths: list[str]
+    git: Git, shared: Location, merged_in: str, base: str, fork: str, tip: str, paths: list[str]
 ) -> bool:
-    """Whether one of the conflicting later commits undid some of the work, and did not edit it."""
-    later = ("--first-parent", f"{holder}..{base}")
-    if await _commits(git, shared, *later, f"--grep=reverts commit {holder[:7]}", "--"):
+    """Return whether a later commit of the base undid some of the work. An edit is no undo."""
+    later = ("--first-parent", f"{merged_in}..{base}")
+    if await _rev_list(git, shared, *later, f"--grep=reverts commit {merged_in[:7]}", "--"):
         return True
-    edits = await _commits(git, shared, *later, "--", *paths)
+    edits = await _rev_list(git, shared, *later, "--", *paths)
     patch = (*_DIFF, "--patch", "--unified=0")
     ours = await git.read(shared, *patch, fork, tip, "--")
     theirs = await git.read(
         shared, *patch, "--stdin", "--diff-merges=first-parent", "--", *paths,
-        stdin=_lines(edits),
+        stdin=_as_stdin(edits),
     )  # fmt: skip
-    undoings = {(file, added, removed) for file, removed, added in _hunks(ours.stdout)}
-    return not undoings.isdisjoint(_hunks(theirs.stdout))
+    reversed_hunks = {(file, added, removed) for file, removed, added in _hunks(ours.stdout)}
+    return not reversed_hunks.isdisjoint(_hunks(theirs.stdout))
 
 
 def _hunks(patch: bytes) -> set[_Hunk]:

@@ -1,4 +1,4 @@
-"""Finds the repository and checkout that a path belongs to."""
+"""Finds the repository and the checkout that a path belongs to."""
 
 import os
 
@@ -7,14 +7,16 @@ from worktreed.base.paths import UnsuitableFile, read_text
 from worktreed.git.location import Location
 from worktreed.git.runner import ANY_STATUS, Git, failure_of
 
-# rev-parse has no -z, but echoes an unknown option, and no resolved path holds two slashes.
+# rev-parse has no -z, but it echoes an unknown option, which can then separate its fields. No
+# resolved path contains two slashes in a row, so no path can be mistaken for this separator.
 _SEPARATOR = "--//"
 # git itself refuses a larger `.git` file.
 _MAX_GIT_FILE_BYTES = 1 << 20
 
 
 async def locate(git: Git, path: str) -> Location:
-    answer = await git.read(
+    """Ask git which checkout `path` is in. Raise NOT_A_REPO if the path is in no repository."""
+    result = await git.read(
         path,
         "rev-parse",
         "--path-format=absolute",
@@ -25,16 +27,16 @@ async def locate(git: Git, path: str) -> Location:
         "--show-toplevel",
         ok=ANY_STATUS,
     )
-    fields = os.fsdecode(answer.stdout).split(f"\n{_SEPARATOR}\n")
+    fields = os.fsdecode(result.stdout).split(f"\n{_SEPARATOR}\n")
     if len(fields) == 3:
         git_dir, common_dir, root = fields
         return Location(root.removesuffix("\n") or None, git_dir, common_dir)
-    if b"cannot change to" in answer.stderr:
-        cause = answer.complaint.rpartition(": ")[2].lower()
+    if b"cannot change to" in result.stderr:
+        cause = result.complaint.rpartition(": ")[2].lower()
         raise not_a_repo(f"{path} is not a git repository: {cause}")
-    if b"not a git repository" in answer.stderr or b"invalid gitfile" in answer.stderr:
+    if b"not a git repository" in result.stderr or b"invalid gitfile" in result.stderr:
         raise not_a_repo(f"{path} is not a git repository")
-    raise failure_of(answer, "rev-parse", path)
+    raise failure_of(result, "rev-parse", path)
 
 
 def not_a_repo(message: str) -> Failure:
@@ -42,7 +44,10 @@ def not_a_repo(message: str) -> Failure:
 
 
 def top_level(directory: str) -> str | None:
-    """The nearest folder at or above it that has a `.git`. A guess, without git. Blocks."""
+    """Return the nearest folder at or above `directory` that has a `.git`, or None.
+
+    This guesses the checkout's root without running git. It blocks the calling thread.
+    """
     while not os.path.lexists(f"{directory}/.git"):
         if directory == (directory := os.path.dirname(directory)):
             return None
@@ -50,12 +55,15 @@ def top_level(directory: str) -> str | None:
 
 
 def git_dir_named_by(root: str) -> str:
-    """Where `root/.git` leads, whether or not a repository is there. Blocks."""
+    """Return the path that `root/.git` leads to, whether or not a repository is there.
+
+    This function blocks the calling thread.
+    """
     dot_git = os.path.join(root, ".git")
     try:
         content = read_text(dot_git, _MAX_GIT_FILE_BYTES) or ""
     except UnsuitableFile:
-        # To git, such a file leads nowhere either.
+        # git does not follow such a file either.
         content = ""
     if content.startswith("gitdir: "):
         return os.path.realpath(os.path.join(root, content[8:].rstrip("\r\n")))
@@ -63,5 +71,5 @@ def git_dir_named_by(root: str) -> str:
 
 
 async def holds_repository(git: Git, root: str) -> bool:
-    answer = await git.read("/", "rev-parse", "--resolve-git-dir", f"{root}/.git", ok=(0, 128))
-    return answer.status == 0
+    result = await git.read("/", "rev-parse", "--resolve-git-dir", f"{root}/.git", ok=(0, 128))
+    return result.status == 0

@@ -1,4 +1,4 @@
-"""What the index tracks and what the rules ignore, by directory."""
+"""Asks git which directories the index tracks, and which paths the ignore rules match."""
 
 import os
 import re
@@ -10,24 +10,33 @@ from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.runner import ANY_STATUS, Git, records
 
-# Over entries of the form NUL, tag, mode, object id, stage, tab, path.
+# These patterns search `git ls-files` output, in which each entry has the form NUL, tag, mode,
+# object id, stage, tab, path.
 _DIRECTORY = re.compile(rb"\0[^\t]*\t([^\0]*)/")
 _GITLINK = re.compile(rb"\0. 160000 [^\t]*\t([^\0]*)")
 
 
 @dataclass(frozen=True, slots=True)
 class TrackedPaths:
+    """A summary of the index. Paths are relative to the root of the worktree."""
+
     file_count: int = 0
+    # These are the directories that have an entry anywhere beneath them.
     directories: frozenset[str] = frozenset()
+    # A gitlink is the index's entry for a submodule.
     gitlinks: frozenset[str] = frozenset()
+    # This is true if any entry has the skip-worktree flag, as in a sparse checkout.
     skips_worktree: bool = False
 
     def holds(self, directory: str) -> bool:
+        """Return whether the directory is the root, has tracked content or is a submodule."""
         return not directory or directory in self.directories or directory in self.gitlinks
 
 
 @dataclass(frozen=True, slots=True)
 class IgnoreRule:
+    """A pattern that ignores a path, and the file that contains the pattern."""
+
     file: str
     pattern: str
 
@@ -54,33 +63,38 @@ def _summarise(listing: bytes) -> TrackedPaths:
 async def ignored_among(
     git: Git, location: Location, paths: Collection[str], tracked: TrackedPaths
 ) -> set[str]:
-    """Those that git says a rule ignores. Should git fail partway, the rest count as not."""
+    """Return the paths that git ignores. If git fails partway, the rest count as not ignored."""
     if not paths:
         return set()
-    # Reading the index is most of the cost, and matters only when it alone holds a .gitignore.
+    # Reading the index is most of the cost. The index matters only when it holds a .gitignore that
+    # the working tree lacks.
     options = () if tracked.skips_worktree else ("--no-index",)
     # The ./ keeps a leading colon from being read as pathspec magic.
-    asked = os.fsencode("".join(f"./{path}\0" for path in paths))
-    answer = await git.read(
-        location, "check-ignore", "-z", "--stdin", *options, stdin=asked, ok=ANY_STATUS
+    stdin = os.fsencode("".join(f"./{path}\0" for path in paths))
+    result = await git.read(
+        location, "check-ignore", "-z", "--stdin", *options, stdin=stdin, ok=ANY_STATUS
     )
-    return {path[2:] for path in records(answer.stdout)}
+    return {path[2:] for path in records(result.stdout)}
 
 
 async def ignoring_rules(
     git: Git, location: Location, paths: Collection[str]
 ) -> dict[str, IgnoreRule]:
-    """For each path that is ignored. It need not exist: a folder ends in a slash."""
+    """Return the rule that ignores each path, leaving out the paths that are not ignored.
+
+    A path need not exist, so the caller marks a folder with a trailing slash.
+    """
     if not paths:
         return {}
-    asked = os.fsencode("".join(f"./{path}\0" for path in paths))
-    answer = await git.read(
-        location, "check-ignore", "-z", "-v", "--stdin", "--no-index", stdin=asked, ok=ANY_STATUS
+    stdin = os.fsencode("".join(f"./{path}\0" for path in paths))
+    result = await git.read(
+        location, "check-ignore", "-z", "-v", "--stdin", "--no-index", stdin=stdin, ok=ANY_STATUS
     )
-    fields, rules = records(answer.stdout), {}
+    fields, rules = records(result.stdout), {}
     for file, pattern, path in zip(fields[::4], fields[2::4], fields[3::4], strict=True):
-        # The nothing after a folder's slash is matched by `folder/*`, and by a blank CRLF line.
-        matches_nothing = not pattern.rstrip("/").rpartition("/")[2].strip("*")
-        if not pattern.startswith("!") and not (path.endswith("/") and matches_nothing):
+        # `folder/*` and a blank CRLF line both match the empty name after a folder's slash. Neither
+        # of them ignores the folder itself.
+        matches_empty_name = not pattern.rstrip("/").rpartition("/")[2].strip("*")
+        if not pattern.startswith("!") and not (path.endswith("/") and matches_empty_name):
             rules[path[2:]] = IgnoreRule(file, pattern)
     return rules

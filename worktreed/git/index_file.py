@@ -1,7 +1,8 @@
-"""Copies a few entries out of git's index file, as an index of their own.
+"""Copies a few entries out of git's index file into an excerpt, a small index of their own.
 
-An entry's fields are copied unread, so what they mean stays git's business. Versions 2 to 4 of
-the format are understood. A split or sparse index is not.
+git loads an excerpt much faster than the whole index. An entry's fields are copied without being
+interpreted, so only git needs to know what they mean. This module understands versions 2 to 4 of
+the format, but not a split or sparse index.
 """
 
 import bisect
@@ -18,31 +19,35 @@ import anyio
 
 _HEADER = struct.Struct(">4sII")
 _EXTENSION = struct.Struct(">4sI")
-_STAT_BYTES, _MODE_AT = 40, 24
-# Bits of the first byte of the flags.
+_STAT_BYTES, _MODE_OFFSET = 40, 24
+# These are bits in the first byte of an entry's flags.
 _EXTENDED, _STAGE = 0x40, 0x30
-_MAX_LENGTH = 0xFFF
+_MAX_NAME_LENGTH = 0xFFF
 _FILE, _GITLINK = (0o100644).to_bytes(4), (0o160000).to_bytes(4)
 _SLASH = ord("/")
-# No real entry has this name.
-_STAND_IN = b"/.git"
-# A name, how many entries it covers or -1, and how many directories.
+# A placeholder entry gets this name inside its directory, because no real entry can have it.
+_PLACEHOLDER_NAME = b"/.git"
+# A node of the tree cache has a name, the number of entries that it covers or -1, and the number of
+# its subdirectories.
 _TREE_NODE = re.compile(rb"([^\0]*)\0(-1|[0-9]+) ([0-9]{1,7})\n")
-_BETWEEN_LANDMARKS = 64
-_LANDMARKS_AT_A_TIME = 8
-# Enough for the entries between two landmarks: nearly always, and with the longest paths.
+_ENTRIES_PER_SEEK_POINT = 64
+_SEEK_POINTS_PER_CHECKPOINT = 8
+# The first size nearly always covers the entries between two seek points. The second size covers
+# them even with the longest paths.
 _CHUNK_BYTES = 16 << 10, 1 << 20
 
 
 class UnsupportedIndex(Exception):
-    pass
+    """No usable excerpt can be made from this index, so git has to read the real one."""
 
 
 class IndexEntry(NamedTuple):
+    """One entry of the index file."""
+
     path: bytes
-    # All that precedes the path.
+    # These are all the bytes that precede the path.
     fields: bytes
-    # The first byte of the flags.
+    # This is the first byte of the flags.
     flags: int
 
     @property
@@ -51,16 +56,20 @@ class IndexEntry(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Not a submodule, nor marked intent-to-add or skip-worktree."""
-        return not self.flags & _EXTENDED and not self.fields.startswith(_GITLINK, _MODE_AT)
+        """Return whether the entry is neither a submodule, intent-to-add nor skip-worktree."""
+        return not self.flags & _EXTENDED and not self.fields.startswith(_GITLINK, _MODE_OFFSET)
 
 
-# An entry as a plain tuple, which is several times quicker to make.
-_Raw = tuple[bytes, bytes, int]
+# This is an IndexEntry as a plain tuple, which is several times quicker to create.
+_RawEntry = tuple[bytes, bytes, int]
 
 
-class _Landmark(NamedTuple):
-    """Where reading can start. Version 4 spells each path as a change to the one before."""
+class _SeekPoint(NamedTuple):
+    """A position in the file at which parsing can start.
+
+    It includes the preceding path, because version 4 stores each path as a change to the one
+    before.
+    """
 
     path_before: bytes
     offset: int
@@ -74,71 +83,82 @@ class IndexMap:
         self._hash_name = hash_name
         self._hash_bytes = hashlib.new(hash_name).digest_size
         self._version = self._count = 0
-        self._landmarks = [_Landmark(b"", _HEADER.size, 0)]
-        # By directory: the name of each in it, a NUL, and its tree's id if the index knows that.
+        self._seek_points = [_SeekPoint(b"", _HEADER.size, 0)]
+        # This holds the tree cache. For each directory there is one record per subdirectory: its
+        # name, a NUL, and the id of its tree if the index knows that id.
         self._subtrees: dict[bytes, list[bytes]] = {}
 
-    async def survey(self, file: int) -> None:
-        """Raises Unsupported."""
+    async def load(self, fd: int) -> None:
+        """Read the whole file once, to record its seek points and its tree cache.
+
+        Raise UnsupportedIndex if the format is not understood.
+        """
         try:
-            signature, self._version, self._count = _HEADER.unpack(os.pread(file, _HEADER.size, 0))
+            signature, self._version, self._count = _HEADER.unpack(os.pread(fd, _HEADER.size, 0))
             if signature != b"DIRC" or self._version not in (2, 3, 4):
                 raise UnsupportedIndex
-            while (last := self._landmarks[-1]).number < self._count:
-                self._landmarks.append(self._read(file, last)[1])
-                if len(self._landmarks) % _LANDMARKS_AT_A_TIME == 0:
+            while (last := self._seek_points[-1]).number < self._count:
+                self._seek_points.append(self._read(fd, last)[1])
+                if len(self._seek_points) % _SEEK_POINTS_PER_CHECKPOINT == 0:
                     await anyio.lowlevel.checkpoint()
-            self._read_extensions(file, last.offset)
+            self._read_extensions(fd, last.offset)
         except struct.error:
             raise UnsupportedIndex from None
 
-    def starting_at(self, file: int, path: bytes) -> Iterator[IndexEntry]:
-        """In order, from the first whose path is not before `path`."""
-        first = bisect.bisect_left(self._landmarks, (path,), 1) - 1
-        for landmark in itertools.islice(self._landmarks, first, None):
-            yield from (IndexEntry(*raw) for raw in self._read(file, landmark)[0] if raw[0] >= path)
+    def starting_at(self, fd: int, path: bytes) -> Iterator[IndexEntry]:
+        """Yield the entries in order, starting with the first that does not sort before `path`."""
+        first = bisect.bisect_left(self._seek_points, (path,), 1) - 1
+        for seek_point in itertools.islice(self._seek_points, first, None):
+            yield from (IndexEntry(*raw) for raw in self._read(fd, seek_point)[0] if raw[0] >= path)
 
-    def write(self, entries: Iterable[IndexEntry], units: Collection[bytes]) -> bytes:
-        """An index with these entries, which can stand in for the real one within `units`.
+    def build_excerpt(self, entries: Iterable[IndexEntry], scopes: Collection[bytes]) -> bytes:
+        """Return an index of `entries` that can replace the real one for a status of `scopes`.
 
-        Whatever the pathspec, git's status compares HEAD's whole tree with the index, passing
-        over only directories that the tree cache vouches for. So each directory beside the way to
-        the units keeps its place in that cache, with one stand-in entry. The directories on the
-        way have one too, which tells git that they are tracked.
+        Each scope is the path of a file or a directory. Whatever the pathspec, `git status`
+        compares HEAD's whole tree with the index, and skips only the directories that are valid in
+        the index's tree cache. So each directory that branches off the way to the scopes keeps its
+        node in that cache, and gets one placeholder entry. The ancestors of the scopes get a
+        placeholder too, which tells git that they are tracked.
         """
-        on_the_way = {unit[:at] for unit in units for at, byte in enumerate(unit) if byte == _SLASH}
-        stood_in_for = list(on_the_way)
+        ancestors = {
+            scope[:at] for scope in scopes for at, byte in enumerate(scope) if byte == _SLASH
+        }
+        placeholder_dirs = list(ancestors)
 
-        def cached(name: bytes, tree: bytes, path: bytes) -> bytes:
-            if tree and path not in on_the_way:
-                stood_in_for.append(path)
+        def tree_cache_node(name: bytes, tree: bytes, path: bytes) -> bytes:
+            if tree and path not in ancestors:
+                placeholder_dirs.append(path)
                 return name + b"\x001 0\n" + tree
             prefix = path and path + b"/"
             named = (record.partition(b"\0") for record in self._subtrees.get(path, ()))
-            below = [cached(n, t, prefix + n) for n, _, t in named if prefix + n not in units]
+            below = [
+                tree_cache_node(n, t, prefix + n) for n, _, t in named if prefix + n not in scopes
+            ]
             return name + b"\0-1 %d\n" % len(below) + b"".join(below)
 
-        trees = cached(b"", b"", b"")
-        fields = bytes(_MODE_AT) + _FILE + bytes(_STAT_BYTES - _MODE_AT - 4 + self._hash_bytes)
+        trees = tree_cache_node(b"", b"", b"")
+        fields = (
+            bytes(_MODE_OFFSET) + _FILE + bytes(_STAT_BYTES - _MODE_OFFSET - 4 + self._hash_bytes)
+        )
         records = [(entry.path, entry.fields) for entry in entries]
-        for path in (directory + _STAND_IN for directory in stood_in_for):
-            records.append((path, fields + min(len(path), _MAX_LENGTH).to_bytes(2)))
+        for path in (directory + _PLACEHOLDER_NAME for directory in placeholder_dirs):
+            records.append((path, fields + min(len(path), _MAX_NAME_LENGTH).to_bytes(2)))
         body = _HEADER.pack(b"DIRC", 3, len(records))
         body += b"".join([f + p + bytes(8 - len(f + p) % 8) for p, f in sorted(records)])
         body += _EXTENSION.pack(b"TREE", len(trees)) + trees
         return body + hashlib.new(self._hash_name, body).digest()
 
-    def _read(self, file: int, start: _Landmark) -> tuple[list[_Raw], _Landmark]:
-        """The entries up to the next landmark, and that."""
-        count = min(_BETWEEN_LANDMARKS, self._count - start.number)
+    def _read(self, fd: int, start: _SeekPoint) -> tuple[list[_RawEntry], _SeekPoint]:
+        """Return the entries from `start` up to the next seek point, and that seek point."""
+        count = min(_ENTRIES_PER_SEEK_POINT, self._count - start.number)
         for size in _CHUNK_BYTES:
             with contextlib.suppress(ValueError, IndexError):
-                entries, length = self._parse(os.pread(file, size, start.offset), start, count)
+                entries, length = self._parse(os.pread(fd, size, start.offset), start, count)
                 last = entries[-1][0] if entries else start.path_before
-                return entries, _Landmark(last, start.offset + length, start.number + count)
+                return entries, _SeekPoint(last, start.offset + length, start.number + count)
         raise UnsupportedIndex
 
-    def _parse(self, data: bytes, start: _Landmark, count: int) -> tuple[list[_Raw], int]:
+    def _parse(self, data: bytes, start: _SeekPoint, count: int) -> tuple[list[_RawEntry], int]:
         entries, path, at = [], start.path_before, 0
         flags_at = _STAT_BYTES + self._hash_bytes
         for _ in range(count):
@@ -155,21 +175,21 @@ class IndexMap:
             entries.append((path, fields, flags))
         return entries, at
 
-    def _read_extensions(self, file: int, offset: int) -> None:
-        end = os.fstat(file).st_size - self._hash_bytes
+    def _read_extensions(self, fd: int, offset: int) -> None:
+        end = os.fstat(fd).st_size - self._hash_bytes
         while offset < end:
-            name, size = _EXTENSION.unpack(os.pread(file, _EXTENSION.size, offset))
+            name, size = _EXTENSION.unpack(os.pread(fd, _EXTENSION.size, offset))
             # Only an extension whose name has a capital initial may be left out.
             if not name[:1].isupper():
                 raise UnsupportedIndex
             if name == b"TREE":
-                self._read_tree_cache(os.pread(file, size, offset + _EXTENSION.size))
+                self._read_tree_cache(os.pread(fd, size, offset + _EXTENSION.size))
             offset += _EXTENSION.size + size
         if offset != end:
             raise UnsupportedIndex
 
     def _read_tree_cache(self, data: bytes) -> None:
-        # The directory of each node still to come, the next one last.
+        # This stack holds the parent directory of each node that is still to be read.
         parents: list[bytes | None] = [None]
         at = 0
         while parents:
@@ -184,7 +204,7 @@ class IndexMap:
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
-    """The number, and where it ends."""
+    """Decode a variable-length integer. Return its value and the offset after it."""
     value = data[at] & 0x7F
     while data[at] & 0x80:
         at += 1

@@ -1,4 +1,4 @@
-"""A checkout and its git directories."""
+"""Defines Location, which names a checkout and its git directories."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,12 @@ from worktreed.base.errors import operational
 
 @dataclass(frozen=True, slots=True)
 class Location:
-    """Real paths. `root` is None in a bare repository, and inside a git directory."""
+    """The real paths of a checkout, with symbolic links resolved.
+
+    `root` is the top of the working tree. It is None in a bare repository, and inside a git
+    directory. `git_dir` holds this checkout's own HEAD and index. `common_dir` holds what all
+    worktrees share, and is the same as `git_dir` in the main checkout.
+    """
 
     root: str | None
     git_dir: str
@@ -15,22 +20,26 @@ class Location:
 
     @property
     def linked(self) -> bool:
+        """Return whether this is a linked worktree, as opposed to the main checkout."""
         return self.git_dir != self.common_dir
 
     @property
     def shared(self) -> "Location":
-        """For commands that concern the repository and none of its checkouts."""
+        """Return a location for commands that concern the repository and none of its checkouts."""
         return self.admin(self.common_dir)
 
     def admin(self, git_dir: str) -> "Location":
-        """For a worktree's HEAD, refs and index, which can be read when its files are gone."""
+        """Return a location for a worktree's git directory alone, without its working tree.
+
+        Through this location, git can read HEAD, refs and the index even if the files are gone.
+        """
         return Location(None, git_dir, self.common_dir)
 
     def require_root(self) -> str:
         if self.root is None:
             raise operational(
                 f"there is no working tree at {self.git_dir}",
-                "run this inside a worktree; if this was one, see `worktreectl recover`",
+                "run this inside a worktree; if this used to be one, see `worktreectl recover`",
             )
         return self.root
 

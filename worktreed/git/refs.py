@@ -1,4 +1,4 @@
-"""Branches, local and remote."""
+"""Reads local and remote-tracking branches, and resolves names to commits."""
 
 import os
 from dataclasses import dataclass
@@ -12,16 +12,22 @@ REMOTE = "refs/remotes/"
 
 @dataclass(frozen=True, slots=True)
 class Refs:
+    """All local and remote-tracking branches, by full name.
+
+    `commits` maps each ordinary ref to its commit id, and `symbolic` maps each symbolic ref to the
+    ref that it points at.
+    """
+
     commits: dict[str, str]
     symbolic: dict[str, str]
 
 
 async def read_refs(git: Git, shared: Location) -> Refs:
-    answer = await git.read(
+    result = await git.read(
         shared, "for-each-ref", "--format=%(refname) %(objectname) %(symref)", LOCAL, REMOTE
     )
     refs = Refs({}, {})
-    for line in os.fsdecode(answer.stdout).split("\n")[:-1]:
+    for line in os.fsdecode(result.stdout).split("\n")[:-1]:
         name, commit, target = line.split(" ")
         if target:
             refs.symbolic[name] = target
@@ -34,20 +40,20 @@ def short_name(ref: str) -> str:
     return ref.removeprefix(LOCAL) if ref.startswith(LOCAL) else ref.removeprefix(REMOTE)
 
 
-def spellings_of(short: str) -> list[str]:
-    """Every full name that git might shorten to `short`."""
+def possible_full_names(short: str) -> list[str]:
+    """Return every full ref name that git might shorten to `short`."""
     prefixes = ("", "refs/", "refs/tags/", LOCAL, REMOTE)
     return [prefix + short for prefix in prefixes] + [f"{REMOTE}{short}/HEAD"]
 
 
 async def resolve_commit(git: Git, location: Location, name: str) -> str | None:
-    answer = await git.read(
+    result = await git.read(
         location, "rev-parse", "-q", "--verify", "--end-of-options", name + "^{commit}",
         ok=(0, 1, 128),
     )  # fmt: skip
-    return answer.text if answer.status == 0 and answer.text.isalnum() else None
+    return result.text if result.status == 0 and result.text.isalnum() else None
 
 
 async def read_head_branch(git: Git, location: Location) -> str | None:
-    answer = await git.read(location, "symbolic-ref", "-q", "HEAD", ok=(0, 1))
-    return answer.text.removeprefix(LOCAL) or None
+    result = await git.read(location, "symbolic-ref", "-q", "HEAD", ok=(0, 1))
+    return result.text.removeprefix(LOCAL) or None

@@ -1,4 +1,4 @@
-"""Spawns git. Every call has a deadline and a clean environment, and a failure is an error."""
+"""Runs git. Every call has a timeout and a cleaned environment, and raises if git fails."""
 
 import contextlib
 import os
@@ -20,17 +20,20 @@ from worktreed.base.text import shell_word
 from worktreed.base.tuning import read_tuning
 from worktreed.git.location import Location
 
-OLDEST_VERSION = (2, 39)
+MIN_VERSION = (2, 39)
+# Pass this as `ok` to accept every exit status.
 ANY_STATUS = range(-128, 256)
-# For work that grows with the repository or runs the user's own hooks, such as a checkout.
+# This timeout is for work that grows with the repository or runs the user's own hooks, such as a
+# checkout.
 LONG_DEADLINE_S = 3600
-_SLOW_S = 2
-# Counted by directory, so that a repository in which git hangs holds up no other.
+_LOG_IF_SLOWER_S = 2
+# The limit applies to each directory, so that a repository in which git hangs delays no other.
 _MAX_RUNNING_IN_DIRECTORY = 16
 _LOCK_RETRIES_S = (0.05, 0.2, 0.5)
 
-# These would point git at another repository, or change what our own arguments mean.
-_REDIRECTS = frozenset(
+# These variables are removed, because they would point git at another repository, or change what
+# our own arguments mean.
+_REMOVED_VARIABLES = frozenset(
     "GIT_" + name
     for name in (
         "DIR",
@@ -56,9 +59,10 @@ _REDIRECTS = frozenset(
         "ICASE_PATHSPECS",
     )
 )
-# These change git's answers, so callers that differ in them never share a cache. PATH differs
-# between most callers and seldom matters, so a worktree's cache judges it case by case.
-_DECISIVE = (
+# Variables with these prefixes change git's answers, so callers that differ in them never share a
+# cache. PATH is left out: it differs between most callers and seldom matters, so a worktree's cache
+# judges it case by case.
+_FINGERPRINT_PREFIXES = (
     "HOME",
     "XDG_CONFIG_HOME",
     "SUDO_UID",
@@ -68,58 +72,68 @@ _DECISIVE = (
     "GIT_DISCOVERY_ACROSS_FILESYSTEM",
     "GIT_TEST_",
 )
-# English messages, which some errors are recognised by, and no prompt of any kind.
-_ALWAYS = {
+# These variables turn off every kind of prompt, and select English messages, because some errors
+# are recognised by their text.
+_FORCED_ENV = {
     "LANGUAGE": "en",
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_ASKPASS": "",
     "SSH_ASKPASS_REQUIRE": "never",
     "GCM_INTERACTIVE": "never",
 }
-_INVISIBLE = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"}
-# These pass the working tree's files through the clean filters.
+_READ_ONLY_ENV = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"}
+# These commands pass the working tree's files through the clean filters.
 _FILTERING_COMMANDS = ("status", "diff-files", "diff-index", "hash-object", "add")
-_LFS_SCRATCH = "WORKTREED_LFS_SCRATCH"
+_LFS_SCRATCH_VARIABLE = "WORKTREED_LFS_SCRATCH"
 
 _versions: dict[tuple[str, int], tuple[int, int]] = {}
-_turns = weakref.WeakValueDictionary[str, anyio.Semaphore]()
+_slots = weakref.WeakValueDictionary[str, anyio.Semaphore]()
 
 
 class GitFailure(Failure):
+    """git could not be started, timed out or exited with an unexpected status."""
+
     def __init__(self, message: str, hint: str) -> None:
         super().__init__(Code.OPERATIONAL_ERROR, message, hint)
 
 
 class Git:
-    """git as one caller would run it."""
+    """Runs git as one caller would, with that caller's environment, PATH and umask.
+
+    `fingerprint` consists of the git binary and the variables that change git's answers. Callers
+    with equal fingerprints can share a cache.
+    """
 
     version: tuple[int, int]
 
     def __init__(self, env: Mapping[str, str], umask: int = -1) -> None:
-        self.env = {name: value for name, value in env.items() if name not in _REDIRECTS}
+        self.env = {name: value for name, value in env.items() if name not in _REMOVED_VARIABLES}
         self.umask = umask
         self.tuning = read_tuning(env)
         self.search_path = env.get("PATH", os.defpath)
         self._real_programs: dict[str, str | None] = {}
         if not (binary := find_program("git", self.search_path)):
-            hint = "install git {}.{} or newer".format(*OLDEST_VERSION)
+            hint = "install git {}.{} or newer".format(*MIN_VERSION)
             raise operational("git not found on PATH", hint)
         self.binary = binary
-        decisive = sorted(item for item in self.env.items() if item[0].startswith(_DECISIVE))
-        self.fingerprint = (self.binary, *decisive)
+        relevant = sorted(
+            item for item in self.env.items() if item[0].startswith(_FINGERPRINT_PREFIXES)
+        )
+        self.fingerprint = (self.binary, *relevant)
 
     @classmethod
     async def checked(cls, env: Mapping[str, str], umask: int = -1) -> Self:
+        """Create a Git and set its `version`. Raise a Failure if that version is too old."""
         git = cls(env, umask)
         key = (git.binary, os.stat(git.binary).st_mtime_ns)
         if key not in _versions:
-            said = (await git.read("/", "version")).text
-            found = re.search(r"(\d+)\.(\d+)", said)
+            output = (await git.read("/", "version")).text
+            found = re.search(r"(\d+)\.(\d+)", output)
             version = (int(found[1]), int(found[2])) if found else (0, 0)
-            if version < OLDEST_VERSION:
+            if version < MIN_VERSION:
                 raise operational(
                     "git {}.{} or newer is needed, but {} says: {}".format(
-                        *OLDEST_VERSION, git.binary, said
+                        *MIN_VERSION, git.binary, output
                     ),
                     "put a newer git first on PATH",
                 )
@@ -128,12 +142,12 @@ class Git:
         return git
 
     def set_search_path(self, search_path: str) -> None:
-        """Copies that were made earlier keep the PATH that they had."""
+        """Change PATH for this object only. Copies that were made earlier keep their PATH."""
         self.search_path, self.env = search_path, {**self.env, "PATH": search_path}
         self._real_programs = {}
 
     def real_program(self, name: str) -> str | None:
-        """The file that this name led to on PATH when it was first asked for, links followed."""
+        """Return the real path of a program on PATH, as it was at the first call for that name."""
         if name not in self._real_programs:
             found = find_program(name, self.search_path)
             self._real_programs[name] = found and os.path.realpath(found)
@@ -149,16 +163,16 @@ class Git:
         env: Mapping[str, str] = {},
         pass_fds: Sequence[int] = (),
     ) -> Finished:
-        """Ask without taking a lock, touching the network or starting the user's fsmonitor.
+        """Run a query without taking a lock, using the network or starting the user's fsmonitor.
 
-        git-lfs stores every file that it is shown, and installs its hooks whenever it runs. So it
-        is given a scratch folder for both, which it creates only if it does run.
+        git-lfs stores every file that it is shown, and installs its hooks whenever it runs. So
+        git-lfs is given a scratch folder for both, which it creates only if it does run.
         """
         run = partial(
-            self.run, where, *args, stdin=stdin, config=config, env={**_INVISIBLE, **env},
+            self.run, where, *args, stdin=stdin, config=config, env={**_READ_ONLY_ENV, **env},
             pass_fds=pass_fds, is_read=True,
         )  # fmt: skip
-        # An object that is written needs its LFS content kept.
+        # With -w, git writes an object, whose LFS content must be kept in the real store.
         if args[0] not in _FILTERING_COMMANDS or "-w" in args:
             return await run(ok=ok)
         temporary = os.path.join("/", self.env.get("TMPDIR") or "/tmp")
@@ -169,7 +183,8 @@ class Git:
             if os.path.exists(scratch):
                 with anyio.CancelScope(shield=True):
                     await finish_in_thread(partial(shutil.rmtree, scratch, ignore_errors=True))
-        # git-lfs names the folder if it is full or read-only. The answer matters more.
+        # git-lfs names the scratch folder in its error if the folder is full or read-only. The
+        # answer matters more than leaving no trace, so git runs again without that folder.
         if os.fsencode(scratch) in finished.stderr:
             return await run(ok=ok)
         if finished.status not in ok:
@@ -189,18 +204,24 @@ class Git:
         is_read: bool = False,
         lfs_scratch: str | None = None,
     ) -> Finished:
-        """Given a Location, git is pinned to it: a lost `.git` file cannot send it upward."""
+        """Run git, and raise GitFailure unless its exit status is in `ok`.
+
+        If `where` is a Location, git is told its directories explicitly. A missing `.git` file then
+        cannot make git search upward and find another repository.
+        """
         if timeout is None:
             timeout = self.tuning.git_timeout
         settings = {"core.fsmonitor": "false", **config}
         options = [word for item in settings.items() for word in ("-c", "=".join(item))]
         umask = self.umask
         if lfs_scratch:
-            # Other users can read a command line, and could make that folder before git-lfs does.
+            # The path goes in the environment, because other users can read a command line, and
+            # could create that folder before git-lfs does.
             options += [
-                f"--config-env={key}={_LFS_SCRATCH}" for key in ("lfs.storage", "core.hooksPath")
+                f"--config-env={key}={_LFS_SCRATCH_VARIABLE}"
+                for key in ("lfs.storage", "core.hooksPath")
             ]
-            env, umask = {**env, _LFS_SCRATCH: lfs_scratch}, 0o077
+            env, umask = {**env, _LFS_SCRATCH_VARIABLE: lfs_scratch}, 0o077
         cwd = str(where)
         if isinstance(where, Location):
             options.append(f"--git-dir={where.git_dir}")
@@ -209,11 +230,11 @@ class Git:
         command = args[0]
         started = time.monotonic()
         try:
-            async with _turn_in(cwd, timeout) if is_read else contextlib.nullcontext():
+            async with _process_slot(cwd, timeout) if is_read else contextlib.nullcontext():
                 # With -C, it is git that waits on a hung mount, and not the spawning thread.
                 finished = await run_program(
                     [self.binary, "-C", cwd, *options, *args],
-                    env={**self.env, **_ALWAYS, **env},
+                    env={**self.env, **_FORCED_ENV, **env},
                     timeout=timeout,
                     stdin=stdin,
                     umask=umask,
@@ -222,13 +243,13 @@ class Git:
         except TimeoutError:
             raise GitFailure(
                 f"git {command} did not finish in {timeout:g} s in {cwd}",
-                "look for a hung mount, hook or filter, or raise WORKTREED_GIT_TIMEOUT",
+                "check whether a mount, hook or filter is hanging, or raise WORKTREED_GIT_TIMEOUT",
             ) from None
         except OSError as error:
             raise GitFailure(
                 f"cannot run {self.binary}: {error.strerror}", "check that git works in a shell"
             ) from None
-        if (elapsed := time.monotonic() - started) > _SLOW_S:
+        if (elapsed := time.monotonic() - started) > _LOG_IF_SLOWER_S:
             log.info("git.slow", command=command, path=cwd, seconds=round(elapsed, 1))
         if finished.status not in ok:
             raise failure_of(finished, command, cwd)
@@ -237,28 +258,31 @@ class Git:
     async def run_despite_locks(
         self, where: Location | str, *args: str, ok: Container[int] = (0,)
     ) -> Finished:
-        """For a quick write that another git's lock file may turn away for a moment."""
-        for pause in _LOCK_RETRIES_S:
+        """Run a quick write, and retry it briefly while another git's lock file is in the way."""
+        for pause_s in _LOCK_RETRIES_S:
             finished = await self.run(where, *args, ok=ANY_STATUS)
             if finished.status == 0 or b"lock" not in finished.stderr:
                 break
-            await anyio.sleep(pause)
+            await anyio.sleep(pause_s)
         if finished.status not in ok:
             raise failure_of(finished, args[0], str(where))
         return finished
 
 
 @contextlib.asynccontextmanager
-async def _turn_in(directory: str, timeout: float) -> AsyncIterator[None]:
-    """A thousand requests must not become a thousand processes. Raises TimeoutError."""
-    if (turns := _turns.get(directory)) is None:
-        turns = _turns[directory] = anyio.Semaphore(_MAX_RUNNING_IN_DIRECTORY, fast_acquire=True)
+async def _process_slot(directory: str, timeout: float) -> AsyncIterator[None]:
+    """Wait until another git may run in the directory, or raise TimeoutError.
+
+    The limit keeps a thousand requests from becoming a thousand processes.
+    """
+    if (slots := _slots.get(directory)) is None:
+        slots = _slots[directory] = anyio.Semaphore(_MAX_RUNNING_IN_DIRECTORY, fast_acquire=True)
     with anyio.fail_after(timeout):
-        await turns.acquire()
+        await slots.acquire()
     try:
         yield
     finally:
-        turns.release()
+        slots.release()
 
 
 def failure_of(finished: Finished, command: str, cwd: str) -> GitFailure:
@@ -270,10 +294,10 @@ def failure_of(finished: Finished, command: str, cwd: str) -> GitFailure:
         )
     return GitFailure(
         f"git {command} failed in {cwd}: {finished.complaint}",
-        "mend what git reports, then try again",
+        "fix the problem that git reports, then try again",
     )
 
 
 def records(output: bytes) -> list[str]:
-    """The fields of `-z` output. Bytes that are not UTF-8 survive as surrogates."""
+    """Split `-z` output into its fields. Bytes that are not UTF-8 are kept as surrogates."""
     return os.fsdecode(output).split("\0")[:-1]

@@ -1,4 +1,4 @@
-"""The stash, which all of a repository's worktrees share."""
+"""Reads the stash, which all of a repository's worktrees share."""
 
 import re
 
@@ -12,15 +12,15 @@ _MADE_ON = re.compile(r"(?:WIP on|On) ([^\s:]+): ")
 
 
 async def read_stash(git: Git, shared: Location) -> tuple[ReflogEntry, ...]:
-    """Newest first."""
+    """Return the stash's entries, newest first."""
     return await read_reflog(git, shared, STASH) if await resolve_commit(git, shared, STASH) else ()
 
 
 def stash_line(position: int, entry: ReflogEntry) -> str:
-    """As `git stash list` prints it."""
+    """Format an entry as `git stash list` prints it."""
     return f"stash@{{{position}}}: {entry.reason}"
 
 
 def stashed_on(entry: ReflogEntry) -> str | None:
-    """The branch, if there was one and the entry's message still tells."""
+    """Return the branch that the entry was made on, or None if its message names no branch."""
     return match[1] if (match := _MADE_ON.match(entry.reason)) else None

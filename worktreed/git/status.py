@@ -1,4 +1,4 @@
-"""`git status`, typed."""
+"""Runs `git status` and parses its output into typed values."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ import msgspec
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
 
-# How many space-separated fields come before the path, by the kind of porcelain v2 entry.
+# This gives the number of space-separated fields before the path, for each kind of porcelain v2
+# entry.
 _FIELDS_BEFORE_PATH = {"1": 8, "2": 9, "u": 10, "?": 1, "!": 1}
 
 
@@ -18,9 +19,9 @@ class StatusEntry(msgspec.Struct, frozen=True, gc=False):
     # The fields that porcelain v2 prints before the path, such as `1 .M N... 100644 ...`. They stay
     # in one string, because a status can have hundreds of thousands of entries.
     fields: str
-    # Counted from the root of the worktree. An untracked or ignored folder ends in a slash.
+    # The path is relative to the worktree's root. An untracked or ignored folder ends in a slash.
     path: str
-    # The path that the file was renamed or copied from.
+    # This is the path that the file was renamed or copied from.
     origin: str | None = None
 
     @classmethod
@@ -82,6 +83,12 @@ class StatusEntry(msgspec.Struct, frozen=True, gc=False):
 
 @dataclass(frozen=True, slots=True)
 class Status:
+    """What `git status` reports for a checkout.
+
+    `head` is None before the first commit, and `branch` is None when HEAD is detached. `ahead` and
+    `behind` count commits relative to the upstream.
+    """
+
     head: str | None
     branch: str | None
     upstream: str | None
@@ -106,10 +113,10 @@ async def read_status(
 ) -> Status:
     location.require_root()
     command = "status", "--porcelain=v2", "--branch", "-z", *options
-    answer = await git.read(location, *command, config=config, env=env, pass_fds=pass_fds)
+    result = await git.read(location, *command, config=config, env=env, pass_fds=pass_fds)
     headers: dict[str, str] = {}
     entries = []
-    fields = iter(records(answer.stdout))
+    fields = iter(records(result.stdout))
     for field in fields:
         if field[0] == "#":
             name, _, value = field[2:].partition(" ")
@@ -120,12 +127,12 @@ async def read_status(
             entries.append(StatusEntry(field[: -len(path) - 1], path, origin))
     ahead, behind = headers.get("branch.ab", "+0 -0").split()
     branch, upstream = headers["branch.head"], headers.get("branch.upstream")
-    born = headers["branch.oid"] != "(initial)"
+    has_commit = headers["branch.oid"] != "(initial)"
     return Status(
-        head=headers["branch.oid"] if born else None,
+        head=headers["branch.oid"] if has_commit else None,
         branch=None if branch == "(detached)" else branch,
         upstream=upstream,
-        upstream_gone=born and upstream is not None and "branch.ab" not in headers,
+        upstream_gone=has_commit and upstream is not None and "branch.ab" not in headers,
         ahead=int(ahead),
         behind=-int(behind),
         entries=tuple(entries),

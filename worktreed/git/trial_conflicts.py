@@ -1,4 +1,8 @@
-"""Which files would conflict if two checkouts, as they are now, were committed and merged."""
+"""Finds the files that would conflict if two checkouts were committed as they are and merged.
+
+The commits and merges are made in a scratch folder, so neither the checkouts nor the repository
+change.
+"""
 
 import contextlib
 import os
@@ -13,7 +17,7 @@ from worktreed.git.location import Location
 from worktreed.git.runner import Git, GitFailure, records
 from worktreed.git.trial_merges import TrialMerges, trial_merges
 
-_AS_IF_COMMITTING = {
+_SCRATCH_COMMIT_CONFIG = {
     "core.splitIndex": "false",
     "core.safecrlf": "false",
     "core.hooksPath": os.devnull,
@@ -23,23 +27,29 @@ _AS_IF_COMMITTING = {
 
 @dataclass(frozen=True, slots=True)
 class MergeSide:
+    """One checkout that takes part in a trial merge, with its uncommitted work."""
+
     location: Location
     head: str
-    # Where it left the base.
+    # This is the commit at which the checkout's history left the base branch.
     fork: str
-    # Differs after any change to its files. None if it has no uncommitted work.
-    edition: int | None
-    # The paths that differ from its index: those that are there, and those that are gone.
+    # This number differs after any change to the checkout's files, so that no outdated result is
+    # taken from a cache. It is None if the checkout has no uncommitted work.
+    change_id: int | None
+    # These paths differ from the index. Those in `to_add` exist, and those in `to_remove` are gone.
     to_add: tuple[str, ...] = field(default=(), compare=False)
     to_remove: tuple[str, ...] = field(default=(), compare=False)
 
 
-# For one pair: the paths in conflict, or why the merge could not be tried.
+# The outcome for one pair is either the paths in conflict, or why the merge could not be tried.
 TrialOutcome = frozenset[str] | str
 
 
 class PartlyTried(GitFailure):
-    """Some merges could not be tried. It is raised, so that no cache keeps a passing failure."""
+    """Some merges could not be tried. `outcomes` has the outcome of every pair.
+
+    The outcomes are raised instead of returned, so that no cache keeps a temporary failure.
+    """
 
     def __init__(self, outcomes: list[TrialOutcome]) -> None:
         super().__init__("some merges could not be tried", "see `worktreectl overlap`")
@@ -52,9 +62,9 @@ async def trial_conflicts(
     filters: tuple[str, ...],
     pairs: tuple[tuple[MergeSide, MergeSide], ...],
 ) -> list[TrialOutcome]:
-    """Conflicting paths are given under their old names as well as their new.
+    """Return the conflicting paths of each pair. A renamed file is listed under both names.
 
-    Raises PartlyTried, which has every pair's outcome, if any of them is a failure.
+    Raise PartlyTried if any merge could not be tried.
     """
     sides = list(dict.fromkeys(side for pair in pairs for side in pair))
     commits: dict[MergeSide, str] = {}
@@ -69,7 +79,8 @@ async def trial_conflicts(
             failures[side] = describe(error)
 
     async def find_renames(side: MergeSide) -> None:
-        # The conflict is known already. Without this, it is reported under its new name alone.
+        # A failure is ignored, because the conflict is known already. It is then reported under the
+        # file's new name alone.
         with contextlib.suppress(Failure):
             old_names[side] = await _renames(merges, side.fork, commits[side])
 
@@ -77,8 +88,10 @@ async def trial_conflicts(
         await map_concurrently(commit, range(len(sides)))
         possible = [pair for pair in pairs if failures.keys().isdisjoint(pair)]
         merged = dict(zip(possible, await _merge_all(merges, possible, commits), strict=True))
-        troubled = (pair for pair, paths in merged.items() if paths and not isinstance(paths, str))
-        await map_concurrently(find_renames, list({side for pair in troubled for side in pair}))
+        conflicting = (
+            pair for pair, paths in merged.items() if paths and not isinstance(paths, str)
+        )
+        await map_concurrently(find_renames, list({side for pair in conflicting for side in pair}))
 
     def outcome_of(pair: tuple[MergeSide, MergeSide]) -> TrialOutcome:
         if pair not in merged:
@@ -96,19 +109,23 @@ async def trial_conflicts(
 async def _commit(
     merges: TrialMerges, side: MergeSide, number: int, filters: tuple[str, ...]
 ) -> str:
-    if side.edition is None:
+    """Return a scratch commit that includes the side's uncommitted work, or HEAD if it has none."""
+    if side.change_id is None:
         return side.head
     index = f"{merges.scratch}/index-{number}"
-    # With its times: git distrusts entries that are as new as the index.
-    if os.path.exists(real := f"{side.location.git_dir}/index"):
-        await finish_in_thread(shutil.copy2, real, index)
-    # A filter such as LFS's would store each version that it is shown in the repository.
-    off = (("clean", ""), ("process", ""), ("required", "false"))
-    unfiltered = {f"filter.{name}.{key}": value for name in filters for key, value in off}
-    # As a read, since `add` runs a status in each submodule, which would rewrite its index.
+    # The copy keeps the index's timestamps, because git distrusts entries that are as new as the
+    # index.
+    if os.path.exists(real_index := f"{side.location.git_dir}/index"):
+        await finish_in_thread(shutil.copy2, real_index, index)
+    # Filters are turned off, because one such as LFS would store each version that it is shown in
+    # the repository.
+    disabled = (("clean", ""), ("process", ""), ("required", "false"))
+    unfiltered = {f"filter.{name}.{key}": value for name in filters for key, value in disabled}
+    # These commands go through `Git.read`, since `add` runs a status in each submodule, which would
+    # otherwise rewrite the submodule's index.
     git = partial(
         merges.git.read, side.location,
-        config=_AS_IF_COMMITTING | unfiltered, env={**merges.env, "GIT_INDEX_FILE": index},
+        config=_SCRATCH_COMMIT_CONFIG | unfiltered, env={**merges.env, "GIT_INDEX_FILE": index},
     )  # fmt: skip
     # `add` refuses a deleted path whose folder has become a link.
     if side.to_remove:
@@ -125,24 +142,27 @@ async def _commit(
 async def _merge_all(
     merges: TrialMerges, pairs: list[tuple[MergeSide, MergeSide]], commits: dict[MergeSide, str]
 ) -> list[TrialOutcome]:
-    """git stops at the first merge that it cannot do, so it is started again after that one."""
+    """Merge each pair. git stops at a merge that it cannot do, and is restarted after that one."""
     outcomes: list[TrialOutcome] = []
     while rest := pairs[len(outcomes) :]:
-        # From a checkout, where git finds the attributes that choose how a file is merged.
+        # git runs in a checkout, where it finds the attributes that choose how a file is merged.
         checkout = rest[0][0].location
-        answer = await merges.git.read(
+        result = await merges.git.read(
             checkout, "merge-tree", "--stdin", "--name-only", "--allow-unrelated-histories",
             stdin="".join(f"{commits[a]} {commits[b]}\n" for a, b in rest).encode(),
             config=merges.settings, env=merges.env, ok=(0, 128),
         )  # fmt: skip
-        outcomes += map(frozenset, _conflicts(iter(records(answer.stdout))))
+        outcomes += map(frozenset, _conflicts(iter(records(result.stdout))))
         if len(outcomes) < len(pairs):
-            outcomes.append(f"git merge-tree failed: {answer.complaint}")
+            outcomes.append(f"git merge-tree failed: {result.complaint}")
     return outcomes
 
 
 def _conflicts(fields: Iterator[str]) -> Iterator[set[str]]:
-    """Each result: a status, a tree, then if it is not clean its paths and its messages."""
+    """Yield the conflicting paths of each merge in the output of `git merge-tree --stdin`.
+
+    Each result has a status and a tree. If the merge is not clean, its paths and messages follow.
+    """
     for is_clean in fields:
         next(fields)
         paths = set(iter(fields.__next__, ""))
@@ -155,10 +175,10 @@ def _conflicts(fields: Iterator[str]) -> Iterator[set[str]]:
 
 
 async def _renames(merges: TrialMerges, old: str, new: str) -> dict[str, str]:
-    """The old name of each new one."""
-    answer = await merges.git.read(
+    """Map the new name of each file that was renamed between two commits to its old name."""
+    result = await merges.git.read(
         merges.shared, "diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status", old, new,
         env=merges.env,
     )  # fmt: skip
-    fields = records(answer.stdout)
+    fields = records(result.stdout)
     return dict(zip(fields[2::3], fields[1::3], strict=True))

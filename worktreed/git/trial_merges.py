@@ -1,4 +1,7 @@
-"""Merges that are only tried: they read the repository's objects and write none there."""
+"""Runs trial merges, which show what a merge would give without changing the repository.
+
+git reads the repository's objects, and writes every new object to a scratch folder.
+"""
 
 import contextlib
 import os
@@ -10,48 +13,54 @@ from worktreed.base.atomic_write import write_own_file
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 
-_GRAFT = "tree {}\nparent {}\nauthor a <a> 0 +0000\ncommitter a <a> 0 +0000\n\n"
+_COMMIT_TEMPLATE = "tree {}\nparent {}\nauthor a <a> 0 +0000\ncommitter a <a> 0 +0000\n\n"
 
 
 @dataclass(frozen=True, slots=True)
 class TrialMerges:
+    """Makes merges and commits whose objects last only as long as the `scratch` folder."""
+
     git: Git
     shared: Location
     drivers: tuple[str, ...]
     scratch: str
 
-    async def results(self, commits: Sequence[str], tip: str) -> list[str | None]:
-        """The tree that merging `tip` into each commit gives, or None where that conflicts."""
-        answer = await self.git.read(
+    async def merged_trees(self, commits: Sequence[str], tip: str) -> list[str | None]:
+        """Return the tree that merging `tip` into each commit gives, or None for a conflict."""
+        finished = await self.git.read(
             self.shared, "merge-tree", "--stdin", "--name-only", "--no-messages",
             stdin="".join(f"{commit} {tip}\n" for commit in commits).encode(),
             config=self.settings, env=self.env,
         )  # fmt: skip
         # Each result is a status, a tree and the conflicted paths, and ends in an empty field.
-        results = (result.split("\0") for result in os.fsdecode(answer.stdout).split("\0\0")[:-1])
-        return [tree if clean == "1" else None for clean, tree, *_ in results]
+        merges = (result.split("\0") for result in os.fsdecode(finished.stdout).split("\0\0")[:-1])
+        return [tree if clean == "1" else None for clean, tree, *_ in merges]
 
-    async def grafts(self, tree: str, parents: Sequence[str]) -> list[str]:
-        """A commit of `tree` on each parent: git 2.39 has no other way to choose a merge base."""
+    async def commit_on_each(self, tree: str, parents: Sequence[str]) -> list[str]:
+        """Make a commit of `tree` on each parent, and return the ids of those commits.
+
+        git 2.39 has no other way to choose the merge base of a merge.
+        """
         for parent in parents:
-            graft = _GRAFT.format(tree, parent).encode()
-            write_own_file(f"{self.scratch}/{parent}", graft, durable=False)
-        made = await self.git.read(
+            content = _COMMIT_TEMPLATE.format(tree, parent).encode()
+            write_own_file(f"{self.scratch}/{parent}", content, durable=False)
+        finished = await self.git.read(
             self.shared, "hash-object", "-w", "-t", "commit", "--",
             *(f"{self.scratch}/{parent}" for parent in parents), env=self.env,
         )  # fmt: skip
-        return made.text.split()
+        return finished.text.split()
 
     async def commit(self, tree: str, parent: str) -> str:
-        made = await self.git.read(
+        finished = await self.git.read(
             self.shared, "hash-object", "-w", "-t", "commit", "--stdin",
-            stdin=_GRAFT.format(tree, parent).encode(), env=self.env,
+            stdin=_COMMIT_TEMPLATE.format(tree, parent).encode(), env=self.env,
         )  # fmt: skip
-        return made.text
+        return finished.text
 
     @property
     def settings(self) -> dict[str, str]:
-        # A driver such as "keep ours" would drop one side's changes and call the merge clean.
+        # Custom merge drivers are disabled, because one such as "keep ours" would drop one side's
+        # changes and call the merge clean.
         disabled = {f"merge.{driver}.driver": "false" for driver in self.drivers}
         return {**disabled, "merge.renormalize": "false"}
 
@@ -63,7 +72,8 @@ class TrialMerges:
 @contextlib.contextmanager
 def trial_merges(git: Git, shared: Location, drivers: tuple[str, ...]) -> Iterator[TrialMerges]:
     with tempfile.TemporaryDirectory(prefix=".worktreed-") as scratch:
-        # Through a link, so that no character of the repository's path needs quoting.
+        # The real objects are reached through a link, so that no character of the repository's path
+        # needs quoting.
         os.symlink(f"{shared.common_dir}/objects", f"{scratch}/real")
         os.makedirs(f"{scratch}/new/info")
         write_own_file(f"{scratch}/new/info/alternates", b"../real\n", durable=False)

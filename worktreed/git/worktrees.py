@@ -1,4 +1,8 @@
-"""The worktrees that a repository has on record, with their admin directories."""
+"""Lists the worktrees that a repository has on record.
+
+A linked worktree's admin directory is its own git directory, `worktrees/<name>` inside the
+repository's. It holds the worktree's HEAD and index, and the state of any paused operation.
+"""
 
 import os
 from dataclasses import dataclass, replace
@@ -9,7 +13,7 @@ from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL
 from worktreed.git.runner import Git, failure_of, records
 
-# What git leaves in a worktree's git directory while an operation is paused.
+# git leaves these files in a worktree's git directory while the named operation is paused.
 OPERATION_FILES = {
     "rebase-merge": "rebase",
     "rebase-apply": "rebase or am",
@@ -20,29 +24,38 @@ OPERATION_FILES = {
     "BISECT_LOG": "bisect",
     "NOTES_MERGE_PARTIAL": "notes merge",
 }
-# Those that a reftable holds, and no file.
+# In a repository that uses a reftable, these markers are refs in the table, and not files.
 _OPERATION_REFS = ("CHERRY_PICK_HEAD", "REVERT_HEAD", "NOTES_MERGE_PARTIAL")
+# These files name the branch that a paused rebase or bisect will return to.
 _RETURN_FILES = ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
-# Ties a worktree to its row in the store. Names and paths get reused; this file does not.
+# This file in the admin directory ties a worktree to its row in the store. Names and paths get
+# reused, but the token in this file does not.
 TOKEN_FILE = "worktreed-token"
-_ATTEMPTS = 3
+_MAX_ATTEMPTS = 3
 
 
 @dataclass(frozen=True, slots=True)
 class Worktree:
+    """One checkout that git has on record. Its folder may no longer exist."""
+
     path: str
     git_dir: str
     is_main: bool
     bare: bool
-    head: str | None  # None when the branch has no commit
-    branch: str | None  # None when detached
-    lock_reason: str | None  # None when not locked
+    # `head` is None when the branch has no commit.
+    head: str | None
+    # `branch` is None when HEAD is detached.
+    branch: str | None
+    # `lock_reason` is None when the worktree is not locked.
+    lock_reason: str | None
+    # This names the operation that is paused here, such as "rebase".
     operation: str | None
     token: str | None
-    # What a paused rebase or bisect has left, and will go back to.
+    # This is the branch or commit that a paused rebase or bisect has left, and will go back to.
     returns_to: str | None
 
     def holds(self, branch: str) -> bool:
+        """Return whether the branch is checked out here, or will be after a paused operation."""
         return branch in (self.branch, self.returns_to)
 
     @property
@@ -51,34 +64,38 @@ class Worktree:
 
 
 async def read_worktrees(git: Git, shared: Location) -> tuple[Worktree, ...]:
-    """The main checkout comes first."""
-    # git dies if it meets the files of a worktree that another git is just writing.
-    for _ in range(_ATTEMPTS):
-        answer = await git.read(shared, "worktree", "list", "--porcelain", "-z", ok=(0, 128))
-        if answer.status == 0:
-            found = await read_in_thread(_describe, shared.common_dir, records(answer.stdout))
+    """Return the repository's worktrees, with the main checkout first."""
+    # The listing is retried, because git dies if it meets the files of a worktree that another git
+    # is still writing.
+    for _ in range(_MAX_ATTEMPTS):
+        result = await git.read(shared, "worktree", "list", "--porcelain", "-z", ok=(0, 128))
+        if result.status == 0:
+            found = await read_in_thread(
+                _parse_worktrees, shared.common_dir, records(result.stdout)
+            )
             in_reftable = os.path.isdir(f"{shared.common_dir}/reftable")
             return await _with_paused_refs(git, shared, found) if in_reftable else found
-    raise failure_of(answer, "worktree list", shared.common_dir)
+    raise failure_of(result, "worktree list", shared.common_dir)
 
 
 async def _with_paused_refs(
     git: Git, shared: Location, worktrees: tuple[Worktree, ...]
 ) -> tuple[Worktree, ...]:
+    """Add the paused operations that only the reftable records."""
     prefixes = (
         "main-worktree" if each.is_main else f"worktrees/{os.path.basename(each.git_dir)}"
         for each in worktrees
     )
-    asked = "".join(f"{prefix}/{ref}\n" for prefix in prefixes for ref in _OPERATION_REFS)
-    answer = await git.read(shared, "cat-file", "--batch-check=found", stdin=os.fsencode(asked))
-    said, completed = iter(answer.text.split("\n")), []
+    stdin = "".join(f"{prefix}/{ref}\n" for prefix in prefixes for ref in _OPERATION_REFS)
+    result = await git.read(shared, "cat-file", "--batch-check=found", stdin=os.fsencode(stdin))
+    lines, completed = iter(result.text.split("\n")), []
     for each in worktrees:
-        paused = [OPERATION_FILES[ref] for ref in _OPERATION_REFS if next(said, "") == "found"]
+        paused = [OPERATION_FILES[ref] for ref in _OPERATION_REFS if next(lines, "") == "found"]
         completed.append(replace(each, operation=each.operation or next(iter(paused), None)))
     return tuple(completed)
 
 
-def _describe(common_dir: str, fields: list[str]) -> tuple[Worktree, ...]:
+def _parse_worktrees(common_dir: str, fields: list[str]) -> tuple[Worktree, ...]:
     listed: list[dict[str, str]] = []
     for field in filter(None, fields):
         name, _, value = field.partition(" ")
@@ -86,16 +103,20 @@ def _describe(common_dir: str, fields: list[str]) -> tuple[Worktree, ...]:
             listed.append({})
         listed[-1][name] = value
     git_dirs = admin_directories(common_dir)
-    worktrees = [_worktree(listed[0], common_dir, is_main=True)]
+    worktrees = [_read_worktree(listed[0], common_dir, is_main=True)]
     for entry in listed[1:]:
-        # One without an admin directory has been removed since git listed it.
+        # A worktree without an admin directory has been removed since git listed it.
         if found := git_dirs.get(os.path.normpath(entry["worktree"])):
-            worktrees.append(_worktree(entry, found.pop(0), is_main=False))
+            worktrees.append(_read_worktree(entry, found.pop(0), is_main=False))
     return tuple(worktrees)
 
 
 def admin_directories(common_dir: str) -> dict[str, list[str]]:
-    """By the path that each points at. Admin names cannot be guessed from paths. Blocks."""
+    """Map the path of each linked worktree to the admin directories that point at it.
+
+    Each directory has to be read, because its name cannot be guessed from the worktree's path. This
+    function blocks the calling thread.
+    """
     found: dict[str, list[str]] = {}
     for name in names_in(f"{common_dir}/worktrees"):
         git_dir = f"{common_dir}/worktrees/{name}"
@@ -105,10 +126,12 @@ def admin_directories(common_dir: str) -> dict[str, list[str]]:
     return found
 
 
-def _worktree(entry: dict[str, str], git_dir: str, *, is_main: bool) -> Worktree:
+def _read_worktree(entry: dict[str, str], git_dir: str, *, is_main: bool) -> Worktree:
     names = names_in(git_dir)
     head, branch = entry.get("HEAD", ""), entry.get("branch")
-    left = (read_text(f"{git_dir}/{file}") for file in _RETURN_FILES if file.split("/")[0] in names)
+    return_targets = (
+        read_text(f"{git_dir}/{file}") for file in _RETURN_FILES if file.split("/")[0] in names
+    )
     return Worktree(
         path=entry["worktree"],
         git_dir=git_dir,
@@ -119,10 +142,15 @@ def _worktree(entry: dict[str, str], git_dir: str, *, is_main: bool) -> Worktree
         lock_reason=entry.get("locked"),
         operation=next((kind for name, kind in OPERATION_FILES.items() if name in names), None),
         token=read_text(f"{git_dir}/{TOKEN_FILE}") if TOKEN_FILE in names else None,
-        returns_to=next((name.strip().removeprefix(LOCAL) for name in left if name), None),
+        returns_to=next(
+            (name.strip().removeprefix(LOCAL) for name in return_targets if name), None
+        ),
     )
 
 
 def added_at_ns(git_dir: str) -> int:
-    """Of a linked worktree. git writes this file once, when it adds one. Blocks."""
+    """Return when a linked worktree was added. This function blocks the calling thread.
+
+    git writes the `commondir` file only once, when it adds the worktree.
+    """
     return os.stat(f"{git_dir}/commondir").st_mtime_ns

@@ -16,7 +16,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from worktreed.base.paths import beneath, open_regular, outermost, upward
-from worktreed.base.programs import nameless_file
+from worktreed.base.programs import anonymous_file
 from worktreed.git.index_file import IndexEntry, IndexMap, UnsupportedIndex
 from worktreed.git.runner import Git, GitFailure
 from worktreed.git.status import Status, StatusEntry, read_status
@@ -66,7 +66,7 @@ class PartialStatus:
         with contextlib.suppress(OSError, UnsupportedIndex), open_regular(self._index_path) as file:
             stamp = _stamp(file.fileno())
             index = IndexMap(self._watch.config.get("extensions.objectFormat") or "sha1")
-            await index.survey(file.fileno())
+            await index.load(file.fileno())
             self._map = index, stamp
         self._mapped_at = began
 
@@ -103,7 +103,7 @@ class PartialStatus:
         return min((up for up in upward(path) if up not in directories), key=len, default=path)
 
     async def _status_of(self, git: Git, units: Collection[str]) -> Status:
-        with nameless_file() as excerpt:
+        with anonymous_file() as excerpt:
             content, written_ns = self._excerpt(units)
             if excerpt.write(content) != len(content):
                 raise UnsupportedIndex
@@ -146,7 +146,7 @@ class PartialStatus:
                 entries.update(named(beneath(directory, ".gitattributes")))
             if not all(entry.is_merged for entry in entries):
                 raise UnsupportedIndex
-        return index.write(entries, set(map(os.fsencode, units))), stamp[0]
+        return index.build_excerpt(entries, set(map(os.fsencode, units))), stamp[0]
 
 
 def _stamp(file: int) -> tuple[int, ...]:

@@ -18,7 +18,7 @@ from worktreed.base.paths import read_text
 from worktreed.base.tasks import Wakeup
 from worktreed.base.tuning import Tuning
 from worktreed.git.location import Location
-from worktreed.git.refs import LOCAL, spellings_of
+from worktreed.git.refs import LOCAL, possible_full_names
 from worktreed.git.runner import Git
 from worktreed.git.status import Status, read_status
 from worktreed.tracking import topics
@@ -336,7 +336,7 @@ def _refs_behind(location: Location, status: Status) -> Topics:
     git names only the end of a chain of symbolic refs. Where there may be one, every ref counts.
     """
     branch = [LOCAL + status.branch] if status.branch else []
-    upstream = spellings_of(status.upstream) if status.upstream else []
+    upstream = possible_full_names(status.upstream) if status.upstream else []
     try:
         head = read_text(f"{location.git_dir}/HEAD") or ""
         direct = head == f"ref: {branch[0]}\n" if branch else not head.startswith("ref:")
