@@ -6,16 +6,28 @@ import select
 import subprocess
 import sys
 import time
-from typing import Any
+from typing import TypeVar
 
 import psutil
 
 from worktreectl import build, link
 from worktreectl.address import socket_path
-from worktreed.base.errors import Code, Failure, operational
+from worktreed.api.method import Params
+from worktreed.base.errors import operational
 from worktreed.base.event_loop import run_async
 from worktreed.base.locks import locked
 from worktreed.base.socket_dir import can_send_on_sockets, prepare_socket_dir
+from worktreed.client import (
+    DAEMON_STATUS,
+    DAEMON_STOP,
+    Client,
+    JsonObject,
+    Signature,
+    Unreachable,
+    returning,
+)
+
+Result = TypeVar("Result")
 
 _START_S = 20
 _STOP_S = 60
@@ -28,39 +40,32 @@ _PASSING_VARIABLES = (
 )
 
 
-def call(method: str, *, patient: bool = False, **params: object) -> Any:
-    """The result, or None if no daemon is running. Unless `patient`, it must come at once."""
+# Another build's status may have any shape, so it is read as plain JSON.
+RAW_STATUS = returning(DAEMON_STATUS, JsonObject)
+
+
+def call_if_running(method: Signature[Params, Result]) -> Result | None:
+    """Call a method that the daemon answers at once. Return None if no daemon is running."""
     try:
-        connection = link.Link()
-        with contextlib.closing(connection.socket):
-            connection.socket.settimeout(_STOP_S if patient else link.PATIENCE_S)
-            connection.send(id=1, method=method, params=params)
-            reply = connection.receive()
-    except link.Unreachable as unreachable:
+        with Client(timeout_s=link.PATIENCE_S) as client:
+            return client.call(method, Params())
+    except Unreachable as unreachable:
         if unreachable.reason == link.ABSENT:
             return None
-        raise _unreachable(unreachable.reason) from None
-    if "error" in reply:
-        raise failure_from(reply["error"])
-    return reply["result"]
-
-
-def failure_from(error: Any) -> Failure:
-    code = Code.__members__.get(error["data"]["code"], Code.OPERATIONAL_ERROR)
-    return Failure(code, error["message"], error["data"]["hint"])
+        raise
 
 
 def start_this_build() -> None:
-    found = call("daemon.status")
-    if found and found.get("build") != build():
-        call("daemon.stop")
+    status = call_if_running(RAW_STATUS)
+    if status and status.get("build") != build():
+        call_if_running(DAEMON_STOP)
     start()
 
 
 def start() -> None:
     """Return once a daemon accepts connections."""
     if not can_send_on_sockets():
-        raise _unreachable(link.FORBIDDEN)
+        raise Unreachable(link.FORBIDDEN)
     prepare_socket_dir(socket_path())
     run_async(_start_in_turn)
 
@@ -69,10 +74,10 @@ async def _start_in_turn() -> None:
     # Of many racing clients one starts it, and the rest find it running.
     async with locked(socket_path() + ".start", _START_S):
         try:
-            link.Link().socket.close()
-        except link.Unreachable as unreachable:
+            Client().close()
+        except Unreachable as unreachable:
             if unreachable.reason != link.ABSENT:
-                raise _unreachable(unreachable.reason) from None
+                raise
             _spawn()
 
 
@@ -107,13 +112,13 @@ def _spawn() -> None:
 
 def stop() -> int | None:
     """The pid of the daemon that has now exited, or None if none was running."""
-    stopping = call("daemon.stop")
+    stopping = call_if_running(DAEMON_STOP)
     if stopping is None:
         return None
     deadline = time.monotonic() + _STOP_S
     # Not `wait`: in a container with no reaper, the daemon stays a zombie for good.
     with contextlib.suppress(psutil.NoSuchProcess):
-        process = psutil.Process(stopping["pid"])
+        process = psutil.Process(stopping.pid)
         while process.status() != psutil.STATUS_ZOMBIE:
             if time.monotonic() > deadline:
                 raise operational(
@@ -121,23 +126,4 @@ def stop() -> int | None:
                     "it takes no new requests, and will exit when that is done",
                 )
             time.sleep(0.01)
-    return int(stopping["pid"])
-
-
-def foreign_socket() -> Failure:
-    return operational(
-        f"another user is listening on {socket_path()}", "set WORKTREED_SOCKET to a private path"
-    )
-
-
-def _unreachable(reason: str) -> Failure:
-    if reason == link.FOREIGN:
-        return foreign_socket()
-    if reason == link.FORBIDDEN:
-        return operational(
-            f"this process may not use {socket_path()}", "other commands work without the daemon"
-        )
-    return operational(
-        f"the daemon on {socket_path()} does not answer",
-        f"its pid is in {socket_path()}.lock; other commands work without it",
-    )
+    return stopping.pid

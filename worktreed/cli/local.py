@@ -24,6 +24,7 @@ from worktreed.cli.command import (
 )
 from worktreed.cli.console import Console
 from worktreed.cli.run import execute, read_request
+from worktreed.client import Unreachable
 from worktreed.store.registry import Registry
 from worktreed.tracking.facts import DirectSource
 from worktreed.watch.processes import is_confined
@@ -60,7 +61,7 @@ def _run(request: Request, reason: str) -> Output:
         except (Failure, OSError) as error:
             log.warning("daemon.unavailable", cause=str(error))
     if reason == link.FOREIGN:
-        relay.write(2, warnings([f"{control.foreign_socket().message}; running without it"]))
+        relay.write(2, warnings([f"{Unreachable(reason).message}; running without it"]))
     if command.given_input:
         request.args.input = relay.read_input()
         command = command.given_input(request)

@@ -3,10 +3,8 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
-import msgspec
-
+from worktreed.api.daemon import Changed, SubscribeResult
 from worktreed.cli import display
 from worktreed.cli.command import Invocation, lines
 from worktreed.status.subscription_view import WatchedWorktree
@@ -25,17 +23,20 @@ class Board:
         self._problems: dict[str, str] = {}
         self._is_connected = False
 
-    def take(self, event: dict[str, Any]) -> None:
-        self._is_connected = event["event"] != "disconnected"
-        worktrees = msgspec.convert(event.get("worktrees", []), list[WatchedWorktree])
-        if event["event"] == "state":
-            self._repos, self._problems = {}, event["problems"]
-        elif event["event"] == "changed":
-            self._repos.pop(event["repo"], None)
-            self._problems.pop(event["repo"], None)
-            self._problems |= {event["repo"]: event["problem"]} if event["problem"] else {}
-        for repo in {each.repo for each in worktrees}:
-            self._repos[repo] = [each for each in worktrees if each.repo == repo], time.time()
+    def update(self, event: SubscribeResult | Changed) -> None:
+        self._is_connected = True
+        if isinstance(event, SubscribeResult):
+            self._repos, self._problems = {}, dict(event.problems)
+        else:
+            self._repos.pop(event.repo, None)
+            self._problems.pop(event.repo, None)
+            if event.problem:
+                self._problems[event.repo] = event.problem
+        for repo in {each.repo for each in event.worktrees}:
+            self._repos[repo] = [each for each in event.worktrees if each.repo == repo], time.time()
+
+    def mark_disconnected(self) -> None:
+        self._is_connected = False
 
     def render(self, invocation: Invocation, height: int) -> str:
         sections = []

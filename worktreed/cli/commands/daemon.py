@@ -4,9 +4,6 @@ import argparse
 import collections
 import contextlib
 
-import msgspec
-
-from worktreed.api.daemon import DaemonStatus
 from worktreed.base.errors import operational
 from worktreed.base.logs import log_path
 from worktreed.base.paths import open_regular
@@ -14,6 +11,7 @@ from worktreed.base.text import plural
 from worktreed.base.wire import to_json
 from worktreed.cli import control
 from worktreed.cli.command import Command, Group, Output, Request, lines
+from worktreed.client import DAEMON_STATUS
 
 _PARENT_SUMMARY = "start, stop or inspect the daemon"
 
@@ -24,7 +22,7 @@ def _answer(request: Request, result: object, *text: str, exit_code: int = 0) ->
 
 def _start(request: Request) -> Output:
     control.start_this_build()
-    status = control.call("daemon.status")
+    status = control.call_if_running(control.RAW_STATUS)
     if status is None:
         raise operational("the daemon stopped as soon as it started", "run `worktreed` to see why")
     return _answer(request, status, f"worktreed is running (pid {status['pid']})")
@@ -37,10 +35,9 @@ def _stop(request: Request) -> Output:
 
 
 def _status(request: Request) -> Output:
-    found = control.call("daemon.status")
-    if found is None:
+    status = control.call_if_running(DAEMON_STATUS)
+    if status is None:
         return _answer(request, {"pid": None}, "worktreed is not running", exit_code=1)
-    status = msgspec.convert(found, DaemonStatus)
     text = [
         f"worktreed {status.version} is running (pid {status.pid})",
         f"socket: {status.socket}",

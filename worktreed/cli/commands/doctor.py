@@ -3,18 +3,18 @@
 import shutil
 import time
 from collections.abc import Iterator
-from typing import Literal
-
-import msgspec
+from typing import Literal, TypeVar
 
 from worktreectl.address import socket_path
-from worktreed.api.daemon import DaemonStatus
+from worktreed.api import queries, rescue, verdict
+from worktreed.api.method import AnyMethod, Params
 from worktreed.base.errors import Code, Failure, as_failure
 from worktreed.base.event_loop import run_async
 from worktreed.base.text import plural
 from worktreed.base.wire import Model, to_json
 from worktreed.cli import control, display
 from worktreed.cli.command import Command, Group, Output, Request, lines
+from worktreed.client import DAEMON_SETTLE, Client, returning
 from worktreed.git.runner import Git
 from worktreed.hooks.guard.shell.reader import parser_fault
 from worktreed.install import agent_hooks
@@ -22,6 +22,9 @@ from worktreed.rescue.damaged_store import stores_set_aside
 from worktreed.rescue.database import snapshot_store_dir
 from worktreed.rescue.notices import recent_notices
 
+Result = TypeVar("Result")
+
+_TIMEOUT_S = 60
 _OPTIONAL = {
     "direnv": ("no .envrc is loaded in a provisioned worktree", "https://direnv.net"),
     "uv": ("Python installs use the slower pip", "https://docs.astral.sh/uv/"),
@@ -47,6 +50,32 @@ class Check(Model):
     fix: str | None = None
 
 
+# systemd may run a daemon of another build, so these types hold only the fields that are read.
+class _Signal(Model):
+    """One signal of a verdict. `blind` says why it could not be checked."""
+
+    blind: str | None = None
+
+
+class _Verdict(Model):
+    """The part of a verdict that says which signals could not be checked."""
+
+    repo_root: str
+    blind_signals: list[str]
+    signals: dict[str, _Signal]
+
+
+class _SnapshotHistory(Model):
+    """The part of the result of `rescue.list` that warns of gaps in protection."""
+
+    warnings: list[str]
+
+
+def _ask_about(path: str, method: AnyMethod, result: type[Result]) -> Result:
+    with Client(timeout_s=_TIMEOUT_S) as client:
+        return client.call(returning(method, result), method.parse({"path": path}))
+
+
 def _git(request: Request) -> Check:
     try:
         git = run_async(Git.checked, request.invocation.env)
@@ -63,7 +92,8 @@ def _daemon(request: Request) -> Iterator[Check]:
         yield Check("socket", "fail", f"{failure.message}, so every command asks git", failure.hint)
         return
     here = list(_this_repository(request))
-    status = msgspec.convert(control.call("daemon.settle", patient=True), DaemonStatus)
+    with Client(timeout_s=_TIMEOUT_S) as client:
+        status = client.call(DAEMON_SETTLE, Params())
     how = "started by systemd" if status.activated else "started on demand"
     yield Check(
         "socket", "ok", f"{socket_path()}: daemon {status.version}, pid {status.pid}, {how}"
@@ -98,24 +128,24 @@ def _daemon(request: Request) -> Iterator[Check]:
 
 def _this_repository(request: Request) -> Iterator[Check]:
     try:
-        control.call("list", patient=True, path=request.path())
-        verdict = control.call("verdict", patient=True, path=request.path())
+        _ask_about(request.path(), queries.list_worktrees, object)
+        found = _ask_about(request.path(), verdict.verdict, _Verdict)
     except Failure as failure:
         status: Literal["note", "fail"] = "note" if failure.code is Code.NOT_A_REPO else "fail"
         yield Check("signals", status, f"not checked: {failure.message}", failure.hint)
         return
-    for name in verdict["blindSignals"]:
+    for name in found.blind_signals:
         fix = _FOR_BLINDNESS.get(name, "mend that; until then, `clear` proves nothing")
-        yield Check("signals", "warn", f"{name} is blind: {verdict['signals'][name]['blind']}", fix)
-    if not verdict["blindSignals"]:
-        yield Check("signals", "ok", f"none is blind in {verdict['repoRoot']}")
-    yield from _protection(request, verdict["repoRoot"])
+        yield Check("signals", "warn", f"{name} is blind: {found.signals[name].blind}", fix)
+    if not found.blind_signals:
+        yield Check("signals", "ok", f"none is blind in {found.repo_root}")
+    yield from _protection(request, found.repo_root)
 
 
 def _protection(request: Request, root: str) -> Iterator[Check]:
     warnings = []
     try:
-        warnings = control.call("rescue.list", patient=True, path=request.path())["warnings"]
+        warnings = _ask_about(request.path(), rescue.rescue_list, _SnapshotHistory).warnings
     except Failure as failure:
         detail = f"the snapshots cannot be read, and saving may have stopped: {failure.message}"
         yield Check("rescue", "warn", detail, failure.hint)

@@ -2,66 +2,48 @@
 
 import argparse
 import contextlib
-import json
 import os
 import select
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Literal
 
-from worktreectl import link
 from worktreed.base.errors import operational
 from worktreed.base.wire import to_json
 from worktreed.cli import control
 from worktreed.cli.command import Command, Group, Output, Request
 from worktreed.cli.watch_table import Board
+from worktreed.client import Client, RawEvent, Unreachable
 
 _RETRY_S = 0.25
 _REDRAW_S = 1
 _USUAL_LINES = 24
 
-Event = dict[str, Any]
+# None stands for a while in which nothing happened.
+Event = RawEvent | Literal["disconnected"] | None
 
 
-def _session(connection: link.Link, path: str | None) -> Iterator[Event | None]:
-    """None each second in which nothing happens."""
-    connection.send(id=1, method="subscribe", params={"path": path})
-    received = b""
-    while True:
-        if not select.select([connection.socket], [], [], _REDRAW_S)[0]:
-            yield None
-            continue
-        if not (chunk := connection.socket.recv(1 << 16)):
-            return
-        *whole, received = (received + chunk).split(b"\n")
-        for message in map(json.loads, whole):
-            if error := message.get("error"):
-                raise control.failure_from(error)
-            if "result" in message:
-                yield {"event": "state", **message["result"]}
-            elif message["method"] == "changed":
-                yield {"event": "changed", **message["params"]}
+def _events(path: str | None) -> Iterator[Event]:
+    """Yield the subscription's events for ever, connecting again whenever the daemon goes away.
 
-
-def _events(path: str | None) -> Iterator[Event | None]:
-    """It starts a daemon only once: one that has been stopped was stopped on purpose."""
+    A daemon is started only once, because one that has been stopped was stopped on purpose.
+    """
     control.start_this_build()
     while True:
         was_connected = False
-        with contextlib.suppress(link.Unreachable, ConnectionError):
-            connection = link.Link()
-            with contextlib.closing(connection.socket):
-                for event in _session(connection, path):
-                    if event and event["event"] == "state" and path and event["worktrees"]:
-                        # The worktree that it was started in may be gone by the next time.
-                        path = event["worktrees"][0]["repo"]
-                    was_connected = was_connected or event is not None
-                    yield event
-        yield {"event": "disconnected"} if was_connected else None
+        with contextlib.suppress(Unreachable), Client() as client:
+            for event in client.subscribe_raw(path, idle_s=_REDRAW_S):
+                if event and event.kind == "state" and path and event.fields["worktrees"]:
+                    # Use the repository's path from now on. The worktree that `watch` was started
+                    # in may be gone by the next connection.
+                    path = event.fields["worktrees"][0]["repo"]
+                was_connected = was_connected or event is not None
+                yield event
+        yield "disconnected" if was_connected else None
         time.sleep(_RETRY_S)
 
 
-def _print(events: Iterator[Event | None]) -> None:
+def _print(events: Iterator[Event]) -> None:
     reader = select.poll()
     reader.register(1, 0)
     with contextlib.suppress(BrokenPipeError), open(1, "w", buffering=1, closefd=False) as out:
@@ -69,10 +51,13 @@ def _print(events: Iterator[Event | None]) -> None:
             # As under `| head`, where no further write might ever find that out.
             if reader.poll(0):
                 return
-            out.write(f"{to_json(event)}\n" if event else "")
+            if isinstance(event, RawEvent):
+                out.write(to_json({"event": event.kind, **event.fields}) + "\n")
+            elif event:
+                out.write(to_json({"event": event}) + "\n")
 
 
-def _draw(events: Iterator[Event | None], request: Request) -> None:
+def _draw(events: Iterator[Event], request: Request) -> None:
     # Imported late: it is slow to load.
     from rich.live import Live
     from rich.text import Text
@@ -80,8 +65,10 @@ def _draw(events: Iterator[Event | None], request: Request) -> None:
     board = Board(names_repos=request.args.all_repos)
     with Live(auto_refresh=False, vertical_overflow="ellipsis") as live:
         for event in events:
-            if event:
-                board.take(event)
+            if isinstance(event, RawEvent):
+                board.update(event.typed())
+            elif event:
+                board.mark_disconnected()
             request.invocation.columns, height = os.get_terminal_size(1)
             live.update(
                 Text.from_ansi(board.render(request.invocation, height or _USUAL_LINES)),
