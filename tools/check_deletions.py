@@ -122,7 +122,7 @@ def complaints(project: Path) -> Iterator[str]:
                 if (module, function) not in listed:
                     yield (
                         f"{file.relative_to(project)}:{line}: {function} uses {what}; "
-                        f"use worktreed/base/deleting.py, or give its ground in {PAGE}"
+                        f"use worktreed/base/deleting.py, or say why it is safe in {PAGE}"
                     )
     for module, function in sorted(listed - found):
         yield f"{PAGE} lists {module}:{function}, which deletes nothing"

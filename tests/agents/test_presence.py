@@ -11,7 +11,7 @@ import pytest
 from tests.support.sandbox import write
 from tests.support.users import needs_root, without_privileges
 from worktreed.agents import process_cache
-from worktreed.agents.recognition import KNOWN
+from worktreed.agents.catalog import KNOWN_AGENTS
 
 pytestmark = pytest.mark.usefixtures("client")
 
@@ -148,7 +148,7 @@ def test_a_bystander_is_old_and_neither_an_agent_nor_a_shell(box, repo, monkeypa
         "shell": box.stand_in(box.home, "bash").pid,
         "agent": box.stand_in(box.home).pid,
     }
-    processes = process_cache.ProcessCache(KNOWN)
+    processes = process_cache.ProcessCache(KNOWN_AGENTS)
 
     def passed_over(young_s):
         monkeypatch.setattr(process_cache, "_YOUNG_S", young_s)

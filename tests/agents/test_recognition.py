@@ -2,7 +2,8 @@
 
 import pytest
 
-from worktreed.agents.recognition import KNOWN, agent_name, rules_from
+from worktreed.agents.catalog import KNOWN_AGENTS
+from worktreed.agents.recognition import agent_kinds, agent_name
 from worktreed.base.errors import Failure
 from worktreed.git.config import Config
 from worktreed.watch.processes import Process
@@ -10,7 +11,7 @@ from worktreed.watch.processes import Process
 NODE, PYTHON, MODULES = "/usr/bin/node", "/usr/bin/python3.12", "/usr/lib/node_modules"
 
 
-def name(exe, command, rules=KNOWN):
+def name(exe, command, rules=KNOWN_AGENTS):
     return agent_name(Process(2, 1, 0, exe, tuple(command.split(" "))), rules)
 
 
@@ -59,7 +60,7 @@ def test_known_agents(agent, exe, command):
 
 
 def configured(*values):
-    return rules_from(Config({"worktreed.agent": values}, frozenset(), {}))
+    return agent_kinds(Config({"worktreed.agent": values}, frozenset(), {}))
 
 
 def test_added_agents():

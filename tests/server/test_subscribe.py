@@ -1,6 +1,7 @@
 """`subscribe`, `$/cancelRequest`, and `watch`."""
 
 import json
+import os
 import shutil
 import socket
 import time
@@ -191,3 +192,28 @@ def test_a_subscription_can_be_ended_by_a_path_that_is_gone(box, repo, client):
     client.call("subscribe", path=(tree := box.worktree(repo)))
     box.git(repo, "worktree", "remove", tree)
     assert client.call("unsubscribe", path=tree) == {"ended": 1}
+
+
+def test_each_subscriber_gets_the_verdict_that_is_its_own(box, repo, client):
+    box.ctl(repo, "claim", "--pid", str(os.getpid()))
+    stranger = box.popen("setsid", "--fork", "worktreectl", "watch", cwd=repo)
+    try:
+        assert client.call("subscribe", path=repo)["worktrees"][0]["verdict"] == "clear"
+        assert json.loads(stranger.stdout.readline())["event"] == "state"
+        write(repo / "new")
+        (theirs,) = json.loads(stranger.stdout.readline())["worktrees"]
+        (ours,) = client.receive()["params"]["worktrees"]
+    finally:
+        stranger.stdout.close()
+    assert (ours["verdict"], theirs["verdict"]) == ("drift_detected", "coworker_detected")
+
+
+def test_the_others_still_hear_when_any_subscriber_leaves(box, repo, client):
+    subscribers = [client, box.connect(), box.connect()]
+    for each in subscribers:
+        each.call("subscribe", path=repo)
+    for count in (1, 2):
+        subscribers.pop(0).call("unsubscribe")
+        write(repo / f"new{count}")
+        for each in subscribers:
+            until(each, lambda now, count=count: now["repo"]["dirtyCount"] == count)

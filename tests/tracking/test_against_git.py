@@ -19,7 +19,7 @@ from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_a
 from tests.support import oracle
 from tests.support.hunt import HUNT, longer
 from tests.support.sandbox import write
-from worktreed.agents.process_scan import Caller
+from worktreed.agents.caller import Caller
 from worktreed.api.request_context import RequestContext
 from worktreed.api.table import METHODS
 from worktreed.store.registry import Registry

@@ -1,1 +1,4 @@
-"""Who is where: the known agents, their processes, sessions and claims, and owners."""
+"""Who is working where: the catalog of agents, the process scan, claims, sessions and owners.
+
+Start with `presence.py`, which combines the others into one value for a repository.
+"""

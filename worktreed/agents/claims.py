@@ -6,6 +6,7 @@ import time
 from dataclasses import astuple
 from datetime import UTC, datetime
 
+from worktreed.agents.caller import Caller, identify_caller
 from worktreed.agents.claim_digests import MAX_DIGESTED, config_digests, content_digest
 from worktreed.agents.claim_files import (
     FORMAT,
@@ -16,9 +17,9 @@ from worktreed.agents.claim_files import (
     files_of,
     read_extension,
 )
-from worktreed.agents.markers import UNVERIFIABLE_LIVES_S, markers_in
-from worktreed.agents.process_scan import Caller, Census
-from worktreed.agents.recognition import rules_from
+from worktreed.agents.markers import UNVERIFIABLE_LIFETIME_S, read_claims
+from worktreed.agents.process_scan import ProcessScan
+from worktreed.agents.recognition import agent_kinds
 from worktreed.base.atomic_write import write_own_file
 from worktreed.base.deleting import delete_own_file
 from worktreed.base.errors import operational
@@ -54,8 +55,8 @@ async def claim(repo: Repo, caller: Caller, pid: int | None) -> Claim:
     """Claiming again takes a new baseline."""
     here, config = repo.here, await repo.config()
     root = here.require_root()
-    census = Census((), rules_from(config), caller)
-    pid = pid or await _session_pid(census)
+    scan = ProcessScan(agent_kinds(config))
+    pid = pid or await _claim_pid(scan, caller)
     files = files_of(here.git_dir, pid)
 
     status = await repo.git.read(here, "status", "--porcelain=v2", "--branch")
@@ -87,14 +88,14 @@ async def claim(repo: Repo, caller: Caller, pid: int | None) -> Claim:
         try:
             await finish_in_thread(write)
         finally:
-            await finish_in_thread(_sweep, here.git_dir, census)
+            await finish_in_thread(_sweep, here.git_dir, scan, caller)
     lapsed = not identity.birth and caller.pid and not caller.sandboxed
     warnings = [f"no process has pid {pid}, so this claim is already stale"] if lapsed else []
     return Claim(pid, files.marker, files.status, files.stash, warnings)
 
 
 async def release(repo: Repo, caller: Caller, pid: int | None) -> Release:
-    pid = pid or await _session_pid(Census((), rules_from(await repo.config()), caller))
+    pid = pid or await _claim_pid(ProcessScan(agent_kinds(await repo.config())), caller)
     return Release(pid, await finish_in_thread(delete_claim, files_of(repo.here.git_dir, pid)))
 
 
@@ -105,8 +106,8 @@ def holds_claim(git_dir: str, pid: int) -> bool:
     return os.path.lexists(files.marker) and identity is not None and identity.birth == birth(pid)
 
 
-async def _session_pid(census: Census) -> int:
-    if pid := await read_in_thread(lambda: census.session_pid):
+async def _claim_pid(scan: ProcessScan, caller: Caller) -> int:
+    if pid := (await read_in_thread(identify_caller, scan, caller)).claim_pid:
         return pid
     raise operational("the daemon cannot see the calling process", "name one with --pid")
 
@@ -136,15 +137,15 @@ def delete_claim(files: ClaimFiles) -> bool:
     return existed
 
 
-def _sweep(git_dir: str, census: Census) -> None:
+def _sweep(git_dir: str, scan: ProcessScan, caller: Caller) -> None:
     """Our own files that a script's release left, and our claims that are long dead."""
-    markers = {marker.file: marker for marker in markers_in(git_dir, census)}
+    markers = {marker.file: marker for marker in read_claims(git_dir, scan)}
     for match in filter(None, map(OUR_NAME.fullmatch, names_in(git_dir))):
         files = files_of(git_dir, match[1])
         with contextlib.suppress(OSError):
             if (marker := markers.get(files.marker)) is None:
                 delete_own_file(f"{git_dir}/{match[0]}")
-            elif not (marker.live or census.caller.sandboxed) and (
-                time.time() - os.lstat(files.marker).st_mtime > UNVERIFIABLE_LIVES_S
+            elif not (marker.is_live or caller.sandboxed) and (
+                time.time() - os.lstat(files.marker).st_mtime > UNVERIFIABLE_LIFETIME_S
             ):
                 delete_claim(files)

@@ -1,7 +1,12 @@
-"""Session markers, and whether the sessions that wrote them are still there. Blocks."""
+"""Reads the claims on a worktree, and finds out whether their processes are still running.
+
+A claim says "I am working here". Its marker is a small file in the worktree's git directory, named
+after the pid that made the claim. Everything here blocks.
+"""
 
 import os
 import time
+from dataclasses import dataclass
 from datetime import datetime
 
 from worktreed.agents.claim_files import (
@@ -12,39 +17,49 @@ from worktreed.agents.claim_files import (
     read_extension,
     read_file,
 )
-from worktreed.agents.process_scan import Census
+from worktreed.agents.process_scan import ProcessScan
 from worktreed.base.paths import names_in
-from worktreed.base.wire import Model
-from worktreed.watch.processes import birth, pid_space
+from worktreed.watch.processes import birth, is_confined, pid_space
 
-UNVERIFIABLE_LIVES_S = 86400
-# A marker's time is cut to the second, and a process's start is known no better.
-_SLACK_S = 2
+# A claim or an owner whose process we cannot see counts as alive for this long after it was made.
+UNVERIFIABLE_LIFETIME_S = 86400
+# A marker's time is cut to the second, and the start of a process is known no more exactly.
+_START_TOLERANCE_S = 2
 _MAX_BYTES = 8192
 
 
-class Marker(Model):
+@dataclass(frozen=True, slots=True)
+class ClaimState:
+    """One claim on a worktree, as it stood when it was read."""
+
     pid: int
     file: str
     contents: str
-    live: bool
-    own: bool
+    is_live: bool
+    # This is false if the process is on another host or in another pid namespace, or if we are in a
+    # sandbox. `is_live` then goes by the claim's age.
+    is_verified: bool
+    is_on_this_host: bool
+    # The name of the agent that the claiming process is, if it is one.
+    agent_name: str | None = None
+    # The pid of the agent that is, or that started, the claiming process.
+    agent_pid: int | None = None
 
 
-def markers_in(git_dir: str, census: Census) -> list[Marker]:
-    markers = []
+def read_claims(git_dir: str, scan: ProcessScan) -> list[ClaimState]:
+    claims = []
     for match in filter(None, map(MARKER_NAME.fullmatch, names_in(git_dir))):
         files = files_of(git_dir, match[1])
         try:
             written = os.lstat(files.marker).st_mtime
         except FileNotFoundError:
             continue
-        markers.append(_judge(int(match[1]), files, written, census))
-    return markers
+        claims.append(_read_claim(int(match[1]), files, written, scan))
+    return claims
 
 
 def contents_of(marker: str) -> str:
-    """Empty if it cannot be read: its name still gives the pid."""
+    """Return a marker's text, or nothing if it cannot be read. Its name still gives the pid."""
     try:
         return read_file(marker, _MAX_BYTES)
     except (OSError, ValueError):
@@ -56,7 +71,7 @@ def fields_of(contents: str) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in lines}
 
 
-def _judge(pid: int, files: ClaimFiles, written: float, census: Census) -> Marker:
+def _read_claim(pid: int, files: ClaimFiles, written: float, scan: ProcessScan) -> ClaimState:
     fields = fields_of(contents := contents_of(files.marker))
     try:
         claimed = datetime.fromisoformat(fields.get("started", "")).timestamp()
@@ -68,15 +83,24 @@ def _judge(pid: int, files: ClaimFiles, written: float, census: Census) -> Marke
     host = pid_space().partition("/")[0].partition(".")[0]
     same_host = (fields.get("host") or host).partition(".")[0] == host
     same_space = identity is None or identity.pid_space in (None, pid_space())
+    is_verified = same_host and same_space and not is_confined()
 
-    if census.caller.sandboxed or not (same_host and same_space):
-        live = abs(time.time() - claimed) < UNVERIFIABLE_LIVES_S
-        own = same_host and census.caller.sandboxed and pid == census.session_pid
-        return Marker(pid, files.marker, contents, live or own, own)
-    if identity and identity.birth:
-        live = birth(pid) == identity.birth
+    process = scan.table.get(pid)
+    if not is_verified:
+        is_live = abs(time.time() - claimed) < UNVERIFIABLE_LIFETIME_S
+    elif identity and identity.birth:
+        is_live = birth(pid) == identity.birth
     else:
         # A process that began after the claim was made has only inherited the pid.
-        process = census.table.get(pid)
-        live = process is not None and process.started <= claimed + _SLACK_S
-    return Marker(pid, files.marker, contents, live, live and census.is_own_claim(pid))
+        is_live = process is not None and process.started <= claimed + _START_TOLERANCE_S
+    agent = scan.nearest_agent(pid) if is_live and is_verified else None
+    return ClaimState(
+        pid=pid,
+        file=files.marker,
+        contents=contents,
+        is_live=is_live,
+        is_verified=is_verified,
+        is_on_this_host=same_host,
+        agent_name=scan.agent_name(process) if process else None,
+        agent_pid=agent.pid if agent else None,
+    )

@@ -2,17 +2,18 @@
 
 import time
 
-from worktreed.agents.markers import UNVERIFIABLE_LIVES_S
-from worktreed.agents.process_scan import Census
+from worktreed.agents.caller import CallerIdentity
+from worktreed.agents.markers import UNVERIFIABLE_LIFETIME_S
 from worktreed.store.state import Owner, WorktreeRecord
 from worktreed.watch.processes import birth, pid_space
 
 
-def calling_owner(census: Census, named: str | None) -> Owner | None:
+def calling_owner(caller: CallerIdentity, named: str | None) -> Owner | None:
+    """Return the owner that the caller acts as: the name that it gave, or else its agent."""
     if named is not None:
         return Owner(named)
-    if agent := census.calling_agent:
-        return Owner(census.name_of(agent) or "", agent.pid, birth(agent.pid), pid_space())
+    if pid := caller.agent_pid:
+        return Owner(caller.agent_name or "", pid, birth(pid), pid_space())
     return None
 
 
@@ -23,5 +24,5 @@ def current_owner(record: WorktreeRecord | None) -> Owner | None:
     if owner.pid is None:
         return owner
     if owner.pid_space != pid_space():
-        return owner if time.time() - record.created_at < UNVERIFIABLE_LIVES_S else None
+        return owner if time.time() - record.created_at < UNVERIFIABLE_LIFETIME_S else None
     return owner if birth(owner.pid) == owner.birth else None

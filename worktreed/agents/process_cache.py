@@ -11,7 +11,8 @@ import re
 import time
 from collections.abc import Callable
 
-from worktreed.agents.recognition import Rule, agent_name, program_name
+from worktreed.agents.catalog import AgentKind
+from worktreed.agents.recognition import agent_name, program_name
 from worktreed.base.caches import cached_while_busy
 from worktreed.base.tasks import finish_in_thread
 from worktreed.watch.processes import (
@@ -35,9 +36,9 @@ _SWEPT_FOR_S = 1800
 class ProcessCache:
     """Everything here blocks."""
 
-    def __init__(self, rules: tuple[Rule, ...]) -> None:
+    def __init__(self, kinds: tuple[AgentKind, ...]) -> None:
         self.asked_at = self.swept_at = -float("inf")
-        self.name_of = cached_while_busy(functools.partial(agent_name, rules=rules))
+        self.agent_name = cached_while_busy(functools.partial(agent_name, kinds=kinds))
         # By the stamp of each program that is no agent: whether it is a launcher.
         self._programs: dict[int, bool] = {}
         # All of them and, by directory, each one's executable. One value, as threads share it.
@@ -90,7 +91,7 @@ class ProcessCache:
         if (known := self._programs.get(stamp)) is not None:
             return known
         process = ProcessTable().get(pid)
-        if process is None or self.name_of(process) or program_stamp(pid) != stamp:
+        if process is None or self.agent_name(process) or program_stamp(pid) != stamp:
             return None
         if len(self._programs) >= _MAX_PROGRAMS:
             self._programs.clear()
@@ -99,16 +100,16 @@ class ProcessCache:
         return launcher
 
 
-_sieves: dict[tuple[Rule, ...], ProcessCache] = {}
+_sieves: dict[tuple[AgentKind, ...], ProcessCache] = {}
 
 
-def process_cache_for(rules: tuple[Rule, ...]) -> ProcessCache:
+def process_cache_for(kinds: tuple[AgentKind, ...]) -> ProcessCache:
     if len(_sieves) > _MAX_SIEVES:
         _sieves.clear()
-    return _sieves.get(rules) or _sieves.setdefault(rules, ProcessCache(rules))
+    return _sieves.get(kinds) or _sieves.setdefault(kinds, ProcessCache(kinds))
 
 
-def rules_in_use() -> list[tuple[Rule, ...]]:
+def agent_kinds_in_use() -> list[tuple[AgentKind, ...]]:
     return list(_sieves)
 
 

@@ -6,44 +6,13 @@ that an interpreter was given. Its other arguments, and the kernel's 15-byte nam
 
 import os
 import re
-from dataclasses import dataclass
 
+from worktreed.agents.catalog import KNOWN_AGENTS, AgentKind
 from worktreed.git.config import Config
 from worktreed.watch.processes import Process
 from worktreed.worktrees import settings
 
-
-@dataclass(frozen=True, slots=True)
-class Rule:
-    agent: str
-    # Base names of the executable, the first word or the script.
-    programs: tuple[str, ...] = ()
-    # Whole components somewhere in the path of the executable or the script.
-    installed_in: tuple[str, ...] = ()
-    # For a name too common to mean an agent unless one of these interpreters runs it.
-    only_under: tuple[str, ...] = ()
-    except_subcommands: tuple[str, ...] = ()
-
-
-KNOWN = (
-    Rule(
-        "claude",
-        ("claude",),
-        ("claude/versions", "@anthropic-ai/claude-code"),
-        except_subcommands=("daemon",),
-    ),
-    Rule("codex", ("codex",)),
-    Rule("gemini", ("gemini",), ("@google/gemini-cli",)),
-    Rule("cursor-agent", ("cursor-agent",), ("cursor-agent/versions",)),
-    Rule("aider", ("aider",)),
-    Rule("opencode", ("opencode",), ("opencode-ai",)),
-    Rule("goose", ("goose",)),
-    Rule("amp", ("amp",), ("@sourcegraph/amp",)),
-    Rule("copilot", ("copilot",), ("@github/copilot/npm-loader.js",)),
-    Rule("pi", ("pi",), ("pi-coding-agent/dist/cli.js",), only_under=("node", "bun")),
-)
-
-_LAUNCHED = ("codex", "gemini", "copilot", "opencode")
+_WITH_LAUNCHER = {kind.name for kind in KNOWN_AGENTS if kind.has_launcher}
 _INTERPRETER = re.compile(r"(node|bun|python)(js|[\d.]*t?)|(Python)")
 _WRAPPING = re.compile(r"\.(.+)-wrapped_*|(.+)\.(?:exe|[cm]?js)")
 # Options whose value is the next word, which must not be taken for the script.
@@ -54,15 +23,17 @@ _TAKES_A_VALUE = frozenset(
 _RUNS_INLINE_CODE = frozenset(("-c", "-e", "--eval", "-p", "--print"))
 
 
-def rules_from(config: Config) -> tuple[Rule, ...]:
+def agent_kinds(config: Config) -> tuple[AgentKind, ...]:
     """The known agents, and each `worktreed.agent`: PROGRAM, or NAME=PROGRAM."""
     added = []
     for name, program in settings.AGENT.read_all(config):
         if "/" in program:
-            added.append(Rule(name or program_name(program), installed_in=(program.strip("/"),)))
+            added.append(
+                AgentKind(name or program_name(program), installed_in=(program.strip("/"),))
+            )
         elif program:
-            added.append(Rule(name or program, (program_name(program),)))
-    return (*added, *KNOWN)
+            added.append(AgentKind(name or program, (program_name(program),)))
+    return (*added, *KNOWN_AGENTS)
 
 
 def program_name(path: str) -> str:
@@ -72,7 +43,7 @@ def program_name(path: str) -> str:
     return name
 
 
-def agent_name(process: Process, rules: tuple[Rule, ...]) -> str | None:
+def agent_name(process: Process, kinds: tuple[AgentKind, ...]) -> str | None:
     first, *arguments = process.argv or ("",)
     paths = [process.exe.removesuffix(" (deleted)"), first]
     interpreter = next(filter(None, map(_INTERPRETER.fullmatch, map(program_name, paths))), None)
@@ -81,20 +52,20 @@ def agent_name(process: Process, rules: tuple[Rule, ...]) -> str | None:
         script, arguments = _script(arguments)
         paths.append(script)
     names = set(map(program_name, paths))
-    for rule in rules:
-        if names.isdisjoint(rule.programs) and not any(
-            f"/{place}/" in f"/{path}/" for place in rule.installed_in for path in paths
+    for kind in kinds:
+        if names.isdisjoint(kind.programs) and not any(
+            f"/{place}/" in f"/{path}/" for place in kind.installed_in for path in paths
         ):
             continue
-        if rule.only_under and not (interpreter and interpreter[1] in rule.only_under):
+        if kind.only_under and not (interpreter and interpreter[1] in kind.only_under):
             continue
-        return None if arguments and arguments[0] in rule.except_subcommands else rule.agent
+        return None if arguments and arguments[0] in kind.helper_subcommands else kind.name
     return None
 
 
 def is_launcher(parent: Process, agent: str | None) -> bool:
     """Of a child that is the same agent: several start as a script that runs the real program."""
-    return agent in _LAUNCHED and bool(_INTERPRETER.fullmatch(program_name(parent.exe)))
+    return agent in _WITH_LAUNCHER and bool(_INTERPRETER.fullmatch(program_name(parent.exe)))
 
 
 def _script(arguments: list[str]) -> tuple[str, list[str]]:

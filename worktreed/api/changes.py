@@ -28,13 +28,13 @@ from worktreed.store.journal import UNFINISHED, has_unfinished_move
 
 @asynccontextmanager
 async def changing(
-    session: RequestContext, path: str, *, recovering: bool = True
+    context: RequestContext, path: str, *, recovering: bool = True
 ) -> AsyncIterator[ChangeContext]:
     """If the change fails or is stopped, no result carries its warnings, so they go as progress."""
-    repo = await session.open_for_change(path)
-    reporter = session.reporter
+    repo = await context.open_for_change(path)
+    reporter = context.reporter
     change = ChangeContext(
-        repo, session.caller, reporter.progress, session.source.forget, reporter.activity
+        repo, context.caller, reporter.progress, context.source.forget, reporter.activity
     )
     try:
         if recovering:
@@ -65,13 +65,13 @@ class CreateParams(PathParam):
 
 
 @method("create", changes=True)
-async def create(session: RequestContext, params: CreateParams) -> CreateResult:
+async def create(context: RequestContext, params: CreateParams) -> CreateResult:
     """Create a worktree on a new or existing branch."""
-    await names.check_branch(await session.git(), params.branch)
+    await names.check_branch(await context.git(), params.branch)
     id = names.derive_id(params.branch) if params.id is None else params.id
     names.check_id(id)
     names.check_owner(params.owner)
-    async with changing(session, params.path) as change:
+    async with changing(context, params.path) as change:
         order = CreateRequest(params.branch, id, params.base, params.owner, offline=params.no_fetch)
         return await create_and_set_up(
             change, order, setup=params.setup, install=not params.no_install
@@ -99,10 +99,10 @@ class RemoveResult(Model):
 
 
 @method("remove", changes=True)
-async def remove(session: RequestContext, params: RemoveParams) -> RemoveResult:
+async def remove(context: RequestContext, params: RemoveParams) -> RemoveResult:
     """Move worktrees to the trash, unless that would interrupt or hide someone's work."""
     names.check_owner(params.owner)
-    async with changing(session, params.path) as change:
+    async with changing(context, params.path) as change:
         terms = RemoveOptions(params.owner, params.force, params.delete_branch, params.stop)
         result = RemoveResult([], [], change.warnings)
         found: dict[str, Worktree] = {}
@@ -133,9 +133,9 @@ class CleanupParams(PathParam):
 
 
 @method("cleanup", changes=True)
-async def cleanup(session: RequestContext, params: CleanupParams) -> cleaning.CleanupResult:
+async def cleanup(context: RequestContext, params: CleanupParams) -> cleaning.CleanupResult:
     """Move merged, stale and orphaned worktrees to the trash."""
-    async with changing(session, params.path, recovering=not params.dry_run) as change:
+    async with changing(context, params.path, recovering=not params.dry_run) as change:
         await undoing.expire(change, dry_run=params.dry_run)
         return await cleaning.cleanup(
             change,
@@ -158,9 +158,9 @@ class UndoResult(Model):
 
 
 @method("undo", changes=True)
-async def undo(session: RequestContext, params: TrashParams) -> UndoResult:
+async def undo(context: RequestContext, params: TrashParams) -> UndoResult:
     """Restore all that the last command removed, or the worktree named."""
-    async with changing(session, params.path, recovering=False) as change:
+    async with changing(context, params.path, recovering=False) as change:
         restored, kept = await undoing.undo(change, params.id, params.path)
         _fail_if_nothing_done(restored, kept)
         return UndoResult(restored, kept, change.warnings)
@@ -216,9 +216,9 @@ def _problem(change: ChangeContext, item: TrashItem) -> str | None:
 
 
 @method("trash.list")
-async def trash_list(session: RequestContext, params: PathParam) -> TrashContents:
+async def trash_list(context: RequestContext, params: PathParam) -> TrashContents:
     """What the trash holds, newest first, and how much disk that takes."""
-    async with changing(session, params.path, recovering=False) as change:
+    async with changing(context, params.path, recovering=False) as change:
         for directory in await read_in_thread(change.trash.unreadable):
             change.warn(f"{directory} is damaged or from a newer worktreed, and is left alone")
         if await has_unfinished_move(change.repo):
@@ -233,7 +233,7 @@ async def trash_list(session: RequestContext, params: PathParam) -> TrashContent
 
 
 @method("trash.empty", changes=True)
-async def trash_empty(session: RequestContext, params: TrashParams) -> TrashContents:
+async def trash_empty(context: RequestContext, params: TrashParams) -> TrashContents:
     """Delete for good everything in the trash, or the worktree named."""
-    async with changing(session, params.path) as change:
+    async with changing(context, params.path) as change:
         return _contents(change, await undoing.empty(change, params.id, params.path))

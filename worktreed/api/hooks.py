@@ -3,7 +3,7 @@
 from typing import Any
 
 from worktreed.api import changes
-from worktreed.api.method import method
+from worktreed.api.method import CallerParams, method
 from worktreed.api.request_context import RequestContext
 from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.logs import log
@@ -18,12 +18,16 @@ from worktreed.rescue.notices import post_notice
 from worktreed.verdict.context import VerdictRequest
 
 
-class HookParams(Model, forbid_unknown_fields=True):
+class HookParams(CallerParams):
     agent: formats.Agent
     # As the agent sent it.
     event: Any = None
     # For an event that names no directory.
     path: str | None = None
+
+    def __post_init__(self) -> None:
+        """The usual limits on text do not apply, because a hook must answer any event."""
+        self.check_caller_env()
 
 
 class HookResult(Model):
@@ -34,9 +38,9 @@ class HookResult(Model):
 
 
 @method("hook")
-async def hook(session: RequestContext, params: HookParams) -> HookResult:
+async def hook(context: RequestContext, params: HookParams) -> HookResult:
     """Decide on one event of an agent's, and answer in its format."""
-    event, caller = formats.read_event(params.agent, params.event, params.path), session.caller
+    event, caller = formats.read_event(params.agent, params.event, params.path), context.caller
     decision = Decision()
     if event.is_unreadable:
         lapse = "a hook's input was empty, malformed or over 2 MiB, so nothing was judged or saved"
@@ -47,8 +51,8 @@ async def hook(session: RequestContext, params: HookParams) -> HookResult:
         variables = (
             {**caller.env, "CLAUDE_CODE_SESSION_ID": event.session} if event.session else caller.env
         )
-        question = VerdictRequest(event.cwd or "/", caller, variables, tasks=session.tasks)
-        handler = HookHandler(event, question, session.open, session.snapshots, session.keep)
+        question = VerdictRequest(event.cwd or "/", caller, variables, tasks=context.tasks)
+        handler = HookHandler(event, question, context.open, context.snapshots, context.keep)
         decision = await handler.decide(read_tuning(caller.env).hook_timeout)
     if decision.action in ("deny", "warn"):
         # Not the command, which may hold a secret.
@@ -66,24 +70,24 @@ class WorktreeHookResult(Model):
 
 
 @method("hook.worktree", changes=True)
-async def worktree_hook(session: RequestContext, params: HookParams) -> WorktreeHookResult:
+async def worktree_hook(context: RequestContext, params: HookParams) -> WorktreeHookResult:
     """Do Claude Code's WorktreeCreate or WorktreeRemove with `create` or `remove`."""
     event = formats.read_event(params.agent, params.event, params.path)
     if event.name not in formats.WORKTREE_EVENTS:
         raise operational("this is no event of a worktree", "send the others to `hook`")
     if event.name == "WorktreeRemove":
         path = params.event.get("worktree_path")
-        removal = await changes.remove.call(session, {"path": path, "id": path})
+        removal = await changes.remove.call(context, {"path": path, "id": path})
         return WorktreeHookResult(removal.removed[-1].path, removal.warnings)
     if not isinstance(name := params.event.get("name"), str) or not name:
         raise Failure(Code.INVALID_NAME, "the event names no worktree", "give --worktree a name")
     # Claude Code's own names, so that it finds the worktrees that it made before.
     id = name.replace("/", "-")
-    repo = await session.open_for_change(event.cwd or "/")
+    repo = await context.open_for_change(event.cwd or "/")
     for worktree in (await repo.worktrees())[1:]:
         if worktree.id == id and await repo.checkout_of(worktree):
             return WorktreeHookResult(worktree.path, [])
     made = await changes.create.call(
-        session, {"path": event.cwd, "branch": f"worktree-{id}", "id": id}
+        context, {"path": event.cwd, "branch": f"worktree-{id}", "id": id}
     )
     return WorktreeHookResult(made.path, made.warnings)

@@ -2,20 +2,21 @@
 
 import inspect
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, get_type_hints
+from typing import Annotated, Any, Generic, TypeVar, get_type_hints
 
 import msgspec
 
 from worktreed.api.request_context import RequestContext
 from worktreed.base.errors import Code, Failure, as_failure, as_reported_failure
 from worktreed.base.logs import log, log_context
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 
 _MAX_TEXT = 4096
 # Each id is looked up while the repository is locked against other changes.
 _MAX_IDS = 1000
+_MAX_VARIABLES, _MAX_ENV_CHARACTERS, _MAX_PATH_CHARACTERS = 4096, 1 << 20, 1 << 15
 
 
 class Params(Model, forbid_unknown_fields=True):
@@ -23,6 +24,8 @@ class Params(Model, forbid_unknown_fields=True):
         """Refuse here what no system call could be given."""
         for field, name in zip(self.__struct_fields__, self.__struct_encode_fields__, strict=True):
             value = getattr(self, field)
+            if name == "callerEnv":
+                continue
             if isinstance(value, dict):
                 value = list(value.values())
             if isinstance(value, list):
@@ -42,12 +45,54 @@ def _check_texts(name: str, texts: list[str]) -> None:
         raise ValueError(f"`{name}` must not contain NUL")
 
 
-class PathParam(Params):
-    path: str
+class CallerParams(Params, kw_only=True):
+    """The params of a method that runs git or another program on the caller's behalf."""
+
+    caller_env: Annotated[
+        dict[str, str] | None,
+        about(
+            "The caller's whole environment. git, hooks and installers then run with it, as they "
+            "do for the command line. Null means the daemon's environment."
+        ),
+    ] = None
+    umask: Annotated[
+        Annotated[int, msgspec.Meta(ge=0, le=0o777)] | None,
+        about("The umask for the files that the method makes. Null means the daemon's."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_caller_env()
+
+    def check_caller_env(self) -> None:
+        if not (env := self.caller_env):
+            return
+        if is_environment_too_large(env):
+            raise ValueError(
+                f"`callerEnv` may have {_MAX_VARIABLES:,} variables and {_MAX_ENV_CHARACTERS:,} "
+                f"characters, and its PATH {_MAX_PATH_CHARACTERS:,} characters"
+            )
+        if "" in env or "=" in "".join(env):
+            raise ValueError("a name in `callerEnv` must not be empty or contain `=`")
+        if b"\0" in os.fsencode("".join((*env, *env.values()))):
+            raise ValueError("`callerEnv` must not contain NUL")
+
+
+def is_environment_too_large(env: Mapping[str, str]) -> bool:
+    """Working with a larger environment in the daemon would hold up other clients."""
+    return (
+        len(env) > _MAX_VARIABLES
+        or len(env.get("PATH", "")) > _MAX_PATH_CHARACTERS
+        or sum(map(len, (*env, *env.values()))) > _MAX_ENV_CHARACTERS
+    )
+
+
+class PathParam(CallerParams):
+    path: Annotated[str, about("An absolute path anywhere in the repository or the worktree.")]
 
 
 class QueryParams(PathParam):
-    fresh: bool = False
+    fresh: Annotated[bool, about("Whether to ask git instead of using the cache.")] = False
 
 
 Given = TypeVar("Given", bound=Model)
@@ -74,11 +119,14 @@ class Method(Generic[Given, Result]):
             cause = str(error)[:_MAX_TEXT]
             raise Failure(Code.INVALID_PARAMS, cause, f"{self.name} {hint}") from None
 
-    async def call(self, session: RequestContext, given: object) -> Result:
+    async def call(self, context: RequestContext, given: object) -> Result:
         """Whatever goes wrong is raised as a Failure."""
         with log_context(method=self.name):
             try:
-                return await self.handler(session, self.parse(given))
+                params = self.parse(given)
+                if isinstance(params, CallerParams):
+                    context = context.for_caller(params.caller_env, params.umask)
+                return await self.handler(context, params)
             except Failure:
                 raise
             except OSError as error:

@@ -37,12 +37,12 @@ class ProvisionParams(PathParam):
 
 @method("provision", changes=True)
 async def provision(
-    session: RequestContext, params: ProvisionParams
+    context: RequestContext, params: ProvisionParams
 ) -> provisioning.ProvisionResult:
     """Make a uniquely named worktree from the main checkout's HEAD, and set it up."""
     provisioning.check_name(params.name)
     names.check_owner(params.owner)
-    async with changing(session, params.path) as change:
+    async with changing(context, params.path) as change:
         assets = params.assets_path and os.path.join(
             params.path, expand_path(change.git, params.assets_path)
         )
@@ -55,7 +55,7 @@ async def provision(
             install=not params.no_install,
             allow_dirty=params.allow_dirty,
         )
-        return await provisioning.provision(change, wishes, session.reporter.ask)
+        return await provisioning.provision(change, wishes, context.reporter.ask)
 
 
 class SetupParams(PathParam):
@@ -64,9 +64,9 @@ class SetupParams(PathParam):
 
 
 @method("setup", changes=True)
-async def setup(session: RequestContext, params: SetupParams) -> SetupResult:
+async def setup(context: RequestContext, params: SetupParams) -> SetupResult:
     """Give a worktree its assets, environments and direnv, or resume doing so."""
-    async with changing(session, params.path) as change:
+    async with changing(context, params.path) as change:
         here = change.repo.here
         if params.id is None and not here.linked:
             raise operational(
@@ -83,9 +83,9 @@ class InitParams(PathParam):
 
 
 @method("init", changes=True)
-async def init(session: RequestContext, params: InitParams) -> InitResult:
+async def init(context: RequestContext, params: InitParams) -> InitResult:
     """Write a `.worktree.yml` in the main checkout, from what inference finds."""
-    repo = await session.open_for_change(params.path)
+    repo = await context.open_for_change(params.path)
     origin = await read_source_checkout(repo, *await together(repo.config, repo.worktrees))
     return await write_initial_config(repo.git, origin, dry_run=params.dry_run)
 
@@ -112,9 +112,9 @@ class PathResult(Model):
 
 
 @method("path")
-async def path(session: RequestContext, params: PathParams) -> PathResult:
+async def path(context: RequestContext, params: PathParams) -> PathResult:
     """Where a worktree is or, without `id`, the main checkout."""
-    repo = await session.open(params.path, fresh=params.fresh)
+    repo = await context.open(params.path, fresh=params.fresh)
     worktree = await _find(repo, params.id, params.path)
     return PathResult(worktree.id, project_dir(worktree), worktree.branch)
 
@@ -124,9 +124,9 @@ class IdsResult(Model):
 
 
 @method("ids")
-async def ids(session: RequestContext, params: QueryParams) -> IdsResult:
+async def ids(context: RequestContext, params: QueryParams) -> IdsResult:
     """The id of each worktree, without reading any of them."""
-    repo = await session.open(params.path, fresh=params.fresh)
+    repo = await context.open(params.path, fresh=params.fresh)
     return IdsResult([worktree.id for worktree in await repo.worktrees() if not worktree.bare])
 
 
@@ -135,8 +135,8 @@ class RunParams(QueryParams, kw_only=True):
 
 
 @method("run")
-async def run(session: RequestContext, params: RunParams) -> LaunchSpec:
+async def run(context: RequestContext, params: RunParams) -> LaunchSpec:
     """How to run a program in a worktree: the folder, the variables, and the words before it."""
-    repo = await session.open(params.path, fresh=params.fresh)
+    repo = await context.open(params.path, fresh=params.fresh)
     worktree = await _find(repo, params.id, params.path)
     return await launch_in(repo, worktree, project_dir(worktree))

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from worktreed.api.method import Params, QueryParams, method
+from worktreed.api.method import CallerParams, QueryParams, method
 from worktreed.api.request_context import RequestContext, main_path
 from worktreed.base.errors import Code, Failure, describe, operational
 from worktreed.base.logs import log_soon
@@ -18,12 +18,12 @@ _PHASE = "worktree-precheck"
 
 
 @method("precheck")
-async def precheck(session: RequestContext, params: QueryParams) -> Precheck:
+async def precheck(context: RequestContext, params: QueryParams) -> Precheck:
     """Whether a worktree is dirty, and whether it has diverged from its upstream."""
     log_soon("phase.start", phase=_PHASE, path=params.path)
     outcome = "error"
     try:
-        result = classify(await session.status(params.path, fresh=params.fresh))
+        result = classify(await context.status(params.path, fresh=params.fresh))
         outcome = result.state
     except Failure as failure:
         raise as_precheck_failure(failure) from None
@@ -46,20 +46,20 @@ class ContextResult(Model):
 
 
 @method("context")
-async def detect_context(session: RequestContext, params: QueryParams) -> ContextResult:
+async def detect_context(context: RequestContext, params: QueryParams) -> ContextResult:
     """Whether a path is in a linked worktree, and where the main checkout is."""
-    repo = await session.open(params.path, fresh=params.fresh)
+    repo = await context.open(params.path, fresh=params.fresh)
     worktree = repo.here.root if repo.here.linked else None
     return ContextResult(worktree is not None, worktree, await main_path(repo))
 
 
 @method("overlap")
-async def overlap(session: RequestContext, params: QueryParams) -> Overlaps:
+async def overlap(context: RequestContext, params: QueryParams) -> Overlaps:
     """The files that several worktrees change, committed or not, and which will conflict."""
-    return await overlaps_in(await session.open(params.path, fresh=params.fresh))
+    return await overlaps_in(await context.open(params.path, fresh=params.fresh))
 
 
-class ListParams(Params):
+class ListParams(CallerParams):
     path: str | None = None
     stale: bool = False
     fresh: bool = False
@@ -72,15 +72,15 @@ class ListResult(Model):
 
 
 @method("list")
-async def list_worktrees(session: RequestContext, params: ListParams) -> ListResult:
+async def list_worktrees(context: RequestContext, params: ListParams) -> ListResult:
     """The worktrees of one repository or, without `path`, of every registered one."""
     if params.path is None:
-        await session.git()
-        visit = partial(_survey_registered, session, params.fresh)
-        surveys = await map_concurrently(visit, session.registry.entries())
+        await context.git()
+        visit = partial(_survey_registered, context, params.fresh)
+        surveys = await map_concurrently(visit, context.registry.entries())
     else:
-        repo = await session.open(params.path, fresh=params.fresh)
-        surveys = [await list_repository(repo, session.caller)]
+        repo = await context.open(params.path, fresh=params.fresh)
+        surveys = [await list_repository(repo, context.caller)]
     listing = ListResult([], [], [])
     for found in surveys:
         shown = [entry for entry in found.entries if entry.stale or not params.stale]
@@ -91,13 +91,13 @@ async def list_worktrees(session: RequestContext, params: ListParams) -> ListRes
 
 
 async def _survey_registered(
-    session: RequestContext, fresh: bool, entry: Registration
+    context: RequestContext, fresh: bool, entry: Registration
 ) -> RepoListing:
     # Not through the session: being listed with all the others is no use of this one.
     try:
-        repo = await session.source.open(await session.git(), entry.path, fresh=fresh)
+        repo = await context.source.open(await context.git(), entry.path, fresh=fresh)
         if repo.here.common_dir == entry.git_dir:
-            return await list_repository(repo, session.caller)
+            return await list_repository(repo, context.caller)
         cause = "it is no longer there"
     except (Failure, OSError) as error:
         cause = describe(error)

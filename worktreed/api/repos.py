@@ -16,33 +16,33 @@ class ReposResult(Model):
 
 
 @method("register")
-async def register(session: RequestContext, params: PathParam) -> Registration:
+async def register(context: RequestContext, params: PathParam) -> Registration:
     """Watch a repository from now on, and after each restart, even if it goes unused."""
-    repo = await session.open_for_change(params.path)
-    entry = await session.registry.register(repo.here.common_dir, await main_path(repo), pin=True)
-    session.source.warm(repo.git, entry.path)
+    repo = await context.open_for_change(params.path)
+    entry = await context.registry.register(repo.here.common_dir, await main_path(repo), pin=True)
+    context.source.warm(repo.git, entry.path)
     return entry
 
 
 @method("unregister")
-async def unregister(session: RequestContext, params: PathParam) -> Registration:
+async def unregister(context: RequestContext, params: PathParam) -> Registration:
     """Forget a repository, even one that no longer exists. Nothing in it is touched."""
-    entries = session.registry.entries()
+    entries = context.registry.entries()
     real_path = await read_in_thread(os.path.realpath, params.path)
     entry = next((entry for entry in entries if real_path in (entry.path, entry.git_dir)), None)
     if entry is None:
-        common_dir = (await locate(await session.git(), params.path)).common_dir
+        common_dir = (await locate(await context.git(), params.path)).common_dir
         entry = next((entry for entry in entries if entry.git_dir == common_dir), None)
     if entry is None:
         raise Failure(
             Code.NOT_FOUND, f"{params.path} is not registered", "`worktreectl repos` lists them"
         )
-    await session.registry.unregister(entry.git_dir)
-    session.source.forget(entry.git_dir)
+    await context.registry.unregister(entry.git_dir)
+    context.source.forget(entry.git_dir)
     return entry
 
 
 @method("repos")
-async def repos(session: RequestContext, params: Params) -> ReposResult:
+async def repos(context: RequestContext, params: Params) -> ReposResult:
     """The registered repositories."""
-    return ReposResult(session.registry.entries())
+    return ReposResult(context.registry.entries())

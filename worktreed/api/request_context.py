@@ -1,10 +1,10 @@
 """What a method is given besides its params."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
-from worktreed.agents.process_scan import Caller
+from worktreed.agents.caller import Caller
 from worktreed.base.tasks import together
 from worktreed.git.runner import Git
 from worktreed.git.status import Status
@@ -39,6 +39,14 @@ class RequestContext:
     keep: Callable[[Repo], None] = field(default=lambda _repo: None)
     # Where the caller's git has just been found and checked.
     known_git: Git | None = None
+
+    def for_caller(self, env: dict[str, str] | None, umask: int | None) -> "RequestContext":
+        """Return the context for a client of the socket that sent its own environment or umask."""
+        if env is None and umask is None:
+            return self
+        caller = self.caller if env is None else replace(self.caller, env=env, env_is_own=True)
+        umask = self.umask if umask is None else umask
+        return replace(self, caller=caller, umask=umask, known_git=None)
 
     async def git(self) -> Git:
         return self.known_git or await Git.checked(self.caller.env, self.umask)

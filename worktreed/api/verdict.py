@@ -19,10 +19,10 @@ from worktreed.verdict.taskwarrior import TaskReader
 Pid = Annotated[int, msgspec.Meta(gt=0, lt=1 << 31)]
 
 
-def _question(session: RequestContext, path: str, env: dict[str, str] | None) -> VerdictRequest:
-    # Over the socket, the caller's environment is the daemon's, which says nothing about it.
-    own = session.caller.env if session.caller.command_line else {}
-    return VerdictRequest(path, session.caller, own if env is None else env)
+def _question(context: RequestContext, path: str, env: dict[str, str] | None) -> VerdictRequest:
+    # The daemon's environment says nothing about the caller's.
+    own = context.caller.env if context.caller.env_is_own else {}
+    return VerdictRequest(path, context.caller, own if env is None else env)
 
 
 class VerdictParams(QueryParams):
@@ -42,25 +42,25 @@ class Verdict(judging.Verdict):
 
 
 @method("verdict")
-async def verdict(session: RequestContext, params: VerdictParams) -> Verdict:
+async def verdict(context: RequestContext, params: VerdictParams) -> Verdict:
     """Whether anyone other than the caller (or `pid`) is working in a checkout."""
-    repo = await session.open(params.path, fresh=params.fresh)
+    repo = await context.open(params.path, fresh=params.fresh)
     status, stash = (
         os.path.join(params.path, file) if file else None
         for file in (params.baseline_status, params.baseline_stash)
     )
     question = replace(
-        _question(session, params.path, params.env),
-        caller=replace(session.caller, pid=params.pid or session.caller.pid),
+        _question(context, params.path, params.env),
+        caller=replace(context.caller, pid=params.pid or context.caller.pid),
         fresh=params.fresh,
-        tasks=TaskReader() if params.fresh else session.tasks,
+        tasks=TaskReader() if params.fresh else context.tasks,
         self_agent=params.self_agent,
         baseline_status=status,
         baseline_stash=stash,
     )
     result = await judging.verdict(repo, question)
     log.info("verdict", path=result.repo_root, verdict=result.verdict, blind=result.blind_signals)
-    lost, warnings = await read_lost_work(session.snapshots, repo)
+    lost, warnings = await read_lost_work(context.snapshots, repo)
     return Verdict(**msgspec.structs.asdict(result), lost=lost, warnings=warnings)
 
 
@@ -69,18 +69,18 @@ class ClaimParams(PathParam):
 
 
 @method("claim", changes=True)
-async def claim(session: RequestContext, params: ClaimParams) -> claims.Claim:
+async def claim(context: RequestContext, params: ClaimParams) -> claims.Claim:
     """Mark a checkout as in use by the caller (or `pid`), and take its baseline."""
-    repo = await session.open(params.path)
-    made = await claims.claim(repo, session.caller, params.pid)
-    session.keep(repo)
+    repo = await context.open(params.path)
+    made = await claims.claim(repo, context.caller, params.pid)
+    context.keep(repo)
     return made
 
 
 @method("release", changes=True)
-async def release(session: RequestContext, params: ClaimParams) -> claims.Release:
+async def release(context: RequestContext, params: ClaimParams) -> claims.Release:
     """Delete the claim and baseline of the caller (or `pid`)."""
-    return await claims.release(await session.open(params.path), session.caller, params.pid)
+    return await claims.release(await context.open(params.path), context.caller, params.pid)
 
 
 class RecoverParams(PathParam):
@@ -89,8 +89,8 @@ class RecoverParams(PathParam):
 
 
 @method("recover", changes=True)
-async def recover(session: RequestContext, params: RecoverParams) -> bare_repair.BareRepair:
+async def recover(context: RequestContext, params: RecoverParams) -> bare_repair.BareRepair:
     """Show, or with `apply` make, the repair of a checkout that was flipped to bare."""
-    repo = await session.open_for_change(params.path)
-    question = _question(session, params.path, params.env)
+    repo = await context.open_for_change(params.path)
+    question = _question(context, params.path, params.env)
     return await bare_repair.recover(repo, question, apply=params.apply)

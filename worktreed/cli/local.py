@@ -7,7 +7,7 @@ import anyio
 import msgspec
 
 from worktreectl import link, relay
-from worktreed.agents.process_scan import Caller
+from worktreed.agents.caller import Caller
 from worktreed.api.request_context import RequestContext
 from worktreed.base.errors import Failure, as_failure
 from worktreed.base.event_loop import run_async

@@ -4,12 +4,13 @@ import sys
 import textwrap
 from collections.abc import Iterator
 
-from worktreed.agents.markers import Marker, fields_of
+from worktreed.agents.markers import fields_of
 from worktreed.api.verdict import Verdict
 from worktreed.base.text import plural, some_of
 from worktreed.cli.command import lines
 from worktreed.verdict.decision import Signals
 from worktreed.verdict.signals.drift import Drift
+from worktreed.verdict.signals.markers import Marker
 
 _MAX_OF_A_KIND = 10
 

@@ -9,10 +9,17 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+from worktreed.agents.catalog import HOOKS_BY_AGENT, HookFormat
+from worktreed.agents.sessions import SessionKey
 
 Action = Literal["none", "inform", "warn", "deny"]
-Agent = Literal["claude", "codex", "gemini", "cursor"]
+# The name of an agent that has hooks. msgspec checks it against the catalog, which mypy cannot do.
+if TYPE_CHECKING:
+    Agent = str
+else:
+    Agent = Literal[tuple(HOOKS_BY_AGENT)]
 # These are changes, and not for the guard.
 WORKTREE_EVENTS = ("WorktreeCreate", "WorktreeRemove")
 
@@ -38,17 +45,16 @@ class Event:
     runs_in: str | None = None
     is_unreadable: bool = False
 
+    @property
+    def session_key(self) -> SessionKey:
+        return SessionKey(self.session, self.subagent)
+
 
 # By the event's name in lower case.
 _KINDS = {
     **dict.fromkeys(("sessionstart", "subagentstart"), EventKind.START),
     **dict.fromkeys(("sessionend", "subagentstop"), EventKind.END),
-    **dict.fromkeys(("pretooluse", "beforetool", "beforeshellexecution"), EventKind.SHELL),
-}
-_SHELL_EVENTS = {
-    **dict.fromkeys(("claude", "codex"), "PreToolUse"),
-    "gemini": "BeforeTool",
-    "cursor": "beforeShellExecution",
+    **{hooks.shell_event.lower(): EventKind.SHELL for hooks in HOOKS_BY_AGENT.values()},
 }
 _SHELL_TOOLS = ("", "bash", "shell", "run_shell_command")
 _MAX_PATH = 4096
@@ -68,7 +74,7 @@ def read_event(agent: Agent, given: object, caller_cwd: str | None) -> Event:
     """An object that is not understood is an event that calls for nothing."""
     if not isinstance(given, dict):
         # It is answered as a shell command, since only those grow too large to be read.
-        return Event(agent, _SHELL_EVENTS[agent], cwd=caller_cwd, is_unreadable=True)
+        return Event(agent, HOOKS_BY_AGENT[agent].shell_event, cwd=caller_cwd, is_unreadable=True)
     # Cursor also runs the hooks that were set up for Claude Code.
     agent = "cursor" if "cursor_version" in given else agent
     name, tool_input = _text(given, "hook_event_name"), given.get("tool_input", given)
@@ -136,7 +142,7 @@ def _cursor(event: Event, action: Action, message: str) -> object:
     return {"permission": permission, "user_message": message, "agent_message": message}
 
 
-ANSWERS: dict[Agent, Callable[[Event, Action, str], object]] = {
+_ANSWER_BY_FORMAT: dict[HookFormat, Callable[[Event, Action, str], object]] = {
     "claude": _claude,
     "codex": _codex,
     "gemini": _gemini,
@@ -149,6 +155,8 @@ def answer(
 ) -> str:
     """All that goes to stdout. The exit status is always 0."""
     # A Codex too old for context here reports a failed hook, which is the truth about a lapse.
-    is_for_codex_model = tells_of_lapse and event.agent == "codex"
-    said = ANSWERS["claude" if is_for_codex_model else event.agent](event, action, message)
+    format = HOOKS_BY_AGENT[event.agent].format
+    if tells_of_lapse and format == "codex":
+        format = "claude"
+    said = _ANSWER_BY_FORMAT[format](event, action, message)
     return "" if said is None else json.dumps(said, separators=(",", ":")) + "\n"

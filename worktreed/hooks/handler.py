@@ -7,8 +7,10 @@ from dataclasses import replace
 
 import anyio
 
-from worktreed.agents.process_scan import Census
-from worktreed.agents.recognition import KNOWN
+from worktreed.agents.caller import identify_caller
+from worktreed.agents.catalog import KNOWN_AGENTS
+from worktreed.agents.process_scan import ProcessScan
+from worktreed.agents.recognition import agent_kinds
 from worktreed.base.boundaries import log_error
 from worktreed.base.errors import Code, Failure
 from worktreed.base.logs import log
@@ -20,11 +22,11 @@ from worktreed.hooks.guard.coworkers import Coworkers, coworkers_in
 from worktreed.hooks.guard.decision import Decision, Guard, is_turned_off
 from worktreed.hooks.guard.files_at_risk import CheckoutAtRisk, CheckoutsAtRisk
 from worktreed.hooks.guard.git_calls import HazardFinder, OpenRepo
-from worktreed.hooks.sessions import Sessions, has_stayed
+from worktreed.hooks.session_claims import is_claim_up_to_date, update_claims
 from worktreed.rescue.notices import post_notice
 from worktreed.rescue.snapshots import EDITS_REASON, Snapshots, cause_of
 from worktreed.tracking.facts import Repo
-from worktreed.verdict.context import VerdictRequest, load_verdict_context
+from worktreed.verdict.context import VerdictRequest
 
 # Some agents give the hooks of a session's end one second in all.
 _LAST_SNAPSHOT_S = 0.4
@@ -41,17 +43,16 @@ class HookHandler:
     def __init__(
         self,
         event: Event,
-        question: VerdictRequest,
+        request: VerdictRequest,
         open_repo: OpenRepo,
         snapshots: Snapshots,
         keep: Callable[[Repo], None],
     ) -> None:
-        self._event, self._question, self._open_anew = event, question, open_repo
+        self._event, self._request, self._open_anew = event, request, open_repo
         self._opened: dict[str, Repo] = {}
-        self._companies: dict[str, Coworkers] = {}
+        self._coworkers: dict[str, Coworkers] = {}
         self._snapshots, self._keep = snapshots, keep
-        self._guard = Guard(self._open, self._company_in)
-        self._sessions: Sessions | None = None
+        self._guard = Guard(self._open, self._coworkers_in)
         self._greeting = Decision()
         # Where the hook itself fell short. These are also kept for `verdict` and `doctor`.
         self._lapses: list[str] = []
@@ -97,17 +98,17 @@ class HookHandler:
         return self._opened[path]
 
     async def _handle(self, seconds: float) -> None:
-        event, repo = self._event, None
+        event, repo, agent_pid = self._event, None, 0
         save_by = anyio.current_time() + seconds * _SAVING_SHARE
         finder = await self._read_command(seconds * _READING_SHARE)
-        if finder.is_harmless and has_stayed(event, self._question.caller):
+        if finder.is_harmless and is_claim_up_to_date(event, self._request.caller):
             return
         if event.cwd:
             with self._step("the session's checkout could not be opened"):
                 repo = await self._open(event.cwd)
         await self._note_gaps(finder, repo)
         with self._step("the session could not be identified"):
-            self._sessions = await self._identify(repo)
+            agent_pid = await self._agent_pid(repo)
         with anyio.move_on_after(seconds * _JUDGING_SHARE) as judging:
             for hazard in finder.hazards:
                 with self._step("the guard could not judge a git command"):
@@ -116,9 +117,9 @@ class HookHandler:
             self._lapses.append("the guard ran out of time, and left git commands unjudged")
         # Even for a denial: the user may well go on to run it by hand.
         await self._save(finder, repo, save_by)
-        if self._sessions:
+        if agent_pid:
             with self._step("the session's claim could not be updated"):
-                await self._sessions.follow(repo, self._question.caller)
+                await update_claims(agent_pid, event, repo, self._request.caller)
         if repo and repo.here.root and event.kind is EventKind.END:
             await self._snapshots.take_within(repo, repo.here, EDITS_REASON, _LAST_SNAPSHOT_S)
         elif repo and repo.here.root and event.kind is not EventKind.OTHER:
@@ -127,22 +128,22 @@ class HookHandler:
                 with self._step("coworkers could not be looked for"):
                     await self._greet(repo)
 
-    async def _identify(self, repo: Repo | None) -> Sessions | None:
-        if repo:
-            scene = await load_verdict_context(repo, self._question)
-            pid = await scene.read(lambda: scene.census.host_pid)
-        else:
-            pid = await read_in_thread(lambda: Census((), KNOWN, self._question.caller).host_pid)
-        return Sessions(pid, self._event) if pid else None
+    async def _agent_pid(self, repo: Repo | None) -> int:
+        """Return the pid of the process whose hook this is, or 0 if there is none."""
+        scan = ProcessScan(agent_kinds(await repo.config()) if repo else KNOWN_AGENTS)
+        # On a local disk these reads cannot hang, and they cost less than a thread would.
+        if repo and repo.is_local(str(repo.here)):
+            return identify_caller(scan, self._request.caller).hook_pid
+        return (await read_in_thread(identify_caller, scan, self._request.caller)).hook_pid
 
-    async def _company_in(self, repo: Repo) -> Coworkers:
-        if (path := str(repo.here)) not in self._companies:
-            question = replace(self._question, path=path)
-            self._companies[path] = await coworkers_in(repo, question, self._sessions)
-        return self._companies[path]
+    async def _coworkers_in(self, repo: Repo) -> Coworkers:
+        if (path := str(repo.here)) not in self._coworkers:
+            request = replace(self._request, path=path)
+            self._coworkers[path] = await coworkers_in(repo, request, self._event.session_key)
+        return self._coworkers[path]
 
     async def _read_command(self, seconds: float) -> HazardFinder:
-        finder = HazardFinder(self._open, self._question.caller.env, seconds)
+        finder = HazardFinder(self._open, self._request.caller.env, seconds)
         if self._event.command:
             with anyio.move_on_after(seconds) as scope:
                 await finder.read(self._event.command, self._event.runs_in)
@@ -197,12 +198,13 @@ class HookHandler:
             await map_concurrently(save, list(checkouts.by_root.values()), _CHECKOUTS_AT_ONCE)
 
     async def _greet(self, repo: Repo) -> None:
-        company = await self._company_in(repo)
-        if company.coworkers or company.maybe:
+        coworkers = await self._coworkers_in(repo)
+        if coworkers:
             message = (
-                f"worktreed: {company} also working in {repo.here.root}. Uncommitted changes there "
-                "may be theirs. Stage your files by name, and do not stash, reset, restore, clean "
+                f"worktreed: {coworkers} also working in {repo.here.root}. "
+                "Uncommitted changes there may be theirs. "
+                "Stage your files by name, and do not stash, reset, restore, clean "
                 "or change branch. For a worktree of your own: "
-                f"`worktreectl create {company.free_name} --base HEAD`."
+                f"`worktreectl create {coworkers.free_name} --base HEAD`."
             )
             self._greeting = Decision("inform", printable(message))

@@ -4,10 +4,9 @@ import contextlib
 import copy
 import os
 import shlex
-from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
+from worktreed.agents.catalog import HOOKS_BY_AGENT
 from worktreed.base.errors import Failure
 from worktreed.base.paths import read_text
 from worktreed.hooks.formats import WORKTREE_EVENTS
@@ -15,52 +14,21 @@ from worktreed.install import settings_file
 from worktreed.install.file_edits import FILES, FileEdit, InstalledFile, InstallRecord
 from worktreed.install.settings_file import Settings
 
-_TIMEOUT_S = 10
-_CLAUDE_EVENTS = {
-    **dict.fromkeys(("SessionStart", "SessionEnd", "SubagentStart", "SubagentStop")),
-    "PreToolUse": "Bash",
-}
-
-
-@dataclass(frozen=True, slots=True)
-class _Agent:
-    folder: str
-    file: str
-    # Each with its matcher.
-    events: Mapping[str, str | None]
-    folder_variable: str = ""
-    timeout: int | None = _TIMEOUT_S
-
-
-AGENTS = {
-    "claude": _Agent(".claude", "settings.json", _CLAUDE_EVENTS, "CLAUDE_CONFIG_DIR"),
-    "codex": _Agent(".codex", "hooks.json", _CLAUDE_EVENTS, "CODEX_HOME"),
-    "gemini": _Agent(
-        ".gemini",
-        "settings.json",
-        {"SessionStart": None, "SessionEnd": None, "BeforeTool": "run_shell_command"},
-        timeout=_TIMEOUT_S * 1000,
-    ),
-    "cursor": _Agent(
-        ".cursor",
-        "hooks.json",
-        dict.fromkeys(("sessionStart", "sessionEnd", "beforeShellExecution")),
-    ),
-}
-
 
 def settings_path(name: str) -> str:
-    agent = AGENTS[name]
+    agent = HOOKS_BY_AGENT[name]
     folder = os.environ.get(agent.folder_variable) or os.path.expanduser(f"~/{agent.folder}")
-    return os.path.abspath(f"{folder}/{agent.file}")
+    return os.path.abspath(f"{folder}/{agent.settings_file}")
 
 
 def hooks_for(name: str, program: str, *, worktrees: bool = False) -> dict[str, list[Any]]:
-    agent, command = AGENTS[name], f"{shlex.quote(program)} hook {name}"
-    if name == "cursor":
+    agent, command = HOOKS_BY_AGENT[name], f"{shlex.quote(program)} hook {name}"
+    if agent.lists_bare_commands:
         return {event: [{"command": command}] for event in agent.events}
-    hooks = {}
-    for event, matcher in {**agent.events, **dict.fromkeys(WORKTREE_EVENTS * worktrees)}.items():
+    hooks, events = {}, dict(agent.events)
+    if worktrees:
+        events |= dict.fromkeys(WORKTREE_EVENTS)
+    for event, matcher in events.items():
         # The agent's own limit suits these: short for an end, and long for a checkout.
         limit = {} if event in ("SessionEnd", *WORKTREE_EVENTS) else {"timeout": agent.timeout}
         handler = {"type": "command", "command": command, **limit}
@@ -108,7 +76,7 @@ def _with(path: str, name: str, settings: Settings, ours: dict[str, list[Any]]) 
             raise settings_file.unusable(path, f"`hooks.{event}` must be a list")
         merged["hooks"][event] = existing + entries
     merged["hooks"] = {e: merged["hooks"][e] for e in {**present, **ours} if e in merged["hooks"]}
-    return {"version": 1, **merged} if name == "cursor" else merged
+    return {"version": 1, **merged} if HOOKS_BY_AGENT[name].lists_bare_commands else merged
 
 
 def is_installed(name: str) -> bool:
@@ -130,7 +98,7 @@ def installation(name: str, program: str, *, worktrees: bool) -> list[FileEdit]:
     content = text if after == before else settings_file.render(after, text)
     # Our hooks must not take it past a limit, or `uninstall` could not read it.
     settings_file.parse(path, content)
-    skills = _skills(path) if name == "claude" else {}
+    skills = _skills(path) if HOOKS_BY_AGENT[name].takes_skills else {}
     settings = FileEdit(name, path, content, False, made_from=text)
     return [settings, *(FileEdit(name, file, skill, True) for file, skill in skills.items())]
 
@@ -139,7 +107,7 @@ def removal(name: str, installs: InstallRecord) -> list[FileEdit]:
     edits = []
     for path in dict.fromkeys([*installs.paths_of(name), settings_path(name)]):
         known = installs.files.get(path)
-        if os.path.basename(path) != AGENTS[name].file:
+        if os.path.basename(path) != HOOKS_BY_AGENT[name].settings_file:
             edits.append(FileEdit(name, path, None, True, is_last=True))
             continue
         # One that we never wrote to is no reason to leave the others installed.

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Awaitable, Callable
 
-from worktreed.agents.process_scan import Caller
+from worktreed.agents.caller import Caller
 from worktreed.lifecycle.trash import Trash
 from worktreed.store.journal import Journal
 from worktreed.tracking.facts import DirectRepo

@@ -13,9 +13,10 @@ from functools import partial
 
 import anyio
 
+from worktreed.agents.caller import identify_caller
 from worktreed.agents.owners import calling_owner
-from worktreed.agents.process_scan import Census
-from worktreed.agents.recognition import rules_from
+from worktreed.agents.process_scan import ProcessScan
+from worktreed.agents.recognition import agent_kinds
 from worktreed.base.atomic_write import write_own_file
 from worktreed.base.errors import Code, Failure, describe
 from worktreed.base.logs import log
@@ -82,8 +83,9 @@ async def create(
             brought_work = bool(start.existing) and await brings_work(
                 change.repo, bases, start.commit
             )
-            census = Census((), rules_from(bases.config), change.caller)
-            creator = await read_in_thread(calling_owner, census, order.owner)
+            scan = ProcessScan(agent_kinds(bases.config))
+            caller = await read_in_thread(identify_caller, scan, change.caller)
+            creator = calling_owner(caller, order.owner)
             record = WorktreeRecord(
                 created_at=int(time.time()),
                 branch=branch,

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 import anyio
 
-from worktreed.agents.process_scan import Census
-from worktreed.agents.recognition import Rule, agent_name, program_name
+from worktreed.agents.caller import CallerIdentity
+from worktreed.agents.catalog import AgentKind
+from worktreed.agents.process_scan import ProcessScan
+from worktreed.agents.recognition import agent_name, program_name
 from worktreed.watch.processes import (
     Process,
     birth,
@@ -26,7 +28,7 @@ _KEEPS_A_PERSONS_WORK = re.compile(
     r"|gnome-terminal|sshd|mosh)([-.:].*|\d+)?"
 )
 _SHELL = re.compile(r"-?(a|ba|da|z|k|mk|c|tc|fi|elvi|xon|pw)?sh|-?nu")
-_OURSELVES = (Rule("worktreed", ("worktreed", "worktreectl")),)
+_OURSELVES = (AgentKind("worktreed", ("worktreed", "worktreectl")),)
 _GRACE_S = 5
 _POLL_S = 0.02
 
@@ -41,25 +43,29 @@ class Occupant:
         return f"{self.name} (pid {self.process.pid})"
 
 
-def occupants_of(root: str, census: Census) -> list[Occupant]:
-    """Everything but the caller's own shell and pipeline, and our own git. Blocks."""
-    pids = {process.pid for process, _cwd in census.processes_in(root)} | users_of(root)
-    pids -= {process.pid for process in census.ancestors}
-    pids -= pipeline_after(census.caller.pid, pids)
+def occupants_of(root: str, scan: ProcessScan, caller: CallerIdentity) -> list[Occupant]:
+    """List all that uses the worktree, but for the caller's own shell and pipeline and our own git.
+
+    This blocks.
+    """
+    pids = {*scan.pids_in(root), *users_of(root)}.difference(caller.ancestors)
+    pids -= pipeline_after(caller.caller.pid, pids)
     return [
-        Occupant(process, census.name_of(process) or process.name, _is_stoppable(process, census))
-        for process in filter(None, map(census.table.get, sorted(pids)))
-        if not any(agent_name(p, _OURSELVES) for p in census.table.lineage(process.pid))
+        Occupant(
+            process, scan.agent_name(process) or process.name, _is_stoppable(process, scan, caller)
+        )
+        for process in filter(None, map(scan.table.get, sorted(pids)))
+        if not any(agent_name(p, _OURSELVES) for p in scan.table.lineage(process.pid))
     ]
 
 
-def _is_stoppable(process: Process, census: Census) -> bool:
-    # What another agent has started is part of that agent.
-    above = census.table.lineage(process.parent)
-    if any(census.name_of(p) and not census.is_own_agent(p.pid) for p in above):
-        return False
-    below = filter(None, map(census.table.get, descendants(process.pid)))
-    return not any(census.name_of(p) or _is_a_persons(p) for p in (process, *below))
+def _is_stoppable(process: Process, scan: ProcessScan, caller: CallerIdentity) -> bool:
+    # A process that another agent has started is part of that agent.
+    for agent in filter(scan.agent_name, scan.table.lineage(process.parent)):
+        if not caller.owns([each.pid for each in scan.table.lineage(agent.pid)]):
+            return False
+    below = filter(None, map(scan.table.get, descendants(process.pid)))
+    return not any(scan.agent_name(p) or _is_a_persons(p) for p in (process, *below))
 
 
 def _is_a_persons(process: Process) -> bool:

@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from worktreed.agents.markers import markers_in
+from worktreed.agents.caller import identify_caller
 from worktreed.agents.owners import calling_owner, current_owner
-from worktreed.agents.process_scan import Census
-from worktreed.agents.recognition import rules_from
+from worktreed.agents.presence import read_presence
+from worktreed.agents.process_scan import ProcessScan
+from worktreed.agents.recognition import agent_kinds
 from worktreed.base.errors import Code, Failure
 from worktreed.base.paths import is_within
 from worktreed.base.tasks import read_in_thread
@@ -155,13 +156,15 @@ async def would_lose_branch_work(
 async def read_occupancy(change: ChangeContext, target: Target, terms: RemoveOptions) -> Occupancy:
     def look() -> Occupancy:
         roots = [target.checkout.require_root()] if target.checkout else []
-        census = Census(roots, rules_from(target.bases.config), change.caller, thorough=True)
-        markers = markers_in(target.worktree.git_dir, census)
+        # A removal never relies on the cache of processes, so it makes a fresh, full scan.
+        scan = ProcessScan(agent_kinds(target.bases.config), roots, full=True)
+        caller = identify_caller(scan, change.caller)
+        present = read_presence(scan, [target.worktree]).of(target.worktree)
         return Occupancy(
-            occupants=[occupant for root in roots for occupant in occupants_of(root, census)],
-            claims=[marker.pid for marker in markers if marker.live and not marker.own],
+            occupants=[each for root in roots for each in occupants_of(root, scan, caller)],
+            claims=[claim.pid for claim in present.other_claims(caller)],
             owner=current_owner(target.record),
-            caller=calling_owner(census, terms.owner),
+            caller=calling_owner(caller, terms.owner),
             sandboxed=change.caller.sandboxed,
         )
 

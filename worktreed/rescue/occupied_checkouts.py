@@ -1,12 +1,17 @@
-"""Which worktrees have an agent or a claim in them."""
+"""Finds the checkouts that have an agent or a claim in them. Those are the ones to snapshot.
+
+`is_occupied` decides, but it needs git to list the worktrees. So the daemon's periodic search first
+finds candidates without git, and a daemon with no agent about runs no git at all.
+"""
 
 import os
 from collections.abc import Sequence
 
 from worktreed.agents import process_cache
-from worktreed.agents.markers import markers_in
-from worktreed.agents.process_scan import Caller, Census
-from worktreed.agents.recognition import KNOWN
+from worktreed.agents.caller import NO_CALLER, Caller
+from worktreed.agents.catalog import KNOWN_AGENTS
+from worktreed.agents.markers import read_claims
+from worktreed.agents.process_scan import ProcessScan
 from worktreed.base.boundaries import error_boundary
 from worktreed.base.paths import names_in
 from worktreed.git.discovery import git_dir_named_by, top_level
@@ -15,23 +20,21 @@ from worktreed.store.registry import Registration
 from worktreed.tracking.facts import Repo
 from worktreed.verdict.context import VerdictRequest, load_verdict_context
 
-_NOBODY = Caller(0, {})
+
+async def is_occupied(repo: Repo, caller: Caller = NO_CALLER) -> bool:
+    context = await load_verdict_context(repo, VerdictRequest(repo.here.require_root(), caller))
+    present, identity = await context.presence()
+    return present.is_occupied(identity)
 
 
-async def is_occupied(repo: Repo, caller: Caller = _NOBODY) -> bool:
-    scene = await load_verdict_context(repo, VerdictRequest(repo.here.require_root(), caller))
-    return await scene.read(
-        lambda: (
-            any(marker.live for marker in scene.markers) or bool(scene.census.agents_in(scene.root))
-        )
-    )
+def agent_checkouts(registrations: Sequence[Registration]) -> set[str]:
+    """Return the roots of the registered checkouts that an agent's directory is in. This blocks.
 
-
-def agent_checkouts(entries: Sequence[Registration]) -> set[str]:
-    """By the agents that any repository has named so far. Runs no git. Blocks."""
-    registered, found = {entry.git_dir for entry in entries}, set()
-    for rules in {KNOWN, *process_cache.rules_in_use()}:
-        for directory in Census((), rules, _NOBODY).agent_directories().values():
+    A program counts as an agent if the settings of any repository have named it so far.
+    """
+    registered, found = {each.git_dir for each in registrations}, set()
+    for kinds in {KNOWN_AGENTS, *process_cache.agent_kinds_in_use()}:
+        for directory in ProcessScan(kinds).all_agent_directories().values():
             # One folder that cannot be read must not hide the agents in the others.
             with error_boundary("snapshots.search", path=directory):
                 git_dir = git_dir_named_by(root := top_level(directory) or "/")
@@ -40,18 +43,18 @@ def agent_checkouts(entries: Sequence[Registration]) -> set[str]:
     return found
 
 
-def claimed_checkouts(entry: Registration) -> set[str]:
-    """Runs no git. Blocks."""
-    census = Census((), KNOWN, _NOBODY)
-    linked = (f"{entry.git_dir}/worktrees/{n}" for n in names_in(f"{entry.git_dir}/worktrees"))
+def claimed_checkouts(registration: Registration) -> set[str]:
+    """Return the roots of one repository's checkouts that have a live claim. This blocks."""
+    scan, common_dir = ProcessScan(KNOWN_AGENTS), registration.git_dir
+    linked = (f"{common_dir}/worktrees/{name}" for name in names_in(f"{common_dir}/worktrees"))
     claimed = {
         git_dir
-        for git_dir in (entry.git_dir, *linked)
-        if any(marker.live for marker in markers_in(git_dir, census))
+        for git_dir in (common_dir, *linked)
+        if any(claim.is_live for claim in read_claims(git_dir, scan))
     }
     if not claimed:
         return set()
-    git_dirs = {entry.path: [entry.git_dir], **admin_directories(entry.git_dir)}
+    git_dirs = {registration.path: [common_dir], **admin_directories(common_dir)}
     return {
         os.path.realpath(root) for root, (git_dir, *_) in git_dirs.items() if git_dir in claimed
     }

@@ -48,7 +48,7 @@ class Connection:
         self.subscriptions: dict[str, anyio.CancelScope] = {}
         self.subscribed_by: dict[str, str | None] = {}
         # By method, with the time that each was made.
-        self.sessions: dict[str, tuple[RequestContext, float]] = {}
+        self.contexts: dict[str, tuple[RequestContext, float]] = {}
         self._answer = answer
         self.share = Share()
         self._channel = Channel(client, self.share)

@@ -13,6 +13,7 @@ import anyio
 from worktreectl import VERSION
 from worktreectl.address import peer
 from worktreed.agents import process_cache
+from worktreed.api.services import Services
 from worktreed.base.boundaries import log_error, restart_on_error
 from worktreed.base.logs import flush_log, log
 from worktreed.base.supervisor import Supervisor
@@ -20,11 +21,10 @@ from worktreed.base.wire import to_json
 from worktreed.git.runner import Git
 from worktreed.server import memory
 from worktreed.server.connection import Connection
+from worktreed.server.handlers import Handlers
 from worktreed.server.limits import MAX_CONNECTIONS
 from worktreed.server.listener import Listener
 from worktreed.server.messages import over_limit
-from worktreed.server.service import Service
-from worktreed.tracking.tracker import Tracker
 
 _HOUSEKEEPING_S = 2
 _ACCEPT_RETRY_S = 0.1
@@ -37,8 +37,8 @@ class Daemon:
         self._listener = listener
         self._git = git
         self._supervisor = supervisor
-        self._tracker = Tracker(supervisor, git.tuning)
-        self._service = Service(self._tracker, listener, self._stop, git, supervisor)
+        self._services = Services(supervisor, git)
+        self._handlers = Handlers(self._services, listener, self._stop, git)
         self._accepting = anyio.CancelScope()
         self._connections: set[Connection] = set()
 
@@ -56,9 +56,9 @@ class Daemon:
             on_ready()
             with self._listener.socket, self._accepting:
                 await restart_on_error("accept", self._accept)
-            await self._service.changes.wait()
+            await self._handlers.changes.wait()
             with anyio.move_on_after(_QUERY_GRACE_S):
-                await self._service.requests.wait()
+                await self._handlers.requests.wait()
                 for connection in list(self._connections):
                     await connection.flush()
             flush_log()
@@ -75,19 +75,19 @@ class Daemon:
             "socket_check": self._stop_if_unreachable,
             "cache_tidy": self._tidy_caches,
             "registry": self._follow_registry,
-            "taskwarrior": self._service.tasks.refresh,
+            "taskwarrior": self._services.tasks.refresh,
             "process_sweep": process_cache.sweep_if_due,
             "memory_trim": memory.Trimmer(_HOUSEKEEPING_S).trim_if_due,
         }
         for name, job in periodic_jobs.items():
             self._supervisor.run_periodically(name, _HOUSEKEEPING_S, job)
         self._supervisor.run_until_done("registry", self._warm_pinned_repositories)
-        self._service.snapshot_scheduler.start()
+        self._services.snapshot_scheduler.start()
 
     def _stop(self, reason: str) -> None:
-        if not self._service.stopping:
+        if not self._handlers.stopping:
             log.info("daemon.stopping", reason=reason)
-            self._service.stopping = True
+            self._handlers.stopping = True
             self._listener.close()
             self._on_stop()
             self._accepting.cancel()
@@ -113,16 +113,16 @@ class Daemon:
             elif len(self._connections) >= MAX_CONNECTIONS:
                 _turn_away(client)
             else:
-                self._connections.add(connection := Connection(client, pid, self._service.answer))
+                self._connections.add(connection := Connection(client, pid, self._handlers.answer))
                 try:
                     await connection.serve()
                 finally:
                     self._connections.remove(connection)
 
     async def _warm_pinned_repositories(self) -> None:
-        for entry in self._service.registry.entries():
+        for entry in self._services.registry.entries():
             if entry.pinned:
-                self._tracker.warm(self._git, entry.path)
+                self._services.tracker.warm(self._git, entry.path)
 
     async def _stop_if_unreachable(self) -> None:
         # Nobody can find us any more, and our lock would keep a successor from starting.
@@ -130,11 +130,11 @@ class Daemon:
             self._stop("the socket was deleted")
 
     async def _tidy_caches(self) -> None:
-        self._tracker.tidy()
+        self._services.tracker.tidy()
 
     async def _follow_registry(self) -> None:
-        for git_dir in self._service.registry.dropped_since_last_asked():
-            self._tracker.forget(git_dir)
+        for git_dir in self._services.registry.dropped_since_last_asked():
+            self._services.tracker.forget(git_dir)
 
 
 def _turn_away(client: socket.socket) -> None:

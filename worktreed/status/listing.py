@@ -1,16 +1,16 @@
 """Every worktree of a repository, described as far as its state allows."""
 
-import contextlib
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
-from worktreed.agents.markers import markers_in
+from worktreed.agents.caller import Caller, identify_caller
 from worktreed.agents.owners import current_owner
-from worktreed.agents.process_scan import Agent, Caller, Census
-from worktreed.agents.recognition import rules_from
+from worktreed.agents.presence import Agent, Presence, read_presence
+from worktreed.agents.process_scan import ProcessScan
+from worktreed.agents.recognition import agent_kinds
 from worktreed.base.errors import Failure, describe
 from worktreed.base.paths import is_within
 from worktreed.base.tasks import map_concurrently, read_in_thread
@@ -72,6 +72,9 @@ class RepoListing:
     leftovers: list[str]
     problems: list[str]
     conflicts: Sequence[Overlap] = ()
+    # The entries were made from these, and have the order of `worktrees`.
+    worktrees: Sequence[Worktree] = ()
+    presence: Presence = field(default_factory=lambda: Presence({}))
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,9 +139,13 @@ def _assemble(
     repo: Repo, config: Config, caller: Caller, readings: list[_Reading], problems: list[str]
 ) -> RepoListing:
     worktrees = [reading.worktree for reading in readings]
-    census = Census((worktree.path for worktree in worktrees), rules_from(config), caller)
+    scan = ProcessScan(agent_kinds(config), (worktree.path for worktree in worktrees))
+    presence, identity = read_presence(scan, worktrees), identify_caller(scan, caller)
     root = creation_root(repo.git, config, worktrees[0])
-    entries = [_entry(reading, repo, worktrees[0], root, census) for reading in readings]
+    entries = [
+        _entry(each, repo, worktrees[0], root, presence.of(each.worktree).everyone(identity))
+        for each in readings
+    ]
     known = {entry.path for entry in entries} | {e.moved_to for e in entries if e.moved_to}
     # A root such as `..` is shared with things that are none of our business.
     shared_root = is_within(worktrees[0].path, root)
@@ -148,11 +155,11 @@ def _assemble(
         for path in ([] if shared_root or problems else visible_children(root))
         if path not in known and os.path.isdir(path) and not any(is_within(k, path) for k in known)
     ]
-    return RepoListing(entries, leftovers, problems)
+    return RepoListing(entries, leftovers, problems, worktrees=worktrees, presence=presence)
 
 
 def _entry(
-    reading: _Reading, repo: Repo, main: Worktree, root: str, census: Census
+    reading: _Reading, repo: Repo, main: Worktree, root: str, agents: list[Agent]
 ) -> ListedWorktree:
     worktree, standing, status = reading.worktree, reading.standing, reading.status
     now, last, owner = time.time(), standing.last_commit, current_owner(reading.record)
@@ -180,7 +187,7 @@ def _entry(
         behind=status.behind if status else None,
         port_offset=offset_of(worktree, reading.record),
         owner=str(owner) if owner else None,
-        agents=_who_is_in(worktree, census),
+        agents=agents,
         locked=worktree.lock_reason is not None,
         lock_reason=worktree.lock_reason or None,
         operation=worktree.operation,
@@ -188,14 +195,3 @@ def _entry(
         moved_to=find_moved(worktree, repo.here, root) if missing else None,
         problem=problem,
     )
-
-
-def _who_is_in(worktree: Worktree, census: Census) -> list[Agent]:
-    agents = {agent.pid: agent for agent in census.agents_in(worktree.path)}
-    with contextlib.suppress(OSError):
-        for marker in markers_in(worktree.git_dir, census):
-            if marker.live and marker.pid not in agents:
-                process = census.table.get(marker.pid)
-                name = process and census.name_of(process)
-                agents[marker.pid] = Agent(name or "claim", marker.pid, worktree.path)
-    return list(agents.values())

@@ -1,52 +1,91 @@
-"""A repository as a subscriber sees it: each worktree's listing, and its verdict."""
+"""A repository as a subscriber sees it: each worktree's row of `list`, with its verdict."""
 
 import contextlib
-from dataclasses import replace
+from dataclasses import dataclass, field
+from typing import Annotated
 
+import anyio
 import msgspec
 
+from worktreed.agents.caller import NO_CALLER, Caller, CallerIdentity, identify_caller
+from worktreed.agents.catalog import AgentKind
+from worktreed.agents.process_scan import ProcessScan
+from worktreed.agents.recognition import agent_kinds
 from worktreed.base.errors import Failure
-from worktreed.base.tasks import Wakeup, map_concurrently
-from worktreed.status.listing import ListedWorktree, list_repository
+from worktreed.base.tasks import Wakeup, map_concurrently, read_in_thread
+from worktreed.base.wire import about
+from worktreed.git.location import Location
+from worktreed.git.worktrees import Worktree
+from worktreed.status.listing import ListedWorktree, RepoListing, list_repository
 from worktreed.tracking.facts import Repo
 from worktreed.verdict.context import VerdictRequest
 from worktreed.verdict.decision import VerdictOutcome, verdict
+from worktreed.verdict.taskwarrior import TaskReader
 
 
 class WatchedWorktree(ListedWorktree, kw_only=True):
-    # As `verdict` would answer the subscriber there. Null where there is no checkout.
-    verdict: VerdictOutcome | None
-    blind_signals: list[str]
+    """A worktree's row of `list`, with the verdict that the subscriber would get there."""
+
+    verdict: Annotated[VerdictOutcome | None, about("The verdict; null if it has no checkout.")]
+    blind_signals: Annotated[list[str], about("The verdict's signals that could not be read.")]
 
     def without_age(self) -> "WatchedWorktree":
-        """Without what changes every second."""
+        """Return a copy that is fit for comparing, since the age changes every second."""
         return msgspec.structs.replace(self, age_seconds=None)
 
 
-async def read_watched_worktrees(
-    repo: Repo, question: VerdictRequest, changed: Wakeup
-) -> list[WatchedWorktree]:
-    """Has `changed` rung for whatever happens in these worktrees from now on."""
+@dataclass(frozen=True, slots=True)
+class RepoState:
+    """One reading of a repository, with one process scan, which all of its subscribers share."""
+
+    repo: Repo
+    listing: RepoListing
+    checkouts: dict[str, Location]
+    kinds: tuple[AgentKind, ...]
+    tasks: TaskReader
+    # Subscribers differ only in which agents and claims are their own. Most own none, so one view
+    # serves them all.
+    _views: dict[object, list[WatchedWorktree]] = field(default_factory=dict)
+    _lock: anyio.Lock = field(default_factory=anyio.Lock)
+
+    async def view_for(self, caller: Caller) -> list[WatchedWorktree]:
+        async with self._lock:
+            identity = await read_in_thread(identify_caller, ProcessScan(self.kinds), caller)
+            presence = self.listing.presence
+            key = bool(caller.pid), (identity.ancestors if presence.involves(identity) else None)
+            if key not in self._views:
+                rows = list(zip(self.listing.worktrees, self.listing.entries, strict=True))
+                self._views[key] = await map_concurrently(
+                    lambda row: self._watched(*row, identity), rows
+                )
+            return self._views[key]
+
+    async def _watched(
+        self, worktree: Worktree, row: ListedWorktree, identity: CallerIdentity
+    ) -> WatchedWorktree:
+        presence = self.listing.presence
+        outcome, blind = None, []
+        # git gives no checkout for one that was flipped to bare, and that most needs a verdict.
+        location = self.checkouts.get(row.path, self.repo.here.shared if row.is_main else None)
+        if location:
+            request = VerdictRequest(
+                str(location), identity.caller, tasks=self.tasks, known=(presence, identity)
+            )
+            with contextlib.suppress(Failure, OSError):
+                found = await verdict(self.repo.seen_from(location), request)
+                outcome, blind = found.verdict, found.blind_signals
+        fields = msgspec.structs.asdict(row)
+        fields["agents"] = presence.of(worktree).everyone(identity)
+        return WatchedWorktree(**fields, verdict=outcome, blind_signals=blind)
+
+
+async def read_repo_state(repo: Repo, tasks: TaskReader, changed: Wakeup) -> RepoState:
+    """Read the repository, and have each later change in one of its checkouts wake `changed`."""
     checkouts = {}
     for worktree in await repo.worktrees():
         with contextlib.suppress(Failure):
             if location := await repo.checkout_of(worktree):
                 repo.listen(location, changed)
                 checkouts[worktree.path] = location
-
-    async def judged(entry: ListedWorktree) -> WatchedWorktree:
-        outcome, blind = None, []
-        with contextlib.suppress(Failure, OSError):
-            # A checkout that was flipped to bare has none for git, and most needs a verdict.
-            if location := checkouts.get(entry.path, repo.here.shared if entry.is_main else None):
-                found = await verdict(
-                    repo.seen_from(location), replace(question, path=str(location))
-                )
-                outcome, blind = found.verdict, found.blind_signals
-        return WatchedWorktree(
-            **msgspec.structs.asdict(entry), verdict=outcome, blind_signals=blind
-        )
-
-    return await map_concurrently(
-        judged, (await list_repository(repo, question.caller, merges=False)).entries
-    )
+    listing = await list_repository(repo, NO_CALLER, merges=False)
+    return RepoState(repo, listing, checkouts, agent_kinds(await repo.config()), tasks)

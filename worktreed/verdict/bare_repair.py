@@ -31,10 +31,10 @@ class BareRepair(Model):
     moves: list[HeadMove]
 
 
-async def recover(repo: Repo, question: VerdictRequest, *, apply: bool) -> BareRepair:
-    scene = await load_verdict_context(repo, question)
-    found = await bare_flip.look(scene)
-    repairs = await _repairs(scene) if found.flipped else []
+async def recover(repo: Repo, request: VerdictRequest, *, apply: bool) -> BareRepair:
+    context = await load_verdict_context(repo, request)
+    found = await bare_flip.read(context)
+    repairs = await _repairs(context) if found.flipped else []
     if apply:
         for repair in repairs:
             await repo.git.run_despite_locks(repo.here.shared, *repair)
@@ -50,9 +50,9 @@ async def recover(repo: Repo, question: VerdictRequest, *, apply: bool) -> BareR
     )
 
 
-async def _repairs(scene: VerdictContext) -> list[tuple[str, ...]]:
+async def _repairs(context: VerdictContext) -> list[tuple[str, ...]]:
     """By file, which works whatever state the repository and the caller's variables are in."""
-    here, git = scene.repo.here, scene.repo.git
+    here, git = context.repo.here, context.repo.git
     files = []
     for git_dir in (here.common_dir, here.git_dir):
         asked = ("config", "-z", "--show-origin", "--type=bool", "--get-all", "core.bare")

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar, TypeVarTuple
 
+from worktreed.agents.caller import Caller, CallerIdentity, identify_caller
 from worktreed.agents.claim_files import ClaimFiles, files_of
-from worktreed.agents.markers import Marker, markers_in
-from worktreed.agents.process_scan import Caller, Census
-from worktreed.agents.recognition import rules_from
+from worktreed.agents.presence import Presence, WorktreePresence, read_presence
+from worktreed.agents.process_scan import ProcessScan
+from worktreed.agents.recognition import agent_kinds
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import Model
 from worktreed.git.config import Config
@@ -38,11 +39,13 @@ class VerdictRequest:
     baseline_status: str | None = None
     baseline_stash: str | None = None
     tasks: TaskReader = field(default_factory=TaskReader)
+    # A subscription reads who is present once, and passes that to each worktree's verdict.
+    known: tuple[Presence, CallerIdentity] | None = None
 
 
 @dataclass
 class VerdictContext:
-    question: VerdictRequest
+    request: VerdictRequest
     repo: Repo
     config: Config
     # The main checkout comes first.
@@ -51,12 +54,7 @@ class VerdictContext:
     # None where git has no working tree: in a bare repository, or one flipped to bare.
     checkout: Location | None
     _baselines: Baselines | None = None
-
-    @cached_property
-    def census(self) -> Census:
-        roots = [self.root, *(worktree.path for worktree in self.worktrees)]
-        question = self.question
-        return Census(roots, rules_from(self.config), question.caller, thorough=question.fresh)
+    _presence: tuple[WorktreePresence, CallerIdentity] | None = None
 
     @property
     def root(self) -> str:
@@ -70,14 +68,23 @@ class VerdictContext:
     def _is_local(self) -> bool:
         return all(self.repo.is_local(worktree.path) for worktree in self.worktrees)
 
-    @cached_property
-    def markers(self) -> list[Marker]:
-        """Blocks."""
-        return markers_in(self.worktree.git_dir, self.census)
+    async def presence(self) -> tuple[WorktreePresence, CallerIdentity]:
+        """Return who is in this worktree, and who is asking. All signals share one reading."""
+        if self._presence is None:
+            known = self.request.known
+            if not (known and known[0].covers(self.worktree)):
+                known = await self.read(self._read_presence)
+            self._presence = known[0].of(self.worktree), known[1]
+        return self._presence
+
+    def _read_presence(self) -> tuple[Presence, CallerIdentity]:
+        roots = [self.root, *(worktree.path for worktree in self.worktrees)]
+        scan = ProcessScan(agent_kinds(self.config), roots, full=self.request.fresh)
+        return read_presence(scan, [self.worktree]), identify_caller(scan, self.request.caller)
 
     async def baselines(self) -> Baselines:
         """Those that the caller gave, or else those of its claim."""
-        given = self.question.baseline_status, self.question.baseline_stash
+        given = self.request.baseline_status, self.request.baseline_stash
         if self._baselines is None and any(given):
             self._baselines = await read_in_thread(read_baselines, self.root, *given)
         elif self._baselines is None:
@@ -85,20 +92,21 @@ class VerdictContext:
         return self._baselines
 
     async def _read_own_baselines(self) -> Baselines:
-        if not (files := await self.read(self._own_claim)):
+        if not (files := await self._own_claim()):
             return Baselines(None, None, [])
         if self._is_local and are_small(files.status, files.stash, files.details):
             return read_baselines(self.root, files.status, files.stash)
         return await read_in_thread(read_baselines, self.root, files.status, files.stash)
 
-    def _own_claim(self) -> ClaimFiles | None:
-        if not (own := [marker.pid for marker in self.markers if marker.own]):
+    async def _own_claim(self) -> ClaimFiles | None:
+        present, caller = await self.presence()
+        if not (own := [claim.pid for claim in present.own_claims(caller)]):
             return None
-        nearest = (self.census.session_pid, *(process.pid for process in self.census.ancestors))
+        nearest = (caller.claim_pid, *caller.ancestors)
         return files_of(self.worktree.git_dir, next((p for p in nearest if p in own), own[0]))
 
 
-async def load_verdict_context(repo: Repo, question: VerdictRequest) -> VerdictContext:
+async def load_verdict_context(repo: Repo, request: VerdictRequest) -> VerdictContext:
     here, worktrees, config = repo.here, await repo.worktrees(), await repo.config()
     listed = next((found for found in worktrees if found.git_dir == here.git_dir), None)
     worktree = listed or replace(worktrees[0], git_dir=here.git_dir, is_main=False)
@@ -108,4 +116,4 @@ async def load_verdict_context(repo: Repo, question: VerdictRequest) -> VerdictC
     else:
         # Asked from inside the git directory, it still means the checkout.
         checkout = None if worktree.bare or not listed else await repo.checkout_of(worktree)
-    return VerdictContext(question, repo, config, worktrees, worktree, checkout)
+    return VerdictContext(request, repo, config, worktrees, worktree, checkout)

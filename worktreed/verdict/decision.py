@@ -8,7 +8,7 @@ from enum import StrEnum
 from functools import partial
 from typing import TypeVar
 
-from worktreed.agents.process_scan import Caller
+from worktreed.agents.caller import NO_CALLER
 from worktreed.base.errors import Failure, describe
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model
@@ -91,60 +91,58 @@ def decide(signals: Signals) -> VerdictOutcome:
     return VerdictOutcome.DRIFT if signals.drift.found else VerdictOutcome.CLEAR
 
 
-async def verdict(repo: Repo, question: VerdictRequest) -> Verdict:
-    scene = await load_verdict_context(repo, question)
+async def verdict(repo: Repo, request: VerdictRequest) -> Verdict:
+    context = await load_verdict_context(repo, request)
     signals = Signals(
-        drift=await read_signal(drift.look, Drift, scene),
-        markers=await read_signal(markers.look, Markers, scene),
-        processes=await read_signal(processes.look, Processes, scene),
-        taskwarrior=await read_signal(taskwarrior.look, Taskwarrior, scene),
-        leaks=await read_signal(leaks.look, Leaks, scene),
-        bare_flip=await read_signal(bare_flip.look, BareFlip, scene),
+        drift=await read_signal(drift.read, Drift, context),
+        markers=await read_signal(markers.read, Markers, context),
+        processes=await read_signal(processes.read, Processes, context),
+        taskwarrior=await read_signal(taskwarrior.read, Taskwarrior, context),
+        leaks=await read_signal(leaks.read, Leaks, context),
+        bare_flip=await read_signal(bare_flip.read, BareFlip, context),
     )
-    if signals.bare_flip.flipped and not scene.checkout and signals.leaks.other_worktrees:
+    if signals.bare_flip.flipped and not context.checkout and signals.leaks.other_worktrees:
         signals.leaks.blind = "git sees no working tree here"
     outcome, blind = decide(signals), list(signals.blindness())
     advice = _UNPROVEN if blind and outcome is VerdictOutcome.CLEAR else _ADVICE[outcome]
-    branch = free_name(await repo.refs(), scene)
-    if scene.checkout:
-        repo.keep_fresh(scene.checkout, partial(_refresh, question.path))
+    branch = free_name(await repo.refs(), context)
+    if context.checkout:
+        repo.keep_fresh(context.checkout, partial(_refresh, request.path))
     return Verdict(
         verdict=outcome,
         signals=signals,
         blind_signals=blind,
-        advice=advice.format(root=shell_word(scene.root), branch=branch),
-        repo_root=scene.root,
-        self_pid=question.caller.pid,
+        advice=advice.format(root=shell_word(context.root), branch=branch),
+        repo_root=context.root,
+        self_pid=request.caller.pid,
         hostname=os.uname().nodename,
         timestamp=datetime.now(UTC).isoformat(timespec="seconds"),
     )
 
 
 async def read_signal(
-    look: Callable[[VerdictContext], Awaitable[Found]], kind: type[Found], scene: VerdictContext
+    look: Callable[[VerdictContext], Awaitable[Found]], kind: type[Found], context: VerdictContext
 ) -> Found:
     """A signal that fails is blind, and the others still answer."""
     try:
-        return await look(scene)
+        return await look(context)
     except Failure as failure:
         return kind(blind=failure.message)
     except OSError as error:
         return kind(blind=describe(error))
 
 
-def free_name(refs: Refs, scene: VerdictContext) -> str:
-    taken = {worktree.id for worktree in scene.worktrees}
+def free_name(refs: Refs, context: VerdictContext) -> str:
+    taken = {worktree.id for worktree in context.worktrees}
     taken.update(part for ref in refs.commits if "task-" in ref for part in ref.split("/"))
     return next(name for n in itertools.count(1) if (name := f"task-{n}") not in taken)
 
 
 async def _refresh(path: str, repo: Repo) -> None:
     """Read what the next verdict will need from git, so that it waits for no subprocess."""
-    scene = await load_verdict_context(
-        repo, VerdictRequest(repo.here.require_root(), Caller(0, {}))
-    )
+    context = await load_verdict_context(repo, VerdictRequest(repo.here.require_root(), NO_CALLER))
     await repo.refs()
     await dirty_files(repo, repo.here, await repo.status(repo.here))
     await repo.stash()
-    await leaks.look(scene)
+    await leaks.read(context)
     await repo.locate(path)

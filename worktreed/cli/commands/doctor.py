@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Literal, TypeVar
 
 from worktreectl.address import socket_path
+from worktreed.agents.catalog import HOOKS_BY_AGENT
 from worktreed.api import queries, rescue, verdict
 from worktreed.api.method import AnyMethod, Params
 from worktreed.base.errors import Code, Failure, as_failure
@@ -171,7 +172,7 @@ def _damaged_stores() -> Iterator[Check]:
 
 def _hooks() -> Iterator[Check]:
     installed = []
-    for name in agent_hooks.AGENTS:
+    for name in HOOKS_BY_AGENT:
         try:
             installed += [name] * agent_hooks.is_installed(name)
         except (Failure, OSError) as error:
@@ -181,7 +182,7 @@ def _hooks() -> Iterator[Check]:
     if installed:
         yield Check("hooks", "ok", f"installed for {', '.join(installed)}")
     else:
-        fix = f"worktreectl install {'|'.join(agent_hooks.AGENTS)}"
+        fix = f"worktreectl install {'|'.join(HOOKS_BY_AGENT)}"
         yield Check("hooks", "note", "in no agent's user settings, so nothing is guarded", fix)
 
 

@@ -3,16 +3,14 @@
 import contextlib
 import json
 from dataclasses import replace
-from typing import get_args
 
+from worktreed.agents.catalog import HOOKS_BY_AGENT
 from worktreed.api import hooks
 from worktreed.api.method import AnyMethod
 from worktreed.base.errors import Failure
 from worktreed.cli.command import Command, Group, Output, Request, explain, warnings
 from worktreed.hooks import formats
 from worktreed.hooks.guard.decision import Decision
-
-_AGENTS = get_args(formats.Agent)
 
 
 def _event(request: Request) -> object:
@@ -36,8 +34,8 @@ def _params(request: Request, _method: AnyMethod) -> dict[str, object]:
 
 def no_objection(failure: Failure, request: Request) -> Output:
     """Also for bad usage, so it relies on nothing having been parsed."""
-    agent = next((word for word in request.invocation.argv if word in _AGENTS), None)
-    for known in formats.ANSWERS:
+    agent = next((word for word in request.invocation.argv if word in HOOKS_BY_AGENT), None)
+    for known in HOOKS_BY_AGENT:
         if known == agent:
             # Agents show nobody the stderr of a hook that exits 0.
             event, decision = formats.read_event(known, _event(request), None), Decision()
@@ -59,7 +57,10 @@ def _show_worktree(result: hooks.WorktreeHookResult, request: Request) -> Output
 
 
 def _command_for(request: Request) -> Command:
-    if request.args.agent != "claude" or _event_name(request) not in formats.WORKTREE_EVENTS:
+    if (
+        not HOOKS_BY_AGENT[request.args.agent].has_worktree_events
+        or _event_name(request) not in formats.WORKTREE_EVENTS
+    ):
         return _HOOK
     return replace(
         _HOOK, method=hooks.worktree_hook, show=_show_worktree, show_failure=_worktree_failed
@@ -72,7 +73,7 @@ _HOOK = Command(
     group=Group.SHARE,
     position=30,
     example="hook claude",
-    arguments=lambda parser: parser.add_argument("agent", choices=_AGENTS),
+    arguments=lambda parser: parser.add_argument("agent", choices=list(HOOKS_BY_AGENT)),
     method=hooks.hook,
     params=_params,
     show=lambda result, _request: Output(result.output),

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 
+from worktreed.agents.catalog import HOOKS_BY_AGENT
 from worktreed.base.deleting import delete_own_folder
 from worktreed.base.errors import operational
 from worktreed.base.paths import state_dir
@@ -15,7 +16,7 @@ from worktreed.cli.command import Command, Group, Output, Request, lines, warnin
 from worktreed.install import agent_hooks, service
 from worktreed.install.file_edits import FileEdit, InstallRecord, InstallStep
 
-_TARGETS = [service.TARGET, *agent_hooks.AGENTS]
+_TARGETS = [service.TARGET, *HOOKS_BY_AGENT]
 _MANAGER_DEADLINE_S = 120
 _DONE = {
     "write": "Wrote",
@@ -23,10 +24,6 @@ _DONE = {
     "run": "Ran",
     "keep": "Kept",
     "unchanged": "Unchanged:",
-}
-_NEXT = {
-    "claude": "Sessions that start from now on have the hooks.",
-    "codex": "Codex skips hooks until you trust them: run /hooks in it.",
 }
 
 
@@ -88,7 +85,8 @@ def _failure_of(argv: list[str]) -> str | None:
 
 def _install(request: Request) -> Output:
     target, run = request.args.target, _Run(request)
-    if request.args.worktrees and target != "claude":
+    hooks = HOOKS_BY_AGENT.get(target)
+    if request.args.worktrees and not (hooks and hooks.has_worktree_events):
         raise operational("--worktrees is only for claude", "leave it out")
     # By its full path: an agent or a service manager may not have the shell's PATH.
     program = os.path.abspath(sys.argv[0])
@@ -100,7 +98,7 @@ def _install(request: Request) -> Output:
         run.command(service.starting())
     else:
         run.edit(agent_hooks.installation(target, program, worktrees=request.args.worktrees))
-    return run.output(_NEXT.get(target, ""))
+    return run.output(hooks.note_after_install if hooks else "")
 
 
 def _uninstall(request: Request) -> Output:
@@ -112,7 +110,7 @@ def _uninstall(request: Request) -> Output:
     edits = [
         e
         for name in targets
-        if name in agent_hooks.AGENTS
+        if name in HOOKS_BY_AGENT
         for e in agent_hooks.removal(name, run.installs)
     ]
     if service.TARGET in targets and (units := run.installs.paths_of(service.TARGET)):

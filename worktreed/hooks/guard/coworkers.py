@@ -1,45 +1,58 @@
-"""Who else is in a checkout, as the guard counts them."""
+"""Who else is in a checkout, as the guard counts them when it judges a command."""
 
+import contextlib
 from dataclasses import dataclass
 
+from worktreed.agents.caller import CallerIdentity
+from worktreed.agents.presence import WorktreePresence
+from worktreed.agents.sessions import SessionKey
+from worktreed.base.errors import Failure
 from worktreed.base.text import some_of
-from worktreed.hooks.sessions import Sessions
 from worktreed.tracking.facts import Repo
 from worktreed.verdict.context import VerdictRequest, load_verdict_context
 from worktreed.verdict.decision import free_name, read_signal
-from worktreed.verdict.signals import markers, processes, taskwarrior
+from worktreed.verdict.signals import taskwarrior
 
 
 @dataclass(frozen=True, slots=True)
 class Coworkers:
-    # Live agents, and claims, of other processes.
-    coworkers: list[str]
-    # Those who only bring a warning: they may be the caller itself, or long gone.
-    maybe: list[str]
-    # For a worktree to move out to.
+    """The others in a checkout, each as a phrase for a message."""
+
+    # These are the live agents and claims of other processes. They make the guard deny a command.
+    certain: list[str]
+    # These may be the caller itself, or may be long gone, so the guard only warns of them.
+    possible: list[str]
+    # This name is not taken, so the caller can give it to a worktree of its own.
     free_name: str
 
+    def __bool__(self) -> bool:
+        return bool(self.certain or self.possible)
+
     def __str__(self) -> str:
-        names = self.coworkers or self.maybe
+        names = self.certain or self.possible
         return f"{some_of(names)} {'is' if len(names) == 1 else 'are'}"
 
 
-async def coworkers_in(
-    repo: Repo, question: VerdictRequest, sessions: Sessions | None
-) -> Coworkers:
-    scene = await load_verdict_context(repo, question)
-    found = (await read_signal(processes.look, processes.Processes, scene)).others
-    names = {agent.pid: agent.name for agent in found}
-    for marker in (await read_signal(markers.look, markers.Markers, scene)).others:
-        process = scene.census.table.get(marker.pid)
-        names.setdefault(marker.pid, (process and scene.census.name_of(process)) or "a session")
-    coworkers = [f"{name} (pid {pid})" for pid, name in names.items()]
-    maybe = []
-    if not coworkers:
-        if count := sessions.others_in(repo.here.git_dir) if sessions else 0:
-            maybe.append(
-                "another session or subagent of yours" + f" ({count} in all)" * (count > 1)
-            )
-        tasks = (await read_signal(taskwarrior.look, taskwarrior.Taskwarrior, scene)).others
-        maybe += [f"{task.agent or 'someone'} (on task {task.id})" for task in tasks]
-    return Coworkers(coworkers, maybe, free_name(await repo.refs(), scene))
+async def coworkers_in(repo: Repo, request: VerdictRequest, session: SessionKey) -> Coworkers:
+    """Find the coworkers of `session`, which is the one whose hook is running."""
+    context = await load_verdict_context(repo, request)
+    present, caller = await context.presence()
+    certain, possible = _certain_coworkers(present, caller), []
+    if not certain:
+        if count := len(present.sibling_sessions(caller.hook_pid, session)):
+            total = f" ({count} in all)" if count > 1 else ""
+            possible.append(f"another session or subagent of yours{total}")
+        tasks = await read_signal(taskwarrior.read, taskwarrior.Taskwarrior, context)
+        possible += [f"{task.agent or 'someone'} (on task {task.id})" for task in tasks.others]
+    return Coworkers(certain, possible, free_name(await repo.refs(), context))
+
+
+def _certain_coworkers(present: WorktreePresence, caller: CallerIdentity) -> list[str]:
+    """If the processes or the claims could not be read, the other of the two still counts."""
+    names: dict[int, str] = {}
+    with contextlib.suppress(Failure):
+        names |= {agent.pid: agent.name for agent in present.other_agents(caller)}
+    with contextlib.suppress(Failure):
+        for claim in present.other_claims(caller):
+            names.setdefault(claim.pid, claim.agent_name or "a session")
+    return [f"{name} (pid {pid})" for pid, name in names.items()]

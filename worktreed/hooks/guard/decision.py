@@ -62,9 +62,9 @@ def _as_set(config: Config, action: Action, message: str) -> Decision:
 
 class Guard:
     def __init__(
-        self, open_repo: OpenRepo, company_in: Callable[[Repo], Awaitable[Coworkers]]
+        self, open_repo: OpenRepo, coworkers_in: Callable[[Repo], Awaitable[Coworkers]]
     ) -> None:
-        self._open, self._company_in = open_repo, company_in
+        self._open, self._coworkers_in = open_repo, coworkers_in
         self._decisions: list[Decision] = []
         # By repository, the entries that the command itself will have pushed, less those popped.
         self._stashed: Counter[str] = Counter()
@@ -93,12 +93,11 @@ class Guard:
             await self._judge_stash(hazard)
 
     async def _object(self, repo: Repo, harm: str, instead: str) -> None:
-        company = await self._company_in(repo)
-        if company.coworkers or company.maybe:
-            message = (
-                f"{harm}, where {company} also working. {instead.format(name=company.free_name)}"
-            )
-            action: Action = "deny" if company.coworkers else "warn"
+        coworkers = await self._coworkers_in(repo)
+        if coworkers:
+            advice = instead.format(name=coworkers.free_name)
+            message = f"{harm}, where {coworkers} also working. {advice}"
+            action: Action = "deny" if coworkers.certain else "warn"
             self._decisions.append(_as_set(await repo.config(), action, message))
 
     async def _judge_in_place(self, hazard: Hazard, root: str) -> None:

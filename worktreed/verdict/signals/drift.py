@@ -39,21 +39,21 @@ class Drift(Finding):
         return bool(self.files or self.stash or self.settings)
 
 
-async def look(scene: VerdictContext) -> Drift:
-    before = await scene.baselines()
+async def read(context: VerdictContext) -> Drift:
+    before = await context.baselines()
     problems = list(before.problems)
-    drift, repo, checkout = Drift(), scene.repo, scene.checkout
+    drift, repo, checkout = Drift(), context.repo, context.checkout
     details = before.status.details if before.status else None
     if before.stash is not None:
-        _compare_stash(drift, before.stash, details, await scene.repo.stash())
+        _compare_stash(drift, before.stash, details, await context.repo.stash())
     if details:
-        settings = config_digests(scene.config)
+        settings = config_digests(context.config)
         drift.settings = sorted({key for key, _ in settings.items() ^ details.config.items()})
     if before.status and checkout:
         status = await repo.status(checkout)
         dirty = await dirty_files(repo, checkout, status)
         if not _is_untouched(before.status, status, dirty):
-            await read_in_thread(_compare_files, drift, scene, before.status, status, dirty)
+            await read_in_thread(_compare_files, drift, context, before.status, status, dirty)
         _compare_head(drift, before.status, status)
     elif before.status:
         problems.append("git sees no working tree here")
@@ -100,7 +100,7 @@ def _is_untouched(before: StatusBaseline, status: Status, dirty: DirtyFiles) -> 
 
 
 def _compare_files(
-    drift: Drift, scene: VerdictContext, before: StatusBaseline, status: Status, dirty: DirtyFiles
+    drift: Drift, context: VerdictContext, before: StatusBaseline, status: Status, dirty: DirtyFiles
 ) -> None:
     def edited(path: str) -> bool:
         known = before.details and before.details.files.get(path)
@@ -108,17 +108,17 @@ def _compare_files(
             return False
         if known[1] is None or stamp[0] != known[0][0]:
             return stamp[:2] != known[0][:2]
-        return content_digest(f"{scene.root}/{path}", stamp) != known[1]
+        return content_digest(f"{context.root}/{path}", stamp) != known[1]
 
     tracked = (entry for entry in status.entries if entry.is_tracked)
     entries = [entry for entry in tracked if entry not in before.entries or edited(entry.path)]
     drift.paths = [entry.path for entry in entries]
     new_lines = set(status.entries) - before.entries
-    nested = {worktree.path + "/" for worktree in scene.worktrees}
+    nested = {worktree.path + "/" for worktree in context.worktrees}
     for path in dirty.untracked:
         if (
             not before.had_untracked(path) or edited(path)
-        ) and f"{scene.root}/{path}" not in nested:
+        ) and f"{context.root}/{path}" not in nested:
             drift.paths.append(path)
             shown = map(StatusEntry.untracked, with_folders(path))
             entries.append(next(filter(new_lines.__contains__, shown), StatusEntry.untracked(path)))

@@ -30,16 +30,16 @@ class Leaks(Finding):
     leaks: list[Leak] = []
 
 
-async def look(scene: VerdictContext) -> Leaks:
-    repo, checkout = scene.repo, scene.checkout
-    others = [w for w in scene.worktrees if w.git_dir != scene.worktree.git_dir and not w.bare]
+async def read(context: VerdictContext) -> Leaks:
+    repo, checkout = context.repo, context.checkout
+    others = [w for w in context.worktrees if w.git_dir != context.worktree.git_dir and not w.bare]
     finding = Leaks(other_worktrees=len(others))
     if not (others and checkout):
         return finding
     status = await repo.status(checkout)
     dirty = await dirty_files(repo, checkout, status)
     # What the caller found here when it made its claim, it has accepted.
-    before = (await scene.baselines()).status
+    before = (await context.baselines()).status
     untracked = {path for path in dirty.untracked if not (before and before.had_untracked(path))}
     if not untracked:
         return finding
@@ -49,8 +49,8 @@ async def look(scene: VerdictContext) -> Leaks:
         else frozenset()
         for other in others
     ]
-    read = scene.read if len(untracked) * len(others) < _FEW_READS else read_in_thread
-    await read(_search, finding, scene, untracked, dict(zip(others, committed, strict=True)))
+    run = context.read if len(untracked) * len(others) < _FEW_READS else read_in_thread
+    await run(_search, finding, context, untracked, dict(zip(others, committed, strict=True)))
     return finding
 
 
@@ -63,7 +63,7 @@ async def _added(git: Git, shared: Location, ours: str | None, theirs: str) -> f
 
 def _search(
     finding: Leaks,
-    scene: VerdictContext,
+    context: VerdictContext,
     untracked: set[str],
     others: dict[Worktree, frozenset[str]],
 ) -> None:
@@ -81,8 +81,8 @@ def _search(
 
     def is_a_copy(path: str, other: Worktree) -> bool:
         """Such as a local settings file, which a new worktree is given from the main checkout."""
-        in_main = f"{scene.worktrees[0].path}/{path}"
-        return predates(f"{scene.root}/{path}", other) or predates(in_main, scene.worktree)
+        in_main = f"{context.worktrees[0].path}/{path}"
+        return predates(f"{context.root}/{path}", other) or predates(in_main, context.worktree)
 
     leaks: dict[str, Leak] = {}
     for other, committed in others.items():

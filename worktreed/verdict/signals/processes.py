@@ -1,45 +1,34 @@
-"""Other agents whose working directory is in this checkout."""
+"""The signal that reports other agents whose working directory is in this checkout."""
 
-import os
-import stat
+from typing import Annotated
 
-from worktreed.agents.process_scan import Agent, Census
+from worktreed.agents.caller import CallerIdentity
+from worktreed.agents.presence import Agent, WorktreePresence
 from worktreed.base.text import some_of
+from worktreed.base.wire import about
 from worktreed.verdict.context import Finding, VerdictContext
-from worktreed.watch.processes import user_of
 
 
 class Processes(Finding):
-    others: list[Agent] = []
-    ancestors: list[int] = []
+    """The agents that are running in the checkout, apart from the caller's own."""
+
+    others: Annotated[list[Agent], about("The other agents, one for each process tree.")] = []
+    ancestors: Annotated[list[int], about("The pids of the caller and its ancestors.")] = []
 
 
-async def look(scene: VerdictContext) -> Processes:
-    return await scene.read(_look, scene.census, scene.root)
-
-
-def _look(census: Census, root: str) -> Processes:
+async def read(context: VerdictContext) -> Processes:
+    present, caller = await context.presence()
     return Processes(
-        others=[agent for agent in census.agents_in(root) if not census.is_own_agent(agent.pid)],
-        ancestors=[process.pid for process in census.ancestors],
-        blind=_blindness(census, root),
+        others=present.other_agents(caller),
+        ancestors=list(caller.ancestors),
+        blind=_why_blind(present, caller),
     )
 
 
-def _blindness(census: Census, root: str) -> str | None:
-    if census.caller.sandboxed:
+def _why_blind(present: WorktreePresence, identity: CallerIdentity) -> str | None:
+    if identity.caller.sandboxed:
         return "this runs in a sandbox, which hides the machine's other processes"
-    if not census.caller.pid:
+    if not identity.caller.pid:
         return "the daemon runs in another pid namespace, and cannot see the caller's processes"
-    hidden = [
-        f"{census.name_of(process)} (pid {process.pid})"
-        for process in census.agents_out_of_sight()
-        if not census.is_own_agent(process.pid) and _may_write(user_of(process.pid), root)
-    ]
-    return f"the directory of {some_of(hidden)} may not be read" if hidden else None
-
-
-def _may_write(uid: int | None, root: str) -> bool:
-    """On a shared machine, another user's agent matters only if it could be working here."""
-    seen = os.stat(root)
-    return uid in (0, seen.st_uid) or bool(uid and seen.st_mode & (stat.S_IWGRP | stat.S_IWOTH))
+    unlocated = [f"{each.name} (pid {each.pid})" for each in present.unlocated_agents(identity)]
+    return f"the directory of {some_of(unlocated)} may not be read" if unlocated else None

@@ -13,7 +13,7 @@ import msgspec
 
 from worktreectl import VERSION, build
 from worktreed.agents import process_cache
-from worktreed.agents.process_scan import Caller
+from worktreed.agents.caller import Caller
 from worktreed.api.daemon import (
     Changed,
     DaemonStatus,
@@ -25,55 +25,42 @@ from worktreed.api.daemon import (
     WatchedRepo,
 )
 from worktreed.api.discover import openrpc
-from worktreed.api.method import AnyMethod, Params, method
+from worktreed.api.method import AnyMethod, Params, is_environment_too_large, method
 from worktreed.api.request_context import Reporter, RequestContext
+from worktreed.api.services import Services
 from worktreed.api.table import METHODS
 from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.logs import flush_log, log, log_path
-from worktreed.base.supervisor import Supervisor
 from worktreed.base.tasks import TaskCounter
 from worktreed.cli.command import Command, Invocation, Output, Request
 from worktreed.cli.console import Console
 from worktreed.cli.local import LEAVING, LOCAL, OTHER_BUILD
 from worktreed.cli.run import execute, read_request
 from worktreed.git.runner import Git
-from worktreed.rescue.scheduler import SnapshotScheduler
-from worktreed.rescue.snapshots import Snapshots
 from worktreed.server import memory, subscriptions
 from worktreed.server.connection import Connection
 from worktreed.server.dispatch import Dispatcher, Handler, current_request
 from worktreed.server.listener import Listener
 from worktreed.server.own_path import OwnPath
-from worktreed.store.registry import Registry
-from worktreed.tracking.tracker import Tracker
-from worktreed.verdict.taskwarrior import TaskReader
 from worktreed.watch.processes import is_confined
 
 _HEARTBEAT_S = 0.5
-_SESSION_S = 1
+_CONTEXT_LIFETIME_S = 1
 # A command line past one of these would hold up other clients, so it runs in its own process.
 # argparse takes time by the square of the number of options.
-_MAX_WORDS, _MAX_VARIABLES = 512, 4096
-_MAX_PATH_CHARACTERS, _MAX_INVOCATION_CHARACTERS = 1 << 15, 1 << 20
+_MAX_WORDS, _MAX_ARGV_CHARACTERS = 512, 1 << 20
 
 
-class Service:
+class Handlers:
     def __init__(
         self,
-        tracker: Tracker,
+        services: Services,
         listener: Listener,
         stop: Callable[[str], None],
         git: Git,
-        supervisor: Supervisor,
     ) -> None:
-        self.registry = Registry()
-        self.tasks = TaskReader()
-        self._snapshots = Snapshots()
-        self.snapshot_scheduler = SnapshotScheduler(
-            tracker, self.registry, self._snapshots, git, supervisor
-        )
+        self._services = services
         self.stopping = False
-        self._tracker = tracker
         self._listener = listener
         self._stop = stop
         self._build = build()
@@ -98,44 +85,34 @@ class Service:
         with self.requests:
             await self._dispatcher.answer(connection, message)
 
-    def _session(self, caller: Caller, reporter: Reporter, umask: int = -1) -> RequestContext:
-        return RequestContext(
-            self._tracker,
-            self.registry,
-            caller,
-            reporter,
-            umask,
-            self.tasks,
-            self._snapshots,
-            self.snapshot_scheduler.keep,
-        )
-
-    async def _socket_session(self, method: AnyMethod, connection: Connection) -> RequestContext:
+    async def _socket_context(self, method: AnyMethod, connection: Connection) -> RequestContext:
         """Kept for a moment, since looking for git takes half as long as a warm answer."""
-        session, made_at = connection.sessions.get(method.name, (None, 0.0))
-        if session and time.monotonic() - made_at < _SESSION_S:
-            return session
+        context, made_at = connection.contexts.get(method.name, (None, 0.0))
+        if context and time.monotonic() - made_at < _CONTEXT_LIFETIME_S:
+            return context
 
         async def progress(message: str) -> None:
             connection.notify("progress", Progress(method.name, message, current_request.get().id))
 
-        caller = Caller(connection.pid, self._env, is_confined(), command_line=False)
-        session = self._session(caller, Reporter(progress))
+        caller = Caller(
+            connection.pid, self._env, is_confined(), command_line=False, env_is_own=False
+        )
+        context = self._services.context_for(caller, Reporter(progress))
         # A method that needs git reports the fault itself. A subscription outlasts any one git.
         if method.name != "subscribe":
             with contextlib.suppress(Failure, OSError):
-                session = replace(session, known_git=await session.git())
-        connection.sessions[method.name] = session, time.monotonic()
-        return session
+                context = replace(context, known_git=await context.git())
+        connection.contexts[method.name] = context, time.monotonic()
+        return context
 
     async def _call(self, method: AnyMethod, connection: Connection, params: object) -> object:
-        session = await self._socket_session(method, connection)
+        context = await self._socket_context(method, connection)
         if not method.changes:
-            return await method.call(session, params)
+            return await method.call(context, params)
         if self.stopping:
             raise operational("the daemon is stopping", "connect again, and send this again")
         with self.changes:
-            return await method.call(session, params)
+            return await method.call(context, params)
 
     async def _run_command(self, connection: Connection, params: object) -> Output:
         # Before anything else, since another build's params may differ from ours.
@@ -173,30 +150,32 @@ class Service:
         )
         self._own_path.learn_from(request.invocation.env)
         caller = Caller(connection.pid, request.invocation.env, is_confined())
-        session = self._session(caller, console.reporter, request.invocation.umask)
+        context = self._services.context_for(caller, console.reporter, request.invocation.umask)
         if command.given_input:
             request.args.input = str(await connection.ask("cli.input"))
             command = command.given_input(request)
         if not command.changes:
-            return await execute(command, request, session)
+            return await execute(command, request, context)
         # A shim that gave up on us is running this change itself, and will not confirm.
         if not await connection.ask("cli.confirm") or self.stopping:
             return Output(declined=LEAVING)
         with self.changes:
             async with console.showing():
-                return await execute(command, request, session)
+                return await execute(command, request, context)
 
-    async def _subscribe(self, session: RequestContext, params: SubscribeParams) -> SubscribeResult:
+    async def _subscribe(self, context: RequestContext, params: SubscribeParams) -> SubscribeResult:
         """The worktrees of one repository, or of all, and from then on `changed` notifications."""
-        return await subscriptions.subscribe(current_request.get().connection, session, params)
+        return await subscriptions.subscribe(
+            self._services, current_request.get().connection, context, params
+        )
 
     async def _unsubscribe(
-        self, session: RequestContext, params: SubscribeParams
+        self, context: RequestContext, params: SubscribeParams
     ) -> UnsubscribeResult:
         """End this connection's subscription to one repository or, without `path`, all of them."""
-        return await subscriptions.unsubscribe(current_request.get().connection, session, params)
+        return await subscriptions.unsubscribe(current_request.get().connection, context, params)
 
-    async def _discover(self, session: RequestContext, params: Params) -> dict[str, Any]:
+    async def _discover(self, context: RequestContext, params: Params) -> dict[str, Any]:
         """This API as an OpenRPC document, with the schema of every param and result."""
         return self._openrpc
 
@@ -204,21 +183,21 @@ class Service:
     def _openrpc(self) -> dict[str, Any]:
         return openrpc(self._methods, {"changed": Changed, "progress": Progress})
 
-    async def _status(self, session: RequestContext, params: Params) -> DaemonStatus:
+    async def _status(self, context: RequestContext, params: Params) -> DaemonStatus:
         """The daemon's pid and version, and what it watches."""
         try:
-            paths = {entry.git_dir: entry.path for entry in self.registry.entries()}
+            paths = {entry.git_dir: entry.path for entry in self._services.registry.entries()}
         except (Failure, OSError) as error:
             log.warning("registry.unreadable", cause=str(error))
             paths = {}
         repos = {git_dir: WatchedRepo(path, git_dir, None, []) for git_dir, path in paths.items()}
-        for report in self._tracker.report():
+        for report in self._services.tracker.report():
             repo = repos.setdefault(
                 report.git_dir, WatchedRepo(report.git_dir, report.git_dir, None, [])
             )
             repo.watcher = report.watcher
             repo.worktrees += report.worktrees
-        watches, most = self._tracker.budget()
+        watches, most = self._services.tracker.budget()
         return DaemonStatus(
             pid=os.getpid(),
             version=VERSION,
@@ -232,30 +211,27 @@ class Service:
             repos=list(repos.values()),
         )
 
-    async def _settle(self, session: RequestContext, params: Params) -> DaemonStatus:
+    async def _settle(self, context: RequestContext, params: Params) -> DaemonStatus:
         """Do all pending background work now, then answer as `daemon.status` does."""
-        await self._tracker.settle()
-        await self.snapshot_scheduler.settle()
-        await self.tasks.refresh()
+        await self._services.tracker.settle()
+        await self._services.snapshot_scheduler.settle()
+        await self._services.tasks.refresh()
         await process_cache.sweep()
         memory.give_back()
         flush_log()
-        return await self._status(session, params)
+        return await self._status(context, params)
 
-    async def _stop_soon(self, session: RequestContext, params: Params) -> StopResult:
+    async def _stop_soon(self, context: RequestContext, params: Params) -> StopResult:
         """Take no new work, finish the running changes, and exit."""
         self._stop("daemon.stop")
         return StopResult(os.getpid())
 
 
 def _is_too_large(invocation: Invocation) -> bool:
-    argv, env = invocation.argv, invocation.env
-    return (
-        len(argv) > _MAX_WORDS
-        or len(env) > _MAX_VARIABLES
-        or len(env.get("PATH", "")) > _MAX_PATH_CHARACTERS
-        or sum(map(len, (*argv, *env, *env.values()))) > _MAX_INVOCATION_CHARACTERS
-    )
+    argv = invocation.argv
+    if len(argv) > _MAX_WORDS or sum(map(len, argv)) > _MAX_ARGV_CHARACTERS:
+        return True
+    return is_environment_too_large(invocation.env)
 
 
 async def _beat_until_hangup(connection: Connection, command: anyio.CancelScope) -> None:

@@ -1,0 +1,100 @@
+"""The process that made a request, and the agent or shell on whose behalf it did so.
+
+An agent must not be warned about itself, so every answer about who else is in a worktree first
+works out which processes are the caller's own.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from worktreed.agents.process_scan import ProcessScan
+from worktreed.watch.processes import Process, is_fork
+
+# These programs end with the command that they run, so a claim in their name would end at once.
+_WRAPPERS = frozenset(("timeout", "time", "sudo", "doas", "xargs", "flock", "uv", "uvx", "strace"))
+_SHELL = re.compile(r"-?\w*sh")
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """What the request itself tells us about its sender."""
+
+    # The pid is 0 when the caller is in a pid namespace that we cannot see into.
+    pid: int
+    env: Mapping[str, str]
+    # Whether we run in a sandbox, from which not all of the machine's processes can be seen.
+    sandboxed: bool = False
+    # Whether the caller is `worktreectl`, which acts for the process that ran it.
+    command_line: bool = True
+    # This is false for a client of the socket that sent no environment. `env` is then the daemon's.
+    env_is_own: bool = True
+
+
+# Background work has no caller, so nobody counts as its own.
+NO_CALLER = Caller(0, {})
+
+
+@dataclass(frozen=True, slots=True)
+class CallerIdentity:
+    """Where the caller stands among the machine's processes."""
+
+    caller: Caller
+    # The pids of the caller, its parent, and so on up.
+    ancestors: tuple[int, ...]
+    # The nearest agent among those ancestors, if there is one.
+    agent_pid: int | None
+    agent_name: str | None
+    # The process in whose name `claim` is made: the agent, or else the shell that ran the caller.
+    claim_pid: int
+    # The process whose hook the caller is: the agent, or else the program that had a shell run the
+    # caller. This is 0 if there is none.
+    hook_pid: int
+
+    def owns(self, lineage: Sequence[int]) -> bool:
+        """Whether a process is above the caller, or is in the process tree of the caller's agent.
+
+        `lineage` holds the pids of that process, its parent, and so on up.
+        """
+        return bool(lineage) and (lineage[0] in self.ancestors or self.agent_pid in lineage)
+
+
+def identify_caller(scan: ProcessScan, caller: Caller) -> CallerIdentity:
+    """Walk up from the caller's process. This blocks."""
+    lineage = scan.table.lineage(caller.pid)
+    ancestors = tuple(process.pid for process in lineage)
+    if agent := scan.nearest_agent(caller.pid):
+        name = scan.agent_name(agent)
+        return CallerIdentity(caller, ancestors, agent.pid, name, agent.pid, agent.pid)
+    claim_pid = hook_pid = caller.pid
+    if caller.command_line:
+        claim_pid = _claim_pid(caller, lineage)
+        hook_pid = claim_pid if caller.sandboxed else _hook_pid(lineage)
+    return CallerIdentity(caller, ancestors, None, None, claim_pid, hook_pid)
+
+
+def _claim_pid(caller: Caller, lineage: list[Process]) -> int:
+    # Claude Code's sandbox gives each command a pid namespace, and names its own pid outside it.
+    outside = caller.env.get("CLAUDE_PID", "")
+    if caller.sandboxed and re.fullmatch(r"[0-9]{1,9}", outside):
+        return int(outside)
+    return next((process.pid for process in _lasting_ancestors(lineage)), caller.pid)
+
+
+def _hook_pid(lineage: list[Process]) -> int:
+    for process in _lasting_ancestors(lineage):
+        runs_one_command = _SHELL.fullmatch(process.name) and any(
+            re.fullmatch(r"-\w*c\w*", word) for word in process.argv[1:3]
+        )
+        if not runs_one_command:
+            # A hook whose parent is the init process has been orphaned, and belongs to nobody.
+            return process.pid if process.pid > 1 else 0
+    return 0
+
+
+def _lasting_ancestors(lineage: list[Process]) -> Iterator[Process]:
+    """Yield the processes above the caller, except for subshells and wrappers."""
+    for process, parent in zip_longest(lineage[1:], lineage[2:]):
+        if process.name not in _WRAPPERS and not (parent and is_fork(process, parent)):
+            yield process

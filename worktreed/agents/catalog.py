@@ -1,0 +1,146 @@
+"""The coding agents that worktreed knows, with one entry for each.
+
+To add an agent, add an entry to `KNOWN_AGENTS`. If its hooks need answers in a new shape, also add
+one function to `hooks/formats.py`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+HookFormat = Literal["claude", "codex", "gemini", "cursor"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HookSupport:
+    """Where an agent's hooks are installed, and how they are answered."""
+
+    # The word after `worktreectl install` and `worktreectl hook`.
+    name: str
+    format: HookFormat
+    # The folder of the agent's settings, counted from the home directory.
+    folder: str
+    # The environment variable that moves that folder, if the agent has one.
+    folder_variable: str = ""
+    settings_file: str
+    # The events that we listen to. An event may have a matcher, which limits it to one tool.
+    events: Mapping[str, str | None]
+    # The event that comes before a shell command runs.
+    shell_event: str
+    # How long the agent waits for our hook, in the agent's own unit.
+    timeout: int = 10
+    # Whether the file has a `version` and lists bare commands, without matchers or timeouts.
+    lists_bare_commands: bool = False
+    # Whether the agent can hand the creation and removal of its worktrees over to a hook.
+    has_worktree_events: bool = False
+    # Whether our skills are installed beside its settings.
+    takes_skills: bool = False
+    # What `install` tells the user when it is done.
+    note_after_install: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class AgentKind:
+    """One agent program: how to recognise its processes, and how to hook into it."""
+
+    name: str
+    # A process matches if its executable, first word or script has one of these base names.
+    programs: tuple[str, ...] = ()
+    # A process also matches if one of these is part of the path of its executable or script.
+    installed_in: tuple[str, ...] = ()
+    # For a name that is too common to mean an agent unless one of these interpreters runs it.
+    only_under: tuple[str, ...] = ()
+    # A process with one of these subcommands is only a helper, and is not at work in its folder.
+    helper_subcommands: tuple[str, ...] = ()
+    # Whether it starts as a script that runs the real program. The two count as one agent.
+    has_launcher: bool = False
+    hooks: HookSupport | None = field(default=None, compare=False)
+
+
+_CLAUDE_EVENTS = {
+    **dict.fromkeys(("SessionStart", "SessionEnd", "SubagentStart", "SubagentStop")),
+    "PreToolUse": "Bash",
+}
+
+KNOWN_AGENTS = (
+    AgentKind(
+        "claude",
+        programs=("claude",),
+        installed_in=("claude/versions", "@anthropic-ai/claude-code"),
+        helper_subcommands=("daemon",),
+        hooks=HookSupport(
+            name="claude",
+            format="claude",
+            folder=".claude",
+            folder_variable="CLAUDE_CONFIG_DIR",
+            settings_file="settings.json",
+            events=_CLAUDE_EVENTS,
+            shell_event="PreToolUse",
+            has_worktree_events=True,
+            takes_skills=True,
+            note_after_install="Sessions that start from now on have the hooks.",
+        ),
+    ),
+    AgentKind(
+        "codex",
+        programs=("codex",),
+        has_launcher=True,
+        hooks=HookSupport(
+            name="codex",
+            format="codex",
+            folder=".codex",
+            folder_variable="CODEX_HOME",
+            settings_file="hooks.json",
+            events=_CLAUDE_EVENTS,
+            shell_event="PreToolUse",
+            note_after_install="Codex skips hooks until you trust them: run /hooks in it.",
+        ),
+    ),
+    AgentKind(
+        "gemini",
+        programs=("gemini",),
+        installed_in=("@google/gemini-cli",),
+        has_launcher=True,
+        hooks=HookSupport(
+            name="gemini",
+            format="gemini",
+            folder=".gemini",
+            settings_file="settings.json",
+            events={"SessionStart": None, "SessionEnd": None, "BeforeTool": "run_shell_command"},
+            shell_event="BeforeTool",
+            timeout=10_000,
+        ),
+    ),
+    AgentKind(
+        "cursor-agent",
+        programs=("cursor-agent",),
+        installed_in=("cursor-agent/versions",),
+        hooks=HookSupport(
+            name="cursor",
+            format="cursor",
+            folder=".cursor",
+            settings_file="hooks.json",
+            events=dict.fromkeys(("sessionStart", "sessionEnd", "beforeShellExecution")),
+            shell_event="beforeShellExecution",
+            lists_bare_commands=True,
+        ),
+    ),
+    AgentKind("aider", programs=("aider",)),
+    AgentKind("opencode", programs=("opencode",), installed_in=("opencode-ai",), has_launcher=True),
+    AgentKind("goose", programs=("goose",)),
+    AgentKind("amp", programs=("amp",), installed_in=("@sourcegraph/amp",)),
+    AgentKind(
+        "copilot",
+        programs=("copilot",),
+        installed_in=("@github/copilot/npm-loader.js",),
+        has_launcher=True,
+    ),
+    AgentKind(
+        "pi",
+        programs=("pi",),
+        installed_in=("pi-coding-agent/dist/cli.js",),
+        only_under=("node", "bun"),
+    ),
+)
+
+HOOKS_BY_AGENT = {kind.hooks.name: kind.hooks for kind in KNOWN_AGENTS if kind.hooks}

@@ -1,0 +1,215 @@
+"""Who is in each worktree of a repository: its agents, its claims and their sessions.
+
+This is the only place that works it out. `read_presence` makes one frozen value from one process
+scan, the claims and the stored sessions. `list`, the verdict, the guard, snapshots and removal then
+ask that value, and read nothing more. The value is the same for every caller, so subscribers share
+it. The methods that take a `CallerIdentity` tell the caller's own processes from other people's.
+"""
+
+import os
+import stat
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Annotated
+
+from worktreed.agents.caller import CallerIdentity
+from worktreed.agents.markers import ClaimState, read_claims
+from worktreed.agents.process_scan import ProcessScan
+from worktreed.agents.sessions import Session, SessionKey, read_sessions
+from worktreed.base.errors import Failure, as_failure
+from worktreed.base.wire import Model, about
+from worktreed.git.worktrees import Worktree
+from worktreed.watch.processes import Process, user_of
+
+
+class Agent(Model):
+    """An agent that is working in a worktree."""
+
+    name: Annotated[str, about("The agent's name, or `claim` for a claim by another program.")]
+    pid: Annotated[int, about("The pid of the agent's topmost process.")]
+    cwd: Annotated[str, about("The directory that it is in; for a claim, the worktree's root.")]
+
+
+@dataclass(frozen=True, slots=True)
+class AgentProcess:
+    """One process of an agent."""
+
+    name: str
+    # The pid of the agent's topmost process, which all of its processes share.
+    pid: int
+    # This is empty if we are not permitted to read it.
+    directory: str
+    # The pids from `pid` upwards.
+    lineage: tuple[int, ...]
+    # The agent processes in the same worktree that this one descends from.
+    agents_above: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class WorktreePresence:
+    """Who is in one worktree. A method raises Failure if what it needs could not be read."""
+
+    root: str
+    read_at: float
+    _processes: tuple[AgentProcess, ...] | Failure
+    _claims: tuple[ClaimState, ...] | Failure
+    # The agents that could write here, but whose directory we are not permitted to read.
+    _unlocated: tuple[AgentProcess, ...]
+    # The sessions that are in this worktree, by the pid of their process.
+    _sessions: Mapping[int, list[Session]]
+
+    def agents(self, caller: CallerIdentity) -> list[Agent]:
+        """Return one agent for each process tree whose directory is here."""
+        return [Agent(each.name, each.pid, each.directory) for each in self._trees(caller)]
+
+    def other_agents(self, caller: CallerIdentity) -> list[Agent]:
+        others = (each for each in self._trees(caller) if not caller.owns(each.lineage))
+        return [Agent(each.name, each.pid, each.directory) for each in others]
+
+    def unlocated_agents(self, caller: CallerIdentity) -> list[AgentProcess]:
+        """Return the other agents that may be here for all we know."""
+        return [each for each in self._unlocated if not caller.owns(each.lineage)]
+
+    def own_claims(self, caller: CallerIdentity) -> list[ClaimState]:
+        return [claim for claim in self._all_claims() if _is_own(claim, caller)]
+
+    def other_claims(self, caller: CallerIdentity) -> list[ClaimState]:
+        """Return the live claims of everyone but the caller."""
+        return [each for each in self._all_claims() if each.is_live and not _is_own(each, caller)]
+
+    def stale_claims(self, caller: CallerIdentity) -> list[ClaimState]:
+        return [each for each in self._all_claims() if not (each.is_live or _is_own(each, caller))]
+
+    def everyone(self, caller: CallerIdentity) -> list[Agent]:
+        """Return the agents and then the other holders of claims, the caller's own included.
+
+        Claims that cannot be read are left out, so that one worktree does not spoil a whole list.
+        """
+        found = {agent.pid: agent for agent in self.agents(caller)}
+        for claim in () if isinstance(self._claims, Failure) else self._claims:
+            if claim.pid not in found and (claim.is_live or _is_own(claim, caller)):
+                found[claim.pid] = Agent(claim.agent_name or "claim", claim.pid, self.root)
+        return list(found.values())
+
+    def is_occupied(self, caller: CallerIdentity) -> bool:
+        """Whether anyone at all, the caller included, has a claim or an agent here."""
+        return bool(self.other_claims(caller) or self.own_claims(caller) or self.agents(caller))
+
+    def sibling_sessions(self, pid: int, asker: SessionKey) -> list[Session]:
+        """Return the active sessions here, besides `asker`, of the process that hosts `asker`."""
+        sessions = self._sessions.get(pid, ())
+        return [s for s in sessions if s.key != asker and s.is_active(asker, self.read_at)]
+
+    def involves(self, caller: CallerIdentity) -> bool:
+        """Whether any answer here could differ for this caller from that for a stranger."""
+        processes = () if isinstance(self._processes, Failure) else self._processes
+        claims = () if isinstance(self._claims, Failure) else self._claims
+        return any(_is_own(claim, caller) for claim in claims) or any(
+            caller.owns(each.lineage) or not set(each.agents_above).isdisjoint(caller.ancestors)
+            for each in (*processes, *self._unlocated)
+        )
+
+    def _all_claims(self) -> tuple[ClaimState, ...]:
+        if isinstance(self._claims, Failure):
+            raise self._claims
+        return self._claims
+
+    def _trees(self, caller: CallerIdentity) -> Iterable[AgentProcess]:
+        if isinstance(self._processes, Failure):
+            raise self._processes
+        trees = {}
+        for process in self._processes:
+            # An agent hides the agents that it started. But an orchestrator above the caller's own
+            # agent must not hide the caller's siblings from the caller.
+            if all(p in caller.ancestors and p != caller.agent_pid for p in process.agents_above):
+                trees[process.pid] = process
+        return trees.values()
+
+
+def _is_own(claim: ClaimState, caller: CallerIdentity) -> bool:
+    if not claim.is_verified:
+        return claim.is_on_this_host and caller.caller.sandboxed and claim.pid == caller.claim_pid
+    # An agent that the caller's agent started is someone else once it makes a claim of its own.
+    is_of_same_agent = claim.agent_pid is not None and claim.agent_pid == caller.agent_pid
+    return claim.is_live and (claim.pid in caller.ancestors or is_of_same_agent)
+
+
+@dataclass(frozen=True, slots=True)
+class Presence:
+    """Who is in the worktrees of one repository, at one moment."""
+
+    _by_git_dir: Mapping[str, WorktreePresence]
+
+    def of(self, worktree: Worktree) -> WorktreePresence:
+        return self._by_git_dir[worktree.git_dir]
+
+    def involves(self, caller: CallerIdentity) -> bool:
+        return any(worktree.involves(caller) for worktree in self._by_git_dir.values())
+
+    def covers(self, worktree: Worktree) -> bool:
+        found = self._by_git_dir.get(worktree.git_dir)
+        return found is not None and found.root == worktree.path
+
+
+def read_presence(scan: ProcessScan, worktrees: Iterable[Worktree]) -> Presence:
+    """Read who is in these worktrees. This blocks.
+
+    A question about one worktree passes only that one, so that its cost does not grow with the
+    number of the others.
+    """
+    return Presence({worktree.git_dir: _read_worktree(scan, worktree) for worktree in worktrees})
+
+
+def _read_worktree(scan: ProcessScan, worktree: Worktree) -> WorktreePresence:
+    root, git_dir = worktree.path, worktree.git_dir
+    processes: tuple[AgentProcess, ...] | Failure
+    claims: tuple[ClaimState, ...] | Failure
+    unlocated: tuple[AgentProcess, ...] = ()
+    pids: set[int] = set()
+    try:
+        processes, unlocated = _agent_processes(scan, root), _unlocated_agents(scan, root)
+        pids.update(process.pid for process in processes)
+    except OSError as error:
+        processes = as_failure(error)
+    try:
+        claims = tuple(read_claims(git_dir, scan))
+        pids.update(claim.pid for claim in claims if claim.is_live)
+    except OSError as error:
+        claims = as_failure(error)
+    sessions = {pid: [s for s in read_sessions(pid) if s.git_dir == git_dir] for pid in pids}
+    return WorktreePresence(root, time.time(), processes, claims, unlocated, sessions)
+
+
+def _agent_processes(scan: ProcessScan, root: str) -> tuple[AgentProcess, ...]:
+    here = scan.agents_in(root)
+    pids = {process.pid for process, _directory in here}
+    found = []
+    for process, directory in here:
+        top = scan.top_process_of(process)
+        above = tuple(pid for pid in _lineage(scan, process)[1:] if pid in pids)
+        name = scan.agent_name(process) or ""
+        found.append(AgentProcess(name, top.pid, directory, _lineage(scan, top), above))
+    return tuple(found)
+
+
+def _unlocated_agents(scan: ProcessScan, root: str) -> tuple[AgentProcess, ...]:
+    return tuple(
+        AgentProcess(scan.agent_name(process) or "", process.pid, "", _lineage(scan, process))
+        for process in scan.agents_in_unreadable_directories
+        if _may_write(user_of(process.pid), root)
+    )
+
+
+def _lineage(scan: ProcessScan, process: Process) -> tuple[int, ...]:
+    return tuple(each.pid for each in scan.table.lineage(process.pid))
+
+
+def _may_write(uid: int | None, root: str) -> bool:
+    """On a shared machine, another user's agent matters only if it could be working here."""
+    try:
+        seen = os.stat(root)
+    except OSError:
+        # A missing worktree has nobody in it, and that must not make the scan fail.
+        return False
+    return uid in (0, seen.st_uid) or bool(uid and seen.st_mode & (stat.S_IWGRP | stat.S_IWOTH))

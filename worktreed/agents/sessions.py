@@ -1,0 +1,78 @@
+"""The stored list of an agent process's sessions, and of the worktree that each is working in.
+
+A session is one conversation with an agent, or one subagent of that conversation. One process may
+host several. The hooks keep the list in a file in the state directory, named after the pid, so that
+a hook that runs without the daemon shares it. Losing a file loses no work, because claims end with
+their process. Everything here blocks.
+"""
+
+import contextlib
+
+import msgspec
+
+from worktreed.base.atomic_write import write_own_file
+from worktreed.base.deleting import delete_own_file
+from worktreed.base.paths import names_in, read_text, state_dir
+from worktreed.base.wire import Model, from_json, to_json
+from worktreed.watch.processes import birth
+
+# An agent may never announce the end of a subagent or of a cleared session. So a session that has
+# been silent for this long no longer counts.
+_MAX_SILENCE_S = 1800
+
+
+class SessionKey(msgspec.Struct, frozen=True):
+    """Tells one session of a process from its others."""
+
+    id: str
+    # This is empty for the main conversation.
+    subagent: str
+
+
+class Session(msgspec.Struct, frozen=True, rename="camel"):
+    """One row of the stored list."""
+
+    id: str
+    subagent: str
+    # The git directory of the worktree that the session is in.
+    git_dir: str
+    # When a hook last reported the session, in seconds since the epoch.
+    seen: float
+
+    @property
+    def key(self) -> SessionKey:
+        return SessionKey(self.id, self.subagent)
+
+    def is_active(self, asker: SessionKey, now: float) -> bool:
+        """A conversation is silent while its subagent works, so it is active to that subagent."""
+        is_askers_parent = self.id == asker.id and not self.subagent
+        return is_askers_parent or now - self.seen < _MAX_SILENCE_S
+
+
+class _SessionsFile(Model):
+    # This tells the process that wrote the file from a later one with the same pid.
+    birth: str | None
+    sessions: list[Session]
+
+
+def sessions_dir() -> str:
+    return f"{state_dir()}/sessions"
+
+
+def read_sessions(pid: int) -> list[Session]:
+    """A file that is missing, damaged or left by another process counts as empty."""
+    with contextlib.suppress(OSError, ValueError):
+        if text := read_text(f"{sessions_dir()}/{pid}"):
+            stored = from_json(text, _SessionsFile)
+            return stored.sessions if stored.birth == birth(pid) else []
+    return []
+
+
+def write_sessions(pid: int, sessions: list[Session]) -> None:
+    """This also deletes the files of ended processes. The caller holds the folder's lock."""
+    folder = sessions_dir()
+    content = to_json(_SessionsFile(birth(pid), sessions)).encode()
+    write_own_file(f"{folder}/{pid}", content, durable=False)
+    for name in names_in(folder):
+        if name.isdecimal() and birth(int(name)) is None:
+            delete_own_file(f"{folder}/{name}")

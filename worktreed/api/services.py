@@ -1,0 +1,48 @@
+"""Builds the objects that live as long as the daemon does, and connects them to each other.
+
+An in-process run needs none of them: it uses the defaults of `RequestContext`.
+"""
+
+import weakref
+
+from worktreed.agents.caller import Caller
+from worktreed.api.request_context import Reporter, RequestContext
+from worktreed.api.subscription_feed import RepoFeed
+from worktreed.base.supervisor import Supervisor
+from worktreed.git.runner import Git
+from worktreed.rescue.scheduler import SnapshotScheduler
+from worktreed.rescue.snapshots import Snapshots
+from worktreed.store.registry import Registry
+from worktreed.tracking.tracker import Tracker
+from worktreed.verdict.taskwarrior import TaskReader
+
+
+class Services:
+    """The daemon's caches, stores and background workers."""
+
+    def __init__(self, supervisor: Supervisor, git: Git) -> None:
+        self.tracker = Tracker(supervisor, git.tuning)
+        self.registry = Registry()
+        self.tasks = TaskReader()
+        self.snapshots = Snapshots()
+        self.snapshot_scheduler = SnapshotScheduler(
+            self.tracker, self.registry, self.snapshots, git, supervisor
+        )
+        # A feed lasts for as long as a subscriber holds it.
+        self._feeds = weakref.WeakValueDictionary[tuple[str, str], RepoFeed]()
+
+    def context_for(self, caller: Caller, reporter: Reporter, umask: int = -1) -> RequestContext:
+        return RequestContext(
+            source=self.tracker,
+            registry=self.registry,
+            caller=caller,
+            reporter=reporter,
+            umask=umask,
+            tasks=self.tasks,
+            snapshots=self.snapshots,
+            keep=self.snapshot_scheduler.keep,
+        )
+
+    def feed_for(self, context: RequestContext, git_dir: str, path: str) -> RepoFeed:
+        """Every subscriber's context has the daemon's environment, so any of them suits a feed."""
+        return self._feeds.setdefault((git_dir, path), RepoFeed(context, git_dir, path))
