@@ -1,1 +1,1 @@
-"""Facts about each repository, read directly or kept fresh in a cache."""
+"""Provides facts about each repository, either straight from git or from an up-to-date cache."""

@@ -1,15 +1,20 @@
-"""How features get facts: one interface, answered by git directly or from the cache."""
+"""Defines `Repo`, the one interface through which features get facts about a repository.
+
+A fact is anything that is read from the repository, such as a status or the list of branches.
+`DirectRepo` asks git every time. In the daemon, `CachedRepo` (repo_cache.py) reuses a fact until
+something that it depends on changes.
+"""
 
 import copy
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Protocol, Self, TypeVar, TypeVarTuple
+from typing import Annotated, Protocol, Self, TypeVar, TypeVarTuple
 
 from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import Wakeup, read_in_thread
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.git import discovery
 from worktreed.git.config import Config, read_config
 from worktreed.git.history import ReflogEntry
@@ -30,7 +35,7 @@ _STASH_TOPICS = topics.of_refs(STASH, f"logs/{STASH}")
 
 
 class Repo(ABC):
-    """A repository as one request sees it, from `here`."""
+    """A repository as one request sees it. `here` is the checkout that the request is about."""
 
     def __init__(self, git: Git, here: Location) -> None:
         self.git = git
@@ -53,40 +58,43 @@ class Repo(ABC):
         *args: *Args,
         only_latest: bool = False,
     ) -> Value:
-        """`read(git, *args)`, or its earlier result if none of the topics has changed since.
+        """Return `read(git, *args)`, or its earlier result if no topic has changed since.
 
-        `only_latest` is for a read whose earlier arguments will not come again.
+        The topics in `depends_on` name the parts of the git directory that the result depends on
+        (see topics.py). Pass `only_latest` if earlier arguments will not be used again, so that
+        only the newest result is kept.
         """
 
     def is_local(self, path: str) -> bool:
-        """Whether it is known to be on a local disk, where a read cannot hang."""
+        """Return whether the path is known to be on a local disk, where a read cannot hang."""
         return False
 
     async def derive(self, location: Location, status: Status, read: Derivation[Value]) -> Value:
-        """`read(git, location, status)`, or its earlier result if no file has changed since."""
+        """Return `read(git, location, status)`, or its earlier result if no file has changed."""
         return await read(self.git, location, status)
 
     def keep_fresh(  # noqa: B027
         self, location: Location, work: Callable[["Repo"], Awaitable[None]]
     ) -> None:
-        """Where there is a cache, have `work` read its facts again after each change."""
+        """If there is a cache, run `work` after each change, so that its facts stay cached."""
 
     async def renewed(self) -> Self:
-        """As a request that arrived now would see it."""
+        """Return the repository as a request that arrived now would see it."""
         return self
 
     def touched_since(self, location: Location, since: int) -> tuple[int, set[str] | None]:
-        """A mark for next time, and the paths touched since the mark `since`.
+        """Return the logical time now, and the paths that changed after the time `since`.
 
-        None if that is unknown, or if HEAD, the index or the rules have changed too.
+        Pass the returned time as `since` in the next call. The paths are None if they are unknown,
+        or if HEAD, the index, or the ignore or attribute rules have changed too.
         """
         return 0, None
 
-    def listen(self, location: Location, bell: Wakeup) -> None:  # noqa: B027
-        """Where there is a watch, have each change ring `bell`, for as long as that lives."""
+    def listen(self, location: Location, wakeup: Wakeup) -> None:  # noqa: B027
+        """If the checkout is watched, wake `wakeup` on each change, for as long as it exists."""
 
     def seen_from(self, here: Location) -> Self:
-        """The same request's view, from another of the repository's checkouts."""
+        """Return the same request's view from another of the repository's checkouts."""
         view = copy.copy(self)
         view.here = here
         return view
@@ -98,7 +106,7 @@ class Repo(ABC):
         return await self.remember(topics.REFS, read_refs, self.here.shared)
 
     async def worktrees(self) -> tuple[Worktree, ...]:
-        """The main checkout comes first."""
+        """Return the repository's worktrees, with the main checkout first."""
         main, *linked = await self.remember(topics.WORKTREES, read_worktrees, self.here.shared)
         # For a submodule or a separate git directory, git lists that directory as the checkout.
         if main.path == self.here.common_dir and not main.bare:
@@ -109,9 +117,10 @@ class Repo(ABC):
         return (main, *linked)
 
     async def checkout_of(self, worktree: Worktree) -> Location | None:
-        """None unless the worktree's directory and its admin directory point at each other.
+        """Return the worktree's location, or None unless its folder and git directory match.
 
-        Without its `.git` file a nested worktree would pass for the checkout around it.
+        The two must point at each other. Without this check, a nested worktree that has lost its
+        `.git` file would be taken for the checkout around it.
         """
         try:
             location = await self.locate(worktree.path)
@@ -128,7 +137,7 @@ class Repo(ABC):
 
 
 class DirectRepo(Repo):
-    """Asks git every time. The only kind on which a removal may rely."""
+    """A Repo that asks git every time. A removal may rely only on this kind."""
 
     async def locate(self, path: str) -> Location:
         return await discovery.locate(self.git, path)
@@ -150,25 +159,42 @@ class DirectRepo(Repo):
 
 
 class TreeReport(Model):
-    path: str
-    cached: bool
-    reason: str | None
-    watches: int
-    changes: int
-    full_refreshes: int
-    partial_refreshes: int
+    """The state of the daemon's cache for one worktree."""
+
+    path: Annotated[str, about("The absolute path of the worktree's root.")]
+    cached: Annotated[
+        bool, about("True if the cache can answer for this worktree, and false if git is asked.")
+    ]
+    reason: Annotated[
+        str | None, about("Why the cache cannot answer. It is null when `cached` is true.")
+    ]
+    watches: Annotated[
+        int, about("The number of directories watched in the worktree and its submodules.")
+    ]
+    changes: Annotated[
+        int, about("The number of file events seen in the worktree since its watch last started.")
+    ]
+    full_refreshes: Annotated[
+        int, about("How many times the cache has run `git status` on the whole worktree.")
+    ]
+    partial_refreshes: Annotated[
+        int, about("How many times the cache has run `git status` on the changed paths alone.")
+    ]
 
 
 class RepoReport(Model):
+    """The state of one repository's cache. `watcher` names its file-event backend."""
+
     git_dir: str
     watcher: str
     worktrees: list[TreeReport]
 
 
 class RepoSource(Protocol):
-    """Where repositories come from: the daemon's tracker, or `DirectSource`."""
+    """Opens repositories. The daemon uses its Tracker, and other processes use `DirectSource`."""
 
-    async def open(self, git: Git, path: str, *, fresh: bool = False) -> Repo: ...
+    async def open(self, git: Git, path: str, *, fresh: bool = False) -> Repo:
+        """Return the repository that `path` is in. With `fresh`, bypass the cache."""
 
     def forget(self, path: str) -> None:
         """Stop watching the worktree with this root, or the repository with this git directory."""
@@ -178,11 +204,13 @@ class RepoSource(Protocol):
 
 
 class DirectSource:
+    """A RepoSource without a cache, for commands that run without the daemon."""
+
     async def open(self, git: Git, path: str, *, fresh: bool = False) -> DirectRepo:
         return DirectRepo(git, await discovery.locate(git, path))
 
     def forget(self, path: str) -> None:
-        """Nothing is watched in-process."""
+        """Do nothing, because nothing is watched without the daemon."""
 
     def warm(self, git: Git, path: str) -> None:
-        """Nothing is watched in-process."""
+        """Do nothing, because nothing is watched without the daemon."""

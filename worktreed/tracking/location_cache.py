@@ -1,4 +1,4 @@
-"""Remembers which checkout a path belongs to, for as long as git's answer cannot differ."""
+"""Remembers which checkout a path belongs to, for as long as git's answer cannot have changed."""
 
 import contextlib
 import os
@@ -13,95 +13,111 @@ from worktreed.tracking.memo import now
 from worktreed.tracking.repo_watch import RepoWatch
 from worktreed.tracking.topics import Topics
 from worktreed.watch.mounts import Mounts
-from worktreed.watch.probe import identity
+from worktreed.watch.probe import directory_identity
 
-_MAX_PLACES = 4096
+_MAX_ENTRIES = 4096
 _VALID_HEAD = re.compile(r"(ref: refs/\S+|[0-9a-f]{40}|[0-9a-f]{64})\n")
 
 
 @dataclass(slots=True)
-class _Place:
+class _CachedLocation:
+    """git's answer for one path, with what is needed to check that the answer still holds."""
+
     location: Location
     depends_on: Topics
-    head: Topics
-    # Taken before git was asked, at `asked_at`.
+    head_topics: Topics
+    # This is the result of `_stamp` from just before git was asked, at the logical time `asked_at`.
     stamp: list[object] | None
     asked_at: int
 
 
 class LocationCache:
-    def __init__(self, repo: RepoWatch, mounts: Mounts) -> None:
-        self._repo = repo
+    """Caches the result of `discovery.locate` for paths in one repository."""
+
+    def __init__(self, repo_watch: RepoWatch, mounts: Mounts) -> None:
+        self._repo_watch = repo_watch
         self._mounts = mounts
-        self._known: dict[str, _Place] = {}
+        self._entries: dict[str, _CachedLocation] = {}
 
     async def locate(self, path: str) -> Location:
-        """The repository has been polled since the request arrived."""
-        # Only a known path is touched here: an unknown one might lead to a hung mount.
-        place = self._known.get(path)
-        stamp = _stamp(path, place.location) if place else None
+        """Return the path's checkout. The caller has polled the repository for this request."""
+        # Only a known path is examined here, because an unknown one might lead to a hung mount.
+        entry = self._entries.get(path)
+        stamp = _stamp(path, entry.location) if entry else None
         if (
-            place
+            entry
             and stamp
-            and stamp == place.stamp
-            and place.asked_at > self._repo.changed_at(place.depends_on)
-            and (place.asked_at > self._repo.changed_at(place.head) or self._survives_head(place))
+            and stamp == entry.stamp
+            and entry.asked_at > self._repo_watch.changed_at(entry.depends_on)
+            and (
+                entry.asked_at > self._repo_watch.changed_at(entry.head_topics)
+                or self._is_valid_after_head_change(entry)
+            )
         ):
-            return place.location
-        self._known.pop(path, None)
+            return entry.location
+        self._entries.pop(path, None)
         asked_at = now()
-        location = await discovery.locate(self._repo.git, path)
-        self.note(path, location, stamp if place and place.location == location else None, asked_at)
+        location = await discovery.locate(self._repo_watch.git, path)
+        self.add(path, location, stamp if entry and entry.location == location else None, asked_at)
         return location
 
-    def _survives_head(self, place: _Place) -> bool:
-        """To git's discovery one valid HEAD is as good as another, unless config follows it."""
-        began, config = now(), self._repo.last_config(place.location)
+    def _is_valid_after_head_change(self, entry: _CachedLocation) -> bool:
+        """Return whether the entry is still valid although HEAD has changed.
+
+        To git's discovery, one valid HEAD is as good as another, unless the configuration depends
+        on the branch.
+        """
+        began, config = now(), self._repo_watch.last_config(entry.location)
         if config is None or config.follows_branch:
             return False
         with contextlib.suppress(OSError):
-            if _VALID_HEAD.fullmatch(read_text(f"{place.location.git_dir}/HEAD") or ""):
-                place.asked_at = began
+            if _VALID_HEAD.fullmatch(read_text(f"{entry.location.git_dir}/HEAD") or ""):
+                entry.asked_at = began
                 return True
         return False
 
     def forget(self, location: Location) -> None:
-        for path in [path for path, place in self._known.items() if place.location == location]:
-            del self._known[path]
+        for path in [path for path, entry in self._entries.items() if entry.location == location]:
+            del self._entries[path]
 
     def knows(self, path: str) -> bool:
-        return path in self._known
+        return path in self._entries
 
     def roots(self) -> set[str]:
-        return {str(place.location) for place in self._known.values()}
+        return {str(entry.location) for entry in self._entries.values()}
 
-    def note(
+    def add(
         self, path: str, location: Location, stamp: list[object] | None = None, asked_at: int = 0
     ) -> None:
         if (
-            self._repo.watcher.exact
-            and location.common_dir == self._repo.common_dir
+            self._repo_watch.watcher.exact
+            and location.common_dir == self._repo_watch.common_dir
             and location.root
             and self._mounts.is_local(location.root)
             and self._mounts.is_local(path)
         ):
-            if len(self._known) >= _MAX_PLACES:
-                del self._known[next(iter(self._known))]
+            if len(self._entries) >= _MAX_ENTRIES:
+                del self._entries[next(iter(self._entries))]
             layout = topics.of_admin(location, "commondir", "config.worktree")
-            self._known[path] = _Place(location, layout, topics.of_head(location), stamp, asked_at)
+            self._entries[path] = _CachedLocation(
+                location, layout, topics.of_head(location), stamp, asked_at
+            )
 
 
 def _stamp(path: str, location: Location) -> list[object] | None:
-    """All that git's discovery reads on its way up from `path`. None if that is not simple."""
+    """Return the state of all that git's discovery reads on its way up from `path`.
+
+    Return None if the layout is not simple enough for that.
+    """
     root = location.require_root()
     directory = _real_path(path)
     if not is_within(directory, root):
         return None
-    stamp: list[object] = [directory, identity(root), identity(f"{root}/.git")]
+    stamp: list[object] = [directory, directory_identity(root), directory_identity(f"{root}/.git")]
     while directory != root:
         if os.path.lexists(f"{directory}/.git") or os.path.lexists(f"{directory}/HEAD"):
             return None
-        stamp.append(identity(directory))
+        stamp.append(directory_identity(directory))
         directory = os.path.dirname(directory)
     if location.git_dir != f"{root}/.git":
         try:
@@ -110,16 +126,16 @@ def _stamp(path: str, location: Location) -> list[object] | None:
             return None
         if pointer is None:
             return None
-        stamp += [pointer, _real_path(location.git_dir), identity(location.git_dir)]
+        stamp += [pointer, _real_path(location.git_dir), directory_identity(location.git_dir)]
     return stamp
 
 
 def _real_path(path: str) -> str:
-    """Several times quicker than `realpath` for one that is real already."""
-    up = path
-    while up:
-        parent, slash, name = up.rpartition("/")
-        if not slash or name in ("", ".", "..") or os.path.islink(up):
+    """Resolve a path as `realpath` does, but several times faster if it is already real."""
+    ancestor = path
+    while ancestor:
+        parent, slash, name = ancestor.rpartition("/")
+        if not slash or name in ("", ".", "..") or os.path.islink(ancestor):
             return os.path.realpath(path)
-        up = parent
+        ancestor = parent
     return path

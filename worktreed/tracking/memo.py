@@ -1,8 +1,9 @@
-"""The logical clock, and values that know whether they are still current.
+"""Provides the logical clock, and memos: cached values that know whether they are current.
 
-One rule keeps the cache exact: a value is current if the read that produced it *began* after
-the last change to anything it depends on. A change is stamped when we learn of it, which is
-never before it happened, so the rule can only err towards reading again.
+The logical clock, `now`, is a counter that rises with each call. One rule keeps the cache exact: a
+value is current if the read that produced it *began* after the last change to anything that it
+depends on. A change gets its time when we learn of it, which is never before it happened, so the
+rule can only err towards reading again.
 """
 
 import itertools
@@ -21,6 +22,8 @@ _MAX_MEMOS = 10_000
 
 
 class Memo(Generic[Value]):
+    """One cached value. `began` is the logical time at which its read began, or 0 before any."""
+
     value: Value
 
     def __init__(self) -> None:
@@ -31,9 +34,10 @@ class Memo(Generic[Value]):
     async def get(
         self, changed_at: Callable[[], int], read: Callable[[], Awaitable[Value]]
     ) -> Value:
-        """`changed_at` returns `now()` when it cannot know.
+        """Return the value, and call `read` first unless the value is current.
 
-        Callers queue, and share any read that began after they arrived.
+        `changed_at` returns the time of the last change that matters, or `now()` if it cannot know.
+        Concurrent callers queue, and share any read that began after they arrived.
         """
         if self.began > changed_at():
             return self.value
@@ -41,7 +45,7 @@ class Memo(Generic[Value]):
         async with self._lock:
             if self.began > min(arrived, changed_at()):
                 return self.value
-            # A failure is shared like a value, but never kept for those who come later.
+            # Queued callers share a failure as they would a value, but a later caller tries again.
             if self._failed and self._failed[0] > arrived:
                 raise self._failed[1]
             began = now()
@@ -55,34 +59,42 @@ class Memo(Generic[Value]):
 
 
 class Memos:
-    """By the read and its arguments. Most name a commit, so they stay true and fall out of use."""
+    """An LRU cache of memos, keyed by the read function and its arguments.
+
+    Most keys name a commit. Such a memo never becomes outdated, and only falls out of use.
+    """
 
     def __init__(self) -> None:
-        # The first is the one longest unused.
+        # The least recently used memo comes first.
         self._known: dict[tuple[object, ...], Memo[Any]] = {}
         self._latest: dict[object, tuple[object, Memo[Any]]] = {}
 
-    def of(self, key: tuple[object, ...]) -> Memo[Any]:
+    def get_or_create(self, key: tuple[object, ...]) -> Memo[Any]:
         known = self._known.pop(key, None)
         memo = self._known[key] = known or Memo()
         if len(self._known) > _MAX_MEMOS:
             del self._known[next(iter(self._known))]
         return memo
 
-    def latest_of(self, read: object, args: object) -> Memo[Any]:
+    def get_or_replace(self, read: object, args: object) -> Memo[Any]:
+        """Return the only memo kept for `read`, and replace it if the arguments have changed."""
         known = self._latest.get(read)
         if known is None or known[0] != args:
             known = self._latest[read] = args, Memo()
         return known[1]
 
-    def exceed_the_needs_of(self, worktrees: int) -> bool:
-        return len(self._known) > _needs_of(worktrees)
+    def exceeds_capacity(self, worktree_count: int) -> bool:
+        return len(self._known) > _capacity(worktree_count)
 
-    def trim_to_the_needs_of(self, worktrees: int) -> None:
-        if self.exceed_the_needs_of(worktrees):
-            self._known = dict(list(self._known.items())[-_needs_of(worktrees) :])
+    def trim_to_capacity(self, worktree_count: int) -> None:
+        if self.exceeds_capacity(worktree_count):
+            self._known = dict(list(self._known.items())[-_capacity(worktree_count) :])
 
 
-def _needs_of(worktrees: int) -> int:
-    """Some for the repository, a dozen or so for each worktree, and at most three for each pair."""
-    return 64 + 20 * worktrees + 3 * worktrees * (worktrees - 1) // 2
+def _capacity(worktree_count: int) -> int:
+    """Return how many memos to keep for a repository with this many worktrees.
+
+    The repository needs some, each worktree a dozen or so, and each pair of worktrees at most
+    three.
+    """
+    return 64 + 20 * worktree_count + 3 * worktree_count * (worktree_count - 1) // 2

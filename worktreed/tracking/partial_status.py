@@ -1,10 +1,13 @@
-"""A status that looks only at what changed.
+"""Updates a cached status by running `git status` on the changed paths alone.
 
-While HEAD, the index and the rules stand, a touched path can change the entries of only one
-*unit*: the shallowest path at or above it that is no tracked directory, or else that tracked
-directory itself. git gives the status of those units, and the other entries are kept. Loading the
-index is most of its time, so it is given an excerpt. Wherever entries can depend on one another,
-as with renames, plain status answers.
+While HEAD, the index and the ignore and attribute rules are unchanged, a changed path can affect
+the status entries of only one *scope*. The scope is the shallowest path at or above the changed
+path that is not a tracked directory. If there is no such path, the scope is the changed directory
+itself. git gives the status of those scopes, and all other entries are kept.
+
+Loading the index takes most of git's time, so git is given an excerpt that has only the entries in
+the scopes. Wherever entries can depend on one another, as with renames, the caller has to run a
+full status instead.
 """
 
 import bisect
@@ -23,38 +26,41 @@ from worktreed.git.status import Status, StatusEntry, read_status
 from worktreed.tracking.memo import now
 from worktreed.tracking.tree_watch import TreeWatch
 
-# git matches each entry against each unit.
-_MAX_UNITS = 100
+# The scopes are limited, because git matches each index entry against each of them.
+_MAX_SCOPES = 100
 _MAX_ENTRIES = 2000
 _CONFIG = {"core.splitIndex": "false", "core.untrackedCache": "false"}
-# No entry can have this path, and with no pathspec at all git would look at everything.
-_NOTHING = ".git"
+# This pathspec matches nothing, since no entry can have the path. It is used when there is no
+# scope, because with no pathspec at all git would scan everything.
+_MATCH_NOTHING = ".git"
 # git prints changes, then conflicts, then untracked files, each in the order of their bytes.
 _SECTIONS = _CHANGES, _CONFLICTS, _UNTRACKED = range(3)
 
 
 class PartialStatus:
-    def __init__(self, watch: TreeWatch, fewest_files: int) -> None:
+    """Runs partial statuses for one worktree, and keeps the map of its index that they need."""
+
+    def __init__(self, watch: TreeWatch, min_files: int) -> None:
         self._watch = watch
-        self._fewest_files = fewest_files
+        self._min_files = min_files
         self._index_path = f"{watch.location.git_dir}/index"
         self._map: tuple[IndexMap, tuple[int, ...]] | None = None
         self._mapped_at = 0
 
-    def can_follow(self, began: int) -> bool:
-        """Whether it may be able to bring up to date a status that began then."""
-        is_mapped = self._map is not None and not self.wants_map
-        return is_mapped and self._suits() and began > self._watch.last_full_invalidation()
+    def can_update(self, began: int) -> bool:
+        """Return whether a status read at the logical time `began` may be partially updated."""
+        is_mapped = self._map is not None and not self.needs_index_map
+        return is_mapped and self._is_supported() and began > self._watch.last_full_invalidation()
 
     @property
-    def wants_map(self) -> bool:
-        return self._suits() and self._mapped_at < self._watch.last_index_change()
+    def needs_index_map(self) -> bool:
+        return self._is_supported() and self._mapped_at < self._watch.last_index_change()
 
-    def _suits(self) -> bool:
-        config, tracked = self._watch.config, self._watch.coverage.tracked
+    def _is_supported(self) -> bool:
+        config, tracked = self._watch.config, self._watch.dirs.tracked
         return (
             config is not None
-            and tracked.file_count >= max(self._fewest_files, 1)
+            and tracked.file_count >= max(self._min_files, 1)
             and not tracked.skips_worktree
             and not config.is_true("core.ignoreCase")
             and not config.is_true("core.sparseCheckout")
@@ -71,40 +77,53 @@ class PartialStatus:
         self._mapped_at = began
 
     async def status(self, git: Git, before: Status, began: int) -> Status | None:
-        """None if plain status has to answer. Call only while the watch is complete."""
+        """Return `before` brought up to date, or None if a full status is needed.
+
+        `began` is the logical time at which the read of `before` began. Call this method only while
+        the watch is complete.
+        """
         watch = self._watch
-        if not self.can_follow(began):
+        if not self.can_update(began):
             return None
-        touched = watch.coverage.touched_since(began)
-        units = outermost({self._unit_of(path.rstrip("/")) for path in touched})
-        if len(units) > _MAX_UNITS or ".gitmodules" in units or _may_join_a_rename(before, units):
+        touched = watch.dirs.touched_since(began)
+        scopes = outermost({self._scope_of(path.rstrip("/")) for path in touched})
+        if (
+            len(scopes) > _MAX_SCOPES
+            or ".gitmodules" in scopes
+            or _may_affect_a_rename(before, scopes)
+        ):
             return None
-        if _may_have_another_name(watch.location.require_root(), touched):
-            watch.coverage.reset()
+        if _may_have_hard_links(watch.location.require_root(), touched):
+            watch.dirs.invalidate_all()
             return None
         try:
-            part = await self._status_of(git, units)
+            part = await self._status_of(git, scopes)
         except (OSError, UnsupportedIndex, GitFailure, RecursionError):
             return None
-        # Or this would be a mixture of two states.
-        watch.repo.poll()
-        if part.head != before.head or not self.can_follow(began):
+        # Check that HEAD, the index and the rules did not change while git ran. Otherwise the
+        # result would be a mixture of two states.
+        watch.repo_watch.poll()
+        if part.head != before.head or not self.can_update(began):
             return None
-        kept, outdated = _split(before.entries, units)
+        kept, outdated = _split(before.entries, scopes)
         # Nothing has been staged, so a difference means that git did not read the excerpt.
         if _staged(outdated) != _staged(part.entries):
             return None
         for entry in part.entries:
-            bisect.insort(kept, entry, key=_order)
+            bisect.insort(kept, entry, key=_sort_key)
         return replace(part, entries=tuple(kept))
 
-    def _unit_of(self, path: str) -> str:
-        directories = self._watch.coverage.tracked.directories
-        return min((up for up in upward(path) if up not in directories), key=len, default=path)
+    def _scope_of(self, path: str) -> str:
+        directories = self._watch.dirs.tracked.directories
+        return min(
+            (ancestor for ancestor in upward(path) if ancestor not in directories),
+            key=len,
+            default=path,
+        )
 
-    async def _status_of(self, git: Git, units: Collection[str]) -> Status:
+    async def _status_of(self, git: Git, scopes: Collection[str]) -> Status:
         with anonymous_file() as excerpt:
-            content, written_ns = self._excerpt(units)
+            content, written_ns = self._excerpt(scopes)
             if excerpt.write(content) != len(content):
                 raise UnsupportedIndex
             # git distrusts entries that are as new as the index, so the excerpt keeps its time.
@@ -114,47 +133,54 @@ class PartialStatus:
                 self._watch.location,
                 "--no-renames",
                 "--",
-                *(f":(literal){unit}" for unit in units or [_NOTHING]),
+                *(f":(literal){scope}" for scope in scopes or [_MATCH_NOTHING]),
                 config=_CONFIG,
                 env={"GIT_INDEX_FILE": f"/proc/self/fd/{fd}"},
                 pass_fds=[fd],
             )
 
-    def _excerpt(self, units: Collection[str]) -> tuple[bytes, int]:
-        """And when the index was written."""
+    def _excerpt(self, scopes: Collection[str]) -> tuple[bytes, int]:
+        """Return an index excerpt for the scopes, and the real index's mtime in nanoseconds."""
         assert self._map
         index, stamp = self._map
         with open_regular(self._index_path) as file:
             if _stamp(file.fileno()) != stamp:
                 raise UnsupportedIndex
 
-            def starting(prefix: str) -> Iterator[IndexEntry]:
+            def entries_with_prefix(prefix: str) -> Iterator[IndexEntry]:
                 start = os.fsencode(prefix)
                 following = index.starting_at(file.fileno(), start)
                 return itertools.takewhile(lambda entry: entry.path.startswith(start), following)
 
-            def named(path: str) -> Iterator[IndexEntry]:
-                return itertools.takewhile(lambda e: e.path == os.fsencode(path), starting(path))
+            def entries_at(path: str) -> Iterator[IndexEntry]:
+                return itertools.takewhile(
+                    lambda e: e.path == os.fsencode(path), entries_with_prefix(path)
+                )
 
-            within = (e for u in units for e in itertools.chain(named(u), starting(f"{u}/")))
+            within = (
+                e
+                for scope in scopes
+                for e in itertools.chain(entries_at(scope), entries_with_prefix(f"{scope}/"))
+            )
             entries = set(itertools.islice(within, _MAX_ENTRIES))
             if len(entries) == _MAX_ENTRIES or not all(entry.is_plain for entry in entries):
                 raise UnsupportedIndex
-            # git reads these from the index when the working tree lacks them.
-            entries.update(named(".gitmodules"))
-            for directory in {""} | {up for unit in units for up in upward(os.path.dirname(unit))}:
-                entries.update(named(beneath(directory, ".gitattributes")))
+            # git reads these two files from the index when the working tree lacks them.
+            entries.update(entries_at(".gitmodules"))
+            ancestors = {path for scope in scopes for path in upward(os.path.dirname(scope))}
+            for directory in {""} | ancestors:
+                entries.update(entries_at(beneath(directory, ".gitattributes")))
             if not all(entry.is_merged for entry in entries):
                 raise UnsupportedIndex
-        return index.build_excerpt(entries, set(map(os.fsencode, units))), stamp[0]
+        return index.build_excerpt(entries, set(map(os.fsencode, scopes))), stamp[0]
 
 
 def _stamp(file: int) -> tuple[int, ...]:
-    seen = os.fstat(file)
-    return seen.st_mtime_ns, seen.st_ctime_ns, seen.st_ino, seen.st_size
+    info = os.fstat(file)
+    return info.st_mtime_ns, info.st_ctime_ns, info.st_ino, info.st_size
 
 
-def _may_join_a_rename(status: Status, units: Collection[str]) -> bool:
+def _may_affect_a_rename(status: Status, scopes: Collection[str]) -> bool:
     for entry in status.entries:
         if entry.is_untracked or entry.is_conflicted:
             continue
@@ -162,21 +188,25 @@ def _may_join_a_rename(status: Status, units: Collection[str]) -> bool:
         if entry.unstaged_change in ("A", "R", "C"):
             return True
         ends = (entry.path, entry.origin) if entry.origin else ()
-        if ends and any(up in units for end in ends for up in upward(end)):
+        if ends and any(ancestor in scopes for end in ends for ancestor in upward(end)):
             return True
     return False
 
 
-def _may_have_another_name(root: str, touched: set[str]) -> bool:
-    """A write raises an event for only the hard link that it went through."""
+def _may_have_hard_links(root: str, touched: set[str]) -> bool:
+    """Return whether a changed file may have another hard link.
+
+    A write raises an event only for the link that it went through, so a change under the other name
+    would be missed.
+    """
     paths = [f"{root}/{path}".rstrip("/") for path in touched]
     folders = {f"{root}/{path[:-1]}" for path in touched if path.endswith("/")}
     for path in paths:
         with contextlib.suppress(OSError):
-            seen = os.lstat(path)
-            if stat.S_ISREG(seen.st_mode) and seen.st_nlink > 1:
+            info = os.lstat(path)
+            if stat.S_ISREG(info.st_mode) and info.st_nlink > 1:
                 return True
-            if stat.S_ISDIR(seen.st_mode) and path in folders:
+            if stat.S_ISDIR(info.st_mode) and path in folders:
                 with os.scandir(path) as entries:
                     inside = [entry.path for entry in itertools.islice(entries, _MAX_ENTRIES)]
                 paths += inside
@@ -186,21 +216,22 @@ def _may_have_another_name(root: str, touched: set[str]) -> bool:
     return False
 
 
-def _order(entry: StatusEntry) -> tuple[int, bytes]:
+def _sort_key(entry: StatusEntry) -> tuple[int, bytes]:
     section = _UNTRACKED if entry.is_untracked else _CONFLICTS if entry.is_conflicted else _CHANGES
     return section, os.fsencode(entry.path)
 
 
 def _split(
-    entries: tuple[StatusEntry, ...], units: Collection[str]
+    entries: tuple[StatusEntry, ...], scopes: Collection[str]
 ) -> tuple[list[StatusEntry], list[StatusEntry]]:
-    """Those outside the units, and those inside."""
+    """Return the entries that are outside the scopes, and those that are inside."""
     outside, inside = list(entries), []
-    for unit, section in itertools.product(map(os.fsencode, units), _SECTIONS):
-        # NUL is the first byte, and `0` follows the slash.
-        for low, high in ((unit, unit + b"\0"), (unit + b"/", unit + b"0")):
+    for scope, section in itertools.product(map(os.fsencode, scopes), _SECTIONS):
+        # The first range covers the path itself, because NUL sorts first. The second covers all
+        # beneath it, because `0` is the byte after the slash.
+        for low, high in ((scope, scope + b"\0"), (scope + b"/", scope + b"0")):
             start, end = (
-                bisect.bisect_left(outside, (section, p), key=_order) for p in (low, high)
+                bisect.bisect_left(outside, (section, p), key=_sort_key) for p in (low, high)
             )
             inside += outside[start:end]
             del outside[start:end]

@@ -1,6 +1,7 @@
-"""One repository's cached facts, for callers whose git has one fingerprint.
+"""Caches the facts about one repository, and defines the `Repo` that answers from that cache.
 
-Their PATHs may differ, so whatever a request needs is read with that request's own git.
+Callers share a cache if their `Git.fingerprint` is the same. Their PATHs may still differ, so
+whatever a request needs is read with that request's own `Git`.
 """
 
 import contextlib
@@ -34,35 +35,37 @@ Args = TypeVarTuple("Args")
 
 
 class RepoCache:
+    """Holds one repository's watch, its remembered facts and a TreeCache for each worktree."""
+
     def __init__(
         self,
         git: Git,
         common_dir: str,
         watcher: Watcher,
-        surroundings: SharedResources,
+        resources: SharedResources,
         supervisor: Supervisor,
     ) -> None:
-        self.watch = RepoWatch(watcher, git, common_dir, self._ring_trees)
-        self.places = LocationCache(self.watch, surroundings.mounts)
+        self.watch = RepoWatch(watcher, git, common_dir, self._notify_trees)
+        self.locations = LocationCache(self.watch, resources.mounts)
         self.trees: dict[Location, TreeCache] = {}
-        self.asked_at = self.opened_at = time.monotonic()
+        self.last_used_at = self.opened_at = time.monotonic()
         self.closed = False
-        self.mounts = surroundings.mounts
-        self._surroundings = surroundings
+        self.mounts = resources.mounts
+        self._resources = resources
         self._supervisor = supervisor
         self._memos = Memos()
-        self._scopes: list[anyio.CancelScope] = []
-        # For worktrees on a network mount when the repository is not.
-        self._poller: Watcher | None = None
-        self._start(watcher)
+        self._cancel_scopes: list[anyio.CancelScope] = []
+        # This watcher polls the worktrees that are on a network mount when the repository is not.
+        self._polling_watcher: Watcher | None = None
+        self._start_watcher(watcher)
 
     async def barrier(self) -> None:
-        """After this, every change that finished before the call has marked its facts stale."""
+        """Invalidate the facts affected by every change that finished before this call."""
         self.watch.poll()
-        await self.complete()
+        await self.complete_watch()
 
-    async def complete(self) -> None:
-        """Watch all of the git directory. Until then, every fact is read from git."""
+    async def complete_watch(self) -> None:
+        """Watch all of the git directory. Until that is done, every fact is read from git."""
         if self.watch.watcher.exact and not self.watch.complete:
             await self.watch.update()
 
@@ -71,25 +74,29 @@ class RepoCache:
         for tree in list(self.trees.values()):
             self.drop(tree)
         self.watch.close()
-        for scope in self._scopes:
+        for scope in self._cancel_scopes:
             scope.cancel()
 
     def drop(self, tree: TreeCache) -> None:
         tree.close()
         if self.trees.get(tree.location) is tree:
             del self.trees[tree.location]
-            self.places.forget(tree.location)
+            self.locations.forget(tree.location)
 
     def trim(self) -> None:
-        """Blocks, but only on a local disk. Elsewhere no memo is ever current."""
-        if self._memos.exceed_the_needs_of(1):
+        """Drop the least recently used memos, down to a number that suits the worktree count.
+
+        Counting the worktrees blocks, so they are counted only on a local disk. On other disks no
+        memo is ever current.
+        """
+        if self._memos.exceeds_capacity(1):
             local = self.watch.watcher.exact
             linked = names_in(f"{self.watch.common_dir}/worktrees") if local else []
-            self._memos.trim_to_the_needs_of(1 + len(linked))
+            self._memos.trim_to_capacity(1 + len(linked))
 
     def overlaps(self, point: str) -> bool:
-        """Whether a mount at `point` would change what any of our paths leads to."""
-        paths = [self.watch.common_dir, *map(str, self.trees), *self.places.roots()]
+        """Return whether a mount at `point` would change what any of our paths leads to."""
+        paths = [self.watch.common_dir, *map(str, self.trees), *self.locations.roots()]
         return any(is_within(path, point) or is_within(point, path) for path in paths)
 
     def tree(self, git: Git, location: Location) -> TreeCache | None:
@@ -103,7 +110,8 @@ class RepoCache:
         try:
             return await tree.status(git)
         except Failure:
-            # Otherwise the fault may lie in this caller's PATH, and not in the worktree.
+            # The worktree is dropped only if the PATHs match. Otherwise the fault may lie in this
+            # caller's PATH, and not in the worktree.
             if git.search_path == tree.git.search_path:
                 self.drop(tree)
             raise
@@ -117,19 +125,21 @@ class RepoCache:
         only_latest: bool = False,
     ) -> Value:
         if not self.watch.complete:
-            await self.complete()
+            await self.complete_watch()
         memos = self._memos
-        memo: Memo[Value] = memos.latest_of(read, args) if only_latest else memos.of((read, *args))
+        memo: Memo[Value] = (
+            memos.get_or_replace(read, args) if only_latest else memos.get_or_create((read, *args))
+        )
         if memo.began > self.watch.changed_at(depends_on):
             return memo.value
         return await memo.get(partial(self.watch.changed_at, depends_on), lambda: read(git, *args))
 
     async def settle(self) -> None:
-        """Finish now what the background would get to."""
+        """Finish now the refreshes that the background tasks would do later."""
         await self.barrier()
         for tree in list(self.trees.values()):
             with contextlib.suppress(Failure):
-                if await self._still_here(tree):
+                if await self._still_exists(tree):
                     await tree.catch_up()
                     continue
             self.drop(tree)
@@ -138,12 +148,12 @@ class RepoCache:
         trees = [tree.report() for tree in self.trees.values()]
         return RepoReport(self.watch.common_dir, self.watch.watcher.name, trees)
 
-    def _ring_trees(self) -> None:
+    def _notify_trees(self) -> None:
         for tree in self.trees.values():
             tree.note_change()
 
-    def _start(self, watcher: Watcher) -> None:
-        self._scopes.append(scope := anyio.CancelScope())
+    def _start_watcher(self, watcher: Watcher) -> None:
+        self._cancel_scopes.append(scope := anyio.CancelScope())
 
         async def run() -> None:
             with scope:
@@ -157,43 +167,48 @@ class RepoCache:
     def _open_tree(self, git: Git, location: Location) -> TreeCache:
         watcher = self.watch.watcher
         if watcher.exact and not self.mounts.is_local(location.require_root()):
-            if self._poller is None:
-                self._poller = PortableWatcher(polling=True)
-                self._start(self._poller)
-            watcher = self._poller
-        tree = TreeCache(self.watch, watcher, git, location, self._surroundings)
+            if self._polling_watcher is None:
+                self._polling_watcher = PortableWatcher(polling=True)
+                self._start_watcher(self._polling_watcher)
+            watcher = self._polling_watcher
+        tree = TreeCache(self.watch, watcher, git, location, self._resources)
         self.trees[location] = tree
-        self._supervisor.run_once("refresh", partial(self._tend, tree), path=location.root)
+        self._supervisor.run_once(
+            "refresh", partial(self._keep_tree_fresh, tree), path=location.root
+        )
         return tree
 
-    async def _tend(self, tree: TreeCache) -> None:
-        """Once the tree is dropped, the next request or subscriber's look opens it again."""
+    async def _keep_tree_fresh(self, tree: TreeCache) -> None:
+        """Keep the worktree's cache fresh, and drop it when that ends.
+
+        The next request, or the next update for a subscriber, opens a dropped worktree again.
+        """
         try:
-            with tree.scope:
-                await tree.tend(partial(self._still_here, tree))
+            with tree.cancel_scope:
+                await tree.refresh_continuously(partial(self._still_exists, tree))
         finally:
             self.drop(tree)
 
-    async def _still_here(self, tree: TreeCache) -> bool:
+    async def _still_exists(self, tree: TreeCache) -> bool:
         await self.barrier()
-        return await self.places.locate(tree.location.require_root()) == tree.location
+        return await self.locations.locate(tree.location.require_root()) == tree.location
 
 
 class CachedRepo(Repo):
-    """Made for one request, just after the repository has been polled."""
+    """A Repo that answers from the cache. It is made for one request, just after a poll."""
 
     def __init__(self, cache: RepoCache, git: Git, here: Location) -> None:
         super().__init__(git, here)
         self._cache = cache
 
     async def locate(self, path: str) -> Location:
-        return await self._cache.places.locate(path)
+        return await self._cache.locations.locate(path)
 
     async def status(self, location: Location) -> Status:
         return await self._cache.status(self.git, location)
 
     async def config(self) -> Config:
-        await self._cache.complete()
+        await self._cache.complete_watch()
         return await self._cache.watch.config(self.here)
 
     async def remember(
@@ -223,17 +238,17 @@ class CachedRepo(Repo):
         tree = self._cache.tree(self.git, location)
         return tree.touched_since(since) if tree else (0, None)
 
-    def listen(self, location: Location, bell: Wakeup) -> None:
+    def listen(self, location: Location, wakeup: Wakeup) -> None:
         if tree := self._cache.tree(self.git, location):
-            tree.listeners.add(bell)
+            tree.listeners.add(wakeup)
 
     def keep_fresh(self, location: Location, work: Callable[[Repo], Awaitable[None]]) -> None:
         if tree := self._cache.tree(self.git, location):
-            tree.follow(partial(work, _Unasked(self._cache, tree)))
+            tree.run_after_refresh(partial(work, _BackgroundRepo(self._cache, tree)))
 
 
-class _Unasked(CachedRepo):
-    """One worktree's view, for background work."""
+class _BackgroundRepo(CachedRepo):
+    """One worktree's view for background work, whose reads do not count as use of the worktree."""
 
     def __init__(self, cache: RepoCache, tree: TreeCache) -> None:
         super().__init__(cache, tree.git, tree.location)
@@ -241,4 +256,4 @@ class _Unasked(CachedRepo):
 
     async def status(self, location: Location) -> Status:
         assert location == self.here
-        return await self._tree.status_unasked()
+        return await self._tree.background_status()

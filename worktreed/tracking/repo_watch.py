@@ -1,4 +1,8 @@
-"""Sees every change to a repository's git directory, and to the config and rules outside it."""
+"""Watches a repository's git directory, and the configuration and rule files outside it.
+
+Each change is recorded under its topics (see topics.py), with the time of the logical clock (see
+memo.py). The caches compare those times with the times of their own reads.
+"""
 
 import os
 import re
@@ -26,16 +30,21 @@ _WATCHED = re.compile(
     r"|worktrees(/[^/]+(/(logs|reftable|info))?)?",
     re.DOTALL,
 )
-# Splits a path into the worktree's admin directory, if any, and the rest.
-_ADMIN = re.compile(r"(worktrees/[^/]+/)?(.*)", re.DOTALL)
+# This splits a path into the worktree's own git directory, if any, and the rest.
+_ADMIN_AND_REST = re.compile(r"(worktrees/[^/]+/)?(.*)", re.DOTALL)
 _CHANGES_EVERYTHING = re.compile(r"config|shallow|objects|refs/replace(/.*)?", re.DOTALL)
 _DESCRIBES_WORKTREE = {"HEAD", "locked", "gitdir", "commondir", TOKEN_FILE, *OPERATION_FILES}
-# Changes behind a link of one of these names would go unseen.
-_UNLINKABLE = {"packed-refs", "index", "shallow", "config.worktree"}
+# None of these files may be a symbolic link, because changes to the link's target would go unseen.
+_MUST_NOT_BE_LINKS = {"packed-refs", "index", "shallow", "config.worktree"}
 _MAX_TOPICS = 50_000
 
 
 class RepoWatch:
+    """Records when each topic of one repository last changed.
+
+    `problem` says why the repository cannot be watched, and is None if it can be.
+    """
+
     def __init__(
         self, watcher: Watcher, git: Git, common_dir: str, on_change: Callable[[], None]
     ) -> None:
@@ -46,22 +55,24 @@ class RepoWatch:
         self._on_change = on_change
         self._watches = WatchSet(watcher, common_dir, self._on_event)
         self._changed_at = {EVERYTHING: now()}
-        self.touched_at = 0
+        self.any_changed_at = 0
         self._probes: dict[str, Probe] = {}
-        self._probed_at = 0
+        self._probe_added_at = 0
         self._configs: dict[Location, Memo[Config]] = {}
         self._lock = anyio.Lock(fast_acquire=True)
 
     @property
     def complete(self) -> bool:
+        """Return whether every directory that matters is being watched."""
         return self._watches.complete and self.problem is None
 
     @property
     def trusted(self) -> bool:
+        """Return whether no event can be missed, so that cached facts may be used."""
         return self.watcher.exact and self.complete
 
     def last_change(self, depends_on: Topics) -> int:
-        """The last one that we heard of."""
+        """Return the logical time of the last known change to any of the topics."""
         last, changed_at = 0, self._changed_at
         for topic in depends_on:
             if topic in changed_at and changed_at[topic] > last:
@@ -69,26 +80,28 @@ class RepoWatch:
         return last
 
     def changed_at(self, depends_on: Topics) -> int:
-        """The latest moment at which one can have happened."""
+        """Return the latest logical time at which any of the topics can have changed."""
         return self.last_change(depends_on) if self.trusted else now()
 
     def poll(self) -> None:
-        """Learn of every change that has finished."""
+        """Record every change that has finished by now."""
         if not self.watcher.exact:
             return
         self.watcher.drain()
         if self._watches.root_replaced():
             self._on_event("", "", FileChange.DIRECTORY)
-        # A list, so that every probe takes a new look.
+        # The list keeps `any` from stopping early, so that every probe records its file's new
+        # state.
         if any([probe.changed() for probe in self._probes.values()]):  # noqa: C419
-            self.touch(EVERYTHING)
+            self.mark_changed(EVERYTHING)
 
-    def touch(self, *changed: str) -> None:
+    def mark_changed(self, *changed: str) -> None:
+        """Record that these topics have just changed."""
         if len(self._changed_at) > _MAX_TOPICS:
             self._changed_at.clear()
             changed = (EVERYTHING,)
-        self.touched_at = now()
-        self._changed_at.update(dict.fromkeys(changed, self.touched_at))
+        self.any_changed_at = now()
+        self._changed_at.update(dict.fromkeys(changed, self.any_changed_at))
         self._on_change()
 
     def close(self) -> None:
@@ -104,7 +117,7 @@ class RepoWatch:
             except (CannotWatch, OSError) as error:
                 self.problem = describe(error) if isinstance(error, OSError) else str(error)
                 await self._watches.drop({""})
-                self._watches.schedule("")
+                self._watches.schedule_rescan("")
 
     async def config(self, location: Location) -> Config:
         memo = self._configs.get(location) or self._configs.setdefault(location, Memo())
@@ -113,7 +126,7 @@ class RepoWatch:
         )
 
     def last_config(self, location: Location) -> Config | None:
-        """None unless HEAD alone has changed since it was read."""
+        """Return the cached configuration, or None if more than HEAD has changed since its read."""
         memo, files = self._configs.get(location), topics.of_admin(location, "config.worktree")
         return memo.value if memo and memo.began > self.changed_at(files) else None
 
@@ -125,61 +138,61 @@ class RepoWatch:
         while True:
             began = now()
             config = await read_config(self.git, location)
-            self._probe(config.files - {f"{location.git_dir}/config.worktree"})
-            if self._probed_at < began:
+            self._add_probes(config.files - {f"{location.git_dir}/config.worktree"})
+            if self._probe_added_at < began:
                 return config
 
-    def _probe(self, paths: frozenset[str] | set[str]) -> None:
+    def _add_probes(self, paths: frozenset[str] | set[str]) -> None:
         if self.watcher.exact:
             for path in paths - self._probes.keys():
                 self._probes[path] = Probe(path)
-                self._probed_at = now()
+                self._probe_added_at = now()
 
     async def _scan(self, directories: set[str]) -> None:
         if "" in directories:
             own = ("config", "info/exclude", "info/attributes", "info/grafts")
-            self._probe({f"{self.common_dir}/{name}" for name in own})
-            self._probe(await standard_files(self.git))
+            self._add_probes({f"{self.common_dir}/{name}" for name in own})
+            self._add_probes(await standard_files(self.git))
         await self._watches.drop(directories)
-        await finish_in_thread(self._enter_all, list(directories))
-        # Whatever happened there before the watches were in place raised no event.
+        await finish_in_thread(self._watch_recursively, list(directories))
+        # Changes made in these directories before their watches were in place raised no event.
         for directory in directories:
-            self._touch_directory(directory)
+            self._mark_directory_changed(directory)
 
-    def _enter_all(self, queue: list[str]) -> None:
+    def _watch_recursively(self, queue: list[str]) -> None:
         for directory in queue:
             if os.path.islink(beneath(self.common_dir, directory)):
                 raise CannotWatch(f"{self.common_dir}/{directory} is a symbolic link")
-            for entry in self._watches.enter(directory) or ():
+            for entry in self._watches.watch_and_list(directory) or ():
                 path = beneath(directory, entry.name)
                 if entry.is_symlink():
-                    if entry.name in _UNLINKABLE or _WATCHED.fullmatch(path):
+                    if entry.name in _MUST_NOT_BE_LINKS or _WATCHED.fullmatch(path):
                         queue.append(path)
                 elif entry.is_dir() and _WATCHED.fullmatch(path):
                     queue.append(path)
 
-    def _touch_directory(self, path: str) -> None:
-        self.touch(EVERYTHING if _CHANGES_EVERYTHING.fullmatch(path) else path)
+    def _mark_directory_changed(self, path: str) -> None:
+        self.mark_changed(EVERYTHING if _CHANGES_EVERYTHING.fullmatch(path) else path)
         if path != STORE_DIRECTORY:
-            self.touch(ANY_REF, ANY_WORKTREE)
+            self.mark_changed(ANY_REF, ANY_WORKTREE)
 
     def _on_event(self, directory: str, name: str, change: FileChange) -> None:
         path = beneath(directory, name)
         if change is FileChange.DIRECTORY and _WATCHED.fullmatch(path):
-            self._watches.schedule(path)
-            self._touch_directory(path)
+            self._watches.schedule_rescan(path)
+            self._mark_directory_changed(path)
         elif name.endswith(".lock"):
             return
         elif _CHANGES_EVERYTHING.fullmatch(path):
-            self.touch(EVERYTHING)
+            self.mark_changed(EVERYTHING)
         elif directory.endswith("reftable") and not directory.startswith(("refs/", "logs/")):
-            self.touch(directory, ANY_REF)
+            self.mark_changed(directory, ANY_REF)
         elif path == "packed-refs" or path.startswith("refs/"):
-            self.touch(path, ANY_REF)
+            self.mark_changed(path, ANY_REF)
         elif directory == STORE_DIRECTORY:
-            self.touch(directory)
-        elif own := _ADMIN.fullmatch(path):
+            self.mark_changed(directory)
+        elif own := _ADMIN_AND_REST.fullmatch(path):
             if own[2] in _DESCRIBES_WORKTREE or own[2] == "config.worktree":
-                self.touch(path, ANY_WORKTREE)
+                self.mark_changed(path, ANY_WORKTREE)
             elif own[2] in ("index", "info/sparse-checkout") or own[2].startswith("logs/"):
-                self.touch(path)
+                self.mark_changed(path)

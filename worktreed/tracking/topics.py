@@ -1,7 +1,8 @@
-"""Names for what a fact depends on.
+"""Defines topics, which name the parts of a git directory that a cached fact depends on.
 
-A topic is a path relative to the common git directory, or one of the groups below. A fact that
-depends on a path also depends on each directory above it, up to EVERYTHING.
+A topic is a path relative to the common git directory, or one of the groups below. When a file
+changes, its topics are marked as changed, and the facts that depend on them are read again. A fact
+that depends on a path also depends on each directory above it, up to EVERYTHING.
 """
 
 from worktreed.base.caches import cached_while_busy
@@ -10,14 +11,15 @@ from worktreed.git.location import Location
 
 Topics = tuple[str, ...]
 
-# Also touched by whatever can change any answer: config, rules, grafts, lost events.
+# This topic is the git directory itself. It is also marked by whatever can change any answer: the
+# configuration, ignore and attribute rules, grafts and lost events.
 EVERYTHING = ""
 ANY_REF = "<refs>"
 ANY_WORKTREE = "<worktrees>"
 STORE_DIRECTORY = "worktreed"
 
-# Facts about given commits, which only shallow history and replaced objects can change. In a
-# reftable, a replacement looks like any other change to a ref.
+# HISTORY is for facts about given commits, which only shallow history and replaced objects can
+# change. It includes the reftable, where a replacement looks like any other change to a ref.
 HISTORY: Topics = (EVERYTHING, "reftable")
 REFS: Topics = (EVERYTHING, ANY_REF)
 WORKTREES: Topics = (EVERYTHING, ANY_REF, ANY_WORKTREE)
@@ -40,11 +42,11 @@ def of_refs(*refs: str) -> Topics:
 
 @cached_while_busy
 def of_admin(location: Location, *names: str) -> Topics:
-    """Files in one worktree's own git directory."""
+    """Return the topics of files in one worktree's own git directory."""
     admin = location.git_dir[len(location.common_dir) + 1 :]
     return of_paths(*(beneath(admin, name) for name in names))
 
 
 def of_head(location: Location) -> Topics:
-    """Where HEAD points, and with that the configuration, which can depend on the branch."""
+    """Return the topics of HEAD and of the configuration, which can depend on the branch."""
     return of_admin(location, "HEAD", "reftable", "commondir", "config.worktree")

@@ -1,4 +1,4 @@
-"""The daemon's source of facts: a cache for each repository that has been asked about."""
+"""Keeps the daemon's caches: one for each repository that a client has asked about."""
 
 import os
 import sys
@@ -25,39 +25,44 @@ from worktreed.watch.watcher import Watcher
 if TYPE_CHECKING or sys.platform == "linux":
     from worktreed.watch.inotify import InotifyWatcher, WatchBudget
 
-# Callers whose environments differ in a way that git notices each get a cache, up to this many.
+# Callers whose environments differ in a way that git notices each get their own cache of a
+# repository, up to this many.
 _MAX_ENVIRONMENTS = 3
 _MAX_PATHS = 16_384
 
 
 class Tracker:
+    """The daemon's RepoSource. It creates and closes the caches, and shares watches among them."""
+
     def __init__(self, supervisor: Supervisor, tuning: Tuning) -> None:
         self._supervisor = supervisor
         self._tuning = tuning
         self._mounts = Mounts()
-        self._surroundings = SharedResources(tuning, self._mounts, self._make_room)
-        wanted = tuning.watcher != "watchfiles" and sys.platform == "linux"
-        self._budget = WatchBudget(tuning.max_watches) if wanted else None
+        self._resources = SharedResources(tuning, self._mounts, self._free_watches)
+        use_inotify = tuning.watcher != "watchfiles" and sys.platform == "linux"
+        self._budget = WatchBudget(tuning.max_watches) if use_inotify else None
         self._caches: dict[str, list[RepoCache]] = {}
-        # Only a guess at where to look first: the cache's own places check it.
+        # This is only a guess at which cache to try first. That cache's LocationCache checks the
+        # guess.
         self._last_found: dict[tuple[object, str], RepoCache] = {}
 
     async def open(self, git: Git, path: str, *, fresh: bool = False) -> Repo:
         if fresh:
             location = await discovery.locate(git, path)
-            # Whoever asks for this doubts the cache, and the next answer must not go back on it.
-            for doubted in self._caches.get(location.common_dir, ()):
-                doubted.watch.touch(EVERYTHING)
+            # A caller that asks for a fresh answer doubts the cache. Invalidate the cache, so that
+            # the next cached answer cannot be older than this one.
+            for outdated in self._caches.get(location.common_dir, ()):
+                outdated.watch.mark_changed(EVERYTHING)
             return DirectRepo(git, location)
 
-        self._follow_mounts()
+        self._close_caches_on_changed_mounts()
         key = git.fingerprint, path
         cache = self._last_found.get(key)
-        if cache and not cache.closed and not self._due_another_try(cache):
+        if cache and not cache.closed and not self._should_retry_watch(cache):
             await cache.barrier()
-            location = await cache.places.locate(path)
+            location = await cache.locations.locate(path)
             if location.common_dir == cache.watch.common_dir:
-                cache.asked_at = time.monotonic()
+                cache.last_used_at = time.monotonic()
                 return CachedRepo(cache, git, location)
         else:
             location = await discovery.locate(git, path)
@@ -67,13 +72,13 @@ class Tracker:
         if len(self._last_found) >= _MAX_PATHS:
             self._last_found.clear()
         self._last_found[key] = cache
-        cache.asked_at = time.monotonic()
-        cache.places.note(path, location)
+        cache.last_used_at = time.monotonic()
+        cache.locations.add(path, location)
         cache.watch.poll()
         return CachedRepo(cache, git, location)
 
     def forget(self, path: str) -> None:
-        for cache in self._all():
+        for cache in self._all_caches():
             if cache.watch.common_dir == path:
                 self._close(cache)
             for tree in [tree for tree in cache.trees.values() if tree.location.root == path]:
@@ -91,28 +96,30 @@ class Tracker:
                     await repo.status(location)
 
     async def settle(self) -> None:
-        self._follow_mounts()
-        for cache in self._all():
+        """Finish all pending background work on the caches."""
+        self._close_caches_on_changed_mounts()
+        for cache in self._all_caches():
             await cache.settle()
         self.tidy()
 
     def tidy(self) -> None:
-        for cache in self._all():
+        """Close the caches of deleted repositories, and trim the other caches."""
+        for cache in self._all_caches():
             with error_boundary("cache_tidy", path=cache.watch.common_dir):
                 if cache.watch.watcher.exact and not os.path.isdir(cache.watch.common_dir):
                     self._close(cache)
                 else:
                     cache.trim()
-        self._last_found = {k: v for k, v in self._last_found.items() if v.places.knows(k[1])}
+        self._last_found = {k: v for k, v in self._last_found.items() if v.locations.knows(k[1])}
 
     def budget(self) -> tuple[int, int | None]:
-        """The watches in use, and the most that may be."""
-        return (self._budget.used, self._budget.most) if self._budget else (0, None)
+        """Return the number of inotify watches in use, and their limit if inotify is used."""
+        return (self._budget.used, self._budget.limit) if self._budget else (0, None)
 
     def report(self) -> list[RepoReport]:
-        return [cache.report() for cache in self._all() if not cache.closed]
+        return [cache.report() for cache in self._all_caches() if not cache.closed]
 
-    def _all(self) -> list[RepoCache]:
+    def _all_caches(self) -> list[RepoCache]:
         return [cache for caches in self._caches.values() for cache in caches]
 
     def _close(self, cache: RepoCache) -> None:
@@ -126,27 +133,29 @@ class Tracker:
     def _is_idle(self, since: float) -> bool:
         return time.monotonic() - since > self._tuning.idle_seconds
 
-    def _due_another_try(self, cache: RepoCache) -> bool:
+    def _should_retry_watch(self, cache: RepoCache) -> bool:
+        """Return whether watching failed long enough ago to try again with a new cache."""
         return cache.watch.problem is not None and self._is_idle(cache.opened_at)
 
-    def _follow_mounts(self) -> None:
-        if points := self._mounts.moved_points():
-            for cache in self._all():
+    def _close_caches_on_changed_mounts(self) -> None:
+        if points := self._mounts.changed_points():
+            for cache in self._all_caches():
                 if any(map(cache.overlaps, points)):
                     self._close(cache)
 
     def _cache_for(self, git: Git, location: Location) -> RepoCache | None:
+        """Find or create the cache for this caller. Return None if git must be asked directly."""
         common_dir = location.common_dir
         if location.linked and os.path.dirname(location.git_dir) != f"{common_dir}/worktrees":
             return None
         for cache in list(self._caches.get(common_dir, ())):
-            if cache.closed or self._due_another_try(cache):
+            if cache.closed or self._should_retry_watch(cache):
                 self._close(cache)
             elif cache.watch.git.fingerprint == git.fingerprint:
                 return cache
         if len(others := self._caches.get(common_dir, [])) >= _MAX_ENVIRONMENTS:
-            least_used = min(others, key=lambda cache: cache.asked_at)
-            if not self._is_idle(least_used.asked_at):
+            least_used = min(others, key=lambda cache: cache.last_used_at)
+            if not self._is_idle(least_used.last_used_at):
                 return None
             self._close(least_used)
         try:
@@ -154,7 +163,7 @@ class Tracker:
         except OSError as error:
             log.warning("watch.unavailable", path=common_dir, reason=describe(error))
             return None
-        cache = RepoCache(git, common_dir, watcher, self._surroundings, self._supervisor)
+        cache = RepoCache(git, common_dir, watcher, self._resources, self._supervisor)
         self._caches.setdefault(common_dir, []).append(cache)
         log.info("watch.started", path=common_dir, watcher=watcher.name)
         return cache
@@ -165,14 +174,18 @@ class Tracker:
             return InotifyWatcher(self._budget)
         return PortableWatcher(polling=not local)
 
-    def _make_room(self, watches: int, asked_before: float) -> bool:
-        trees = [(tree, cache) for cache in self._all() for tree in cache.trees.values()]
+    def _free_watches(self, watches: int, used_before: float) -> bool:
+        """Drop idle worktrees, the longest idle first, until this many watches are free.
+
+        Return whether any watch was freed.
+        """
+        trees = [(tree, cache) for cache in self._all_caches() for tree in cache.trees.values()]
         freed = 0
-        for tree, cache in sorted(trees, key=lambda pair: pair[0].asked_at):
+        for tree, cache in sorted(trees, key=lambda pair: pair[0].last_used_at):
             if (
                 freed >= watches
-                or tree.asked_at >= asked_before
-                or not self._is_idle(tree.asked_at)
+                or tree.last_used_at >= used_before
+                or not self._is_idle(tree.last_used_at)
             ):
                 break
             freed += tree.watch.watch_count()

@@ -1,4 +1,9 @@
-"""One worktree's status, kept current."""
+"""Caches one worktree's status, and refreshes it in the background after files change.
+
+The cached status is used only while the watch is *trusted*: its backend misses no event, and every
+directory that matters is watched. Otherwise each request runs git. Names that end in `_at` hold
+either seconds of `time.monotonic` or a time of the logical clock in memo.py.
+"""
 
 import copy
 import os
@@ -35,71 +40,77 @@ Value = TypeVar("Value")
 
 _SETTLE_S = 0.05
 _MAX_SETTLE_ROUNDS = 20
-# Background work rests this many times as long as it ran, and twice that each time nobody asked.
+# After a background refresh, the task rests this many times as long as the refresh took. The rest
+# doubles each time that it passes without a request.
 _REST_FACTOR = 10
 _MAX_REST_S = 60
-_FOLLOWED_S = 1800
+_AFTER_REFRESH_EXPIRY_S = 1800
 
 
 @dataclass(frozen=True)
 class SharedResources:
-    """What all of the daemon's caches share."""
+    """The settings and services that all of the daemon's caches share."""
 
     tuning: Tuning
     mounts: Mounts
-    # Tries to free this many watches from idle worktrees last asked before this time.
-    make_room: Callable[[int, float], bool]
+    # This function tries to free the given number of watches, from idle worktrees that were last
+    # used before the given time. It returns whether it freed any.
+    free_watches: Callable[[int, float], bool]
 
 
 class TreeCache:
+    """One worktree's cached status, and the values that are derived from that status."""
+
     def __init__(
         self,
-        repo: RepoWatch,
+        repo_watch: RepoWatch,
         watcher: Watcher,
         git: Git,
         location: Location,
-        surroundings: SharedResources,
+        resources: SharedResources,
     ) -> None:
         self.location = location
-        # The git that read the cached status. Background refreshes use it too.
+        # This is the Git that read the cached status. Background refreshes use it too.
         self.git = git
-        # The git of the last read, even if that failed.
+        # This is the Git of the last read, even if that read failed.
         self._last_tried_git = git
-        self.asked_at = time.monotonic()
-        self.bell = Wakeup()
+        self.last_used_at = time.monotonic()
+        self.wakeup = Wakeup()
         self.listeners: weakref.WeakSet[Wakeup] = weakref.WeakSet()
-        self.scope = anyio.CancelScope()
-        self._repo = repo
+        self.cancel_scope = anyio.CancelScope()
+        self._repo_watch = repo_watch
         self._watcher = watcher
-        self._surroundings = surroundings
+        self._resources = resources
         self._status: Memo[Status] = Memo()
         self._ref_topics = topics.REFS
         self._checked_at = time.monotonic()
         self._recheck_due = False
+        # If watching has stopped, this holds the reason and the time.
         self._problem: tuple[str, float] | None = None
-        self._asked = Wakeup()
+        self._requested = Wakeup()
         self._catching_up = anyio.Lock(fast_acquire=True)
         self._full_refreshes = self._partial_refreshes = 0
         self._derived: dict[object, tuple[Status, Memo[Any]]] = {}
-        self._follower: tuple[Callable[[], Awaitable[None]], float] | None = None
-        self._followed_at = 0
+        # This holds the job to run after each refresh, and the time at which the job expires.
+        self._after_refresh: tuple[Callable[[], Awaitable[None]], float] | None = None
+        self._after_refresh_ran_at = 0
         self._start_watch()
 
     def _start_watch(self) -> None:
-        shared = self._surroundings
+        resources = self._resources
         self.watch = TreeWatch(
-            self._repo, self._watcher, shared.mounts, self.location, self.note_change
+            self._repo_watch, self._watcher, resources.mounts, self.location, self.note_change
         )
-        self._partial = PartialStatus(self.watch, shared.tuning.partial_files)
+        self._partial = PartialStatus(self.watch, resources.tuning.partial_files)
 
     def note_change(self) -> None:
-        self.bell.wake()
-        for bell in self.listeners or ():
-            bell.wake()
+        self.wakeup.wake()
+        for listener in self.listeners or ():
+            listener.wake()
 
     def close(self) -> None:
         self.note_change()
-        self.scope.cancel()
+        self.cancel_scope.cancel()
         self._stop_watch("no longer watched")
 
     def _stop_watch(self, reason: str) -> None:
@@ -107,115 +118,122 @@ class TreeCache:
         self.watch.close()
 
     async def status(self, git: Git) -> Status:
-        """As this git would give it. The repository has been polled since the request arrived."""
-        self.asked_at = time.monotonic()
+        """Return the status as `git` would give it. The caller has polled the repository."""
+        self.last_used_at = time.monotonic()
         self.watch.poll()
         if self._trusted() and self._status.began > self._last_change():
             status = self._status.value
-            if git.search_path != self.git.search_path and not await self._answers_alike(git):
+            if git.search_path != self.git.search_path and not await self._gives_same_status(git):
                 status = await self._read_shared(git, now)
         else:
             status = await self._refreshed(git)
-        self._asked.wake()
-        if self.asked_at - self._checked_at > self._surroundings.tuning.recheck_seconds:
+        self._requested.wake()
+        if self.last_used_at - self._checked_at > self._resources.tuning.recheck_seconds:
             self._recheck_due = True
-            self.bell.wake()
+            self.wakeup.wake()
         return status
 
     def touched_since(self, since: int) -> tuple[int, set[str] | None]:
-        """The repository has been polled since the request arrived."""
-        self.asked_at = time.monotonic()
+        """Implement `Repo.touched_since`. The caller has polled the repository."""
+        self.last_used_at = time.monotonic()
         self.watch.poll()
         if not self._trusted():
             return now(), None
         if since > self._last_change():
             return now(), set()
         head = (*topics.of_head(self.location), *self._ref_topics)
-        if since < max(self.watch.last_full_invalidation(), self._repo.last_change(head)):
+        if since < max(self.watch.last_full_invalidation(), self._repo_watch.last_change(head)):
             return now(), None
-        return now(), self.watch.coverage.touched_since(since)
+        return now(), self.watch.dirs.touched_since(since)
 
-    async def status_unasked(self) -> Status:
-        """For background work, which must not keep the worktree from counting as idle."""
+    async def background_status(self) -> Status:
+        """Return the status for background work, which must not count as use of the worktree."""
         return await self._read_shared(self.git, self._changed_at)
 
     async def derive(self, git: Git, status: Status, read: Derivation[Value]) -> Value:
-        """Any change to a file brings a new status, so what is read after one lasts as it does."""
+        """Return the result of `read`, which is cached for as long as `status` is current.
+
+        That is safe because any change to a file produces a new status object.
+        """
         if read not in self._derived or self._derived[read][0] is not status:
             self._derived[read] = status, Memo()
         memo: Memo[Value] = self._derived[read][1]
         return await memo.get(lambda: 0, partial(read, git, self.location, status))
 
-    def follow(self, work: Callable[[], Awaitable[None]]) -> None:
-        """Run `work` after each refresh, until nobody has asked for it in a long while."""
-        self.asked_at = time.monotonic()
-        self._follower = work, self.asked_at + _FOLLOWED_S
+    def run_after_refresh(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Run `work` after each refresh, until nobody has called this method for a long while."""
+        self.last_used_at = time.monotonic()
+        self._after_refresh = work, self.last_used_at + _AFTER_REFRESH_EXPIRY_S
         if self._has_work():
-            self.bell.wake()
+            self.wakeup.wake()
 
-    def _follower_is_behind(self) -> bool:
-        if not self._follower or time.monotonic() > self._follower[1]:
+    def _after_refresh_is_due(self) -> bool:
+        if not self._after_refresh or time.monotonic() > self._after_refresh[1]:
             return False
-        return self._followed_at < max(self._repo.touched_at, self._status.began)
+        return self._after_refresh_ran_at < max(self._repo_watch.any_changed_at, self._status.began)
 
     async def _refreshed(self, git: Git) -> Status:
-        idle_seconds = self._surroundings.tuning.idle_seconds
+        idle_seconds = self._resources.tuning.idle_seconds
         retry = self._problem and time.monotonic() - self._problem[1] > idle_seconds
-        if retry and not self.scope.cancel_called:
+        if retry and not self.cancel_scope.cancel_called:
             self._problem = None
             self._start_watch()
-        # Completing the watch first pays only if it can spare a full status.
+        # Completing the watch first is worth its cost only if that can avoid a full status.
         began = self._status.began
-        spares = self._partial.can_follow(began) or began > self._last_change()
-        if spares and self.watch.exact and not self.watch.coverage.watches.starts_over:
+        may_avoid_full_status = self._partial.can_update(began) or began > self._last_change()
+        if (
+            may_avoid_full_status
+            and self.watch.exact
+            and not self.watch.dirs.watches.needs_full_scan
+        ):
             await self._update_watch()
         status = await self._read_shared(git, self._changed_at)
-        self.bell.wake()
+        self.wakeup.wake()
         return status
 
     async def _read_shared(self, git: Git, changed_at: Callable[[], int]) -> Status:
-        """Another caller's read will do, unless that caller's PATH may have changed the outcome."""
+        """Share another caller's read, unless that caller's PATH may have changed the result."""
         try:
             status = await self._status.get(changed_at, partial(self._read, git))
         except Failure:
             if git.search_path == self._last_tried_git.search_path:
                 raise
         else:
-            if await self._answers_alike(git):
+            if await self._gives_same_status(git):
                 return status
         return await read_status(git, self.location)
 
-    async def _answers_alike(self, git: Git) -> bool:
-        """Whether this git is known to give the same status as the one that filled the cache."""
+    async def _gives_same_status(self, git: Git) -> bool:
+        """Return whether `git` is known to give the same status as `self.git` does."""
         if git.search_path == self.git.search_path:
             return True
-        return self._trusted() and await self.watch.filters_alike(git, self.git)
+        return self._trusted() and await self.watch.has_same_filters(git, self.git)
 
     def _trusted(self) -> bool:
         return self.watch.exact and self.watch.complete
 
     def _last_change(self) -> int:
-        return max(self.watch.last_change(), self._repo.last_change(self._ref_topics))
+        return max(self.watch.last_change(), self._repo_watch.last_change(self._ref_topics))
 
     def _changed_at(self) -> int:
         return self._last_change() if self._trusted() else now()
 
     async def _read(self, git: Git | None = None) -> Status:
-        # A copy, since the PATH of the daemon's own git can grow later.
+        # The Git is copied, since the PATH of the daemon's own Git can grow later.
         git = self._last_tried_git = copy.copy(git or self.git)
         status = None
-        if self._status.began and await self._answers_alike(git) and self._trusted():
+        if self._status.began and await self._gives_same_status(git) and self._trusted():
             status = await self._partial.status(git, self._status.value, self._status.began)
         if status:
             self._partial_refreshes += 1
         else:
-            status = await self._read_everything(git)
+            status = await self._read_full_status(git)
         self.git = git
         if self.watch.exact:
-            self._ref_topics = _refs_behind(self.location, status)
+            self._ref_topics = _ref_topics_of(self.location, status)
         return status
 
-    async def _read_everything(self, git: Git) -> Status:
+    async def _read_full_status(self, git: Git) -> Status:
         began = time.monotonic()
         status = await read_status(git, self.location)
         self._full_refreshes += 1
@@ -231,31 +249,31 @@ class TreeCache:
         except (CannotWatch, OSError) as error:
             if watch is not self.watch or self._problem:
                 return None
-            needed = max(len(watch.coverage.tracked.directories), watch.watch_count()) + 1
+            needed = max(len(watch.dirs.tracked.directories), watch.watch_count()) + 1
             evict = may_evict and isinstance(error, OverBudget)
-            if evict and self._surroundings.make_room(needed, self.asked_at):
+            if evict and self._resources.free_watches(needed, self.last_used_at):
                 return await self._update_watch(may_evict=False)
             reason = describe(error) if isinstance(error, OSError) else str(error)
             log.warning("watch.abandoned", path=self.location.root, reason=reason)
             self._stop_watch(reason)
 
     def _has_work(self) -> bool:
-        if self._problem or not (self._status.began or self._follower):
+        if self._problem or not (self._status.began or self._after_refresh):
             return False
         if not self.watch.complete:
             return True
         return self.watch.exact and (
             self._recheck_due
             or self._status.began <= self._last_change()
-            or self._partial.wants_map
-            or (self._repo.trusted and self._follower_is_behind())
+            or self._partial.needs_index_map
+            or (self._repo_watch.trusted and self._after_refresh_is_due())
         )
 
     async def catch_up(self) -> None:
-        """Do now what the background would do."""
+        """Complete the watch, refresh the status and do any other pending background work."""
         async with self._catching_up:
             for _ in range(2):
-                self._repo.poll()
+                self._repo_watch.poll()
                 self.watch.poll()
                 await self._update_watch()
             if not self._trusted():
@@ -263,44 +281,50 @@ class TreeCache:
             await self._status.get(self._changed_at, self._read)
             if self._recheck_due:
                 await self._recheck()
-            if self._trusted() and self._partial.wants_map:
+            if self._trusted() and self._partial.needs_index_map:
                 await self._partial.map_index()
-            if self._follower and self._repo.trusted and self._follower_is_behind():
-                self._followed_at = now()
-                # Whoever asks next meets the same failure, and can be told of it.
+            if self._after_refresh and self._repo_watch.trusted and self._after_refresh_is_due():
+                self._after_refresh_ran_at = now()
+                # A failure is only logged. The next request meets the same failure, and can report
+                # it.
                 with error_boundary("refresh", path=self.location.root):
-                    await self._follower[0]()
+                    await self._after_refresh[0]()
 
     async def _recheck(self) -> None:
-        """Catches what raises no event: writes through outside hard links and open mappings."""
-        self._recheck_due, self._checked_at = False, time.monotonic()
-        if await self._read_everything(self.git) != self._status.value:
-            self.watch.coverage.reset()
+        """Run a full status, to catch the changes that raise no event.
 
-    async def tend(self, still_here: Callable[[], Awaitable[bool]]) -> None:
-        """Refresh as changes settle. Returns when the worktree is gone, or git fails in it."""
-        unasked_rounds = 0
+        Those are writes through a hard link outside the worktree, or through an open memory
+        mapping.
+        """
+        self._recheck_due, self._checked_at = False, time.monotonic()
+        if await self._read_full_status(self.git) != self._status.value:
+            self.watch.dirs.invalidate_all()
+
+    async def refresh_continuously(self, still_exists: Callable[[], Awaitable[bool]]) -> None:
+        """Refresh after each burst of changes. Return when the worktree is gone or git fails."""
+        idle_rounds = 0
         while True:
-            await self.bell.wait()
+            await self.wakeup.wait()
             if not self._has_work():
                 continue
-            await self._quiet()
+            await self._wait_for_quiet()
             await anyio.sleep(max(self.watch.paused_until() - time.monotonic(), 0))
             began = time.monotonic()
             try:
-                # Discovery again, or git would be aimed at whatever has taken the tree's place.
-                if not await still_here():
+                # Locate the worktree again. Otherwise git would run on whatever has taken the
+                # worktree's place.
+                if not await still_exists():
                     return
                 await self.catch_up()
             except Failure as failure:
                 log.info("refresh.failed", path=self.location.root, cause=failure.message)
                 return
-            rest = (time.monotonic() - began) * _REST_FACTOR * 2**unasked_rounds
-            with anyio.move_on_after(min(rest, _MAX_REST_S)) as resting:
-                await self._asked.wait()
-            unasked_rounds = min(unasked_rounds + 1, 16) if resting.cancelled_caught else 0
+            rest_s = (time.monotonic() - began) * _REST_FACTOR * 2**idle_rounds
+            with anyio.move_on_after(min(rest_s, _MAX_REST_S)) as resting:
+                await self._requested.wait()
+            idle_rounds = min(idle_rounds + 1, 16) if resting.cancelled_caught else 0
 
-    async def _quiet(self) -> None:
+    async def _wait_for_quiet(self) -> None:
         for _ in range(_MAX_SETTLE_ROUNDS):
             before = self._last_change()
             await anyio.sleep(_SETTLE_S)
@@ -324,16 +348,17 @@ class TreeCache:
             cached=reason is None,
             reason=reason,
             watches=self.watch.watch_count(),
-            changes=self.watch.coverage.changes,
+            changes=self.watch.dirs.changes,
             full_refreshes=self._full_refreshes,
             partial_refreshes=self._partial_refreshes,
         )
 
 
-def _refs_behind(location: Location, status: Status) -> Topics:
-    """The refs that a status was computed from, so that other branches' commits don't stale it.
+def _ref_topics_of(location: Location, status: Status) -> Topics:
+    """Return the topics of the refs that a status was computed from.
 
-    git names only the end of a chain of symbolic refs. Where there may be one, every ref counts.
+    Depending on those alone keeps commits on other branches from invalidating the status. git names
+    only the end of a chain of symbolic refs, so where there may be such a chain, every ref counts.
     """
     branch = [LOCAL + status.branch] if status.branch else []
     upstream = possible_full_names(status.upstream) if status.upstream else []

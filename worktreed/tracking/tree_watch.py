@@ -1,4 +1,7 @@
-"""Sees every change that can alter one worktree's status, its submodules' included."""
+"""Watches everything that can alter one worktree's status, including its submodules.
+
+Times of changes come from the logical clock in memo.py.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,25 +24,27 @@ from worktreed.watch.watcher import CannotWatch, Watcher
 
 
 class TreeWatch:
+    """Combines the watches on a working tree, on its git directory and on each submodule."""
+
     def __init__(
         self,
-        repo: RepoWatch,
+        repo_watch: RepoWatch,
         watcher: Watcher,
         mounts: Mounts,
         location: Location,
         on_change: Callable[[], None],
     ) -> None:
-        self.repo = repo
+        self.repo_watch = repo_watch
         self.location = location
-        self.exact = watcher.exact and repo.watcher.exact
-        self.coverage = WatchedDirs(watcher, mounts, repo.git, location, on_change)
+        self.exact = watcher.exact and repo_watch.watcher.exact
+        self.dirs = WatchedDirs(watcher, mounts, repo_watch.git, location, on_change)
         self.config: Config | None = None
         self._watcher = watcher
         self._mounts = mounts
         self._on_change = on_change
         self._index_topics = topics.of_admin(location, "index", "info/sparse-checkout")
         self._own_topics = tuple({*self._index_topics, *topics.of_head(location)})
-        self._reviewed_at = 0
+        self._classified_at = 0
         self._submodules: dict[str, TreeWatch] = {}
         self._filters_in_use: dict[str, Memo[bool]] = {}
         self._updating = False
@@ -48,42 +53,44 @@ class TreeWatch:
 
     @property
     def complete(self) -> bool:
-        """Whether everything that matters is being watched."""
+        """Return whether everything that matters is being watched."""
         return (
             not self._updating
-            and self.repo.complete
-            and self.coverage.watches.complete
-            and not self._review_due()
+            and self.repo_watch.complete
+            and self.dirs.watches.complete
+            and not self._needs_reclassifying()
             and all(submodule.complete for submodule in self._submodules.values())
         )
 
     def last_change(self) -> int:
-        """The last one that we heard of, not counting the worktree's own branch and upstream."""
-        own = max(self.coverage.changed_at, self.repo.last_change(self._own_topics))
+        """Return the time of the last known change, apart from the branch's and upstream's refs."""
+        own = max(self.dirs.changed_at, self.repo_watch.last_change(self._own_topics))
         return max(own, self._last_submodule_change()) if self._submodules else own
 
     def last_index_change(self) -> int:
-        return self.repo.last_change(self._index_topics)
+        return self.repo_watch.last_change(self._index_topics)
 
     def last_full_invalidation(self) -> int:
-        """The last change that a list of touched paths cannot describe."""
+        """Return the time of the last change that a list of changed paths cannot describe."""
         own = (
-            self.coverage.reset_at,
+            self.dirs.invalidated_at,
             self.last_index_change(),
-            self.repo.last_change(topics.HISTORY),
+            self.repo_watch.last_change(topics.HISTORY),
         )
         return max(*own, self._last_submodule_change())
 
     def _last_submodule_change(self) -> int:
         watches = self._submodules.values()
         return max(
-            (max(w.last_change(), w.repo.last_change(topics.REFS)) for w in watches), default=0
+            (max(w.last_change(), w.repo_watch.last_change(topics.REFS)) for w in watches),
+            default=0,
         )
 
-    async def filters_alike(self, one: Git, other: Git) -> bool:
-        """Whether every filter that is used here, or in a submodule, is the same for both.
+    async def has_same_filters(self, one: Git, other: Git) -> bool:
+        """Return whether both Gits run the same clean filters here and in each submodule.
 
-        Call only while the watch is complete, since only then is its configuration current.
+        Call this method only while the watch is complete, since only then is its configuration
+        current.
         """
         assert self.config
         for name in filters_that_may_differ(self.config, one, other):
@@ -92,75 +99,75 @@ class TreeWatch:
             if await memo.get(self._last_change_of_attributes, read):
                 return False
         for submodule in list(self._submodules.values()):
-            if not submodule.config or not await submodule.filters_alike(one, other):
+            if not submodule.config or not await submodule.has_same_filters(one, other):
                 return False
         return True
 
     def _last_change_of_attributes(self) -> int:
         # A folder that is moved in can bring a `.gitattributes` with it.
-        folders = (at for path, at in self.coverage.touched.items() if path.endswith("/"))
+        folders = (at for path, at in self.dirs.touched.items() if path.endswith("/"))
         return max(self.last_full_invalidation(), max(folders, default=0))
 
     def paused_until(self) -> float:
-        return max(
-            [self.coverage.paused_until, *(w.paused_until() for w in self._submodules.values())]
-        )
+        return max([self.dirs.paused_until, *(w.paused_until() for w in self._submodules.values())])
 
     def watch_count(self) -> int:
-        own = len(self.coverage.watches)
+        own = len(self.dirs.watches)
         return own + sum(submodule.watch_count() for submodule in self._submodules.values())
 
     def poll(self) -> None:
-        """Learn of the changes that raise no event. The repository is polled separately."""
+        """Record the changes that raise no event. The caller polls the repository separately."""
         if self.exact:
-            self.coverage.poll()
+            self.dirs.poll()
             for submodule in self._submodules.values():
-                submodule.repo.poll()
+                submodule.repo_watch.poll()
                 submodule.poll()
 
     def close(self) -> None:
         self._closed = True
-        self.coverage.watches.close()
-        self.repo.forget_config(self.location)
+        self.dirs.watches.close()
+        self.repo_watch.forget_config(self.location)
         for path in list(self._submodules):
             self._close_submodule(path)
 
     async def update(self) -> None:
-        """Raises CannotWatch or OSError if the tree cannot be covered."""
+        """Put all missing watches in place, or raise CannotWatch or OSError."""
         async with self._lock:
-            await self.repo.update()
-            if self.repo.problem:
-                raise CannotWatch(self.repo.problem)
-            # Stays set if this is cut short, as the submodules may then be out of step.
+            await self.repo_watch.update()
+            if self.repo_watch.problem:
+                raise CannotWatch(self.repo_watch.problem)
+            # The flag stays set if the update is interrupted, as the submodules' watches may then
+            # be outdated.
             self._updating = True
-            if self._review_due():
-                await self._review()
-            await self.coverage.update()
+            if self._needs_reclassifying():
+                await self._reclassify()
+            await self.dirs.update()
             await self._update_submodules()
             self._updating = False
 
-    def _review_due(self) -> bool:
-        last = max(self.coverage.rules_changed_at, self.repo.last_change(self._own_topics))
-        return self._reviewed_at < last
+    def _needs_reclassifying(self) -> bool:
+        last = max(self.dirs.rules_changed_at, self.repo_watch.last_change(self._own_topics))
+        return self._classified_at < last
 
-    async def _review(self) -> None:
+    async def _reclassify(self) -> None:
+        """Read the configuration and the index again, and decide which directories to watch."""
         began = now()
-        config = await self.repo.config(self.location)
+        config = await self.repo_watch.config(self.location)
         if config != self.config:
             self.config = config
-            self.coverage.reset()
-        tracked = self.coverage.tracked
-        if self._reviewed_at < self.last_index_change():
-            tracked = await read_tracked(self.repo.git, self.location)
-        await self.coverage.review(tracked)
-        self._reviewed_at = began
+            self.dirs.invalidate_all()
+        tracked = self.dirs.tracked
+        if self._classified_at < self.last_index_change():
+            tracked = await read_tracked(self.repo_watch.git, self.location)
+        await self.dirs.reclassify(tracked)
+        self._classified_at = began
 
     async def _update_submodules(self) -> None:
-        wanted = self.coverage.submodules()
+        wanted = self.dirs.submodules()
         for path, submodule in list(self._submodules.items()):
             if wanted.get(path) != submodule.location.git_dir:
                 self._close_submodule(path)
-                self.coverage.reset()
+                self.dirs.invalidate_all()
         for path, git_dir in wanted.items():
             if path not in self._submodules:
                 await self._open_submodule(path, git_dir)
@@ -168,16 +175,22 @@ class TreeWatch:
 
     async def _open_submodule(self, path: str, git_dir: str) -> None:
         root = beneath(self.location.require_root(), path)
-        location = await locate(self.repo.git, root)
-        usual = (location.root, location.git_dir) == (root, git_dir)
-        if self._closed or not usual or (self.exact and not self._mounts.is_local(git_dir)):
+        location = await locate(self.repo_watch.git, root)
+        has_usual_layout = (location.root, location.git_dir) == (root, git_dir)
+        if (
+            self._closed
+            or not has_usual_layout
+            or (self.exact and not self._mounts.is_local(git_dir))
+        ):
             raise CannotWatch(f"the submodule {path} is laid out in a way that cannot be watched")
-        repo = RepoWatch(self._watcher, self.repo.git, location.common_dir, self._on_change)
+        repo_watch = RepoWatch(
+            self._watcher, self.repo_watch.git, location.common_dir, self._on_change
+        )
         self._submodules[path] = TreeWatch(
-            repo, self._watcher, self._mounts, location, self._on_change
+            repo_watch, self._watcher, self._mounts, location, self._on_change
         )
 
     def _close_submodule(self, path: str) -> None:
         submodule = self._submodules.pop(path)
         submodule.close()
-        submodule.repo.close()
+        submodule.repo_watch.close()

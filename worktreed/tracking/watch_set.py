@@ -1,4 +1,4 @@
-"""The watches on one directory tree, and the parts of it that must be scanned again."""
+"""Holds the watches on one directory tree, and tracks which parts must be scanned again."""
 
 import os
 import threading
@@ -6,18 +6,18 @@ from collections.abc import Awaitable, Callable
 
 from worktreed.base.paths import beneath, outermost
 from worktreed.base.tasks import finish_in_thread
-from worktreed.watch.probe import identity
+from worktreed.watch.probe import directory_identity
 from worktreed.watch.watcher import CannotWatch, Handler, Watch, Watcher
 
-_ROUNDS = 4
+_MAX_RESCAN_ROUNDS = 4
 
 
 class _RootGone(Exception):
-    """No lasting obstacle: whatever takes its place can be watched."""
+    """The root does not exist. That is temporary, since whatever replaces it can be watched."""
 
 
 class WatchSet:
-    """Directories are relative to the root, which is itself the empty path."""
+    """The watches on one tree. Directories are relative to the root, which is the empty path."""
 
     def __init__(self, watcher: Watcher, root: str, on_event: Handler) -> None:
         self.watcher = watcher
@@ -36,28 +36,34 @@ class WatchSet:
 
     @property
     def complete(self) -> bool:
+        """Return whether the set is open, and no directory is waiting for a scan or is in one."""
         return not (self._pending or self._scanning or self._closed)
 
     @property
-    def starts_over(self) -> bool:
+    def needs_full_scan(self) -> bool:
         return "" in self._pending or "" in self._scanning
 
     def root_replaced(self) -> bool:
-        """Renaming an ancestor raises no event, so this has to be asked before each answer."""
-        return self._root_identity is not None and identity(self.root) != self._root_identity
+        """Return whether the root's path now leads to another directory.
 
-    def schedule(self, directory: str) -> None:
+        Renaming an ancestor raises no event, so this has to be checked before each answer.
+        """
+        return (
+            self._root_identity is not None and directory_identity(self.root) != self._root_identity
+        )
+
+    def schedule_rescan(self, directory: str) -> None:
         self._pending.add(directory)
         if not directory:
             self._root_identity = None
 
     async def rescan(self, scan: Callable[[set[str]], Awaitable[None]]) -> None:
-        """Hand the scheduled directories to `scan`, until no new ones appear.
+        """Pass the scheduled directories to `scan`, until no new ones appear.
 
-        Under a steady flood of them, or with the root gone, it returns incomplete.
-        Callers take turns.
+        If new directories keep appearing, or the root is gone, this method returns with the set
+        still incomplete. Only one caller may be in it at a time.
         """
-        for _ in range(_ROUNDS):
+        for _ in range(_MAX_RESCAN_ROUNDS):
             self.watcher.drain()
             if not self._pending:
                 return
@@ -74,13 +80,14 @@ class WatchSet:
                 self._scanning = set()
 
     async def drop(self, directories: set[str]) -> list[str]:
-        """Unwatch these and all beneath them. Returns every directory that was known there."""
+        """Stop watching these directories and all beneath them. Return every one that was known."""
         return await finish_in_thread(self._drop, directories)
 
     def _drop(self, directories: set[str]) -> list[str]:
         with self._lock:
             dropped = list(directories)
-            # A scan that went on past `drop_all` has left some whose parents are not known.
+            # A scan that continued after `drop_all` can leave directories whose parents are not
+            # known, so dropping the root lists every directory explicitly.
             if "" in directories:
                 dropped = list({"", *self._watches, *self._children})
             for directory in directories:
@@ -98,29 +105,30 @@ class WatchSet:
         self._closed = True
         self.drop_all()
 
-    def note(self, directory: str) -> None:
+    def record(self, directory: str) -> None:
         """Record a directory, watched or not, so that dropping its parent reports it."""
         if directory:
             with self._lock:
                 self._children.setdefault(directory.rpartition("/")[0], set()).add(directory)
 
     def attach(self, directory: str, path: str, handler: Handler) -> None:
-        """Watch any `path` in the name of `directory`, for as long as that is in the set."""
-        self.note(directory)
+        """Watch any `path` on behalf of `directory`, for as long as `directory` is in the set."""
+        self.record(directory)
         with self._lock:
             if self._closed:
                 raise CannotWatch("no longer watched")
             self.watcher.watch(path, watch := Watch(handler, directory))
             self._watches[directory] = (*self._watches.get(directory, ()), watch)
 
-    def enter(self, directory: str) -> list[os.DirEntry[str]] | None:
-        """Watch a directory, and only then list it, so that nothing can slip in between.
+    def watch_and_list(self, directory: str) -> list[os.DirEntry[str]] | None:
+        """Watch a directory and only then list it, so that no change can be missed in between.
 
-        None if it is gone, which its parent's watch will report. Blocks.
+        Return None if the directory is gone, which its parent's watch will report. This method
+        blocks the calling thread.
         """
         path = beneath(self.root, directory)
         if not directory:
-            self._root_identity = identity(path)
+            self._root_identity = directory_identity(path)
         try:
             self.attach(directory, path, self._on_event)
             with os.scandir(path) as entries:

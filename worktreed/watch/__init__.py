@@ -1,1 +1,1 @@
-"""File events, file probes, mounts and the process table."""
+"""Observes the operating system: file events, changes to single files, mounts and processes."""

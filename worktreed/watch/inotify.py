@@ -1,7 +1,7 @@
-"""The exact backend.
+"""Watches directories with Linux's inotify, the only backend that the cache can rely on.
 
 The kernel queues an event before the call that caused it returns. So once the queue has been
-read empty, every change that finished earlier, in a watched directory, has been delivered.
+drained, every change that finished earlier in a watched directory has been delivered.
 """
 
 import contextlib
@@ -30,23 +30,26 @@ _MASK = int(
     | flags.DONT_FOLLOW
 )
 _IS_DIRECTORY, _IGNORED, _OVERFLOW = int(flags.ISDIR), int(flags.IGNORED), int(flags.Q_OVERFLOW)
-# Between reads the kernel merges repeats, so a file rewritten without pause costs little.
+# The backend pauses between reads. The kernel merges repeated events meanwhile, so a file that is
+# rewritten continuously costs little.
 _PAUSE_S = 0.02
 
 
 class WatchBudget:
-    """The watches that all repositories together may hold."""
+    """Counts the watches of all repositories together, against a shared limit."""
 
-    def __init__(self, most: int | None) -> None:
-        if most is None:
+    def __init__(self, limit: int | None) -> None:
+        if limit is None:
             # The kernel's limit is per user, and editors need their share.
-            most = int(Path("/proc/sys/fs/inotify/max_user_watches").read_text()) // 2
-        self.most = most
+            limit = int(Path("/proc/sys/fs/inotify/max_user_watches").read_text()) // 2
+        self.limit = limit
         self.used = 0
         self.lock = threading.Lock()
 
 
 class InotifyWatcher:
+    """A Watcher that uses one inotify instance."""
+
     name = "inotify"
     exact = True
 
@@ -60,9 +63,9 @@ class InotifyWatcher:
         with self._budget.lock:
             if self._inotify.closed:
                 raise CannotWatch("no longer watched")
-            if self._budget.used >= self._budget.most:
+            if self._budget.used >= self._budget.limit:
                 raise OverBudget(
-                    f"the budget of {self._budget.most} watches is spent (WORKTREED_MAX_WATCHES)"
+                    f"the budget of {self._budget.limit} watches is spent (WORKTREED_MAX_WATCHES)"
                 )
             try:
                 watch.key = self._inotify.add_watch(directory, _MASK)
@@ -73,7 +76,8 @@ class InotifyWatcher:
                     ) from None
                 raise
             others = self._watches.get(watch.key, ())
-            self._budget.used += not others
+            if not others:
+                self._budget.used += 1
             self._watches[watch.key] = (*others, watch)
 
     def unwatch(self, watch: Watch) -> None:
@@ -95,7 +99,7 @@ class InotifyWatcher:
         if self._inotify.closed or not (events := self._inotify.read(timeout=0)):
             return
         with self._budget.lock:
-            last = None
+            last_event = None
             for descriptor, mask, _cookie, name in events:
                 change = (
                     FileChange.FILE if name and not mask & _IS_DIRECTORY else FileChange.DIRECTORY
@@ -104,8 +108,9 @@ class InotifyWatcher:
                     log.warning("watch.overflow")
                     watches = tuple(each for found in self._watches.values() for each in found)
                 else:
-                    # Writing a file is several events in a row, and one change.
-                    is_repeat = last == (last := (descriptor, name, change))
+                    # Writing a file raises several events in a row, which count as one change.
+                    event = descriptor, name, change
+                    is_repeat, last_event = event == last_event, event
                     watches = () if is_repeat else self._watches.get(descriptor, ())
                 for watch in watches:
                     watch.handler(watch.label, name, change)

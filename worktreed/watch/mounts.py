@@ -1,4 +1,7 @@
-"""The mount table, and which file systems report every change."""
+"""Reads the mount table, and tells which paths are on a local file system.
+
+Only a local file system raises an event for every change, so only there can a cache be trusted.
+"""
 
 import os
 import re
@@ -9,8 +12,9 @@ import psutil
 
 from worktreed.base.paths import is_within
 
-# Anything else (NFS, SMB, 9p, virtiofs, FUSE) can be changed from a side that raises no event.
-_LOCAL = frozenset(
+# Any other file system (NFS, SMB, 9p, virtiofs, FUSE) can be changed from its other side, which
+# raises no event here.
+_LOCAL_FILE_SYSTEMS = frozenset(
     "apfs bcachefs btrfs ecryptfs exfat ext2 ext3 ext4 f2fs hfs jfs nilfs2 ntfs3 overlay ramfs "
     "reiserfs rootfs tmpfs vfat xfs zfs".split()
 )
@@ -19,10 +23,11 @@ _OCTAL = re.compile(rb"\\([0-7]{3})")
 
 
 def read_mounts() -> dict[str, tuple[str, str]]:
-    """Each mount point's file system type and an id of the mount."""
+    """Map each mount point to its file system's type and an id of the mount."""
     if sys.platform != "linux":
         return {m.mountpoint: (m.fstype, m.device) for m in psutil.disk_partitions(all=True)}
-    # Not psutil, whose table has no ids and so cannot tell one bind mount from the next.
+    # psutil is not used on Linux, because its table has no ids and so cannot tell one bind mount
+    # from the next.
     mounts = {}
     with open(_MOUNTINFO, "rb") as table:
         for fields in (line.split(b" ") for line in table):
@@ -33,7 +38,7 @@ def read_mounts() -> dict[str, tuple[str, str]]:
 
 
 class Mounts:
-    """Answers from the table alone, so that asking about a hung mount cannot hang."""
+    """A cached mount table. It never touches a mount, so asking about a hung one cannot hang."""
 
     def __init__(self) -> None:
         self._poller = select.poll()
@@ -42,9 +47,9 @@ class Mounts:
         self._table = read_mounts()
         self._is_outdated = False
 
-    def moved_points(self) -> set[str]:
-        """Where something has been mounted or unmounted since the last call."""
-        # The kernel tells of a change only once, so the notice must outlast a read that fails.
+    def changed_points(self) -> set[str]:
+        """Return the paths where something has been mounted or unmounted since the last call."""
+        # The kernel reports a change only once, so the flag stays set until a read has succeeded.
         self._is_outdated |= bool(self._poller.poll(0))
         if not self._is_outdated:
             return set()
@@ -55,7 +60,8 @@ class Mounts:
     def is_local(self, path: str) -> bool:
         while path not in self._table and path != "/":
             path = os.path.dirname(path).replace("//", "/")
-        return path in self._table and self._table[path][0] in _LOCAL
+        return path in self._table and self._table[path][0] in _LOCAL_FILE_SYSTEMS
 
-    def inside(self, directory: str) -> list[str]:
+    def points_inside(self, directory: str) -> list[str]:
+        """Return the mount points beneath a directory."""
         return [p for p in self._table if p != directory and is_within(p, directory)]

@@ -1,8 +1,8 @@
-"""The watchfiles backend: any system, and network mounts by polling.
+"""Watches directories with watchfiles, which works on any system and can poll network mounts.
 
-Its events come late and may be lost, so they tell that something changed, never that nothing
-did. watchfiles runs in a child process, because it holds the interpreter lock while it first
-walks a tree, and a slow or hung mount would stop the whole daemon.
+Its events arrive late and may be lost. They show that something changed, but their absence never
+shows that nothing did. watchfiles runs in a child process, because it holds the interpreter lock
+while it first walks a tree, and a slow or hung mount would stop the whole daemon.
 """
 
 import json
@@ -18,62 +18,67 @@ from worktreed.base.boundaries import error_boundary, log_error
 from worktreed.base.paths import outermost
 from worktreed.watch.watcher import FileChange, Watch
 
-_REVIEW_S = 0.25
-_RESTART_S = 5
-_MAX_LINE = 1 << 16
+_CHECK_ROOTS_EVERY_S = 0.25
+_RESTART_PAUSE_S = 5
+_MAX_LINE_BYTES = 1 << 16
 
 
 class PortableWatcher:
+    """A Watcher that relays the events of a child process, which runs `portable_child.py`."""
+
     exact = False
 
     def __init__(self, *, polling: bool) -> None:
         self.name = "watchfiles (polling)" if polling else "watchfiles"
         self._polling = polling
         self._watches: dict[str, list[Watch]] = {}
-        self._edits = 0
+        self._watches_version = 0
         self._lock = threading.Lock()
 
     def watch(self, directory: str, watch: Watch) -> None:
         with self._lock:
             watch.key = directory
             self._watches.setdefault(directory, []).append(watch)
-            self._edits += 1
+            self._watches_version += 1
 
     def unwatch(self, watch: Watch) -> None:
         with self._lock:
             self._watches[watch.key].remove(watch)
             if not self._watches[watch.key]:
                 del self._watches[watch.key]
-            self._edits += 1
+            self._watches_version += 1
 
     def drain(self) -> None:
-        """There is no queue to read: the child's reports are delivered as they arrive."""
+        """Do nothing, because the child's reports are delivered as they arrive and never queue."""
 
     async def run(self) -> None:
         # watchfiles cannot add a watch, so a new child takes over whenever the roots change.
         roots: set[str] = set()
         child = anyio.CancelScope()
-        applied = seen = 0
+        applied_version = seen_version = 0
         async with anyio.create_task_group() as children:
             while True:
-                await anyio.sleep(_REVIEW_S)
-                quiet, seen = seen == self._edits, self._edits
-                if not quiet or applied == seen:
+                await anyio.sleep(_CHECK_ROOTS_EVERY_S)
+                is_stable, seen_version = (
+                    seen_version == self._watches_version,
+                    self._watches_version,
+                )
+                if not is_stable or applied_version == seen_version:
                     continue
-                applied = seen
+                applied_version = seen_version
                 with self._lock:
                     wanted = set(self._watches) if self._polling else outermost(self._watches)
                 if wanted == roots:
                     continue
                 previous, child = child, anyio.CancelScope()
                 if wanted:
-                    await children.start(self._keep_child, sorted(wanted), child)
+                    await children.start(self._run_child, sorted(wanted), child)
                 previous.cancel()
                 for root in wanted - roots:
                     self._deliver(root, "", FileChange.DIRECTORY)
                 roots = wanted
 
-    async def _keep_child(
+    async def _run_child(
         self, roots: list[str], scope: anyio.CancelScope, *, task_status: TaskStatus[None]
     ) -> None:
         ready = anyio.Event()
@@ -92,7 +97,7 @@ class PortableWatcher:
                     # watchfiles gives up on a vanished root, and on a name that is not UTF-8.
                     log_error("watch", OSError("the watchfiles process ended"), path=roots[0])
             ready.set()
-            await anyio.sleep(_RESTART_S)
+            await anyio.sleep(_RESTART_PAUSE_S)
             for root in roots:
                 self._deliver(root, "", FileChange.DIRECTORY)
 
@@ -103,10 +108,10 @@ class PortableWatcher:
             assert process.stdout
             await process.stdin.send(json.dumps([roots, self._polling]).encode() + b"\n")
             lines = BufferedByteReceiveStream(process.stdout)
-            await lines.receive_until(b"\n", _MAX_LINE)
+            await lines.receive_until(b"\n", _MAX_LINE_BYTES)
             ready.set()
             while True:
-                path, made_directory = json.loads(await lines.receive_until(b"\n", _MAX_LINE))
+                path, made_directory = json.loads(await lines.receive_until(b"\n", _MAX_LINE_BYTES))
                 directory, _, name = path.rpartition("/")
                 if made_directory or path in self._watches:
                     self._deliver(directory, name, FileChange.DIRECTORY)

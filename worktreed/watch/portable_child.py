@@ -1,7 +1,7 @@
-"""Runs watchfiles for `portable.py`.
+"""Runs watchfiles in a child process, on behalf of `portable.py`.
 
-Reads `[roots, polling]`, prints an empty line once it is watching, then `[path, is a new
-directory]` for each change. It ends when its input is closed.
+The process reads one JSON line, `[roots, polling]`. It prints an empty line once it is watching,
+and then `[path, is a new directory]` for each change. It ends when its input is closed.
 """
 
 import json
@@ -14,14 +14,18 @@ import watchfiles
 _POLL_MS = 2000
 
 
-class _Parent:
-    """A stop event. watchfiles first consults it when its watches are in place."""
+class _StopEvent:
+    """The stop event for watchfiles. It counts as set once the parent has closed our input.
 
-    told = False
+    watchfiles first checks the event when its watches are in place, so the first check also tells
+    the parent that we are ready.
+    """
+
+    reported_ready = False
 
     def is_set(self) -> bool:
-        if not self.told:
-            self.told = True
+        if not self.reported_ready:
+            self.reported_ready = True
             print(flush=True)
         return bool(select.select([sys.stdin], [], [], 0)[0])
 
@@ -31,12 +35,12 @@ def main() -> None:
     for changes in watchfiles.watch(
         *roots,
         watch_filter=None,
-        stop_event=_Parent(),
-        # On a timeout it would drop the changes that it holds.
+        stop_event=_StopEvent(),
+        # There is no timeout, because on a timeout watchfiles would drop the changes that it holds.
         rust_timeout=0,
         force_polling=polling,
         poll_delay_ms=_POLL_MS,
-        # Polling is told each directory, so that it leaves the ignored ones alone.
+        # When polling, `roots` lists every directory, so that ignored directories are not polled.
         recursive=not polling,
         ignore_permission_denied=True,
     ):

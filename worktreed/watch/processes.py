@@ -1,6 +1,6 @@
-"""The process table. Everything here blocks, and belongs in a thread.
+"""Inspects running processes, without ever reading a process's environment.
 
-No process's environment is ever read.
+Every function here blocks, so callers should run it in a thread.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ from worktreed.base.paths import is_within
 
 Value = TypeVar("Value")
 
-_MAX_BYTES = 16_384
+_MAX_READ_BYTES = 16_384
 _FORKED_WITHOUT_EXEC = 0x40
 # The kernel gives the machine's own namespace this fixed number.
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
@@ -31,6 +31,8 @@ _SANDBOX_INITS = ("bwrap", "firejail", "nsjail")
 
 @dataclass(frozen=True, slots=True)
 class Process:
+    """A running process. `parent` is a pid, and `started` is in Unix seconds."""
+
     pid: int
     parent: int
     started: float
@@ -39,38 +41,45 @@ class Process:
 
     @property
     def name(self) -> str:
-        """The program's name: all that is ever shown of a command line."""
+        """Return the program's name, the only part of a command line that is ever shown."""
         words = self.argv[0].split() if self.argv else []
         return os.path.basename(words[0] if words else self.exe) or "?"
 
 
-class _Listing:
-    """The names in /proc, read again only if the kernel has forked since. Some may have ended."""
+class _PidListing:
+    """Caches the names in /proc, and reads them again only if a process has been created since.
+
+    The list can therefore include processes that have ended.
+    """
 
     def __init__(self) -> None:
         self._last: tuple[bytes, list[str]] = b"", []
-        # An emulated /proc may give a count that never moves.
-        self._count_moves = False
+        # An emulated /proc may report a constant fork count, so the count is trusted only once it
+        # has been seen to change.
+        self._fork_count_works = False
 
     def names(self, proc: int) -> list[str]:
-        # The kernel counts a process only once it is listed, so one that we miss changes this.
+        # The kernel counts a fork only once the process is listed, so any process that our listing
+        # misses will change the count.
         forks = b""
         with contextlib.suppress(OSError), open("/proc/stat", "rb", buffering=0) as file:
             forks = file.read().partition(b"\nprocesses ")[2].partition(b"\n")[0]
         before, names = self._last
-        if not (forks and forks == before and self._count_moves):
-            self._count_moves |= bool(before) and forks != before
+        if not (forks and forks == before and self._fork_count_works):
+            self._fork_count_works |= bool(before) and forks != before
             self._last = forks, (names := os.listdir(proc))
         return names
 
 
-_listing = _Listing()
+_listing = _PidListing()
 
 
-def working_directories(but: Set[str] = frozenset()) -> dict[str | None, list[int]]:
-    """The processes in each directory right now. Under None are those we may not look at.
+def working_directories(skip: Set[str] = frozenset()) -> dict[str | None, list[int]]:
+    """Map each working directory to the pids that are in it right now.
 
-    `but` holds pids as /proc spells them, since converting hundreds would cost what it saves.
+    Processes that we may not inspect are listed under None. On Linux, the pids in `skip` are left
+    out. They are strings, as in /proc, since converting hundreds of them would cost as much as
+    skipping saves.
     """
     found: dict[str | None, list[int]] = defaultdict(list)
     if sys.platform != "linux":
@@ -79,7 +88,7 @@ def working_directories(but: Set[str] = frozenset()) -> dict[str | None, list[in
         return found
     proc = os.open("/proc", os.O_RDONLY)
     try:
-        for pid in filter(str.isdigit, filterfalse(but.__contains__, _listing.names(proc))):
+        for pid in filter(str.isdigit, filterfalse(skip.__contains__, _listing.names(proc))):
             try:
                 cwd = os.readlink(f"{pid}/cwd", dir_fd=proc)
             except PermissionError:
@@ -92,21 +101,21 @@ def working_directories(but: Set[str] = frozenset()) -> dict[str | None, list[in
     return found
 
 
-def _read(pid: int, name: str) -> bytes:
+def _read_proc_file(pid: int, name: str) -> bytes:
     fd = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
     try:
-        return os.read(fd, _MAX_BYTES)
+        return os.read(fd, _MAX_READ_BYTES)
     finally:
         os.close(fd)
 
 
 def _stat(pid: int) -> list[bytes]:
-    """The fields after the name, which may itself hold spaces and parentheses."""
-    return _read(pid, "stat").rpartition(b")")[2].split()
+    """Return the fields of /proc/PID/stat after the name, which may hold spaces and parentheses."""
+    return _read_proc_file(pid, "stat").rpartition(b")")[2].split()
 
 
 def _parent_and_start(pid: int) -> tuple[int, int] | None:
-    """The start is in ticks since boot. None for a process that has ended."""
+    """Return the parent's pid and the start in ticks since boot, or None for an ended process."""
     try:
         fields = _stat(pid)
     except OSError:
@@ -115,14 +124,22 @@ def _parent_and_start(pid: int) -> tuple[int, int] | None:
 
 
 def descends(pid: int, ancestor: int) -> bool:
-    """False off Linux, where it is no cheaper than a whole lineage."""
+    """Return whether `pid` is `ancestor` or one of its descendants.
+
+    Only Linux is searched. Elsewhere no descendant is found, because the search would be no cheaper
+    than `ProcessTable.lineage`.
+    """
     while pid > 1 and pid != ancestor:
-        pid = origin[0] if (origin := _parent_and_start(pid)) else 0
+        pid = parent_and_start[0] if (parent_and_start := _parent_and_start(pid)) else 0
     return pid == ancestor
 
 
 def executable_of(pid: int | str) -> str:
-    """Empty for a kernel thread, a process that hides it or has ended, and off Linux."""
+    """Return the path of a process's executable.
+
+    The result is empty for a kernel thread, for a process that hides its executable or has ended,
+    and on systems other than Linux.
+    """
     try:
         return os.readlink(f"/proc/{pid}/exe")
     except OSError:
@@ -130,15 +147,15 @@ def executable_of(pid: int | str) -> str:
 
 
 def program_stamp(pid: int) -> int | None:
-    """Equal for equal executables and command lines, and much cheaper than inspecting those."""
+    """Return a hash of the executable and command line, far more cheaply than a full inspection."""
     try:
-        return hash((_read(pid, "cmdline"), executable_of(pid)))
+        return hash((_read_proc_file(pid, "cmdline"), executable_of(pid)))
     except OSError:
         return None
 
 
 def is_fork(process: Process, parent: Process) -> bool:
-    """Whether it is a copy of its parent, as a subshell is, and has run no program of its own."""
+    """Return whether the process is a copy of its parent that never ran exec, as a subshell is."""
     if (process.exe, process.argv) != (parent.exe, parent.argv):
         return False
     try:
@@ -156,9 +173,10 @@ def user_of(pid: int) -> int | None:
 
 @functools.cache
 def is_confined() -> bool:
-    """Whether a pid namespace hides from us the processes of the session that we were started in.
+    """Return whether a pid namespace hides the processes of the session that started us.
 
-    A container is not confined in this sense: its sessions begin inside it, as do its agents.
+    A container is not confined in this sense, because its sessions begin inside it, as do its
+    agents.
     """
     if sys.platform != "linux" or pid_space().endswith(_FIRST_PID_NAMESPACE):
         return False
@@ -167,37 +185,43 @@ def is_confined() -> bool:
 
 
 class ProcessTable:
-    """One request's view: each process is inspected at most once, and only when asked for."""
+    """One request's view of the processes. Each is inspected on demand, and at most once."""
 
     def __init__(self) -> None:
         self._seen: dict[int, Process | None] = {}
 
     def get(self, pid: int) -> Process | None:
-        """None for a process that has ended, even if it lingers as a zombie."""
+        """Return the process, or None if it has ended, even if it lingers as a zombie."""
         if pid not in self._seen:
-            self._seen[pid] = _recall(pid)
+            self._seen[pid] = _inspect_if_changed(pid)
         return self._seen[pid]
 
     def lineage(self, pid: int) -> list[Process]:
-        """The process, its parent, and so on up."""
-        line: dict[int, Process] = {}
-        while pid not in line and (process := self.get(pid)):
-            line[pid] = process
+        """Return the process and then its ancestors, nearest first."""
+        chain: dict[int, Process] = {}
+        while pid not in chain and (process := self.get(pid)):
+            chain[pid] = process
             pid = process.parent
-        return list(line.values())
+        return list(chain.values())
 
 
-def _recall(pid: int) -> Process | None:
-    """Inspecting costs ten times as much as checking that nothing about a process has changed."""
-    if (stamp := program_stamp(pid)) is None or (origin := _parent_and_start(pid)) is None:
+def _inspect_if_changed(pid: int) -> Process | None:
+    """Inspect a process, or reuse the earlier result if nothing about the process has changed.
+
+    Inspecting costs ten times as much as checking for a change.
+    """
+    if (stamp := program_stamp(pid)) is None or (
+        parent_and_start := _parent_and_start(pid)
+    ) is None:
         return _inspect(pid)
-    # A start by the wall clock moves when that is set.
+    # The offset is part of the cache key, because `Process.started` shifts when the wall clock is
+    # set.
     clock_offset = round(time.time() - time.monotonic())
-    return _inspect_once(pid, (stamp, origin, clock_offset))
+    return _inspect_cached(pid, (stamp, parent_and_start, clock_offset))
 
 
 @cached_while_busy
-def _inspect_once(pid: int, _unchanged: object) -> Process | None:
+def _inspect_cached(pid: int, _cache_key: object) -> Process | None:
     return _inspect(pid)
 
 
@@ -220,34 +244,35 @@ def _inspect(pid: int) -> Process | None:
         return None
 
 
-def _unless_denied(read: Callable[[], Value], otherwise: Value) -> Value:
+def _unless_denied(read: Callable[[], Value], default: Value) -> Value:
     try:
         return read()
     except psutil.AccessDenied:
-        return otherwise
+        return default
 
 
 @functools.cache
 def pid_space() -> str:
-    """Names the host and pid namespace in which our pids mean what they mean to us."""
+    """Return a name for our host and pid namespace, outside which our pids mean nothing."""
     namespace = os.readlink("/proc/self/ns/pid") if sys.platform == "linux" else ""
     return f"{os.uname().nodename}/{namespace}"
 
 
 def birth(pid: int) -> str | None:
-    """Tells a live process from every other that had or will have its pid. None if it has ended.
+    """Return an id that tells this process from every other that had or will have its pid.
 
-    On Linux this counts from boot, because a start by the wall clock moves when that is set.
+    Return None if the process has ended. On Linux the id uses the time since boot, because a start
+    time by the wall clock shifts when that clock is set.
     """
     if sys.platform != "linux":
         process = _inspect(pid)
         return process and repr(process.started)
-    origin = _parent_and_start(pid)
-    return origin and f"{boot_id()}/{origin[1]}"
+    parent_and_start = _parent_and_start(pid)
+    return parent_and_start and f"{boot_id()}/{parent_and_start[1]}"
 
 
 def users_of(root: str) -> set[int]:
-    """A full sweep for those that run a program from beneath `root`, or write to a file there."""
+    """Scan all processes for those that run a program beneath `root`, or write to a file there."""
     found = set()
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
@@ -259,7 +284,7 @@ def users_of(root: str) -> set[int]:
 
 
 def pipeline_after(pid: int, among: Collection[int]) -> set[int]:
-    """Those that read what `pid` prints, directly or through each other."""
+    """Return the pids in `among` that read the output of `pid`, directly or through each other."""
 
     def pipe(pid: int, fd: int) -> str | None:
         with contextlib.suppress(OSError):
@@ -282,7 +307,7 @@ def descendants(pid: int) -> list[int]:
 
 
 def send_signal(process: Process, signum: int) -> None:
-    """To that very process, and not to another that has since got its pid."""
+    """Signal this very process, and never another one that has since been given its pid."""
     with contextlib.suppress(psutil.Error):
         target = psutil.Process(process.pid)
         if target.create_time() == process.started:

@@ -1,4 +1,4 @@
-"""The interface that both file-event backends implement."""
+"""Defines the interface that both file-event backends, inotify and watchfiles, implement."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,49 +7,60 @@ from typing import Any, Protocol
 
 
 class FileChange(Enum):
+    """The kind of change that an event reports."""
+
     FILE = auto()
-    # A directory came, went or changed hands: nothing known about its contents holds any more.
-    # With an empty name it is the watched directory itself, and lost events are reported so too.
+    # A directory was created, removed or moved, or its owner or mode changed, so nothing known
+    # about its contents is valid any more. With an empty name, the event is about the watched
+    # directory itself. Lost events are reported in that way too.
     DIRECTORY = auto()
 
 
-# Is given the watch's label, and the name in its directory.
+# A handler receives the watch's label, the name of the changed entry in the watched directory, and
+# the kind of change.
 Handler = Callable[[str, str, FileChange], None]
 
 
 @dataclass(slots=True, eq=False)
 class Watch:
-    """Kept small: there is one for each directory of each worktree."""
+    """A subscription to the events of one directory.
+
+    The class is kept small, because there is one instance for each directory of each worktree.
+    """
 
     handler: Handler
     label: str
-    # What the watcher knows it by.
+    # The backend stores its own id for the watch here.
     key: Any = None
 
 
 class CannotWatch(Exception):
-    """Changes here would go unseen. The message says why."""
+    """A directory cannot be watched, so changes in it would go unseen. The message says why."""
 
 
 class OverBudget(CannotWatch):
-    pass
+    """No more watches are available, under either our own limit or the kernel's."""
 
 
 class Watcher(Protocol):
-    """Watches single directories. Handlers run on the event loop and must not block."""
+    """A backend that watches directories, without their subdirectories.
+
+    Handlers run on the event loop, so they must not block.
+    """
 
     name: str
-    # Whether `drain` is a true barrier. If not, answers have to come from git.
+    # A backend is exact if `drain` delivers every change that finished before the call. Without
+    # that guarantee the cache cannot be trusted, and answers have to come from git.
     exact: bool
 
     def watch(self, directory: str, watch: Watch) -> None:
-        """Safe to call from any thread."""
+        """Start delivering the directory's events to `watch`. Any thread may call this method."""
 
     def unwatch(self, watch: Watch) -> None:
-        """Safe to call from any thread."""
+        """Stop delivering events to `watch`. Any thread may call this method."""
 
     def drain(self) -> None:
         """Deliver every event that has arrived."""
 
     async def run(self) -> None:
-        """Deliver events as they come, until cancelled. Then free everything."""
+        """Deliver events as they arrive until cancelled, and then release every watch."""
