@@ -1,8 +1,12 @@
-"""The journal: a change is written down before it starts, and struck out when it is whole.
+"""The journal records each create, removal and restore that is in progress.
 
-Whoever changes a repository's worktrees holds its lock, so a row that the next holder finds
-was left by a crash. Only a create goes on without the lock, for its checkout. It holds a lock
-file of its own, as do its git children, so it counts as abandoned only when all of them are gone.
+An operation is written to the journal before it starts, and its row is deleted when it is complete.
+lifecycle/crash_recovery.py finishes or undoes the operations that a crash left behind.
+
+A process that changes a repository's worktrees holds the repository's lock, so any row that the
+next holder of the lock finds was left by a crash. The one exception is a create, which releases the
+lock during its checkout. A create therefore holds a lock file of its own, which its git child
+processes inherit. It counts as abandoned only when all of those processes have exited.
 """
 
 import contextlib
@@ -18,30 +22,36 @@ from worktreed.store.state import Store, WorktreeRecord
 from worktreed.tracking import topics
 from worktreed.tracking.facts import Repo
 
-_LOCK_PATIENCE_S = 300
+_LOCK_TIMEOUT_S = 300
 
 
 # The tags of these three classes are stored in the journal, so a tag must never change.
 class Creating(Model, tag="Creating"):
-    """Keyed by the new worktree's token."""
+    """A create is in progress. The row's key is the new worktree's token, a random id."""
 
     path: str
     record: WorktreeRecord
     makes_branch: bool
-    # The folders above `path` that did not exist, deepest first.
+    # These folders above `path` did not exist before the create. The deepest comes first.
     makes_folders: list[str]
-    # Whether the reflog of the branch that it makes names this create. Earlier releases' did not.
+    # This is true if the new branch's reflog carries a mark that identifies this create. Earlier
+    # releases wrote no mark.
     marks_reflog: bool = False
-    # Whether the repository had settings for a branch of that name already.
+    # This is true if git's config already had settings for a branch of this name.
     had_settings: bool = False
 
 
 class Removing(Model, tag="Removing"):
+    """A worktree is being moved into the trash entry `trash_key`."""
+
     trash_key: str
 
 
 class Restoring(Model, tag="Restoring"):
+    """A worktree is being restored from the trash entry `trash_key`."""
+
     trash_key: str
+    # git's directory for the worktree will be restored under this name, in `.git/worktrees/`.
     admin_name: str
 
 
@@ -60,17 +70,21 @@ async def _has_unfinished_move(_git: Git, common_dir: str) -> bool:
 
 
 async def has_unfinished_move(repo: Repo) -> bool:
+    """Return whether a removal or a restore is running, or was interrupted."""
     return await repo.remember(topics.STORE, _has_unfinished_move, repo.here.common_dir)
 
 
 class Journal:
+    """This class reads and writes one repository's journal, and provides the repository's lock."""
+
     def __init__(self, common_dir: str) -> None:
         self.store = Store(common_dir)
         self.common_dir = common_dir
 
     @contextlib.asynccontextmanager
     async def lock(self) -> AsyncIterator[None]:
-        async with locked(self.common_dir + "/", _LOCK_PATIENCE_S):
+        """Hold the repository's lock, which every change to its worktrees must take."""
+        async with locked(self.common_dir + "/", _LOCK_TIMEOUT_S):
             yield
 
     async def open_operations(self) -> dict[str, Operation]:
@@ -83,7 +97,11 @@ class Journal:
     async def end(
         self, key: str, token: str | None = None, record: WorktreeRecord | None = None
     ) -> None:
-        """With a token, that worktree's record is written, or deleted, in the same step."""
+        """Delete an operation's row from the journal.
+
+        If `token` is given, the same transaction saves `record` as that worktree's record, or
+        deletes the worktree's record if `record` is None.
+        """
         if token:
             await self.store.save(("journal", key, None), ("worktrees", token, record))
         else:
@@ -91,7 +109,11 @@ class Journal:
 
     @contextlib.contextmanager
     def running(self, key: str) -> Iterator[int | None]:
-        """Holds a create's own lock, or gives None if it is still held. Take it under `lock`."""
+        """Hold a create's own lock file, and yield its descriptor.
+
+        Yield None if the create that took the lock is still running. Enter this context only while
+        holding the repository's lock.
+        """
         os.makedirs(self.store.directory, exist_ok=True)
         path = f"{self.store.directory}/{key}.lock"
         fd = try_lock(path)
@@ -104,15 +126,21 @@ class Journal:
                 os.close(fd)
 
     def storable(self, path: str) -> str:
-        """Relative where it can move with the repository: inside it, or on its file system."""
+        """Return the form of `path` to store, which `resolve` turns back into an absolute path.
+
+        A path that can move along with the repository is stored relative to the git directory. That
+        applies to a path inside the repository or on the same file system.
+        """
         existing = path
         while not os.path.exists(existing):
             existing = os.path.dirname(existing)
-        together = os.stat(existing).st_dev == os.stat(self.common_dir).st_dev
-        return os.path.relpath(path, self.common_dir) if together or self.is_inside(path) else path
+        same_device = os.stat(existing).st_dev == os.stat(self.common_dir).st_dev
+        return (
+            os.path.relpath(path, self.common_dir) if same_device or self.is_inside(path) else path
+        )
 
     def is_inside(self, path: str) -> bool:
-        """Whether it moves, and is copied, along with the repository."""
+        """Return whether `path` is inside the repository, and so is moved and copied with it."""
         parent, name = os.path.split(self.common_dir)
         return is_within(path, parent if name.startswith(".") else self.common_dir)
 

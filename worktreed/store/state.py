@@ -1,7 +1,8 @@
-"""A repository's own store: who made each worktree, its port lease, and the journal.
+"""Each repository has a SQLite database for its worktrees' records and its journal.
 
-It lives in the git directory, so it moves with the repository, and is made by the first change.
-Each row holds one JSON document, so that a later release can add a field without a migration.
+A record says who created a worktree and which port offset is leased to it. The database is in the
+git directory, so it moves with the repository, and the first change to a worktree creates it. Each
+row holds one JSON document, so that a later release can add a field without a migration.
 """
 
 import contextlib
@@ -30,15 +31,17 @@ CREATE TABLE IF NOT EXISTS journal (key TEXT PRIMARY KEY, document TEXT NOT NULL
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
-_BUSY_S = 30
+_BUSY_TIMEOUT_S = 30
 
 
 class Owner(Model):
-    """Either a name given with --owner, or an agent's process."""
+    """The owner of a worktree is either a name given with --owner, or an agent's process."""
 
     name: str
     pid: int | None = None
+    # The process's start time tells it from a later process that reuses its pid.
     birth: str | None = None
+    # This names the host and the pid namespace in which `pid` is valid.
     pid_space: str | None = None
 
     def __str__(self) -> str:
@@ -46,56 +49,66 @@ class Owner(Model):
 
 
 class SetupOptions(Model):
-    """How setup was first asked for, so that a later one resumes on the same terms."""
+    """These are the options of a worktree's first setup, which a later setup reuses."""
 
-    # Which of the `.envrc` files that it writes it may commit.
+    # This says which of the `.envrc` files that setup writes may be committed.
     commits: Literal["all", "tracked", "nothing"]
     assets_path: str | None = None
 
 
 class WorktreeRecord(Model):
-    """What we know about a worktree that we made or set up. Keyed by its token."""
+    """This is what we know about a worktree that we created or set up.
+
+    The row's key is the worktree's token, a random id that is kept in the worktree's git directory.
+    """
 
     created_at: int
     branch: str
     start_commit: str
     port_offset: int
-    # The branch that it was started from, as a short name, if that was a branch.
+    # This is the short name of the branch that the worktree started from, if it started from one.
     base: str | None = None
-    # The branch existed before, with commits that were not yet in the base.
+    # This is true if the branch already existed, with commits that were not yet in the base.
     brought_work: bool = False
     owner: Owner | None = None
     setup: SetupOptions | None = None
-    # Someone else made it, so only the port offset means anything.
+    # This is true if another program created the worktree. Only the port offset, and none of the
+    # facts about its creation, is then meaningful.
     adopted: bool = False
 
 
 class Store:
+    """This class reads and writes the JSON documents in one repository's database."""
+
     def __init__(self, common_dir: str) -> None:
         self.directory = f"{common_dir}/{topics.STORE_DIRECTORY}"
         self._path = f"{self.directory}/state.db"
 
     async def load(self, table: Table, kind: type[Document]) -> dict[str, Document]:
-        """In the order in which the rows were first written. Makes no file."""
+        """Return a table's documents by key, in the order in which they were first written.
+
+        Loading never creates the database.
+        """
         return await read_in_thread(self._load, table, kind)
 
     async def save(self, *edits: tuple[Table, str, Model | None]) -> None:
-        """Write each document, or delete its row for None, all in one transaction."""
+        """Apply the edits in one transaction. An edit whose document is None deletes its row."""
         await finish_in_thread(self._save, edits)
 
     def _load(self, table: Table, kind: type[Document]) -> dict[str, Document]:
         if not os.path.exists(self._path):
             return {}
-        # Only a writer can roll back what a killed one left.
+        # A writer that was killed leaves SQLite's `-journal` file behind, and only a writable
+        # connection can roll that transaction back.
         mode = "rw" if os.path.exists(self._path + "-journal") else "ro"
-        with self._connect(mode) as (database, found):
+        with self._connect(mode) as (database, stored_format):
             query = f"SELECT key, document FROM {table} ORDER BY rowid"
-            rows = database.execute(query).fetchall() if found else []
+            rows = database.execute(query).fetchall() if stored_format else []
             return {key: from_json(document, kind) for key, document in rows}
 
     def _save(self, edits: tuple[tuple[Table, str, Model | None], ...]) -> None:
-        with self._connect("rwc") as (database, found):
-            if not found:
+        with self._connect("rwc") as (database, stored_format):
+            if not stored_format:
                 database.executescript(_SCHEMA)
             with database:
                 for table, key, document in edits:
@@ -110,12 +123,15 @@ class Store:
 
     @contextlib.contextmanager
     def _connect(self, mode: str) -> Iterator[tuple[sqlite3.Connection, int]]:
+        """Yield a connection and the database's format version, which is 0 if it has no tables."""
         uri = f"{Path(self._path).as_uri()}?mode={mode}"
         try:
-            with contextlib.closing(sqlite3.connect(uri, uri=True, timeout=_BUSY_S)) as database:
-                (found,) = database.execute("PRAGMA user_version").fetchone()
-                require_known_format(self._path, found, FORMAT)
-                yield database, found
+            with contextlib.closing(
+                sqlite3.connect(uri, uri=True, timeout=_BUSY_TIMEOUT_S)
+            ) as database:
+                (stored_format,) = database.execute("PRAGMA user_version").fetchone()
+                require_known_format(self._path, stored_format, FORMAT)
+                yield database, stored_format
         except sqlite3.OperationalError as error:
             raise operational(
                 f"cannot use {self._path}: {error}", "check permissions and free space there"
@@ -127,7 +143,7 @@ class Store:
 def _damaged(path: str, error: Exception) -> Failure:
     return operational(
         f"{path} is damaged: {error}",
-        "move it aside: that forgets owners and port leases, and loses no worktree and no trash",
+        "move it aside: owners and port leases are forgotten, but worktrees and the trash are kept",
     )
 
 
@@ -136,4 +152,5 @@ async def _read_records(_git: Git, common_dir: str) -> dict[str, WorktreeRecord]
 
 
 async def records_of(repo: Repo) -> dict[str, WorktreeRecord]:
+    """Return the records of the repository's worktrees, keyed by token."""
     return await repo.remember(topics.STORE, _read_records, repo.here.common_dir)

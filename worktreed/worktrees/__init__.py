@@ -1,1 +1,4 @@
-"""What is known about each worktree: its base branch, place, ports, merge state and age."""
+"""This package works out facts about worktrees, and defines worktreed's settings.
+
+The facts are a worktree's base branch, location, port offset, merge state and age.
+"""

@@ -1,4 +1,9 @@
-"""The long-lived branches: those that work starts from and is merged into."""
+"""This module identifies a repository's base branches.
+
+A base is a long-lived branch that work starts from and is merged into: the branch that
+`worktreed.base` names, `develop`, or the default branch. A merge target is a local or
+remote-tracking ref of a base. Work counts as merged once any merge target contains it.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,24 +22,32 @@ _ALWAYS_PROTECTED = frozenset(("main", "master", "develop"))
 
 @dataclass(frozen=True, slots=True)
 class Bases:
+    """This class answers questions about base branches, from one reading of the refs and config."""
+
     refs: Refs
     config: Config
-    # `origin` comes first.
+    # If there is a remote named `origin`, it comes first.
     remotes: tuple[str, ...]
     default_branch: str | None
-    # For want of any better, it is a branch that someone made and happens to have checked out.
+    # This is true if no conventional default branch was found, and `default_branch` is merely a
+    # branch that someone created and happens to have checked out.
     default_is_a_guess: bool
-    _targets: dict[tuple[str, ...], dict[str, str]] = field(default_factory=dict, init=False)
+    _targets_cache: dict[tuple[str, ...], dict[str, str]] = field(default_factory=dict, init=False)
 
     def is_protected(self, branch: str) -> bool:
+        """Return whether `create` must refuse to make a worktree on this branch."""
         return branch in _ALWAYS_PROTECTED or branch == self.default_branch
 
     def is_long_lived(self, branch: str) -> bool:
+        """Return whether the branch is protected or is the configured base."""
         configured = settings.BASE.read(self.config) or ""
         return self.is_protected(branch) or branch == self.split_remote(configured)[1]
 
     def split_remote(self, name: str) -> tuple[str | None, str]:
-        """`origin/x` as the remote and the branch. Any other name has no remote."""
+        """Split a name such as `origin/x` into its remote and its branch.
+
+        The remote is None for any other name, and for the name of an existing local branch.
+        """
         if LOCAL + name not in self.refs.commits:
             for remote in sorted(self.remotes, key=len, reverse=True):
                 if name.startswith(remote + "/"):
@@ -42,22 +55,26 @@ class Bases:
         return None, name
 
     def remote_of(self, branch: str) -> str | None:
-        """Where a branch is fetched from: its upstream's remote, else the first."""
+        """Return the remote to fetch a branch from: its upstream's, or else the first remote."""
         remote = self.config.get(f"branch.{branch}.remote")
         return remote if remote in self.remotes else next(iter(self.remotes), None)
 
     def on_remotes(self, branch: str) -> list[str]:
+        """Return the remote-tracking refs that exist for a branch of this name."""
         refs = (f"{REMOTE}{remote}/{branch}" for remote in self.remotes)
         return [ref for ref in refs if ref in self.refs.commits]
 
     def refs_of(self, name: str) -> list[str]:
-        """A branch's local and remote refs, as far as they exist."""
+        """Return those of a branch's local and remote-tracking refs that exist, local first."""
         remote, branch = self.split_remote(name)
         refs = [LOCAL + branch, f"{REMOTE}{remote or self.remote_of(branch)}/{branch}"]
         return [ref for ref in refs if ref in self.refs.commits]
 
     def names(self, *, certain: bool = False) -> list[str]:
-        """In order of preference, whether or not they exist."""
+        """Return the names of the bases in order of preference, whether or not they exist.
+
+        With `certain`, a default branch that is only a guess is left out.
+        """
         default = None if certain and self.default_is_a_guess else self.default_branch
         names = [settings.BASE.read(self.config), "develop", default]
         return list(dict.fromkeys(filter(None, names)))
@@ -66,21 +83,22 @@ class Bases:
         return [ref[len(LOCAL) :] for ref in self.refs.commits if ref.startswith(LOCAL)]
 
     def merge_targets_of(self, branch: str | None, base: str | None) -> Mapping[str, str]:
-        """For a branch that was started from `base`.
+        """Return the merge targets of a branch that was started from `base`.
 
-        A branch is never its own base, by its own name or by that of its copy on a remote.
+        A branch never counts as its own base, whether `base` names the branch itself or its copy on
+        a remote.
         """
         if base is None or branch in (base, self.split_remote(short_name(base))[1]):
             return self.merge_targets()
         return self.merge_targets(base)
 
-    def merge_targets(self, *also: str) -> Mapping[str, str]:
-        """The commit of each ref that counts as the base."""
-        if also not in self._targets:
+    def merge_targets(self, *extra_names: str) -> Mapping[str, str]:
+        """Return the commit of each ref of the bases and of `extra_names`, keyed by ref."""
+        if extra_names not in self._targets_cache:
             names = self.names(certain=True)
-            refs = (ref for name in (*names, *also) for ref in self.refs_of(name))
-            self._targets[also] = {ref: self.refs.commits[ref] for ref in refs}
-        return self._targets[also]
+            refs = (ref for name in (*names, *extra_names) for ref in self.refs_of(name))
+            self._targets_cache[extra_names] = {ref: self.refs.commits[ref] for ref in refs}
+        return self._targets_cache[extra_names]
 
 
 async def bases_of(repo: Repo) -> Bases:
@@ -89,12 +107,13 @@ async def bases_of(repo: Repo) -> Bases:
     prefix = f"{REMOTE}{remotes[0]}/" if remotes else REMOTE
 
     def exists(branch: str | None) -> bool:
-        return any(f"{place}{branch}" in refs.commits for place in (LOCAL, prefix))
+        return any(f"{namespace}{branch}" in refs.commits for namespace in (LOCAL, prefix))
 
     head = await repo.remember(topics.WORKTREES, read_head_branch, repo.here.shared)
     candidates = (
         refs.symbolic.get(prefix + "HEAD", "").removeprefix(prefix),
-        # A bare clone's HEAD is its remote's default. A checkout's is just where it stands.
+        # A bare clone's HEAD names its remote's default branch. In a checkout, HEAD only names
+        # whichever branch is checked out.
         head if config.is_true("core.bare") else None,
         "main",
         "master",
@@ -106,11 +125,12 @@ async def bases_of(repo: Repo) -> Bases:
         log_topics = topics.of_refs(ref, f"logs/{ref}")
         default, is_a_guess = (
             head,
-            await repo.remember(log_topics, _is_offshoot, repo.here.shared, ref),
+            await repo.remember(log_topics, _was_branched_off, repo.here.shared, ref),
         )
     return Bases(refs, config, tuple(remotes), default, is_a_guess)
 
 
-async def _is_offshoot(git: Git, shared: Location, ref: str) -> bool:
-    moves = await read_reflog(git, shared, ref)
-    return bool(moves) and moves[-1].reason.startswith("branch: Created")
+async def _was_branched_off(git: Git, shared: Location, ref: str) -> bool:
+    """Return whether the branch's reflog shows that it was branched from an existing commit."""
+    reflog = await read_reflog(git, shared, ref)
+    return bool(reflog) and reflog[-1].reason.startswith("branch: Created")

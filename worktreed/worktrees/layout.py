@@ -1,4 +1,8 @@
-"""Where a repository's worktrees are kept, and how one is named."""
+"""This module knows where a repository's worktrees are kept, and finds a worktree by name.
+
+A root is a folder in which worktrees are created. Apart from `project_dir`, the functions here do
+blocking I/O, so call them in a thread.
+"""
 
 import contextlib
 import os
@@ -19,12 +23,12 @@ PROVISIONED_ROOT = "trees"
 
 
 def project_dir(main: Worktree) -> str:
-    """The main checkout or, for a bare repository hidden in a folder, that folder."""
+    """Return the main checkout or, for a bare repository such as `app/.bare`, its parent folder."""
     return os.path.dirname(main.path) if main.bare and main.id.startswith(".") else main.path
 
 
 def creation_root(git: Git, config: Config, main: Worktree) -> str:
-    """Blocks."""
+    """Return the folder in which `create` puts new worktrees, as set by `worktreed.root`."""
     project = project_dir(main)
     name = os.path.basename(project).removesuffix(".git")
     root = expand_path(git, settings.ROOT.read(config))
@@ -32,18 +36,19 @@ def creation_root(git: Git, config: Config, main: Worktree) -> str:
 
 
 def managed_roots(git: Git, config: Config, main: Worktree) -> list[str]:
-    """The folders that hold worktrees by convention. Blocks."""
+    """Return the configured root and the other folders that hold worktrees by convention."""
     usual = (f"{project_dir(main)}/{root}" for root in (DEFAULT_ROOT, PROVISIONED_ROOT))
     return list(dict.fromkeys([creation_root(git, config, main), *map(os.path.realpath, usual)]))
 
 
 def find_worktree(worktrees: Sequence[Worktree], name: str, cwd: str) -> Worktree:
-    """By id, branch or path. A name that could mean two worktrees means neither. Blocks."""
-    # The main checkout, which is first, yields to a worktree whose id is its folder's name.
+    """Find a worktree by id, branch or path. A name that matches several worktrees is refused."""
+    # The main checkout is first in the list, and its id is its folder's name. If a linked worktree
+    # has the same id, the name means the linked worktree.
     if any(worktree.id == name for worktree in worktrees[1:]):
         worktrees = worktrees[1:]
     matches = [worktree for worktree in worktrees if name == worktree.id or worktree.holds(name)]
-    # An empty name, as from an unset variable, must not mean "here".
+    # An empty name, as an unset shell variable gives, must not match the current directory.
     if not matches and name:
         path = os.path.realpath(os.path.join(cwd, name))
         matches = [worktree for worktree in worktrees if os.path.realpath(worktree.path) == path]
@@ -58,7 +63,10 @@ def find_worktree(worktrees: Sequence[Worktree], name: str, cwd: str) -> Worktre
 
 
 def find_moved(worktree: Worktree, here: Location, root: str) -> str | None:
-    """Look where the caller is, beside where it was, and among the other worktrees. Blocks."""
+    """Return the new path of a worktree whose folder was moved without git, if it can be found.
+
+    The search covers the caller's checkout, the folders beside the old path, and those in `root`.
+    """
     beside = visible_children(os.path.dirname(worktree.path))
     for path in (str(here), *beside, *visible_children(root)):
         with contextlib.suppress(OSError):
@@ -68,6 +76,7 @@ def find_moved(worktree: Worktree, here: Location, root: str) -> str | None:
 
 
 def visible_children(directory: str) -> list[str]:
+    """Return the paths in a directory, except for those whose names start with a dot."""
     try:
         return [f"{directory}/{name}" for name in names_in(directory) if name[0] != "."]
     except OSError:

@@ -1,4 +1,7 @@
-"""Port offsets, which keep the dev servers of different worktrees apart."""
+"""This module computes port offsets, which keep the dev servers of different worktrees apart.
+
+A port offset is a small number that programs in a worktree add to their usual ports.
+"""
 
 import itertools
 import os
@@ -9,25 +12,32 @@ from worktreed.base.caches import cached_while_busy
 from worktreed.git.worktrees import Worktree
 from worktreed.store.state import WorktreeRecord
 
-_OFFSETS = 100
+_OFFSET_COUNT = 100
 _BITS_REVERSED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
 @cached_while_busy
 def natural_offset(path: str) -> int:
-    """`printf %s PATH | cksum`, modulo 100."""
+    """Return the offset that a path has by default: `printf %s PATH | cksum`, modulo 100."""
     data = os.fsencode(path)
     data += len(data).to_bytes(8, "little").rstrip(b"\0")
-    # POSIX's CRC is zlib's with the bits in the other order, started from zero.
+    # The POSIX CRC is zlib's CRC with the bit order reversed and an initial value of zero.
     mirrored = zlib.crc32(data.translate(_BITS_REVERSED), 0xFFFFFFFF)
-    return int.from_bytes(mirrored.to_bytes(4, "little").translate(_BITS_REVERSED)) % _OFFSETS
+    return int.from_bytes(mirrored.to_bytes(4, "little").translate(_BITS_REVERSED)) % _OFFSET_COUNT
 
 
 def offset_of(worktree: Worktree, record: WorktreeRecord | None) -> int:
+    """Return the offset that is leased to the worktree, or else the default for its path."""
     return record.port_offset if record else natural_offset(worktree.path)
 
 
 def next_free_offset(wanted: int, taken: Container[int]) -> int:
-    """Past a hundred worktrees it goes on upward, since a clash is worse than a large offset."""
-    order = itertools.chain(range(wanted, _OFFSETS), range(wanted), itertools.count(_OFFSETS))
-    return next(offset for offset in order if offset not in taken)
+    """Return the first free offset, counting up from `wanted` and wrapping around at 100.
+
+    If all hundred are taken, the search continues from 100 upward, because a clash of ports is
+    worse than a large offset.
+    """
+    candidates = itertools.chain(
+        range(wanted, _OFFSET_COUNT), range(wanted), itertools.count(_OFFSET_COUNT)
+    )
+    return next(offset for offset in candidates if offset not in taken)

@@ -1,8 +1,9 @@
-"""A worktree's status and age.
+"""This module works out a worktree's age, and whether it is merged, orphaned, stale or active.
 
-The graph alone cannot tell a new worktree from a merged one: in both, the base has every
-commit. So MERGED needs evidence of a commit that is the worktree's own, from its reflogs or
-from our record of its creation. Without evidence it counts as new.
+The commit graph alone cannot tell a new worktree from a merged one, because in both cases the base
+branch has every commit. So a worktree counts as MERGED only if there is evidence that it had a
+commit of its own. The evidence comes from its reflogs, or from our record of its creation. Without
+such evidence, the worktree counts as new.
 """
 
 import re
@@ -34,11 +35,19 @@ DAY_S = 86400
 FLAGGED_FROM_S = 3 * DAY_S
 STALE_AFTER_S = 7 * DAY_S
 
-# Our own create adds a mark after the name.
-_BRANCH_BEGAN = re.compile(r"branch: (Created from|Reset to) (\S*)")
+# This matches the reflog entry that starts a branch. The pattern stops at a space, because our own
+# create adds a mark after the name of the start point.
+_BRANCH_START = re.compile(r"branch: (Created from|Reset to) (\S*)")
 
 
 class WorktreeStage(StrEnum):
+    """The stage says whether a worktree is still needed.
+
+    MERGED means that its own commits are in a base branch. ORPHAN means that its branch no longer
+    exists, locally or on a remote. STALE means that it has had no commit for more than 7 days. Any
+    other worktree is ACTIVE, as are the main checkout and worktrees on a base branch.
+    """
+
     MERGED = "MERGED"
     ORPHAN = "ORPHAN"
     STALE = "STALE"
@@ -47,19 +56,23 @@ class WorktreeStage(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Staleness:
+    """These are the facts that decide a worktree's age and stage. Times are Unix timestamps."""
+
     last_commit: Commit | None = None
-    # What its age counts from.
+    # The worktree's age is counted from this time.
     active_at: int | None = None
     head_moved_at: int | None = None
     merged_into: str | None = None
     orphaned: bool = False
-    # The main checkout, or a worktree on a base branch: never obsolete.
+    # This is true for the main checkout and for a worktree on a base branch, which never become
+    # obsolete.
     permanent: bool = False
 
     def age_s(self, now: float) -> int | None:
         return None if self.active_at is None else max(0, int(now - self.active_at))
 
     def is_flagged(self, now: float) -> bool:
+        """Return whether `list` marks the worktree as stale, which happens before it is STALE."""
         return not self.permanent and (self.age_s(now) or 0) >= FLAGGED_FROM_S
 
     def stage(self, now: float) -> WorktreeStage:
@@ -80,82 +93,98 @@ async def staleness_of(
     shared, admin = repo.here.shared, repo.here.admin(worktree.git_dir)
     branch, tip = worktree.branch, worktree.head
     permanent = worktree.is_main or (branch is not None and bases.is_long_lived(branch))
-    last = await repo.remember(topics.HISTORY, read_commit, shared, tip) if tip else None
+    tip_commit = await repo.remember(topics.HISTORY, read_commit, shared, tip) if tip else None
     if worktree.is_main:
-        return Staleness(last, last.time if last else None, permanent=True)
+        return Staleness(tip_commit, tip_commit.time if tip_commit else None, permanent=True)
 
     added_at = await repo.remember(topics.of_admin(admin, "commondir"), _added_at, admin)
-    if tip is None or last is None:
+    if tip is None or tip_commit is None:
         orphaned = branch is not None and not bases.on_remotes(branch)
         return Staleness(None, added_at, orphaned=orphaned, permanent=permanent)
 
-    logs = topics.of_admin(admin, "HEAD", "logs/HEAD", "reftable")
+    log_topics = topics.of_admin(admin, "HEAD", "logs/HEAD", "reftable")
     if branch:
-        logs += topics.of_refs(LOCAL + branch, f"logs/{LOCAL}{branch}")
-    head_log, branch_log = await repo.remember(logs, _read_logs, admin, branch)
-    moved_at = head_log[0].time if head_log else added_at
+        log_topics += topics.of_refs(LOCAL + branch, f"logs/{LOCAL}{branch}")
+    head_reflog, branch_reflog = await repo.remember(log_topics, _read_reflogs, admin, branch)
+    moved_at = head_reflog[0].time if head_reflog else added_at
     if permanent:
-        return Staleness(last, last.time, moved_at, permanent=True)
+        return Staleness(tip_commit, tip_commit.time, moved_at, permanent=True)
 
     if record and (record.adopted or record.branch != branch):
         record = None
     targets = bases.merge_targets_of(branch, record.base if record else None)
-    own = _last_made(head_log, branch_log, record)
-    if own is None and record:
-        own = record.start_commit if record.brought_work else None
-    elif own is None and branch and _came_from_remote(branch, branch_log, bases):
-        own = None if await _was_once_a_base(repo, tip, targets) else tip
-    if own is None:
-        return Staleness(last, min([added_at, *(move.time for move in head_log[-1:])]), moved_at)
+    own_commit_id = _last_own_commit(head_reflog, branch_reflog, record)
+    if own_commit_id is None and record:
+        own_commit_id = record.start_commit if record.brought_work else None
+    elif own_commit_id is None and branch and _came_from_remote(branch, branch_reflog, bases):
+        own_commit_id = None if await _was_once_a_base(repo, tip, targets) else tip
+    if own_commit_id is None:
+        return Staleness(
+            tip_commit, min([added_at, *(entry.time for entry in head_reflog[-1:])]), moved_at
+        )
 
-    made = await repo.remember(topics.HISTORY, read_commit, shared, own)
-    # Both, since a reset can leave the tip in the base and the worktree's last commit out of it.
-    merged_into = await merged_target(repo, bases, targets, tip, own)
-    return Staleness(last, max(last.time, made.time), moved_at, merged_into)
+    own_commit = await repo.remember(topics.HISTORY, read_commit, shared, own_commit_id)
+    # Both commits must be merged. After a reset, the tip can be in the base while the last commit
+    # that was made in the worktree is not.
+    merged_into = await merged_target(repo, bases, targets, tip, own_commit_id)
+    return Staleness(tip_commit, max(tip_commit.time, own_commit.time), moved_at, merged_into)
 
 
 async def _added_at(_git: Git, admin: Location) -> int:
     return await read_in_thread(added_at_ns, admin.git_dir) // 10**9
 
 
-async def _read_logs(
+async def _read_reflogs(
     git: Git, admin: Location, branch: str | None
 ) -> tuple[tuple[ReflogEntry, ...], tuple[ReflogEntry, ...]]:
-    head_log = await read_reflog(git, admin, "HEAD")
-    return head_log, await read_reflog(git, admin, LOCAL + branch) if branch else ()
+    """Return the reflogs of the worktree's HEAD and of its branch, newest entry first."""
+    head_reflog = await read_reflog(git, admin, "HEAD")
+    return head_reflog, await read_reflog(git, admin, LOCAL + branch) if branch else ()
 
 
-def _last_made(
-    head_log: tuple[ReflogEntry, ...],
-    branch_log: tuple[ReflogEntry, ...],
+def _last_own_commit(
+    head_reflog: tuple[ReflogEntry, ...],
+    branch_reflog: tuple[ReflogEntry, ...],
     record: WorktreeRecord | None,
 ) -> str | None:
-    """The newest commit made here since the last checkout, or on the branch since it began."""
+    """Return the newest commit that was made in the worktree since its last checkout.
+
+    If there is none, return the newest commit that was made on the branch since the branch started.
+    """
     already_merged = record.start_commit if record and not record.brought_work else None
-    here = takewhile(lambda move: not _is_a_new_start(move), head_log)
+    in_worktree = takewhile(lambda entry: not _starts_new_work(entry), head_reflog)
     on_branch = takewhile(
-        lambda move: not _BRANCH_BEGAN.match(move.reason) and move.commit != already_merged,
-        branch_log,
+        lambda entry: not _BRANCH_START.match(entry.reason) and entry.commit != already_merged,
+        branch_reflog,
     )
-    return next((move.commit for move in chain(here, on_branch) if is_a_commit_made(move)), None)
+    return next(
+        (entry.commit for entry in chain(in_worktree, on_branch) if is_a_commit_made(entry)), None
+    )
 
 
-def _is_a_new_start(move: ReflogEntry) -> bool:
-    """Any checkout, except one that only gives a branch to the detached commit it is on."""
-    names_the_work = move.reason.startswith(f"checkout: moving from {move.commit} to ")
-    return move.reason.startswith("checkout:") and not names_the_work
+def _starts_new_work(entry: ReflogEntry) -> bool:
+    """Return whether the entry is a checkout, other than one that names a detached commit.
+
+    Creating a branch at the detached commit that HEAD is already on continues the same work.
+    """
+    only_adds_a_branch = entry.reason.startswith(f"checkout: moving from {entry.commit} to ")
+    return entry.reason.startswith("checkout:") and not only_adds_a_branch
 
 
-def _came_from_remote(branch: str, branch_log: tuple[ReflogEntry, ...], bases: Bases) -> bool:
-    """Whether the branch began as a copy of its namesake elsewhere, whose commits are its own."""
-    for move in branch_log:
-        if began := _BRANCH_BEGAN.match(move.reason):
-            remote, name = bases.split_remote(short_name(began[2]))
+def _came_from_remote(branch: str, branch_reflog: tuple[ReflogEntry, ...], bases: Bases) -> bool:
+    """Return whether the branch started as a copy of a remote branch with the same name.
+
+    The commits that such a branch started with count as its own.
+    """
+    for entry in branch_reflog:
+        if match := _BRANCH_START.match(entry.reason):
+            remote, name = bases.split_remote(short_name(match[2]))
             return remote is not None and name == branch
-    return bool(branch_log) and branch_log[-1].reason.startswith("fetch")
+    return bool(branch_reflog) and branch_reflog[-1].reason.startswith("fetch")
 
 
 async def _was_once_a_base(repo: Repo, commit: str, targets: Mapping[str, str]) -> bool:
+    """Return whether a base branch once pointed at `commit`, as opposed to having merged it."""
     for base in set(targets.values()):
         if await repo.remember(topics.HISTORY, is_on_mainline, repo.here.shared, commit, base):
             return True
