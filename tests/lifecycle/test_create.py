@@ -170,6 +170,15 @@ def test_the_base_is_fetched_and_a_new_branch_does_not_track_it(box):
     assert "main is 1 commit behind origin/main" in said
 
 
+def test_a_diverged_base_says_which_commits_are_left_out(box):
+    clone, origin = box.clone()
+    box.commit(clone)
+    pushed = push_from_elsewhere(box, origin)
+    tree, said = create(box, clone, "a")
+    assert head(box, tree) == pushed
+    assert "started from origin/main, without your 1 local commit on main" in said
+
+
 def test_unpushed_commits_on_the_base_are_kept(box):
     clone, _origin = box.clone()
     unpushed = box.commit(clone)

@@ -1,7 +1,11 @@
-"""Making and deleting the branch of a worktree. Call under the repository's lock.
+"""This module creates and deletes the branch of a worktree.
 
-A branch is deleted on one of three grounds, each checked at that moment: another ref holds its
-work, the trash holds it and the user forced the removal, or the create being undone made it.
+Hold the repository's lock while calling the functions that change a branch. A branch is deleted
+only for one of three reasons, which is checked at the moment of deletion:
+
+- Another ref contains the branch's work.
+- The trash holds the branch's work, and the user forced the removal.
+- A create is being rolled back, and that create made the branch.
 """
 
 import os
@@ -14,37 +18,46 @@ from worktreed.git.history import read_reflog
 from worktreed.git.refs import LOCAL, REMOTE, resolve_commit, short_name
 from worktreed.git.runner import ANY_STATUS
 from worktreed.lifecycle.change import ChangeContext
-from worktreed.lifecycle.letter_case import case_twin, ignores_case
+from worktreed.lifecycle.letter_case import find_case_conflict, ignores_case
 from worktreed.lifecycle.trash import TrashItem
 from worktreed.store.journal import Creating
 from worktreed.store.state import WorktreeRecord
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.merged import merged_target
 
-_CREATED = "branch: Created from "
-# In milliseconds. Another git's lock file may stand in the way for a moment.
+_CREATED_PREFIX = "branch: Created from "
+# Another git process may hold a ref's lock file for a moment. These timeouts are in milliseconds.
 _WAIT_FOR_LOCKS = {"core.filesRefLockTimeout": "1000", "reftable.lockTimeout": "1000"}
 
 
 @dataclass(frozen=True, slots=True)
-class OtherRef:
+class BackupRef:
+    """This ref contains all the work of a branch, so the branch is safe to delete."""
+
     name: str
     object_id: str
 
 
 async def make_branch(change: ChangeContext, branch: str, commit: str, reason: str) -> None:
-    """Fails if it exists. It gets a reflog even in a bare repository: MERGED depends on that."""
+    """Create a branch, or fail if it already exists.
+
+    The branch gets a reflog even in a bare repository, because the MERGED status depends on one.
+    """
     await change.git.run_despite_locks(
         change.shared, "update-ref", "--create-reflog", "-m", reason, LOCAL + branch, commit, ""
     )
 
 
 def creation_reason(start: str, token: str) -> str:
-    """git's own wording for a new branch's reflog, with a mark that only this create has."""
-    return f"{_CREATED}{start}{_mark(token)}"
+    """Return the reflog message for a new branch.
+
+    The message is git's own wording, followed by a mark from the create's token, a random id that
+    no other create has.
+    """
+    return f"{_CREATED_PREFIX}{start}{_reflog_mark(token)}"
 
 
-def _mark(token: str) -> str:
+def _reflog_mark(token: str) -> str:
     return f" (worktreed {token[:12]})"
 
 
@@ -55,88 +68,112 @@ async def ref_holding_work(
     tip: str,
     record: WorktreeRecord | None,
     leaving: Collection[str] = (),
-) -> OtherRef | None:
-    """A ref that has all the branch's work, and is not among the branches that are `leaving`."""
+) -> BackupRef | None:
+    """Return another ref that contains all of the branch's work, or None if there is none.
+
+    Refs that are about to disappear do not count: the branches in `leaving`, and remote-tracking
+    refs whose branches the remote has deleted.
+    """
     repo = change.repo
-    gone = {LOCAL + name for name in (branch, *leaving)} | change.gone_refs
+    excluded = {LOCAL + name for name in (branch, *leaving)} | change.gone_refs
     listed = await repo.git.read(
         repo.here.shared, "for-each-ref", f"--contains={tip}",
         "--format=%(refname) %(objectname) %(symref)", LOCAL, REMOTE, "refs/tags/",
     )  # fmt: skip
     for line in filter(None, listed.text.split("\n")):
-        name, object_id, alias_of = line.split(" ")
-        if name not in gone and not alias_of:
-            return OtherRef(name, object_id)
+        name, object_id, symref_target = line.split(" ")
+        if name not in excluded and not symref_target:
+            return BackupRef(name, object_id)
     targets = bases.merge_targets_of(branch, record.base if record else None)
-    targets = {name: commit for name, commit in targets.items() if name not in gone}
+    targets = {name: commit for name, commit in targets.items() if name not in excluded}
     merged_into = await merged_target(repo, bases, targets, tip)
     return next(
-        (OtherRef(*ref) for ref in targets.items() if short_name(ref[0]) == merged_into), None
+        (BackupRef(*ref) for ref in targets.items() if short_name(ref[0]) == merged_into), None
     )
 
 
 async def delete_branch_of(change: ChangeContext, item: TrashItem) -> str | None:
-    """Delete the branch of a worktree that is in the trash. Returns why it was kept."""
+    """Delete the branch of a worktree that is in the trash.
+
+    Return None if the branch is gone, or else the reason why it was kept.
+    """
     branch, tip = item.entry.branch, item.entry.branch_tip
     assert branch
     assert tip
     bases = await bases_of(change.repo)
     if LOCAL + branch in bases.refs.commits:
-        other = None
+        backup_ref = None
         if not item.entry.forced:
-            other = await ref_holding_work(change, bases, branch, tip, item.entry.record)
-            if other is None:
+            backup_ref = await ref_holding_work(change, bases, branch, tip, item.entry.record)
+            if backup_ref is None:
                 return "no other branch or tag has its work"
-        if why_kept := await _delete_ref(change, bases, branch, tip, other):
+        if why_kept := await _delete_ref(change, bases, branch, tip, backup_ref):
             return why_kept
     elif await resolve_commit(change.git, change.shared, LOCAL + branch):
-        return "that is another spelling of a branch's name"
+        return "that name is only another spelling of a different branch's name"
     await _delete_settings(change, branch, item.entry.branch_config)
     return None
 
 
 async def delete_branch_made_by(change: ChangeContext, token: str, operation: Creating) -> None:
-    """Its reflog must show that this create made it, and that it has never moved."""
+    """Delete the branch of a create that is being rolled back.
+
+    The branch's reflog must show that this create made the branch, and that it has never moved.
+    """
     branch, start = operation.record.branch, operation.record.start_commit
     bases = await bases_of(change.repo)
     if not operation.makes_branch or bases.refs.commits.get(LOCAL + branch) != start:
         return
-    moves = await read_reflog(change.git, change.shared, LOCAL + branch)
-    if {move.commit for move in moves} != {start} or not moves[-1].reason.startswith(_CREATED):
+    reflog = await read_reflog(change.git, change.shared, LOCAL + branch)
+    if {move.commit for move in reflog} != {start} or not reflog[-1].reason.startswith(
+        _CREATED_PREFIX
+    ):
         return
-    other = None
+    backup_ref = None
     if not operation.marks_reflog:
-        # An earlier release left no mark, so its branch goes only if that loses no commit.
-        if not (other := await ref_holding_work(change, bases, branch, start, None)):
+        # An earlier release left no mark in the reflog, so there is no proof that the create made
+        # this branch. Delete the branch only if that loses no commit.
+        if not (backup_ref := await ref_holding_work(change, bases, branch, start, None)):
             return
-    elif not moves[-1].reason.endswith(_mark(token)):
+    elif not reflog[-1].reason.endswith(_reflog_mark(token)):
         return
-    if not await _delete_ref(change, bases, branch, start, other) and not operation.had_settings:
+    if (
+        not await _delete_ref(change, bases, branch, start, backup_ref)
+        and not operation.had_settings
+    ):
         await _delete_settings(change, branch, branch_config(bases.config, branch))
 
 
 async def _delete_ref(
-    change: ChangeContext, bases: Bases, branch: str, tip: str, other: OtherRef | None
+    change: ChangeContext, bases: Bases, branch: str, tip: str, backup_ref: BackupRef | None
 ) -> str | None:
-    """git checks in one transaction that neither the branch nor the other ref has moved."""
+    """Delete the branch and return None, or else return the reason why it was kept.
+
+    git checks in the same transaction that neither the branch nor `backup_ref` has moved.
+    """
     if any(worktree.holds(branch) for worktree in await change.repo.worktrees()):
         return "it is in use"
     if await read_in_thread(ignores_case, change.shared.common_dir) and (
-        twin := case_twin(branch, bases.local_branches(), whole_names=True)
+        conflict := find_case_conflict(branch, bases.local_branches(), whole_names=True)
     ):
-        return f"this file system cannot tell it from {twin}"
-    commands = [f"verify {other.name} {other.object_id}\n"] if other else []
+        return f"this file system cannot tell it from {conflict}"
+    commands = [f"verify {backup_ref.name} {backup_ref.object_id}\n"] if backup_ref else []
     commands.append(f"delete {LOCAL}{branch} {tip}\n")
-    done = await change.git.run(
+    result = await change.git.run(
         change.shared, "update-ref", "--no-deref", "--stdin",
         stdin=os.fsencode("".join(commands)), config=_WAIT_FOR_LOCKS, ok=ANY_STATUS,
     )  # fmt: skip
-    return f"it has just moved, or is locked ({done.complaint})" if done.status else None
+    return f"it has just moved, or is locked ({result.complaint})" if result.status else None
 
 
-async def _delete_settings(change: ChangeContext, branch: str, known: dict[str, list[str]]) -> None:
-    """Only while they are the settings that the trash has saved, or that we wrote."""
-    if known and branch_config(await change.repo.config(), branch) == known:
+async def _delete_settings(
+    change: ChangeContext, branch: str, expected: dict[str, list[str]]
+) -> None:
+    """Delete the branch's section of git's config, but only if it still equals `expected`.
+
+    `expected` holds either the settings that the trash has saved, or those that we wrote.
+    """
+    if expected and branch_config(await change.repo.config(), branch) == expected:
         await change.git.run_despite_locks(
             change.shared, "config", "--local", "--remove-section", f"branch.{branch}",
             ok=ANY_STATUS,
@@ -144,6 +181,7 @@ async def _delete_settings(change: ChangeContext, branch: str, known: dict[str, 
 
 
 def branch_config(config: Config, branch: str) -> dict[str, list[str]]:
+    """Return the `branch.<name>.*` settings of a branch, by key."""
     return {
         key: list(values)
         for key, values in config.values.items()

@@ -1,4 +1,7 @@
-"""What every change to a repository's worktrees works with."""
+"""This module defines the state that is shared by all the steps of one change.
+
+A change is one command that alters a repository's worktrees, such as a create, removal or undo.
+"""
 
 import secrets
 from collections.abc import Awaitable, Callable
@@ -10,6 +13,13 @@ from worktreed.tracking.facts import DirectRepo
 
 
 class ChangeContext:
+    """This gives a change its repository, journal and trash, and ways to report to the caller.
+
+    `repo` always asks git, and never a cache. `shared` is the location for git commands that act on
+    the whole repository and not on one worktree. `progress` sends the caller a line of output,
+    `activity` says what the change is doing now, and `unwatch` stops the daemon watching a path.
+    """
+
     def __init__(
         self,
         repo: DirectRepo,
@@ -27,17 +37,19 @@ class ChangeContext:
         self.activity = activity
         self.journal = Journal(repo.here.common_dir)
         self.trash = Trash(self.journal)
-        # Marks all that this command removes, so that one `undo` brings it all back.
+        # Every worktree that this command removes gets this id, so that one `undo` restores them
+        # all.
         self.batch = secrets.token_hex(8)
         self.warnings: list[str] = []
-        # Remote refs whose branches this command found deleted. The user's next prune takes them.
+        # This command found that the remote has deleted the branches of these remote-tracking refs.
+        # The user's next prune deletes the refs, so they do not count as a copy of any work.
         self.gone_refs: set[str] = set()
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
             self.warnings.append(message)
 
-    def leave(self, git_dir: str) -> None:
-        """The caller may be in the worktree that has just gone."""
+    def leave_worktree(self, git_dir: str) -> None:
+        """Stop running git in a worktree that was just removed, if the caller was in it."""
         if self.repo.here.git_dir == git_dir:
             self.repo = DirectRepo(self.git, self.shared)

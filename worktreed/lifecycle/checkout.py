@@ -1,4 +1,8 @@
-"""Fills a newly registered worktree, as `git worktree add` would, and sees to its submodules."""
+"""This module checks out the files and submodules of a newly registered worktree.
+
+A create runs `git worktree add --no-checkout` under the repository's lock. `check_out` then does
+the slow remainder of what `git worktree add` would have done, without that lock.
+"""
 
 import os
 from functools import partial
@@ -13,42 +17,48 @@ from worktreed.git.runner import ANY_STATUS, LONG_DEADLINE_S, GitFailure
 from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.post_checkout import run_post_checkout
 
-_SUBMODULE_DEADLINE_S = 600
-# Workers wait on the file system as much as they compute.
-_WORKERS = min(2 * (os.cpu_count() or 1), 16)
+_SUBMODULE_TIMEOUT_S = 600
+# git's checkout workers wait for the file system as much as they compute, so use two for each CPU.
+_CHECKOUT_WORKERS = min(2 * (os.cpu_count() or 1), 16)
 
 
 async def track(change: ChangeContext, branch: str, remote_ref: str) -> None:
-    done = await change.git.run_despite_locks(
+    """Make `remote_ref` the upstream of a new branch. A failure is only a warning."""
+    result = await change.git.run_despite_locks(
         change.shared, "branch", "--quiet", f"--set-upstream-to={remote_ref}", "--", branch,
         ok=ANY_STATUS,
     )  # fmt: skip
-    if done.status or b"lock" in done.stderr:
+    if result.status or b"lock" in result.stderr:
         change.warn(
-            f"{branch} could not be set to track {short_name(remote_ref)}: {done.complaint}"
+            f"{branch} could not be set to track {short_name(remote_ref)}: {result.complaint}"
         )
 
 
 async def check_out(
     change: ChangeContext,
     location: Location,
-    inherited: Config,
+    repo_config: Config,
     commit: str,
-    running: int,
+    lock_fd: int,
     *,
     offline: bool,
 ) -> None:
-    """Only the checkout itself can fail. The worktree is usable without the rest."""
+    """Write the worktree's files, initialise its submodules and run its post-checkout hooks.
+
+    Only a failure to write the files is an error, because the worktree is usable without the rest.
+    `lock_fd` is the create's lock file. git inherits it, so that crash recovery leaves the worktree
+    alone for as long as git runs.
+    """
     root = location.require_root()
-    fill = partial(
+    write_files = partial(
         change.git.run, location, "reset", "--quiet", "--hard", "--no-recurse-submodules",
-        config={"checkout.workers": inherited.get("checkout.workers") or str(_WORKERS)},
-        timeout=LONG_DEADLINE_S, pass_fds=[running],
+        config={"checkout.workers": repo_config.get("checkout.workers") or str(_CHECKOUT_WORKERS)},
+        timeout=LONG_DEADLINE_S, pass_fds=[lock_fd],
     )  # fmt: skip
-    _, config = await together(fill, partial(read_config, change.git, location))
+    _, config = await together(write_files, partial(read_config, change.git, location))
     if config.is_true("core.sparseCheckout"):
         change.warn(
-            "this worktree is sparse, like the main checkout; for every file: "
+            "this worktree is sparse, like the main checkout; to get every file: "
             f"git -C {shell_word(root)} sparse-checkout disable"
         )
     if os.path.exists(f"{root}/.gitmodules"):
@@ -57,10 +67,12 @@ async def check_out(
 
 
 async def _submodules(change: ChangeContext, location: Location, *, offline: bool) -> None:
-    """Populate those that the main checkout has populated."""
+    """Initialise the submodules that are initialised in the main checkout, and warn of the rest."""
     root, main = location.require_root(), (await change.repo.worktrees())[0]
-    empty = sorted((await read_tracked(change.git, location)).gitlinks)
-    wanted = [path for path in empty if main.bare or os.path.exists(f"{main.path}/{path}/.git")]
+    uninitialised = sorted((await read_tracked(change.git, location)).gitlinks)
+    wanted = [
+        path for path in uninitialised if main.bare or os.path.exists(f"{main.path}/{path}/.git")
+    ]
     cause = ""
     if wanted and not offline:
         await change.progress(f"Initialising submodules: {some_of(wanted)}")
@@ -68,13 +80,13 @@ async def _submodules(change: ChangeContext, location: Location, *, offline: boo
             await change.git.run(
                 root, "submodule", "update", "--quiet", "--init", "--recursive", "--",
                 *(f":(literal){path}" for path in wanted),
-                timeout=_SUBMODULE_DEADLINE_S,
+                timeout=_SUBMODULE_TIMEOUT_S,
             )  # fmt: skip
-            empty = [path for path in empty if path not in wanted]
+            uninitialised = [path for path in uninitialised if path not in wanted]
         except GitFailure as failure:
             cause = f" ({failure.message})"
-    if empty:
+    if uninitialised:
         change.warn(
-            f"submodules are not initialised: {some_of(empty)}{cause}; to fill them: "
+            f"submodules are not initialised: {some_of(uninitialised)}{cause}; to initialise them: "
             f"git -C {shell_word(root)} submodule update --init --recursive"
         )

@@ -1,14 +1,19 @@
-"""Removes the worktrees that are merged, stale or orphaned, and safe to remove."""
+"""This module implements `cleanup`, which moves obsolete worktrees to the trash.
+
+A worktree is obsolete if it is merged, stale or orphaned, as defined in worktrees/staleness.py.
+Each obsolete worktree must also pass the same safety checks as a removal by name.
+"""
 
 import time
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Annotated
 
 from worktreed.base.errors import Code, Failure
 from worktreed.base.paths import is_within
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread
 from worktreed.base.text import plural, shell_word
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.fetch import fetch
@@ -27,39 +32,61 @@ from worktreed.worktrees.staleness import DAY_S, Staleness, WorktreeStage, stale
 
 
 class CleanupCandidate(Model):
-    id: str
-    path: str
-    branch: str | None
-    status: WorktreeStage
-    reason: str
-    made_by_worktreed: bool
-    # Null in a dry run.
-    removal: RemovedWorktree | None = None
+    """This worktree was removed by `cleanup` or, in a dry run, would have been."""
+
+    id: Annotated[str, about("The worktree's id, which is the name of its folder.")]
+    path: Annotated[str, about("The worktree's absolute path.")]
+    branch: Annotated[str | None, about("The worktree's branch, or null if its HEAD is detached.")]
+    status: Annotated[
+        WorktreeStage, about("The status that made the worktree obsolete: MERGED, STALE or ORPHAN.")
+    ]
+    reason: Annotated[str, about("An explanation of the status, for a person to read.")]
+    made_by_worktreed: Annotated[bool, about("True if worktreed created the worktree.")]
+    removal: Annotated[
+        RemovedWorktree | None, about("The details of the removal, or null in a dry run.")
+    ] = None
 
 
 class SparedWorktree(KeptWorktree):
-    status: WorktreeStage
-    reason: str
-    made_by_worktreed: bool
+    """This worktree is obsolete, but `cleanup` kept it."""
+
+    status: Annotated[
+        WorktreeStage,
+        about("The status that makes the worktree obsolete: MERGED, STALE or ORPHAN."),
+    ]
+    reason: Annotated[str, about("An explanation of the status, for a person to read.")]
+    made_by_worktreed: Annotated[bool, about("True if worktreed created the worktree.")]
 
 
 class CleanupResult(Model):
-    dry_run: bool
-    # In a dry run, those that would be.
-    removed: list[CleanupCandidate]
-    kept: list[SparedWorktree]
-    # How many more `all` would remove.
-    elsewhere: int
-    trash_bytes: int
-    warnings: list[str]
+    """This reports what `cleanup` removed and what it kept."""
+
+    dry_run: Annotated[bool, about("True if this was a dry run, which removes nothing.")]
+    removed: Annotated[
+        list[CleanupCandidate],
+        about("The worktrees that were moved to the trash or, in a dry run, would have been."),
+    ]
+    kept: Annotated[
+        list[SparedWorktree], about("The obsolete worktrees whose removal was refused or failed.")
+    ]
+    elsewhere: Annotated[
+        int,
+        about("How many more worktrees `all` would remove, outside the usual worktree folders."),
+    ]
+    trash_bytes: Annotated[int, about("The disk space that the whole trash now takes, in bytes.")]
+    warnings: Annotated[
+        list[str], about("Problems that did not stop the cleanup, for a person to read.")
+    ]
 
 
 @dataclass(frozen=True, slots=True)
 class _Candidate:
+    """This is an obsolete worktree, with the error that blocks its removal, if there is one."""
+
     worktree: Worktree
-    obsolete: CleanupCandidate
-    terms: RemoveOptions
-    obstacle: Failure | OSError | None
+    summary: CleanupCandidate
+    options: RemoveOptions
+    blocker: Failure | OSError | None
 
 
 async def cleanup(
@@ -71,50 +98,58 @@ async def cleanup(
     offline: bool,
     stop: bool,
 ) -> CleanupResult:
-    """Both kinds of run choose in the same way. The real one then checks each again."""
+    """Remove the obsolete worktrees or, in a dry run, report which ones would be removed.
+
+    A dry run and a real run choose worktrees in the same way. The real run then checks each
+    worktree again as it removes it.
+    """
     bases, records = await bases_of(change.repo), await records_of(change.repo)
     main, *linked = await change.repo.worktrees()
     if linked and bases.remotes and not offline:
-        in_use = (records.get(worktree.token or "") for worktree in linked)
-        await fetch(change, bases, [*bases.names(), *(r.base for r in in_use if r and r.base)])
+        linked_records = (records.get(worktree.token or "") for worktree in linked)
+        await fetch(
+            change, bases, [*bases.names(), *(r.base for r in linked_records if r and r.base)]
+        )
         bases = await bases_of(change.repo)
     stages = (
         {WorktreeStage.MERGED}
         if merged_only
         else {WorktreeStage.MERGED, WorktreeStage.STALE, WorktreeStage.ORPHAN}
     )
-    consider = partial(_consider, change, bases, records, stages, stop)
-    candidates = list(filter(None, await map_concurrently(consider, linked)))
+    evaluate = partial(_evaluate, change, bases, records, stages, stop)
+    candidates = list(filter(None, await map_concurrently(evaluate, linked)))
     roots = await read_in_thread(managed_roots, change.git, bases.config, main)
 
     result = CleanupResult(dry_run, [], [], 0, 0, change.warnings)
-    # Branches go last: one may be what kept another worktree's commits from being unsaved.
-    candidates.sort(key=lambda each: bool(each.terms.delete_branch and each.worktree.branch))
+    # Removals that delete a branch go last. That branch may be the only ref that holds another
+    # worktree's commits, which would count as unsaved work once the branch was gone.
+    candidates.sort(key=lambda each: bool(each.options.delete_branch and each.worktree.branch))
     leaving: list[str] = []
     for candidate in candidates:
-        found, obstacle = candidate.obsolete, candidate.obstacle
-        if not (anywhere or any(is_within(found.path, root) for root in roots)):
-            result.elsewhere += obstacle is None
+        reported, blocker = candidate.summary, candidate.blocker
+        if not (anywhere or any(is_within(reported.path, root) for root in roots)):
+            if blocker is None:
+                result.elsewhere += 1
             continue
-        if not obstacle:
+        if not blocker:
             try:
                 if dry_run:
-                    await _pretend_to_remove(change, candidate, leaving)
+                    await _simulate_removal(change, candidate, leaving)
                 else:
                     removed: list[RemovedWorktree] = []
-                    await remove(change, candidate.worktree, candidate.terms, removed)
-                    (found.removal,) = removed
+                    await remove(change, candidate.worktree, candidate.options, removed)
+                    (reported.removal,) = removed
             except (Failure, OSError) as error:
-                obstacle = error
-        if obstacle:
-            why = kept(found.id, found.path, obstacle)
+                blocker = error
+        if blocker:
+            why = kept(reported.id, reported.path, blocker)
             spared = SparedWorktree(
                 why.id, why.path, why.code, why.message, why.hint,
-                found.status, found.reason, found.made_by_worktreed,
+                reported.status, reported.reason, reported.made_by_worktreed,
             )  # fmt: skip
             result.kept.append(spared)
         else:
-            result.removed.append(found)
+            result.removed.append(reported)
     result.removed.sort(key=lambda each: each.path)
     result.trash_bytes = await finish_in_thread(
         lambda: sum(item.size() for item in change.trash.items())
@@ -122,22 +157,25 @@ async def cleanup(
     return result
 
 
-async def _pretend_to_remove(
+async def _simulate_removal(
     change: ChangeContext, candidate: _Candidate, leaving: list[str]
 ) -> None:
-    """Two branches may each be merged only into the other, and then only the first can go."""
-    if not (candidate.terms.delete_branch and (branch := candidate.worktree.branch)):
+    """Raise the refusal that a real run would meet after deleting the branches in `leaving`.
+
+    Two branches may each be merged only into the other, and then only the first can be deleted.
+    """
+    if not (candidate.options.delete_branch and (branch := candidate.worktree.branch)):
         return
-    terms = replace(candidate.terms, leaving=tuple(leaving))
+    options = replace(candidate.options, leaving=tuple(leaving))
     target = await identify(change, candidate.worktree.git_dir)
-    if await would_lose_branch_work(change, target, terms) and (
-        refused := refusal(await gather(change, target, terms), terms)
+    if await would_lose_branch_work(change, target, options) and (
+        refused := refusal(await gather(change, target, options), options)
     ):
         raise refused
     leaving.append(branch)
 
 
-async def _consider(
+async def _evaluate(
     change: ChangeContext,
     bases: Bases,
     records: dict[str, WorktreeRecord],
@@ -145,42 +183,51 @@ async def _consider(
     stop: bool,
     worktree: Worktree,
 ) -> _Candidate | None:
+    """Return the worktree as a candidate if its status is one of `stages`, or else None."""
     record, now = records.get(worktree.token or ""), time.time()
     try:
-        standing = await staleness_of(change.repo, bases, worktree, record)
+        staleness = await staleness_of(change.repo, bases, worktree, record)
     except (Failure, OSError) as error:
         change.warn(f"kept {worktree.id}: its status cannot be read: {error}")
         return None
-    if (stage := standing.stage(now)) not in stages:
+    if (stage := staleness.stage(now)) not in stages:
         return None
-    reason = _reason(worktree, standing, now)
+    reason = _reason(worktree, staleness, now)
     is_ours = record is not None and not record.adopted
-    obsolete = CleanupCandidate(worktree.id, worktree.path, worktree.branch, stage, reason, is_ours)
-    terms = RemoveOptions(delete_branch=stage is WorktreeStage.MERGED, stop=stop, sweeping=True)
+    summary = CleanupCandidate(worktree.id, worktree.path, worktree.branch, stage, reason, is_ours)
+    options = RemoveOptions(delete_branch=stage is WorktreeStage.MERGED, stop=stop, sweeping=True)
     try:
-        obstacle = await _obstacle(change, worktree, standing, terms, now)
+        blocker = await _find_blocker(change, worktree, staleness, options, now)
     except (Failure, OSError) as error:
-        return _Candidate(worktree, obsolete, terms, error)
-    return _Candidate(worktree, obsolete, terms, obstacle)
+        return _Candidate(worktree, summary, options, error)
+    return _Candidate(worktree, summary, options, blocker)
 
 
-def _reason(worktree: Worktree, standing: Staleness, now: float) -> str:
-    if standing.merged_into:
-        return f"{'Branch' if worktree.branch else 'Commits'} merged into {standing.merged_into}"
-    if standing.orphaned:
+def _reason(worktree: Worktree, staleness: Staleness, now: float) -> str:
+    if staleness.merged_into:
+        return f"{'Branch' if worktree.branch else 'Commits'} merged into {staleness.merged_into}"
+    if staleness.orphaned:
         return f"Branch {worktree.branch} no longer exists"
-    return f"No commits for {plural((standing.age_s(now) or 0) // DAY_S, 'day')}"
+    return f"No commits for {plural((staleness.age_s(now) or 0) // DAY_S, 'day')}"
 
 
-async def _obstacle(
-    change: ChangeContext, worktree: Worktree, standing: Staleness, terms: RemoveOptions, now: float
+async def _find_blocker(
+    change: ChangeContext,
+    worktree: Worktree,
+    staleness: Staleness,
+    options: RemoveOptions,
+    now: float,
 ) -> Failure | None:
-    by_name = f"to remove it anyway: worktreectl remove {shell_word(worktree.path)}"
+    """Return the reason to keep an obsolete worktree, or None if it may be removed."""
+    hint = f"to remove it anyway: worktreectl remove {shell_word(worktree.path)}"
     target = await identify(change, worktree.git_dir)
     if target.checkout is None:
         cause = "it is missing, perhaps moved or on a disk that is not mounted"
-        return Failure(Code.NOT_FOUND, f"kept {worktree.id}: {cause}", by_name)
-    if standing.stage(now) is WorktreeStage.STALE and now - (standing.head_moved_at or now) < DAY_S:
+        return Failure(Code.NOT_FOUND, f"kept {worktree.id}: {cause}", hint)
+    if (
+        staleness.stage(now) is WorktreeStage.STALE
+        and now - (staleness.head_moved_at or now) < DAY_S
+    ):
         cause = "its HEAD moved less than a day ago"
-        return Failure(Code.IN_USE, f"kept {worktree.id}: {cause}", by_name)
-    return refusal(await gather(change, target, terms), terms)
+        return Failure(Code.IN_USE, f"kept {worktree.id}: {cause}", hint)
+    return refusal(await gather(change, target, options), options)

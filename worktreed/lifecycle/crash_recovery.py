@@ -1,4 +1,8 @@
-"""Finishes or undoes what a killed command left. Every change starts here."""
+"""This module finishes or undoes the operations that a killed command left in the journal.
+
+The journal records each create, removal and restore before it starts (see store/journal.py). Every
+command that changes a repository's worktrees calls `recover` first.
+"""
 
 import os
 
@@ -12,54 +16,61 @@ from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.trash import TrashItem
 from worktreed.store.journal import Creating, Operation, Removing
 
-Resumed = dict[str, tuple[TrashItem, restore.RestoredWorktree]]
+RestoredByName = dict[str, tuple[TrashItem, restore.RestoredWorktree]]
 
 
-async def recover(change: ChangeContext) -> Resumed:
-    """Returns the worktrees that it put back, by trash name."""
-    resumed: Resumed = {}
+async def recover(change: ChangeContext) -> RestoredByName:
+    """Finish or undo each interrupted operation, and tell the caller of it in a warning.
+
+    Return the worktrees that were put back in place, keyed by their names in the trash.
+    """
+    restored: RestoredByName = {}
     if not await change.journal.open_operations():
-        return resumed
+        return restored
     async with change.journal.lock():
         operations = (await change.journal.open_operations()).items()
-        # Creates go last, since undoing one may have begun a removal of its worktree.
+        # Creates go last, because the rollback of a create may have started a removal of its
+        # worktree, which must be dealt with first.
         for key, operation in sorted(operations, key=lambda row: isinstance(row[1], Creating)):
             try:
                 with anyio.CancelScope(shield=True):
-                    outcome = await _resolve(change, key, operation, resumed)
+                    outcome = await _recover_operation(change, key, operation, restored)
             except (Failure, OSError) as error:
-                # It stays in the journal, and must not keep every other worktree from changing.
+                # The operation stays in the journal for a later attempt. Its failure must not block
+                # changes to all the other worktrees.
                 outcome = f"an interrupted command could not be completed yet: {error}"
                 outcome += f"; {error.hint}" if isinstance(error, Failure) else ""
             if outcome:
                 log.info("journal.recovered", outcome=outcome)
                 change.warn(outcome)
-    return resumed
+    return restored
 
 
-async def _resolve(
-    change: ChangeContext, key: str, operation: Operation, resumed: Resumed
+async def _recover_operation(
+    change: ChangeContext, key: str, operation: Operation, restored: RestoredByName
 ) -> str | None:
+    """Recover one operation. Return a message for the user, or None if there is nothing to say."""
     if isinstance(operation, Creating):
-        with change.journal.running(key) as abandoned:
-            return None if abandoned is None else await _resolve_create(change, key, operation)
+        with change.journal.running(key) as lock_fd:
+            # If the create's lock cannot be taken, the create is still running.
+            return None if lock_fd is None else await _recover_create(change, key, operation)
     if isinstance(operation, Removing):
         item = await read_in_thread(change.trash.get, operation.trash_key)
-        removed = await move_to_trash.resolve(change, operation.trash_key)
+        removed = await move_to_trash.recover_removal(change, operation.trash_key)
         if item and not removed:
             entry, path = item.entry, item.path
-            resumed[item.name] = (
+            restored[item.name] = (
                 item,
                 restore.RestoredWorktree(entry.id, path, entry.branch, entry.head),
             )
         return f"an interrupted removal was {'finished' if removed else 'undone'}"
-    if not (finished := await restore.resolve(change, operation)):
+    if not (finished := await restore.recover_restore(change, operation)):
         return None
-    resumed[finished[0].name] = finished
+    restored[finished[0].name] = finished
     return f"the interrupted restore of {finished[1].id} was finished"
 
 
-async def _resolve_create(change: ChangeContext, token: str, operation: Creating) -> str:
+async def _recover_create(change: ChangeContext, token: str, operation: Creating) -> str:
     name = os.path.basename(change.journal.resolve(operation.path))
     git_dir = await read_in_thread(rollback.admin_of, change, token)
     if git_dir and rollback.is_checked_out(git_dir):

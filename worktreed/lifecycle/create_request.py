@@ -1,4 +1,4 @@
-"""What a create is asked for."""
+"""This module defines the parameters of a create, which create.py carries out."""
 
 from dataclasses import dataclass
 
@@ -8,15 +8,19 @@ from worktreed.store.state import SetupOptions
 
 @dataclass(frozen=True, slots=True)
 class CreateRequest:
+    """This describes the worktree that a caller wants created."""
+
     branch: str
+    # The id becomes the name of the worktree's folder.
     id: str
     base: str | None = None
     owner: str | None = None
-    # No network at all, not even for submodules.
+    # If this is true, the create uses no network at all, not even for submodules.
     offline: bool = False
+    # If this is false, the base and the branch are not fetched first.
     fetches: bool = True
-    # In the main checkout, in place of the usual root.
+    # If set, the worktree goes in this folder of the main checkout, instead of in `worktreed.root`.
     folder: str | None = None
-    # In place of a base.
+    # If set, the worktree starts here, and `base` is not used to choose a start point.
     start: StartPoint | None = None
     setup: SetupOptions | None = None

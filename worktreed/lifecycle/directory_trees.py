@@ -1,4 +1,7 @@
-"""Deleting and measuring directory trees. Links are never followed. Everything here blocks."""
+"""This module deletes, measures and searches directory trees, and never follows a symbolic link.
+
+The functions here do blocking I/O, so call them in a thread.
+"""
 
 import contextlib
 import os
@@ -15,7 +18,11 @@ def mounts_within(root: str) -> list[str]:
 
 
 def delete_tree(root: str) -> None:
-    """This checks no ground of its own, so `make lint` treats each call as a deletion."""
+    """Delete a directory tree, unless something is mounted inside it.
+
+    This function does not check that the files are safe to delete. `make lint` therefore treats
+    each call as a deletion, and the caller must be listed in docs/safety.md.
+    """
     if mounted := mounts_within(root):
         raise operational(f"kept {root}: something is mounted at {mounted[0]}", "unmount it first")
     if os.path.islink(root):
@@ -23,7 +30,7 @@ def delete_tree(root: str) -> None:
         return
     shutil.rmtree(root, ignore_errors=True)
     if os.path.lexists(root):
-        # Tools such as Go leave read-only folders.
+        # Tools such as Go leave read-only folders. Make the folders writable, and try again.
         os.chmod(root, 0o700)
         for directory, folders, _files in os.walk(root):
             for path in (f"{directory}/{folder}" for folder in folders):
@@ -43,11 +50,12 @@ def disk_bytes(root: str) -> int:
 
 
 def is_git_dir(names: Iterable[str]) -> bool:
+    """Return whether a folder that contains these names looks like a git directory."""
     return {"HEAD", "objects", "refs"}.issubset(names)
 
 
 def module_git_dirs(git_dir: str) -> Iterator[str]:
-    """The repositories of a worktree's submodules, which live inside its admin directory."""
+    """Yield the git directories of a worktree's submodules, which are inside its own `git_dir`."""
     for directory, folders, files in os.walk(f"{git_dir}/modules"):
         if is_git_dir(folders + files):
             folders.clear()

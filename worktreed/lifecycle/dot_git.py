@@ -1,7 +1,14 @@
-"""The two files that tie a worktree's tree and its admin directory together. Blocks.
+"""This module disconnects a worktree's files from git for the trash, and reconnects them.
 
-While a tree is on its way into the trash or out of it, its `.git` file points at the trash entry's
-dead end. With no `.git` file, or one that led nowhere, `git clean` would delete the tree.
+A worktree has two parts: its tree, which is the folder of checked-out files, and its admin
+directory, `.git/worktrees/<name>`. They point at each other through the tree's `.git` file and the
+admin directory's `gitdir` file.
+
+While a tree is on its way into or out of the trash, its `.git` file points at the trash entry's
+inert git directory (see inert_git_dir.py). If the tree had no `.git` file, or one that pointed at
+nothing, `git clean` would delete the tree.
+
+The functions here do blocking I/O, so call them in a thread.
 """
 
 import os
@@ -19,16 +26,19 @@ from worktreed.lifecycle.trash import TrashItem
 
 
 def disconnect(item: TrashItem) -> None:
-    """Save the `.git` file of a tree that is still in place, and point it at the dead end."""
+    """Save the `.git` file of a tree that has not moved yet, and point it at the inert git dir."""
     file = f"{item.path}/.git"
     if item.entry.has_tree and not os.path.islink(file) and (content := content_of(file)):
         write_own_file(saved := f"{item.directory}/dot-git", content, durable=False)
         _copy_times(file, saved)
-        replace_if_unchanged(file, content, _to_dead_end(item), durable=False)
+        replace_if_unchanged(file, content, _inert_pointer(item), durable=False)
 
 
 def set_aside(item: TrashItem) -> None:
-    """A tree in the trash has no `.git` file, which could tie it to a namesake."""
+    """Take the `.git` file out of a tree that is in the trash, keeping a copy.
+
+    Otherwise the file could connect the tree to a later worktree that has the same name.
+    """
     if os.path.lexists(file := f"{item.tree}/.git"):
         if os.path.lexists(item.dot_git):
             delete_own_file(file)
@@ -37,19 +47,21 @@ def set_aside(item: TrashItem) -> None:
 
 
 def prepare_for_return(item: TrashItem) -> None:
+    """Give a tree that is about to leave the trash a `.git` file that points at the inert dir."""
     set_aside(item)
-    write_own_file(f"{item.tree}/.git", _to_dead_end(item), durable=False)
+    write_own_file(f"{item.tree}/.git", _inert_pointer(item), durable=False)
 
 
 def reconnect(item: TrashItem, git_dir: str) -> None:
-    """Put the admin directory at `git_dir`, and have it and the tree point at each other."""
+    """Move the admin directory to `git_dir`, and make it and the tree point at each other."""
     file = f"{item.path}/.git"
     if os.path.lexists(item.admin):
-        if _named_by_admin(item.admin, git_dir) != file:
+        if _dot_git_named_by(item.admin, git_dir) != file:
             write_own_file(f"{item.admin}/gitdir", os.fsencode(f"{file}\n"))
         os.makedirs(os.path.dirname(git_dir), exist_ok=True)
         move_without_replacing(item.admin, git_dir)
-    # Files that were deleted after a crash leave a missing worktree, with its index and HEAD.
+    # Someone may have deleted the tree after a crash. git then lists the worktree as missing, but
+    # still has its index and HEAD.
     if not (item.entry.has_tree and os.path.isdir(item.path)):
         return
     if os.path.lexists(staging_path(file)):
@@ -57,38 +69,48 @@ def reconnect(item: TrashItem, git_dir: str) -> None:
     if is_connected(item) or os.path.islink(file):
         return
     saved = None if os.path.islink(item.dot_git) else content_of(item.dot_git)
-    named = os.fsdecode(saved or b"").removeprefix("gitdir: ").rstrip("\r\n")
-    still_right = saved and os.path.realpath(os.path.join(item.path, named)) == git_dir
-    pointer = saved if still_right else os.fsencode(f"gitdir: {git_dir}\n")
+    saved_git_dir = os.fsdecode(saved or b"").removeprefix("gitdir: ").rstrip("\r\n")
+    saved_is_valid = saved and os.path.realpath(os.path.join(item.path, saved_git_dir)) == git_dir
+    pointer = saved if saved_is_valid else os.fsencode(f"gitdir: {git_dir}\n")
     replace_if_unchanged(file, content_of(file), pointer)
-    if still_right:
+    if saved_is_valid:
         _copy_times(item.dot_git, file)
 
 
 def is_connected(item: TrashItem) -> bool:
-    """Whether what is at the item's path works as a checkout, as one made since a crash would."""
+    """Return whether there is a working checkout at the item's original path.
+
+    That is also true of a different checkout that someone has made there since a crash.
+    """
     file, git_dir = f"{item.path}/.git", git_dir_named_by(item.path)
     if is_real_folder(file):
         return True
     if git_dir == f"{item.directory}/.git" or not os.path.lexists(f"{git_dir}/HEAD"):
         return False
-    return _named_by_admin(git_dir, git_dir) in (None, file)
+    return _dot_git_named_by(git_dir, git_dir) in (None, file)
 
 
-def _named_by_admin(admin: str, git_dir: str) -> str | None:
-    """The `.git` file that it names, as read from `git_dir`."""
+def _dot_git_named_by(admin: str, git_dir: str) -> str | None:
+    """Return the path of the `.git` file that the admin directory points at.
+
+    A relative path is resolved as if the admin directory were at `git_dir`.
+    """
     pointer = (read_text(f"{admin}/gitdir") or "").rstrip("\n")
     return os.path.normpath(os.path.join(git_dir, pointer)) if pointer else None
 
 
-def _to_dead_end(item: TrashItem) -> bytes:
-    """Relative for a tree inside the repository, so that it holds if both are moved."""
-    dead_end = f"{item.directory}/.git"
-    return os.fsencode(
-        f"gitdir: {os.path.relpath(dead_end, item.path) if item.is_inside else dead_end}\n"
-    )
+def _inert_pointer(item: TrashItem) -> bytes:
+    """Return the content of a `.git` file that points at the entry's inert git directory.
+
+    For a tree inside the repository, the path is relative, so that it stays valid if the repository
+    is moved.
+    """
+    inert_git_dir = f"{item.directory}/.git"
+    if item.is_inside:
+        inert_git_dir = os.path.relpath(inert_git_dir, item.path)
+    return os.fsencode(f"gitdir: {inert_git_dir}\n")
 
 
 def _copy_times(source: str, destination: str) -> None:
-    seen = os.stat(source)
-    os.utime(destination, ns=(seen.st_atime_ns, seen.st_mtime_ns))
+    file_stat = os.stat(source)
+    os.utime(destination, ns=(file_stat.st_atime_ns, file_stat.st_mtime_ns))

@@ -1,4 +1,7 @@
-"""Fetches the branches that a command needs: never a prompt, never a wait past the deadline."""
+"""This module fetches the branches that a create or a cleanup needs.
+
+A fetch never prompts the user, and never waits past its timeout.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,28 +15,30 @@ from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.names import is_branch_name
 from worktreed.worktrees.bases import Bases
 
-_QUIETLY = (
+_FETCH_OPTIONS = (
     "--quiet",
     "--no-tags",
     "--no-prune",
     "--no-write-fetch-head",
     "--no-recurse-submodules",
     "--no-auto-gc",
-    # Or a mirror's own refspec would overwrite local branches along the way.
+    # Without this, a mirror's configured refspec would also overwrite local branches.
     "--refmap=",
 )
-# After a forced push, a remote ref's reflog may be all that leads to its old commits. A bare
-# repository keeps none unless asked.
+# After a forced push, the reflog of a remote-tracking ref may be the only way to find its old
+# commits. A bare repository keeps no reflogs unless it is told to.
 _WITH_REFLOGS = {"core.logAllRefUpdates": "true"}
-# What git says when it collides with another fetch, or meets a worktree that is being added.
-_PASSING = (b"cannot lock ref", b"unable to update local ref", b"worktrees/")
+# git prints these errors when it collides with another fetch, or meets a worktree that is still
+# being added. Both are worth a retry.
+_TRANSIENT_ERRORS = (b"cannot lock ref", b"unable to update local ref", b"worktrees/")
 _RETRY_PAUSES_S = (0.05, 0.2, 0.5, 0)
 
 
 async def fetch(change: ChangeContext, bases: Bases, names: Iterable[str]) -> set[str]:
-    """Returns the remote refs whose branches are gone. They stay, since each may be the last copy.
+    """Fetch the named branches. Return the remote-tracking refs whose branches the remote deleted.
 
-    A failure is a warning: the last known refs still serve.
+    Those refs are not pruned, because each may be the last copy of its commits. A failed fetch is
+    only a warning, because the command can go on with the last known refs.
     """
     wanted, gone = defaultdict(list), set()
     for name in dict.fromkeys(names):
@@ -57,33 +62,36 @@ async def _fetch_from(
 ) -> set[str]:
     # A remote's URL may be relative to the main checkout.
     main = (await change.repo.worktrees())[0].path
-    copies = {LOCAL + branch: f"{REMOTE}{remote}/{branch}" for branch in branches}
-    # Asked first, because a name that the remote lacks would fail the whole fetch.
-    listed = await _over_network(change, main, "ls-remote", "--heads", "--", remote, *copies)
+    tracking_refs = {LOCAL + branch: f"{REMOTE}{remote}/{branch}" for branch in branches}
+    # Ask which branches exist first, because one missing branch would fail the whole fetch.
+    listed = await _over_network(change, main, "ls-remote", "--heads", "--", remote, *tracking_refs)
     tips = {line.partition("\t")[2]: line.partition("\t")[0] for line in listed.split("\n")}
     if refspecs := [
-        f"+{ref}:{copy}"
-        for ref, copy in copies.items()
-        if ref in tips and tips[ref] != bases.refs.commits.get(copy)
+        f"+{ref}:{tracking_ref}"
+        for ref, tracking_ref in tracking_refs.items()
+        if ref in tips and tips[ref] != bases.refs.commits.get(tracking_ref)
     ]:
-        await _over_network(change, main, "fetch", *_QUIETLY, "--", remote, *refspecs)
-    return {copy for ref, copy in copies.items() if ref not in tips} & bases.refs.commits.keys()
+        await _over_network(change, main, "fetch", *_FETCH_OPTIONS, "--", remote, *refspecs)
+    return {
+        tracking_ref for ref, tracking_ref in tracking_refs.items() if ref not in tips
+    } & bases.refs.commits.keys()
 
 
 async def _over_network(change: ChangeContext, where: str, *args: str) -> str:
-    deadline = change.git.tuning.fetch_timeout
+    """Run a git command that contacts a remote, retry transient errors, and return its output."""
+    timeout_s = change.git.tuning.fetch_timeout
     for pause in _RETRY_PAUSES_S:
         try:
-            done = await change.git.run(
-                where, *args, config=_WITH_REFLOGS, ok=ANY_STATUS, timeout=deadline
+            result = await change.git.run(
+                where, *args, config=_WITH_REFLOGS, ok=ANY_STATUS, timeout=timeout_s
             )
         except GitFailure:
             raise operational(
-                f"no answer in {deadline:g} s (WORKTREED_FETCH_TIMEOUT)", ""
+                f"no answer in {timeout_s:g} s (WORKTREED_FETCH_TIMEOUT)", ""
             ) from None
-        if done.status == 0:
-            return done.text
-        if not any(sign in done.stderr for sign in _PASSING):
+        if result.status == 0:
+            return result.text
+        if not any(error in result.stderr for error in _TRANSIENT_ERRORS):
             break
         await anyio.sleep(pause)
-    raise operational(done.complaint, "")
+    raise operational(result.complaint, "")

@@ -1,7 +1,12 @@
-"""Keeps what we put in a checkout out of its status, and nothing else out of any status.
+"""This module maintains the ignore rules that keep what worktreed creates out of `git status`.
 
-Every change works the ignore rules out afresh from the worktrees that exist. So a line goes with
-its last user, and a shared line gives way once it would hide someone's own file.
+The rules cover worktrees nested in the main checkout, `.worktreed-trash` folders, and the paths
+that setup fills. They must not hide anything else, in any checkout.
+
+A rule is normally a shared line in `info/exclude` (see shared_exclude.py). If a shared line would
+hide the user's own files in some checkout, it is replaced with private rules for the checkouts that
+need it (see private_exclude.py). Every change works the rules out again from the worktrees that
+exist, so a line is deleted along with the last worktree that needed it.
 """
 
 import os
@@ -16,10 +21,10 @@ from worktreed.git.location import Location
 from worktreed.git.runner import GitFailure, records
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change import ChangeContext
-from worktreed.lifecycle.external_trash import HOLDERS
+from worktreed.lifecycle.external_trash import HOLDERS_FOLDER
 from worktreed.lifecycle.hidden_paths import (
     HiddenPath,
-    leaves_folder_in_sight,
+    can_unignore_folder,
     patterns_for,
     read_hidden,
 )
@@ -36,7 +41,8 @@ from worktreed.lifecycle.shared_exclude import (
 )
 from worktreed.store.state import WorktreeRecord
 
-# Hides the half-written files that a kill can leave, while any checkout is set up.
+# This hides the half-written files that a killed setup can leave. It is among the rules for as long
+# as any checkout is set up.
 SETUP_PATTERN = f"{STAGING_PREFIX}*"
 _MAX_PATHSPECS = 200
 
@@ -44,54 +50,66 @@ _MAX_PATHSPECS = 200
 async def update_excludes(
     change: ChangeContext, worktrees: Sequence[Worktree] = (), coming: str | None = None
 ) -> dict[str, str]:
-    """Call under the repository's lock. `coming` is the path of a worktree about to be made.
+    """Bring the shared and private rules up to date. Call this under the repository's lock.
 
-    Returns each path that no shared line may hide, with a checkout that has its own files there.
+    `coming` is the path of a worktree that is about to be created. The result maps each path that
+    no shared line may hide to a checkout that has its own files there.
     """
     common_dir = change.shared.common_dir
     worktrees = worktrees or await change.repo.worktrees()
     checkouts = [Location(w.path, w.git_dir, common_dir) for w in worktrees if not w.bare]
-    file, lists = await read_in_thread(_read_state, common_dir, checkouts)
-    wishes = [each for hidden in lists.values() for each in hidden]
-    their_lines = file.their_lines
-    if wishes:
+    exclude_file, hidden_by_checkout = await read_in_thread(_read_state, common_dir, checkouts)
+    to_hide = [each for hidden in hidden_by_checkout.values() for each in hidden]
+    user_lines = exclude_file.user_lines
+    if to_hide:
         global_rules = global_ignore_file(change.git, await change.repo.config(), worktrees[0].path)
         text = await read_in_thread(read_text, global_rules) or ""
-        their_lines += text.removeprefix("\N{BYTE ORDER MARK}").splitlines()
-    taken: dict[str, str] = {}
-    for checkout, paths in await _owners_of_paths(change, checkouts, lists, file, their_lines):
-        taken |= dict.fromkeys(paths, str(checkout))
+        user_lines += text.removeprefix("\N{BYTE ORDER MARK}").splitlines()
+    conflicts: dict[str, str] = {}
+    for checkout, paths in await _find_conflicts(
+        change, checkouts, hidden_by_checkout, exclude_file, user_lines
+    ):
+        conflicts |= dict.fromkeys(paths, str(checkout))
 
-    # Private rules come first and go last, so that no asset is in sight in between.
-    private = [c for c, hidden in lists.items() if any(each.path in taken for each in hidden)]
+    # Private rules are written before the shared lines change, and deleted afterwards, so that
+    # setup's files are never visible to git in between.
+    private = [
+        c
+        for c, hidden in hidden_by_checkout.items()
+        if any(each.path in conflicts for each in hidden)
+    ]
     for checkout in private:
-        await write_private_rules(change, checkout, patterns_for(lists[checkout], their_lines))
-    known = await change.journal.store.load("worktrees", WorktreeRecord)
-    adopted = {token for token, record in known.items() if record.adopted}
+        await write_private_rules(
+            change, checkout, patterns_for(hidden_by_checkout[checkout], user_lines)
+        )
+    stored_records = await change.journal.store.load("worktrees", WorktreeRecord)
+    adopted = {token for token, record in stored_records.items() if record.adopted}
     made = [w for w in worktrees if w.token and w.token not in adopted]
-    patterns = await read_in_thread(_nested_patterns, worktrees, made, coming, file)
+    patterns = await read_in_thread(
+        _nested_worktree_patterns, worktrees, made, coming, exclude_file
+    )
     if await read_in_thread(lambda: any(item.entry.holder for item in change.trash.items())):
-        patterns.append(f"{HOLDERS}/")
-    if lists:
+        patterns.append(f"{HOLDERS_FOLDER}/")
+    if hidden_by_checkout:
         patterns.append(SETUP_PATTERN)
-    patterns += patterns_for((each for each in wishes if each.path not in taken), their_lines)
-    await finish_in_thread(write_excludes, file, patterns, change.git.umask)
+    patterns += patterns_for((each for each in to_hide if each.path not in conflicts), user_lines)
+    await finish_in_thread(write_excludes, exclude_file, patterns, change.git.umask)
     await delete_private_rules(change, private)
-    return taken
+    return conflicts
 
 
 async def update_excludes_or_warn(change: ChangeContext) -> None:
-    """For the end of a change that is whole without it."""
+    """Update the rules at the end of a change that has succeeded even if this step fails."""
     try:
         await update_excludes(change)
     except (Failure, OSError) as error:
         change.warn(f"worktreed's ignore rules are out of date: {describe(error)}")
 
 
-async def files_in_sight(
+async def list_unignored_files(
     change: ChangeContext, checkout: Location, paths: Collection[str], rules: str, *options: str
 ) -> list[str]:
-    """What `ls-files` lists at or beneath `paths`, with `rules` in place of `info/exclude`."""
+    """Return what `ls-files` lists at or beneath `paths`, using `rules` as `info/exclude`."""
     git, root = change.git, checkout.require_root()
     global_rules = global_ignore_file(git, await change.repo.config(), root)
     sources = [global_rules] if await read_in_thread(os.path.isfile, global_rules) else []
@@ -108,73 +126,87 @@ async def files_in_sight(
 def _read_state(
     common_dir: str, checkouts: list[Location]
 ) -> tuple[ExcludeFile, dict[Location, list[HiddenPath]]]:
-    lists = ((checkout, read_hidden(checkout.git_dir)) for checkout in checkouts)
-    return read_excludes(common_dir), {c: hidden for c, hidden in lists if hidden is not None}
+    """Read `info/exclude`, and the hidden paths of each checkout in which setup has run."""
+    hidden_by_checkout = ((checkout, read_hidden(checkout.git_dir)) for checkout in checkouts)
+    return read_excludes(common_dir), {
+        c: hidden for c, hidden in hidden_by_checkout if hidden is not None
+    }
 
 
-async def _owners_of_paths(
+async def _find_conflicts(
     change: ChangeContext,
     checkouts: list[Location],
-    lists: dict[Location, list[HiddenPath]],
-    file: ExcludeFile,
-    their_lines: list[str],
+    hidden_by_checkout: dict[Location, list[HiddenPath]],
+    exclude_file: ExcludeFile,
+    user_lines: list[str],
 ) -> list[tuple[Location, set[str]]]:
-    """Each checkout that has its own files at a path which another needs hidden."""
-    wishes = {each for hidden in lists.values() for each in hidden}
-    hiding_folders = {each for each in wishes if not leaves_folder_in_sight(each, their_lines)}
+    """Find the checkouts that have their own files at paths which another checkout needs hidden.
 
-    def suspects() -> list[tuple[Location, set[str], set[str]]]:
+    Return each such checkout with those paths.
+    """
+    to_hide = {each for hidden in hidden_by_checkout.values() for each in hidden}
+    hiding_folders = {each for each in to_hide if not can_unignore_folder(each, user_lines)}
+
+    def find_candidates() -> list[tuple[Location, set[str], set[str]]]:
         found = [
-            (c, *_matching_paths(c, wishes, hiding_folders, lists.get(c, []))) for c in checkouts
+            (c, *_matching_paths(c, to_hide, hiding_folders, hidden_by_checkout.get(c, [])))
+            for c in checkouts
         ]
         return [
             (checkout, files, folders) for checkout, files, folders in found if files or folders
         ]
 
-    async def confirm(suspect: tuple[Location, set[str], set[str]]) -> tuple[Location, set[str]]:
-        checkout, files, folders = suspect
-        list_files = partial(files_in_sight, change, checkout)
+    async def confirm(candidate: tuple[Location, set[str], set[str]]) -> tuple[Location, set[str]]:
+        checkout, files, folders = candidate
+        list_files = partial(list_unignored_files, change, checkout)
         try:
-            seen = await list_files(files, file.theirs, "--others") if files else []
-            # A folder of tracked files counts too: the line would hide the next new one.
+            unignored = await list_files(files, exclude_file.user_text, "--others") if files else []
+            # Tracked files count too, since our line would hide the next new file in their folder.
             if folders:
-                seen += await list_files(folders, file.theirs, "--others", "--cached")
+                unignored += await list_files(
+                    folders, exclude_file.user_text, "--others", "--cached"
+                )
         except GitFailure:
             return checkout, files | folders
-        return checkout, (files | folders) & {part for path in seen for part in upward(path)}
+        return checkout, (files | folders) & {part for path in unignored for part in upward(path)}
 
-    return await map_concurrently(confirm, await read_in_thread(suspects)) if wishes else []
+    return await map_concurrently(confirm, await read_in_thread(find_candidates)) if to_hide else []
 
 
 def _matching_paths(
     checkout: Location,
-    wishes: set[HiddenPath],
+    to_hide: set[HiddenPath],
     hiding_folders: set[HiddenPath],
-    own: list[HiddenPath],
+    hidden_here: list[HiddenPath],
 ) -> tuple[set[str], set[str]]:
-    """The files and the folders there that a shared line would match, and setup did not make."""
+    """Return the checkout's files and folders that a shared line would match.
+
+    Paths that setup made in this same checkout are left out.
+    """
     files: set[str] = set()
     folders: set[str] = set()
     # Until a new checkout has its index, git calls all its files untracked.
     if checkout.linked and not os.path.exists(f"{checkout.git_dir}/index"):
         return files, folders
-    made_here = {each.path for each in own}
-    for wish in wishes:
-        path = f"{checkout.root}/{wish.path}"
-        if not made_here.isdisjoint(upward(wish.path)) or not os.path.lexists(path):
+    made_by_setup = {each.path for each in hidden_here}
+    for hidden_path in to_hide:
+        path = f"{checkout.root}/{hidden_path.path}"
+        if not made_by_setup.isdisjoint(upward(hidden_path.path)) or not os.path.lexists(path):
             continue
         if not is_real_folder(path):
-            files.update([] if wish.is_folder else [wish.path])
-        elif wish in hiding_folders:
-            folders.add(wish.path)
+            if not hidden_path.is_folder:
+                files.add(hidden_path.path)
+        elif hidden_path in hiding_folders:
+            folders.add(hidden_path.path)
     return files, folders
 
 
-def _path_within(main: Worktree, worktree: Worktree) -> str:
-    """Where a nested worktree is now, or else the path that git has for it.
+def _current_path(main: Worktree, worktree: Worktree) -> str:
+    """Return where a nested worktree is now, or else the path that git has recorded for it.
 
-    git keeps the old path after the repository is moved, until `git worktree repair`. Meanwhile the
-    folder no longer passes for a repository, and only our line keeps `git clean` from deleting it.
+    After the repository is moved, git keeps the old path until `git worktree repair` is run. Until
+    then git does not recognise the folder as a repository, and only our ignore rule keeps
+    `git clean` from deleting it.
     """
     if not is_within(worktree.path, main.path):
         parts = worktree.path.split("/")
@@ -186,12 +218,17 @@ def _path_within(main: Worktree, worktree: Worktree) -> str:
     return worktree.path
 
 
-def _nested_patterns(
-    worktrees: Sequence[Worktree], ours: list[Worktree], coming: str | None, file: ExcludeFile
+def _nested_worktree_patterns(
+    worktrees: Sequence[Worktree],
+    created: list[Worktree],
+    coming: str | None,
+    exclude_file: ExcludeFile,
 ) -> list[str]:
-    """For the worktrees that we made inside the main checkout."""
-    main, theirs = worktrees[0], set(file.their_lines)
-    made = [*(_path_within(main, worktree) for worktree in ours), *([coming] if coming else [])]
+    """Return the patterns that hide the worktrees that we created inside the main checkout."""
+    main, user_lines = worktrees[0], set(exclude_file.user_lines)
+    made = [_current_path(main, worktree) for worktree in created]
+    if coming:
+        made.append(coming)
     registered = {*made, *(worktree.path for worktree in worktrees)}
     by_folder: dict[str, list[str]] = {}
     for path in [] if main.bare else sorted(made):
@@ -200,17 +237,17 @@ def _nested_patterns(
             by_folder.setdefault(os.path.dirname(relative), []).append(relative)
 
     def holds_only_worktrees(folder: str) -> bool:
-        inside = (f"{folder}/{name}" for name in names_in(folder) if name != HOLDERS)
+        inside = (f"{folder}/{name}" for name in names_in(folder) if name != HOLDERS_FOLDER)
         return all(path in registered or not is_real_folder(path) for path in inside)
 
     patterns = []
     for folder, paths in by_folder.items():
         lines = [f"{pattern_for(path)}/" for path in paths]
-        if f"{pattern_for(folder)}/" in theirs or theirs.issuperset(lines):
+        if f"{pattern_for(folder)}/" in user_lines or user_lines.issuperset(lines):
             continue
-        # One line for them all spares each create and remove a change to the rules, after which
-        # every checkout's status must be read again.
+        # With one pattern for the whole folder, a create or removal need not change the rules.
+        # After any change to the rules, every checkout's status must be read again.
         if folder and all(holds_only_worktrees(f"{each.path}/{folder}") for each in worktrees):
             lines = [f"{pattern_for(folder)}/*/"]
-        patterns += [line for line in lines if line not in theirs]
+        patterns += [line for line in lines if line not in user_lines]
     return patterns

@@ -1,4 +1,8 @@
-"""Keeps the git-lfs objects that a removed worktree needs, which `git lfs prune` would delete."""
+"""This module keeps the git-lfs objects that a removed worktree needs, and restores them.
+
+Once the worktree is gone, `git lfs prune` would delete those objects from the repository. So they
+are linked or copied into the worktree's trash entry.
+"""
 
 import os
 import re
@@ -13,7 +17,7 @@ from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 
-# The limit that git-lfs sets for the pointer files that it commits in place of content.
+# git-lfs commits a small pointer file in place of each large file, and sets this limit on its size.
 _MAX_POINTER_BYTES = 1024
 _POINTER_LINE = re.compile(rb"^oid sha256:([0-9a-f]{64})\r?$", re.MULTILINE)
 _BLOBS_PER_READ = 20_000
@@ -22,41 +26,51 @@ _BLOBS_PER_READ = 20_000
 async def keep_lfs_objects(
     git: Git, admin: Location, config: Config, objects: bytes, directory: str
 ) -> None:
-    """`objects` lists, one to a line, the git objects that are packed in `directory`."""
-    if not await read_in_thread(os.path.isdir, storage := _storage(admin, config)):
+    """Save in the trash entry `directory` each git-lfs object that one of `objects` points to.
+
+    `objects` lists the ids of the git objects that are packed in that entry, one to a line.
+    """
+    if not await read_in_thread(os.path.isdir, storage := _storage_dir(admin, config)):
         return
     described = await git.read(admin, "cat-file", "--batch-check", "--buffer", stdin=objects)
-    small = [
+    small_blobs = [
         fields[0]
         for fields in map(bytes.split, described.stdout.splitlines())
         if fields[1] == b"blob" and int(fields[2]) < _MAX_POINTER_BYTES
     ]
-    for start in range(0, len(small), _BLOBS_PER_READ):
-        asked = b"\n".join(small[start : start + _BLOBS_PER_READ]) + b"\n"
-        blobs = await git.read(admin, "cat-file", "--batch", "--buffer", stdin=asked)
+    for start in range(0, len(small_blobs), _BLOBS_PER_READ):
+        batch = b"\n".join(small_blobs[start : start + _BLOBS_PER_READ]) + b"\n"
+        blobs = await git.read(admin, "cat-file", "--batch", "--buffer", stdin=batch)
         ids = set(map(os.fsdecode, _POINTER_LINE.findall(blobs.stdout)))
-        pairs = [(_place(storage, id), f"{directory}/lfs/{id}") for id in ids]
+        pairs = [(_object_path(storage, id), f"{directory}/lfs/{id}") for id in ids]
         await finish_in_thread(_link_missing, pairs)
 
 
 async def return_lfs_objects(shared: Location, config: Config, directory: str) -> None:
-    storage, names = _storage(shared, config), await read_in_thread(names_in, f"{directory}/lfs")
+    """Put the git-lfs objects of the trash entry `directory` back in the repository's storage."""
+    storage, names = (
+        _storage_dir(shared, config),
+        await read_in_thread(names_in, f"{directory}/lfs"),
+    )
     ids = [name for name in names if not name.startswith(STAGING_PREFIX)]
     await finish_in_thread(
-        _link_missing, [(f"{directory}/lfs/{id}", _place(storage, id)) for id in ids]
+        _link_missing, [(f"{directory}/lfs/{id}", _object_path(storage, id)) for id in ids]
     )
 
 
-def _storage(location: Location, config: Config) -> str:
+def _storage_dir(location: Location, config: Config) -> str:
     return os.path.join(location.common_dir, config.get("lfs.storage") or "lfs", "objects")
 
 
-def _place(storage: str, id: str) -> str:
+def _object_path(storage: str, id: str) -> str:
     return f"{storage}/{id[:2]}/{id[2:4]}/{id}"
 
 
 def _link_missing(pairs: list[tuple[str, str]]) -> None:
-    """A hard link takes no space, and is safe because an object never changes."""
+    """Hard-link or copy each source to its destination, unless the destination exists.
+
+    A hard link takes no space, and is safe because a git-lfs object never changes.
+    """
     for source, destination in pairs:
         if os.path.isfile(source) and not os.path.lexists(destination):
             os.makedirs(os.path.dirname(destination), exist_ok=True)

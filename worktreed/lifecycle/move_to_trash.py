@@ -1,11 +1,16 @@
-"""Moves a worktree to the trash, all or nothing. Call under the repository's lock.
+"""This module moves a worktree to the trash, completely or not at all.
 
-1. Journal it, and write the entry with its objects. Nothing has changed yet.
-2. Point the tree's `.git` file at a dead end, and rename the admin directory. From here no git
-   command works in the tree, and no prune can take its index. This is still undone if anything
-   fails.
-3. Rename the tree. From here the removal is finished, whatever happens.
-4. Set its `.git` file aside, delete its branch if asked, and strike out the journal.
+A worktree has two parts: its tree, which is the folder of checked-out files, and its admin
+directory, `.git/worktrees/<name>`. The caller must hold the repository's lock. The steps are:
+
+1. Record the removal in the journal, and write the trash entry with its git objects. The worktree
+   has not changed yet.
+2. Point the tree's `.git` file at an inert git directory, and rename the admin directory into the
+   trash. From now on no git command works in the tree, and `git worktree prune` cannot delete its
+   index. A failure at this point still undoes the removal.
+3. Rename the tree into the trash. From now on the removal will be finished, whatever happens.
+4. Take the `.git` file out of the tree, delete the branch if that was asked for, and delete the
+   journal's row.
 """
 
 import contextlib
@@ -32,7 +37,7 @@ from worktreed.lifecycle.branches import branch_config, delete_branch_of
 from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.external_trash import folder_for_holder, make_holder
 from worktreed.lifecycle.ignore_rules import update_excludes_or_warn
-from worktreed.lifecycle.inert_git_dir import make_dead_end
+from worktreed.lifecycle.inert_git_dir import make_inert_git_dir
 from worktreed.lifecycle.packing import pack_objects, unpack_objects
 from worktreed.lifecycle.removal_checks import Target
 from worktreed.lifecycle.trash import TrashItem, TrashRecord
@@ -40,23 +45,30 @@ from worktreed.store.journal import Removing
 
 
 def admin_stamp(git_dir: str) -> list[tuple[int, int, int]]:
-    """Changes with each commit, checkout or staged file. Blocks."""
+    """Return a value that changes with each commit, checkout or staged file in a worktree.
+
+    This does blocking I/O, so call it in a thread.
+    """
     paths = (f"{git_dir}/{name}" for name in ("HEAD", "index", "logs/HEAD", "reftable/tables.list"))
     return [
         (s.st_ino, s.st_size, s.st_mtime_ns) for s in map(os.stat, filter(os.path.exists, paths))
     ]
 
 
-async def discard(
+async def move_to_trash(
     change: ChangeContext,
     target: Target,
-    checked: list[tuple[int, int, int]],
+    checked_stamp: list[tuple[int, int, int]],
     *,
     batch: str | None,
     deletes_branch: bool = False,
     forced: bool = False,
 ) -> tuple[TrashItem, bool]:
-    """`checked` is the admin stamp from before the checks. Returns whether the branch is gone."""
+    """Move the worktree to the trash. Return its entry, and whether its branch was deleted.
+
+    `checked_stamp` is the `admin_stamp` from before the safety checks. If the stamp has changed
+    since then, the removal is undone.
+    """
     worktree, trash = target.worktree, change.trash
     key = await read_in_thread(trash.next_key)
     path = target.checkout.require_root() if target.checkout else worktree.path
@@ -81,46 +93,50 @@ async def discard(
     item = await read_in_thread(trash.item, key, entry)
     try:
         await change.journal.begin(_journal_key(key), Removing(key))
-        await finish_in_thread(_prepare, change, item)
+        await finish_in_thread(_write_entry, change, item)
         admin = change.shared.admin(worktree.git_dir)
         await pack_objects(
             change.git, admin, replace(worktree, branch=target.branch), target.bases, item.directory
         )
         change.unwatch(path)
         with anyio.CancelScope(shield=True):
-            item = await finish_in_thread(_move, change, item, checked)
+            item = await finish_in_thread(_move_admin_and_tree, change, item, checked_stamp)
     except BaseException as error:
         with anyio.CancelScope(shield=True), contextlib.suppress(Failure, OSError):
-            await resolve(change, key)
+            await recover_removal(change, key)
         if isinstance(error, Failure | OSError):
             cause = describe(error)
             message = f"Failed to remove '{worktree.id}': {cause}"
             raise Failure(Code.GIT_REMOVE_FAILED, message, "nothing was lost; try again") from None
         raise
-    change.leave(worktree.git_dir)
+    change.leave_worktree(worktree.git_dir)
     log.info("worktree.removed", path=path, trash=item.directory)
     branch_deleted = False
     with anyio.CancelScope(shield=True):
         try:
             branch_deleted = await _finish(change, item)
         except (Failure, OSError) as error:
-            change.warn(f"{worktree.id} is in the trash, but the next change must tidy up: {error}")
+            change.warn(
+                f"{worktree.id} is in the trash, but the last step of its removal failed, "
+                f"and the next create or remove will retry it: {error}"
+            )
     return item, branch_deleted
 
 
-async def resolve(change: ChangeContext, key: str) -> bool:
-    """Finish or undo a removal that was cut short. Returns whether the worktree is removed."""
+async def recover_removal(change: ChangeContext, key: str) -> bool:
+    """Finish or undo a removal that was interrupted. Return whether the worktree is removed."""
     item = await read_in_thread(change.trash.get, key)
     moved = await finish_in_thread(_put_back_unless_moved, change, item) if item else None
     if moved:
         await _finish(change, moved)
         return True
     directory = f"{change.trash.directory}/{key}"
-    # An unreadable entry that has part of the worktree stays for a person to look at.
+    # An unreadable entry that holds part of the worktree is kept, for a person to look at.
     if not any(os.path.lexists(f"{directory}/{part}") for part in ("admin", "tree")):
-        # While the admin directory was away, `git gc` may have left the pack as the only copy.
+        # While the admin directory was in the trash, `git gc` may have deleted its objects and left
+        # the pack as their only copy.
         await unpack_objects(change.repo, directory)
-        await finish_in_thread(change.trash.doom, key)
+        await finish_in_thread(change.trash.mark_for_deletion, key)
         await finish_in_thread(change.trash.sweep)
     await change.journal.end(_journal_key(key))
     return False
@@ -130,28 +146,31 @@ def _journal_key(key: str) -> str:
     return f"remove-{key}"
 
 
-def _admin_home(change: ChangeContext, item: TrashItem) -> str:
+def _original_admin_path(change: ChangeContext, item: TrashItem) -> str:
     return f"{change.shared.common_dir}/worktrees/{item.entry.admin_name}"
 
 
-def _prepare(change: ChangeContext, item: TrashItem) -> None:
+def _write_entry(change: ChangeContext, item: TrashItem) -> None:
     os.makedirs(item.directory)
-    make_dead_end(item.directory)
+    make_inert_git_dir(item.directory)
     reflog = f"{change.shared.common_dir}/logs/{LOCAL}{item.entry.branch}"
     if item.entry.branch and os.path.isfile(reflog):
         write_own_file(item.branch_log, Path(reflog).read_bytes(), durable=False)
     item.save()
 
 
-def _move(change: ChangeContext, item: TrashItem, checked: list[tuple[int, int, int]]) -> TrashItem:
+def _move_admin_and_tree(
+    change: ChangeContext, item: TrashItem, checked_stamp: list[tuple[int, int, int]]
+) -> TrashItem:
     dot_git.disconnect(item)
-    move_without_replacing(_admin_home(change, item), item.admin)
-    if admin_stamp(item.admin) != checked:
+    move_without_replacing(_original_admin_path(change, item), item.admin)
+    if admin_stamp(item.admin) != checked_stamp:
         raise OSError(errno.EBUSY, "something was committed or staged there after it was checked")
     return _move_tree(change, item)
 
 
 def _move_tree(change: ChangeContext, item: TrashItem) -> TrashItem:
+    """Rename the tree into the entry or, if that crosses file systems, into a holder near it."""
     if not item.entry.has_tree:
         return item
     try:
@@ -164,21 +183,24 @@ def _move_tree(change: ChangeContext, item: TrashItem) -> TrashItem:
     if not item.entry.holder:
         folder = folder_for_holder(item.path, list(admin_directories(common_dir)))
         holder = change.journal.storable(f"{folder}/{item.key}-{change.batch}")
-        item = _rewrite(change, item, holder=holder)
+        item = _update_entry(change, item, holder=holder)
     make_holder(item.holder, common_dir, item.directory, item.path)
     move_without_replacing(item.path, item.tree)
     return item
 
 
-def _rewrite(change: ChangeContext, item: TrashItem, **fields: object) -> TrashItem:
+def _update_entry(change: ChangeContext, item: TrashItem, **fields: object) -> TrashItem:
     item = change.trash.item(item.key, msgspec.structs.replace(item.entry, **fields))
     item.save()
     return item
 
 
 def _put_back_unless_moved(change: ChangeContext, item: TrashItem) -> TrashItem | None:
-    """Returns the entry if the worktree is in the trash."""
-    home = _admin_home(change, item)
+    """Undo an interrupted removal and return None, unless the removal has to be finished.
+
+    If the removal has to be finished, return the entry, with the worktree now in the trash.
+    """
+    original_admin = _original_admin_path(change, item)
     if os.path.isdir(item.admin):
         if os.path.isdir(item.tree):
             return item
@@ -187,17 +209,21 @@ def _put_back_unless_moved(change: ChangeContext, item: TrashItem) -> TrashItem 
                 f"the files of {item.entry.id} are neither at {item.path} nor in {item.holder}",
                 f"mount that disk; if they are gone for good: mkdir -p {shell_word(item.tree)}",
             )
-        if dot_git.is_connected(item) or (os.path.lexists(home) and not os.path.isdir(item.path)):
+        if dot_git.is_connected(item) or (
+            os.path.lexists(original_admin) and not os.path.isdir(item.path)
+        ):
             # The old tree has been deleted, and a new worktree has taken its place or its name.
-            return _rewrite(change, item, has_tree=False)
-        if os.path.lexists(home):
-            # A new worktree has taken the name, and the old tree must not pass for it.
+            return _update_entry(change, item, has_tree=False)
+        if os.path.lexists(original_admin):
+            # A new worktree has taken the admin directory's name. The old tree goes to the trash,
+            # so that it cannot be mistaken for the new worktree's tree.
             return _move_tree(change, item)
-    dot_git.reconnect(item, home)
+    dot_git.reconnect(item, original_admin)
     return None
 
 
 async def _finish(change: ChangeContext, item: TrashItem) -> bool:
+    """Carry out the last step of a removal. Return whether the branch was deleted."""
     entry = item.entry
     await finish_in_thread(dot_git.set_aside, item)
     await finish_in_thread(remove_empty_folders, [f"{change.shared.common_dir}/worktrees"])

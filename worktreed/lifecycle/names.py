@@ -1,4 +1,7 @@
-"""Which branch names and ids are acceptable. Checked before anything is written."""
+"""This module validates branch names, worktree ids and owner names, before anything is written.
+
+A worktree's id is the name of its folder.
+"""
 
 import os
 import re
@@ -8,17 +11,18 @@ from worktreed.base.text import printable
 from worktreed.git.runner import Git
 
 _PREFIXES = ("feat/", "feature/", "fix/", "hotfix/", "refactor/")
-# Leaves room, within a file name's 255 bytes, for git's ".lock" and a number.
+# A file name can have 255 bytes. This limit leaves room for git to add ".lock" and a number.
 _MAX_BYTES = 240
 _NOT_A_BRANCH = re.compile(r"-.*|refs/.*|HEAD|@|[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 def invalid(kind: str, name: str, rule: str) -> Failure:
+    """Return the error for an invalid name. `rule` becomes its hint."""
     return Failure(Code.INVALID_NAME, f"'{name}' is not a valid {kind}", rule)
 
 
 async def is_branch_name(git: Git, name: str) -> bool:
-    # Not `--branch`, which would expand @{-1} to another branch's name.
+    # Avoid `check-ref-format --branch`, which would expand @{-1} to another branch's name.
     return (
         name == printable(name)
         and not _NOT_A_BRANCH.fullmatch(name)
@@ -35,6 +39,7 @@ async def check_branch(git: Git, name: str) -> None:
 
 
 def derive_id(branch: str) -> str:
+    """Return the default id for a branch. For example, `fix/ui/login` gives `ui-login`."""
     for prefix in _PREFIXES:
         branch = branch.removeprefix(prefix)
     return branch.replace("/", "-")
@@ -60,8 +65,11 @@ def check_owner(owner: str | None) -> None:
         raise invalid("owner", owner, "give a name on one line, or leave --owner out")
 
 
-async def unknown(git: Git, name: str, not_found: Failure) -> Failure:
-    """For a name that matched nothing: whether it even could have."""
+async def explain_not_found(git: Git, name: str, not_found: Failure) -> Failure:
+    """Return the error for a name that matched no worktree.
+
+    That is `not_found` if the name is well formed, or INVALID_NAME if it could never have matched.
+    """
     if name.startswith("/") or is_id(name) or await is_branch_name(git, name):
         return not_found
     return invalid("id or branch, nor the path of a worktree", name, not_found.hint)

@@ -1,7 +1,8 @@
-"""Saves the objects that a removed worktree needs, and gives them back.
+"""This module saves the git objects that a removed worktree needs, and puts them back on restore.
 
-They go in a pack in the trash. Left in the repository they would fall to `git gc`, and refs
-that pinned them there would leak into `git push --mirror`.
+The objects go into a pack file in the worktree's trash entry. If they were only left in the
+repository, `git gc` would delete them. Refs could protect them there, but `git push --mirror` would
+then publish those refs.
 """
 
 import glob
@@ -19,11 +20,12 @@ from worktreed.lifecycle.lfs import keep_lfs_objects, return_lfs_objects
 from worktreed.tracking.facts import Repo
 from worktreed.worktrees.bases import Bases
 
-# Some to-do lists abbreviate.
+# This also matches short ids, because some of git's to-do lists abbreviate them.
 _OBJECT_ID = re.compile(rb"\b[0-9a-f]{7,64}\b")
 _HOLDS_NO_IDS = re.compile(r"modules|reftable|index|sharedindex\..*|\.claude-.*|\.?worktreed-.*")
-_MAX_STATE_FILE = 64 << 20
-# Files in the usual ref format, but not in a reftable.
+_MAX_STATE_FILE_BYTES = 64 << 20
+# In the usual ref format these refs are files, which `_ids_mentioned_in` reads. A reftable
+# repository has no such files, so the refs are also looked up by name.
 _PSEUDO_REFS = (
     "ORIG_HEAD CHERRY_PICK_HEAD REVERT_HEAD REBASE_HEAD AUTO_MERGE MERGE_AUTOSTASH BISECT_HEAD "
     "BISECT_EXPECTED_REV NOTES_MERGE_PARTIAL".split()
@@ -34,31 +36,44 @@ _PRIVATE_REFS = ("refs/worktree", "refs/bisect", "refs/rewritten")
 async def pack_objects(
     git: Git, admin: Location, worktree: Worktree, bases: Bases, directory: str
 ) -> None:
+    """Pack the objects that the worktree needs beyond its base into the trash entry `directory`.
+
+    That covers the worktree's HEAD, reflogs, private refs, index and any paused operation. `admin`
+    locates git's own directory for the worktree.
+    """
     names = {*_PSEUDO_REFS, *await read_in_thread(_ids_mentioned_in, worktree.git_dir)}
     private = await git.read(admin, "for-each-ref", "--format=%(objectname)", *_PRIVATE_REFS)
     names.update(private.text.split())
     if worktree.head:
         names.update((worktree.head, f"{LOCAL}{worktree.branch}"))
         for ref in ("HEAD", *([LOCAL + worktree.branch] if worktree.branch else [])):
-            names.update(move.commit for move in await read_reflog(git, admin, ref))
-    # In a partial clone, git would go to the network for any word that looked like an id.
+            names.update(entry.commit for entry in await read_reflog(git, admin, ref))
+    # Find out which names are real objects, with `git.read`, which never fetches. In a partial
+    # clone, git would otherwise go to the network for any word that looked like an id.
     found = await git.read(
         admin, "cat-file", "--batch-check=%(objectname)", stdin=os.fsencode("\n".join(names) + "\n")
     )
     wanted = [line for line in found.text.split("\n") if " " not in line]
-    kept = [f"^{commit}{peel}" for commit in _lasting(bases, worktree) for peel in ("", "^{tree}")]
-    # git reads the reflog of a HEAD that leads nowhere only along with all the others.
-    hides_its_reflog = not worktree.head and os.path.isdir(f"{worktree.git_dir}/reftable")
+    excluded = [
+        f"^{commit}{peel}"
+        for commit in _lasting_commits(bases, worktree)
+        for peel in ("", "^{tree}")
+    ]
+    # If HEAD points at a branch that does not exist, git reads HEAD's reflog only when it is asked
+    # for all reflogs.
+    needs_all_reflogs = not worktree.head and os.path.isdir(f"{worktree.git_dir}/reftable")
+    reflog_options = ["--reflog"] if needs_all_reflogs else []
     list_objects = partial(
         git.read, admin, "rev-list", "--objects", "--no-object-names", "--missing=allow-promisor",
-        "--single-worktree", "--stdin", *["--reflog"] * hides_its_reflog,
-        stdin="".join(f"{line}\n" for line in wanted + kept).encode(),
+        "--single-worktree", "--stdin", *reflog_options,
+        stdin="".join(f"{line}\n" for line in wanted + excluded).encode(),
         env={"GIT_NO_REPLACE_OBJECTS": "1"},
     )  # fmt: skip
     try:
         listed = await list_objects("--indexed-objects")
     except GitFailure:
-        # An index that git cannot read keeps no object from `git gc` either.
+        # If git cannot read the index, go on without it. Such an index was not protecting any
+        # object from `git gc` either.
         if (await git.read(admin, "ls-files", "--unmerged", ok=ANY_STATUS)).status == 0:
             raise
         listed = await list_objects()
@@ -70,8 +85,12 @@ async def pack_objects(
         await keep_lfs_objects(git, admin, bases.config, listed.stdout, directory)
 
 
-def _lasting(bases: Bases, worktree: Worktree) -> set[str]:
-    """The commits that we count on the repository to keep. A local base can still be amended."""
+def _lasting_commits(bases: Bases, worktree: Worktree) -> set[str]:
+    """Return the commits that we rely on the repository to keep, and so leave out of the pack.
+
+    These are the tips of the base branches. Their remote-tracking refs are preferred, because a
+    local base can still be amended.
+    """
     targets = dict(bases.merge_targets())
     targets.pop(f"{LOCAL}{worktree.branch}", None)
     return {commit for ref, commit in targets.items() if ref.startswith(REMOTE)} or {
@@ -80,7 +99,10 @@ def _lasting(bases: Bases, worktree: Worktree) -> set[str]:
 
 
 def _ids_mentioned_in(git_dir: str) -> set[str]:
-    """Whatever operation is paused, its state is text that names its objects."""
+    """Return every word that looks like an object id in the worktree's state files.
+
+    Any paused operation, such as a rebase, keeps its state as text that names the objects it needs.
+    """
     found = set()
     for directory, folders, files in os.walk(git_dir):
         if directory == git_dir:
@@ -88,11 +110,12 @@ def _ids_mentioned_in(git_dir: str) -> set[str]:
             files = [name for name in files if not _HOLDS_NO_IDS.fullmatch(name)]
         for path in filter(os.path.isfile, (f"{directory}/{name}" for name in files)):
             with open(path, "rb") as file:
-                found.update(_OBJECT_ID.findall(file.read(_MAX_STATE_FILE)))
+                found.update(_OBJECT_ID.findall(file.read(_MAX_STATE_FILE_BYTES)))
     return {word.decode() for word in found}
 
 
 async def unpack_objects(repo: Repo, directory: str) -> None:
+    """Copy the objects that were saved in the trash entry `directory` back into the repository."""
     git, shared = repo.git, repo.here.shared
     for pack in glob.glob("objects-*.pack", root_dir=directory):
         with open(f"{directory}/{pack}", "rb") as file:
@@ -101,8 +124,8 @@ async def unpack_objects(repo: Repo, directory: str) -> None:
         await return_lfs_objects(shared, await repo.config(), directory)
 
 
-async def is_whole(git: Git, shared: Location, commit: str) -> bool:
-    """Whether the repository has everything that `commit` needs."""
+async def has_all_objects(git: Git, shared: Location, commit: str) -> bool:
+    """Return whether the repository has every object that `commit` needs."""
     answer = await git.read(
         shared, "rev-list", "--objects", "--quiet", "--missing=allow-promisor", commit,
         "--not", "--branches", "--remotes", ok=ANY_STATUS,

@@ -1,4 +1,8 @@
-"""Port leases, and how programs in a worktree learn of theirs."""
+"""This module leases port offsets to worktrees, and passes each offset to the worktree's programs.
+
+A port offset is a small number that programs add to their usual ports, so that the dev servers of
+different worktrees do not clash. A lease is an offset that is stored in a worktree's record.
+"""
 
 from collections.abc import Sequence
 
@@ -10,19 +14,22 @@ from worktreed.store.journal import Creating
 from worktreed.store.state import WorktreeRecord
 from worktreed.worktrees.ports import next_free_offset, offset_of
 
-# In the worktree's git directory, where no commit can reach it. An `.envrc` loads it.
+# This file is in the worktree's git directory, where it cannot be committed. An `.envrc` loads it.
 PORT_FILE = "worktreed.env"
 
 
 def write_port_file(git_dir: str, offset: int) -> None:
-    """Blocks. direnv reloads whenever it is written."""
+    """Write the offset to the worktree's port file. This does blocking I/O.
+
+    An unchanged file is left alone, because direnv reloads whenever the file is written.
+    """
     file, content = f"{git_dir}/{PORT_FILE}", f"WORKTREE_PORT_OFFSET={offset}\n"
     if read_text(file) != content:
         write_own_file(file, content.encode(), durable=False)
 
 
 def variables_for(worktree: Worktree, offset: int) -> dict[str, str]:
-    """For the user's own commands, such as `worktreed.preRemove`."""
+    """Return the environment variables for a user's command, such as `worktreed.preRemove`."""
     return {
         "PWD": worktree.path,
         "WORKTREE_ID": worktree.id,
@@ -33,9 +40,9 @@ def variables_for(worktree: Worktree, offset: int) -> dict[str, str]:
 
 
 async def lease_offset(change: ChangeContext, others: Sequence[Worktree], wanted: int) -> int:
-    """`wanted`, or the next offset that no worktree has and no running create was given.
+    """Return `wanted`, or else the next offset that no worktree or running create has.
 
-    Call under the repository's lock.
+    Call this under the repository's lock.
     """
     records = await change.journal.store.load("worktrees", WorktreeRecord)
     operations = await change.journal.open_operations()

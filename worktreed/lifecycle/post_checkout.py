@@ -1,7 +1,7 @@
-"""Runs a new worktree's post-checkout hooks as `git worktree add` does.
+"""This module runs a new worktree's post-checkout hooks in the way that `git worktree add` does.
 
-`git hook run` would set GIT_DIR, and pass on our own settings. A hook that runs git in another
-folder would then act on this repository.
+It does not use `git hook run`, which would set GIT_DIR and pass our own git settings on to the
+hook. A hook that runs git in another folder would then act on this repository.
 """
 
 import errno
@@ -22,8 +22,8 @@ _FIRST_GIT_WITH_HOOKS_IN_CONFIG = (2, 54)
 async def run_post_checkout(
     change: ChangeContext, location: Location, config: Config, commit: str
 ) -> None:
-    """A failure is only a warning, since the worktree is usable."""
-    if not (commands := _commands(change, location, config)):
+    """Run each hook. A failure is only a warning, because the worktree is still usable."""
+    if not (commands := _hook_commands(change, location, config)):
         return
     exec_path = (await change.git.read("/", "--exec-path")).text
     env = {**change.git.env, "GIT_EXEC_PATH": exec_path, "GIT_PREFIX": ""}
@@ -31,8 +31,8 @@ async def run_post_checkout(
     for command in commands:
         argv = [*command, "0" * len(commit), commit, "1"]
         try:
-            done = await _run(change, argv, location.require_root(), env)
-            cause = done.complaint if done.status else None
+            result = await _run_hook(change, argv, location.require_root(), env)
+            cause = result.complaint if result.status else None
         except TimeoutError:
             cause = f"it did not finish in {LONG_DEADLINE_S} s"
         except OSError as error:
@@ -40,16 +40,16 @@ async def run_post_checkout(
         if cause:
             change.warn(f"the worktree was made, but its post-checkout hook failed: {cause}")
         else:
-            for line in os.fsdecode(done.stdout + done.stderr).splitlines()[-_MAX_LINES_SHOWN:]:
+            for line in os.fsdecode(result.stdout + result.stderr).splitlines()[-_MAX_LINES_SHOWN:]:
                 await change.progress(line)
 
 
-def _commands(change: ChangeContext, location: Location, config: Config) -> list[list[str]]:
-    """Those in git's config, and then the one in the hooks folder."""
+def _hook_commands(change: ChangeContext, location: Location, config: Config) -> list[list[str]]:
+    """Return the hooks that are defined in git's config, and then the one in the hooks folder."""
     commands = []
     if change.git.version >= _FIRST_GIT_WITH_HOOKS_IN_CONFIG and _is_enabled(config, _EVENT):
         for name in config.subsections("hook", "event"):
-            # An empty value takes back the events before it.
+            # An empty value cancels the events that were listed before it.
             events = config.get_all(f"hook.{name}.event")
             applies = next((event for event in reversed(events) if event in ("", _EVENT)), "")
             command = config.get(f"hook.{name}.command")
@@ -57,7 +57,8 @@ def _commands(change: ChangeContext, location: Location, config: Config) -> list
                 commands.append(["/bin/sh", "-c", f'{command} "$@"', command])
     folder = f"{location.common_dir}/hooks"
     if configured := config.get("core.hooksPath"):
-        # git finds a relative folder, which is often untracked, in the checkout it runs from.
+        # git resolves a relative path from the checkout in which it is run. That matters because
+        # the folder is often untracked, and so absent from the new worktree.
         folder = os.path.join(str(change.repo.here), expand_path(change.git, configured))
     if os.access(file := f"{folder}/{_EVENT}", os.X_OK):
         commands.append([file])
@@ -74,13 +75,15 @@ def _is_not_false(config: Config, key: str) -> bool:
     return config.get(key) is None or config.is_true(key)
 
 
-async def _run(change: ChangeContext, argv: list[str], root: str, env: dict[str, str]) -> Finished:
+async def _run_hook(
+    change: ChangeContext, argv: list[str], root: str, env: dict[str, str]
+) -> Finished:
     try:
         return await run_program(
             argv, cwd=root, env=env, timeout=LONG_DEADLINE_S, umask=change.git.umask
         )
     except OSError as error:
-        # git gives a script with no `#!` line to the shell.
+        # If a script has no `#!` line, git runs it with the shell, so do the same.
         if error.errno != errno.ENOEXEC or argv[0] == "/bin/sh":
             raise
-        return await _run(change, ["/bin/sh", *argv], root, env)
+        return await _run_hook(change, ["/bin/sh", *argv], root, env)

@@ -1,7 +1,11 @@
-"""Ignore rules for one checkout alone, for a path at which another checkout has its own files.
+"""This module gives one checkout private ignore rules, which apply to no other checkout.
 
-git has no such file. So the repository's config includes, for that checkout only, a setting that
-replaces the user's global ignore file with a copy of it that has our lines added.
+Private rules are needed when setup must hide a path in one checkout, and another checkout has the
+user's own files at that path. A line in the shared `info/exclude` would hide those files too.
+
+git has no ignore file for a single checkout. So we add an `includeIf` to the repository's config,
+which matches only that checkout. It sets `core.excludesFile` to a copy of the user's global ignore
+file, with our lines added.
 """
 
 import os
@@ -17,15 +21,15 @@ from worktreed.git.runner import Git
 from worktreed.lifecycle.change import ChangeContext
 
 PRIVATE_RULES = "worktreed-exclude"
-_SETTINGS = "worktreed.gitconfig"
-_SETTINGS_IN_PLACE = "worktreed-in-place.gitconfig"
+_CONFIG_FILE = "worktreed.gitconfig"
+_IN_PLACE_CONFIG_FILE = "worktreed-in-place.gitconfig"
 _HEADING = b"\n# Above is a copy of the global ignore file. worktreed wrote the lines below.\n"
-_IN_A_CONFIG_VALUE = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
-_IN_A_CONDITION = str.maketrans(dict.fromkeys('\\"\n*[', "?"))
+_CONFIG_VALUE_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
+_CONDITION_ESCAPES = str.maketrans(dict.fromkeys('\\"\n*[', "?"))
 
 
 def global_ignore_file(git: Git, config: Config, root: str) -> str:
-    """The one that git would read in the checkout at `root`, but for us."""
+    """Return the global ignore file that git would use at `root` if we had not replaced it."""
     named = [v for v in config.get_all("core.excludesFile") if not v.endswith(f"/{PRIVATE_RULES}")]
     if named:
         return os.path.join(root, expand_path(git, named[-1]))
@@ -36,14 +40,15 @@ def global_ignore_file(git: Git, config: Config, root: str) -> str:
 async def write_private_rules(
     change: ChangeContext, checkout: Location, patterns: Sequence[str]
 ) -> None:
+    """Make `patterns` the checkout's private rules. Only files that would change are written."""
     config, root = await change.repo.config(), checkout.require_root()
-    theirs = await read_in_thread(read_text, global_ignore_file(change.git, config, root))
+    global_rules = await read_in_thread(read_text, global_ignore_file(change.git, config, root))
     rules = f"{checkout.git_dir}/{PRIVATE_RULES}"
-    ours = os.fsencode("".join(f"{pattern}\n" for pattern in patterns))
+    our_rules = os.fsencode("".join(f"{pattern}\n" for pattern in patterns))
     for file, content in (
-        (rules, os.fsencode(theirs or "") + _HEADING + ours),
-        (f"{checkout.git_dir}/{_SETTINGS_IN_PLACE}", _setting_for(rules)),
-        (f"{checkout.git_dir}/{_SETTINGS}", _settings_for_any_move(checkout, rules)),
+        (rules, os.fsencode(global_rules or "") + _HEADING + our_rules),
+        (f"{checkout.git_dir}/{_IN_PLACE_CONFIG_FILE}", _excludes_file_config(rules)),
+        (f"{checkout.git_dir}/{_CONFIG_FILE}", _relocatable_config(checkout, rules)),
     ):
         if await read_in_thread(content_of, file) != content:
             await finish_in_thread(write_own_file, file, content)
@@ -52,42 +57,52 @@ async def write_private_rules(
         await change.git.run_despite_locks(change.shared, "config", "--local", "--add", key, value)
 
 
-def _setting_for(rules: str) -> bytes:
-    return os.fsencode(f'[core]\n\texcludesFile = "{rules.translate(_IN_A_CONFIG_VALUE)}"\n')
+def _excludes_file_config(rules: str) -> bytes:
+    return os.fsencode(f'[core]\n\texcludesFile = "{rules.translate(_CONFIG_VALUE_ESCAPES)}"\n')
 
 
-def _settings_for_any_move(checkout: Location, rules: str) -> bytes:
-    """git takes a relative path from the checkout's root, which holds when both move together.
+def _relocatable_config(checkout: Location, rules: str) -> bytes:
+    """Return config that finds the `rules` file even after the repository or worktree is moved.
 
-    While the git directory is where it was, a second file gives the absolute path instead, which
-    holds when the worktree alone is moved.
+    The config first gives a relative path, which git resolves from the checkout's root. That path
+    stays valid when the repository and the worktree move together. As long as the git directory has
+    not moved, a second file overrides it with the absolute path, which stays valid when the
+    worktree alone is moved.
     """
-    in_place = checkout.git_dir.translate(_IN_A_CONDITION)
-    include = f'[includeIf "gitdir:{in_place}"]\n\tpath = {_SETTINGS_IN_PLACE}\n'
-    return _setting_for(os.path.relpath(rules, checkout.require_root())) + os.fsencode(include)
+    in_place = checkout.git_dir.translate(_CONDITION_ESCAPES)
+    include = f'[includeIf "gitdir:{in_place}"]\n\tpath = {_IN_PLACE_CONFIG_FILE}\n'
+    return _excludes_file_config(os.path.relpath(rules, checkout.require_root())) + os.fsencode(
+        include
+    )
 
 
 async def delete_private_rules(change: ChangeContext, needed: Collection[Location]) -> None:
-    """Of every other checkout. An include is ours only if it names our own settings file."""
+    """Delete the private rules of every checkout that is not in `needed`.
+
+    An `includeIf` counts as ours only if it names our own config file.
+    """
     common_dir = change.shared.common_dir
-    if _SETTINGS not in (await read_in_thread(read_text, f"{common_dir}/config") or ""):
+    if _CONFIG_FILE not in (await read_in_thread(read_text, f"{common_dir}/config") or ""):
         return
     kept = set(map(_include_for, needed))
     for key, values in (await change.repo.config()).shared.items():
         for value in values if key.startswith("includeif.gitdir:") else ():
-            if os.path.basename(value) == _SETTINGS and (key, value) not in kept:
+            if os.path.basename(value) == _CONFIG_FILE and (key, value) not in kept:
                 await change.git.run_despite_locks(
                     change.shared, "config", "--local", "--fixed-value", "--unset-all", key, value
                 )
                 folder = os.path.dirname(f"{common_dir}/{value}")
-                for name in (_SETTINGS, _SETTINGS_IN_PLACE, PRIVATE_RULES):
+                for name in (_CONFIG_FILE, _IN_PLACE_CONFIG_FILE, PRIVATE_RULES):
                     if os.path.lexists(file := f"{folder}/{name}"):
                         await finish_in_thread(delete_own_file, file)
 
 
 def _include_for(checkout: Location) -> tuple[str, str]:
-    """Both halves are relative, so that they hold when the repository is moved."""
+    """Return the config key and value that include the checkout's private config.
+
+    Both use relative paths, so that they stay valid when the repository is moved.
+    """
     name = os.path.basename(checkout.git_dir)
     if checkout.linked:
-        return f"includeif.gitdir:./worktrees/{name}.path", f"worktrees/{name}/{_SETTINGS}"
-    return f"includeif.gitdir:**/{name}.path", _SETTINGS
+        return f"includeif.gitdir:./worktrees/{name}.path", f"worktrees/{name}/{_CONFIG_FILE}"
+    return f"includeif.gitdir:**/{name}.path", _CONFIG_FILE

@@ -1,16 +1,21 @@
-"""Removes worktrees: checks, --stop and preRemove, then the trash."""
+"""This module implements `remove`: it checks a worktree, and then moves it to the trash.
+
+removal_checks.py decides whether the worktree may go, and move_to_trash.py moves it. Before the
+final check, this module carries out --stop and runs the user's `worktreed.preRemove` command.
+"""
 
 from dataclasses import replace
+from typing import Annotated
 
 from worktreed.base.errors import Code, Failure, as_failure
 from worktreed.base.paths import is_within
 from worktreed.base.programs import run_program
 from worktreed.base.tasks import read_in_thread
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle import names
 from worktreed.lifecycle.change import ChangeContext
-from worktreed.lifecycle.move_to_trash import admin_stamp, discard
+from worktreed.lifecycle.move_to_trash import admin_stamp, move_to_trash
 from worktreed.lifecycle.occupants import stop
 from worktreed.lifecycle.port_leases import variables_for
 from worktreed.lifecycle.removal_checks import (
@@ -25,147 +30,181 @@ from worktreed.worktrees import settings
 from worktreed.worktrees.layout import find_worktree
 from worktreed.worktrees.ports import offset_of
 
-_PRE_REMOVE_DEADLINE_S = 600
+_PRE_REMOVE_TIMEOUT_S = 600
 
 
 class RemovedWorktree(Model):
-    id: str
-    path: str
-    branch: str | None
-    head: str | None
-    branch_deleted: bool
-    # What `undo` takes to restore this very removal.
-    trash_name: str
-    stopped: list[str]
+    """This worktree was moved to the trash."""
+
+    id: Annotated[str, about("The worktree's id, which is the name of its folder.")]
+    path: Annotated[str, about("The absolute path at which the worktree was.")]
+    branch: Annotated[str | None, about("The worktree's branch, or null if its HEAD was detached.")]
+    head: Annotated[
+        str | None,
+        about("The id of the commit at HEAD. Null if the worktree's branch had no commit."),
+    ]
+    branch_deleted: Annotated[
+        bool, about("True if the branch was deleted along with the worktree.")
+    ]
+    trash_name: Annotated[
+        str,
+        about("The name in the trash. Pass it to `undo` as `id` to reverse exactly this removal."),
+    ]
+    stopped: Annotated[
+        list[str], about("The processes that `stop` ended, each in the form `name (pid 123)`.")
+    ]
 
 
 class KeptWorktree(Model):
-    id: str
-    path: str | None
-    code: Code
-    message: str
-    hint: str
+    """This worktree was left as it was, because removing or restoring it was refused or failed."""
+
+    id: Annotated[
+        str, about("The worktree's id or, if no single worktree matched, the name that was given.")
+    ]
+    path: Annotated[
+        str | None,
+        about("The worktree's absolute path, or null if no single worktree matched the name."),
+    ]
+    code: Annotated[Code, about("The stable error code that says why the worktree was kept.")]
+    message: Annotated[str, about("The reason why the worktree was kept, for a person to read.")]
+    hint: Annotated[str, about("A suggestion of what to do next, for a person to read.")]
 
 
 def kept(id: str, path: str | None, error: Failure | OSError) -> KeptWorktree:
+    """Describe a worktree that was kept because of `error`."""
     failure = as_failure(error)
     return KeptWorktree(id, path, failure.code, failure.message, failure.hint)
 
 
 async def find(change: ChangeContext, name: str, cwd: str) -> Worktree:
+    """Find the worktree that has this id, branch or path, or raise Failure."""
     worktrees = await change.repo.worktrees()
     try:
         return await read_in_thread(find_worktree, worktrees, name, cwd)
     except Failure as failure:
         if failure.code is Code.NOT_FOUND:
-            raise await names.unknown(change.git, name, failure) from None
+            raise await names.explain_not_found(change.git, name, failure) from None
         raise
 
 
 async def remove(
-    change: ChangeContext, worktree: Worktree, terms: RemoveOptions, removed: list[RemovedWorktree]
+    change: ChangeContext,
+    worktree: Worktree,
+    options: RemoveOptions,
+    removed: list[RemovedWorktree],
 ) -> None:
-    """With --force, the worktrees nested in it go first, each as an entry of its own.
+    """Check the worktree and move it to the trash, or raise Failure to say why it was kept.
 
-    Each is added to `removed` as it goes, so that a later failure does not hide it.
+    With --force, the worktrees that are nested in it go first, each as a trash entry of its own.
+    Each worktree is appended to `removed` at once, so that it is reported even if a later one
+    fails.
     """
-    stopped = await _prepare(change, worktree, terms)
+    stopped = await _stop_and_pre_remove(change, worktree, options)
     async with change.journal.lock():
-        checked = await read_in_thread(admin_stamp, worktree.git_dir)
+        checked_stamp = await read_in_thread(admin_stamp, worktree.git_dir)
         target = await identify(change, worktree.git_dir)
-        same_place = (target.worktree.path, target.worktree.token) == (
+        same_worktree = (target.worktree.path, target.worktree.token) == (
             worktree.path,
             worktree.token,
         )
         chosen_for = (worktree.head, worktree.branch)
-        if not same_place or (
-            terms.sweeping and (target.worktree.head, target.worktree.branch) != chosen_for
+        if not same_worktree or (
+            options.sweeping and (target.worktree.head, target.worktree.branch) != chosen_for
         ):
             raise Failure(
                 Code.IN_USE, f"kept {worktree.id}: it changed while being checked", "try again"
             )
-        await _check(change, target, replace(terms, stop=False))
+        await _check(change, target, replace(options, stop=False))
         inner = [await identify(change, nested.git_dir) for nested in target.nested]
         for nested in sorted(inner, key=lambda each: each.worktree.path, reverse=True):
             stamp = await read_in_thread(admin_stamp, nested.worktree.git_dir)
-            removed.append(await _discard(change, nested, stamp, RemoveOptions(), []))
-        removed.append(await _discard(change, target, checked, terms, stopped))
+            removed.append(await _trash_worktree(change, nested, stamp, RemoveOptions(), []))
+        removed.append(await _trash_worktree(change, target, checked_stamp, options, stopped))
 
 
-async def _check(change: ChangeContext, target: Target, terms: RemoveOptions) -> None:
-    if not terms.force and (refused := refusal(await gather(change, target, terms), terms)):
+async def _check(change: ChangeContext, target: Target, options: RemoveOptions) -> None:
+    """Raise Failure if there is a reason to keep the worktree, unless the removal is forced."""
+    if not options.force and (refused := refusal(await gather(change, target, options), options)):
         raise refused
 
 
-async def _prepare(change: ChangeContext, worktree: Worktree, terms: RemoveOptions) -> list[str]:
-    """The steps that cannot be undone. They wait until nothing else stands in the way."""
+async def _stop_and_pre_remove(
+    change: ChangeContext, worktree: Worktree, options: RemoveOptions
+) -> list[str]:
+    """Stop processes and run `worktreed.preRemove`. Return the stopped processes' names.
+
+    Neither step can be undone, so both run only after a check that nothing else would block the
+    removal.
+    """
     command = settings.PRE_REMOVE.read(await change.repo.config())
-    if not (terms.stop or command):
+    if not (options.stop or command):
         return []
     target = await identify(change, worktree.git_dir)
-    await _check(change, target, terms)
+    await _check(change, target, options)
     stoppable = []
-    if terms.stop:
+    if options.stop:
         stoppable = [
-            o for o in (await read_occupancy(change, target, terms)).occupants if o.stoppable
+            o for o in (await read_occupancy(change, target, options)).occupants if o.stoppable
         ]
         for occupant in stoppable:
             await change.progress(f"Stopping {occupant}")
         await stop(stoppable)
-    if command and target.checkout and (cause := await _pre_remove(change, target, command)):
-        if not terms.force:
+    if command and target.checkout and (cause := await _run_pre_remove(change, target, command)):
+        if not options.force:
             raise Failure(
                 Code.GIT_REMOVE_FAILED,
                 f"kept {worktree.id}: worktreed.preRemove failed: {cause}",
-                "mend that command; --force goes on without it",
+                "fix that command, or pass --force to remove the worktree even if it fails",
             )
         change.warn(f"worktreed.preRemove failed in {worktree.id}: {cause}")
     return list(map(str, stoppable))
 
 
-async def _pre_remove(change: ChangeContext, target: Target, command: str) -> str | None:
+async def _run_pre_remove(change: ChangeContext, target: Target, command: str) -> str | None:
+    """Run the user's command in the worktree. Return why it failed, or None if it succeeded."""
     worktree = target.worktree
     await change.progress(f"Running worktreed.preRemove in {worktree.id}")
     env = {**change.git.env, **variables_for(worktree, offset_of(worktree, target.record))}
     try:
-        done = await run_program(
+        result = await run_program(
             ["/bin/sh", "-c", command],
             cwd=worktree.path,
             env=env,
-            timeout=_PRE_REMOVE_DEADLINE_S,
+            timeout=_PRE_REMOVE_TIMEOUT_S,
             umask=change.git.umask,
         )
     except TimeoutError:
-        return f"it did not finish in {_PRE_REMOVE_DEADLINE_S} s"
-    return done.complaint if done.status else None
+        return f"it did not finish in {_PRE_REMOVE_TIMEOUT_S} s"
+    return result.complaint if result.status else None
 
 
-async def _discard(
+async def _trash_worktree(
     change: ChangeContext,
     target: Target,
-    checked: list[tuple[int, int, int]],
-    terms: RemoveOptions,
+    checked_stamp: list[tuple[int, int, int]],
+    options: RemoveOptions,
     stopped: list[str],
 ) -> RemovedWorktree:
     worktree, branch = target.worktree, target.branch
-    deletes_branch = terms.delete_branch and branch is not None
+    deletes_branch = options.delete_branch and branch is not None
     if deletes_branch and branch and target.bases.is_long_lived(branch):
         change.warn(f"kept the branch {branch}: a base branch is never deleted")
         deletes_branch = False
     if change.caller.sandboxed:
         change.warn("other processes cannot be seen from this sandbox, so none were checked for")
     was_here = is_within(str(change.repo.here), worktree.path)
-    item, branch_deleted = await discard(
+    item, branch_deleted = await move_to_trash(
         change,
         target,
-        checked,
+        checked_stamp,
         batch=change.batch,
         deletes_branch=deletes_branch,
-        forced=terms.force,
+        forced=options.force,
     )
     if was_here:
         change.warn(
-            f"this was run from inside {worktree.id}; go on, or undo, in {target.main.path}"
+            f"this was run from inside {worktree.id}, which is now in the trash; "
+            f"run further commands, including undo, in {target.main.path}"
         )
     return RemovedWorktree(
         worktree.id, worktree.path, branch, worktree.head, branch_deleted, item.name, stopped

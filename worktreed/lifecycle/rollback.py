@@ -1,7 +1,11 @@
-"""Undoes a create that failed or was interrupted. Call under the repository's lock.
+"""This module undoes a create that failed or was interrupted.
 
-Someone may have written in the new folder already. So a finished checkout goes to the trash, and
-of an unfinished one only the files whose bytes are in the commit are deleted.
+Someone may already have written files in the new worktree. So a finished checkout goes to the
+trash. From an unfinished checkout, only the files whose bytes are in the start commit are deleted,
+and anything else goes to the trash.
+
+A create is identified by its token, a random id that it writes into the new worktree's admin
+directory, `.git/worktrees/<name>`. The caller must hold the repository's lock.
 """
 
 import hashlib
@@ -19,45 +23,53 @@ from worktreed.lifecycle.branches import delete_branch_made_by
 from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.directory_trees import delete_tree
 from worktreed.lifecycle.ignore_rules import update_excludes_or_warn
-from worktreed.lifecycle.move_to_trash import admin_stamp, discard
+from worktreed.lifecycle.move_to_trash import admin_stamp, move_to_trash
 from worktreed.lifecycle.removal_checks import identify
 from worktreed.lifecycle.trash import TrashItem
 from worktreed.store.journal import Creating
 
-# Each worker of a checkout leaves at most one file half written, and those are the newest.
+# Each of git's checkout workers leaves at most one half-written file, and those files are the
+# newest. So only this many of the newest files are compared with the start of their blobs.
 _MAX_HALF_WRITTEN = 32
 _MAX_COMPARED_BYTES = 32 << 20
 
 
 def admin_of(change: ChangeContext, token: str) -> str | None:
-    """The admin directory that this create made, known by marks that nothing else has. Blocks."""
-    for name in names_in(admins := f"{change.shared.common_dir}/worktrees"):
-        marks = (read_text(f"{admins}/{name}/{file}") or "" for file in ("locked", TOKEN_FILE))
+    """Return the admin directory that this create made, or None. This does blocking I/O.
+
+    The directory is recognised by the token in its lock reason or token file, which no other has.
+    """
+    for name in names_in(admin_root := f"{change.shared.common_dir}/worktrees"):
+        marks = (read_text(f"{admin_root}/{name}/{file}") or "" for file in ("locked", TOKEN_FILE))
         if any(token in mark for mark in marks):
-            return f"{admins}/{name}"
+            return f"{admin_root}/{name}"
     return None
 
 
 def unlock(git_dir: str, token: str) -> None:
+    """Remove git's lock on the worktree, but only if this create placed that lock."""
     if os.fsencode(token) in ((reason := content_of(f"{git_dir}/locked")) or b""):
         replace_if_unchanged(f"{git_dir}/locked", reason, None)
 
 
 def is_checked_out(git_dir: str) -> bool:
-    """git writes the index last, so with one the checkout is whole, and may be in use."""
+    """Return whether git has finished the checkout, so that the worktree may already be in use.
+
+    git writes the index last, so the checkout is complete if there is an index.
+    """
     return os.path.exists(f"{git_dir}/index")
 
 
 async def roll_back(change: ChangeContext, token: str, operation: Creating) -> TrashItem | None:
-    """Returns the trash entry, if anything went there."""
+    """Undo the create. Return the trash entry, if anything was moved to the trash."""
     path, item = change.journal.resolve(operation.path), None
     if git_dir := await read_in_thread(admin_of, change, token):
-        path = await read_in_thread(_present_place, git_dir, path)
+        path = await read_in_thread(_current_path, git_dir, path)
         is_ours = await read_in_thread(git_dir_named_by, path) == git_dir
         if is_ours and not is_checked_out(git_dir):
             await _delete_files_of_commit(change, path, operation.record.start_commit)
         if is_checked_out(git_dir) or (is_ours and names_in(path) != [".git"]):
-            item = await _move_to_trash(change, token, git_dir, operation)
+            item = await _trash_worktree(change, token, git_dir, operation)
         else:
             await finish_in_thread(_delete_empty_worktree, path, git_dir)
     folders = map(change.journal.resolve, operation.makes_folders)
@@ -68,14 +80,18 @@ async def roll_back(change: ChangeContext, token: str, operation: Creating) -> T
     return item
 
 
-def _present_place(git_dir: str, planned: str) -> str:
-    """The planned path follows a move of the repository, which a worktree beside it may not."""
+def _current_path(git_dir: str, planned: str) -> str:
+    """Return the path that git has for the worktree if the worktree is there, or else `planned`.
+
+    The planned path follows the repository when that is moved, but a worktree beside the repository
+    may have stayed where it was.
+    """
     pointer = (read_text(f"{git_dir}/gitdir") or "").rstrip("\n")
     registered = os.path.dirname(os.path.normpath(os.path.join(git_dir, pointer)))
     return registered if pointer and git_dir_named_by(registered) == git_dir else planned
 
 
-async def _move_to_trash(
+async def _trash_worktree(
     change: ChangeContext, token: str, git_dir: str, operation: Creating
 ) -> TrashItem:
     await finish_in_thread(unlock, git_dir, token)
@@ -83,12 +99,20 @@ async def _move_to_trash(
     target = await identify(change, git_dir, recovering=True)
     for nested in sorted(target.nested, key=lambda each: each.path, reverse=True):
         nested_stamp = await read_in_thread(admin_stamp, nested.git_dir)
-        await discard(change, await identify(change, nested.git_dir), nested_stamp, batch=None)
-    return (await discard(change, replace(target, record=operation.record), stamp, batch=None))[0]
+        await move_to_trash(
+            change, await identify(change, nested.git_dir), nested_stamp, batch=None
+        )
+    return (
+        await move_to_trash(change, replace(target, record=operation.record), stamp, batch=None)
+    )[0]
 
 
 def _delete_empty_worktree(path: str, git_dir: str) -> None:
-    """Its admin directory has this create's token and no index, and its folder has no files."""
+    """Delete a worktree that holds no work.
+
+    The caller has checked that the admin directory has this create's token and no index, and that
+    the worktree's folder has no files.
+    """
     if git_dir_named_by(path) == git_dir:
         replace_if_unchanged(f"{path}/.git", content_of(f"{path}/.git"), None)
     remove_empty_folders([path])
@@ -97,12 +121,15 @@ def _delete_empty_worktree(path: str, git_dir: str) -> None:
 
 
 async def _delete_files_of_commit(change: ChangeContext, root: str, commit: str) -> None:
-    """This is what frees the space when it was a full disk that stopped the checkout."""
+    """Delete the files that are whole or half-written copies of files in `commit`.
+
+    If a full disk stopped the checkout, this is the step that frees the space.
+    """
     if await read_in_thread(names_in, root) == [".git"]:
         return
     listed = await change.git.read(change.shared, "ls-tree", "-r", "-z", commit)
     entries = (record.split("\t", 1) for record in records(listed.stdout))
-    blobs = {f"{root}/{path}": about.split()[2] for about, path in entries}
+    blobs = {f"{root}/{path}": metadata.split()[2] for metadata, path in entries}
     differing = await finish_in_thread(_delete_whole_copies, root, blobs)
     for path in differing[:_MAX_HALF_WRITTEN]:
         size = await change.git.read(change.shared, "cat-file", "-s", blobs[path], ok=ANY_STATUS)
@@ -115,7 +142,10 @@ async def _delete_files_of_commit(change: ChangeContext, root: str, commit: str)
 
 
 def _delete_whole_copies(root: str, blobs: dict[str, str]) -> list[str]:
-    """Returns the commit's other files that are there, newest first."""
+    """Delete each file that is identical to its blob in `blobs`, which is keyed by path.
+
+    Return the files that exist but differ from their blobs, newest first.
+    """
     differing = []
     for folder, folders, files in os.walk(root):
         for path in (f"{folder}/{name}" for name in folders + files):

@@ -1,7 +1,10 @@
-"""Our lines in `info/exclude`, which every checkout of a repository shares. Blocks.
+"""This module reads and writes our lines in `info/exclude`, which all checkouts share.
 
-Each follows a comment that holds its checksum, so a line that the user wrote or edited is never
-taken for ours. They go first in the file, so that the user's own lines overrule them.
+Each of our lines follows a comment that holds the line's checksum, so a line that the user wrote or
+edited is never mistaken for ours. Our lines go first in the file, so that the user's lines override
+them.
+
+Reading and writing the file is blocking I/O, so do it in a thread.
 """
 
 import os
@@ -21,43 +24,50 @@ _BYTE_ORDER_MARK = os.fsdecode(b"\xef\xbb\xbf")
 
 @dataclass(frozen=True, slots=True)
 class ExcludeFile:
+    """This is `info/exclude` as it was read, split into our patterns and the user's text."""
+
     path: str
     content: bytes | None
+    # These are the patterns that worktreed wrote.
     ours: list[str]
-    # The rest of the file, exactly as it is, apart from a byte order mark.
-    theirs: str
+    # This is the rest of the file, unchanged except that any byte order mark is removed.
+    user_text: str
 
     @property
-    def their_lines(self) -> list[str]:
-        return [line.removesuffix("\r") for line in self.theirs.split("\n")]
+    def user_lines(self) -> list[str]:
+        return [line.removesuffix("\r") for line in self.user_text.split("\n")]
 
 
 def pattern_for(path: str) -> str:
-    """Matches that one path, from the root of any checkout."""
+    """Return an ignore pattern that matches only `path`, relative to the root of any checkout."""
     return "/" + _LINE_BREAK.sub("?", _GLOB.sub(r"\\\g<0>", path))
 
 
 def read_excludes(common_dir: str) -> ExcludeFile:
     content = content_of(path := f"{common_dir}/info/exclude")
-    ours, theirs, previous = [], [], ""
+    ours, user_lines, previous = [], [], ""
     for line in os.fsdecode(content or b"").removeprefix(_BYTE_ORDER_MARK).split("\n"):
         plain = line.removesuffix("\r")
         if previous.startswith(_COMMENT) and previous == _comment_for(plain):
             ours.append(plain)
         elif not plain.startswith(_COMMENT):
-            theirs.append(line)
+            user_lines.append(line)
         previous = plain
-    return ExcludeFile(path, content, ours, "\n".join(theirs))
+    return ExcludeFile(path, content, ours, "\n".join(user_lines))
 
 
 def write_excludes(file: ExcludeFile, patterns: Sequence[str], umask: int) -> None:
-    """Make `patterns` our lines. An unneeded write would make every cached status stale."""
+    """Replace our lines with `patterns`.
+
+    The file is not written if they are the same, because a write makes every cached status stale.
+    """
     if list(patterns) == file.ours:
         return
-    has_mark = os.fsdecode(file.content or b"").startswith(_BYTE_ORDER_MARK)
-    ours = "".join(f"{_comment_for(pattern)}\n{pattern}\n" for pattern in patterns)
+    has_bom = os.fsdecode(file.content or b"").startswith(_BYTE_ORDER_MARK)
+    bom = _BYTE_ORDER_MARK if has_bom else ""
+    our_text = "".join(f"{_comment_for(pattern)}\n{pattern}\n" for pattern in patterns)
     os.makedirs(os.path.dirname(file.path), exist_ok=True)
-    content = os.fsencode(_BYTE_ORDER_MARK * has_mark + ours + file.theirs)
+    content = os.fsencode(bom + our_text + file.user_text)
     replace_if_unchanged(file.path, file.content, content, umask=umask)
 
 

@@ -1,4 +1,8 @@
-"""Which commit a new worktree starts from."""
+"""This module chooses the commit that a new worktree starts from.
+
+If the worktree's branch already exists, locally or on a remote, the worktree starts at its tip.
+Otherwise it starts from the base: the one given with --base, or else the repository's default.
+"""
 
 from dataclasses import dataclass
 
@@ -12,26 +16,33 @@ from worktreed.worktrees.bases import Bases
 
 @dataclass(frozen=True, slots=True)
 class StartPoint:
-    # As shown to the user.
+    """This is the commit that a new worktree starts from, and how it was found."""
+
+    # This is the name that is shown to the user.
     name: str
     commit: str
-    # The branch that the work will be merged into, if the start is one.
+    # If the start point is a base branch, this is its name. The work will be merged into it.
     base: str | None = None
-    # The worktree's branch is not new: it is this ref, or a copy of it.
+    # If the worktree's branch is not new, this is its local ref, or the remote-tracking ref from
+    # which the local branch will be made.
     existing: str | None = None
 
 
 async def choose_start(
     change: ChangeContext, bases: Bases, branch: str, base: str | None, gone: set[str]
 ) -> StartPoint:
-    """`gone` holds the remote refs whose branches the remote has deleted."""
+    """Return the start point for `branch`, and warn if it may not be what the user expects.
+
+    `gone` holds the remote-tracking refs whose branches the remote has deleted.
+    """
     given = await _given_base(change, bases, base) if base is not None else None
-    existing = _existing(bases, branch)
+    existing = _existing_branch_ref(bases, branch)
     if existing and existing in gone:
         old = shell_word(short_name(existing))
         if not given:
             change.warn(
-                f"{old} is gone from the remote, so this starts anew; --base {old} would not"
+                f"{old} is gone from the remote, so the branch starts anew from the base; "
+                f"to continue from its old commits, pass --base {old}"
             )
         existing = None
     if existing is None:
@@ -41,7 +52,8 @@ async def choose_start(
     return StartPoint(short_name(existing), bases.refs.commits[existing], existing=existing)
 
 
-def _existing(bases: Bases, branch: str) -> str | None:
+def _existing_branch_ref(bases: Bases, branch: str) -> str | None:
+    """Return the branch's local ref, or else a remote-tracking ref for it, or else None."""
     if LOCAL + branch in bases.refs.commits:
         return LOCAL + branch
     remote = bases.on_remotes(branch)
@@ -58,7 +70,7 @@ def _existing(bases: Bases, branch: str) -> str | None:
 
 
 async def _given_base(change: ChangeContext, bases: Bases, name: str) -> StartPoint:
-    """Exactly what the user named, as git would read it, or else that branch on the remote."""
+    """Resolve `name` exactly as git would. If that fails, use the remote's branch of that name."""
     refs = bases.refs_of(name)
     named = next((ref for ref in refs if name in (ref, short_name(ref))), None)
     if named:
@@ -77,13 +89,17 @@ async def _given_base(change: ChangeContext, bases: Bases, name: str) -> StartPo
         if behind := (await _ahead_behind(change, bases, *refs))[1]:
             change.warn(
                 f"{name} is {plural(behind, 'commit')} behind {remote}; "
-                f"--base {shell_word(remote)} would start from that"
+                f"to start from the remote's commits, pass --base {shell_word(remote)}"
             )
     return start
 
 
 async def _default_base(change: ChangeContext, bases: Bases) -> StartPoint:
-    """Of a branch's local and remote tips, the one that has all of the other's commits."""
+    """Return the start point to use when no base was given.
+
+    The base's local tip is used if it is only ahead of the remote's tip. In every other case the
+    remote's tip is used.
+    """
     configured = settings.BASE.read(bases.config)
     name = configured or next(filter(bases.refs_of, bases.names()), None)
     if name is None:
@@ -104,10 +120,13 @@ async def _default_base(change: ChangeContext, bases: Bases) -> StartPoint:
     local, remote = refs
     ahead, behind = await _ahead_behind(change, bases, local, remote)
     if behind:
-        lead = f" and {ahead} ahead of it" if ahead else ""
+        if ahead:
+            detail = f"without your {plural(ahead, 'local commit')} on {name}"
+        else:
+            detail = f"because {name} is {plural(behind, 'commit')} behind {short_name(remote)}"
         change.warn(
-            f"{name} is {plural(behind, 'commit')} behind {short_name(remote)}{lead}, so that was "
-            f"used; --base {shell_word(name)} or --base HEAD would start from what you have"
+            f"started from {short_name(remote)}, {detail}; to start from your own commits, "
+            f"pass --base {shell_word(name)} or --base HEAD"
         )
     chosen = remote if behind or not ahead else local
     return StartPoint(short_name(chosen), bases.refs.commits[chosen], name)
@@ -116,11 +135,16 @@ async def _default_base(change: ChangeContext, bases: Bases) -> StartPoint:
 async def _ahead_behind(
     change: ChangeContext, bases: Bases, local: str, remote: str
 ) -> tuple[int, int]:
-    ours, theirs = bases.refs.commits[local], bases.refs.commits[remote]
-    if ours == theirs:
+    local_commit, remote_commit = bases.refs.commits[local], bases.refs.commits[remote]
+    if local_commit == remote_commit:
         return 0, 0
     counts = await change.git.read(
-        change.shared, "rev-list", "--left-right", "--count", f"{ours}...{theirs}", "--"
+        change.shared,
+        "rev-list",
+        "--left-right",
+        "--count",
+        f"{local_commit}...{remote_commit}",
+        "--",
     )
     ahead, behind = map(int, counts.text.split())
     return ahead, behind

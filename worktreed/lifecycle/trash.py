@@ -1,14 +1,19 @@
-"""The trash: one numbered folder for each removed worktree.
+"""The trash keeps removed worktrees, so that `undo` can restore them.
 
-    entry.json       what it was, and where
-    admin/           its admin directory: HEAD, index, reflog, a paused operation, submodules
-    objects-*.pack   the objects that those need beyond the base, which `git gc` would drop
+Each removed worktree has an entry: a numbered folder in `<git dir>/worktreed/trash/`. The number is
+the entry's key. An entry contains:
+
+    entry.json       what the worktree was, and where
+    admin/           git's directory for it: HEAD, index, reflog, a paused operation, submodules
+    objects-*.pack   the objects that those need beyond the base branch, which `git gc` would drop
     lfs/             the git-lfs objects that the pack points to
-    branch.log       its branch's reflog
-    tree/, dot-git   its files, and the `.git` file that would tie them to a namesake
+    branch.log       the reflog of the worktree's branch
+    tree/            the worktree's files
+    dot-git          its `.git` file, which in `tree/` could connect to a new worktree of that name
 
-Files are only ever renamed. Those on another file system stay on it, in a holder near the place
-that they came from. An entry describes itself, and needs nothing from the store.
+A worktree's files are only ever renamed, and never copied. Files on another file system stay on it,
+in a holder: a folder near the place that they came from (see external_trash.py). An entry describes
+itself completely, and needs nothing from the repository's database.
 """
 
 import contextlib
@@ -31,24 +36,28 @@ from worktreed.store.state import WorktreeRecord
 from worktreed.tracking.topics import STORE_DIRECTORY
 
 FORMAT = 1
-_DOOMED = "doomed-"
+_DELETION_PREFIX = "doomed-"
 
 
 class TrashRecord(Model, kw_only=True):
+    """This is the content of an entry's entry.json. It describes the worktree as it was removed."""
+
     format: int = FORMAT
     id: str
     path: str
     admin_name: str
     removed_at: int
     clock: ClockSetting
-    # The command that removed it. None for the remains of an interrupted create.
+    # This identifies the command that removed the worktree. It is None for the remains of a create
+    # that was rolled back.
     batch: str | None
+    # This is false if the worktree's files were already missing.
     has_tree: bool
-    # Where its files are held, if not in the entry's own folder.
+    # This is the folder that holds the worktree's files, if they are not in the entry's own folder.
     holder: str | None = None
     head: str | None
     branch: str | None
-    # Where the branch was, if a paused rebase or bisect had detached HEAD from it.
+    # This is the branch's tip, if a paused rebase or bisect had detached HEAD from the branch.
     branch_left_at: str | None = None
     deletes_branch: bool
     # With --force, the branch is deleted even if only this entry will have its commits.
@@ -59,6 +68,7 @@ class TrashRecord(Model, kw_only=True):
 
     @property
     def removed_by_todays_clock(self) -> float:
+        """Return the time of removal, corrected for any change to the system clock since then."""
         return self.removed_at + self.clock.jump_since()
 
     @property
@@ -68,19 +78,21 @@ class TrashRecord(Model, kw_only=True):
 
 @dataclass(frozen=True, slots=True)
 class TrashItem:
+    """This is a trash entry that has been read, with its stored paths resolved."""
+
     key: str
     directory: str
     entry: TrashRecord
-    # Where the worktree was, and will be restored.
+    # This is where the worktree was, and where it will be restored.
     path: str
-    # Whether that place moves along with the repository.
+    # This is true if `path` is inside the repository, and so moves along with it.
     is_inside: bool
-    # The folder that has its files: the entry's own, or one on their file system.
+    # This folder contains `tree/`. It is the entry's own folder, or one on the files' file system.
     holder: str
 
     @property
     def name(self) -> str:
-        """Tells it from other removals of the same id."""
+        """Return a name that tells this removal from other removals of the same id."""
         return f"{self.entry.id}@{self.key}"
 
     @property
@@ -108,37 +120,48 @@ class TrashItem:
 
 
 class Trash:
-    """Everything here blocks."""
+    """This class lists, checks and deletes the entries in one repository's trash.
+
+    Its methods do blocking I/O, so call them in a thread.
+    """
 
     def __init__(self, journal: Journal) -> None:
         self.directory = f"{journal.store.directory}/trash"
         self._journal = journal
 
     def item(self, key: str, entry: TrashRecord) -> TrashItem:
+        """Return the item for a record, with the paths that apply where the repository is now."""
         directory = f"{self.directory}/{key}"
         path = self._journal.resolve(entry.path)
         is_inside = self._journal.is_inside(path)
         if not (is_inside or os.path.isabs(entry.path)):
-            # The repository may have been moved since. A worktree outside it goes back to where
-            # git last had it, unless the folder that it was in has gone, as by moving along.
-            was = (read_text(f"{directory}/admin/gitdir") or "").rstrip("\n").removesuffix("/.git")
+            # The repository may have been moved since the removal. A worktree outside the
+            # repository goes back to where git last had it, unless its parent folder is gone from
+            # there, as happens when that folder was moved along with the repository.
+            old_path = (
+                (read_text(f"{directory}/admin/gitdir") or "").rstrip("\n").removesuffix("/.git")
+            )
             if (
-                os.path.isabs(was)
-                and was != path
-                and self._is_left_behind(was, path)
+                os.path.isabs(old_path)
+                and old_path != path
+                and self._stayed_at_old_path(old_path, path)
                 and not self._is_copy(key, entry)
             ):
-                path = was
+                path = old_path
         holder = self._journal.resolve(entry.holder) if entry.holder else directory
         return TrashItem(key, directory, entry, path, is_inside, holder)
 
-    def _is_left_behind(self, was: str, beside_repository: str) -> bool:
-        return os.path.isdir(os.path.dirname(was)) or not os.path.isdir(
+    def _stayed_at_old_path(self, old_path: str, beside_repository: str) -> bool:
+        """Return True unless the worktree's parent folder exists only beside the repository."""
+        return os.path.isdir(os.path.dirname(old_path)) or not os.path.isdir(
             os.path.dirname(beside_repository)
         )
 
     def _is_copy(self, key: str, entry: TrashRecord) -> bool:
-        """The original repository is still there, and the worktree's old place belongs to it."""
+        """Return whether this repository is a copy of one that still exists.
+
+        The worktree's old path then belongs to the original repository.
+        """
         original = external_trash.repository_of(f"{self.directory}/{key}")
         return original not in (None, self._journal.common_dir) and (
             os.path.isdir(f"{original}/{STORE_DIRECTORY}/trash/{key}")
@@ -149,41 +172,47 @@ class Trash:
         return str(max(map(int, self._keys()), default=0) + 1)
 
     def get(self, key: str) -> TrashItem | None:
-        """None for an entry that is not whole, or not of a format that we know."""
+        """Return the entry with this key, or None if it is incomplete or in an unknown format."""
         file = f"{self.directory}/{key}/entry.json"
         try:
             entry = parse_versioned(file, read_text(file) or "", TrashRecord, FORMAT)
         except (NewerFormat, ValueError):
             return None
-        # The holder gets deleted, so no damage to the entry may aim that anywhere else.
+        # The holder is eventually deleted, so a damaged entry must not be able to name any other
+        # kind of folder as its holder.
         if (
             entry.holder
-            and os.path.basename(os.path.dirname(entry.holder)) != external_trash.HOLDERS
+            and os.path.basename(os.path.dirname(entry.holder)) != external_trash.HOLDERS_FOLDER
         ):
             return None
         return self.item(key, entry)
 
     def items(self) -> list[TrashItem]:
-        """Newest first."""
+        """Return the readable entries, newest first."""
         return list(filter(None, map(self.get, sorted(self._keys(), key=int, reverse=True))))
 
     def unreadable(self) -> list[str]:
-        """Folders that are left alone, since we cannot tell what they hold."""
+        """Return the entries' folders that we leave alone, since we cannot tell what they hold."""
         return [f"{self.directory}/{key}" for key in self._keys() if not self.get(key)]
 
     def missing_part(self, item: TrashItem) -> str | None:
-        parts = (item.admin, *([item.tree] if item.entry.has_tree else []))
+        """Return the path of a folder that the entry needs for a restore and lacks, if any."""
+        parts = [item.admin, item.tree] if item.entry.has_tree else [item.admin]
         return next((part for part in parts if not os.path.isdir(part)), None)
 
     def other_owner(self, item: TrashItem) -> str | None:
-        """The repository whose trash has these very files, if this one is a copy of it."""
+        """Return the repository that owns the entry's files, if this one is only a copy of it."""
         if self._owns_files(item) or not (repository := external_trash.repository_of(item.holder)):
             return None
         return repository if external_trash.is_in_trash_of(item.holder, repository) else None
 
-    def holder_inside(self, item: TrashItem, leaving: Collection[TrashItem]) -> str | None:
-        """The files of another entry, of any repository, that were removed along with this one."""
-        names = {os.path.basename(each.holder) for each in leaving}
+    def holder_inside(self, item: TrashItem, also_deleted: Collection[TrashItem]) -> str | None:
+        """Return a holder inside this entry's files that another trash entry may still need.
+
+        The other entry may belong to any repository. Holders of `also_deleted` entries do not
+        count.
+        """
+        names = {os.path.basename(each.holder) for each in also_deleted}
         for holder in external_trash.holders_within(item.tree) if self._owns_files(item) else ():
             if os.path.basename(holder) in names:
                 continue
@@ -192,17 +221,20 @@ class Trash:
                 return holder
         return None
 
-    def doom(self, key: str) -> None:
-        """Take an entry out of the trash in one step. `sweep` then deletes it, without the lock."""
-        doomed = f"{self.directory}/{_DOOMED}{secrets.token_hex(8)}"
+    def mark_for_deletion(self, key: str) -> None:
+        """Take an entry out of the trash, with a single rename.
+
+        `sweep` then deletes the entry, and does not need the repository's lock to do so.
+        """
+        marked = f"{self.directory}/{_DELETION_PREFIX}{secrets.token_hex(8)}"
         with contextlib.suppress(FileNotFoundError):
-            move_without_replacing(f"{self.directory}/{key}", doomed)
+            move_without_replacing(f"{self.directory}/{key}", marked)
 
     def sweep(self) -> list[str]:
-        """Delete the doomed entries for good. Returns what was not deleted, and why."""
+        """Permanently delete the marked entries. Return a message for each part that was kept."""
         problems = []
         for name in names_in(self.directory):
-            if not name.startswith(_DOOMED):
+            if not name.startswith(_DELETION_PREFIX):
                 continue
             try:
                 if (item := self.get(name)) and item.entry.holder:
@@ -213,7 +245,7 @@ class Trash:
                         )
                     elif os.path.lexists(item.holder):
                         delete_tree(item.holder)
-                        external_trash.tidy_holders(os.path.dirname(item.holder))
+                        external_trash.remove_holders_folder_if_empty(os.path.dirname(item.holder))
                 delete_tree(f"{self.directory}/{name}")
             except FileNotFoundError:
                 continue
@@ -223,7 +255,11 @@ class Trash:
         return problems
 
     def _owns_files(self, item: TrashItem) -> bool:
-        """A holder inside the repository was copied along with it, and an empty one has none."""
+        """Return whether the files in the item's holder are this repository's to delete.
+
+        A holder inside the repository always is, since a copy of the repository has its own copy of
+        the holder. An empty holder has no files that could belong to anyone else.
+        """
         return (
             self._journal.is_inside(item.holder)
             or not os.path.lexists(item.tree)

@@ -1,4 +1,7 @@
-"""`undo`, and the upkeep of the trash: which entries a command means, and when they expire."""
+"""This module implements `undo` and `trash empty`, and deletes trash entries that have expired.
+
+It decides which entries a command applies to. restore.py restores each one, and trash.py deletes.
+"""
 
 import os
 import time
@@ -19,21 +22,21 @@ from worktreed.worktrees import settings
 _SEE_LIST = "`worktreectl trash list` shows what can be restored"
 
 
-def keep_seconds(config: Config) -> float:
+def retention_seconds(config: Config) -> float:
     return settings.TRASH_DAYS.read(config)
 
 
 async def settled_items(change: ChangeContext) -> list[TrashItem]:
-    """Newest first, less any that a removal or restore is still in the middle of."""
+    """Return the trash entries, newest first, except those that are being removed or restored."""
     operations = (await change.journal.open_operations()).values()
     busy = {op.trash_key for op in operations if not isinstance(op, Creating)}
     return [item for item in await read_in_thread(change.trash.items) if item.key not in busy]
 
 
-async def named(
+async def _items_named(
     change: ChangeContext, items: list[TrashItem], name: str, cwd: str
 ) -> list[TrashItem]:
-    """By trash name, id, branch or path."""
+    """Return the entries that match `name` as a trash name or, failing that, id, branch or path."""
     path = await read_in_thread(os.path.realpath, os.path.join(cwd, name)) if name else None
     for matches in (
         [item for item in items if name == item.name],
@@ -44,57 +47,71 @@ async def named(
         if matches:
             return matches
     not_found = Failure(Code.NOT_FOUND, f"Worktree '{name}' not found in the trash", _SEE_LIST)
-    raise await names.unknown(change.git, name, not_found)
+    raise await names.explain_not_found(change.git, name, not_found)
 
 
 async def undo(
     change: ChangeContext, name: str | None, cwd: str
 ) -> tuple[list[RestoredWorktree], list[KeptWorktree]]:
-    # Run again after a crash, it means the same worktrees, and not those of an earlier command.
-    resumed = await recover(change)
-    restored, left = [], []
+    """Restore the named worktree or, without a name, all that the latest command removed.
+
+    Return the worktrees that were restored, and those that had to stay in the trash.
+    """
+    # The entries that crash recovery restores stay among the candidates. An `undo` that is repeated
+    # after a crash then means the same worktrees, and not those of an earlier command.
+    recovered = await recover(change)
+    restored, not_restored = [], []
     async with change.journal.lock():
-        items = [*(item for item, _ in resumed.values()), *await settled_items(change)]
+        items = [*(item for item, _ in recovered.values()), *await settled_items(change)]
         if name is not None:
-            chosen = (await named(change, items, name, cwd))[:1]
+            chosen = (await _items_named(change, items, name, cwd))[:1]
         elif batch := next(filter(None, (item.entry.batch for item in items)), None):
             chosen = [item for item in items if item.entry.batch == batch]
         else:
             raise Failure(Code.NOT_FOUND, "there is no removal to undo", _SEE_LIST)
-        # Outer ones first, or a nested worktree's folders would stand in their way.
+        # Restore outer worktrees first. Restoring a nested worktree creates its parent folders,
+        # which would then block the outer one.
         for item in sorted(chosen, key=lambda item: item.path):
             try:
-                done = resumed.get(item.name)
+                done = recovered.get(item.name)
                 restored.append(done[1] if done else await restore(change, item))
             except (Failure, OSError) as error:
-                left.append(kept(item.entry.id, item.path, error))
-    return restored, left
+                not_restored.append(kept(item.entry.id, item.path, error))
+    return restored, not_restored
 
 
 async def empty(change: ChangeContext, name: str | None, cwd: str) -> list[tuple[TrashItem, int]]:
-    """Returns what was deleted for good, with its size."""
+    """Permanently delete the named entries, or all. Return each one with its size in bytes."""
     async with change.journal.lock():
         items = await settled_items(change)
-        chosen = items if name is None else await named(change, items, name, cwd)
+        chosen = items if name is None else await _items_named(change, items, name, cwd)
         sizes = {item.key: await finish_in_thread(item.size) for item in chosen}
-        doomed = await _doom(change, chosen)
+        marked = await _mark_for_deletion(change, chosen)
     await _sweep(change)
-    return [(item, sizes[item.key]) for item in doomed]
+    return [(item, sizes[item.key]) for item in marked]
 
 
 async def expire(change: ChangeContext, *, dry_run: bool = False) -> None:
-    """A dry run only checks the setting, so that it fails where the real one would."""
-    cutoff = time.time() - keep_seconds(await change.repo.config())
+    """Permanently delete the entries that are older than `worktreed.trashDays`.
+
+    A dry run only reads that setting, so that an invalid value fails it as it would a real run.
+    """
+    cutoff = time.time() - retention_seconds(await change.repo.config())
     if not dry_run and os.path.isdir(change.trash.directory):
         async with change.journal.lock():
             items = await settled_items(change)
-            await _doom(change, [i for i in items if i.entry.removed_by_todays_clock < cutoff])
+            await _mark_for_deletion(
+                change, [i for i in items if i.entry.removed_by_todays_clock < cutoff]
+            )
         await _sweep(change)
 
 
-async def _doom(change: ChangeContext, items: list[TrashItem]) -> list[TrashItem]:
-    """Returns those that are to be deleted: all but any that has another entry's files in it."""
-    doomed = []
+async def _mark_for_deletion(change: ChangeContext, items: list[TrashItem]) -> list[TrashItem]:
+    """Mark the entries for deletion, and return those that were marked.
+
+    An entry is skipped if the files of another trash entry are inside its own.
+    """
+    marked = []
     for item in items:
         if inner := await read_in_thread(change.trash.holder_inside, item, items):
             change.warn(
@@ -102,11 +119,11 @@ async def _doom(change: ChangeContext, items: list[TrashItem]) -> list[TrashItem
                 "worktree; undo both, or delete that folder"
             )
         else:
-            await finish_in_thread(change.trash.doom, item.key)
-            doomed.append(item)
-    if any(item.entry.holder for item in doomed):
+            await finish_in_thread(change.trash.mark_for_deletion, item.key)
+            marked.append(item)
+    if any(item.entry.holder for item in marked):
         await update_excludes_or_warn(change)
-    return doomed
+    return marked
 
 
 async def _sweep(change: ChangeContext) -> None:

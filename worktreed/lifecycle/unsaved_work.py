@@ -1,4 +1,8 @@
-"""Finds the work of which a worktree holds the only copy, including what status hides."""
+"""This module finds work whose only copy is in a worktree, so that a removal can refuse to take it.
+
+It looks beyond `git status`: at paused operations, commits that are on no branch, edits that index
+flags hide, submodules and nested repositories. It always asks git, and never a cache.
+"""
 
 import contextlib
 import os
@@ -24,15 +28,16 @@ from worktreed.tracking.facts import Repo
 from worktreed.worktrees.bases import Bases
 from worktreed.worktrees.merged import merged_target
 
-# No setting may hide anything from a safety check.
+# These options override any of the user's settings that could hide a change from a safety check.
 _SHOW_ALL = ("--untracked-files=all", "--ignore-submodules=none")
-_SCRATCH_INDEX = {
+_SCRATCH_INDEX_CONFIG = {
     "core.sparseCheckout": "false",
     "core.splitIndex": "false",
     "core.ignoreStat": "false",
     "core.hooksPath": os.devnull,
 }
-# In `ls-files -v --stage`: skip-worktree is S, and assume-unchanged is any lower-case tag.
+# In the output of `ls-files -v --stage`, the tag S means skip-worktree, and any lower-case tag
+# means assume-unchanged.
 _FLAGGED = re.compile(rb"\0[a-zS] ([^\t]*)\t([^\0]*)")
 _GITLINK = re.compile(rb"\0. 160000 [^\t]*\t([^\0]*)")
 _FETCHED = re.compile(r"^([0-9a-f]+)\t.* of (?!\.$).+", re.MULTILINE)
@@ -41,19 +46,22 @@ _LEFT_DETACHED = re.compile(r"checkout: moving from [0-9a-f]{40,64} ")
 
 @dataclass(frozen=True, slots=True)
 class Findings:
+    """This describes the unsaved work that was found in one worktree."""
+
+    # These paths have uncommitted changes.
     dirty: list[str]
-    # One phrase for each kind of hidden work.
+    # This holds a phrase for the user about each kind of work that `git status` does not list.
     hidden: list[str]
-    # The files and folders that git ignores. A folder ends in a slash.
+    # git ignores these files and folders. A folder's path ends in a slash.
     ignored: list[str]
 
 
 async def find_unsaved(
     repo: Repo, bases: Bases, worktree: Worktree, checkout: Location | None
 ) -> Findings:
-    """`checkout` is None when the worktree's files are missing."""
+    """Return the worktree's unsaved work. `checkout` is None if its files are missing."""
     git, admin = repo.git, repo.here.admin(worktree.git_dir)
-    head = worktree.head or await read_in_thread(_head_before_its_branch_went, worktree)
+    head = worktree.head or await read_in_thread(_last_head_in_reflog, worktree)
     hidden = [f"a paused {worktree.operation}"] if worktree.operation else []
     if stranded := await _stranded_commits(repo, bases, worktree, head):
         hidden.append(f"commits on no branch ({some_of([commit[:10] for commit in stranded])})")
@@ -64,10 +72,11 @@ async def find_unsaved(
     if checkout is None:
         return Findings(await _staged(git, admin, head), hidden, [])
 
-    files = await _look_at_files(git, checkout)
+    files = await _scan_files(git, checkout)
     dirty = [entry.path for entry in files.changed]
     if head and not worktree.head:
-        # With its branch gone git calls every file new, so compare with the commit it was on.
+        # The branch was deleted, so git reports every file as newly added. Compare with the commit
+        # that the worktree was last on instead.
         unstaged = [
             entry.path
             for entry in files.changed
@@ -77,7 +86,7 @@ async def find_unsaved(
     for what, paths in (
         ("edits that skip-worktree or assume-unchanged hides", files.flagged),
         ("repositories nested in it", files.repositories),
-        ("files in the folder of a submodule that is not initialised", files.stray),
+        ("files in the folder of a submodule that is not initialised", files.uninitialised),
     ):
         if paths:
             hidden.append(f"{what} ({some_of(paths)})")
@@ -85,42 +94,49 @@ async def find_unsaved(
 
 
 @dataclass(frozen=True, slots=True)
-class _Files:
-    # Status entries. The rest are paths.
+class _FileScan:
+    """This is what a scan of one checkout's files found. Every list but `changed` holds paths."""
+
     changed: list[StatusEntry]
     ignored: list[str]
+    # These files have edits that skip-worktree or assume-unchanged hides.
     flagged: list[str]
+    # These nested repositories have unsaved work.
     repositories: list[str]
-    stray: list[str]
+    # These submodules are not initialised, but their folders have files in them.
+    uninitialised: list[str]
     dirty_submodules: list[str]
 
 
-async def _look_at_files(git: Git, checkout: Location) -> _Files:
-    """Each submodule is looked at in the same way: status leaves it to its own settings."""
+async def _scan_files(git: Git, checkout: Location) -> _FileScan:
+    """Scan a checkout, and then each of its submodules in the same way.
+
+    `git status` is not enough for a submodule, because it obeys the submodule's own settings there.
+    """
     root = checkout.require_root()
     (changed, ignored), (flagged, gitlinks) = await together(
         partial(_changed_and_ignored, git, checkout), partial(_flagged_edits, git, checkout)
     )
     nested = await read_in_thread(_repositories_in, root, ignored, gitlinks)
     repositories = [path for path in nested if await _nested_has_work(git, f"{root}/{path}")]
-    files = _Files(changed, ignored, flagged, repositories, [], [])
+    files = _FileScan(changed, ignored, flagged, repositories, [], [])
     for path in gitlinks:
         names = await read_in_thread(names_in, folder := f"{root}/{path}")
         if ".git" in names and not os.path.islink(folder):
             git_dir = await read_in_thread(git_dir_named_by, folder)
-            inner = await _look_at_files(git, Location(folder, git_dir, git_dir))
+            inner = await _scan_files(git, Location(folder, git_dir, git_dir))
             files.flagged.extend(f"{path}/{name}" for name in inner.flagged)
             files.repositories.extend(f"{path}/{name}" for name in inner.repositories)
-            files.stray.extend(f"{path}/{name}" for name in inner.stray)
+            files.uninitialised.extend(f"{path}/{name}" for name in inner.uninitialised)
             if inner.changed or inner.dirty_submodules:
                 files.dirty_submodules.append(path)
         elif names:
-            files.stray.append(path)
+            files.uninitialised.append(path)
     return files
 
 
 async def _changed_and_ignored(git: Git, checkout: Location) -> tuple[list[StatusEntry], list[str]]:
-    """Status entries, and the paths that are ignored."""
+    """Return the status entries of changed files, and the paths that git ignores."""
     entries = (await read_status(git, checkout, *_SHOW_ALL, "--ignored=matching")).entries
     ignored = [entry.path for entry in entries if entry.is_ignored]
     return [entry for entry in entries if not entry.is_ignored], ignored
@@ -131,17 +147,18 @@ async def _staged(git: Git, location: Location, head: str | None) -> list[str]:
     return records((await git.read(location, *args, "--")).stdout)
 
 
-def _head_before_its_branch_went(worktree: Worktree) -> str | None:
-    # git will not read the reflog of a HEAD that leads nowhere.
-    moves = (read_text(f"{worktree.git_dir}/logs/HEAD") or "").split("\n")[:-1]
-    commits = (commit for move in reversed(moves) for commit in move.split(" ")[1:2])
+def _last_head_in_reflog(worktree: Worktree) -> str | None:
+    """Return the commit that the worktree was on before its branch was deleted."""
+    # Read the file directly, because git will not read the reflog of a HEAD whose branch is gone.
+    reflog = (read_text(f"{worktree.git_dir}/logs/HEAD") or "").split("\n")[:-1]
+    commits = (commit for entry in reversed(reflog) for commit in entry.split(" ")[1:2])
     return next((commit for commit in commits if re.fullmatch("0*[1-9a-f][0-9a-f]*", commit)), None)
 
 
 async def _stranded_commits(
     repo: Repo, bases: Bases, worktree: Worktree, head: str | None
 ) -> list[str]:
-    """Tips that only this worktree's HEAD, reflog or private refs lead to."""
+    """Return the unmerged tips that only this worktree's HEAD, reflog or private refs lead to."""
     admin = repo.here.admin(worktree.git_dir)
     private = await repo.git.read(admin, "for-each-ref", "--format=%(objectname)", "refs/worktree")
     tips = private.text.split()
@@ -149,8 +166,12 @@ async def _stranded_commits(
         tips.append(head)
     targets = dict(bases.merge_targets())
     if worktree.head:
-        moves = await read_reflog(repo.git, admin, "HEAD")
-        tips += [was.commit for move, was in pairwise(moves) if _LEFT_DETACHED.match(move.reason)]
+        reflog = await read_reflog(repo.git, admin, "HEAD")
+        tips += [
+            previous.commit
+            for entry, previous in pairwise(reflog)
+            if _LEFT_DETACHED.match(entry.reason)
+        ]
         if worktree.branch:
             targets[LOCAL + worktree.branch] = worktree.head
     unreachable = await only_reachable_from(repo, tips)
@@ -162,26 +183,29 @@ async def _stranded_commits(
 
 
 async def only_reachable_from(repo: Repo, tips: Iterable[str], but: str | None = None) -> set[str]:
-    """The commits behind `tips` that no branch (other than `but`), tag or remote branch has."""
-    asked = "".join(f"{tip}\n" for tip in tips).encode()
-    if not asked:
+    """Return the commits reachable from `tips` that no branch, tag or remote branch contains.
+
+    The branch `but` is not counted as containing anything.
+    """
+    stdin_text = "".join(f"{tip}\n" for tip in tips).encode()
+    if not stdin_text:
         return set()
     others = [f"--exclude={but}"] if but else []
     answer = await repo.git.read(
         repo.here.shared, "rev-list", "--stdin", "--not", *others, "--branches", "--remotes",
-        "--tags", stdin=asked,
+        "--tags", stdin=stdin_text,
     )  # fmt: skip
     return set(answer.text.split())
 
 
 async def _flagged_edits(git: Git, checkout: Location) -> tuple[list[str], list[str]]:
-    """Edited files that the index tells git not to look at, and the index's gitlinks."""
+    """Return the edited files that index flags hide from git, and the paths of the submodules."""
     listed = await git.read(checkout, "ls-files", "-z", "-v", "--stage", "--sparse")
     listing, root = b"\0" + listed.stdout, os.fsencode(checkout.require_root())
     gitlinks = list(map(os.fsdecode, _GITLINK.findall(listing)))
 
     def on_disk() -> bytes:
-        # A file that sparse checkout left out is no edit.
+        # A file that is absent because of a sparse checkout does not count as edited.
         return b"".join(
             b"%s\t%s\0" % (entry, path)
             for entry, path in _FLAGGED.findall(listing)
@@ -190,21 +214,21 @@ async def _flagged_edits(git: Git, checkout: Location) -> tuple[list[str], list[
 
     if not (entries := await read_in_thread(on_disk)):
         return [], gitlinks
-    # The same entries, without their flags, in an index of their own.
+    # Copy the entries, without their flags, into a scratch index, so that git compares the files.
     with tempfile.TemporaryDirectory(prefix="worktreed-") as scratch:
         env = {"GIT_INDEX_FILE": f"{scratch}/index"}
         for args, stdin in ((("-z", "--index-info"), entries), (("-q", "--refresh"), b"")):
             await git.read(
-                checkout, "update-index", *args, stdin=stdin, config=_SCRATCH_INDEX, env=env
+                checkout, "update-index", *args, stdin=stdin, config=_SCRATCH_INDEX_CONFIG, env=env
             )
         edited = await git.read(
-            checkout, "diff-files", "--name-only", "-z", config=_SCRATCH_INDEX, env=env
+            checkout, "diff-files", "--name-only", "-z", config=_SCRATCH_INDEX_CONFIG, env=env
         )
     return records(edited.stdout), gitlinks
 
 
 def _repositories_in(root: str, ignored: list[str], gitlinks: list[str]) -> list[str]:
-    """Those in ignored folders, and submodules that keep their own git directory."""
+    """Return the repositories in ignored folders, and submodules with their own `.git` folder."""
     found = [path for path in gitlinks if os.path.isdir(f"{root}/{path}/.git")]
     for top in (path for path in ignored if path.endswith("/")):
         for directory, folders, files in os.walk(f"{root}/{top}"):
@@ -215,12 +239,16 @@ def _repositories_in(root: str, ignored: list[str], gitlinks: list[str]) -> list
 
 
 async def _nested_has_work(git: Git, path: str) -> bool:
-    """A clean clone that its remote has all of, as package managers make, does not."""
+    """Return whether the nested repository at `path` has uncommitted or unpushed work.
+
+    A clean clone whose commits are all on its remote has none. Package managers make such clones.
+    """
     dot_git = f"{path}/.git"
     if not os.path.lexists(dot_git):
         return await _has_unpushed(git, path)
     if not os.path.isdir(dot_git):
-        # Some tools leave an empty `.git` file to stop git's search. A real one is a checkout.
+        # Some tools leave an empty `.git` file to stop git's upward search. A `.git` file that
+        # names a git directory belongs to a real checkout.
         target = (read_text(dot_git) or "").removeprefix("gitdir: ").strip()
         if not target:
             return False
@@ -233,29 +261,36 @@ async def _nested_has_work(git: Git, path: str) -> bool:
     return bool(status.status or status.stdout) or await _has_unpushed(git, dot_git)
 
 
-async def _has_unpushed(git: Git, git_dir: str, twin: str | None = None) -> bool:
-    """`twin` is the main checkout's copy of the same submodule, which is as good as a remote."""
+async def _has_unpushed(git: Git, git_dir: str, main_copy: str | None = None) -> bool:
+    """Return whether a repository has commits that no remote has, or git cannot tell.
+
+    `main_copy` is the main checkout's repository for the same submodule. A commit that is there is
+    as safe as one on a remote.
+    """
 
     async def missing_from(git_dir: str, *args: str, stdin: bytes = b"") -> bytes | None:
-        # Its own directory for a working tree, as the one in its config may be gone.
+        # Use the git directory as the working tree, because the one in its config may be gone.
         location = Location(git_dir, git_dir, git_dir)
         answer = await git.read(location, "rev-list", *args, stdin=stdin, ok=ANY_STATUS)
         return None if answer.status else answer.stdout
 
     unpushed = await missing_from(
         git_dir, "--ignore-missing", "--stdin", "--exclude=refs/tags/*", "--all", "--reflog",
-        "--not", "--remotes", stdin=await _not_downloaded(git, git_dir),
+        "--not", "--remotes", stdin=await _exclude_downloaded(git, git_dir),
     )  # fmt: skip
-    if unpushed and twin and os.path.isdir(twin):
-        unpushed = await missing_from(twin, "--stdin", "--not", "--all", stdin=unpushed)
+    if unpushed and main_copy and os.path.isdir(main_copy):
+        unpushed = await missing_from(main_copy, "--stdin", "--not", "--all", stdin=unpushed)
     return unpushed != b""
 
 
-async def _not_downloaded(git: Git, git_dir: str) -> bytes:
-    """Excludes what was cloned or fetched by tag or id, which no remote branch leads to."""
+async def _exclude_downloaded(git: Git, git_dir: str) -> bytes:
+    """Return `rev-list` input that excludes the commits that were cloned or fetched.
+
+    A commit that was fetched by tag or by id came from a remote, though no remote branch has it.
+    """
     fetched = await read_in_thread(read_text, f"{git_dir}/FETCH_HEAD")
     found = _FETCHED.findall(fetched or "")
     with contextlib.suppress(GitFailure):
-        moves = await read_reflog(git, Location(git_dir, git_dir, git_dir), "HEAD")
-        found += [move.commit for move in moves if move.reason.startswith("clone: from ")]
+        reflog = await read_reflog(git, Location(git_dir, git_dir, git_dir), "HEAD")
+        found += [entry.commit for entry in reflog if entry.reason.startswith("clone: from ")]
     return "".join(f"^{commit}\n" for commit in found).encode()
