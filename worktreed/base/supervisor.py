@@ -17,6 +17,8 @@ Job = Callable[[], Awaitable[object]]
 
 
 class Supervisor:
+    """Runs each background job in one task group, so that all can be cancelled together."""
+
     def __init__(self, tasks: TaskGroup) -> None:
         self._tasks = tasks
 
