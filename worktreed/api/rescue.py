@@ -1,4 +1,8 @@
-"""The methods that list, show and restore snapshots of uncommitted work."""
+"""These API methods list, show, restore and forget snapshots of uncommitted work.
+
+The snapshots themselves are handled by the `worktreed.rescue` package. They outlive their checkout,
+so each method also accepts a path that no longer exists.
+"""
 
 import os
 from dataclasses import dataclass
@@ -13,11 +17,11 @@ from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.logs import log
 from worktreed.base.paths import is_within
 from worktreed.base.tasks import finish_in_thread, read_in_thread
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.rescue import history, retention
 from worktreed.rescue import restore as restoring
 from worktreed.rescue.damaged_store import stores_set_aside
-from worktreed.rescue.database import index_path, open_snapshot_store
+from worktreed.rescue.database import database_path, open_snapshot_store
 from worktreed.rescue.history import SavedFile, SnapshotHistory
 from worktreed.rescue.limits import SnapshotLimits, are_enabled, limits_from
 from worktreed.rescue.moved_checkouts import follow_move
@@ -27,31 +31,53 @@ from worktreed.rescue.protection import describe_skipped, skipped_by_reason
 from worktreed.rescue.snapshots import EDITS_REASON, WARNING_LIFETIME_S
 from worktreed.tracking.facts import Repo
 
-_CATCH_UP_S = 10
+# A method waits this long for a snapshot that brings the store up to date.
+_CATCH_UP_TIMEOUT_S = 10
 
 
 class FilesParams(PathParam):
-    # Files or folders: absolute, or from `path`.
-    files: list[str] = []  # noqa: RUF012
+    """These params name files or folders in one worktree."""
+
+    files: Annotated[
+        list[str],
+        about(
+            "These files or folders must be in one worktree. Each is absolute or relative to "
+            "`path`. An empty list means the whole worktree, which `rescue.forget` refuses, as "
+            "does `rescue.restore` without `lost`."
+        ),
+    ] = []  # noqa: RUF012
 
 
 class SnapshotParams(FilesParams):
-    at: Annotated[int, msgspec.Meta(gt=0, lt=1 << 62)] | None = None
+    """These params name files or folders, and optionally one snapshot."""
+
+    at: Annotated[
+        Annotated[int, msgspec.Meta(gt=0, lt=1 << 62)] | None,
+        about(
+            "This is the id of the snapshot to use, from `rescue.list`. With null, `rescue.list` "
+            "gives all snapshots, and the other methods use each file's newest version."
+        ),
+    ] = None
 
 
 @dataclass(frozen=True, slots=True)
 class _Target:
+    """This is the worktree, and the paths in it, that a request is about."""
+
     root: str
-    # From the root, for which the empty path stands.
+    # These paths are relative to the root. The empty path means the whole worktree.
     wanted: set[str]
-    # None once the checkout is gone, which its snapshots outlive.
+    # This is None if the checkout is gone, since its snapshots outlive it.
     repo: Repo | None
     limits: SnapshotLimits
     warnings: list[str]
 
 
-def _resolved(path: str) -> str:
-    """A link that is named is the link, unless it is named as a folder."""
+def _resolve_folders(path: str) -> str:
+    """Resolve the links in a path's folders.
+
+    A link at the end of the path is kept, unless it is written as a folder, as in `link/`.
+    """
     folder, name = os.path.split(path)
     return (
         os.path.realpath(path)
@@ -60,24 +86,28 @@ def _resolved(path: str) -> str:
     )
 
 
-def _places(vault_dir: str, params: FilesParams) -> tuple[list[str], str, str | None]:
-    """The files, the nearest folder that exists, and the root of the snapshots that cover it."""
-    files = [_resolved(os.path.join(params.path, file)) for file in params.files]
+def _locate(store_dir: str, params: FilesParams) -> tuple[list[str], str, str | None]:
+    """Return the files' absolute paths, the nearest existing folder, and a root from the store.
+
+    The folder and the root are those that contain the first file, or `path` if no file is named.
+    The root is None if the store knows no such worktree.
+    """
+    files = [_resolve_folders(os.path.join(params.path, file)) for file in params.files]
     folder = first = files[0] if files else os.path.realpath(params.path)
     while os.path.islink(folder) or not os.path.isdir(folder):
         folder = os.path.dirname(folder)
-    with open_snapshot_store(vault_dir) as vault:
-        return files, folder, vault.root_holding(first)
+    with open_snapshot_store(store_dir) as store:
+        return files, folder, store.root_holding(first)
 
 
-async def _target(session: RequestContext, params: FilesParams) -> _Target:
+async def _find_target(context: RequestContext, params: FilesParams) -> _Target:
     if "" in params.files:
-        raise operational("an empty path names nothing", "for the whole folder, give `.`")
-    directory = session.snapshots.directory
-    files, folder, root = await read_in_thread(_places, directory, params)
+        raise operational("a file's path cannot be empty", "use `.` for the whole folder")
+    store_dir = context.snapshots.directory
+    files, folder, root = await read_in_thread(_locate, store_dir, params)
     repo: Repo | None
     try:
-        repo = await session.open(folder)
+        repo = await context.open(folder)
         live_root = repo.here.require_root()
     except Failure:
         if root is None:
@@ -85,9 +115,9 @@ async def _target(session: RequestContext, params: FilesParams) -> _Target:
         repo = None
     else:
         with error_boundary("snapshots.following", path=live_root):
-            await finish_in_thread(follow_move, directory, repo.here)
-        files, folder, root = await read_in_thread(_places, directory, params)
-        # A deeper one is of a nested worktree that is gone.
+            await finish_in_thread(follow_move, store_dir, repo.here)
+        files, folder, root = await read_in_thread(_locate, store_dir, params)
+        # A stored root that is deeper than the live one belongs to a nested worktree that is gone.
         repo, root = (None, root) if root and len(root) > len(live_root) else (repo, live_root)
     if outside := [file for file in files if not is_within(file, root)]:
         raise operational(f"{outside[0]} is outside {root}", "name one worktree's files at a time")
@@ -98,16 +128,17 @@ async def _target(session: RequestContext, params: FilesParams) -> _Target:
     return _Target(root, {file[len(root) + 1 :] for file in files} or {""}, repo, limits, warnings)
 
 
-async def _catch_up(session: RequestContext, target: _Target) -> None:
+async def _catch_up(context: RequestContext, target: _Target) -> None:
+    """Take a snapshot now if the worktree is in use, so that the answer includes recent changes."""
     if (repo := target.repo) is None or not are_enabled(await repo.config()):
         return
-    snapshots = session.snapshots
+    snapshots = context.snapshots
     try:
-        known = await snapshots.standing(repo.here)
-        is_in_use = known.has_current or known.lost or known.warnings
-        if is_in_use or snapshots.failures(target.root) or await is_occupied(repo, session.caller):
+        status = await snapshots.protection_status(repo.here)
+        is_in_use = status.has_current or status.lost or status.warnings
+        if is_in_use or snapshots.failures(target.root) or await is_occupied(repo, context.caller):
             await snapshots.take_within(
-                repo, repo.here, EDITS_REASON, _CATCH_UP_S, retry_skipped=True
+                repo, repo.here, EDITS_REASON, _CATCH_UP_TIMEOUT_S, retry_skipped=True
             )
     except Failure as failure:
         snapshots.note_failure(target.root, failure)
@@ -115,21 +146,21 @@ async def _catch_up(session: RequestContext, target: _Target) -> None:
 
 
 @method("rescue.list")
-async def rescue_list(session: RequestContext, params: SnapshotParams) -> SnapshotHistory:
+async def rescue_list(context: RequestContext, params: SnapshotParams) -> SnapshotHistory:
     """A worktree's snapshots, the work that has gone missing, and what was skipped."""
-    target, directory = await _target(session, params), session.snapshots.directory
-    await _catch_up(session, target)
+    target, store_dir = await _find_target(context, params), context.snapshots.directory
+    await _catch_up(context, target)
 
     def read() -> SnapshotHistory:
-        if os.path.exists(index_path(directory)):
+        if os.path.exists(database_path(store_dir)):
             with (
                 error_boundary("snapshots.expiry"),
-                open_snapshot_store(directory, write=True) as vault,
+                open_snapshot_store(store_dir, write=True) as store,
             ):
-                retention.expire(vault)
-        with open_snapshot_store(directory) as vault:
-            found = history.read_history(vault, target.root, target.wanted, params.at)
-            skipped = describe_skipped(target.root, skipped_by_reason(vault, target.root))
+                retention.expire(store)
+        with open_snapshot_store(store_dir) as store:
+            found = history.read_history(store, target.root, target.wanted, params.at)
+            skipped = describe_skipped(target.root, skipped_by_reason(store, target.root))
         notices = [notice.message for notice in recent_notices(None, WARNING_LIFETIME_S)]
         found.warnings = [*target.warnings, *skipped, *notices]
         return found
@@ -138,77 +169,105 @@ async def rescue_list(session: RequestContext, params: SnapshotParams) -> Snapsh
 
 
 class ShowResult(Model):
-    root: str
-    files: list[SavedFile]
-    # If just one file was named. For a link, its target.
-    content: str | None
+    """This holds the chosen versions, and the content if one file was asked for."""
+
+    root: Annotated[str, about("This is the absolute path of the worktree.")]
+    files: Annotated[list[SavedFile], about("A restore would bring back these versions.")]
+    content: Annotated[
+        str | None,
+        about(
+            "This is the saved content, or for a symbolic link its target. It is null unless "
+            "exactly one file, and no folder, was named. Bytes that are not UTF-8 appear as lone "
+            "surrogates."
+        ),
+    ]
 
 
 @method("rescue.show")
-async def rescue_show(session: RequestContext, params: SnapshotParams) -> ShowResult:
+async def rescue_show(context: RequestContext, params: SnapshotParams) -> ShowResult:
     """The saved content of one file, or else the files that a restore would bring back."""
-    target = await _target(session, params)
-    await _catch_up(session, target)
+    target = await _find_target(context, params)
+    await _catch_up(context, target)
 
     def read() -> ShowResult:
-        with open_snapshot_store(session.snapshots.directory) as vault:
-            chosen = history.choose(vault, target.root, target.wanted, params.at, lost=False)
+        with open_snapshot_store(context.snapshots.directory) as store:
+            chosen = history.choose_versions(
+                store, target.root, target.wanted, params.at, lost=False
+            )
             is_one = len(chosen) == 1 and target.wanted == {chosen[0].path}
-            content = os.fsdecode(history.content_of(vault, chosen[0])) if is_one else None
+            content = os.fsdecode(history.content_of(store, chosen[0])) if is_one else None
         return ShowResult(target.root, list(map(history.saved_file, chosen)), content)
 
     return await read_in_thread(read)
 
 
 class RestoreParams(SnapshotParams):
-    lost: bool = False
+    """These params choose the files to restore, and their versions."""
+
+    lost: Annotated[
+        bool,
+        about(
+            "If true, the versions that went missing are restored, and not the newest ones. It "
+            "cannot be combined with `at`."
+        ),
+    ] = False
 
 
 def _require_files(params: FilesParams, verb: str) -> None:
     if not params.files:
         message = f"name the files or folders to {verb}"
-        raise Failure(Code.INVALID_PARAMS, message, "`.` is all beneath this folder")
+        raise Failure(Code.INVALID_PARAMS, message, "use `.` for everything in this folder")
 
 
 @method("rescue.restore", changes=True)
-async def rescue_restore(session: RequestContext, params: RestoreParams) -> restoring.RescueResult:
+async def rescue_restore(context: RequestContext, params: RestoreParams) -> restoring.RescueResult:
     """Put saved versions back, the newest by default, saving first what they overwrite."""
     if params.lost and params.at:
-        raise Failure(Code.INVALID_PARAMS, "both `lost` and `at` choose versions", "give one")
+        raise Failure(
+            Code.INVALID_PARAMS, "`lost` and `at` cannot be used together", "give only one of them"
+        )
     if not params.lost:
         _require_files(params, "restore")
-    target, snapshots = await _target(session, params), session.snapshots
-    await _catch_up(session, target)
-    async with snapshots.turn(target.root):
+    target, snapshots = await _find_target(context, params), context.snapshots
+    await _catch_up(context, target)
+    async with snapshots.lock_worktree(target.root):
         snapshots.forget(target.root)
         result = await finish_in_thread(
             restoring.restore, snapshots.directory, target.root, target.wanted,
-            params.at, params.lost, target.limits, session.umask,
+            params.at, params.lost, target.limits, context.umask,
         )  # fmt: skip
     log.info("rescue.restored", path=target.root, files=len(result.files), kept=len(result.kept))
     if target.repo:
         repo = await target.repo.renewed()
-        await snapshots.take_within(repo, repo.here, "rescue restore", _CATCH_UP_S)
+        await snapshots.take_within(repo, repo.here, "rescue restore", _CATCH_UP_TIMEOUT_S)
     return result
 
 
 class ForgetResult(Model):
-    root: str
-    files: list[str]
-    warnings: list[str]
+    """This says which files' saved versions were deleted."""
+
+    root: Annotated[str, about("This is the absolute path of the worktree.")]
+    files: Annotated[
+        list[str],
+        about("Every saved version of these files was deleted. The paths are relative to `root`."),
+    ]
+    warnings: Annotated[
+        list[str],
+        about("Each message names a damaged store that was set aside and may still hold copies."),
+    ]
 
 
 @method("rescue.forget", changes=True)
-async def rescue_forget(session: RequestContext, params: FilesParams) -> ForgetResult:
+async def rescue_forget(context: RequestContext, params: FilesParams) -> ForgetResult:
     """Delete every saved version of these files for good, as of a secret."""
     _require_files(params, "forget")
-    target, snapshots = await _target(session, params), session.snapshots
+    target, snapshots = await _find_target(context, params), context.snapshots
 
     def forget() -> list[str]:
-        with open_snapshot_store(snapshots.directory, write=True) as vault:
-            return history.forget(vault, target.root, target.wanted)
+        with open_snapshot_store(snapshots.directory, write=True) as store:
+            return history.forget(store, target.root, target.wanted)
 
-    async with snapshots.turn(target.root):
+    async with snapshots.lock_worktree(target.root):
         snapshots.forget(target.root)
         files = await finish_in_thread(forget)
     set_aside = await read_in_thread(stores_set_aside, snapshots.directory)

@@ -1,8 +1,19 @@
-"""The snapshot store: one for all repositories, in the state directory. Blocks.
+"""This module opens the snapshot store, and defines what its SQLite database holds.
 
-A row of `versions` is one content of one path, and belongs to each of its worktree's snapshots
-from `first` to `last`. So a snapshot costs only what changed. Worktrees are known by their path,
-which outlives them; `moves` deals with one that changes its path.
+One store, in the state directory, serves all repositories. File contents are git blobs (see
+`objects.py`), and the database, `index.db`, says which blob was at which path and when.
+
+- A row of `versions` is one content of one path. It belongs to each of its worktree's snapshots
+  from `first` to `last`, so a snapshot costs only what changed. The `fate` column holds its
+  `VersionOutcome`.
+- A row of `worktrees` holds the `GitState` at the worktree's last scan, which is the last time that
+  its uncommitted work was looked for. A worktree is identified by its path, so that its snapshots
+  outlive it. `moved_checkouts.py` handles a worktree whose path changes.
+- `blobs` holds each content's size on disk, and `skipped` lists the files that were not saved.
+- `origins` and `repo_origins` hold the fingerprints by which a moved checkout is recognised.
+
+Queries that look up one path write `+fate`. The plus sign keeps SQLite from choosing the index on
+`fate` over the one on `path`. This code blocks.
 """
 
 import contextlib
@@ -18,9 +29,9 @@ from worktreed.base.clock_jumps import ClockSetting, clock_setting
 from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.logs import log
 from worktreed.base.paths import is_within, state_dir
-from worktreed.rescue.damaged_store import is_damage, make_way, note_that_store_exists
+from worktreed.rescue.damaged_store import is_damage, note_that_store_exists, set_store_aside
 from worktreed.rescue.notices import folder_lock, post_notice
-from worktreed.rescue.objects import Objects
+from worktreed.rescue.objects import LooseObjects
 from worktreed.store.formats import require_known_format
 
 FORMAT = 1
@@ -48,8 +59,9 @@ CREATE INDEX IF NOT EXISTS versions_by_blob ON versions (blob);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
-# The first release made no such tables and is not disturbed by them, so the format is the same.
-_ORIGINS = (
+# The first release did not create these tables and ignores them, so adding them did not raise
+# FORMAT.
+_FINGERPRINT_SCHEMA = (
     "CREATE TABLE IF NOT EXISTS origins "
     "(snapshot INTEGER PRIMARY KEY, inode TEXT NOT NULL, created TEXT)",
     "CREATE INDEX IF NOT EXISTS origins_by_inode ON origins (inode)",
@@ -57,53 +69,71 @@ _ORIGINS = (
     "CREATE TABLE IF NOT EXISTS repo_origins "
     "(worktree INTEGER PRIMARY KEY, inode TEXT NOT NULL, created TEXT)",
 )
-_BUSY_S = 3
+_BUSY_TIMEOUT_S = 3
 
 
 class StoreReplaced(Failure):
-    """The store was found damaged in mid-transaction, and an empty one has taken its place."""
+    """The store was found to be damaged during a transaction, and an empty one has replaced it."""
 
 
 class VersionOutcome(StrEnum):
-    # It was on disk at the last look.
+    """An outcome says what became of a saved version. The values are stored, so they are fixed."""
+
+    # The version was on disk at the last scan.
     CURRENT = "current"
+    # A newer version of the file replaced this one.
     EDITED = "edited"
-    # Or renamed, or ignored: what matters is that it is safe elsewhere.
+    # This also covers a file that was renamed or is now ignored: in each case the work is safe.
     COMMITTED = "committed"
     STASHED = "stashed"
-    # Another worktree of the repository has it now.
+    # Another worktree of the repository has the work now.
     MOVED = "moved"
+    # The work disappeared, and none of the outcomes above explains where it went.
     LOST = "lost"
+    # The version was lost, and then its file was restored or its content came back.
     RESTORED = "restored"
-    # Saved only because a restore was about to replace it, or a command to drop it from the index.
+    # The version was saved only because a restore was about to replace it, or a command was about
+    # to drop it from git's index.
     OVERWRITTEN = "overwritten"
-    # It turned out to be a file that git was still writing.
-    GLIMPSED = "glimpsed"
-    # Another worktree has since been made at its path.
+    # The version turned out to be a file that git was still writing (see `mid_wipe.py`).
+    MID_WIPE = "glimpsed"
+    # Another worktree has since taken the path of this version's worktree.
     ORPHANED = "orphaned"
 
 
 @dataclass(frozen=True, slots=True)
 class Version:
+    """A version is one saved content of one path: a row of the `versions` table."""
+
     id: int
     path: str
     blob: str
     mode: int
     size: int
+    # The stamp holds the file's size and timestamps when it was read, or is empty.
     stamp: str
+    # These are the ids of the first and last snapshots that have the version. `last` and `ended`,
+    # the time at which it left the disk, are None until the version ends.
     first: int
     last: int | None
-    fate: VersionOutcome
+    outcome: VersionOutcome
     ended: float | None
-    # When a verdict first told of its loss. While it is current, when the guard last relied on it.
+    # For a lost version, this is when a verdict first reported the loss. For a current version, it
+    # is when the guard last relied on the version being saved.
     told: float | None
 
 
 @dataclass(frozen=True, slots=True)
 class GitState:
-    """Where a worktree stood at a look, for telling later what became of its work."""
+    """This is a worktree's git state at one scan.
 
+    The next scan compares it with the new state, to work out what became of work that has gone.
+    """
+
+    # This is the path of the repository's common git directory.
     repo: str
+    # This is when a linked worktree was added, which distinguishes it from an earlier worktree at
+    # the same path. It is empty for the main worktree.
     birth: str
     head: str | None
     branch: str | None
@@ -115,52 +145,58 @@ def snapshot_store_dir() -> str:
     return f"{state_dir()}/snapshots"
 
 
-def make_vault_dir(directory: str) -> None:
+def make_store_dir(directory: str) -> None:
     os.makedirs(os.path.dirname(directory), 0o700, exist_ok=True)
     os.makedirs(directory, 0o700, exist_ok=True)
     os.chmod(directory, 0o700)
     os.makedirs(f"{directory}/locks", exist_ok=True)
 
 
-def index_path(directory: str) -> str:
+def database_path(directory: str) -> str:
     return f"{directory}/index.db"
 
 
 class SnapshotStore:
+    """This class gives access to the store during one transaction. See `open_snapshot_store`."""
+
     def __init__(self, directory: str, database: sqlite3.Connection) -> None:
         self.directory = directory
-        self.objects = Objects(directory)
-        self.run = database.execute
-        # Objects that no row needs any more. They go only once the transaction has committed.
-        self.unlisted: set[str] = set()
-        # Whether a content that the index lists turned out to be missing or damaged.
+        self.objects = LooseObjects(directory)
+        self.execute = database.execute
+        # No row needs these blobs any more. They are deleted only after the transaction commits.
+        self.unused_blobs: set[str] = set()
+        # This becomes true if a blob that the database lists is found to be missing or damaged.
         self.has_damaged_contents = False
 
-    def one(self, query: str, *values: object) -> Any:
-        row = self.run(query, values).fetchone()
+    def query_value(self, query: str, *values: object) -> Any:
+        """Return the first column of the query's first row, or None if there is no row."""
+        row = self.execute(query, values).fetchone()
         return row and row[0]
 
-    def follow_clock(self) -> None:
-        """Every stored time is by the clock's present setting, so that ages survive a jump."""
-        then, now = self.run("SELECT boot, booted_at FROM clock").fetchone(), clock_setting()
-        if jump := then and ClockSetting(*then).jump_since():
-            self.run("UPDATE worktrees SET seen = seen + ?", [jump])
-            self.run("UPDATE snapshots SET time = time + ?", [jump])
-            self.run("UPDATE versions SET ended = ended + ?, told = told + ?", [jump, jump])
-        if not then:
-            self.run("INSERT INTO clock VALUES (?, ?)", [now.boot, now.booted_at])
-        elif jump or then[0] != now.boot:
-            self.run("UPDATE clock SET boot = ?, booted_at = ?", [now.boot, now.booted_at])
+    def adjust_for_clock_jump(self) -> None:
+        """Shift every stored time if the system clock has been set, so that ages stay correct."""
+        stored, now = self.execute("SELECT boot, booted_at FROM clock").fetchone(), clock_setting()
+        if jump := stored and ClockSetting(*stored).jump_since():
+            self.execute("UPDATE worktrees SET seen = seen + ?", [jump])
+            self.execute("UPDATE snapshots SET time = time + ?", [jump])
+            self.execute("UPDATE versions SET ended = ended + ?, told = told + ?", [jump, jump])
+        if not stored:
+            self.execute("INSERT INTO clock VALUES (?, ?)", [now.boot, now.booted_at])
+        elif jump or stored[0] != now.boot:
+            self.execute("UPDATE clock SET boot = ?, booted_at = ?", [now.boot, now.booted_at])
 
-    def worktree(self, root: str) -> int | None:
-        found: int | None = self.one("SELECT id FROM worktrees WHERE root = ?", os.fsencode(root))
+    def worktree_id(self, root: str) -> int | None:
+        found: int | None = self.query_value(
+            "SELECT id FROM worktrees WHERE root = ?", os.fsencode(root)
+        )
         return found
 
-    def has_origins(self) -> bool:
-        return bool(self.one("SELECT 1 FROM sqlite_master WHERE name = 'repo_origins'"))
+    def has_fingerprints(self) -> bool:
+        return bool(self.query_value("SELECT 1 FROM sqlite_master WHERE name = 'repo_origins'"))
 
     def root_holding(self, path: str) -> str | None:
-        roots = (os.fsdecode(root) for (root,) in self.run("SELECT root FROM worktrees"))
+        """Return the root of the innermost known worktree that contains `path`."""
+        roots = (os.fsdecode(root) for (root,) in self.execute("SELECT root FROM worktrees"))
         return max((root for root in roots if is_within(path, root)), key=len, default=None)
 
     def roots_with_versions(self) -> list[str]:
@@ -168,11 +204,11 @@ class SnapshotStore:
             "SELECT root FROM worktrees w "
             "WHERE EXISTS (SELECT 1 FROM versions WHERE worktree = w.id) ORDER BY root"
         )
-        return [os.fsdecode(root) for (root,) in self.run(query)]
+        return [os.fsdecode(root) for (root,) in self.execute(query)]
 
-    def standpoint(self, worktree: int | None) -> GitState | None:
+    def git_state(self, worktree: int | None) -> GitState | None:
         query = "SELECT repo, birth, head, branch, stash, seen FROM worktrees WHERE id = ?"
-        for repo, birth, head, branch, stash, seen in self.run(query, [worktree]):
+        for repo, birth, head, branch, stash, seen in self.execute(query, [worktree]):
             name = branch and os.fsdecode(branch)
             return GitState(os.fsdecode(repo), birth, head, name, tuple(stash.split()), seen)
         return None
@@ -180,8 +216,8 @@ class SnapshotStore:
     def versions(
         self, worktree: int | None, where: str = "1", *values: object
     ) -> dict[str, Version]:
-        """Of each path, the newest that meets the condition."""
-        rows = self.run(
+        """Return, for each path, the newest version that meets the SQL condition `where`."""
+        rows = self.execute(
             "SELECT id, path, blob, mode, size, stamp, first, last, fate, ended, told "
             f"FROM versions WHERE worktree = ? AND {where} ORDER BY id",
             [worktree, *values],
@@ -196,66 +232,73 @@ class SnapshotStore:
                 stamp,
                 first,
                 last,
-                VersionOutcome(fate),
+                VersionOutcome(outcome),
                 *times,
             )
-            for id, path, blob, mode, size, stamp, first, last, fate, *times in rows
+            for id, path, blob, mode, size, stamp, first, last, outcome, *times in rows
         )
         return {version.path: version for version in found}
 
     def newest(self, worktree: int | None) -> dict[str, Version]:
+        """Return each path's newest version, leaving out overwritten and mid-wipe versions."""
         return self.versions(
-            worktree, "fate NOT IN (?, ?)", VersionOutcome.OVERWRITTEN, VersionOutcome.GLIMPSED
+            worktree, "fate NOT IN (?, ?)", VersionOutcome.OVERWRITTEN, VersionOutcome.MID_WIPE
         )
 
-    def with_fate(self, worktree: int | None, fate: VersionOutcome) -> dict[str, Version]:
-        return self.versions(worktree, "fate = ?", fate)
+    def with_outcome(self, worktree: int | None, outcome: VersionOutcome) -> dict[str, Version]:
+        return self.versions(worktree, "fate = ?", outcome)
 
 
 @contextlib.contextmanager
 def open_snapshot_store(directory: str, *, write: bool = False) -> Iterator[SnapshotStore]:
-    """One transaction. For reading, a store that does not exist is an empty one.
+    """Open the store for one transaction, which commits when the `with` block ends.
 
-    A store that is damaged is set aside, and an empty one takes its place.
+    For reading, a store that does not exist behaves as an empty one. A damaged store is set aside
+    and an empty one takes its place. If the damage shows during the transaction, this raises
+    `StoreReplaced`.
     """
-    path, inode = index_path(directory), None
+    path, inode = database_path(directory), None
     try:
         with contextlib.closing(_connect(directory, write=write)) as database:
             inode = _inode_of(path)
             database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            vault = SnapshotStore(directory, database)
+            store = SnapshotStore(directory, database)
             if write:
-                for statement in _ORIGINS:
-                    vault.run(statement)
-                vault.follow_clock()
-            yield vault
+                for statement in _FINGERPRINT_SCHEMA:
+                    store.execute(statement)
+                store.adjust_for_clock_jump()
+            yield store
             database.execute("COMMIT")
-            _delete_unlisted_objects(vault)
-        if vault.has_damaged_contents:
+            _delete_unused_blobs(store)
+        if store.has_damaged_contents:
             message = "contents in the snapshot store were damaged, so some versions may be gone"
             post_notice(None, message)
     except sqlite3.DatabaseError as error:
         if not is_damage(error):
-            hint = "check permissions and free space there"
+            hint = "check that its folder is writable and that the disk has free space"
             raise operational(f"cannot use {path}: {error}", hint) from None
         notice = None
         with folder_lock(os.path.dirname(directory)):
             # Another process may have met the same damage, and replaced the store already.
             if inode and inode == _inode_of(path):
-                notice = _start_anew(directory, str(error))
-        _announce(notice)
+                notice = _replace_store(directory, str(error))
+        _report_replacement(notice)
         message = notice or f"{path} was damaged: {error}"
         raise StoreReplaced(Code.OPERATIONAL_ERROR, message, "try again") from None
 
 
-def _delete_unlisted_objects(vault: SnapshotStore) -> None:
-    """In a second transaction, since a rollback of the first would bring their rows back."""
-    if vault.unlisted:
-        vault.run("BEGIN IMMEDIATE")
-        for blob in vault.unlisted:
-            if not vault.one("SELECT 1 FROM versions WHERE blob = ?", blob):
-                vault.objects.delete(blob)
-        vault.run("COMMIT")
+def _delete_unused_blobs(store: SnapshotStore) -> None:
+    """Delete the files of the blobs that the committed transaction left unused.
+
+    This takes a second transaction, because a rollback of the first would have brought back rows
+    that need those files.
+    """
+    if store.unused_blobs:
+        store.execute("BEGIN IMMEDIATE")
+        for blob in store.unused_blobs:
+            if not store.query_value("SELECT 1 FROM versions WHERE blob = ?", blob):
+                store.objects.delete(blob)
+        store.execute("COMMIT")
 
 
 def _inode_of(path: str) -> int | None:
@@ -264,67 +307,72 @@ def _inode_of(path: str) -> int | None:
     return None
 
 
-class _NoUsableIndex(Exception):
+class _NoUsableDatabase(Exception):
+    """The database is missing, empty or damaged. `damage` holds SQLite's error, if any."""
+
     def __init__(self, damage: str | None = None) -> None:
         self.damage = damage
 
 
 def _connect(directory: str, *, write: bool) -> sqlite3.Connection:
-    path = index_path(directory)
+    path = database_path(directory)
     if write:
-        make_vault_dir(directory)
+        make_store_dir(directory)
     elif not os.path.exists(path):
         database = sqlite3.connect(":memory:", isolation_level=None)
         database.executescript(_SCHEMA)
         return database
-    with contextlib.suppress(_NoUsableIndex):
+    with contextlib.suppress(_NoUsableDatabase):
         return _connect_to_existing(directory, write=write)
     with folder_lock(os.path.dirname(directory)):
         try:
             return _connect_to_existing(directory, write=write)
-        except _NoUsableIndex as unusable:
-            notice = _start_anew(directory, unusable.damage)
-    _announce(notice)
+        except _NoUsableDatabase as unusable:
+            notice = _replace_store(directory, unusable.damage)
+    _report_replacement(notice)
     return _connect_to(path, "rw")
 
 
 def _connect_to(path: str, mode: str) -> sqlite3.Connection:
     uri = f"{Path(path).as_uri()}?mode={mode}"
-    return sqlite3.connect(uri, uri=True, timeout=_BUSY_S, isolation_level=None)
+    return sqlite3.connect(uri, uri=True, timeout=_BUSY_TIMEOUT_S, isolation_level=None)
 
 
 def _connect_to_existing(directory: str, *, write: bool) -> sqlite3.Connection:
-    if not os.path.exists(path := index_path(directory)):
-        raise _NoUsableIndex
+    if not os.path.exists(path := database_path(directory)):
+        raise _NoUsableDatabase
     with contextlib.ExitStack() as on_error:
         database = on_error.enter_context(contextlib.closing(_connect_to(path, "rw")))
         try:
             (found,) = database.execute("PRAGMA user_version").fetchone()
         except sqlite3.DatabaseError as error:
             if is_damage(error):
-                raise _NoUsableIndex(str(error)) from None
+                raise _NoUsableDatabase(str(error)) from None
             raise
         require_known_format(path, found, FORMAT)
         if not found:
-            raise _NoUsableIndex
+            raise _NoUsableDatabase
         if write:
             note_that_store_exists(directory)
         on_error.pop_all()
     return database
 
 
-def _start_anew(directory: str, damage: str | None) -> str | None:
-    """The caller holds the lock on the state directory. Returns what became of the old store."""
-    notice = make_way(directory, damage)
-    make_vault_dir(directory)
-    Objects(directory).initialise()
-    with contextlib.closing(_connect_to(index_path(directory), "rwc")) as database:
+def _replace_store(directory: str, damage: str | None) -> str | None:
+    """Replace the store with an empty one, and return a notice of what became of the old store.
+
+    The caller must hold the lock on the state directory.
+    """
+    notice = set_store_aside(directory, damage)
+    make_store_dir(directory)
+    LooseObjects(directory).initialise()
+    with contextlib.closing(_connect_to(database_path(directory), "rwc")) as database:
         database.executescript(_SCHEMA)
     note_that_store_exists(directory)
     return notice
 
 
-def _announce(notice: str | None) -> None:
+def _report_replacement(notice: str | None) -> None:
     if notice:
         log.warning("snapshots.replaced", cause=notice)
         post_notice(None, f"{notice}; saving goes on in a new store")

@@ -1,9 +1,13 @@
-"""Chooses the versions that make room in a full store, so that all get a fair share. Blocks.
+"""This module chooses which saved versions to evict when a new file does not fit in the store.
 
-The store is seen as a tree: repositories, their worktrees, and the folders and files of those.
-Where the branch of a stored version parts from the branch of the new file, the version is
-*heavier* if its side holds more bytes than the new file's side would. Room comes from heavier
-versions and from the file's own history. So a build folder or a growing log pays for itself.
+The aim is that every repository, worktree and folder gets a fair share. The store is seen as a
+tree: repositories, then their worktrees, then the folders and files of those. A *tree path* leads
+from the top of that tree to one file.
+
+Take the point where a stored version's tree path splits from the new file's. The version is
+*heavier* if its side of the split holds more bytes than the new file's side would. Room comes first
+from heavier versions and from the new file's own earlier versions. A build folder or a growing log
+therefore evicts its own versions, and not other people's work. This code blocks.
 """
 
 import operator
@@ -18,143 +22,157 @@ from itertools import takewhile
 from worktreed.rescue.database import SnapshotStore, VersionOutcome
 from worktreed.rescue.objects import is_on_disk
 
-# Work that was wiped is what the store is for. For this long, nothing newer may push it out.
-_LOSS_IS_SAFE_S = 86400
-# A file that the guard has saved stays for this long, while the command may await permission.
-_GUARDED_IS_SAFE_S = 600
-# The store may hold the only copy of a version with one of these fates.
-_PRECIOUS = (
+# The store exists to keep work that was wiped. Nothing newer may evict such work for this long.
+_KEEP_LOST_S = 86400
+# A file that the guard saved before a command stays for this long, because the command may be
+# waiting for the user's permission.
+_KEEP_GUARDED_S = 600
+# The store may hold the only copy of a version with one of these outcomes.
+_IRREPLACEABLE = (
     VersionOutcome.LOST,
     VersionOutcome.OVERWRITTEN,
     VersionOutcome.ORPHANED,
     VersionOutcome.MOVED,
     VersionOutcome.RESTORED,
 )
-# A repository or a top-level folder that holds more than this part of the limit is large.
+# A repository or a top-level folder is large if it holds more than this share of the size limit.
 _LARGE_SHARE = 1 / 4
-# The length of a branch that ends at a worktree's top-level folder or file.
-_TOP_LEVEL = 3
+# A tree path of this length ends at a top-level folder or file of a worktree.
+_TOP_LEVEL_LENGTH = 3
 
-# A repository, a worktree's root, and the parts of a path.
-Branch = tuple[str, ...]
+# A tree path consists of a repository, a worktree's root, and the parts of a file's path.
+TreePath = tuple[str, ...]
 
 
 class _Rank(IntEnum):
-    """The order in which versions go. Superseded ones are no longer on disk, and not precious."""
+    """Versions are evicted in this order.
+
+    A superseded version is one that is no longer on disk and is not irreplaceable.
+    """
 
     SUPERSEDED_IN_LARGE_FOLDER = auto()
     CURRENT_IN_LARGE_FOLDER = auto()
     SUPERSEDED_AND_HEAVIER = auto()
     OWN_HISTORY = auto()
     SUPERSEDED_AND_LIGHTER = auto()
-    PRECIOUS_BUT_OLD = auto()
+    IRREPLACEABLE_BUT_OLD = auto()
     CURRENT_AND_HEAVIER = auto()
     BEING_REPLACED = auto()
-    CURRENT_AND_NOT_THREATENED = auto()
+    CURRENT_AND_NOT_AT_RISK = auto()
 
 
 @dataclass(frozen=True, slots=True)
-class Stored:
+class StoredVersion:
+    """This is a stored version, with what is needed to decide whether to evict it."""
+
     id: int
     worktree: int
-    branch: Branch
+    tree_path: TreePath
     blob: str
     size: int
     disk_bytes: int
-    fate: str
-    # When it ended. For a current version, when the guard last relied on it, if ever.
+    outcome: str
+    # This is when the version ended. For a current version, it is when the guard last relied on the
+    # version, or zero if the guard never did.
     since: float
 
     @property
     def path(self) -> str:
-        return "/".join(self.branch[2:])
+        return "/".join(self.tree_path[2:])
 
 
-class Eviction:
-    """A plan for one new file. It deletes nothing itself."""
+class EvictionPlan:
+    """This class plans how to make room for one new file. It deletes nothing itself."""
 
     def __init__(
         self,
-        vault: SnapshotStore,
-        branch: Branch,
-        needed: int,
+        store: SnapshotStore,
+        tree_path: TreePath,
+        needed_bytes: int,
         limit: int,
         *,
         within_repo: bool,
-        is_threatened: Callable[[str], bool],
+        is_at_risk: Callable[[str], bool],
     ) -> None:
-        self._branch, self._is_threatened = branch, is_threatened
-        self._limit, self._large = limit, limit * _LARGE_SHARE
-        self._is_urgent, self._now = is_threatened("/".join(branch[2:])), time.time()
-        self._stored = list(_read_stored(vault, branch[0] if within_repo else None))
-        self._use: Counter[Branch] = Counter()
-        self._count(branch, needed)
+        self._tree_path, self._is_at_risk = tree_path, is_at_risk
+        self._limit, self._large_bytes = limit, limit * _LARGE_SHARE
+        self._new_file_is_at_risk, self._now = is_at_risk("/".join(tree_path[2:])), time.time()
+        self._stored = list(_read_stored(store, tree_path[0] if within_repo else None))
+        self._usage: Counter[TreePath] = Counter()
+        self._add_usage(tree_path, needed_bytes)
         for stored in self._stored:
-            self._count(stored.branch, stored.disk_bytes)
+            self._add_usage(stored.tree_path, stored.disk_bytes)
 
-    def _count(self, branch: Branch, disk_bytes: int) -> None:
-        for length in range(1, len(branch) + 1):
-            self._use[branch[:length]] += disk_bytes
+    def _add_usage(self, tree_path: TreePath, disk_bytes: int) -> None:
+        for length in range(1, len(tree_path) + 1):
+            self._usage[tree_path[:length]] += disk_bytes
 
     def allowance(self) -> int:
-        """How far this file may take the store past its limit.
+        """Return how many bytes past its limit the new file may take the store.
 
-        A large folder that has just been deleted cannot be evicted, and must not block the rest.
+        The versions of a large folder that has just been deleted cannot be evicted yet, and they
+        must not stop other files from being saved.
         """
-        if self._use[self._branch[:_TOP_LEVEL]] > self._large:
+        if self._usage[self._tree_path[:_TOP_LEVEL_LENGTH]] > self._large_bytes:
             return 0
-        safe = {each.blob: each.disk_bytes for each in self._stored if self._is_safe(each)}
-        return int(min(max(sum(safe.values()) - self._limit / 2, 0), self._large))
+        protected = {
+            each.blob: each.disk_bytes for each in self._stored if self._is_protected(each)
+        }
+        return int(min(max(sum(protected.values()) - self._limit / 2, 0), self._large_bytes))
 
-    def choose(self, required: int, desired: int) -> list[Stored] | None:
-        """Versions that free `required` bytes, or up to `desired`. None if there are too few."""
+    def choose(self, required: int, desired: int) -> list[StoredVersion] | None:
+        """Return versions whose eviction frees at least `required` bytes, or None if too few can
+        go.
+
+        Versions of the less valuable ranks are added until `desired` bytes are free.
+        """
         ranked = [(rank, each) for each in self._stored if (rank := self._rank(each))]
-        ranked.sort(key=lambda pair: self._order(*pair))
+        ranked.sort(key=lambda pair: self._sort_key(*pair))
         references = Counter(each.blob for each in self._stored)
         chosen, freed = [], 0
         for rank, stored in ranked:
-            if freed >= (desired if rank < _Rank.PRECIOUS_BUT_OLD else required):
+            if freed >= (desired if rank < _Rank.IRREPLACEABLE_BUT_OLD else required):
                 break
-            # Its side may have become the lighter one, through the versions chosen so far.
-            if self._rank(stored) is None or not self._may_go(stored):
+            # Rank the version again: the evictions so far may have made its side the lighter one.
+            if self._rank(stored) is None or not self._may_evict(stored):
                 continue
             chosen.append(stored)
-            self._count(stored.branch, -stored.disk_bytes)
+            self._add_usage(stored.tree_path, -stored.disk_bytes)
             references[stored.blob] -= 1
             freed += 0 if references[stored.blob] else stored.disk_bytes
         return chosen if freed >= required else None
 
-    def _order(self, rank: _Rank, stored: Stored) -> tuple[object, ...]:
-        if rank in (_Rank.SUPERSEDED_AND_LIGHTER, _Rank.PRECIOUS_BUT_OLD):
+    def _sort_key(self, rank: _Rank, stored: StoredVersion) -> tuple[object, ...]:
+        if rank in (_Rank.SUPERSEDED_AND_LIGHTER, _Rank.IRREPLACEABLE_BUT_OLD):
             return rank, stored.since
-        lengths = range(1, len(stored.branch) + 1)
-        return rank, [-self._use[stored.branch[:length]] for length in lengths], stored.since
+        lengths = range(1, len(stored.tree_path) + 1)
+        return rank, [-self._usage[stored.tree_path[:length]] for length in lengths], stored.since
 
-    def _may_go(self, stored: Stored) -> bool:
-        """Another file's current version goes only if the disk has that content at this moment."""
-        if stored.fate != VersionOutcome.CURRENT or stored.branch == self._branch:
+    def _may_evict(self, stored: StoredVersion) -> bool:
+        """Refuse to evict another file's current version unless its content is on disk now."""
+        if stored.outcome != VersionOutcome.CURRENT or stored.tree_path == self._tree_path:
             return True
-        return is_on_disk(f"{stored.branch[1]}/{stored.path}", stored.blob, stored.size)
+        return is_on_disk(f"{stored.tree_path[1]}/{stored.path}", stored.blob, stored.size)
 
-    def _is_safe(self, stored: Stored) -> bool:
-        if stored.branch == self._branch and stored.fate == VersionOutcome.CURRENT:
+    def _is_protected(self, stored: StoredVersion) -> bool:
+        if stored.tree_path == self._tree_path and stored.outcome == VersionOutcome.CURRENT:
             return False
-        if stored.fate == VersionOutcome.CURRENT:
-            is_here = stored.branch[:2] == self._branch[:2]
-            was_guarded = self._now - stored.since < _GUARDED_IS_SAFE_S
-            return was_guarded or (is_here and self._is_threatened(stored.path))
-        return stored.fate in _PRECIOUS and self._now - stored.since < _LOSS_IS_SAFE_S
+        if stored.outcome == VersionOutcome.CURRENT:
+            is_here = stored.tree_path[:2] == self._tree_path[:2]
+            was_guarded = self._now - stored.since < _KEEP_GUARDED_S
+            return was_guarded or (is_here and self._is_at_risk(stored.path))
+        return stored.outcome in _IRREPLACEABLE and self._now - stored.since < _KEEP_LOST_S
 
-    def _rank(self, stored: Stored) -> _Rank | None:
-        """None if it must stay."""
-        if self._is_safe(stored):
+    def _rank(self, stored: StoredVersion) -> _Rank | None:
+        """Return the version's place in the order of eviction, or None if it must stay."""
+        if self._is_protected(stored):
             return None
-        theirs, ours, use = stored.branch, self._branch, self._use
+        theirs, ours, usage = stored.tree_path, self._tree_path, self._usage
         is_own, is_same_repo = theirs == ours, theirs[0] == ours[0]
         shared = sum(takewhile(bool, map(operator.eq, theirs, ours)))
-        is_heavier = not is_own and use[theirs[: shared + 1]] > use[ours[: shared + 1]]
-        is_in_large_folder = is_heavier and use[theirs[:_TOP_LEVEL]] > self._large
-        if stored.fate == VersionOutcome.CURRENT:
+        is_heavier = not is_own and usage[theirs[: shared + 1]] > usage[ours[: shared + 1]]
+        is_in_large_folder = is_heavier and usage[theirs[:_TOP_LEVEL_LENGTH]] > self._large_bytes
+        if stored.outcome == VersionOutcome.CURRENT:
             if is_own:
                 return _Rank.BEING_REPLACED
             if is_heavier:
@@ -163,12 +181,16 @@ class Eviction:
                     if is_in_large_folder
                     else _Rank.CURRENT_AND_HEAVIER
                 )
-            return _Rank.CURRENT_AND_NOT_THREATENED if self._is_urgent and is_same_repo else None
-        is_small = use[ours[: _TOP_LEVEL if is_same_repo else 1]] <= self._large
+            return (
+                _Rank.CURRENT_AND_NOT_AT_RISK
+                if self._new_file_is_at_risk and is_same_repo
+                else None
+            )
+        is_small = usage[ours[: _TOP_LEVEL_LENGTH if is_same_repo else 1]] <= self._large_bytes
         if not (is_heavier or is_own or is_small):
             return None
-        if stored.fate in _PRECIOUS:
-            return _Rank.PRECIOUS_BUT_OLD
+        if stored.outcome in _IRREPLACEABLE:
+            return _Rank.IRREPLACEABLE_BUT_OLD
         if is_in_large_folder:
             return _Rank.SUPERSEDED_IN_LARGE_FOLDER
         if is_heavier:
@@ -176,14 +198,16 @@ class Eviction:
         return _Rank.OWN_HISTORY if is_own else _Rank.SUPERSEDED_AND_LIGHTER
 
 
-def _read_stored(vault: SnapshotStore, only_repo: str | None) -> Iterator[Stored]:
-    for worktree, *names in vault.run("SELECT id, repo, root FROM worktrees").fetchall():
+def _read_stored(store: SnapshotStore, only_repo: str | None) -> Iterator[StoredVersion]:
+    for worktree, *names in store.execute("SELECT id, repo, root FROM worktrees").fetchall():
         repo, root = map(os.fsdecode, names)
         if only_repo in (None, repo):
-            rows = vault.run(
+            rows = store.execute(
                 "SELECT v.id, path, blob, size, COALESCE(bytes, 0), fate, COALESCE(ended, told, 0) "
                 "FROM versions v LEFT JOIN blobs b ON b.id = blob WHERE worktree = ?",
                 [worktree],
             )
             for id, path, *rest in rows:
-                yield Stored(id, worktree, (repo, root, *os.fsdecode(path).split("/")), *rest)
+                yield StoredVersion(
+                    id, worktree, (repo, root, *os.fsdecode(path).split("/")), *rest
+                )

@@ -1,4 +1,8 @@
-"""Edits that `git status` does not show, in files marked assume-unchanged or skip-worktree."""
+"""This module finds edits that `git status` does not show.
+
+git does not check a file that is marked assume-unchanged or skip-worktree in the index, but a
+command can still destroy the edits in that file. Snapshots therefore compare such files themselves.
+"""
 
 import contextlib
 import hashlib
@@ -13,19 +17,22 @@ from worktreed.base.file_age import is_settled
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
-from worktreed.rescue.objects import blob_id, hash_like
+from worktreed.rescue.objects import blob_id, start_hash
 from worktreed.tracking import topics
 from worktreed.tracking.dirty_files import Stamp
 from worktreed.tracking.facts import Repo
 
-# These match `ls-files -v --stage` entries: NUL, tag, mode, object id, stage, tab, path.
+# These match entries of `git ls-files -v --stage`: NUL, tag, mode, object id, stage, tab, path.
 _MARKED_FILE = re.compile(rb"\0([a-zS]) 1[02]0... (\w+) 0\t([^\0]*)")
 _SUBMODULE = re.compile(rb"\0. 160000 [^\t]*\t([^\0]*)")
 
 
 @dataclass(frozen=True, slots=True)
 class IndexMarks:
-    """What the index holds that a status may not look into. Blobs are given by path."""
+    """These are the entries of the index whose contents `git status` may not check.
+
+    Each dictionary maps a path to its blob id in the index.
+    """
 
     assume_unchanged: dict[str, str]
     skip_worktree: dict[str, str]
@@ -50,33 +57,36 @@ def _parse_marks(listing: bytes) -> IndexMarks:
 
 
 async def hidden_edits(repo: Repo, location: Location) -> dict[str, Stamp]:
-    """The marked files whose bytes are not those in the index. No filter is run to compare."""
+    """Return the size and timestamps of each marked file whose bytes differ from the index.
+
+    The comparison runs none of git's filters.
+    """
     marks = await index_marks(repo, location)
     # In a sparse checkout, git itself disregards the mark of any file that is present.
     is_sparse = (await repo.config()).is_true("core.sparseCheckout")
     blobs = marks.assume_unchanged | ({} if is_sparse else marks.skip_worktree)
-    return await read_in_thread(_edited, location.require_root(), blobs) if blobs else {}
+    return await read_in_thread(_edited_files, location.require_root(), blobs) if blobs else {}
 
 
-def _edited(root: str, blobs: dict[str, str]) -> dict[str, Stamp]:
+def _edited_files(root: str, blobs: dict[str, str]) -> dict[str, Stamp]:
     edited = {}
     for path, blob in blobs.items():
         with contextlib.suppress(OSError):
-            now_ns, seen = time.time_ns(), os.lstat(file := f"{root}/{path}")
-            stamp = seen.st_size, seen.st_mtime_ns, seen.st_ctime_ns
-            if stat.S_ISLNK(seen.st_mode):
+            now_ns, file_stat = time.time_ns(), os.lstat(file := f"{root}/{path}")
+            stamp = file_stat.st_size, file_stat.st_mtime_ns, file_stat.st_ctime_ns
+            if stat.S_ISLNK(file_stat.st_mode):
                 differs = blob_id(os.fsencode(os.readlink(file)), blob) != blob
             else:
-                compare = _settled_file_differs if is_settled(seen, now_ns) else _file_differs
-                differs = stat.S_ISREG(seen.st_mode) and compare(file, stamp, blob)
+                compare = _settled_file_differs if is_settled(file_stat, now_ns) else _file_differs
+                differs = stat.S_ISREG(file_stat.st_mode) and compare(file, stamp, blob)
             if differs:
                 edited[path] = stamp
     return edited
 
 
 def _file_differs(path: str, stamp: Stamp, blob: str) -> bool:
-    """It is read in pieces, since it may be of any size."""
-    digest = hash_like(blob, b"blob %d\0" % stamp[0])
+    """Return whether the file differs from the blob. It is read in pieces, since it may be huge."""
+    digest = start_hash(blob, b"blob %d\0" % stamp[0])
     with contextlib.suppress(PermissionError), open(path, "rb") as file:
         hashlib.file_digest(file, lambda: digest)
     return digest.hexdigest() != blob

@@ -1,126 +1,217 @@
-"""What the store holds of one worktree. Blocks."""
+"""This module lists, selects and forgets the saved versions of one worktree's files.
+
+It does the database work for the `rescue` commands. A version is one saved content of one path.
+Throughout, `wanted` holds the files and folders that the user named, relative to the worktree's
+root, and the empty path means the whole worktree. These functions block.
+"""
 
 import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Collection
+from typing import Annotated
 
 from worktreed.base.errors import Code, Failure
 from worktreed.base.paths import upward
 from worktreed.base.text import some_of
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.rescue import retention
 from worktreed.rescue.database import SnapshotStore, Version, VersionOutcome
 
 
 class SavedFile(Model):
-    path: str
-    size: int
-    # The last snapshot that has this version, or the first if it is still on disk.
-    snapshot: int
-    fate: str
+    """This is one saved version of a file."""
+
+    path: Annotated[str, about("The file has this path, relative to the worktree's root.")]
+    size: Annotated[int, about("The saved content is this many bytes long.")]
+    snapshot: Annotated[
+        int,
+        about(
+            "This is the id of the last snapshot that has this version, or of the first one if "
+            "the version is still on disk."
+        ),
+    ]
+    fate: Annotated[
+        str,
+        about(
+            "This says what became of the version: `current` (still on disk), `edited`, "
+            "`committed` (or renamed, or now ignored), `stashed`, `moved` (to another worktree), "
+            "`lost`, `restored`, `overwritten` (saved just before a restore replaced it or a "
+            "command dropped it from the index), `glimpsed` (a file that git was still writing) "
+            "or `orphaned` (another worktree has since taken the path of its own)."
+        ),
+    ]
 
 
 class Snapshot(Model):
-    id: int
-    time: int
-    reason: str
-    # The files whose versions are new in it.
-    changed: list[str]
+    """A snapshot records a worktree's uncommitted files at one moment."""
+
+    id: Annotated[int, about("Pass this number as `at` to choose the snapshot.")]
+    time: Annotated[int, about("The snapshot was taken at this Unix time, in seconds.")]
+    reason: Annotated[
+        str,
+        about(
+            "This says why the snapshot was taken, such as `edits` or `before git reset --hard`."
+        ),
+    ]
+    changed: Annotated[
+        list[str],
+        about(
+            "These files, among those asked for, have a new version in this snapshot. The paths "
+            "are relative to the worktree's root."
+        ),
+    ]
 
 
 class SkippedFile(Model):
-    path: str
-    size: int | None
-    reason: str
+    """This is a file or folder that could not be saved."""
+
+    path: Annotated[
+        str,
+        about(
+            "The path is relative to the worktree's root. A nested repository ends in a slash, "
+            "and `.` stands for the files that an unfinished snapshot has not reached."
+        ),
+    ]
+    size: Annotated[
+        int | None, about("This is the file's size in bytes, or null if the size is not known.")
+    ]
+    reason: Annotated[str, about("This says, for people, why the path was not saved.")]
 
 
 class SnapshotHistory(Model):
-    root: str
-    # Newest first.
-    snapshots: list[Snapshot]
-    lost: list[SavedFile]
-    skipped: list[SkippedFile]
-    # Of the whole store, which all repositories share.
-    bytes: int
-    warnings: list[str]
-    # The roots of the worktrees and submodules inside this one that have snapshots of their own.
-    nested: list[str]
+    """This is what the snapshot store holds for one worktree."""
+
+    root: Annotated[str, about("This is the absolute path of the worktree.")]
+    snapshots: Annotated[
+        list[Snapshot],
+        about(
+            "These snapshots have a new version of a file that was asked for. The newest comes "
+            "first."
+        ),
+    ]
+    lost: Annotated[
+        list[SavedFile],
+        about(
+            "These versions disappeared from the worktree without being committed, stashed, "
+            "renamed or moved to another worktree."
+        ),
+    ]
+    skipped: Annotated[list[SkippedFile], about("These paths could not be saved.")]
+    bytes: Annotated[
+        int,
+        about(
+            "The saved contents of the whole store, which all repositories share, take this many "
+            "bytes on disk."
+        ),
+    ]
+    warnings: Annotated[
+        list[str],
+        about(
+            "Each message tells of work that is not being saved, a damaged store or an invalid "
+            "setting."
+        ),
+    ]
+    nested: Annotated[
+        list[str],
+        about(
+            "These are the absolute paths of the worktrees, submodules and other repositories "
+            "inside this worktree that have snapshots of their own."
+        ),
+    ]
 
 
 def saved_file(version: Version) -> SavedFile:
-    return SavedFile(version.path, version.size, version.last or version.first, version.fate)
+    return SavedFile(version.path, version.size, version.last or version.first, version.outcome)
 
 
 def is_among(path: str, wanted: Collection[str]) -> bool:
+    """Return whether `path` is one of the wanted paths, or lies in a wanted folder."""
     return "" in wanted or any(folder in wanted for folder in upward(path))
 
 
 def read_history(
-    vault: SnapshotStore, root: str, wanted: set[str], at: int | None
+    store: SnapshotStore, root: str, wanted: set[str], at: int | None
 ) -> SnapshotHistory:
-    worktree = vault.worktree(root)
+    """Describe what is saved of the wanted paths. With `at`, list only that snapshot."""
+    worktree = store.worktree_id(root)
     changed = defaultdict(list)
-    for first, path in vault.run("SELECT first, path FROM versions WHERE worktree = ?", [worktree]):
+    for first, path in store.execute(
+        "SELECT first, path FROM versions WHERE worktree = ?", [worktree]
+    ):
         if is_among(name := os.fsdecode(path), wanted) and at in (None, first):
             changed[first].append(name)
     query = "SELECT id, time, reason FROM snapshots WHERE worktree = ? ORDER BY id DESC"
     snapshots = [
         Snapshot(id, int(time), reason, sorted(changed[id]))
-        for id, time, reason in vault.run(query, [worktree])
+        for id, time, reason in store.execute(query, [worktree])
         if id in changed
     ]
-    lost = vault.with_fate(worktree, VersionOutcome.LOST)
+    lost = store.with_outcome(worktree, VersionOutcome.LOST)
     query = "SELECT path, size, reason FROM skipped WHERE worktree = ? ORDER BY path"
     skipped = [
-        SkippedFile(os.fsdecode(path), *rest) for path, *rest in vault.run(query, [worktree])
+        SkippedFile(os.fsdecode(path), *rest) for path, *rest in store.execute(query, [worktree])
     ]
     return SnapshotHistory(
         root=root,
         snapshots=snapshots,
         lost=[saved_file(lost[path]) for path in sorted(lost) if is_among(path, wanted)],
         skipped=[each for each in skipped if is_among(each.path.rstrip("/"), wanted)],
-        bytes=retention.total_bytes(vault),
+        bytes=retention.total_bytes(store),
         warnings=[],
-        nested=_nested_roots(vault, root, wanted),
+        nested=_nested_roots(store, root, wanted),
     )
 
 
-def _nested_roots(vault: SnapshotStore, root: str, wanted: set[str]) -> list[str]:
-    inside = (each for each in vault.roots_with_versions() if each.startswith(f"{root}/"))
+def _nested_roots(store: SnapshotStore, root: str, wanted: set[str]) -> list[str]:
+    inside = (each for each in store.roots_with_versions() if each.startswith(f"{root}/"))
     return [each for each in inside if is_among(each[len(root) + 1 :], wanted)]
 
 
-def choose(
-    vault: SnapshotStore, root: str, wanted: set[str], at: int | None, *, lost: bool
+def choose_versions(
+    store: SnapshotStore, root: str, wanted: set[str], at: int | None, *, lost: bool
 ) -> list[Version]:
-    worktree = vault.worktree(root)
+    """Return the version of each wanted file that a restore would bring back.
+
+    That is the version in snapshot `at` if one is given, the lost version if `lost` is true, and
+    otherwise the newest. Raise NOT_FOUND if a wanted path has no such version.
+    """
+    worktree = store.worktree_id(root)
     if at is not None:
-        if not vault.one("SELECT 1 FROM snapshots WHERE id = ? AND worktree = ?", at, worktree):
+        if not store.query_value(
+            "SELECT 1 FROM snapshots WHERE id = ? AND worktree = ?", at, worktree
+        ):
             raise _not_found(f"{root} has no snapshot {at}")
-        found = vault.versions(worktree, "first <= ? AND COALESCE(last, ?) >= ?", at, at, at)
+        by_path = store.versions(worktree, "first <= ? AND COALESCE(last, ?) >= ?", at, at, at)
     elif lost:
-        found = vault.with_fate(worktree, VersionOutcome.LOST)
+        by_path = store.with_outcome(worktree, VersionOutcome.LOST)
     else:
-        newest = vault.newest(worktree).items()
-        found = {path: v for path, v in newest if path in wanted or not _has_moved_on(root, v)}
-    chosen = [found[path] for path in sorted(found) if is_among(path, wanted)]
+        newest = store.newest(worktree).items()
+        by_path = {path: v for path, v in newest if path in wanted or not _is_outdated(root, v)}
+    chosen = [by_path[path] for path in sorted(by_path) if is_among(path, wanted)]
     covered = {folder for version in chosen for folder in ("", *upward(version.path))}
     if missing := sorted(path or "." for path in wanted - covered):
         what = "no lost work" if lost else "no uncommitted work"
         where = f"snapshot {at}" if at else "the snapshots"
         message = f"there is {what} of {some_of(missing)} in {where} of {root}"
-        if nested := _nested_roots(vault, root, wanted):
-            hint = f"these have snapshots of their own; name one at a time: {some_of(nested)}"
+        if nested := _nested_roots(store, root, wanted):
+            hint = (
+                "the checkouts nested in it have snapshots of their own; "
+                f"name one of them at a time: {some_of(nested)}"
+            )
             raise Failure(Code.NOT_FOUND, message, hint)
         raise _not_found(message)
     return chosen
 
 
-def _has_moved_on(root: str, version: Version) -> bool:
-    """Then it would undo later work, and comes back only if it is named."""
-    if version.fate in (VersionOutcome.CURRENT, VersionOutcome.LOST, VersionOutcome.COMMITTED):
-        return version.fate is VersionOutcome.COMMITTED
+def _is_outdated(root: str, version: Version) -> bool:
+    """Return whether the version was committed, or its file was rewritten after the version ended.
+
+    Restoring such a version would undo later work, so it comes back only if the user names the file
+    itself. A current or lost version never counts as outdated.
+    """
+    if version.outcome in (VersionOutcome.CURRENT, VersionOutcome.LOST, VersionOutcome.COMMITTED):
+        return version.outcome is VersionOutcome.COMMITTED
     with contextlib.suppress(OSError):
         return os.lstat(f"{root}/{version.path}").st_mtime > (version.ended or 0)
     return False
@@ -132,16 +223,19 @@ def _not_found(message: str) -> Failure:
     )
 
 
-def content_of(vault: SnapshotStore, version: Version) -> bytes:
-    if (data := vault.objects.read(version.blob)) is None:
+def content_of(store: SnapshotStore, version: Version) -> bytes:
+    if (data := store.objects.read(version.blob)) is None:
         message = f"the saved version of {version.path} is damaged or gone"
         raise Failure(Code.NOT_FOUND, message, "try an earlier snapshot, with --at")
     return data
 
 
-def forget(vault: SnapshotStore, root: str, wanted: set[str]) -> list[str]:
-    rows = vault.run("SELECT id, path FROM versions WHERE worktree = ?", [vault.worktree(root)])
-    doomed = {id: name for id, path in rows if is_among(name := os.fsdecode(path), wanted)}
-    retention.delete_versions(vault, doomed)
-    retention.expire(vault)
-    return sorted(set(doomed.values()))
+def forget(store: SnapshotStore, root: str, wanted: set[str]) -> list[str]:
+    """Delete every saved version of the wanted files, and return their paths."""
+    rows = store.execute(
+        "SELECT id, path FROM versions WHERE worktree = ?", [store.worktree_id(root)]
+    )
+    to_delete = {id: name for id, path in rows if is_among(name := os.fsdecode(path), wanted)}
+    retention.delete_versions(store, to_delete)
+    retention.expire(store)
+    return sorted(set(to_delete.values()))

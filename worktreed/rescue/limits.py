@@ -1,4 +1,4 @@
-"""The settings that bound snapshots."""
+"""This module reads the git settings that turn snapshots off and limit their size and age."""
 
 from dataclasses import dataclass
 from typing import TypeVar
@@ -12,10 +12,15 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True, slots=True)
 class SnapshotLimits:
+    """These limits apply to the snapshots of one repository."""
+
+    # A file that is larger than this is not saved.
     file_bytes: int = settings.SNAPSHOT_FILE_SIZE.default_value
+    # A version is kept for this long after it was last seen on disk.
     keep_s: float = settings.SNAPSHOT_DAYS.default_value
     total_bytes: int = settings.SNAPSHOT_TOTAL_SIZE.default_value
-    # One repository's own setting must not evict the snapshots of the others.
+    # If the repository sets `total_bytes` itself, the limit counts only that repository's
+    # snapshots. One repository's setting must not evict the snapshots of the others.
     total_is_for_this_repo: bool = False
 
 
@@ -24,7 +29,11 @@ def are_enabled(config: Config) -> bool:
 
 
 def limits_from(config: Config, problems: list[str] | None = None) -> SnapshotLimits:
-    """An invalid setting is added to `problems` and ignored, so that work is still saved."""
+    """Read the limits from git's configuration.
+
+    An invalid setting is described in `problems` and its default is used, so that work is still
+    saved.
+    """
 
     def read(setting: settings.Setting[Value]) -> Value:
         try:

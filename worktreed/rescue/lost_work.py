@@ -1,34 +1,45 @@
-"""What a verdict says of work that has gone missing, and of protection that has lapsed."""
+"""This module gives `verdict` its report of lost work, and its warnings about protection.
+
+Work is lost when a saved version of a file disappears from the worktree without being committed,
+stashed, renamed or moved to another worktree. The warnings say where the snapshots or the guard
+have failed to do their job.
+"""
+
+from typing import Annotated
 
 from worktreed.base.boundaries import log_error
 from worktreed.base.errors import Failure, describe
 from worktreed.base.text import shell_word
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.rescue.limits import are_enabled
 from worktreed.rescue.notices import recent_notices
-from worktreed.rescue.protection import Standing
+from worktreed.rescue.protection import ProtectionStatus
 from worktreed.rescue.snapshots import WARNING_LIFETIME_S, Snapshots
 from worktreed.tracking.facts import Repo
 
-_MAX_NAMED = 5
+# The restore command names up to this many files. For more, it uses `--lost`.
+_MAX_NAMED_FILES = 5
 _MAX_NOTICES = 5
 
 
 class LostWork(Model):
-    files: list[str]
-    # The command that brings them back.
-    restore: str
+    """This uncommitted work disappeared from the worktree, but a snapshot still has it."""
+
+    files: Annotated[
+        list[str], about("These files lost work. The paths are relative to the worktree's root.")
+    ]
+    restore: Annotated[str, about("This shell command brings the lost work back.")]
 
 
 async def read_lost_work(snapshots: Snapshots, repo: Repo) -> tuple[LostWork | None, list[str]]:
-    """The lost work, and warnings about the snapshots and the guard."""
+    """Return the lost work, if there is any, and warnings about the snapshots and the guard."""
     lost, warnings = None, []
     if (root := repo.here.root) and are_enabled(await repo.config()):
         try:
-            standing = await snapshots.news(repo, repo.here)
+            status = await snapshots.status_for_verdict(repo, repo.here)
             lost, warnings = (
-                _lost_work(root, standing),
-                snapshots.failures(root) + standing.warnings,
+                _lost_work(root, status),
+                snapshots.failures(root) + status.warnings,
             )
         except (Failure, OSError) as error:
             log_error("snapshots.reading", error)
@@ -38,10 +49,10 @@ async def read_lost_work(snapshots: Snapshots, repo: Repo) -> tuple[LostWork | N
     return lost, warnings + [notice.message for notice in notices]
 
 
-def _lost_work(root: str, standing: Standing) -> LostWork | None:
-    if not (files := [version.path for version in standing.lost]):
+def _lost_work(root: str, status: ProtectionStatus) -> LostWork | None:
+    if not (files := [version.path for version in status.lost]):
         return None
-    what = "--lost"
-    if standing.lost_are_newest and len(files) <= _MAX_NAMED:
-        what = " ".join(shell_word(f"./{file}" if file[0] == "-" else file) for file in files)
-    return LostWork(files, f"worktreectl rescue restore -C {shell_word(root)} {what}")
+    arguments = "--lost"
+    if status.lost_are_newest and len(files) <= _MAX_NAMED_FILES:
+        arguments = " ".join(shell_word(f"./{file}" if file[0] == "-" else file) for file in files)
+    return LostWork(files, f"worktreectl rescue restore -C {shell_word(root)} {arguments}")

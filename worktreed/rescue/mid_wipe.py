@@ -1,6 +1,8 @@
-"""A look that lands in the middle of a wipe saves what git was writing, as if it were an edit.
+"""This module recognises saved versions that are only files which git was still writing.
 
-Such a glimpse must not stand in for the work that it replaced.
+A wipe is a command such as `git reset --hard`, which replaces uncommitted work. A snapshot taken
+during a wipe can record git's half-written file as the newest edit. Such a mid-wipe version must
+not hide the work that it replaced, so that a restore returns the user's work.
 """
 
 import contextlib
@@ -20,48 +22,62 @@ from worktreed.rescue.database import (
 )
 from worktreed.rescue.objects import blob_id
 
-# A reader sees a file that is being written grow by whole pages.
+# While a file is being written, a reader sees it grow by whole pages of this size.
 _PAGE_BYTES = 4096
 
 
-async def work_behind_glimpses(
+async def versions_before_wipe(
     git: Git,
     location: Location,
-    vault_dir: str,
+    store_dir: str,
     gone: Collection[Version],
-    then: GitState,
-    now: GitState,
+    old_state: GitState,
+    new_state: GitState,
 ) -> list[Version]:
-    """For each of `gone` that was a glimpse, the version that git wrote over."""
-    if not (then.head and now.head and then.birth == now.birth):
+    """For each mid-wipe version in `gone`, return the earlier version that git wrote over.
+
+    `old_state` is the worktree's git state at the previous scan, and `new_state` at this one.
+    """
+    if not (old_state.head and new_state.head and old_state.birth == new_state.birth):
         return []
-    behind = await read_in_thread(_behind, vault_dir, location.require_root(), gone)
-    if not behind:
+    candidates = await read_in_thread(
+        _versions_before_partial_writes, store_dir, location.require_root(), gone
+    )
+    if not candidates:
         return []
-    places = [(head, each.path) for head in {then.head, now.head} for each in behind]
-    in_git = await blobs_at(git, location, places)
-    moves = await read_reflog(git, location, "HEAD", 1) if then.head != now.head else ()
-    was_reset = any(move.reason.startswith(("reset:", "checkout:")) for move in moves)
+    commit_paths = [
+        (head, each.path) for head in {old_state.head, new_state.head} for each in candidates
+    ]
+    in_git = await blobs_at(git, location, commit_paths)
+    reflog = await read_reflog(git, location, "HEAD", 1) if old_state.head != new_state.head else ()
+    was_reset = any(entry.reason.startswith(("reset:", "checkout:")) for entry in reflog)
     found = []
-    for version in behind:
-        blob = in_git.get((now.head, version.path))
-        if blob and (was_reset or blob == in_git.get((then.head, version.path))):
-            # A file can also pass for clean because git has been told not to look at it.
+    for version in candidates:
+        blob = in_git.get((new_state.head, version.path))
+        if blob and (was_reset or blob == in_git.get((old_state.head, version.path))):
+            # Hash the file, because git also reports a file as clean if it was told not to check
+            # that file.
             on_disk = await git.read(location, "hash-object", "--", version.path, ok=ANY_STATUS)
             if on_disk.text == blob:
                 found.append(version)
     return found
 
 
-def _behind(vault_dir: str, root: str, gone: Collection[Version]) -> list[Version]:
+def _versions_before_partial_writes(
+    store_dir: str, root: str, gone: Collection[Version]
+) -> list[Version]:
+    """For each of `gone`, step back past the versions that are only a start of the file on disk.
+
+    Return the versions that this reaches, leaving out the paths where no step was taken.
+    """
     found = []
-    with open_snapshot_store(vault_dir) as vault:
-        worktree = vault.worktree(root)
+    with open_snapshot_store(store_dir) as store:
+        worktree = store.worktree_id(root)
         for newest in gone:
             version: Version | None = newest
             while version:
-                earlier = _replaced_by(vault, worktree, version)
-                if (earlier is None and version is newest) or not _begins(root, version):
+                earlier = _previous_version(store, worktree, version)
+                if (earlier is None and version is newest) or not _is_start_of_file(root, version):
                     break
                 version = earlier
             if version and version is not newest:
@@ -69,18 +85,24 @@ def _behind(vault_dir: str, root: str, gone: Collection[Version]) -> list[Versio
     return found
 
 
-def _replaced_by(vault: SnapshotStore, worktree: int | None, version: Version) -> Version | None:
+def _previous_version(
+    store: SnapshotStore, worktree: int | None, version: Version
+) -> Version | None:
+    """Return the version that `version` directly replaced, if there is one."""
     where = "path = ? AND +fate IN (?, ?) AND ended = (SELECT time FROM snapshots WHERE id = ?)"
     values = os.fsencode(version.path), VersionOutcome.EDITED, VersionOutcome.LOST, version.first
-    return vault.versions(worktree, where, *values).get(version.path)
+    return store.versions(worktree, where, *values).get(version.path)
 
 
-def _begins(root: str, version: Version) -> bool:
-    """Whether the file is now this version, or what a writer that had got so far has made of it."""
+def _is_start_of_file(root: str, version: Version) -> bool:
+    """Return whether the version equals the file on disk, or is a half-written start of it."""
     path = f"{root}/{version.path}"
     with contextlib.suppress(OSError):
         if os.path.isfile(path):
             with open(path, "rb") as file:
-                start = file.read(version.size + bool(version.size % _PAGE_BYTES))
+                # Only a version of whole pages can be half-written. For any other size, read one
+                # byte more, so that a longer file does not match.
+                extra = 1 if version.size % _PAGE_BYTES else 0
+                start = file.read(version.size + extra)
             return blob_id(start) == version.blob
     return False

@@ -1,4 +1,8 @@
-"""Finds work that has left one worktree in another, as after `git stash` and a `pop` there."""
+"""This module finds uncommitted work that has moved from one worktree to another.
+
+That happens after `git stash` in one worktree and `git stash pop` in another. The work has left the
+first worktree and the stash, but must not be reported as lost.
+"""
 
 import contextlib
 import os
@@ -9,48 +13,59 @@ from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.git.worktrees import read_worktrees
 from worktreed.rescue.database import GitState, Version
-from worktreed.rescue.objects import Objects, Unsavable, read_content
+from worktreed.rescue.objects import LooseObjects, Unsavable, read_content
 
 _MAX_MERGED_FILES = 50
-_ROOM_TO_GROW = 1 << 20
-# The file system's clock may run this far behind the one that timed the last look.
+_MAX_GROWTH_BYTES = 1 << 20
+# A file's timestamps may lag this many seconds behind the clock that timed the last scan.
 _CLOCK_LAG_S = 0.02
 
 
 async def moved_to_other_worktrees(
-    git: Git, location: Location, missing: Sequence[Version], then: GitState, objects: Objects
+    git: Git,
+    location: Location,
+    missing: Sequence[Version],
+    old_state: GitState,
+    objects: LooseObjects,
 ) -> set[str]:
-    """The paths whose saved work is now at the same path in another worktree."""
+    """Return the paths in `missing` whose work is now at the same path in another worktree."""
     if not missing:
         return set()
     worktrees = await read_worktrees(git, location.shared)
     roots = [each.path for each in worktrees if each.git_dir != location.git_dir and not each.bare]
-    moved, rewritten = await read_in_thread(_compare, roots, missing, then.time - _CLOCK_LAG_S)
-    # Where the other worktree had another version of the file, git merged the edits into it.
+    moved, rewritten = await read_in_thread(
+        _find_copies, roots, missing, old_state.time - _CLOCK_LAG_S
+    )
+    # If the other worktree had a different version of the file, git merged the edits into that
+    # version, so look for the edited lines.
     for version, files in list(rewritten.items())[:_MAX_MERGED_FILES]:
-        if then.head and version.path not in moved:
-            place = f"{then.head}:{version.path}"
-            base = (await git.read(location, "cat-file", "blob", place, ok=(0, 128))).stdout
+        if old_state.head and version.path not in moved:
+            revision = f"{old_state.head}:{version.path}"
+            base = (await git.read(location, "cat-file", "blob", revision, ok=(0, 128))).stdout
             if await read_in_thread(_any_has_the_edits, files, version, base, objects):
                 moved.add(version.path)
     return moved
 
 
-def _compare(
+def _find_copies(
     roots: list[str], missing: Sequence[Version], since: float
 ) -> tuple[set[str], dict[Version, list[str]]]:
-    """The paths with an exact copy, and for the rest, the files that may have the edits.
+    """Return the paths with an exact copy in `roots`, and the files that may hold the others'
+    edits.
 
-    Only a file that was written since then counts: an older one with the same bytes is chance.
+    Only a file that was written after `since` counts. An older file with the same bytes is a
+    coincidence.
     """
     copied: set[str] = set()
     rewritten: dict[Version, list[str]] = {}
     for version in missing:
         for file in (f"{root}/{version.path}" for root in roots):
             with contextlib.suppress(OSError, Unsavable):
-                if (seen := os.lstat(file)).st_ctime <= since:
+                if (file_stat := os.lstat(file)).st_ctime <= since:
                     continue
-                content = read_content(file, version.size) if seen.st_size == version.size else None
+                content = (
+                    read_content(file, version.size) if file_stat.st_size == version.size else None
+                )
                 if content and content.blob == version.blob:
                     copied.add(version.path)
                     break
@@ -58,17 +73,19 @@ def _compare(
     return copied, rewritten
 
 
-def _any_has_the_edits(files: list[str], version: Version, base: bytes, objects: Objects) -> bool:
-    """Whether one has each line that the version added, and none that it removed."""
+def _any_has_the_edits(
+    files: list[str], version: Version, base: bytes, objects: LooseObjects
+) -> bool:
+    """Return whether a file has every line that the version added, and none that it removed."""
     if (saved := objects.read(version.blob)) is None:
         return False
     before, after = set(base.splitlines()), set(saved.splitlines())
     added, removed = after - before, before - after
     for file in files if added or removed else ():
         with contextlib.suppress(Unsavable):
-            if content := read_content(file, 2 * max(version.size, len(base)) + _ROOM_TO_GROW):
+            if content := read_content(file, 2 * max(version.size, len(base)) + _MAX_GROWTH_BYTES):
                 lines = set(content.data.splitlines())
-                # With no added line to go by, the lines that the version kept identify the file.
+                # If the version added no line, the lines that it kept identify the file.
                 if (added or after) <= lines and lines.isdisjoint(removed) and after:
                     return True
     return False

@@ -1,6 +1,8 @@
-"""Recent lapses of protection, kept so that `verdict` and `doctor` can tell the person. Blocks.
+"""This module records recent gaps in protection, so that `verdict` and `doctor` can report them.
 
-They are kept apart from the snapshot store, because some of them are about that store.
+A gap in protection is a time when the guard or the snapshots did not do their job: for example, a
+command could not be parsed, or the snapshot store was damaged. Notices are kept in `notices.json`
+and not in that store, because some of them are about the store. These functions block.
 """
 
 import contextlib
@@ -18,7 +20,9 @@ _MAX_NOTICES = 50
 
 
 class Notice(Model):
-    # The checkout that it concerns, or None if it concerns all of them.
+    """A notice describes one gap in protection."""
+
+    # This is the root of the checkout that the notice concerns, or None if it concerns them all.
     root: str | None
     message: str
     time: float
@@ -30,7 +34,10 @@ def _path() -> str:
 
 @contextlib.contextmanager
 def folder_lock(folder: str) -> Iterator[None]:
-    """Wait for an exclusive lock on a folder. Holders do only a few file operations."""
+    """Wait for an exclusive lock on a folder, and hold it for the `with` block.
+
+    The wait has no timeout, because every holder does only a few file operations.
+    """
     fd = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX)
@@ -46,7 +53,11 @@ def _read_all() -> list[Notice]:
 
 
 def post_notice(root: str | None, message: str) -> None:
-    """The message must not quote a command, which may hold a secret. A failure is only logged."""
+    """Record a notice, in place of any earlier one with the same root and message.
+
+    The message must not quote a command, because a command may hold a secret. A failure to record
+    the notice is logged and not raised.
+    """
     with error_boundary("notice"):
         os.makedirs(state_dir(), 0o700, exist_ok=True)
         with folder_lock(state_dir()):
@@ -56,7 +67,7 @@ def post_notice(root: str | None, message: str) -> None:
 
 
 def recent_notices(root: str | None, max_age_s: float) -> list[Notice]:
-    """Those that concern this checkout, oldest first."""
+    """Return the recent notices that concern this checkout or all checkouts, oldest first."""
     return [
         notice
         for notice in _read_all()

@@ -1,4 +1,9 @@
-"""What became of saved work that is uncommitted no longer."""
+"""This module works out what became of saved work that is no longer in a worktree's changes.
+
+The outcome of a saved version is that it was committed, stashed, moved to another worktree or lost.
+Only lost work is reported to the user. The evidence is HEAD's reflog, the stash, and the worktree's
+git state at the previous scan (`old_state`) and at this one (`new_state`).
+"""
 
 import contextlib
 import os
@@ -14,60 +19,84 @@ from worktreed.git.stash import read_stash, stashed_on
 from worktreed.git.status import Status
 from worktreed.rescue.database import GitState, Version, VersionOutcome
 from worktreed.rescue.moved_work import moved_to_other_worktrees
-from worktreed.rescue.objects import Objects, Unsavable, is_on_disk, read_content, stamp_of
+from worktreed.rescue.objects import LooseObjects, Unsavable, is_on_disk, read_content, stamp_of
 
-_MAX_MOVES = 200
-_MAX_VISITED = 10
-_MAX_COMPARED = 50
-_ROOM_TO_GROW = 1 << 20
-# A pick or a merge that went through by itself holds nobody's uncommitted work.
-_OF_THE_WORKING_TREE = re.compile(r"commit\b|am:|[^:]*\(continue\):")
-# Where a paused rebase or merge keeps the changes that it put aside.
-_AUTOSTASHES = ("rebase-merge/autostash", "rebase-apply/autostash", "MERGE_AUTOSTASH")
+_MAX_REFLOG_ENTRIES = 200
+_MAX_VISITED_COMMITS = 10
+_MAX_COMPARED_FILES = 50
+_MAX_GROWTH_BYTES = 1 << 20
+# This matches the reflog messages of commits that can hold uncommitted work. A cherry-pick or a
+# merge that completed without stopping holds none.
+_COMMIT_FROM_WORKING_TREE = re.compile(r"commit\b|am:|[^:]*\(continue\):")
+# A paused rebase or merge keeps the id of its autostash in one of these files.
+_AUTOSTASH_FILES = ("rebase-merge/autostash", "rebase-apply/autostash", "MERGE_AUTOSTASH")
 _OBJECT_ID = re.compile(r"[0-9a-f]{40,64}")
 
 
-async def fates_of(
+async def outcomes_of(
     git: Git,
     location: Location,
     gone: Collection[Version],
-    then: GitState,
-    now: GitState,
-    objects: Objects,
+    old_state: GitState,
+    new_state: GitState,
+    objects: LooseObjects,
 ) -> dict[str, VersionOutcome]:
-    """A commit of a file counts for any version of it: the last edit may have gone unseen."""
-    if then.birth != now.birth:
+    """Return the outcome of each version in `gone`, by path.
+
+    A commit of a file counts for whichever version of it was saved, because the last edit before
+    the commit may have come after the last scan.
+    """
+    if old_state.birth != new_state.birth:
         return {version.path: VersionOutcome.ORPHANED for version in gone}
     root = location.require_root()
     intact = await read_in_thread(lambda: {v.path for v in gone if _is_intact(root, v)})
-    fates = dict.fromkeys(intact, VersionOutcome.COMMITTED)
+    outcomes = dict.fromkeys(intact, VersionOutcome.COMMITTED)
     if not (missing := [version for version in gone if version.path not in intact]):
-        return fates
-    moves = await read_reflog(git, location, "HEAD", _MAX_MOVES) if now.head else ()
-    stashed = await _changed_by(git, location, await _new_stashes(git, location, then, now))
-    # A look between git's making a stash and its taking the edits out has counted that one as old.
-    in_last_stash = [(stash, each.path) for stash in now.stash[:1] for each in missing]
+        return outcomes
+    reflog = await read_reflog(git, location, "HEAD", _MAX_REFLOG_ENTRIES) if new_state.head else ()
+    stashed = await _changed_by(
+        git, location, await _new_stashes(git, location, old_state, new_state)
+    )
+    # The previous scan may have run after git made a stash but before git removed the edits from
+    # the files. That scan recorded the stash as already seen, so always check the newest stash.
+    in_last_stash = [(stash, each.path) for stash in new_state.stash[:1] for each in missing]
     stashed |= set((await blobs_at(git, location, in_last_stash)).values())
     committed = await _changed_by(
-        git, location, await _new_commits(git, location, moves, then, now)
+        git, location, await _new_commits(git, location, reflog, old_state, new_state)
     )
-    # A look in the middle of a checkout takes the other commit's files for work.
-    visited = list(dict.fromkeys(filter(None, (then.head, *(move.commit for move in moves)))))
-    places = [(commit, each.path) for commit in visited[:_MAX_VISITED] for each in missing]
-    in_git = await blobs_at(git, location, places)
-    like = now.head or then.head or ""
-    blobs = await read_in_thread(lambda: [objects.id_like(each.blob, like) for each in missing])
+    # A scan in the middle of `git checkout` mistakes the other commit's files for uncommitted work,
+    # so compare with the commits that HEAD has recently been at.
+    visited = list(
+        dict.fromkeys(filter(None, (old_state.head, *(entry.commit for entry in reflog))))
+    )
+    commit_paths = [
+        (commit, each.path) for commit in visited[:_MAX_VISITED_COMMITS] for each in missing
+    ]
+    in_git = await blobs_at(git, location, commit_paths)
+    sample_id = new_state.head or old_state.head or ""
+    blobs = await read_in_thread(
+        lambda: [objects.id_in_repository(each.blob, sample_id) for each in missing]
+    )
     for version, blob in zip(missing, blobs, strict=True):
-        marks = {version.path, blob}
-        there = {in_git.get((commit, version.path)) for commit in visited[:_MAX_VISITED]} - {None}
-        if marks & committed or blob in there or (there and not version.size):
-            fates[version.path] = VersionOutcome.COMMITTED
+        path_and_blob = {version.path, blob}
+        committed_blobs = {
+            in_git.get((commit, version.path)) for commit in visited[:_MAX_VISITED_COMMITS]
+        } - {None}
+        if (
+            path_and_blob & committed
+            or blob in committed_blobs
+            or (committed_blobs and not version.size)
+        ):
+            outcomes[version.path] = VersionOutcome.COMMITTED
         else:
-            fates[version.path] = VersionOutcome.STASHED if marks & stashed else VersionOutcome.LOST
-    # After the stash was read: a pop writes the files before it drops the entry.
-    lost = [version for version in missing if fates[version.path] is VersionOutcome.LOST]
-    moved = await moved_to_other_worktrees(git, location, lost, then, objects)
-    return fates | dict.fromkeys(moved, VersionOutcome.MOVED)
+            outcomes[version.path] = (
+                VersionOutcome.STASHED if path_and_blob & stashed else VersionOutcome.LOST
+            )
+    # Search the other worktrees only after reading the stash. `git stash pop` writes the files
+    # before it drops the entry, so in this order the work is found in one place or the other.
+    lost = [version for version in missing if outcomes[version.path] is VersionOutcome.LOST]
+    moved = await moved_to_other_worktrees(git, location, lost, old_state, objects)
+    return outcomes | dict.fromkeys(moved, VersionOutcome.MOVED)
 
 
 async def wiped_among(
@@ -75,28 +104,30 @@ async def wiped_among(
     location: Location,
     changed: Collection[Version],
     status: Status,
-    then: GitState,
-    objects: Objects,
+    old_state: GitState,
+    objects: LooseObjects,
 ) -> list[Version]:
-    """Of files that are still dirty, those whose saved edits git has taken out.
+    """Return the versions whose saved edits git has removed, although their files are still dirty.
 
-    An edit is told from a wipe by the lines that are left, and by a sign that git wrote the file.
+    Such a wipe is told apart from an ordinary edit by two things: which of the edited lines are
+    left, and a sign that git wrote the file. The sign is a recent reset or checkout, or a file that
+    equals its staged version.
     """
     entries = {
         entry.path: entry
         for entry in status.entries
         if entry.is_tracked and not entry.is_conflicted and not entry.origin
     }
-    changed = [version for version in changed if version.path in entries][:_MAX_COMPARED]
-    if not (changed and then.head and status.head):
+    changed = [version for version in changed if version.path in entries][:_MAX_COMPARED_FILES]
+    if not (changed and old_state.head and status.head):
         return []
-    moves = await read_reflog(git, location, "HEAD", _MAX_VISITED)
-    recent = (move.reason for move in moves if move.time >= int(then.time))
+    reflog = await read_reflog(git, location, "HEAD", _MAX_VISITED_COMMITS)
+    recent = (entry.reason for entry in reflog if entry.time >= int(old_state.time))
     was_reset = any(reason.startswith(("reset:", "checkout:")) for reason in recent)
     wiped = []
     for version in (v for v in changed if was_reset or not entries[v.path].unstaged_change):
         base = await git.read(
-            location, "cat-file", "blob", f"{then.head}:{version.path}", ok=(0, 128)
+            location, "cat-file", "blob", f"{old_state.head}:{version.path}", ok=(0, 128)
         )
         path = f"{location.root}/{version.path}"
         if await read_in_thread(_lost_its_edits, version, objects, base.stdout, path):
@@ -104,18 +135,25 @@ async def wiped_among(
     return wiped
 
 
-def _lost_its_edits(version: Version, objects: Objects, base: bytes, path: str) -> bool:
+def _lost_its_edits(version: Version, objects: LooseObjects, base: bytes, path: str) -> bool:
+    """Return whether lines that the version added to `base` are gone from the file.
+
+    If the file keeps some of those lines and also has new ones, the change counts as an edit.
+    """
     with contextlib.suppress(Unsavable):
-        if content := read_content(path, 2 * max(version.size, len(base)) + _ROOM_TO_GROW):
-            before, now = (
+        if content := read_content(path, 2 * max(version.size, len(base)) + _MAX_GROWTH_BYTES):
+            added_before, added_now = (
                 set(data.splitlines()) - set(base.splitlines())
                 for data in (objects.read(version.blob) or b"", content.data)
             )
-            return bool(before - now) and (now <= before or now.isdisjoint(before))
+            return bool(added_before - added_now) and (
+                added_now <= added_before or added_now.isdisjoint(added_before)
+            )
     return False
 
 
 def _is_intact(root: str, version: Version) -> bool:
+    """Return whether the file on disk still has the version's content."""
     path = f"{root}/{version.path}"
     with contextlib.suppress(OSError):
         is_untouched = stamp_of(os.lstat(path)) == version.stamp
@@ -124,43 +162,60 @@ def _is_intact(root: str, version: Version) -> bool:
 
 
 async def _new_commits(
-    git: Git, location: Location, moves: Sequence[ReflogEntry], then: GitState, now: GitState
+    git: Git,
+    location: Location,
+    reflog: Sequence[ReflogEntry],
+    old_state: GitState,
+    new_state: GitState,
 ) -> list[str]:
-    """Those made of the working tree since the last look, even if HEAD has left them again."""
-    if now.head is None:
+    """Return the commits made from the working tree since the last scan, even if HEAD left them."""
+    if new_state.head is None:
         return []
-    recent = (move for move in moves if move.time >= int(then.time))
+    recent = (entry for entry in reflog if entry.time >= int(old_state.time))
     made = (
-        [move.commit for move in recent if _OF_THE_WORKING_TREE.match(move.reason)]
-        if moves
-        else [now.head]
+        [entry.commit for entry in recent if _COMMIT_FROM_WORKING_TREE.match(entry.reason)]
+        if reflog
+        else [new_state.head]
     )
-    if not made or then.head is None:
+    if not made or old_state.head is None:
         return made
-    # The reflog's clock is too coarse to leave out those from just before it.
-    asked = "".join(f"{commit}\n" for commit in (*made, f"^{then.head}")).encode()
-    newer = await git.read(location, "rev-list", "--ignore-missing", "--stdin", stdin=asked)
-    return [commit for commit in newer.text.split() if commit in made or not moves][:_MAX_MOVES]
+    # The reflog's times are whole seconds, which is too coarse to exclude the commits from just
+    # before the last scan. Exclude the ancestors of the old HEAD instead.
+    revisions = "".join(f"{commit}\n" for commit in (*made, f"^{old_state.head}")).encode()
+    newer = await git.read(location, "rev-list", "--ignore-missing", "--stdin", stdin=revisions)
+    return [commit for commit in newer.text.split() if commit in made or not reflog][
+        :_MAX_REFLOG_ENTRIES
+    ]
 
 
-async def _new_stashes(git: Git, location: Location, then: GitState, now: GitState) -> list[str]:
-    """With the commits that hold their untracked files."""
+async def _new_stashes(
+    git: Git, location: Location, old_state: GitState, new_state: GitState
+) -> list[str]:
+    """Return the stashes made since the last scan, as input lines for `git diff-tree --stdin`.
+
+    The commits that hold their untracked files are included.
+    """
     stashes = [
         entry.commit
         for entry in await read_stash(git, location.shared)
-        if entry.commit not in then.stash and stashed_on(entry) in (then.branch, now.branch, None)
+        if entry.commit not in old_state.stash
+        and stashed_on(entry) in (old_state.branch, new_state.branch, None)
     ]
-    aside = ((read_text(f"{location.git_dir}/{name}") or "").strip() for name in _AUTOSTASHES)
-    stashes += filter(_OBJECT_ID.fullmatch, aside)
+    autostashes = (
+        (read_text(f"{location.git_dir}/{name}") or "").strip() for name in _AUTOSTASH_FILES
+    )
+    stashes += filter(_OBJECT_ID.fullmatch, autostashes)
     if not stashes:
         return []
     listed = await git.read(location, "rev-list", "--no-walk", "--parents", *stashes, "--")
-    families = (line.split() for line in listed.text.splitlines())
-    return [line for stash, base, _index, *rest in families for line in (f"{stash} {base}", *rest)]
+    with_parents = (line.split() for line in listed.text.splitlines())
+    return [
+        line for stash, base, _index, *rest in with_parents for line in (f"{stash} {base}", *rest)
+    ]
 
 
 async def _changed_by(git: Git, location: Location, commits: list[str]) -> set[str]:
-    """The paths that they change, and the blobs that they put there."""
+    """Return, in one set, the paths that the commits change and the ids of the new blobs."""
     if not commits:
         return set()
     answer = await git.read(
@@ -168,4 +223,4 @@ async def _changed_by(git: Git, location: Location, commits: list[str]) -> set[s
         "--no-commit-id", stdin="".join(f"{commit}\n" for commit in commits).encode(),
     )  # fmt: skip
     fields = records(answer.stdout)
-    return {*fields[1::2], *(about.split()[3] for about in fields[::2])}
+    return {*fields[1::2], *(header.split()[3] for header in fields[::2])}

@@ -1,47 +1,73 @@
-"""Puts saved versions back. What they replace is in the store first. Blocks."""
+"""This module writes saved versions of files back into a worktree, for `rescue restore`.
+
+A restore never loses work: whatever it would overwrite is first saved in the snapshot store, and a
+file that cannot be saved is left as it is. These functions block.
+"""
 
 import os
 import secrets
 import stat
 from dataclasses import replace
-from typing import Literal
+from typing import Annotated, Literal
 
 from worktreed.base.atomic_write import create_file, replace_atomically
 from worktreed.base.errors import Failure, describe
 from worktreed.base.paths import apply_umask, upward
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.rescue.database import SnapshotStore, Version, VersionOutcome, open_snapshot_store
-from worktreed.rescue.history import choose, content_of
+from worktreed.rescue.history import choose_versions, content_of
 from worktreed.rescue.limits import SnapshotLimits
 from worktreed.rescue.objects import Content, Unsavable, read_content
 from worktreed.rescue.recording import Recorder
 
-_REASON = "before rescue restore"
+_SNAPSHOT_REASON = "before rescue restore"
 
 
 class RescuedFile(Model):
-    path: str
-    snapshot: int
-    action: Literal["restored", "unchanged"]
+    """This file now has the saved version that was asked for."""
+
+    path: Annotated[str, about("The file has this path, relative to the worktree's root.")]
+    snapshot: Annotated[int, about("The version came from the snapshot with this id.")]
+    action: Annotated[
+        Literal["restored", "unchanged"],
+        about(
+            "This is `restored` if the file was written, or `unchanged` if it already had that "
+            "content and mode."
+        ),
+    ]
 
 
 class UnrescuedFile(Model):
-    path: str
-    reason: str
+    """This file could not be restored, and was left as it is."""
+
+    path: Annotated[str, about("The file has this path, relative to the worktree's root.")]
+    reason: Annotated[str, about("This says, for people, why the file was not restored.")]
 
 
 class RescueResult(Model):
-    root: str
-    files: list[RescuedFile]
-    kept: list[UnrescuedFile]
-    # The snapshot that has what was overwritten.
-    saved_as: int | None
-    # Those of the paths whose lost version is older than the one that was chosen.
-    still_lost: list[str]
+    """This says what a restore did with each file."""
+
+    root: Annotated[str, about("This is the absolute path of the worktree.")]
+    files: Annotated[list[RescuedFile], about("These files now have the chosen versions.")]
+    kept: Annotated[list[UnrescuedFile], about("These files could not be restored.")]
+    saved_as: Annotated[
+        int | None,
+        about(
+            "This is the id of the snapshot that holds what the restore overwrote, or null if "
+            "nothing had to be saved."
+        ),
+    ]
+    still_lost: Annotated[
+        list[str],
+        about(
+            "These paths in `files` still have a lost version, which is not the version that was "
+            "chosen. Restore with `lost` to get that version."
+        ),
+    ]
 
 
 def restore(
-    vault_dir: str,
+    store_dir: str,
     root: str,
     wanted: set[str],
     at: int | None,
@@ -49,30 +75,34 @@ def restore(
     limits: SnapshotLimits,
     umask: int,
 ) -> RescueResult:
+    """Restore the wanted paths, from the versions that `choose_versions` selects.
+
+    The existing files are saved in one transaction, which commits before any file is replaced.
+    """
     result = RescueResult(root, [], [], None, [])
-    before: dict[Version, Content | None] = {}
-    with open_snapshot_store(vault_dir) as vault:
-        chosen = choose(vault, root, wanted, at, lost=lost)
-    with open_snapshot_store(vault_dir, write=True) as vault:
-        recorder = Recorder.at_last_look(vault, root, limits)
+    existing: dict[Version, Content | None] = {}
+    with open_snapshot_store(store_dir) as store:
+        chosen = choose_versions(store, root, wanted, at, lost=lost)
+    with open_snapshot_store(store_dir, write=True) as store:
+        recorder = Recorder.at_last_scan(store, root, limits)
         for version in chosen:
             try:
-                before[version] = _save_what_is_there(recorder, root, version, limits)
-            except Unsavable as why:
-                result.kept.append(UnrescuedFile(version.path, why.reason))
+                existing[version] = _save_existing(recorder, root, version, limits)
+            except Unsavable as unsavable:
+                result.kept.append(UnrescuedFile(version.path, unsavable.reason))
         result.saved_as = recorder.snapshot
-    with open_snapshot_store(vault_dir, write=True) as vault:
-        for version, there in before.items():
+    with open_snapshot_store(store_dir, write=True) as store:
+        for version, content in existing.items():
             try:
-                result.files.append(_put_back(vault, root, version, there, limits, umask))
+                result.files.append(_restore_file(store, root, version, content, limits, umask))
             except OSError as error:
                 result.kept.append(UnrescuedFile(version.path, describe(error)))
             except Failure as failure:
                 result.kept.append(UnrescuedFile(version.path, failure.message))
-            except Unsavable as why:
-                result.kept.append(UnrescuedFile(version.path, why.reason))
-        gone = vault.with_fate(vault.worktree(root), VersionOutcome.LOST)
-        result.still_lost = [each.path for each in result.files if each.path in gone]
+            except Unsavable as unsavable:
+                result.kept.append(UnrescuedFile(version.path, unsavable.reason))
+        still_lost = store.with_outcome(store.worktree_id(root), VersionOutcome.LOST)
+        result.still_lost = [each.path for each in result.files if each.path in still_lost]
     return result
 
 
@@ -80,36 +110,37 @@ def _is_same(content: Content | None, version: Version) -> bool:
     return content is not None and (content.blob, content.mode) == (version.blob, version.mode)
 
 
-def _essence(content: Content | None) -> Content | None:
-    """Enough to compare by, and small enough to keep for every file."""
+def _without_data(content: Content | None) -> Content | None:
+    """Drop the data and the stamp. The rest is enough to compare, and small enough to keep."""
     return replace(content, data=b"", stamp="") if content else None
 
 
-def _what_is_there(root: str, version: Version, limits: SnapshotLimits) -> Content | None:
+def _read_existing(root: str, version: Version, limits: SnapshotLimits) -> Content | None:
+    """Read what is at the version's path now. Raise `Unsavable` if it must not be replaced."""
     for folder in upward(os.path.dirname(version.path)):
         if os.path.islink(f"{root}/{folder}") or os.path.isfile(f"{root}/{folder}"):
             raise Unsavable(f"{folder} is now a link or a file")
     path = f"{root}/{version.path}"
     try:
         content = read_content(path, max(limits.file_bytes, version.size))
-    except Unsavable as why:
-        raise Unsavable(f"what is there now could not be saved first: {why.reason}") from None
+    except Unsavable as unsavable:
+        raise Unsavable(f"what is there now could not be saved first: {unsavable.reason}") from None
     if content is None and os.path.lexists(path):
         raise Unsavable("a folder or a special file is there now")
     return content
 
 
-def _save_what_is_there(
+def _save_existing(
     recorder: Recorder, root: str, version: Version, limits: SnapshotLimits
 ) -> Content | None:
-    content = _what_is_there(root, version, limits)
+    content = _read_existing(root, version, limits)
     if content and not _is_same(content, version):
-        recorder.save_doomed(version.path, content, _REASON)
-    return _essence(content)
+        recorder.save_before_overwrite(version.path, content, _SNAPSHOT_REASON)
+    return _without_data(content)
 
 
-def _put_back(
-    vault: SnapshotStore,
+def _restore_file(
+    store: SnapshotStore,
     root: str,
     version: Version,
     saved: Content | None,
@@ -118,14 +149,14 @@ def _put_back(
 ) -> RescuedFile:
     rescued = RescuedFile(version.path, version.last or version.first, "unchanged")
     if not _is_same(saved, version):
-        _replace_saved_file(vault, root, version, saved, limits, umask)
+        _replace_saved_file(store, root, version, saved, limits, umask)
         rescued.action = "restored"
-    if rescued.action == "restored" or version.fate == VersionOutcome.LOST:
-        vault.run(
+    if rescued.action == "restored" or version.outcome == VersionOutcome.LOST:
+        store.execute(
             "UPDATE versions SET fate = ? WHERE worktree = ? AND path = ? AND +fate = ?",
             [
                 VersionOutcome.RESTORED,
-                vault.worktree(root),
+                store.worktree_id(root),
                 os.fsencode(version.path),
                 VersionOutcome.LOST,
             ],
@@ -134,24 +165,25 @@ def _put_back(
 
 
 def _replace_saved_file(
-    vault: SnapshotStore,
+    store: SnapshotStore,
     root: str,
     version: Version,
     saved: Content | None,
     limits: SnapshotLimits,
     umask: int,
 ) -> None:
-    """The only place that overwrites a user's file. The caller holds the store's lock.
+    """Replace a file with a saved version. No other code in this package overwrites a user's file.
 
-    The file is replaced only if it is still `saved`, and the store reads that content back.
+    The file is replaced only if it still matches `saved`, and the store can read that content back.
+    The caller must hold the store's write lock.
     """
 
     def require_unchanged() -> None:
-        if _essence(_what_is_there(root, version, limits)) != saved:
+        if _without_data(_read_existing(root, version, limits)) != saved:
             raise Unsavable("someone is writing to it")
 
-    path, data, mode = f"{root}/{version.path}", content_of(vault, version), version.mode
-    if saved and vault.objects.read(saved.blob) is None:
+    path, data, mode = f"{root}/{version.path}", content_of(store, version), version.mode
+    if saved and store.objects.read(saved.blob) is None:
         raise Unsavable("what is there now could not be saved first: its copy does not read back")
     require_unchanged()
     folder, missing = os.path.dirname(path), []
@@ -162,13 +194,13 @@ def _replace_saved_file(
         os.mkdir(folder)
         apply_umask(folder, 0o777, umask)
 
-    def create(staged: str) -> None:
+    def create(temporary: str) -> None:
         if stat.S_ISLNK(mode):
-            os.symlink(os.fsdecode(data), staged)
+            os.symlink(os.fsdecode(data), temporary)
         else:
-            create_file(staged, data, mode=0o600, durable=False)
-            os.chmod(staged, mode & 0o777)
+            create_file(temporary, data, mode=0o600, durable=False)
+            os.chmod(temporary, mode & 0o777)
 
-    # The staged file is named like an editor's backup, so that no snapshot takes it for work.
-    staged = f"{os.path.dirname(path)}/.worktreed-{secrets.token_hex(4)}~"
-    replace_atomically(path, create, require_unchanged, staged=staged)
+    # The temporary file is named like an editor's backup, so that no snapshot saves it as work.
+    temporary = f"{os.path.dirname(path)}/.worktreed-{secrets.token_hex(4)}~"
+    replace_atomically(path, create, require_unchanged, staged=temporary)

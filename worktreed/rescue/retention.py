@@ -1,4 +1,8 @@
-"""Keeps the store within its age and size. Blocks."""
+"""This module keeps the snapshot store within its limits on age and size.
+
+It deletes saved versions of files when they expire, and when a new file needs their room.
+`eviction.py` chooses which versions give way. This code blocks.
+"""
 
 import os
 import time
@@ -7,157 +11,175 @@ from collections.abc import Iterable
 
 from worktreed.base.paths import upward
 from worktreed.rescue.database import SnapshotStore, VersionOutcome
-from worktreed.rescue.eviction import Eviction, Stored
+from worktreed.rescue.eviction import EvictionPlan, StoredVersion
 from worktreed.rescue.files_at_risk import FilesAtRisk
 from worktreed.rescue.limits import SnapshotLimits
 from worktreed.rescue.objects import BLOCK_BYTES, Content
 from worktreed.rescue.protection import STORE_IS_FULL
 
-# An eviction reads every row, so it frees this part of the limit beyond what is needed.
+# An eviction reads every row, so it frees this share of the limit beyond what is needed. The next
+# few files then fit without another eviction.
 _SPARE_SHARE = 1 / 50
 _MIN_SPARE_BYTES = 16 << 10
-# Once so many files or folders in one folder have found no room, the rest there are not tried.
+# Once this many files or subfolders of one folder have found no room, the rest are not tried.
 _MAX_REFUSALS_IN_FOLDER = 8
 
 
-def delete_versions(vault: SnapshotStore, ids: Iterable[int]) -> None:
-    """The only place that drops saved work: for age, for room, or on `rescue forget`."""
+def delete_versions(store: SnapshotStore, ids: Iterable[int]) -> None:
+    """Delete saved versions, because of age, for room, or on `rescue forget`.
+
+    No other function deletes saved work.
+    """
     for id in list(ids):
-        blob = vault.one("SELECT blob FROM versions WHERE id = ?", id)
-        vault.run("DELETE FROM versions WHERE id = ?", [id])
-        if not vault.one("SELECT 1 FROM versions WHERE blob = ?", blob):
-            vault.run("DELETE FROM blobs WHERE id = ?", [blob])
-            vault.unlisted.add(blob)
+        blob = store.query_value("SELECT blob FROM versions WHERE id = ?", id)
+        store.execute("DELETE FROM versions WHERE id = ?", [id])
+        if not store.query_value("SELECT 1 FROM versions WHERE blob = ?", blob):
+            store.execute("DELETE FROM blobs WHERE id = ?", [blob])
+            store.unused_blobs.add(blob)
 
 
-def expire(vault: SnapshotStore) -> None:
-    """Age counts from when a version was last seen on disk."""
+def expire(store: SnapshotStore) -> None:
+    """Delete the versions that are too old, counting from when each was last seen on disk."""
     now = time.time()
-    old = vault.run(
+    old = store.execute(
         "SELECT v.id FROM versions v JOIN worktrees w ON w.id = v.worktree "
         "WHERE COALESCE(v.ended, w.seen) < ? - w.keep_s",
         [now],
     )
-    delete_versions(vault, (id for (id,) in old))
-    _delete_unused_rows(vault, now)
+    delete_versions(store, (id for (id,) in old))
+    _delete_unused_rows(store, now)
 
 
-def _delete_unused_rows(vault: SnapshotStore, now: float) -> None:
-    """Each statement proves, in the caller's transaction, that no version needs the row."""
-    vault.run(
+def _delete_unused_rows(store: SnapshotStore, now: float) -> None:
+    """Delete the rows that no version needs.
+
+    Each statement checks that condition itself, within the caller's transaction.
+    """
+    store.execute(
         "DELETE FROM worktrees WHERE seen < ? - keep_s "
         "AND id NOT IN (SELECT worktree FROM versions)",
         [now],
     )
-    vault.run("DELETE FROM skipped WHERE worktree NOT IN (SELECT id FROM worktrees)")
-    vault.run("DELETE FROM repo_origins WHERE worktree NOT IN (SELECT id FROM worktrees)")
-    vault.run(
+    store.execute("DELETE FROM skipped WHERE worktree NOT IN (SELECT id FROM worktrees)")
+    store.execute("DELETE FROM repo_origins WHERE worktree NOT IN (SELECT id FROM worktrees)")
+    store.execute(
         "DELETE FROM snapshots WHERE NOT EXISTS (SELECT 1 FROM versions v "
         "WHERE v.worktree = snapshots.worktree AND v.first <= snapshots.id "
         "AND COALESCE(v.last, snapshots.id) >= snapshots.id)"
     )
-    vault.run("DELETE FROM origins WHERE snapshot NOT IN (SELECT id FROM snapshots)")
+    store.execute("DELETE FROM origins WHERE snapshot NOT IN (SELECT id FROM snapshots)")
 
 
-def sweep(vault: SnapshotStore) -> None:
-    """Deletes the objects that a killed snapshot wrote and never listed."""
-    listed = {id for (id,) in vault.run("SELECT id FROM blobs")}
-    vault.unlisted |= set(vault.objects.every()) - listed
+def sweep_unlisted_blobs(store: SnapshotStore) -> None:
+    """Mark for deletion the blobs that a killed snapshot wrote but never listed in the database."""
+    listed = {id for (id,) in store.execute("SELECT id FROM blobs")}
+    store.unused_blobs |= set(store.objects.all_ids()) - listed
 
 
-def total_bytes(vault: SnapshotStore) -> int:
-    return int(vault.one("SELECT TOTAL(bytes) FROM blobs"))
+def total_bytes(store: SnapshotStore) -> int:
+    return int(store.query_value("SELECT TOTAL(bytes) FROM blobs"))
 
 
-def shield_from_eviction(vault: SnapshotStore, root: str, threat: FilesAtRisk) -> None:
-    """These files are still on disk, but a command is about to rely on their being saved."""
-    for version in vault.with_fate(vault.worktree(root), VersionOutcome.CURRENT).values():
-        if threat.covers(version.path):
-            vault.run("UPDATE versions SET told = ? WHERE id = ?", [time.time(), version.id])
+def protect_from_eviction(store: SnapshotStore, root: str, at_risk: FilesAtRisk) -> None:
+    """Protect the current versions of the files at risk from eviction for a while.
+
+    The files are still on disk, but a command is about to rely on their being saved.
+    """
+    for version in store.with_outcome(store.worktree_id(root), VersionOutcome.CURRENT).values():
+        if at_risk.covers(version.path):
+            store.execute("UPDATE versions SET told = ? WHERE id = ?", [time.time(), version.id])
 
 
 class Space:
-    """Admits one worktree's contents, and evicts others to make room."""
+    """This class adds one worktree's contents to the store, and evicts versions to make room."""
 
     def __init__(
         self,
-        vault: SnapshotStore,
+        store: SnapshotStore,
         repo: str,
         root: str,
         limits: SnapshotLimits,
-        threat: FilesAtRisk,
+        at_risk: FilesAtRisk,
     ) -> None:
-        self._vault, self._repo, self._root = vault, repo, root
-        self._limits, self._threat = limits, threat
-        self._used: int | None = None
+        self._store, self._repo, self._root = store, repo, root
+        self._limits, self._at_risk = limits, at_risk
+        self._used_bytes: int | None = None
         self._refusals: Counter[str] = Counter()
 
-    def admit(self, path: str, content: Content, *, whatever_the_size: bool = False) -> bool:
-        vault, blob = self._vault, content.blob
-        is_listed = vault.one("SELECT 1 FROM blobs WHERE id = ?", blob)
-        if is_listed and vault.objects.read(blob) is not None:
+    def admit(self, path: str, content: Content, *, ignore_size_limit: bool = False) -> bool:
+        """Store the content of `path`, and return False if no room can be made for it."""
+        store, blob = self._store, content.blob
+        is_listed = store.query_value("SELECT 1 FROM blobs WHERE id = ?", blob)
+        if is_listed and store.objects.read(blob) is not None:
             return True
-        vault.has_damaged_contents |= bool(is_listed)
-        is_free = is_listed or whatever_the_size
-        if not is_free and self._is_hopeless(path, len(content.data)):
+        store.has_damaged_contents |= bool(is_listed)
+        is_exempt = is_listed or ignore_size_limit
+        if not is_exempt and self._is_not_worth_trying(path, len(content.data)):
             return False
-        packed, needed = vault.objects.packed(content.data)
-        evicted = [] if is_free else self._find_room(path, needed)
+        compressed, needed_bytes = store.objects.compress(content.data)
+        evicted = [] if is_exempt else self._find_room(path, needed_bytes)
         if evicted is None:
             self._note_refusal(path)
             return False
-        vault.objects.write(blob, packed)
-        vault.run("INSERT OR REPLACE INTO blobs VALUES (?, ?)", [blob, needed])
-        # Old versions go only now that the new one has been written.
+        store.objects.write(blob, compressed)
+        store.execute("INSERT OR REPLACE INTO blobs VALUES (?, ?)", [blob, needed_bytes])
+        # Old versions are deleted only after the new one has been written.
         self._evict(evicted)
-        self._used = None if evicted or self._used is None else self._used + needed
+        self._used_bytes = (
+            None if evicted or self._used_bytes is None else self._used_bytes + needed_bytes
+        )
         return True
 
-    def _measure(self) -> int:
+    def _measure_used_bytes(self) -> int:
+        """Return the number of stored bytes that count towards the size limit."""
         if not self._limits.total_is_for_this_repo:
-            return total_bytes(self._vault)
+            return total_bytes(self._store)
         query = (
             "SELECT TOTAL(bytes) FROM blobs WHERE id IN (SELECT blob FROM versions "
             "WHERE worktree IN (SELECT id FROM worktrees WHERE repo = ?))"
         )
-        return int(self._vault.one(query, os.fsencode(self._repo)))
+        return int(self._store.query_value(query, os.fsencode(self._repo)))
 
-    def _find_room(self, path: str, needed: int) -> list[Stored] | None:
-        """The versions to evict, or None if there is no room to be had."""
-        if self._used is None:
-            self._used = self._measure()
+    def _find_room(self, path: str, needed_bytes: int) -> list[StoredVersion] | None:
+        """Return the versions to evict, or None if no room can be made."""
+        if self._used_bytes is None:
+            self._used_bytes = self._measure_used_bytes()
         limit = self._limits.total_bytes
-        if (excess := self._used + needed - limit) <= 0:
+        if (excess := self._used_bytes + needed_bytes - limit) <= 0:
             return []
-        if needed > limit:
+        if needed_bytes > limit:
             return None
-        eviction = Eviction(
-            self._vault,
+        eviction = EvictionPlan(
+            self._store,
             (self._repo, self._root, *path.split("/")),
-            needed,
+            needed_bytes,
             limit,
             within_repo=self._limits.total_is_for_this_repo,
-            is_threatened=self._threat.covers,
+            is_at_risk=self._at_risk.covers,
         )
         if (excess := excess - eviction.allowance()) <= 0:
             return []
         spare = int(limit * _SPARE_SHARE)
         return eviction.choose(excess, excess + (spare if spare >= _MIN_SPARE_BYTES else 0))
 
-    def _evict(self, evicted: list[Stored]) -> None:
-        delete_versions(self._vault, (stored.id for stored in evicted))
+    def _evict(self, evicted: list[StoredVersion]) -> None:
+        delete_versions(self._store, (stored.id for stored in evicted))
         for stored in evicted:
-            if stored.fate == VersionOutcome.CURRENT:
+            if stored.outcome == VersionOutcome.CURRENT:
                 row = [stored.worktree, os.fsencode(stored.path), stored.size, STORE_IS_FULL]
-                self._vault.run("INSERT OR REPLACE INTO skipped VALUES (?, ?, ?, ?)", row)
+                self._store.execute("INSERT OR REPLACE INTO skipped VALUES (?, ?, ?, ?)", row)
 
-    def _is_hopeless(self, path: str, size: int) -> bool:
-        if (self._used or 0) + max(size, BLOCK_BYTES) <= self._limits.total_bytes:
+    def _is_not_worth_trying(self, path: str, size: int) -> bool:
+        """Return whether the store is full and too many files near `path` have been refused."""
+        if (self._used_bytes or 0) + max(size, BLOCK_BYTES) <= self._limits.total_bytes:
             return False
         folders = (*upward(os.path.dirname(path)), "")
         return any(self._refusals[folder] >= _MAX_REFUSALS_IN_FOLDER for folder in folders)
 
     def _note_refusal(self, path: str) -> None:
+        """Count a refusal against the file's folder, and against the parent of a folder at its
+        limit.
+        """
         for folder in (*upward(os.path.dirname(path)), ""):
             self._refusals[folder] += 1
             if self._refusals[folder] < _MAX_REFUSALS_IN_FOLDER:

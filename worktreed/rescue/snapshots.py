@@ -1,4 +1,13 @@
-"""Takes snapshots, and knows where they fall short. One serves a whole process."""
+"""This module takes snapshots of uncommitted work, and tracks where saving has failed.
+
+A snapshot has two steps. A *scan* finds the files that may have changed (`scan.py`), and a recorder
+stores them (`recording.py`). A large snapshot repeats those steps in short *rounds*, so that it
+never keeps the store locked for long. If the daemon's cache knows which files were touched since
+the last scan, only those files are scanned.
+
+Files are *at risk* when a shell command that an agent is about to run would destroy them. A
+snapshot before such a command saves those files first, and takes priority over other snapshots.
+"""
 
 import contextlib
 import hashlib
@@ -17,8 +26,8 @@ from worktreed.git.location import Location
 from worktreed.rescue import retention
 from worktreed.rescue.database import (
     StoreReplaced,
-    index_path,
-    make_vault_dir,
+    database_path,
+    make_store_dir,
     open_snapshot_store,
     snapshot_store_dir,
 )
@@ -30,93 +39,108 @@ from worktreed.rescue.protection import (
     STORE_IS_FULL,
     UNFINISHED,
     Audit,
-    Standing,
+    ProtectionStatus,
     audit,
     describe_skipped,
-    read_standing,
+    read_protection_status,
     skipped_by_reason,
 )
-from worktreed.rescue.recording import Look, Progress, Recorder
-from worktreed.rescue.scan import look_at_all, look_at_touched
+from worktreed.rescue.recording import Progress, Recorder, Scan
+from worktreed.rescue.scan import scan_all, scan_touched
 from worktreed.rescue.staged import save_staged
 from worktreed.tracking.facts import Repo
 
 EDITS_REASON = "edits"
-# How long verdicts repeat a loss or a notice. Deleting a scratch file is a loss too, and must not
-# nag for days.
+# Verdicts repeat a loss or a notice for this long. Deleting a scratch file counts as a loss too,
+# and the user must not be reminded of that for days.
 WARNING_LIFETIME_S = 900
 
-# How long one round may spend on files, with the store locked.
-_ROUND_S = 1
-# Those who wait for a lock poll it. This pause between rounds is longer than their interval.
+# One round may spend this long on reading files, while it has the store locked.
+_MAX_ROUND_S = 1
+# Processes that wait for a lock poll it. The pause between rounds is longer than their polling
+# interval, so that they get the lock.
 _PAUSE_BETWEEN_ROUNDS_S = 0.12
-# Before a command, this is all the time that untracked files may delay the tracked ones.
+# Before a command, listing the untracked files may delay saving the tracked ones by this much.
 _MAX_LISTING_S = 0.5
-# Before a command, a round that is running for another reason has this long to finish.
-_GIVE_WAY_S = 0.3
-# Skipped files are tried again after this many times the length of the last try.
-_RETRY_REST_FACTOR = 20
-_LOCK_PATIENCE_S = 30
+# Before a command, a round that is already running for another reason has this long to finish.
+_PREEMPT_AFTER_S = 0.3
+# Skipped files are tried again after this multiple of the time that the last try took.
+_RETRY_DELAY_FACTOR = 20
+_LOCK_TIMEOUT_S = 30
 _EXPIRE_EVERY_S = 3600
-# A worktree that stays as it is must still be seen now and then, or its snapshots would expire.
-_RENEW_S = 3600
-_VERDICT_WAITS_S = 3
+# An unchanged worktree is still scanned this often, because its snapshots would otherwise expire.
+_RESCAN_EVERY_S = 3600
+_VERDICT_TIMEOUT_S = 3
 
 
 @dataclass(frozen=True, slots=True)
-class _LastLook:
-    # The cache's clock. Zero means that the next look must be at everything.
-    moment: int = 0
-    # The store has the same time on record, unless someone else has changed or replaced it.
+class _LastScan:
+    """This is what the process remembers of its last scan of one worktree."""
+
+    # This is the cache's change counter at the scan. Zero means that the next scan must be a full
+    # one.
+    change_counter: int = 0
+    # This is the time of the scan. The store records the same time, unless another process has
+    # changed or replaced the store.
     seen: float = 0.0
+    # Skipped files are tried again after this value of `time.monotonic()`.
     retry_at: float = 0.0
 
 
 @dataclass(slots=True)
-class _Take:
-    """One snapshot, which may need several rounds."""
+class _SnapshotJob:
+    """A job holds the state of one snapshot, which may need several rounds."""
 
     repo: Repo
     location: Location
     reason: str
     limits: SnapshotLimits
-    threat: FilesAtRisk | None
+    at_risk: FilesAtRisk | None
     retries_skipped: bool
     progress: Progress = field(default_factory=Progress)
-    # The cache's clock at the first round. A later round does not read the same files again.
-    moment: int | None = None
+    # This is the cache's change counter at the first round. Later rounds do not read the same files
+    # again, so the next snapshot must look for changes from this point.
+    change_counter: int | None = None
     was_store_replaced: bool = False
 
 
 class Snapshots:
+    """This class takes the snapshots of every worktree. A process has one instance."""
+
     def __init__(self) -> None:
         self.directory = snapshot_store_dir()
-        # All of these are by root.
-        self._looked: dict[str, _LastLook] = {}
-        self._standings: dict[str, tuple[object, Standing]] = {}
-        # Why the last snapshot failed. The store cannot hold this, as it may be what failed.
+        # These four dictionaries are keyed by the worktree's root.
+        self._last_scans: dict[str, _LastScan] = {}
+        self._cached_statuses: dict[str, tuple[object, ProtectionStatus]] = {}
+        # This says why the last snapshot failed. It is not kept in the store, because the store may
+        # be what failed.
         self._failures: dict[str, str] = {}
-        self._told_hooks: dict[str, list[Notice]] = {}
-        self._unhurried_rounds: dict[anyio.CancelScope, str] = {}
+        self._notices_sent_to_hooks: dict[str, list[Notice]] = {}
+        # This maps each running round that no command is waiting for to its worktree's root.
+        self._background_rounds: dict[anyio.CancelScope, str] = {}
         self._expired_at = 0.0
 
     @contextlib.asynccontextmanager
-    async def turn(self, root: str) -> AsyncIterator[None]:
-        """Or an older look could be recorded after a newer one."""
-        await finish_in_thread(make_vault_dir, self.directory)
+    async def lock_worktree(self, root: str) -> AsyncIterator[None]:
+        """Lock this worktree's snapshots.
+
+        Without the lock, two scans could be saved out of order.
+        """
+        await finish_in_thread(make_store_dir, self.directory)
         name = hashlib.sha256(os.fsencode(root)).hexdigest()[:2]
         try:
-            async with locked(f"{self.directory}/locks/{name}", _LOCK_PATIENCE_S):
+            async with locked(f"{self.directory}/locks/{name}", _LOCK_TIMEOUT_S):
                 yield
         finally:
-            self._standings.pop(root, None)
+            self._cached_statuses.pop(root, None)
 
     def has_looked_at(self, root: str) -> bool:
-        return root in self._looked
+        return root in self._last_scans
 
     def forget(self, root: str) -> None:
-        self._looked.pop(root, None)
-        self._standings.pop(root, None)
+        """Drop what this process remembers of the worktree. Its snapshots stay in the store."""
+        self._last_scans.pop(root, None)
+        self._cached_statuses.pop(root, None)
 
     def note_failure(self, root: str, error: Exception) -> None:
         log_error("snapshot", error, path=root)
@@ -124,6 +148,7 @@ class Snapshots:
         self._failures[root] = f"new work is not being saved in {root}: {cause}"
 
     def failures(self, root: str) -> list[str]:
+        """Return a warning if the worktree's last snapshot failed, and otherwise an empty list."""
         return [self._failures[root]] if root in self._failures else []
 
     async def take_all(
@@ -132,13 +157,14 @@ class Snapshots:
         location: Location,
         reason: str,
         *,
-        threat: FilesAtRisk | None = None,
+        at_risk: FilesAtRisk | None = None,
         retry_skipped: bool = False,
     ) -> None:
+        """Take a snapshot in as many rounds as it needs, unless snapshots are turned off."""
         config, root = await repo.config(), location.require_root()
-        take = _Take(repo, location, reason, limits_from(config), threat, retry_skipped)
+        job = _SnapshotJob(repo, location, reason, limits_from(config), at_risk, retry_skipped)
         while are_enabled(config):
-            if await self._round_in_turn(take):
+            if await self._run_round_with_lock(job):
                 break
             await anyio.sleep(_PAUSE_BETWEEN_ROUNDS_S)
         self._failures.pop(root, None)
@@ -150,15 +176,18 @@ class Snapshots:
         reason: str,
         seconds: float,
         *,
-        threat: FilesAtRisk | None = None,
+        at_risk: FilesAtRisk | None = None,
         retry_skipped: bool = False,
     ) -> bool:
-        """For a caller that must go on. Returns whether it finished; if not, see `failures`."""
+        """Take a snapshot for a caller that must carry on after `seconds`, or after an error.
+
+        Return whether the snapshot finished. If it did not, `failures` says why.
+        """
         root = location.require_root()
         try:
             with anyio.move_on_after(seconds):
                 await self.take_all(
-                    repo, location, reason, threat=threat, retry_skipped=retry_skipped
+                    repo, location, reason, at_risk=at_risk, retry_skipped=retry_skipped
                 )
                 return True
             self._failures[root] = f"the snapshot of {root} is not whole: time ran out"
@@ -166,88 +195,104 @@ class Snapshots:
             self.note_failure(root, error)
         return False
 
-    async def _round_in_turn(self, take: _Take) -> bool:
-        """Returns whether all that can be saved is."""
-        root = take.location.require_root()
+    async def _run_round_with_lock(self, job: _SnapshotJob) -> bool:
+        """Run one round under the worktree's lock, and return whether the snapshot is finished.
+
+        If the store is replaced during the round, the snapshot starts again, but only once.
+        """
+        root = job.location.require_root()
         with anyio.CancelScope() as scope:
-            if take.threat:
-                for other in (s for s, its in self._unhurried_rounds.items() if its == root):
-                    other.deadline = min(other.deadline, anyio.current_time() + _GIVE_WAY_S)
+            if job.at_risk:
+                for other in (
+                    running
+                    for running, running_root in self._background_rounds.items()
+                    if running_root == root
+                ):
+                    other.deadline = min(other.deadline, anyio.current_time() + _PREEMPT_AFTER_S)
             else:
-                self._unhurried_rounds[scope] = root
+                self._background_rounds[scope] = root
             try:
-                async with self.turn(root):
-                    return await self._round(take)
+                async with self.lock_worktree(root):
+                    return await self._run_round(job)
             except StoreReplaced:
-                if take.was_store_replaced:
+                if job.was_store_replaced:
                     raise
-                take.was_store_replaced, take.progress, take.moment = True, Progress(), None
+                job.was_store_replaced, job.progress, job.change_counter = True, Progress(), None
             finally:
-                self._unhurried_rounds.pop(scope, None)
+                self._background_rounds.pop(scope, None)
         return False
 
-    async def _round(self, take: _Take) -> bool:
-        location, root = take.location, take.location.require_root()
-        stored, last = await self._check_memory(take)
-        # With a new barrier, since we may have waited.
-        began, repo = time.time(), await take.repo.renewed()
-        moment, touched = _touched_since(repo, location, last)
+    async def _run_round(self, job: _SnapshotJob) -> bool:
+        location, root = job.location, job.location.require_root()
+        stored, last = await self._verify_last_scan(job)
+        # Catch up with the changes on disk, because we may have waited for the lock.
+        began, repo = time.time(), await job.repo.renewed()
+        change_counter, touched = _touched_since(repo, location, last)
         if touched == set():
             return True
-        look = None
+        scan = None
         if touched:
-            look = await look_at_touched(
-                repo, location, self.directory, take.reason, touched, take.limits, began
+            scan = await scan_touched(
+                repo, location, self.directory, job.reason, touched, job.limits, began
             )
-        if look and not look.candidates:
-            self._looked[root] = replace(last, moment=moment)
+        if scan and not scan.candidates:
+            self._last_scans[root] = replace(last, change_counter=change_counter)
             return True
-        is_first_round, is_incremental = take.moment is None, look is not None
-        arguments = repo, location, self.directory, take.reason, began, take.threat, stored.damaged
-        if look is None:
-            with anyio.move_on_after(_MAX_LISTING_S if take.threat and is_first_round else None):
-                look = await look_at_all(*arguments)
-        look = look or await look_at_all(*arguments, only_tracked=True)
-        if take.moment is None:
-            take.moment = moment
-        left_s = anyio.current_effective_deadline() - anyio.current_time()
-        if not await finish_in_thread(self._record, look, take, min(left_s, _ROUND_S)):
+        is_first_round, is_incremental = job.change_counter is None, scan is not None
+        arguments = repo, location, self.directory, job.reason, began, job.at_risk, stored.damaged
+        if scan is None:
+            with anyio.move_on_after(_MAX_LISTING_S if job.at_risk and is_first_round else None):
+                scan = await scan_all(*arguments)
+        scan = scan or await scan_all(*arguments, only_tracked=True)
+        if job.change_counter is None:
+            job.change_counter = change_counter
+        seconds_left = anyio.current_effective_deadline() - anyio.current_time()
+        if not await finish_in_thread(self._record, scan, job, min(seconds_left, _MAX_ROUND_S)):
             return False
-        rest_s = (time.time() - began) * _RETRY_REST_FACTOR
-        retry_at = last.retry_at if is_incremental else time.monotonic() + rest_s
-        self._looked[root] = _LastLook(take.moment, began, retry_at)
+        retry_delay_s = (time.time() - began) * _RETRY_DELAY_FACTOR
+        retry_at = last.retry_at if is_incremental else time.monotonic() + retry_delay_s
+        self._last_scans[root] = _LastScan(job.change_counter, began, retry_at)
         return True
 
-    async def _check_memory(self, take: _Take) -> tuple[Audit, _LastLook]:
-        """The last look counts only as far as the store bears it out."""
-        root = take.location.require_root()
-        last = self._looked.get(root, _LastLook())
+    async def _verify_last_scan(self, job: _SnapshotJob) -> tuple[Audit, _LastScan]:
+        """Compare the remembered last scan with the store, and return both.
+
+        The memory is trusted only as far as the store confirms it. Otherwise the returned scan has
+        a zero counter, which forces a full scan.
+        """
+        root = job.location.require_root()
+        last = self._last_scans.get(root, _LastScan())
 
         def read() -> Audit:
-            with open_snapshot_store(self.directory) as vault:
-                return audit(vault, root, take.threat, checks_all=take.retries_skipped)
+            with open_snapshot_store(self.directory) as store:
+                return audit(store, root, job.at_risk, checks_all=job.retries_skipped)
 
         stored = await read_in_thread(read)
         if stored.seen != last.seen:
-            await finish_in_thread(follow_move, self.directory, take.location)
-        is_retry_due = take.retries_skipped or time.monotonic() > last.retry_at
+            await finish_in_thread(follow_move, self.directory, job.location)
+        is_retry_due = job.retries_skipped or time.monotonic() > last.retry_at
         must_retry = stored.must_retry or (stored.is_worth_retrying and is_retry_due)
-        if stored.seen != last.seen or stored.damaged or must_retry or take.moment is not None:
-            last = replace(last, moment=0)
-            if root in self._looked:
-                self._looked[root] = last
+        if (
+            stored.seen != last.seen
+            or stored.damaged
+            or must_retry
+            or job.change_counter is not None
+        ):
+            last = replace(last, change_counter=0)
+            if root in self._last_scans:
+                self._last_scans[root] = last
         return stored, last
 
-    def _record(self, look: Look, take: _Take, seconds: float) -> bool:
-        # What a failed transaction has read must be read again.
-        progress = take.progress.copy()
-        with open_snapshot_store(self.directory, write=True) as vault:
-            recorder = Recorder(vault, look.root, look.standpoint, take.limits, take.threat)
-            is_whole = recorder.record(look, progress, time.monotonic() + seconds)
+    def _record(self, scan: Scan, job: _SnapshotJob, seconds: float) -> bool:
+        # Work on a copy, because the files that a failed transaction read must be read again.
+        progress = job.progress.copy()
+        with open_snapshot_store(self.directory, write=True) as store:
+            recorder = Recorder(store, scan.root, scan.git_state, job.limits, job.at_risk)
+            is_complete = recorder.record(scan, progress, time.monotonic() + seconds)
             if self._is_time_to_expire():
-                retention.expire(vault)
-        take.progress = progress
-        return is_whole
+                retention.expire(store)
+        job.progress = progress
+        return is_complete
 
     def _is_time_to_expire(self) -> bool:
         if due := abs(time.time() - self._expired_at) > _EXPIRE_EVERY_S:
@@ -255,24 +300,24 @@ class Snapshots:
         return due
 
     async def save_before_command(
-        self, repo: Repo, reason: str, threat: FilesAtRisk, seconds: float
+        self, repo: Repo, reason: str, at_risk: FilesAtRisk, seconds: float
     ) -> list[str]:
-        """Save the checkout, the threatened files first. Returns warnings for the agent."""
+        """Save the checkout, starting with the files at risk, and return warnings for the agent."""
         config, root = await repo.config(), repo.here.require_root()
         if not are_enabled(config):
             return []
         limits, deadline = limits_from(config), anyio.current_time() + seconds
-        await self.take_within(repo, repo.here, reason, seconds, threat=threat)
+        await self.take_within(repo, repo.here, reason, seconds, at_risk=at_risk)
         warnings = self.failures(root)
         try:
-            skipped = await finish_in_thread(self._keep_threatened, root, threat, limits)
+            skipped = await finish_in_thread(self._protect_files_at_risk, root, at_risk, limits)
             if warnings:
                 skipped.pop(UNFINISHED, None)
             warnings += describe_skipped(root, skipped)
-            if threat.includes_index and not self.failures(root):
+            if at_risk.includes_index and not self.failures(root):
                 with anyio.CancelScope(deadline=deadline) as scope:
                     skipped = await save_staged(
-                        repo, repo.here, self.directory, reason, threat, limits
+                        repo, repo.here, self.directory, reason, at_risk, limits
                     )
                     warnings += describe_skipped(root, skipped)
                 if scope.cancelled_caught:
@@ -280,101 +325,115 @@ class Snapshots:
         except (Failure, OSError) as error:
             self.note_failure(root, error)
             warnings = warnings or self.failures(root)
-        notices, told = recent_notices(None, WARNING_LIFETIME_S), self._told_hooks.get(root, [])
-        self._told_hooks[root] = notices
-        return warnings + [notice.message for notice in notices if notice not in told]
+        notices, already_sent = (
+            recent_notices(None, WARNING_LIFETIME_S),
+            self._notices_sent_to_hooks.get(root, []),
+        )
+        self._notices_sent_to_hooks[root] = notices
+        return warnings + [notice.message for notice in notices if notice not in already_sent]
 
-    def _keep_threatened(
-        self, root: str, threat: FilesAtRisk, limits: SnapshotLimits
+    def _protect_files_at_risk(
+        self, root: str, at_risk: FilesAtRisk, limits: SnapshotLimits
     ) -> dict[str, list[str]]:
-        """Returns the skipped files that the agent should hear of, by reason."""
-        with open_snapshot_store(self.directory) as vault:
-            skipped = skipped_by_reason(vault, root)
-            is_crowded = retention.total_bytes(vault) * 2 > limits.total_bytes
-        if is_crowded:
-            with open_snapshot_store(self.directory, write=True) as vault:
-                retention.shield_from_eviction(vault, root, threat)
+        """Protect the files at risk from eviction, if the store is filling up.
+
+        Return the skipped files that the agent should be told about, grouped by reason.
+        """
+        with open_snapshot_store(self.directory) as store:
+            skipped = skipped_by_reason(store, root)
+            is_over_half_full = retention.total_bytes(store) * 2 > limits.total_bytes
+        if is_over_half_full:
+            with open_snapshot_store(self.directory, write=True) as store:
+                retention.protect_from_eviction(store, root, at_risk)
         return {
-            reason: list(filter(threat.covers, paths))
+            reason: list(filter(at_risk.covers, paths))
             or (paths if reason in (STORE_IS_FULL, UNFINISHED) else [])
             for reason, paths in skipped.items()
         }
 
     async def tidy(self) -> None:
-        """Expires old snapshots even where no new ones are taken."""
+        """Expire old snapshots and forget deleted worktrees, even if no new snapshot is taken."""
 
-        def work() -> None:
-            with open_snapshot_store(self.directory, write=True) as vault:
-                retention.expire(vault)
-                retention.sweep(vault)
+        def expire_and_sweep() -> None:
+            with open_snapshot_store(self.directory, write=True) as store:
+                retention.expire(store)
+                retention.sweep_unlisted_blobs(store)
 
-        for root in {*self._looked, *self._standings, *self._failures, *self._told_hooks}:
+        for root in {
+            *self._last_scans,
+            *self._cached_statuses,
+            *self._failures,
+            *self._notices_sent_to_hooks,
+        }:
             if not await read_in_thread(os.path.isdir, root):
                 self.forget(root)
                 self._failures.pop(root, None)
-                self._told_hooks.pop(root, None)
-        if os.path.exists(index_path(self.directory)):
-            await finish_in_thread(work)
+                self._notices_sent_to_hooks.pop(root, None)
+        if os.path.exists(database_path(self.directory)):
+            await finish_in_thread(expire_and_sweep)
 
-    async def standing(self, location: Location) -> Standing:
-        """As the store has it, with no new look."""
+    async def protection_status(self, location: Location) -> ProtectionStatus:
+        """Return the worktree's status as the store has it, without a new scan."""
         root = location.require_root()
         try:
-            seen = os.stat(index_path(self.directory))
+            file_stat = os.stat(database_path(self.directory))
         except FileNotFoundError:
-            return Standing()
+            return ProtectionStatus()
 
-        def read() -> Standing:
-            if root not in self._looked:
+        def read() -> ProtectionStatus:
+            if root not in self._last_scans:
                 follow_move(self.directory, location)
-            with open_snapshot_store(self.directory) as vault:
-                return read_standing(vault, root)
+            with open_snapshot_store(self.directory) as store:
+                return read_protection_status(store, root)
 
-        stamp = seen.st_ino, seen.st_mtime_ns, seen.st_size
-        if (known := self._standings.get(root)) is None or known[0] != stamp:
-            known = self._standings[root] = stamp, await read_in_thread(read)
-        return known[1]
+        stamp = file_stat.st_ino, file_stat.st_mtime_ns, file_stat.st_size
+        if (cached := self._cached_statuses.get(root)) is None or cached[0] != stamp:
+            cached = self._cached_statuses[root] = stamp, await read_in_thread(read)
+        return cached[1]
 
-    async def news(self, repo: Repo, location: Location) -> Standing:
-        """The standing up to this moment, with only the losses that a verdict should tell of."""
-        root, known = location.require_root(), await self.standing(location)
-        if self._is_behind(repo, location, known):
-            await self.take_within(repo, location, EDITS_REASON, _VERDICT_WAITS_S)
-            known = await self.standing(location)
-        if untold := [version.id for version in known.lost if version.told is None]:
+    async def status_for_verdict(self, repo: Repo, location: Location) -> ProtectionStatus:
+        """Return the up-to-date status, with only the losses that a verdict should still report."""
+        root, status = location.require_root(), await self.protection_status(location)
+        if self._needs_scan(repo, location, status):
+            await self.take_within(repo, location, EDITS_REASON, _VERDICT_TIMEOUT_S)
+            status = await self.protection_status(location)
+        if unreported := [version.id for version in status.lost if version.told is None]:
             with error_boundary("snapshot.telling", path=root):
-                await finish_in_thread(self._note_told, untold)
-            self._standings.pop(root, None)
-        if not known.lost:
-            return known
-        fresh = [
-            v for v in known.lost if v.told is None or time.time() - v.told < WARNING_LIFETIME_S
+                await finish_in_thread(self._mark_reported, unreported)
+            self._cached_statuses.pop(root, None)
+        if not status.lost:
+            return status
+        recent = [
+            v for v in status.lost if v.told is None or time.time() - v.told < WARNING_LIFETIME_S
         ]
-        return replace(known, lost=fresh)
+        return replace(status, lost=recent)
 
-    def _is_behind(self, repo: Repo, location: Location, known: Standing) -> bool:
-        """Whether a new look could change what a verdict says."""
-        last = self._looked.get(root := location.require_root(), _LastLook())
-        if root in self._failures or (root in self._looked and last.seen != known.seen):
+    def _needs_scan(self, repo: Repo, location: Location, status: ProtectionStatus) -> bool:
+        """Return whether a new scan could change what a verdict says."""
+        last = self._last_scans.get(root := location.require_root(), _LastScan())
+        if root in self._failures or (root in self._last_scans and last.seen != status.seen):
             return True
-        if known.is_worth_retrying and time.monotonic() > last.retry_at:
+        if status.is_worth_retrying and time.monotonic() > last.retry_at:
             return True
-        has_news = known.has_current or known.lost or known.warnings
-        return bool(has_news) and _touched_since(repo, location, last)[1] != set()
+        has_records = status.has_current or status.lost or status.warnings
+        return bool(has_records) and _touched_since(repo, location, last)[1] != set()
 
-    def _note_told(self, ids: list[int]) -> None:
-        with open_snapshot_store(self.directory, write=True) as vault:
+    def _mark_reported(self, ids: list[int]) -> None:
+        with open_snapshot_store(self.directory, write=True) as store:
             for id in ids:
-                vault.run("UPDATE versions SET told = ? WHERE id = ?", [time.time(), id])
+                store.execute("UPDATE versions SET told = ? WHERE id = ?", [time.time(), id])
 
 
 def cause_of(error: Exception) -> str:
-    """For a warning. The text of an unexpected error may quote anything, so only the log has it."""
+    """Describe an error for use in a warning.
+
+    The text of an unexpected error may quote anything, so that text goes only to the log.
+    """
     if isinstance(error, Failure | OSError):
         return describe(error)
     return f"an unexpected {type(error).__name__}, which `worktreectl daemon log` shows"
 
 
-def _touched_since(repo: Repo, location: Location, last: _LastLook) -> tuple[int, set[str] | None]:
-    is_recent = abs(time.time() - last.seen) < _RENEW_S
-    return repo.touched_since(location, last.moment if is_recent else 0)
+def _touched_since(repo: Repo, location: Location, last: _LastScan) -> tuple[int, set[str] | None]:
+    is_recent = abs(time.time() - last.seen) < _RESCAN_EVERY_S
+    return repo.touched_since(location, last.change_counter if is_recent else 0)
