@@ -22,7 +22,7 @@ from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 import msgspec
 
-from worktreectl import link
+from worktreectl import connection
 from worktreectl.address import socket_path
 from worktreed.api.daemon import (
     Changed,
@@ -67,16 +67,16 @@ def returning(
 
 
 class Unreachable(Failure):
-    """There is no usable connection to a daemon. `reason` is a constant of worktreectl.link."""
+    """There is no usable connection to a daemon. `reason` says why, as in the shim."""
 
     def __init__(self, reason: str) -> None:
         path = socket_path()
-        if reason == link.ABSENT:
+        if reason == connection.ABSENT:
             message, hint = f"no daemon is listening on {path}", "run `worktreectl daemon start`"
-        elif reason == link.FOREIGN:
+        elif reason == connection.OTHER_USER:
             message = f"another user is listening on {path}"
             hint = "set WORKTREED_SOCKET to a private path"
-        elif reason == link.FORBIDDEN:
+        elif reason == connection.FORBIDDEN:
             message = f"this process may not use {path}"
             hint = "other commands work without the daemon"
         else:
@@ -121,8 +121,8 @@ class Client:
 
     def __init__(self, *, timeout_s: float | None = None) -> None:
         try:
-            self._link = link.Link()
-        except link.Unreachable as unreachable:
+            self._connection = connection.Connection()
+        except connection.Unreachable as unreachable:
             raise Unreachable(unreachable.reason) from None
         self._timeout_s = timeout_s
         self._ids = itertools.count(1)
@@ -139,7 +139,7 @@ class Client:
 
     def close(self) -> None:
         """End the connection and its subscriptions. A change that is running goes on."""
-        self._link.socket.close()
+        self._connection.socket.close()
 
     def call(
         self,
@@ -168,7 +168,7 @@ class Client:
         """Return the result of a started request, or raise its error as a `Failure`."""
         while call.reply is None:
             if not self._read_message(self._timeout_s):
-                raise Unreachable(link.SILENT)
+                raise Unreachable(connection.NO_ANSWER)
         if "error" in call.reply:
             raise _failure_from(call.reply["error"])
         return _convert(call.reply["result"], call.result_type, call.method)
@@ -220,22 +220,22 @@ class Client:
 
     def _send(self, **message: object) -> None:
         try:
-            self._link.send(**message)
-        except link.Unreachable as unreachable:
+            self._connection.send(**message)
+        except connection.Unreachable as unreachable:
             raise Unreachable(unreachable.reason) from None
 
     def _read_message(self, timeout_s: float | None) -> bool:
         """Read and deliver one message. Return False if the daemon was silent for `timeout_s`."""
-        # `Link.receive` is of no use here, because it cannot tell silence from a lost connection.
+        # `Connection.receive` is not used, because it cannot tell silence from a lost connection.
         while not self._lines:
-            if not select.select([self._link.socket], [], [], timeout_s)[0]:
+            if not select.select([self._connection.socket], [], [], timeout_s)[0]:
                 return False
             try:
-                chunk = self._link.socket.recv(1 << 16)
+                chunk = self._connection.socket.recv(1 << 16)
             except OSError:
                 chunk = b""
             if not chunk:
-                raise Unreachable(link.SILENT)
+                raise Unreachable(connection.NO_ANSWER)
             *lines, self._partial_line = (self._partial_line + chunk).split(b"\n")
             self._lines += lines
         self._deliver(json.loads(self._lines.popleft()))

@@ -1,4 +1,7 @@
-"""Where the socket is, and who is at its other end. The daemon uses these too."""
+"""Finds the path of the daemon's socket, and the process at the other end of a connection.
+
+The shim and the daemon both use this module, so that they agree on the path.
+"""
 
 import os
 import sys
@@ -11,6 +14,10 @@ _HASH_MODULUS = (1 << 64) - 59
 
 
 def socket_path() -> str:
+    """Return the socket's path.
+
+    A path that is too long for a socket is replaced by a short one, named after its hash.
+    """
     runtime = os.environ.get("XDG_RUNTIME_DIR")
     temporary = _private_directory(os.environ.get("TMPDIR") or "/tmp")
     default = f"{runtime}/worktreed/socket" if runtime else f"{temporary}/socket"
@@ -31,7 +38,7 @@ def _fits(path: str) -> bool:
 
 
 def peer(connection: socket.socket) -> tuple[int, int]:
-    """The pid and uid at the other end, as the kernel vouches for them.
+    """Return the pid and uid of the process at the other end, as the kernel reports them.
 
     The pid is 0 when that process is outside our pid namespace.
     """

@@ -1,7 +1,7 @@
-"""Sockets, signals and JSON without the cost of importing `socket`, `signal` and `json`.
+"""Provides sockets, signals and JSON without the cost of importing `socket`, `signal` and `json`.
 
-Each of those wraps a private C module that loads many times faster. Any release of Python may
-change a private module, so only this file uses them, and it falls back on the public ones.
+Each of those modules wraps a private C module that loads many times faster. Any release of Python
+may change a private module, so only this file uses them, and it falls back on the public ones.
 """
 
 TYPE_CHECKING = False
@@ -16,7 +16,7 @@ _SIGNAL_NAMES = "signal SIGPIPE SIGXFSZ SIG_DFL"
 
 
 def _load(public_name: str, needed_names: str) -> "Any":
-    """The C module behind a public one if it has all of these names, or else the public one."""
+    """Return the C module behind a public one if it has all these names, or else the public one."""
     try:
         module = __import__("_" + public_name, globals())
         for dotted_name in needed_names.split():
@@ -39,6 +39,8 @@ def load_signal() -> "Any":
 
 
 class _ScannerOptions:
+    """The settings that the C scanner otherwise reads from a `json.JSONDecoder`."""
+
     strict = True
     # Python 3.15 added `array_hook`.
     object_hook = object_pairs_hook = array_hook = None
@@ -58,7 +60,7 @@ def encode_json_string(text: str) -> str:
 
 
 def decode_json(text: str) -> "Any":
-    """Raises ValueError."""
+    """Return the value of a JSON text, or raise ValueError."""
     try:
         import _json
 

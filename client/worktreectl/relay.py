@@ -1,14 +1,17 @@
 """Runs one command line through the daemon.
 
-A query prints nothing until its answer is whole, so it can be run again in-process if the
-daemon goes quiet. A change starts only after we answer `cli.confirm`. From then on it belongs
-to the daemon, and is never tried a second time.
+A query is a command that only reads. It prints nothing until its answer is whole, so it can be run
+again in this process if the daemon goes quiet.
+
+A change is a command that alters a repository. The daemon starts it only after the shim has
+answered `cli.confirm`. From then on the change belongs to the daemon, and the shim never tries it a
+second time.
 """
 
 import os
 
 from worktreectl import build
-from worktreectl.link import SILENT, Link, Unreachable
+from worktreectl.connection import NO_ANSWER, Connection, Unreachable
 from worktreectl.quick_imports import socket
 
 TYPE_CHECKING = False
@@ -18,19 +21,21 @@ if TYPE_CHECKING:
 INTERRUPTED = 130
 _LOST_CHANGE = (
     "OPERATIONAL_ERROR: the daemon stopped before it reported the outcome of this change\n"
-    "hint: see `worktreectl list`; the next change finishes or undoes what was left\n"
+    "hint: run `worktreectl list` to see the current state; "
+    "the next change will finish or undo this one\n"
 )
 _FAILED_CHANGE = (
     "INTERNAL_ERROR: the daemon could not report the outcome of this change\n"
-    "hint: see `worktreectl list`; `worktreectl daemon log` has the cause\n"
+    "hint: run `worktreectl list` to see the current state, "
+    "and `worktreectl daemon log` to see the cause\n"
 )
-# Escaped, it must still fit in a message.
+# The input must still fit in one message after it has been escaped as JSON.
 _MAX_INPUT_BYTES = 2 << 20
-_input: list[str] = []
+_cached_input: list[str] = []
 
 
 def invocation(argv: list[str]) -> dict[str, object]:
-    """Everything about this process that a command may depend on."""
+    """Return everything about this process that a command may depend on."""
     try:
         cwd = os.getcwd()
     except OSError:
@@ -52,7 +57,7 @@ def invocation(argv: list[str]) -> dict[str, object]:
 
 
 def write(fd: int, text: str) -> None:
-    # Encoded as file names are, so that a path comes out as the bytes it is on disk.
+    # Encode the text as file names are encoded, so that a path comes out with its bytes on disk.
     data = memoryview(os.fsencode(text))
     try:
         while data:
@@ -62,28 +67,28 @@ def write(fd: int, text: str) -> None:
 
 
 def relay(argv: list[str]) -> int:
-    """Return the exit status, or raise Unreachable if the command is still ours to run."""
-    link = Link()
+    """Return the command's exit status, or raise Unreachable if the caller must run it instead."""
+    connection = Connection()
     confirmed = False
     try:
-        link.send(id=1, method="cli.run", params=invocation(argv))
-        while "method" in (message := link.receive()):
+        connection.send(id=1, method="cli.run", params=invocation(argv))
+        while "method" in (message := connection.receive()):
             if message["method"] == "cli.confirm":
                 confirmed = True
-                link.socket.settimeout(None)
-                link.send(id=message["id"], result=True)
+                connection.socket.settimeout(None)
+                connection.send(id=message["id"], result=True)
             elif message["method"] == "cli.stderr":
                 write(2, message["params"]["text"])
             elif message["method"] == "cli.input":
-                link.send(id=message["id"], result=read_input())
+                connection.send(id=message["id"], result=read_input())
             elif message["method"] == "cli.ask":
                 write(2, message["params"]["text"])
-                link.send(id=message["id"], result=says_yes())
+                connection.send(id=message["id"], result=read_yes_or_no())
         if "error" in message and confirmed:
             write(2, _FAILED_CHANGE)
             return 2
         if "error" in message:
-            raise Unreachable(SILENT)
+            raise Unreachable(NO_ANSWER)
         result = message["result"]
         if result["declined"]:
             confirmed = False
@@ -95,49 +100,57 @@ def relay(argv: list[str]) -> int:
         return 2
     except KeyboardInterrupt:
         if confirmed:
-            _await_rollback(link)
+            _wait_for_rollback(connection)
         return INTERRUPTED
     finally:
-        link.socket.close()
-    return conclude(result)
+        connection.socket.close()
+    return emit_output(result)
 
 
 def read_input() -> str:
-    """All of stdin, or nothing if it is too much. Kept, since the command may be run again."""
-    if not _input:
+    """Return all of stdin, or an empty string if it is too long.
+
+    The text is cached, because the command may be run again in this process.
+    """
+    if not _cached_input:
         data = b""
         try:
             while not os.isatty(0) and (chunk := os.read(0, 1 << 20)):
-                # Read to the end all the same, or the writer would get an error.
+                # Read to the end even past the limit, or the writer would get an error.
                 data += chunk if len(data) <= _MAX_INPUT_BYTES else b""
         except OSError:
             pass
-        _input.append(os.fsdecode(data) if len(data) <= _MAX_INPUT_BYTES else "")
-    return _input[0]
+        _cached_input.append(os.fsdecode(data) if len(data) <= _MAX_INPUT_BYTES else "")
+    return _cached_input[0]
 
 
-def says_yes() -> bool:
+def read_yes_or_no() -> bool:
     return os.read(0, 4096).strip().lower() in (b"y", b"yes")
 
 
-def conclude(output: "dict[str, Any]") -> int:
+def emit_output(output: "dict[str, Any]") -> int:
+    """Print a command's output, exec its program if it has one, and return the exit status."""
     write(1, output["stdout"])
     write(2, output["stderr"])
     if program := output["program"]:
-        from worktreectl.become import become
+        from worktreectl.exec_program import exec_program
 
-        status, cause = become(program)
-        write(2, f"{program['failure']}: {cause}\nhint: check the command, and PATH\n")
+        status, cause = exec_program(program)
+        write(2, f"{program['failure']}: {cause}\nhint: check the command's name and your PATH\n")
         return status
     return int(output["exitCode"])
 
 
-def _await_rollback(link: Link) -> None:
-    """Closing our half cancels the change; the daemon closes its half once that is undone."""
+def _wait_for_rollback(connection: Connection) -> None:
+    """Cancel the running change, and wait until the daemon has undone it.
+
+    Closing our half of the connection cancels the change. The daemon closes its half once the
+    change is undone.
+    """
     try:
-        link.socket.shutdown(socket.SHUT_WR)
+        connection.socket.shutdown(socket.SHUT_WR)
         while True:
-            if (message := link.receive()).get("method") == "cli.stderr":
+            if (message := connection.receive()).get("method") == "cli.stderr":
                 write(2, message["params"]["text"])
     except (Unreachable, OSError, KeyboardInterrupt):
         pass

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.processes import DEADLINE_S, wait_for_exit
 from tests.support.sandbox import script, write
-from worktreectl import link
+from worktreectl import connection
 from worktreed import client as typed
 from worktreed.api import changes, provisioning, queries, rescue, verdict
 from worktreed.api.daemon import Changed, SubscribeParams, SubscribeResult
@@ -112,15 +112,15 @@ def test_a_subscription_yields_the_state_then_changes_until_the_daemon_stops(box
 def test_it_says_why_the_daemon_is_unreachable(box):
     with pytest.raises(Unreachable) as absent:
         Client()
-    assert absent.value.reason == link.ABSENT
+    assert absent.value.reason == connection.ABSENT
     box.start_daemon().send_signal(signal.SIGSTOP)
     with Client(timeout_s=0.05) as daemon, pytest.raises(Unreachable) as silent:
         daemon.call(typed.DAEMON_STATUS, Params())
-    assert silent.value.reason == link.SILENT
+    assert silent.value.reason == connection.NO_ANSWER
 
 
 def test_it_refuses_a_daemon_of_another_user(client, monkeypatch):
-    monkeypatch.setattr(link, "peer", lambda _socket: (1, 54321))
+    monkeypatch.setattr(connection, "peer", lambda _socket: (1, 54321))
     with pytest.raises(Unreachable, match="another user is listening"):
         Client()
 

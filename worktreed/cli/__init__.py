@@ -1,1 +1,1 @@
-"""From argv to an API call to text."""
+"""Turns a command line into an API call, and the call's result into text."""

@@ -1,4 +1,10 @@
-"""What a command is: arguments in, one API call, text out."""
+"""Defines `Command`, the declaration of a command, and the values that go in and out of one.
+
+A command usually runs in the daemon, on behalf of the shim (the `worktreectl` process that the user
+started, also called the caller). So a command never prints, and never reads its own process's
+directory or environment. It gets an `Invocation` and returns an `Output`. Only a command with `run`
+is sure to be in the caller's process.
+"""
 
 import argparse
 import os
@@ -15,43 +21,49 @@ from worktreed.git.discovery import not_a_repo
 
 
 class Invocation(Model):
-    """A command line and the process that it came from."""
+    """A command line, and the state of the process that it came from."""
 
     argv: list[str]
-    # None when the caller's directory has been deleted.
+    # The directory is None when it has been deleted.
     cwd: str | None
     env: dict[str, str]
     umask: int = -1
-    # Whether each of stdout, stdin and stderr is one.
+    # These three say whether stdout, stdin and stderr are terminals.
     terminal: bool = False
     input_terminal: bool = False
     error_terminal: bool = False
+    # The width is 0 when stdout is not a terminal.
     columns: int = 0
+    # This identifies the shim's installation, so that a daemon of another one can step aside.
     build: str | None = None
 
 
 class Program(Model):
-    """What the caller's process is to become."""
+    """A program that the shim execs after it has printed the command's output."""
 
     argv: list[str]
     cwd: str
     env: dict[str, str]
     unset: list[str]
-    # How to begin saying that it could not be run.
+    # The shim starts its error message with this text if the program cannot be run.
     failure: str
 
 
 class Output(Model):
+    """What the shim prints, and the status with which it exits."""
+
     stdout: str = ""
     stderr: str = ""
     exit_code: int = 0
-    # Why the daemon hands the command back to the shim, unrun.
+    # If this is set, the daemon did not run the command, and this is the reason.
     declined: str | None = None
     program: Program | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """A parsed command line, with the invocation that it came from."""
+
     args: argparse.Namespace
     invocation: Invocation
 
@@ -63,12 +75,12 @@ class Request:
         return os.path.join(self.invocation.cwd, path) if path else self.invocation.cwd
 
     def path(self) -> str:
-        """Where the command acts."""
+        """Return the directory in which the command acts: that of -C, or else the caller's."""
         return self.absolute(self.args.directory)
 
 
 def params_by_name(request: Request, method: AnyMethod) -> dict[str, object]:
-    """Each of the method's params from the argument of the same name."""
+    """Fill each of the method's params from the argument of the same name."""
     names = zip(
         method.params.__struct_fields__, method.params.__struct_encode_fields__, strict=True
     )
@@ -80,6 +92,7 @@ def params_by_name(request: Request, method: AnyMethod) -> dict[str, object]:
 
 
 def explain(failure: Failure) -> str:
+    """Return a failure as text for stderr: its code and message, then its hint."""
     quoted = (f"  {line}" for line in failure.quoted)
     return lines(f"{failure.code}: {failure.message}", *quoted, f"hint: {failure.hint}")
 
@@ -90,11 +103,12 @@ def show_failure(failure: Failure, request: Request) -> Output:
 
 
 def lines(*texts: str) -> str:
+    """Join the texts as lines, escaping any character that is unsafe to print."""
     return "".join(printable(text) + "\n" for text in texts)
 
 
 def path_line(path: str, request: Request) -> str:
-    # A script needs the path exactly as it is.
+    # The path is escaped only for a terminal, because a script needs it exactly as it is.
     return lines(path) if request.invocation.terminal else path + "\n"
 
 

@@ -1,4 +1,4 @@
-"""What a running command says, and asks, on the caller's stderr."""
+"""Shows a running command's progress and questions on the caller's stderr."""
 
 import contextlib
 import itertools
@@ -11,25 +11,29 @@ from worktreed.base.boundaries import error_boundary, restart_on_error
 from worktreed.base.text import printable
 from worktreed.cli.command import Request, lines
 
-_FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_SPINNER_FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _FRAME_S = 0.1
-# A quick command shows nothing.
-_QUIET_S = 0.4
+# The spinner appears only after this delay, so that a quick command shows none.
+_SPINNER_DELAY_S = 0.4
 _ERASE = "\r\x1b[K"
 # With wrapping off, a long line stays one line, whatever the terminal's width.
 _UNWRAPPED = "\x1b[?7l{}\x1b[?7h"
 
 
 class Console:
-    """On a terminal, the last line shows what is going on, and messages scroll above it."""
+    """The caller's stderr, for as long as one command runs.
+
+    On a terminal, the last line is a spinner with the current activity, and messages scroll above
+    it.
+    """
 
     def __init__(
         self,
         request: Request,
         write: Callable[[str], None],
-        agrees: Callable[[str], Awaitable[bool]],
+        ask_yes_or_no: Callable[[str], Awaitable[bool]],
     ) -> None:
-        self._write_to_caller, self._agrees = write, agrees
+        self._write_to_caller, self._ask_yes_or_no = write, ask_yes_or_no
         invocation = request.invocation
         self._animates = invocation.error_terminal and invocation.env.get("TERM") != "dumb"
         can_ask = invocation.error_terminal and invocation.input_terminal and not request.args.json
@@ -38,26 +42,27 @@ class Console:
         self._is_drawn = False
 
     def _write(self, text: str) -> None:
-        # A terminal that has gone must not end the change that is being shown on it.
+        # A terminal that has been closed must not abort the change whose progress it showed.
         with error_boundary("render"):
             self._write_to_caller(text)
 
     def _set_activity(self, text: str) -> None:
         self._activity = text
 
-    def _erased(self, text: str) -> str:
+    def _with_spinner_erased(self, text: str) -> str:
         prefix, self._is_drawn = _ERASE if self._is_drawn else "", False
         return prefix + text
 
     async def _progress(self, message: str) -> None:
-        self._write(self._erased(lines(message)))
+        self._write(self._with_spinner_erased(lines(message)))
 
     async def _ask(self, question: str) -> bool:
         self._activity = ""
-        return await self._agrees(self._erased(f"{printable(question)} [y/N] "))
+        return await self._ask_yes_or_no(self._with_spinner_erased(f"{printable(question)} [y/N] "))
 
     @contextlib.asynccontextmanager
     async def showing(self) -> AsyncIterator[None]:
+        """Animate the spinner while the block runs, and erase it afterwards."""
         if not self._animates:
             yield
             return
@@ -71,11 +76,13 @@ class Console:
                 self._write(_ERASE)
 
     async def _animate(self) -> None:
-        began = anyio.current_time()
-        await anyio.sleep(_QUIET_S)
-        for frame in itertools.cycle(_FRAMES):
+        started_at = anyio.current_time()
+        await anyio.sleep(_SPINNER_DELAY_S)
+        for frame in itertools.cycle(_SPINNER_FRAMES):
             if self._activity:
                 self._is_drawn = True
-                line = f"{frame} {anyio.current_time() - began:.0f}s {printable(self._activity)}"
+                line = (
+                    f"{frame} {anyio.current_time() - started_at:.0f}s {printable(self._activity)}"
+                )
                 self._write(_ERASE + _UNWRAPPED.format(line))
             await anyio.sleep(_FRAME_S)

@@ -1,4 +1,8 @@
-"""Starts, stops and questions the daemon, from the caller's process."""
+"""Starts, stops and queries the daemon, from the caller's process.
+
+A build is one installation of worktreed. After an upgrade, the daemon that is still running is of
+another build than the command that calls it.
+"""
 
 import contextlib
 import os
@@ -10,7 +14,7 @@ from typing import TypeVar
 
 import psutil
 
-from worktreectl import build, link
+from worktreectl import build, connection
 from worktreectl.address import socket_path
 from worktreed.api.method import Params
 from worktreed.base.errors import operational
@@ -29,10 +33,10 @@ from worktreed.client import (
 
 Result = TypeVar("Result")
 
-_START_S = 20
-_STOP_S = 60
-# These describe one command, and must not become the view of a daemon that outlives it.
-_PASSING_VARIABLES = (
+_START_TIMEOUT_S = 20
+_STOP_TIMEOUT_S = 60
+# These variables describe one command, so a daemon that outlives the command must not inherit them.
+_PER_COMMAND_VARIABLES = (
     "GIT_CONFIG_PARAMETERS",
     "WORKTREED_NO_DAEMON",
     "EXT_SPECS_REPO_URL",
@@ -47,15 +51,16 @@ RAW_STATUS = returning(DAEMON_STATUS, JsonObject)
 def call_if_running(method: Signature[Params, Result]) -> Result | None:
     """Call a method that the daemon answers at once. Return None if no daemon is running."""
     try:
-        with Client(timeout_s=link.PATIENCE_S) as client:
+        with Client(timeout_s=connection.TIMEOUT_S) as client:
             return client.call(method, Params())
     except Unreachable as unreachable:
-        if unreachable.reason == link.ABSENT:
+        if unreachable.reason == connection.ABSENT:
             return None
         raise
 
 
-def start_this_build() -> None:
+def ensure_this_build() -> None:
+    """Start a daemon of this build, first stopping any daemon of another build."""
     status = call_if_running(RAW_STATUS)
     if status and status.get("build") != build():
         call_if_running(DAEMON_STOP)
@@ -63,26 +68,26 @@ def start_this_build() -> None:
 
 
 def start() -> None:
-    """Return once a daemon accepts connections."""
+    """Start a daemon unless one is running, and return once it accepts connections."""
     if not can_send_on_sockets():
-        raise Unreachable(link.FORBIDDEN)
+        raise Unreachable(connection.FORBIDDEN)
     prepare_socket_dir(socket_path())
-    run_async(_start_in_turn)
+    run_async(_start_under_lock)
 
 
-async def _start_in_turn() -> None:
-    # Of many racing clients one starts it, and the rest find it running.
-    async with locked(socket_path() + ".start", _START_S):
+async def _start_under_lock() -> None:
+    # When many clients race, one starts the daemon, and the rest find it running.
+    async with locked(socket_path() + ".start", _START_TIMEOUT_S):
         try:
             Client().close()
         except Unreachable as unreachable:
-            if unreachable.reason != link.ABSENT:
+            if unreachable.reason != connection.ABSENT:
                 raise
             _spawn()
 
 
 def _spawn() -> None:
-    env = {name: value for name, value in os.environ.items() if name not in _PASSING_VARIABLES}
+    env = {name: value for name, value in os.environ.items() if name not in _PER_COMMAND_VARIABLES}
     env["WORKTREED_SOCKET"] = socket_path()
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", "worktreed", "--detach"],
@@ -94,36 +99,37 @@ def _spawn() -> None:
         start_new_session=True,
     )
     assert process.stderr
-    # It closes stderr when it is listening, and writes to it only if it fails.
+    # The daemon closes stderr once it is listening, and writes to stderr only if it fails.
     with process.stderr:
-        if not select.select([process.stderr], [], [], _START_S)[0]:
+        if not select.select([process.stderr], [], [], _START_TIMEOUT_S)[0]:
             raise operational(
-                f"the daemon did not start in {_START_S} s", "run `worktreed` to see why"
+                f"the daemon did not start in {_START_TIMEOUT_S} s", "run `worktreed` to see why"
             )
-        complaint = os.fsdecode(process.stderr.read())
+        error_text = os.fsdecode(process.stderr.read())
     process.wait()
-    if complaint:
-        cause = complaint.partition("\nhint: ")[0].strip().rpartition("\n")[2]
+    if error_text:
+        cause = error_text.partition("\nhint: ")[0].strip().rpartition("\n")[2]
         raise operational(
             f"the daemon did not start: {cause.removeprefix('OPERATIONAL_ERROR: ')}",
-            complaint.partition("\nhint: ")[2].strip() or "run `worktreed` to see why",
+            error_text.partition("\nhint: ")[2].strip() or "run `worktreed` to see why",
         )
 
 
 def stop() -> int | None:
-    """The pid of the daemon that has now exited, or None if none was running."""
+    """Stop the daemon and wait for it to exit. Return its pid, or None if none was running."""
     stopping = call_if_running(DAEMON_STOP)
     if stopping is None:
         return None
-    deadline = time.monotonic() + _STOP_S
-    # Not `wait`: in a container with no reaper, the daemon stays a zombie for good.
+    deadline = time.monotonic() + _STOP_TIMEOUT_S
+    # Poll the status, because `Process.wait` would never return in a container with no reaper,
+    # where the daemon stays a zombie.
     with contextlib.suppress(psutil.NoSuchProcess):
         process = psutil.Process(stopping.pid)
         while process.status() != psutil.STATUS_ZOMBIE:
             if time.monotonic() > deadline:
                 raise operational(
                     f"the daemon (pid {process.pid}) is still finishing a change",
-                    "it takes no new requests, and will exit when that is done",
+                    "the daemon takes no new requests, and will exit when the change is done",
                 )
             time.sleep(0.01)
     return stopping.pid

@@ -1,4 +1,8 @@
-"""Tables, colour and times, for the caller's terminal and not the daemon's."""
+"""Formats tables, times and sizes.
+
+Width, colour and time zone come from the caller's invocation, never from the daemon's own terminal
+or environment.
+"""
 
 import io
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,18 +12,25 @@ from worktreed.base.text import markdown, printable
 from worktreed.cli.command import Invocation
 
 _UNLIMITED_COLUMNS = 10_000
-_USUAL_COLUMNS = 80
-_WIDE = 14
+_DEFAULT_COLUMNS = 80
+_WIDE_COLUMN = 14
 
-# Text, and the rich style to show it in.
+# A cell is a text and the rich style in which to show it.
 Cell = tuple[str, str]
 
 
 def table(
-    invocation: Invocation, headings: Sequence[str], rows: Iterable[Sequence[Cell]], loose: int
+    invocation: Invocation,
+    headings: Sequence[str],
+    rows: Iterable[Sequence[Cell]],
+    shrink_last: int,
 ) -> str:
-    """One line a row. To fit, it cuts what is very wide, then the last `loose` columns."""
-    # Imported late: piped output never needs it, and it is slow to load.
+    """Return a table with one line for each row.
+
+    To fit a terminal, the very wide columns are cut first, then the last `shrink_last` columns, and
+    then all of them.
+    """
+    # These imports are late because rich is slow to load, and most piped output has no table.
     from rich.cells import cell_len
     from rich.console import Console
     from rich.text import Text
@@ -27,22 +38,26 @@ def table(
     grid = [[(heading, "bold") for heading in headings]]
     grid += [[(printable(text), style) for text, style in row] for row in rows]
     widths = [max(cell_len(text) for text, _ in column) for column in zip(*grid, strict=True)]
-    columns = (invocation.columns or _USUAL_COLUMNS) if invocation.terminal else _UNLIMITED_COLUMNS
-    every, least = range(len(widths)), list(map(len, headings))
-    for cuttable, floors in (
-        (every, [_WIDE] * len(widths)),
-        (every[-loose:], least),
-        (every, least),
+    columns = (
+        (invocation.columns or _DEFAULT_COLUMNS) if invocation.terminal else _UNLIMITED_COLUMNS
+    )
+    all_columns, heading_widths = range(len(widths)), list(map(len, headings))
+    for shrinkable, min_widths in (
+        (all_columns, [_WIDE_COLUMN] * len(widths)),
+        (all_columns[-shrink_last:], heading_widths),
+        (all_columns, heading_widths),
     ):
         while sum(widths) + 2 * (len(widths) - 1) > columns:
-            widest = max(cuttable, key=lambda at: widths[at] - floors[at], default=None)
-            if widest is None or widths[widest] <= floors[widest]:
+            widest = max(
+                shrinkable, key=lambda index: widths[index] - min_widths[index], default=None
+            )
+            if widest is None or widths[widest] <= min_widths[widest]:
                 break
             widths[widest] -= 1
 
     colour = _wants_colour(invocation)
     console = Console(
-        file=(page := io.StringIO()),
+        file=(buffer := io.StringIO()),
         width=_UNLIMITED_COLUMNS,
         force_terminal=colour,
         color_system="standard" if colour else None,
@@ -55,7 +70,7 @@ def table(
         line = Text("  ").join(cells)
         line.rstrip()
         console.print(line, soft_wrap=True)
-    return page.getvalue()
+    return buffer.getvalue()
 
 
 def _wants_colour(invocation: Invocation) -> bool:

@@ -6,11 +6,11 @@ from itertools import groupby
 
 from worktreed.cli.command import Command
 
-_WHICH = """\
-Which one gets it back?
-  undo     a whole worktree that `remove` or `cleanup` took
-  rescue   uncommitted files that a reset, a clean or an rm wiped
-  recover  a checkout that git suddenly calls bare; it restores no files
+_FOOTER = """\
+Which command gets it back?
+  undo     restores a whole worktree that `remove` or `cleanup` removed
+  rescue   restores uncommitted files that git reset, git clean or rm wiped
+  recover  repairs a checkout that git suddenly calls bare; it restores no files
 
 `worktreectl COMMAND --help` lists a command's options."""
 _INDENT = 18
@@ -30,4 +30,4 @@ def overview(commands: Iterable[Command], columns: int) -> str:
             )
             rows.append(f"{'':{_INDENT}}$ worktreectl {command.example}")
         sections.append("\n".join(rows))
-    return "\n\n".join([*sections, _WHICH])
+    return "\n\n".join([*sections, _FOOTER])

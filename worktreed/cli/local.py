@@ -1,4 +1,9 @@
-"""Where the shim lands when no daemon took its command: start one, or do the work here."""
+"""Runs a command that no daemon took, from inside the shim's process.
+
+The shim is the small `worktreectl` program that normally only relays a command line. If no daemon
+is running, this module starts one and relays the command again. If a daemon cannot be used, this
+module does the command's work itself.
+"""
 
 import os
 import signal
@@ -6,7 +11,7 @@ import signal
 import anyio
 import msgspec
 
-from worktreectl import link, relay
+from worktreectl import connection, relay
 from worktreed.agents.caller import Caller
 from worktreed.api.request_context import RequestContext
 from worktreed.base.errors import Failure, as_failure
@@ -29,16 +34,17 @@ from worktreed.store.registry import Registry
 from worktreed.tracking.facts import DirectSource
 from worktreed.watch.processes import is_confined
 
-# Reasons for which the daemon declines a command.
-LOCAL = "local"
-LEAVING = "leaving"
-OTHER_BUILD = "other build"
+# These are the reasons for which the daemon declines a command.
+LOCAL = "local"  # The command has to run in the caller's process.
+LEAVING = "leaving"  # The daemon is stopping, so a new one may be started.
+OTHER_BUILD = "other build"  # The daemon is of another installation, and systemd keeps it running.
 
 
 def run_locally(argv: list[str], reason: str) -> int:
+    """Run the command line and return its exit status. `reason` says why no daemon took it."""
     request = read_request(msgspec.convert(relay.invocation(argv), Invocation))
     output = request if isinstance(request, Output) else _run(request, reason)
-    return relay.conclude(msgspec.to_builtins(output))
+    return relay.emit_output(msgspec.to_builtins(output))
 
 
 def _run(request: Request, reason: str) -> Output:
@@ -50,33 +56,33 @@ def _run(request: Request, reason: str) -> Output:
     except (Failure, OSError) as error:
         return command.show_failure(as_failure(error), request)
 
-    if reason == link.ABSENT and not can_send_on_sockets():
-        reason = link.FORBIDDEN
-    if reason in (link.ABSENT, LEAVING):
+    if reason == connection.ABSENT and not can_send_on_sockets():
+        reason = connection.FORBIDDEN
+    if reason in (connection.ABSENT, LEAVING):
         try:
             control.start()
             return Output(exit_code=relay.relay(request.invocation.argv))
-        except link.Unreachable as unreachable:
+        except connection.Unreachable as unreachable:
             reason = unreachable.reason
         except (Failure, OSError) as error:
             log.warning("daemon.unavailable", cause=str(error))
-    if reason == link.FOREIGN:
+    if reason == connection.OTHER_USER:
         relay.write(2, warnings([f"{Unreachable(reason).message}; running without it"]))
     if command.given_input:
         request.args.input = relay.read_input()
         command = command.given_input(request)
-    return run_async(_in_process, command, request, reason == link.FORBIDDEN or is_confined())
+    return run_async(_in_process, command, request, reason == connection.FORBIDDEN or is_confined())
 
 
 async def _in_process(command: Command, request: Request, sandboxed: bool) -> Output:
-    async def agrees(question: str) -> bool:
+    async def ask_yes_or_no(question: str) -> bool:
         relay.write(2, question)
         await anyio.wait_readable(0)
-        return relay.says_yes()
+        return relay.read_yes_or_no()
 
-    console = Console(request, lambda text: relay.write(2, text), agrees)
+    console = Console(request, lambda text: relay.write(2, text), ask_yes_or_no)
     caller = Caller(os.getpid(), request.invocation.env, sandboxed)
-    session = RequestContext(DirectSource(), Registry(), caller, console.reporter)
+    context = RequestContext(DirectSource(), Registry(), caller, console.reporter)
     output = Output(exit_code=relay.INTERRUPTED)
     # A signal cancels the work, which then rolls itself back.
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
@@ -88,6 +94,6 @@ async def _in_process(command: Command, request: Request, sandboxed: bool) -> Ou
 
             tasks.start_soon(cancel_on_signal)
             async with console.showing():
-                output = await execute(command, request, session)
+                output = await execute(command, request, context)
             tasks.cancel_scope.cancel()
     return output

@@ -1,4 +1,7 @@
-"""Parses a command line without printing or exiting, since it may be another process's."""
+"""Parses a command line, using the declarations in cli/commands/.
+
+The parser never prints or exits, because the daemon uses it on other processes' command lines.
+"""
 
 import argparse
 import contextlib
@@ -39,13 +42,15 @@ _PROGRAM_HELP = "End with `-- COMMAND...` to run that command in the worktree."
 
 
 class Answered(Exception):
-    """The command only prints a text, as --help does."""
+    """Parsing has produced the whole answer, which is a text such as that of --help."""
 
     def __init__(self, text: str) -> None:
         self.output = Output(text)
 
 
 class _Parser(argparse.ArgumentParser):
+    """An argument parser that raises an exception wherever argparse would print or exit."""
+
     def __init__(self, **options: Any) -> None:
         formatter = functools.partial(argparse.RawDescriptionHelpFormatter, width=_HELP_COLUMNS)
         super().__init__(**options, allow_abbrev=False, formatter_class=formatter)
@@ -58,14 +63,15 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _common_options() -> _Parser:
-    # No defaults here, or a subcommand's would overwrite what was given before its name.
+    # These options have no defaults, or a subcommand's defaults would overwrite the values that
+    # were given before its name.
     parser = _Parser(add_help=False, argument_default=argparse.SUPPRESS)
     add = parser.add_argument_group("options of every command").add_argument
     add("-C", "--repo-path", "--project-dir", dest="directory", metavar="PATH",
         help="act as if started in PATH")  # fmt: skip
-    add("--json", action="store_true", help="print the API's result or error object")
-    add("--fresh", action="store_true", help="ask git, not the cache")
-    add("--no-daemon", action="store_true", help="run in this process")
+    add("--json", action="store_true", help="print the result or the error as JSON")
+    add("--fresh", action="store_true", help="ask git, and do not use the daemon's cache")
+    add("--no-daemon", action="store_true", help="run in this process, without the daemon")
     return parser
 
 
@@ -101,38 +107,40 @@ def _build_parser() -> _Parser:
 @functools.cache
 def _parser() -> _Parser:
     parser = _build_parser()
-    # The overview lists the commands by job, in place of argparse's own list.
+    # The overview lists the commands by group, in place of argparse's own list.
     subcommands_of(parser).help = argparse.SUPPRESS
     return parser
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
-    """Raises Answered, or a Failure for bad usage."""
-    # A `--` before the name only ends the options. The one after it starts a program.
-    for end in [at for at, word in enumerate(argv) if word == "--"][:2]:
+    """Return the parsed arguments. Raise Answered for a text, or a Failure for bad usage."""
+    # A `--` before the worktree's name only ends the options. A `--` after the name starts a
+    # program.
+    for end in [index for index, word in enumerate(argv) if word == "--"][:2]:
         with contextlib.suppress(Failure):
-            args = _parse_own(argv[:end])
+            args = _parse_without_program(argv[:end])
             if args.command.takes_program and args.command.takes_program(args):
                 args.program = argv[end + 1 :]
                 return args
-    args = _parse_own(argv)
+    args = _parse_without_program(argv)
     if args.command.text:
         raise Answered(args.command.text(args, _build_parser))
     return args
 
 
-def _parse_own(argv: list[str]) -> argparse.Namespace:
+def _parse_without_program(argv: list[str]) -> argparse.Namespace:
     words: list[str] = []
-    not_help = []
+    not_help_flags = []
     for word in argv:
         if words and words[-1] in _NAME_OPTIONS and is_dashed_name(word):
             words[-1] += f"={word}"
         elif word.startswith("-h") and word != "-h" and "--" not in words:
-            not_help.append(word)
+            # argparse would read a word such as -hotfix as -h followed by more flags.
+            not_help_flags.append(word)
         else:
             words.append(word)
     args, extra = _parser().parse_known_args(words, argparse.Namespace(**_COMMON_DEFAULTS))
-    extra += not_help
+    extra += not_help_flags
     if extra and not args.command.take_unparsed(args, extra):
         raise operational(
             f"unknown argument: {' '.join(extra)}", f"see `worktreectl {args.command.name} --help`"

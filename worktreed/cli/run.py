@@ -1,4 +1,7 @@
-"""Runs a command line. The daemon and the in-process fallback both come through here."""
+"""Runs a command line: parses it, calls the command's API method, and renders the result.
+
+The daemon and the in-process fallback both use this module, so they give the same answers.
+"""
 
 import argparse
 
@@ -23,7 +26,7 @@ from worktreed.provision.launch import LaunchSpec
 
 
 def read_request(invocation: Invocation) -> Request | Output:
-    """An Output where there is nothing to run: help, the version, or bad usage."""
+    """Return the parsed request, or an Output for help, a fixed text or bad usage."""
     try:
         return Request(parse(invocation.argv), invocation)
     except Answered as answered:
@@ -42,13 +45,14 @@ def _command_named_in(argv: list[str]) -> Command | None:
     return next((command for command in COMMANDS if command.name == name), None)
 
 
-async def execute(command: Command, request: Request, session: RequestContext) -> Output:
+async def execute(command: Command, request: Request, context: RequestContext) -> Output:
+    """Call the command's method and return what to print. A failure is returned as output too."""
     assert command.method
     try:
-        result = await command.method.call(session, command.params(request, command.method))
+        result = await command.method.call(context, command.params(request, command.method))
         launch = result
         if request.args.program and not isinstance(result, LaunchSpec):
-            launch = await provisioning.run.call(session, {"path": result.path, "id": result.path})
+            launch = await provisioning.run.call(context, {"path": result.path, "id": result.path})
     except Exception as error:
         if not isinstance(error, Failure):
             log_error("command", error, command=command.name)
@@ -72,7 +76,7 @@ def _output(command: Command, request: Request, result: object, launch: LaunchSp
         output.stdout = to_json(result) + "\n"
     if request.args.program:
         if not request.args.json:
-            # From here on, stdout is the program's.
+            # The program gets stdout to itself, so the command's own output goes to stderr.
             output.stdout, output.stderr = "", output.stderr + output.stdout
         if launch is not result:
             output.stderr += warnings(launch.warnings)
@@ -85,7 +89,7 @@ def _program(launch: LaunchSpec, argv: list[str]) -> Program:
         argv=[*launch.prefix, *argv],
         cwd=launch.path,
         env={**launch.env, "PWD": launch.path},
-        # They would send its git to the checkout that the caller came from.
+        # These variables would point the program's git at the checkout that the caller came from.
         unset=["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"],
         failure=printable(f"{Code.OPERATIONAL_ERROR}: cannot run {argv[0]} in {launch.path}"),
     )

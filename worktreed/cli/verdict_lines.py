@@ -1,4 +1,8 @@
-"""The verdict as KEY=value lines. Scripts parse these: keys may be added, but none moved."""
+"""Formats a verdict as KEY=value lines.
+
+A verdict says whether anyone else is working in a checkout, and each of its signals is one kind of
+evidence. Scripts parse these lines, so keys may be added, but none may be moved.
+"""
 
 import sys
 from collections.abc import Iterator
@@ -15,8 +19,9 @@ from worktreed.verdict.signals.markers import Markers
 from worktreed.verdict.signals.processes import Processes
 from worktreed.verdict.signals.taskwarrior import Taskwarrior
 
-_TRUTH = {True: "true", False: "false", None: "unknown"}
-# Agents read this output, and a build can make or lose any number of files.
+_BOOLEAN_TEXT = {True: "true", False: "false", None: "unknown"}
+# Lists are capped because agents read this output, and a build can create or delete any number of
+# files.
 _MAX_LISTED = 100
 
 Item = TypeVar("Item")
@@ -54,8 +59,8 @@ def key_values(result: Verdict) -> str:
         "=== VERDICT ===",
         *_pairs(
             VERDICT=result.verdict,
-            STATUS_DRIFT=_TRUTH[signals.drift.files],
-            STASH_DRIFT=_TRUTH[signals.drift.stash],
+            STATUS_DRIFT=_BOOLEAN_TEXT[signals.drift.files],
+            STASH_DRIFT=_BOOLEAN_TEXT[signals.drift.stash],
             MARKER_COUNT=len(signals.markers.others),
             PROC_COUNT=len(signals.processes.others),
             TW_CLAIM_COUNT=len(signals.taskwarrior.others),
@@ -63,11 +68,11 @@ def key_values(result: Verdict) -> str:
             BARE_FLIP_COUNT=signals.bare_flip.count,
             BLIND_SIGNALS=",".join(result.blind_signals),
         ),
-        *_each("BLIND_REASON", [f"{name}: {why}" for name, why in signals.blindness().items()]),
-        *_each("LOST_FILE", capped("LOST_FILE", result.lost.files if result.lost else [])),
-        *_each("LOST_RESTORE", [result.lost.restore] if result.lost else []),
-        *_each("WARNING", result.warnings),
-        *_each("OMITTED", omitted),
+        *_repeated("BLIND_REASON", [f"{name}: {why}" for name, why in signals.blindness().items()]),
+        *_repeated("LOST_FILE", capped("LOST_FILE", result.lost.files if result.lost else [])),
+        *_repeated("LOST_RESTORE", [result.lost.restore] if result.lost else []),
+        *_repeated("WARNING", result.warnings),
+        *_repeated("OMITTED", omitted),
     )
     return "".join(line + "\n" for line in lines)
 
@@ -76,12 +81,15 @@ def _pairs(**values: object) -> Iterator[str]:
     return (f"{key}={printable(str(value))}" for key, value in values.items())
 
 
-def _each(key: str, values: list[str]) -> Iterator[str]:
+def _repeated(key: str, values: list[str]) -> Iterator[str]:
     return (f"{key}={printable(value)}" for value in values)
 
 
-def _raw(name: str, lines: list[str]) -> Iterator[str]:
-    """git's own lines, which begin with git's own words. A rename keeps its tab."""
+def _git_lines(name: str, lines: list[str]) -> Iterator[str]:
+    """Yield a section of lines that git printed.
+
+    The lines have no key, and each begins with git's own words. A rename keeps its tab.
+    """
     if lines:
         yield f"=== {name} ==="
         yield from ("\t".join(map(printable, line.split("\t"))) for line in lines)
@@ -90,16 +98,16 @@ def _raw(name: str, lines: list[str]) -> Iterator[str]:
 
 def _drift(drift: Drift) -> Iterator[str]:
     yield "=== BASELINE_DRIFT ==="
-    yield f"DRIFT_FILES={_TRUTH[drift.files]}"
-    yield from _raw("NEW_STATUS_LINES", drift.status_lines)
+    yield f"DRIFT_FILES={_BOOLEAN_TEXT[drift.files]}"
+    yield from _git_lines("NEW_STATUS_LINES", drift.status_lines)
     if drift.files is None:
         yield from _pairs(DRIFT_FILES_REASON=drift.blind or "no baseline snapshot provided")
-    yield f"DRIFT_STASH={_TRUTH[drift.stash]}"
-    yield from _raw("NEW_STASH_LINES", drift.stash_lines)
-    yield from _each("DRIFT_STASH_GONE", drift.stash_gone)
+    yield f"DRIFT_STASH={_BOOLEAN_TEXT[drift.stash]}"
+    yield from _git_lines("NEW_STASH_LINES", drift.stash_lines)
+    yield from _repeated("DRIFT_STASH_GONE", drift.stash_gone)
     for key, moved in (("DRIFT_HEAD", drift.head), ("DRIFT_BRANCH", drift.branch)):
-        yield from _each(key, [f"{moved.was}..{moved.now}"] if moved else [])
-    yield from _each("DRIFT_CONFIG", drift.settings)
+        yield from _repeated(key, [f"{moved.was}..{moved.now}"] if moved else [])
+    yield from _repeated("DRIFT_CONFIG", drift.settings)
 
 
 def _markers(markers: Markers) -> Iterator[str]:
@@ -107,7 +115,7 @@ def _markers(markers: Markers) -> Iterator[str]:
     for marker in markers.others:
         contents = marker.contents.replace("\n", "|")
         yield from _pairs(MARKER_PID=marker.pid, MARKER_FILE=marker.file, MARKER_CONTENTS=contents)
-    yield from _each("STALE_MARKER", markers.stale)
+    yield from _repeated("STALE_MARKER", markers.stale)
     yield f"OTHER_MARKER_COUNT={len(markers.others)}"
 
 
@@ -155,8 +163,8 @@ def _leaks(found: Leaks, listed: list[Leak]) -> Iterator[str]:
 
 def _bare_flip(found: BareFlip) -> Iterator[str]:
     yield "=== BARE_FLIP_CHECK ==="
-    yield f"CORE_BARE={_TRUTH[found.core_bare]}"
-    yield f"BARE_FLIP_DETECTED={_TRUTH[bool(found.flipped)]}"
+    yield f"CORE_BARE={_BOOLEAN_TEXT[found.core_bare]}"
+    yield f"BARE_FLIP_DETECTED={_BOOLEAN_TEXT[bool(found.flipped)]}"
     if found.flipped:
         yield from _pairs(BARE_FLIP_REASON=f"core.bare is true, but {found.flipped} is a checkout")
     yield from _pairs(**{f"LEAKED_{name}": value for name, value in found.leaked.items()})

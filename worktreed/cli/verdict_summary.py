@@ -1,4 +1,7 @@
-"""The verdict for people: what it is, the evidence, and the next step."""
+"""Formats a verdict for a person: the outcome, the evidence, and the next step.
+
+A verdict says whether anyone else is working in a checkout.
+"""
 
 import sys
 import textwrap
@@ -12,11 +15,11 @@ from worktreed.verdict.decision import Signals
 from worktreed.verdict.signals.drift import Drift
 from worktreed.verdict.signals.markers import Marker
 
-_MAX_OF_A_KIND = 10
+_MAX_LINES_PER_KIND = 10
 
 
 def summary(result: Verdict, columns: int) -> str:
-    """`columns` is 0 where there is no terminal."""
+    """Return the summary, wrapped to `columns`, which is 0 if there is no terminal."""
     signals = result.signals
     unknown = "files unchecked" if signals.drift.blind else "no baseline"
     counts = (
@@ -30,8 +33,9 @@ def summary(result: Verdict, columns: int) -> str:
     )
     evidence = [f"  {line}" for kind in _evidence(signals) for line in _shortened(kind)]
     step, has_command, command = result.advice.partition(": worktreectl ")
-    advice = textwrap.wrap(step + ":" * bool(has_command), columns or sys.maxsize)
-    advice += [f"  worktreectl {command}"] * bool(has_command)
+    advice = textwrap.wrap(f"{step}:" if has_command else step, columns or sys.maxsize)
+    if has_command:
+        advice.append(f"  worktreectl {command}")
     if lost := result.lost:
         gone = f"Uncommitted work is gone, with no commit or stash: {some_of(lost.files)}."
         gone += " To bring it back:"
@@ -45,12 +49,13 @@ def summary(result: Verdict, columns: int) -> str:
     return lines(*([" ".join(heading)] if fits else heading), *evidence, *advice)
 
 
-def _shortened(kind: list[str]) -> list[str]:
-    rest = len(kind) - _MAX_OF_A_KIND
-    return kind[:_MAX_OF_A_KIND] + [f"and {rest} more; --json shows all"] * (rest > 0)
+def _shortened(evidence: list[str]) -> list[str]:
+    shown, rest = evidence[:_MAX_LINES_PER_KIND], evidence[_MAX_LINES_PER_KIND:]
+    return [*shown, f"and {len(rest)} more; --json shows all"] if rest else shown
 
 
 def _evidence(signals: Signals) -> Iterator[list[str]]:
+    """Yield one list of lines for each kind of evidence."""
     flip = signals.bare_flip
     yield [f"core.bare is true, but {flip.flipped} is a checkout"] if flip.flipped else []
     yield [f"{name} points away from this checkout: {value}" for name, value in flip.leaked.items()]

@@ -21,7 +21,7 @@ def _answer(request: Request, result: object, *text: str, exit_code: int = 0) ->
 
 
 def _start(request: Request) -> Output:
-    control.start_this_build()
+    control.ensure_this_build()
     status = control.call_if_running(control.RAW_STATUS)
     if status is None:
         raise operational("the daemon stopped as soon as it started", "run `worktreed` to see why")

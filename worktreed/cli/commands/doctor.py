@@ -87,7 +87,7 @@ def _git(request: Request) -> Check:
 
 def _daemon(request: Request) -> Iterator[Check]:
     try:
-        control.start_this_build()
+        control.ensure_this_build()
     except (Failure, OSError) as error:
         failure = as_failure(error)
         yield Check("socket", "fail", f"{failure.message}, so every command asks git", failure.hint)

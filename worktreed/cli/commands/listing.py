@@ -128,7 +128,7 @@ def _summary(entry: ListedWorktree) -> Iterator[str]:
 
 def _table(entries: list[ListedWorktree], request: Request) -> str:
     headings = ("ID", "BRANCH", "STATUS", "DIRTY", "SYNC", "AGE", "PORT", "NOTES")
-    return display.table(request.invocation, headings, map(_row, entries), loose=1)
+    return display.table(request.invocation, headings, map(_row, entries), shrink_last=1)
 
 
 def _row(entry: ListedWorktree) -> list[display.Cell]:

@@ -20,7 +20,7 @@ def _show(result: Overlaps, request: Request) -> Output:
         return Output(lines("No two worktrees change the same file"), warnings(result.warnings))
     worst_first = sorted(result.overlaps, key=lambda overlap: not overlap.conflict)
     rows = [[(each.file, ""), _MERGE[each.conflict], (_who(each), "")] for each in worst_first]
-    table = display.table(request.invocation, ("FILE", "MERGE", "WORKTREES"), rows, loose=1)
+    table = display.table(request.invocation, ("FILE", "MERGE", "WORKTREES"), rows, shrink_last=1)
     return Output(table, warnings(result.warnings))
 
 

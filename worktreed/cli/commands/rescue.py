@@ -60,7 +60,7 @@ def _show_history(history: SnapshotHistory, request: Request) -> Output:
     ]
     if rows:
         text = display.table(
-            request.invocation, ("SNAPSHOT", "TAKEN", "FOR", "NEW IN IT"), rows, loose=2
+            request.invocation, ("SNAPSHOT", "TAKEN", "FOR", "NEW IN IT"), rows, shrink_last=2
         )
     else:
         text = lines(
@@ -95,7 +95,9 @@ def _show_saved(shown: rescue.ShowResult, request: Request) -> Output:
         for file in shown.files
     ]
     return Output(
-        display.table(request.invocation, ("SNAPSHOT", "STATE", "SIZE", "FILE"), rows, loose=1)
+        display.table(
+            request.invocation, ("SNAPSHOT", "STATE", "SIZE", "FILE"), rows, shrink_last=1
+        )
     )
 
 

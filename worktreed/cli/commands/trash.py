@@ -50,7 +50,7 @@ def _show_list(contents: changes.TrashContents, request: Request) -> Output:
         for entry in contents.entries
     ]
     headings = ("NAME", "BRANCH", "REMOVED", "SIZE", "WAS AT")
-    table = display.table(request.invocation, headings, rows, loose=1)
+    table = display.table(request.invocation, headings, rows, shrink_last=1)
     return Output(table + lines("", f"Total: {_total(contents)}"), warnings(contents.warnings))
 
 

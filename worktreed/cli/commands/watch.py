@@ -12,7 +12,7 @@ from worktreed.base.errors import operational
 from worktreed.base.wire import to_json
 from worktreed.cli import control
 from worktreed.cli.command import Command, Group, Output, Request
-from worktreed.cli.watch_table import Board
+from worktreed.cli.watch_table import WatchTable
 from worktreed.client import Client, RawEvent, Unreachable
 
 _RETRY_S = 0.25
@@ -28,7 +28,7 @@ def _events(path: str | None) -> Iterator[Event]:
 
     A daemon is started only once, because one that has been stopped was stopped on purpose.
     """
-    control.start_this_build()
+    control.ensure_this_build()
     while True:
         was_connected = False
         with contextlib.suppress(Unreachable), Client() as client:
@@ -62,16 +62,16 @@ def _draw(events: Iterator[Event], request: Request) -> None:
     from rich.live import Live
     from rich.text import Text
 
-    board = Board(names_repos=request.args.all_repos)
+    table = WatchTable(show_repo_names=request.args.all_repos)
     with Live(auto_refresh=False, vertical_overflow="ellipsis") as live:
         for event in events:
             if isinstance(event, RawEvent):
-                board.update(event.typed())
+                table.update(event.typed())
             elif event:
-                board.mark_disconnected()
+                table.mark_disconnected()
             request.invocation.columns, height = os.get_terminal_size(1)
             live.update(
-                Text.from_ansi(board.render(request.invocation, height or _USUAL_LINES)),
+                Text.from_ansi(table.render(request.invocation, height or _USUAL_LINES)),
                 refresh=True,
             )
 

@@ -1,21 +1,23 @@
--- JSON-RPC to the daemon, one message a line. Nothing here waits, and nothing complains.
+-- Speaks JSON-RPC to the daemon, one message a line. No function here blocks the editor or shows an
+-- error: a connection that fails is simply closed.
 
 local uv = vim.uv or vim.loop
 local M = {}
 
-local function variable(name)
+local function getenv(name)
   local value = uv.os_getenv(name)
   return value ~= "" and value or nil
 end
 
 function M.default_socket()
-  local runtime = variable("XDG_RUNTIME_DIR")
-  return variable("WORKTREED_SOCKET")
+  local runtime = getenv("XDG_RUNTIME_DIR")
+  return getenv("WORKTREED_SOCKET")
     or runtime and runtime .. "/worktreed/socket"
-    or ("%s/worktreed-%d/socket"):format(variable("TMPDIR") or "/tmp", uv.getuid())
+    or ("%s/worktreed-%d/socket"):format(getenv("TMPDIR") or "/tmp", uv.getuid())
 end
 
--- A byte of a file name that is not UTF-8 arrives as half of a surrogate pair, which the decoder refuses.
+-- A byte of a file name that is not UTF-8 arrives as half of a surrogate pair, which Neovim's
+-- decoder refuses. This function puts the original byte in its place.
 local function with_raw_bytes(line)
   local pair_ends_at
   return (line:gsub("()\\(.)(%x?%x?%x?%x?)", function(at, kind, digits)
@@ -28,13 +30,14 @@ local function with_raw_bytes(line)
   end))
 end
 
---- Sends `request`, then calls `on_message` for all that comes, and `on_close` once. Both run where
---- the editor's API may be used. Returns a function that closes it, after which neither is called.
+--- Sends `request`, then calls `on_message` for each message that arrives, and `on_close` once.
+--- Both callbacks run on the main loop, where the editor's API may be used. Returns a function that
+--- closes the connection, after which neither callback is called.
 function M.open(path, request, on_message, on_close)
-  local pipe, received, is_wanted = uv.new_pipe(false), "", true
-  local function tell(callback, value)
+  local pipe, received, is_active = uv.new_pipe(false), "", true
+  local function schedule(callback, value)
     vim.schedule(function()
-      if is_wanted then
+      if is_active then
         callback(value)
       end
     end)
@@ -42,12 +45,12 @@ function M.open(path, request, on_message, on_close)
   local function close()
     if not pipe:is_closing() then
       pipe:close()
-      tell(on_close)
+      schedule(on_close)
     end
   end
 
-  local function read(failure, chunk)
-    if failure or not chunk then
+  local function read(err, chunk)
+    if err or not chunk then
       return close()
     end
     local lines = vim.split(received .. chunk, "\n", { plain = true })
@@ -55,18 +58,18 @@ function M.open(path, request, on_message, on_close)
     for _, line in ipairs(lines) do
       local ok, message = pcall(vim.json.decode, with_raw_bytes(line), { luanil = { object = true } })
       if ok then
-        tell(on_message, message)
+        schedule(on_message, message)
       end
     end
   end
 
   local text = vim.json.encode(request) .. "\n"
-  uv.fs_stat(path, function(_, found)
-    if pipe:is_closing() or not found or found.uid ~= uv.getuid() then
+  uv.fs_stat(path, function(_, stat)
+    if pipe:is_closing() or not stat or stat.uid ~= uv.getuid() then
       return close()
     end
-    pipe:connect(path, function(failure)
-      if failure then
+    pipe:connect(path, function(err)
+      if err then
         return close()
       end
       pipe:read_start(read)
@@ -75,7 +78,7 @@ function M.open(path, request, on_message, on_close)
   end)
 
   return function()
-    is_wanted = false
+    is_active = false
     close()
   end
 end

@@ -1,4 +1,5 @@
--- Follows the repository that the editor's directory is in, through the daemon's `subscribe`.
+-- Shows the state of the editor's worktree, warns of agents that work in it, and switches between
+-- worktrees. The plugin subscribes to the repository that the editor's directory is in.
 
 local connection = require("worktreed.connection")
 local M = {}
@@ -7,14 +8,15 @@ local RETRY_MS = 2000
 
 local options = {}
 local worktrees = {}
--- The directory as last seen, and its repository, which outlives a worktree that is removed.
+-- These are the editor's last known directory and its repository. A new connection subscribes to
+-- the repository, which still exists after the directory's worktree has been removed.
 local directory, repository
--- Each agent is told of once in each checkout.
-local known = {}
+-- The user is told of each agent only once for each checkout.
+local announced_agents = {}
 local disconnect = function() end
 
--- Control characters, overrides of text direction, and bytes that are not UTF-8.
-local function plain(text)
+-- Replaces control characters, overrides of text direction, and bytes that are not UTF-8.
+local function printable(text)
   return (vim.fn.strtrans(text):gsub("\226\128[\168-\174]", "?"):gsub("\226\129[\166-\169]", "?"))
 end
 
@@ -33,10 +35,10 @@ local function describe(worktree)
   add(worktree.status ~= "ACTIVE", worktree.status:lower())
   add(worktree.operation, "paused " .. tostring(worktree.operation))
   add(#worktree.agents > 0, "[" .. agent_names(worktree) .. "]")
-  return plain(table.concat(parts, " "))
+  return printable(table.concat(parts, " "))
 end
 
---- The worktree that the editor is in, as `subscribe` gives it, or nil.
+--- Returns the worktree that the editor is in, as `subscribe` gives it, or nil.
 function M.current()
   local deepest
   for _, worktree in ipairs(worktrees) do
@@ -47,28 +49,30 @@ function M.current()
   return deepest
 end
 
---- Such as `fix/login *2 +1 [claude]`. Empty with no daemon, or outside a repository.
+--- Returns a summary such as `fix/login *2 +1 [claude]`. The summary is empty if there is no
+--- daemon, or outside a repository.
 function M.text()
   local worktree = M.current()
   return worktree and describe(worktree) or ""
 end
 
---- The same for `%{% %}` in 'statusline', where a percent sign would start an item.
+--- Returns the summary for use in `%{% %}` in 'statusline', where an unescaped percent sign would
+--- start an item.
 function M.statusline()
   return (M.text():gsub("%%", "%%%%"))
 end
 
-local function show(found)
+local function update(found)
   worktrees = found
   local here = M.current()
   repository = here and here.repo or repository
   for _, agent in ipairs(here and here.agents or {}) do
     local key = agent.pid .. here.path
-    if not known[key] and options.warn ~= false then
+    if not announced_agents[key] and options.warn ~= false then
       local text = ("worktreed: %s (pid %d) is working in %s"):format(agent.name, agent.pid, here.id)
-      vim.notify(plain(text), vim.log.levels.WARN)
+      vim.notify(printable(text), vim.log.levels.WARN)
     end
-    known[key] = true
+    announced_agents[key] = true
   end
   vim.cmd("redrawstatus!")
   vim.cmd("doautocmd <nomodeline> User WorktreedChanged")
@@ -76,32 +80,32 @@ end
 
 local function connect()
   disconnect()
-  local this
+  local disconnect_this
   local function try_again()
     if #worktrees > 0 then
-      show({})
+      update({})
     end
     vim.defer_fn(function()
-      if disconnect == this then
+      if disconnect == disconnect_this then
         connect()
       end
     end, RETRY_MS)
   end
   local path = repository or directory
   local request = { jsonrpc = "2.0", id = 1, method = "subscribe", params = { path = path } }
-  this = connection.open(options.socket or connection.default_socket(), request, function(message)
+  disconnect_this = connection.open(options.socket or connection.default_socket(), request, function(message)
     local state = message.result or message.method == "changed" and message.params
     if state then
-      show(state.worktrees)
+      update(state.worktrees)
     elseif message.error then
       repository = nil
       try_again()
     end
   end, try_again)
-  disconnect = this
+  disconnect = disconnect_this
 end
 
-local function follow()
+local function follow_directory()
   local now = vim.fn.getcwd()
   if now ~= directory and now ~= "" then
     directory, repository = now, nil
@@ -109,14 +113,15 @@ local function follow()
   end
 end
 
---- Changes directory, and opens the current file's namesake there if this one has no unsaved edit.
+--- Changes directory to the worktree. If the current file has no unsaved edit and exists in that
+--- worktree too, that copy is opened.
 function M.switch(worktree)
   local from, file = M.current(), vim.api.nvim_buf_get_name(0)
   vim.api.nvim_set_current_dir(worktree.path)
   if from and vim.startswith(file, from.path .. "/") and not vim.bo.modified then
-    local namesake = worktree.path .. file:sub(#from.path + 1)
-    if vim.fn.filereadable(namesake) == 1 then
-      vim.cmd("edit " .. vim.fn.fnameescape(namesake))
+    local same_file = worktree.path .. file:sub(#from.path + 1)
+    if vim.fn.filereadable(same_file) == 1 then
+      vim.cmd("edit " .. vim.fn.fnameescape(same_file))
     end
   end
 end
@@ -128,7 +133,7 @@ function M.pick()
   end
   vim.ui.select(choices, {
     prompt = "Worktree",
-    format_item = function(each) return plain(each.id) .. "  " .. describe(each) end,
+    format_item = function(each) return printable(each.id) .. "  " .. describe(each) end,
   }, function(chosen)
     if chosen then
       M.switch(chosen)
@@ -136,15 +141,16 @@ function M.pick()
   end)
 end
 
---- `socket`: the daemon's, if it is not the usual one. `warn`: false for no word of coworkers.
+--- Starts the plugin. The option `socket` is the path of the daemon's socket, if that is not the
+--- default one. Setting `warn` to false turns off the warnings about agents.
 function M.setup(given)
   options = given or options
   local group = vim.api.nvim_create_augroup("worktreed", {})
-  vim.api.nvim_create_autocmd("DirChanged", { group = group, callback = function() follow() end })
-  -- Without a listener, the event would print that there is none.
+  vim.api.nvim_create_autocmd("DirChanged", { group = group, callback = function() follow_directory() end })
+  -- Without a listener, firing the event would print a message that there is none.
   vim.api.nvim_create_autocmd("User", { group = group, pattern = "WorktreedChanged", command = ":" })
   directory, worktrees = nil, {}
-  follow()
+  follow_directory()
 end
 
 return M

@@ -1,4 +1,4 @@
-"""Replaces this process with the program that a command asked for."""
+"""Replaces this process with the program that follows `--`, as in `run login -- make test`."""
 
 import os
 
@@ -9,11 +9,11 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def become(program: "dict[str, Any]") -> tuple[int, str]:
-    """Returns only if it cannot, with the status that a shell would give, and the cause."""
+def exec_program(program: "dict[str, Any]") -> tuple[int, str]:
+    """Exec the program, or else return the exit status that a shell would give, and the cause."""
     env = {name: value for name, value in os.environ.items() if name not in program["unset"]}
     signal = load_signal()
-    # Python ignores these, and what it runs would inherit that.
+    # Python ignores these signals, and the program would inherit that.
     for signum in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(signum, signal.SIG_DFL)
     try:

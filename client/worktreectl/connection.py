@@ -1,4 +1,4 @@
-"""One connection to the daemon, speaking newline-delimited JSON-RPC."""
+"""Connects to the daemon, and exchanges JSON-RPC messages with it, one message a line."""
 
 import os
 
@@ -9,21 +9,28 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# A working daemon says `cli.alive` twice a second, so this much silence means that it hangs.
-PATIENCE_S = 2.0
+# A working daemon sends `cli.alive` twice a second, so this much silence means that it hangs.
+TIMEOUT_S = 2.0
 
-ABSENT = "absent"  # nothing listens
-FORBIDDEN = "forbidden"  # a sandbox denies us the socket
-FOREIGN = "foreign"  # another user listens
-SILENT = "silent"  # it hung or died before it answered
+# These are the reasons for which the daemon can be unreachable.
+ABSENT = "absent"  # Nothing listens on the socket.
+FORBIDDEN = "forbidden"  # A sandbox denies this process the socket.
+OTHER_USER = "foreign"  # Another user listens on the socket.
+NO_ANSWER = "silent"  # The daemon hung or died before it answered.
 
 
 class Unreachable(Exception):
+    """The daemon did not take the request.
+
+    `reason` is one of the constants above, or the daemon's own reason for declining a command.
+    """
+
     def __init__(self, reason: str) -> None:
         self.reason = reason
 
 
 def encode(value: object) -> str:
+    """Return the value as JSON text, without the cost of importing `json`."""
     if isinstance(value, str):
         return encode_json_string(value)
     if isinstance(value, dict):
@@ -33,24 +40,27 @@ def encode(value: object) -> str:
     return "null" if value is None else str(value).lower()
 
 
-class Link:
+class Connection:
+    """A connection to a daemon of the same user. Any failure raises `Unreachable`."""
+
     def __init__(self) -> None:
         self._received = bytearray()
         try:
             self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
-            self.socket.settimeout(PATIENCE_S)
+            self.socket.settimeout(TIMEOUT_S)
             self.socket.connect(socket_path())
         except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
             raise Unreachable(ABSENT) from None
         except (TimeoutError, BlockingIOError):
-            raise Unreachable(SILENT) from None
+            raise Unreachable(NO_ANSWER) from None
         except OSError:
             raise Unreachable(FORBIDDEN) from None
-        # Checked before anything is sent: a request carries the caller's whole environment.
+        # Check the peer before anything is sent, because a request carries the caller's whole
+        # environment.
         self.pid, uid = peer(self.socket)
         if uid != os.geteuid():
             self.socket.close()
-            raise Unreachable(FOREIGN)
+            raise Unreachable(OTHER_USER)
 
     def send(self, **message: object) -> None:
         try:
@@ -58,7 +68,7 @@ class Link:
         except PermissionError:
             raise Unreachable(FORBIDDEN) from None
         except OSError:
-            raise Unreachable(SILENT) from None
+            raise Unreachable(NO_ANSWER) from None
 
     def receive(self) -> "dict[str, Any]":
         end = self._received.find(b"\n")
@@ -68,7 +78,7 @@ class Link:
             except OSError:
                 chunk = b""
             if not chunk:
-                raise Unreachable(SILENT)
+                raise Unreachable(NO_ANSWER)
             self._received += chunk
             end = self._received.find(b"\n", -len(chunk))
         line = self._received[:end].decode()
