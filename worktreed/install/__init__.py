@@ -1,1 +1,1 @@
-"""Wires worktreed into a service manager and agents' settings, and out again."""
+"""Adds worktreed to the user's service manager and to agents' settings, and removes it again."""

@@ -1,4 +1,9 @@
-"""Changes to the user's own files, and the record that lets them be taken back. Blocks."""
+"""Applies the edits that `install` and `uninstall` make to the user's own files.
+
+There are two kinds of file. One is wholly ours, such as a systemd unit. The other is an agent's
+settings file, to which we only add entries. Each edit is recorded in `installs.json` in the state
+directory, so that `uninstall` can undo it. Reading and applying edits blocks on the file system.
+"""
 
 import hashlib
 import os
@@ -18,36 +23,46 @@ FILES = Path(__file__).parent / "files"
 
 
 class InstalledFile(Model):
+    """What `installs.json` records about one file that an install wrote."""
+
+    # This is what was installed: `service`, or the name of an agent.
     target: str
-    # Of a settings file: what it held before our first edit, or None if it did not exist.
+    # For a settings file, this is the text before our first edit, or None if there was no file.
     original: str | None
-    # Of a file that is wholly ours: what we wrote.
+    # For a file that is wholly ours, this is the SHA-256 of what we wrote.
     digest: str | None
-    # Deepest first.
+    # The install created these folders for the file. The deepest comes first.
     made_folders: list[str]
 
 
-class _Stored(Versioned):
+class _StoredRecord(Versioned):
+    """The content of `installs.json`."""
+
     files: dict[str, InstalledFile]
 
 
 class InstallStep(Model):
+    """One thing that `install` or `uninstall` did, or would do, as it is reported to the user."""
+
     action: Literal["write", "delete", "unchanged", "keep", "run"]
-    # A path or a command.
+    # This is the file's path or, for the action `run`, the command.
     subject: str
     note: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class FileEdit:
+    """A planned change to one file, on behalf of `target`: the service or an agent."""
+
     target: str
     path: str
-    # None deletes it.
+    # This is the file's new text. None deletes the file.
     content: str | None
     is_wholly_ours: bool
-    # Whether it ends our having to do with that file.
+    # This is true for an uninstall's edit, after which the file is dropped from the record.
     is_last: bool = False
-    # Of a settings file: the text that `content` was made from, or None if there was no file.
+    # For a settings file, this is the text that `content` was made from, or None if there was no
+    # file.
     made_from: str | None = None
 
 
@@ -61,29 +76,34 @@ def _replace(path: str, old: str | None, new: str | None) -> None:
 
 
 class InstallRecord:
+    """The files that installs have written, by path, as stored in `installs.json`."""
+
     def __init__(self) -> None:
         self._path = f"{state_dir()}/installs.json"
         self.files: dict[str, InstalledFile] = {}
         if (text := read_text(self._path)) is not None:
             try:
-                self.files = parse_versioned(self._path, text, _Stored, FORMAT).files
+                self.files = parse_versioned(self._path, text, _StoredRecord, FORMAT).files
             except ValueError as error:
-                raise operational(f"{self._path} is damaged: {error}", "move it aside") from None
+                raise operational(
+                    f"{self._path} is damaged: {error}", "rename or move that file, then try again"
+                ) from None
 
     def paths_of(self, target: str) -> list[str]:
-        return [path for path, touched in self.files.items() if touched.target == target]
+        return [path for path, installed in self.files.items() if installed.target == target]
 
     def step_for(self, edit: FileEdit) -> InstallStep:
+        """Return what `apply` would do with the edit, without changing anything."""
         return self._step_from(read_text(edit.path), edit)
 
-    def _step_from(self, now: str | None, edit: FileEdit) -> InstallStep:
-        known = self.files.get(edit.path)
-        if now == edit.content:
+    def _step_from(self, current: str | None, edit: FileEdit) -> InstallStep:
+        installed = self.files.get(edit.path)
+        if current == edit.content:
             return InstallStep("unchanged", edit.path)
         if (
             edit.is_wholly_ours
-            and now is not None
-            and not (known and known.digest == digest_of(now))
+            and current is not None
+            and not (installed and installed.digest == digest_of(current))
         ):
             return InstallStep("keep", edit.path, "it is not as worktreed wrote it")
         if edit.content is None and os.path.islink(edit.path):
@@ -91,37 +111,42 @@ class InstallRecord:
         return InstallStep("delete" if edit.content is None else "write", edit.path)
 
     def apply(self, edit: FileEdit) -> None:
-        now = read_text(path := edit.path)
-        action = self._step_from(now, edit).action
+        """Make the edit and update the record. A file whose step is `keep` is left alone."""
+        current = read_text(path := edit.path)
+        action = self._step_from(current, edit).action
         # An agent may rewrite its settings at any time, and that change must not be overwritten.
-        old = now if edit.is_wholly_ours else edit.made_from
+        old = current if edit.is_wholly_ours else edit.made_from
         if edit.is_last:
             if action in ("write", "delete"):
                 _replace(path, old, edit.content)
             self._forget(path)
         elif action != "keep" and edit.content is not None:
-            missing = [str(folder) for folder in Path(path).parents if not folder.exists()]
+            missing_folders = [str(folder) for folder in Path(path).parents if not folder.exists()]
             original = None if edit.is_wholly_ours else old
-            touched = self.files.setdefault(
-                path, InstalledFile(edit.target, original, None, missing)
+            installed = self.files.setdefault(
+                path, InstalledFile(edit.target, original, None, missing_folders)
             )
-            # Noted first, so that there is never an edit without its way back.
+            # Save the record before the edit, so that there is never an edit that cannot be undone.
             self._save()
             if action == "write":
                 os.makedirs(os.path.dirname(path), exist_ok=True)
                 _replace(path, old, edit.content)
-            touched.digest = digest_of(edit.content) if edit.is_wholly_ours else None
+            installed.digest = digest_of(edit.content) if edit.is_wholly_ours else None
             self._save()
 
     def _forget(self, path: str) -> None:
-        if (touched := self.files.pop(path, None)) is None:
+        """Drop a file from the record, and remove the folders made for it if they are now empty."""
+        if (installed := self.files.pop(path, None)) is None:
             return
-        remove_empty_folders(touched.made_folders)
-        for folder in touched.made_folders:
-            # Whichever of our files leaves it last takes it away.
-            for other, theirs in self.files.items():
-                if other.startswith(folder + "/") and folder not in theirs.made_folders:
-                    theirs.made_folders = sorted([*theirs.made_folders, folder], reverse=True)
+        remove_empty_folders(installed.made_folders)
+        for folder in installed.made_folders:
+            # Hand the folder on to our other files inside it, so that it is removed along with the
+            # last of them.
+            for other_path, other_file in self.files.items():
+                if other_path.startswith(folder + "/") and folder not in other_file.made_folders:
+                    other_file.made_folders = sorted(
+                        [*other_file.made_folders, folder], reverse=True
+                    )
         self._save()
 
     def _save(self) -> None:
@@ -129,5 +154,5 @@ class InstallRecord:
             delete_own_file(self._path)
             return
         os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
-        # Private: the settings that it remembers may hold keys.
-        write_own_file(self._path, to_json(_Stored(FORMAT, self.files)).encode(), mode=0o600)
+        # The record is private, because the settings that it remembers may hold secret keys.
+        write_own_file(self._path, to_json(_StoredRecord(FORMAT, self.files)).encode(), mode=0o600)

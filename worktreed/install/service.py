@@ -1,4 +1,8 @@
-"""The daemon under the user's service manager: systemd, or launchd on macOS."""
+"""Runs the daemon under the user's service manager: systemd, or launchd on macOS.
+
+The functions here only return the files to write and the commands to run. The `install` and
+`uninstall` commands carry them out.
+"""
 
 import os
 import plistlib
@@ -12,35 +16,41 @@ from worktreed.install.file_edits import FILES, FileEdit
 
 TARGET = "service"
 
-_LABEL = "dev.worktreed.daemon"
+_LAUNCHD_LABEL = "dev.worktreed.daemon"
 _SYSTEMCTL = ("systemctl", "--user")
-# The manager has none of the shell's variables, and the daemon must use the same files as we do.
-_SHARED = ("XDG_STATE_HOME", "XDG_CONFIG_HOME")
+# These variables are copied into the service's definition. The service manager has none of the
+# shell's variables, and the daemon must use the same files as the command line does.
+_INHERITED_VARIABLES = ("XDG_STATE_HOME", "XDG_CONFIG_HOME")
 
 
 def _quoted(text: str) -> str:
+    """Return `text` escaped, and quoted if necessary, as one word in a systemd unit."""
     escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%").replace("\n", "\\n")
     return escaped if re.fullmatch(r"[\w/.=+-]*", escaped) else f'"{escaped}"'
 
 
-def _setting(unit: str, key: str, value: str, *more: str) -> str:
-    return re.sub(rf"(?m)^{key}=.*$", lambda _: "\n".join([f"{key}={value}", *more]), unit)
+def _with_setting(unit: str, key: str, value: str, *extra_lines: str) -> str:
+    """Return the unit with the value of `key` replaced, and with `extra_lines` after that line."""
+    return re.sub(rf"(?m)^{key}=.*$", lambda _: "\n".join([f"{key}={value}", *extra_lines]), unit)
 
 
-def _variables() -> dict[str, str]:
-    return {name: os.environ[name] for name in _SHARED if os.environ.get(name)}
+def _inherited_variables() -> dict[str, str]:
+    return {name: os.environ[name] for name in _INHERITED_VARIABLES if os.environ.get(name)}
 
 
 def _plist_path() -> str:
-    return os.path.expanduser(f"~/Library/LaunchAgents/{_LABEL}.plist")
+    return os.path.expanduser(f"~/Library/LaunchAgents/{_LAUNCHD_LABEL}.plist")
 
 
 def launchd_agent(daemon: str) -> str:
-    """launchd hands over no socket in a way that Python can take, so the daemon binds its own."""
+    """Return the property list that makes launchd run the program `daemon`.
+
+    launchd cannot hand over a socket in a way that Python can take, so the daemon binds its own.
+    """
     agent = {
-        "Label": _LABEL,
+        "Label": _LAUNCHD_LABEL,
         "ProgramArguments": [daemon],
-        "EnvironmentVariables": {**_variables(), "WORKTREED_SOCKET": socket_path()},
+        "EnvironmentVariables": {**_inherited_variables(), "WORKTREED_SOCKET": socket_path()},
         "RunAtLoad": True,
         "KeepAlive": {"Crashed": True},
     }
@@ -48,29 +58,35 @@ def launchd_agent(daemon: str) -> str:
 
 
 def installation(daemon: str) -> list[FileEdit]:
+    """Return the edits that write the service's files. `daemon` is the path of the program."""
     if sys.platform == "darwin":
         return [FileEdit(TARGET, _plist_path(), launchd_agent(daemon), True)]
     units = {file.name: file.read_text() for file in sorted(FILES.glob("systemd/worktreed.*"))}
     variables = (
-        f"Environment={_quoted(f'{name}={value}')}" for name, value in _variables().items()
+        f"Environment={_quoted(f'{name}={value}')}"
+        for name, value in _inherited_variables().items()
     )
-    units["worktreed.service"] = _setting(
+    units["worktreed.service"] = _with_setting(
         units["worktreed.service"], "ExecStart", _quoted(daemon), *variables
     )
     if socket_path() != f"{os.environ.get('XDG_RUNTIME_DIR')}/worktreed/socket":
         address = socket_path().replace("%", "%%")
-        units["worktreed.socket"] = _setting(units["worktreed.socket"], "ListenStream", address)
+        units["worktreed.socket"] = _with_setting(
+            units["worktreed.socket"], "ListenStream", address
+        )
     folder = platformdirs.user_config_dir("systemd") + "/user"
     return [FileEdit(TARGET, f"{folder}/{name}", content, True) for name, content in units.items()]
 
 
 def starting() -> list[list[str]]:
+    """Return the commands that enable and start the service."""
     if sys.platform == "darwin":
         return [["launchctl", "bootstrap", f"gui/{os.getuid()}", _plist_path()]]
     return [[*_SYSTEMCTL, "daemon-reload"], [*_SYSTEMCTL, "enable", "--now", "worktreed.socket"]]
 
 
 def stopping() -> list[list[str]]:
+    """Return the commands that stop and disable the service."""
     if sys.platform == "darwin":
-        return [["launchctl", "bootout", f"gui/{os.getuid()}/{_LABEL}"]]
+        return [["launchctl", "bootout", f"gui/{os.getuid()}/{_LAUNCHD_LABEL}"]]
     return [[*_SYSTEMCTL, "disable", "--now", "worktreed.socket", "worktreed.service"]]

@@ -1,4 +1,4 @@
-"""An agent's JSON settings, read strictly and written back in the style they were in."""
+"""Parses an agent's JSON settings strictly, and writes them back in their original style."""
 
 import json
 import os
@@ -10,16 +10,18 @@ from worktreed.base.errors import Code, Failure
 
 Settings = dict[str, Any]
 _MAX_BYTES = 4 << 20
-# Each value is written back on a line of its own, indented once for each level.
+# These limits bound the size of the output, in which each value is on a line of its own and is
+# indented once for each level.
 _MAX_VALUES, _MAX_DEPTH, _MAX_INDENT = 100_000, 32, 8
 
 
 def unusable(path: str, problem: str) -> Failure:
+    """Return the failure for a settings file that we cannot safely edit."""
     hint = "nothing was changed. Make it plain JSON, with no comments, and try again"
     return Failure(Code.CONFIG_INVALID, f"{path}: {problem}", hint)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> Settings:
+def _refuse_duplicate_keys(pairs: list[tuple[str, Any]]) -> Settings:
     if len(found := dict(pairs)) < len(pairs):
         ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
         raise ValueError(f"the key '{name}' is given twice")
@@ -31,7 +33,7 @@ def _too_large(path: str, limit: str) -> Failure:
     return Failure(Code.CONFIG_INVALID, f"{path}: it is over the limit of {limit}", hint)
 
 
-def _check_shape(path: str, settings: object) -> None:
+def _check_size_and_depth(path: str, settings: object) -> None:
     level, values = [settings], 0
     for _ in range(_MAX_DEPTH + 1):
         if (values := values + len(level)) > _MAX_VALUES:
@@ -45,30 +47,37 @@ def _check_shape(path: str, settings: object) -> None:
 
 
 def parse(path: str, text: str | None) -> Settings:
+    """Return the settings in `text`, or raise CONFIG_INVALID. A missing or blank file has none."""
     if len(raw := os.fsencode(text or "")) > _MAX_BYTES:
         raise _too_large(path, f"{_MAX_BYTES >> 20} MiB")
     try:
         content = raw.decode("utf-8-sig")
         settings = (
-            json.loads(content, object_pairs_hook=_without_repeats) if content.strip() else {}
+            json.loads(content, object_pairs_hook=_refuse_duplicate_keys) if content.strip() else {}
         )
-        _check_shape(path, settings)
-        # A number too large for a float could not be written back.
+        _check_size_and_depth(path, settings)
+        # Refuse a number that is too large for a float, because it could not be written back.
         json.dumps(settings, allow_nan=False)
     except (ValueError, RecursionError) as error:
         raise unusable(path, f"it does not parse: {error}") from None
     hooks = settings.get("hooks", {}) if isinstance(settings, dict) else None
     if not isinstance(hooks, dict):
-        raise unusable(path, "it, and `hooks` in it, must be JSON objects")
+        raise unusable(path, "the top level and its `hooks` value must be JSON objects")
     return dict(settings)
 
 
 def render(settings: Settings, like: str | None) -> str:
+    """Return the settings as JSON in the style of the text `like`.
+
+    The indentation, line endings, final newline and byte order mark are kept.
+    """
     like = like or "\n"
     indent = match[1][:_MAX_INDENT] if (match := re.search(r'\n([ \t]+)"', like)) else "  "
-    text = json.dumps(settings, indent=indent, ensure_ascii=False) + "\n" * like.endswith("\n")
+    text = json.dumps(settings, indent=indent, ensure_ascii=False)
+    if like.endswith("\n"):
+        text += "\n"
     # Half of a surrogate pair can be written only as an escape.
     text = text.encode(errors="backslashreplace").decode()
-    return "\ufeff" * like.startswith("\ufeff") + (
-        text.replace("\n", "\r\n") if "\r\n" in like else text
-    )
+    if "\r\n" in like:
+        text = text.replace("\n", "\r\n")
+    return "\ufeff" + text if like.startswith("\ufeff") else text

@@ -1,4 +1,7 @@
-"""Commits that hold their parent's tree and the named files, whatever any index holds."""
+"""Builds commits from a parent's tree and a few named files, without using an index.
+
+Whatever the user has staged therefore cannot get into such a commit.
+"""
 
 import os
 from collections.abc import Mapping
@@ -10,62 +13,77 @@ from worktreed.git.runner import ANY_STATUS, records
 from worktreed.lifecycle.change import ChangeContext
 
 
-class InTheWay(Failure):
+class PathConflict(Failure):
+    """A file cannot be committed, because one of the folders in its path is not a folder in git."""
+
     def __init__(self, name: str) -> None:
         message = f"{name} is a file, a link or a submodule, and not a folder"
         super().__init__(Code.OPERATIONAL_ERROR, message, "commit the file by hand")
 
 
 async def store_blob(
-    change: ChangeContext, where: Location, content: bytes, path: str | None
+    change: ChangeContext, location: Location, content: bytes, path: str | None
 ) -> str:
-    """With a path, it goes through that path's filters, as `git add` would send it."""
+    """Write `content` to the object database, and return the blob's id.
+
+    If `path` is given, the content goes through that path's filters, as it would with `git add`.
+    """
     filters = [f"--path={path}"] if path else []
-    stored = await change.git.run(where, "hash-object", "-w", "--stdin", *filters, stdin=content)
+    stored = await change.git.run(location, "hash-object", "-w", "--stdin", *filters, stdin=content)
     return stored.text
 
 
 async def commit_blobs(
-    change: ChangeContext, where: Location, parent: str, blobs: Mapping[str, str], message: str
+    change: ChangeContext, location: Location, parent: str, blobs: Mapping[str, str], message: str
 ) -> str:
-    """Moves no ref and runs no hook."""
+    """Return a new child of `parent` that adds or replaces `blobs`, a map from path to blob id.
+
+    No ref is moved, and no hook runs.
+    """
     tree, config = await together(
-        lambda: _tree_with(change, where, parent, blobs), change.repo.config
+        lambda: _tree_with(change, location, parent, blobs), change.repo.config
     )
-    about = ("-p", parent, "-m", message, tree)
+    arguments = ("-p", parent, "-m", message, tree)
     if config.is_true("commit.gpgSign"):
-        signed = await change.git.run(where, "commit-tree", "--gpg-sign", *about, ok=ANY_STATUS)
+        signed = await change.git.run(
+            location, "commit-tree", "--gpg-sign", *arguments, ok=ANY_STATUS
+        )
         if not signed.status:
             return signed.text
         change.warn(f"the commit '{message.splitlines()[0]}' is not signed: {signed.complaint}")
-    made = await change.git.run(where, "commit-tree", *about, ok=ANY_STATUS)
-    if made.status:
+    unsigned = await change.git.run(location, "commit-tree", *arguments, ok=ANY_STATUS)
+    if unsigned.status:
         hint = "check `git config user.name` and `git config user.email`"
-        raise operational(f"git cannot make a commit: {made.complaint}", hint)
-    return made.text
+        raise operational(f"git cannot make a commit: {unsigned.complaint}", hint)
+    return unsigned.text
 
 
 async def _tree_with(
-    change: ChangeContext, where: Location, tree: str | None, blobs: Mapping[str, str]
+    change: ChangeContext, location: Location, tree: str | None, blobs: Mapping[str, str]
 ) -> str:
-    listed = (await change.git.read(where, "ls-tree", "-z", tree)).stdout if tree else b""
-    entries = {name: about for about, _, name in (r.partition("\t") for r in records(listed))}
-    inner: dict[str, dict[str, str]] = {}
+    """Write a copy of `tree` that also holds `blobs`, and return its id. None is the empty tree."""
+    listed = (await change.git.read(location, "ls-tree", "-z", tree)).stdout if tree else b""
+    entries = {name: header for header, _, name in (r.partition("\t") for r in records(listed))}
+    blobs_by_folder: dict[str, dict[str, str]] = {}
     for path, blob in blobs.items():
         name, _, rest = path.partition("/")
         if rest:
-            inner.setdefault(name, {})[rest] = blob
+            blobs_by_folder.setdefault(name, {})[rest] = blob
         else:
             mode = "100755" if entries.get(name, "").startswith("100755") else "100644"
             entries[name] = f"{mode} blob {blob}"
 
-    async def rewrite(name: str) -> None:
-        _, kind, old = entries[name].split() if name in entries else (None, "tree", None)
-        if kind != "tree":
-            raise InTheWay(name)
-        entries[name] = f"040000 tree {await _tree_with(change, where, old, inner[name])}"
+    async def rewrite_folder(name: str) -> None:
+        _, object_type, old_tree = (
+            entries[name].split() if name in entries else (None, "tree", None)
+        )
+        if object_type != "tree":
+            raise PathConflict(name)
+        entries[name] = (
+            f"040000 tree {await _tree_with(change, location, old_tree, blobs_by_folder[name])}"
+        )
 
-    await map_concurrently(rewrite, list(inner))
-    listing = os.fsencode("".join(f"{about}\t{name}\0" for name, about in entries.items()))
-    # A partial clone lacks some of the objects that a tree names.
-    return (await change.git.run(where, "mktree", "-z", "--missing", stdin=listing)).text
+    await map_concurrently(rewrite_folder, list(blobs_by_folder))
+    listing = os.fsencode("".join(f"{header}\t{name}\0" for name, header in entries.items()))
+    # `--missing` is needed because a partial clone lacks some of the objects that a tree names.
+    return (await change.git.run(location, "mktree", "-z", "--missing", stdin=listing)).text

@@ -1,4 +1,8 @@
-"""Puts one file or link in place, whole or not at all. Blocks."""
+"""Puts one file or symbolic link in place, completely or not at all.
+
+An existing file is replaced only if an earlier setup put it there and nobody has edited it.
+Everything here blocks on the file system, so async code calls it in a thread.
+"""
 
 import contextlib
 import fcntl
@@ -11,14 +15,18 @@ from functools import partial
 from worktreed.base.atomic_write import ChangedMeanwhile, replace_atomically
 from worktreed.base.paths import apply_umask
 
-# Whether what is at the destination is what an earlier setup put there, unedited.
+# This callback says whether the destination still holds what an earlier setup put there, unedited.
 IsUntouched = Callable[[], bool]
 
+# This Linux ioctl makes a reflink: a copy that shares its blocks with the original.
 _FICLONE = 0x40049409
 
 
 def make_folders(root: str, directory: str, umask: int) -> None:
-    """Never the root itself: the worktree may have been removed meanwhile."""
+    """Create `directory`, and any missing folders above it, inside `root`.
+
+    `root` itself is never created, because the worktree may have been removed in the meantime.
+    """
     for name in filter(None, directory.split("/")):
         with contextlib.suppress(FileExistsError):
             os.mkdir(root := f"{root}/{name}")
@@ -45,25 +53,28 @@ def put_link(target: str, destination: str, is_untouched: IsUntouched) -> None:
 
 
 def put_copy(source: str, destination: str, is_untouched: IsUntouched) -> None:
-    """The copy has the source's mode and times, and shares its blocks where the disk allows."""
+    """Copy a file with its mode and times, as a reflink where the file system supports that."""
 
     def create(staged: str) -> None:
         # The file may hold a secret, so the copy is private until it has the source's mode.
-        with open(source, "rb") as old, open(staged, "xb", opener=_private) as new:
-            seen, cloned = os.fstat(old.fileno()), _clone(old.fileno(), new.fileno())
-        if not cloned:
+        with open(source, "rb") as old, open(staged, "xb", opener=_open_private) as new:
+            source_stat, reflinked = (
+                os.fstat(old.fileno()),
+                _try_reflink(old.fileno(), new.fileno()),
+            )
+        if not reflinked:
             shutil.copyfile(source, staged)
-        os.chmod(staged, seen.st_mode & 0o777)
-        os.utime(staged, ns=(seen.st_atime_ns, seen.st_mtime_ns))
+        os.chmod(staged, source_stat.st_mode & 0o777)
+        os.utime(staged, ns=(source_stat.st_atime_ns, source_stat.st_mtime_ns))
 
     _replace_untouched(destination, create, is_untouched)
 
 
-def _private(path: str, flags: int) -> int:
+def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def _clone(source: int, destination: int) -> bool:
+def _try_reflink(source: int, destination: int) -> bool:
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
             fcntl.ioctl(destination, _FICLONE, source)

@@ -1,12 +1,19 @@
-"""`create` and `setup`, as far as they furnish a worktree."""
+"""Connects setup to the `create` and `setup` commands.
+
+Setup gives a worktree its assets (untracked files such as `.env`), its dependencies and its direnv
+configuration. The functions here gather what setup needs, for a new worktree or an existing one. A
+`create` without setup still copies the files that `.worktreeinclude` names.
+"""
 
 import os
 from dataclasses import replace
+from typing import Annotated
 
 import msgspec
 
 from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import together
+from worktreed.base.wire import about
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change import ChangeContext
@@ -14,7 +21,7 @@ from worktreed.lifecycle.create import CreatedWorktree, create
 from worktreed.lifecycle.create_request import CreateRequest
 from worktreed.provision.assets import PlacedAsset, place_assets
 from worktreed.provision.inventory import take_inventory
-from worktreed.provision.job import Job
+from worktreed.provision.job import SetupJob
 from worktreed.provision.plan import Plan, included_assets, make_plan
 from worktreed.provision.port_adoption import adopt
 from worktreed.provision.setup import SetupResult, prepare, set_up
@@ -25,78 +32,103 @@ from worktreed.worktrees import settings
 
 
 class CreateResult(CreatedWorktree):
-    # What `.worktreeinclude` names. With setup, that has them among its assets.
-    included: list[PlacedAsset]
-    setup: SetupResult | None
+    """A newly created worktree, and what was put into it."""
+
+    included: Annotated[
+        list[PlacedAsset],
+        about(
+            "These are the files that `.worktreeinclude` names. The list is empty if setup ran, "
+            "because they are then in `setup.assets`."
+        ),
+    ]
+    setup: Annotated[
+        SetupResult | None, about("This says what setup did. It is null if setup did not run.")
+    ]
 
 
 async def create_and_set_up(
-    change: ChangeContext, order: CreateRequest, *, setup: bool | None, install: bool
+    change: ChangeContext, request: CreateRequest, *, setup: bool | None, install: bool
 ) -> CreateResult:
+    """Create a worktree, and set it up if asked. If `setup` is None, `worktreed.setup` decides."""
     config, worktrees = await together(change.repo.config, change.repo.worktrees)
     included: list[PlacedAsset] = []
     result = None
     if settings.SETUP.read(config) if setup is None else setup:
-        origin = await read_source_checkout(change.repo, config, worktrees)
-        await try_out(change, origin, None)
-        order = replace(order, setup=SetupOptions("tracked"))
-        created, job, plan = await create_for_setup(change, origin, order)
+        source_checkout = await read_source_checkout(change.repo, config, worktrees)
+        await validate_config(change, source_checkout, None)
+        request = replace(request, setup=SetupOptions("tracked"))
+        created, job, plan = await create_for_setup(change, source_checkout, request)
         result = await set_up_created(job, plan, install=install)
     elif worktrees[0].bare or os.path.lexists(f"{worktrees[0].path}/{INCLUDE_NAME}"):
-        origin = await read_source_checkout(change.repo, config, worktrees)
+        source_checkout = await read_source_checkout(change.repo, config, worktrees)
 
-        async def copy(location: Location) -> None:
-            if origin.included:
-                job = Job(change, origin, await take_inventory(change.git, location))
-                included.extend(await place_assets(job, included_assets(origin)))
+        async def copy_included(location: Location) -> None:
+            if source_checkout.included:
+                job = SetupJob(change, source_checkout, await take_inventory(change.git, location))
+                included.extend(await place_assets(job, included_assets(source_checkout)))
 
-        created = await create(change, order, copy)
+        created = await create(change, request, copy_included)
     else:
-        created = await create(change, order)
+        created = await create(change, request)
     return CreateResult(**msgspec.structs.asdict(created), included=included, setup=result)
 
 
-async def try_out(
-    change: ChangeContext, origin: SourceCheckout, assets_path: str | None
+async def validate_config(
+    change: ChangeContext, source_checkout: SourceCheckout, assets_path: str | None
 ) -> Plan | None:
-    """Refuses what is wrong with the main checkout's configs, before anything is made."""
-    return await make_plan(change.git, origin, origin.files, assets_path) if origin.files else None
+    """Raise if the source checkout's configs are wrong, before anything has been created.
+
+    Return the plan that those configs give, or None if there is no source checkout.
+    """
+    return (
+        await make_plan(change.git, source_checkout, source_checkout.files, assets_path)
+        if source_checkout.files
+        else None
+    )
 
 
 async def create_for_setup(
-    change: ChangeContext, origin: SourceCheckout, order: CreateRequest
-) -> tuple[CreatedWorktree, Job, Plan]:
-    """The branch may have configs of its own. If one is wrong, the create is undone."""
+    change: ChangeContext, source_checkout: SourceCheckout, request: CreateRequest
+) -> tuple[CreatedWorktree, SetupJob, Plan]:
+    """Create the worktree and plan its setup.
+
+    The branch may have configs of its own. If one of them is wrong, the create is undone.
+    """
     prepared = []
 
-    async def look(location: Location) -> None:
-        assets_path = order.setup.assets_path if order.setup else None
-        prepared.append(await prepare(change, origin, location, assets_path))
+    async def plan_setup(location: Location) -> None:
+        assets_path = request.setup.assets_path if request.setup else None
+        prepared.append(await prepare(change, source_checkout, location, assets_path))
 
-    created = await create(change, order, look)
+    created = await create(change, request, plan_setup)
     return created, *prepared[0]
 
 
-async def set_up_created(job: Job, plan: Plan, *, install: bool) -> SetupResult:
+async def set_up_created(job: SetupJob, plan: Plan, *, install: bool) -> SetupResult:
+    """Set up the worktree that `create_for_setup` has just made."""
     repo = job.change.repo
     worktrees, records = await together(repo.worktrees, lambda: records_of(repo))
-    worktree = next((w for w in worktrees if w.git_dir == job.tree.location.git_dir), None)
+    worktree = next((w for w in worktrees if w.git_dir == job.files.location.git_dir), None)
     if worktree is None:
-        raise Failure(Code.NOT_FOUND, f"{job.root} was removed at once", "see `worktreectl undo`")
+        message = f"{job.root} was removed before it could be set up"
+        raise Failure(Code.NOT_FOUND, message, "`worktreectl undo` may bring it back")
     return await set_up(job, plan, worktree, records.get(worktree.token or ""), install=install)
 
 
 async def set_up_existing(
     change: ChangeContext, worktree: Worktree, *, install: bool
 ) -> SetupResult:
+    """Set up an existing worktree, or resume its setup, with its original assets folder."""
     repo = change.repo
     if (location := await repo.checkout_of(worktree)) is None:
         message = f"there is no checkout at {worktree.path}"
-        raise Failure(Code.NOT_FOUND, message, "`worktreectl list` says what became of it")
+        raise Failure(
+            Code.NOT_FOUND, message, "run `worktreectl list` to see the state of that worktree"
+        )
     record = (await records_of(repo)).get(worktree.token or "")
     assets_path = record.setup.assets_path if record and record.setup else None
-    origin = await read_source_checkout(repo, *await together(repo.config, repo.worktrees))
-    job, plan = await prepare(change, origin, location, assets_path)
+    source_checkout = await read_source_checkout(repo, *await together(repo.config, repo.worktrees))
+    job, plan = await prepare(change, source_checkout, location, assets_path)
     if record is None and not worktree.is_main:
         worktree, record = await adopt(change, worktree)
     return await set_up(job, plan, worktree, record, install=install)

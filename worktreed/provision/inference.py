@@ -1,4 +1,10 @@
-"""What a project with no config probably needs."""
+"""Guesses the assets and the environments of a project whose config does not list them.
+
+An asset is an untracked file or folder that each worktree needs: local settings such as `.env` are
+copied, and large folders such as `data` are linked. Assets are looked for in a sibling folder
+beside the repository, and among the source checkout's ignored files. An environment is a folder
+with dependencies to install, and is recognised by a file such as `package.json`.
+"""
 
 import fnmatch
 import os
@@ -8,24 +14,27 @@ from worktreed.base.paths import beneath, names_in, upward
 from worktreed.git.index import TrackedPaths, ignored_among
 from worktreed.git.runner import Git
 from worktreed.provision.config import ProjectType
-from worktreed.provision.inventory import Inventory, in_order, is_live
-from worktreed.provision.projects import MARKERS, is_left_out_crate, workspace_of
+from worktreed.provision.inventory import Inventory, is_sample, shallowest_first
+from worktreed.provision.projects import MARKER_FILES, is_excluded_crate, workspace_of
 
 MAX_ENVIRONMENTS = 32
 
-_SHARED = frozenset("data inputs fixtures models weights cache".split())
+_SHARED_FOLDER_NAMES = frozenset("data inputs fixtures models weights cache".split())
 _PLACEHOLDERS = (".gitkeep", ".keep", ".gitignore", "readme")
-_LITTER = ("__pycache__", ".pyc", ".DS_Store")
-_OTHER_PEOPLES = frozenset("node_modules vendor third_party testdata .venv".split())
-_SIBLING_DEPTH = 3
+_JUNK_SUFFIXES = ("__pycache__", ".pyc", ".DS_Store")
+_THIRD_PARTY_FOLDERS = frozenset("node_modules vendor third_party testdata .venv".split())
+_MAX_SIBLING_DEPTH = 3
 
 
-def _is_local_file(name: str) -> bool:
+def _is_local_settings_file(name: str) -> bool:
     return name in (".env", ".env.local") or fnmatch.fnmatchcase(name, "config*.local*")
 
 
-def sibling_assets(project: str) -> str | None:
-    """Blocks."""
+def find_sibling_folder(project: str) -> str | None:
+    """Return the folder of assets beside the repository, such as `../shop-assets`, or None.
+
+    This function blocks on the file system.
+    """
     parent, name = os.path.split(project)
     candidates = (
         f"{parent}/{folder}" for folder in (f"{name}-assets", "assets", f".{name}-assets")
@@ -34,72 +43,95 @@ def sibling_assets(project: str) -> str | None:
 
 
 def assets_in(sibling: str, directory: str = "") -> Iterator[tuple[str, bool]]:
-    """Each path, and whether it is to be linked. Blocks."""
-    here = beneath(sibling, directory)
-    for name in names_in(here) if os.access(here, os.R_OK | os.X_OK) else ():
+    """Yield each asset's path in the sibling folder, with True to link it or False to copy it.
+
+    This function blocks on the file system.
+    """
+    folder = beneath(sibling, directory)
+    for name in names_in(folder) if os.access(folder, os.R_OK | os.X_OK) else ():
         path = beneath(directory, name)
-        if not os.path.isdir(f"{here}/{name}"):
-            if _is_local_file(name):
+        if not os.path.isdir(f"{folder}/{name}"):
+            if _is_local_settings_file(name):
                 yield path, False
-        elif name in _SHARED:
+        elif name in _SHARED_FOLDER_NAMES:
             yield path, True
-        elif path.count("/") < _SIBLING_DEPTH and name not in (".git", *_OTHER_PEOPLES):
+        elif path.count("/") < _MAX_SIBLING_DEPTH and name not in (".git", *_THIRD_PARTY_FOLDERS):
             yield from assets_in(sibling, path)
 
 
-async def ignored_assets(git: Git, main: Inventory) -> list[tuple[str, bool]]:
-    """Each path, and whether it is to be linked."""
+async def ignored_assets(git: Git, checkout: Inventory) -> list[tuple[str, bool]]:
+    """Return each ignored path that is an asset, with True to link it or False to copy it."""
     found: dict[str, bool] = {}
-    holders = set()
-    for entry in main.ignored:
+    candidates = set()
+    for entry in checkout.ignored:
         path = entry.rstrip("/")
         parent, _, name = path.rpartition("/")
-        if _is_shared(main.root, path):
+        if _is_shared_folder(checkout.root, path):
             found[path] = True
-        elif _is_local_file(name) and path == entry:
+        elif _is_local_settings_file(name) and path == entry:
             found[path] = False
-        elif not name.endswith(_LITTER):
-            holders.add(next((up for up in upward(parent) if _is_shared(main.root, up)), ""))
-    holders.discard("")
-    # A folder of source code may well be called `models`, and hold something generated.
-    by_rule = await ignored_among(git, main.location, [f"{f}/any" for f in holders], TrackedPaths())
-    for folder in holders:
-        names = [os.path.basename(path).lower() for path in main.tracked_beneath(folder)]
-        is_held_open = names and all(name.startswith(_PLACEHOLDERS) for name in names)
-        if f"{folder}/any" in by_rule or is_held_open:
+        elif not name.endswith(_JUNK_SUFFIXES):
+            candidates.add(
+                next((up for up in upward(parent) if _is_shared_folder(checkout.root, up)), "")
+            )
+    candidates.discard("")
+    # A folder of source code may well be called `models` and hold a generated file. So a folder
+    # that merely contains ignored files is linked only if a rule would ignore any new file in it,
+    # or if its only tracked files are placeholders such as `.gitkeep`.
+    ignored_probes = await ignored_among(
+        git, checkout.location, [f"{f}/any" for f in candidates], TrackedPaths()
+    )
+    for folder in candidates:
+        names = [os.path.basename(path).lower() for path in checkout.tracked_beneath(folder)]
+        has_only_placeholders = names and all(name.startswith(_PLACEHOLDERS) for name in names)
+        if f"{folder}/any" in ignored_probes or has_only_placeholders:
             found[folder] = True
-    return [(path, found[path]) for path in in_order(found)]
+    return [(path, found[path]) for path in shallowest_first(found)]
 
 
-def _is_shared(root: str, path: str) -> bool:
-    """Not a tool's own, such as `.yarn/cache` or `tmp/cache`, which it prunes or compiles into."""
+def _is_shared_folder(root: str, path: str) -> bool:
+    """Return whether `path` is a folder of data that all worktrees can share through a link.
+
+    A tool's own folder, such as `.yarn/cache` or `tmp/cache`, is not shared, because the tool
+    prunes it or compiles into it.
+    """
     parent, _, name = path.rpartition("/")
     return (
-        name in _SHARED
-        and not any(part[:1] == "." or part in _OTHER_PEOPLES for part in parent.split("/"))
+        name in _SHARED_FOLDER_NAMES
+        and not any(part[:1] == "." or part in _THIRD_PARTY_FOLDERS for part in parent.split("/"))
         and os.path.isdir(f"{root}/{path}")
-        and (name != "cache" or not parent or bool(kinds_in(f"{root}/{parent}")))
+        and (name != "cache" or not parent or bool(project_types_in(f"{root}/{parent}")))
     )
 
 
-def kinds_in(directory: str) -> list[ProjectType]:
-    """Blocks."""
-    found = (kind for name, kind in MARKERS.items() if os.path.isfile(f"{directory}/{name}"))
+def project_types_in(directory: str) -> list[ProjectType]:
+    """Return the project types whose marker files, such as `go.mod`, are in `directory`.
+
+    This function blocks on the file system.
+    """
+    found = (
+        project_type
+        for name, project_type in MARKER_FILES.items()
+        if os.path.isfile(f"{directory}/{name}")
+    )
     return list(dict.fromkeys(found))
 
 
 def projects_in(checkout: Inventory) -> list[tuple[str, ProjectType]]:
-    """A workspace stands for its members. Blocks."""
-    markers = (path for path in checkout.named(*MARKERS) if path not in checkout.ignored)
+    """Return the folder and the type of each project in the checkout.
+
+    A workspace is listed in place of its members. This function blocks on the file system.
+    """
+    markers = (path for path in checkout.named(*MARKER_FILES) if path not in checkout.ignored)
     directories = {
         os.path.dirname(path)
         for path in markers
-        if is_live(path) and _OTHER_PEOPLES.isdisjoint(path.split("/"))
+        if not is_sample(path) and _THIRD_PARTY_FOLDERS.isdisjoint(path.split("/"))
     }
     return [
-        (directory, kind)
-        for directory in in_order(directories)
-        for kind in kinds_in(beneath(checkout.root, directory))
-        if workspace_of(checkout.root, directory, kind) == directory
-        and not (kind is ProjectType.RUST and is_left_out_crate(checkout.root, directory))
+        (directory, project_type)
+        for directory in shallowest_first(directories)
+        for project_type in project_types_in(beneath(checkout.root, directory))
+        if workspace_of(checkout.root, directory, project_type) == directory
+        and not (project_type is ProjectType.RUST and is_excluded_crate(checkout.root, directory))
     ]

@@ -1,17 +1,22 @@
-"""Writes a first `.worktree.yml`, which says what inference would have done."""
+"""Writes a project's first `.worktree.yml`, for `worktreectl init`.
+
+The file lists the assets (untracked files to link or copy) and the environments (folders with
+dependencies to install) that setup would have inferred without a config.
+"""
 
 import json
 import os
 import re
+from typing import Annotated
 
 from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.paths import apply_umask, upward
 from worktreed.base.tasks import finish_in_thread
 from worktreed.base.text import printable
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.git.runner import Git
 from worktreed.provision.config import CONFIG_NAME
-from worktreed.provision.plan import How, Plan, infer_plan
+from worktreed.provision.plan import PlacementMethod, Plan, infer_plan
 from worktreed.provision.source_checkout import SourceCheckout
 
 _NEEDS_NO_QUOTES = re.compile(
@@ -20,60 +25,69 @@ _NEEDS_NO_QUOTES = re.compile(
 
 
 class InitResult(Model):
-    path: str
-    content: str
-    written: bool
-    warnings: list[str]
+    """The `.worktree.yml` that `init` wrote, or would write."""
+
+    path: Annotated[str, about("The config file has this absolute path.")]
+    content: Annotated[str, about("This is the text of the config file.")]
+    written: Annotated[
+        bool, about("This is true if the file was written, and false for a dry run.")
+    ]
+    warnings: Annotated[
+        list[str],
+        about("These messages tell a person about problems that did not stop the command."),
+    ]
 
 
 async def write_initial_config(
-    git: Git, origin: SourceCheckout, *, dry_run: bool = False
+    git: Git, source_checkout: SourceCheckout, *, dry_run: bool = False
 ) -> InitResult:
-    if origin.files is None:
+    if source_checkout.files is None:
         raise operational(
-            "this bare repository has no checkout of its default branch to look at",
+            "this bare repository has no checkout of its default branch to infer a config from",
             "add one with `git worktree add`",
         )
-    path = f"{origin.directory}/{CONFIG_NAME}"
-    plan = await infer_plan(git, origin, origin.files)
+    path = f"{source_checkout.directory}/{CONFIG_NAME}"
+    plan = await infer_plan(git, source_checkout, source_checkout.files)
     content = _render(plan)
     if not dry_run:
-        await finish_in_thread(_create, path, content, git.umask)
+        await finish_in_thread(_create_file, path, content, git.umask)
     return InitResult(path, content, not dry_run, plan.warnings)
 
 
-def _create(path: str, content: str, umask: int) -> None:
+def _create_file(path: str, content: str, umask: int) -> None:
     try:
         with open(path, "x", encoding="utf-8") as file:
             file.write(content)
     except FileExistsError:
-        hint = "edit it; `worktreectl init --dry-run` prints what inference finds now"
+        hint = "edit that file; `worktreectl init --dry-run` prints what a new one would contain"
         raise Failure(Code.CONFIG_EXISTS, f"{path} already exists", hint) from None
     apply_umask(path, 0o666, umask)
 
 
-def _scalar(text: str) -> str:
-    # A JSON string is a YAML string too, if no character is split into a pair of escapes.
+def _yaml_scalar(text: str) -> str:
     if _NEEDS_NO_QUOTES.fullmatch(text):
         return text
+    # A JSON string is also a valid YAML string, provided that no character is split into a pair
+    # of surrogate escapes.
     return json.dumps(text, ensure_ascii=text != printable(text))
 
 
 def _render(plan: Plan) -> str:
-    def listed(indent: str, key: str, items: list[str]) -> list[str]:
+    def yaml_list(indent: str, key: str, items: list[str]) -> list[str]:
         head = f"{indent}{key}:" + ("" if items else " []")
         return [head, *(f"{indent}  - {item}" for item in items)]
 
-    ways: dict[str, How] = {}
+    method_by_path: dict[str, PlacementMethod] = {}
     for asset in plan.assets:
-        if ways.keys().isdisjoint(upward(asset.path)):
-            ways[asset.path] = asset.how
+        if method_by_path.keys().isdisjoint(upward(asset.path)):
+            method_by_path[asset.path] = asset.method
     links, copies = (
-        [_scalar(path) for path in ways if ways[path] is how] for how in (How.LINK, How.COPY)
+        [_yaml_scalar(path) for path in method_by_path if method_by_path[path] is method]
+        for method in (PlacementMethod.LINK, PlacementMethod.COPY)
     )
     projects = [
-        f"path: {_scalar(directory or os.curdir)}\n    type: {kind}"
-        for directory, kind in plan.environments
+        f"path: {_yaml_scalar(directory or os.curdir)}\n    type: {project_type}"
+        for directory, project_type in plan.environments
     ]
     lines = [
         "# What `worktreectl setup` gives each worktree. Paths count from this folder.",
@@ -81,10 +95,10 @@ def _render(plan: Plan) -> str:
         "  # Left empty: an assets folder beside the repository, then the main checkout.",
         "  source:",
         "  # Shared by all worktrees.",
-        *listed("  ", "symlink", links),
+        *yaml_list("  ", "symlink", links),
         "  # Each worktree gets its own.",
-        *listed("  ", "copy", copies),
+        *yaml_list("  ", "copy", copies),
         "# Types: python, node, rust, go, ruby. Without this key, they are found anew each time.",
-        *(listed("", "environments", projects) if projects else ["environments:"]),
+        *(yaml_list("", "environments", projects) if projects else ["environments:"]),
     ]
     return "\n".join(lines) + "\n"

@@ -1,4 +1,9 @@
-"""Installs a worktree's environments side by side, each with a deadline."""
+"""Installs the dependencies of a worktree's environments in parallel, each with a timeout.
+
+An environment is one project folder of one type, such as Python or Node. `toolchains.py` chooses
+the commands, and this module runs them. It also puts back a lock file that an installer changed,
+and makes git ignore what the installers leave behind.
+"""
 
 import contextlib
 import hashlib
@@ -19,45 +24,53 @@ from worktreed.base.programs import find_program, run_program
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread
 from worktreed.base.text import shell_word, some_of
 from worktreed.provision.config import ProjectType
-from worktreed.provision.inference import kinds_in
+from worktreed.provision.inference import project_types_in
 from worktreed.provision.inventory import untracked_files
-from worktreed.provision.job import Job
-from worktreed.provision.projects import MARKERS
+from worktreed.provision.job import SetupJob
+from worktreed.provision.projects import MARKER_FILES
 from worktreed.provision.reports import Environment, Reports
 from worktreed.provision.toolchains import (
-    OUTPUTS,
+    PACKAGE_FOLDERS,
     REQUIREMENTS,
     VENV,
-    Recipe,
+    InstallCommands,
+    install_commands_for,
     lock_files,
-    locks_it_makes,
-    recipe_for,
+    lock_files_created_by,
 )
 
+# This matches a path up to the end of the first file or folder that installers are known to create.
 _ARTEFACT = re.compile(
     r"(.*?/)??([^/]+\.egg-info|__pycache__|node_modules|\.venv|\.bundle|vendor/bundle"
     r"|\.yarn/(cache|unplugged|install-state\.gz)|\.pnp\.[^/]+)(?=/|$)"
 )
 
 
-def environments_for(root: str, targets: list[tuple[str, ProjectType]]) -> list[Environment]:
+def environments_for(root: str, projects: list[tuple[str, ProjectType]]) -> list[Environment]:
+    """Return an `Environment` for each folder and type, with a numbered id such as `01-api`."""
+
     def slug(directory: str) -> str:
         return re.sub(r"[^A-Za-z0-9_]+", "-", directory).strip("-")[:60]
 
     return [
-        Environment(f"{number:02}-{slug(directory) or 'root'}", kind, beneath(root, directory))
-        for number, (directory, kind) in enumerate(targets, 1)
+        Environment(
+            f"{number:02}-{slug(directory) or 'root'}", project_type, beneath(root, directory)
+        )
+        for number, (directory, project_type) in enumerate(projects, 1)
     ]
 
 
 async def run_logged(
-    job: Job, argv: list[str], cwd: str, env: dict[str, str], log: str, *, since: float
+    job: SetupJob, argv: list[str], cwd: str, env: dict[str, str], log_path: str, *, since: float
 ) -> str:
-    """Returns how it failed, or nothing. The deadline counts from `since`."""
+    """Run a program with its output appended to `log_path`. Return how it failed, or else "".
+
+    The install timeout counts from `since`, a time on anyio's clock.
+    """
     limit = job.change.git.tuning.install_timeout
     timeout = since + limit - anyio.current_time()
     try:
-        with await finish_in_thread(open, log, "ab") as output:
+        with await finish_in_thread(open, log_path, "ab") as output:
             done = await run_program(
                 argv, cwd=cwd, env=env, timeout=timeout, umask=job.umask, output=output
             )
@@ -68,196 +81,247 @@ async def run_logged(
     return f"failed with exit status {done.status}" if done.status else ""
 
 
-class Wave:
-    """A failure stops no other install, so that there is less left to resume."""
+class ParallelInstaller:
+    """Installs one worktree's environments, and stores each outcome in its `Environment`.
 
-    def __init__(self, job: Job, reports: Reports, environments: list[Environment]) -> None:
+    A failure stops no other install, so that a resumed setup has less left to do.
+    """
+
+    def __init__(self, job: SetupJob, reports: Reports, environments: list[Environment]) -> None:
         self._job, self._reports, self._environments = job, reports, environments
         self._running: list[str] = []
-        self._ended = 0
-        self._done: dict[str, str] = {}
-        # The members of a workspace share its lock file and, for node, its install.
-        self._turns: dict[tuple[str, ProjectType], anyio.Lock] = defaultdict(anyio.Lock)
-        self._installed: dict[tuple[str, ProjectType], str] = {}
+        self._ended_count = 0
+        # This maps the id of each finished install to its fingerprint. A resumed setup skips an
+        # install whose fingerprint has not changed.
+        self._fingerprints: dict[str, str] = {}
+        # The members of a workspace install one at a time, because they share its lock file and,
+        # for Node, the installed packages.
+        self._workspace_locks: dict[tuple[str, ProjectType], anyio.Lock] = defaultdict(anyio.Lock)
+        self._installer_ids: dict[tuple[str, ProjectType], str] = {}
 
     async def run(self) -> None:
         job = self._job
-        self._done = await finish_in_thread(self._reports.begin)
-        outputs = (await read_in_thread(self._output_to_hide, each) for each in self._environments)
-        await job.hide([output async for output in outputs if output], installed=True)
+        self._fingerprints = await finish_in_thread(self._reports.begin)
+        outputs = (
+            await read_in_thread(self._package_folder_to_ignore, each)
+            for each in self._environments
+        )
+        await job.ignore([output async for output in outputs if output], installed=True)
         try:
-            at_once = job.change.git.tuning.install_jobs
-            await map_concurrently(self._install, self._environments, at_once)
+            max_parallel = job.change.git.tuning.install_jobs
+            await map_concurrently(self._install, self._environments, max_parallel)
         finally:
             with anyio.CancelScope(shield=True):
-                await self._hide_artefacts()
+                await self._ignore_artefacts()
 
-    def _output_to_hide(self, environment: Environment) -> str | None:
-        if environment.type not in OUTPUTS:
+    def _package_folder_to_ignore(self, environment: Environment) -> str | None:
+        """Return the folder that the install fills, such as `.venv/`, if git should ignore it."""
+        if environment.type not in PACKAGE_FOLDERS:
             return None
-        output = f"{environment.target}/{OUTPUTS[environment.type]}"
+        output = f"{environment.target}/{PACKAGE_FOLDERS[environment.type]}"
         path = self._relative(output)
-        return (
-            None if os.path.islink(output) or self._job.tree.tracked_beneath(path) else f"{path}/"
-        )
+        if os.path.islink(output) or self._job.files.tracked_beneath(path):
+            return None
+        return f"{path}/"
 
     def _relative(self, path: str) -> str:
         return path[len(self._job.root) + 1 :]
 
     async def _install(self, environment: Environment) -> None:
-        job, id, kind = self._job, environment.worker_id, environment.type
-        if kind is ProjectType.PYTHON:
-            await self._set_aside_borrowed_venv(environment.target)
-        recipe = await read_in_thread(
-            recipe_for, job.root, self._relative(environment.target), kind, job.search_path
+        job, worker_id, project_type = self._job, environment.worker_id, environment.type
+        if project_type is ProjectType.PYTHON:
+            await self._move_copied_venv_aside(environment.target)
+        commands = await read_in_thread(
+            install_commands_for,
+            job.root,
+            self._relative(environment.target),
+            project_type,
+            job.search_path,
         )
-        async with self._turns[recipe.workspace, kind]:
-            self._running.append(id)
+        async with self._workspace_locks[commands.workspace, project_type]:
+            self._running.append(worker_id)
             self._show_activity()
             try:
-                await self._attempt(environment, recipe)
+                await self._install_if_needed(environment, commands)
             finally:
-                self._running.remove(id)
-                self._ended += 1
+                self._running.remove(worker_id)
+                self._ended_count += 1
                 self._show_activity()
-        await finish_in_thread(self._reports.write, environment, recipe.steps)
+        await finish_in_thread(self._reports.write, environment, commands.steps)
         if environment.status == "success":
-            self._done[id] = await read_in_thread(self._fingerprint, environment, recipe)
-            self._reports.note_done(self._done)
+            self._fingerprints[worker_id] = await read_in_thread(
+                self._fingerprint, environment, commands
+            )
+            self._reports.save_fingerprints(self._fingerprints)
         elif environment.status == "warn":
-            job.change.warn(f"{id}: {environment.summary}")
-        await job.change.progress(f"{id}: {environment.status}")
+            job.change.warn(f"{worker_id}: {environment.summary}")
+        await job.change.progress(f"{worker_id}: {environment.status}")
 
     def _show_activity(self) -> None:
-        count = f"{self._ended}/{len(self._environments)}"
+        count = f"{self._ended_count}/{len(self._environments)}"
         self._job.change.activity(f"Installing ({count} done): {', '.join(self._running)}")
 
-    async def _attempt(self, environment: Environment, recipe: Recipe) -> None:
-        id, place = environment.worker_id, (recipe.directory, environment.type)
-        if obstacle := await read_in_thread(self._obstacle, environment, recipe):
+    async def _install_if_needed(self, environment: Environment, commands: InstallCommands) -> None:
+        worker_id, install_key = environment.worker_id, (commands.directory, environment.type)
+        if obstacle := await read_in_thread(self._obstacle, environment, commands):
             environment.status, environment.summary = "warn", obstacle
             return
         environment.status = "success"
-        if self._done.pop(id, None) == await read_in_thread(self._fingerprint, environment, recipe):
+        previous = self._fingerprints.pop(worker_id, None)
+        if previous == await read_in_thread(self._fingerprint, environment, commands):
             environment.summary = "already installed, by the setup that this one resumes"
-        elif place in self._installed:
-            environment.summary = f"installed with its workspace, by {self._installed[place]}"
+        elif install_key in self._installer_ids:
+            environment.summary = (
+                f"installed with its workspace, by {self._installer_ids[install_key]}"
+            )
         else:
-            self._reports.note_done(self._done)
-            before = await read_in_thread(_contents, lock_files(recipe, environment.type))
-            expected = locks_it_makes(recipe, environment.type)
+            self._reports.save_fingerprints(self._fingerprints)
+            before = await read_in_thread(_read_files, lock_files(commands, environment.type))
+            expected = lock_files_created_by(commands, environment.type)
             try:
-                await self._run_steps(environment, recipe)
+                await self._run_steps(environment, commands)
             finally:
                 with anyio.CancelScope(shield=True):
-                    await finish_in_thread(self._restore_locks, id, before, expected)
+                    await finish_in_thread(self._restore_lock_files, worker_id, before, expected)
         if environment.status == "success":
-            self._installed.setdefault(place, id)
+            self._installer_ids.setdefault(install_key, worker_id)
 
-    async def _run_steps(self, environment: Environment, recipe: Recipe) -> None:
-        job, began = self._job, anyio.current_time()
-        env = {**job.env_in(recipe.directory), **recipe.env}
-        log = await finish_in_thread(self._reports.log_path, environment.worker_id)
-        for step in recipe.steps:
+    async def _run_steps(self, environment: Environment, commands: InstallCommands) -> None:
+        job, started_at = self._job, anyio.current_time()
+        env = {**job.env_in(commands.directory), **commands.env}
+        log_path = await finish_in_thread(self._reports.log_path, environment.worker_id)
+        for step in commands.steps:
             await job.change.progress(f"{environment.worker_id}: {shlex.join(step)}")
             argv = [find_program(step[0], job.search_path) or step[0], *step[1:]]
             if "/" in step[0]:
-                argv[0] = f"{recipe.directory}/{step[0]}"
-            if cause := await run_logged(job, argv, recipe.directory, env, log, since=began):
+                argv[0] = f"{commands.directory}/{step[0]}"
+            cause = await run_logged(job, argv, commands.directory, env, log_path, since=started_at)
+            if cause:
                 environment.status, environment.summary = "fail", f"`{shlex.join(step)}` {cause}"
                 return
-        took = f"in {anyio.current_time() - began:.1f} s"
-        last = recipe.steps[-1] if recipe.steps else None
+        took = f"in {anyio.current_time() - started_at:.1f} s"
+        last = commands.steps[-1] if commands.steps else None
         environment.summary = f"ran `{shlex.join(last)}` {took}" if last else "nothing to install"
 
-    def _obstacle(self, environment: Environment, recipe: Recipe) -> str | None:
-        kind = environment.type
-        if kind is not ProjectType.PYTHON and kind not in kinds_in(environment.target):
-            marker = next(name for name in MARKERS if MARKERS[name] is kind)
+    def _obstacle(self, environment: Environment, commands: InstallCommands) -> str | None:
+        """Return why the environment cannot be installed, or None if it can."""
+        project_type = environment.type
+        needs_marker = project_type is not ProjectType.PYTHON
+        if needs_marker and project_type not in project_types_in(environment.target):
+            marker = next(name for name in MARKER_FILES if MARKER_FILES[name] is project_type)
             return f"nothing was installed: there is no {marker}"
-        if kind in OUTPUTS:
-            output = f"{recipe.directory}/{OUTPUTS[kind]}"
-            for folder in (output, *self._outputs_of_members(recipe, kind)):
+        if project_type in PACKAGE_FOLDERS:
+            output = f"{commands.directory}/{PACKAGE_FOLDERS[project_type]}"
+            for folder in (output, *self._package_folders_of_members(commands, project_type)):
                 if not is_within(os.path.realpath(folder), self._job.root):
                     link = self._relative(folder)
                     return f"nothing was installed: {link} is a link out of the worktree"
-            if self._job.tree.tracked_beneath(self._relative(output)):
-                return f"nothing was installed: {OUTPUTS[kind]} holds tracked files"
-        for program in (step[0] for step in recipe.steps if "/" not in step[0]):
+            if self._job.files.tracked_beneath(self._relative(output)):
+                return f"nothing was installed: {PACKAGE_FOLDERS[project_type]} holds tracked files"
+        for program in (step[0] for step in commands.steps if "/" not in step[0]):
             if not find_program(program, self._job.search_path):
-                by_hand = " && ".join(map(shlex.join, recipe.steps))
+                manual_command = " && ".join(map(shlex.join, commands.steps))
                 return (
                     f"{program} is not installed. Install it, then run `worktreectl setup` "
-                    f"again, or: cd {shell_word(recipe.directory)} && {by_hand}"
+                    f"again, or: cd {shell_word(commands.directory)} && {manual_command}"
                 )
         return None
 
-    def _outputs_of_members(self, recipe: Recipe, kind: ProjectType) -> list[str]:
-        """`npm ci` empties each of them."""
-        manifests = self._job.tree.named("package.json") if kind is ProjectType.NODE else []
+    def _package_folders_of_members(
+        self, commands: InstallCommands, project_type: ProjectType
+    ) -> list[str]:
+        """Return the `node_modules` folder of each workspace member. `npm ci` empties them all."""
+        manifests = (
+            self._job.files.named("package.json") if project_type is ProjectType.NODE else []
+        )
         folders = (os.path.dirname(f"{self._job.root}/{path}") for path in manifests)
-        return [f"{each}/{OUTPUTS[kind]}" for each in folders if is_within(each, recipe.directory)]
+        return [
+            f"{each}/{PACKAGE_FOLDERS[project_type]}"
+            for each in folders
+            if is_within(each, commands.directory)
+        ]
 
-    def _fingerprint(self, environment: Environment, recipe: Recipe) -> str:
-        """Differs once there may be something new to install, or the install has been deleted."""
-        manifests = (f"{environment.target}/{name}" for name in (*MARKERS, *REQUIREMENTS))
-        inputs = _contents([*manifests, *lock_files(recipe, environment.type)])
-        output = os.path.exists(f"{recipe.directory}/{OUTPUTS.get(environment.type, '')}")
-        made = os.stat(f"{self._job.root}/.git").st_ctime_ns
-        return hashlib.sha256(ascii((inputs, output, made)).encode()).hexdigest()
+    def _fingerprint(self, environment: Environment, commands: InstallCommands) -> str:
+        """Return a hash that changes when the environment may need installing again.
 
-    def _restore_locks(self, id: str, before: dict[str, bytes | None], expected: list[str]) -> None:
-        """Every installer is told to leave them alone. This is for one that does not.
+        That is so when there may be something new to install, or when the installed packages have
+        been deleted.
+        """
+        manifests = (f"{environment.target}/{name}" for name in (*MARKER_FILES, *REQUIREMENTS))
+        inputs = _read_files([*manifests, *lock_files(commands, environment.type)])
+        output = os.path.exists(f"{commands.directory}/{PACKAGE_FOLDERS.get(environment.type, '')}")
+        dot_git_ctime_ns = os.stat(f"{self._job.root}/.git").st_ctime_ns
+        return hashlib.sha256(ascii((inputs, output, dot_git_ctime_ns)).encode()).hexdigest()
 
-        The change may as well be the user's, so the other version is always saved first.
+    def _restore_lock_files(
+        self, worker_id: str, before: dict[str, bytes | None], expected: list[str]
+    ) -> None:
+        """Undo what the install did to lock files, and warn about each one.
+
+        Every installer is told to leave lock files alone, so this is for an installer that does
+        not. The change might also be the user's, so the changed version is always saved first.
         """
         warn = self._job.change.warn
-        for path, now in _contents(list(before)).items():
+        for path, current in _read_files(list(before)).items():
             name = self._relative(path)
-            if now == (was := before[path]):
+            if current == (original := before[path]):
                 continue
-            if was is None and path not in expected:
-                # It is the user's. `_hide_artefacts` names it among the files that appeared.
+            if original is None and path not in expected:
+                # These commands do not create this lock file, so it is the user's.
+                # `_ignore_artefacts` names it among the files that appeared.
                 continue
-            saved = now is not None and self._reports.save_lock_file(os.path.basename(path), now)
-            replace_if_unchanged(path, now, was, umask=self._job.umask)
-            if was is None:
-                warn(f"{id}: the install made {name}, which was moved to {saved}")
+            saved = None
+            if current is not None:
+                saved = self._reports.save_lock_file(os.path.basename(path), current)
+            replace_if_unchanged(path, current, original, umask=self._job.umask)
+            if original is None:
+                warn(f"{worker_id}: the install made {name}, which was moved to {saved}")
             else:
                 other = f"; that version is in {saved}" if saved else ""
-                warn(f"{id}: the install changed {name}, which was put back{other}")
+                warn(f"{worker_id}: the install changed {name}, which was put back{other}")
 
-    async def _set_aside_borrowed_venv(self, target: str) -> None:
-        """A copied one still activates, and installs into, the one that it was copied from."""
+    async def _move_copied_venv_aside(self, target: str) -> None:
+        """Rename the folder's virtual environment if it was copied from somewhere else.
+
+        Such a copy still activates the original, and installs packages into the original.
+        """
         venv = f"{target}/{VENV}"
-        if await read_in_thread(self._is_borrowed, venv):
+        if await read_in_thread(self._is_copied_venv, venv):
             aside = f"{venv}.copied-{secrets.token_hex(3)}"
-            await self._job.hide([self._relative(aside) + "/"], installed=True)
+            await self._job.ignore([self._relative(aside) + "/"], installed=True)
             await finish_in_thread(move_without_replacing, venv, aside)
             self._job.change.warn(f"{venv} was made for another folder, so it is now {aside}")
 
-    def _is_borrowed(self, venv: str) -> bool:
-        if os.path.islink(venv) or self._job.tree.tracked_beneath(self._relative(venv)):
+    def _is_copied_venv(self, venv: str) -> bool:
+        if os.path.islink(venv) or self._job.files.tracked_beneath(self._relative(venv)):
             return False
-        named = re.findall(r"VIRTUAL_ENV=(['\"]?/.*)", read_text(f"{venv}/bin/activate") or "")
-        unquoted = re.compile(r"['\"\\]").sub
+        venv_paths = re.findall(r"VIRTUAL_ENV=(['\"]?/.*)", read_text(f"{venv}/bin/activate") or "")
+        strip_quotes = re.compile(r"['\"\\]").sub
         is_relocatable = "relocatable = true" in (read_text(f"{venv}/pyvenv.cfg") or "")
-        return bool(named) and not is_relocatable and unquoted("", named[-1]) != unquoted("", venv)
+        return (
+            bool(venv_paths)
+            and not is_relocatable
+            and strip_quotes("", venv_paths[-1]) != strip_quotes("", venv)
+        )
 
-    async def _hide_artefacts(self) -> None:
+    async def _ignore_artefacts(self) -> None:
+        """Make git ignore the installers' known by-products, and warn about any other new file."""
         job = self._job
-        now = await untracked_files(job.change.git, job.tree.location)
-        new = sorted(set(now) - set(job.tree.untracked))
-        known = {path: match[0] for path in new if (match := _ARTEFACT.match(path))}
-        slashed = {name + ("" if name in known else "/") for name in known.values()}
-        await job.hide(sorted(slashed), installed=True)
-        if rest := [path for path in new if path not in known]:
+        untracked = await untracked_files(job.change.git, job.files.location)
+        new = sorted(set(untracked) - set(job.files.untracked))
+        artefact_by_path = {path: match[0] for path in new if (match := _ARTEFACT.match(path))}
+        to_ignore = {
+            name + ("" if name in artefact_by_path else "/") for name in artefact_by_path.values()
+        }
+        await job.ignore(sorted(to_ignore), installed=True)
+        if unknown := [path for path in new if path not in artefact_by_path]:
             job.change.warn(
-                f"these appeared during the installs, and are not ignored: {some_of(rest)}"
+                f"these appeared during the installs, and are not ignored: {some_of(unknown)}"
             )
 
 
-def _contents(paths: list[str]) -> dict[str, bytes | None]:
+def _read_files(paths: list[str]) -> dict[str, bytes | None]:
+    """Return the content of each file by its path, with None where there is no file."""
     found: dict[str, bytes | None] = dict.fromkeys(paths)
     for path in paths:
         with contextlib.suppress(FileNotFoundError, IsADirectoryError):

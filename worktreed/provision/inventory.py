@@ -1,4 +1,4 @@
-"""The files of a checkout, as git sees them."""
+"""Lists the files of a checkout as git sees them: tracked, untracked, ignored and changed."""
 
 import bisect
 import os
@@ -11,17 +11,21 @@ from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
 from worktreed.git.status import read_status
 
-# What lies in these is a sample, and neither a config to obey nor a project to install.
-_NOT_LIVE = frozenset("templates example examples fixture fixtures test tests".split())
+# Files beneath folders with these names are samples. Setup neither obeys a config there nor
+# installs a project there.
+_SAMPLE_FOLDERS = frozenset("templates example examples fixture fixtures test tests".split())
 
 
 @dataclass(frozen=True, slots=True)
 class Inventory:
+    """The files of one checkout at one moment, as paths relative to its root."""
+
     location: Location
-    # Sorted.
+    # This list is sorted, so that it can be searched by bisection.
     tracked: list[str]
     untracked: list[str]
-    # Only where asked for. A folder that is ignored whole ends in a slash.
+    # Only `take_full_inventory` fills these two lists. A folder that is ignored as a whole is one
+    # entry, which ends in a slash.
     ignored: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
 
@@ -30,31 +34,32 @@ class Inventory:
         return self.location.require_root()
 
     def tracks(self, path: str) -> bool:
-        at = bisect.bisect_left(self.tracked, path)
-        return self.tracked[at : at + 1] == [path]
+        index = bisect.bisect_left(self.tracked, path)
+        return self.tracked[index : index + 1] == [path]
 
     def tracked_beneath(self, directory: str) -> list[str]:
-        # "0" is the character after "/".
+        # "0" is the character after "/", so this range holds every path that starts with the
+        # folder.
         first, last = (bisect.bisect_left(self.tracked, directory + end) for end in "/0")
         return self.tracked[first:last]
 
     def named(self, *names: str) -> list[str]:
-        """The files with one of these names, shallowest first."""
+        """Return the paths of the files that have one of these names, shallowest first."""
         found = {
             path
             for paths in (self.tracked, self.untracked, self.ignored)
             for path in paths
             if path.endswith(names) and os.path.basename(path) in names
         }
-        return in_order(found)
+        return shallowest_first(found)
 
 
-def in_order(paths: Iterable[str]) -> list[str]:
+def shallowest_first(paths: Iterable[str]) -> list[str]:
     return sorted(paths, key=lambda path: (path.count("/"), path))
 
 
-def is_live(path: str) -> bool:
-    return _NOT_LIVE.isdisjoint(path.split("/")[:-1])
+def is_sample(path: str) -> bool:
+    return not _SAMPLE_FOLDERS.isdisjoint(path.split("/")[:-1])
 
 
 async def _list_files(git: Git, location: Location, *options: str) -> list[str]:
@@ -66,7 +71,10 @@ async def untracked_files(git: Git, location: Location) -> list[str]:
 
 
 async def take_inventory(git: Git, location: Location) -> Inventory:
-    """Without status, which would read every file of a checkout that has just been made."""
+    """List only the tracked and the untracked files.
+
+    This avoids `git status`, which would read every file of a checkout that has just been made.
+    """
     tracked, untracked = await together(
         partial(_list_files, git, location), partial(untracked_files, git, location)
     )
@@ -74,6 +82,7 @@ async def take_inventory(git: Git, location: Location) -> Inventory:
 
 
 async def take_full_inventory(git: Git, location: Location) -> Inventory:
+    """List the tracked, untracked, ignored and changed files."""
     tracked, status = await together(
         partial(_list_files, git, location),
         partial(read_status, git, location, "--untracked-files=all", "--ignored=matching"),

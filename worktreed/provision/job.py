@@ -1,16 +1,17 @@
-"""What every step of setting up one worktree works with."""
+"""Defines `SetupJob`, the context that every step of setting up one worktree receives."""
 
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from worktreed.lifecycle.change import ChangeContext
-from worktreed.provision.ignore_paths import hide_paths
+from worktreed.provision.ignore_paths import ignore_paths
 from worktreed.provision.inventory import Inventory
 from worktreed.provision.source_checkout import SourceCheckout
 
-# A program that finds these would install into the checkout that the caller came from.
-_POINTS_ELSEWHERE = frozenset(
+# Installers run without these variables. An installer that saw them would install into the checkout
+# that the caller came from.
+_REDIRECTING_VARIABLES = frozenset(
     "VIRTUAL_ENV CONDA_PREFIX PYTHONHOME PYTHONPATH POETRY_ACTIVE PIP_TARGET PIP_PREFIX PIP_USER "
     "UV_PROJECT UV_PROJECT_ENVIRONMENT UV_WORKING_DIR UV_SYSTEM_PYTHON npm_config_local_prefix "
     "npm_config_global BUNDLE_GEMFILE GOWORK".split()
@@ -18,15 +19,17 @@ _POINTS_ELSEWHERE = frozenset(
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class SetupJob:
+    """The worktree being set up, the source of its untracked files, and the caller's context."""
+
     change: ChangeContext
-    origin: SourceCheckout
-    # The worktree, as it was before setup touched it.
-    tree: Inventory
+    source_checkout: SourceCheckout
+    # These are the worktree's files as they were before setup changed anything.
+    files: Inventory
 
     @property
     def root(self) -> str:
-        return self.tree.root
+        return self.files.root
 
     @property
     def search_path(self) -> str:
@@ -37,9 +40,10 @@ class Job:
         return self.change.git.umask
 
     def env_in(self, directory: str) -> dict[str, str]:
-        kept = {k: v for k, v in self.change.git.env.items() if k not in _POINTS_ELSEWHERE}
+        """Return the environment variables for a program that setup runs in `directory`."""
+        kept = {k: v for k, v in self.change.git.env.items() if k not in _REDIRECTING_VARIABLES}
         return {**kept, "PWD": directory, "NO_COLOR": "1"}
 
-    async def hide(self, paths: Collection[str], *, installed: bool = False) -> list[str]:
-        """Have git ignore them. Returns those that a `!` rule of the project's keeps in sight."""
-        return await hide_paths(self.change, self.tree.location, paths, installed=installed)
+    async def ignore(self, paths: Collection[str], *, installed: bool = False) -> list[str]:
+        """Make git ignore `paths`. Return those that a `!` rule of the project's still exposes."""
+        return await ignore_paths(self.change, self.files.location, paths, installed=installed)

@@ -1,10 +1,14 @@
-"""How to run a program in a worktree."""
+"""Works out how to run a program in a worktree: its folder, its variables and any direnv prefix.
+
+The caller starts the program. Nothing here does.
+"""
 
 import os
+from typing import Annotated
 
 from worktreed.base.paths import is_within
 from worktreed.base.text import shell_word
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
 from worktreed.provision.direnv import ENVRC, Direnv
 from worktreed.store.state import records_of
@@ -13,32 +17,43 @@ from worktreed.worktrees.ports import offset_of
 
 
 class LaunchSpec(Model):
-    id: str
-    path: str
-    # To add to the caller's own.
-    env: dict[str, str]
-    # The words that go before the program's.
-    prefix: list[str]
-    warnings: list[str]
+    """What a client needs in order to run a program in a worktree."""
+
+    id: Annotated[str, about("This is the worktree's id.")]
+    path: Annotated[str, about("Run the program in this folder, which is an absolute path.")]
+    env: Annotated[dict[str, str], about("Add these variables to the caller's own environment.")]
+    prefix: Annotated[
+        list[str],
+        about(
+            "Put these arguments before the program's name. They make direnv load the worktree's "
+            "`.envrc`. The list is empty if direnv is missing or has no allowed file to load."
+        ),
+    ]
+    warnings: Annotated[
+        list[str],
+        about("These messages tell a person why the program may not get the right environment."),
+    ]
 
 
 async def launch_in(repo: Repo, worktree: Worktree, root: str) -> LaunchSpec:
     offset = offset_of(worktree, (await records_of(repo)).get(worktree.token or ""))
     launch = LaunchSpec(worktree.id, root, {"WORKTREE_PORT_OFFSET": str(offset)}, [], [])
     direnv, env = Direnv.find(repo.git.env), repo.git.env
-    leading = ["PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV"]
+    # Warn if one of these variables points into another checkout.
+    variables_to_check = ["PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV"]
     if direnv and await direnv.is_allowed(root):
         launch.prefix = direnv.prefix(root)
-        # direnv takes back what it loaded for another folder, and ours activates the right venv.
-        leading = [] if "DIRENV_DIFF" in env else leading[:2]
+        # direnv unloads whatever it loaded for another folder (DIRENV_DIFF records that), and the
+        # worktree's `.envrc` activates the right virtual environment.
+        variables_to_check = [] if "DIRENV_DIFF" in env else ["PYTHONPATH", "NODE_PATH"]
     elif direnv and os.path.isfile(f"{root}/{ENVRC}"):
         launch.warnings.append(
             f"{ENVRC} is not loaded. Read it, then: direnv allow {shell_word(root)}"
         )
     checkouts = [each.path for each in await repo.worktrees()]
-    paths = [(name, path) for name in leading for path in env.get(name, "").split(":")]
+    paths = [(name, path) for name in variables_to_check for path in env.get(name, "").split(":")]
     for name, path in paths:
-        holders = (checkout for checkout in checkouts if is_within(path, checkout))
-        if max(holders, key=len, default=worktree.path) != worktree.path:
+        containing = (checkout for checkout in checkouts if is_within(path, checkout))
+        if max(containing, key=len, default=worktree.path) != worktree.path:
             launch.warnings.append(f"{name} leads to {path}, so another checkout's code may run")
     return launch

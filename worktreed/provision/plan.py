@@ -1,4 +1,12 @@
-"""Decides what a worktree is to be given, and refuses a bad config. Changes nothing."""
+"""Decides which assets and environments a worktree gets, and refuses a bad config.
+
+An asset is an untracked file or folder to link or copy into the worktree. An environment is a
+project folder whose dependencies are installed. Both come from the `.worktree.yml` configs or,
+failing those, from inference. The caller can also name a folder of assets to mirror.
+
+The source checkout is the one that assets are taken from, normally the main checkout. Nothing in
+this module changes any file.
+"""
 
 import glob
 import os
@@ -19,37 +27,48 @@ from worktreed.provision.config import (
     ConfigPath,
     ProjectType,
     WorktreeConfig,
-    nearest,
-    read_settings,
+    closest_name,
+    read_config,
 )
-from worktreed.provision.inventory import Inventory, in_order, is_live
+from worktreed.provision.inventory import Inventory, is_sample, shallowest_first
 from worktreed.provision.source_checkout import SourceCheckout
-from worktreed.provision.yaml_file import invalid, read_small
+from worktreed.provision.yaml_file import invalid, read_limited
 
-_STAY_INSIDE = "give a path inside the worktree; `assets.source` says where it is taken from"
+_STAY_INSIDE_HINT = (
+    "use a path inside the worktree; to take assets from elsewhere, set `assets.source`"
+)
 
 
-class How(StrEnum):
+class PlacementMethod(StrEnum):
+    """The way in which an asset is put into a worktree."""
+
     LINK = "link"
     COPY = "copy"
-    # Folders are linked, and files copied.
+    # A folder is linked, and a file is copied.
     MIRROR = "mirror"
-    # A copy in which even the file itself stays a link, if it is one.
+    # This is like COPY, except that a source which is itself a symbolic link is copied as a link.
     INCLUDE = "include"
 
 
 @dataclass(frozen=True, slots=True)
 class Asset:
-    how: How
+    """One file or folder to put into a worktree, from the absolute path `source`."""
+
+    method: PlacementMethod
     source: str
-    # From the root of the worktree.
+    # The asset goes to this path, relative to the root of the worktree.
     path: str
-    # Where a config asks for it.
-    place: str = ""
+    # This is the position of the config entry that asks for the asset, as `file:line: key`. It is
+    # empty if no config does.
+    position: str = ""
 
 
 @dataclass(slots=True)
 class Plan:
+    """Everything that setup will put into one worktree and install there."""
+
+    # This says where the list of assets came from: a folder that the caller named, the configs, or
+    # inference.
     mode: Literal["path", "config", "inference"]
     configs: list[str] = field(default_factory=list)
     assets: list[Asset] = field(default_factory=list)
@@ -58,225 +77,299 @@ class Plan:
     warnings: list[str] = field(default_factory=list)
 
 
-def included_assets(origin: SourceCheckout) -> list[Asset]:
-    return [Asset(How.INCLUDE, f"{origin.directory}/{path}", path) for path in origin.included]
+def included_assets(source_checkout: SourceCheckout) -> list[Asset]:
+    """Return an asset for each file that `.worktreeinclude` names."""
+    return [
+        Asset(PlacementMethod.INCLUDE, f"{source_checkout.directory}/{path}", path)
+        for path in source_checkout.included
+    ]
 
 
 async def make_plan(
-    git: Git, origin: SourceCheckout, tree: Inventory, assets_path: str | None
+    git: Git, source_checkout: SourceCheckout, files: Inventory, assets_path: str | None
 ) -> Plan:
-    """Given the main checkout as `tree`, it tries the configs out before anything is made."""
+    """Plan the setup of the checkout whose inventory is `files`.
+
+    Passing the source checkout's own inventory validates the configs before a worktree is made.
+    """
     if assets_path and not os.path.isdir(assets_path):
         hint = "give a folder that exists, or leave the path out"
         raise Failure(Code.ASSETS_MISSING, f"there is no folder of assets at {assets_path}", hint)
     configs = [
-        await read_in_thread(read_settings, file, os.path.dirname(path))
-        for path in live_configs(origin.files, tree)
-        if (file := await _copy_to_obey(git, origin.files, tree, path))
+        await read_in_thread(read_config, file, os.path.dirname(path))
+        for path in _config_paths(source_checkout.files, files)
+        if (file := await _config_file_to_read(git, source_checkout.files, files, path))
     ]
     if not (configs or assets_path):
-        return await infer_plan(git, origin, tree)
-    return await read_in_thread(_Planner(git, origin, tree, assets_path).plan, configs, [])
+        return await infer_plan(git, source_checkout, files)
+    return await read_in_thread(
+        _Planner(git, source_checkout, files, assets_path).plan, configs, []
+    )
 
 
-async def infer_plan(git: Git, origin: SourceCheckout, tree: Inventory) -> Plan:
-    ignored = await inference.ignored_assets(git, origin.files) if origin.files else []
-    return await read_in_thread(lambda: _Planner(git, origin, tree, None).plan([], ignored))
+async def infer_plan(git: Git, source_checkout: SourceCheckout, files: Inventory) -> Plan:
+    """Plan the setup by inference alone, without reading any config."""
+    ignored = (
+        await inference.ignored_assets(git, source_checkout.files) if source_checkout.files else []
+    )
+    return await read_in_thread(
+        lambda: _Planner(git, source_checkout, files, None).plan([], ignored)
+    )
 
 
-def live_configs(*checkouts: Inventory | None) -> list[str]:
+def _config_paths(*checkouts: Inventory | None) -> list[str]:
+    """Return the relative path of each config in any of the checkouts, except for samples."""
     found = {path for files in checkouts if files for path in files.named(CONFIG_NAME)}
-    return in_order(filter(is_live, found))
+    return shallowest_first(path for path in found if not is_sample(path))
 
 
-async def _copy_to_obey(git: Git, main: Inventory | None, tree: Inventory, path: str) -> str | None:
-    """The branch's own version if it has one. Else the main checkout's, with its latest edits."""
-    ours, theirs = f"{tree.root}/{path}", f"{main.root}/{path}" if main else ""
-    if not os.path.lexists(ours):
-        return theirs if os.path.lexists(theirs) and os.path.isdir(os.path.dirname(ours)) else None
-    if not main or path not in main.changed or ours == theirs or not os.path.lexists(theirs):
-        return ours
-    committed = await git.read(main.location, "cat-file", "--filters", f"HEAD:{path}", ok=(0, 128))
-    return theirs if committed.stdout == await read_in_thread(read_small, ours) else ours
+async def _config_file_to_read(
+    git: Git, source_files: Inventory | None, files: Inventory, path: str
+) -> str | None:
+    """Return the file to read for the config at `path`, or None if neither checkout's applies.
+
+    The branch's own version is used if the branch has one. Otherwise the source checkout's version
+    is used, with its uncommitted edits.
+    """
+    own_file = f"{files.root}/{path}"
+    source_file = f"{source_files.root}/{path}" if source_files else ""
+    if not os.path.lexists(own_file):
+        applies = os.path.lexists(source_file) and os.path.isdir(os.path.dirname(own_file))
+        return source_file if applies else None
+    if (
+        not source_files
+        or path not in source_files.changed
+        or own_file == source_file
+        or not os.path.lexists(source_file)
+    ):
+        return own_file
+    committed = await git.read(
+        source_files.location, "cat-file", "--filters", f"HEAD:{path}", ok=(0, 128)
+    )
+    branch_left_it_alone = committed.stdout == await read_in_thread(read_limited, own_file)
+    return source_file if branch_left_it_alone else own_file
 
 
 class _Planner:
-    """Blocks."""
+    """Turns parsed configs, or inferred assets, into the plan for one checkout.
+
+    The methods block on the file system.
+    """
 
     def __init__(
-        self, git: Git, origin: SourceCheckout, tree: Inventory, assets_path: str | None
+        self, git: Git, source_checkout: SourceCheckout, files: Inventory, assets_path: str | None
     ) -> None:
-        self._git, self._origin, self._tree, self._assets_path = git, origin, tree, assets_path
-        self._sibling = inference.sibling_assets(origin.project)
+        self._git, self._source_checkout = git, source_checkout
+        self._files, self._assets_path = files, assets_path
+        self._sibling = inference.find_sibling_folder(source_checkout.project)
         self._warnings: list[str] = []
 
     def plan(self, configs: list[WorktreeConfig], ignored: list[tuple[str, bool]]) -> Plan:
-        named = [asset for config in configs for asset in self._assets_of(config)]
-        _refuse_beneath_links(named)
-        included = included_assets(self._origin)
+        configured = [asset for config in configs for asset in self._assets_of(config)]
+        _refuse_assets_beneath_links(configured)
+        included = included_assets(self._source_checkout)
         if self._assets_path:
             names = (name for name in names_in(self._assets_path) if name != ".git")
-            found = [Asset(How.MIRROR, f"{self._assets_path}/{name}", name) for name in names]
+            found = [
+                Asset(PlacementMethod.MIRROR, f"{self._assets_path}/{name}", name) for name in names
+            ]
         else:
-            found = [] if configs else list(self._inferred(ignored))
-        for path in self._tree.named(".worktree.yaml"):
-            if is_live(path):
+            found = [] if configs else list(self._inferred_assets(ignored))
+        for path in self._files.named(".worktree.yaml"):
+            if not is_sample(path):
                 self._warnings.append(f"{path} is not read: the file's name is {CONFIG_NAME}")
         environments = self._environments(configs)
         return Plan(
             mode="path" if self._assets_path else "config" if configs else "inference",
             configs=[config.file for config in configs],
-            # Where two name one path, the first stands.
-            assets=[*named, *included, *found, *self._go_workspaces(environments)],
+            # If two assets have the same path, the first one wins.
+            assets=[*configured, *included, *found, *self._go_workspaces(environments)],
             environments=environments,
             skips_backlog=any(config.skips_backlog for config in configs),
             warnings=self._warnings,
         )
 
-    def _inferred(self, ignored: list[tuple[str, bool]]) -> Iterator[Asset]:
-        beside = list(inference.assets_in(self._sibling)) if self._sibling else []
-        for source, found in ((self._sibling, beside), (self._origin.directory, ignored)):
+    def _inferred_assets(self, ignored: list[tuple[str, bool]]) -> Iterator[Asset]:
+        in_sibling = list(inference.assets_in(self._sibling)) if self._sibling else []
+        for source, found in (
+            (self._sibling, in_sibling),
+            (self._source_checkout.directory, ignored),
+        ):
             for path, is_link in found:
-                # What the repository has no place for belongs to some other project.
-                parent = f"{self._tree.root}/{os.path.dirname(path)}"
+                # Skip a sibling folder's asset if the worktree has no folder to put it in. Such an
+                # asset belongs to some other project.
+                parent = f"{self._files.root}/{os.path.dirname(path)}"
                 if source != self._sibling or os.path.isdir(parent):
-                    yield Asset(How.LINK if is_link else How.COPY, f"{source}/{path}", path)
+                    method = PlacementMethod.LINK if is_link else PlacementMethod.COPY
+                    yield Asset(method, f"{source}/{path}", path)
 
     def _assets_of(self, config: WorktreeConfig) -> Iterator[Asset]:
-        sources = self._sources(config)
-        for how, entries, folders in (
-            (How.LINK, config.links, sources),
-            (How.COPY, config.copies, sources),
-            (How.LINK, config.root_links, [self._origin.directory]),
+        sources = self._source_folders(config)
+        for method, entries, folders in (
+            (PlacementMethod.LINK, config.links, sources),
+            (PlacementMethod.COPY, config.copies, sources),
+            (PlacementMethod.LINK, config.root_links, [self._source_checkout.directory]),
         ):
             for entry in entries:
                 self._destination(config, entry, entry.path)
-                found = [(folder, name) for folder in folders for name in _find(folder, entry.path)]
+                found = [
+                    (folder, name)
+                    for folder in folders
+                    for name in _expand_pattern(folder, entry.path)
+                ]
                 if not found:
                     where = " or ".join(folders)
-                    self._warnings.append(f"{entry.place}: there is no {entry.path} in {where}")
+                    self._warnings.append(f"{entry.position}: there is no {entry.path} in {where}")
                 for folder, name in found:
                     source = os.path.normpath(f"{folder}/{name}")
-                    yield Asset(how, source, self._destination(config, entry, name), entry.place)
+                    yield Asset(
+                        method, source, self._destination(config, entry, name), entry.position
+                    )
 
-    def _sources(self, config: WorktreeConfig) -> list[str]:
-        """The folders to look in, in order."""
+    def _source_folders(self, config: WorktreeConfig) -> list[str]:
+        """Return the folders in which to look for a config's assets, in order of preference."""
         if self._assets_path:
             return [beneath(self._assets_path, config.directory)]
-        in_main = beneath(self._origin.directory, config.directory)
+        config_folder = beneath(self._source_checkout.directory, config.directory)
         if config.source is None:
-            return (
-                [beneath(self._sibling, config.directory), in_main] if self._sibling else [in_main]
-            )
-        source = os.path.realpath(os.path.join(in_main, expand_path(self._git, config.source.path)))
+            if self._sibling:
+                return [beneath(self._sibling, config.directory), config_folder]
+            return [config_folder]
+        source = os.path.realpath(
+            os.path.join(config_folder, expand_path(self._git, config.source.path))
+        )
         if not os.path.isdir(source):
             raise Failure(
                 Code.ASSETS_MISSING,
-                f"{config.source.place}: there is no folder at {source}",
-                f"make it, or correct the path, which counts from {in_main}",
+                f"{config.source.position}: there is no folder at {source}",
+                f"create that folder, or correct the path, which is relative to {config_folder}",
             )
         return [source]
 
-    def _inside(self, config: WorktreeConfig, entry: ConfigPath, name: str) -> str:
+    def _path_in_worktree(self, config: WorktreeConfig, entry: ConfigPath, name: str) -> str:
+        """Return `name` relative to the worktree's root. Raise if it is outside, or in `.git`."""
         path = os.path.normpath(os.path.join(config.directory, name))
         if path.partition("/")[0] in ("", "..") or name.partition("/")[0] == "~":
-            raise invalid(entry.place, f"{name} is outside the worktree", _STAY_INSIDE)
+            raise invalid(entry.position, f"{name} is outside the worktree", _STAY_INSIDE_HINT)
         if ".git" in path.lower().split("/"):
-            raise invalid(entry.place, f"{name} is among git's own files", _STAY_INSIDE)
+            raise invalid(entry.position, f"{name} is among git's own files", _STAY_INSIDE_HINT)
         return "" if path == "." else path
 
-    def _through_links(self, entry: ConfigPath, directory: str) -> str:
-        root = self._tree.root
+    def _resolve_links(self, entry: ConfigPath, directory: str) -> str:
+        """Return `directory` with its links resolved. Raise if they lead out of the worktree."""
+        root = self._files.root
         real = os.path.realpath(f"{root}/{directory}")
         if is_within(real, root) and ".git" not in real[len(root) :].lower().split("/"):
             return real[len(root) + 1 :]
-        # The main checkout's own untracked links will not be in the new worktree.
-        if self._tree is self._origin.files and not any(map(self._tree.tracks, upward(directory))):
+        # When the configs are validated against the source checkout, its untracked links do not
+        # matter, because they will not be in the new worktree.
+        is_source = self._files is self._source_checkout.files
+        if is_source and not any(map(self._files.tracks, upward(directory))):
             return directory
         problem = f"{entry.path} leaves the worktree by a link, to {real}"
-        raise invalid(entry.place, problem, _STAY_INSIDE)
+        raise invalid(entry.position, problem, _STAY_INSIDE_HINT)
 
     def _destination(self, config: WorktreeConfig, entry: ConfigPath, name: str) -> str:
-        path = self._inside(config, entry, name)
+        """Return the validated path in the worktree for the asset that a config calls `name`."""
+        path = self._path_in_worktree(config, entry, name)
         if "**" in entry.path:
-            hint = "a .worktreeinclude file takes such patterns"
-            raise invalid(entry.place, f"{name}: `**` is not supported here", hint)
+            hint = "put patterns with `**` in a .worktreeinclude file instead"
+            raise invalid(entry.position, f"{name}: `**` is not supported here", hint)
         if is_within(config.directory, path) or not path:
-            raise invalid(entry.place, f"{name} is the project itself", "name what is in it")
+            raise invalid(
+                entry.position,
+                f"{name} is the project itself",
+                "list the files or folders inside it instead",
+            )
         parent, _, last = path.rpartition("/")
-        return beneath(self._through_links(entry, parent), last)
+        return beneath(self._resolve_links(entry, parent), last)
 
     def _environments(self, configs: list[WorktreeConfig]) -> list[tuple[str, ProjectType]]:
         if any(config.environments is not None for config in configs):
             listed = (
-                target
+                project
                 for config in configs
-                for entry, kind in config.environments or ()
-                for target in self._targets(config, entry, kind)
+                for entry, project_type in config.environments or ()
+                for project in self._projects_of_entry(config, entry, project_type)
             )
             return list(dict.fromkeys(listed))
-        found = inference.projects_in(self._tree)
-        if rest := [directory for directory, _ in found[inference.MAX_ENVIRONMENTS :]]:
+        found = inference.projects_in(self._files)
+        if left_out := [directory for directory, _ in found[inference.MAX_ENVIRONMENTS :]]:
             self._warnings.append(
-                f"too many projects to guess at, so these were left out: {some_of(rest)}; "
+                f"too many projects to guess at, so these were left out: {some_of(left_out)}; "
                 f"list those you need under `environments` in {CONFIG_NAME}"
             )
         return found[: inference.MAX_ENVIRONMENTS]
 
     def _is_submodule(self, path: str) -> bool:
-        folder = f"{self._tree.root}/{path}"
-        is_gitlink = self._tree.tracks(path) and os.path.isdir(folder)
+        folder = f"{self._files.root}/{path}"
+        is_gitlink = self._files.tracks(path) and os.path.isdir(folder)
         return not os.path.islink(folder) and (is_gitlink or os.path.lexists(f"{folder}/.git"))
 
     def _go_workspaces(self, environments: list[tuple[str, ProjectType]]) -> Iterator[Asset]:
-        """Without its own, go in a nested worktree finds the main checkout's, and builds that."""
-        main = self._origin.files
-        if main and any(kind is ProjectType.GO for _, kind in environments):
-            for path in main.named("go.work", "go.work.sum"):
-                if not (main.tracks(path) or self._tree.tracks(path)):
-                    yield Asset(How.COPY, f"{main.root}/{path}", path)
+        """Yield a copy of each untracked `go.work` and `go.work.sum`, if there is a Go project.
 
-    def _targets(
-        self, config: WorktreeConfig, entry: ConfigPath, kind: ProjectType | None
+        In a worktree inside the main checkout that has no `go.work` of its own, go would find the
+        main checkout's file and build the main checkout's code.
+        """
+        source_files = self._source_checkout.files
+        if source_files and any(project_type is ProjectType.GO for _, project_type in environments):
+            for path in source_files.named("go.work", "go.work.sum"):
+                if not (source_files.tracks(path) or self._files.tracks(path)):
+                    yield Asset(PlacementMethod.COPY, f"{source_files.root}/{path}", path)
+
+    def _projects_of_entry(
+        self, config: WorktreeConfig, entry: ConfigPath, project_type: ProjectType | None
     ) -> list[tuple[str, ProjectType]]:
-        directory = self._through_links(entry, self._inside(config, entry, entry.path))
-        here = beneath(self._tree.root, directory)
+        """Return the folder and type of each project that one entry of `environments` names."""
+        directory = self._resolve_links(entry, self._path_in_worktree(config, entry, entry.path))
+        full_path = beneath(self._files.root, directory)
         if submodule := next(filter(self._is_submodule, upward(directory)), None):
-            folder = shell_word(f"{self._tree.root}/{submodule}")
+            folder = shell_word(f"{self._files.root}/{submodule}")
             self._warnings.append(
-                f"{entry.place}: {submodule} is a repository of its own, so it was left alone; "
+                f"{entry.position}: {submodule} is a repository of its own, so it was left alone; "
                 f"to set it up: worktreectl -C {folder} setup ."
             )
             return []
-        if os.path.isdir(here):
-            if not (kinds := [kind] if kind else inference.kinds_in(here)):
+        if os.path.isdir(full_path):
+            types = [project_type] if project_type else inference.project_types_in(full_path)
+            if not types:
                 problem = f"nothing in {entry.path} shows what kind of project it is"
-                raise invalid(entry.place, problem, f"give its `type`: {', '.join(ProjectType)}")
-            return [(directory, kind) for kind in kinds]
-        if kind is None and entry.path.lower() in list(ProjectType):
+                raise invalid(entry.position, problem, f"give its `type`: {', '.join(ProjectType)}")
+            return [(directory, each) for each in types]
+        if project_type is None and entry.path.lower() in list(ProjectType):
             return [(config.directory, ProjectType(entry.path.lower()))]
-        if os.path.isdir(f"{self._origin.directory}/{directory}"):
-            self._warnings.append(f"{entry.place}: this worktree has no {directory} to install")
+        if os.path.isdir(f"{self._source_checkout.directory}/{directory}"):
+            self._warnings.append(f"{entry.position}: this worktree has no {directory} to install")
             return []
-        parent = os.path.dirname(here)
+        parent = os.path.dirname(full_path)
         names = [n for n in names_in(parent) if n != ".git" and os.path.isdir(f"{parent}/{n}")]
-        names += [] if kind else list(ProjectType)
-        guess = f"; did you mean '{nearest(os.path.basename(here), names)}'?" if names else ""
+        if not project_type:
+            names += list(ProjectType)
+        guess = (
+            f"; did you mean '{closest_name(os.path.basename(full_path), names)}'?" if names else ""
+        )
         problem = f"there is no folder {entry.path}{guess}"
-        raise invalid(entry.place, problem, "a path counts from the folder that the config is in")
+        raise invalid(
+            entry.position, problem, "paths are relative to the folder that holds the config"
+        )
 
 
-def _find(folder: str, name: str) -> list[str]:
-    """The name itself, or else what it matches as a pattern."""
+def _expand_pattern(folder: str, name: str) -> list[str]:
+    """Return `name` if it exists in `folder`, or else the paths that it matches as a pattern."""
     if os.path.exists(os.path.normpath(f"{folder}/{name}")):
         return [name]
     matches = glob.glob(name, root_dir=folder, include_hidden=True)
     return sorted(match for match in matches if ".git" not in match.split("/"))
 
 
-def _refuse_beneath_links(assets: list[Asset]) -> None:
-    links = {asset.path: asset for asset in assets if asset.how is How.LINK}
+def _refuse_assets_beneath_links(assets: list[Asset]) -> None:
+    links = {asset.path: asset for asset in assets if asset.method is PlacementMethod.LINK}
     for asset in assets:
         for link in filter(None, map(links.get, upward(os.path.dirname(asset.path)))):
             problem = f"{asset.path} would leave the worktree by the link {link.path}"
-            raise invalid(asset.place, problem, "link the folder or name what is in it, not both")
+            raise invalid(
+                asset.position,
+                problem,
+                "either link the whole folder or list paths inside it, but not both",
+            )

@@ -1,4 +1,9 @@
-"""Leases a port offset to a worktree that we did not make."""
+"""Leases a port offset to a worktree that worktreed did not create.
+
+A port offset is a number that a project adds to its ports, so that the dev servers of different
+worktrees do not clash. The lease is kept in the worktree's stored record, so such a worktree is
+adopted: it gets a record, and the token that identifies that record.
+"""
 
 import os
 import secrets
@@ -16,11 +21,13 @@ from worktreed.worktrees.ports import natural_offset
 
 
 async def adopt(change: ChangeContext, worktree: Worktree) -> tuple[Worktree, WorktreeRecord]:
+    """Return the worktree with its token, and its record, creating both if they are missing."""
     store = change.journal.store
     async with change.journal.lock():
         worktrees = await change.repo.worktrees()
         others = [other for other in worktrees if other.git_dir != worktree.git_dir]
-        # Another setup may have got here first.
+        # Read the token again under the lock, because another setup may have adopted the worktree
+        # first.
         token = next((each.token for each in worktrees if each not in others), None)
         record = (await store.load("worktrees", WorktreeRecord)).get(token or "")
         if record is None:

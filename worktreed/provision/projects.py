@@ -1,7 +1,12 @@
-"""What a project's own files say about it. Blocks.
+"""Reads a project's manifests and lock files, to find its package manager and its workspace.
 
-A manifest that cannot be parsed says nothing here: its installer explains the fault better. One
-that is past our limits is refused, since the installer might accept it, and we would guess wrong.
+A manifest is a file such as `package.json` or `pyproject.toml`. A workspace is a project whose
+manifest lists member projects, which share its lock file. Everything here blocks on the file
+system, so async code calls it in a thread.
+
+A manifest that cannot be parsed is treated as empty, because its installer explains the fault
+better. A manifest that exceeds our limits is refused, because the installer might accept it, and we
+would then guess wrong.
 """
 
 import contextlib
@@ -16,9 +21,10 @@ import yaml
 
 from worktreed.base.paths import beneath, upward
 from worktreed.provision.config import ProjectType
-from worktreed.provision.yaml_file import check_yaml_size, invalid, read_small
+from worktreed.provision.yaml_file import check_yaml_size, invalid, read_limited
 
-MARKERS = {
+# A folder that holds one of these files is a project of that type.
+MARKER_FILES = {
     "pyproject.toml": ProjectType.PYTHON,
     "requirements.txt": ProjectType.PYTHON,
     "package.json": ProjectType.NODE,
@@ -26,8 +32,9 @@ MARKERS = {
     "go.mod": ProjectType.GO,
     "Gemfile": ProjectType.RUBY,
 }
-# Each with the program that it belongs to, in order of preference.
-LOCKS = {
+# For each type of project, this maps a lock file's name to the program that owns the file, in order
+# of preference.
+LOCK_FILES = {
     ProjectType.PYTHON: {"uv.lock": "uv", "poetry.lock": "poetry"},
     ProjectType.NODE: {
         "pnpm-lock.yaml": "pnpm",
@@ -41,7 +48,9 @@ LOCKS = {
     ProjectType.GO: {"go.sum": "go", "go.mod": "go", "go.work.sum": "go"},
     ProjectType.RUBY: {"Gemfile.lock": "bundle"},
 }
-_TOO_LARGE_HINT = "shorten it, or list the other projects under `environments` in .worktree.yml"
+_TOO_LARGE_HINT = (
+    "shorten that file, or list the other projects under `environments` in .worktree.yml"
+)
 _MAX_PATTERNS = 10_000
 # tomllib makes a table for each part of a dotted key, at a cost that grows with the key's depth.
 _MAX_KEY_DEPTH, _MAX_KEY_PARTS = 20, 100_000
@@ -51,14 +60,15 @@ _DOTTED_KEY = re.compile(
 )
 
 
-def manifest(path: str) -> object:
+def read_manifest(path: str) -> object:
+    """Return a parsed JSON, TOML or YAML manifest, or None if it is missing or cannot be parsed."""
     content = _read(path)
     return None if content is None else _parse(path, content)
 
 
 def _read(path: str) -> bytes | None:
     is_readable = os.path.isfile(path) and os.access(path, os.R_OK)
-    return read_small(path, _TOO_LARGE_HINT) if is_readable else None
+    return read_limited(path, _TOO_LARGE_HINT) if is_readable else None
 
 
 def _parse(path: str, content: bytes) -> object:
@@ -85,6 +95,7 @@ def _check_toml_keys(path: str, text: str) -> None:
 
 
 def lookup(value: object, *keys: str) -> object:
+    """Return `value[key1][key2]...`, or None if any step is missing or is not a mapping."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
@@ -94,55 +105,72 @@ def strings(value: object) -> list[str]:
     return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
 
 
-def lockers(directory: str, kind: ProjectType) -> list[str]:
-    """The programs whose lock files are here."""
-    return [tool for name, tool in LOCKS[kind].items() if os.path.isfile(f"{directory}/{name}")]
+def tools_with_lock_files(directory: str, project_type: ProjectType) -> list[str]:
+    """Return the package managers whose lock files are in `directory`."""
+    return [
+        tool
+        for name, tool in LOCK_FILES[project_type].items()
+        if os.path.isfile(f"{directory}/{name}")
+    ]
 
 
-def workspace_of(root: str, directory: str, kind: ProjectType) -> str:
-    """Where a project is installed from: the workspace whose lock covers it, or else itself."""
-    if lockers(beneath(root, directory), kind):
+def workspace_of(root: str, directory: str, project_type: ProjectType) -> str:
+    """Return the folder that a project is installed from.
+
+    That is the workspace whose lock file covers the project, or else the project's own folder.
+    """
+    if tools_with_lock_files(beneath(root, directory), project_type):
         return directory
-    return next(workspaces_over(root, directory, kind), directory)
+    return next(enclosing_workspaces(root, directory, project_type), directory)
 
 
-def workspaces_over(root: str, directory: str, kind: ProjectType) -> Iterator[str]:
+def enclosing_workspaces(root: str, directory: str, project_type: ProjectType) -> Iterator[str]:
+    """Yield each workspace above `directory` that has it as a member, nearest first."""
     above = directory
     while above:
         above = os.path.dirname(above)
         member = os.path.relpath(directory, above or ".")
-        patterns = _members(beneath(root, above), kind)
-        left_out = (pattern[1:] for pattern in patterns if pattern.startswith("!"))
-        if any(_matches(p, member) for p in patterns) and not any(
-            _matches(p, member) for p in left_out
+        patterns = _member_patterns(beneath(root, above), project_type)
+        excluded = (pattern[1:] for pattern in patterns if pattern.startswith("!"))
+        if any(_matches_glob(p, member) for p in patterns) and not any(
+            _matches_glob(p, member) for p in excluded
         ):
             yield above
 
 
-def is_left_out_crate(root: str, directory: str) -> bool:
-    """From a nested worktree, cargo would take the main checkout for such a crate's workspace."""
+def is_excluded_crate(root: str, directory: str) -> bool:
+    """Return whether a Rust crate lies beneath a workspace without being a workspace itself.
+
+    The caller has found that the crate is not a member, so the workspace excludes it. From a
+    worktree inside the main checkout, cargo would take the main checkout for such a crate's
+    workspace.
+    """
     own, *above = (
-        _workspace_in(f"{beneath(root, folder)}/Cargo.toml") is not None
+        _workspace_patterns(f"{beneath(root, folder)}/Cargo.toml") is not None
         for folder in (*upward(directory), "")
     )
     return any(above) and not own
 
 
-def _members(directory: str, kind: ProjectType) -> Sequence[str]:
-    if kind is ProjectType.NODE:
-        by_pnpm = _workspace_in(f"{directory}/pnpm-workspace.yaml")
-        return by_pnpm or _workspace_in(f"{directory}/package.json") or ()
-    name = {ProjectType.PYTHON: "pyproject.toml", ProjectType.RUST: "Cargo.toml"}.get(kind)
-    return (_workspace_in(f"{directory}/{name}") or ()) if name else ()
+def _member_patterns(directory: str, project_type: ProjectType) -> Sequence[str]:
+    if project_type is ProjectType.NODE:
+        by_pnpm = _workspace_patterns(f"{directory}/pnpm-workspace.yaml")
+        return by_pnpm or _workspace_patterns(f"{directory}/package.json") or ()
+    name = {ProjectType.PYTHON: "pyproject.toml", ProjectType.RUST: "Cargo.toml"}.get(project_type)
+    return (_workspace_patterns(f"{directory}/{name}") or ()) if name else ()
 
 
-def _workspace_in(path: str) -> Sequence[str] | None:
-    """A manifest's patterns for members, with `!` before each exclusion. None for no workspace."""
+def _workspace_patterns(path: str) -> Sequence[str] | None:
+    """Return a manifest's member patterns, with `!` before each exclusion.
+
+    Return None if the manifest defines no workspace.
+    """
     content = _read(path)
     return None if content is None else _parse_workspace(path, content)
 
 
-# Every project beneath a manifest asks about it, and parsing a large one takes a second.
+# The result is cached, because every project beneath a manifest asks about that manifest, and
+# parsing a large one takes a second.
 @functools.lru_cache(16)
 def _parse_workspace(path: str, content: bytes) -> Sequence[str] | None:
     parsed, name = _parse(path, content), os.path.basename(path)
@@ -154,7 +182,8 @@ def _parse_workspace(path: str, content: bytes) -> Sequence[str] | None:
         members = strings(lookup(workspace, "packages") or workspace)
     else:
         if name == "Cargo.toml":
-            # Its path dependencies are members without being listed.
+            # A Cargo workspace's path dependencies are members without being listed, so every
+            # folder that is not excluded counts as a member.
             workspace, members = lookup(parsed, "workspace"), ["**"]
         else:
             workspace = lookup(parsed, "tool", "uv", "workspace")
@@ -166,9 +195,12 @@ def _parse_workspace(path: str, content: bytes) -> Sequence[str] | None:
     return None if workspace is None else tuple(members)
 
 
-def _matches(pattern: str, path: str) -> bool:
-    """Not by a regular expression, whose time is exponential in the number of stars."""
-    # Each is a length at which the pattern so far matches the start of the path.
+def _matches_glob(pattern: str, path: str) -> bool:
+    """Return whether `path` matches a glob pattern with `*`, `**` and `?`.
+
+    A regular expression is not used, because its time is exponential in the number of stars.
+    """
+    # This set holds each length at which the pattern so far matches the start of the path.
     ends = {0}
     for found in re.finditer(r"\*+|\?|[^*?]+", os.path.normpath(pattern)):
         part = found[0]

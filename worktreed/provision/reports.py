@@ -1,76 +1,120 @@
-"""The folder of one worktree's reports, results and logs. Blocks."""
+"""Stores the reports, results and logs of one worktree's installs.
+
+They are kept in `worktreed/setup/<worktree>/` in the repository's git directory. Each environment
+(a project folder whose dependencies are installed) has a Markdown report, a JSON result and a log.
+Until a setup finishes, `unfinished.json` lists the installs that have succeeded, so that the next
+setup can resume. Everything here blocks on the file system, so async code calls it in a thread.
+"""
 
 import contextlib
 import hashlib
 import json
 import os
 import shlex
-from typing import Literal
+from typing import Annotated, Literal
 
 from worktreed.base.atomic_write import write_own_file
 from worktreed.base.deleting import delete_own_file, delete_own_folder
 from worktreed.base.paths import names_in, read_text
 from worktreed.base.text import markdown, printable
-from worktreed.base.wire import Model, from_json, to_json
+from worktreed.base.wire import Model, about, from_json, to_json
 from worktreed.git.location import Location
 from worktreed.provision.config import ProjectType
 from worktreed.tracking.topics import STORE_DIRECTORY
 
 _TAIL_BYTES, _TAIL_LINES = 8000, 25
-# No admin directory's name starts with a dot.
-_MAIN = ".main"
+# This names the main checkout's folder. It cannot clash with a linked worktree's, because no folder
+# in `.git/worktrees` has a name that starts with a dot.
+_MAIN_CHECKOUT_FOLDER = ".main"
 
 
 class Environment(Model):
-    worker_id: str
-    type: ProjectType
-    target: str
-    status: Literal["success", "warn", "fail", "skipped"] = "skipped"
-    summary: str = "not installed, as asked"
-    report_path: str | None = None
-    result_path: str | None = None
+    """One project in the worktree, and the outcome of installing its dependencies."""
+
+    worker_id: Annotated[
+        str,
+        about(
+            "This id is unique within the setup, such as `01-api`. The report, result and log "
+            "files are named after it."
+        ),
+    ]
+    type: Annotated[
+        ProjectType, about("This is the project's language, which decides how it is installed.")
+    ]
+    target: Annotated[str, about("The project is in this folder, which is an absolute path.")]
+    status: Annotated[
+        Literal["success", "warn", "fail", "skipped"],
+        about(
+            "This is `success` if the dependencies are installed, `warn` if the install could not "
+            "be attempted, `fail` if it failed, and `skipped` if the caller asked for no installs."
+        ),
+    ] = "skipped"
+    summary: Annotated[str, about("This tells a person what was run, or why nothing was.")] = (
+        "not installed, as asked"
+    )
+    report_path: Annotated[
+        str | None,
+        about("The Markdown report has this absolute path. It is null if installs were skipped."),
+    ] = None
+    result_path: Annotated[
+        str | None,
+        about("The JSON result has this absolute path. It is null if installs were skipped."),
+    ] = None
 
 
 class Reports:
+    """The folder that holds one worktree's install reports, results and logs."""
+
     def __init__(self, location: Location) -> None:
         self._common_dir, self._git_dir = location.common_dir, location.git_dir
-        name = os.path.basename(location.git_dir) if location.linked else _MAIN
+        name = os.path.basename(location.git_dir) if location.linked else _MAIN_CHECKOUT_FOLDER
         self.directory = f"{location.common_dir}/{STORE_DIRECTORY}/setup/{name}"
-        self._unfinished = f"{self.directory}/unfinished.json"
+        self._unfinished_path = f"{self.directory}/unfinished.json"
 
-    def make(self) -> None:
-        """Also drops those of worktrees that are gone."""
+    def create_folder(self) -> None:
+        """Create this worktree's folder, and delete those of worktrees that no longer exist."""
         os.makedirs(self.directory, exist_ok=True)
-        for name in names_in(every := os.path.dirname(self.directory)):
-            if name != _MAIN and not os.path.isdir(f"{self._common_dir}/worktrees/{name}"):
+        for name in names_in(parent := os.path.dirname(self.directory)):
+            if name != _MAIN_CHECKOUT_FOLDER and not os.path.isdir(
+                f"{self._common_dir}/worktrees/{name}"
+            ):
                 with contextlib.suppress(OSError):
-                    delete_own_folder(f"{every}/{name}")
+                    delete_own_folder(f"{parent}/{name}")
 
     def begin(self) -> dict[str, str]:
-        """Returns what an unfinished run got done. With none, the last run's files go."""
-        done = {}
+        """Return the fingerprint of each install that an unfinished setup completed, by id.
+
+        The files of all other installs are deleted. So if the last setup finished, all its files
+        go.
+        """
+        fingerprints = {}
         with contextlib.suppress(ValueError):
-            done = from_json(read_text(self._unfinished) or "", dict[str, str])
+            fingerprints = from_json(read_text(self._unfinished_path) or "", dict[str, str])
         for folder in ("reports", "results", "logs"):
             os.makedirs(f"{self.directory}/{folder}", exist_ok=True)
             for name in names_in(f"{self.directory}/{folder}"):
-                if name.partition(".")[0] not in done:
+                if name.partition(".")[0] not in fingerprints:
                     delete_own_file(f"{self.directory}/{folder}/{name}")
-        return done
+        return fingerprints
 
-    def note_done(self, done: dict[str, str]) -> None:
-        # Torn by a crash, it only costs the installs again.
-        write_own_file(self._unfinished, to_json(done).encode(), durable=False)
+    def save_fingerprints(self, fingerprints: dict[str, str]) -> None:
+        # The write need not be durable. If a crash damages this file, the installs merely run
+        # again.
+        write_own_file(self._unfinished_path, to_json(fingerprints).encode(), durable=False)
 
     def finish(self) -> None:
-        delete_own_file(self._unfinished)
+        """Mark the setup as finished, so that the next one installs everything again."""
+        delete_own_file(self._unfinished_path)
 
     def log_path(self, name: str) -> str:
         os.makedirs(f"{self.directory}/logs", exist_ok=True)
         return f"{self.directory}/logs/{name}.log"
 
     def save_lock_file(self, name: str, content: bytes) -> str:
-        """In the worktree's git directory, where it lasts for as long as the worktree does."""
+        """Save one version of a lock file, and return the path of the copy.
+
+        The copy is in the worktree's git directory, so it lasts for as long as the worktree does.
+        """
         folder = f"{self._git_dir}/worktreed-saved"
         os.makedirs(folder, exist_ok=True)
         path = f"{folder}/{hashlib.sha256(content).hexdigest()[:12]}-{name}"
@@ -78,18 +122,25 @@ class Reports:
         return path
 
     def write(self, environment: Environment, steps: list[list[str]]) -> None:
-        """The report first: a result file says that all is there."""
-        id = environment.worker_id
-        environment.report_path = f"{self.directory}/reports/{id}.md"
-        environment.result_path = f"{self.directory}/results/{id}.json"
+        """Write an environment's report and result, and store their paths in `environment`.
+
+        The report is written first, because the result file tells readers that everything is there.
+        """
+        worker_id = environment.worker_id
+        environment.report_path = f"{self.directory}/reports/{worker_id}.md"
+        environment.result_path = f"{self.directory}/results/{worker_id}.json"
         facts = {
             "Target": environment.target,
             "Type": environment.type,
             "Status": environment.status,
             "Summary": environment.summary,
         }
-        lines = [f"# {id}", "", *(f"- {name}: {markdown(fact)}" for name, fact in facts.items())]
-        log = self.log_path(id)
+        lines = [
+            f"# {worker_id}",
+            "",
+            *(f"- {name}: {markdown(fact)}" for name, fact in facts.items()),
+        ]
+        log = self.log_path(worker_id)
         for heading, quoted in (("Commands", list(map(shlex.join, steps))), ("Log", tail(log))):
             if quoted:
                 lines += ["", f"## {heading}", "", *(f"    {printable(line)}" for line in quoted)]
@@ -102,6 +153,7 @@ class Reports:
 
 
 def tail(log: str) -> list[str]:
+    """Return the last non-empty lines of a log, or nothing if the log does not exist."""
     with contextlib.suppress(FileNotFoundError), open(log, "rb") as file:
         file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
         lines = (os.fsdecode(line.expandtabs().rstrip()) for line in file.read().splitlines())

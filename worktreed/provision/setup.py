@@ -1,12 +1,16 @@
-"""Sets up one worktree: assets, installs, direnv, the setup commit, then `worktreed.postSetup`.
+"""Runs the steps that set up one worktree.
 
-Every step can be run again, so that a setup which failed or was stopped is resumed by the next.
+In order, the steps place the assets (untracked files such as `.env`), install dependencies, write
+the `.envrc` files for direnv, commit and allow those files, and run the user's
+`worktreed.postSetup` command.
+
+Every step can be run again, so the next setup resumes one that failed or was stopped.
 """
 
 import contextlib
 import os
 import time
-from typing import Literal
+from typing import Annotated, Literal
 
 import anyio
 
@@ -17,7 +21,7 @@ from worktreed.base.logs import log
 from worktreed.base.paths import beneath
 from worktreed.base.tasks import finish_in_thread, read_in_thread, together
 from worktreed.base.text import shell_word
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change import ChangeContext
@@ -25,11 +29,11 @@ from worktreed.lifecycle.port_leases import variables_for, write_port_file
 from worktreed.provision.assets import PlacedAsset, place_assets
 from worktreed.provision.config import ProjectType
 from worktreed.provision.direnv import ENVRC, Direnv
-from worktreed.provision.envrc import DirenvResult, allow_envrcs, kinds_by_directory, write_envrcs
-from worktreed.provision.installs import Wave, environments_for, run_logged
+from worktreed.provision.envrc import DirenvResult, allow_envrcs, envrc_directories, write_envrcs
+from worktreed.provision.installs import ParallelInstaller, environments_for, run_logged
 from worktreed.provision.inventory import take_inventory
-from worktreed.provision.job import Job
-from worktreed.provision.plan import Asset, How, Plan, make_plan
+from worktreed.provision.job import SetupJob
+from worktreed.provision.plan import Asset, PlacementMethod, Plan, make_plan
 from worktreed.provision.reports import Environment, Reports, tail
 from worktreed.provision.setup_commit import commit_setup
 from worktreed.provision.source_checkout import SourceCheckout
@@ -37,60 +41,108 @@ from worktreed.store.state import WorktreeRecord
 from worktreed.worktrees import settings
 from worktreed.worktrees.ports import offset_of
 
-# By this much, files' timestamps may lag the clock.
+# A file's timestamp may lag behind the clock by this much.
 _CLOCK_TICK_S = 0.02
 
 
 class SetupResult(Model):
-    id: str
-    path: str
-    branch: str | None
-    port_offset: int
-    # Where the list of assets came from.
-    mode: Literal["path", "config", "inference"]
-    configs: list[str]
-    assets: list[PlacedAsset]
-    environments: list[Environment]
-    direnv: list[DirenvResult]
-    setup_commit: str | None
-    warnings: list[str]
+    """What setup did in one worktree."""
+
+    id: Annotated[str, about("This is the worktree's id.")]
+    path: Annotated[str, about("The worktree has this absolute path.")]
+    branch: Annotated[
+        str | None,
+        about("This is the short name of the worktree's branch. It is null if HEAD is detached."),
+    ]
+    port_offset: Annotated[
+        int,
+        about(
+            "Add this number to the project's ports, to keep the servers of different worktrees "
+            "apart. Programs get it as `WORKTREE_PORT_OFFSET`."
+        ),
+    ]
+    mode: Annotated[
+        Literal["path", "config", "inference"],
+        about(
+            "This says where the list of assets came from: `path` for a folder that the caller "
+            "named, `config` for `.worktree.yml` files, and `inference` if there was neither."
+        ),
+    ]
+    configs: Annotated[
+        list[str],
+        about("These are the absolute paths of the `.worktree.yml` files that were read."),
+    ]
+    assets: Annotated[
+        list[PlacedAsset],
+        about(
+            "These are the untracked files and folders that setup linked, copied or found in place."
+        ),
+    ]
+    environments: Annotated[
+        list[Environment],
+        about("These are the worktree's projects, each with the outcome of its install."),
+    ]
+    direnv: Annotated[
+        list[DirenvResult],
+        about("These are the worktree's `.envrc` files, each with whether direnv may load it."),
+    ]
+    setup_commit: Annotated[
+        str | None,
+        about(
+            "This is the id of the commit that holds the `.envrc` files which setup wrote. It is "
+            "null if this setup made no commit."
+        ),
+    ]
+    warnings: Annotated[
+        list[str],
+        about("These messages tell a person about problems that did not stop the command."),
+    ]
 
 
 async def prepare(
-    change: ChangeContext, origin: SourceCheckout, location: Location, assets_path: str | None
-) -> tuple[Job, Plan]:
-    """Changes nothing."""
-    tree = await take_inventory(change.git, location)
-    return Job(change, origin, tree), await make_plan(change.git, origin, tree, assets_path)
+    change: ChangeContext,
+    source_checkout: SourceCheckout,
+    location: Location,
+    assets_path: str | None,
+) -> tuple[SetupJob, Plan]:
+    """List the worktree's files and plan its setup, without changing anything."""
+    files = await take_inventory(change.git, location)
+    return SetupJob(change, source_checkout, files), await make_plan(
+        change.git, source_checkout, files, assets_path
+    )
 
 
 async def set_up(
-    job: Job, plan: Plan, worktree: Worktree, record: WorktreeRecord | None, *, install: bool
+    job: SetupJob, plan: Plan, worktree: Worktree, record: WorktreeRecord | None, *, install: bool
 ) -> SetupResult:
-    change, reports = job.change, Reports(job.tree.location)
-    resume = f"worktreectl setup {shell_word(job.root)}"
+    """Carry out the plan, holding a lock that keeps other setups of this worktree out.
+
+    A failure is raised as SETUP_FAILED, with a hint on how to resume. The worktree is kept.
+    """
+    change, reports = job.change, Reports(job.files.location)
+    resume_command = f"worktreectl setup {shell_word(job.root)}"
     for message in plan.warnings:
         change.warn(message)
     try:
-        await finish_in_thread(reports.make)
+        await finish_in_thread(reports.create_folder)
         change.activity("Waiting for another setup of this worktree")
         async with locked(reports.directory + "/", change.git.tuning.install_timeout):
-            result = await _steps(job, plan, reports, worktree, record, install)
+            result = await _run_steps(job, plan, reports, worktree, record, install)
     except (Failure, OSError) as error:
         cause = describe(error)
-        hint = f"the worktree stays. Mend the cause, then resume with: {resume}"
+        hint = f"the worktree was kept. Fix the cause, then resume with: {resume_command}"
         log_lines = error.quoted if isinstance(error, Failure) else ()
         raise Failure(Code.SETUP_FAILED, cause, hint, log_lines) from None
     except anyio.get_cancelled_exc_class():
         with anyio.move_on_after(1, shield=True):
-            await change.progress(f"Stopped. The worktree stays; to resume: {resume}")
+            await change.progress(f"Stopped. The worktree stays; to resume: {resume_command}")
         raise
     log.info("worktree.set_up", path=job.root, environments=len(result.environments))
     return result
 
 
-async def _steps(
-    job: Job,
+async def _run_steps(
+    job: SetupJob,
     plan: Plan,
     reports: Reports,
     worktree: Worktree,
@@ -105,25 +157,30 @@ async def _steps(
 
     environments = environments_for(job.root, plan.environments)
     if install and environments:
-        installed = anyio.Event()
+        installs_finished = anyio.Event()
 
         async def install_all() -> None:
-            await Wave(job, reports, environments).run()
-            installed.set()
+            await ParallelInstaller(job, reports, environments).run()
+            installs_finished.set()
 
-        await together(install_all, lambda: _settle_index(job, installed))
-        await _fail_with_logs(reports, [each for each in environments if each.status == "fail"])
-        # Someone may have committed while we waited.
-        now = (each for each in await change.repo.worktrees() if each.git_dir == worktree.git_dir)
-        worktree = next(now, worktree)
+        await together(install_all, lambda: _refresh_new_index(job, installs_finished))
+        await _raise_if_any_failed(
+            reports, [each for each in environments if each.status == "fail"]
+        )
+        # Read the worktree's HEAD again, because someone may have committed during the installs.
+        current = (
+            each for each in await change.repo.worktrees() if each.git_dir == worktree.git_dir
+        )
+        worktree = next(current, worktree)
 
     change.activity("Setting up direnv")
-    targets = kinds_by_directory(job, plan.environments)
-    written = await write_envrcs(job, targets)
-    commit, allowances = await together(
-        lambda: commit_setup(job, worktree, record, written), lambda: allow_envrcs(job, targets)
+    types_by_directory = envrc_directories(job, plan.environments)
+    written = await write_envrcs(job, types_by_directory)
+    commit, direnv_results = await together(
+        lambda: commit_setup(job, worktree, record, written),
+        lambda: allow_envrcs(job, types_by_directory),
     )
-    await _post_setup(job, reports, worktree, offset, allowances)
+    await _run_post_setup(job, reports, worktree, offset, direnv_results)
     if install:
         await finish_in_thread(reports.finish)
     return SetupResult(
@@ -135,39 +192,49 @@ async def _steps(
         configs=plan.configs,
         assets=assets,
         environments=environments,
-        direnv=allowances,
+        direnv=direnv_results,
         setup_commit=commit,
         warnings=change.warnings,
     )
 
 
-async def _settle_index(job: Job, too_late: anyio.Event) -> None:
-    """Uses the wait for installs to spare the setup commit, and the first status, a full read.
+async def _refresh_new_index(job: SetupJob, installs_finished: anyio.Event) -> None:
+    """Refresh a new worktree's index while the installs run, unless they finish first.
 
-    git rereads every file that is as new as the index, to the second, until a later second's
-    index replaces that one.
+    git rereads every file whose timestamp is in the same second as the index's, until an index from
+    a later second replaces that index. Refreshing it now spares the setup commit, and the first
+    status, from reading every file.
     """
-    location = job.tree.location
+    location = job.files.location
     with contextlib.suppress(Failure, OSError):
         wait_s = int(os.stat(f"{location.git_dir}/index").st_mtime) + 1 - time.time()
-        # An older one is someone's to use, and we take no lock on it.
+        # An older index may be in use by someone, so we do not take its lock.
         if -1 < wait_s <= 1:
             with anyio.move_on_after(wait_s + _CLOCK_TICK_S):
-                await too_late.wait()
+                await installs_finished.wait()
                 return
             await job.change.git.run(location, "update-index", "-q", "--refresh")
 
 
-def _shared_dotenvs(job: Job, plan: Plan) -> list[Asset]:
-    """A nested Python project with no `.env` of its own gets the root's."""
-    nested = (directory for directory, kind in plan.environments if kind is ProjectType.PYTHON)
+def _shared_dotenvs(job: SetupJob, plan: Plan) -> list[Asset]:
+    """Return a link to the root's `.env` for each nested Python project that has no `.env`."""
+    nested = (
+        directory
+        for directory, project_type in plan.environments
+        if project_type is ProjectType.PYTHON
+    )
     paths = (beneath(directory, ".env") for directory in nested)
     missing = [path for path in paths if not os.path.lexists(f"{job.root}/{path}")]
     source = f"{job.root}/.env"
-    return [Asset(How.LINK, source, path) for path in missing] if os.path.isfile(source) else []
+    return (
+        [Asset(PlacementMethod.LINK, source, path) for path in missing]
+        if os.path.isfile(source)
+        else []
+    )
 
 
-async def _fail_with_logs(reports: Reports, failed: list[Environment]) -> None:
+async def _raise_if_any_failed(reports: Reports, failed: list[Environment]) -> None:
+    """Raise SETUP_FAILED, quoting the end of each log, if any install failed."""
     if failed:
         quoted = [line for each in failed for line in await _end_of_log(reports, each.worker_id)]
         message = "; ".join(f"{each.worker_id}: {each.summary}" for each in failed)
@@ -180,17 +247,22 @@ async def _end_of_log(reports: Reports, name: str) -> list[str]:
     return [f"the end of {file}:", *(f"| {line}" for line in lines)] if lines else []
 
 
-async def _post_setup(
-    job: Job, reports: Reports, worktree: Worktree, offset: int, allowances: list[DirenvResult]
+async def _run_post_setup(
+    job: SetupJob,
+    reports: Reports,
+    worktree: Worktree,
+    offset: int,
+    direnv_results: list[DirenvResult],
 ) -> None:
     change = job.change
-    if not (command := settings.POST_SETUP.read(job.origin.config)):
+    if not (command := settings.POST_SETUP.read(job.source_checkout.config)):
         return
     await change.progress("Running worktreed.postSetup")
     change.activity("Running worktreed.postSetup")
     direnv = Direnv.find(change.git.env)
-    loads = direnv and any(each.allowed and each.path == ENVRC for each in allowances)
-    argv = [*(direnv.prefix(job.root) if direnv and loads else ()), "/bin/sh", "-c", command]
+    loads_envrc = direnv and any(each.allowed and each.path == ENVRC for each in direnv_results)
+    prefix = direnv.prefix(job.root) if direnv and loads_envrc else []
+    argv = [*prefix, "/bin/sh", "-c", command]
     env = {**job.env_in(job.root), **variables_for(worktree, offset)}
     file = await finish_in_thread(reports.log_path, "postSetup")
     await finish_in_thread(delete_own_file, file)

@@ -1,7 +1,7 @@
-"""Leaves the `.envrc` files that setup wrote committed, or ignored, or else says that they are not.
+"""Commits the `.envrc` files that setup wrote, or makes git ignore them, or warns about them.
 
-One is committed only if it is exactly HEAD's version plus our lines, so the commit holds nothing
-of the user's: no secret, and no half-done edit.
+A file is committed only if it is exactly HEAD's version plus the lines that setup adds. The commit
+therefore holds nothing of the user's: no secret, and no half-done edit.
 """
 
 import os
@@ -17,68 +17,86 @@ from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.private_exclude import PRIVATE_RULES
 from worktreed.lifecycle.shared_exclude import pattern_for
 from worktreed.provision.commits import commit_blobs, store_blob
-from worktreed.provision.envrc import Written, is_all_ours, with_our_lines
-from worktreed.provision.job import Job
+from worktreed.provision.envrc import WrittenEnvrc, has_only_our_lines, with_our_lines
+from worktreed.provision.job import SetupJob
 from worktreed.store.state import WorktreeRecord
 
-# Not git's own wording, which `list` would take for work done in the worktree.
+# This differs from git's own reflog message for a commit, which `list` would take for work done in
+# the worktree.
 _REFLOG_REASON = "worktreed: set up"
 _OUR_RULE_FILES = ("info/exclude", PRIVATE_RULES)
 
 
 async def commit_setup(
-    job: Job, worktree: Worktree, record: WorktreeRecord | None, written: list[Written]
+    job: SetupJob, worktree: Worktree, record: WorktreeRecord | None, written: list[WrittenEnvrc]
 ) -> str | None:
-    """Returns the commit, if it made one."""
+    """Commit the files that may be committed. Return the commit's id, or None if none was made.
+
+    The worktree's record says which files those are: all of them, only the tracked ones, or none.
+    """
     on_our_branch = record and worktree.branch == record.branch and not worktree.operation
     policy = record.setup.commits if record and record.setup and on_our_branch else "nothing"
-    untracked = [each.path for each in written if not job.tree.tracks(each.path)]
-    rules = await ignoring_rules(job.change.git, job.tree.location, untracked)
-    # The line that another worktree's setup added is no wish of the user's.
-    new = [
+    untracked = [each.path for each in written if not job.files.tracks(each.path)]
+    rules = await ignoring_rules(job.change.git, job.files.location, untracked)
+    # An ignore rule that another worktree's setup added does not mean that the user wants the file
+    # ignored.
+    new_paths = [
         path
         for path in untracked
         if path not in rules
         or (rules[path].file.endswith(_OUR_RULE_FILES) and rules[path].pattern == pattern_for(path))
     ]
 
-    async def in_head(each: Written) -> str | None:
-        if not (worktree.head and job.tree.tracks(each.path)):
+    async def content_in_head(each: WrittenEnvrc) -> str | None:
+        if not (worktree.head and job.files.tracks(each.path)):
             return None
         command = "cat-file", "--filters", f"{worktree.head}:{each.path}"
-        read = await job.change.git.read(job.tree.location, *command, ok=(0, 128))
+        read = await job.change.git.read(job.files.location, *command, ok=(0, 128))
         return None if read.status else os.fsdecode(read.stdout)
 
-    due: list[Written] = []
-    left: list[Written] = []
-    for each, before in zip(written, await map_concurrently(in_head, written), strict=True):
-        if each.content == before or not (job.tree.tracks(each.path) or each.path in new):
+    to_commit: list[WrittenEnvrc] = []
+    uncommitted: list[WrittenEnvrc] = []
+    head_contents = await map_concurrently(content_in_head, written)
+    for each, head_content in zip(written, head_contents, strict=True):
+        is_ignored_by_user = not (job.files.tracks(each.path) or each.path in new_paths)
+        if each.content == head_content or is_ignored_by_user:
             continue
-        if before is None:
-            # Merged, it would overwrite the main checkout's own, and git would not say so.
-            wanted = policy == "all" and not os.path.lexists(f"{job.origin.directory}/{each.path}")
+        if head_content is None:
+            # Do not commit a new file if the source checkout has its own at that path. A merge
+            # would overwrite that one, and git would not say so.
+            source_file = f"{job.source_checkout.directory}/{each.path}"
+            may_commit = policy == "all" and not os.path.lexists(source_file)
         else:
-            wanted = policy != "nothing"
-        only_ours = each.content == with_our_lines(before or each.start, each.kinds)
-        (due if wanted and only_ours else left).append(each)
+            may_commit = policy != "nothing"
+        only_ours = each.content == with_our_lines(
+            head_content or each.initial_content, each.project_types
+        )
+        if may_commit and only_ours:
+            to_commit.append(each)
+        else:
+            uncommitted.append(each)
 
     commit = None
-    if due:
+    if to_commit:
         try:
-            commit = await _commit(job, worktree, due)
+            commit = await _commit(job, worktree, to_commit)
         except Failure as failure:
             job.change.warn(f"no setup commit was made: {failure.message}; {failure.hint}")
-            left += due
-    ours = [each.path for each in left if each.path in new and is_all_ours(each.content)]
-    exposed = await job.hide(ours)
-    for each in left:
-        if (each.path not in ours and each.path not in rules) or each.path in exposed:
+            uncommitted += to_commit
+    to_ignore = [
+        each.path
+        for each in uncommitted
+        if each.path in new_paths and has_only_our_lines(each.content)
+    ]
+    not_ignored = await job.ignore(to_ignore)
+    for each in uncommitted:
+        if (each.path not in to_ignore and each.path not in rules) or each.path in not_ignored:
             job.change.warn(f"{each.path} has setup's lines in it, and is not committed")
     return commit
 
 
-async def _commit(job: Job, worktree: Worktree, files: list[Written]) -> str:
-    change, location = job.change, job.tree.location
+async def _commit(job: SetupJob, worktree: Worktree, files: list[WrittenEnvrc]) -> str:
+    change, location = job.change, job.files.location
     assert worktree.head
     paths = [each.path for each in files]
     blobs = await map_concurrently(
@@ -89,7 +107,8 @@ async def _commit(job: Job, worktree: Worktree, files: list[Written]) -> str:
     commit = await commit_blobs(
         change, location, worktree.head, dict(zip(paths, blobs, strict=True)), message
     )
-    # The index first: if we are killed in between, the next setup finds the commit still due.
+    # Update the index before the branch. If we are killed in between, the next setup finds that the
+    # commit still has to be made.
     with anyio.CancelScope(shield=True):
         await change.git.run_despite_locks(location, "update-index", "--add", "--", *paths)
         await change.git.run_despite_locks(
@@ -99,13 +118,16 @@ async def _commit(job: Job, worktree: Worktree, files: list[Written]) -> str:
     return commit
 
 
-async def _refuse_staged_work(job: Job, head: str, blobs: dict[str, str]) -> None:
-    """The index may hold the only copy of a version, which staging ours would replace."""
+async def _refuse_staged_work(job: SetupJob, head: str, blobs: dict[str, str]) -> None:
+    """Raise if the user has staged another version of one of these files.
+
+    The index may hold the only copy of that version, and staging ours would replace it.
+    """
     staged = await job.change.git.read(
-        job.tree.location, "diff-index", "--cached", "--raw", "-z", head,
+        job.files.location, "diff-index", "--cached", "--raw", "-z", head,
         "--", *(f":(literal){path}" for path in blobs),
     )  # fmt: skip
     fields = records(staged.stdout)
-    for about, path in zip(fields[::2], fields[1::2], strict=True):
-        if about.split()[3] != blobs.get(path):
+    for header, path in zip(fields[::2], fields[1::2], strict=True):
+        if header.split()[3] != blobs.get(path):
             raise operational(f"{path} has staged changes", "commit them, then run setup again")

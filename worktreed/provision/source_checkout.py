@@ -1,4 +1,8 @@
-"""The checkout that a worktree's assets come from."""
+"""Finds and reads the source checkout, from which a worktree's assets and configs are taken.
+
+Assets are files that git does not track but the project needs, such as `.env`. The source checkout
+is the main checkout or, in a bare repository, the worktree that is on the default branch.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -16,32 +20,36 @@ from worktreed.worktrees.layout import project_dir
 
 @dataclass(frozen=True, slots=True)
 class SourceCheckout:
-    # The folder that worktrees are made in, and that assets may lie beside.
+    """What setup knows about the source checkout and its repository."""
+
+    # Worktrees are made in this folder, and a folder of assets may lie beside it.
     project: str
-    # What relative sources count from.
+    # Relative source paths start from this folder. It is the source checkout's root or, if there is
+    # no source checkout, the same as `project`.
     directory: str
     config: Config
     worktrees: tuple[Worktree, ...]
-    # None in a bare repository that has no checkout of its default branch.
+    # This is None in a bare repository that has no checkout of its default branch.
     files: Inventory | None
+    # These are the files that `.worktreeinclude` names, relative to `directory`.
     included: list[str]
 
 
-async def source_checkout(repo: Repo, worktrees: tuple[Worktree, ...]) -> Location | None:
-    """The main checkout or, for a bare repository, the one on its default branch."""
+async def _find_source_checkout(repo: Repo, worktrees: tuple[Worktree, ...]) -> Location | None:
+    """Return the main checkout or, in a bare repository, the checkout of the default branch."""
     main = worktrees[0]
     if not main.bare:
         return repo.here if repo.here.root == main.path else await repo.checkout_of(main)
     default = (await bases_of(repo)).default_branch
-    stand_in = next((each for each in worktrees[1:] if default and each.holds(default)), None)
-    return await repo.checkout_of(stand_in) if stand_in else None
+    on_default = next((each for each in worktrees[1:] if default and each.holds(default)), None)
+    return await repo.checkout_of(on_default) if on_default else None
 
 
 async def read_source_checkout(
     repo: Repo, config: Config, worktrees: tuple[Worktree, ...]
 ) -> SourceCheckout:
     project = project_dir(worktrees[0])
-    if (checkout := await source_checkout(repo, worktrees)) is None:
+    if (checkout := await _find_source_checkout(repo, worktrees)) is None:
         return SourceCheckout(project, project, config, worktrees, None, [])
     files, included = await together(
         partial(take_full_inventory, repo.git, checkout),
