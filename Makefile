@@ -16,7 +16,7 @@ FAST_TESTS := tests/hooks tests/base tests/cli tests/client tests/git tests/stor
 # Through the environment, so that no character in the path is special to the shell.
 export REPO
 
-.PHONY: run test test-newest test-lowest soak test-tools docs lint bench lock clean
+.PHONY: run test test-newest test-lowest soak test-tools docs lint bench bench-compare lock clean
 
 # precheck's exit status 15 is an answer (the branch has diverged), not a failure.
 run: $(READY)
@@ -57,6 +57,9 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m bench $(ARGS)
+
+bench-compare: $(READY)
+	$(BIN)/python -m bench.compare $(ARGS)
 
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header \

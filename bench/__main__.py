@@ -1,6 +1,7 @@
 """Prints a Markdown table, and exits 1 if a target is missed."""
 
 import argparse
+import json
 import os
 import platform
 import shutil
@@ -8,29 +9,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import (
-    background,
-    crowd,
-    fairness,
-    growth,
-    guard,
-    lifecycle,
-    listing,
-    precheck,
-    provision,
-    subscribe,
-    verdict,
-)
+from bench.parts import PARTS
 from bench.rig import Rig
 from bench.table import HEADER
-
-PARTS = {
-    part.__name__.removeprefix("bench."): part.measure
-    for part in (
-        *(precheck, listing, verdict, crowd, fairness, background, growth),
-        *(guard, subscribe, provision, lifecycle),
-    )
-}
 
 
 def main() -> None:
@@ -39,6 +20,7 @@ def main() -> None:
     parser.add_argument("--files", type=int, nargs="+", default=[100, 10_000, 100_000])
     parser.add_argument("--no-linux", action="store_true", help="leave out Linux's source tree")
     parser.add_argument("--keep", type=Path, help="keep the repositories here, for the next run")
+    parser.add_argument("--json", action="store_true", help="print each row as a line of JSON")
     args = parser.parse_args()
     if missing := [name for name in ("hyperfine", "watchman") if not shutil.which(name)]:
         sys.exit(f"the benchmark needs {' and '.join(missing)}, which Debian has")
@@ -48,11 +30,13 @@ def main() -> None:
         git = rig.run(rig.root, "git", "version").decode().strip()
         watchman = rig.run(rig.root, "watchman", "--version").decode().strip()
         system = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
-        print(f"{system}, Python {platform.python_version()}, {git}, watchman {watchman}")
+        if not args.json:
+            print(f"{system}, Python {platform.python_version()}, {git}, watchman {watchman}")
         for part in args.only:
-            print(f"\n### {part}\n\n{HEADER}", flush=True)
+            if not args.json:
+                print(f"\n### {part}\n\n{HEADER}", flush=True)
             for row in PARTS[part](rig, args.files, not args.no_linux):
-                print(row, flush=True)
+                print(json.dumps(row.as_json()) if args.json else row, flush=True)
                 missed |= row.met is False
     sys.exit(missed)
 

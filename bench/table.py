@@ -1,5 +1,6 @@
 """Samples, and the rows of the table that compare them."""
 
+import re
 import statistics
 import time
 from collections.abc import Callable
@@ -24,6 +25,13 @@ class Row:
     ratio: str = ""
     target: str = ""
     met: bool | None = None
+    # For a time, this is the figure in `ours` before it was rounded.
+    exact_ms: float | None = None
+
+    def as_json(self) -> dict[str, object]:
+        number, unit = re.findall(r"([0-9,.]+) ?(.*)", self.ours)[0]
+        figure = self.exact_ms or float(number.replace(",", ""))
+        return {"work": self.work, "figure": figure, "unit": unit}
 
     def __str__(self) -> str:
         outcome = {True: "met", False: "**missed**", None: ""}[self.met]
@@ -49,7 +57,9 @@ def beside(
 ) -> Row:
     ratio = p50(ours) / p50(theirs)
     shown = f"{ratio:.2f}" if ratio > 0.2 else f"1/{1 / ratio:,.{int(ratio > 0.01)}f}"
-    return Row(work, ms(p50(ours)), ms(p99(ours)), peer, ms(p50(theirs)), shown, target, met)
+    return Row(
+        work, ms(p50(ours)), ms(p99(ours)), peer, ms(p50(theirs)), shown, target, met, p50(ours)
+    )
 
 
 def at_most(work: str, ours: Samples, peer: str, theirs: Samples, ratio: float | None) -> Row:

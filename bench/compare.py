@@ -1,0 +1,85 @@
+"""Runs the benchmark against two commits in turns, and exits 1 if a row has become slower.
+
+Both commits are installed in the same way and measured by the working tree's benchmark, so only the
+product differs. Each row's best figure of all rounds counts, because noise only ever adds time.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+from bench.parts import PARTS
+
+PROJECT = Path(__file__).parents[1]
+_MAX_SLOWDOWN = 1.1
+
+
+def _install(commit: str, folder: Path) -> Path:
+    """Install the commit in a new virtual environment, and return that environment's Python."""
+    source, python = folder / "source", folder / "bin/python"
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    source.mkdir()
+    archive = subprocess.check_output(["git", "archive", commit], cwd=PROJECT)
+    subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
+    versions = PROJECT / "requirements-dev.lock"
+    subprocess.run([python, "-m", "pip", "install", "-q", "-c", versions, source], check=True)
+    return python
+
+
+def _measure(python: Path, part: str, options: list[str]) -> dict[str, tuple[float, str]]:
+    """Return each row's figure and unit, by the row's name."""
+    argv = [python, "-m", "bench", "--json", "--only", part, *options]
+    ran = subprocess.run(argv, cwd=PROJECT, capture_output=True, text=True, check=False)
+    if ran.stderr:
+        print(f"{part} failed for {python.parents[1].name}: {ran.stderr[-300:]}", file=sys.stderr)
+    figures, name = {}, ""
+    for row in map(json.loads, ran.stdout.splitlines()):
+        # A row without a name of its own gives another figure of the row above it.
+        name = row["work"] or f"{name} ({row['unit']})"
+        figures[name] = row["figure"], row["unit"]
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="make bench-compare ARGS=", description=__doc__)
+    parser.add_argument("old", help="the commit to compare with")
+    parser.add_argument("--new", default="HEAD")
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
+    args, options = parser.parse_known_args()
+    has_failed = False
+    with tempfile.TemporaryDirectory(prefix="wt-compare-") as root:
+        pythons = {side: _install(getattr(args, side), Path(root, side)) for side in ("old", "new")}
+        print(f"| Work | {args.old} | {args.new} | Cost, new to old | |\n|---|--:|--:|--:|---|")
+        for part in args.only:
+            rows: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(dict)
+            for round in range(args.rounds):
+                for side in ("new", "old") if round % 2 else ("old", "new"):
+                    measured = _measure(pythons[side], part, ["--keep", root, *options])
+                    has_failed |= side == "new" and not measured
+                    for name, (figure, unit) in measured.items():
+                        rows[name, unit].setdefault(side, []).append(figure)
+            for (name, unit), figures in rows.items():
+                has_failed |= _print_row(name, unit, figures)
+    sys.exit(has_failed)
+
+
+def _print_row(name: str, unit: str, figures: dict[str, list[float]]) -> bool:
+    """Return whether the row has become slower, or could no longer be measured."""
+    is_rate = unit == "/s"
+    best = {side: (max if is_rate else min)(values) for side, values in figures.items()}
+    shown = (f"{best[side]:,.3f} {unit}" if side in best else "" for side in ("old", "new"))
+    cost, is_slower = "", "new" not in best
+    if len(best) == 2 and all(best.values()):
+        ratio = best["old"] / best["new"] if is_rate else best["new"] / best["old"]
+        cost, is_slower = f"{ratio:.2f}", ratio > _MAX_SLOWDOWN
+    cells = name, *shown, cost, "**slower**" if is_slower else ""
+    print(f"| {' | '.join(cells)} |", flush=True)
+    return is_slower
+
+
+main()

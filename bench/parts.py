@@ -1,0 +1,23 @@
+"""The parts of the benchmark, by the names that `--only` takes."""
+
+from bench import (
+    background,
+    crowd,
+    fairness,
+    growth,
+    guard,
+    lifecycle,
+    listing,
+    precheck,
+    provision,
+    subscribe,
+    verdict,
+)
+
+PARTS = {
+    part.__name__.removeprefix("bench."): part.measure
+    for part in (
+        *(precheck, listing, verdict, crowd, fairness, background, growth),
+        *(guard, subscribe, provision, lifecycle),
+    )
+}
