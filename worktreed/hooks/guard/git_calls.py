@@ -1,4 +1,9 @@
-"""From the programs that a command runs to the git commands among them, each with its effect."""
+"""This module finds the git commands and deletions in a shell command, and what each would do.
+
+The `shell` package lists the programs that the command would run. For each call of git, this module
+works out which checkout it acts in, expands aliases, and applies the rule from `git_effects.py`.
+The result is a list of *hazards*, which `decision.py` then judges.
+"""
 
 import os
 import shlex
@@ -10,9 +15,14 @@ import anyio
 
 from worktreed.base.errors import Code, Failure, describe
 from worktreed.base.paths import is_within
-from worktreed.hooks.guard.git_arguments import Options
+from worktreed.hooks.guard.git_arguments import ParsedArguments
 from worktreed.hooks.guard.git_effects import EFFECTS, Effect
-from worktreed.hooks.guard.shell.calls import CHECKOUT_MAKERS, HARMLESS_SUBCOMMANDS, Call, moved_to
+from worktreed.hooks.guard.shell.calls import (
+    CHECKOUT_MAKERS,
+    HARMLESS_SUBCOMMANDS,
+    Call,
+    directory_after_cd,
+)
 from worktreed.hooks.guard.shell.reader import read_command
 from worktreed.hooks.guard.shell.words import UNKNOWN
 from worktreed.hooks.guard.target_checkout import TargetCheckout
@@ -20,47 +30,63 @@ from worktreed.tracking.facts import Repo
 
 OpenRepo = Callable[[str], Awaitable[Repo]]
 
-_VALUED = ("-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env", "--attr-source")
-_MAX_ALIASES = 10
+# These options of git itself, which come before the subcommand, take a value.
+_GLOBAL_VALUE_OPTIONS = (
+    "-C",
+    "-c",
+    "--git-dir",
+    "--work-tree",
+    "--namespace",
+    "--config-env",
+    "--attr-source",
+)
+_MAX_ALIAS_DEPTH = 10
 _MAX_DELETIONS = 5000
-_MAX_SHOWN = 120
-# These can discard the files inside a submodule.
+_MAX_SHOWN_CHARS = 120
+# These actions of `git submodule` can discard the files inside a submodule.
 _SUBMODULE_ACTIONS = {"update", "foreach", "deinit"}
 
 
 @dataclass(frozen=True, slots=True)
 class Hazard:
+    """A hazard is a git command that could destroy work or disturb others in a checkout."""
+
     command: str
     repo: Repo
     effect: Effect
+    # This is true if the command may also discard work inside submodules.
     reaches_submodules: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Deletion:
-    # Absolute. It may be a pattern, or have unknown parts.
+    """This is a path that `rm`, or a command with the same effect, would delete."""
+
+    # The path is absolute. It may be a shell pattern, or contain `UNKNOWN`.
     path: str
     is_recursive: bool
 
 
 @dataclass(slots=True)
 class _GitCall:
+    """This is one call of git, with git's own options separated from the subcommand."""
+
     cwd: str | None
     git_dir: str | None
     work_tree: str | None
     settings: dict[str, str] = field(default_factory=dict)
-    # The subcommand and its arguments.
+    # These are the subcommand and its arguments.
     words: list[str] = field(default_factory=list)
 
-    def take(self, words: list[str]) -> None:
-        """Reads git's own options off the front."""
+    def parse_global_options(self, words: list[str]) -> None:
+        """Apply git's own options from the front of `words`, and keep the remaining words."""
         while words and words[0].startswith("-"):
             option, joined, value = words[0].partition("=")
             words = words[1:]
-            if option in _VALUED and not joined:
+            if option in _GLOBAL_VALUE_OPTIONS and not joined:
                 value, *words = words or [""]
             if option == "-C":
-                self.cwd = moved_to(self.cwd, value)
+                self.cwd = directory_after_cd(self.cwd, value)
             elif option == "-c":
                 key, _, self.settings[key.lower()] = value.partition("=")
             elif option == "--git-dir":
@@ -73,22 +99,26 @@ class _GitCall:
 
 
 class HazardFinder:
+    """This class reads a shell command, and collects its hazards and its deletions."""
+
     def __init__(self, open_repo: OpenRepo, env: Mapping[str, str], seconds: float) -> None:
         self._open, self._env = open_repo, env
         self._seconds, self._began = seconds, anyio.current_time()
         self.hazards: list[Hazard] = []
-        # What the guard does not rule on, but saves first.
+        # The guard never denies a deletion, but it saves the files first.
         self.deletions: list[Deletion] = []
-        # Whether something may be destroyed in a place that could not be worked out.
+        # This is true if the command may destroy files in a place that could not be worked out.
         self.has_unknown_target = False
-        # Whether that may be a whole folder, with any worktree that lies in it.
+        # This is true if that place may be a whole folder, including any worktree inside it.
         self.deletes_unknown_folder = False
-        # Why some of the command was not read, and why a git command could not be judged.
+        # `gaps` says why part of the command was not read, and `failures` says why a git command
+        # could not be judged.
         self.gaps: list[str] = []
         self.failures: list[str] = []
         self._makes_checkouts = self._makes_folders = False
         self._new_repositories: list[str] = []
-        self._forms: set[tuple[str | None, ...]] = set()
+        # These are the signatures (see `Call.signature`) of the git calls examined so far.
+        self._signatures: set[tuple[str | None, ...]] = set()
 
     @property
     def is_harmless(self) -> bool:
@@ -102,19 +132,22 @@ class HazardFinder:
         arguments: Sequence[str] = (),
         aliases: Sequence[list[str]] = (),
     ) -> None:
-        """`aliases` are the git commands whose expansion led here."""
+        """Examine a shell command that starts in `cwd`, with `arguments` as `$1`, `$2` and so on.
+
+        `aliases` lists the git aliases whose expansion led to this command.
+        """
         reading = await read_command(command, cwd, self._env, arguments, self._seconds * 0.75)
         self.gaps += reading.gaps
         for call in reading.calls:
-            await self._call(call, aliases)
+            await self._examine_call(call, aliases)
 
-    async def _call(self, call: Call, aliases: Sequence[list[str]]) -> None:
+    async def _examine_call(self, call: Call, aliases: Sequence[list[str]]) -> None:
         if [call.program, *call.argv[1:3]] == ["gh", "pr", "checkout"]:
             call = replace(call, argv=["git", "switch", UNKNOWN])
         if call.program == "git":
-            await self._git_in_time(call, aliases)
+            await self._examine_git_if_time_allows(call, aliases)
         elif call.program == "rm":
-            options = Options(call.argv[1:])
+            options = ParsedArguments(call.argv[1:])
             self._note_deletions(call.cwd, options.all_operands, options.has("-r -R --recursive"))
         elif call.program == "mkdir":
             self._makes_folders = True
@@ -128,77 +161,87 @@ class HazardFinder:
                 self.deletes_unknown_folder |= is_recursive
             elif len(self.deletions) < _MAX_DELETIONS:
                 path = os.path.normpath(os.path.join(cwd or "/", word))
-                # With a final slash, `rm` goes through a link to the folder behind it.
-                self.deletions.append(Deletion(path + "/" * word.endswith("/"), is_recursive))
+                # Keep a final slash, because with one `rm` follows a link to the folder behind it.
+                if word.endswith("/"):
+                    path += "/"
+                self.deletions.append(Deletion(path, is_recursive))
             else:
                 self.gaps.append("it deletes too many paths")
                 return
 
-    async def _git_in_time(self, call: Call, aliases: Sequence[list[str]]) -> None:
-        if self._forms:
+    async def _examine_git_if_time_allows(self, call: Call, aliases: Sequence[list[str]]) -> None:
+        """Examine a call of git if time allows, and record any failure instead of raising it."""
+        if self._signatures:
             await anyio.lowlevel.checkpoint()
-        # When time gets short, it is kept for the commands that are unlike the earlier ones.
-        if call.form in self._forms and anyio.current_time() - self._began > self._seconds * 0.6:
+        # When time runs short, spend the rest on the commands that differ from the earlier ones.
+        if (
+            call.signature in self._signatures
+            and anyio.current_time() - self._began > self._seconds * 0.6
+        ):
             self.gaps.append("it runs git too many times")
             return
-        self._forms.add(call.form)
+        self._signatures.add(call.signature)
         git = _GitCall(call.cwd, call.env.get("GIT_DIR"), call.env.get("GIT_WORK_TREE"))
-        git.take(call.argv[1:])
+        git.parse_global_options(call.argv[1:])
         try:
-            await self._git(call, git, aliases)
+            await self._examine_git(call, git, aliases)
         except (Failure, OSError) as error:
-            # Outside a repository, the command will fail for the caller too.
+            # Outside a repository the command itself will fail, so there is nothing to report.
             if not (isinstance(error, Failure) and error.code is Code.NOT_A_REPO):
                 self.failures.append(describe(error))
         except ValueError:
             self.gaps.append("a git command in it is malformed")
 
-    async def _git(self, call: Call, git: _GitCall, aliases: Sequence[list[str]]) -> None:
+    async def _examine_git(self, call: Call, git: _GitCall, aliases: Sequence[list[str]]) -> None:
         name, *arguments = git.words or [""]
         if name in ("clone", "init") or git.words[:2] == ["worktree", "add"]:
             self._note_new_checkout(git)
             return
-        # The word after -m is a message, whatever it looks like.
-        options = Options(arguments, "-m --message -e")
+        # The word after `-m` is a message, even if it looks like an option.
+        options = ParsedArguments(arguments, "-m --message -e")
         if not name or name in HARMLESS_SUBCOMMANDS or options.has("-h --help"):
             return
         if git.words[:2] == ["worktree", "remove"]:
-            # Even without --force, git deletes the edits that status does not show.
+            # Even without `--force`, git deletes the edits that `git status` does not show.
             self._note_deletions(git.cwd, options.all_operands[1:], is_recursive=True)
-        if (place := await self._place(git)) is None:
+        if (checkout := await self._target_checkout(git)) is None:
             self.has_unknown_target |= name in EFFECTS
         elif name == "submodule":
             if not _SUBMODULE_ACTIONS.isdisjoint(options.operands[:1]):
-                self.hazards.append(Hazard(_shown(call), await place.repo(), Effect(), True))
+                self.hazards.append(
+                    Hazard(_display_text(call), await checkout.repo(), Effect(), True)
+                )
         elif name not in EFFECTS:
-            await self._alias(call, git, place, aliases)
-        elif effect := await EFFECTS[name](place, arguments):
-            repo = await place.repo()
+            await self._expand_alias(call, git, checkout, aliases)
+        elif effect := await EFFECTS[name](checkout, arguments):
+            repo = await checkout.repo()
             recurses = (
                 name == "rm"
                 or options.has("--recurse-submodules")
                 or "submodule.recurse" in git.settings
                 or (await repo.config()).is_true("submodule.recurse")
             )
-            self.hazards.append(Hazard(_shown(call), repo, effect, recurses))
+            self.hazards.append(Hazard(_display_text(call), repo, effect, recurses))
 
     def _note_new_checkout(self, git: _GitCall) -> None:
         self._makes_checkouts = True
         if git.words[0] == "init":
-            operands = Options(git.words[1:], "-b --initial-branch --template").operands
-            made = moved_to(git.cwd, "".join(operands[:1]))
+            operands = ParsedArguments(git.words[1:], "-b --initial-branch --template").operands
+            made = directory_after_cd(git.cwd, "".join(operands[:1]))
             if made and not os.path.lexists(f"{made}/.git"):
                 self._new_repositories.append(made)
 
-    async def _place(self, git: _GitCall) -> TargetCheckout | None:
+    async def _target_checkout(self, git: _GitCall) -> TargetCheckout | None:
+        """Return the checkout that the call acts in, or None if it is unknown or yet to be made."""
         cwd = start = git.cwd
         if git.work_tree is not None:
-            start = moved_to(cwd, git.work_tree)
+            start = directory_after_cd(cwd, git.work_tree)
         if git.git_dir is not None:
-            start = await self._checkout_for(moved_to(cwd, git.git_dir), start)
+            start = await self._checkout_for(directory_after_cd(cwd, git.git_dir), start)
         if start is None or any(is_within(start, made) for made in self._new_repositories):
             return None
-        # A folder that the command is yet to make is in the checkout around it, unless it is one.
+        # A folder that the command has yet to create belongs to the checkout around it, unless the
+        # command may create that folder as a checkout of its own.
         while not os.path.isdir(start):
             if self._makes_checkouts or not self._makes_folders:
                 return None
@@ -206,33 +249,41 @@ class HazardFinder:
         return TargetCheckout(partial(self._open, start), cwd or start)
 
     async def _checkout_for(self, git_dir: str | None, work_tree: str | None) -> str | None:
-        """Its index and HEAD are at stake, wherever the files are said to be."""
+        """Return the root of the checkout that owns `git_dir`.
+
+        That checkout's index and HEAD are at stake, wherever `--work-tree` says that the files are.
+        """
         if git_dir is None or work_tree is None:
             return None
         repo = await self._open(os.path.dirname(git_dir) if os.path.isfile(git_dir) else git_dir)
         owners = (w for w in await repo.worktrees() if w.git_dir == repo.here.git_dir)
         return next((worktree.path for worktree in owners if not worktree.bare), None)
 
-    async def _alias(
-        self, call: Call, git: _GitCall, place: TargetCheckout, aliases: Sequence[list[str]]
+    async def _expand_alias(
+        self, call: Call, git: _GitCall, checkout: TargetCheckout, aliases: Sequence[list[str]]
     ) -> None:
         name, *arguments = git.words
-        key, expanding = f"alias.{name.lower()}", [place.cwd, *git.words]
-        repo = await place.repo()
-        meaning = git.settings.get(key) or (await repo.config()).get(key)
-        # An alias that leads back to itself has nothing more to show.
-        if not meaning or expanding in aliases:
+        key, expanding = f"alias.{name.lower()}", [checkout.cwd, *git.words]
+        repo = await checkout.repo()
+        definition = git.settings.get(key) or (await repo.config()).get(key)
+        # An alias that leads back to itself has already been examined.
+        if not definition or expanding in aliases:
             return
-        if len(aliases) > _MAX_ALIASES:
+        if len(aliases) > _MAX_ALIAS_DEPTH:
             self.gaps.append("its git aliases are nested too deeply")
-        elif meaning.startswith("!"):
-            script = meaning[1:] + ' "$@"' * bool(arguments)
-            await self.read(script, repo.here.root or place.cwd, arguments, [*aliases, expanding])
+        elif definition.startswith("!"):
+            script = f'{definition[1:]} "$@"' if arguments else definition[1:]
+            await self.read(
+                script, repo.here.root or checkout.cwd, arguments, [*aliases, expanding]
+            )
         else:
-            git.take([*shlex.split(meaning), *arguments])
-            await self._git(replace(call, argv=["git", *git.words]), git, [*aliases, expanding])
+            git.parse_global_options([*shlex.split(definition), *arguments])
+            await self._examine_git(
+                replace(call, argv=["git", *git.words]), git, [*aliases, expanding]
+            )
 
 
-def _shown(call: Call) -> str:
+def _display_text(call: Call) -> str:
+    """Return the git command as it is quoted in messages and in a snapshot's reason."""
     command = " ".join(["git", *call.argv[1:]]).replace(UNKNOWN, "...")
-    return command if len(command) <= _MAX_SHOWN else command[:_MAX_SHOWN] + "..."
+    return command if len(command) <= _MAX_SHOWN_CHARS else command[:_MAX_SHOWN_CHARS] + "..."

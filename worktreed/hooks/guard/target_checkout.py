@@ -1,4 +1,9 @@
-"""The checkout that a git command would act in, and what is at stake there."""
+"""This module answers questions about the checkout that a git command would act in.
+
+The rules in `git_effects.py` use it to learn which uncommitted files a command would touch. A word
+of the command may contain `UNKNOWN`, which stands for text that only running the command would
+reveal.
+"""
 
 import os
 from collections.abc import Awaitable, Callable, Sequence
@@ -15,28 +20,38 @@ from worktreed.tracking.dirty_files import dirty_files
 from worktreed.tracking.facts import Repo
 
 
-class Work(Flag):
+class WorkKind(Flag):
+    """These are the kinds of uncommitted work that a file can have."""
+
     UNSTAGED = auto()
     STAGED = auto()
-    # Staged, and edited again since, so that only the index has that version.
+    # The file was staged and then edited again, so only the index has the staged version.
     ONLY_IN_INDEX = auto()
     UNTRACKED = auto()
     TRACKED = UNSTAGED | STAGED
 
 
-def _work_in(entry: StatusEntry) -> Work:
+def _kinds_of_work_in(entry: StatusEntry) -> WorkKind:
     if entry.is_untracked:
-        return Work.UNTRACKED
+        return WorkKind.UNTRACKED
     staged, unstaged = bool(entry.staged_change), bool(entry.unstaged_change)
-    # git leaves the files inside a submodule alone.
+    # Edits inside a submodule do not count, because git leaves those files alone.
     if entry.is_submodule and not entry.submodule_has_moved:
         unstaged = False
-    found = (Work.STAGED if staged else Work(0)) | (Work.UNSTAGED if unstaged else Work(0))
-    return found | Work.ONLY_IN_INDEX if staged and unstaged and not entry.is_conflicted else found
+    found = (WorkKind.STAGED if staged else WorkKind(0)) | (
+        WorkKind.UNSTAGED if unstaged else WorkKind(0)
+    )
+    return (
+        found | WorkKind.ONLY_IN_INDEX if staged and unstaged and not entry.is_conflicted else found
+    )
 
 
 class TargetCheckout:
-    """Most commands are seen to be harmless from their words, and never open the repository."""
+    """This is the checkout that one git command would act in.
+
+    The repository is opened only when a method needs it. Most commands can be seen to be harmless
+    from their words alone, and so never open it.
+    """
 
     def __init__(self, open_repo: Callable[[], Awaitable[Repo]], cwd: str) -> None:
         self.repo, self._given_cwd = open_repo, cwd
@@ -56,6 +71,7 @@ class TargetCheckout:
         return await repo.status(repo.here)
 
     async def is_at(self, name: str) -> bool:
+        """Return whether HEAD is already at the named commit."""
         if name in ("HEAD", "@"):
             return True
         commit = await self.commit_of(name)
@@ -66,14 +82,15 @@ class TargetCheckout:
         return any(w.operation for w in await repo.worktrees() if w.git_dir == repo.here.git_dir)
 
     async def is_path(self, word: str) -> bool:
-        """As git decides for a word that names no commit."""
+        """Return whether git would take a word that names no commit as a path."""
         if UNKNOWN in word:
             return False
         if word.startswith(":") or "*" in word or os.path.lexists(os.path.join(self.cwd, word)):
             return True
-        return bool(await self.dirty(Work.TRACKED, [word]))
+        return bool(await self.dirty_paths(WorkKind.TRACKED, [word]))
 
     def _from_root(self, root: str, pathspecs: Sequence[str]) -> list[str]:
+        """Make the pathspecs relative to the root. If any is unknown, return none, to match all."""
         if any(UNKNOWN in pathspec for pathspec in pathspecs):
             return []
         cwd = self.cwd if is_within(self.cwd, root) else root
@@ -91,33 +108,40 @@ class TargetCheckout:
             for each in pathspecs
         ]
 
-    async def dirty(self, kinds: Work, pathspecs: Sequence[str] = ()) -> list[str]:
-        """The files with such work. An unknown path may be any of them."""
+    async def dirty_paths(self, kinds: WorkKind, pathspecs: Sequence[str] = ()) -> list[str]:
+        """Return the files that match the pathspecs and have any of these kinds of work.
+
+        An unknown path may be any file, so it matches them all.
+        """
         repo = await self.repo()
         here = repo.here
-        if (limits := self._from_root(here.require_root(), pathspecs)) and limits != ["."]:
-            entries = (await read_status(repo.git, here, "-uall", "--", *limits)).entries
-            return [entry.path for entry in entries if _work_in(entry) & kinds]
+        if (rooted := self._from_root(here.require_root(), pathspecs)) and rooted != ["."]:
+            entries = (await read_status(repo.git, here, "-uall", "--", *rooted)).entries
+            return [entry.path for entry in entries if _kinds_of_work_in(entry) & kinds]
         status = await repo.status(here)
-        found = [e.path for e in status.entries if e.is_tracked and _work_in(e) & kinds]
-        if Work.UNTRACKED in kinds:
+        found = [e.path for e in status.entries if e.is_tracked and _kinds_of_work_in(e) & kinds]
+        if WorkKind.UNTRACKED in kinds:
             found += (await dirty_files(repo, here, status)).untracked
         return found
 
     async def overwritten_from(self, commit: str, pathspecs: Sequence[str]) -> list[str]:
-        """The work that taking these paths from a commit would replace, untracked files too."""
-        files = await self.dirty(Work.TRACKED, pathspecs)
-        untracked = await self.dirty(Work.UNTRACKED, pathspecs)
+        """Return the dirty files, untracked too, that taking these paths from a commit replaces."""
+        files = await self.dirty_paths(WorkKind.TRACKED, pathspecs)
+        untracked = await self.dirty_paths(WorkKind.UNTRACKED, pathspecs)
         if untracked and (found := await self.commit_of(commit)):
             repo = await self.repo()
             blobs = await blobs_at(repo.git, repo.here, [(found, path) for path in untracked])
             files += [path for path in untracked if (found, path) in blobs]
         return files
 
-    async def cleaned(self, flags: Sequence[str], pathspecs: Sequence[str]) -> list[str]:
-        """What `git clean` would delete. The flags are ours, so that none can undo the dry run."""
+    async def deleted_by_clean(self, flags: Sequence[str], pathspecs: Sequence[str]) -> list[str]:
+        """Return the paths that `git clean` would delete.
+
+        The caller must build `flags` itself, and not pass on the agent's words, so that no flag can
+        cancel the dry run.
+        """
         repo = await self.repo()
-        limits = self._from_root(repo.here.require_root(), pathspecs or ["."])
-        said = await repo.git.read(repo.here, "clean", "--dry-run", *flags, "--", *limits)
-        lines = (line.partition("Would remove ") for line in said.text.split("\n"))
+        rooted = self._from_root(repo.here.require_root(), pathspecs or ["."])
+        answer = await repo.git.read(repo.here, "clean", "--dry-run", *flags, "--", *rooted)
+        lines = (line.partition("Would remove ") for line in answer.text.split("\n"))
         return [unquoted(path) for before, _, path in lines if path and not before]

@@ -1,4 +1,8 @@
-"""Bounds on the work of reading one shell command."""
+"""This module limits the work of reading one shell command.
+
+A short command can loop or expand without bound, so the reader charges each step to a `Budget`, and
+stops when any allowance runs out.
+"""
 
 import math
 import time
@@ -6,22 +10,22 @@ from dataclasses import dataclass
 
 
 class OverBudget(Exception):
-    """Its text says which bound was reached, and quotes nothing of the command."""
+    """An allowance ran out. The message says which, and quotes nothing from the command."""
 
 
 @dataclass(slots=True)
 class Budget:
-    """What is left of each allowance."""
+    """A budget holds what is left of each allowance."""
 
     steps: int
-    # Of the words that expansions produce.
+    # Expansions may still produce this many characters.
     expanded_chars: int
-    # The entries of the folders that patterns are matched in.
+    # This many more directory entries may be listed to match patterns.
     folder_entries: int
-    # The most that the parser is given at once, and in all.
+    # The parser may be given `max_script_bytes` at once, and `parsed_bytes` more in total.
     max_script_bytes: int
     parsed_bytes: int
-    # By the clock, and by this process's time on a processor.
+    # These are values of `time.monotonic()` and of `time.process_time()`.
     deadline: float = math.inf
     cpu_deadline: float = math.inf
 
@@ -49,7 +53,7 @@ class Budget:
 
 
 def quick_budget() -> Budget:
-    """Enough for most commands, and so little that other clients of the daemon notice nothing."""
+    """Return a budget that suits most commands, yet is too small to delay the daemon's clients."""
     return Budget(
         steps=300,
         expanded_chars=100_000,
@@ -60,6 +64,7 @@ def quick_budget() -> Budget:
 
 
 def full_budget(seconds: float, cpu_seconds: float) -> Budget:
+    """Return the large budget for a command that is read in a child process."""
     return Budget(
         steps=20_000,
         expanded_chars=16_000_000,

@@ -1,4 +1,8 @@
-"""The programs that a shell command runs, as far as the guard cares about them."""
+"""This module defines the result of reading a shell command: a list of calls of programs.
+
+It also filters that list down to the calls that matter to the guard, and limits their number and
+size so that they can be judged before the hook's time runs out.
+"""
 
 import os
 from collections import Counter
@@ -7,12 +11,13 @@ from dataclasses import dataclass, field
 
 from worktreed.hooks.guard.shell.words import UNKNOWN
 
-# git lets no alias take the name of one of its own commands, so these surely only read or add.
+# These subcommands only read or add. That is certain, because git lets no alias take the name of
+# one of its own commands.
 HARMLESS_SUBCOMMANDS = frozenset(
     "status diff log show fetch push branch rev-parse grep blame ls-files ls-tree cat-file "
     "rev-list diff-tree describe shortlog check-ignore merge-base for-each-ref show-ref".split()
 )
-# After one of these, a folder that is not there yet may be a checkout.
+# After one of these programs has run, a folder that does not exist yet may be a checkout.
 CHECKOUT_MAKERS = ("worktreectl", "gh", "cp", "tar")
 JUDGED_PROGRAMS = ("git", "rm", "gh")
 
@@ -20,9 +25,10 @@ MAX_WORDS = 2000
 _MAX_PATH_CHARS = 4096
 _MAX_CALL_CHARS = 100_000
 _MAX_CALLS = 200
-# A call of `rm` is only noted, while one of git may need git to judge it.
+# More calls of `rm` are allowed, because they are only noted, while judging a call of git may need
+# to run git.
 _MAX_RM_CALLS = 2000
-_MAX_FURTHER_CALLS = 50
+_MAX_EXTRA_CALLS = 50
 _MAX_TOTAL_CHARS = 500_000
 _GIT_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE")
 TOO_MANY_WORDS = "a program in it has too many arguments"
@@ -30,8 +36,10 @@ TOO_MANY_WORDS = "a program in it has too many arguments"
 
 @dataclass(frozen=True, slots=True)
 class Call:
+    """A call is one run of a program, with its words expanded and its wrappers removed."""
+
     argv: list[str]
-    # None where that cannot be known.
+    # This is None if the directory cannot be worked out.
     cwd: str | None
     env: Mapping[str, str]
 
@@ -40,21 +48,26 @@ class Call:
         return os.path.basename(self.argv[0])
 
     @property
-    def form(self) -> tuple[str | None, ...]:
-        """The same for two calls that differ only in the files that they name."""
+    def signature(self) -> tuple[str | None, ...]:
+        """Return a key that is equal for two calls that differ only in the files that they name."""
         words = zip(["", *self.argv], self.argv, strict=False)
         options = (word for before, word in words if word[:1] == "-" or before == "-C")
-        return self.cwd, self.program, *self.argv[1 : 1 + (self.program != "rm")], *options
+        subcommand = [] if self.program == "rm" else self.argv[1:2]
+        return self.cwd, self.program, *subcommand, *options
 
 
 @dataclass(slots=True)
 class Reading:
+    """A reading holds the calls that were found in one shell command."""
+
     calls: list[Call] = field(default_factory=list)
-    # Why some of the command was not read. These quote nothing of it, as it may hold a secret.
+    # Each gap says why part of the command was not read. A gap quotes nothing from the command,
+    # because the command may hold a secret.
     gaps: list[str] = field(default_factory=list)
 
 
-def moved_to(cwd: str | None, path: str) -> str | None:
+def directory_after_cd(cwd: str | None, path: str) -> str | None:
+    """Return the directory after `cd path` from `cwd`, or None if it cannot be worked out."""
     if UNKNOWN in path or (cwd is None and not path.startswith("/")):
         return None
     target = os.path.normpath(os.path.join(cwd or "/", path))
@@ -62,12 +75,12 @@ def moved_to(cwd: str | None, path: str) -> str | None:
 
 
 def select_calls(calls: Iterable[Call], gaps: list[str]) -> Reading:
-    """Those that bear on a decision, cut to a number and size that can be judged in time.
+    """Keep the calls that affect a decision, cut to a number and size that can be judged in time.
 
-    Past the limit a call is kept only if its form is new, so that a long loop hides nothing
-    different that comes after it.
+    Past the limit, a call is kept only if its signature is new, so that a long loop does not hide a
+    different command that follows it.
     """
-    reading, forms, chars, further = Reading([], list(gaps)), set(), 0, 0
+    reading, signatures, chars, extra_calls = Reading([], list(gaps)), set(), 0, 0
     counts: Counter[str] = Counter()
     for call in calls:
         if call.program in ("mkdir", *CHECKOUT_MAKERS) and call.program not in JUDGED_PROGRAMS:
@@ -80,11 +93,11 @@ def select_calls(calls: Iterable[Call], gaps: list[str]) -> Reading:
             counts[call.program] += 1
             max_calls = _MAX_RM_CALLS if call.program == "rm" else _MAX_CALLS
             if counts[call.program] > max_calls or chars > _MAX_TOTAL_CHARS:
-                if call.form in forms or further >= _MAX_FURTHER_CALLS:
+                if call.signature in signatures or extra_calls >= _MAX_EXTRA_CALLS:
                     reading.gaps.append("it runs git or rm too many times")
                     continue
-                further += 1
-            forms.add(call.form)
+                extra_calls += 1
+            signatures.add(call.signature)
             reading.calls.append(call)
     reading.gaps = list(dict.fromkeys(reading.gaps))
     return reading
@@ -101,7 +114,10 @@ def _is_surely_harmless(call: Call) -> bool:
 
 
 def _shortened(call: Call, gaps: list[str]) -> Call:
-    """A word that is longer than any path is a message, whose end makes no difference."""
+    """Return the call with its words cut to a safe size, and only git's own variables.
+
+    A word that is longer than any path is a message, so its end makes no difference.
+    """
     argv, chars = [], 0
     for word in call.argv:
         argv.append(word[:_MAX_PATH_CHARS])

@@ -1,7 +1,9 @@
-"""Lifts here-documents out of a script before it is parsed for good.
+"""This module parses a shell script, after taking its here-documents out.
 
-The grammar finds where one starts, but ends it at an indented delimiter, which a shell does not,
-and turns down much of what may follow on its first line, such as `2>&1 | tail`.
+The tree-sitter grammar finds where a here-document starts, but gets the rest wrong. It ends the
+document at an indented delimiter, which a shell does not do, and it rejects much of what may follow
+on the first line, such as `2>&1 | tail`. So each here-document is replaced with a redirection from
+a placeholder name, and the script is parsed again.
 """
 
 from __future__ import annotations
@@ -16,24 +18,26 @@ from worktreed.hooks.guard.shell.budget import Budget
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
-# Each becomes `< NAME0`, `< NAME1` and so on.
-NAME = "__here_document_"
+# Each here-document is replaced with `< ` and this prefix, followed by the document's number.
+PLACEHOLDER_PREFIX = "__here_document_"
 
 _START = re.compile(rb"""<<(-?)[ \t]*((?:'[^'\n]*'|"[^"\n]*"|\\.|[^\s;&|<>()'"\\`])+)""")
 _LINE_END = re.compile(rb"(?<!\\)\n")
-_MOST = 50
+_MAX_HERE_DOCUMENTS = 50
 
 
 @dataclass(frozen=True, slots=True)
 class HereDocument:
+    """This is a here-document that was taken out of a script."""
+
     body: bytes
-    # Its delimiter is quoted, so nothing in it is expanded.
+    # This is true if the delimiter is quoted, so that the shell expands nothing in the body.
     is_literal: bool
 
 
 @functools.cache
 def _bash() -> Language:
-    # Imported here, so that a parser that fails to load costs only the reading of commands.
+    # The parser is imported here, so that if it fails to load, only the reading of commands fails.
     import tree_sitter_bash
     from tree_sitter import Language
 
@@ -48,6 +52,7 @@ def parse(source: bytes, budget: Budget) -> Node:
 
 
 def _first_start(root: Node, source: bytes) -> re.Match[bytes] | None:
+    """Find the first `<<` that starts a here-document, and is not quoted text or a bit shift."""
     for found in re.finditer(rb"(?<!<)<<(?!<)", source):
         node = root.descendant_for_byte_range(found.start(), found.start() + 1)
         is_operator = node and node.type in ("<<", "<<-", "<")
@@ -56,26 +61,31 @@ def _first_start(root: Node, source: bytes) -> re.Match[bytes] | None:
     return None
 
 
-def parse_lifting(source: bytes, documents: list[HereDocument], budget: Budget) -> Node:
-    """Adds those that it lifts to `documents`."""
-    for _ in range(_MOST):
+def parse_and_extract(source: bytes, documents: list[HereDocument], budget: Budget) -> Node:
+    """Parse the script with its here-documents replaced, and append those to `documents`."""
+    for _ in range(_MAX_HERE_DOCUMENTS):
         if (start := _first_start(root := parse(source, budget), source)) is None:
             return root
         line_end = _LINE_END.search(source, start.end())
         begins = line_end.end() if line_end else len(source)
         delimiter = re.sub(rb"""['"\\]""", b"", start[2])
-        last_line = rb"(?m)^%s%s(?:\n|\Z)" % (rb"\t*" * len(start[1]), re.escape(delimiter))
+        indent = rb"\t*" if start[1] else b""
+        last_line = rb"(?m)^%s%s(?:\n|\Z)" % (indent, re.escape(delimiter))
         end = re.compile(last_line).search(source, begins)
         body = source[begins : end.start() if end else None]
-        stand_in = b" < %s%d " % (NAME.encode(), len(documents))
+        placeholder = b" < %s%d " % (PLACEHOLDER_PREFIX.encode(), len(documents))
         documents.append(HereDocument(body, delimiter != start[2]))
         rest = source[start.end() : begins] + (source[end.end() :] if end else b"")
-        source = source[: start.start()] + stand_in + rest
+        source = source[: start.start()] + placeholder + rest
     return parse(source, budget)
 
 
-def expandable(document: HereDocument, budget: Budget) -> Node | None:
-    """Its body as a node, with its expansions for children."""
-    root = parse(b": <<%s\n%s%s\n" % (NAME.encode(), document.body, NAME.encode()), budget)
+def parse_body(document: HereDocument, budget: Budget) -> Node | None:
+    """Parse the document's body, into a node whose children are the expansions in that body."""
+    root = parse(
+        b": <<%s\n%s%s\n"
+        % (PLACEHOLDER_PREFIX.encode(), document.body, PLACEHOLDER_PREFIX.encode()),
+        budget,
+    )
     redirects = [r for each in root.children for r in each.children_by_field_name("redirect")]
     return next((n for r in redirects for n in r.children if n.type == "heredoc_body"), None)

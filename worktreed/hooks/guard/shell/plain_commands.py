@@ -1,13 +1,14 @@
-"""Finds the plain commands in a script that could not be read in full. It needs no parser.
+"""This module is the fallback that finds commands in a script that could not be read in full.
 
-It knows quotes, comments, here-documents, subshells and `cd`. It expands nothing, and takes every
-command to run, even one in a function that is never called.
+It needs no parser, and finds only *plain* commands: those that are written out in the script. It
+understands quotes, comments, here-documents, subshells and `cd`. It expands nothing, and assumes
+that every command runs, even one in a function that is never called.
 """
 
 import re
 from collections.abc import Iterator
 
-from worktreed.hooks.guard.shell.calls import JUDGED_PROGRAMS, MAX_WORDS, Call, moved_to
+from worktreed.hooks.guard.shell.calls import JUDGED_PROGRAMS, MAX_WORDS, Call, directory_after_cd
 from worktreed.hooks.guard.shell.words import UNKNOWN
 from worktreed.hooks.guard.shell.wrappers import unwrap
 
@@ -23,14 +24,19 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-# A run of commands with no syntax that bears on later ones. One match passes over all of them.
+# This matches a run of commands with no syntax that affects later ones, so that one match can skip
+# them all.
 _SIMPLE_COMMANDS = re.compile(
     r"""(?:(?:[^;&|\n()`<>'"\\#]++|'[^']*+'|"(?:[^"\\]++|\\.)*+")*+[;&|\n])++""", re.DOTALL
 )
-_FOLDER_CHANGERS = ("cd", "pushd", "popd")
-_DESTROYERS = (*JUDGED_PROGRAMS, "find")
-_DESTROYER = re.compile(rf"(?<![a-z])(?:{'|'.join(_DESTROYERS)})(?![a-z])", re.IGNORECASE)
-_PROGRAM_OF_NOTE = re.compile(rf"\b(?:{'|'.join((*_DESTROYERS, *_FOLDER_CHANGERS))})\b|\Z")
+_CD_COMMANDS = ("cd", "pushd", "popd")
+_DESTRUCTIVE_PROGRAMS = (*JUDGED_PROGRAMS, "find")
+_DESTRUCTIVE_PROGRAM_NAME = re.compile(
+    rf"(?<![a-z])(?:{'|'.join(_DESTRUCTIVE_PROGRAMS)})(?![a-z])", re.IGNORECASE
+)
+_RELEVANT_PROGRAM_NAME = re.compile(
+    rf"\b(?:{'|'.join((*_DESTRUCTIVE_PROGRAMS, *_CD_COMMANDS))})\b|\Z"
+)
 _QUOTED = re.compile(r"""'([^']*)'|"((?:[^"\\]++|\\.)*+)"|\\(.)|(\$)""", re.DOTALL)
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _KEYWORDS = ("if", "then", "elif", "else", "while", "until", "do", "!", "{")
@@ -38,17 +44,21 @@ _MAX_WORD_CHARS = 4096
 
 
 def names_a_destructive_program(script: str) -> bool:
-    """In any case and in any place, so that a variable such as `$GIT_BIN` counts too."""
-    return _DESTROYER.search(script) is not None
+    """Return whether the script mentions a program that can destroy work.
+
+    The name may be in any letter case and in any place, so that a variable such as `$GIT_BIN`
+    counts too.
+    """
+    return _DESTRUCTIVE_PROGRAM_NAME.search(script) is not None
 
 
 def plain_calls(script: str, cwd: str | None) -> Iterator[Call]:
     outer_folders: list[str | None] = []
     for words, end in _commands(script):
         if words and (call := _call(words, cwd)):
-            if call.program in _FOLDER_CHANGERS:
+            if call.program in _CD_COMMANDS:
                 is_plain = len(call.argv) == 2 and call.argv[1] != "-"
-                cwd = moved_to(cwd, call.argv[1]) if is_plain else None
+                cwd = directory_after_cd(cwd, call.argv[1]) if is_plain else None
             else:
                 yield call
         if end == "(":
@@ -58,15 +68,15 @@ def plain_calls(script: str, cwd: str | None) -> Iterator[Call]:
 
 
 def _commands(script: str) -> Iterator[tuple[list[str], str]]:
-    """Each one's words, still quoted, and the character that ends it."""
+    """Yield each command's words, still quoted, with the character that ends the command."""
     words: list[str] = []
     delimiters: list[tuple[str, bool]] = []
-    at, previous, next_of_note = 0, None, -1
-    last_of_note = max(map(script.rfind, _DESTROYERS))
-    while (at <= last_of_note or words) and (token := _TOKEN.match(script, at)):
-        at, kind = token.end(), token.lastgroup
+    position, previous, next_relevant = 0, None, -1
+    last_destructive = max(map(script.rfind, _DESTRUCTIVE_PROGRAMS))
+    while (position <= last_destructive or words) and (token := _TOKEN.match(script, position)):
+        position, kind = token.end(), token.lastgroup
         if kind == "unclosed":
-            # A shell runs nothing from here on.
+            # A shell runs nothing after a quote that is never closed.
             return
         if kind == "word" and previous and previous.lastgroup == "here":
             delimiters.append((re.sub(r"""['"\\]""", "", token[0]), "-" in previous[0]))
@@ -77,22 +87,26 @@ def _commands(script: str) -> Iterator[tuple[list[str], str]]:
             yield words, token[0]
             words = []
             if token[0] == "\n":
-                at, delimiters = _after_here_documents(script, at, delimiters), []
-            if next_of_note < at and (found := _PROGRAM_OF_NOTE.search(script, at)):
-                next_of_note = found.start()
-            if not delimiters and (simple := _SIMPLE_COMMANDS.match(script, at, next_of_note)):
-                at = simple.end()
+                position, delimiters = _after_here_documents(script, position, delimiters), []
+            if next_relevant < position and (
+                found := _RELEVANT_PROGRAM_NAME.search(script, position)
+            ):
+                next_relevant = found.start()
+            if not delimiters and (
+                simple := _SIMPLE_COMMANDS.match(script, position, next_relevant)
+            ):
+                position = simple.end()
         if kind != "blank":
             previous = token
     yield words, ""
 
 
-def _after_here_documents(script: str, at: int, delimiters: list[tuple[str, bool]]) -> int:
+def _after_here_documents(script: str, position: int, delimiters: list[tuple[str, bool]]) -> int:
     for delimiter, may_be_indented in delimiters:
-        indent = r"\t*" * may_be_indented
+        indent = r"\t*" if may_be_indented else ""
         last_line = re.compile(rf"(?m)^{indent}{re.escape(delimiter[:_MAX_WORD_CHARS])}$")
-        at = found.end() if (found := last_line.search(script, at)) else len(script)
-    return at
+        position = found.end() if (found := last_line.search(script, position)) else len(script)
+    return position
 
 
 def _call(words: list[str], cwd: str | None) -> Call | None:
@@ -105,7 +119,7 @@ def _call(words: list[str], cwd: str | None) -> Call | None:
     except ValueError:
         return None
     for directory in inner.directories:
-        cwd = moved_to(cwd, directory)
+        cwd = directory_after_cd(cwd, directory)
     return Call(inner.argv, cwd, env | inner.env) if inner.argv else None
 
 

@@ -1,4 +1,9 @@
-"""Reads a shell command off the event loop, within bounds, and says what it could not read."""
+"""This module is the entry point for reading a shell command, within limits on time and memory.
+
+Reading means finding the programs that the command would run. A short command is read in a thread.
+A long or costly one is read in a child process (`reader_child.py`), so that it cannot stall the
+daemon. The result also says why any part of the command could not be read.
+"""
 
 import os
 import sys
@@ -15,17 +20,18 @@ from worktreed.hooks.guard.shell.calls import Reading, select_calls
 from worktreed.hooks.guard.shell.plain_commands import plain_calls
 from worktreed.hooks.guard.shell.script import read_script
 
-# The rest of the time is for the child to start and to answer.
+# The child may read for this share of the time. The rest is for it to start and to answer.
 _CHILD_SHARE = 0.8
-# Each may use up its limit of memory, so this bounds what all clients together can cost.
+# Each child may use its whole memory limit, so this bounds what all clients together can cost.
 _children = anyio.Semaphore(2)
-# With no child process to do it, only this much of a command is searched for plain commands.
+# If no child process answers, only this much of a command is searched by the parser-free fallback.
 _MAX_FALLBACK_CHARS = 100_000
 
 
 async def read_command(
     command: str, cwd: str | None, env: Mapping[str, str], arguments: Sequence[str], seconds: float
 ) -> Reading:
+    """Return the calls that `command` would make from `cwd`, with `arguments` as `$1` and so on."""
     if len(command) <= (budget := quick_budget()).max_script_bytes:
         reading, is_over_budget = await read_in_thread(
             read_script, command, cwd, env, arguments, budget
@@ -58,7 +64,7 @@ async def _read_in_child(request: bytes) -> Reading | None:
 
 
 def parser_fault() -> str | None:
-    """Why the parser cannot read a simple command, if it cannot. Blocks."""
+    """Return why the parser cannot read a simple command, or None if it can. This blocks."""
     reading, _ = read_script("a=stash; git $a", "/", {}, (), quick_budget())
     is_right = [call.argv for call in reading.calls] == [["git", "stash"]]
     return next(iter(reading.gaps), None if is_right else "its shell parser misreads commands")

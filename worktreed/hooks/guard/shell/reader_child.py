@@ -1,8 +1,11 @@
-"""Reads one long or costly shell command, in a process whose time and memory are bounded.
+"""This program reads one long or costly shell command, in a process with limited time and memory.
 
-The parser is C code that cannot be interrupted, holds Python's lock, and takes gigabytes for some
-input. The request is one JSON text on stdin. Two readings are printed, one to a line: first the
-plain commands, which stand if this process is then killed, and then the full one.
+`reader.py` starts it. A separate process is needed because the parser is C code that cannot be
+interrupted, holds Python's global interpreter lock, and takes gigabytes for some input.
+
+The request is one JSON text on stdin. The program prints two results, one to a line. The first
+comes from the quick search in `plain_commands.py`, and is used if this process is then killed. The
+second comes from reading the command in full.
 """
 
 import contextlib
@@ -19,9 +22,10 @@ from worktreed.hooks.guard.shell.script import read_script
 
 MAX_COMMAND_CHARS = 1_000_000
 _MAX_MEMORY_BYTES = 180 << 20
-# Time on a processor, so that a busy machine reads as much as an idle one if the hook can wait.
+# This limit counts CPU time, so that a busy machine reads as much as an idle one, provided that the
+# hook can wait.
 _MAX_CPU_S = 1.5
-# The rest of the time is for reporting what was read by then.
+# Reading may take this share of the time. The rest is for reporting what was read by then.
 _READING_SHARE = 0.7
 
 
@@ -30,7 +34,7 @@ def _print(reading: Reading) -> None:
 
 
 def main() -> None:
-    # macOS refuses a limit on memory, which leaves the limit on time.
+    # macOS refuses a limit on memory, so only the limit on time applies there.
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
@@ -41,8 +45,8 @@ def main() -> None:
     signal.setitimer(signal.ITIMER_PROF, _MAX_CPU_S)
     budget = full_budget(seconds * _READING_SHARE, _MAX_CPU_S * _READING_SHARE)
     is_too_long = len(command) > MAX_COMMAND_CHARS
-    why = "it is over a million characters" if is_too_long else "it takes too much time or memory"
-    _print(select_calls(plain_calls(command, cwd), [why]))
+    gap = "it is over a million characters" if is_too_long else "it takes too much time or memory"
+    _print(select_calls(plain_calls(command, cwd), [gap]))
     if not is_too_long:
         _print(read_script(command, cwd, env, arguments, budget)[0])
 

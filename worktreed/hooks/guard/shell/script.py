@@ -1,6 +1,7 @@
-"""The programs that a shell command would run, and where. It runs none of them.
+"""This module works out which programs a shell command would run, and in which directories.
 
-It follows the command's syntax tree as a shell would, taking every branch that it cannot rule out.
+It runs none of them. It walks the command's syntax tree as a shell would, tracking the current
+directory, variables and functions, and it takes every branch that it cannot rule out.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from worktreed.hooks.guard.shell.calls import (
     TOO_MANY_WORDS,
     Call,
     Reading,
-    moved_to,
+    directory_after_cd,
     select_calls,
 )
 from worktreed.hooks.guard.shell.plain_commands import names_a_destructive_program, plain_calls
@@ -31,29 +32,33 @@ if TYPE_CHECKING:
 
 _UNPARSED = "it does not parse"
 _SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
-# About the memory that one variable takes in a call's environment.
+# One variable takes about this much memory in a call's environment.
 _VARIABLE_CHARS = 50
-_MAKE_FOLDERS = ("mkdir", "cp", "mv", "tar", "unzip", "worktreectl")
+_FOLDER_CREATORS = ("mkdir", "cp", "mv", "tar", "unzip", "worktreectl")
 
-# True and False are exit statuses that are certain.
-Outcome = bool | None
+# True means that a command is certain to succeed, False that it is certain to fail, and None that
+# its exit status is unknown.
+Succeeds = bool | None
 
 
 class _Exit(Exception):
-    pass
+    """The shell or subshell that is being followed has certainly reached `exit`."""
 
 
 @dataclass(slots=True)
 class _State:
+    """This is the state of the simulated shell at one point in the script."""
+
     cwd: str | None
     variables: dict[str, str]
-    # What the command itself has exported.
+    # The command itself has exported these variables.
     exported: dict[str, str] = field(default_factory=dict)
     arguments: Sequence[str] = ()
     functions: dict[str, Node] = field(default_factory=dict)
-    pushed: tuple[str | None, ...] = ()
-    # Whether this point is sure to be reached.
-    certain: bool = True
+    # This is the directory stack of `pushd` and `popd`.
+    directory_stack: tuple[str | None, ...] = ()
+    # This is true if the script is sure to reach this point.
+    is_certain: bool = True
 
     def forked(self) -> _State:
         copies = dict(self.variables), dict(self.exported), dict(self.functions)
@@ -65,18 +70,23 @@ class _State:
 
 
 @dataclass(frozen=True, slots=True)
-class _Feed:
-    """What reaches a command from its redirections or its pipe."""
+class _Inputs:
+    """This is what a command receives from its redirections or its pipe."""
 
     stdin: str | None = None
-    # The grammar takes the arguments that follow a redirection for part of it.
+    # The grammar treats the arguments that follow a redirection as part of that redirection, so
+    # they reach the command through this field.
     arguments: Sequence[str] = ()
 
 
 def read_script(
     command: str, cwd: str | None, env: Mapping[str, str], arguments: Sequence[str], budget: Budget
 ) -> tuple[Reading, bool]:
-    """Also whether the budget ran out. Whatever stops it, the plain commands are found. Blocks."""
+    """Return the calls that the command would make, and whether the budget ran out.
+
+    Whatever stops the reading, the commands that `plain_commands.py` can find are still returned.
+    This function blocks.
+    """
     state, reader = _State(cwd, dict(env), arguments=arguments), _Reader(budget)
     state.variables["PWD"] = cwd or UNKNOWN
     state.variables.pop("OLDPWD", None)
@@ -84,7 +94,8 @@ def read_script(
     try:
         with contextlib.suppress(_Exit):
             reader.script(command, state)
-        # Syntax that the parser does not know is no lapse where there was nothing to judge.
+        # Syntax that the parser does not know is not worth a warning if the command names no
+        # program that the guard would judge.
         gaps = reader.gaps
         if _UNPARSED in gaps and not names_a_destructive_program(command):
             gaps = [gap for gap in gaps if gap != _UNPARSED]
@@ -103,74 +114,82 @@ def read_script(
 
 
 class _Reader:
+    """A reader walks syntax trees, and collects the calls that it finds and the gaps it leaves."""
+
     def __init__(self, budget: Budget) -> None:
         self.calls: list[Call] = []
         self.gaps: list[str] = []
         self._budget = budget
         self._documents: list[here_documents.HereDocument] = []
-        # What the last command prints, if that is known.
-        self._printed: str | None = None
+        # This is the output of the last command, or None if that output is unknown.
+        self._last_output: str | None = None
 
-    def script(self, text: str, state: _State) -> Outcome:
-        # An unknown part has to survive being parsed again, as an unknown.
+    def script(self, text: str, state: _State) -> Succeeds:
+        # Write each unknown part as an unset variable, so that it is still unknown after parsing.
         source = os.fsencode(text.replace(UNKNOWN, "${__unknown}"))
-        root = here_documents.parse_lifting(source, self._documents, self._budget)
+        root = here_documents.parse_and_extract(source, self._documents, self._budget)
         if not root.has_error:
             return self._run(root, state)
-        # A shell runs the lines before an error, and the grammar turns down a little that is valid.
+        # Search the text anyway: a shell runs the lines before a syntax error, and the grammar
+        # rejects a few valid constructs.
         self.gaps.append(_UNPARSED)
         self.calls += plain_calls(text, state.cwd)
         return None
 
-    def _inner_script(self, text: str, state: _State) -> Outcome:
+    def _inner_script(self, text: str, state: _State) -> Succeeds:
         with contextlib.suppress(_Exit):
             return self.script(text, state)
         return None
 
     def _expander(self, state: _State) -> Expander:
         def substitute(node: Node) -> str:
-            self._printed = None
-            self._apart(node.named_children, state)
+            self._last_output = None
+            self._run_in_subshell(node.named_children, state)
             is_simple = len(node.named_children) == 1 and node.type == "command_substitution"
-            return self._printed if is_simple and self._printed is not None else UNKNOWN
+            return self._last_output if is_simple and self._last_output is not None else UNKNOWN
 
         return Expander(state.variables, state.arguments, substitute, self._budget)
 
-    def _apart(self, nodes: Sequence[Node], state: _State, feed: _Feed = _Feed()) -> None:
-        """In a subshell."""
+    def _run_in_subshell(
+        self, nodes: Sequence[Node], state: _State, inputs: _Inputs = _Inputs()
+    ) -> None:
+        """Follow the nodes on a copy of the state, so that their changes do not outlast them."""
         with contextlib.suppress(_Exit):
-            self._in_turn(nodes, state.forked(), feed)
+            self._run_in_sequence(nodes, state.forked(), inputs)
 
-    def _in_turn(self, nodes: Sequence[Node], state: _State, feed: _Feed) -> Outcome:
-        outcome = None
+    def _run_in_sequence(self, nodes: Sequence[Node], state: _State, inputs: _Inputs) -> Succeeds:
+        succeeds = None
         for node in nodes:
             if (after := node.next_sibling) and after.type == "&":
                 with contextlib.suppress(_Exit):
                     self._run(node, state.forked())
             elif node.type != "comment":
-                outcome = self._run(node, state, feed)
-        return outcome
+                succeeds = self._run(node, state, inputs)
+        return succeeds
 
-    def _perhaps(self, nodes: Sequence[Node], state: _State, feed: _Feed) -> None:
-        was, state.certain = state.certain, False
-        self._in_turn(nodes, state, feed)
-        state.certain = was
+    def _run_conditionally(self, nodes: Sequence[Node], state: _State, inputs: _Inputs) -> None:
+        """Follow nodes that may or may not run, so that an `exit` among them ends nothing."""
+        was_certain, state.is_certain = state.is_certain, False
+        self._run_in_sequence(nodes, state, inputs)
+        state.is_certain = was_certain
 
-    def _run(self, node: Node, state: _State, feed: _Feed = _Feed()) -> Outcome:
+    def _run(self, node: Node, state: _State, inputs: _Inputs = _Inputs()) -> Succeeds:
         self._budget.take_step()
         children = node.named_children
         match node.type:
             case "command":
-                return self._command(node, state, feed)
+                return self._command(node, state, inputs)
             case "list":
                 left, *right = children
-                return self._then(self._run(left, state), node.children[1].type, right, state, feed)
+                return self._run_and_or(
+                    self._run(left, state), node.children[1].type, right, state, inputs
+                )
             case "redirected_statement":
-                return self._redirected(node, state, feed)
+                return self._redirected(node, state, inputs)
             case "pipeline":
-                self._pipeline(children, state, feed)
+                self._pipeline(children, state, inputs)
             case "subshell" | "command_substitution" | "process_substitution":
-                self._apart(children, state, feed)
+                self._run_in_subshell(children, state, inputs)
             case "variable_assignment":
                 self._assign(node, state, state.variables)
             case "declaration_command":
@@ -180,49 +199,55 @@ class _Reader:
             case "for_statement":
                 self._loop(node, state)
             case "program" | "compound_statement":
-                return self._in_turn(children, state, feed)
+                return self._run_in_sequence(children, state, inputs)
             case _:
-                self._perhaps(children, state, _Feed())
+                self._run_conditionally(children, state, _Inputs())
         return None
 
-    def _then(
-        self, left: Outcome, operator: str, right: Sequence[Node], state: _State, feed: _Feed
-    ) -> Outcome:
+    def _run_and_or(
+        self, left: Succeeds, operator: str, right: Sequence[Node], state: _State, inputs: _Inputs
+    ) -> Succeeds:
+        """Follow the right side of `&&` or `||`, unless the left side's result rules it out."""
         if left is None:
-            self._perhaps(right, state, feed)
+            self._run_conditionally(right, state, inputs)
             return None
-        return self._in_turn(right, state, feed) if left == (operator == "&&") else left
+        return self._run_in_sequence(right, state, inputs) if left == (operator == "&&") else left
 
-    def _pipeline(self, stages: Sequence[Node], state: _State, feed: _Feed) -> None:
-        stdin = feed.stdin
+    def _pipeline(self, stages: Sequence[Node], state: _State, inputs: _Inputs) -> None:
+        stdin = inputs.stdin
         for stage in stages:
-            self._printed = None
-            self._apart([stage], state, _Feed(stdin, feed.arguments if stage == stages[-1] else ()))
-            stdin = self._printed
+            self._last_output = None
+            self._run_in_subshell(
+                [stage], state, _Inputs(stdin, inputs.arguments if stage == stages[-1] else ())
+            )
+            stdin = self._last_output
 
-    def _redirected(self, node: Node, state: _State, feed: _Feed) -> Outcome:
+    def _redirected(self, node: Node, state: _State, inputs: _Inputs) -> Succeeds:
         body = node.child_by_field_name("body")
-        feed = self._fed(node.children_by_field_name("redirect"), state, feed)
-        return self._run(body, state, feed) if body else None
+        inputs = self._apply_redirects(node.children_by_field_name("redirect"), state, inputs)
+        return self._run(body, state, inputs) if body else None
 
-    def _fed(self, redirects: Sequence[Node], state: _State, feed: _Feed) -> _Feed:
-        expand, stdin, arguments = self._expander(state), feed.stdin, list(feed.arguments)
+    def _apply_redirects(
+        self, redirects: Sequence[Node], state: _State, inputs: _Inputs
+    ) -> _Inputs:
+        """Return `inputs` with the stdin and the arguments that the redirections add."""
+        expand, stdin, arguments = self._expander(state), inputs.stdin, list(inputs.arguments)
         for redirect in redirects:
             first, *rest = expand.words(redirect.children_by_field_name("destination")) or [""]
             arguments += rest
             if redirect.type == "herestring_redirect":
                 stdin = expand.value(redirect.named_children[-1])
-            elif first.startswith(here_documents.NAME):
-                number = int(first.removeprefix(here_documents.NAME))
+            elif first.startswith(here_documents.PLACEHOLDER_PREFIX):
+                number = int(first.removeprefix(here_documents.PLACEHOLDER_PREFIX))
                 for document in self._documents[number : number + 1]:
                     self._budget.expand(len(document.body))
                     body = (
                         None
                         if document.is_literal
-                        else here_documents.expandable(document, self._budget)
+                        else here_documents.parse_body(document, self._budget)
                     )
                     stdin = expand.quoted(body, 0) if body else os.fsdecode(document.body)
-        return _Feed(stdin, arguments)
+        return _Inputs(stdin, arguments)
 
     def _assign(self, node: Node, state: _State, into: dict[str, str]) -> str:
         name, value = text_of(node.children[0]), node.child_by_field_name("value")
@@ -245,24 +270,24 @@ class _Reader:
         values: list[str] = []
         for word in self._expander(state).words(node.children_by_field_name("value")):
             is_pattern = state.cwd and "*" in word and UNKNOWN not in word
-            values += _matches(word, state.cwd or "/", self._budget) if is_pattern else [word]
+            values += _glob(word, state.cwd or "/", self._budget) if is_pattern else [word]
         for value in values or [UNKNOWN]:
             if variable and body:
                 state.variables[text_of(variable)] = value
-                self._perhaps([body], state, _Feed())
+                self._run_conditionally([body], state, _Inputs())
 
-    def _command(self, node: Node, state: _State, feed: _Feed) -> Outcome:
+    def _command(self, node: Node, state: _State, inputs: _Inputs) -> Succeeds:
         expand, env = self._expander(state), dict(state.exported)
-        feed = self._fed(node.children_by_field_name("redirect"), state, feed)
-        stdin = feed.stdin
+        inputs = self._apply_redirects(node.children_by_field_name("redirect"), state, inputs)
+        stdin = inputs.stdin
         for child in node.named_children:
             if child.type == "variable_assignment":
                 self._assign(child, state, env)
             elif child.type == "subshell":
                 self._run(child, state)
         words = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
-        argv = [*expand.words(words), *feed.arguments]
-        self._printed = None
+        argv = [*expand.words(words), *inputs.arguments]
+        self._last_output = None
         if argv and argv[0] in state.functions:
             return self._call_function(argv, state)
         if len(argv) > MAX_WORDS:
@@ -271,29 +296,29 @@ class _Reader:
         self._budget.expand(len(env) * _VARIABLE_CHARS)
         inner, cwd = unwrap(argv), state.cwd
         for directory in inner.directories:
-            cwd = moved_to(cwd, directory)
+            cwd = directory_after_cd(cwd, directory)
         return (
             self._program(Call(inner.argv, cwd, env | inner.env), state, stdin)
             if inner.argv
             else None
         )
 
-    def _call_function(self, argv: list[str], state: _State) -> Outcome:
-        # Taken out meanwhile, so that one which calls itself ends.
+    def _call_function(self, argv: list[str], state: _State) -> Succeeds:
+        # Remove the function while its body is followed, so that a recursive function ends.
         body, outer = state.functions.pop(argv[0]), state.arguments
         state.arguments = argv[1:]
-        self._perhaps([body], state, _Feed())
+        self._run_conditionally([body], state, _Inputs())
         state.functions[argv[0]], state.arguments = body, outer
         return None
 
-    def _program(self, call: Call, state: _State, stdin: str | None) -> Outcome:
+    def _program(self, call: Call, state: _State, stdin: str | None) -> Succeeds:
         arguments = call.argv[1:]
         match call.program:
             case "cd" | "pushd" | "popd":
                 return self._change_directory(call, state)
             case "true" | ":" | "false":
                 return call.program != "false"
-            case "exit" if state.certain:
+            case "exit" if state.is_certain:
                 raise _Exit
             case "eval":
                 return self._inner_script(" ".join(arguments), state)
@@ -303,44 +328,54 @@ class _Reader:
                 self._shell(call, state, stdin)
             case _:
                 self.calls.append(call)
-                self._printed = _printed_by(call, stdin)
+                self._last_output = _output_of(call, stdin)
         return None
 
     def _shell(self, call: Call, outer: _State, stdin: str | None) -> None:
-        letters, words = "", call.argv[1:]
+        """Follow the script that a nested shell is given with `-c` or on its stdin."""
+        short_options, words = "", call.argv[1:]
         while words and words[0].startswith(("-", "+")):
             option, *words = words
-            letters += "" if option.startswith("--") else option[1:]
+            short_options += "" if option.startswith("--") else option[1:]
             if option[:2] != "--" and option[-1] in "oO":
                 words = words[1:]
-        text, arguments = ("".join(words[:1]), words[2:]) if "c" in letters else (stdin, words)
-        if text and "n" not in letters and ("c" in letters or "s" in letters or not words):
+        text, arguments = (
+            ("".join(words[:1]), words[2:]) if "c" in short_options else (stdin, words)
+        )
+        if (
+            text
+            and "n" not in short_options
+            and ("c" in short_options or "s" in short_options or not words)
+        ):
             state = _State(None, {**outer.variables, **call.env}, dict(call.env), arguments)
             state.enter(call.cwd)
             self._inner_script(text, state)
 
-    def _change_directory(self, call: Call, state: _State) -> Outcome:
+    def _change_directory(self, call: Call, state: _State) -> Succeeds:
         operands = [word for word in call.argv[1:] if word == "-" or not word.startswith("-")]
         if call.program == "popd":
-            if state.pushed:
-                state.enter(state.pushed[-1])
-                state.pushed = state.pushed[:-1]
+            if state.directory_stack:
+                state.enter(state.directory_stack[-1])
+                state.directory_stack = state.directory_stack[:-1]
             return None
         path = operands[0] if operands else state.variables.get("HOME", UNKNOWN)
-        target = moved_to(
+        target = directory_after_cd(
             state.cwd, state.variables.get("OLDPWD", UNKNOWN) if path == "-" else path
         )
         exists = os.path.isdir(target) if target else None
-        if target and not exists and not any(_may_make(each, target) for each in self.calls):
+        if target and not exists and not any(_may_create(each, target) for each in self.calls):
             return False
         if call.program == "pushd":
-            state.pushed += (state.cwd,)
+            state.directory_stack += (state.cwd,)
         state.enter(target)
         return exists or None
 
 
-def _matches(pattern: str, cwd: str, budget: Budget) -> list[str]:
-    """As `glob`, which cannot be stopped while it lists folders that hold no match."""
+def _glob(pattern: str, cwd: str, budget: Budget) -> list[str]:
+    """Expand a pattern as `glob` does, but within the budget.
+
+    `glob` itself cannot be stopped while it lists folders that hold no match.
+    """
     paths = [""]
     for position, part in enumerate(pattern.split("/")):
         folders, paths = [f"{path}/" if position else "" for path in paths], []
@@ -357,12 +392,14 @@ def _matches(pattern: str, cwd: str, budget: Budget) -> list[str]:
     return sorted(p for p in paths if is_checked or os.path.lexists(os.path.join(cwd, p)))
 
 
-def _may_make(call: Call, folder: str) -> bool:
-    is_maker = call.program in _MAKE_FOLDERS or not {"clone", "worktree"}.isdisjoint(call.argv)
+def _may_create(call: Call, folder: str) -> bool:
+    """Return whether an earlier call may have created the folder."""
+    is_maker = call.program in _FOLDER_CREATORS or not {"clone", "worktree"}.isdisjoint(call.argv)
     return is_maker or any(os.path.basename(folder) in word for word in call.argv[1:])
 
 
-def _printed_by(call: Call, stdin: str | None) -> str | None:
+def _output_of(call: Call, stdin: str | None) -> str | None:
+    """Return the call's output, for the few programs whose output can be predicted."""
     match [call.program, *call.argv[1:]]:
         case ["echo", *words]:
             return " ".join(words)
@@ -371,7 +408,8 @@ def _printed_by(call: Call, stdin: str | None) -> str | None:
         case ["pwd"]:
             return call.cwd
         case ["git", "rev-parse", "--show-toplevel"]:
-            # Imported here, because it would triple the time that `reader_child` takes to start.
+            # This import is here because it would triple the time that `reader_child` takes to
+            # start.
             from worktreed.git.discovery import top_level
 
             return call.cwd and top_level(call.cwd)

@@ -1,4 +1,8 @@
-"""The words of a shell command, expanded as far as that can be done without running anything."""
+"""This module expands the words of a shell command, as far as it can without running anything.
+
+It handles quotes, escapes, variables, `~` and simple braces. Any part of a word that it cannot work
+out, such as the output of most programs, becomes the `UNKNOWN` character.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,8 @@ from worktreed.hooks.guard.shell.budget import Budget
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-# Stands, within a word, for a part that only running the command would tell. No word can hold it.
+# Within a word, this character stands for text that only running the command would reveal. It is
+# NUL, which no real word can contain.
 UNKNOWN = "\0"
 
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
@@ -21,9 +26,9 @@ _ESCAPE_IN_QUOTES = re.compile(r'\\([$`"\\\n])')
 _VARIABLE = re.compile(r"\$(\w+|[@*])|\$\{(\w+|[@*])(:?[-=?].*)?\}", re.DOTALL)
 _BRACES = re.compile(r"(.*?)\{([^{}]*,[^{}]*)\}(.*)", re.DOTALL)
 _EVERY_ARGUMENT = ("$@", '"$@"', "$*", '"${@}"')
-_MAX_VALUE = 100_000
-_MAX_WITH_BRACES = 500
-# About the memory that a word takes, however short it is.
+_MAX_VALUE_CHARS = 100_000
+_MAX_BRACE_WORD_CHARS = 500
+# A word takes about this much memory, however short it is.
 _WORD_OVERHEAD_CHARS = 60
 
 
@@ -37,9 +42,11 @@ def _unescaped(escape: re.Pattern[str], text: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Expander:
+    """An expander turns syntax nodes into words, with the shell's variables at one point."""
+
     variables: Mapping[str, str]
     arguments: Sequence[str]
-    # Notes the commands in a substitution, and gives what they print if that is known.
+    # This callback records the commands in a substitution, and returns their output if it is known.
     substitute: Callable[[Node], str]
     budget: Budget
 
@@ -49,7 +56,8 @@ class Expander:
         for node in nodes:
             expanded = self._fields(node)
             self.budget.expand(sum(map(len, expanded)) + len(expanded) * _WORD_OVERHEAD_CHARS)
-            # The grammar ends a word at a line continuation, and the shell does not.
+            # The grammar ends a word at a line continuation, but the shell does not, so join the
+            # two.
             if found and expanded and previous and _only_continuation_between(previous, node):
                 found[-1] += expanded.pop(0)
             found += expanded
@@ -57,6 +65,7 @@ class Expander:
         return found
 
     def _fields(self, node: Node) -> list[str]:
+        """Return the words that one node expands to, after word splitting and brace expansion."""
         if node.type == "command_name":
             return self.words(node.children)
         if text_of(node) in _EVERY_ARGUMENT:
@@ -65,23 +74,32 @@ class Expander:
         if node.type in ("simple_expansion", "expansion", "command_substitution"):
             return value.split()
         has_braces = any(part.type == "word" and part.text == b"{" for part in node.children)
-        if has_braces and len(value) < _MAX_WITH_BRACES and (match := _BRACES.fullmatch(value)):
+        if (
+            has_braces
+            and len(value) < _MAX_BRACE_WORD_CHARS
+            and (match := _BRACES.fullmatch(value))
+        ):
             return [match[1] + choice + match[3] for choice in match[2].split(",")]
         return [value]
 
     def value(self, node: Node) -> str:
-        value = self._value(node)
+        """Return the text that a node expands to, without splitting it into words."""
+        value = self._charged_value(node)
         if text_of(node).partition("/")[0] == "~":
             return self.variables.get("HOME", UNKNOWN) + value[1:]
-        return value if len(value) < _MAX_VALUE else UNKNOWN
+        return value if len(value) < _MAX_VALUE_CHARS else UNKNOWN
 
-    def _value(self, node: Node) -> str:
-        """Each part is paid for before it is joined to others, which could multiply it."""
-        value = self._unchecked_value(node)
+    def _charged_value(self, node: Node) -> str:
+        """Expand a node and charge its length to the budget.
+
+        Each part is charged before it is joined to other parts, since joining could multiply its
+        size.
+        """
+        value = self._uncharged_value(node)
         self.budget.expand(len(value))
         return value
 
-    def _unchecked_value(self, node: Node) -> str:
+    def _uncharged_value(self, node: Node) -> str:
         match node.type:
             case "word" | "number" | "$" | "==" | "=~":
                 return _unescaped(_ESCAPE, text_of(node))
@@ -90,7 +108,7 @@ class Expander:
             case "ansi_c_string":
                 return text_of(node)[2:-1].replace("\\n", "\n").replace("\\'", "'")
             case "concatenation":
-                return "".join(map(self._value, node.children))
+                return "".join(map(self._charged_value, node.children))
             case "string":
                 return self.quoted(node, 1)
             case "simple_expansion" | "expansion":
@@ -101,19 +119,19 @@ class Expander:
         self._note_substitutions(node)
         return UNKNOWN
 
-    def quoted(self, node: Node, margin: int) -> str:
-        """The inside of double quotes, or a here-document."""
-        text, at, parts = node.text or b"", margin, []
+    def quoted(self, node: Node, quote_bytes: int) -> str:
+        """Expand a double-quoted string or a here-document, less `quote_bytes` at each end."""
+        text, position, parts = node.text or b"", quote_bytes, []
         for child in node.named_children:
             if child.type not in ("string_content", "heredoc_content"):
-                # The grammar counts the space before an expansion as part of it.
+                # The grammar counts the space before an expansion as part of the expansion.
                 start = child.end_byte - len((child.text or b"").lstrip()) - node.start_byte
                 parts += [
-                    _unescaped(_ESCAPE_IN_QUOTES, os.fsdecode(text[at:start])),
-                    self._value(child),
+                    _unescaped(_ESCAPE_IN_QUOTES, os.fsdecode(text[position:start])),
+                    self._charged_value(child),
                 ]
-                at = child.end_byte - node.start_byte
-        rest = os.fsdecode(text[at : len(text) - margin])
+                position = child.end_byte - node.start_byte
+        rest = os.fsdecode(text[position : len(text) - quote_bytes])
         return "".join(parts) + _unescaped(_ESCAPE_IN_QUOTES, rest)
 
     def _note_substitutions(self, node: Node) -> None:
@@ -132,7 +150,8 @@ class Expander:
         if name.isdecimal() and name.isascii():
             given = self.arguments[int(name[:4]) - 1 : int(name[:4])]
             return "".join(given) or (default if re.fullmatch(r"[\w./~^-]*", default) else UNKNOWN)
-        # The agent's shell may well have variables that its hook has not.
+        # An unset variable is unknown and not empty, because the agent's shell may well have
+        # variables that its hook lacks.
         return self.variables.get(name, UNKNOWN)
 
 

@@ -1,4 +1,8 @@
-"""Programs that only run another, such as `env`, `sudo` and a `find` that deletes."""
+"""This module finds the real command behind wrappers such as `env`, `sudo` and `timeout`.
+
+A wrapper is a program that only runs another program. A `find` that deletes is handled here too, by
+treating it as `rm -r`. To support another wrapper, add it to `_WRAPPERS`.
+"""
 
 import os
 import re
@@ -13,28 +17,31 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL)
 
 @dataclass(frozen=True, slots=True)
 class _Wrapper:
-    # The options that take a value.
-    valued: str = ""
-    # The words between the options and the command.
+    """This describes a wrapper's arguments. Each string lists options, separated by spaces."""
+
+    # These options take a value.
+    value_options: str = ""
+    # This many words come between the options and the wrapped command.
     operands: int = 0
-    changes_directory: str = ""
-    # With one of these, it runs nothing.
-    inert: str = "--help --version"
+    # The value of one of these options is the directory that the command runs in.
+    chdir_options: str = ""
+    # With one of these options, the wrapper runs nothing.
+    no_run_options: str = "--help --version"
 
 
 _WRAPPERS = {
     "env": _Wrapper("-u --unset -C --chdir -S --split-string", 0, "-C --chdir"),
     "sudo": _Wrapper(
         "-u --user -g --group -h --host -p --prompt -C -D --chdir -R -r -t -T -U",
-        changes_directory="-D --chdir",
-        inert="-l --list -e --edit -v --help",
+        chdir_options="-D --chdir",
+        no_run_options="-l --list -e --edit -v --help",
     ),
     "doas": _Wrapper("-u -C"),
-    "command": _Wrapper(inert="-v -V"),
+    "command": _Wrapper(no_run_options="-v -V"),
     "builtin": _Wrapper(),
     "exec": _Wrapper("-a"),
     "time": _Wrapper("-f --format -o --output"),
-    # As the grammar reads `time { a; }`.
+    # The grammar reads `time { a; }` as a command with `{` for an argument.
     "{": _Wrapper(),
     "nohup": _Wrapper(),
     "setsid": _Wrapper(),
@@ -53,21 +60,26 @@ _WRAPPERS = {
 
 @dataclass(slots=True)
 class Unwrapped:
+    """This is the wrapped command, with the changes that its wrappers make to where and how it
+    runs.
+    """
+
     argv: list[str]
-    # Each counts from the one before.
+    # The wrappers change to these directories in turn, so each is relative to the one before.
     directories: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
 
 
 def unwrap(argv: list[str]) -> Unwrapped:
+    """Strip every wrapper from the front of `argv`. If nothing would run, no words are left."""
     found = Unwrapped(argv)
     while words := found.argv:
         name = os.path.basename(words[0])
         if wrapper := _WRAPPERS.get(name):
-            found.argv = _inner(name, wrapper, words[1:], found)
+            found.argv = _wrapped_command(name, wrapper, words[1:], found)
         elif wrapper := _WRAPPERS.get(f"{name} {''.join(words[1:2])}"):
-            found.argv = _inner(name, wrapper, words[2:], found)
-        elif name == "find" and _deletes(words):
+            found.argv = _wrapped_command(name, wrapper, words[2:], found)
+        elif name == "find" and _find_deletes(words):
             starts = [word for word in words[1:] if word not in ("-H", "-L", "-P")]
             folders = takewhile(lambda word: not word.startswith(("-", "(", "!")), starts)
             found.argv = ["rm", "-r", "--", *(list(folders) or ["."])]
@@ -76,15 +88,19 @@ def unwrap(argv: list[str]) -> Unwrapped:
     return found
 
 
-def _deletes(find_words: list[str]) -> bool:
-    """Which files it picks is not worked out, so all beneath its folders count as threatened."""
+def _find_deletes(find_words: list[str]) -> bool:
+    """Return whether this `find` command deletes files.
+
+    Which files it selects is not worked out, so everything in its folders counts as at risk.
+    """
     return "-delete" in find_words or any(
         action in ("-exec", "-execdir") and os.path.basename(program) == "rm"
         for action, program in pairwise(find_words)
     )
 
 
-def _inner(name: str, wrapper: _Wrapper, words: list[str], found: Unwrapped) -> list[str]:
+def _wrapped_command(name: str, wrapper: _Wrapper, words: list[str], found: Unwrapped) -> list[str]:
+    """Return the command that one wrapper runs, and add its directory and variables to `found`."""
     placeholder = None
     while words and words[0].startswith("-"):
         word, *words = words
@@ -93,11 +109,11 @@ def _inner(name: str, wrapper: _Wrapper, words: list[str], found: Unwrapped) -> 
         option, joined, value = (
             word.partition("=") if word[:2] == "--" else (word[:2], word[2:], word[2:])
         )
-        if option in wrapper.inert.split():
+        if option in wrapper.no_run_options.split():
             return []
-        if option in wrapper.valued.split() and not joined:
+        if option in wrapper.value_options.split() and not joined:
             value, *words = words or [""]
-        if option in wrapper.changes_directory.split():
+        if option in wrapper.chdir_options.split():
             found.directories.append(value)
         elif name == "env" and option in ("-S", "--split-string"):
             words = shlex.split(value) + words
