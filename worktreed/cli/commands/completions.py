@@ -1,4 +1,4 @@
-"""Completion scripts, made by shtab from the parser."""
+"""Declares `completions`, which prints a completion script that shtab makes from the parser."""
 
 import argparse
 
@@ -9,12 +9,13 @@ _SHELLS = ("bash", "zsh", "fish")
 
 
 def _script(parser: argparse.ArgumentParser, shell: str) -> str:
-    """Marks up `parser`, which must be one of its own."""
-    # Imported late: nothing else needs it.
+    """Return the script. This adds attributes to `parser`, so it must not be the shared one."""
+    # This import is late because no other command needs shtab.
     import shtab
 
     by_metavar = {
-        # shtab has the shell expand what this prints.
+        # shtab has the shell expand what this command prints, so it lists only the ids that need no
+        # quoting.
         "ID": shtab.cmd("command worktreectl ids --plain 2>/dev/null"),
         "PATH": shtab.FILE,
         "FILE": shtab.FILE,
@@ -35,7 +36,7 @@ def _script(parser: argparse.ArgumentParser, shell: str) -> str:
 COMMANDS = (
     Command(
         name="completions",
-        summary="print the completions of worktreectl for a shell",
+        summary="print a shell's completion script for worktreectl",
         group=Group.SET_UP,
         position=50,
         example="completions fish",

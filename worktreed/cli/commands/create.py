@@ -1,4 +1,4 @@
-"""`create`."""
+"""Declares `create`, which makes a worktree for a branch and prints its path."""
 
 import argparse
 
@@ -24,13 +24,17 @@ from worktreed.provision.create import CreateResult
 def _arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("name", nargs="?", metavar="BRANCH", help="a new branch, or a local or remote one")
-    add("--branch", help="the same, as an option")
-    add("--base", metavar="REF", help="start from this (default: develop, else the default branch)")
-    add("--id", help="the folder's name (default: from the branch)")
+    add("--branch", help="the same as BRANCH")
+    add(
+        "--base",
+        metavar="REF",
+        help="start from REF (default: develop, or else the default branch)",
+    )
+    add("--id", help="the folder's name (default: made from the branch's name)")
     add("--owner", metavar="NAME", help="who may remove it (default: the calling agent)")
     add("--no-fetch", action="store_true", help="do not use the network")
     add("--setup", action=argparse.BooleanOptionalAction,
-        help="also give it assets, dependencies and direnv (default: worktreed.setup)")  # fmt: skip
+        help="also set up assets, dependencies, direnv (default: worktreed.setup)")  # fmt: skip
     add_no_install(parser)
 
 
@@ -39,23 +43,25 @@ def _take_unparsed(args: argparse.Namespace, words: list[str]) -> bool:
 
 
 def _params(request: Request, method: AnyMethod) -> dict[str, object]:
-    given = {request.args.name, request.args.branch} - {None}
-    if len(given) != 1:
-        raise operational("create takes one branch", "for example: worktreectl create fix/login")
-    return {**params_by_name(request, method), "branch": given.pop()}
+    branches = {request.args.name, request.args.branch} - {None}
+    if len(branches) != 1:
+        raise operational(
+            "create takes exactly one branch", "for example: worktreectl create fix/login"
+        )
+    return {**params_by_name(request, method), "branch": branches.pop()}
 
 
 def _show(result: CreateResult, request: Request) -> Output:
-    how = f"new branch {result.branch} from" if result.new_branch else "existing branch"
-    said = (
-        f"Created {result.id}: {how} {result.base} ({result.head[:10]}), "
+    kind = f"new branch {result.branch} from" if result.new_branch else "existing branch"
+    summary = (
+        f"Created {result.id}: {kind} {result.base} ({result.head[:10]}), "
         f"port offset {result.port_offset}"
     )
     details = setup_lines(result.setup) if result.setup else []
     if copied := [each.path for each in result.included if each.action == "copied"]:
         details.append(f"Copied {some_of(copied)}")
     return Output(
-        path_line(result.path, request), warnings(result.warnings) + lines(*details, said)
+        path_line(result.path, request), warnings(result.warnings) + lines(*details, summary)
     )
 
 

@@ -1,4 +1,4 @@
-"""`daemon start|stop|status|log`. These run in the caller's process."""
+"""Declares `daemon start`, `stop`, `status` and `log`, which run in the caller's process."""
 
 import argparse
 import collections
@@ -55,7 +55,9 @@ def _status(request: Request) -> Output:
 
 
 def _log_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-n", "--lines", type=int, default=50, help="how many (default: 50)")
+    parser.add_argument(
+        "-n", "--lines", type=int, default=50, help="how many lines to show (default: 50)"
+    )
 
 
 def _log(request: Request) -> Output:
@@ -69,7 +71,7 @@ def _log(request: Request) -> Output:
 COMMANDS = (
     Command(
         name="daemon start",
-        summary="start it, unless it is running",
+        summary="start the daemon, unless it is running",
         parent_summary=_PARENT_SUMMARY,
         group=Group.SET_UP,
         position=90,
@@ -78,7 +80,7 @@ COMMANDS = (
     ),
     Command(
         name="daemon stop",
-        summary="stop it, once its running changes are done",
+        summary="stop the daemon, once its running changes are done",
         parent_summary=_PARENT_SUMMARY,
         group=Group.SET_UP,
         position=100,
@@ -87,7 +89,7 @@ COMMANDS = (
     ),
     Command(
         name="daemon status",
-        summary="show what it watches; exit 1 if it is not running",
+        summary="show what the daemon watches; exit 1 if it is not running",
         parent_summary=_PARENT_SUMMARY,
         group=Group.SET_UP,
         position=110,
@@ -96,7 +98,7 @@ COMMANDS = (
     ),
     Command(
         name="daemon log",
-        summary="show the end of the log",
+        summary="show the end of the daemon's log",
         parent_summary=_PARENT_SUMMARY,
         group=Group.SET_UP,
         position=120,

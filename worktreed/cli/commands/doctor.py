@@ -1,4 +1,9 @@
-"""`doctor`. It runs in the caller's process, so that it can tell why the daemon cannot be used."""
+"""Declares `doctor`, which checks the installation and suggests a fix for each problem.
+
+The command runs in the caller's process, so that it can tell why the daemon cannot be used. A
+signal is one kind of evidence that someone else works in a checkout, and a signal is blind when it
+could not be checked. The guard is the hook that judges agents' shell commands.
+"""
 
 import shutil
 import time
@@ -26,25 +31,28 @@ from worktreed.rescue.notices import recent_notices
 Result = TypeVar("Result")
 
 _TIMEOUT_S = 60
-_OPTIONAL = {
+# Each tool maps to what happens without it, and to its home page.
+_OPTIONAL_TOOLS = {
     "direnv": ("no .envrc is loaded in a provisioned worktree", "https://direnv.net"),
     "uv": ("Python installs use the slower pip", "https://docs.astral.sh/uv/"),
     "task": ("taskwarrior claims are not looked for", "https://taskwarrior.org"),
 }
-_MORE_WATCHES = (
+_FIX_FOR_WATCHES = (
     "ignore large generated folders; or raise WORKTREED_MAX_WATCHES, and the kernel's "
     "fs.inotify.max_user_watches, then `worktreectl daemon stop`"
 )
-_FOR_BLINDNESS = {
+_FIX_FOR_BLIND_SIGNAL = {
     "processes": "run outside the sandbox, or install the hooks, which run outside it",
     "taskwarrior": "see that `task +ACTIVE export` works, or raise WORKTREED_TASK_TIMEOUT",
     "drift": "take a new baseline: worktreectl claim",
 }
-_NEARLY_ALL = 0.9
-_NOTICES_SHOWN_FOR_S = 86400
+_WATCH_WARNING_RATIO = 0.9
+_MAX_NOTICE_AGE_S = 86400
 
 
 class Check(Model):
+    """One finding of `doctor`. Only the status `fail` makes the command exit 1."""
+
     name: str
     status: Literal["ok", "note", "warn", "fail"]
     detail: str
@@ -77,7 +85,7 @@ def _ask_about(path: str, method: AnyMethod, result: type[Result]) -> Result:
         return client.call(returning(method, result), method.parse({"path": path}))
 
 
-def _git(request: Request) -> Check:
+def _check_git(request: Request) -> Check:
     try:
         git = run_async(Git.checked, request.invocation.env)
     except Failure as failure:
@@ -85,14 +93,14 @@ def _git(request: Request) -> Check:
     return Check("git", "ok", "{}.{}".format(*git.version) + f" at {git.binary}")
 
 
-def _daemon(request: Request) -> Iterator[Check]:
+def _check_daemon(request: Request) -> Iterator[Check]:
     try:
         control.ensure_this_build()
     except (Failure, OSError) as error:
         failure = as_failure(error)
         yield Check("socket", "fail", f"{failure.message}, so every command asks git", failure.hint)
         return
-    here = list(_this_repository(request))
+    repository_checks = list(_check_repository(request))
     with Client(timeout_s=_TIMEOUT_S) as client:
         status = client.call(DAEMON_SETTLE, Params())
     how = "started by systemd" if status.activated else "started on demand"
@@ -107,11 +115,11 @@ def _daemon(request: Request) -> Iterator[Check]:
             "on Linux, unset WORKTREED_WATCHER, then `worktreectl daemon stop`",
         )
     else:
-        is_tight = status.watches >= status.max_watches * _NEARLY_ALL
+        is_nearly_full = status.watches >= status.max_watches * _WATCH_WARNING_RATIO
         used = f"{status.watches:,} of a budget of {status.max_watches:,} in use"
         yield (
-            Check("watches", "warn", used, _MORE_WATCHES)
-            if is_tight
+            Check("watches", "warn", used, _FIX_FOR_WATCHES)
+            if is_nearly_full
             else Check("watches", "ok", used)
         )
     trees = [tree for repo in status.repos for tree in repo.worktrees]
@@ -119,15 +127,15 @@ def _daemon(request: Request) -> Iterator[Check]:
     for tree in (tree for tree in trees if not tree.cached):
         reason = tree.reason or ""
         fix = (
-            _MORE_WATCHES
+            _FIX_FOR_WATCHES
             if "budget" in reason or "limit" in reason
             else "answers are still right, only slower; the cache needs a local disk and inotify"
         )
         yield Check("cache", "warn", f"{tree.path} is not cached: {reason}", fix)
-    yield from here
+    yield from repository_checks
 
 
-def _this_repository(request: Request) -> Iterator[Check]:
+def _check_repository(request: Request) -> Iterator[Check]:
     try:
         _ask_about(request.path(), queries.list_worktrees, object)
         found = _ask_about(request.path(), verdict.verdict, _Verdict)
@@ -136,21 +144,22 @@ def _this_repository(request: Request) -> Iterator[Check]:
         yield Check("signals", status, f"not checked: {failure.message}", failure.hint)
         return
     for name in found.blind_signals:
-        fix = _FOR_BLINDNESS.get(name, "mend that; until then, `clear` proves nothing")
+        fix = _FIX_FOR_BLIND_SIGNAL.get(name, "mend that; until then, `clear` proves nothing")
         yield Check("signals", "warn", f"{name} is blind: {found.signals[name].blind}", fix)
     if not found.blind_signals:
         yield Check("signals", "ok", f"none is blind in {found.repo_root}")
-    yield from _protection(request, found.repo_root)
+    yield from _check_protection(request, found.repo_root)
 
 
-def _protection(request: Request, root: str) -> Iterator[Check]:
+def _check_protection(request: Request, root: str) -> Iterator[Check]:
+    """Report each gap in the protection that snapshots and the guard give this checkout."""
     warnings = []
     try:
         warnings = _ask_about(request.path(), rescue.rescue_list, _SnapshotHistory).warnings
     except Failure as failure:
         detail = f"the snapshots cannot be read, and saving may have stopped: {failure.message}"
         yield Check("rescue", "warn", detail, failure.hint)
-    notices = recent_notices(root, _NOTICES_SHOWN_FOR_S)
+    notices = recent_notices(root, _MAX_NOTICE_AGE_S)
     for warning in (each for each in warnings if each not in {n.message for n in notices}):
         yield Check("rescue", "warn", warning, "until that changes, wiped work may stay lost")
     for notice in notices:
@@ -158,23 +167,24 @@ def _protection(request: Request, root: str) -> Iterator[Check]:
         yield Check("guard" if notice.root else "rescue", "warn", f"{ago} ago, {notice.message}")
 
 
-def _parser() -> Iterator[Check]:
+def _check_shell_parser() -> Iterator[Check]:
     if fault := parser_fault():
         detail = f"{fault}, so only plain git commands are judged"
         yield Check("guard", "fail", detail, "reinstall worktreed, with tree-sitter 0.25 or newer")
 
 
-def _damaged_stores() -> Iterator[Check]:
+def _check_damaged_stores() -> Iterator[Check]:
     for store in stores_set_aside(snapshot_store_dir()):
         fix = "`git cat-file --batch-all-objects --batch` there prints its files; then delete it"
         yield Check("rescue", "warn", f"a damaged snapshot store was set aside in {store}", fix)
 
 
-def _hooks() -> Iterator[Check]:
+def _check_hooks() -> Iterator[Check]:
     installed = []
     for name in HOOKS_BY_AGENT:
         try:
-            installed += [name] * agent_hooks.is_installed(name)
+            if agent_hooks.is_installed(name):
+                installed.append(name)
         except (Failure, OSError) as error:
             yield Check(
                 "hooks", "warn", str(error), f"mend that file, then: worktreectl install {name}"
@@ -186,39 +196,36 @@ def _hooks() -> Iterator[Check]:
         yield Check("hooks", "note", "in no agent's user settings, so nothing is guarded", fix)
 
 
-def _optional() -> Iterator[Check]:
-    for name, (without, home) in _OPTIONAL.items():
+def _check_optional_tools() -> Iterator[Check]:
+    for name, (consequence, url) in _OPTIONAL_TOOLS.items():
         if path := shutil.which(name):
             yield Check(name, "ok", path)
         else:
-            yield Check(name, "note", f"not installed, so {without}", f"if you want it: {home}")
+            yield Check(name, "note", f"not installed, so {consequence}", f"if you want it: {url}")
 
 
 def _doctor(request: Request) -> Output:
     checks = [
-        git := _git(request),
-        *(_daemon(request) if git.status == "ok" else ()),
-        *_damaged_stores(),
-        *_parser(),
-        *_hooks(),
-        *_optional(),
+        git := _check_git(request),
+        *(_check_daemon(request) if git.status == "ok" else ()),
+        *_check_damaged_stores(),
+        *_check_shell_parser(),
+        *_check_hooks(),
+        *_check_optional_tools(),
     ]
-    text = [
-        line
-        for check in checks
-        for line in (
-            f"{check.status:5} {check.name:8} {check.detail}",
-            *[f"{'':14} fix: {check.fix}"] * bool(check.fix),
-        )
-    ]
-    said = to_json({"checks": checks}) + "\n" if request.args.json else lines(*text)
-    return Output(said, exit_code=int(any(check.status == "fail" for check in checks)))
+    text = []
+    for check in checks:
+        text.append(f"{check.status:5} {check.name:8} {check.detail}")
+        if check.fix:
+            text.append(f"{'':14} fix: {check.fix}")
+    stdout = to_json({"checks": checks}) + "\n" if request.args.json else lines(*text)
+    return Output(stdout, exit_code=int(any(check.status == "fail" for check in checks)))
 
 
 COMMANDS = (
     Command(
         name="doctor",
-        summary="check git, the daemon, the cache, signals and hooks",
+        summary="check the installation, and suggest a fix for each problem",
         group=Group.SET_UP,
         position=30,
         example="doctor",

@@ -1,4 +1,4 @@
-"""`path`, `ids` and `run`: the ways into a worktree."""
+"""Declares `path`, `ids` and `run`, which find a worktree or run a program in one."""
 
 import argparse
 
@@ -20,15 +20,19 @@ from worktreed.cli.command import (
 
 
 def _path_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("id", nargs="?", metavar="ID", help="default: the main checkout")
+    parser.add_argument(
+        "id", nargs="?", metavar="ID", help="an id, a branch or a path (default: the main checkout)"
+    )
 
 
 def _ids_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--plain", action="store_true", help="only those that need no quoting")
+    parser.add_argument(
+        "--plain", action="store_true", help="print only the ids that need no quoting"
+    )
 
 
 def _show_ids(result: provisioning.IdsResult, request: Request) -> Output:
-    # An escaped id would name nothing.
+    # An id that would have to be escaped is left out, because its escaped form names no worktree.
     as_shown = shell_word if request.args.plain else printable
     return Output(lines(*(id for id in result.ids if id == as_shown(id))))
 
@@ -47,7 +51,7 @@ def _run_params(request: Request, method: AnyMethod) -> dict[str, object]:
 COMMANDS = (
     Command(
         name="path",
-        summary="print where a worktree is",
+        summary="print a worktree's path",
         group=Group.MAKE,
         position=60,
         example="path login",

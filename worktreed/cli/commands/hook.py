@@ -1,4 +1,8 @@
-"""`hook`. It never exits 2, which would block the agent's every command."""
+"""Declares `hook`, which a coding agent runs with one of its events as JSON on stdin.
+
+The command claims the checkout for the agent, takes snapshots, and asks the guard whether a shell
+command may run. It never exits 2, because that status would block every command of the agent.
+"""
 
 import contextlib
 import json
@@ -14,6 +18,7 @@ from worktreed.hooks.guard.decision import Decision
 
 
 def _event(request: Request) -> object:
+    """Return the JSON from stdin, parsed only once, or None if it is not valid."""
     if "event" not in request.args:
         request.args.event = None
         with contextlib.suppress(ValueError, RecursionError):
@@ -32,12 +37,16 @@ def _params(request: Request, _method: AnyMethod) -> dict[str, object]:
     return {"agent": request.args.agent, "event": _event(request), "path": cwd}
 
 
-def no_objection(failure: Failure, request: Request) -> Output:
-    """Also for bad usage, so it relies on nothing having been parsed."""
+def _fail_open(failure: Failure, request: Request) -> Output:
+    """Let the agent go on after a failure, with a warning if the guard did not run.
+
+    This function also handles bad usage, so it does not rely on any parsed argument.
+    """
     agent = next((word for word in request.invocation.argv if word in HOOKS_BY_AGENT), None)
     for known in HOOKS_BY_AGENT:
         if known == agent:
-            # Agents show nobody the stderr of a hook that exits 0.
+            # The warning goes in the answer, because agents show nobody the stderr of a hook that
+            # exits 0.
             event, decision = formats.read_event(known, _event(request), None), Decision()
             if event.kind is formats.EventKind.SHELL or event.is_unreadable:
                 decision = decision.with_lapses([f"the guard did not run: {failure.message}"])
@@ -47,7 +56,8 @@ def no_objection(failure: Failure, request: Request) -> Output:
 
 
 def _worktree_failed(failure: Failure, request: Request) -> Output:
-    # A worktree that is kept is no failure of Claude Code's, which could do nothing about it.
+    # Only a failed creation exits 1. A refused removal is not reported to Claude Code as a failure,
+    # because Claude Code could do nothing about it.
     return Output("", explain(failure), int(_event_name(request) == "WorktreeCreate"))
 
 
@@ -57,6 +67,7 @@ def _show_worktree(result: hooks.WorktreeHookResult, request: Request) -> Output
 
 
 def _command_for(request: Request) -> Command:
+    """Return the command for this event. Events about worktrees have their own method."""
     if (
         not HOOKS_BY_AGENT[request.args.agent].has_worktree_events
         or _event_name(request) not in formats.WORKTREE_EVENTS
@@ -69,7 +80,7 @@ def _command_for(request: Request) -> Command:
 
 _HOOK = Command(
     name="hook",
-    summary="answer one event of an agent's, read from stdin: claim, guard and snapshot",
+    summary="handle one hook event from an agent, read from stdin",
     group=Group.SHARE,
     position=30,
     example="hook claude",
@@ -77,7 +88,7 @@ _HOOK = Command(
     method=hooks.hook,
     params=_params,
     show=lambda result, _request: Output(result.output),
-    show_failure=no_objection,
+    show_failure=_fail_open,
     given_input=_command_for,
 )
 COMMANDS = (_HOOK,)

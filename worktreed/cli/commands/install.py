@@ -1,4 +1,7 @@
-"""`install` and `uninstall`. These run in the caller's process."""
+"""Declares `install` and `uninstall`, which manage agents' hooks and the daemon's service.
+
+Both commands run in the caller's process.
+"""
 
 import argparse
 import os
@@ -17,8 +20,8 @@ from worktreed.install import agent_hooks, service
 from worktreed.install.file_edits import FileEdit, InstallRecord, InstallStep
 
 _TARGETS = [service.TARGET, *HOOKS_BY_AGENT]
-_MANAGER_DEADLINE_S = 120
-_DONE = {
+_SERVICE_MANAGER_TIMEOUT_S = 120
+_PAST_TENSE = {
     "write": "Wrote",
     "delete": "Deleted",
     "run": "Ran",
@@ -27,51 +30,59 @@ _DONE = {
 }
 
 
-class _Run:
+class _Installer:
+    """Carries out the steps of one command, and lists them. A dry run only lists them."""
+
     def __init__(self, request: Request) -> None:
-        self._request, self.is_dry = request, request.args.dry_run
+        self._request, self.is_dry_run = request, request.args.dry_run
         self.installs = InstallRecord()
         self.steps: list[InstallStep] = []
         self.warnings: list[str] = []
 
-    def edit(self, edits: list[FileEdit]) -> None:
+    def apply_edits(self, edits: list[FileEdit]) -> None:
         for edit in edits:
             step = self.installs.step_for(edit)
             if not (edit.is_last and step.action == "unchanged"):
                 self.steps.append(step)
-            if not self.is_dry:
+            if not self.is_dry_run:
                 self.installs.apply(edit)
 
-    def command(self, commands: list[list[str]]) -> None:
+    def run_commands(self, commands: list[list[str]]) -> None:
         for argv in commands:
-            if cause := None if self.is_dry else _failure_of(argv):
-                by_hand = " && ".join(map(shlex.join, commands))
-                self.warnings.append(f"{argv[0]} failed: {cause}. Where it works, run: {by_hand}")
+            if cause := None if self.is_dry_run else _run_and_explain_failure(argv):
+                manual_command = " && ".join(map(shlex.join, commands))
+                self.warnings.append(
+                    f"{argv[0]} failed: {cause}. Where it works, run: {manual_command}"
+                )
                 return
             self.steps.append(InstallStep("run", shlex.join(argv)))
 
-    def output(self, closing: str = "") -> Output:
-        def said(step: InstallStep) -> str:
-            would = self.is_dry and step.action != "unchanged"
-            verb = f"Would {step.action}" if would else _DONE[step.action]
+    def output(self, closing_note: str = "") -> Output:
+        def describe(step: InstallStep) -> str:
+            would = self.is_dry_run and step.action != "unchanged"
+            verb = f"Would {step.action}" if would else _PAST_TENSE[step.action]
             return f"{verb} {step.subject}" + (f": {step.note}" if step.note else "")
 
-        text = lines(*map(said, self.steps), *([closing] if closing and not self.is_dry else []))
+        text = lines(
+            *map(describe, self.steps),
+            *([closing_note] if closing_note and not self.is_dry_run else []),
+        )
         if self._request.args.json:
             text = (
-                to_json({"dryRun": self.is_dry, "steps": self.steps, "warnings": self.warnings})
+                to_json({"dryRun": self.is_dry_run, "steps": self.steps, "warnings": self.warnings})
                 + "\n"
             )
         return Output(text or lines("Nothing to undo"), warnings(self.warnings))
 
 
-def _failure_of(argv: list[str]) -> str | None:
+def _run_and_explain_failure(argv: list[str]) -> str | None:
+    """Run a program. Return why it failed, or None if it succeeded."""
     try:
         done = subprocess.run(
             argv,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_MANAGER_DEADLINE_S,
+            timeout=_SERVICE_MANAGER_TIMEOUT_S,
             check=False,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
@@ -84,51 +95,55 @@ def _failure_of(argv: list[str]) -> str | None:
 
 
 def _install(request: Request) -> Output:
-    target, run = request.args.target, _Run(request)
+    target, installer = request.args.target, _Installer(request)
     hooks = HOOKS_BY_AGENT.get(target)
     if request.args.worktrees and not (hooks and hooks.has_worktree_events):
-        raise operational("--worktrees is only for claude", "leave it out")
-    # By its full path: an agent or a service manager may not have the shell's PATH.
+        raise operational("--worktrees is only for claude", "run the command without --worktrees")
+    # Use the program's full path, because an agent or a service manager may not have the shell's
+    # PATH.
     program = os.path.abspath(sys.argv[0])
     if target == service.TARGET:
         daemon = f"{os.path.dirname(os.path.realpath(program))}/worktreed"
-        run.edit(service.installation(daemon))
-        if sys.platform == "darwin" and not run.is_dry:
+        installer.apply_edits(service.installation(daemon))
+        if sys.platform == "darwin" and not installer.is_dry_run:
             control.stop()
-        run.command(service.starting())
+        installer.run_commands(service.starting())
     else:
-        run.edit(agent_hooks.installation(target, program, worktrees=request.args.worktrees))
-    return run.output(hooks.note_after_install if hooks else "")
+        installer.apply_edits(
+            agent_hooks.installation(target, program, worktrees=request.args.worktrees)
+        )
+    return installer.output(hooks.note_after_install if hooks else "")
 
 
 def _uninstall(request: Request) -> Output:
-    target, run = request.args.target, _Run(request)
+    target, installer = request.args.target, _Installer(request)
     if request.args.purge and target != "all":
-        raise operational("--purge is only for `uninstall all`", "leave it out")
+        raise operational("--purge is only for `uninstall all`", "run the command without --purge")
     targets = _TARGETS if target == "all" else [target]
-    # All are read first, so that one which does not parse stops it before any change.
+    # Read all settings files first, so that one that does not parse stops the command before any
+    # change.
     edits = [
-        e
+        edit
         for name in targets
         if name in HOOKS_BY_AGENT
-        for e in agent_hooks.removal(name, run.installs)
+        for edit in agent_hooks.removal(name, installer.installs)
     ]
-    if service.TARGET in targets and (units := run.installs.paths_of(service.TARGET)):
-        run.command(service.stopping())
+    if service.TARGET in targets and (units := installer.installs.paths_of(service.TARGET)):
+        installer.run_commands(service.stopping())
         edits += [FileEdit(service.TARGET, path, None, True, is_last=True) for path in units]
-    run.edit(edits)
-    if target == "all" and (run.is_dry or control.stop()):
-        run.steps.append(InstallStep("run", "worktreectl daemon stop"))
+    installer.apply_edits(edits)
+    if target == "all" and (installer.is_dry_run or control.stop()):
+        installer.steps.append(InstallStep("run", "worktreectl daemon stop"))
     if request.args.purge and os.path.isdir(state_dir()):
-        run.steps.append(InstallStep("delete", state_dir(), "with the snapshots"))
-        if not run.is_dry:
+        installer.steps.append(InstallStep("delete", state_dir(), "with the snapshots"))
+        if not installer.is_dry_run:
             delete_own_folder(state_dir())
-    return run.output()
+    return installer.output()
 
 
 def _arguments(parser: argparse.ArgumentParser, targets: list[str]) -> None:
     parser.add_argument("target", choices=targets)
-    parser.add_argument("--dry-run", action="store_true", help="say what would change")
+    parser.add_argument("--dry-run", action="store_true", help="only show what would change")
 
 
 def _install_arguments(parser: argparse.ArgumentParser) -> None:
@@ -136,14 +151,16 @@ def _install_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--worktrees",
         action="store_true",
-        help="for claude: also make and remove its own worktrees with `create` and `remove`",
+        help="for claude: also have it make and remove its worktrees through worktreed",
     )
 
 
 def _uninstall_arguments(parser: argparse.ArgumentParser) -> None:
     _arguments(parser, [*_TARGETS, "all"])
     parser.add_argument(
-        "--purge", action="store_true", help="with all: also erase snapshots, registry and log"
+        "--purge",
+        action="store_true",
+        help="with `all`: also delete the snapshots, the registry and the log",
     )
 
 

@@ -1,4 +1,4 @@
-"""`list`, in its three formats."""
+"""Declares `list`, which shows the worktrees as a table, as blocks of text or as Markdown."""
 
 import argparse
 import re
@@ -26,8 +26,10 @@ _STAGE_STYLES = {
 
 
 def _arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--stale", action="store_true", help="only those idle for 3 days or more")
-    parser.add_argument("--all-repos", action="store_true", help="of every registered repository")
+    parser.add_argument(
+        "--stale", action="store_true", help="show only the worktrees idle for 3 days or more"
+    )
+    parser.add_argument("--all-repos", action="store_true", help="list every registered repository")
     parser.add_argument(
         "--format",
         choices=list(_FORMATS),
@@ -66,7 +68,10 @@ def _show(listing: queries.ListResult, request: Request) -> Output:
 
 
 def _wrapped(advice: str, columns: int) -> list[str]:
-    """A command stays on one line, to be copied. `columns` is 0 where there is no terminal."""
+    """Wrap one recommendation to `columns`, which is 0 if there is no terminal.
+
+    A command at its end stays on one line, so that it can be copied.
+    """
     if len(f"  - {advice}") <= (columns or sys.maxsize):
         return [f"  - {advice}"]
     words, *command = re.split(r"(?<=:) (?=worktreectl |git )", printable(advice), maxsplit=1)
@@ -150,15 +155,18 @@ def _row(entry: ListedWorktree) -> list[display.Cell]:
         (entry.id, "bold"),
         (_branch(entry), ""),
         (entry.status, _STAGE_STYLES[entry.status]),
-        (str("?" if entry.dirty_count is None else entry.dirty_count), _warn(entry.dirty_count)),
-        (sync, _warn(entry.behind or entry.upstream_gone)),
-        (_age(entry), _warn(entry.stale)),
+        (
+            str("?" if entry.dirty_count is None else entry.dirty_count),
+            _warning_style(entry.dirty_count),
+        ),
+        (sync, _warning_style(entry.behind or entry.upstream_gone)),
+        (_age(entry), _warning_style(entry.stale)),
         (str(entry.port_offset), ""),
         (", ".join(note for applies, note in notes if applies), ""),
     ]
 
 
-def _warn(applies: object) -> str:
+def _warning_style(applies: object) -> str:
     return "yellow" if applies else ""
 
 

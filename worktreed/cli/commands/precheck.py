@@ -1,4 +1,4 @@
-"""`precheck`."""
+"""Declares `precheck`, which says whether a worktree is dirty or differs from its upstream."""
 
 import argparse
 
@@ -15,7 +15,9 @@ _WARN = "WARN [worktree-precheck]"
 
 def _arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--allow-dirty", action="store_true", help="warn and exit 0 where it would exit 15"
+        "--allow-dirty",
+        action="store_true",
+        help="if the branch has diverged, warn and exit 0 instead of 15",
     )
 
 
@@ -44,7 +46,7 @@ def _show_failure(failure: Failure, request: Request) -> Output:
 COMMANDS = (
     Command(
         name="precheck",
-        summary="say whether this tree is safe to work in",
+        summary="say whether this worktree is safe to work in",
         group=Group.LOOK,
         position=10,
         example="precheck --allow-dirty",

@@ -1,4 +1,7 @@
-"""`provision`, `setup` and `init`."""
+"""Declares `provision`, `setup` and `init`, which make a worktree ready to work in.
+
+Assets are the files that git does not check out but that a project needs, such as `.env`.
+"""
 
 import argparse
 import itertools
@@ -71,9 +74,11 @@ def _summary(result: SetupResult, request: Request, heading: list[str]) -> Outpu
         *setup_lines(result),
         *_section("Warnings", result.warnings or ["none"]),
     ]
-    # Where the summary goes to a program, a person should still see them.
-    is_read = (request.invocation.terminal or request.args.program) and not request.args.json
-    return Output(lines(*rows), "" if is_read else warnings(result.warnings))
+    # If the summary goes to a program, the warnings are repeated on stderr for a person to see.
+    person_sees_summary = (
+        request.invocation.terminal or request.args.program
+    ) and not request.args.json
+    return Output(lines(*rows), "" if person_sees_summary else warnings(result.warnings))
 
 
 def _show_setup(result: SetupResult, request: Request) -> Output:
@@ -100,10 +105,15 @@ def add_no_install(parser: argparse.ArgumentParser) -> None:
 def _provision_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("name", nargs="?", metavar="NAME", help="letters, digits, '-' and '_'")
-    add("assets_path", nargs="?", metavar="ASSETS_PATH", help="a folder of assets to mirror")
+    add(
+        "assets_path",
+        nargs="?",
+        metavar="ASSETS_PATH",
+        help="a folder whose files are mirrored into the worktree",
+    )
     add("--owner", metavar="NAME", help="who may remove it (default: the calling agent)")
-    add("--reuse", action="store_true", help="if NAME is an existing branch, check that out")
-    add("--no-spec", action="store_true", help="make no backlog file")
+    add("--reuse", action="store_true", help="if NAME is an existing branch, check out that branch")
+    add("--no-spec", action="store_true", help="do not write a backlog file for the task")
     add_no_install(parser)
     add("--allow-dirty", action="store_true", help="start from HEAD despite uncommitted changes")
 
@@ -128,12 +138,14 @@ def _setup_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _init_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--dry-run", action="store_true", help="print it, and write nothing")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="print the file, but do not write it"
+    )
 
 
-def _show_starter(result: InitResult, _request: Request) -> Output:
-    said = lines(f"Wrote {result.path}; check it, then commit it") if result.written else ""
-    return Output(lines(*result.content.split("\n")[:-1]), warnings(result.warnings) + said)
+def _show_init(result: InitResult, _request: Request) -> Output:
+    note = lines(f"Wrote {result.path}; check it, then commit it") if result.written else ""
+    return Output(lines(*result.content.split("\n")[:-1]), warnings(result.warnings) + note)
 
 
 COMMANDS = (
@@ -169,6 +181,6 @@ COMMANDS = (
         example="init --dry-run",
         arguments=_init_arguments,
         method=provisioning.init,
-        show=_show_starter,
+        show=_show_init,
     ),
 )

@@ -1,4 +1,7 @@
-"""`recover`."""
+"""Declares `recover`, which repairs a checkout that git wrongly takes for a bare repository.
+
+That fault is called a bare flip: `core.bare` has become true, although there is a checkout.
+"""
 
 import argparse
 import time
@@ -12,39 +15,41 @@ from worktreed.verdict.signals.bare_flip import redirects
 
 
 def _arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--apply", action="store_true", help="make the repair, not only show it")
+    parser.add_argument(
+        "--apply", action="store_true", help="make the repair, instead of only showing it"
+    )
 
 
 def _show(result: BareRepair, _request: Request) -> Output:
-    said = []
+    text = []
     if result.applied:
-        said.append("The repository was marked bare. Repaired it with:")
+        text.append("The repository was marked bare. Repaired it with:")
     elif result.bare_flip:
-        said.append("The repository is marked bare, but has a checkout. --apply would run:")
-    said += (f"  {command}" for command in result.repair)
+        text.append("The repository is marked bare, but has a checkout. --apply would run:")
+    text += (f"  {command}" for command in result.repair)
     if result.unset:
-        said += ["Variables point git away from this checkout. In your shell, run:"]
-        said += [f"  {result.unset}"]
-    if not said:
-        said.append("Nothing to repair: no bare flip, and no leaked variable.")
+        text += ["Variables point git away from this checkout. In your shell, run:"]
+        text += [f"  {result.unset}"]
+    if not text:
+        text.append("Nothing to repair: no bare flip, and no leaked variable.")
     if result.moves:
-        said += ["", "Recent moves of HEAD, newest first (`git branch NAME COMMIT` keeps one):"]
+        text += ["", "Recent moves of HEAD, newest first (`git branch NAME COMMIT` keeps one):"]
     for move in result.moves:
         age = display.duration(time.time() - move.time)
-        said.append(f"  {move.commit[:10]}  {age:>4} ago  {move.reason}".rstrip())
-    return Output(lines(*said))
+        text.append(f"  {move.commit[:10]}  {age:>4} ago  {move.reason}".rstrip())
+    return Output(lines(*text))
 
 
 def _show_failure(failure: Failure, request: Request) -> Output:
     if failure.code is Code.NOT_A_REPO and (names := redirects(request.invocation.env)):
-        failure.hint = f"git run here would act on another repository: unset {' '.join(names)}"
+        failure.hint = f"variables point git at another repository; run: unset {' '.join(names)}"
     return show_failure(failure, request)
 
 
 COMMANDS = (
     Command(
         name="recover",
-        summary="repair a checkout that was flipped to bare, and show how HEAD has moved",
+        summary="repair a checkout that is wrongly marked bare, and show how HEAD has moved",
         group=Group.RECOVER,
         position=60,
         example="recover --apply",

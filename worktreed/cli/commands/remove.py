@@ -1,4 +1,4 @@
-"""`remove` and `cleanup`."""
+"""Declares `remove` and `cleanup`, which move worktrees to the trash."""
 
 import argparse
 
@@ -21,7 +21,7 @@ from worktreed.cli.command import (
 from worktreed.lifecycle.cleanup import CleanupCandidate, CleanupResult, SparedWorktree
 from worktreed.lifecycle.remove import KeptWorktree
 
-_STOP_HELP = "first end what runs there, but never an agent, an editor or a shell"
+_STOP_HELP = "first stop the processes that run there, except agents, editors and shells"
 
 
 def refusals(kept: list[KeptWorktree]) -> str:
@@ -31,9 +31,13 @@ def refusals(kept: list[KeptWorktree]) -> str:
 def _remove_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("name", nargs="*", metavar="ID", help="a worktree's id, branch or path")
-    add("--id", dest="ids", metavar="ID", action="append", help="the same, as an option")
-    add("--owner", metavar="NAME", help="the name that it was created with")
-    add("--force", action="store_true", help="override refusals; it still goes to the trash")
+    add("--id", dest="ids", metavar="ID", action="append", help="the same as ID; may be repeated")
+    add("--owner", metavar="NAME", help="the owner that was given to `create`")
+    add(
+        "--force",
+        action="store_true",
+        help="override refusals; the worktree still goes to the trash",
+    )
     add("--delete-branch", action="store_true", help="delete its branch too")
     add("--stop", action="store_true", help=_STOP_HELP)
 
@@ -48,14 +52,14 @@ def _remove_take_unparsed(args: argparse.Namespace, words: list[str]) -> bool:
 def _remove_params(request: Request, method: AnyMethod) -> dict[str, object]:
     ids = [*(request.args.ids or []), *request.args.name]
     if not ids:
-        raise operational("remove needs a worktree", "`worktreectl list` shows their ids")
+        raise operational("remove needs a worktree", "`worktreectl list` shows the worktrees' ids")
     return {**params_by_name(request, method), "ids": ids}
 
 
 def _show_removal(result: changes.RemoveResult, _request: Request) -> Output:
     notes = [f"Deleted branch {each.branch}" for each in result.removed if each.branch_deleted]
-    which = f" {shell_word(result.removed[0].id)}" if len(result.removed) == 1 else ""
-    notes.append(f"hint: to bring it back: worktreectl undo{which}")
+    id_argument = f" {shell_word(result.removed[0].id)}" if len(result.removed) == 1 else ""
+    notes.append(f"hint: to bring it back: worktreectl undo{id_argument}")
     return Output(
         lines(*(f"Worktree '{each.id}' removed" for each in result.removed)),
         warnings(result.warnings) + lines(*notes) + refusals(result.kept),
@@ -66,8 +70,12 @@ def _show_removal(result: changes.RemoveResult, _request: Request) -> Output:
 def _cleanup_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--dry-run", action="store_true", help="only show what would be removed")
-    add("--merged", action="store_true", help="only the merged ones")
-    add("--all", action="store_true", help="wherever they are, not only in the usual folders")
+    add("--merged", action="store_true", help="remove only merged worktrees")
+    add(
+        "--all",
+        action="store_true",
+        help="look at every worktree, not only those in the usual folders",
+    )
     add("--no-fetch", action="store_true", help="do not use the network")
     add("--stop", action="store_true", help=_STOP_HELP)
 
@@ -77,8 +85,8 @@ def _table(title: str, rows: list[CleanupCandidate] | list[SparedWorktree]) -> s
         reason = row.reason
         if isinstance(row, SparedWorktree):
             reason = f"{row.code}: {row.message.removeprefix(f'kept {row.id}: ')}"
-        origin = "" if row.made_by_worktreed else " (not made by worktreed)"
-        return [row.id, row.status, reason + origin]
+        maker_note = "" if row.made_by_worktreed else " (not made by worktreed)"
+        return [row.id, row.status, reason + maker_note]
 
     table = display.markdown_table(("ID", "Status", "Reason"), map(cells, rows))
     return lines(title) + table + "\n" if rows else ""
@@ -99,7 +107,8 @@ def _show_cleanup(result: CleanupResult, _request: Request) -> Output:
         size = display.size(result.trash_bytes)
         notes.append(f"The trash holds {size}; `worktreectl trash empty` frees it")
     removed = _table("Cleanup candidates:" if result.dry_run else "Removed:", result.removed)
-    undo = ["hint: to bring them back: worktreectl undo"] * bool(removed and not result.dry_run)
+    can_undo = removed and not result.dry_run
+    undo = ["hint: to bring them back: worktreectl undo"] if can_undo else []
     return Output(
         removed + _table("Kept:", result.kept) + lines(total, *notes),
         warnings(result.warnings) + lines(*undo),

@@ -1,4 +1,4 @@
-"""`register`, `unregister` and `repos`."""
+"""Declares `register`, `unregister` and `repos`, which manage the repositories that are watched."""
 
 import argparse
 
@@ -27,7 +27,7 @@ def _show_repos(result: repos.ReposResult, _request: Request) -> Output:
 COMMANDS = (
     Command(
         name="register",
-        summary="watch a repository for good (any command watches it for 30 days)",
+        summary="watch a repository permanently (any other command watches it for 30 days)",
         group=Group.SET_UP,
         position=60,
         example="register ~/src/shop",

@@ -1,4 +1,7 @@
-"""`rescue list`, `show`, `restore` and `forget`."""
+"""Declares `rescue list`, `show`, `restore` and `forget`.
+
+These commands work on snapshots, which are the saved copies of a worktree's uncommitted files.
+"""
 
 import argparse
 import re
@@ -25,18 +28,22 @@ def _snapshot_id(text: str) -> int:
     return int(text)
 
 
-def _files(parser: argparse.ArgumentParser) -> None:
+def _file_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", nargs="*", metavar="PATH", help="files or folders")
 
 
-def _files_at(parser: argparse.ArgumentParser) -> None:
-    _files(parser)
-    parser.add_argument("--at", type=_snapshot_id, metavar="SNAPSHOT", help="as of this snapshot")
+def _file_and_snapshot_arguments(parser: argparse.ArgumentParser) -> None:
+    _file_arguments(parser)
+    parser.add_argument(
+        "--at", type=_snapshot_id, metavar="SNAPSHOT", help="use the files as of this snapshot"
+    )
 
 
 def _restore_arguments(parser: argparse.ArgumentParser) -> None:
-    _files_at(parser)
-    parser.add_argument("--lost", action="store_true", help="the versions that went missing")
+    _file_and_snapshot_arguments(parser)
+    parser.add_argument(
+        "--lost", action="store_true", help="restore the versions that went missing"
+    )
 
 
 def _params(request: Request, method: AnyMethod) -> dict[str, object]:
@@ -44,8 +51,12 @@ def _params(request: Request, method: AnyMethod) -> dict[str, object]:
 
 
 def _section(heading: str, rows: list[str]) -> str:
-    rest = [f"and {len(rows) - _MAX_ROWS} more, which --json lists"] * (len(rows) > _MAX_ROWS)
-    return lines("", heading, *(f"  {row}" for row in rows[:_MAX_ROWS] + rest)) if rows else ""
+    if not rows:
+        return ""
+    shown = rows[:_MAX_ROWS]
+    if len(rows) > _MAX_ROWS:
+        shown.append(f"and {len(rows) - _MAX_ROWS} more, which --json lists")
+    return lines("", heading, *(f"  {row}" for row in shown))
 
 
 def _show_history(history: SnapshotHistory, request: Request) -> Output:
@@ -117,10 +128,13 @@ def _show_restoration(result: RescueResult, _request: Request) -> Output:
     refusals = [
         f"{Code.RESTORE_FAILED}: kept {each.path} as it is: {each.reason}" for each in result.kept
     ]
-    hint = ["hint: move that away and restore again, or read it with `rescue show`"] * bool(
-        refusals
+    if not refusals:
+        return Output(lines(*restored))
+    hint = (
+        "hint: move what is in the way and restore again, "
+        "or print the saved file with `worktreectl rescue show`"
     )
-    return Output(lines(*restored), lines(*refusals, *hint), int(bool(refusals)))
+    return Output(lines(*restored), lines(*refusals, hint), 1)
 
 
 def _show_forgotten(result: rescue.ForgetResult, _request: Request) -> Output:
@@ -136,7 +150,7 @@ COMMANDS = (
         group=Group.RECOVER,
         position=20,
         example="rescue list src/app.py",
-        arguments=_files_at,
+        arguments=_file_and_snapshot_arguments,
         take_unparsed=take_many_names,
         method=rescue.rescue_list,
         params=_params,
@@ -149,7 +163,7 @@ COMMANDS = (
         group=Group.RECOVER,
         position=30,
         example="rescue show --at 12 src/app.py",
-        arguments=_files_at,
+        arguments=_file_and_snapshot_arguments,
         take_unparsed=take_many_names,
         method=rescue.rescue_show,
         params=_params,
@@ -157,7 +171,7 @@ COMMANDS = (
     ),
     Command(
         name="rescue restore",
-        summary="bring files back, saving first what they overwrite",
+        summary="restore files, after saving whatever they would overwrite",
         parent_summary=_PARENT_SUMMARY,
         group=Group.RECOVER,
         position=40,
@@ -170,12 +184,12 @@ COMMANDS = (
     ),
     Command(
         name="rescue forget",
-        summary="delete every saved version of some files for good",
+        summary="permanently delete every saved version of some files",
         parent_summary=_PARENT_SUMMARY,
         group=Group.RECOVER,
         position=50,
         example="rescue forget secrets.json",
-        arguments=_files,
+        arguments=_file_arguments,
         take_unparsed=take_many_names,
         method=rescue.rescue_forget,
         params=_params,

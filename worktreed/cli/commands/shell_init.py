@@ -1,8 +1,12 @@
-"""`shell-init`. An id is only ever data to these: none is expanded or evaluated."""
+"""Declares `shell-init`, which prints a shell function `wcd` that changes to a worktree.
+
+These scripts treat a worktree's id only as data, and never expand or evaluate it.
+"""
 
 from worktreed.cli.command import Command, Group
 
-# The dot keeps a line break at the end of a path from being stripped with the one after it.
+# The dot keeps the shell from stripping a line break at the end of a path, along with the line
+# break that ends the output.
 _WCD = """\
 wcd() {
     local target

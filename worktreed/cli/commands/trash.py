@@ -1,4 +1,4 @@
-"""`undo`, `trash list` and `trash empty`."""
+"""Declares `undo`, `trash list` and `trash empty`, which work on removed worktrees."""
 
 import argparse
 import time
@@ -56,14 +56,14 @@ def _show_list(contents: changes.TrashContents, request: Request) -> Output:
 
 def _show_emptied(contents: changes.TrashContents, _request: Request) -> Output:
     nothing = "Nothing was deleted" if contents.warnings else "The trash is empty"
-    said = f"Deleted for good: {_total(contents)}" if contents.entries else nothing
-    return Output(lines(said), warnings(contents.warnings))
+    text = f"Deleted for good: {_total(contents)}" if contents.entries else nothing
+    return Output(lines(text), warnings(contents.warnings))
 
 
 COMMANDS = (
     Command(
         name="undo",
-        summary="restore what the last remove or cleanup took, or the worktree named",
+        summary="restore one removed worktree, or all from the last remove or cleanup",
         group=Group.RECOVER,
         position=10,
         example="undo login",
@@ -75,7 +75,7 @@ COMMANDS = (
     ),
     Command(
         name="trash list",
-        summary="show what can be restored, and its size",
+        summary="list the removed worktrees and their sizes",
         parent_summary=_PARENT_SUMMARY,
         group=Group.TIDY,
         position=30,
@@ -85,7 +85,7 @@ COMMANDS = (
     ),
     Command(
         name="trash empty",
-        summary="delete all of it for good, or the worktree named",
+        summary="permanently delete one removed worktree, or all of them",
         parent_summary=_PARENT_SUMMARY,
         group=Group.TIDY,
         position=40,

@@ -1,4 +1,9 @@
-"""`verdict`, `claim` and `release`, as the scripts that call them expect."""
+"""Declares `verdict`, `claim` and `release`.
+
+A verdict says whether anyone else is working in a checkout. A claim tells others that the caller
+works there, and records a baseline: the state with which the caller's later verdicts compare.
+Existing scripts call these commands, which fixes their output and exit statuses.
+"""
 
 import argparse
 import os
@@ -17,10 +22,22 @@ _NOT_A_REPO = lines("NOT_A_REPO=true")
 
 def _verdict_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--self-agent", metavar="NAME", help="taskwarrior claims of this agent are the caller's")
-    add("--baseline-status", metavar="FILE", help="compare with this, not with the caller's claim")
-    add("--baseline-stash", metavar="FILE", help="the same, for the stash")
-    add("--exit-code", action="store_true", help="exit 1 unless it is clear and no signal is blind")
+    add("--self-agent", metavar="NAME", help="treat this agent's taskwarrior tasks as your own")
+    add(
+        "--baseline-status",
+        metavar="FILE",
+        help="compare the files with this baseline, not with your claim's",
+    )
+    add(
+        "--baseline-stash",
+        metavar="FILE",
+        help="compare the stash with this baseline, not with your claim's",
+    )
+    add(
+        "--exit-code",
+        action="store_true",
+        help="exit 1 unless the verdict is clear and every check could run",
+    )
     add("--format", choices=["summary", "kv"], help="default: summary on a terminal, kv when piped")
 
 
@@ -34,13 +51,13 @@ def _show_verdict(result: verdict.Verdict, request: Request) -> Output:
     return Output(text, exit_code=int(doubtful and request.args.exit_code))
 
 
-def _is_outside(failure: Failure, request: Request) -> bool:
+def _is_outside_repo(failure: Failure, request: Request) -> bool:
     return failure.code is Code.NOT_A_REPO and not request.args.json
 
 
 def _verdict_failed(failure: Failure, request: Request) -> Output:
     output = show_failure(failure, request)
-    if _is_outside(failure, request) and _wants_kv(request):
+    if _is_outside_repo(failure, request) and _wants_kv(request):
         return Output(_NOT_A_REPO, output.stderr, int(request.args.exit_code))
     return output
 
@@ -52,7 +69,11 @@ def _pid(text: str) -> int:
 
 
 def _claim_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--pid", type=_pid, help="default: the calling agent, else the shell")
+    parser.add_argument(
+        "--pid",
+        type=_pid,
+        help="the claim's process (default: the calling agent, or else the shell)",
+    )
 
 
 def _show_claim(claim: Claim, _request: Request) -> Output:
@@ -66,7 +87,7 @@ def _show_claim(claim: Claim, _request: Request) -> Output:
 
 def _claim_failed(failure: Failure, request: Request) -> Output:
     output = show_failure(failure, request)
-    if not _is_outside(failure, request):
+    if not _is_outside_repo(failure, request):
         return output
     if request.invocation.cwd and os.path.isdir(request.path()):
         return Output(_NOT_A_REPO, output.stderr)
@@ -78,8 +99,9 @@ def _show_release(_release: Release, _request: Request) -> Output:
 
 
 def _release_failed(failure: Failure, request: Request) -> Output:
-    # A session's last act, often in a worktree that has been removed by then.
-    return Output() if _is_outside(failure, request) else show_failure(failure, request)
+    # Being outside a repository is no error here. An agent releases its claim last of all, often in
+    # a worktree that has been removed by then.
+    return Output() if _is_outside_repo(failure, request) else show_failure(failure, request)
 
 
 COMMANDS = (

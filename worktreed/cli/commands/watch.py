@@ -1,4 +1,7 @@
-"""`watch`. It runs in the caller's process, as a subscriber like any other."""
+"""Declares `watch`, which shows the worktrees as they change.
+
+The command runs in the caller's process, and subscribes to the daemon as any other client would.
+"""
 
 import argparse
 import contextlib
@@ -17,7 +20,7 @@ from worktreed.client import Client, RawEvent, Unreachable
 
 _RETRY_S = 0.25
 _REDRAW_S = 1
-_USUAL_LINES = 24
+_DEFAULT_LINES = 24
 
 # None stands for a while in which nothing happened.
 Event = RawEvent | Literal["disconnected"] | None
@@ -48,7 +51,8 @@ def _print(events: Iterator[Event]) -> None:
     reader.register(1, 0)
     with contextlib.suppress(BrokenPipeError), open(1, "w", buffering=1, closefd=False) as out:
         for event in events:
-            # As under `| head`, where no further write might ever find that out.
+            # Stop once stdout's reader has gone, as under `| head`. There may never be another
+            # write that would find that out.
             if reader.poll(0):
                 return
             if isinstance(event, RawEvent):
@@ -58,7 +62,7 @@ def _print(events: Iterator[Event]) -> None:
 
 
 def _draw(events: Iterator[Event], request: Request) -> None:
-    # Imported late: it is slow to load.
+    # These imports are late because rich is slow to load.
     from rich.live import Live
     from rich.text import Text
 
@@ -71,14 +75,14 @@ def _draw(events: Iterator[Event], request: Request) -> None:
                 table.mark_disconnected()
             request.invocation.columns, height = os.get_terminal_size(1)
             live.update(
-                Text.from_ansi(table.render(request.invocation, height or _USUAL_LINES)),
+                Text.from_ansi(table.render(request.invocation, height or _DEFAULT_LINES)),
                 refresh=True,
             )
 
 
 def _watch(request: Request) -> Output:
     if request.args.no_daemon or os.environ.get("WORKTREED_NO_DAEMON", "") not in ("", "0"):
-        raise operational("watch needs the daemon", "without it, use `worktreectl list`")
+        raise operational("watch needs the daemon", "without the daemon, use `worktreectl list`")
     events = _events(None if request.args.all_repos else request.path())
     if request.invocation.terminal and not request.args.json:
         _draw(events, request)
@@ -88,13 +92,15 @@ def _watch(request: Request) -> Output:
 
 
 def _arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--all-repos", action="store_true", help="of every registered repository")
+    parser.add_argument(
+        "--all-repos", action="store_true", help="watch every registered repository"
+    )
 
 
 COMMANDS = (
     Command(
         name="watch",
-        summary="show a live table of worktrees, or piped, JSON events",
+        summary="show a live table of worktrees, or JSON events when piped",
         group=Group.LOOK,
         position=40,
         example="watch --all-repos",

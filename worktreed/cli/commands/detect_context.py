@@ -1,4 +1,4 @@
-"""`detect-context`."""
+"""Declares `detect-context`, which says whether a directory is in a linked worktree."""
 
 from worktreed.api import queries
 from worktreed.base.errors import Code, Failure
