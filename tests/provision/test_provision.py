@@ -187,7 +187,7 @@ def test_over_the_socket_it_reports_progress(box, repo):
     client = box.serve()
     result = client.call("provision", path=repo, name="task")
     said = [note["params"] for note in client.notifications if note["method"] == "progress"]
-    assert {"method": "provision", "message": "01-root: success"} in said
+    assert {"method": "provision", "message": "01-root: success", "id": 1} in said
     assert client.call("setup", path=result["path"])["setupCommit"] is None
     with pytest.raises(RpcError) as refused:
         client.call("provision", path=repo, name="task", assetsPath="absent")
