@@ -19,9 +19,9 @@ from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.fetch import fetch
 from worktreed.lifecycle.removal_checks import (
     RemoveOptions,
-    gather,
-    identify,
-    refusal,
+    find_refusal,
+    gather_facts,
+    load_target,
     would_lose_branch_work,
 )
 from worktreed.lifecycle.remove import KeptWorktree, RemovedWorktree, kept, remove
@@ -167,9 +167,9 @@ async def _simulate_removal(
     if not (candidate.options.delete_branch and (branch := candidate.worktree.branch)):
         return
     options = replace(candidate.options, leaving=tuple(leaving))
-    target = await identify(change, candidate.worktree.git_dir)
+    target = await load_target(change, candidate.worktree.git_dir)
     if await would_lose_branch_work(change, target, options) and (
-        refused := refusal(await gather(change, target, options), options)
+        refused := find_refusal(await gather_facts(change, target, options), options)
     ):
         raise refused
     leaving.append(branch)
@@ -195,7 +195,7 @@ async def _evaluate(
     reason = _reason(worktree, staleness, now)
     is_ours = record is not None and not record.adopted
     summary = CleanupCandidate(worktree.id, worktree.path, worktree.branch, stage, reason, is_ours)
-    options = RemoveOptions(delete_branch=stage is WorktreeStage.MERGED, stop=stop, sweeping=True)
+    options = RemoveOptions(delete_branch=stage is WorktreeStage.MERGED, stop=stop, by_cleanup=True)
     try:
         blocker = await _find_blocker(change, worktree, staleness, options, now)
     except (Failure, OSError) as error:
@@ -220,7 +220,7 @@ async def _find_blocker(
 ) -> Failure | None:
     """Return the reason to keep an obsolete worktree, or None if it may be removed."""
     hint = f"to remove it anyway: worktreectl remove {shell_word(worktree.path)}"
-    target = await identify(change, worktree.git_dir)
+    target = await load_target(change, worktree.git_dir)
     if target.checkout is None:
         cause = "it is missing, perhaps moved or on a disk that is not mounted"
         return Failure(Code.NOT_FOUND, f"kept {worktree.id}: {cause}", hint)
@@ -230,4 +230,4 @@ async def _find_blocker(
     ):
         cause = "its HEAD moved less than a day ago"
         return Failure(Code.IN_USE, f"kept {worktree.id}: {cause}", hint)
-    return refusal(await gather(change, target, options), options)
+    return find_refusal(await gather_facts(change, target, options), options)

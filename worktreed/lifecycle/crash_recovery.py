@@ -72,7 +72,7 @@ async def _recover_operation(
 
 async def _recover_create(change: ChangeContext, token: str, operation: Creating) -> str:
     name = os.path.basename(change.journal.resolve(operation.path))
-    git_dir = await read_in_thread(rollback.admin_of, change, token)
+    git_dir = await read_in_thread(rollback.find_admin_dir, change, token)
     if git_dir and rollback.is_checked_out(git_dir):
         await create.finish(change, token, operation)
         return f"the interrupted creation of {name} was finished, perhaps without its hook"

@@ -1,7 +1,12 @@
-"""Creates a worktree, or leaves nothing behind outside the trash.
+"""This module creates a worktree. A create that fails leaves nothing behind, except in the trash.
 
-Under the repository's lock: choose, check, journal, make the branch, register the worktree. The
-slow part, the checkout, runs outside it, with the worktree locked against prune and removal.
+Under the repository's lock, a create chooses its path and start point, checks for conflicts, writes
+itself to the journal, makes the branch and registers the worktree with git. The checkout is the
+slow part, so it runs without that lock. Meanwhile `git worktree lock` protects the new worktree
+from being pruned or removed.
+
+Each create has a token, a random id. The token is the key of its row in the journal, and later of
+the worktree's record. It is also written into the worktree's git directory.
 """
 
 import contextlib
@@ -10,6 +15,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
+from typing import Annotated
 
 import anyio
 
@@ -22,7 +28,7 @@ from worktreed.base.errors import Code, Failure, describe
 from worktreed.base.logs import log
 from worktreed.base.tasks import finish_in_thread, read_in_thread, together
 from worktreed.base.text import shell_word
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, REMOTE
@@ -36,7 +42,7 @@ from worktreed.lifecycle.destination import free_path
 from worktreed.lifecycle.fetch import fetch
 from worktreed.lifecycle.ignore_rules import SETUP_PATTERN, update_excludes, update_excludes_or_warn
 from worktreed.lifecycle.port_leases import lease_offset
-from worktreed.lifecycle.rollback import admin_of, roll_back, unlock
+from worktreed.lifecycle.rollback import find_admin_dir, roll_back, unlock
 from worktreed.lifecycle.shared_exclude import read_excludes
 from worktreed.lifecycle.start_point import StartPoint, choose_start
 from worktreed.store.journal import Creating
@@ -45,47 +51,66 @@ from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.merged import brings_work
 from worktreed.worktrees.ports import natural_offset
 
-_PROGRESS_PATIENCE_S = 1
+_PROGRESS_TIMEOUT_S = 1
 
 
 class CreatedWorktree(Model):
-    id: str
-    path: str
-    branch: str
-    head: str
-    # What it was started from: the base, or the branch itself if that existed.
-    base: str
-    new_branch: bool
-    port_offset: int
-    owner: str | None
-    warnings: list[str]
+    """This worktree was just created."""
+
+    id: Annotated[str, about("The worktree's id, which is the name of its folder.")]
+    path: Annotated[str, about("The worktree's absolute path.")]
+    branch: Annotated[str, about("The branch that is checked out in the worktree.")]
+    head: Annotated[str, about("The id of the commit at which the worktree started.")]
+    base: Annotated[
+        str,
+        about("The name of the start point: the base, or the branch itself if it already existed."),
+    ]
+    new_branch: Annotated[
+        bool, about("True if the branch did not exist before, either locally or on a remote.")
+    ]
+    port_offset: Annotated[
+        int, about("The number that the worktree's programs should add to their usual ports.")
+    ]
+    owner: Annotated[
+        str | None,
+        about(
+            "The name given as `owner`, or else the calling agent in the form `name (pid 123)`. "
+            "Null if there was neither."
+        ),
+    ]
+    warnings: Annotated[
+        list[str], about("Problems that did not stop the create, for a person to read.")
+    ]
 
 
 async def create(
     change: ChangeContext,
-    order: CreateRequest,
-    furnish: Callable[[Location], Awaitable[None]] | None = None,
+    request: CreateRequest,
+    after_checkout: Callable[[Location], Awaitable[None]] | None = None,
 ) -> CreatedWorktree:
-    """`furnish` runs in the new checkout, and is undone with it if it fails."""
-    branch, base, offline = order.branch, order.base, order.offline
+    """Create the requested worktree.
+
+    `after_checkout` runs in the new checkout. If it fails, the whole create is rolled back.
+    """
+    branch, base, offline = request.branch, request.base, request.offline
     gone: set[str] = set()
-    if order.fetches and not offline and (bases := await bases_of(change.repo)).remotes:
-        # No network for a create that will be refused.
-        await free_path(change, bases, await change.repo.worktrees(), order)
+    if request.fetches and not offline and (bases := await bases_of(change.repo)).remotes:
+        # Check for conflicts first, so that a create that will be refused does not use the network.
+        await free_path(change, bases, await change.repo.worktrees(), request)
         gone = await fetch(change, bases, [*(bases.names() if base is None else [base]), branch])
 
     token = secrets.token_hex(16)
-    async with contextlib.AsyncExitStack() as whole:
+    async with contextlib.AsyncExitStack() as exit_stack:
         async with change.journal.lock():
             bases, worktrees = await together(partial(bases_of, change.repo), change.repo.worktrees)
-            path = await free_path(change, bases, worktrees, order)
-            start = order.start or await choose_start(change, bases, branch, base, gone)
+            path = await free_path(change, bases, worktrees, request)
+            start = request.start or await choose_start(change, bases, branch, base, gone)
             brought_work = bool(start.existing) and await brings_work(
                 change.repo, bases, start.commit
             )
             scan = ProcessScan(agent_kinds(bases.config))
             caller = await read_in_thread(identify_caller, scan, change.caller)
-            creator = calling_owner(caller, order.owner)
+            creator = calling_owner(caller, request.owner)
             record = WorktreeRecord(
                 created_at=int(time.time()),
                 branch=branch,
@@ -94,26 +119,26 @@ async def create(
                 base=start.base,
                 brought_work=brought_work,
                 owner=creator,
-                setup=_setup_terms(order, start),
+                setup=_setup_options(request, start),
             )
-            operation = _plan(change, bases, path, record, start)
-            running = whole.enter_context(change.journal.running(token))
-            assert running is not None
-            async with _undone_on_failure(change, token, operation, take_lock=False):
+            operation = _journal_entry(change, bases, path, record, start)
+            lock_fd = exit_stack.enter_context(change.journal.running(token))
+            assert lock_fd is not None
+            async with _roll_back_on_failure(change, token, operation, take_lock=False):
                 await change.journal.begin(token, operation)
                 await update_excludes(change, worktrees, coming=path)
-                location = await _register(change, token, operation, start, running)
-        async with _undone_on_failure(change, token, operation, take_lock=True):
+                location = await _register_worktree(change, token, operation, start, lock_fd)
+        async with _roll_back_on_failure(change, token, operation, take_lock=True):
             change.activity(f"Checking out {branch}")
-            await check_out(change, location, bases.config, start.commit, running, offline=offline)
-            if furnish:
-                await furnish(location)
+            await check_out(change, location, bases.config, start.commit, lock_fd, offline=offline)
+            if after_checkout:
+                await after_checkout(location)
             with anyio.CancelScope(shield=True):
                 async with change.journal.lock():
                     await finish(change, token, operation)
     log.info("worktree.created", path=path, branch=branch, base=start.name)
     return CreatedWorktree(
-        id=order.id,
+        id=request.id,
         path=path,
         branch=branch,
         head=start.commit,
@@ -125,16 +150,20 @@ async def create(
     )
 
 
-def _setup_terms(order: CreateRequest, start: StartPoint) -> SetupOptions | None:
-    """Only `provision` adds a commit to a branch that was there before."""
-    if order.setup and order.setup.commits == "tracked" and start.existing:
+def _setup_options(request: CreateRequest, start: StartPoint) -> SetupOptions | None:
+    """Return the setup options to store, with commits turned off for an existing branch.
+
+    Only `provision`, whose option is "all", may add a commit to a branch that already existed.
+    """
+    if request.setup and request.setup.commits == "tracked" and start.existing:
         return SetupOptions("nothing")
-    return order.setup
+    return request.setup
 
 
-def _plan(
+def _journal_entry(
     change: ChangeContext, bases: Bases, path: str, record: WorktreeRecord, start: StartPoint
 ) -> Creating:
+    """Describe what the create is about to make, so that a rollback can undo exactly that."""
     is_local = start.existing == LOCAL + record.branch
     folders = []
     folder = path
@@ -150,9 +179,10 @@ def _plan(
     )
 
 
-async def _register(
-    change: ChangeContext, token: str, operation: Creating, start: StartPoint, running: int
+async def _register_worktree(
+    change: ChangeContext, token: str, operation: Creating, start: StartPoint, lock_fd: int
 ) -> Location:
+    """Make the branch if needed, and add the worktree to git, locked and with no files yet."""
     path, branch = change.journal.resolve(operation.path), operation.record.branch
     if operation.makes_branch:
         await make_branch(change, branch, start.commit, creation_reason(start.name, token))
@@ -161,7 +191,7 @@ async def _register(
     await change.git.run(
         change.shared, "worktree", "add", "--quiet", "--no-checkout",
         "--lock", f"--reason={_lock_reason(token)}", "--", path, branch,
-        pass_fds=[running],
+        pass_fds=[lock_fd],
     )  # fmt: skip
     git_dir = await read_in_thread(git_dir_named_by, path)
     await finish_in_thread(write_token, git_dir, token)
@@ -177,22 +207,24 @@ def write_token(git_dir: str, token: str) -> None:
 
 
 async def finish(change: ChangeContext, token: str, operation: Creating) -> None:
-    if git_dir := await read_in_thread(admin_of, change, token):
+    """Unlock the new worktree, and replace the create's journal row with the worktree's record."""
+    if git_dir := await read_in_thread(find_admin_dir, change, token):
         await finish_in_thread(unlock, git_dir, token)
-    # The new checkout may have files of its own at a path that is hidden for another's setup.
+    # The new checkout may have its own files at a path that our ignore rules hide on behalf of
+    # another checkout's setup.
     if SETUP_PATTERN in (await read_in_thread(read_excludes, change.shared.common_dir)).ours:
         await update_excludes_or_warn(change)
     await change.journal.end(token, token, operation.record)
 
 
 @contextlib.asynccontextmanager
-async def _undone_on_failure(
+async def _roll_back_on_failure(
     change: ChangeContext, token: str, operation: Creating, *, take_lock: bool
 ) -> AsyncIterator[None]:
     try:
         yield
     except BaseException as error:
-        hint = "nothing was left behind; mend the cause, then try again"
+        hint = "nothing was left behind; fix the cause, then try again"
         with anyio.CancelScope(shield=True):
             item = None
             try:
@@ -200,10 +232,10 @@ async def _undone_on_failure(
                     if token in await change.journal.open_operations():
                         item = await roll_back(change, token, operation)
             except (Failure, OSError):
-                hint = "mend the cause; the next create or remove clears what was left"
+                hint = "fix the cause; the next create or remove clears what was left"
             if item:
-                hint = "mend the cause, then try again"
-                with anyio.move_on_after(_PROGRESS_PATIENCE_S):
+                hint = "fix the cause, then try again"
+                with anyio.move_on_after(_PROGRESS_TIMEOUT_S):
                     await change.progress(
                         "The unfinished worktree is in the trash; to bring it back: "
                         f"worktreectl undo {shell_word(item.name)}"

@@ -39,7 +39,7 @@ from worktreed.lifecycle.external_trash import folder_for_holder, make_holder
 from worktreed.lifecycle.ignore_rules import update_excludes_or_warn
 from worktreed.lifecycle.inert_git_dir import make_inert_git_dir
 from worktreed.lifecycle.packing import pack_objects, unpack_objects
-from worktreed.lifecycle.removal_checks import Target
+from worktreed.lifecycle.removal_checks import RemovalTarget
 from worktreed.lifecycle.trash import TrashItem, TrashRecord
 from worktreed.store.journal import Removing
 
@@ -57,7 +57,7 @@ def admin_stamp(git_dir: str) -> list[tuple[int, int, int]]:
 
 async def move_to_trash(
     change: ChangeContext,
-    target: Target,
+    target: RemovalTarget,
     checked_stamp: list[tuple[int, int, int]],
     *,
     batch: str | None,

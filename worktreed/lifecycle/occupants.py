@@ -1,4 +1,8 @@
-"""What is running in a worktree that is about to be removed, and which of it may be stopped."""
+"""This module finds the processes that use a worktree, and stops them for `remove --stop`.
+
+Such a process is called an occupant. --stop may end a dev server or a test run, for example, but
+never an agent or a program that a person is working in.
+"""
 
 import re
 import signal
@@ -19,8 +23,9 @@ from worktreed.watch.processes import (
     users_of,
 )
 
-# Editors hold unsaved buffers, and ending a terminal or multiplexer ends all that is in it.
-_KEEPS_A_PERSONS_WORK = re.compile(
+# These programs are never stopped. Editors hold unsaved buffers, and ending a terminal or a
+# multiplexer ends everything that runs in it.
+_INTERACTIVE_PROGRAMS = re.compile(
     r"(g?vim?|nvim|view|ex|nano|pico|micro|hx|helix|kak|joe|mg|mcedit|x?emacs(client)?|Emacs"
     r"|code|codium|Code|Electron|cursor|Cursor|windsurf|zed|subl|sublime_text|gedit|kate|geany"
     r"|neovide|idea|pycharm|webstorm|goland|clion|rubymine|rustrover|phpstorm|jupyter"
@@ -28,13 +33,15 @@ _KEEPS_A_PERSONS_WORK = re.compile(
     r"|gnome-terminal|sshd|mosh)([-.:].*|\d+)?"
 )
 _SHELL = re.compile(r"-?(a|ba|da|z|k|mk|c|tc|fi|elvi|xon|pw)?sh|-?nu")
-_OURSELVES = (AgentKind("worktreed", ("worktreed", "worktreectl")),)
-_GRACE_S = 5
-_POLL_S = 0.02
+_OUR_PROGRAMS = (AgentKind("worktreed", ("worktreed", "worktreectl")),)
+_GRACE_PERIOD_S = 5
+_POLL_INTERVAL_S = 0.02
 
 
 @dataclass(frozen=True, slots=True)
 class Occupant:
+    """This process is using the worktree. `stoppable` says whether --stop may end it."""
+
     process: Process
     name: str
     stoppable: bool
@@ -44,9 +51,9 @@ class Occupant:
 
 
 def occupants_of(root: str, scan: ProcessScan, caller: CallerIdentity) -> list[Occupant]:
-    """List all that uses the worktree, but for the caller's own shell and pipeline and our own git.
+    """Return the processes that use the worktree at `root`. This does blocking I/O.
 
-    This blocks.
+    The caller's own shell and pipeline are left out, as are worktreed and the git that it runs.
     """
     pids = {*scan.pids_in(root), *users_of(root)}.difference(caller.ancestors)
     pids -= pipeline_after(caller.caller.pid, pids)
@@ -55,22 +62,26 @@ def occupants_of(root: str, scan: ProcessScan, caller: CallerIdentity) -> list[O
             process, scan.agent_name(process) or process.name, _is_stoppable(process, scan, caller)
         )
         for process in filter(None, map(scan.table.get, sorted(pids)))
-        if not any(agent_name(p, _OURSELVES) for p in scan.table.lineage(process.pid))
+        if not any(agent_name(p, _OUR_PROGRAMS) for p in scan.table.lineage(process.pid))
     ]
 
 
 def _is_stoppable(process: Process, scan: ProcessScan, caller: CallerIdentity) -> bool:
+    """Return whether the process can be ended without ending an agent or a person's program."""
     # A process that another agent has started is part of that agent.
     for agent in filter(scan.agent_name, scan.table.lineage(process.parent)):
         if not caller.owns([each.pid for each in scan.table.lineage(agent.pid)]):
             return False
-    below = filter(None, map(scan.table.get, descendants(process.pid)))
-    return not any(scan.agent_name(p) or _is_a_persons(p) for p in (process, *below))
+    descendant_processes = filter(None, map(scan.table.get, descendants(process.pid)))
+    return not any(
+        scan.agent_name(p) or _is_interactive(p) for p in (process, *descendant_processes)
+    )
 
 
-def _is_a_persons(process: Process) -> bool:
+def _is_interactive(process: Process) -> bool:
+    """Return whether the process is an editor, a terminal or an interactive shell."""
     names = {program_name(process.exe), program_name(process.name)}
-    if any(map(_KEEPS_A_PERSONS_WORK.fullmatch, names)):
+    if any(map(_INTERACTIVE_PROGRAMS.fullmatch, names)):
         return True
     if not _SHELL.fullmatch(process.name):
         return False
@@ -87,12 +98,12 @@ def _is_a_persons(process: Process) -> bool:
 
 
 async def stop(occupants: list[Occupant]) -> None:
-    """SIGTERM, then SIGKILL for those that outlast the grace period."""
+    """Send SIGTERM to each process, and then SIGKILL to those that outlast the grace period."""
     births = {occupant.process: birth(occupant.process.pid) for occupant in occupants}
     for signum in (signal.SIGTERM, signal.SIGKILL):
         for process in births:
             send_signal(process, signum)
-        deadline = anyio.current_time() + _GRACE_S
+        deadline = anyio.current_time() + _GRACE_PERIOD_S
         while births and anyio.current_time() < deadline:
-            await anyio.sleep(_POLL_S)
+            await anyio.sleep(_POLL_INTERVAL_S)
             births = {p: born for p, born in births.items() if born and birth(p.pid) == born}

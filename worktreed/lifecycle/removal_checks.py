@@ -1,4 +1,9 @@
-"""Whether a worktree may be removed. Facts are gathered afresh, then judged by a pure function."""
+"""This module decides whether a worktree may be removed.
+
+`load_target` refuses a worktree that cannot be moved at all. `gather_facts` then asks git and the
+operating system about the worktree, and never uses a cache. Finally `find_refusal`, a pure
+function, judges those facts. --force skips the last two steps, but never the first.
+"""
 
 import os
 from collections.abc import Iterator
@@ -27,29 +32,29 @@ from worktreed.store.state import Owner, WorktreeRecord, records_of
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.layout import creation_root, find_moved
 
-_FORCE = "--force moves it to the trash anyway"
+_FORCE_HINT = "--force moves it to the trash anyway"
 
 
 @dataclass(frozen=True, slots=True)
 class RemoveOptions:
-    """How a removal was asked for."""
+    """These are the options with which a removal was requested."""
 
     owner: str | None = None
     force: bool = False
     delete_branch: bool = False
     stop: bool = False
-    # Chosen by `cleanup`, and not named by anyone.
-    sweeping: bool = False
-    # In a dry run, the branches that the real one would have deleted by now.
+    # This is true if `cleanup` chose the worktree, and false if the caller named it.
+    by_cleanup: bool = False
+    # In a dry run, these are the branches that a real run would have deleted by now.
     leaving: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
-    """A worktree that has been proved to be one that can be moved."""
+class RemovalTarget:
+    """This worktree has passed the checks of `load_target`, so it can be moved to the trash."""
 
     worktree: Worktree
-    # None when its files are missing.
+    # This is None if the worktree's files are missing.
     checkout: Location | None
     record: WorktreeRecord | None
     bases: Bases
@@ -58,16 +63,19 @@ class Target:
 
     @property
     def branch(self) -> str | None:
-        """Even while a paused rebase or bisect has detached it."""
-        left = self.worktree.returns_to
+        """Return the worktree's branch, even while a paused rebase or bisect has detached HEAD."""
+        left_branch = self.worktree.returns_to
         return self.worktree.branch or (
-            left if f"{LOCAL}{left}" in self.bases.refs.commits else None
+            left_branch if f"{LOCAL}{left_branch}" in self.bases.refs.commits else None
         )
 
 
 @dataclass(frozen=True, slots=True)
 class Occupancy:
+    """This says who is using the worktree, who owns it, and who is asking to remove it."""
+
     occupants: list[Occupant]
+    # These are the pids of the other sessions that have claimed the worktree.
     claims: list[int]
     owner: Owner | None
     caller: Owner | None
@@ -75,21 +83,28 @@ class Occupancy:
 
 
 @dataclass(frozen=True, slots=True)
-class Facts:
-    target: Target
-    people: Occupancy
+class RemovalFacts:
+    """These are all the facts that decide whether a worktree may be removed."""
+
+    target: RemovalTarget
+    occupancy: Occupancy
     unsaved: Findings
-    # Commits that deleting the branch would leave unreachable.
+    # This is the number of commits that deleting the branch would leave unreachable.
     branch_only_commits: int
     moved_to: str | None
 
 
-def _refusal(code: Code, worktree: Worktree, cause: str, hint: str) -> Failure:
+def _kept_error(code: Code, worktree: Worktree, cause: str, hint: str) -> Failure:
     return Failure(code, f"kept {worktree.id}: {cause}", hint)
 
 
-async def identify(change: ChangeContext, git_dir: str, *, recovering: bool = False) -> Target:
-    """Raises the refusals that --force cannot override."""
+async def load_target(
+    change: ChangeContext, git_dir: str, *, recovering: bool = False
+) -> RemovalTarget:
+    """Read the worktree that has this `git_dir`, and raise any refusal that --force cannot lift.
+
+    The rollback of a create passes `recovering`, so that its own unfinished worktree is accepted.
+    """
     worktrees = await change.repo.worktrees()
     worktree = next((found for found in worktrees if found.git_dir == git_dir), None)
     if worktree is None:
@@ -97,17 +112,19 @@ async def identify(change: ChangeContext, git_dir: str, *, recovering: bool = Fa
             Code.NOT_FOUND, "the worktree has just been removed", "see `worktreectl list`"
         )
 
-    def cannot(cause: str, hint: str) -> Failure:
-        return _refusal(Code.GIT_REMOVE_FAILED, worktree, cause, hint)
+    def cannot_remove(cause: str, hint: str) -> Failure:
+        return _kept_error(Code.GIT_REMOVE_FAILED, worktree, cause, hint)
 
     if worktree.is_main:
-        raise cannot("it is the main checkout", "only linked worktrees can be removed")
+        raise cannot_remove("it is the main checkout", "only linked worktrees can be removed")
     operations = await change.journal.open_operations()
     if isinstance(operations.get(worktree.token or ""), Creating) and not recovering:
-        raise _refusal(Code.IN_USE, worktree, "it is still being created", "wait for that to end")
+        raise _kept_error(
+            Code.IN_USE, worktree, "it is still being created", "wait for the create to end"
+        )
     checkout = await change.repo.checkout_of(worktree)
     if checkout is None and await read_in_thread(os.path.lexists, worktree.path):
-        raise cannot(
+        raise cannot_remove(
             f"{worktree.path} does not lead back to this repository's record of it",
             "if it lost its .git file, `git worktree repair` in the main checkout restores that",
         )
@@ -115,46 +132,56 @@ async def identify(change: ChangeContext, git_dir: str, *, recovering: bool = Fa
     if checkout:
         root = checkout.require_root()
         if is_within(worktrees[0].path, root) or is_within(checkout.common_dir, root):
-            raise cannot("it contains the main checkout", "move the repository out of it first")
+            raise cannot_remove(
+                "it contains the main checkout", "move the repository out of it first"
+            )
         if mounted := await read_in_thread(mounts_within, root):
-            raise cannot(f"something is mounted at {mounted[0]}", "unmount it first")
+            raise cannot_remove(f"something is mounted at {mounted[0]}", "unmount it first")
         nested = [w for w in worktrees if w != worktree and is_within(w.path, root)]
     record = (await records_of(change.repo)).get(worktree.token or "")
-    return Target(worktree, checkout, record, await bases_of(change.repo), worktrees[0], nested)
+    return RemovalTarget(
+        worktree, checkout, record, await bases_of(change.repo), worktrees[0], nested
+    )
 
 
-async def gather(change: ChangeContext, target: Target, terms: RemoveOptions) -> Facts:
+async def gather_facts(
+    change: ChangeContext, target: RemovalTarget, options: RemoveOptions
+) -> RemovalFacts:
     repo, worktree, bases = change.repo, target.worktree, target.bases
     unsaved = await find_unsaved(repo, bases, worktree, target.checkout)
     if target.checkout and unsaved.ignored:
-        own = await hidden_by_our_rules(change, target.checkout, unsaved.ignored)
-        unsaved = replace(unsaved, dirty=unsaved.dirty + own)
+        hidden_by_us = await hidden_by_our_rules(change, target.checkout, unsaved.ignored)
+        unsaved = replace(unsaved, dirty=unsaved.dirty + hidden_by_us)
     branch_only = 0
-    if terms.delete_branch and await would_lose_branch_work(change, target, terms):
+    if options.delete_branch and await would_lose_branch_work(change, target, options):
         assert worktree.head
         commits = await only_reachable_from(repo, [worktree.head], but=worktree.branch)
-        # An alias of the branch, or a branch that is leaving too, makes git count none.
+        # The count is at least 1. git finds no such commits if they are also on a symbolic ref to
+        # the branch, or on another branch that is about to be deleted.
         branch_only = max(1, len(commits))
     moved_to = None
     if target.checkout is None:
         root = await read_in_thread(creation_root, repo.git, bases.config, target.main)
         moved_to = await read_in_thread(find_moved, worktree, repo.here, root)
-    return Facts(
-        target, await read_occupancy(change, target, terms), unsaved, branch_only, moved_to
+    return RemovalFacts(
+        target, await read_occupancy(change, target, options), unsaved, branch_only, moved_to
     )
 
 
 async def would_lose_branch_work(
-    change: ChangeContext, target: Target, terms: RemoveOptions
+    change: ChangeContext, target: RemovalTarget, options: RemoveOptions
 ) -> bool:
+    """Return whether deleting the worktree's branch would lose work that no other ref has."""
     branch, tip, bases = target.worktree.branch, target.worktree.head, target.bases
     if not (branch and tip) or bases.is_long_lived(branch):
         return False
-    return not await ref_holding_work(change, bases, branch, tip, target.record, terms.leaving)
+    return not await ref_holding_work(change, bases, branch, tip, target.record, options.leaving)
 
 
-async def read_occupancy(change: ChangeContext, target: Target, terms: RemoveOptions) -> Occupancy:
-    def look() -> Occupancy:
+async def read_occupancy(
+    change: ChangeContext, target: RemovalTarget, options: RemoveOptions
+) -> Occupancy:
+    def scan_occupancy() -> Occupancy:
         roots = [target.checkout.require_root()] if target.checkout else []
         # A removal never relies on the cache of processes, so it makes a fresh, full scan.
         scan = ProcessScan(agent_kinds(target.bases.config), roots, full=True)
@@ -164,69 +191,80 @@ async def read_occupancy(change: ChangeContext, target: Target, terms: RemoveOpt
             occupants=[each for root in roots for each in occupants_of(root, scan, caller)],
             claims=[claim.pid for claim in present.other_claims(caller)],
             owner=current_owner(target.record),
-            caller=calling_owner(caller, terms.owner),
+            caller=calling_owner(caller, options.owner),
             sandboxed=change.caller.sandboxed,
         )
 
-    return await read_in_thread(look)
+    return await read_in_thread(scan_occupancy)
 
 
-def refusal(facts: Facts, terms: RemoveOptions) -> Failure | None:
-    """The first reason, with the others named after it, so that nobody forces past one unseen."""
-    reasons = list(_reasons(facts, terms))
+def find_refusal(facts: RemovalFacts, options: RemoveOptions) -> Failure | None:
+    """Return the error that refuses the removal, or None if the worktree may be removed.
+
+    The error has the code and hint of the first reason. Its message names every reason, so that
+    nobody uses --force without having seen them all.
+    """
+    reasons = list(_reasons_to_keep(facts, options))
     if not reasons:
         return None
     (code, _, hint), causes = reasons[0], "; ".join(cause for _, cause, _ in reasons)
-    return _refusal(code, facts.target.worktree, causes, hint)
+    return _kept_error(code, facts.target.worktree, causes, hint)
 
 
-def _reasons(facts: Facts, terms: RemoveOptions) -> Iterator[tuple[Code, str, str]]:
-    worktree, people = facts.target.worktree, facts.people
+def _reasons_to_keep(
+    facts: RemovalFacts, options: RemoveOptions
+) -> Iterator[tuple[Code, str, str]]:
+    """Yield the error code, the cause and the hint for each reason to keep the worktree."""
+    worktree, occupancy = facts.target.worktree, facts.occupancy
     if worktree.lock_reason is not None:
         why = f" ({worktree.lock_reason})" if worktree.lock_reason else ""
         unlock = f"git worktree unlock {shell_word(worktree.path)}"
         yield Code.LOCKED, f"it is locked{why}", f"if that no longer applies: {unlock}"
-    if people.owner and not _may_act_for(people.owner, people, terms):
-        way = "pass that name as --owner" if people.owner.pid is None else "let that agent finish"
-        yield Code.NOT_OWNER, f"it belongs to {people.owner}", f"{way}; {_FORCE}"
+    if occupancy.owner and not _may_act_for(occupancy.owner, occupancy, options):
+        advice = (
+            "pass that name as --owner" if occupancy.owner.pid is None else "let that agent finish"
+        )
+        yield Code.NOT_OWNER, f"it belongs to {occupancy.owner}", f"{advice}; {_FORCE_HINT}"
     if facts.moved_to:
         repair = f"git worktree repair {shell_word(facts.moved_to)}"
         yield Code.UNSAVED_WORK, f"it has been moved to {facts.moved_to}", f"reconnect it: {repair}"
     if dirty := facts.unsaved.dirty:
         cause = f"it has {plural(len(dirty), 'uncommitted change')} ({some_of(dirty)})"
-        yield Code.WORKTREE_DIRTY, cause, f"commit them; {_FORCE}"
+        yield Code.WORKTREE_DIRTY, cause, f"commit them; {_FORCE_HINT}"
     hidden = list(facts.unsaved.hidden)
     if nested := [other.path for other in facts.target.nested]:
         hidden.append(f"other worktrees inside it ({some_of(nested)})")
     if hidden:
         cause = "it has " + ", and ".join(hidden)
-        yield Code.UNSAVED_WORK, cause, f"finish that work, or put it on a branch; {_FORCE}"
+        yield Code.UNSAVED_WORK, cause, f"finish that work, or put it on a branch; {_FORCE_HINT}"
     if facts.branch_only_commits:
         commits = plural(facts.branch_only_commits, "commit")
         cause = f"its branch {worktree.branch} has {commits} neither merged nor pushed"
-        hint = f"leave out --delete-branch; {_FORCE}"
-        if terms.sweeping:
-            hint = f"this keeps the branch: worktreectl remove {shell_word(worktree.path)}"
+        hint = f"leave out --delete-branch; {_FORCE_HINT}"
+        if options.by_cleanup:
+            hint = f"to remove only the worktree: worktreectl remove {shell_word(worktree.path)}"
         yield Code.UNSAVED_WORK, cause, hint
-    if people.claims:
-        pids = some_of([f"pid {pid}" for pid in people.claims])
-        yield Code.IN_USE, f"it is claimed by {pids}", f"let that session end; {_FORCE}"
-    if staying := [o for o in people.occupants if not (terms.stop and o.stoppable)]:
+    if occupancy.claims:
+        pids = some_of([f"pid {pid}" for pid in occupancy.claims])
+        yield Code.IN_USE, f"it is claimed by {pids}", f"let that session end; {_FORCE_HINT}"
+    if staying := [o for o in occupancy.occupants if not (options.stop and o.stoppable)]:
         cause = f"it is in use by {some_of(list(map(str, staying)))}"
         if all(occupant.stoppable for occupant in staying):
             yield Code.IN_USE, cause, "let that finish, or end it with --stop"
         else:
             hint = "close that first: --stop never ends an agent, an editor or a shell"
             yield Code.IN_USE, cause, hint
-    if people.sandboxed and terms.sweeping:
+    if occupancy.sandboxed and options.by_cleanup:
         cause = "other processes cannot be seen from this sandbox"
         yield Code.IN_USE, cause, "run cleanup outside the sandbox, or remove it by name"
 
 
-def _may_act_for(owner: Owner, people: Occupancy, terms: RemoveOptions) -> bool:
-    if owner == people.caller:
+def _may_act_for(owner: Owner, occupancy: Occupancy, options: RemoveOptions) -> bool:
+    """Return whether the caller may remove a worktree that belongs to `owner`."""
+    if owner == occupancy.caller:
         return True
-    if terms.sweeping:
+    if options.by_cleanup:
         return owner.pid is None
-    # The operator: no agent, and no name given.
-    return people.caller is None and not people.sandboxed
+    # A caller who is not an agent and gave no --owner is the human operator, who may act for any
+    # owner. A sandboxed caller is never taken for the operator.
+    return occupancy.caller is None and not occupancy.sandboxed

@@ -19,12 +19,12 @@ from worktreed.lifecycle.move_to_trash import admin_stamp, move_to_trash
 from worktreed.lifecycle.occupants import stop
 from worktreed.lifecycle.port_leases import variables_for
 from worktreed.lifecycle.removal_checks import (
+    RemovalTarget,
     RemoveOptions,
-    Target,
-    gather,
-    identify,
+    find_refusal,
+    gather_facts,
+    load_target,
     read_occupancy,
-    refusal,
 )
 from worktreed.worktrees import settings
 from worktreed.worktrees.layout import find_worktree
@@ -102,29 +102,31 @@ async def remove(
     stopped = await _stop_and_pre_remove(change, worktree, options)
     async with change.journal.lock():
         checked_stamp = await read_in_thread(admin_stamp, worktree.git_dir)
-        target = await identify(change, worktree.git_dir)
+        target = await load_target(change, worktree.git_dir)
         same_worktree = (target.worktree.path, target.worktree.token) == (
             worktree.path,
             worktree.token,
         )
         chosen_for = (worktree.head, worktree.branch)
         if not same_worktree or (
-            options.sweeping and (target.worktree.head, target.worktree.branch) != chosen_for
+            options.by_cleanup and (target.worktree.head, target.worktree.branch) != chosen_for
         ):
             raise Failure(
                 Code.IN_USE, f"kept {worktree.id}: it changed while being checked", "try again"
             )
         await _check(change, target, replace(options, stop=False))
-        inner = [await identify(change, nested.git_dir) for nested in target.nested]
+        inner = [await load_target(change, nested.git_dir) for nested in target.nested]
         for nested in sorted(inner, key=lambda each: each.worktree.path, reverse=True):
             stamp = await read_in_thread(admin_stamp, nested.worktree.git_dir)
             removed.append(await _trash_worktree(change, nested, stamp, RemoveOptions(), []))
         removed.append(await _trash_worktree(change, target, checked_stamp, options, stopped))
 
 
-async def _check(change: ChangeContext, target: Target, options: RemoveOptions) -> None:
+async def _check(change: ChangeContext, target: RemovalTarget, options: RemoveOptions) -> None:
     """Raise Failure if there is a reason to keep the worktree, unless the removal is forced."""
-    if not options.force and (refused := refusal(await gather(change, target, options), options)):
+    if not options.force and (
+        refused := find_refusal(await gather_facts(change, target, options), options)
+    ):
         raise refused
 
 
@@ -139,7 +141,7 @@ async def _stop_and_pre_remove(
     command = settings.PRE_REMOVE.read(await change.repo.config())
     if not (options.stop or command):
         return []
-    target = await identify(change, worktree.git_dir)
+    target = await load_target(change, worktree.git_dir)
     await _check(change, target, options)
     stoppable = []
     if options.stop:
@@ -160,7 +162,7 @@ async def _stop_and_pre_remove(
     return list(map(str, stoppable))
 
 
-async def _run_pre_remove(change: ChangeContext, target: Target, command: str) -> str | None:
+async def _run_pre_remove(change: ChangeContext, target: RemovalTarget, command: str) -> str | None:
     """Run the user's command in the worktree. Return why it failed, or None if it succeeded."""
     worktree = target.worktree
     await change.progress(f"Running worktreed.preRemove in {worktree.id}")
@@ -180,7 +182,7 @@ async def _run_pre_remove(change: ChangeContext, target: Target, command: str) -
 
 async def _trash_worktree(
     change: ChangeContext,
-    target: Target,
+    target: RemovalTarget,
     checked_stamp: list[tuple[int, int, int]],
     options: RemoveOptions,
     stopped: list[str],

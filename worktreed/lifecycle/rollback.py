@@ -24,7 +24,7 @@ from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.directory_trees import delete_tree
 from worktreed.lifecycle.ignore_rules import update_excludes_or_warn
 from worktreed.lifecycle.move_to_trash import admin_stamp, move_to_trash
-from worktreed.lifecycle.removal_checks import identify
+from worktreed.lifecycle.removal_checks import load_target
 from worktreed.lifecycle.trash import TrashItem
 from worktreed.store.journal import Creating
 
@@ -34,7 +34,7 @@ _MAX_HALF_WRITTEN = 32
 _MAX_COMPARED_BYTES = 32 << 20
 
 
-def admin_of(change: ChangeContext, token: str) -> str | None:
+def find_admin_dir(change: ChangeContext, token: str) -> str | None:
     """Return the admin directory that this create made, or None. This does blocking I/O.
 
     The directory is recognised by the token in its lock reason or token file, which no other has.
@@ -63,7 +63,7 @@ def is_checked_out(git_dir: str) -> bool:
 async def roll_back(change: ChangeContext, token: str, operation: Creating) -> TrashItem | None:
     """Undo the create. Return the trash entry, if anything was moved to the trash."""
     path, item = change.journal.resolve(operation.path), None
-    if git_dir := await read_in_thread(admin_of, change, token):
+    if git_dir := await read_in_thread(find_admin_dir, change, token):
         path = await read_in_thread(_current_path, git_dir, path)
         is_ours = await read_in_thread(git_dir_named_by, path) == git_dir
         if is_ours and not is_checked_out(git_dir):
@@ -96,11 +96,11 @@ async def _trash_worktree(
 ) -> TrashItem:
     await finish_in_thread(unlock, git_dir, token)
     stamp = await read_in_thread(admin_stamp, git_dir)
-    target = await identify(change, git_dir, recovering=True)
+    target = await load_target(change, git_dir, recovering=True)
     for nested in sorted(target.nested, key=lambda each: each.path, reverse=True):
         nested_stamp = await read_in_thread(admin_stamp, nested.git_dir)
         await move_to_trash(
-            change, await identify(change, nested.git_dir), nested_stamp, batch=None
+            change, await load_target(change, nested.git_dir), nested_stamp, batch=None
         )
     return (
         await move_to_trash(change, replace(target, record=operation.record), stamp, batch=None)
