@@ -1,4 +1,5 @@
-"""Who is working where: the catalog of agents, the process scan, claims, sessions and owners.
+"""This package finds out which coding agents are working in which worktree.
 
-Start with `presence.py`, which combines the others into one value for a repository.
+It holds the catalog of agents, the process scan, claims, sessions and owners. Start with
+`presence.py`, which combines the scan, the claims and the sessions into one value for a repository.
 """

@@ -1,4 +1,8 @@
-"""Digests of files and git settings, which a claim stores and a later verdict compares. Blocks."""
+"""Computes digests of files and of git settings, so that a later change can be detected.
+
+A claim, which says that a process is working in a checkout, stores these digests. A later verdict
+compares them with the current ones. Reading a file blocks the calling thread.
+"""
 
 import contextlib
 import functools
@@ -10,15 +14,19 @@ from worktreed.base.paths import open_regular
 from worktreed.git.config import Config
 from worktreed.tracking.dirty_files import Stamp
 
-MAX_DIGESTED = 16 << 20
-# Settings that change what git does in every worktree, and that daily work leaves alone.
+MAX_DIGESTED_FILE_BYTES = 16 << 20
+# These settings change what git does in every worktree, and daily work leaves them alone.
 _SHARED_SETTING = re.compile(r"(core|extensions|user)\.[^.]+|remote\..*\.(push)?url")
 
 
 @functools.lru_cache(4096)
 def content_digest(path: str, stamp: Stamp) -> str | None:
-    """With it, saving a file unchanged is no edit."""
-    if stamp[0] <= MAX_DIGESTED:
+    """Return a digest of a file or of a link's target, or None if it is too large or unreadable.
+
+    The digest keeps a file that was saved unchanged from counting as an edit. `stamp` holds the
+    file's size and times, so a cached digest is not reused after the file changes.
+    """
+    if stamp[0] <= MAX_DIGESTED_FILE_BYTES:
         with contextlib.suppress(OSError):
             if os.path.islink(path):
                 return _digest(os.readlink(path))

@@ -1,8 +1,12 @@
-"""The files of one claim, in a worktree's git directory. Blocks.
+"""Names and reads the files that make up one claim, in a worktree's git directory.
 
-The marker and the two baselines are in a format that shell scripts share with us. What that has
-no room for is in two files of our own. The scripts neither update nor delete those, so each
-names the file that it extends, and is ignored once that has changed.
+A claim says that a process is working in a checkout. Its marker file names the process. Its two
+baseline files record `git status` and `git stash list` at the time of the claim. Shell scripts read
+and write those three files too, so their format is fixed.
+
+Whatever does not fit that format goes into two extension files of our own. The scripts neither
+update nor delete the extensions. So each extension identifies the version of the file that it
+extends, and is ignored once that file has changed. Reading blocks the calling thread.
 """
 
 import os
@@ -15,27 +19,33 @@ from worktreed.store.formats import NewerFormat, Versioned, parse_versioned
 
 FORMAT = 1
 MARKER_NAME = re.compile(r"\.claude-session-([0-9]{1,10})")
-OUR_NAME = re.compile(r"\.worktreed-(?:claim|baseline)-([0-9]{1,10})")
+EXTENSION_NAME = re.compile(r"\.worktreed-(?:claim|baseline)-([0-9]{1,10})")
 _MAX_BYTES = 64 << 20
 
 
 class ClaimIdentity(Versioned):
-    """Tells the claim's process from any other that has its pid."""
+    """This extension of the marker tells the claim's process from any other with the same pid."""
 
+    # This is the text of the marker that was written along with this file.
     marker: str
-    # Null if the claim was made from a sandbox, for a process outside it.
+    # This names the host and pid namespace of the process. It is None if the claim was made from a
+    # sandbox, for a process outside that sandbox.
     pid_space: str | None
+    # This id is unique to the process, even if its pid is reused. It is None if it is unknown.
     birth: str | None
 
 
 class BaselineDetails(Versioned):
-    """What a baseline's lines cannot show."""
+    """This extension of the baselines records what git's own output cannot show."""
 
+    # This is the mtime of the status baseline that was written along with this file.
     status_written_ns: int
-    # For each dirty file, its stamp and, unless it was too large, the digest of its content.
+    # Each dirty file has its size, mtime and ctime here, and the digest of its content unless the
+    # file was too large.
     files: dict[str, tuple[tuple[int, int, int], str | None]]
+    # These are the commit ids of the stash entries, newest first.
     stash: list[str]
-    # Digests, since a value may be a secret.
+    # Each git setting is stored as a digest, because its value may be a secret.
     config: dict[str, str]
 
 
@@ -44,6 +54,8 @@ Extension = TypeVar("Extension", bound=Versioned)
 
 @dataclass(frozen=True, slots=True)
 class ClaimFiles:
+    """These are the paths of one claim's marker, two baselines and two extensions."""
+
     marker: str
     status: str
     stash: str
@@ -61,30 +73,33 @@ def files_of(git_dir: str, pid: int | str) -> ClaimFiles:
     )
 
 
-def files_beside(baseline: str) -> ClaimFiles | None:
-    """The claim that a baseline belongs to, going by its name."""
+def files_of_baseline(baseline: str) -> ClaimFiles | None:
+    """Return the files of the claim that a baseline belongs to, judging by the baseline's name."""
     match = re.fullmatch(r"(.*)/\.claude-baseline-([0-9]+)\.(?:status|stash)", baseline, re.DOTALL)
     return files_of(match[1], match[2]) if match else None
 
 
-def read_file(path: str, most_bytes: int = _MAX_BYTES) -> str:
-    """Raises ValueError for what is no regular file, or is too large."""
-    # Non-blocking, in case it is a pipe.
+def read_file(path: str, max_bytes: int = _MAX_BYTES) -> str:
+    """Return a file's text. Raise ValueError if the file is not regular, or is too large."""
+    # Without O_NONBLOCK, opening a named pipe would wait for a writer.
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
-        seen = os.fstat(fd)
-        if not stat.S_ISREG(seen.st_mode):
+        info = os.fstat(fd)
+        if not stat.S_ISREG(info.st_mode):
             raise ValueError("it is not a regular file")
-        if seen.st_size > most_bytes:
-            raise ValueError(f"it is larger than {most_bytes} bytes")
-        return os.read(fd, seen.st_size).decode("utf-8-sig", "surrogateescape")
+        if info.st_size > max_bytes:
+            raise ValueError(f"it is larger than {max_bytes} bytes")
+        return os.read(fd, info.st_size).decode("utf-8-sig", "surrogateescape")
     finally:
         os.close(fd)
 
 
-def read_extension(path: str, kind: type[Extension]) -> Extension | None:
-    """None if it is missing, torn or from a newer release. The claim stands without it."""
+def read_extension(path: str, extension_type: type[Extension]) -> Extension | None:
+    """Return an extension, or None if it is missing, half written or from a newer release.
+
+    That is not an error, because a claim is valid without its extensions.
+    """
     try:
-        return parse_versioned(path, read_file(path), kind, FORMAT)
+        return parse_versioned(path, read_file(path), extension_type, FORMAT)
     except (NewerFormat, OSError, ValueError):
         return None

@@ -1,16 +1,22 @@
-"""`claim` and `release`: a marker that others see, and a baseline for the claimant's verdicts."""
+"""Implements `claim` and `release`, by which a process says that it is working in a checkout.
+
+A claim writes a marker file, which shows up in other callers' verdicts. It also writes a baseline:
+a record of the checkout's status and stash, against which the claimant's own verdicts later detect
+changes. `claim_files.py` describes the files.
+"""
 
 import contextlib
 import os
 import time
 from dataclasses import astuple
 from datetime import UTC, datetime
+from typing import Annotated
 
 from worktreed.agents.caller import Caller, identify_caller
-from worktreed.agents.claim_digests import MAX_DIGESTED, config_digests, content_digest
+from worktreed.agents.claim_digests import MAX_DIGESTED_FILE_BYTES, config_digests, content_digest
 from worktreed.agents.claim_files import (
+    EXTENSION_NAME,
     FORMAT,
-    OUR_NAME,
     BaselineDetails,
     ClaimFiles,
     ClaimIdentity,
@@ -27,32 +33,41 @@ from worktreed.base.locks import locked
 from worktreed.base.paths import names_in
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.text import printable
-from worktreed.base.wire import Model, to_json
+from worktreed.base.wire import Model, about, to_json
 from worktreed.git.stash import read_stash, stash_line
 from worktreed.tracking.dirty_files import Stamp, dirty_files
 from worktreed.tracking.facts import Repo
 from worktreed.watch.processes import birth, pid_space
 
-_LOCK_PATIENCE_S = 60
-_MAX_DIGESTED_BYTES = 16 * MAX_DIGESTED
+_LOCK_TIMEOUT_S = 60
+_MAX_DIGESTED_TOTAL_BYTES = 16 * MAX_DIGESTED_FILE_BYTES
 
 
 class Claim(Model):
-    pid: int
-    marker: str
-    baseline_status: str
-    baseline_stash: str
-    warnings: list[str]
+    """The claim that was made, and the files that record it."""
+
+    pid: Annotated[int, about("The pid of the process that holds the claim.")]
+    marker: Annotated[str, about("The absolute path of the marker file, which others see.")]
+    baseline_status: Annotated[
+        str, about("The absolute path of the saved `git status --porcelain=v2 --branch`.")
+    ]
+    baseline_stash: Annotated[str, about("The absolute path of the saved `git stash list`.")]
+    warnings: Annotated[
+        list[str], about("Warnings for the user, such as that no process has this pid.")
+    ]
 
 
 class Release(Model):
-    pid: int
-    # False if it held no claim.
-    released: bool
+    """The result of releasing a process's claim on a checkout."""
+
+    pid: Annotated[int, about("The pid of the process whose claim was to be released.")]
+    released: Annotated[
+        bool, about("True if a claim was deleted, and false if the process held none here.")
+    ]
 
 
 async def claim(repo: Repo, caller: Caller, pid: int | None) -> Claim:
-    """Claiming again takes a new baseline."""
+    """Claim the checkout for `pid`, or else for the caller. Claiming again takes a new baseline."""
     here, config = repo.here, await repo.config()
     root = here.require_root()
     scan = ProcessScan(agent_kinds(config))
@@ -62,10 +77,10 @@ async def claim(repo: Repo, caller: Caller, pid: int | None) -> Claim:
     status = await repo.git.read(here, "status", "--porcelain=v2", "--branch")
     stash = await read_stash(repo.git, here.shared)
     dirty = await dirty_files(repo, here, await repo.status(here))
-    fingerprints = await finish_in_thread(_fingerprints, root, dirty.stamps)
+    stamps_and_digests = await finish_in_thread(_stamps_and_digests, root, dirty.stamps)
     started = datetime.now(UTC).isoformat(timespec="seconds")
     marker = f"pid={pid}\nstarted={started}\nhost={os.uname().nodename}\ncwd={printable(root)}\n"
-    identity = await read_in_thread(_identity, marker, pid, caller)
+    identity = await read_in_thread(_claim_identity, marker, pid, caller)
 
     def write() -> None:
         stash_lines = "".join(stash_line(*numbered) + "\n" for numbered in enumerate(stash))
@@ -74,23 +89,25 @@ async def claim(repo: Repo, caller: Caller, pid: int | None) -> Claim:
         details = BaselineDetails(
             FORMAT,
             status_written_ns=os.stat(files.status).st_mtime_ns,
-            files=fingerprints,
+            files=stamps_and_digests,
             stash=[entry.commit for entry in stash],
             config=config_digests(config),
         )
         write_own_file(files.details, to_json(details).encode())
         write_own_file(files.identity, to_json(identity).encode())
-        # Last, so that whoever finds the marker finds the rest.
+        # The marker is written last, so that whoever finds it also finds the other files.
         write_own_file(files.marker, os.fsencode(marker))
 
-    # Subagents share a pid, and may all claim at once.
-    async with locked(here.git_dir + "/", _LOCK_PATIENCE_S):
+    # The lock is needed because subagents share one pid, and may all claim at the same time.
+    async with locked(here.git_dir + "/", _LOCK_TIMEOUT_S):
         try:
             await finish_in_thread(write)
         finally:
-            await finish_in_thread(_sweep, here.git_dir, scan, caller)
-    lapsed = not identity.birth and caller.pid and not caller.sandboxed
-    warnings = [f"no process has pid {pid}, so this claim is already stale"] if lapsed else []
+            await finish_in_thread(_delete_leftovers, here.git_dir, scan, caller)
+    has_no_process = not identity.birth and caller.pid and not caller.sandboxed
+    warnings = (
+        [f"no process has pid {pid}, so this claim is already stale"] if has_no_process else []
+    )
     return Claim(pid, files.marker, files.status, files.stash, warnings)
 
 
@@ -100,7 +117,7 @@ async def release(repo: Repo, caller: Caller, pid: int | None) -> Release:
 
 
 def holds_claim(git_dir: str, pid: int) -> bool:
-    """Whether this very process has one there. Blocks."""
+    """Return whether this process, not an earlier one with its pid, has a claim. This blocks."""
     files = files_of(git_dir, pid)
     identity = read_extension(files.identity, ClaimIdentity)
     return os.path.lexists(files.marker) and identity is not None and identity.birth == birth(pid)
@@ -109,38 +126,47 @@ def holds_claim(git_dir: str, pid: int) -> bool:
 async def _claim_pid(scan: ProcessScan, caller: Caller) -> int:
     if pid := (await read_in_thread(identify_caller, scan, caller)).claim_pid:
         return pid
-    raise operational("the daemon cannot see the calling process", "name one with --pid")
+    raise operational(
+        "the daemon cannot see the calling process", "give the process's pid with --pid"
+    )
 
 
-def _identity(marker: str, pid: int, caller: Caller) -> ClaimIdentity:
+def _claim_identity(marker: str, pid: int, caller: Caller) -> ClaimIdentity:
     if not caller.pid:
         return ClaimIdentity(FORMAT, marker, "unknown", None)
     if caller.sandboxed and str(pid) == caller.env.get("CLAUDE_PID"):
-        # That is a pid of the world outside, of which we know nothing more.
+        # The pid belongs to a process outside the sandbox, so we can learn nothing more about it.
         return ClaimIdentity(FORMAT, marker, None, None)
     return ClaimIdentity(FORMAT, marker, pid_space(), birth(pid))
 
 
-def _fingerprints(root: str, stamps: dict[str, Stamp]) -> dict[str, tuple[Stamp, str | None]]:
+def _stamps_and_digests(root: str, stamps: dict[str, Stamp]) -> dict[str, tuple[Stamp, str | None]]:
+    """Pair each file's stamp with its digest. The smallest files are digested, up to a limit."""
     found, total = {}, 0
     for path, stamp in sorted(stamps.items(), key=lambda item: item[1]):
         total += stamp[0]
-        digest = content_digest(f"{root}/{path}", stamp) if total <= _MAX_DIGESTED_BYTES else None
+        digest = (
+            content_digest(f"{root}/{path}", stamp) if total <= _MAX_DIGESTED_TOTAL_BYTES else None
+        )
         found[path] = stamp, digest
     return found
 
 
 def delete_claim(files: ClaimFiles) -> bool:
+    """Delete all of a claim's files, and return whether its marker existed."""
     existed = os.path.lexists(files.marker)
     for path in astuple(files):
         delete_own_file(path)
     return existed
 
 
-def _sweep(git_dir: str, scan: ProcessScan, caller: Caller) -> None:
-    """Our own files that a script's release left, and our claims that are long dead."""
+def _delete_leftovers(git_dir: str, scan: ProcessScan, caller: Caller) -> None:
+    """Delete extension files that have no marker, and our stale claims that are over a day old.
+
+    A shell script that releases a claim deletes the marker, but leaves the extension files behind.
+    """
     markers = {marker.file: marker for marker in read_claims(git_dir, scan)}
-    for match in filter(None, map(OUR_NAME.fullmatch, names_in(git_dir))):
+    for match in filter(None, map(EXTENSION_NAME.fullmatch, names_in(git_dir))):
         files = files_of(git_dir, match[1])
         with contextlib.suppress(OSError):
             if (marker := markers.get(files.marker)) is None:

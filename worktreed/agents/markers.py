@@ -59,7 +59,10 @@ def read_claims(git_dir: str, scan: ProcessScan) -> list[ClaimState]:
 
 
 def contents_of(marker: str) -> str:
-    """Return a marker's text, or nothing if it cannot be read. Its name still gives the pid."""
+    """Return a marker's text, or an empty string if it is unreadable.
+
+    An unreadable marker still counts as a claim, because its name gives the pid.
+    """
     try:
         return read_file(marker, _MAX_BYTES)
     except (OSError, ValueError):
@@ -67,6 +70,7 @@ def contents_of(marker: str) -> str:
 
 
 def fields_of(contents: str) -> dict[str, str]:
+    """Parse the `key=value` lines of a marker."""
     lines = (line.partition("=") for line in contents.split("\n"))
     return {key.strip(): value.strip() for key, _, value in lines}
 

@@ -1,4 +1,8 @@
-"""Who owns a worktree: a given name, which lasts, or an agent, for as long as it runs. Blocks."""
+"""Works out who owns a worktree, which decides who may remove it.
+
+An owner is either a name given with `--owner`, which never expires, or the agent that created the
+worktree, for as long as that agent runs. Checking an agent's process blocks the calling thread.
+"""
 
 import time
 
@@ -8,17 +12,17 @@ from worktreed.store.state import Owner, WorktreeRecord
 from worktreed.watch.processes import birth, pid_space
 
 
-def calling_owner(caller: CallerIdentity, named: str | None) -> Owner | None:
+def calling_owner(caller: CallerIdentity, given_name: str | None) -> Owner | None:
     """Return the owner that the caller acts as: the name that it gave, or else its agent."""
-    if named is not None:
-        return Owner(named)
+    if given_name is not None:
+        return Owner(given_name)
     if pid := caller.agent_pid:
         return Owner(caller.agent_name or "", pid, birth(pid), pid_space())
     return None
 
 
 def current_owner(record: WorktreeRecord | None) -> Owner | None:
-    """None once an owning agent has exited."""
+    """Return the worktree's owner, or None if it has none or the owning agent has exited."""
     if record is None or (owner := record.owner) is None:
         return None
     if owner.pid is None:

@@ -1,6 +1,9 @@
-"""Who is in each worktree of a repository: its agents, its claims and their sessions.
+"""Works out who is in each worktree of a repository: its agents, its claims and their sessions.
 
-This is the only place that works it out. `read_presence` makes one frozen value from one process
+A claim is a file by which a process says that it is working in a worktree. A session is one
+conversation with an agent, or one subagent of it.
+
+This is the only place that combines them. `read_presence` makes one frozen value from one process
 scan, the claims and the stored sessions. `list`, the verdict, the guard, snapshots and removal then
 ask that value, and read nothing more. The value is the same for every caller, so subscribers share
 it. The methods that take a `CallerIdentity` tell the caller's own processes from other people's.
@@ -68,7 +71,7 @@ class WorktreePresence:
         return [Agent(each.name, each.pid, each.directory) for each in others]
 
     def unlocated_agents(self, caller: CallerIdentity) -> list[AgentProcess]:
-        """Return the other agents that may be here for all we know."""
+        """Return the other agents that could be here, because their directory cannot be read."""
         return [each for each in self._unlocated if not caller.owns(each.lineage)]
 
     def own_claims(self, caller: CallerIdentity) -> list[ClaimState]:
@@ -102,7 +105,7 @@ class WorktreePresence:
         return [s for s in sessions if s.key != asker and s.is_active(asker, self.read_at)]
 
     def involves(self, caller: CallerIdentity) -> bool:
-        """Whether any answer here could differ for this caller from that for a stranger."""
+        """Return whether any answer for this caller could differ from that for an unrelated one."""
         processes = () if isinstance(self._processes, Failure) else self._processes
         claims = () if isinstance(self._claims, Failure) else self._claims
         return any(_is_own(claim, caller) for claim in claims) or any(
@@ -206,10 +209,13 @@ def _lineage(scan: ProcessScan, process: Process) -> tuple[int, ...]:
 
 
 def _may_write(uid: int | None, root: str) -> bool:
-    """On a shared machine, another user's agent matters only if it could be working here."""
+    """Return whether the user could write to the worktree.
+
+    On a shared machine, another user's agent matters only if it could be working here.
+    """
     try:
-        seen = os.stat(root)
+        info = os.stat(root)
     except OSError:
         # A missing worktree has nobody in it, and that must not make the scan fail.
         return False
-    return uid in (0, seen.st_uid) or bool(uid and seen.st_mode & (stat.S_IWGRP | stat.S_IWOTH))
+    return uid in (0, info.st_uid) or bool(uid and info.st_mode & (stat.S_IWGRP | stat.S_IWOTH))

@@ -1,7 +1,8 @@
-"""Which processes are coding agents.
+"""Decides whether a process is a coding agent, and which one.
 
-A process is known by the program that it runs: its executable, its first word, or the script
-that an interpreter was given. Its other arguments, and the kernel's 15-byte name, never count.
+A process is recognised by the program that it runs: its executable, the first word of its command
+line, or the script that an interpreter was given. Its other arguments never identify it, and
+neither does the 15-byte name that the kernel keeps.
 """
 
 import os
@@ -14,8 +15,8 @@ from worktreed.worktrees import settings
 
 _WITH_LAUNCHER = {kind.name for kind in KNOWN_AGENTS if kind.has_launcher}
 _INTERPRETER = re.compile(r"(node|bun|python)(js|[\d.]*t?)|(Python)")
-_WRAPPING = re.compile(r"\.(.+)-wrapped_*|(.+)\.(?:exe|[cm]?js)")
-# Options whose value is the next word, which must not be taken for the script.
+_DECORATED_NAME = re.compile(r"\.(.+)-wrapped_*|(.+)\.(?:exe|[cm]?js)")
+# These interpreter options take the next word as a value, so that word is not the script.
 _TAKES_A_VALUE = frozenset(
     "-r --require --import --loader --experimental-loader --env-file --preload -C --conditions "
     "--disable-warning --title --inspect-port -W -X".split()
@@ -24,37 +25,43 @@ _RUNS_INLINE_CODE = frozenset(("-c", "-e", "--eval", "-p", "--print"))
 
 
 def agent_kinds(config: Config) -> tuple[AgentKind, ...]:
-    """The known agents, and each `worktreed.agent`: PROGRAM, or NAME=PROGRAM."""
-    added = []
+    """Return the agents that the `worktreed.agent` setting adds, and then the built-in ones.
+
+    Each value of the setting is PROGRAM or NAME=PROGRAM.
+    """
+    configured = []
     for name, program in settings.AGENT.read_all(config):
         if "/" in program:
-            added.append(
+            configured.append(
                 AgentKind(name or program_name(program), installed_in=(program.strip("/"),))
             )
         elif program:
-            added.append(AgentKind(name or program, (program_name(program),)))
-    return (*added, *KNOWN_AGENTS)
+            configured.append(AgentKind(name or program, (program_name(program),)))
+    return (*configured, *KNOWN_AGENTS)
 
 
 def program_name(path: str) -> str:
+    """Return a path's base name, without decorations such as `.exe`, `.js` or `.NAME-wrapped`."""
     name = os.path.basename(path.removesuffix(" (deleted)").rstrip("/"))
-    while wrapped := _WRAPPING.fullmatch(name):
-        name = wrapped[1] or wrapped[2]
+    while match := _DECORATED_NAME.fullmatch(name):
+        name = match[1] or match[2]
     return name
 
 
 def agent_name(process: Process, kinds: tuple[AgentKind, ...]) -> str | None:
+    """Return the name of the agent that the process is, or None if it is not an agent."""
     first, *arguments = process.argv or ("",)
     paths = [process.exe.removesuffix(" (deleted)"), first]
     interpreter = next(filter(None, map(_INTERPRETER.fullmatch, map(program_name, paths))), None)
-    # Once an interpreter has set its title, the words after the first are no script.
+    # The script is looked for only if the first word still names the interpreter. Once an
+    # interpreter has set its process title, the words after the first are not a script.
     if _INTERPRETER.fullmatch(program_name(first)):
-        script, arguments = _script(arguments)
+        script, arguments = _script_and_arguments(arguments)
         paths.append(script)
     names = set(map(program_name, paths))
     for kind in kinds:
         if names.isdisjoint(kind.programs) and not any(
-            f"/{place}/" in f"/{path}/" for place in kind.installed_in for path in paths
+            f"/{path_part}/" in f"/{path}/" for path_part in kind.installed_in for path in paths
         ):
             continue
         if kind.only_under and not (interpreter and interpreter[1] in kind.only_under):
@@ -64,12 +71,15 @@ def agent_name(process: Process, kinds: tuple[AgentKind, ...]) -> str | None:
 
 
 def is_launcher(parent: Process, agent: str | None) -> bool:
-    """Of a child that is the same agent: several start as a script that runs the real program."""
+    """Return whether `parent` is only the launcher of its child, given that both match `agent`.
+
+    Several agents start as a script that runs the real program as a child process.
+    """
     return agent in _WITH_LAUNCHER and bool(_INTERPRETER.fullmatch(program_name(parent.exe)))
 
 
-def _script(arguments: list[str]) -> tuple[str, list[str]]:
-    """What an interpreter was told to run (a module counts), and the words after it."""
+def _script_and_arguments(arguments: list[str]) -> tuple[str, list[str]]:
+    """Return the script or module that an interpreter was told to run, and the words after it."""
     words = iter(arguments)
     for word in words:
         if word in _RUNS_INLINE_CODE:

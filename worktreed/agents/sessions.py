@@ -44,12 +44,17 @@ class Session(msgspec.Struct, frozen=True, rename="camel"):
         return SessionKey(self.id, self.subagent)
 
     def is_active(self, asker: SessionKey, now: float) -> bool:
-        """A conversation is silent while its subagent works, so it is active to that subagent."""
+        """Return whether the session `asker` should count this session as still working.
+
+        A conversation is silent while its subagent works, so it is always active to that subagent.
+        """
         is_askers_parent = self.id == asker.id and not self.subagent
         return is_askers_parent or now - self.seen < _MAX_SILENCE_S
 
 
 class _SessionsFile(Model):
+    """The content of one process's file."""
+
     # This tells the process that wrote the file from a later one with the same pid.
     birth: str | None
     sessions: list[Session]
@@ -60,7 +65,10 @@ def sessions_dir() -> str:
 
 
 def read_sessions(pid: int) -> list[Session]:
-    """A file that is missing, damaged or left by another process counts as empty."""
+    """Return a process's sessions.
+
+    A file that is missing, damaged or left by an earlier process with this pid counts as empty.
+    """
     with contextlib.suppress(OSError, ValueError):
         if text := read_text(f"{sessions_dir()}/{pid}"):
             stored = from_json(text, _SessionsFile)
@@ -69,7 +77,10 @@ def read_sessions(pid: int) -> list[Session]:
 
 
 def write_sessions(pid: int, sessions: list[Session]) -> None:
-    """This also deletes the files of ended processes. The caller holds the folder's lock."""
+    """Store a process's sessions, and delete the files of processes that have ended.
+
+    The caller must hold the lock of the sessions folder.
+    """
     folder = sessions_dir()
     content = to_json(_SessionsFile(birth(pid), sessions)).encode()
     write_own_file(f"{folder}/{pid}", content, durable=False)

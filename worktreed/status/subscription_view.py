@@ -69,7 +69,10 @@ class RepoState:
         location = self.checkouts.get(row.path, self.repo.here.shared if row.is_main else None)
         if location:
             request = VerdictRequest(
-                str(location), identity.caller, tasks=self.tasks, known=(presence, identity)
+                str(location),
+                identity.caller,
+                tasks=self.tasks,
+                shared_presence=(presence, identity),
             )
             with contextlib.suppress(Failure, OSError):
                 found = await verdict(self.repo.seen_from(location), request)

@@ -1,4 +1,9 @@
-"""Reads the baselines that a claim, ours or a script's, has left. Blocks."""
+"""Reads the baselines that a claim has left, whether worktreed or a shell script made the claim.
+
+A baseline is the saved output of `git status --porcelain=v2 --branch` or of `git stash list`. The
+verdict compares the checkout with it, to find what has changed since. Everything here blocks the
+calling thread.
+"""
 
 import contextlib
 import functools
@@ -9,7 +14,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from worktreed.agents.claim_files import BaselineDetails, files_beside, read_extension
+from worktreed.agents.claim_files import BaselineDetails, files_of_baseline, read_extension
 from worktreed.agents.markers import contents_of, fields_of
 from worktreed.base.errors import describe
 from worktreed.base.paths import is_within, open_regular
@@ -18,22 +23,29 @@ from worktreed.git.status_text import entry_of, with_folders
 
 # Each line becomes an object several times its size, so lines are limited as well as bytes.
 _MAX_STATUS_BYTES, _MAX_STATUS_LINES = 64 << 20, 500_000
-# Any line of a stash may be quoted in the verdict.
+# The limits for a stash are lower, because any of its lines may be quoted in the verdict.
 _MAX_STASH_BYTES, _MAX_STASH_LINES = 4 << 20, 10_000
 _MAX_LINE_CHARACTERS = 65_536
 _MAX_SMALL_BYTES = 128 << 10
 _STASH_LINE = re.compile(r"stash@\{[^}]*\}: ?(.*)")
-# These mean another file to each process, and the daemon is not the caller.
+# These paths name a different file in each process, so the daemon would not read the caller's.
 _PRIVATE_PATH = re.compile(r"/(dev/(fd/|stdin)|proc/self/)")
 
 
 @dataclass(frozen=True, slots=True)
 class StatusBaseline:
+    """A parsed status baseline. `details` is None if worktreed has no record that matches it."""
+
     headers: dict[str, str]
     entries: set[StatusEntry]
     details: BaselineDetails | None
 
     def had_untracked(self, path: str) -> bool:
+        """Return whether the path was already untracked when the baseline was taken.
+
+        git shows an untracked folder without its files. So if there are no details, every path
+        inside such a folder counts.
+        """
         if self.details:
             return path in self.details.files or StatusEntry.untracked(path) in self.entries
         return any(StatusEntry.untracked(shown) in self.entries for shown in with_folders(path))
@@ -41,18 +53,22 @@ class StatusBaseline:
 
 @dataclass(frozen=True, slots=True)
 class Baselines:
+    """The caller's two baselines. Each is None if it was not given, or if it could not be used."""
+
     status: StatusBaseline | None
+    # These are the messages of the stash entries.
     stash: list[str] | None
+    # Each of these says why a baseline could not be used.
     problems: list[str]
 
 
-# Only one large baseline is parsed at a time, and only the last is kept.
-_large: dict[object, StatusBaseline] = {}
-_large_lock = threading.Lock()
+# Only one large baseline is parsed at a time, and only the most recent one is cached.
+_last_large_baseline: dict[object, StatusBaseline] = {}
+_large_baseline_lock = threading.Lock()
 
 
 def are_small(*paths: str) -> bool:
-    """Whether reading these costs less than starting a thread would."""
+    """Return whether reading these files costs less than starting a thread would."""
     total = 0
     for path in paths:
         with contextlib.suppress(OSError):
@@ -65,43 +81,44 @@ def read_baselines(root: str, status_file: str | None, stash_file: str | None) -
     try:
         status = _read_status(status_file, root) if status_file else None
     except (OSError, ValueError) as error:
-        problems.append(_unusable(status_file, error))
+        problems.append(_describe_problem(status_file, error))
     try:
         stash = _read_stash(stash_file) if stash_file else None
     except (OSError, ValueError) as error:
-        problems.append(_unusable(stash_file, error))
+        problems.append(_describe_problem(stash_file, error))
     return Baselines(status, stash, problems)
 
 
-def _unusable(path: str | None, error: Exception) -> str:
+def _describe_problem(path: str | None, error: Exception) -> str:
     cause = describe(error) if isinstance(error, OSError) else f"{path}: {error}"
     return f"the baseline cannot be used: {cause}"
 
 
 def _read_status(path: str, root: str) -> StatusBaseline:
-    seen = os.stat(_shared(path))
-    key = path, root, seen.st_mtime_ns, (seen.st_ino, seen.st_ctime_ns, seen.st_size)
-    if seen.st_size <= _MAX_SMALL_BYTES:
+    info = os.stat(_reject_private_path(path))
+    key = path, root, info.st_mtime_ns, (info.st_ino, info.st_ctime_ns, info.st_size)
+    if info.st_size <= _MAX_SMALL_BYTES:
         return _parse_small_status(*key)
-    with _large_lock:
-        if key not in _large:
-            _large.clear()
-            _large[key] = _parse_status(*key)
-        return _large[key]
+    with _large_baseline_lock:
+        if key not in _last_large_baseline:
+            _last_large_baseline.clear()
+            _last_large_baseline[key] = _parse_status(*key)
+        return _last_large_baseline[key]
 
 
-def _parse_status(path: str, root: str, written_ns: int, _version: object) -> StatusBaseline:
-    files = files_beside(path)
+def _parse_status(path: str, root: str, written_ns: int, _cache_key: object) -> StatusBaseline:
+    files = files_of_baseline(path)
     details = read_extension(files.details, BaselineDetails) if files else None
     if details and details.status_written_ns != written_ns:
         details = None
-    # A script's paths count from where it ran, which its marker tells.
+    # The paths in a script's baseline are relative to the directory in which the script ran. The
+    # claim's marker records that directory.
     ran_in = os.path.realpath(
         (files and fields_of(contents_of(files.marker)).get("cwd", "")) or root
     )
     directory = ran_in[len(root) + 1 :] if is_within(ran_in, root) else ""
     headers, entries = {}, set()
-    for number, line in _lines(path, _MAX_STATUS_BYTES, _MAX_STATUS_LINES):
+    for number, line in _nonblank_lines(path, _MAX_STATUS_BYTES, _MAX_STATUS_LINES):
         if line.startswith("# "):
             name, _, headers[name] = line[2:].rstrip().partition(" ")
         elif entry := entry_of(line, directory):
@@ -117,23 +134,25 @@ _parse_small_status = functools.lru_cache(32)(_parse_status)
 
 
 def _read_stash(path: str) -> list[str]:
-    """Each entry's message. Its number changes whenever another is pushed."""
+    """Return each entry's message, but not its number, which changes whenever another is pushed."""
     messages = []
-    for number, line in _lines(_shared(path), _MAX_STASH_BYTES, _MAX_STASH_LINES):
+    for number, line in _nonblank_lines(
+        _reject_private_path(path), _MAX_STASH_BYTES, _MAX_STASH_LINES
+    ):
         if not (match := _STASH_LINE.fullmatch(line)):
             raise ValueError(f"line {number} is not from `git stash list`")
         messages.append(match[1].strip())
     return messages
 
 
-def _shared(path: str) -> str:
+def _reject_private_path(path: str) -> str:
     if _PRIVATE_PATH.match(path):
         raise ValueError("it is not a regular file")
     return path
 
 
-def _lines(path: str, max_bytes: int, max_lines: int) -> Iterator[tuple[int, str]]:
-    """Those that are not blank, with their numbers."""
+def _nonblank_lines(path: str, max_bytes: int, max_lines: int) -> Iterator[tuple[int, str]]:
+    """Yield each line that is not blank, with its number. Raise ValueError if a limit is passed."""
     if os.stat(path).st_size > max_bytes:
         raise ValueError(f"it is larger than {max_bytes} bytes")
     if not os.path.isfile(path):

@@ -1,9 +1,13 @@
-"""What every signal is given, and what each gives back."""
+"""Defines what each signal of a verdict is given, and the base class of what it returns.
+
+The verdict says whether anyone else is working in a checkout, and a signal is one of its six
+checks. All signals share one `VerdictContext`, so what several of them need is read only once.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeVar, TypeVarTuple
+from typing import Annotated, TypeVar, TypeVarTuple
 
 from worktreed.agents.caller import Caller, CallerIdentity, identify_caller
 from worktreed.agents.claim_files import ClaimFiles, files_of
@@ -11,7 +15,7 @@ from worktreed.agents.presence import Presence, WorktreePresence, read_presence
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds
 from worktreed.base.tasks import read_in_thread
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
@@ -24,34 +28,43 @@ Args = TypeVarTuple("Args")
 
 
 class Finding(Model, kw_only=True):
-    # Why the signal could not see all that it should have.
-    blind: str | None = None
+    """The result of one signal."""
+
+    blind: Annotated[
+        str | None,
+        about("Why the signal could not see all that it should have, or null if it could."),
+    ] = None
 
 
 @dataclass(frozen=True, slots=True)
 class VerdictRequest:
+    """Who is asking for a verdict, from which directory, and with which options."""
+
     path: str
     caller: Caller
-    # The caller's own environment, as far as we know it.
+    # This is the caller's own environment, as far as we know it.
     variables: Mapping[str, str] = field(default_factory=dict)
     fresh: bool = False
+    # This is the name that the caller has in the `agent` attribute of taskwarrior tasks.
     self_agent: str | None = None
     baseline_status: str | None = None
     baseline_stash: str | None = None
     tasks: TaskReader = field(default_factory=TaskReader)
     # A subscription reads who is present once, and passes that to each worktree's verdict.
-    known: tuple[Presence, CallerIdentity] | None = None
+    shared_presence: tuple[Presence, CallerIdentity] | None = None
 
 
 @dataclass
 class VerdictContext:
+    """The facts that the signals of one verdict share. `worktree` is the one being asked about."""
+
     request: VerdictRequest
     repo: Repo
     config: Config
     # The main checkout comes first.
     worktrees: tuple[Worktree, ...]
     worktree: Worktree
-    # None where git has no working tree: in a bare repository, or one flipped to bare.
+    # This is None if git sees no working tree: the repository is bare, or was wrongly marked bare.
     checkout: Location | None
     _baselines: Baselines | None = None
     _presence: tuple[WorktreePresence, CallerIdentity] | None = None
@@ -61,7 +74,11 @@ class VerdictContext:
         return self.worktree.path
 
     async def read(self, read: Callable[[*Args], Value], *args: *Args) -> Value:
-        """For small reads of this repository and of processes, which cost less than a thread."""
+        """Run a small blocking read of this repository or of processes.
+
+        Such a read costs less than a thread would. So a thread is used only if a worktree is not
+        known to be on a local disk, since the read could then hang.
+        """
         return read(*args) if self._is_local else await read_in_thread(read, *args)
 
     @cached_property
@@ -71,7 +88,7 @@ class VerdictContext:
     async def presence(self) -> tuple[WorktreePresence, CallerIdentity]:
         """Return who is in this worktree, and who is asking. All signals share one reading."""
         if self._presence is None:
-            known = self.request.known
+            known = self.request.shared_presence
             if not (known and known[0].covers(self.worktree)):
                 known = await self.read(self._read_presence)
             self._presence = known[0].of(self.worktree), known[1]
@@ -83,7 +100,10 @@ class VerdictContext:
         return read_presence(scan, [self.worktree]), identify_caller(scan, self.request.caller)
 
     async def baselines(self) -> Baselines:
-        """Those that the caller gave, or else those of its claim."""
+        """Return the baselines that the caller gave, or else those of the caller's claim.
+
+        A baseline is a saved status or stash list, against which later changes are found.
+        """
         given = self.request.baseline_status, self.request.baseline_stash
         if self._baselines is None and any(given):
             self._baselines = await read_in_thread(read_baselines, self.root, *given)
@@ -99,6 +119,7 @@ class VerdictContext:
         return await read_in_thread(read_baselines, self.root, files.status, files.stash)
 
     async def _own_claim(self) -> ClaimFiles | None:
+        """Return the files of the caller's claim. If it has several, prefer the nearest pid."""
         present, caller = await self.presence()
         if not (own := [claim.pid for claim in present.own_claims(caller)]):
             return None
@@ -114,6 +135,6 @@ async def load_verdict_context(repo: Repo, request: VerdictRequest) -> VerdictCo
     if here.root:
         checkout, worktree = here, replace(worktree, path=here.root)
     else:
-        # Asked from inside the git directory, it still means the checkout.
+        # A request from inside the git directory is still about that git directory's checkout.
         checkout = None if worktree.bare or not listed else await repo.checkout_of(worktree)
     return VerdictContext(request, repo, config, worktrees, worktree, checkout)

@@ -1,4 +1,8 @@
-"""Is anyone else working in this checkout? Six signals look, and a pure function decides."""
+"""Works out the verdict, which says whether anyone else is working in a checkout.
+
+Six checks, called signals, gather the evidence, and the pure function `decide` turns it into an
+outcome. A signal that could not see all that it should have is called blind.
+"""
 
 import itertools
 import os
@@ -6,12 +10,12 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from enum import StrEnum
 from functools import partial
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 from worktreed.agents.caller import NO_CALLER
 from worktreed.base.errors import Failure, describe
 from worktreed.base.text import shell_word
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.git.refs import Refs
 from worktreed.tracking.dirty_files import dirty_files
 from worktreed.tracking.facts import Repo
@@ -24,10 +28,19 @@ from worktreed.verdict.signals.markers import Markers
 from worktreed.verdict.signals.processes import Processes
 from worktreed.verdict.signals.taskwarrior import Taskwarrior
 
-Found = TypeVar("Found", bound=Finding)
+FindingType = TypeVar("FindingType", bound=Finding)
 
 
 class VerdictOutcome(StrEnum):
+    """The conclusion of a verdict. It is the first of these that applies.
+
+    `bare_flip_suspected` means that the repository is wrongly marked bare, or that a variable
+    points git elsewhere. `coworker_detected` means that another agent, claim or task is in the
+    checkout. `worktree_leak_suspected` means that another worktree has one of the checkout's
+    untracked files. `drift_detected` means that something has changed since the caller's baseline.
+    Otherwise the outcome is `clear`.
+    """
+
     BARE_FLIP = "bare_flip_suspected"
     COWORKER = "coworker_detected"
     LEAK = "worktree_leak_suspected"
@@ -36,28 +49,48 @@ class VerdictOutcome(StrEnum):
 
 
 class Signals(Model):
-    drift: Drift
-    markers: Markers
-    processes: Processes
-    taskwarrior: Taskwarrior
-    leaks: Leaks
-    bare_flip: BareFlip
+    """The results of the six checks from which a verdict is decided."""
+
+    drift: Annotated[Drift, about("What has changed since the caller's baseline.")]
+    markers: Annotated[Markers, about("The claims that other processes have made on the checkout.")]
+    processes: Annotated[Processes, about("The other agents that are running in the checkout.")]
+    taskwarrior: Annotated[Taskwarrior, about("The active taskwarrior tasks for the checkout.")]
+    leaks: Annotated[Leaks, about("The untracked files that another worktree also has.")]
+    bare_flip: Annotated[
+        BareFlip,
+        about("Whether the repository is wrongly marked bare, or a variable points git elsewhere."),
+    ]
 
     def blindness(self) -> dict[str, str]:
-        """Why each signal that should have looked could not."""
+        """Map the JSON name of each blind signal to the reason that it is blind."""
         names = zip(self.__struct_fields__, self.__struct_encode_fields__, strict=True)
         return {shown: why for name, shown in names if (why := getattr(self, name).blind)}
 
 
 class Verdict(Model):
-    verdict: VerdictOutcome
-    signals: Signals
-    blind_signals: list[str]
-    advice: str
-    repo_root: str
-    self_pid: int
-    hostname: str
-    timestamp: str
+    """Whether anyone else is working in a checkout, with the evidence and what to do next."""
+
+    verdict: Annotated[VerdictOutcome, about("The conclusion that was drawn from the signals.")]
+    signals: Annotated[Signals, about("The evidence from each of the six checks.")]
+    blind_signals: Annotated[
+        list[str],
+        about(
+            "The names of the signals that could not see all that they should have. If there are "
+            "any, a `clear` verdict proves nothing."
+        ),
+    ]
+    advice: Annotated[str, about("What to do next, as text for a person or an agent.")]
+    repo_root: Annotated[
+        str, about("The absolute path of the root of the checkout that was checked.")
+    ]
+    self_pid: Annotated[
+        int,
+        about(
+            "The pid that was taken as the caller's. It is 0 if the daemon cannot see the caller."
+        ),
+    ]
+    hostname: Annotated[str, about("The name of the host on which the verdict was made.")]
+    timestamp: Annotated[str, about("When the verdict was made, in ISO 8601 format, in UTC.")]
 
 
 _ADVICE = {
@@ -78,7 +111,9 @@ _ADVICE = {
     ),
     VerdictOutcome.CLEAR: "Go ahead. Staging by path is still safer than `git add -A`.",
 }
-_UNPROVEN = "Nobody was seen, but not everything could be checked. Avoid stash, reset and clean."
+_ADVICE_IF_CLEAR_BUT_BLIND = (
+    "Nobody was seen, but not everything could be checked. Avoid stash, reset and clean."
+)
 
 
 def decide(signals: Signals) -> VerdictOutcome:
@@ -104,10 +139,14 @@ async def verdict(repo: Repo, request: VerdictRequest) -> Verdict:
     if signals.bare_flip.flipped and not context.checkout and signals.leaks.other_worktrees:
         signals.leaks.blind = "git sees no working tree here"
     outcome, blind = decide(signals), list(signals.blindness())
-    advice = _UNPROVEN if blind and outcome is VerdictOutcome.CLEAR else _ADVICE[outcome]
-    branch = free_name(await repo.refs(), context)
+    advice = (
+        _ADVICE_IF_CLEAR_BUT_BLIND
+        if blind and outcome is VerdictOutcome.CLEAR
+        else _ADVICE[outcome]
+    )
+    branch = unused_worktree_name(await repo.refs(), context)
     if context.checkout:
-        repo.keep_fresh(context.checkout, partial(_refresh, request.path))
+        repo.keep_fresh(context.checkout, partial(_warm_cache, request.path))
     return Verdict(
         verdict=outcome,
         signals=signals,
@@ -121,25 +160,28 @@ async def verdict(repo: Repo, request: VerdictRequest) -> Verdict:
 
 
 async def read_signal(
-    look: Callable[[VerdictContext], Awaitable[Found]], kind: type[Found], context: VerdictContext
-) -> Found:
-    """A signal that fails is blind, and the others still answer."""
+    read: Callable[[VerdictContext], Awaitable[FindingType]],
+    finding_type: type[FindingType],
+    context: VerdictContext,
+) -> FindingType:
+    """Read one signal. If that fails, report the signal as blind, so the others still count."""
     try:
-        return await look(context)
+        return await read(context)
     except Failure as failure:
-        return kind(blind=failure.message)
+        return finding_type(blind=failure.message)
     except OSError as error:
-        return kind(blind=describe(error))
+        return finding_type(blind=describe(error))
 
 
-def free_name(refs: Refs, context: VerdictContext) -> str:
+def unused_worktree_name(refs: Refs, context: VerdictContext) -> str:
+    """Return the first name of the form `task-N` that no worktree or ref uses."""
     taken = {worktree.id for worktree in context.worktrees}
     taken.update(part for ref in refs.commits if "task-" in ref for part in ref.split("/"))
     return next(name for n in itertools.count(1) if (name := f"task-{n}") not in taken)
 
 
-async def _refresh(path: str, repo: Repo) -> None:
-    """Read what the next verdict will need from git, so that it waits for no subprocess."""
+async def _warm_cache(path: str, repo: Repo) -> None:
+    """Read what the next verdict will need from git, so that it need not start a subprocess."""
     context = await load_verdict_context(repo, VerdictRequest(repo.here.require_root(), NO_CALLER))
     await repo.refs()
     await dirty_files(repo, repo.here, await repo.status(repo.here))

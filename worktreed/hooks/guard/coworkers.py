@@ -10,7 +10,7 @@ from worktreed.base.errors import Failure
 from worktreed.base.text import some_of
 from worktreed.tracking.facts import Repo
 from worktreed.verdict.context import VerdictRequest, load_verdict_context
-from worktreed.verdict.decision import free_name, read_signal
+from worktreed.verdict.decision import read_signal, unused_worktree_name
 from worktreed.verdict.signals import taskwarrior
 
 
@@ -44,7 +44,7 @@ async def coworkers_in(repo: Repo, request: VerdictRequest, session: SessionKey)
             possible.append(f"another session or subagent of yours{total}")
         tasks = await read_signal(taskwarrior.read, taskwarrior.Taskwarrior, context)
         possible += [f"{task.agent or 'someone'} (on task {task.id})" for task in tasks.others]
-    return Coworkers(certain, possible, free_name(await repo.refs(), context))
+    return Coworkers(certain, possible, unused_worktree_name(await repo.refs(), context))
 
 
 def _certain_coworkers(present: WorktreePresence, caller: CallerIdentity) -> list[str]:

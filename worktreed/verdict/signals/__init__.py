@@ -1,1 +1,4 @@
-"""One module for each signal: a Finding, and `look(scene)`, which returns one."""
+"""This package has one module for each signal, which is one of the checks behind a verdict.
+
+Each module defines a subclass of `Finding`, and a function `read(context)` that returns one.
+"""

@@ -1,32 +1,59 @@
-"""A checkout whose repository has been marked bare, or variables that aim git somewhere else."""
+"""This signal detects two faults that keep git from seeing the checkout.
+
+In a bare flip, `core.bare` has become true in a repository that has a checkout. In the other fault,
+a variable such as `GIT_DIR` has leaked into the caller's environment, and points git elsewhere.
+"""
 
 import os
 from collections.abc import Mapping
+from typing import Annotated
 
 from worktreed.base.paths import names_in, read_text
 from worktreed.base.tasks import read_in_thread
+from worktreed.base.wire import about
 from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
 from worktreed.tracking import topics
 from worktreed.verdict.context import Finding, VerdictContext
 
-_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+_LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
 
 class BareFlip(Finding):
-    core_bare: bool | None = None
-    # The main checkout, if it has been flipped.
-    flipped: str | None = None
-    leaked: dict[str, str] = {}
+    """Whether the repository is wrongly marked bare, or a variable points git elsewhere."""
+
+    core_bare: Annotated[
+        bool | None,
+        about(
+            "Whether the repository is marked bare, rightly or not. It is null if the signal is "
+            "blind."
+        ),
+    ] = None
+    flipped: Annotated[
+        str | None,
+        about(
+            "The path of the main checkout if the repository is wrongly marked bare, and "
+            "otherwise null."
+        ),
+    ] = None
+    leaked: Annotated[
+        dict[str, str],
+        about(
+            "The caller's variables, such as `GIT_DIR`, that point git away from this worktree, "
+            "with their values."
+        ),
+    ] = {}
 
     @property
     def count(self) -> int:
-        return bool(self.flipped) + len(self.leaked)
+        """The number of faults that were found."""
+        return len(self.leaked) + (1 if self.flipped else 0)
 
 
 def redirects(variables: Mapping[str, str]) -> dict[str, str]:
-    return {name: variables[name] for name in _VARIABLES if name in variables}
+    """Return those of the variables that tell git where a repository or a part of it is."""
+    return {name: variables[name] for name in _LOCATION_VARIABLES if name in variables}
 
 
 async def read(context: VerdictContext) -> BareFlip:
@@ -35,31 +62,42 @@ async def read(context: VerdictContext) -> BareFlip:
     return BareFlip(
         core_bare=bare,
         flipped=await _flipped_checkout(context) if bare else None,
-        leaked=await read_in_thread(_leaked, context, given) if given else {},
+        leaked=await read_in_thread(_leaked_variables, context, given) if given else {},
     )
 
 
 async def _flipped_checkout(context: VerdictContext) -> str | None:
-    """A bare repository has the same setting, but no index of its own with files around it."""
+    """Return the root of the main checkout if the repository was not meant to be bare.
+
+    A repository that is meant to be bare has the same setting. But it has no index of its own with
+    the tracked files in the folder around it.
+    """
     repo, common_dir = context.repo, context.repo.here.common_dir
     roots = await read_in_thread(_possible_roots, context)
     if not roots:
         return None
     if not await read_in_thread(os.path.exists, f"{common_dir}/index"):
-        # Nothing was ever added. git sets this for a new repository unless that is bare.
-        unborn = not (await repo.refs()).commits
-        return roots[0] if unborn and context.config.shared.get("core.logallrefupdates") else None
-    tops = await repo.remember(topics.of_paths("index"), _top_names, repo.here.shared)
-    others = {worktree.path for worktree in context.worktrees}
+        # There is no index, so no file was ever added. git sets `core.logAllRefUpdates` in a new
+        # repository unless the repository is bare.
+        has_no_commit = not (await repo.refs()).commits
+        return (
+            roots[0]
+            if has_no_commit and context.config.shared.get("core.logallrefupdates")
+            else None
+        )
+    tracked_names = await repo.remember(
+        topics.of_paths("index"), _top_level_names, repo.here.shared
+    )
+    worktree_paths = {worktree.path for worktree in context.worktrees}
     for root in roots:
-        present = tops.intersection(await read_in_thread(names_in, root))
-        if not tops or any(f"{root}/{name}" not in others for name in present):
+        present = tracked_names.intersection(await read_in_thread(names_in, root))
+        if not tracked_names or any(f"{root}/{name}" not in worktree_paths for name in present):
             return root
     return None
 
 
 def _possible_roots(context: VerdictContext) -> list[str]:
-    """Folders whose `.git` is, or leads to, the repository itself."""
+    """Return the folders whose `.git` is the repository's common directory, or leads to it."""
     common_dir = context.repo.here.common_dir
     folders = [os.path.dirname(common_dir), os.path.realpath(context.request.path)]
     while folders[-1] != "/":
@@ -69,13 +107,16 @@ def _possible_roots(context: VerdictContext) -> list[str]:
     return [folder for folder in folders if git_dir_named_by(folder) == common_dir]
 
 
-async def _top_names(git: Git, shared: Location) -> frozenset[str]:
+async def _top_level_names(git: Git, shared: Location) -> frozenset[str]:
     tracked = records((await git.read(shared, "ls-files", "-z")).stdout)
     return frozenset(path.partition("/")[0] for path in tracked)
 
 
-def _leaked(context: VerdictContext, given: dict[str, str]) -> dict[str, str]:
-    """git sets these itself for a hook, so they are a leak only where they lead elsewhere."""
+def _leaked_variables(context: VerdictContext, given: dict[str, str]) -> dict[str, str]:
+    """Return the variables that point away from this worktree.
+
+    git sets these variables itself when it runs a hook, so merely being set is not a fault.
+    """
     git_dir, root = context.worktree.git_dir, os.path.realpath(context.root)
 
     def leads_here(name: str, value: str, start: str) -> bool:
@@ -87,7 +128,8 @@ def _leaked(context: VerdictContext, given: dict[str, str]) -> dict[str, str]:
             return os.path.dirname(path) == git_dir
         return path == (root if name == "GIT_WORK_TREE" else context.repo.here.common_dir)
 
-    # git reads a relative index path from the top of the checkout, and the others from where it is.
+    # git resolves a relative index path from the root of the checkout. It resolves the other paths
+    # from its working directory.
     return {
         name: value
         for name, value in given.items()

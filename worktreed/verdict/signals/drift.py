@@ -1,12 +1,17 @@
-"""What has changed since the caller's baseline: files, HEAD, branch, stash and shared settings."""
+"""This signal reports drift, which is whatever has changed since the caller's baseline.
+
+The baseline is the state of the checkout that the caller's claim recorded. The signal compares the
+files, HEAD, the branch, the stash and the git settings that all worktrees share.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Annotated
 
 from worktreed.agents.claim_digests import config_digests, content_digest
 from worktreed.agents.claim_files import BaselineDetails
 from worktreed.base.tasks import read_in_thread
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.git.history import ReflogEntry
 from worktreed.git.stash import stash_line
 from worktreed.git.status import Status, StatusEntry
@@ -17,22 +22,68 @@ from worktreed.verdict.context import Finding, VerdictContext
 
 
 class ChangedValue(Model):
-    was: str
-    now: str
+    """A value that differs from the baseline."""
+
+    was: Annotated[str, about("The value in the baseline.")]
+    now: Annotated[str, about("The current value.")]
 
 
 class Drift(Finding):
-    # Null without a baseline. `files` covers HEAD and the branch too, as status does.
-    files: bool | None = None
-    stash: bool | None = None
-    status_lines: list[str] = []
-    paths: list[str] = []
-    head: ChangedValue | None = None
-    branch: ChangedValue | None = None
-    stash_lines: list[str] = []
-    # Another worktree's `git stash pop` takes this one's entry.
-    stash_gone: list[str] = []
-    settings: list[str] = []
+    """What has changed since the caller's baseline. The caller's own changes count too."""
+
+    files: Annotated[
+        bool | None,
+        about(
+            "Whether a file, HEAD or the branch has changed. It is null if no status baseline "
+            "could be compared."
+        ),
+    ] = None
+    stash: Annotated[
+        bool | None,
+        about(
+            "Whether a stash entry was added or dropped. It is null if no stash baseline could be "
+            "compared."
+        ),
+    ] = None
+    status_lines: Annotated[
+        list[str],
+        about(
+            "The changes to files, HEAD and the branch, as lines of `git status --porcelain=v2 "
+            "--branch`."
+        ),
+    ] = []
+    paths: Annotated[
+        list[str], about("The files with new uncommitted changes, relative to the checkout's root.")
+    ] = []
+    head: Annotated[
+        ChangedValue | None,
+        about(
+            "The old and new commit id of HEAD, or null if no move was found. HEAD is `(initial)` "
+            "before the first commit."
+        ),
+    ] = None
+    branch: Annotated[
+        ChangedValue | None,
+        about(
+            "The old and new branch, or null if no change was found. A detached HEAD is shown as "
+            "`(detached)`."
+        ),
+    ] = None
+    stash_lines: Annotated[
+        list[str], about("The new stash entries, as lines of `git stash list`.")
+    ] = []
+    stash_gone: Annotated[
+        list[str],
+        about(
+            "The message of each stash entry that has gone, after its commit id if that is known. "
+            "Worktrees share one stash, so `git stash pop` in another worktree can take this "
+            "one's entry."
+        ),
+    ] = []
+    settings: Annotated[
+        list[str],
+        about("The names of the shared git settings that were added, changed or removed."),
+    ] = []
 
     @property
     def found(self) -> bool:
@@ -64,7 +115,7 @@ async def read(context: VerdictContext) -> Drift:
 def _compare_stash(
     drift: Drift, messages: list[str], details: BaselineDetails | None, stash: Sequence[ReflogEntry]
 ) -> None:
-    # Two entries often have the same message, so their commits count too where we have them.
+    # Two entries often have the same message, so commit ids are compared too if they were recorded.
     commits = details.stash if details and len(details.stash) == len(messages) else None
     unmatched = Counter(zip(messages, commits or [""] * len(messages), strict=True))
     new = []
@@ -79,7 +130,7 @@ def _compare_stash(
 
 
 def _compare_head(drift: Drift, before: StatusBaseline, status: Status) -> None:
-    # Not the upstream's lines, which any fetch changes.
+    # The headers about the upstream are not compared, because any fetch can change them.
     oid, head, lines = status.head or "(initial)", status.branch or "(detached)", []
     if (was := before.headers.get("branch.oid", oid)) != oid:
         drift.head = ChangedValue(was, oid)
@@ -92,7 +143,10 @@ def _compare_head(drift: Drift, before: StatusBaseline, status: Status) -> None:
 
 
 def _is_untouched(before: StatusBaseline, status: Status, dirty: DirtyFiles) -> bool:
-    """The usual case, which needs no file read."""
+    """Return whether the status and the files' sizes and times show no change.
+
+    That is the usual case, and no file then has to be read.
+    """
     if not before.entries.issuperset(status.entries):
         return False
     known = before.details.files if before.details else {}
@@ -102,24 +156,31 @@ def _is_untouched(before: StatusBaseline, status: Status, dirty: DirtyFiles) -> 
 def _compare_files(
     drift: Drift, context: VerdictContext, before: StatusBaseline, status: Status, dirty: DirtyFiles
 ) -> None:
-    def edited(path: str) -> bool:
-        known = before.details and before.details.files.get(path)
-        if not known or (stamp := dirty.stamps.get(path, known[0])) == known[0]:
+    def was_edited(path: str) -> bool:
+        """Return whether a file that was already dirty in the baseline has changed again."""
+        recorded = before.details and before.details.files.get(path)
+        if not recorded:
             return False
-        if known[1] is None or stamp[0] != known[0][0]:
-            return stamp[:2] != known[0][:2]
-        return content_digest(f"{context.root}/{path}", stamp) != known[1]
+        # A stamp is the file's size, mtime and ctime.
+        old_stamp, old_digest = recorded
+        if (stamp := dirty.stamps.get(path, old_stamp)) == old_stamp:
+            return False
+        if old_digest is None or stamp[0] != old_stamp[0]:
+            return stamp[:2] != old_stamp[:2]
+        return content_digest(f"{context.root}/{path}", stamp) != old_digest
 
     tracked = (entry for entry in status.entries if entry.is_tracked)
-    entries = [entry for entry in tracked if entry not in before.entries or edited(entry.path)]
+    entries = [entry for entry in tracked if entry not in before.entries or was_edited(entry.path)]
     drift.paths = [entry.path for entry in entries]
-    new_lines = set(status.entries) - before.entries
-    nested = {worktree.path + "/" for worktree in context.worktrees}
+    new_entries = set(status.entries) - before.entries
+    worktree_folders = {worktree.path + "/" for worktree in context.worktrees}
     for path in dirty.untracked:
         if (
-            not before.had_untracked(path) or edited(path)
-        ) and f"{context.root}/{path}" not in nested:
+            not before.had_untracked(path) or was_edited(path)
+        ) and f"{context.root}/{path}" not in worktree_folders:
             drift.paths.append(path)
             shown = map(StatusEntry.untracked, with_folders(path))
-            entries.append(next(filter(new_lines.__contains__, shown), StatusEntry.untracked(path)))
+            entries.append(
+                next(filter(new_entries.__contains__, shown), StatusEntry.untracked(path))
+            )
     drift.status_lines = list(map(line_of, dict.fromkeys(entries)))

@@ -1,14 +1,18 @@
-"""Untracked files here that another worktree also has: its agent may be writing to both."""
+"""This signal reports leaks, which are untracked files here that another worktree also has.
+
+A leak suggests that the other worktree's agent is writing to both places. Only paths are compared,
+and contents are not.
+"""
 
 import contextlib
 import functools
-from typing import Literal
+from typing import Annotated, Literal
 
 from worktreed.base.errors import describe
 from worktreed.base.file_age import existed_since_ns
 from worktreed.base.paths import names_in
 from worktreed.base.tasks import read_in_thread
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, records
 from worktreed.git.worktrees import Worktree, added_at_ns
@@ -16,18 +20,32 @@ from worktreed.tracking import topics
 from worktreed.tracking.dirty_files import dirty_files
 from worktreed.verdict.context import Finding, VerdictContext
 
-_FEW_READS = 100
+_MIN_READS_FOR_THREAD = 100
 
 
 class Leak(Model):
-    path: str
-    worktree: str
-    match: Literal["working_tree", "head_commit"]
+    """An untracked file in this checkout whose path also exists in another worktree."""
+
+    path: Annotated[str, about("The file's path, relative to the checkout's root.")]
+    worktree: Annotated[
+        str, about("The absolute path of the first other worktree that has the file.")
+    ]
+    match: Annotated[
+        Literal["working_tree", "head_commit"],
+        about(
+            "Where the other worktree has the file: `working_tree` if it is on disk, or "
+            "`head_commit` if it is only in the commit that is checked out."
+        ),
+    ]
 
 
 class Leaks(Finding):
-    other_worktrees: int = 0
-    leaks: list[Leak] = []
+    """The untracked files that another worktree's agent may have written here by mistake."""
+
+    other_worktrees: Annotated[
+        int, about("The number of other worktrees, not counting a bare repository.")
+    ] = 0
+    leaks: Annotated[list[Leak], about("The suspected files, sorted by path.")] = []
 
 
 async def read(context: VerdictContext) -> Leaks:
@@ -38,66 +56,72 @@ async def read(context: VerdictContext) -> Leaks:
         return finding
     status = await repo.status(checkout)
     dirty = await dirty_files(repo, checkout, status)
-    # What the caller found here when it made its claim, it has accepted.
+    # Files that were already here when the caller made its claim count as accepted by the caller.
     before = (await context.baselines()).status
     untracked = {path for path in dirty.untracked if not (before and before.had_untracked(path))}
     if not untracked:
         return finding
     committed = [
-        await repo.remember(topics.HISTORY, _added, repo.here.shared, status.head, other.head)
+        await repo.remember(topics.HISTORY, _added_files, repo.here.shared, status.head, other.head)
         if other.head and other.head != status.head
         else frozenset()
         for other in others
     ]
-    run = context.read if len(untracked) * len(others) < _FEW_READS else read_in_thread
-    await run(_search, finding, context, untracked, dict(zip(others, committed, strict=True)))
+    run = context.read if len(untracked) * len(others) < _MIN_READS_FOR_THREAD else read_in_thread
+    await run(_find_leaks, finding, context, untracked, dict(zip(others, committed, strict=True)))
     return finding
 
 
-async def _added(git: Git, shared: Location, ours: str | None, theirs: str) -> frozenset[str]:
-    """The files in their commit that are not in ours."""
+async def _added_files(git: Git, shared: Location, ours: str | None, theirs: str) -> frozenset[str]:
+    """Return the files that are in the commit `theirs` and not in the commit `ours`."""
     command = ("diff-tree", "--no-renames", "--diff-filter=A", ours) if ours else ("ls-tree",)
     listed = await git.read(shared, *command, "-r", "-z", "--name-only", theirs, "--")
     return frozenset(records(listed.stdout))
 
 
-def _search(
+def _find_leaks(
     finding: Leaks,
     context: VerdictContext,
     untracked: set[str],
     others: dict[Worktree, frozenset[str]],
 ) -> None:
+    """Fill in `finding`. `others` maps each other worktree to the files that its HEAD adds."""
     by_folder: dict[str, dict[str, str]] = {}
     for path in untracked:
         folder, _, name = path.rpartition("/")
         if name:
             by_folder.setdefault(folder, {})[name] = path
-    made_ns = functools.cache(_made_ns)
+    created_at_ns = functools.cache(_created_at_ns)
 
     def predates(file: str, worktree: Worktree) -> bool:
         with contextlib.suppress(OSError):
-            return existed_since_ns(file) <= made_ns(worktree)
+            return existed_since_ns(file) <= created_at_ns(worktree)
         return False
 
-    def is_a_copy(path: str, other: Worktree) -> bool:
-        """Such as a local settings file, which a new worktree is given from the main checkout."""
+    def is_expected_copy(path: str, other: Worktree) -> bool:
+        """Return whether the file is older than the worktree that it would have been copied to.
+
+        For example, a new worktree is given a local settings file from the main checkout.
+        """
         in_main = f"{context.worktrees[0].path}/{path}"
         return predates(f"{context.root}/{path}", other) or predates(in_main, context.worktree)
 
     leaks: dict[str, Leak] = {}
     for other, committed in others.items():
         hits = {path: Leak(path, other.path, "head_commit") for path in committed & untracked}
-        for folder, here in by_folder.items():
+        for folder, paths_by_name in by_folder.items():
             try:
-                for name in here.keys() & names_in(f"{other.path}/{folder}"):
-                    hits[here[name]] = Leak(here[name], other.path, "working_tree")
+                for name in paths_by_name.keys() & names_in(f"{other.path}/{folder}"):
+                    hits[paths_by_name[name]] = Leak(
+                        paths_by_name[name], other.path, "working_tree"
+                    )
             except OSError as error:
                 finding.blind = describe(error)
         for path, leak in hits.items():
-            if path not in leaks and not is_a_copy(path, other):
+            if path not in leaks and not is_expected_copy(path, other):
                 leaks[path] = leak
     finding.leaks = [leaks[path] for path in sorted(leaks)]
 
 
-def _made_ns(worktree: Worktree) -> int:
+def _created_at_ns(worktree: Worktree) -> int:
     return -1 if worktree.is_main else added_at_ns(worktree.git_dir)
