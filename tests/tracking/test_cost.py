@@ -15,7 +15,7 @@ from worktreed.base.errors import Failure, operational
 from worktreed.base.supervisor import Supervisor
 from worktreed.base.tuning import Tuning
 from worktreed.git.runner import Git
-from worktreed.server.memory import give_back
+from worktreed.server.memory import release_unused
 from worktreed.tracking.memo import Memo, now
 from worktreed.tracking.tracker import Tracker
 
@@ -81,7 +81,7 @@ async def test_the_path_of_a_removed_worktree_is_not_kept(box, repo):
         assert kept() is not None
         box.git(repo, "worktree", "remove", tree)
         await tracker.settle()
-        give_back()
+        release_unused()
         assert kept() is None
         tasks.cancel_scope.cancel()
 

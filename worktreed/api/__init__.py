@@ -1,1 +1,1 @@
-"""The method table: typed params, results and errors."""
+"""This package declares the API's methods, with their typed params and results."""

@@ -1,7 +1,12 @@
-"""The methods that create, remove and restore worktrees, and those of the trash."""
+"""Declares the methods that create, remove and restore worktrees, and that manage the trash.
+
+The trash is where removed worktrees are kept, so that `undo` can restore them. A change is one run
+of a method that alters a repository.
+"""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from typing import Annotated
 
 import anyio
 
@@ -9,7 +14,7 @@ from worktreed.api.method import PathParam, method
 from worktreed.api.request_context import RequestContext
 from worktreed.base.errors import Failure
 from worktreed.base.tasks import finish_in_thread, read_in_thread
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle import cleanup as cleaning
 from worktreed.lifecycle import names
@@ -30,7 +35,11 @@ from worktreed.store.journal import UNFINISHED, has_unfinished_move
 async def changing(
     context: RequestContext, path: str, *, recovering: bool = True
 ) -> AsyncIterator[ChangeContext]:
-    """If the change fails or is stopped, no result carries its warnings, so they go as progress."""
+    """Open the repository for a change. With `recovering`, first deal with any crashed change.
+
+    If the change fails or is cancelled, there is no result to carry its warnings, so they are sent
+    as progress messages.
+    """
     repo = await context.open_for_change(path)
     reporter = context.reporter
     change = ChangeContext(
@@ -48,20 +57,53 @@ async def changing(
 
 
 def _fail_if_nothing_done(done: Sequence[object], kept: list[KeptWorktree]) -> None:
-    """Part of the work done is a result, which lists what was kept. None of it is an error."""
+    """Raise if every worktree was refused. Partial success is a result that lists the refusals."""
     if kept and not done:
         raise Failure(kept[0].code, ". ".join(each.message for each in kept), kept[0].hint)
 
 
 class CreateParams(PathParam):
-    branch: str
-    base: str | None = None
-    id: str | None = None
-    owner: str | None = None
-    no_fetch: bool = False
-    # Null leaves it to `worktreed.setup`.
-    setup: bool | None = None
-    no_install: bool = False
+    """These are the params of `create`."""
+
+    branch: Annotated[
+        str,
+        about(
+            "The branch to check out. An existing local or remote branch is used, and otherwise a "
+            "new one is made."
+        ),
+    ]
+    base: Annotated[
+        str | None,
+        about(
+            "The ref at which a new branch starts. An existing branch ignores it. If null, a new "
+            "branch starts from `worktreed.base`, else `develop`, else the default branch."
+        ),
+    ] = None
+    id: Annotated[
+        str | None,
+        about(
+            "The name of the worktree's folder. If null, it is the branch without a prefix such as "
+            "`fix/`, and with dashes for slashes."
+        ),
+    ] = None
+    owner: Annotated[
+        str | None,
+        about(
+            "The name of the worktree's owner, who may remove it. If null, the owner is the "
+            "calling agent, if there is one, until that agent exits."
+        ),
+    ] = None
+    no_fetch: Annotated[
+        bool, about("If true, nothing is fetched, and submodules are not initialised.")
+    ] = False
+    setup: Annotated[
+        bool | None,
+        about(
+            "If true, the worktree also gets its assets, dependencies and direnv. If null, "
+            "`worktreed.setup` decides."
+        ),
+    ] = None
+    no_install: Annotated[bool, about("If true, setup installs no dependencies.")] = False
 
 
 @method("create", changes=True)
@@ -72,19 +114,57 @@ async def create(context: RequestContext, params: CreateParams) -> CreateResult:
     names.check_id(id)
     names.check_owner(params.owner)
     async with changing(context, params.path) as change:
-        order = CreateRequest(params.branch, id, params.base, params.owner, offline=params.no_fetch)
+        request = CreateRequest(
+            params.branch, id, params.base, params.owner, offline=params.no_fetch
+        )
         return await create_and_set_up(
-            change, order, setup=params.setup, install=not params.no_install
+            change, request, setup=params.setup, install=not params.no_install
         )
 
 
 class RemoveParams(PathParam):
-    id: str | None = None
-    ids: list[str] = []  # noqa: RUF012
-    owner: str | None = None
-    force: bool = False
-    delete_branch: bool = False
-    stop: bool = False
+    """These are the params of `remove`. It needs `id`, `ids` or both."""
+
+    id: Annotated[
+        str | None,
+        about(
+            "The id, branch or path (absolute, or relative to `path`) of a worktree to remove. If "
+            "null, only `ids` is used."
+        ),
+    ] = None
+    ids: Annotated[
+        list[str],
+        about("More worktrees to remove, each named as in `id`. At most 1,000 are allowed."),
+    ] = []  # noqa: RUF012
+    owner: Annotated[
+        str | None,
+        about(
+            "The owner's name that the worktrees were created with. If null, the calling agent is "
+            "compared with the owner, and a caller that is not an agent may remove any worktree."
+        ),
+    ] = None
+    force: Annotated[
+        bool,
+        about(
+            "If true, a lock, another owner, uncommitted or unsaved work, use by others and a "
+            "failing `worktreed.preRemove` do not prevent the removal. The worktree still goes to "
+            "the trash."
+        ),
+    ] = False
+    delete_branch: Annotated[
+        bool,
+        about(
+            "If true, each worktree's branch is deleted too, unless it is a base branch. Without "
+            "`force`, a branch whose commits are neither merged nor pushed prevents the removal."
+        ),
+    ] = False
+    stop: Annotated[
+        bool,
+        about(
+            "If true, the processes that run in a worktree are ended before it is removed. Agents, "
+            "what other agents started, editors and interactive shells are never ended."
+        ),
+    ] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -93,9 +173,15 @@ class RemoveParams(PathParam):
 
 
 class RemoveResult(Model):
-    removed: list[RemovedWorktree]
-    kept: list[KeptWorktree]
-    warnings: list[str]
+    """This reports what `remove` did. If it could remove nothing, it fails instead."""
+
+    removed: Annotated[list[RemovedWorktree], about("The worktrees that were moved to the trash.")]
+    kept: Annotated[
+        list[KeptWorktree], about("The worktrees that were not removed, each with the reason.")
+    ]
+    warnings: Annotated[
+        list[str], about("Problems that did not stop the method, for a person to read.")
+    ]
 
 
 @method("remove", changes=True)
@@ -103,7 +189,7 @@ async def remove(context: RequestContext, params: RemoveParams) -> RemoveResult:
     """Move worktrees to the trash, unless that would interrupt or hide someone's work."""
     names.check_owner(params.owner)
     async with changing(context, params.path) as change:
-        terms = RemoveOptions(params.owner, params.force, params.delete_branch, params.stop)
+        options = RemoveOptions(params.owner, params.force, params.delete_branch, params.stop)
         result = RemoveResult([], [], change.warnings)
         found: dict[str, Worktree] = {}
         for name in [*([] if params.id is None else [params.id]), *params.ids]:
@@ -114,10 +200,11 @@ async def remove(context: RequestContext, params: RemoveParams) -> RemoveResult:
                 result.kept.append(removing.kept(name, None, failure))
         if found:
             await undoing.expire(change)
-        # Deepest first, so that naming a worktree and one nested in it needs no force.
+        # Remove the deepest first, so that naming both a worktree and one that is nested in it
+        # needs no `force`.
         for worktree in sorted(found.values(), key=lambda each: -each.path.count("/")):
             try:
-                await removing.remove(change, worktree, terms, result.removed)
+                await removing.remove(change, worktree, options, result.removed)
             except (Failure, OSError) as error:
                 result.kept.append(removing.kept(worktree.id, worktree.path, error))
         _fail_if_nothing_done(result.removed, result.kept)
@@ -125,11 +212,33 @@ async def remove(context: RequestContext, params: RemoveParams) -> RemoveResult:
 
 
 class CleanupParams(PathParam):
-    dry_run: bool = False
-    merged: bool = False
-    all: bool = False
-    no_fetch: bool = False
-    stop: bool = False
+    """These are the params of `cleanup`."""
+
+    dry_run: Annotated[
+        bool,
+        about(
+            "If true, nothing is removed, and the result says what would be. The base branches are "
+            "still fetched."
+        ),
+    ] = False
+    merged: Annotated[
+        bool, about("If true, only merged worktrees are removed, and not stale or orphaned ones.")
+    ] = False
+    all: Annotated[
+        bool,
+        about(
+            "If true, worktrees are removed wherever they are. Otherwise only those in "
+            "`.claude/worktrees/`, `trees/` and `worktreed.root` are."
+        ),
+    ] = False
+    no_fetch: Annotated[bool, about("If true, the base branches are not fetched first.")] = False
+    stop: Annotated[
+        bool,
+        about(
+            "If true, the processes that run in a worktree are ended before it is removed. Agents, "
+            "what other agents started, editors and interactive shells are never ended."
+        ),
+    ] = False
 
 
 @method("cleanup", changes=True)
@@ -148,18 +257,34 @@ async def cleanup(context: RequestContext, params: CleanupParams) -> cleaning.Cl
 
 
 class TrashParams(PathParam):
-    id: str | None = None
+    """These are the params of `undo` and `trash.empty`."""
+
+    id: Annotated[
+        str | None,
+        about(
+            "A `name` from `trash.list`, or a removed worktree's id, branch or path. If several "
+            "entries match, `undo` restores the newest and `trash.empty` deletes them all. If "
+            "null, `undo` restores all that the last `remove` or `cleanup` removed, and "
+            "`trash.empty` deletes everything."
+        ),
+    ] = None
 
 
 class UndoResult(Model):
-    restored: list[RestoredWorktree]
-    kept: list[KeptWorktree]
-    warnings: list[str]
+    """This reports what `undo` did. If it could restore nothing, it fails instead."""
+
+    restored: Annotated[list[RestoredWorktree], about("The worktrees that were restored.")]
+    kept: Annotated[
+        list[KeptWorktree], about("The worktrees that stay in the trash, each with the reason.")
+    ]
+    warnings: Annotated[
+        list[str], about("Problems that did not stop the method, for a person to read.")
+    ]
 
 
 @method("undo", changes=True)
 async def undo(context: RequestContext, params: TrashParams) -> UndoResult:
-    """Restore all that the last command removed, or the worktree named."""
+    """Restore the named worktree, or all that the last `remove` or `cleanup` removed."""
     async with changing(context, params.path, recovering=False) as change:
         restored, kept = await undoing.undo(change, params.id, params.path)
         _fail_if_nothing_done(restored, kept)
@@ -167,28 +292,56 @@ async def undo(context: RequestContext, params: TrashParams) -> UndoResult:
 
 
 class TrashedWorktree(Model):
-    name: str
-    id: str
-    path: str
-    branch: str | None
-    head: str | None
-    removed_at: int
-    bytes: int
-    # Where its files are now. Null if it had none, or if they are out of this repository's reach.
-    files: str | None
-    # Why `undo` cannot restore it.
-    problem: str | None = None
+    """This is one entry of the trash, which holds one removed worktree."""
+
+    name: Annotated[
+        str,
+        about(
+            "The entry's unique name, such as `login@3`, which tells apart removals of the same id."
+        ),
+    ]
+    id: Annotated[str, about("The worktree's id, which is the name of its folder.")]
+    path: Annotated[
+        str, about("The absolute path that the worktree had, and to which `undo` restores it.")
+    ]
+    branch: Annotated[
+        str | None, about("The branch that was checked out, or null if HEAD was detached.")
+    ]
+    head: Annotated[
+        str | None, about("The id of the commit that was checked out, or null if there was none.")
+    ]
+    removed_at: Annotated[int, about("The time of the removal, in seconds since the Unix epoch.")]
+    bytes: Annotated[int, about("The disk space that the entry takes, in bytes.")]
+    files: Annotated[
+        str | None,
+        about(
+            "The absolute path of the folder that holds the worktree's files or, after "
+            "`trash.empty`, that held them. It is null if the worktree had no files, or if "
+            "`problem` is set."
+        ),
+    ]
+    problem: Annotated[
+        str | None,
+        about(
+            "The reason why `undo` cannot restore the entry. It is null if none is known, and "
+            "always in the result of `trash.empty`."
+        ),
+    ] = None
 
 
 class TrashContents(Model):
-    entries: list[TrashedWorktree]
-    bytes: int
-    warnings: list[str]
+    """This lists what the trash holds or, for `trash.empty`, what was deleted."""
+
+    entries: Annotated[list[TrashedWorktree], about("The trash entries, newest first.")]
+    bytes: Annotated[int, about("The total disk space of these entries, in bytes.")]
+    warnings: Annotated[
+        list[str], about("Problems that did not stop the method, for a person to read.")
+    ]
 
 
-def _contents(
+def _trash_contents(
     change: ChangeContext,
-    sized: list[tuple[TrashItem, int]],
+    items_with_sizes: list[tuple[TrashItem, int]],
     problems: Mapping[str, str | None] = {},
 ) -> TrashContents:
     entries = [
@@ -203,37 +356,40 @@ def _contents(
             files=item.tree if item.entry.has_tree and not problems.get(item.key) else None,
             problem=problems.get(item.key),
         )
-        for item, size in sized
+        for item, size in items_with_sizes
     ]
     return TrashContents(entries, sum(entry.bytes for entry in entries), change.warnings)
 
 
-def _problem(change: ChangeContext, item: TrashItem) -> str | None:
+def _restore_problem(change: ChangeContext, item: TrashItem) -> str | None:
+    """Return the reason why the entry cannot be restored, or None. This does blocking I/O."""
     if part := change.trash.missing_part(item):
         return f"{part} is missing"
     owner = change.trash.other_owner(item)
-    return owner and f"its files belong to {owner}, of which this is a copy"
+    return owner and f"its files belong to {owner}, and this repository is only a copy of that one"
 
 
 @method("trash.list")
 async def trash_list(context: RequestContext, params: PathParam) -> TrashContents:
-    """What the trash holds, newest first, and how much disk that takes."""
+    """List what the trash holds, newest first, and how much disk space it takes."""
     async with changing(context, params.path, recovering=False) as change:
         for directory in await read_in_thread(change.trash.unreadable):
-            change.warn(f"{directory} is damaged or from a newer worktreed, and is left alone")
+            change.warn(f"{directory} is ignored: it is damaged, or a newer worktreed wrote it")
         if await has_unfinished_move(change.repo):
             change.warn(UNFINISHED)
         items = await undoing.settled_items(change)
-        problems = {item.key: await read_in_thread(_problem, change, item) for item in items}
+        problems = {
+            item.key: await read_in_thread(_restore_problem, change, item) for item in items
+        }
         for item in items:
             if problem := problems[item.key]:
                 change.warn(f"{item.name} cannot be restored: {problem}")
-        sized = [(item, await finish_in_thread(item.size)) for item in items]
-        return _contents(change, sized, problems)
+        items_with_sizes = [(item, await finish_in_thread(item.size)) for item in items]
+        return _trash_contents(change, items_with_sizes, problems)
 
 
 @method("trash.empty", changes=True)
 async def trash_empty(context: RequestContext, params: TrashParams) -> TrashContents:
-    """Delete for good everything in the trash, or the worktree named."""
+    """Permanently delete the named worktree from the trash, or everything in the trash."""
     async with changing(context, params.path) as change:
-        return _contents(change, await undoing.empty(change, params.id, params.path))
+        return _trash_contents(change, await undoing.empty(change, params.id, params.path))

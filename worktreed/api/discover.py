@@ -1,4 +1,4 @@
-"""The method table as an OpenRPC document."""
+"""Builds the OpenRPC document that `rpc.discover` returns, from the methods' declarations."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ _REFERENCE = "#/components/schemas/{name}"
 
 
 def _as_draft_7(schema: Any) -> Any:
-    """OpenRPC's dialect spells a tuple differently from msgspec's."""
+    """Convert msgspec's schemas to JSON Schema draft 7 for OpenRPC. Only tuples differ."""
     if isinstance(schema, list):
         return list(map(_as_draft_7, schema))
     if not isinstance(schema, dict):
@@ -26,20 +26,20 @@ def _as_draft_7(schema: Any) -> Any:
 
 def openrpc(methods: Sequence[AnyMethod], notifications: dict[str, type]) -> dict[str, Any]:
     types = [*(m.params for m in methods), *(m.result for m in methods), *notifications.values()]
-    found, components = msgspec.json.schema_components(types, ref_template=_REFERENCE)
-    schemas, components = dict(zip(types, found, strict=True)), _as_draft_7(components)
+    references, components = msgspec.json.schema_components(types, ref_template=_REFERENCE)
+    schemas, components = dict(zip(types, references, strict=True)), _as_draft_7(components)
     aliases = {old: components[new] for old, new in CURRENT_NAME_BY_RELEASED_NAME.items()}
 
-    def params_of(kind: type) -> list[dict[str, Any]]:
-        whole = components[schemas[kind]["$ref"].rpartition("/")[2]]
+    def params_of(model: type) -> list[dict[str, Any]]:
+        object_schema = components[schemas[model]["$ref"].rpartition("/")[2]]
         params = [
             {
                 "name": name,
                 "description": schema.get("description", ""),
-                "required": name in whole["required"],
+                "required": name in object_schema["required"],
                 "schema": schema,
             }
-            for name, schema in whole["properties"].items()
+            for name, schema in object_schema["properties"].items()
         ]
         return sorted(params, key=lambda param: not param["required"])
 
@@ -58,9 +58,9 @@ def openrpc(methods: Sequence[AnyMethod], notifications: dict[str, type]) -> dic
             for each in methods
         ],
         "components": {"schemas": components | aliases},
-        # Those that the daemon sends, for which OpenRPC has no place of its own.
+        # OpenRPC has no field for the notifications that a server sends, so this is an extension.
         "x-notifications": [
-            {"name": name, "summary": kind.__doc__, "params": params_of(kind)}
-            for name, kind in notifications.items()
+            {"name": name, "summary": model.__doc__, "params": params_of(model)}
+            for name, model in notifications.items()
         ],
     }

@@ -1,6 +1,11 @@
-"""The method that agents' hooks call."""
+"""Declares the methods that coding agents' hooks call.
 
-from typing import Any
+An agent runs a hook at events such as the start of a session, or before a shell command. `hook`
+then records the session, snapshots uncommitted work, and runs the guard, which objects to a git
+command that would harm someone else's work.
+"""
+
+from typing import Annotated, Any
 
 from worktreed.api import changes
 from worktreed.api.method import CallerParams, method
@@ -9,7 +14,7 @@ from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.logs import log
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.tuning import read_tuning
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.git.discovery import top_level
 from worktreed.hooks import formats
 from worktreed.hooks.guard.decision import Decision
@@ -19,43 +24,75 @@ from worktreed.verdict.context import VerdictRequest
 
 
 class HookParams(CallerParams):
-    agent: formats.Agent
-    # As the agent sent it.
-    event: Any = None
-    # For an event that names no directory.
-    path: str | None = None
+    """These are the params of `hook` and `hook.worktree`."""
+
+    agent: Annotated[
+        formats.Agent,
+        about("The agent that sent the event. This selects the format of the answer."),
+    ]
+    event: Annotated[
+        Any,
+        about(
+            "The event's JSON object, exactly as the agent sent it. `hook` answers any other "
+            "value, including null, with a warning that nothing was checked."
+        ),
+    ] = None
+    path: Annotated[
+        str | None,
+        about(
+            "The absolute path of the directory to use if the event names none, or names a "
+            "relative one. If null, only an absolute directory in the event is used."
+        ),
+    ] = None
 
     def __post_init__(self) -> None:
-        """The usual limits on text do not apply, because a hook must answer any event."""
+        """Skip the usual limits on strings, because a hook must answer any event."""
         self.check_caller_env()
 
 
 class HookResult(Model):
-    action: formats.Action
-    message: str
-    # What to print for the agent.
-    output: str
+    """This is the decision on one event."""
+
+    action: Annotated[
+        formats.Action,
+        about(
+            "The decision: `none` has nothing to say, `inform` gives the agent context, `warn` "
+            "lets it go on with a warning, and `deny` blocks its command."
+        ),
+    ]
+    message: Annotated[
+        str, about("The explanation of the decision. It is empty if `action` is `none`.")
+    ]
+    output: Annotated[
+        str,
+        about(
+            "The exact text that the hook should print on stdout, in the agent's own format. It "
+            "may be empty."
+        ),
+    ]
 
 
 @method("hook")
 async def hook(context: RequestContext, params: HookParams) -> HookResult:
-    """Decide on one event of an agent's, and answer in its format."""
+    """Decide on one event from an agent's hook, and answer in that agent's format."""
     event, caller = formats.read_event(params.agent, params.event, params.path), context.caller
     decision = Decision()
     if event.is_unreadable:
-        lapse = "a hook's input was empty, malformed or over 2 MiB, so nothing was judged or saved"
+        gap = "a hook's input was empty, malformed or over 2 MiB, so nothing was judged or saved"
         root = event.cwd and await read_in_thread(top_level, event.cwd)
-        await finish_in_thread(post_notice, root or event.cwd, lapse)
-        decision = decision.with_lapses([lapse])
+        await finish_in_thread(post_notice, root or event.cwd, gap)
+        decision = decision.with_lapses([gap])
     elif event.name or event.command:
         variables = (
             {**caller.env, "CLAUDE_CODE_SESSION_ID": event.session} if event.session else caller.env
         )
-        question = VerdictRequest(event.cwd or "/", caller, variables, tasks=context.tasks)
-        handler = HookHandler(event, question, context.open, context.snapshots, context.keep)
+        request = VerdictRequest(event.cwd or "/", caller, variables, tasks=context.tasks)
+        handler = HookHandler(
+            event, request, context.open, context.snapshots, context.schedule_snapshots
+        )
         decision = await handler.decide(read_tuning(caller.env).hook_timeout)
     if decision.action in ("deny", "warn"):
-        # Not the command, which may hold a secret.
+        # The command is left out of the log, because it may contain a secret.
         log.info("guard.objected", path=event.cwd, agent=event.agent, action=decision.action)
     output = formats.answer(
         event, decision.action, decision.message, tells_of_lapse=decision.tells_of_lapse
@@ -64,30 +101,38 @@ async def hook(context: RequestContext, params: HookParams) -> HookResult:
 
 
 class WorktreeHookResult(Model):
-    # Of the worktree that is ready, or that was removed.
-    path: str
-    warnings: list[str]
+    """This reports what `hook.worktree` did."""
+
+    path: Annotated[
+        str, about("The absolute path of the worktree that is ready for use, or that was removed.")
+    ]
+    warnings: Annotated[
+        list[str], about("Problems that did not stop the method, for a person to read.")
+    ]
 
 
 @method("hook.worktree", changes=True)
 async def worktree_hook(context: RequestContext, params: HookParams) -> WorktreeHookResult:
-    """Do Claude Code's WorktreeCreate or WorktreeRemove with `create` or `remove`."""
+    """Handle Claude Code's WorktreeCreate or WorktreeRemove event with `create` or `remove`."""
     event = formats.read_event(params.agent, params.event, params.path)
     if event.name not in formats.WORKTREE_EVENTS:
-        raise operational("this is no event of a worktree", "send the others to `hook`")
+        raise operational(
+            "the event is neither WorktreeCreate nor WorktreeRemove", "send other events to `hook`"
+        )
     if event.name == "WorktreeRemove":
         path = params.event.get("worktree_path")
         removal = await changes.remove.call(context, {"path": path, "id": path})
         return WorktreeHookResult(removal.removed[-1].path, removal.warnings)
     if not isinstance(name := params.event.get("name"), str) or not name:
         raise Failure(Code.INVALID_NAME, "the event names no worktree", "give --worktree a name")
-    # Claude Code's own names, so that it finds the worktrees that it made before.
+    # Name the folder and the branch as Claude Code does, so that it finds the worktrees that it
+    # made before.
     id = name.replace("/", "-")
     repo = await context.open_for_change(event.cwd or "/")
     for worktree in (await repo.worktrees())[1:]:
         if worktree.id == id and await repo.checkout_of(worktree):
             return WorktreeHookResult(worktree.path, [])
-    made = await changes.create.call(
+    created = await changes.create.call(
         context, {"path": event.cwd, "branch": f"worktree-{id}", "id": id}
     )
-    return WorktreeHookResult(made.path, made.warnings)
+    return WorktreeHookResult(created.path, created.warnings)

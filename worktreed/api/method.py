@@ -1,4 +1,8 @@
-"""A method is declared once. Dispatch, validation and `--json` all work from the declaration."""
+"""Provides the `method` decorator, and the base classes of every method's params.
+
+A method is declared once. Dispatch, validation, `rpc.discover` and `--json` all work from that
+declaration.
+"""
 
 import inspect
 import os
@@ -13,15 +17,18 @@ from worktreed.base.errors import Code, Failure, as_failure, as_reported_failure
 from worktreed.base.logs import log, log_context
 from worktreed.base.wire import Model, about
 
-_MAX_TEXT = 4096
-# Each id is looked up while the repository is locked against other changes.
+_MAX_STRING_CHARACTERS = 4096
+# `ids` is limited because each id is looked up while the repository is locked against other
+# changes.
 _MAX_IDS = 1000
 _MAX_VARIABLES, _MAX_ENV_CHARACTERS, _MAX_PATH_CHARACTERS = 4096, 1 << 20, 1 << 15
 
 
 class Params(Model, forbid_unknown_fields=True):
+    """This is the base of every method's params. By itself, it means that a method takes none."""
+
     def __post_init__(self) -> None:
-        """Refuse here what no system call could be given."""
+        """Refuse values that no system call would accept, a relative `path`, and too many `ids`."""
         for field, name in zip(self.__struct_fields__, self.__struct_encode_fields__, strict=True):
             value = getattr(self, field)
             if name == "callerEnv":
@@ -31,17 +38,17 @@ class Params(Model, forbid_unknown_fields=True):
             if isinstance(value, list):
                 if name == "ids" and len(value) > _MAX_IDS:
                     raise ValueError(f"`ids` has more than {_MAX_IDS:,} items")
-                _check_texts(name, [text for text in value if isinstance(text, str)])
+                _check_strings(name, [text for text in value if isinstance(text, str)])
             elif isinstance(value, str):
-                _check_texts(name, [value])
+                _check_strings(name, [value])
                 if name == "path" and not value.startswith("/"):
                     raise ValueError("`path` must be absolute")
 
 
-def _check_texts(name: str, texts: list[str]) -> None:
-    if max(map(len, texts), default=0) > _MAX_TEXT:
-        raise ValueError(f"`{name}` is longer than {_MAX_TEXT} characters")
-    if b"\0" in os.fsencode("".join(texts)):
+def _check_strings(name: str, strings: list[str]) -> None:
+    if max(map(len, strings), default=0) > _MAX_STRING_CHARACTERS:
+        raise ValueError(f"`{name}` is longer than {_MAX_STRING_CHARACTERS} characters")
+    if b"\0" in os.fsencode("".join(strings)):
         raise ValueError(f"`{name}` must not contain NUL")
 
 
@@ -79,7 +86,7 @@ class CallerParams(Params, kw_only=True):
 
 
 def is_environment_too_large(env: Mapping[str, str]) -> bool:
-    """Working with a larger environment in the daemon would hold up other clients."""
+    """Return whether the environment is so large that using it would delay other clients."""
     return (
         len(env) > _MAX_VARIABLES
         or len(env.get("PATH", "")) > _MAX_PATH_CHARACTERS
@@ -88,42 +95,49 @@ def is_environment_too_large(env: Mapping[str, str]) -> bool:
 
 
 class PathParam(CallerParams):
+    """These are the params of a method that acts on one repository or worktree."""
+
     path: Annotated[str, about("An absolute path anywhere in the repository or the worktree.")]
 
 
 class QueryParams(PathParam):
+    """These are the params of a method that only reads, and may answer from the cache."""
+
     fresh: Annotated[bool, about("Whether to ask git instead of using the cache.")] = False
 
 
-Given = TypeVar("Given", bound=Model)
-Result = TypeVar("Result")
+ParamsT = TypeVar("ParamsT", bound=Model)
+ResultT = TypeVar("ResultT")
 
 
 @dataclass(frozen=True)
-class Method(Generic[Given, Result]):
+class Method(Generic[ParamsT, ResultT]):
+    """One method of the API: its name, its types, and the function that implements it."""
+
     name: str
     summary: str
-    params: type[Given]
-    result: type[Result]
-    handler: Callable[[RequestContext, Given], Awaitable[Result]]
-    # It alters a repository, so it must never be run twice by accident, nor cut off by a stop.
+    params: type[ParamsT]
+    result: type[ResultT]
+    handler: Callable[[RequestContext, ParamsT], Awaitable[ResultT]]
+    # This is true if the method alters a repository. Such a method must never run twice by
+    # accident, and the daemon lets it finish before stopping.
     changes: bool
 
-    def parse(self, given: object) -> Given:
+    def parse(self, raw_params: object) -> ParamsT:
         try:
-            return msgspec.convert(given, self.params)
+            return msgspec.convert(raw_params, self.params)
         except ValueError as error:
             names = ", ".join(self.params.__struct_encode_fields__)
             hint = f"takes these params, by name: {names}" if names else "takes no params"
-            # It may quote the name of an unknown param, which can be of any length.
-            cause = str(error)[:_MAX_TEXT]
+            # Shorten the error, because it may quote an unknown param's name, of any length.
+            cause = str(error)[:_MAX_STRING_CHARACTERS]
             raise Failure(Code.INVALID_PARAMS, cause, f"{self.name} {hint}") from None
 
-    async def call(self, context: RequestContext, given: object) -> Result:
-        """Whatever goes wrong is raised as a Failure."""
+    async def call(self, context: RequestContext, raw_params: object) -> ResultT:
+        """Validate the params and run the handler. Every error is raised as a Failure."""
         with log_context(method=self.name):
             try:
-                params = self.parse(given)
+                params = self.parse(raw_params)
                 if isinstance(params, CallerParams):
                     context = context.for_caller(params.caller_env, params.umask)
                 return await self.handler(context, params)
@@ -138,13 +152,13 @@ class Method(Generic[Given, Result]):
 
 def method(
     name: str, *, changes: bool = False
-) -> Callable[[Callable[[RequestContext, Given], Awaitable[Result]]], Method[Given, Result]]:
-    """The handler's annotations give the types, and its docstring the summary."""
+) -> Callable[[Callable[[RequestContext, ParamsT], Awaitable[ResultT]]], Method[ParamsT, ResultT]]:
+    """Declare a method. The handler's annotations give its types, and the docstring its summary."""
 
     def declare(
-        handler: Callable[[RequestContext, Given], Awaitable[Result]],
-    ) -> Method[Given, Result]:
-        _session, params, result = get_type_hints(handler).values()
+        handler: Callable[[RequestContext, ParamsT], Awaitable[ResultT]],
+    ) -> Method[ParamsT, ResultT]:
+        _context, params, result = get_type_hints(handler).values()
         return Method(name, inspect.getdoc(handler) or "", params, result, handler, changes)
 
     return declare

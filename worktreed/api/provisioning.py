@@ -1,4 +1,8 @@
-"""The methods that furnish a worktree, and those that lead into one."""
+"""Declares the methods that set up a worktree, and those that find one or run a program in it.
+
+Setup gives a worktree its assets (untracked files such as `.env`), its dependencies and its direnv
+configuration.
+"""
 
 import os
 from typing import Annotated
@@ -10,7 +14,7 @@ from worktreed.api.method import PathParam, QueryParams, method
 from worktreed.api.request_context import RequestContext
 from worktreed.base.errors import Code, Failure, operational
 from worktreed.base.tasks import read_in_thread, together
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.git.config import expand_path
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle import names
@@ -25,14 +29,46 @@ from worktreed.worktrees.layout import find_worktree, project_dir
 
 
 class ProvisionParams(PathParam):
-    name: str
-    # Absolute, or from `path`.
-    assets_path: Annotated[str, msgspec.Meta(min_length=1)] | None = None
-    owner: str | None = None
-    reuse: bool = False
-    no_spec: bool = False
-    no_install: bool = False
-    allow_dirty: bool = False
+    """These are the params of `provision`."""
+
+    name: Annotated[
+        str,
+        about(
+            "Up to 200 letters, digits, `_` and `-`, not starting with `-`. A random prefix is "
+            "added to name the new branch and worktree. If a branch has exactly this name, see "
+            "`reuse`."
+        ),
+    ]
+    assets_path: Annotated[
+        Annotated[str, msgspec.Meta(min_length=1)] | None,
+        about(
+            "A folder of assets to mirror into the worktree. It is absolute, or relative to "
+            "`path`. If null, the assets come from the project's configuration or are inferred."
+        ),
+    ] = None
+    owner: Annotated[
+        str | None,
+        about(
+            "The name of the worktree's owner, who may remove it. If null, the owner is the "
+            "calling agent, if there is one, until that agent exits."
+        ),
+    ] = None
+    reuse: Annotated[
+        bool,
+        about(
+            "If true and `name` is an existing branch, that branch is checked out. If false, an "
+            "existing branch fails with BRANCH_EXISTS."
+        ),
+    ] = False
+    no_spec: Annotated[bool, about("If true, no backlog file is made for the new branch.")] = False
+    no_install: Annotated[bool, about("If true, setup installs no dependencies.")] = False
+    allow_dirty: Annotated[
+        bool,
+        about(
+            "If true, uncommitted changes in the main checkout cause a warning instead of "
+            "MAIN_DIRTY. The new worktree does not get those changes."
+        ),
+    ] = False
 
 
 @method("provision", changes=True)
@@ -46,7 +82,7 @@ async def provision(
         assets = params.assets_path and os.path.join(
             params.path, expand_path(change.git, params.assets_path)
         )
-        wishes = provisioning.ProvisionOptions(
+        options = provisioning.ProvisionOptions(
             name=params.name,
             assets_path=assets and await read_in_thread(os.path.realpath, assets),
             owner=params.owner,
@@ -55,88 +91,140 @@ async def provision(
             install=not params.no_install,
             allow_dirty=params.allow_dirty,
         )
-        return await provisioning.provision(change, wishes, context.reporter.ask)
+        return await provisioning.provision(change, options, context.reporter.ask)
 
 
 class SetupParams(PathParam):
-    id: str | None = None
-    no_install: bool = False
+    """These are the params of `setup`."""
+
+    id: Annotated[
+        str | None,
+        about(
+            "The id, branch or path (absolute, or relative to `path`) of the worktree to set up. "
+            "If null, it is the worktree that contains `path`, which must not be the main "
+            "checkout."
+        ),
+    ] = None
+    no_install: Annotated[bool, about("If true, setup installs no dependencies.")] = False
 
 
 @method("setup", changes=True)
 async def setup(context: RequestContext, params: SetupParams) -> SetupResult:
-    """Give a worktree its assets, environments and direnv, or resume doing so."""
+    """Give a worktree its assets, dependencies and direnv, or resume doing so."""
     async with changing(context, params.path) as change:
         here = change.repo.here
         if params.id is None and not here.linked:
             raise operational(
                 "this is the main checkout, and no worktree was named",
-                "name one, as in `worktreectl setup fix-login`; its own path means this checkout",
+                "name a worktree, as in `worktreectl setup fix-login`, or give the main "
+                "checkout's path to set that up",
             )
         name = here.require_root() if params.id is None else params.id
-        worktree = await _find(change.repo, name, params.path)
+        worktree = await _find_existing_worktree(change.repo, name, params.path)
         return await set_up_existing(change, worktree, install=not params.no_install)
 
 
 class InitParams(PathParam):
-    dry_run: bool = False
+    """These are the params of `init`."""
+
+    dry_run: Annotated[
+        bool, about("If true, the file's content is returned and nothing is written.")
+    ] = False
 
 
 @method("init", changes=True)
 async def init(context: RequestContext, params: InitParams) -> InitResult:
-    """Write a `.worktree.yml` in the main checkout, from what inference finds."""
+    """Write a `.worktree.yml` in the main checkout, from the assets and projects found there."""
     repo = await context.open_for_change(params.path)
-    origin = await read_source_checkout(repo, *await together(repo.config, repo.worktrees))
-    return await write_initial_config(repo.git, origin, dry_run=params.dry_run)
+    source_checkout = await read_source_checkout(repo, *await together(repo.config, repo.worktrees))
+    return await write_initial_config(repo.git, source_checkout, dry_run=params.dry_run)
 
 
-async def _find(repo: Repo, name: str | None, cwd: str) -> Worktree:
+async def _find_existing_worktree(repo: Repo, name: str | None, cwd: str) -> Worktree:
+    """Return the named worktree, whose folder must exist, or the main checkout for no name."""
     worktrees = await repo.worktrees()
     if name is None:
         return worktrees[0]
     worktree = await read_in_thread(find_worktree, worktrees, name, cwd)
     if not await read_in_thread(os.path.isdir, worktree.path):
         message = f"Worktree '{name}' is missing: there is nothing at {worktree.path}"
-        raise Failure(Code.NOT_FOUND, message, "`worktreectl list` says what to do about it")
+        raise Failure(
+            Code.NOT_FOUND, message, "run `worktreectl list` to see how to repair or remove it"
+        )
     return worktree
 
 
 class PathParams(QueryParams):
-    id: str | None = None
+    """These are the params of `path`."""
+
+    id: Annotated[
+        str | None,
+        about(
+            "The id, branch or path (absolute, or relative to `path`) of a worktree. Null means "
+            "the main checkout."
+        ),
+    ] = None
 
 
 class PathResult(Model):
-    id: str
-    path: str
-    branch: str | None
+    """This says where a worktree is."""
+
+    id: Annotated[str, about("The worktree's id, which is the name of its folder.")]
+    path: Annotated[
+        str,
+        about(
+            "The worktree's absolute path. For a bare repository in a hidden folder, such as "
+            "`app/.bare`, it is the parent folder."
+        ),
+    ]
+    branch: Annotated[
+        str | None,
+        about("The branch that is checked out, or null if there is none, as with a detached HEAD."),
+    ]
 
 
 @method("path")
 async def path(context: RequestContext, params: PathParams) -> PathResult:
-    """Where a worktree is or, without `id`, the main checkout."""
+    """Return the path of a worktree or, without `id`, of the main checkout."""
     repo = await context.open(params.path, fresh=params.fresh)
-    worktree = await _find(repo, params.id, params.path)
+    worktree = await _find_existing_worktree(repo, params.id, params.path)
     return PathResult(worktree.id, project_dir(worktree), worktree.branch)
 
 
 class IdsResult(Model):
-    ids: list[str]
+    """This lists the ids of a repository's worktrees."""
+
+    ids: Annotated[
+        list[str],
+        about(
+            "The id of each worktree, starting with the main checkout unless the repository is "
+            "bare."
+        ),
+    ]
 
 
 @method("ids")
 async def ids(context: RequestContext, params: QueryParams) -> IdsResult:
-    """The id of each worktree, without reading any of them."""
+    """List the id of each worktree, without reading any worktree's status."""
     repo = await context.open(params.path, fresh=params.fresh)
     return IdsResult([worktree.id for worktree in await repo.worktrees() if not worktree.bare])
 
 
 class RunParams(QueryParams, kw_only=True):
-    id: str
+    """These are the params of `run`."""
+
+    id: Annotated[
+        str,
+        about(
+            "The id, branch or path (absolute, or relative to `path`) of the worktree in which to "
+            "run the program."
+        ),
+    ]
 
 
 @method("run")
 async def run(context: RequestContext, params: RunParams) -> LaunchSpec:
-    """How to run a program in a worktree: the folder, the variables, and the words before it."""
+    """Return the folder, variables and command prefix with which to run a program in a worktree."""
     repo = await context.open(params.path, fresh=params.fresh)
-    worktree = await _find(repo, params.id, params.path)
+    worktree = await _find_existing_worktree(repo, params.id, params.path)
     return await launch_in(repo, worktree, project_dir(worktree))

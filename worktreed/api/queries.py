@@ -1,13 +1,14 @@
-"""The methods that only read."""
+"""Declares the read-only methods that describe worktrees: precheck, context, overlap and list."""
 
 from functools import partial
+from typing import Annotated
 
 from worktreed.api.method import CallerParams, QueryParams, method
 from worktreed.api.request_context import RequestContext, main_path
 from worktreed.base.errors import Code, Failure, describe, operational
 from worktreed.base.logs import log_soon
 from worktreed.base.tasks import map_concurrently
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.status.listing import ListedWorktree, RepoListing, list_repository
 from worktreed.status.overlap import Overlaps, overlaps_in
 from worktreed.status.precheck import Precheck, classify
@@ -19,7 +20,7 @@ _PHASE = "worktree-precheck"
 
 @method("precheck")
 async def precheck(context: RequestContext, params: QueryParams) -> Precheck:
-    """Whether a worktree is dirty, and whether it has diverged from its upstream."""
+    """Report whether a worktree is dirty, and whether it has diverged from its upstream."""
     log_soon("phase.start", phase=_PHASE, path=params.path)
     outcome = "error"
     try:
@@ -33,21 +34,33 @@ async def precheck(context: RequestContext, params: QueryParams) -> Precheck:
 
 
 def as_precheck_failure(failure: Failure) -> Failure:
-    """Its callers know just one way for precheck to fail."""
+    """Turn NOT_A_REPO into OPERATIONAL_ERROR, the only failure that precheck's callers know."""
     return (
         operational(failure.message, failure.hint) if failure.code is Code.NOT_A_REPO else failure
     )
 
 
 class ContextResult(Model):
-    in_worktree: bool
-    worktree_path: str | None
-    main_repo_path: str
+    """This says where a path is within its repository."""
+
+    in_worktree: Annotated[
+        bool, about("True if the path is in a linked worktree, and not in the main checkout.")
+    ]
+    worktree_path: Annotated[
+        str | None,
+        about(
+            "The absolute path of that linked worktree's root, or null if `inWorktree` is false."
+        ),
+    ]
+    main_repo_path: Annotated[
+        str,
+        about("The absolute path of the main checkout, or of the repository itself if it is bare."),
+    ]
 
 
 @method("context")
 async def detect_context(context: RequestContext, params: QueryParams) -> ContextResult:
-    """Whether a path is in a linked worktree, and where the main checkout is."""
+    """Report whether a path is in a linked worktree, and where the main checkout is."""
     repo = await context.open(params.path, fresh=params.fresh)
     worktree = repo.here.root if repo.here.linked else None
     return ContextResult(worktree is not None, worktree, await main_path(repo))
@@ -55,45 +68,67 @@ async def detect_context(context: RequestContext, params: QueryParams) -> Contex
 
 @method("overlap")
 async def overlap(context: RequestContext, params: QueryParams) -> Overlaps:
-    """The files that several worktrees change, committed or not, and which will conflict."""
+    """List the files that several worktrees change, committed or not, and which will conflict."""
     return await overlaps_in(await context.open(params.path, fresh=params.fresh))
 
 
 class ListParams(CallerParams):
-    path: str | None = None
-    stale: bool = False
-    fresh: bool = False
+    """These are the params of `list`."""
+
+    path: Annotated[
+        str | None,
+        about(
+            "An absolute path anywhere in the repository. If null, every registered repository is "
+            "listed."
+        ),
+    ] = None
+    stale: Annotated[
+        bool, about("If true, only the worktrees whose `stale` field is true are listed.")
+    ] = False
+    fresh: Annotated[bool, about("Whether to ask git instead of using the cache.")] = False
 
 
 class ListResult(Model):
-    worktrees: list[ListedWorktree]
-    recommendations: list[str]
-    leftovers: list[str]
+    """This lists worktrees, and suggests what to do about them."""
+
+    worktrees: Annotated[list[ListedWorktree], about("The worktrees, grouped by repository.")]
+    recommendations: Annotated[
+        list[str],
+        about("Suggested actions and any problems in reading a repository, for a person to read."),
+    ]
+    leftovers: Annotated[
+        list[str],
+        about(
+            "The absolute paths of the folders in `worktreed.root` that git does not know as "
+            "worktrees, such as those that a failed removal left behind."
+        ),
+    ]
 
 
 @method("list")
 async def list_worktrees(context: RequestContext, params: ListParams) -> ListResult:
-    """The worktrees of one repository or, without `path`, of every registered one."""
+    """List the worktrees of one repository or, without `path`, of every registered one."""
     if params.path is None:
         await context.git()
-        visit = partial(_survey_registered, context, params.fresh)
-        surveys = await map_concurrently(visit, context.registry.entries())
+        list_one = partial(_list_registered, context, params.fresh)
+        repo_listings = await map_concurrently(list_one, context.registry.entries())
     else:
         repo = await context.open(params.path, fresh=params.fresh)
-        surveys = [await list_repository(repo, context.caller)]
-    listing = ListResult([], [], [])
-    for found in surveys:
-        shown = [entry for entry in found.entries if entry.stale or not params.stale]
-        listing.worktrees += shown
-        listing.leftovers += found.leftovers
-        listing.recommendations += recommend(found, shown, name_repo=params.path is None)
-    return listing
+        repo_listings = [await list_repository(repo, context.caller)]
+    result = ListResult([], [], [])
+    for repo_listing in repo_listings:
+        shown = [entry for entry in repo_listing.entries if entry.stale or not params.stale]
+        result.worktrees += shown
+        result.leftovers += repo_listing.leftovers
+        result.recommendations += recommend(repo_listing, shown, name_repo=params.path is None)
+    return result
 
 
-async def _survey_registered(
+async def _list_registered(
     context: RequestContext, fresh: bool, entry: Registration
 ) -> RepoListing:
-    # Not through the session: being listed with all the others is no use of this one.
+    # Skip `context.open`, which updates `last_used`. Listing all repositories must not keep an
+    # unused one registered.
     try:
         repo = await context.source.open(await context.git(), entry.path, fresh=fresh)
         if repo.here.common_dir == entry.git_dir:

@@ -1,4 +1,4 @@
-"""The names that earlier releases gave to the schemas in `rpc.discover`.
+"""Lists the names that earlier releases gave to the schemas in `rpc.discover`.
 
 A schema has the name of its class. Programs may look a schema up by name, so when a class is
 renamed, its released name is added here and stays in the document as a copy of the schema.

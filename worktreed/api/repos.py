@@ -1,18 +1,26 @@
-"""The methods of the registry."""
+"""Declares the methods for the registry, the list of repositories that the daemon knows."""
 
 import os
+from typing import Annotated
 
 from worktreed.api.method import Params, PathParam, method
 from worktreed.api.request_context import RequestContext, main_path
 from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import read_in_thread
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.git.discovery import locate
 from worktreed.store.registry import Registration
 
 
 class ReposResult(Model):
-    repos: list[Registration]
+    """This is the content of the registry."""
+
+    repos: Annotated[
+        list[Registration],
+        about(
+            "Every registered repository, whether `register` added it or another method used it."
+        ),
+    ]
 
 
 @method("register")
@@ -26,7 +34,7 @@ async def register(context: RequestContext, params: PathParam) -> Registration:
 
 @method("unregister")
 async def unregister(context: RequestContext, params: PathParam) -> Registration:
-    """Forget a repository, even one that no longer exists. Nothing in it is touched."""
+    """Forget a repository, even one that no longer exists, without changing anything in it."""
     entries = context.registry.entries()
     real_path = await read_in_thread(os.path.realpath, params.path)
     entry = next((entry for entry in entries if real_path in (entry.path, entry.git_dir)), None)
@@ -35,7 +43,9 @@ async def unregister(context: RequestContext, params: PathParam) -> Registration
         entry = next((entry for entry in entries if entry.git_dir == common_dir), None)
     if entry is None:
         raise Failure(
-            Code.NOT_FOUND, f"{params.path} is not registered", "`worktreectl repos` lists them"
+            Code.NOT_FOUND,
+            f"{params.path} is not registered",
+            "`worktreectl repos` lists the registered repositories",
         )
     await context.registry.unregister(entry.git_dir)
     context.source.forget(entry.git_dir)
@@ -44,5 +54,5 @@ async def unregister(context: RequestContext, params: PathParam) -> Registration
 
 @method("repos")
 async def repos(context: RequestContext, params: Params) -> ReposResult:
-    """The registered repositories."""
+    """List the registered repositories."""
     return ReposResult(context.registry.entries())

@@ -1,4 +1,8 @@
-"""What a method is given besides its params."""
+"""Defines what a method receives besides its params: the caller, and access to repositories.
+
+The same method runs in the daemon, where the context reads from a cache, and in `worktreectl`
+itself, where the context always asks git.
+"""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
@@ -16,28 +20,32 @@ from worktreed.verdict.taskwarrior import TaskReader
 
 @dataclass(frozen=True, slots=True)
 class Reporter:
-    """Whoever waits for a long change."""
+    """Holds the callbacks through which a long-running method talks to whoever is waiting."""
 
-    # Tells them of a step.
+    # This reports one step.
     progress: Callable[[str], Awaitable[None]]
-    # Says what is going on now, for a display that shows only that.
+    # This says what is happening now, for a display that shows only the current activity.
     activity: Callable[[str], None] = field(default=lambda _text: None)
-    # Puts a yes-or-no question, if there is a person to answer it.
+    # This asks a yes-or-no question. It is None if there is no person to answer.
     ask: Callable[[str], Awaitable[bool]] | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class RequestContext:
+    """Holds the caller's details and the shared objects that a method needs for one request."""
+
     source: RepoSource
     registry: Registry
     caller: Caller
     reporter: Reporter
+    # The value -1 leaves this process's umask in effect.
     umask: int = -1
+    # This reads the active tasks from taskwarrior.
     tasks: TaskReader = field(default_factory=TaskReader)
     snapshots: Snapshots = field(default_factory=Snapshots)
-    # Has the daemon take snapshots of a checkout, for as long as someone is in it.
-    keep: Callable[[Repo], None] = field(default=lambda _repo: None)
-    # Where the caller's git has just been found and checked.
+    # This makes the daemon take snapshots of a checkout for as long as someone is working in it.
+    schedule_snapshots: Callable[[Repo], None] = field(default=lambda _repo: None)
+    # This is set if the caller's git has just been found and checked, which saves doing so again.
     known_git: Git | None = None
 
     def for_caller(self, env: dict[str, str] | None, umask: int | None) -> "RequestContext":
@@ -52,29 +60,31 @@ class RequestContext:
         return self.known_git or await Git.checked(self.caller.env, self.umask)
 
     async def open(self, path: str, *, fresh: bool = False) -> Repo:
+        """Open the repository at `path` for reading, and record its use in the registry."""
         repo = await self.source.open(await self.git(), path, fresh=fresh)
-        await self._note(repo)
+        await self._record_use(repo)
         return repo
 
     async def status(self, path: str, *, fresh: bool = False) -> Status:
-        """git need not wait for a new repository to be written to the registry."""
+        """Return the status at `path`. git runs while the registry is written, not afterwards."""
         repo = await self.source.open(await self.git(), path, fresh=fresh)
         if not self.registry.needs_note(repo.here.common_dir):
             return await repo.status(repo.here)
-        return (await together(partial(repo.status, repo.here), partial(self._note, repo)))[0]
+        return (await together(partial(repo.status, repo.here), partial(self._record_use, repo)))[0]
 
     async def open_for_change(self, path: str) -> DirectRepo:
-        """The cache never authorises a change."""
+        """Open the repository without the cache, because cached facts never authorise a change."""
         repo = await DirectSource().open(await self.git(), path)
-        await self._note(repo)
+        await self._record_use(repo)
         return repo
 
-    async def _note(self, repo: Repo) -> None:
+    async def _record_use(self, repo: Repo) -> None:
         if self.registry.needs_note(repo.here.common_dir):
             await self.registry.note(repo.here.common_dir, await main_path(repo))
 
 
 async def main_path(repo: Repo) -> str:
+    """Return the path of the main checkout, or of the repository itself if it is bare."""
     if repo.here.root and not repo.here.linked:
         return repo.here.root
     return (await repo.worktrees())[0].path

@@ -40,9 +40,12 @@ class Services:
             umask=umask,
             tasks=self.tasks,
             snapshots=self.snapshots,
-            keep=self.snapshot_scheduler.keep,
+            schedule_snapshots=self.snapshot_scheduler.keep,
         )
 
     def feed_for(self, context: RequestContext, git_dir: str, path: str) -> RepoFeed:
-        """Every subscriber's context has the daemon's environment, so any of them suits a feed."""
+        """Return the repository's feed, which all of its subscribers share.
+
+        Every subscriber's context has the daemon's environment, so any of them suits a new feed.
+        """
         return self._feeds.setdefault((git_dir, path), RepoFeed(context, git_dir, path))

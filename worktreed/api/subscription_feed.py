@@ -65,6 +65,8 @@ class Reading:
 
 
 class RepoFeed:
+    """Reads one repository whenever it changes, and hands each reading to every subscriber."""
+
     def __init__(self, context: RequestContext, git_dir: str, path: str) -> None:
         self._context, self._git_dir, self.path = context, git_dir, path
         self._file_changed = Wakeup()

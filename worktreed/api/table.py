@@ -1,4 +1,4 @@
-"""Every method that works both in the daemon and in-process."""
+"""Lists every method that works both in the daemon and, without one, in `worktreectl` itself."""
 
 from worktreed.api import changes, hooks, provisioning, queries, repos, rescue, verdict
 from worktreed.api.method import AnyMethod

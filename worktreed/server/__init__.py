@@ -1,1 +1,1 @@
-"""The daemon: socket, framing, dispatch, start-up and shutdown."""
+"""This package is the daemon: its socket, message framing, dispatch, start-up and shutdown."""

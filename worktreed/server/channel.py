@@ -1,7 +1,8 @@
-"""A client's socket: bytes in, and whole messages out.
+"""Reads and writes the bytes of one client's socket, without ever blocking the event loop.
 
-It stays registered with the event loop between reads. anyio's stream registers anew for each
-read and yields before each write, which takes longer than a warm answer does.
+The socket stays registered with the event loop between reads. anyio's stream is not used, because
+it registers again for each read and yields before each write, which takes longer than answering
+from the cache does.
 """
 
 import asyncio
@@ -12,35 +13,40 @@ import socket
 import anyio
 
 from worktreed.base.logs import log
-from worktreed.server.limits import OverLimit, Share
+from worktreed.server.limits import LimitExceeded, MemoryQuota
 
 _READ_BYTES = 1 << 16
 
 
 class Channel:
-    def __init__(self, client: socket.socket, share: Share) -> None:
+    """A non-blocking socket, with a buffer for the output that the client has not yet read."""
+
+    def __init__(self, client: socket.socket, quota: MemoryQuota) -> None:
         client.setblocking(False)
         self._socket = client
-        self._share = share
+        self._quota = quota
         self._loop = asyncio.get_running_loop()
         self._received: asyncio.Future[bytes] | None = None
         self._is_reading = False
         self._unsent = bytearray()
-        # Set when what is unsent has gone.
-        self._sent: anyio.Event | None = None
+        # This event is set when the buffer of unsent bytes becomes empty.
+        self._drained: anyio.Event | None = None
 
     def close(self) -> None:
         self._loop.remove_reader(self._socket)
         self._loop.remove_writer(self._socket)
 
-    def is_gone(self) -> bool:
-        """Whether the client has closed its receiving half too."""
+    def is_disconnected(self) -> bool:
+        """Return whether the client has closed both directions, and not only stopped sending."""
         hangup = select.poll()
         hangup.register(self._socket, 0)
         return bool(hangup.poll(0))
 
     def receive(self) -> "asyncio.Future[bytes]":
-        """Empty at the end of the stream. One task reads at a time."""
+        """Return a future for the next bytes, which are empty at the end of the stream.
+
+        Only one task may read at a time.
+        """
         self._received = self._loop.create_future()
         if not self._is_reading:
             self._is_reading = True
@@ -59,40 +65,43 @@ class Channel:
         except OSError:
             self._received.set_result(b"")
 
-    def send(self, data: bytes, *, was_held: bool = False) -> None:
-        """Never waits, so a client that does not read stalls no work. One that has gone is fine.
+    def send(self, data: bytes, *, already_counted: bool = False) -> None:
+        """Write the data, and buffer whatever the socket cannot take yet.
 
-        `was_held` is for data that has counted towards the limit already, and is not refused.
+        This never waits, so a client that does not read stalls no work. Data for a client that has
+        disconnected is discarded. If buffering would exceed the memory limit, the connection is
+        dropped, unless `already_counted` says that the data has counted towards that limit before.
         """
         if not self._unsent and not (data := data[self._write(data) :]):
             return
         try:
-            (self._share.take_regardless if was_held else self._share.take)(len(data))
-        except OverLimit as limit:
+            (self._quota.force_reserve if already_counted else self._quota.reserve)(len(data))
+        except LimitExceeded as limit:
             log.warning("connection.dropped", cause=str(limit))
             with contextlib.suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
             return
         self._unsent += data
-        if self._sent is None:
-            self._sent = anyio.Event()
+        if self._drained is None:
+            self._drained = anyio.Event()
             self._loop.add_writer(self._socket, self._write_unsent)
 
-    async def catch_up(self, most_unsent: int) -> None:
-        """Wait for a client that is this many bytes behind with its reading."""
-        if self._sent and len(self._unsent) > most_unsent:
-            await self._sent.wait()
+    async def drain(self, max_unsent_bytes: int) -> None:
+        """If more than this many bytes are unsent, wait until all of them have been sent."""
+        if self._drained and len(self._unsent) > max_unsent_bytes:
+            await self._drained.wait()
 
     def _write_unsent(self) -> None:
         written = self._write(self._unsent)
         del self._unsent[:written]
-        self._share.give_back(written)
-        if self._sent and not self._unsent:
+        self._quota.release(written)
+        if self._drained and not self._unsent:
             self._loop.remove_writer(self._socket)
-            self._sent.set()
-            self._sent = None
+            self._drained.set()
+            self._drained = None
 
     def _write(self, data: bytes | bytearray) -> int:
+        """Return the number of bytes written. After an error, they all count as written."""
         try:
             return self._socket.send(data)
         except BlockingIOError:

@@ -1,4 +1,8 @@
-"""The daemon's life: accept, keep house, stop."""
+"""Runs the daemon: accepts connections, starts the background jobs, and shuts down in order.
+
+On shutdown the daemon stops accepting, finishes every running change (a method that alters a
+repository), and gives the other requests a moment to be answered.
+"""
 
 import contextlib
 import os
@@ -24,15 +28,17 @@ from worktreed.server.connection import Connection
 from worktreed.server.handlers import Handlers
 from worktreed.server.limits import MAX_CONNECTIONS
 from worktreed.server.listener import Listener
-from worktreed.server.messages import over_limit
+from worktreed.server.messages import limit_exceeded_reply
 
 _HOUSEKEEPING_S = 2
 _ACCEPT_RETRY_S = 0.1
 _QUERY_GRACE_S = 1
-_EXIT_DEADLINE_S = 8
+_EXIT_TIMEOUT_S = 8
 
 
 class Daemon:
+    """The running daemon, which owns the connections and the background jobs."""
+
     def __init__(self, listener: Listener, git: Git, supervisor: Supervisor) -> None:
         self._listener = listener
         self._git = git
@@ -43,6 +49,7 @@ class Daemon:
         self._connections: set[Connection] = set()
 
     async def run(self, on_ready: Callable[[], None], on_stop: Callable[[], None]) -> None:
+        """Serve until a signal, a request or the loss of the socket stops the daemon."""
         self._on_stop = on_stop
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
 
@@ -56,25 +63,26 @@ class Daemon:
             on_ready()
             with self._listener.socket, self._accepting:
                 await restart_on_error("accept", self._accept)
-            await self._handlers.changes.wait()
+            await self._handlers.running_changes.wait()
             with anyio.move_on_after(_QUERY_GRACE_S):
-                await self._handlers.requests.wait()
+                await self._handlers.running_requests.wait()
                 for connection in list(self._connections):
                     await connection.flush()
             flush_log()
             log.info("daemon.stopped", pid=os.getpid())
-            # Only reads are left, and one that is stuck on a hung mount must not keep us alive.
-            deadline = threading.Timer(_EXIT_DEADLINE_S, os._exit, [0])
-            deadline.daemon = True
-            deadline.start()
+            # Only reads are still running. A read that is stuck on a hung mount must not keep the
+            # process alive, so a timer forces the exit.
+            exit_timer = threading.Timer(_EXIT_TIMEOUT_S, os._exit, [0])
+            exit_timer.daemon = True
+            exit_timer.start()
             self._supervisor.cancel_all()
 
     def _start_background_work(self) -> None:
-        """Each job has its own task, so that one that fails or hangs holds up no other."""
+        """Start each job in its own task, so that a job that fails or hangs delays no other."""
         periodic_jobs = {
             "socket_check": self._stop_if_unreachable,
             "cache_tidy": self._tidy_caches,
-            "registry": self._follow_registry,
+            "registry": self._forget_unregistered_repositories,
             "taskwarrior": self._services.tasks.refresh,
             "process_sweep": process_cache.sweep_if_due,
             "memory_trim": memory.Trimmer(_HOUSEKEEPING_S).trim_if_due,
@@ -111,7 +119,7 @@ class Daemon:
             if uid != os.geteuid():
                 log.warning("connection.refused", uid=uid)
             elif len(self._connections) >= MAX_CONNECTIONS:
-                _turn_away(client)
+                _refuse_over_limit(client)
             else:
                 self._connections.add(connection := Connection(client, pid, self._handlers.answer))
                 try:
@@ -125,19 +133,20 @@ class Daemon:
                 self._services.tracker.warm(self._git, entry.path)
 
     async def _stop_if_unreachable(self) -> None:
-        # Nobody can find us any more, and our lock would keep a successor from starting.
+        # Without the socket file no client can reach this daemon, and its lock would keep a new
+        # daemon from starting.
         if not self._listener.is_reachable():
             self._stop("the socket was deleted")
 
     async def _tidy_caches(self) -> None:
         self._services.tracker.tidy()
 
-    async def _follow_registry(self) -> None:
+    async def _forget_unregistered_repositories(self) -> None:
         for git_dir in self._services.registry.dropped_since_last_asked():
             self._services.tracker.forget(git_dir)
 
 
-def _turn_away(client: socket.socket) -> None:
-    refusal = over_limit(f"the daemon has {MAX_CONNECTIONS} connections")
+def _refuse_over_limit(client: socket.socket) -> None:
+    refusal = limit_exceeded_reply(f"the daemon has {MAX_CONNECTIONS} connections")
     with contextlib.suppress(OSError):
         client.send(to_json(refusal).encode() + b"\n", socket.MSG_DONTWAIT)

@@ -1,9 +1,9 @@
-"""JSON-RPC 2.0 over the method table.
+"""Validates JSON-RPC 2.0 requests, calls their handlers, and builds the replies.
 
-jsonrpcserver calls each method and shapes its response. Its validators are replaced by cheap ones:
-the envelope is checked here, for each member of a batch as the specification asks, and the params
-by the method's own types. The members run in our own task group, where a rollback can shield
-itself from cancellation.
+The jsonrpcserver library calls each method and shapes its response, but its validators are replaced
+by cheaper ones. This module checks the envelope, separately for each member of a batch as the
+specification requires. Each method checks its params against its own types. The members of a batch
+run in a task group of ours, where a rollback can shield itself from cancellation.
 """
 
 import contextlib
@@ -23,13 +23,13 @@ from worktreed.base.logs import log_context
 from worktreed.base.wire import to_json
 from worktreed.server.connection import Connection
 from worktreed.server.limits import (
+    MAX_BATCH_SIZE,
     MAX_ID_CHARACTERS,
-    MAX_IN_BATCH,
     MAX_IN_FLIGHT,
-    REQUEST_BYTES,
-    OverLimit,
+    REQUEST_OVERHEAD_BYTES,
+    LimitExceeded,
 )
-from worktreed.server.messages import REFUSED, error_reply, over_limit
+from worktreed.server.messages import SERVER_ERROR, error_reply, limit_exceeded_reply
 
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
     from jsonrpcserver import JsonRpcError, Success
@@ -42,11 +42,11 @@ with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
 Handler = Callable[[Connection, object], Awaitable[object]]
 
 _INVALID_REQUEST, _METHOD_NOT_FOUND = -32600, -32601
-_NUMBERS = {Code.INVALID_PARAMS: -32602, Code.INTERNAL_ERROR: -32603}
-# As in the Language Server Protocol, whose libraries editors use.
+_ERROR_NUMBERS = {Code.INVALID_PARAMS: -32602, Code.INTERNAL_ERROR: -32603}
+# Cancellation works as in the Language Server Protocol, because editors use its libraries.
 _CANCEL, _CANCELLED = "$/cancelRequest", -32800
-# The loop runs every task that is ready before it reads again. If all the members of a batch ran at
-# once, other clients would wait for all of them.
+# The event loop runs every task that is ready before it reads again. If all the members of a batch
+# ran at once, other clients would have to wait for the whole batch.
 _MAX_RUNNING_IN_BATCH = 8
 
 
@@ -62,55 +62,66 @@ current_request: ContextVar[CurrentRequest] = ContextVar("current request")
 
 
 class Dispatcher:
+    """Routes each request to the handler of its method, and enforces the limits on requests."""
+
     def __init__(self, handlers: dict[str, Handler]) -> None:
         self._methods = {name: _adapt(handler) for name, handler in handlers.items()}
 
     async def answer(self, connection: Connection, message: object) -> None:
+        """Answer one decoded message, which is a single request or a batch."""
         if not isinstance(message, list):
             if (reply := await self._reply_to(connection, message)) is not None:
                 connection.send(reply)
         elif not message:
-            connection.send(_invalid("a batch holds at least one request"))
-        elif len(message) > MAX_IN_BATCH:
-            connection.send(over_limit(f"the batch has more than {MAX_IN_BATCH:,} requests"))
+            connection.send(_invalid_request_reply("a batch must hold at least one request"))
+        elif len(message) > MAX_BATCH_SIZE:
+            connection.send(
+                limit_exceeded_reply(f"the batch has more than {MAX_BATCH_SIZE:,} requests")
+            )
         else:
             await self._answer_batch(connection, message)
 
     async def _answer_batch(self, connection: Connection, batch: list[object]) -> None:
-        """Its replies count as held, so once they fill the limit its later members are refused."""
-        replies: dict[int, bytes] = {}
-        turns = anyio.Semaphore(_MAX_RUNNING_IN_BATCH)
+        """Run the batch's requests concurrently, and send their replies together, in order.
 
-        async def fill(position: int, member: object) -> None:
-            if (reply := await self._reply_to(connection, member, turns)) is not None:
+        Finished replies count towards the memory limit. Once they fill it, the remaining requests
+        are refused.
+        """
+        replies: dict[int, bytes] = {}
+        semaphore = anyio.Semaphore(_MAX_RUNNING_IN_BATCH)
+
+        async def answer_member(position: int, member: object) -> None:
+            if (reply := await self._reply_to(connection, member, semaphore)) is not None:
                 replies[position] = to_json(reply).encode()
-                connection.share.take_regardless(len(replies[position]))
+                connection.quota.force_reserve(len(replies[position]))
 
         try:
             async with anyio.create_task_group() as members:
                 for position, member in enumerate(batch):
-                    members.start_soon(fill, position, member)
+                    members.start_soon(answer_member, position, member)
                     await anyio.lowlevel.checkpoint()
         finally:
-            connection.share.give_back(sum(map(len, replies.values())))
+            connection.quota.release(sum(map(len, replies.values())))
         if replies:
             connection.send_batch([replies.pop(position) for position in sorted(replies)])
 
     async def _reply_to(
-        self, connection: Connection, message: object, turns: anyio.Semaphore | None = None
+        self, connection: Connection, message: object, semaphore: anyio.Semaphore | None = None
     ) -> object:
-        """None when nothing is to be sent."""
+        """Run one request and return its reply, or None if no reply is to be sent."""
         if not isinstance(message, dict):
-            return _invalid("a request is an object")
+            return _invalid_request_reply("a request must be a JSON object")
         id, name, params = message.get("id"), message.get("method"), message.get("params")
         if not _is_id(id):
-            return _invalid("`id` is a string, a number or null")
+            return _invalid_request_reply("`id` must be a string, a number or null")
         if isinstance(id, str) and len(id) > MAX_ID_CHARACTERS:
-            return over_limit(f"the id has more than {MAX_ID_CHARACTERS:,} characters")
+            return limit_exceeded_reply(f"the id has more than {MAX_ID_CHARACTERS:,} characters")
         if message.get("jsonrpc") != "2.0" or not isinstance(name, str):
-            return _invalid('a request has "jsonrpc": "2.0" and a string `method`', id)
+            return _invalid_request_reply(
+                'a request needs "jsonrpc": "2.0" and a string `method`', id
+            )
         if not isinstance(params, (dict, list, NoneType)):
-            return _invalid("`params` is an object", id)
+            return _invalid_request_reply("`params` must be an object", id)
         if name == _CANCEL and "id" not in message:
             target = params.get("id") if isinstance(params, dict) else None
             if _is_id(target) and target in connection.cancellable:
@@ -122,43 +133,46 @@ class Dispatcher:
             return reply if "id" in message else None
         if connection.in_flight >= MAX_IN_FLIGHT:
             cause = f"the connection has {MAX_IN_FLIGHT:,} requests in flight"
-            return over_limit(cause, id) if "id" in message else None
+            return limit_exceeded_reply(cause, id) if "id" in message else None
         # Editors send null, [] or nothing for "no params".
         request = Request(name, [params or {}], message.get("id", NOID))
         connection.in_flight += 1
         try:
             if "id" not in message:
-                await self._call(connection, request, turns)
+                await self._call(connection, request, semaphore)
                 return None
             with anyio.CancelScope() as connection.cancellable[id]:
-                result = await self._call(connection, request, turns)
+                result = await self._call(connection, request, semaphore)
                 return to_serializable_one(to_response(request, result))
-        except OverLimit as limit:
-            return over_limit(limit, id) if "id" in message else None
+        except LimitExceeded as limit:
+            return limit_exceeded_reply(limit, id) if "id" in message else None
         finally:
             connection.in_flight -= 1
             connection.cancellable.pop(request.id, None)
+        # Only a request that was cancelled gets here.
         hint = "a change that was under way is undone, or can be resumed"
         return error_reply(_CANCELLED, "CANCELLED", "Request cancelled", hint, id)
 
     async def _call(
-        self, connection: Connection, request: Request, turns: anyio.Semaphore | None
+        self, connection: Connection, request: Request, semaphore: anyio.Semaphore | None
     ) -> Any:
-        """Raises OverLimit, but never once the method has begun."""
-        connection.share.take(REQUEST_BYTES)
+        """Call the method. This may raise LimitExceeded, but never once the method has begun."""
+        connection.quota.reserve(REQUEST_OVERHEAD_BYTES)
         try:
-            async with turns or contextlib.nullcontext():
-                # The replies of the members before it may have filled the limit while it waited.
-                connection.share.require_room(1)
+            async with semaphore or contextlib.nullcontext():
+                # While this request waited, earlier replies of its batch may have filled the limit.
+                connection.quota.require_room(1)
                 id = None if request.id is NOID else request.id
                 current_request.set(CurrentRequest(connection, id))
                 with log_context(client_pid=connection.pid, request_id=id):
                     return await call(request, connection, self._methods[request.method])
         finally:
-            connection.share.give_back(REQUEST_BYTES)
+            connection.quota.release(REQUEST_OVERHEAD_BYTES)
 
 
 def _adapt(handler: Handler) -> Callable[..., Any]:
+    """Wrap a handler so that it returns and raises the types that jsonrpcserver expects."""
+
     async def adapted(connection: Connection, params: object) -> Any:
         try:
             return Success(await handler(connection, params))
@@ -168,7 +182,7 @@ def _adapt(handler: Handler) -> Callable[..., Any]:
             failure = as_reported_failure(error, "the request")
             data = {"code": failure.code, "hint": failure.hint}
             raise JsonRpcError(
-                _NUMBERS.get(failure.code, REFUSED), failure.whole_message, data
+                _ERROR_NUMBERS.get(failure.code, SERVER_ERROR), failure.whole_message, data
             ) from None
 
     return adapted
@@ -178,5 +192,5 @@ def _is_id(id: object) -> bool:
     return id is None or type(id) in (str, int) or (type(id) is float and math.isfinite(id))
 
 
-def _invalid(rule: str, id: object = None) -> object:
+def _invalid_request_reply(rule: str, id: object = None) -> object:
     return error_reply(_INVALID_REQUEST, "INVALID_REQUEST", "Invalid request", rule, id)

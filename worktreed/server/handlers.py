@@ -1,4 +1,11 @@
-"""The daemon's methods: the API's table, `cli.run`, and its own `daemon.*`."""
+"""Connects each method name to the code that answers it in the daemon.
+
+There are three groups. The methods in api/table.py also work without a daemon. The subscriptions,
+`daemon.*` and `rpc.discover` are defined here. The private method `cli.run` runs a whole command
+line for the shim, which is the small `worktreectl` program that only relays its arguments.
+
+A change is a method that alters a repository. A build identifies one installation of worktreed.
+"""
 
 import contextlib
 import os
@@ -41,17 +48,19 @@ from worktreed.server import memory, subscriptions
 from worktreed.server.connection import Connection
 from worktreed.server.dispatch import Dispatcher, Handler, current_request
 from worktreed.server.listener import Listener
-from worktreed.server.own_path import OwnPath
+from worktreed.server.search_path import DaemonSearchPath
 from worktreed.watch.processes import is_confined
 
 _HEARTBEAT_S = 0.5
 _CONTEXT_LIFETIME_S = 1
-# A command line past one of these would hold up other clients, so it runs in its own process.
-# argparse takes time by the square of the number of options.
-_MAX_WORDS, _MAX_ARGV_CHARACTERS = 512, 1 << 20
+# A command line that exceeds either limit would delay other clients, so the shim is told to run it
+# in its own process. argparse takes time that is quadratic in the number of options.
+_MAX_ARGUMENTS, _MAX_ARGV_CHARACTERS = 512, 1 << 20
 
 
 class Handlers:
+    """Answers every request, and counts those that are running so that shutdown can wait."""
+
     def __init__(
         self,
         services: Services,
@@ -65,11 +74,11 @@ class Handlers:
         self._stop = stop
         self._build = build()
         self._env = dict(os.environ)
-        self._own_path = OwnPath(self._env, git)
+        self._search_path = DaemonSearchPath(self._env, git)
         self._started = time.monotonic()
-        self.requests = TaskCounter()
-        self.changes = TaskCounter()
-        own: tuple[AnyMethod, ...] = (
+        self.running_requests = TaskCounter()
+        self.running_changes = TaskCounter()
+        daemon_methods: tuple[AnyMethod, ...] = (
             method("subscribe")(self._subscribe),
             method("unsubscribe")(self._unsubscribe),
             method("daemon.status")(self._status),
@@ -77,16 +86,20 @@ class Handlers:
             method("daemon.stop")(self._stop_soon),
             method("rpc.discover")(self._discover),
         )
-        self._methods = (*METHODS, *own)
+        self._methods = (*METHODS, *daemon_methods)
         handlers: dict[str, Handler] = {m.name: partial(self._call, m) for m in self._methods}
         self._dispatcher = Dispatcher({**handlers, "cli.run": self._run_command})
 
     async def answer(self, connection: Connection, message: object) -> None:
-        with self.requests:
+        with self.running_requests:
             await self._dispatcher.answer(connection, message)
 
     async def _socket_context(self, method: AnyMethod, connection: Connection) -> RequestContext:
-        """Kept for a moment, since looking for git takes half as long as a warm answer."""
+        """Return the context for a method that a client calls directly, not through `cli.run`.
+
+        The context is cached for a moment, because finding git takes half as long as answering from
+        the cache does.
+        """
         context, made_at = connection.contexts.get(method.name, (None, 0.0))
         if context and time.monotonic() - made_at < _CONTEXT_LIFETIME_S:
             return context
@@ -98,7 +111,8 @@ class Handlers:
             connection.pid, self._env, is_confined(), command_line=False, env_is_own=False
         )
         context = self._services.context_for(caller, Reporter(progress))
-        # A method that needs git reports the fault itself. A subscription outlasts any one git.
+        # A failure to find git is ignored here, because a method that needs git reports it. A
+        # subscription gets no fixed git, because it can outlive the one that is installed now.
         if method.name != "subscribe":
             with contextlib.suppress(Failure, OSError):
                 context = replace(context, known_git=await context.git())
@@ -110,14 +124,16 @@ class Handlers:
         if not method.changes:
             return await method.call(context, params)
         if self.stopping:
-            raise operational("the daemon is stopping", "connect again, and send this again")
-        with self.changes:
+            raise operational("the daemon is stopping", "reconnect, and send the request again")
+        with self.running_changes:
             return await method.call(context, params)
 
     async def _run_command(self, connection: Connection, params: object) -> Output:
-        # Before anything else, since another build's params may differ from ours.
+        """Answer `cli.run`: run the shim's command line, or decline it and say why."""
+        # Compare the builds first, because another build's params may differ from this one's.
         if isinstance(params, dict) and params.get("build") not in (None, self._build):
-            # systemd would start this same one again, unless it has been upgraded meanwhile.
+            # Stopping would not help under systemd, which would start this same build again, unless
+            # the installation has been upgraded since this daemon started.
             if self._listener.is_inherited and build() == self._build:
                 return Output(declined=OTHER_BUILD)
             self._stop("another build of worktreectl called")
@@ -129,26 +145,28 @@ class Handlers:
                 return Output(declined=LOCAL)
             request = read_request(invocation)
         except ValueError as error:
-            raise Failure(Code.INVALID_PARAMS, str(error), "cli.run is for worktreectl") from None
+            raise Failure(
+                Code.INVALID_PARAMS, str(error), "cli.run is private to worktreectl"
+            ) from None
         if isinstance(request, Output):
             return request
         if request.args.command.run:
             return Output(declined=LOCAL)
         output = Output(exit_code=130)
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(_beat_until_hangup, connection, tasks.cancel_scope)
+            tasks.start_soon(_heartbeat_until_hangup, connection, tasks.cancel_scope)
             output = await self._execute(request.args.command, request, connection)
             tasks.cancel_scope.cancel()
         return output
 
     async def _execute(self, command: Command, request: Request, connection: Connection) -> Output:
-        async def agrees(question: str) -> bool:
+        async def ask_yes_or_no(question: str) -> bool:
             return await connection.ask("cli.ask", {"text": question}) is True
 
         console = Console(
-            request, lambda text: connection.notify("cli.stderr", {"text": text}), agrees
+            request, lambda text: connection.notify("cli.stderr", {"text": text}), ask_yes_or_no
         )
-        self._own_path.learn_from(request.invocation.env)
+        self._search_path.learn_from(request.invocation.env)
         caller = Caller(connection.pid, request.invocation.env, is_confined())
         context = self._services.context_for(caller, console.reporter, request.invocation.umask)
         if command.given_input:
@@ -156,15 +174,16 @@ class Handlers:
             command = command.given_input(request)
         if not command.changes:
             return await execute(command, request, context)
-        # A shim that gave up on us is running this change itself, and will not confirm.
+        # A shim that has stopped waiting for the daemon is running this change itself. It will not
+        # confirm, so the change does not run twice.
         if not await connection.ask("cli.confirm") or self.stopping:
             return Output(declined=LEAVING)
-        with self.changes:
+        with self.running_changes:
             async with console.showing():
                 return await execute(command, request, context)
 
     async def _subscribe(self, context: RequestContext, params: SubscribeParams) -> SubscribeResult:
-        """The worktrees of one repository, or of all, and from then on `changed` notifications."""
+        """Return the worktrees of one repository or all, then send `changed` notifications."""
         return await subscriptions.subscribe(
             self._services, current_request.get().connection, context, params
         )
@@ -176,7 +195,7 @@ class Handlers:
         return await subscriptions.unsubscribe(current_request.get().connection, context, params)
 
     async def _discover(self, context: RequestContext, params: Params) -> dict[str, Any]:
-        """This API as an OpenRPC document, with the schema of every param and result."""
+        """Return this API as an OpenRPC document, with the schema of every param and result."""
         return self._openrpc
 
     @cached_property
@@ -184,7 +203,7 @@ class Handlers:
         return openrpc(self._methods, {"changed": Changed, "progress": Progress})
 
     async def _status(self, context: RequestContext, params: Params) -> DaemonStatus:
-        """The daemon's pid and version, and what it watches."""
+        """Return the daemon's pid and version, and what it is watching."""
         try:
             paths = {entry.git_dir: entry.path for entry in self._services.registry.entries()}
         except (Failure, OSError) as error:
@@ -197,7 +216,7 @@ class Handlers:
             )
             repo.watcher = report.watcher
             repo.worktrees += report.worktrees
-        watches, most = self._services.tracker.budget()
+        watches, max_watches = self._services.tracker.budget()
         return DaemonStatus(
             pid=os.getpid(),
             version=VERSION,
@@ -205,7 +224,7 @@ class Handlers:
             socket=self._listener.path,
             activated=self._listener.is_inherited,
             watches=watches,
-            max_watches=most,
+            max_watches=max_watches,
             log=log_path(),
             uptime_seconds=int(time.monotonic() - self._started),
             repos=list(repos.values()),
@@ -217,28 +236,31 @@ class Handlers:
         await self._services.snapshot_scheduler.settle()
         await self._services.tasks.refresh()
         await process_cache.sweep()
-        memory.give_back()
+        memory.release_unused()
         flush_log()
         return await self._status(context, params)
 
     async def _stop_soon(self, context: RequestContext, params: Params) -> StopResult:
-        """Take no new work, finish the running changes, and exit."""
+        """Stop accepting work, finish the running changes, and exit."""
         self._stop("daemon.stop")
         return StopResult(os.getpid())
 
 
 def _is_too_large(invocation: Invocation) -> bool:
     argv = invocation.argv
-    if len(argv) > _MAX_WORDS or sum(map(len, argv)) > _MAX_ARGV_CHARACTERS:
+    if len(argv) > _MAX_ARGUMENTS or sum(map(len, argv)) > _MAX_ARGV_CHARACTERS:
         return True
     return is_environment_too_large(invocation.env)
 
 
-async def _beat_until_hangup(connection: Connection, command: anyio.CancelScope) -> None:
-    """Tell the shim that slow is not stuck, and cancel its command if it leaves."""
-    while not connection.ended.is_set():
+async def _heartbeat_until_hangup(connection: Connection, command: anyio.CancelScope) -> None:
+    """Send heartbeats while a command runs, and cancel the command if the shim hangs up.
+
+    The heartbeats let the shim tell a slow command from a daemon that is stuck.
+    """
+    while not connection.input_ended.is_set():
         with anyio.move_on_after(_HEARTBEAT_S) as waited:
-            await connection.ended.wait()
+            await connection.input_ended.wait()
         if waited.cancelled_caught:
             connection.notify("cli.alive")
     command.cancel()

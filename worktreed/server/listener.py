@@ -1,4 +1,8 @@
-"""Owns the socket's path: one daemon at a time, and for this user alone."""
+"""Creates the daemon's listening socket, or adopts the one that systemd passed.
+
+A lock file beside the socket ensures that only one daemon uses the path at a time. The socket's
+permissions let only this user connect.
+"""
 
 import contextlib
 import errno
@@ -15,21 +19,32 @@ _BACKLOG = 1024
 
 
 def _is_listened_on(path: str) -> bool:
-    """As by systemd, or a daemon that it started, which take no lock."""
+    """Return whether some process is listening on the socket.
+
+    The lock alone cannot tell, because systemd and a daemon that it started take no lock.
+    """
     with socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
         return probe.connect_ex(path) in (0, errno.EAGAIN)
 
 
 class Listener:
+    """The listening socket, and the lock on its path."""
+
     def __init__(self, path: str, inherited: socket.socket | None) -> None:
-        """An inherited socket stays systemd's: it is never unlinked, and outlives us."""
+        """Bind a socket at `path`, unless systemd passed one as `inherited`.
+
+        An inherited socket still belongs to systemd. It is never unlinked, and outlives the daemon.
+        """
         self.is_inherited = inherited is not None
         self._lock: int | None = None
         if inherited is None:
             self._bind(path)
         elif (inherited.family, inherited.type) != (socket.AF_UNIX, socket.SOCK_STREAM):
-            raise operational("the inherited socket is no Unix stream", "give ListenStream= a path")
+            raise operational(
+                "the socket that systemd passed is not a Unix stream socket",
+                "set ListenStream= to a path in the socket unit",
+            )
         else:
             self.socket, self.path = inherited, os.fsdecode(inherited.getsockname())
         self.socket.setblocking(False)
@@ -44,7 +59,7 @@ class Listener:
             )
         last_pid = os.pread(self._lock, 20, 0).strip()
         os.ftruncate(self._lock, 0)
-        # Only a courtesy to people, so a full disk need not keep the daemon from starting.
+        # The pid is only there for information, so a full disk need not stop the daemon's start.
         with contextlib.suppress(OSError):
             os.write(self._lock, b"%d\n" % os.getpid())
         self._clear_dead_socket(int(last_pid) if last_pid.isdigit() else None)
@@ -58,7 +73,7 @@ class Listener:
         self._bound = os.lstat(path)
 
     def _clear_dead_socket(self, last_pid: int | None) -> None:
-        """We hold the lock, so whatever daemon made it has died."""
+        """Delete a leftover socket. This process holds the lock, so the socket's daemon is dead."""
         with contextlib.suppress(FileNotFoundError):
             found = os.lstat(self.path)
             if not stat.S_ISSOCK(found.st_mode) or found.st_uid != os.geteuid():
@@ -71,13 +86,14 @@ class Listener:
             os.unlink(self.path)
 
     def is_reachable(self) -> bool:
+        """Return whether the path still leads to this socket. An inherited one is not checked."""
         try:
             return self.is_inherited or os.path.samestat(self._bound, os.lstat(self.path))
         except OSError:
             return False
 
     def close(self) -> None:
-        """Let a successor take the path, while we finish what we have begun."""
+        """Free the path for a new daemon, while this one finishes the work that it has begun."""
         if self._lock is None:
             return
         if self.is_reachable():

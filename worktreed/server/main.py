@@ -1,4 +1,4 @@
-"""The entry point of `worktreed`."""
+"""This is the entry point of `worktreed`. It prepares the process, and then runs the daemon."""
 
 import argparse
 import asyncio
@@ -23,14 +23,15 @@ from worktreed.base.tuning import Tuning, read_tuning
 from worktreed.cli.command import explain
 from worktreed.git.runner import Git
 from worktreed.server import memory
-from worktreed.server.activation import ServiceManager
 from worktreed.server.daemon import Daemon
 from worktreed.server.listener import Listener
+from worktreed.server.systemd import ServiceManager
 
-_OPEN_FILES = 8192
+_WANTED_OPEN_FILES = 8192
 
-# While a thread computes, the loop waits this long after each system call to get the interpreter
-# back. A warm answer makes dozens, so at Python's default of 5 ms it would take over 100 ms.
+# While another thread computes, the event loop waits this long after each system call to get the
+# interpreter lock back. An answer from the cache makes dozens of system calls, so at Python's
+# default of 5 ms it would take over 100 ms.
 _THREAD_SWITCH_S = 0.0002
 
 
@@ -41,12 +42,13 @@ def main() -> None:
         "worktreectl starts one by itself when it needs to.",
     )
     parser.add_argument("--version", action="version", version=f"worktreed {VERSION}")
-    # How worktreectl starts it: nobody's child, and silent unless it fails to start.
+    # worktreectl passes --detach. The daemon then forks, so that it is not its starter's child, and
+    # prints nothing unless it fails to start.
     parser.add_argument("--detach", action="store_true", help=argparse.SUPPRESS)
     detach = parser.parse_args().detach
     if detach and os.fork():
         os._exit(0)
-    # With the default size at first, so that a bad setting can be logged too.
+    # Start with the default log size, so that an invalid setting can be logged too.
     start_logging(Tuning().log_bytes)
     try:
         start_logging(read_tuning(os.environ).log_bytes)
@@ -55,9 +57,9 @@ def main() -> None:
                 "this process may not send on a socket", "start the daemon outside the sandbox"
             )
         _raise_file_limit()
-        memory.keep_threads_small()
+        memory.limit_thread_memory()
         sys.setswitchinterval(_THREAD_SWITCH_S)
-        # The daemon has already refused to start where it may not send.
+        # anyio.run would hang where sending is denied, but the check above has ruled that out.
         anyio.run(_serve, detach)  # noqa: TID251
     except (Failure, OSError) as error:
         log_error("daemon", error)
@@ -74,18 +76,20 @@ async def _serve(detach: bool) -> None:
     _log_stray_errors()
     memory.wait_for_children_without_threads()
     service_manager = ServiceManager()
-    # Or the daemon would hold its starter's directory, and seem to be working in it.
+    # Leave the starter's directory. Otherwise the daemon would keep that directory busy, and would
+    # look like a process that is working in it.
     os.chdir("/")
     git = await Git.checked(os.environ)
     listener = Listener(socket_path(), service_manager.socket)
 
     def on_ready() -> None:
-        # What has been imported lives for good, and walking it would only delay answers.
+        # Imported objects live until exit, so having the garbage collector scan them would only
+        # delay answers.
         gc.freeze()
-        service_manager.tell("READY=1")
+        service_manager.notify("READY=1")
         if detach:
-            with open(os.devnull, "wb") as nowhere:
-                os.dup2(nowhere.fileno(), sys.stderr.fileno())
+            with open(os.devnull, "wb") as devnull:
+                os.dup2(devnull.fileno(), sys.stderr.fileno())
         else:
             print(
                 f"worktreed {VERSION} is listening on {listener.path}", file=sys.stderr, flush=True
@@ -94,7 +98,7 @@ async def _serve(detach: bool) -> None:
     with contextlib.closing(listener):
         async with anyio.create_task_group() as tasks:
             await Daemon(listener, git, Supervisor(tasks)).run(
-                on_ready, lambda: service_manager.tell("STOPPING=1")
+                on_ready, lambda: service_manager.notify("STOPPING=1")
             )
 
 
@@ -116,6 +120,6 @@ def _log_stray_errors() -> None:
 
 def _raise_file_limit() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+    wanted = _WANTED_OPEN_FILES if hard == resource.RLIM_INFINITY else min(_WANTED_OPEN_FILES, hard)
     if 0 <= soft < wanted:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,4 +1,4 @@
-"""Keeps the daemon small, and brings it back to its resting size after a busy spell."""
+"""Keeps the daemon's memory use low, and returns memory to the system after a busy period."""
 
 import asyncio
 import contextlib
@@ -11,23 +11,27 @@ import time
 
 from worktreed.base.caches import empty_caches
 
+# This is the number of a `mallopt` parameter in glibc's malloc.h.
 _M_ARENA_MAX = -8
-# Half of the usual size. At 2 MiB, deep recursion crashes Python 3.12 and 3.13.
+# This is half of the usual size. At 2 MiB, deep recursion crashes Python 3.12 and 3.13.
 _THREAD_STACK_BYTES = 4 << 20
-_BUSY_SPELL_CPU_S = 1
-_LONG_SPELL_CPU_S = 10
-_RESTING_SHARE_OF_A_CORE = 0.02
+_TRIM_AFTER_CPU_S = 1
+_EMPTY_CACHES_AFTER_CPU_S = 10
+_MAX_IDLE_CPU_FRACTION = 0.02
 
 
-def keep_threads_small() -> None:
-    """Call this before any thread starts."""
-    # Each thread would get its own heap, and keep it at its largest.
-    _tell_glibc("mallopt", _M_ARENA_MAX, 1)
+def limit_thread_memory() -> None:
+    """Make threads share one heap and use smaller stacks. Call this before any thread starts."""
+    # By default each thread gets its own heap, which stays at the largest size that it reached.
+    _call_glibc("mallopt", _M_ARENA_MAX, 1)
     threading.stack_size(_THREAD_STACK_BYTES)
 
 
 def wait_for_children_without_threads() -> None:
-    """Python 3.11 starts a thread for each child process. Later ones do this by themselves."""
+    """Make asyncio wait for child processes with pidfds.
+
+    Python 3.11 otherwise starts a thread for each child. Later versions use pidfds by default.
+    """
     if sys.version_info < (3, 12):
         # Other systems, old kernels and some sandboxes have no pidfd.
         with contextlib.suppress(AttributeError, OSError):
@@ -37,35 +41,37 @@ def wait_for_children_without_threads() -> None:
             asyncio.set_child_watcher(watcher)
 
 
-def give_back() -> None:
+def release_unused() -> None:
+    """Empty the small caches, collect garbage, and return free heap memory to the system."""
     empty_caches()
     gc.collect()
-    _tell_glibc("malloc_trim", 0)
+    _call_glibc("malloc_trim", 0)
 
 
 class Trimmer:
-    """Collects only at rest, since that would hold up an answer."""
+    """Releases memory when the daemon is idle. Collecting garbage sooner would delay an answer."""
 
     def __init__(self, period_s: float) -> None:
         self._period_s = period_s
-        # Each is a reading of the processor time that the daemon has used.
-        self._given_at = self._emptied_at = self._checked_at = time.process_time()
+        # Each of these is a reading of the daemon's CPU time, in seconds.
+        self._released_at = self._emptied_at = self._checked_at = time.process_time()
 
     async def trim_if_due(self) -> None:
-        """To be called once in each period."""
+        """Free memory if enough work was done since the last time. Call this once per period."""
         used = time.process_time()
-        resting = used - self._checked_at < self._period_s * _RESTING_SHARE_OF_A_CORE
+        is_idle = used - self._checked_at < self._period_s * _MAX_IDLE_CPU_FRACTION
         self._checked_at = used
-        if resting and used - self._given_at > _BUSY_SPELL_CPU_S:
-            give_back()
-            self._given_at = self._emptied_at = used
-        elif used - self._emptied_at > _LONG_SPELL_CPU_S:
-            # Python's allocator seldom returns what it has taken, so the peak must stay low too.
+        if is_idle and used - self._released_at > _TRIM_AFTER_CPU_S:
+            release_unused()
+            self._released_at = self._emptied_at = used
+        elif used - self._emptied_at > _EMPTY_CACHES_AFTER_CPU_S:
+            # Python's allocator seldom returns memory to the system, so the peak must stay low too.
+            # That is why the caches are emptied even while the daemon is busy.
             empty_caches()
             self._emptied_at = used
 
 
-def _tell_glibc(function: str, *arguments: int) -> None:
-    # Other C libraries lack these.
+def _call_glibc(function: str, *arguments: int) -> None:
+    # C libraries other than glibc lack these functions.
     with contextlib.suppress(AttributeError):
         getattr(ctypes.CDLL(None), function)(*arguments)

@@ -1,9 +1,9 @@
-"""`subscribe` and `unsubscribe`: sends a connection the changes of the repositories it follows.
+"""Implements `subscribe` and `unsubscribe`, and sends subscribers their `changed` notifications.
 
-Each repository of each subscription has a task. The task takes the next reading from the
-repository's shared feed, compares it with what it last sent, and sends the result. Nothing is
-queued, so a subscriber that stops reading holds up only its own task, and later gets the state as
-it is by then.
+Each repository of each subscription has a task. The task takes the next reading (the repository's
+state at one moment) from the feed that all subscribers share, compares it with what it last sent,
+and sends the result. Nothing is queued, so a subscriber that stops reading holds up only its own
+task, and later gets the state as it is by then.
 """
 
 from functools import partial
@@ -76,7 +76,7 @@ async def subscribe(
     await map_concurrently(_Follower.advance, list(followers.values()))
 
     _cancel(connection, [key])
-    connection.subscribed_by[key] = params.path
+    connection.subscription_paths[key] = params.path
     scope = connection.subscriptions[key] = anyio.CancelScope()
     follows_registry = key == _EVERY_REPOSITORY
     connection.after_reply(
@@ -125,7 +125,7 @@ async def _serve(
             while followers:
                 start(*followers.popitem())
             # A client that has closed only its sending half, as socat does, is still listening.
-            while not connection.is_gone():
+            while not connection.is_disconnected():
                 await anyio.sleep(_CHECK_EVERY_S)
                 if follows_registry:
                     with error_boundary("registry"):
@@ -136,7 +136,7 @@ async def _serve(
 def _cancel(connection: Connection, keys: list[str]) -> int:
     scopes = [scope for key in keys if (scope := connection.subscriptions.pop(key, None))]
     for key in keys:
-        connection.subscribed_by.pop(key, None)
+        connection.subscription_paths.pop(key, None)
     for scope in scopes:
         scope.cancel()
     return len(scopes)
@@ -148,7 +148,7 @@ async def unsubscribe(
     if params.path is None:
         return UnsubscribeResult(_cancel(connection, list(connection.subscriptions)))
     # The worktree whose path began the subscription may be gone, so try that path before git.
-    if keys := [key for key, path in connection.subscribed_by.items() if path == params.path]:
+    if keys := [key for key, path in connection.subscription_paths.items() if path == params.path]:
         return UnsubscribeResult(_cancel(connection, keys))
     repo = await context.source.open(await context.git(), params.path)
     return UnsubscribeResult(_cancel(connection, [repo.here.common_dir]))

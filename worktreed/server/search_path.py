@@ -1,4 +1,8 @@
-"""The daemon's own PATH, which serves background work and clients that send no environment."""
+"""Extends the daemon's PATH when a caller can find a git filter that the daemon cannot.
+
+The daemon's PATH is used for background work, and for clients that send no environment. It comes
+from whoever started the daemon, so it may lack a filter, such as git-lfs, that other callers need.
+"""
 
 import os
 from collections.abc import Mapping
@@ -9,11 +13,11 @@ from worktreed.git.filters import SELF_CONTAINED_FILTERS
 from worktreed.git.runner import Git
 
 
-class OwnPath:
-    """It comes from whoever started the daemon, and may lack a filter that others depend on."""
+class DaemonSearchPath:
+    """Remembers which filters the daemon's PATH lacks, and adds their folders once found."""
 
     def __init__(self, env: dict[str, str], git: Git) -> None:
-        """Both are the daemon's own, and are changed in place."""
+        """Take the daemon's own environment and git, both of which are later changed in place."""
         self._env, self._git = env, git
         self._missing = [
             name for name in SELF_CONTAINED_FILTERS if not find_program(name, git.search_path)
