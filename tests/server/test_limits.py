@@ -179,9 +179,11 @@ def test_messages_that_grow_when_decoded_are_each_answered_or_refused(
 def test_batches_whose_replies_are_large_are_answered_or_refused_member_by_member(
     box, repo, client
 ):
-    text = json.dumps([request(id, "rpc.discover") for id in range(1000)]).encode()
+    # The replies to one batch fit in the limit of 128 MiB, and those to twelve batches do not.
+    ids = list(range(50 * MIB // len(json.dumps(client.call("rpc.discover")))))
+    text = json.dumps([request(id, "rpc.discover") for id in ids]).encode()
     for replies in replies_to_all(box, repo, [text] * 12):
-        assert [reply["id"] for reply in replies] == list(range(1000))
+        assert [reply["id"] for reply in replies] == ids
         assert all("result" in reply or "128 MiB" in refusal(reply) for reply in replies)
     client.send(text)
     assert all("result" in reply for reply in client.receive())
