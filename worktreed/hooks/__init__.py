@@ -1,1 +1,5 @@
-"""Agents' hooks: their formats, their sessions, and the guard."""
+"""This package handles hooks, which are commands that an agent runs at events in its sessions.
+
+`formats.py` reads an event and writes the answer, and `handler.py` acts on the event. `guard/`
+judges a shell command before the agent runs it.
+"""

@@ -1,6 +1,8 @@
-"""Each agent's hook format: its events in, and our one decision out.
+"""Translates between each agent's hook format and our own events and decisions.
 
-Agents add input fields freely, and some refuse an output field that they do not know.
+A hook is a command that an agent runs at an event, such as the start of a session. It gets the
+event as JSON on stdin, and answers on stdout. We read events leniently, because agents add input
+fields freely. We write only the fields that an agent knows, because some refuse any other.
 """
 
 import json
@@ -14,17 +16,20 @@ from typing import TYPE_CHECKING, Literal
 from worktreed.agents.catalog import HOOKS_BY_AGENT, HookFormat
 from worktreed.agents.sessions import SessionKey
 
+# `inform` gives the agent context, `warn` lets a command run with a warning, and `deny` blocks it.
 Action = Literal["none", "inform", "warn", "deny"]
 # The name of an agent that has hooks. msgspec checks it against the catalog, which mypy cannot do.
 if TYPE_CHECKING:
     Agent = str
 else:
     Agent = Literal[tuple(HOOKS_BY_AGENT)]
-# These are changes, and not for the guard.
+# These events create or remove a worktree, so they are handled as changes and not by the guard.
 WORKTREE_EVENTS = ("WorktreeCreate", "WorktreeRemove")
 
 
 class EventKind(Enum):
+    """What an event announces: a session's start or end, a shell command, or something else."""
+
     START = auto()
     END = auto()
     SHELL = auto()
@@ -33,15 +38,18 @@ class EventKind(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    # Whose format the answer must have.
+    """One hook event, in a form that is the same for every agent."""
+
+    # The answer must be in this agent's format.
     agent: Agent
     name: str = ""
     kind: EventKind = EventKind.OTHER
+    # These are the ids of the conversation and, if the event is a subagent's, of that subagent.
     session: str = ""
     subagent: str = ""
     cwd: str | None = None
     command: str = ""
-    # Where the command runs, which a tool call may set apart from the session's directory.
+    # The command runs in this directory. A tool call may name one other than the session's.
     runs_in: str | None = None
     is_unreadable: bool = False
 
@@ -50,8 +58,8 @@ class Event:
         return SessionKey(self.session, self.subagent)
 
 
-# By the event's name in lower case.
-_KINDS = {
+# The keys are in lower case.
+_KIND_BY_EVENT_NAME = {
     **dict.fromkeys(("sessionstart", "subagentstart"), EventKind.START),
     **dict.fromkeys(("sessionend", "subagentstop"), EventKind.END),
     **{hooks.shell_event.lower(): EventKind.SHELL for hooks in HOOKS_BY_AGENT.values()},
@@ -60,80 +68,89 @@ _SHELL_TOOLS = ("", "bash", "shell", "run_shell_command")
 _MAX_PATH = 4096
 
 
-def _text(fields: object, *names: str) -> str:
+def _first_text(fields: object, *names: str) -> str:
+    """Return the first of the named fields that is a non-empty string, or else an empty string."""
     values = map(fields.get, names) if isinstance(fields, dict) else ()
     return next((value for value in values if isinstance(value, str) and value), "")
 
 
-def _directory(path: str, within: str | None) -> str | None:
+def _resolve_directory(path: str, within: str | None) -> str | None:
+    """Resolve `path` from `within`. Return None unless the result is a usable absolute path."""
     joined = os.path.join(within or "", path)
     return joined if joined[:1] == "/" and "\0" not in path and len(path) < _MAX_PATH else None
 
 
-def read_event(agent: Agent, given: object, caller_cwd: str | None) -> Event:
-    """An object that is not understood is an event that calls for nothing."""
-    if not isinstance(given, dict):
-        # It is answered as a shell command, since only those grow too large to be read.
+def read_event(agent: Agent, payload: object, caller_cwd: str | None) -> Event:
+    """Parse an agent's event. An object that is not understood gets the kind OTHER."""
+    if not isinstance(payload, dict):
+        # Unreadable input is answered as if it were a shell command, since only those events grow
+        # too large to be read.
         return Event(agent, HOOKS_BY_AGENT[agent].shell_event, cwd=caller_cwd, is_unreadable=True)
     # Cursor also runs the hooks that were set up for Claude Code.
-    agent = "cursor" if "cursor_version" in given else agent
-    name, tool_input = _text(given, "hook_event_name"), given.get("tool_input", given)
-    kind = _KINDS.get(name.lower(), EventKind.OTHER)
-    if not name and "command" in given:
+    agent = "cursor" if "cursor_version" in payload else agent
+    name, tool_input = _first_text(payload, "hook_event_name"), payload.get("tool_input", payload)
+    kind = _KIND_BY_EVENT_NAME.get(name.lower(), EventKind.OTHER)
+    if not name and "command" in payload:
         kind = EventKind.SHELL
     command = tool_input.get("command") if isinstance(tool_input, dict) else None
     if isinstance(command, list) and all(isinstance(word, str) for word in command):
         command = shlex.join(command)
-    is_shell = _text(given, "tool_name").lower() in _SHELL_TOOLS and isinstance(command, str)
-    subagent = _text(given, "agent_id", "subagent_id")
-    # The end of a subagent that does not say which must not end its whole session.
+    tool_name = _first_text(payload, "tool_name").lower()
+    is_shell = tool_name in _SHELL_TOOLS and isinstance(command, str)
+    subagent = _first_text(payload, "agent_id", "subagent_id")
+    # A subagent's end is ignored if it does not name the subagent. Otherwise it would end the whole
+    # conversation.
     if (kind is EventKind.SHELL and not is_shell) or (
         name.lower() == "subagentstop" and not subagent
     ):
         kind = EventKind.OTHER
-    roots = given.get("workspace_roots")
+    roots = payload.get("workspace_roots")
     first_root = roots[0] if isinstance(roots, list) and roots and isinstance(roots[0], str) else ""
-    cwd = _directory(_text(given, "cwd") or first_root, caller_cwd)
-    elsewhere = _text(tool_input, "workdir", "dir_path", "directory", "working_directory")
+    cwd = _resolve_directory(_first_text(payload, "cwd") or first_root, caller_cwd)
+    tool_directory = _first_text(
+        tool_input, "workdir", "dir_path", "directory", "working_directory"
+    )
     return Event(
         agent=agent,
         name=name,
         kind=kind,
-        session=_text(given, "conversation_id", "session_id")[:200],
+        session=_first_text(payload, "conversation_id", "session_id")[:200],
         subagent=subagent[:200],
         cwd=cwd and os.path.normpath(cwd),
         command=str(command) if kind is EventKind.SHELL else "",
-        runs_in=_directory(elsewhere, cwd),
+        runs_in=_resolve_directory(tool_directory, cwd),
     )
 
 
-def _claude(event: Event, action: Action, message: str) -> object:
-    # Never "allow", which would skip the user's own permission prompt.
+def _claude_answer(event: Event, action: Action, message: str) -> object:
+    # The answer is never "allow", because that would skip the user's own permission prompt.
     if action == "none":
         return None
     denial = {"permissionDecision": "deny", "permissionDecisionReason": message}
-    said = denial if action == "deny" else {"additionalContext": message}
+    output = denial if action == "deny" else {"additionalContext": message}
     to_user = {"systemMessage": message} if action == "warn" else {}
-    return {"hookSpecificOutput": {"hookEventName": event.name, **said}, **to_user}
+    return {"hookSpecificOutput": {"hookEventName": event.name, **output}, **to_user}
 
 
-def _codex(event: Event, action: Action, message: str) -> object:
-    # Not every release takes context from this event.
-    return {"systemMessage": message} if action == "warn" else _claude(event, action, message)
+def _codex_answer(event: Event, action: Action, message: str) -> object:
+    # Not every release of Codex accepts `additionalContext` for this event, so a warning omits it.
+    if action == "warn":
+        return {"systemMessage": message}
+    return _claude_answer(event, action, message)
 
 
-def _gemini(event: Event, action: Action, message: str) -> object:
-    # Given no JSON on stdout, it would parse stderr.
+def _gemini_answer(event: Event, action: Action, message: str) -> object:
+    # The answer is always JSON. Without JSON on stdout, Gemini would parse stderr instead.
     return {
         "none": {},
-        "inform": _claude(event, action, message),
+        "inform": _claude_answer(event, action, message),
         "warn": {"systemMessage": message},
         "deny": {"decision": "deny", "reason": message},
     }[action]
 
 
-def _cursor(event: Event, action: Action, message: str) -> object:
-    # Given no JSON, it blocks the command.
+def _cursor_answer(event: Event, action: Action, message: str) -> object:
+    # The answer is always JSON. Without JSON, Cursor would block the command.
     if event.kind in (EventKind.START, EventKind.END) and event.name.lower().startswith("session"):
         return {"additional_context": message} if action == "inform" else {}
     if action in ("none", "inform"):
@@ -143,20 +160,22 @@ def _cursor(event: Event, action: Action, message: str) -> object:
 
 
 _ANSWER_BY_FORMAT: dict[HookFormat, Callable[[Event, Action, str], object]] = {
-    "claude": _claude,
-    "codex": _codex,
-    "gemini": _gemini,
-    "cursor": _cursor,
+    "claude": _claude_answer,
+    "codex": _codex_answer,
+    "gemini": _gemini_answer,
+    "cursor": _cursor_answer,
 }
 
 
 def answer(
     event: Event, action: Action = "none", message: str = "", *, tells_of_lapse: bool = False
 ) -> str:
-    """All that goes to stdout. The exit status is always 0."""
-    # A Codex too old for context here reports a failed hook, which is the truth about a lapse.
+    """Return everything that the hook prints on stdout. The hook's exit status is always 0."""
+    # The model must hear about a gap in protection, so Codex gets `additionalContext` as Claude
+    # Code does. A Codex that is too old for that field reports a failed hook. That is acceptable,
+    # because the hook has indeed fallen short.
     format = HOOKS_BY_AGENT[event.agent].format
     if tells_of_lapse and format == "codex":
         format = "claude"
-    said = _ANSWER_BY_FORMAT[format](event, action, message)
-    return "" if said is None else json.dumps(said, separators=(",", ":")) + "\n"
+    output = _ANSWER_BY_FORMAT[format](event, action, message)
+    return "" if output is None else json.dumps(output, separators=(",", ":")) + "\n"

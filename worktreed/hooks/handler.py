@@ -1,4 +1,11 @@
-"""One event of one agent. Whatever goes wrong, the agent may go on."""
+"""Handles one hook event from one agent. No failure here keeps the agent from going on.
+
+Before a shell command, the handler has the guard judge whether the command would harm someone
+else's work, and takes snapshots of the files that the command could destroy. It also keeps the
+session's claim on its checkout up to date, and tells a new session who else is working there.
+
+A gap in protection is a step that failed or ran out of time. Gaps are reported as warnings.
+"""
 
 import contextlib
 import os
@@ -28,73 +35,89 @@ from worktreed.rescue.snapshots import EDITS_REASON, Snapshots, cause_of
 from worktreed.tracking.facts import Repo
 from worktreed.verdict.context import VerdictRequest
 
-# Some agents give the hooks of a session's end one second in all.
-_LAST_SNAPSHOT_S = 0.4
-# These parts of a hook's time have passed when the reading, and when the snapshots, must end.
+# The snapshot at a session's end is brief, because some agents allow those hooks only one second in
+# total.
+_FINAL_SNAPSHOT_TIMEOUT_S = 0.4
+# Reading the command and taking the snapshots must end when these fractions of the hook's time have
+# passed.
 _READING_SHARE, _SAVING_SHARE = 0.6, 0.9
-# The part of its time that a hook may spend on finding who else is there.
+# A hook may spend this fraction of its time on finding who else is in the checkouts.
 _JUDGING_SHARE = 0.5
-_CHECKOUTS_AT_ONCE = 4
-_MAX_NOTICE_S = 0.5
+_MAX_CONCURRENT_SNAPSHOTS = 4
+_NOTICE_TIMEOUT_S = 0.5
 _MAX_NOTICES = 3
 
 
 class HookHandler:
+    """Handles a single event. Create one for each event, and call `decide`.
+
+    `start_snapshots` asks the daemon to take snapshots of a checkout in the background.
+    """
+
     def __init__(
         self,
         event: Event,
         request: VerdictRequest,
         open_repo: OpenRepo,
         snapshots: Snapshots,
-        keep: Callable[[Repo], None],
+        start_snapshots: Callable[[Repo], None],
     ) -> None:
-        self._event, self._request, self._open_anew = event, request, open_repo
+        self._event, self._request, self._open_repo = event, request, open_repo
         self._opened: dict[str, Repo] = {}
         self._coworkers: dict[str, Coworkers] = {}
-        self._snapshots, self._keep = snapshots, keep
+        self._snapshots, self._start_snapshots = snapshots, start_snapshots
         self._guard = Guard(self._open, self._coworkers_in)
-        self._greeting = Decision()
-        # Where the hook itself fell short. These are also kept for `verdict` and `doctor`.
-        self._lapses: list[str] = []
-        # The snapshots keep their own record of these.
+        self._start_decision = Decision()
+        # These say where the hook itself fell short. They are also stored as notices, which
+        # `verdict` and `doctor` show.
+        self._protection_gaps: list[str] = []
+        # These are not stored as notices, because `Snapshots` keeps its own record of them.
         self._snapshot_warnings: list[str] = []
 
     async def decide(self, seconds: float) -> Decision:
-        """What was decided before the deadline stands, and what was not done is said."""
+        """Handle the event within `seconds`, and return what to tell the agent.
+
+        If time runs out, whatever was decided by then still holds, and a warning says what was not
+        done.
+        """
         is_shell = self._event.kind is EventKind.SHELL
         with anyio.move_on_after(seconds) as scope, self._step("the hook failed"):
             await self._handle(seconds)
         if scope.cancelled_caught:
             log.warning("hook.timed_out", path=self._event.cwd, seconds=seconds)
-            undone = "a command may be unjudged and its files unsaved" if is_shell else "gave up"
-            self._lapses.append(f"a hook ran out of time after {seconds:g} s, and {undone}")
-        if self._lapses:
-            with anyio.move_on_after(_MAX_NOTICE_S):
+            consequence = (
+                "a command may be unjudged and its files unsaved" if is_shell else "gave up"
+            )
+            self._protection_gaps.append(
+                f"a hook ran out of time after {seconds:g} s, and {consequence}"
+            )
+        if self._protection_gaps:
+            with anyio.move_on_after(_NOTICE_TIMEOUT_S):
                 await read_in_thread(self._post_notices)
         if is_shell:
-            return self._guard.decision.with_lapses(self._lapses + self._snapshot_warnings)
-        if self._event.kind is EventKind.START and self._lapses:
-            return replace(self._greeting.with_lapses(self._lapses), action="inform")
-        return self._greeting
+            return self._guard.decision.with_lapses(self._protection_gaps + self._snapshot_warnings)
+        if self._event.kind is EventKind.START and self._protection_gaps:
+            return replace(self._start_decision.with_lapses(self._protection_gaps), action="inform")
+        return self._start_decision
 
     def _post_notices(self) -> None:
         root = self._event.cwd and top_level(os.path.realpath(self._event.cwd))
-        for lapse in list(dict.fromkeys(self._lapses))[:_MAX_NOTICES]:
-            post_notice(root or self._event.cwd, lapse)
+        for gap in list(dict.fromkeys(self._protection_gaps))[:_MAX_NOTICES]:
+            post_notice(root or self._event.cwd, gap)
 
     @contextlib.contextmanager
     def _step(self, if_it_fails: str) -> Iterator[None]:
-        """The hook goes on after an error in the block, and says what was left undone."""
+        """Run a block as one step. If it fails, record a gap in protection and go on."""
         try:
             yield
         except Exception as error:
             if not (isinstance(error, Failure) and error.code is Code.NOT_A_REPO):
                 log_error("hook", error, step=if_it_fails)
-                self._lapses.append(f"{if_it_fails}: {cause_of(error)}")
+                self._protection_gaps.append(f"{if_it_fails}: {cause_of(error)}")
 
     async def _open(self, path: str) -> Repo:
         if path not in self._opened:
-            self._opened[path] = await self._open_anew(path)
+            self._opened[path] = await self._open_repo(path)
         return self._opened[path]
 
     async def _handle(self, seconds: float) -> None:
@@ -106,7 +129,7 @@ class HookHandler:
         if event.cwd:
             with self._step("the session's checkout could not be opened"):
                 repo = await self._open(event.cwd)
-        await self._note_gaps(finder, repo)
+        await self._record_unread_parts(finder, repo)
         with self._step("the session could not be identified"):
             agent_pid = await self._agent_pid(repo)
         with anyio.move_on_after(seconds * _JUDGING_SHARE) as judging:
@@ -114,19 +137,23 @@ class HookHandler:
                 with self._step("the guard could not judge a git command"):
                     await self._guard.judge(hazard)
         if judging.cancelled_caught:
-            self._lapses.append("the guard ran out of time, and left git commands unjudged")
-        # Even for a denial: the user may well go on to run it by hand.
-        await self._save(finder, repo, save_by)
+            self._protection_gaps.append(
+                "the guard ran out of time, and left git commands unjudged"
+            )
+        # The files are saved even if the command is denied, since the user may then run it by hand.
+        await self._save_files_at_risk(finder, repo, save_by)
         if agent_pid:
             with self._step("the session's claim could not be updated"):
                 await update_claims(agent_pid, event, repo, self._request.caller)
         if repo and repo.here.root and event.kind is EventKind.END:
-            await self._snapshots.take_within(repo, repo.here, EDITS_REASON, _LAST_SNAPSHOT_S)
+            await self._snapshots.take_within(
+                repo, repo.here, EDITS_REASON, _FINAL_SNAPSHOT_TIMEOUT_S
+            )
         elif repo and repo.here.root and event.kind is not EventKind.OTHER:
-            self._keep(repo)
+            self._start_snapshots(repo)
             if event.kind is EventKind.START:
                 with self._step("coworkers could not be looked for"):
-                    await self._greet(repo)
+                    await self._announce_coworkers(repo)
 
     async def _agent_pid(self, repo: Repo | None) -> int:
         """Return the pid of the process whose hook this is, or 0 if there is none."""
@@ -143,6 +170,7 @@ class HookHandler:
         return self._coworkers[path]
 
     async def _read_command(self, seconds: float) -> HazardFinder:
+        """Find the parts of the event's shell command that could destroy work, within `seconds`."""
         finder = HazardFinder(self._open, self._request.caller.env, seconds)
         if self._event.command:
             with anyio.move_on_after(seconds) as scope:
@@ -151,27 +179,31 @@ class HookHandler:
                 finder.gaps.append("time ran out")
         return finder
 
-    async def _note_gaps(self, finder: HazardFinder, repo: Repo | None) -> None:
-        lapses = [f"the guard could not judge a git command: {why}" for why in finder.failures]
+    async def _record_unread_parts(self, finder: HazardFinder, repo: Repo | None) -> None:
+        """Record what could not be read or judged as a protection gap, unless the guard is off."""
+        gaps = [f"the guard could not judge a git command: {why}" for why in finder.failures]
         if finder.gaps:
             reasons = "; ".join(dict.fromkeys(finder.gaps))
-            lapses.append(
+            gaps.append(
                 f"the guard could not read all of a command ({reasons}), "
                 "so it judged only the plain git commands that it found, and skipped the rest"
             )
-        if lapses:
+        if gaps:
             log.info("guard.skipped", path=self._event.cwd, gaps=list(dict.fromkeys(finder.gaps)))
             with contextlib.suppress(Failure, OSError):
                 if repo and is_turned_off(await repo.config()):
                     return
-            self._lapses += lapses
+            self._protection_gaps += gaps
 
-    async def _save(self, finder: HazardFinder, repo: Repo | None, deadline: float) -> None:
-        checkouts, unsaved = CheckoutsAtRisk(self._open), "a snapshot may be missing"
+    async def _save_files_at_risk(
+        self, finder: HazardFinder, repo: Repo | None, deadline: float
+    ) -> None:
+        """Take a snapshot of each checkout in which the command could destroy files."""
+        checkouts, if_it_fails = CheckoutsAtRisk(self._open), "a snapshot may be missing"
         for hazard in finder.hazards:
-            with self._step(unsaved):
+            with self._step(if_it_fails):
                 await checkouts.add_hazard(hazard)
-        with self._step(unsaved):
+        with self._step(if_it_fails):
             await checkouts.add_deletions(finder.deletions, repo)
         if (
             repo
@@ -180,24 +212,26 @@ class HookHandler:
         ):
             checkouts.add(repo)
             if finder.deletes_unknown_folder:
-                with self._step(unsaved):
+                with self._step(if_it_fails):
                     await checkouts.add_nested_worktrees(repo)
-        self._lapses += checkouts.warnings
+        self._protection_gaps += checkouts.warnings
 
-        async def save(doomed: CheckoutAtRisk) -> None:
-            with self._step(unsaved):
+        async def save(checkout: CheckoutAtRisk) -> None:
+            with self._step(if_it_fails):
                 warnings = await self._snapshots.save_before_command(
-                    doomed.repo,
-                    f"before {doomed.command}",
-                    doomed.threat,
+                    checkout.repo,
+                    f"before {checkout.command}",
+                    checkout.threat,
                     deadline - anyio.current_time(),
                 )
                 self._snapshot_warnings += warnings
 
         if checkouts.by_root:
-            await map_concurrently(save, list(checkouts.by_root.values()), _CHECKOUTS_AT_ONCE)
+            await map_concurrently(
+                save, list(checkouts.by_root.values()), _MAX_CONCURRENT_SNAPSHOTS
+            )
 
-    async def _greet(self, repo: Repo) -> None:
+    async def _announce_coworkers(self, repo: Repo) -> None:
         coworkers = await self._coworkers_in(repo)
         if coworkers:
             message = (
@@ -205,6 +239,6 @@ class HookHandler:
                 "Uncommitted changes there may be theirs. "
                 "Stage your files by name, and do not stash, reset, restore, clean "
                 "or change branch. For a worktree of your own: "
-                f"`worktreectl create {coworkers.free_name} --base HEAD`."
+                f"`worktreectl create {coworkers.unused_worktree_name} --base HEAD`."
             )
-            self._greeting = Decision("inform", printable(message))
+            self._start_decision = Decision("inform", printable(message))

@@ -1,4 +1,9 @@
-"""Our hooks in each agent's settings, and Claude Code's skills."""
+"""Plans the edits that add our hooks to an agent's settings file, or take them out again.
+
+A hook is a command that the agent runs at an event, such as the start of a session. For Claude
+Code, the edits also cover our skill files. Nothing is written here: `file_edits.py` applies the
+edits.
+"""
 
 import contextlib
 import copy
@@ -22,6 +27,10 @@ def settings_path(name: str) -> str:
 
 
 def hooks_for(name: str, program: str, *, worktrees: bool = False) -> dict[str, list[Any]]:
+    """Return our entries for the settings of the agent `name`, keyed by event.
+
+    With `worktrees`, the agent also hands the creation and removal of its worktrees over to us.
+    """
     agent, command = HOOKS_BY_AGENT[name], f"{shlex.quote(program)} hook {name}"
     if agent.lists_bare_commands:
         return {event: [{"command": command}] for event in agent.events}
@@ -29,36 +38,43 @@ def hooks_for(name: str, program: str, *, worktrees: bool = False) -> dict[str, 
     if worktrees:
         events |= dict.fromkeys(WORKTREE_EVENTS)
     for event, matcher in events.items():
-        # The agent's own limit suits these: short for an end, and long for a checkout.
-        limit = {} if event in ("SessionEnd", *WORKTREE_EVENTS) else {"timeout": agent.timeout}
-        handler = {"type": "command", "command": command, **limit}
+        # These events get no timeout from us, because the agent's default suits them. It is short
+        # for a session's end, and long enough for checking out a worktree.
+        timeout = {} if event in ("SessionEnd", *WORKTREE_EVENTS) else {"timeout": agent.timeout}
+        handler = {"type": "command", "command": command, **timeout}
         hooks[event] = [{**({"matcher": matcher} if matcher else {}), "hooks": [handler]}]
     return hooks
 
 
-def _is_ours(name: str, handler: object) -> bool:
+def _is_our_handler(name: str, handler: object) -> bool:
     command = handler.get("command") if isinstance(handler, dict) else None
     with contextlib.suppress(ValueError):
         program, *rest = shlex.split(command if isinstance(command, str) else "")
-        is_bare = command == shlex.join([program, *rest])
-        return is_bare and os.path.basename(program) == "worktreectl" and rest == ["hook", name]
+        is_plain_command = command == shlex.join([program, *rest])
+        return (
+            is_plain_command
+            and os.path.basename(program) == "worktreectl"
+            and rest == ["hook", name]
+        )
     return False
 
 
-def _without_ours(name: str, settings: Settings) -> Settings:
-    """Also drops the lists and groups that held nothing else."""
+def _without_our_hooks(name: str, settings: Settings) -> Settings:
+    """Return a copy without our hooks, and without the lists and groups that held only those."""
     settings = copy.deepcopy(settings)
     hooks = settings.get("hooks", {})
     had_any = bool(hooks)
     for event, entries in list(hooks.items()):
         if isinstance(entries, list) and entries:
             for entry in list(entries):
-                inner = entry.get("hooks") if isinstance(entry, dict) else None
-                if isinstance(inner, list) and inner:
-                    inner[:] = [handler for handler in inner if not _is_ours(name, handler)]
-                    if not inner:
+                handlers = entry.get("hooks") if isinstance(entry, dict) else None
+                if isinstance(handlers, list) and handlers:
+                    handlers[:] = [
+                        handler for handler in handlers if not _is_our_handler(name, handler)
+                    ]
+                    if not handlers:
                         entries.remove(entry)
-                elif _is_ours(name, entry):
+                elif _is_our_handler(name, entry):
                     entries.remove(entry)
             if not entries:
                 del hooks[event]
@@ -67,10 +83,12 @@ def _without_ours(name: str, settings: Settings) -> Settings:
     return settings
 
 
-def _with(path: str, name: str, settings: Settings, ours: dict[str, list[Any]]) -> Settings:
+def _with_our_hooks(
+    path: str, name: str, settings: Settings, ours: dict[str, list[Any]]
+) -> Settings:
     present = settings.get("hooks", {})
-    # In the order that the user has its keys in.
-    merged = {**settings, "hooks": _without_ours(name, settings).get("hooks", {})}
+    # The keys stay in the order in which the user has them.
+    merged = {**settings, "hooks": _without_our_hooks(name, settings).get("hooks", {})}
     for event, entries in ours.items():
         if not isinstance(existing := merged["hooks"].get(event, []), list):
             raise settings_file.unusable(path, f"`hooks.{event}` must be a list")
@@ -82,53 +100,69 @@ def _with(path: str, name: str, settings: Settings, ours: dict[str, list[Any]]) 
 def is_installed(name: str) -> bool:
     path = settings_path(name)
     settings = settings_file.parse(path, read_text(path))
-    return _without_ours(name, settings) != settings
+    return _without_our_hooks(name, settings) != settings
 
 
-def _skills(settings: str) -> dict[str, str]:
+def _skill_files(settings: str) -> dict[str, str]:
+    """Map the path of each skill, beside the settings file at the given path, to its text."""
     folder = f"{os.path.dirname(settings)}/skills"
     files = sorted(FILES.glob("skills/*/SKILL.md"))
     return {f"{folder}/{file.parent.name}/{file.name}": file.read_text("utf-8") for file in files}
 
 
 def installation(name: str, program: str, *, worktrees: bool) -> list[FileEdit]:
+    """Return the edits that install our hooks, and any skills, for the agent `name`."""
     path = settings_path(name)
     before = settings_file.parse(path, text := read_text(path))
-    after = _with(path, name, before, hooks_for(name, program, worktrees=worktrees))
+    after = _with_our_hooks(path, name, before, hooks_for(name, program, worktrees=worktrees))
     content = text if after == before else settings_file.render(after, text)
-    # Our hooks must not take it past a limit, or `uninstall` could not read it.
+    # Parse the result as a check. If our hooks took the file past one of the parser's limits,
+    # `uninstall` could not read it.
     settings_file.parse(path, content)
-    skills = _skills(path) if HOOKS_BY_AGENT[name].takes_skills else {}
+    skills = _skill_files(path) if HOOKS_BY_AGENT[name].takes_skills else {}
     settings = FileEdit(name, path, content, False, made_from=text)
     return [settings, *(FileEdit(name, file, skill, True) for file, skill in skills.items())]
 
 
 def removal(name: str, installs: InstallRecord) -> list[FileEdit]:
+    """Return the edits that uninstall our hooks, and any skills, for the agent `name`."""
     edits = []
     for path in dict.fromkeys([*installs.paths_of(name), settings_path(name)]):
-        known = installs.files.get(path)
+        installed = installs.files.get(path)
         if os.path.basename(path) != HOOKS_BY_AGENT[name].settings_file:
             edits.append(FileEdit(name, path, None, True, is_last=True))
             continue
-        # One that we never wrote to is no reason to leave the others installed.
-        with contextlib.suppress(*(() if known else (Failure, OSError))):
-            content = _as_before(name, path, text := read_text(path), known)
+        # Errors are ignored for a settings file that we never wrote to. Such a file is no reason to
+        # leave the other files installed.
+        with contextlib.suppress(*(() if installed else (Failure, OSError))):
+            content = _text_after_uninstall(name, path, text := read_text(path), installed)
             edits.append(FileEdit(name, path, content, False, is_last=True, made_from=text))
     return edits
 
 
-def _as_before(name: str, path: str, text: str | None, known: InstalledFile | None) -> str | None:
-    now = settings_file.parse(path, text)
-    after = _without_ours(name, now)
-    if known and text is not None:
-        original = settings_file.parse(path, known.original)
-        as_installed = _with(path, name, original, hooks_for(name, "worktreectl", worktrees=True))
-        # If nothing else has changed since, the very bytes go back.
-        if _substance(after) == _substance(_without_ours(name, as_installed)):
-            return "{}\n" if known.original is None and os.path.islink(path) else known.original
-    return text if after == now else settings_file.render(after, text)
+def _text_after_uninstall(
+    name: str, path: str, text: str | None, installed: InstalledFile | None
+) -> str | None:
+    """Return the text that the settings file should have, or None if it should not exist."""
+    current = settings_file.parse(path, text)
+    after = _without_our_hooks(name, current)
+    if installed and text is not None:
+        original = settings_file.parse(path, installed.original)
+        as_installed = _with_our_hooks(
+            path, name, original, hooks_for(name, "worktreectl", worktrees=True)
+        )
+        # If nothing else has changed since the install, the original is restored byte for byte.
+        if _without_empty_events(after) == _without_empty_events(
+            _without_our_hooks(name, as_installed)
+        ):
+            return (
+                "{}\n"
+                if installed.original is None and os.path.islink(path)
+                else installed.original
+            )
+    return text if after == current else settings_file.render(after, text)
 
 
-def _substance(settings: Settings) -> Settings:
+def _without_empty_events(settings: Settings) -> Settings:
     hooks = {event: found for event, found in settings.get("hooks", {}).items() if found != []}
     return {**settings, "hooks": hooks}

@@ -1,7 +1,7 @@
 """Finds the checkouts that have an agent or a claim in them. Those are the ones to snapshot.
 
 `is_occupied` decides, but it needs git to list the worktrees. So the daemon's periodic search first
-finds candidates without git, and a daemon with no agent about runs no git at all.
+finds candidates without git, and a daemon with no agent around runs no git at all.
 """
 
 import os

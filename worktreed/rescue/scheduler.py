@@ -1,6 +1,8 @@
-"""The daemon's background work: a snapshot of each occupied worktree, as its edits settle.
+"""Decides when the daemon takes background snapshots, which save a checkout's uncommitted files.
 
-Finding who is where takes no git, so a daemon with no agent about still runs none.
+A periodic search finds the checkouts that have an agent or a claim in them. Each of those gets its
+own loop, which takes a snapshot whenever edits pause, and ends when everyone has left. The search
+does not use git, so a daemon with no agent around runs no git at all.
 """
 
 import time
@@ -22,18 +24,22 @@ from worktreed.store.registry import Registry
 from worktreed.tracking.facts import Repo, RepoSource
 
 _SEARCH_EVERY_S = 3
-# How often a worktree is looked at with no event: to see who has left, or for want of a watch.
+# A checkout is scanned this often even without a file event. That notices who has left, and covers
+# a checkout that is not being watched.
 _RECHECK_S = 10
-_SETTLE_S = 0.2
-_MAX_SETTLE_ROUNDS = 10
+_QUIET_PERIOD_S = 0.2
+_MAX_QUIET_WAITS = 10
+# After a snapshot, the loop rests for this many times as long as the snapshot took.
 _REST_FACTOR = 5
 _TIDY_EVERY_S = 3600
-# Where the agent that was seen turns out not to count.
-_PASS_OVER_S = 60
+# The search skips a checkout for this long if the agent that it found there turns out not to count.
+_SKIP_UNOCCUPIED_S = 60
 _RETRY_AFTER_S = 5
 
 
 class SnapshotScheduler:
+    """Runs the search for occupied checkouts, and one snapshot loop for each that it finds."""
+
     def __init__(
         self,
         source: RepoSource,
@@ -44,86 +50,100 @@ class SnapshotScheduler:
     ) -> None:
         self._source, self._registry, self._snapshots = source, registry, snapshots
         self._git, self._supervisor = git, supervisor
-        # By root, the git of whoever was last seen there: theirs is the cache that is warm.
-        self._kept: dict[str, Git] = {}
-        self._passed_over: dict[str, float] = {}
+        # This has an entry for each checkout whose loop is running. The value is the `Git` of
+        # whoever was last seen there, because the cache is already warm for that one.
+        self._git_by_root: dict[str, Git] = {}
+        # The search ignores each of these roots until the given monotonic time.
+        self._skip_until: dict[str, float] = {}
         self._searching: set[str] = set()
 
     def keep(self, repo: Repo) -> None:
-        """Someone has arrived."""
-        self._keep(repo.git, repo.here.require_root())
+        """Start taking snapshots of a checkout in which someone has just been seen."""
+        self._start_loop(repo.git, repo.here.require_root())
 
-    def _keep(self, git: Git, root: str) -> None:
-        if root not in self._kept:
-            self._supervisor.run_once("snapshot", partial(self._tend, root), path=root)
-        self._kept[root] = git
+    def _start_loop(self, git: Git, root: str) -> None:
+        if root not in self._git_by_root:
+            self._supervisor.run_once("snapshot", partial(self._run_snapshot_loop, root), path=root)
+        self._git_by_root[root] = git
 
     def start(self) -> None:
-        self._supervisor.run_once("snapshots.tidy", self._tidy)
+        self._supervisor.run_once("snapshots.tidy", self._tidy_periodically)
         search = partial(self._search, self._supervisor)
         self._supervisor.run_periodically("snapshots.search", _SEARCH_EVERY_S, search)
 
     async def settle(self) -> None:
-        """Do now what the background would get to."""
-        self._passed_over.clear()
+        """Run the search and take the snapshots now, without waiting for the background loops."""
+        self._skip_until.clear()
         self._searching.clear()
         async with anyio.create_task_group() as searches:
             with error_boundary("snapshots.search"):
                 await self._search(Supervisor(searches))
-        for root, git in list(self._kept.items()):
+        for root, git in list(self._git_by_root.items()):
             try:
-                await self._visit(git, root, None, check_presence=True)
+                await self._snapshot_if_occupied(git, root, None, check_presence=True)
             except Exception as error:
                 self._note_failure(root, error)
 
-    async def _tidy(self) -> None:
+    async def _tidy_periodically(self) -> None:
         while True:
             await restart_on_error("snapshots.tidy", self._snapshots.tidy)
             await anyio.sleep(_TIDY_EVERY_S)
 
     async def _search(self, supervisor: Supervisor) -> None:
-        self._passed_over = {r: t for r, t in self._passed_over.items() if t > time.monotonic()}
-        entries = self._registry.entries()
-        searches = {entry.git_dir: partial(claimed_checkouts, entry) for entry in entries}
-        if entries:
-            searches[""] = partial(agent_checkouts, entries)
+        self._skip_until = {
+            root: until for root, until in self._skip_until.items() if until > time.monotonic()
+        }
+        registrations = self._registry.entries()
+        searches = {
+            registration.git_dir: partial(claimed_checkouts, registration)
+            for registration in registrations
+        }
+        if registrations:
+            searches[""] = partial(agent_checkouts, registrations)
         for key, search in searches.items():
             job = partial(self._search_once, key, search)
             supervisor.run_once("snapshots.search", job, path=key)
 
     async def _search_once(self, key: str, search: Callable[[], set[str]]) -> None:
-        """One at a time for each repository, so that a hung mount costs a thread only rarely."""
+        """Run one search, unless the previous search with this key is still running.
+
+        The key is a repository's git directory, or empty for the search for agents. Without this
+        check, a hung mount would tie up another thread on every round.
+        """
         if key in self._searching:
             return
         self._searching.add(key)
         try:
             found = await read_in_thread(search)
-            for root in found - self._kept.keys() - self._passed_over.keys():
-                self._keep(self._git, root)
+            for root in found - self._git_by_root.keys() - self._skip_until.keys():
+                self._start_loop(self._git, root)
         finally:
             self._searching.discard(key)
 
-    async def _tend(self, root: str) -> None:
-        """After an error it ends, and the search starts it again if someone is still there."""
-        changed, presence_due, pass_over_s = Wakeup(), 0.0, _PASS_OVER_S
+    async def _run_snapshot_loop(self, root: str) -> None:
+        """Take snapshots of one checkout for as long as someone is in it.
+
+        The loop ends after an error. The search then starts it again if someone is still there.
+        """
+        changed, next_presence_check, skip_s = Wakeup(), 0.0, _SKIP_UNOCCUPIED_S
         try:
             while True:
                 began = time.monotonic()
-                if check_presence := began >= presence_due:
-                    presence_due = began + _RECHECK_S
-                if not await self._visit(
-                    self._kept[root], root, changed, check_presence=check_presence
+                if check_presence := began >= next_presence_check:
+                    next_presence_check = began + _RECHECK_S
+                if not await self._snapshot_if_occupied(
+                    self._git_by_root[root], root, changed, check_presence=check_presence
                 ):
                     return
-                pass_over_s = 0
+                skip_s = 0
                 await anyio.sleep(min((time.monotonic() - began) * _REST_FACTOR, _RECHECK_S))
-                await _next_settled_change(changed)
+                await _wait_for_change_and_quiet(changed)
         except Exception as error:
-            pass_over_s = _RETRY_AFTER_S
+            skip_s = _RETRY_AFTER_S
             self._note_failure(root, error)
         finally:
-            self._passed_over[root] = time.monotonic() + pass_over_s
-            del self._kept[root]
+            self._skip_until[root] = time.monotonic() + skip_s
+            del self._git_by_root[root]
             self._snapshots.forget(root)
 
     def _note_failure(self, root: str, error: Exception) -> None:
@@ -132,17 +152,17 @@ class SnapshotScheduler:
         else:
             self._snapshots.note_failure(root, error)
 
-    async def _visit(
+    async def _snapshot_if_occupied(
         self, git: Git, root: str, changed: Wakeup | None, *, check_presence: bool
     ) -> bool:
-        """Returns whether to come again."""
+        """Take a snapshot if one is called for, and return whether the loop should go on."""
         repo = await self._source.open(git, root)
         if repo.here.root != root or not are_enabled(await repo.config()):
             return False
         occupied = not check_presence or await is_occupied(repo)
         if changed:
             repo.listen(repo.here, changed)
-        # Whoever has just left may have made a last edit.
+        # One more snapshot is taken after everyone has left, since they may have made a last edit.
         if occupied or self._snapshots.has_looked_at(root):
             await self._snapshots.take_all(
                 repo, repo.here, EDITS_REASON, retry_skipped=changed is None
@@ -150,12 +170,13 @@ class SnapshotScheduler:
         return occupied
 
 
-async def _next_settled_change(changed: Wakeup) -> None:
+async def _wait_for_change_and_quiet(changed: Wakeup) -> None:
+    """Wait for a change or for the next recheck, and then for a limited time until edits pause."""
     with anyio.move_on_after(_RECHECK_S):
         await changed.wait()
-    for _ in range(_MAX_SETTLE_ROUNDS):
-        with anyio.move_on_after(_SETTLE_S) as quiet:
+    for _ in range(_MAX_QUIET_WAITS):
+        with anyio.move_on_after(_QUIET_PERIOD_S) as quiet:
             await changed.wait()
         if quiet.cancelled_caught:
             return
-        await anyio.sleep(_SETTLE_S)
+        await anyio.sleep(_QUIET_PERIOD_S)

@@ -1,10 +1,15 @@
-"""Every worktree of a repository, described as far as its state allows."""
+"""Reads every worktree of a repository, and builds the rows that `list` shows.
+
+A worktree that is missing or damaged still gets a row. The row has whatever could be read, and says
+what the problem is.
+"""
 
 import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Annotated
 
 from worktreed.agents.caller import Caller, identify_caller
 from worktreed.agents.owners import current_owner
@@ -14,7 +19,7 @@ from worktreed.agents.recognition import agent_kinds
 from worktreed.base.errors import Failure, describe
 from worktreed.base.paths import is_within
 from worktreed.base.tasks import map_concurrently, read_in_thread
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.status import Status
@@ -30,142 +35,255 @@ from worktreed.worktrees.staleness import Staleness, WorktreeStage, staleness_of
 
 
 class LastCommit(Model):
-    time: int
-    subject: str
+    """The commit that a worktree has checked out."""
+
+    time: Annotated[int, about("The committer time, in seconds since the Unix epoch.")]
+    subject: Annotated[str, about("The subject line of the commit's message.")]
 
 
 class ListedWorktree(Model, kw_only=True):
-    """Whatever could not be read is null, never zero."""
+    """One worktree's row of `list`. A value that could not be read is null, and never zero."""
 
-    id: str
-    path: str
-    repo: str
-    branch: str | None
-    head: str | None
-    is_main: bool
-    bare: bool
-    status: WorktreeStage
-    merged_into: str | None
-    stale: bool
-    age_seconds: int | None
-    last_commit: LastCommit | None
-    dirty_count: int | None
-    upstream: str | None
-    upstream_gone: bool
-    ahead: int | None
-    behind: int | None
-    port_offset: int
-    owner: str | None
-    agents: list[Agent]
-    locked: bool
-    lock_reason: str | None
-    operation: str | None
-    missing: bool
-    moved_to: str | None
-    problem: str | None
+    id: Annotated[
+        str, about("The name of the worktree's folder. Two worktrees can have the same id.")
+    ]
+    path: Annotated[str, about("The absolute path of the worktree, as git has it on record.")]
+    repo: Annotated[
+        str, about("The absolute path of the main checkout, or of the repository if that is bare.")
+    ]
+    branch: Annotated[
+        str | None,
+        about(
+            "The branch that is checked out. It is null for a detached HEAD or a bare repository."
+        ),
+    ]
+    head: Annotated[
+        str | None, about("The id of the commit that is checked out, or null if there is none.")
+    ]
+    is_main: Annotated[
+        bool, about("True for the main checkout, or for the bare repository in its place.")
+    ]
+    bare: Annotated[
+        bool, about("True if this row is a bare repository, which has no files checked out.")
+    ]
+    status: Annotated[
+        WorktreeStage, about("Whether the worktree is merged, orphaned, stale or active.")
+    ]
+    merged_into: Annotated[
+        str | None,
+        about(
+            "The base branch that has all of the worktree's own commits. It is null unless "
+            "`status` is MERGED."
+        ),
+    ]
+    stale: Annotated[
+        bool,
+        about(
+            "True if the age is 3 days or more, which is before `status` becomes STALE. It is "
+            "always false for the main checkout and for a worktree on a base branch."
+        ),
+    ]
+    age_seconds: Annotated[
+        int | None,
+        about(
+            "The seconds since the last commit, or since the worktree was created if it has no "
+            "commit of its own. It is null if that is unknown."
+        ),
+    ]
+    last_commit: Annotated[
+        LastCommit | None,
+        about("The commit that is checked out, or null if there is none or it could not be read."),
+    ]
+    dirty_count: Annotated[
+        int | None,
+        about(
+            "The number of lines that `git status --porcelain` prints, or null if `git status` "
+            "could not be read."
+        ),
+    ]
+    upstream: Annotated[
+        str | None,
+        about(
+            "The branch's upstream, such as `origin/main`. It is null if there is none, or if "
+            "`git status` could not be read."
+        ),
+    ]
+    upstream_gone: Annotated[
+        bool, about("True if the branch has an upstream configured that no longer exists.")
+    ]
+    ahead: Annotated[
+        int | None,
+        about(
+            "The number of commits that the upstream lacks. It is 0 without a live upstream, and "
+            "null if `git status` could not be read."
+        ),
+    ]
+    behind: Annotated[
+        int | None,
+        about(
+            "The number of the upstream's commits that the branch lacks. It is 0 without a live "
+            "upstream, and null if `git status` could not be read."
+        ),
+    ]
+    port_offset: Annotated[
+        int, about("The number that the worktree's servers add to their usual ports.")
+    ]
+    owner: Annotated[
+        str | None,
+        about(
+            "The name that was given with `--owner`, or the creating agent as `NAME (pid N)`. It "
+            "is null if there is no owner, or if that agent has exited."
+        ),
+    ]
+    agents: Annotated[
+        list[Agent],
+        about(
+            "The agents and the holders of claims that are in the worktree, including the "
+            "caller's own."
+        ),
+    ]
+    locked: Annotated[bool, about("True if the worktree is locked, as by `git worktree lock`.")]
+    lock_reason: Annotated[
+        str | None,
+        about("The reason for the lock, or null if there is no lock or no reason was given."),
+    ]
+    operation: Annotated[
+        str | None,
+        about(
+            "The git operation that is paused in the worktree, such as `rebase` or `merge`, or "
+            "null if there is none."
+        ),
+    ]
+    missing: Annotated[bool, about("True if nothing exists at `path` any more.")]
+    moved_to: Annotated[
+        str | None,
+        about(
+            "The path at which a missing worktree was found. It is null if the worktree is not "
+            "missing, or was not found."
+        ),
+    ]
+    problem: Annotated[
+        str | None,
+        about("Why the worktree could not be read in full, or null if there was no problem."),
+    ]
 
 
 @dataclass(frozen=True, slots=True)
 class RepoListing:
+    """The rows of one repository, with what was found about the repository as a whole."""
+
     entries: list[ListedWorktree]
-    # Folders among the worktrees that git has no record of.
+    # These folders lie where worktrees are created, but git has no record of them.
     leftovers: list[str]
     problems: list[str]
     conflicts: Sequence[Overlap] = ()
-    # The entries were made from these, and have the order of `worktrees`.
+    # The entries were made from the next two fields, and are in the same order as `worktrees`.
     worktrees: Sequence[Worktree] = ()
     presence: Presence = field(default_factory=lambda: Presence({}))
 
 
 @dataclass(frozen=True, slots=True)
-class _Reading:
+class _WorktreeReading:
+    """What was read about one worktree, before its row is built."""
+
     worktree: Worktree
     record: WorktreeRecord | None
-    standing: Staleness
+    staleness: Staleness
     location: Location | None
     status: Status | None
-    # Its directory does not lead back to its admin directory.
-    detached_from_git: bool
+    # This is true if the worktree's folder is gone, or does not lead back to its git directory.
+    is_disconnected: bool
     problem: str | None
 
 
 async def list_repository(repo: Repo, caller: Caller, *, merges: bool = True) -> RepoListing:
-    """Without `merges` it tries none, and so finds no conflicts."""
+    """List the repository. If `merges` is false, no merge is tried, so no conflict is found."""
     worktrees, bases = await repo.worktrees(), await bases_of(repo)
     try:
         records = await records_of(repo)
         problems = [UNFINISHED] if await has_unfinished_move(repo) else []
     except Failure as failure:
         records, problems = {}, [f"{failure.message}; {failure.hint}"]
-    readings = await map_concurrently(partial(_read, repo, bases, records), worktrees)
-    found = await read_in_thread(_assemble, repo, bases.config, caller, readings, problems)
+    readings = await map_concurrently(partial(_read_worktree, repo, bases, records), worktrees)
+    listing = await read_in_thread(_build_listing, repo, bases.config, caller, readings, problems)
     if not merges:
-        return found
-    seen = {
-        r.worktree.git_dir: (r.location, r.standing) if r.location and not r.problem else None
+        return listing
+    already_read = {
+        r.worktree.git_dir: (r.location, r.staleness) if r.location and not r.problem else None
         for r in readings
     }
     try:
-        tried = await overlaps_in(repo, seen)
+        overlaps = await overlaps_in(repo, already_read)
     except (Failure, OSError) as error:
-        tried = Overlaps([], [describe(error)])
+        overlaps = Overlaps([], [describe(error)])
     return replace(
-        found,
-        conflicts=[overlap for overlap in tried.overlaps if overlap.conflict],
-        problems=[*problems, *(f"Some conflicts may be missing: {w}" for w in tried.warnings)],
+        listing,
+        conflicts=[overlap for overlap in overlaps.overlaps if overlap.conflict],
+        problems=[*problems, *(f"Some conflicts may be missing: {w}" for w in overlaps.warnings)],
     )
 
 
-async def _read(
+async def _read_worktree(
     repo: Repo, bases: Bases, records: dict[str, WorktreeRecord], worktree: Worktree
-) -> _Reading:
+) -> _WorktreeReading:
     record = records.get(worktree.token or "")
-    standing, lost = Staleness(permanent=worktree.is_main), False
+    staleness, is_disconnected = Staleness(permanent=worktree.is_main), False
     location = status = problem = None
     try:
         if not worktree.bare:
             location = await repo.checkout_of(worktree)
-            status, lost = await repo.status(location) if location else None, not location
+            if location:
+                status = await repo.status(location)
+            else:
+                is_disconnected = True
     except (Failure, OSError) as error:
         problem = describe(error)
     try:
-        standing = await staleness_of(repo, bases, worktree, record)
+        staleness = await staleness_of(repo, bases, worktree, record)
     except (Failure, OSError) as error:
         problem = problem or describe(error)
-    return _Reading(worktree, record, standing, location, status, lost, problem)
+    return _WorktreeReading(worktree, record, staleness, location, status, is_disconnected, problem)
 
 
-def _assemble(
-    repo: Repo, config: Config, caller: Caller, readings: list[_Reading], problems: list[str]
+def _build_listing(
+    repo: Repo,
+    config: Config,
+    caller: Caller,
+    readings: list[_WorktreeReading],
+    problems: list[str],
 ) -> RepoListing:
     worktrees = [reading.worktree for reading in readings]
     scan = ProcessScan(agent_kinds(config), (worktree.path for worktree in worktrees))
     presence, identity = read_presence(scan, worktrees), identify_caller(scan, caller)
     root = creation_root(repo.git, config, worktrees[0])
     entries = [
-        _entry(each, repo, worktrees[0], root, presence.of(each.worktree).everyone(identity))
+        _build_entry(each, repo, worktrees[0], root, presence.of(each.worktree).everyone(identity))
         for each in readings
     ]
-    known = {entry.path for entry in entries} | {e.moved_to for e in entries if e.moved_to}
-    # A root such as `..` is shared with things that are none of our business.
-    shared_root = is_within(worktrees[0].path, root)
-    # Nor can we tell that a folder is a leftover while the store has something to say of it.
+    known_paths = {entry.path for entry in entries} | {e.moved_to for e in entries if e.moved_to}
+    # `root` is the folder in which worktrees are created. One such as `..` also holds unrelated
+    # folders, which must not be reported as leftovers.
+    root_is_shared = is_within(worktrees[0].path, root)
+    # Leftovers are not reported either if our records cannot be read, or show an unfinished move.
+    # We cannot then tell whether a folder is a leftover.
     leftovers = [
         path
-        for path in ([] if shared_root or problems else visible_children(root))
-        if path not in known and os.path.isdir(path) and not any(is_within(k, path) for k in known)
+        for path in ([] if root_is_shared or problems else visible_children(root))
+        if path not in known_paths
+        and os.path.isdir(path)
+        and not any(is_within(k, path) for k in known_paths)
     ]
     return RepoListing(entries, leftovers, problems, worktrees=worktrees, presence=presence)
 
 
-def _entry(
-    reading: _Reading, repo: Repo, main: Worktree, root: str, agents: list[Agent]
+def _build_entry(
+    reading: _WorktreeReading, repo: Repo, main: Worktree, root: str, agents: list[Agent]
 ) -> ListedWorktree:
-    worktree, standing, status = reading.worktree, reading.standing, reading.status
-    now, last, owner = time.time(), standing.last_commit, current_owner(reading.record)
-    missing = reading.detached_from_git and not os.path.lexists(worktree.path)
+    worktree, staleness, status = reading.worktree, reading.staleness, reading.status
+    now, last, owner = time.time(), staleness.last_commit, current_owner(reading.record)
+    missing = reading.is_disconnected and not os.path.lexists(worktree.path)
     problem = reading.problem
-    if reading.detached_from_git and not missing:
+    if reading.is_disconnected and not missing:
         problem = "its .git file is missing, or leads to another repository"
     return ListedWorktree(
         id=worktree.id,
@@ -175,10 +293,10 @@ def _entry(
         head=worktree.head,
         is_main=worktree.is_main,
         bare=worktree.bare,
-        status=standing.stage(now),
-        merged_into=standing.merged_into,
-        stale=standing.is_flagged(now),
-        age_seconds=standing.age_s(now),
+        status=staleness.stage(now),
+        merged_into=staleness.merged_into,
+        stale=staleness.is_flagged(now),
+        age_seconds=staleness.age_s(now),
         last_commit=LastCommit(last.time, last.subject) if last else None,
         dirty_count=status.dirty_count if status else None,
         upstream=status.upstream if status else None,

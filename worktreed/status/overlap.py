@@ -1,16 +1,21 @@
-"""The files that several worktrees change, committed or not, and which of them will conflict."""
+"""Finds the files that several worktrees change, and which of those files will conflict.
+
+Both committed and uncommitted changes count. Conflicts are found by trial merges, which git runs on
+each pair of worktrees that could collide, without changing either.
+"""
 
 import contextlib
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 from worktreed.base.errors import Failure, describe
 from worktreed.base.paths import upward
 from worktreed.base.tasks import map_concurrently
 from worktreed.base.text import some_of
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.git.containment import changed_paths
 from worktreed.git.filters import clean_filters
 from worktreed.git.location import Location
@@ -26,79 +31,110 @@ from worktreed.tracking.memo import now
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.staleness import Staleness, staleness_of
 
-# An untracked file this large, which no other worktree has, is not read.
+# An untracked file above this size is left out of trial merges, unless another worktree has it too.
 _LARGE_BYTES = 10 << 20
 
 
 class Overlap(Model):
-    file: str
-    # By id.
-    worktrees: list[str]
-    # Null if no merge conflicts in it, but git could not try them all.
-    conflict: bool | None
-    # Each pair of them whose merge conflicts in this file.
-    conflicts: list[tuple[str, str]]
-    # Each pair of them whose merge git could not try.
-    untried: list[tuple[str, str]]
+    """A file that several worktrees change, or at which their merge conflicts."""
+
+    file: Annotated[str, about("The file's path, relative to the root of a worktree.")]
+    worktrees: Annotated[
+        list[str],
+        about(
+            "The worktrees that change the file or conflict at it. Each is given by its id, or by "
+            "its path if the id is not unique."
+        ),
+    ]
+    conflict: Annotated[
+        bool | None,
+        about(
+            "Whether a merge of any two of the worktrees conflicts in this file. It is null if no "
+            "conflict was found, but git could not try every merge."
+        ),
+    ]
+    conflicts: Annotated[
+        list[tuple[str, str]], about("Each pair of worktrees whose merge conflicts in this file.")
+    ]
+    untried: Annotated[
+        list[tuple[str, str]], about("Each pair of worktrees whose merge git could not try.")
+    ]
 
 
 class Overlaps(Model):
-    overlaps: list[Overlap]
-    warnings: list[str]
+    """The files on which the worktrees of a repository overlap."""
+
+    overlaps: Annotated[list[Overlap], about("One entry for each file, sorted by path.")]
+    warnings: Annotated[
+        list[str],
+        about(
+            "Which worktrees were left out and which merges could not be tried, with the reasons."
+        ),
+    ]
 
 
 @dataclass(frozen=True, slots=True)
 class _Changes:
+    """The paths that one worktree has changed since it left its base branch, committed or not."""
+
     name: str
     side: MergeSide
     paths: frozenset[str]
-    # Those of the paths that it has deleted.
+    # These are the members of `paths` that the worktree has deleted.
     deleted: frozenset[str]
+    # These are the untracked files above `_LARGE_BYTES`.
     large: frozenset[str]
 
 
 async def overlaps_in(
-    repo: Repo, seen: Mapping[str, tuple[Location, Staleness] | None] = {}
+    repo: Repo, already_read: Mapping[str, tuple[Location, Staleness] | None] = {}
 ) -> Overlaps:
-    """`seen` has what the caller has read already, by git directory.
+    """Find the overlaps among all worktrees of the repository.
 
-    None there stands for a worktree that the caller could not read, and reports itself.
+    `already_read` has what the caller has read about each worktree, keyed by git directory. A value
+    of None stands for a worktree that the caller could not read. It is skipped without a warning,
+    because the caller reports it.
     """
     result = Overlaps([], [])
     worktrees = [worktree for worktree in await repo.worktrees() if not worktree.bare]
     if len(worktrees) < 2:
         return result
-    bases, known = await bases_of(repo), await records_of(repo)
-    uses = Counter(worktree.id for worktree in worktrees)
+    bases, worktree_records = await bases_of(repo), await records_of(repo)
+    id_counts = Counter(worktree.id for worktree in worktrees)
 
     async def read(worktree: Worktree) -> _Changes | None:
-        name = worktree.id if uses[worktree.id] == 1 else worktree.path
-        record = known.get(worktree.token or "")
+        name = worktree.id if id_counts[worktree.id] == 1 else worktree.path
+        record = worktree_records.get(worktree.token or "")
         try:
-            if worktree.git_dir in seen:
-                if not (already := seen[worktree.git_dir]):
+            if worktree.git_dir in already_read:
+                if not (reading := already_read[worktree.git_dir]):
                     return None
-                location, standing = already
+                location, staleness = reading
             elif checkout := await repo.checkout_of(worktree):
-                location, standing = checkout, await staleness_of(repo, bases, worktree, record)
+                location, staleness = checkout, await staleness_of(repo, bases, worktree, record)
             else:
                 return None
             targets = bases.merge_targets_of(worktree.branch, record.base if record else None)
-            return await _changes_of(repo, targets, location, standing, name)
+            return await _changes_of(repo, targets, location, staleness, name)
         except (Failure, OSError) as error:
             cause = describe(error)
             result.warnings.append(f"{name} was left out: {cause}")
             return None
 
     changed = [each for each in await map_concurrently(read, worktrees) if each and each.paths]
-    changers = defaultdict(list)
+    changers_by_path = defaultdict(list)
     for each in changed:
         for path in each.paths:
-            changers[path].append(each.name)
-    found = {f: Overlap(f, names, False, [], []) for f, names in changers.items() if len(names) > 1}
-    pairs = _may_collide(changed)
+            changers_by_path[path].append(each.name)
+    found = {
+        path: Overlap(path, names, False, [], [])
+        for path, names in changers_by_path.items()
+        if len(names) > 1
+    }
+    pairs = _pairs_that_may_collide(changed)
     untried = defaultdict(list)
-    for (one, other), outcome in zip(pairs, await _try(repo, bases, pairs, found), strict=True):
+    outcomes = await _try_merges(repo, bases, pairs, found)
+    for (one, other), outcome in zip(pairs, outcomes, strict=True):
         if isinstance(outcome, str):
             untried[outcome].append(f"{one.name} with {other.name}")
             _mark_untried(one, other, found)
@@ -111,30 +147,31 @@ async def overlaps_in(
 
 
 async def _changes_of(
-    repo: Repo, targets: Mapping[str, str], location: Location, standing: Staleness, name: str
+    repo: Repo, targets: Mapping[str, str], location: Location, staleness: Staleness, name: str
 ) -> _Changes | None:
     status = await repo.status(location)
     if (head := status.head) is None:
         return None
-    # After a squash, its commits are still not in the base, though their changes are.
-    is_merged = standing.merged_into
+    # The commits of a merged worktree are ignored. After a squash merge they are still not in the
+    # base branch, although their changes are.
+    is_merged = staleness.merged_into
     others = list(targets.values()) or [(await repo.worktrees())[0].head or head]
     tips = (head,) if is_merged else tuple(sorted(set(others)))
     fork, paths, deleted = await repo.remember(
-        topics.HISTORY, _committed, location.shared, head, tips
+        topics.HISTORY, _committed_changes, location.shared, head, tips
     )
 
     dirty = await dirty_files(repo, location, status)
     tracked = [entry for entry in status.entries if entry.is_tracked]
-    origins = {entry.origin for entry in tracked if entry.origin}
-    edited = {entry.path for entry in tracked} | origins
+    renamed_from = {entry.origin for entry in tracked if entry.origin}
+    edited = {entry.path for entry in tracked} | renamed_from
     new = {path for path in dirty.untracked if not path.endswith("/")}
-    edition = await repo.derive(location, status, _edition) if edited or new else None
+    change_id = await repo.derive(location, status, _new_change_id) if edited or new else None
     unstaged = [entry.path for entry in tracked if entry.unstaged_change and not _is_gone(entry)]
     gone = tuple(entry.path for entry in tracked if _is_gone(entry))
     return _Changes(
         name=name,
-        side=MergeSide(location, head, fork, edition, (*unstaged, *new), gone),
+        side=MergeSide(location, head, fork, change_id, (*unstaged, *new), gone),
         paths=paths | edited | new,
         deleted=deleted | (edited - dirty.stamps.keys()),
         large=frozenset(path for path in new if dirty.stamps.get(path, [0])[0] > _LARGE_BYTES),
@@ -142,18 +179,22 @@ async def _changes_of(
 
 
 def _is_gone(entry: StatusEntry) -> bool:
-    """Whether the index has a file that the working tree lacks. A conflict's letters differ."""
+    """Return whether the index has a file that the working tree lacks.
+
+    A conflicted entry is excluded, because its status letters have another meaning.
+    """
     return not entry.is_conflicted and entry.unstaged_change == "D"
 
 
-async def _edition(_git: Git, _location: Location, _status: Status) -> int:
+async def _new_change_id(_git: Git, _location: Location, _status: Status) -> int:
+    """Return a new number. `Repo.derive` reuses it until one of the checkout's files changes."""
     return now()
 
 
-async def _committed(
+async def _committed_changes(
     git: Git, shared: Location, head: str, tips: tuple[str, ...]
 ) -> tuple[str, frozenset[str], frozenset[str]]:
-    """Where it left the base, the paths that it has changed since, and those that it deleted."""
+    """Return where `head` forked from `tips`, the paths changed since, and the deleted ones."""
     fork = (
         head
         if head in tips
@@ -169,29 +210,33 @@ async def _committed(
     return fork, frozenset(changes), frozenset(path for path in changes if changes[path] == "D")
 
 
-def _may_collide(changed: list[_Changes]) -> list[tuple[_Changes, _Changes]]:
-    """The pairs that change one path, or of which one reshapes a folder that the other works in.
+def _pairs_that_may_collide(changed: list[_Changes]) -> list[tuple[_Changes, _Changes]]:
+    """Return the pairs of worktrees whose merge could conflict.
 
-    To reshape it is to have a file in its place, or perhaps to have renamed it.
+    A pair qualifies if both change the same path. It also qualifies if one works in a folder that
+    the other has replaced with a file, or has deleted a file from. Such a deletion may mean that
+    the folder was renamed.
     """
-    changers, reshapers = defaultdict[str, set[int]](set), defaultdict[str, set[int]](set)
+    changers_by_path = defaultdict[str, set[int]](set)
+    deleters_by_folder = defaultdict[str, set[int]](set)
     for number, each in enumerate(changed):
         for path in each.paths:
-            changers[path].add(number)
+            changers_by_path[path].add(number)
         for path in each.deleted:
-            reshapers[path.rpartition("/")[0]].add(number)
+            deleters_by_folder[path.rpartition("/")[0]].add(number)
     pairs: set[tuple[int, int]] = set()
-    for group in {frozenset(group) for group in changers.values() if len(group) > 1}:
+    for group in {frozenset(group) for group in changers_by_path.values() if len(group) > 1}:
         pairs.update(itertools.combinations(sorted(group), 2))
     for number, each in enumerate(changed):
         folders = {path.rpartition("/")[0] for path in each.paths}
         for folder in {up for deepest in folders for up in upward(deepest)}:
-            others = {*changers.get(folder, ()), *reshapers.get(folder, ())} - {number}
+            others = {*changers_by_path.get(folder, ()), *deleters_by_folder.get(folder, ())}
+            others.discard(number)
             pairs.update((min(number, other), max(number, other)) for other in others)
     return [(changed[one], changed[other]) for one, other in sorted(pairs)]
 
 
-async def _try(
+async def _try_merges(
     repo: Repo, bases: Bases, pairs: list[tuple[_Changes, _Changes]], found: dict[str, Overlap]
 ) -> list[TrialOutcome]:
     if not pairs:
@@ -203,13 +248,13 @@ async def _try(
         sides[each.name] = replace(each.side, to_add=to_add)
     filters = tuple(sorted(clean_filters(bases.config)))
     drivers = tuple(bases.config.subsections("merge", "driver"))
-    asked = tuple((sides[one.name], sides[other.name]) for one, other in pairs)
+    side_pairs = tuple((sides[one.name], sides[other.name]) for one, other in pairs)
     try:
         return await repo.remember(
-            topics.HISTORY, trial_conflicts, drivers, filters, asked, only_latest=True
+            topics.HISTORY, trial_conflicts, drivers, filters, side_pairs, only_latest=True
         )
-    except PartlyTried as partly:
-        return partly.outcomes
+    except PartlyTried as error:
+        return error.outcomes
     except (Failure, OSError) as error:
         return [describe(error)] * len(pairs)
 
@@ -224,15 +269,19 @@ async def _mark_conflicts(
     repo: Repo, one: _Changes, other: _Changes, paths: frozenset[str], found: dict[str, Overlap]
 ) -> None:
     shared = paths & one.paths & other.paths
-    # A clash of shapes is at a path that only one of them changes. So is one with the base,
-    # which is no business of the other's.
-    lone = paths & (one.paths ^ other.paths)
-    if lone and one.side.fork != other.side.fork:
+    # A conflict between a file and a folder is at a path that only one of the two changes. But so
+    # is a conflict between one worktree and the base branch, which does not concern the other
+    # worktree. So the paths that differ between the two fork points are left out.
+    one_sided = paths & (one.paths ^ other.paths)
+    if one_sided and one.side.fork != other.side.fork:
         forks = one.side.fork, other.side.fork
-        # If git cannot tell whose clash it is, it is reported: their merge does conflict there.
+        # If git cannot tell which kind it is, the path is reported, since the merge does conflict
+        # there.
         with contextlib.suppress(Failure):
-            lone -= await repo.remember(topics.HISTORY, changed_paths, repo.here.shared, *forks)
-    for path in shared | lone:
+            one_sided -= await repo.remember(
+                topics.HISTORY, changed_paths, repo.here.shared, *forks
+            )
+    for path in shared | one_sided:
         overlap = found.setdefault(path, Overlap(path, [], True, [], []))
         overlap.worktrees += [n for n in (one.name, other.name) if n not in overlap.worktrees]
         overlap.conflict = True

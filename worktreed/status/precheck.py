@@ -1,12 +1,19 @@
-"""Is this tree safe to start work in?"""
+"""Implements `precheck`, which says whether a worktree is safe to start work in."""
 
 from enum import StrEnum
+from typing import Annotated
 
-from worktreed.base.wire import Model
+from worktreed.base.wire import Model, about
 from worktreed.git.status import Status
 
 
 class PrecheckState(StrEnum):
+    """Whether a worktree has uncommitted changes, and whether it differs from its upstream.
+
+    DIRTY means that it has uncommitted changes. DIVERGENT means that its branch is ahead of its
+    upstream or behind it. AMBIGUOUS means both, and CLEAN means neither.
+    """
+
     CLEAN = "CLEAN"
     DIRTY = "DIRTY"
     DIVERGENT = "DIVERGENT"
@@ -14,10 +21,24 @@ class PrecheckState(StrEnum):
 
 
 class Precheck(Model):
-    state: PrecheckState
-    dirty_count: int
-    ahead: int
-    behind: int
+    """A worktree's state, with the counts from which it was decided."""
+
+    state: Annotated[PrecheckState, about("The state that follows from the three counts.")]
+    dirty_count: Annotated[int, about("The number of lines that `git status --porcelain` prints.")]
+    ahead: Annotated[
+        int,
+        about(
+            "The number of commits that the upstream lacks. It is 0 if there is no upstream, or "
+            "if the upstream is gone."
+        ),
+    ]
+    behind: Annotated[
+        int,
+        about(
+            "The number of the upstream's commits that the branch lacks. It is 0 if there is no "
+            "upstream, or if the upstream is gone."
+        ),
+    ]
 
 
 def classify(status: Status) -> Precheck:

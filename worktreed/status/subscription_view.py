@@ -1,4 +1,7 @@
-"""A repository as a subscriber sees it: each worktree's row of `list`, with its verdict."""
+"""Builds what a subscriber sees of a repository: each worktree's `list` row and its verdict.
+
+The verdict says whether anyone other than the subscriber is working in that worktree.
+"""
 
 import contextlib
 from dataclasses import dataclass, field
@@ -65,7 +68,8 @@ class RepoState:
     ) -> WatchedWorktree:
         presence = self.listing.presence
         outcome, blind = None, []
-        # git gives no checkout for one that was flipped to bare, and that most needs a verdict.
+        # git finds no checkout in a repository that was wrongly marked bare. That is when a verdict
+        # is most needed, so the main worktree falls back to the git directory.
         location = self.checkouts.get(row.path, self.repo.here.shared if row.is_main else None)
         if location:
             request = VerdictRequest(

@@ -1,4 +1,7 @@
-"""Who else is in a checkout, as the guard counts them when it judges a command."""
+"""Finds the coworkers in a checkout, which are the others who are working in it.
+
+The guard, which checks an agent's shell commands, objects to a destructive one if there are any.
+"""
 
 import contextlib
 from dataclasses import dataclass
@@ -23,7 +26,7 @@ class Coworkers:
     # These may be the caller itself, or may be long gone, so the guard only warns of them.
     possible: list[str]
     # This name is not taken, so the caller can give it to a worktree of its own.
-    free_name: str
+    unused_worktree_name: str
 
     def __bool__(self) -> bool:
         return bool(self.certain or self.possible)
@@ -48,7 +51,10 @@ async def coworkers_in(repo: Repo, request: VerdictRequest, session: SessionKey)
 
 
 def _certain_coworkers(present: WorktreePresence, caller: CallerIdentity) -> list[str]:
-    """If the processes or the claims could not be read, the other of the two still counts."""
+    """Name the other agents and claims.
+
+    If either the processes or the claims could not be read, the other source still counts.
+    """
     names: dict[int, str] = {}
     with contextlib.suppress(Failure):
         names |= {agent.pid: agent.name for agent in present.other_agents(caller)}

@@ -1,4 +1,9 @@
-"""Decides on a shell command: whether it would harm what someone else shares, and what to say."""
+"""Decides whether a git command would harm someone else's work, and what to tell the agent.
+
+The guard is the hook that checks an agent's shell command before it runs. It is given hazards,
+which are the git commands found there that could destroy work. It objects if a hazard affects a
+checkout in which a coworker is working, or takes a stash entry of another worktree.
+"""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -14,44 +19,51 @@ from worktreed.hooks.guard.git_calls import Hazard, OpenRepo
 from worktreed.tracking.facts import Repo
 from worktreed.worktrees import settings
 
-_MAX_LAPSES = 5
-_MAX_LAPSE_CHARS = 1000
-_OWN_WORKTREE = "work in a worktree of your own: `worktreectl create {name} --base HEAD`"
-_INSTEAD = {
-    "discard": f"To take back your own edits, edit those files; or {_OWN_WORKTREE}.",
-    "delete": f"Delete your own files by name, with `rm`; or {_OWN_WORKTREE}.",
+_MAX_GAPS_SHOWN = 5
+_MAX_GAP_CHARS = 1000
+_OWN_WORKTREE_ADVICE = "work in a worktree of your own: `worktreectl create {name} --base HEAD`"
+_ADVICE_BY_VERB = {
+    "discard": f"To take back your own edits, edit those files; or {_OWN_WORKTREE_ADVICE}.",
+    "delete": f"Delete your own files by name, with `rm`; or {_OWN_WORKTREE_ADVICE}.",
     "sweep up": "Stage only your own files, by name (`git add PATH...`), then `git commit`.",
-    "stash away": f"Commit your own files by name; or, for a clean tree, {_OWN_WORKTREE}.",
+    "stash away": f"Commit your own files by name; or, for a clean tree, {_OWN_WORKTREE_ADVICE}.",
 }
 
 
 @dataclass(frozen=True, slots=True)
 class Decision:
+    """A hook's answer, before it is put into an agent's format."""
+
     action: Action = "none"
     message: str = ""
-    # The message tells of a lapse in protection, which the model must hear of too.
+    # This is true if the message reports a gap in protection, such as a command that could not be
+    # checked. The model must then see the message too, and not only the user.
     tells_of_lapse: bool = False
 
-    def with_lapses(self, lapses: list[str]) -> "Decision":
-        if not lapses:
+    def with_lapses(self, gaps: list[str]) -> "Decision":
+        """Return this decision with a warning added about any gaps in protection."""
+        if not gaps:
             return self
-        text = printable(f"worktreed warns: {_joined(lapses)}.")
+        text = printable(f"worktreed warns: {_join_gaps(gaps)}.")
         action = "warn" if self.action == "none" else self.action
         return Decision(action, f"{self.message} {text}".lstrip(), tells_of_lapse=True)
 
 
-def _joined(lapses: list[str]) -> str:
-    distinct = list(dict.fromkeys(lapses))
-    rest = len(distinct) - _MAX_LAPSES
-    shown = [lapse[:_MAX_LAPSE_CHARS] for lapse in distinct[:_MAX_LAPSES]]
-    return "; ".join(shown + [f"and {rest} more"] * (rest > 0))
+def _join_gaps(gaps: list[str]) -> str:
+    distinct = list(dict.fromkeys(gaps))
+    omitted = len(distinct) - _MAX_GAPS_SHOWN
+    shown = [gap[:_MAX_GAP_CHARS] for gap in distinct[:_MAX_GAPS_SHOWN]]
+    if omitted > 0:
+        shown.append(f"and {omitted} more")
+    return "; ".join(shown)
 
 
 def is_turned_off(config: Config) -> bool:
     return settings.GUARD.read(config) == "off"
 
 
-def _as_set(config: Config, action: Action, message: str) -> Decision:
+def _apply_guard_setting(config: Config, action: Action, message: str) -> Decision:
+    """Make a decision, softened to a warning or to nothing if `worktreed.guard` says so."""
     if is_turned_off(config):
         return Decision()
     action = "warn" if settings.GUARD.read(config) == "warn" else action
@@ -61,69 +73,77 @@ def _as_set(config: Config, action: Action, message: str) -> Decision:
 
 
 class Guard:
+    """Judges the hazards of one shell command, in the order in which they would run."""
+
     def __init__(
         self, open_repo: OpenRepo, coworkers_in: Callable[[Repo], Awaitable[Coworkers]]
     ) -> None:
         self._open, self._coworkers_in = open_repo, coworkers_in
         self._decisions: list[Decision] = []
-        # By repository, the entries that the command itself will have pushed, less those popped.
-        self._stashed: Counter[str] = Counter()
+        # For each repository, this counts the stash entries that the command will have pushed so
+        # far, minus those that it will have popped. They shift the positions of the existing
+        # entries.
+        self._net_stash_pushes: Counter[str] = Counter()
 
     @property
     def decision(self) -> Decision:
-        """The first denial, or else the first warning."""
+        """Return the first denial, or else the first warning."""
         found = (d for action in ("deny", "warn") for d in self._decisions if d.action == action)
         return next(found, Decision())
 
     async def judge(self, hazard: Hazard) -> None:
         repo, effect = hazard.repo, hazard.effect
         if repo.here.root and (effect.files or effect.moves_head):
-            await self._judge_in_place(hazard, repo.here.root)
+            await self._judge_checkout_change(hazard, repo.here.root)
         for path in effect.removes:
             try:
-                doomed = await self._open(path)
+                target = await self._open(path)
             except Failure as failure:
                 if failure.code is not Code.NOT_A_REPO:
                     raise
             else:
-                await self._judge_removal(hazard, doomed, path)
-        if effect.verb == "stash away":
-            self._stashed[repo.here.common_dir] += bool(effect.files)
+                await self._judge_removal(hazard, target, path)
+        if effect.verb == "stash away" and effect.files:
+            self._net_stash_pushes[repo.here.common_dir] += 1
         if effect.drops:
             await self._judge_stash(hazard)
 
-    async def _object(self, repo: Repo, harm: str, instead: str) -> None:
+    async def _object_if_shared(self, repo: Repo, harm: str, advice_template: str) -> None:
+        """Object if the checkout has coworkers: deny if one is certain, and otherwise warn."""
         coworkers = await self._coworkers_in(repo)
         if coworkers:
-            advice = instead.format(name=coworkers.free_name)
+            advice = advice_template.format(name=coworkers.unused_worktree_name)
             message = f"{harm}, where {coworkers} also working. {advice}"
             action: Action = "deny" if coworkers.certain else "warn"
-            self._decisions.append(_as_set(await repo.config(), action, message))
+            self._decisions.append(_apply_guard_setting(await repo.config(), action, message))
 
-    async def _judge_in_place(self, hazard: Hazard, root: str) -> None:
+    async def _judge_checkout_change(self, hazard: Hazard, root: str) -> None:
         effect, would = hazard.effect, f"`{hazard.command}` would"
         if effect.files:
             harm = f"{would} {effect.verb} uncommitted work ({some_of(effect.files)}) in {root}"
-            await self._object(hazard.repo, harm, _INSTEAD[effect.verb])
+            await self._object_if_shared(hazard.repo, harm, _ADVICE_BY_VERB[effect.verb])
         else:
-            instead = (
-                f"Wait until they are done, or {_OWN_WORKTREE}. "
+            advice_template = (
+                f"Wait until they are done, or {_OWN_WORKTREE_ADVICE}. "
                 "For an existing branch: `worktreectl create BRANCH`."
             )
-            await self._object(hazard.repo, f"{would} move HEAD in {root}", instead)
+            await self._object_if_shared(
+                hazard.repo, f"{would} move HEAD in {root}", advice_template
+            )
 
-    async def _judge_removal(self, hazard: Hazard, doomed: Repo, path: str) -> None:
-        if doomed.here.root == path:
+    async def _judge_removal(self, hazard: Hazard, target: Repo, path: str) -> None:
+        if target.here.root == path:
             command = f"worktreectl remove {shell_word(path)}".replace("{", "{{").replace("}", "}}")
-            instead = f"When they are done, `{command}` removes it, and can be undone."
-            await self._object(
-                doomed, f"`{hazard.command}` would delete the worktree {path}", instead
+            advice_template = f"When they are done, `{command}` removes it, and can be undone."
+            await self._object_if_shared(
+                target, f"`{hazard.command}` would delete the worktree {path}", advice_template
             )
 
     async def _judge_stash(self, hazard: Hazard) -> None:
+        """Deny a command that would drop a stash entry made on another worktree's branch."""
         repo, drops = hazard.repo, hazard.effect.drops
-        pushed = self._stashed[repo.here.common_dir]
-        self._stashed[repo.here.common_dir] -= 1
+        pushed = self._net_stash_pushes[repo.here.common_dir]
+        self._net_stash_pushes[repo.here.common_dir] -= 1
         others = [
             w for w in await repo.worktrees() if w.git_dir != repo.here.git_dir and not w.bare
         ]
@@ -136,5 +156,5 @@ class Guard:
                     "one stash. Find your own entry with `git stash list`, and name it; "
                     "`git stash apply` takes none away."
                 )
-                self._decisions.append(_as_set(await repo.config(), "deny", message))
+                self._decisions.append(_apply_guard_setting(await repo.config(), "deny", message))
                 return
