@@ -34,7 +34,7 @@ from worktreed.api.daemon import (
     UnsubscribeResult,
 )
 from worktreed.api.method import Method, Params
-from worktreed.base.errors import Code, Failure, operational
+from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.wire import Model, to_json
 
 Given = TypeVar("Given", bound=Model)
@@ -277,7 +277,7 @@ def _convert(value: object, kind: type[Result], method: str) -> Result:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
-        raise operational(
+        raise operational_failure(
             f"cannot read the daemon's answer to {method}: {error}",
             "the daemon may be of another version; `worktreectl daemon start` replaces it",
         ) from None

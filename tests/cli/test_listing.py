@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.sandbox import days_ago, write
 from tests.support.terminal import Terminal
-from worktreed.worktrees.ports import natural_offset
+from worktreed.worktrees.ports import default_offset
 
 HOSTILE = "\x1b[31m[bold]red | <b>*x*\u202e"
 
@@ -27,7 +27,7 @@ def test_blocks_are_the_default_when_piped(box, client):
     box.commit(tree, message="fix a typo", env=days_ago(3.5))
     write(tree / "new")
     write(clone / ".git/info/exclude", ".claude\n")
-    offsets = [natural_offset(str(path)) for path in (clone, tree)]
+    offsets = [default_offset(str(path)) for path in (clone, tree)]
     assert box.ctl(tree, "list").stdout.startswith(f"""\
 Active worktrees:
 

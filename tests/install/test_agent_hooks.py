@@ -12,7 +12,7 @@ from tests.support.hooks import event, send
 from tests.support.memory import WITH_CAP
 from tests.support.sandbox import script, write
 from worktreed.cli.parser import parse
-from worktreed.install.agent_hooks import hooks_for, installation, removal
+from worktreed.install.agent_hooks import hooks_for, install_edits, uninstall_edits
 from worktreed.install.file_edits import InstallRecord
 
 PLUGIN = Path(__file__).parents[2] / "client/claude-plugin"
@@ -146,10 +146,10 @@ def test_settings_at_and_past_each_limit(box, settings, limit, past, named):
 def test_settings_that_the_agent_rewrites_at_that_moment_are_not_overwritten(box, command):
     settings = write(box.home / FILES["codex"], THEIRS)
     if command == "install":
-        (edit,) = installation("codex", "worktreectl", worktrees=False)
+        (edit,) = install_edits("codex", "worktreectl", worktrees=False)
     else:
         box.ctl(box.root, "install", "codex")
-        (edit,) = removal("codex", InstallRecord())
+        (edit,) = uninstall_edits("codex", InstallRecord())
     write(settings, '{"model": "new"}')
     with pytest.raises(OSError, match="someone else has just changed it"):
         InstallRecord().apply(edit)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.provision.projects import add, assert_clean, committed_since_main, needs, provision
 from tests.support.sandbox import write
-from worktreed.worktrees.ports import natural_offset
+from worktreed.worktrees.ports import default_offset
 
 pytestmark = needs("direnv")
 
@@ -147,7 +147,7 @@ def test_undo_updates_the_offset_if_it_was_taken_meanwhile(box, repo, client):
     tree, result = provision(box, repo, "--no-install")
     box.ctl(repo, "remove", tree)
     paths = (box.root / f"w{number}" for number in range(5000))
-    taker = next(path for path in paths if natural_offset(str(path)) == result["portOffset"])
+    taker = next(path for path in paths if default_offset(str(path)) == result["portOffset"])
     box.worktree(repo, taker.name)
     box.ctl(repo, "undo")
     now = client.listed(repo)[tree.name]["portOffset"]

@@ -40,6 +40,20 @@ def test_the_page_has_not_drifted(client):
     assert generated_part("api.md", current) == current, "run `make docs`"
 
 
+def test_every_param_and_every_field_has_a_description(client):
+    document = client.call("rpc.discover")
+    described = {
+        f"{each['name']}.{param['name']}": param["description"]
+        for each in (*document["methods"], *document["x-notifications"])
+        for param in each["params"]
+    }
+    for name, schema in document["components"]["schemas"].items():
+        for field, properties in schema.get("properties", {}).items():
+            described[f"{name}.{field}"] = properties.get("description", "")
+    assert {"create.branch", "progress.id", "Precheck.dirtyCount"} <= described.keys()
+    assert [name for name, text in described.items() if not text.endswith(".")] == []
+
+
 @needs_npm_package("@open-rpc/meta-schema")
 def test_the_document_is_valid_openrpc(box, client):
     def exported(package, name):

@@ -6,7 +6,7 @@ import shutil
 
 from tests.support import oracle
 from tests.support.sandbox import days_ago, write
-from worktreed.worktrees.ports import natural_offset
+from worktreed.worktrees.ports import default_offset
 
 
 def advice(client, repo):
@@ -120,14 +120,14 @@ def test_orphan_means_no_branch_here_or_on_a_remote(box, client):
 def test_port_offsets_are_cksums(box):
     for path in ["/", "/repo/.claude/worktrees/a", "/é\n\udcff", "/" + "long/" * 80]:
         checksum = int(box.run("cksum", stdin=path).stdout.split()[0])
-        assert natural_offset(path) == checksum % 100
+        assert default_offset(path) == checksum % 100
 
 
 def test_recommendations(box, client):
     clone, _ = box.clone()
     assert advice(client, clone) == ""
     names = (f"w{number}" for number in itertools.count())
-    twin = next(n for n in names if natural_offset(f"{box.root}/{n}") == natural_offset(str(clone)))
+    twin = next(n for n in names if default_offset(f"{box.root}/{n}") == default_offset(str(clone)))
     write(box.worktree(clone, twin) / "new")
     box.commit(clone)
     box.git(clone, "push", "-q")

@@ -11,12 +11,12 @@ from tests.support import oracle
 from tests.support.processes import stopped
 from tests.support.sandbox import spy_on_git, write
 from tests.support.users import needs_program, needs_ref_files, without_privileges
-from worktreed.base.errors import Failure, operational
+from worktreed.base.errors import Failure, operational_failure
 from worktreed.base.supervisor import Supervisor
 from worktreed.base.tuning import Tuning
 from worktreed.git.runner import Git
 from worktreed.server.memory import release_unused
-from worktreed.tracking.memo import Memo, now
+from worktreed.tracking.memo import Memo, logical_now
 from worktreed.tracking.tracker import Tracker
 
 
@@ -219,12 +219,12 @@ async def test_callers_share_only_a_read_that_began_after_they_arrived(fails):
         reads.append(number := len(reads) + 1)
         await release.wait()
         if fails:
-            raise operational(str(number), "")
+            raise operational_failure(str(number), "")
         return number
 
     async def ask():
         try:
-            answers.append(await memo.get(now, read))
+            answers.append(await memo.get(logical_now, read))
         except Failure as failure:
             answers.append(int(failure.message))
 
@@ -240,7 +240,7 @@ async def test_callers_share_only_a_read_that_began_after_they_arrived(fails):
 
 @pytest.mark.anyio
 async def test_a_running_read_is_shared_if_nothing_has_changed_since_it_began():
-    memo, release, reads, changed = Memo(), anyio.Event(), [], now()
+    memo, release, reads, changed = Memo(), anyio.Event(), [], logical_now()
 
     async def read():
         reads.append(1)

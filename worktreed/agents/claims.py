@@ -28,7 +28,7 @@ from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds
 from worktreed.base.atomic_write import write_own_file
 from worktreed.base.deleting import delete_own_file
-from worktreed.base.errors import operational
+from worktreed.base.errors import operational_failure
 from worktreed.base.locks import locked
 from worktreed.base.paths import names_in
 from worktreed.base.tasks import finish_in_thread, read_in_thread
@@ -126,7 +126,7 @@ def holds_claim(git_dir: str, pid: int) -> bool:
 async def _claim_pid(scan: ProcessScan, caller: Caller) -> int:
     if pid := (await read_in_thread(identify_caller, scan, caller)).claim_pid:
         return pid
-    raise operational(
+    raise operational_failure(
         "the daemon cannot see the calling process", "give the process's pid with --pid"
     )
 

@@ -69,14 +69,14 @@ def contents_of(marker: str) -> str:
         return ""
 
 
-def fields_of(contents: str) -> dict[str, str]:
+def parse_marker(contents: str) -> dict[str, str]:
     """Parse the `key=value` lines of a marker."""
     lines = (line.partition("=") for line in contents.split("\n"))
     return {key.strip(): value.strip() for key, _, value in lines}
 
 
 def _read_claim(pid: int, files: ClaimFiles, written: float, scan: ProcessScan) -> ClaimState:
-    fields = fields_of(contents := contents_of(files.marker))
+    fields = parse_marker(contents := contents_of(files.marker))
     try:
         claimed = datetime.fromisoformat(fields.get("started", "")).timestamp()
     except (ValueError, OverflowError):

@@ -28,7 +28,7 @@ from worktreed.lifecycle.remove import KeptWorktree, RemovedWorktree
 from worktreed.lifecycle.restore import RestoredWorktree
 from worktreed.lifecycle.trash import TrashItem
 from worktreed.provision.create import CreateResult, create_and_set_up
-from worktreed.store.journal import UNFINISHED, has_unfinished_move
+from worktreed.store.journal import UNFINISHED_MOVE_WARNING, has_unfinished_move
 
 
 @asynccontextmanager
@@ -197,7 +197,7 @@ async def remove(context: RequestContext, params: RemoveParams) -> RemoveResult:
                 worktree = await removing.find(change, name, params.path)
                 found[worktree.path] = worktree
             except Failure as failure:
-                result.kept.append(removing.kept(name, None, failure))
+                result.kept.append(removing.describe_kept(name, None, failure))
         if found:
             await undoing.expire(change)
         # Remove the deepest first, so that naming both a worktree and one that is nested in it
@@ -206,7 +206,7 @@ async def remove(context: RequestContext, params: RemoveParams) -> RemoveResult:
             try:
                 await removing.remove(change, worktree, options, result.removed)
             except (Failure, OSError) as error:
-                result.kept.append(removing.kept(worktree.id, worktree.path, error))
+                result.kept.append(removing.describe_kept(worktree.id, worktree.path, error))
         _fail_if_nothing_done(result.removed, result.kept)
         return result
 
@@ -351,7 +351,7 @@ def _trash_contents(
             path=item.path,
             branch=item.entry.branch,
             head=item.entry.head,
-            removed_at=int(item.entry.removed_by_todays_clock),
+            removed_at=int(item.entry.corrected_removed_at),
             bytes=size,
             files=item.tree if item.entry.has_tree and not problems.get(item.key) else None,
             problem=problems.get(item.key),
@@ -376,7 +376,7 @@ async def trash_list(context: RequestContext, params: PathParam) -> TrashContent
         for directory in await read_in_thread(change.trash.unreadable):
             change.warn(f"{directory} is ignored: it is damaged, or a newer worktreed wrote it")
         if await has_unfinished_move(change.repo):
-            change.warn(UNFINISHED)
+            change.warn(UNFINISHED_MOVE_WARNING)
         items = await undoing.settled_items(change)
         problems = {
             item.key: await read_in_thread(_restore_problem, change, item) for item in items

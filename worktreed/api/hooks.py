@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from worktreed.api import changes
 from worktreed.api.method import CallerParams, method
 from worktreed.api.request_context import RequestContext
-from worktreed.base.errors import Code, Failure, operational
+from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.logs import log
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.tuning import read_tuning
@@ -81,7 +81,7 @@ async def hook(context: RequestContext, params: HookParams) -> HookResult:
         gap = "a hook's input was empty, malformed or over 2 MiB, so nothing was judged or saved"
         root = event.cwd and await read_in_thread(top_level, event.cwd)
         await finish_in_thread(post_notice, root or event.cwd, gap)
-        decision = decision.with_lapses([gap])
+        decision = decision.with_protection_gaps([gap])
     elif event.name or event.command:
         variables = (
             {**caller.env, "CLAUDE_CODE_SESSION_ID": event.session} if event.session else caller.env
@@ -95,7 +95,10 @@ async def hook(context: RequestContext, params: HookParams) -> HookResult:
         # The command is left out of the log, because it may contain a secret.
         log.info("guard.objected", path=event.cwd, agent=event.agent, action=decision.action)
     output = formats.answer(
-        event, decision.action, decision.message, tells_of_lapse=decision.tells_of_lapse
+        event,
+        decision.action,
+        decision.message,
+        reports_protection_gap=decision.reports_protection_gap,
     )
     return HookResult(decision.action, decision.message, output)
 
@@ -116,7 +119,7 @@ async def worktree_hook(context: RequestContext, params: HookParams) -> Worktree
     """Handle Claude Code's WorktreeCreate or WorktreeRemove event with `create` or `remove`."""
     event = formats.read_event(params.agent, params.event, params.path)
     if event.name not in formats.WORKTREE_EVENTS:
-        raise operational(
+        raise operational_failure(
             "the event is neither WorktreeCreate nor WorktreeRemove", "send other events to `hook`"
         )
     if event.name == "WorktreeRemove":

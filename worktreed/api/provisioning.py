@@ -12,8 +12,8 @@ import msgspec
 from worktreed.api.changes import changing
 from worktreed.api.method import PathParam, QueryParams, method
 from worktreed.api.request_context import RequestContext
-from worktreed.base.errors import Code, Failure, operational
-from worktreed.base.tasks import read_in_thread, together
+from worktreed.base.errors import Code, Failure, operational_failure
+from worktreed.base.tasks import read_in_thread, run_both
 from worktreed.base.wire import Model, about
 from worktreed.git.config import expand_path
 from worktreed.git.worktrees import Worktree
@@ -21,7 +21,7 @@ from worktreed.lifecycle import names
 from worktreed.provision import provision as provisioning
 from worktreed.provision.create import set_up_existing
 from worktreed.provision.init import InitResult, write_initial_config
-from worktreed.provision.launch import LaunchSpec, launch_in
+from worktreed.provision.launch import LaunchSpec, launch_spec_for
 from worktreed.provision.setup import SetupResult
 from worktreed.provision.source_checkout import read_source_checkout
 from worktreed.tracking.facts import Repo
@@ -114,7 +114,7 @@ async def setup(context: RequestContext, params: SetupParams) -> SetupResult:
     async with changing(context, params.path) as change:
         here = change.repo.here
         if params.id is None and not here.linked:
-            raise operational(
+            raise operational_failure(
                 "this is the main checkout, and no worktree was named",
                 "name a worktree, as in `worktreectl setup fix-login`, or give the main "
                 "checkout's path to set that up",
@@ -136,7 +136,7 @@ class InitParams(PathParam):
 async def init(context: RequestContext, params: InitParams) -> InitResult:
     """Write a `.worktree.yml` in the main checkout, from the assets and projects found there."""
     repo = await context.open_for_change(params.path)
-    source_checkout = await read_source_checkout(repo, *await together(repo.config, repo.worktrees))
+    source_checkout = await read_source_checkout(repo, *await run_both(repo.config, repo.worktrees))
     return await write_initial_config(repo.git, source_checkout, dry_run=params.dry_run)
 
 
@@ -227,4 +227,4 @@ async def run(context: RequestContext, params: RunParams) -> LaunchSpec:
     """Return the folder, variables and command prefix with which to run a program in a worktree."""
     repo = await context.open(params.path, fresh=params.fresh)
     worktree = await _find_existing_worktree(repo, params.id, params.path)
-    return await launch_in(repo, worktree, project_dir(worktree))
+    return await launch_spec_for(repo, worktree, project_dir(worktree))

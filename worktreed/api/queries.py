@@ -5,7 +5,7 @@ from typing import Annotated
 
 from worktreed.api.method import CallerParams, QueryParams, method
 from worktreed.api.request_context import RequestContext, main_path
-from worktreed.base.errors import Code, Failure, describe, operational
+from worktreed.base.errors import Code, Failure, describe, operational_failure
 from worktreed.base.logs import log_soon
 from worktreed.base.tasks import map_concurrently
 from worktreed.base.wire import Model, about
@@ -36,7 +36,9 @@ async def precheck(context: RequestContext, params: QueryParams) -> Precheck:
 def as_precheck_failure(failure: Failure) -> Failure:
     """Turn NOT_A_REPO into OPERATIONAL_ERROR, the only failure that precheck's callers know."""
     return (
-        operational(failure.message, failure.hint) if failure.code is Code.NOT_A_REPO else failure
+        operational_failure(failure.message, failure.hint)
+        if failure.code is Code.NOT_A_REPO
+        else failure
     )
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from worktreed.agents.caller import Caller
-from worktreed.base.tasks import together
+from worktreed.base.tasks import run_both
 from worktreed.git.runner import Git
 from worktreed.git.status import Status
 from worktreed.rescue.snapshots import Snapshots
@@ -68,9 +68,9 @@ class RequestContext:
     async def status(self, path: str, *, fresh: bool = False) -> Status:
         """Return the status at `path`. git runs while the registry is written, not afterwards."""
         repo = await self.source.open(await self.git(), path, fresh=fresh)
-        if not self.registry.needs_note(repo.here.common_dir):
+        if not self.registry.needs_recording(repo.here.common_dir):
             return await repo.status(repo.here)
-        return (await together(partial(repo.status, repo.here), partial(self._record_use, repo)))[0]
+        return (await run_both(partial(repo.status, repo.here), partial(self._record_use, repo)))[0]
 
     async def open_for_change(self, path: str) -> DirectRepo:
         """Open the repository without the cache, because cached facts never authorise a change."""
@@ -79,8 +79,8 @@ class RequestContext:
         return repo
 
     async def _record_use(self, repo: Repo) -> None:
-        if self.registry.needs_note(repo.here.common_dir):
-            await self.registry.note(repo.here.common_dir, await main_path(repo))
+        if self.registry.needs_recording(repo.here.common_dir):
+            await self.registry.record_use(repo.here.common_dir, await main_path(repo))
 
 
 async def main_path(repo: Repo) -> str:

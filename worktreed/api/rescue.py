@@ -13,7 +13,7 @@ import msgspec
 from worktreed.api.method import PathParam, method
 from worktreed.api.request_context import RequestContext
 from worktreed.base.boundaries import error_boundary
-from worktreed.base.errors import Code, Failure, operational
+from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.logs import log
 from worktreed.base.paths import is_within
 from worktreed.base.tasks import finish_in_thread, read_in_thread
@@ -102,7 +102,7 @@ def _locate(store_dir: str, params: FilesParams) -> tuple[list[str], str, str | 
 
 async def _find_target(context: RequestContext, params: FilesParams) -> _Target:
     if "" in params.files:
-        raise operational("a file's path cannot be empty", "use `.` for the whole folder")
+        raise operational_failure("a file's path cannot be empty", "use `.` for the whole folder")
     store_dir = context.snapshots.directory
     files, folder, root = await read_in_thread(_locate, store_dir, params)
     repo: Repo | None
@@ -120,7 +120,9 @@ async def _find_target(context: RequestContext, params: FilesParams) -> _Target:
         # A stored root that is deeper than the live one belongs to a nested worktree that is gone.
         repo, root = (None, root) if root and len(root) > len(live_root) else (repo, live_root)
     if outside := [file for file in files if not is_within(file, root)]:
-        raise operational(f"{outside[0]} is outside {root}", "name one worktree's files at a time")
+        raise operational_failure(
+            f"{outside[0]} is outside {root}", "name one worktree's files at a time"
+        )
     warnings: list[str] = []
     limits = limits_from(await repo.config(), warnings) if repo else SnapshotLimits()
     if repo and not are_enabled(await repo.config()):

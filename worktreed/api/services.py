@@ -40,7 +40,7 @@ class Services:
             umask=umask,
             tasks=self.tasks,
             snapshots=self.snapshots,
-            schedule_snapshots=self.snapshot_scheduler.keep,
+            schedule_snapshots=self.snapshot_scheduler.start_snapshots,
         )
 
     def feed_for(self, context: RequestContext, git_dir: str, path: str) -> RepoFeed:

@@ -16,7 +16,7 @@ from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds
 from worktreed.api.request_context import RequestContext
 from worktreed.base.boundaries import log_error
-from worktreed.base.errors import as_reported_failure, operational
+from worktreed.base.errors import as_reported_failure, operational_failure
 from worktreed.base.tasks import Wakeup
 from worktreed.status.subscription_view import RepoState, WatchedWorktree, read_repo_state
 
@@ -100,7 +100,7 @@ class RepoFeed:
             reading.agent_directories = ProcessScan(reading.kinds).all_agent_directories()
             repo = await context.source.open(await context.git(), self.path)
             if repo.here.common_dir != self._git_dir:
-                raise operational(f"{self.path} is no longer that repository", "")
+                raise operational_failure(f"{self.path} is no longer that repository", "")
             if (kinds := agent_kinds(await repo.config())) != reading.kinds:
                 reading.kinds = kinds
                 reading.agent_directories = ProcessScan(kinds).all_agent_directories()

@@ -66,7 +66,7 @@ class Failure(Exception):
         return {"code": self.code, "message": self.whole_message, "hint": self.hint}
 
 
-def operational(message: str, hint: str) -> Failure:
+def operational_failure(message: str, hint: str) -> Failure:
     """Return a failure that the environment caused, such as a timeout or a missing program."""
     return Failure(Code.OPERATIONAL_ERROR, message, hint)
 
@@ -81,7 +81,9 @@ def describe(error: Failure | OSError) -> str:
 def as_failure(error: Failure | OSError) -> Failure:
     if isinstance(error, Failure):
         return error
-    return operational(describe(error), "check permissions and free space there, then try again")
+    return operational_failure(
+        describe(error), "check permissions and free space there, then try again"
+    )
 
 
 def as_reported_failure(error: Exception, activity: str) -> Failure:

@@ -15,7 +15,7 @@ _STATX_BYTES, _BTIME_OFFSET = 256, 80
 _COARSEST_TICK_NS = 3_000_000_000
 
 
-def is_settled(info: os.stat_result, now_ns: int) -> bool:
+def has_reliable_timestamps(info: os.stat_result, now_ns: int) -> bool:
     """Return whether any write after `now_ns` is sure to change the file's timestamps."""
     return now_ns - info.st_ctime_ns > _COARSEST_TICK_NS
 

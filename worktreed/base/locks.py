@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from worktreed.base.errors import operational
+from worktreed.base.errors import operational_failure
 
 _FIRST_RETRY_S, _MAX_RETRY_S = 0.002, 0.05
 
@@ -37,7 +37,7 @@ async def locked(path: str, timeout_s: float) -> AsyncIterator[None]:
     pause_s = _FIRST_RETRY_S
     while (fd := try_lock(path)) is None:
         if anyio.current_time() > deadline:
-            raise operational(
+            raise operational_failure(
                 f"another worktreed process has held {path} for over {timeout_s:g} s",
                 "wait for that process to finish, then try again",
             )

@@ -109,14 +109,14 @@ def outermost(paths: Collection[str]) -> set[str]:
     return {path for path in paths if not has_listed_ancestor(path)}
 
 
-def upward(path: str) -> Iterator[str]:
+def path_and_parents(path: str) -> Iterator[str]:
     """Yield a relative path, and then each folder above it."""
     while path:
         yield path
         path = path.rpartition("/")[0]
 
 
-def beneath(directory: str, name: str) -> str:
+def join_relative(directory: str, name: str) -> str:
     """Join relative paths, either of which may be empty."""
     return f"{directory}/{name}" if directory and name else directory or name
 

@@ -16,7 +16,7 @@ _KILL_GRACE_S = 2
 
 
 @dataclass(frozen=True, slots=True)
-class Finished:
+class ProgramResult:
     """The exit status and the output of a program that has ended."""
 
     status: int
@@ -28,14 +28,14 @@ class Finished:
         return os.fsdecode(self.stdout).removesuffix("\n")
 
     @property
-    def complaint(self) -> str:
+    def error_summary(self) -> str:
         """Return the end of the program's error output on one line, or else its exit status."""
         lines = (line.strip() for line in os.fsdecode(self.stderr[-4000:]).splitlines())
         messages = [line for line in lines if line and not line.startswith("hint:")]
         return "; ".join(messages[-5:]) or f"exit status {self.status}"
 
 
-def folders_of(search_path: str) -> list[str]:
+def path_folders(search_path: str) -> list[str]:
     """Return the absolute folders in a value of PATH."""
     # A relative entry would mean a different directory to the caller and to the daemon.
     return [folder for folder in search_path.split(":") if folder[:1] == "/"]
@@ -43,7 +43,7 @@ def folders_of(search_path: str) -> list[str]:
 
 def find_program(name: str, search_path: str) -> str | None:
     """Find a program as `shutil.which` does, which is too slow for every command to call."""
-    paths = [name] if "/" in name else (f"{folder}/{name}" for folder in folders_of(search_path))
+    paths = [name] if "/" in name else (f"{folder}/{name}" for folder in path_folders(search_path))
     return next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)
 
 
@@ -65,7 +65,7 @@ async def run_program(
     umask: int = -1,
     pass_fds: Sequence[int] = (),
     output: IO[bytes] | None = None,
-) -> Finished:
+) -> ProgramResult:
     """Run a program to its end, or raise TimeoutError after `timeout` seconds.
 
     If `output` is given, the program's stdout and stderr both go to that file, and are not
@@ -99,7 +99,7 @@ async def run_program(
             raise
         stdout.seek(0)
         stderr.seek(0)
-        return Finished(status, stdout.read(), stderr.read())
+        return ProgramResult(status, stdout.read(), stderr.read())
 
 
 async def _kill_process_tree(process: Process) -> None:

@@ -4,7 +4,7 @@ import os
 import socket
 import stat
 
-from worktreed.base.errors import operational
+from worktreed.base.errors import operational_failure
 
 
 def can_send_on_sockets() -> bool:
@@ -38,7 +38,7 @@ def prepare_socket_dir(socket_path: str) -> None:
         cause = "can be written by anyone"
     else:
         return None
-    raise operational(
+    raise operational_failure(
         f"the socket's directory {directory} {cause}",
         "set WORKTREED_SOCKET to a path in a directory that only you can write to",
     )

@@ -10,7 +10,7 @@ import anyio
 import anyio.to_thread
 from anyio.lowlevel import RunVar
 
-from worktreed.base.errors import operational
+from worktreed.base.errors import operational_failure
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -29,7 +29,7 @@ async def read_in_thread(read: Callable[[*Args], Result], *args: *Args) -> Resul
     """Run blocking reads in a thread. Abandon them on cancellation or if the file system hangs."""
     with anyio.move_on_after(_READ_TIMEOUT_S):
         return await _run_in_thread(read, *args, abandon_on_cancel=True)
-    raise operational(
+    raise operational_failure(
         f"the file system did not answer in {_READ_TIMEOUT_S} s",
         "check whether a mounted file system has stopped responding",
     )
@@ -95,7 +95,7 @@ async def map_concurrently(
     return [results[position] for position in range(len(items))]
 
 
-async def together(
+async def run_both(
     one: Callable[[], Awaitable[Item]], other: Callable[[], Awaitable[Result]]
 ) -> tuple[Item, Result]:
     """Run two functions concurrently. Errors are handled as in `map_concurrently`."""

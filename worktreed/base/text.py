@@ -42,7 +42,7 @@ def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
-def some_of(names: list[str], max_names: int = 5) -> str:
+def abbreviated_list(names: list[str], max_names: int = 5) -> str:
     """Join the first few names with commas, and say how many more there are."""
     rest = len(names) - max_names
     return ", ".join(names[:max_names]) + (f" and {rest} more" if rest > 0 else "")

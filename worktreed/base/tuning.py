@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from worktreed.base.errors import operational
+from worktreed.base.errors import operational_failure
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Seconds = Annotated[float, msgspec.Meta(ge=0)]
@@ -38,6 +38,6 @@ def read_tuning(env: Mapping[str, str]) -> Tuning:
     try:
         return msgspec.convert(variables, Tuning, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise operational(
+        raise operational_failure(
             f"bad setting in the environment: {error}", "correct or unset that variable"
         ) from None

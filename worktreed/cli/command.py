@@ -91,7 +91,7 @@ def params_by_name(request: Request, method: AnyMethod) -> dict[str, object]:
     }
 
 
-def explain(failure: Failure) -> str:
+def format_failure(failure: Failure) -> str:
     """Return a failure as text for stderr: its code and message, then its hint."""
     quoted = (f"  {line}" for line in failure.quoted)
     return lines(f"{failure.code}: {failure.message}", *quoted, f"hint: {failure.hint}")
@@ -99,7 +99,7 @@ def explain(failure: Failure) -> str:
 
 def show_failure(failure: Failure, request: Request) -> Output:
     stdout = to_json({"error": failure.as_json()}) + "\n" if request.args.json else ""
-    return Output(stdout, explain(failure), failure.code.exit_status)
+    return Output(stdout, format_failure(failure), failure.code.exit_status)
 
 
 def lines(*texts: str) -> str:
@@ -169,7 +169,7 @@ class Command:
     show_failure: Callable[[Failure, Request], Output] = show_failure
     # If this is set, the caller's stdin is read into `args.input`. The function then returns the
     # command to run, which may depend on that input.
-    given_input: "Callable[[Request], Command] | None" = None
+    choose_from_stdin: "Callable[[Request], Command] | None" = None
 
     # A command that needs the caller's own process, as `watch` does, runs this function there.
     run: Callable[[Request], Output] | None = None

@@ -61,7 +61,7 @@ class Console:
         return await self._ask_yes_or_no(self._with_spinner_erased(f"{printable(question)} [y/N] "))
 
     @contextlib.asynccontextmanager
-    async def showing(self) -> AsyncIterator[None]:
+    async def spinner(self) -> AsyncIterator[None]:
         """Animate the spinner while the block runs, and erase it afterwards."""
         if not self._animates:
             yield

@@ -17,7 +17,7 @@ import psutil
 from worktreectl import build, connection
 from worktreectl.address import socket_path
 from worktreed.api.method import Params
-from worktreed.base.errors import operational
+from worktreed.base.errors import operational_failure
 from worktreed.base.event_loop import run_async
 from worktreed.base.locks import locked
 from worktreed.base.socket_dir import can_send_on_sockets, prepare_socket_dir
@@ -102,14 +102,14 @@ def _spawn() -> None:
     # The daemon closes stderr once it is listening, and writes to stderr only if it fails.
     with process.stderr:
         if not select.select([process.stderr], [], [], _START_TIMEOUT_S)[0]:
-            raise operational(
+            raise operational_failure(
                 f"the daemon did not start in {_START_TIMEOUT_S} s", "run `worktreed` to see why"
             )
         error_text = os.fsdecode(process.stderr.read())
     process.wait()
     if error_text:
         cause = error_text.partition("\nhint: ")[0].strip().rpartition("\n")[2]
-        raise operational(
+        raise operational_failure(
             f"the daemon did not start: {cause.removeprefix('OPERATIONAL_ERROR: ')}",
             error_text.partition("\nhint: ")[2].strip() or "run `worktreed` to see why",
         )
@@ -127,7 +127,7 @@ def stop() -> int | None:
         process = psutil.Process(stopping.pid)
         while process.status() != psutil.STATUS_ZOMBIE:
             if time.monotonic() > deadline:
-                raise operational(
+                raise operational_failure(
                     f"the daemon (pid {process.pid}) is still finishing a change",
                     "the daemon takes no new requests, and will exit when the change is done",
                 )

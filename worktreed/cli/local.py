@@ -36,7 +36,7 @@ from worktreed.watch.processes import is_confined
 
 # These are the reasons for which the daemon declines a command.
 LOCAL = "local"  # The command has to run in the caller's process.
-LEAVING = "leaving"  # The daemon is stopping, so a new one may be started.
+STOPPING = "leaving"  # The daemon is stopping, so a new one may be started.
 OTHER_BUILD = "other build"  # The daemon is of another installation, and systemd keeps it running.
 
 
@@ -58,7 +58,7 @@ def _run(request: Request, reason: str) -> Output:
 
     if reason == connection.ABSENT and not can_send_on_sockets():
         reason = connection.FORBIDDEN
-    if reason in (connection.ABSENT, LEAVING):
+    if reason in (connection.ABSENT, STOPPING):
         try:
             control.start()
             return Output(exit_code=relay.relay(request.invocation.argv))
@@ -68,9 +68,9 @@ def _run(request: Request, reason: str) -> Output:
             log.warning("daemon.unavailable", cause=str(error))
     if reason == connection.OTHER_USER:
         relay.write(2, warnings([f"{Unreachable(reason).message}; running without it"]))
-    if command.given_input:
+    if command.choose_from_stdin:
         request.args.input = relay.read_input()
-        command = command.given_input(request)
+        command = command.choose_from_stdin(request)
     return run_async(_in_process, command, request, reason == connection.FORBIDDEN or is_confined())
 
 
@@ -93,7 +93,7 @@ async def _in_process(command: Command, request: Request, sandboxed: bool) -> Ou
                 tasks.cancel_scope.cancel()
 
             tasks.start_soon(cancel_on_signal)
-            async with console.showing():
+            async with console.spinner():
                 output = await execute(command, request, context)
             tasks.cancel_scope.cancel()
     return output

@@ -12,7 +12,7 @@ import textwrap
 from typing import Any, NoReturn
 
 from worktreectl import VERSION
-from worktreed.base.errors import Failure, operational
+from worktreed.base.errors import Failure, operational_failure
 from worktreed.cli import commands, help
 from worktreed.cli.arguments import is_dashed_name, subcommands_of
 from worktreed.cli.command import Command, Group, Output
@@ -59,7 +59,7 @@ class _Parser(argparse.ArgumentParser):
         raise Answered(message)
 
     def error(self, message: str) -> NoReturn:
-        raise operational(message, f"see `{self.prog} --help`")
+        raise operational_failure(message, f"see `{self.prog} --help`")
 
 
 def _common_options() -> _Parser:
@@ -142,7 +142,7 @@ def _parse_without_program(argv: list[str]) -> argparse.Namespace:
     args, extra = _parser().parse_known_args(words, argparse.Namespace(**_COMMON_DEFAULTS))
     extra += not_help_flags
     if extra and not args.command.take_unparsed(args, extra):
-        raise operational(
+        raise operational_failure(
             f"unknown argument: {' '.join(extra)}", f"see `worktreectl {args.command.name} --help`"
         )
     return args

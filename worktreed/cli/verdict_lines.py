@@ -68,7 +68,9 @@ def key_values(result: Verdict) -> str:
             BARE_FLIP_COUNT=signals.bare_flip.count,
             BLIND_SIGNALS=",".join(result.blind_signals),
         ),
-        *_repeated("BLIND_REASON", [f"{name}: {why}" for name, why in signals.blindness().items()]),
+        *_repeated(
+            "BLIND_REASON", [f"{name}: {why}" for name, why in signals.blind_reasons().items()]
+        ),
         *_repeated("LOST_FILE", capped("LOST_FILE", result.lost.files if result.lost else [])),
         *_repeated("LOST_RESTORE", [result.lost.restore] if result.lost else []),
         *_repeated("WARNING", result.warnings),

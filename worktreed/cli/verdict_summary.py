@@ -7,9 +7,9 @@ import sys
 import textwrap
 from collections.abc import Iterator
 
-from worktreed.agents.markers import fields_of
+from worktreed.agents.markers import parse_marker
 from worktreed.api.verdict import Verdict
-from worktreed.base.text import plural, some_of
+from worktreed.base.text import abbreviated_list, plural
 from worktreed.cli.command import lines
 from worktreed.verdict.decision import Signals
 from worktreed.verdict.signals.drift import Drift
@@ -37,7 +37,7 @@ def summary(result: Verdict, columns: int) -> str:
     if has_command:
         advice.append(f"  worktreectl {command}")
     if lost := result.lost:
-        gone = f"Uncommitted work is gone, with no commit or stash: {some_of(lost.files)}."
+        gone = f"Uncommitted work is gone, with no commit or stash: {abbreviated_list(lost.files)}."
         gone += " To bring it back:"
         advice += [*textwrap.wrap(gone, columns or sys.maxsize), f"  {lost.restore}"]
     for warning in result.warnings:
@@ -70,11 +70,11 @@ def _evidence(signals: Signals) -> Iterator[list[str]]:
         for leak in signals.leaks.leaks
     ]
     yield from _drift(signals.drift)
-    yield [f"could not check {name}: {why}" for name, why in signals.blindness().items()]
+    yield [f"could not check {name}: {why}" for name, why in signals.blind_reasons().items()]
 
 
 def _claim(marker: Marker) -> str:
-    fields = fields_of(marker.contents)
+    fields = parse_marker(marker.contents)
     known = (
         f" {word} {fields[key]}"
         for word, key in (("on", "host"), ("at", "started"))

@@ -11,7 +11,7 @@ import re
 
 from worktreed.git.history import merge_base
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, records
+from worktreed.git.runner import Git, split_nul
 from worktreed.git.trial_merges import TrialMerges, trial_merges
 
 # The search for a squash goes back this many commits, both among the base's edits of the same files
@@ -25,7 +25,7 @@ _HUNK = re.compile(rb"^(diff --git .*)|^@@ .*\n((?:[-+\\].*\n)*)", re.MULTILINE)
 _Hunk = tuple[bytes, tuple[bytes, ...], tuple[bytes, ...]]
 
 
-async def contains(
+async def contains_work(
     git: Git, shared: Location, base: str, tip: str, merge_drivers: tuple[str, ...]
 ) -> bool:
     """Return whether `base` has all the work of `tip`.
@@ -59,7 +59,7 @@ async def contains(
 
 async def changed_paths(git: Git, shared: Location, old: str, new: str) -> set[str]:
     return set(
-        records((await git.read(shared, *_DIFF, "-z", "--name-only", old, new, "--")).stdout)
+        split_nul((await git.read(shared, *_DIFF, "-z", "--name-only", old, new, "--")).stdout)
     )
 
 
@@ -72,7 +72,7 @@ async def _pathspecs(git: Git, shared: Location, fork: str, tip: str, ours: set[
     touched = await git.read(
         shared, *_DIFF, "-z", "--name-only", "--no-commit-id", "--stdin", stdin=_as_stdin(commits)
     )
-    paths = sorted(ours.union(records(touched.stdout)))
+    paths = sorted(ours.union(split_nul(touched.stdout)))
     return [f":(literal){path}" for path in paths] if len(paths) <= _MAX_PATHSPECS else []
 
 

@@ -32,7 +32,7 @@ async def locate(git: Git, path: str) -> Location:
         git_dir, common_dir, root = fields
         return Location(root.removesuffix("\n") or None, git_dir, common_dir)
     if b"cannot change to" in result.stderr:
-        cause = result.complaint.rpartition(": ")[2].lower()
+        cause = result.error_summary.rpartition(": ")[2].lower()
         raise not_a_repo(f"{path} is not a git repository: {cause}")
     if b"not a git repository" in result.stderr or b"invalid gitfile" in result.stderr:
         raise not_a_repo(f"{path} is not a git repository")

@@ -35,7 +35,7 @@ class ReflogEntry:
     reason: str
 
 
-def is_a_commit_made(entry: ReflogEntry) -> bool:
+def is_new_commit(entry: ReflogEntry) -> bool:
     """Return whether the entry records a newly created commit."""
     return bool(_COMMIT_CREATED.match(entry.reason))
 

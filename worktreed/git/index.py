@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
-from worktreed.git.runner import ANY_STATUS, Git, records
+from worktreed.git.runner import ANY_STATUS, Git, split_nul
 
 # These patterns search `git ls-files` output, in which each entry has the form NUL, tag, mode,
 # object id, stage, tab, path.
@@ -74,7 +74,7 @@ async def ignored_among(
     result = await git.read(
         location, "check-ignore", "-z", "--stdin", *options, stdin=stdin, ok=ANY_STATUS
     )
-    return {path[2:] for path in records(result.stdout)}
+    return {path[2:] for path in split_nul(result.stdout)}
 
 
 async def ignoring_rules(
@@ -90,7 +90,7 @@ async def ignoring_rules(
     result = await git.read(
         location, "check-ignore", "-z", "-v", "--stdin", "--no-index", stdin=stdin, ok=ANY_STATUS
     )
-    fields, rules = records(result.stdout), {}
+    fields, rules = split_nul(result.stdout), {}
     for file, pattern, path in zip(fields[::4], fields[2::4], fields[3::4], strict=True):
         # `folder/*` and a blank CRLF line both match the empty name after a folder's slash. Neither
         # of them ignores the folder itself.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from worktreed.base.errors import operational
+from worktreed.base.errors import operational_failure
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ class Location:
 
     def require_root(self) -> str:
         if self.root is None:
-            raise operational(
+            raise operational_failure(
                 f"there is no working tree at {self.git_dir}",
                 "run this inside a worktree; if this used to be one, see `worktreectl recover`",
             )

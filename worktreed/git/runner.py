@@ -12,9 +12,9 @@ from typing import IO, Self
 
 import anyio
 
-from worktreed.base.errors import Code, Failure, operational
+from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.logs import log
-from worktreed.base.programs import Finished, find_program, run_program
+from worktreed.base.programs import ProgramResult, find_program, run_program
 from worktreed.base.tasks import finish_in_thread
 from worktreed.base.text import shell_word
 from worktreed.base.tuning import read_tuning
@@ -25,7 +25,7 @@ MIN_VERSION = (2, 39)
 ANY_STATUS = range(-128, 256)
 # This timeout is for work that grows with the repository or runs the user's own hooks, such as a
 # checkout.
-LONG_DEADLINE_S = 3600
+LONG_TIMEOUT_S = 3600
 _LOG_IF_SLOWER_S = 2
 # The limit applies to each directory, so that a repository in which git hangs delays no other.
 _MAX_RUNNING_IN_DIRECTORY = 16
@@ -114,7 +114,7 @@ class Git:
         self._real_programs: dict[str, str | None] = {}
         if not (binary := find_program("git", self.search_path)):
             hint = "install git {}.{} or newer".format(*MIN_VERSION)
-            raise operational("git not found on PATH", hint)
+            raise operational_failure("git not found on PATH", hint)
         self.binary = binary
         relevant = sorted(
             item for item in self.env.items() if item[0].startswith(_FINGERPRINT_PREFIXES)
@@ -131,7 +131,7 @@ class Git:
             found = re.search(r"(\d+)\.(\d+)", output)
             version = (int(found[1]), int(found[2])) if found else (0, 0)
             if version < MIN_VERSION:
-                raise operational(
+                raise operational_failure(
                     "git {}.{} or newer is needed, but {} says: {}".format(
                         *MIN_VERSION, git.binary, output
                     ),
@@ -162,7 +162,7 @@ class Git:
         config: Mapping[str, str] = {},
         env: Mapping[str, str] = {},
         pass_fds: Sequence[int] = (),
-    ) -> Finished:
+    ) -> ProgramResult:
         """Run a query without taking a lock, using the network or starting the user's fsmonitor.
 
         git-lfs stores every file that it is shown, and installs its hooks whenever it runs. So
@@ -203,7 +203,7 @@ class Git:
         pass_fds: Sequence[int] = (),
         is_read: bool = False,
         lfs_scratch: str | None = None,
-    ) -> Finished:
+    ) -> ProgramResult:
         """Run git, and raise GitFailure unless its exit status is in `ok`.
 
         If `where` is a Location, git is told its directories explicitly. A missing `.git` file then
@@ -257,7 +257,7 @@ class Git:
 
     async def run_despite_locks(
         self, where: Location | str, *args: str, ok: Container[int] = (0,)
-    ) -> Finished:
+    ) -> ProgramResult:
         """Run a quick write, and retry it briefly while another git's lock file is in the way."""
         for pause_s in _LOCK_RETRIES_S:
             finished = await self.run(where, *args, ok=ANY_STATUS)
@@ -285,7 +285,7 @@ async def _process_slot(directory: str, timeout: float) -> AsyncIterator[None]:
         slots.release()
 
 
-def failure_of(finished: Finished, command: str, cwd: str) -> GitFailure:
+def failure_of(finished: ProgramResult, command: str, cwd: str) -> GitFailure:
     if b"safe.directory" in finished.stderr:
         return GitFailure(
             f"git refuses the repository at {cwd}: another user owns it, "
@@ -293,11 +293,11 @@ def failure_of(finished: Finished, command: str, cwd: str) -> GitFailure:
             f"if you trust it, `git -C {shell_word(cwd)} status` shows the setting to add",
         )
     return GitFailure(
-        f"git {command} failed in {cwd}: {finished.complaint}",
+        f"git {command} failed in {cwd}: {finished.error_summary}",
         "fix the problem that git reports, then try again",
     )
 
 
-def records(output: bytes) -> list[str]:
+def split_nul(output: bytes) -> list[str]:
     """Split `-z` output into its fields. Bytes that are not UTF-8 are kept as surrogates."""
     return os.fsdecode(output).split("\0")[:-1]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, records
+from worktreed.git.runner import Git, split_nul
 
 # This gives the number of space-separated fields before the path, for each kind of porcelain v2
 # entry.
@@ -116,7 +116,7 @@ async def read_status(
     result = await git.read(location, *command, config=config, env=env, pass_fds=pass_fds)
     headers: dict[str, str] = {}
     entries = []
-    fields = iter(records(result.stdout))
+    fields = iter(split_nul(result.stdout))
     for field in fields:
         if field[0] == "#":
             name, _, value = field[2:].partition(" ")

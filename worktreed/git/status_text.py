@@ -51,6 +51,6 @@ def unquoted(path: str) -> str:
     return os.fsdecode(_ESCAPE.sub(unescape, os.fsencode(path[1:-1]))) if path[0] == '"' else path
 
 
-def with_folders(path: str) -> list[str]:
+def path_and_folders(path: str) -> list[str]:
     """Return the path and each folder above it. Status may list an untracked file as any one."""
     return [path, *(path[: end + 1] for end, char in enumerate(path[:-1]) if char == "/")]

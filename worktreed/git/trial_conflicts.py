@@ -14,7 +14,7 @@ from functools import partial
 from worktreed.base.errors import Failure, describe
 from worktreed.base.tasks import finish_in_thread, map_concurrently
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, GitFailure, records
+from worktreed.git.runner import Git, GitFailure, split_nul
 from worktreed.git.trial_merges import TrialMerges, trial_merges
 
 _SCRATCH_COMMIT_CONFIG = {
@@ -45,7 +45,7 @@ class MergeSide:
 TrialOutcome = frozenset[str] | str
 
 
-class PartlyTried(GitFailure):
+class SomeMergesFailed(GitFailure):
     """Some merges could not be tried. `outcomes` has the outcome of every pair.
 
     The outcomes are raised instead of returned, so that no cache keeps a temporary failure.
@@ -102,7 +102,7 @@ async def trial_conflicts(
 
     outcomes = list(map(outcome_of, pairs))
     if any(isinstance(outcome, str) for outcome in outcomes):
-        raise PartlyTried(outcomes)
+        raise SomeMergesFailed(outcomes)
     return outcomes
 
 
@@ -152,9 +152,9 @@ async def _merge_all(
             stdin="".join(f"{commits[a]} {commits[b]}\n" for a, b in rest).encode(),
             config=merges.settings, env=merges.env, ok=(0, 128),
         )  # fmt: skip
-        outcomes += map(frozenset, _conflicts(iter(records(result.stdout))))
+        outcomes += map(frozenset, _conflicts(iter(split_nul(result.stdout))))
         if len(outcomes) < len(pairs):
-            outcomes.append(f"git merge-tree failed: {result.complaint}")
+            outcomes.append(f"git merge-tree failed: {result.error_summary}")
     return outcomes
 
 
@@ -180,5 +180,5 @@ async def _renames(merges: TrialMerges, old: str, new: str) -> dict[str, str]:
         merges.shared, "diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status", old, new,
         env=merges.env,
     )  # fmt: skip
-    fields = records(result.stdout)
+    fields = split_nul(result.stdout)
     return dict(zip(fields[2::3], fields[1::3], strict=True))

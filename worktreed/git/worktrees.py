@@ -11,7 +11,7 @@ from worktreed.base.paths import names_in, read_text
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL
-from worktreed.git.runner import Git, failure_of, records
+from worktreed.git.runner import Git, failure_of, split_nul
 
 # git leaves these files in a worktree's git directory while the named operation is paused.
 OPERATION_FILES = {
@@ -71,7 +71,7 @@ async def read_worktrees(git: Git, shared: Location) -> tuple[Worktree, ...]:
         result = await git.read(shared, "worktree", "list", "--porcelain", "-z", ok=(0, 128))
         if result.status == 0:
             found = await read_in_thread(
-                _parse_worktrees, shared.common_dir, records(result.stdout)
+                _parse_worktrees, shared.common_dir, split_nul(result.stdout)
             )
             in_reftable = os.path.isdir(f"{shared.common_dir}/reftable")
             return await _with_paused_refs(git, shared, found) if in_reftable else found

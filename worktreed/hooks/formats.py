@@ -168,14 +168,18 @@ _ANSWER_BY_FORMAT: dict[HookFormat, Callable[[Event, Action, str], object]] = {
 
 
 def answer(
-    event: Event, action: Action = "none", message: str = "", *, tells_of_lapse: bool = False
+    event: Event,
+    action: Action = "none",
+    message: str = "",
+    *,
+    reports_protection_gap: bool = False,
 ) -> str:
     """Return everything that the hook prints on stdout. The hook's exit status is always 0."""
     # The model must hear about a gap in protection, so Codex gets `additionalContext` as Claude
     # Code does. A Codex that is too old for that field reports a failed hook. That is acceptable,
     # because the hook has indeed fallen short.
     format = HOOKS_BY_AGENT[event.agent].format
-    if tells_of_lapse and format == "codex":
+    if reports_protection_gap and format == "codex":
         format = "claude"
     output = _ANSWER_BY_FORMAT[format](event, action, message)
     return "" if output is None else json.dumps(output, separators=(",", ":")) + "\n"

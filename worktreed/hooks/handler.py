@@ -31,7 +31,7 @@ from worktreed.hooks.guard.files_at_risk import CheckoutAtRisk, CheckoutsAtRisk
 from worktreed.hooks.guard.git_calls import HazardFinder, OpenRepo
 from worktreed.hooks.session_claims import is_claim_up_to_date, update_claims
 from worktreed.rescue.notices import post_notice
-from worktreed.rescue.snapshots import EDITS_REASON, Snapshots, cause_of
+from worktreed.rescue.snapshots import EDITS_REASON, Snapshots, describe_for_warning
 from worktreed.tracking.facts import Repo
 from worktreed.verdict.context import VerdictRequest
 
@@ -95,9 +95,13 @@ class HookHandler:
             with anyio.move_on_after(_NOTICE_TIMEOUT_S):
                 await read_in_thread(self._post_notices)
         if is_shell:
-            return self._guard.decision.with_lapses(self._protection_gaps + self._snapshot_warnings)
+            return self._guard.decision.with_protection_gaps(
+                self._protection_gaps + self._snapshot_warnings
+            )
         if self._event.kind is EventKind.START and self._protection_gaps:
-            return replace(self._start_decision.with_lapses(self._protection_gaps), action="inform")
+            return replace(
+                self._start_decision.with_protection_gaps(self._protection_gaps), action="inform"
+            )
         return self._start_decision
 
     def _post_notices(self) -> None:
@@ -113,7 +117,7 @@ class HookHandler:
         except Exception as error:
             if not (isinstance(error, Failure) and error.code is Code.NOT_A_REPO):
                 log_error("hook", error, step=if_it_fails)
-                self._protection_gaps.append(f"{if_it_fails}: {cause_of(error)}")
+                self._protection_gaps.append(f"{if_it_fails}: {describe_for_warning(error)}")
 
     async def _open(self, path: str) -> Repo:
         if path not in self._opened:
@@ -221,7 +225,7 @@ class HookHandler:
                 warnings = await self._snapshots.save_before_command(
                     checkout.repo,
                     f"before {checkout.command}",
-                    checkout.threat,
+                    checkout.at_risk,
                     deadline - anyio.current_time(),
                 )
                 self._snapshot_warnings += warnings

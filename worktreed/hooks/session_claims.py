@@ -15,7 +15,7 @@ from worktreed.base.locks import locked
 from worktreed.base.tasks import finish_in_thread
 from worktreed.hooks.formats import Event, EventKind
 from worktreed.tracking.facts import Repo
-from worktreed.watch.processes import descends
+from worktreed.watch.processes import is_descendant
 
 _RENEW_AFTER_S = 60
 _LOCK_TIMEOUT_S = 2
@@ -30,7 +30,7 @@ def is_claim_up_to_date(event: Event, caller: Caller) -> bool:
     pid, at = _recently_checked.get((event.session, event.subagent, event.cwd), (0, 0.0))
     is_recent = pid and time.monotonic() - at < _RENEW_AFTER_S
     is_routine = event.kind in (EventKind.SHELL, EventKind.OTHER)
-    return bool(is_routine and is_recent and descends(caller.pid, pid))
+    return bool(is_routine and is_recent and is_descendant(caller.pid, pid))
 
 
 async def update_claims(pid: int, event: Event, repo: Repo | None, caller: Caller) -> None:

@@ -16,7 +16,7 @@ from worktreed.base.errors import Failure
 from worktreed.base.paths import read_text
 from worktreed.hooks.formats import WORKTREE_EVENTS
 from worktreed.install import settings_file
-from worktreed.install.file_edits import FILES, FileEdit, InstalledFile, InstallRecord
+from worktreed.install.file_edits import BUNDLED_FILES, FileEdit, InstalledFile, InstallRecord
 from worktreed.install.settings_file import Settings
 
 
@@ -91,7 +91,7 @@ def _with_our_hooks(
     merged = {**settings, "hooks": _without_our_hooks(name, settings).get("hooks", {})}
     for event, entries in ours.items():
         if not isinstance(existing := merged["hooks"].get(event, []), list):
-            raise settings_file.unusable(path, f"`hooks.{event}` must be a list")
+            raise settings_file.invalid_settings(path, f"`hooks.{event}` must be a list")
         merged["hooks"][event] = existing + entries
     merged["hooks"] = {e: merged["hooks"][e] for e in {**present, **ours} if e in merged["hooks"]}
     return {"version": 1, **merged} if HOOKS_BY_AGENT[name].lists_bare_commands else merged
@@ -106,11 +106,11 @@ def is_installed(name: str) -> bool:
 def _skill_files(settings: str) -> dict[str, str]:
     """Map the path of each skill, beside the settings file at the given path, to its text."""
     folder = f"{os.path.dirname(settings)}/skills"
-    files = sorted(FILES.glob("skills/*/SKILL.md"))
+    files = sorted(BUNDLED_FILES.glob("skills/*/SKILL.md"))
     return {f"{folder}/{file.parent.name}/{file.name}": file.read_text("utf-8") for file in files}
 
 
-def installation(name: str, program: str, *, worktrees: bool) -> list[FileEdit]:
+def install_edits(name: str, program: str, *, worktrees: bool) -> list[FileEdit]:
     """Return the edits that install our hooks, and any skills, for the agent `name`."""
     path = settings_path(name)
     before = settings_file.parse(path, text := read_text(path))
@@ -124,19 +124,19 @@ def installation(name: str, program: str, *, worktrees: bool) -> list[FileEdit]:
     return [settings, *(FileEdit(name, file, skill, True) for file, skill in skills.items())]
 
 
-def removal(name: str, installs: InstallRecord) -> list[FileEdit]:
+def uninstall_edits(name: str, installs: InstallRecord) -> list[FileEdit]:
     """Return the edits that uninstall our hooks, and any skills, for the agent `name`."""
     edits = []
     for path in dict.fromkeys([*installs.paths_of(name), settings_path(name)]):
         installed = installs.files.get(path)
         if os.path.basename(path) != HOOKS_BY_AGENT[name].settings_file:
-            edits.append(FileEdit(name, path, None, True, is_last=True))
+            edits.append(FileEdit(name, path, None, True, is_uninstall=True))
             continue
         # Errors are ignored for a settings file that we never wrote to. Such a file is no reason to
         # leave the other files installed.
         with contextlib.suppress(*(() if installed else (Failure, OSError))):
             content = _text_after_uninstall(name, path, text := read_text(path), installed)
-            edits.append(FileEdit(name, path, content, False, is_last=True, made_from=text))
+            edits.append(FileEdit(name, path, content, False, is_uninstall=True, made_from=text))
     return edits
 
 

@@ -13,13 +13,13 @@ from typing import Literal
 
 from worktreed.base.atomic_write import replace_if_unchanged, write_own_file
 from worktreed.base.deleting import delete_own_file, remove_empty_folders
-from worktreed.base.errors import operational
+from worktreed.base.errors import operational_failure
 from worktreed.base.paths import read_text, state_dir
 from worktreed.base.wire import Model, to_json
 from worktreed.store.formats import Versioned, parse_versioned
 
 FORMAT = 1
-FILES = Path(__file__).parent / "files"
+BUNDLED_FILES = Path(__file__).parent / "files"
 
 
 class InstalledFile(Model):
@@ -60,7 +60,7 @@ class FileEdit:
     content: str | None
     is_wholly_ours: bool
     # This is true for an uninstall's edit, after which the file is dropped from the record.
-    is_last: bool = False
+    is_uninstall: bool = False
     # For a settings file, this is the text that `content` was made from, or None if there was no
     # file.
     made_from: str | None = None
@@ -85,7 +85,7 @@ class InstallRecord:
             try:
                 self.files = parse_versioned(self._path, text, _StoredRecord, FORMAT).files
             except ValueError as error:
-                raise operational(
+                raise operational_failure(
                     f"{self._path} is damaged: {error}", "rename or move that file, then try again"
                 ) from None
 
@@ -116,7 +116,7 @@ class InstallRecord:
         action = self._step_from(current, edit).action
         # An agent may rewrite its settings at any time, and that change must not be overwritten.
         old = current if edit.is_wholly_ours else edit.made_from
-        if edit.is_last:
+        if edit.is_uninstall:
             if action in ("write", "delete"):
                 _replace(path, old, edit.content)
             self._forget(path)

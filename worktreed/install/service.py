@@ -12,7 +12,7 @@ import sys
 import platformdirs
 
 from worktreectl.address import socket_path
-from worktreed.install.file_edits import FILES, FileEdit
+from worktreed.install.file_edits import BUNDLED_FILES, FileEdit
 
 TARGET = "service"
 
@@ -57,11 +57,13 @@ def launchd_agent(daemon: str) -> str:
     return plistlib.dumps(agent).decode()
 
 
-def installation(daemon: str) -> list[FileEdit]:
+def install_edits(daemon: str) -> list[FileEdit]:
     """Return the edits that write the service's files. `daemon` is the path of the program."""
     if sys.platform == "darwin":
         return [FileEdit(TARGET, _plist_path(), launchd_agent(daemon), True)]
-    units = {file.name: file.read_text() for file in sorted(FILES.glob("systemd/worktreed.*"))}
+    units = {
+        file.name: file.read_text() for file in sorted(BUNDLED_FILES.glob("systemd/worktreed.*"))
+    }
     variables = (
         f"Environment={_quoted(f'{name}={value}')}"
         for name, value in _inherited_variables().items()
@@ -78,14 +80,14 @@ def installation(daemon: str) -> list[FileEdit]:
     return [FileEdit(TARGET, f"{folder}/{name}", content, True) for name, content in units.items()]
 
 
-def starting() -> list[list[str]]:
+def start_commands() -> list[list[str]]:
     """Return the commands that enable and start the service."""
     if sys.platform == "darwin":
         return [["launchctl", "bootstrap", f"gui/{os.getuid()}", _plist_path()]]
     return [[*_SYSTEMCTL, "daemon-reload"], [*_SYSTEMCTL, "enable", "--now", "worktreed.socket"]]
 
 
-def stopping() -> list[list[str]]:
+def stop_commands() -> list[list[str]]:
     """Return the commands that stop and disable the service."""
     if sys.platform == "darwin":
         return [["launchctl", "bootout", f"gui/{os.getuid()}/{_LAUNCHD_LABEL}"]]

@@ -15,7 +15,7 @@ _MAX_BYTES = 4 << 20
 _MAX_VALUES, _MAX_DEPTH, _MAX_INDENT = 100_000, 32, 8
 
 
-def unusable(path: str, problem: str) -> Failure:
+def invalid_settings(path: str, problem: str) -> Failure:
     """Return the failure for a settings file that we cannot safely edit."""
     hint = "nothing was changed. Make it plain JSON, with no comments, and try again"
     return Failure(Code.CONFIG_INVALID, f"{path}: {problem}", hint)
@@ -59,10 +59,10 @@ def parse(path: str, text: str | None) -> Settings:
         # Refuse a number that is too large for a float, because it could not be written back.
         json.dumps(settings, allow_nan=False)
     except (ValueError, RecursionError) as error:
-        raise unusable(path, f"it does not parse: {error}") from None
+        raise invalid_settings(path, f"it does not parse: {error}") from None
     hooks = settings.get("hooks", {}) if isinstance(settings, dict) else None
     if not isinstance(hooks, dict):
-        raise unusable(path, "the top level and its `hooks` value must be JSON objects")
+        raise invalid_settings(path, "the top level and its `hooks` value must be JSON objects")
     return dict(settings)
 
 

@@ -17,7 +17,7 @@ from worktreed.store.formats import NewerFormat, Versioned, parse_versioned
 FORMAT = 1
 _FILE_NAME = "worktreed-assets.json"
 # Every folder has this stamp, whatever it contains.
-FOLDER = "folder"
+FOLDER_STAMP = "folder"
 # A file that setup generated itself has this value in place of a source's stamp.
 NO_SOURCE = ""
 
@@ -35,7 +35,7 @@ def stamp(path: str, *, follow: bool = False) -> str:
     if stat.S_ISLNK(file_stat.st_mode):
         return link_stamp(os.readlink(path))
     return (
-        FOLDER
+        FOLDER_STAMP
         if stat.S_ISDIR(file_stat.st_mode)
         else f"{file_stat.st_size} {file_stat.st_mtime_ns}"
     )

@@ -163,7 +163,7 @@ async def _delete_ref(
         change.shared, "update-ref", "--no-deref", "--stdin",
         stdin=os.fsencode("".join(commands)), config=_WAIT_FOR_LOCKS, ok=ANY_STATUS,
     )  # fmt: skip
-    return f"it has just moved, or is locked ({result.complaint})" if result.status else None
+    return f"it has just moved, or is locked ({result.error_summary})" if result.status else None
 
 
 async def _delete_settings(

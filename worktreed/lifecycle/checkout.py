@@ -7,13 +7,13 @@ the slow remainder of what `git worktree add` would have done, without that lock
 import os
 from functools import partial
 
-from worktreed.base.tasks import together
-from worktreed.base.text import shell_word, some_of
+from worktreed.base.tasks import run_both
+from worktreed.base.text import abbreviated_list, shell_word
 from worktreed.git.config import Config, read_config
 from worktreed.git.index import read_tracked
 from worktreed.git.location import Location
 from worktreed.git.refs import short_name
-from worktreed.git.runner import ANY_STATUS, LONG_DEADLINE_S, GitFailure
+from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, GitFailure
 from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.post_checkout import run_post_checkout
 
@@ -30,7 +30,7 @@ async def track(change: ChangeContext, branch: str, remote_ref: str) -> None:
     )  # fmt: skip
     if result.status or b"lock" in result.stderr:
         change.warn(
-            f"{branch} could not be set to track {short_name(remote_ref)}: {result.complaint}"
+            f"{branch} could not be set to track {short_name(remote_ref)}: {result.error_summary}"
         )
 
 
@@ -53,9 +53,9 @@ async def check_out(
     write_files = partial(
         change.git.run, location, "reset", "--quiet", "--hard", "--no-recurse-submodules",
         config={"checkout.workers": repo_config.get("checkout.workers") or str(_CHECKOUT_WORKERS)},
-        timeout=LONG_DEADLINE_S, pass_fds=[lock_fd],
+        timeout=LONG_TIMEOUT_S, pass_fds=[lock_fd],
     )  # fmt: skip
-    _, config = await together(write_files, partial(read_config, change.git, location))
+    _, config = await run_both(write_files, partial(read_config, change.git, location))
     if config.is_true("core.sparseCheckout"):
         change.warn(
             "this worktree is sparse, like the main checkout; to get every file: "
@@ -75,7 +75,7 @@ async def _submodules(change: ChangeContext, location: Location, *, offline: boo
     ]
     cause = ""
     if wanted and not offline:
-        await change.progress(f"Initialising submodules: {some_of(wanted)}")
+        await change.progress(f"Initialising submodules: {abbreviated_list(wanted)}")
         try:
             await change.git.run(
                 root, "submodule", "update", "--quiet", "--init", "--recursive", "--",
@@ -87,6 +87,6 @@ async def _submodules(change: ChangeContext, location: Location, *, offline: boo
             cause = f" ({failure.message})"
     if uninitialised:
         change.warn(
-            f"submodules are not initialised: {some_of(uninitialised)}{cause}; to initialise them: "
-            f"git -C {shell_word(root)} submodule update --init --recursive"
+            f"submodules are not initialised: {abbreviated_list(uninitialised)}{cause}; "
+            f"to initialise them: git -C {shell_word(root)} submodule update --init --recursive"
         )

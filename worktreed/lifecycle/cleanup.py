@@ -24,7 +24,7 @@ from worktreed.lifecycle.removal_checks import (
     load_target,
     would_lose_branch_work,
 )
-from worktreed.lifecycle.remove import KeptWorktree, RemovedWorktree, kept, remove
+from worktreed.lifecycle.remove import KeptWorktree, RemovedWorktree, describe_kept, remove
 from worktreed.store.state import WorktreeRecord, records_of
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.layout import managed_roots
@@ -142,7 +142,7 @@ async def cleanup(
             except (Failure, OSError) as error:
                 blocker = error
         if blocker:
-            why = kept(reported.id, reported.path, blocker)
+            why = describe_kept(reported.id, reported.path, blocker)
             spared = SparedWorktree(
                 why.id, why.path, why.code, why.message, why.hint,
                 reported.status, reported.reason, reported.made_by_worktreed,

@@ -26,7 +26,7 @@ from worktreed.agents.recognition import agent_kinds
 from worktreed.base.atomic_write import write_own_file
 from worktreed.base.errors import Code, Failure, describe
 from worktreed.base.logs import log
-from worktreed.base.tasks import finish_in_thread, read_in_thread, together
+from worktreed.base.tasks import finish_in_thread, read_in_thread, run_both
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model, about
 from worktreed.git.discovery import git_dir_named_by
@@ -49,7 +49,7 @@ from worktreed.store.journal import Creating
 from worktreed.store.state import SetupOptions, WorktreeRecord
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.merged import brings_work
-from worktreed.worktrees.ports import natural_offset
+from worktreed.worktrees.ports import default_offset
 
 _PROGRESS_TIMEOUT_S = 1
 
@@ -102,7 +102,7 @@ async def create(
     token = secrets.token_hex(16)
     async with contextlib.AsyncExitStack() as exit_stack:
         async with change.journal.lock():
-            bases, worktrees = await together(partial(bases_of, change.repo), change.repo.worktrees)
+            bases, worktrees = await run_both(partial(bases_of, change.repo), change.repo.worktrees)
             path = await free_path(change, bases, worktrees, request)
             start = request.start or await choose_start(change, bases, branch, base, gone)
             brought_work = bool(start.existing) and await brings_work(
@@ -115,7 +115,7 @@ async def create(
                 created_at=int(time.time()),
                 branch=branch,
                 start_commit=start.commit,
-                port_offset=await lease_offset(change, worktrees, natural_offset(path)),
+                port_offset=await lease_offset(change, worktrees, default_offset(path)),
                 base=start.base,
                 brought_work=brought_work,
                 owner=creator,

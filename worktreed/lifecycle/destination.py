@@ -6,12 +6,12 @@ A create can conflict with an existing branch, worktree or folder. Nothing here 
 import os
 from collections.abc import Sequence
 
-from worktreed.base.errors import Code, Failure, operational
-from worktreed.base.paths import is_within, upward
+from worktreed.base.errors import Code, Failure, operational_failure
+from worktreed.base.paths import is_within, path_and_parents
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.text import shell_word
 from worktreed.git.refs import LOCAL
-from worktreed.git.runner import records
+from worktreed.git.runner import split_nul
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle import names
 from worktreed.lifecycle.change import ChangeContext
@@ -49,10 +49,10 @@ async def _choose_root(
     if root != unresolved and not main.bare and (folder or not settings.ROOT.is_set(bases.config)):
         # A symbolic link redirects the folder. Follow a link that the user made, since that was
         # their choice, but refuse a tracked link, which came with the repository.
-        folders = list(upward(folder or DEFAULT_ROOT))
+        folders = list(path_and_parents(folder or DEFAULT_ROOT))
         listed = await change.git.read(main.path, "ls-files", "-z", "--", folders[-1])
-        if links := set(folders).intersection(records(listed.stdout)):
-            raise operational(
+        if links := set(folders).intersection(split_nul(listed.stdout)):
+            raise operational_failure(
                 f"{min(links)} is a tracked link, and would put worktrees in {root}", hint
             )
     return root
@@ -92,7 +92,7 @@ def _refuse_conflicts(
                 Code.WORKTREE_EXISTS, exists_message, _conflict_hint(worktree, alternative)
             )
         if not worktree.is_main and is_within(path, worktree.path):
-            raise operational(
+            raise operational_failure(
                 f"{path} would lie inside the worktree {worktree.path}",
                 "set `git config worktreed.root` to a folder outside it",
             )

@@ -8,7 +8,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 
-from worktreed.base.errors import operational
+from worktreed.base.errors import operational_failure
 from worktreed.base.paths import is_within
 from worktreed.watch.mounts import read_mounts
 
@@ -24,7 +24,9 @@ def delete_tree(root: str) -> None:
     each call as a deletion, and the caller must be listed in docs/safety.md.
     """
     if mounted := mounts_within(root):
-        raise operational(f"kept {root}: something is mounted at {mounted[0]}", "unmount it first")
+        raise operational_failure(
+            f"kept {root}: something is mounted at {mounted[0]}", "unmount it first"
+        )
     if os.path.islink(root):
         os.unlink(root)
         return

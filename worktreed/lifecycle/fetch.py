@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import anyio
 
-from worktreed.base.errors import Failure, operational
+from worktreed.base.errors import Failure, operational_failure
 from worktreed.git.refs import LOCAL, REMOTE
 from worktreed.git.runner import ANY_STATUS, GitFailure
 from worktreed.lifecycle.change import ChangeContext
@@ -86,7 +86,7 @@ async def _over_network(change: ChangeContext, where: str, *args: str) -> str:
                 where, *args, config=_WITH_REFLOGS, ok=ANY_STATUS, timeout=timeout_s
             )
         except GitFailure:
-            raise operational(
+            raise operational_failure(
                 f"no answer in {timeout_s:g} s (WORKTREED_FETCH_TIMEOUT)", ""
             ) from None
         if result.status == 0:
@@ -94,4 +94,4 @@ async def _over_network(change: ChangeContext, where: str, *args: str) -> str:
         if not any(error in result.stderr for error in _TRANSIENT_ERRORS):
             break
         await anyio.sleep(pause)
-    raise operational(result.complaint, "")
+    raise operational_failure(result.error_summary, "")

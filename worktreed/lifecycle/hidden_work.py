@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 
 from worktreed.base.atomic_write import STAGING_PREFIX
-from worktreed.base.paths import is_within, upward
+from worktreed.base.paths import is_within, path_and_parents
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
@@ -49,7 +49,8 @@ async def hidden_by_our_rules(
         return [
             path
             for path in unignored
-            if skipped.isdisjoint(upward(path)) and not manifest.is_untouched(path.rstrip("/"))
+            if skipped.isdisjoint(path_and_parents(path))
+            and not manifest.is_untouched(path.rstrip("/"))
         ]
 
     return await read_in_thread(not_from_setup)

@@ -15,10 +15,10 @@ from functools import partial
 
 from worktreed.base.atomic_write import STAGING_PREFIX
 from worktreed.base.errors import Failure, describe
-from worktreed.base.paths import is_real_folder, is_within, names_in, read_text, upward
+from worktreed.base.paths import is_real_folder, is_within, names_in, path_and_parents, read_text
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread
 from worktreed.git.location import Location
-from worktreed.git.runner import GitFailure, records
+from worktreed.git.runner import GitFailure, split_nul
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.external_trash import HOLDERS_FOLDER
@@ -120,7 +120,9 @@ async def list_unignored_files(
         *options, "--", *pathspecs, stdin=os.fsencode(rules),
     )  # fmt: skip
     wanted = set(paths)
-    return [path for path in records(listed.stdout) if not wanted.isdisjoint(upward(path))]
+    return [
+        path for path in split_nul(listed.stdout) if not wanted.isdisjoint(path_and_parents(path))
+    ]
 
 
 def _read_state(
@@ -168,7 +170,9 @@ async def _find_conflicts(
                 )
         except GitFailure:
             return checkout, files | folders
-        return checkout, (files | folders) & {part for path in unignored for part in upward(path)}
+        return checkout, (files | folders) & {
+            part for path in unignored for part in path_and_parents(path)
+        }
 
     return await map_concurrently(confirm, await read_in_thread(find_candidates)) if to_hide else []
 
@@ -191,7 +195,9 @@ def _matching_paths(
     made_by_setup = {each.path for each in hidden_here}
     for hidden_path in to_hide:
         path = f"{checkout.root}/{hidden_path.path}"
-        if not made_by_setup.isdisjoint(upward(hidden_path.path)) or not os.path.lexists(path):
+        if not made_by_setup.isdisjoint(path_and_parents(hidden_path.path)) or not os.path.lexists(
+            path
+        ):
             continue
         if not is_real_folder(path):
             if not hidden_path.is_folder:

@@ -26,7 +26,7 @@ import msgspec
 from worktreed.base.atomic_write import write_own_file
 from worktreed.base.clock_jumps import clock_setting
 from worktreed.base.deleting import move_without_replacing, remove_empty_folders
-from worktreed.base.errors import Code, Failure, describe, operational
+from worktreed.base.errors import Code, Failure, describe, operational_failure
 from worktreed.base.logs import log
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.text import shell_word
@@ -205,7 +205,7 @@ def _put_back_unless_moved(change: ChangeContext, item: TrashItem) -> TrashItem 
         if os.path.isdir(item.tree):
             return item
         if item.entry.holder and not any(map(os.path.lexists, (item.holder, item.path))):
-            raise operational(
+            raise operational_failure(
                 f"the files of {item.entry.id} are neither at {item.path} nor in {item.holder}",
                 f"mount that disk; if they are gone for good: mkdir -p {shell_word(item.tree)}",
             )

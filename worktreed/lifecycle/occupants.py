@@ -18,9 +18,9 @@ from worktreed.watch.processes import (
     Process,
     birth,
     descendants,
+    pids_using,
     pipeline_after,
     send_signal,
-    users_of,
 )
 
 # These programs are never stopped. Editors hold unsaved buffers, and ending a terminal or a
@@ -55,7 +55,7 @@ def occupants_of(root: str, scan: ProcessScan, caller: CallerIdentity) -> list[O
 
     The caller's own shell and pipeline are left out, as are worktreed and the git that it runs.
     """
-    pids = {*scan.pids_in(root), *users_of(root)}.difference(caller.ancestors)
+    pids = {*scan.pids_in(root), *pids_using(root)}.difference(caller.ancestors)
     pids -= pipeline_after(caller.caller.pid, pids)
     return [
         Occupant(

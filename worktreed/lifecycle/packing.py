@@ -14,7 +14,7 @@ from worktreed.base.tasks import read_in_thread
 from worktreed.git.history import read_reflog
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, REMOTE
-from worktreed.git.runner import ANY_STATUS, LONG_DEADLINE_S, Git, GitFailure
+from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, Git, GitFailure
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.lfs import keep_lfs_objects, return_lfs_objects
 from worktreed.tracking.facts import Repo
@@ -80,7 +80,7 @@ async def pack_objects(
     if listed.stdout:
         await git.run(
             admin, "pack-objects", "--quiet", f"{directory}/objects",
-            stdin=listed.stdout, timeout=LONG_DEADLINE_S,
+            stdin=listed.stdout, timeout=LONG_TIMEOUT_S,
         )  # fmt: skip
         await keep_lfs_objects(git, admin, bases.config, listed.stdout, directory)
 
@@ -119,7 +119,7 @@ async def unpack_objects(repo: Repo, directory: str) -> None:
     git, shared = repo.git, repo.here.shared
     for pack in glob.glob("objects-*.pack", root_dir=directory):
         with open(f"{directory}/{pack}", "rb") as file:
-            await git.run(shared, "index-pack", "--stdin", stdin=file, timeout=LONG_DEADLINE_S)
+            await git.run(shared, "index-pack", "--stdin", stdin=file, timeout=LONG_TIMEOUT_S)
     if os.path.isdir(f"{directory}/lfs"):
         await return_lfs_objects(shared, await repo.config(), directory)
 

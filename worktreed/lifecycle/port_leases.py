@@ -28,7 +28,7 @@ def write_port_file(git_dir: str, offset: int) -> None:
         write_own_file(file, content.encode(), durable=False)
 
 
-def variables_for(worktree: Worktree, offset: int) -> dict[str, str]:
+def command_env(worktree: Worktree, offset: int) -> dict[str, str]:
     """Return the environment variables for a user's command, such as `worktreed.preRemove`."""
     return {
         "PWD": worktree.path,

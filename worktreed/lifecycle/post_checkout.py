@@ -8,10 +8,10 @@ import errno
 import os
 
 from worktreed.base.errors import describe
-from worktreed.base.programs import Finished, run_program
+from worktreed.base.programs import ProgramResult, run_program
 from worktreed.git.config import Config, expand_path
 from worktreed.git.location import Location
-from worktreed.git.runner import LONG_DEADLINE_S
+from worktreed.git.runner import LONG_TIMEOUT_S
 from worktreed.lifecycle.change import ChangeContext
 
 _EVENT = "post-checkout"
@@ -32,9 +32,9 @@ async def run_post_checkout(
         argv = [*command, "0" * len(commit), commit, "1"]
         try:
             result = await _run_hook(change, argv, location.require_root(), env)
-            cause = result.complaint if result.status else None
+            cause = result.error_summary if result.status else None
         except TimeoutError:
-            cause = f"it did not finish in {LONG_DEADLINE_S} s"
+            cause = f"it did not finish in {LONG_TIMEOUT_S} s"
         except OSError as error:
             cause = describe(error)
         if cause:
@@ -77,10 +77,10 @@ def _is_not_false(config: Config, key: str) -> bool:
 
 async def _run_hook(
     change: ChangeContext, argv: list[str], root: str, env: dict[str, str]
-) -> Finished:
+) -> ProgramResult:
     try:
         return await run_program(
-            argv, cwd=root, env=env, timeout=LONG_DEADLINE_S, umask=change.git.umask
+            argv, cwd=root, env=env, timeout=LONG_TIMEOUT_S, umask=change.git.umask
         )
     except OSError as error:
         # If a script has no `#!` line, git runs it with the shell, so do the same.

@@ -17,7 +17,7 @@ from worktreed.agents.recognition import agent_kinds
 from worktreed.base.errors import Code, Failure
 from worktreed.base.paths import is_within
 from worktreed.base.tasks import read_in_thread
-from worktreed.base.text import plural, shell_word, some_of
+from worktreed.base.text import abbreviated_list, plural, shell_word
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL
 from worktreed.git.worktrees import Worktree
@@ -229,11 +229,11 @@ def _reasons_to_keep(
         repair = f"git worktree repair {shell_word(facts.moved_to)}"
         yield Code.UNSAVED_WORK, f"it has been moved to {facts.moved_to}", f"reconnect it: {repair}"
     if dirty := facts.unsaved.dirty:
-        cause = f"it has {plural(len(dirty), 'uncommitted change')} ({some_of(dirty)})"
+        cause = f"it has {plural(len(dirty), 'uncommitted change')} ({abbreviated_list(dirty)})"
         yield Code.WORKTREE_DIRTY, cause, f"commit them; {_FORCE_HINT}"
     hidden = list(facts.unsaved.hidden)
     if nested := [other.path for other in facts.target.nested]:
-        hidden.append(f"other worktrees inside it ({some_of(nested)})")
+        hidden.append(f"other worktrees inside it ({abbreviated_list(nested)})")
     if hidden:
         cause = "it has " + ", and ".join(hidden)
         yield Code.UNSAVED_WORK, cause, f"finish that work, or put it on a branch; {_FORCE_HINT}"
@@ -245,10 +245,10 @@ def _reasons_to_keep(
             hint = f"to remove only the worktree: worktreectl remove {shell_word(worktree.path)}"
         yield Code.UNSAVED_WORK, cause, hint
     if occupancy.claims:
-        pids = some_of([f"pid {pid}" for pid in occupancy.claims])
+        pids = abbreviated_list([f"pid {pid}" for pid in occupancy.claims])
         yield Code.IN_USE, f"it is claimed by {pids}", f"let that session end; {_FORCE_HINT}"
     if staying := [o for o in occupancy.occupants if not (options.stop and o.stoppable)]:
-        cause = f"it is in use by {some_of(list(map(str, staying)))}"
+        cause = f"it is in use by {abbreviated_list(list(map(str, staying)))}"
         if all(occupant.stoppable for occupant in staying):
             yield Code.IN_USE, cause, "let that finish, or end it with --stop"
         else:

@@ -17,7 +17,7 @@ from worktreed.lifecycle import names
 from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.move_to_trash import admin_stamp, move_to_trash
 from worktreed.lifecycle.occupants import stop
-from worktreed.lifecycle.port_leases import variables_for
+from worktreed.lifecycle.port_leases import command_env
 from worktreed.lifecycle.removal_checks import (
     RemovalTarget,
     RemoveOptions,
@@ -70,7 +70,7 @@ class KeptWorktree(Model):
     hint: Annotated[str, about("A suggestion of what to do next, for a person to read.")]
 
 
-def kept(id: str, path: str | None, error: Failure | OSError) -> KeptWorktree:
+def describe_kept(id: str, path: str | None, error: Failure | OSError) -> KeptWorktree:
     """Describe a worktree that was kept because of `error`."""
     failure = as_failure(error)
     return KeptWorktree(id, path, failure.code, failure.message, failure.hint)
@@ -166,7 +166,7 @@ async def _run_pre_remove(change: ChangeContext, target: RemovalTarget, command:
     """Run the user's command in the worktree. Return why it failed, or None if it succeeded."""
     worktree = target.worktree
     await change.progress(f"Running worktreed.preRemove in {worktree.id}")
-    env = {**change.git.env, **variables_for(worktree, offset_of(worktree, target.record))}
+    env = {**change.git.env, **command_env(worktree, offset_of(worktree, target.record))}
     try:
         result = await run_program(
             ["/bin/sh", "-c", command],
@@ -177,7 +177,7 @@ async def _run_pre_remove(change: ChangeContext, target: RemovalTarget, command:
         )
     except TimeoutError:
         return f"it did not finish in {_PRE_REMOVE_TIMEOUT_S} s"
-    return result.complaint if result.status else None
+    return result.error_summary if result.status else None
 
 
 async def _trash_worktree(

@@ -18,7 +18,7 @@ import msgspec
 
 from worktreed.base.atomic_write import content_of, replace_if_unchanged
 from worktreed.base.deleting import delete_own_file, move_without_replacing
-from worktreed.base.errors import Code, Failure, describe, operational
+from worktreed.base.errors import Code, Failure, describe, operational_failure
 from worktreed.base.logs import log
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.text import shell_word
@@ -116,7 +116,7 @@ async def recover_restore(
         await unpack_objects(change.repo, item.directory)
         return item, await _finish(change, item, operation)
     if item and not os.path.isdir(item.holder):
-        raise operational(
+        raise operational_failure(
             f"{item.holder}, which held the files of {item.entry.id}, is missing",
             f"mount that disk; if it is gone for good: mkdir -p {shell_word(item.holder)}",
         )

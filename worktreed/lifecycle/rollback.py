@@ -17,7 +17,7 @@ from worktreed.base.deleting import remove_empty_folders
 from worktreed.base.paths import names_in, open_regular, read_text
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.git.discovery import git_dir_named_by
-from worktreed.git.runner import ANY_STATUS, records
+from worktreed.git.runner import ANY_STATUS, split_nul
 from worktreed.git.worktrees import TOKEN_FILE
 from worktreed.lifecycle.branches import delete_branch_made_by
 from worktreed.lifecycle.change import ChangeContext
@@ -128,7 +128,7 @@ async def _delete_files_of_commit(change: ChangeContext, root: str, commit: str)
     if await read_in_thread(names_in, root) == [".git"]:
         return
     listed = await change.git.read(change.shared, "ls-tree", "-r", "-z", commit)
-    entries = (record.split("\t", 1) for record in records(listed.stdout))
+    entries = (record.split("\t", 1) for record in split_nul(listed.stdout))
     blobs = {f"{root}/{path}": metadata.split()[2] for metadata, path in entries}
     differing = await finish_in_thread(_delete_whole_copies, root, blobs)
     for path in differing[:_MAX_HALF_WRITTEN]:

@@ -7,7 +7,7 @@ Otherwise it starts from the base: the one given with --base, or else the reposi
 from dataclasses import dataclass
 
 from worktreed.base.errors import Code, Failure
-from worktreed.base.text import plural, shell_word, some_of
+from worktreed.base.text import abbreviated_list, plural, shell_word
 from worktreed.git.refs import LOCAL, REMOTE, read_head_branch, resolve_commit, short_name
 from worktreed.lifecycle.change import ChangeContext
 from worktreed.worktrees import settings
@@ -63,7 +63,7 @@ def _existing_branch_ref(bases: Bases, branch: str) -> str | None:
     if len({bases.refs.commits[ref] for ref in remote}) > 1:
         raise Failure(
             Code.BRANCH_CONFLICT,
-            f"Branch '{branch}' differs between {some_of(list(map(short_name, remote)))}",
+            f"Branch '{branch}' differs between {abbreviated_list(list(map(short_name, remote)))}",
             f"choose one: git branch {shell_word(branch)} {shell_word(short_name(remote[0]))}",
         )
     return next(iter(remote), None)

@@ -67,7 +67,7 @@ class TrashRecord(Model, kw_only=True):
     record: WorktreeRecord | None
 
     @property
-    def removed_by_todays_clock(self) -> float:
+    def corrected_removed_at(self) -> float:
         """Return the time of removal, corrected for any change to the system clock since then."""
         return self.removed_at + self.clock.jump_since()
 

@@ -13,7 +13,7 @@ from worktreed.lifecycle import names
 from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.crash_recovery import recover
 from worktreed.lifecycle.ignore_rules import update_excludes_or_warn
-from worktreed.lifecycle.remove import KeptWorktree, kept
+from worktreed.lifecycle.remove import KeptWorktree, describe_kept
 from worktreed.lifecycle.restore import RestoredWorktree, restore
 from worktreed.lifecycle.trash import TrashItem
 from worktreed.store.journal import Creating
@@ -76,7 +76,7 @@ async def undo(
                 done = recovered.get(item.name)
                 restored.append(done[1] if done else await restore(change, item))
             except (Failure, OSError) as error:
-                not_restored.append(kept(item.entry.id, item.path, error))
+                not_restored.append(describe_kept(item.entry.id, item.path, error))
     return restored, not_restored
 
 
@@ -101,7 +101,7 @@ async def expire(change: ChangeContext, *, dry_run: bool = False) -> None:
         async with change.journal.lock():
             items = await settled_items(change)
             await _mark_for_deletion(
-                change, [i for i in items if i.entry.removed_by_todays_clock < cutoff]
+                change, [i for i in items if i.entry.corrected_removed_at < cutoff]
             )
         await _sweep(change)
 

@@ -14,13 +14,13 @@ from functools import partial
 from itertools import pairwise
 
 from worktreed.base.paths import names_in, read_text
-from worktreed.base.tasks import read_in_thread, together
-from worktreed.base.text import some_of
+from worktreed.base.tasks import read_in_thread, run_both
+from worktreed.base.text import abbreviated_list
 from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.history import read_reflog
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL
-from worktreed.git.runner import ANY_STATUS, Git, GitFailure, records
+from worktreed.git.runner import ANY_STATUS, Git, GitFailure, split_nul
 from worktreed.git.status import StatusEntry, read_status
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.directory_trees import is_git_dir, module_git_dirs
@@ -64,7 +64,9 @@ async def find_unsaved(
     head = worktree.head or await read_in_thread(_last_head_in_reflog, worktree)
     hidden = [f"a paused {worktree.operation}"] if worktree.operation else []
     if stranded := await _stranded_commits(repo, bases, worktree, head):
-        hidden.append(f"commits on no branch ({some_of([commit[:10] for commit in stranded])})")
+        hidden.append(
+            f"commits on no branch ({abbreviated_list([commit[:10] for commit in stranded])})"
+        )
     for module in await read_in_thread(lambda: list(module_git_dirs(worktree.git_dir))):
         if await _has_unpushed(git, module, repo.here.common_dir + module[len(worktree.git_dir) :]):
             name = os.path.relpath(module, f"{worktree.git_dir}/modules")
@@ -89,7 +91,7 @@ async def find_unsaved(
         ("files in the folder of a submodule that is not initialised", files.uninitialised),
     ):
         if paths:
-            hidden.append(f"{what} ({some_of(paths)})")
+            hidden.append(f"{what} ({abbreviated_list(paths)})")
     return Findings(list(dict.fromkeys(dirty + files.dirty_submodules)), hidden, files.ignored)
 
 
@@ -114,7 +116,7 @@ async def _scan_files(git: Git, checkout: Location) -> _FileScan:
     `git status` is not enough for a submodule, because it obeys the submodule's own settings there.
     """
     root = checkout.require_root()
-    (changed, ignored), (flagged, gitlinks) = await together(
+    (changed, ignored), (flagged, gitlinks) = await run_both(
         partial(_changed_and_ignored, git, checkout), partial(_flagged_edits, git, checkout)
     )
     nested = await read_in_thread(_repositories_in, root, ignored, gitlinks)
@@ -144,7 +146,7 @@ async def _changed_and_ignored(git: Git, checkout: Location) -> tuple[list[Statu
 
 async def _staged(git: Git, location: Location, head: str | None) -> list[str]:
     args = ("diff-index", "--cached", "--name-only", "-z", head) if head else ("ls-files", "-z")
-    return records((await git.read(location, *args, "--")).stdout)
+    return split_nul((await git.read(location, *args, "--")).stdout)
 
 
 def _last_head_in_reflog(worktree: Worktree) -> str | None:
@@ -224,7 +226,7 @@ async def _flagged_edits(git: Git, checkout: Location) -> tuple[list[str], list[
         edited = await git.read(
             checkout, "diff-files", "--name-only", "-z", config=_SCRATCH_INDEX_CONFIG, env=env
         )
-    return records(edited.stdout), gitlinks
+    return split_nul(edited.stdout), gitlinks
 
 
 def _repositories_in(root: str, ignored: list[str], gitlinks: list[str]) -> list[str]:

@@ -19,10 +19,10 @@ from typing import Annotated, Literal
 from anyio.from_thread import check_cancelled
 
 from worktreed.base.errors import describe
-from worktreed.base.paths import is_real_folder, is_within, names_in, upward
+from worktreed.base.paths import is_real_folder, is_within, names_in, path_and_parents
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.wire import Model, about
-from worktreed.lifecycle.asset_manifest import FOLDER, AssetManifest, link_stamp, stamp
+from worktreed.lifecycle.asset_manifest import FOLDER_STAMP, AssetManifest, link_stamp, stamp
 from worktreed.provision.copying import delete_link, make_folders, put_copy, put_link
 from worktreed.provision.job import SetupJob
 from worktreed.provision.plan import Asset, PlacementMethod
@@ -94,7 +94,7 @@ class _AssetSplitter:
         found = []
         for asset in (part for whole in assets for part in self._parts(whole, is_top_level=True)):
             self._planned_paths.add(asset.path)
-            self._planned_parents.update(upward(os.path.dirname(asset.path)))
+            self._planned_parents.update(path_and_parents(os.path.dirname(asset.path)))
             exists = os.path.lexists(f"{self._job.root}/{asset.path}")
             is_ours = not exists or self._manifest.source_stamp(asset.path) is not None
             slash = (
@@ -111,7 +111,9 @@ class _AssetSplitter:
         files, path, warn = self._job.files, asset.path, self._job.change.warn
         destination = f"{files.root}/{path}"
         is_folder = asset.method is not PlacementMethod.INCLUDE and os.path.isdir(asset.source)
-        if asset.source == destination or not self._planned_paths.isdisjoint(upward(path)):
+        if asset.source == destination or not self._planned_paths.isdisjoint(
+            path_and_parents(path)
+        ):
             return
         if (obstacle := self._obstacle(asset)) is not None:
             if obstacle and is_top_level:
@@ -146,7 +148,7 @@ class _AssetSplitter:
         """
         if asset.source in self._checkouts:
             return "it is a checkout of this repository"
-        for path in upward(asset.path):
+        for path in path_and_parents(asset.path):
             if self._job.files.tracks(path):
                 return "it is tracked" if path == asset.path else f"{path} is tracked"
             parent = f"{self._job.root}/{path}"
@@ -159,7 +161,7 @@ class _AssetSplitter:
     def _enclosing_venv(self, asset: Asset) -> str | None:
         """Return the path of the Python virtual environment that is or contains the asset."""
         source = asset.source
-        for path in upward(asset.path):
+        for path in path_and_parents(asset.path):
             if os.path.isfile(f"{source}/pyvenv.cfg"):
                 return path
             source = os.path.dirname(source)
@@ -167,7 +169,7 @@ class _AssetSplitter:
 
     def _must_be_split(self, asset: Asset) -> bool:
         source = os.path.realpath(asset.source)
-        was_copied_whole = self._manifest.source_stamp(asset.path) == FOLDER
+        was_copied_whole = self._manifest.source_stamp(asset.path) == FOLDER_STAMP
         return bool(
             self._job.files.tracked_beneath(asset.path)
             or asset.path in self._planned_parents
@@ -269,7 +271,7 @@ class _AssetPlacer:
         if not os.path.lexists(destination):
             make_folders(self._job.root, asset.path, self._job.umask)
             os.chmod(destination, os.stat(asset.source).st_mode & 0o777 | 0o700)
-            self._manifest.note(asset.path, FOLDER)
+            self._manifest.note(asset.path, FOLDER_STAMP)
             actions.add("copied")
         elif not is_real_folder(destination):
             return "kept"

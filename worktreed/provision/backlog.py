@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from worktreed.base.clock import local_time
-from worktreed.base.errors import Failure, operational
+from worktreed.base.errors import Failure, operational_failure
 from worktreed.base.locks import locked
 from worktreed.base.paths import apply_umask, is_within, names_in
 from worktreed.base.tasks import finish_in_thread
@@ -65,7 +65,7 @@ class SpecsRepository:
             if os.path.exists(f"{self.clone_path}/.git"):
                 return
             if names_in(self.clone_path):
-                raise operational(
+                raise operational_failure(
                     f"{self.clone_path} is not a clone of EXT_SPECS_REPO_URL, and is not empty",
                     f"move that folder, or set EXT_SPECS_LOCAL_PATH to another; {_NO_SPEC_HINT}",
                 )
@@ -76,7 +76,9 @@ class SpecsRepository:
             )  # fmt: skip
         if done.status:
             hint = f"check the URL and your access to it; {_NO_SPEC_HINT}"
-            raise operational(f"cannot clone EXT_SPECS_REPO_URL: {done.complaint}", hint)
+            raise operational_failure(
+                f"cannot clone EXT_SPECS_REPO_URL: {done.error_summary}", hint
+            )
 
     async def ignore_clone(self, change: ChangeContext) -> None:
         """Make git ignore the clone, if the clone is inside the main checkout."""
@@ -133,7 +135,7 @@ class SpecsRepository:
             )
         except Failure as failure:
             return failure.message
-        return done.complaint if done.status else None
+        return done.error_summary if done.status else None
 
 
 def _specs_lock(change: ChangeContext) -> AbstractAsyncContextManager[None]:
@@ -148,7 +150,7 @@ def specs_repository(git: Git, project: str) -> SpecsRepository | None:
     local = expand_path(git, git.env.get("EXT_SPECS_LOCAL_PATH", "").strip() or ".specs")
     clone = os.path.realpath(os.path.join(project, local))
     if is_within(project, clone):
-        raise operational(
+        raise operational_failure(
             f"EXT_SPECS_LOCAL_PATH leads to {clone}, which holds this repository",
             "set EXT_SPECS_LOCAL_PATH to a separate folder, such as .specs",
         )

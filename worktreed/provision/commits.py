@@ -6,10 +6,10 @@ Whatever the user has staged therefore cannot get into such a commit.
 import os
 from collections.abc import Mapping
 
-from worktreed.base.errors import Code, Failure, operational
-from worktreed.base.tasks import map_concurrently, together
+from worktreed.base.errors import Code, Failure, operational_failure
+from worktreed.base.tasks import map_concurrently, run_both
 from worktreed.git.location import Location
-from worktreed.git.runner import ANY_STATUS, records
+from worktreed.git.runner import ANY_STATUS, split_nul
 from worktreed.lifecycle.change import ChangeContext
 
 
@@ -40,7 +40,7 @@ async def commit_blobs(
 
     No ref is moved, and no hook runs.
     """
-    tree, config = await together(
+    tree, config = await run_both(
         lambda: _tree_with(change, location, parent, blobs), change.repo.config
     )
     arguments = ("-p", parent, "-m", message, tree)
@@ -50,11 +50,11 @@ async def commit_blobs(
         )
         if not signed.status:
             return signed.text
-        change.warn(f"the commit '{message.splitlines()[0]}' is not signed: {signed.complaint}")
+        change.warn(f"the commit '{message.splitlines()[0]}' is not signed: {signed.error_summary}")
     unsigned = await change.git.run(location, "commit-tree", *arguments, ok=ANY_STATUS)
     if unsigned.status:
         hint = "check `git config user.name` and `git config user.email`"
-        raise operational(f"git cannot make a commit: {unsigned.complaint}", hint)
+        raise operational_failure(f"git cannot make a commit: {unsigned.error_summary}", hint)
     return unsigned.text
 
 
@@ -63,7 +63,7 @@ async def _tree_with(
 ) -> str:
     """Write a copy of `tree` that also holds `blobs`, and return its id. None is the empty tree."""
     listed = (await change.git.read(location, "ls-tree", "-z", tree)).stdout if tree else b""
-    entries = {name: header for header, _, name in (r.partition("\t") for r in records(listed))}
+    entries = {name: header for header, _, name in (r.partition("\t") for r in split_nul(listed))}
     blobs_by_folder: dict[str, dict[str, str]] = {}
     for path, blob in blobs.items():
         name, _, rest = path.partition("/")

@@ -12,7 +12,7 @@ from typing import Annotated
 import msgspec
 
 from worktreed.base.errors import Code, Failure
-from worktreed.base.tasks import together
+from worktreed.base.tasks import run_both
 from worktreed.base.wire import about
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
@@ -50,7 +50,7 @@ async def create_and_set_up(
     change: ChangeContext, request: CreateRequest, *, setup: bool | None, install: bool
 ) -> CreateResult:
     """Create a worktree, and set it up if asked. If `setup` is None, `worktreed.setup` decides."""
-    config, worktrees = await together(change.repo.config, change.repo.worktrees)
+    config, worktrees = await run_both(change.repo.config, change.repo.worktrees)
     included: list[PlacedAsset] = []
     result = None
     if settings.SETUP.read(config) if setup is None else setup:
@@ -107,7 +107,7 @@ async def create_for_setup(
 async def set_up_created(job: SetupJob, plan: Plan, *, install: bool) -> SetupResult:
     """Set up the worktree that `create_for_setup` has just made."""
     repo = job.change.repo
-    worktrees, records = await together(repo.worktrees, lambda: records_of(repo))
+    worktrees, records = await run_both(repo.worktrees, lambda: records_of(repo))
     worktree = next((w for w in worktrees if w.git_dir == job.files.location.git_dir), None)
     if worktree is None:
         message = f"{job.root} was removed before it could be set up"
@@ -127,7 +127,7 @@ async def set_up_existing(
         )
     record = (await records_of(repo)).get(worktree.token or "")
     assets_path = record.setup.assets_path if record and record.setup else None
-    source_checkout = await read_source_checkout(repo, *await together(repo.config, repo.worktrees))
+    source_checkout = await read_source_checkout(repo, *await run_both(repo.config, repo.worktrees))
     job, plan = await prepare(change, source_checkout, location, assets_path)
     if record is None and not worktree.is_main:
         worktree, record = await adopt(change, worktree)

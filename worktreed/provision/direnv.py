@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from worktreed.base.errors import describe
-from worktreed.base.programs import Finished, find_program, run_program
+from worktreed.base.programs import ProgramResult, find_program, run_program
 
 ENVRC = ".envrc"
 _TIMEOUT_S = 20
@@ -43,19 +43,19 @@ class Direnv:
     async def allow(self, directory: str) -> str | None:
         """Allow the folder's `.envrc`. Return why that failed, or None."""
         done = await self._run(directory, "allow")
-        return done.complaint if done.status else None
+        return done.error_summary if done.status else None
 
     def prefix(self, directory: str) -> list[str]:
         """Return the arguments to put before a command so that it runs with the `.envrc` loaded."""
         return [self.binary, "exec", directory]
 
-    async def _run(self, directory: str, command: str) -> Finished:
+    async def _run(self, directory: str, command: str) -> ProgramResult:
         env = {**self.env, "PWD": directory}
         try:
             return await run_program(
                 [self.binary, command], cwd=directory, env=env, timeout=_TIMEOUT_S
             )
         except TimeoutError:
-            return Finished(1, b"", b"no answer in %d s" % _TIMEOUT_S)
+            return ProgramResult(1, b"", b"no answer in %d s" % _TIMEOUT_S)
         except OSError as error:
-            return Finished(1, b"", os.fsencode(describe(error)))
+            return ProgramResult(1, b"", os.fsencode(describe(error)))

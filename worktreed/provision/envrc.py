@@ -14,7 +14,7 @@ from functools import partial
 from typing import Annotated
 
 from worktreed.base.atomic_write import replace_if_unchanged
-from worktreed.base.paths import beneath, is_within, read_text, upward
+from worktreed.base.paths import is_within, join_relative, path_and_parents, read_text
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model, about
@@ -99,8 +99,10 @@ def _nearest_envrc_folder(job: SetupJob, directory: str) -> str | None:
 
     This function blocks on the file system.
     """
-    above = [*upward(directory), ""][1:]
-    return next((up for up in above if os.path.isfile(f"{job.root}/{beneath(up, ENVRC)}")), None)
+    above = [*path_and_parents(directory), ""][1:]
+    return next(
+        (up for up in above if os.path.isfile(f"{job.root}/{join_relative(up, ENVRC)}")), None
+    )
 
 
 def envrc_directories(
@@ -138,12 +140,14 @@ async def write_envrcs(
 
 
 def _write(job: SetupJob, directory: str, project_types: list[ProjectType]) -> WrittenEnvrc | None:
-    path = beneath(directory, ENVRC)
+    path = join_relative(directory, ENVRC)
     file = f"{job.root}/{path}"
     exists = os.path.lexists(file)
     before = (read_text(file) or "") if os.path.isfile(file) else ""
     above = None if exists else _nearest_envrc_folder(job, directory)
-    inherited = "" if above is None else read_text(f"{job.root}/{beneath(above, ENVRC)}") or ""
+    inherited = (
+        "" if above is None else read_text(f"{job.root}/{join_relative(above, ENVRC)}") or ""
+    )
     must_inherit = _inherits(inherited) or not has_only_our_lines(inherited)
     content = with_our_lines(f"{_INHERIT_LINE}\n" if must_inherit else before, project_types)
     if os.path.islink(file) or (exists and not os.path.isfile(file)):
@@ -171,18 +175,18 @@ async def allow_envrcs(
     directories = [
         directory
         for directory in dict.fromkeys([*types_by_directory, *shallowest_first({"", *others})])
-        if os.path.isfile(f"{job.root}/{beneath(directory, ENVRC)}")
+        if os.path.isfile(f"{job.root}/{join_relative(directory, ENVRC)}")
     ]
     if (direnv := Direnv.find(job.change.git.env)) is None:
         reason = "direnv is not installed"
         if directories:
             job.change.warn(f"{reason}, so nothing loads {ENVRC}; see https://direnv.net")
-        return [DirenvResult(beneath(each, ENVRC), False, reason) for each in directories]
+        return [DirenvResult(join_relative(each, ENVRC), False, reason) for each in directories]
     # Work from the top down, because a file that loads the `.envrc` above it can be trusted only if
     # that one is allowed.
     found: dict[str, DirenvResult] = {}
-    for depth in sorted({len(list(upward(each))) for each in directories}):
-        level = [each for each in directories if len(list(upward(each))) == depth]
+    for depth in sorted({len(list(path_and_parents(each))) for each in directories}):
+        level = [each for each in directories if len(list(path_and_parents(each))) == depth]
         direnv_results = await map_concurrently(
             partial(_allow, job, direnv, types_by_directory), level
         )
@@ -193,7 +197,7 @@ async def allow_envrcs(
 async def _allow(
     job: SetupJob, direnv: Direnv, types_by_directory: dict[str, list[ProjectType]], directory: str
 ) -> DirenvResult:
-    folder, path = beneath(job.root, directory), beneath(directory, ENVRC)
+    folder, path = join_relative(job.root, directory), join_relative(directory, ENVRC)
     reason = await _reason_to_trust(job, direnv, directory, types_by_directory.get(directory, []))
     if reason is None and await direnv.is_allowed(folder):
         return DirenvResult(path, True, "it was already allowed")
@@ -210,17 +214,17 @@ async def _reason_to_trust(
     job: SetupJob, direnv: Direnv, directory: str, project_types: list[ProjectType]
 ) -> str | None:
     """Return why the folder's `.envrc` is safe to allow, or None if it might not be safe."""
-    content = await read_in_thread(read_text, f"{job.root}/{beneath(directory, ENVRC)}") or ""
-    source_folder = beneath(job.source_checkout.directory, directory)
+    content = await read_in_thread(read_text, f"{job.root}/{join_relative(directory, ENVRC)}") or ""
+    source_folder = join_relative(job.source_checkout.directory, directory)
     file = f"{source_folder}/{ENVRC}"
     source_content = await read_in_thread(read_text, file) if os.path.isfile(file) else None
     # If git tracks the virtual environment, our line would run an `activate` script that came with
     # the repository.
-    venv = beneath(directory, VENV)
+    venv = join_relative(directory, VENV)
     our_lines_are_safe = not (job.files.tracks(venv) or job.files.tracked_beneath(venv))
     if _inherits(content):
         above = await read_in_thread(_nearest_envrc_folder, job, directory)
-        if above is not None and not await direnv.is_allowed(beneath(job.root, above)):
+        if above is not None and not await direnv.is_allowed(join_relative(job.root, above)):
             return None
     if our_lines_are_safe and has_only_our_lines(content):
         return "setup wrote it"

@@ -7,7 +7,7 @@ module updates that list, and then has the repository's ignore rules rebuilt fro
 from collections.abc import Collection
 
 from worktreed.base.tasks import finish_in_thread, read_in_thread
-from worktreed.base.text import some_of
+from worktreed.base.text import abbreviated_list
 from worktreed.git.index import ignoring_rules
 from worktreed.git.location import Location
 from worktreed.lifecycle.change import ChangeContext
@@ -37,7 +37,8 @@ async def ignore_paths(
     new = [each.path for each in wanted.values() if each not in (already_hidden or ())]
     if conflicting := [path for path in new if path in checkout_by_path]:
         change.warn(
-            f"{checkout_by_path[conflicting[0]]} has its own files at {some_of(conflicting)}, "
+            f"{checkout_by_path[conflicting[0]]} has its own files at "
+            f"{abbreviated_list(conflicting)}, "
             "so a rule for this worktree alone ignores that, through an includeIf in "
             f"{checkout.common_dir}/config; list it in .gitignore to do without"
         )

@@ -10,7 +10,7 @@ import fnmatch
 import os
 from collections.abc import Iterator
 
-from worktreed.base.paths import beneath, names_in, upward
+from worktreed.base.paths import join_relative, names_in, path_and_parents
 from worktreed.git.index import TrackedPaths, ignored_among
 from worktreed.git.runner import Git
 from worktreed.provision.config import ProjectType
@@ -47,9 +47,9 @@ def assets_in(sibling: str, directory: str = "") -> Iterator[tuple[str, bool]]:
 
     This function blocks on the file system.
     """
-    folder = beneath(sibling, directory)
+    folder = join_relative(sibling, directory)
     for name in names_in(folder) if os.access(folder, os.R_OK | os.X_OK) else ():
-        path = beneath(directory, name)
+        path = join_relative(directory, name)
         if not os.path.isdir(f"{folder}/{name}"):
             if _is_local_settings_file(name):
                 yield path, False
@@ -72,7 +72,10 @@ async def ignored_assets(git: Git, checkout: Inventory) -> list[tuple[str, bool]
             found[path] = False
         elif not name.endswith(_JUNK_SUFFIXES):
             candidates.add(
-                next((up for up in upward(parent) if _is_shared_folder(checkout.root, up)), "")
+                next(
+                    (up for up in path_and_parents(parent) if _is_shared_folder(checkout.root, up)),
+                    "",
+                )
             )
     candidates.discard("")
     # A folder of source code may well be called `models` and hold a generated file. So a folder
@@ -131,7 +134,7 @@ def projects_in(checkout: Inventory) -> list[tuple[str, ProjectType]]:
     return [
         (directory, project_type)
         for directory in shallowest_first(directories)
-        for project_type in project_types_in(beneath(checkout.root, directory))
+        for project_type in project_types_in(join_relative(checkout.root, directory))
         if workspace_of(checkout.root, directory, project_type) == directory
         and not (project_type is ProjectType.RUST and is_excluded_crate(checkout.root, directory))
     ]

@@ -9,8 +9,8 @@ import os
 import re
 from typing import Annotated
 
-from worktreed.base.errors import Code, Failure, operational
-from worktreed.base.paths import apply_umask, upward
+from worktreed.base.errors import Code, Failure, operational_failure
+from worktreed.base.paths import apply_umask, path_and_parents
 from worktreed.base.tasks import finish_in_thread
 from worktreed.base.text import printable
 from worktreed.base.wire import Model, about
@@ -42,7 +42,7 @@ async def write_initial_config(
     git: Git, source_checkout: SourceCheckout, *, dry_run: bool = False
 ) -> InitResult:
     if source_checkout.files is None:
-        raise operational(
+        raise operational_failure(
             "this bare repository has no checkout of its default branch to infer a config from",
             "add one with `git worktree add`",
         )
@@ -79,7 +79,7 @@ def _render(plan: Plan) -> str:
 
     method_by_path: dict[str, PlacementMethod] = {}
     for asset in plan.assets:
-        if method_by_path.keys().isdisjoint(upward(asset.path)):
+        if method_by_path.keys().isdisjoint(path_and_parents(asset.path)):
             method_by_path[asset.path] = asset.method
     links, copies = (
         [_yaml_scalar(path) for path in method_by_path if method_by_path[path] is method]

@@ -19,10 +19,10 @@ import anyio
 from worktreed.base.atomic_write import replace_if_unchanged
 from worktreed.base.deleting import move_without_replacing
 from worktreed.base.errors import describe
-from worktreed.base.paths import beneath, is_within, read_text
+from worktreed.base.paths import is_within, join_relative, read_text
 from worktreed.base.programs import find_program, run_program
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread
-from worktreed.base.text import shell_word, some_of
+from worktreed.base.text import abbreviated_list, shell_word
 from worktreed.provision.config import ProjectType
 from worktreed.provision.inference import project_types_in
 from worktreed.provision.inventory import untracked_files
@@ -54,7 +54,7 @@ def environments_for(root: str, projects: list[tuple[str, ProjectType]]) -> list
 
     return [
         Environment(
-            f"{number:02}-{slug(directory) or 'root'}", project_type, beneath(root, directory)
+            f"{number:02}-{slug(directory) or 'root'}", project_type, join_relative(root, directory)
         )
         for number, (directory, project_type) in enumerate(projects, 1)
     ]
@@ -316,7 +316,8 @@ class ParallelInstaller:
         await job.ignore(sorted(to_ignore), installed=True)
         if unknown := [path for path in new if path not in artefact_by_path]:
             job.change.warn(
-                f"these appeared during the installs, and are not ignored: {some_of(unknown)}"
+                "these appeared during the installs, and are not ignored: "
+                f"{abbreviated_list(unknown)}"
             )
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
-from worktreed.base.tasks import together
+from worktreed.base.tasks import run_both
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, records
+from worktreed.git.runner import Git, split_nul
 from worktreed.git.status import read_status
 
 # Files beneath folders with these names are samples. Setup neither obeys a config there nor
@@ -63,7 +63,7 @@ def is_sample(path: str) -> bool:
 
 
 async def _list_files(git: Git, location: Location, *options: str) -> list[str]:
-    return records((await git.read(location, "ls-files", "-z", *options)).stdout)
+    return split_nul((await git.read(location, "ls-files", "-z", *options)).stdout)
 
 
 async def untracked_files(git: Git, location: Location) -> list[str]:
@@ -75,7 +75,7 @@ async def take_inventory(git: Git, location: Location) -> Inventory:
 
     This avoids `git status`, which would read every file of a checkout that has just been made.
     """
-    tracked, untracked = await together(
+    tracked, untracked = await run_both(
         partial(_list_files, git, location), partial(untracked_files, git, location)
     )
     return Inventory(location, sorted(tracked), untracked)
@@ -83,7 +83,7 @@ async def take_inventory(git: Git, location: Location) -> Inventory:
 
 async def take_full_inventory(git: Git, location: Location) -> Inventory:
     """List the tracked, untracked, ignored and changed files."""
-    tracked, status = await together(
+    tracked, status = await run_both(
         partial(_list_files, git, location),
         partial(read_status, git, location, "--untracked-files=all", "--ignored=matching"),
     )

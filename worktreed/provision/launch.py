@@ -35,7 +35,7 @@ class LaunchSpec(Model):
     ]
 
 
-async def launch_in(repo: Repo, worktree: Worktree, root: str) -> LaunchSpec:
+async def launch_spec_for(repo: Repo, worktree: Worktree, root: str) -> LaunchSpec:
     offset = offset_of(worktree, (await records_of(repo)).get(worktree.token or ""))
     launch = LaunchSpec(worktree.id, root, {"WORKTREE_PORT_OFFSET": str(offset)}, [], [])
     direnv, env = Direnv.find(repo.git.env), repo.git.env

@@ -16,9 +16,9 @@ from enum import StrEnum
 from typing import Literal
 
 from worktreed.base.errors import Code, Failure
-from worktreed.base.paths import beneath, is_within, names_in, upward
+from worktreed.base.paths import is_within, join_relative, names_in, path_and_parents
 from worktreed.base.tasks import read_in_thread
-from worktreed.base.text import shell_word, some_of
+from worktreed.base.text import abbreviated_list, shell_word
 from worktreed.git.config import expand_path
 from worktreed.git.runner import Git
 from worktreed.provision import inference
@@ -229,11 +229,11 @@ class _Planner:
     def _source_folders(self, config: WorktreeConfig) -> list[str]:
         """Return the folders in which to look for a config's assets, in order of preference."""
         if self._assets_path:
-            return [beneath(self._assets_path, config.directory)]
-        config_folder = beneath(self._source_checkout.directory, config.directory)
+            return [join_relative(self._assets_path, config.directory)]
+        config_folder = join_relative(self._source_checkout.directory, config.directory)
         if config.source is None:
             if self._sibling:
-                return [beneath(self._sibling, config.directory), config_folder]
+                return [join_relative(self._sibling, config.directory), config_folder]
             return [config_folder]
         source = os.path.realpath(
             os.path.join(config_folder, expand_path(self._git, config.source.path))
@@ -264,7 +264,7 @@ class _Planner:
         # When the configs are validated against the source checkout, its untracked links do not
         # matter, because they will not be in the new worktree.
         is_source = self._files is self._source_checkout.files
-        if is_source and not any(map(self._files.tracks, upward(directory))):
+        if is_source and not any(map(self._files.tracks, path_and_parents(directory))):
             return directory
         problem = f"{entry.path} leaves the worktree by a link, to {real}"
         raise invalid(entry.position, problem, _STAY_INSIDE_HINT)
@@ -282,7 +282,7 @@ class _Planner:
                 "list the files or folders inside it instead",
             )
         parent, _, last = path.rpartition("/")
-        return beneath(self._resolve_links(entry, parent), last)
+        return join_relative(self._resolve_links(entry, parent), last)
 
     def _environments(self, configs: list[WorktreeConfig]) -> list[tuple[str, ProjectType]]:
         if any(config.environments is not None for config in configs):
@@ -296,7 +296,8 @@ class _Planner:
         found = inference.projects_in(self._files)
         if left_out := [directory for directory, _ in found[inference.MAX_ENVIRONMENTS :]]:
             self._warnings.append(
-                f"too many projects to guess at, so these were left out: {some_of(left_out)}; "
+                "too many projects to guess at, so these were left out: "
+                f"{abbreviated_list(left_out)}; "
                 f"list those you need under `environments` in {CONFIG_NAME}"
             )
         return found[: inference.MAX_ENVIRONMENTS]
@@ -323,8 +324,8 @@ class _Planner:
     ) -> list[tuple[str, ProjectType]]:
         """Return the folder and type of each project that one entry of `environments` names."""
         directory = self._resolve_links(entry, self._path_in_worktree(config, entry, entry.path))
-        full_path = beneath(self._files.root, directory)
-        if submodule := next(filter(self._is_submodule, upward(directory)), None):
+        full_path = join_relative(self._files.root, directory)
+        if submodule := next(filter(self._is_submodule, path_and_parents(directory)), None):
             folder = shell_word(f"{self._files.root}/{submodule}")
             self._warnings.append(
                 f"{entry.position}: {submodule} is a repository of its own, so it was left alone; "
@@ -366,7 +367,7 @@ def _expand_pattern(folder: str, name: str) -> list[str]:
 def _refuse_assets_beneath_links(assets: list[Asset]) -> None:
     links = {asset.path: asset for asset in assets if asset.method is PlacementMethod.LINK}
     for asset in assets:
-        for link in filter(None, map(links.get, upward(os.path.dirname(asset.path)))):
+        for link in filter(None, map(links.get, path_and_parents(os.path.dirname(asset.path)))):
             problem = f"{asset.path} would leave the worktree by the link {link.path}"
             raise invalid(
                 asset.position,

@@ -17,7 +17,7 @@ from worktreed.lifecycle.change import ChangeContext
 from worktreed.lifecycle.create import write_token
 from worktreed.lifecycle.port_leases import lease_offset
 from worktreed.store.state import WorktreeRecord
-from worktreed.worktrees.ports import natural_offset
+from worktreed.worktrees.ports import default_offset
 
 
 async def adopt(change: ChangeContext, worktree: Worktree) -> tuple[Worktree, WorktreeRecord]:
@@ -35,7 +35,7 @@ async def adopt(change: ChangeContext, worktree: Worktree) -> tuple[Worktree, Wo
                 created_at=int(time.time()),
                 branch=worktree.branch or "",
                 start_commit=worktree.head or "",
-                port_offset=await lease_offset(change, others, natural_offset(worktree.path)),
+                port_offset=await lease_offset(change, others, default_offset(worktree.path)),
                 adopted=True,
             )
             token = token or secrets.token_hex(16)

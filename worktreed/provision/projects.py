@@ -19,7 +19,7 @@ from collections.abc import Iterator, Sequence
 
 import yaml
 
-from worktreed.base.paths import beneath, upward
+from worktreed.base.paths import join_relative, path_and_parents
 from worktreed.provision.config import ProjectType
 from worktreed.provision.yaml_file import check_yaml_size, invalid, read_limited
 
@@ -119,7 +119,7 @@ def workspace_of(root: str, directory: str, project_type: ProjectType) -> str:
 
     That is the workspace whose lock file covers the project, or else the project's own folder.
     """
-    if tools_with_lock_files(beneath(root, directory), project_type):
+    if tools_with_lock_files(join_relative(root, directory), project_type):
         return directory
     return next(enclosing_workspaces(root, directory, project_type), directory)
 
@@ -130,7 +130,7 @@ def enclosing_workspaces(root: str, directory: str, project_type: ProjectType) -
     while above:
         above = os.path.dirname(above)
         member = os.path.relpath(directory, above or ".")
-        patterns = _member_patterns(beneath(root, above), project_type)
+        patterns = _member_patterns(join_relative(root, above), project_type)
         excluded = (pattern[1:] for pattern in patterns if pattern.startswith("!"))
         if any(_matches_glob(p, member) for p in patterns) and not any(
             _matches_glob(p, member) for p in excluded
@@ -146,8 +146,8 @@ def is_excluded_crate(root: str, directory: str) -> bool:
     workspace.
     """
     own, *above = (
-        _workspace_patterns(f"{beneath(root, folder)}/Cargo.toml") is not None
-        for folder in (*upward(directory), "")
+        _workspace_patterns(f"{join_relative(root, folder)}/Cargo.toml") is not None
+        for folder in (*path_and_parents(directory), "")
     )
     return any(above) and not own
 

@@ -15,8 +15,8 @@ import msgspec
 
 from worktreed.base.errors import Code, Failure
 from worktreed.base.paths import is_within
-from worktreed.base.tasks import together
-from worktreed.base.text import plural, some_of
+from worktreed.base.tasks import run_both
+from worktreed.base.text import abbreviated_list, plural
 from worktreed.base.wire import about
 from worktreed.git.refs import LOCAL, resolve_commit
 from worktreed.lifecycle import names
@@ -94,7 +94,7 @@ async def provision(
     """Create and set up the worktree. `ask` is None unless there is a person to answer."""
     repo = change.repo
     change.activity("Checking the main checkout")
-    bases, worktrees = await together(lambda: bases_of(repo), repo.worktrees)
+    bases, worktrees = await run_both(lambda: bases_of(repo), repo.worktrees)
     source_checkout = await read_source_checkout(repo, bases.config, worktrees)
     specs = specs_repository(change.git, source_checkout.project) if options.spec else None
     _check_clean(
@@ -177,8 +177,8 @@ def _check_clean(
     found = f"the main checkout has {plural(len(dirty), 'uncommitted change')}"
     if not allow_dirty:
         hint = "commit them first, or pass --allow-dirty to start without them"
-        raise Failure(Code.MAIN_DIRTY, f"{found}: {some_of(dirty)}", hint)
-    change.warn(f"{found}, which the new worktree does not: {some_of(dirty)}")
+        raise Failure(Code.MAIN_DIRTY, f"{found}: {abbreviated_list(dirty)}", hint)
+    change.warn(f"{found}, which the new worktree does not: {abbreviated_list(dirty)}")
 
 
 def _has_branch(bases: Bases, name: str) -> bool:

@@ -18,14 +18,14 @@ from worktreed.base.deleting import delete_own_file
 from worktreed.base.errors import Code, Failure, describe
 from worktreed.base.locks import locked
 from worktreed.base.logs import log
-from worktreed.base.paths import beneath
-from worktreed.base.tasks import finish_in_thread, read_in_thread, together
+from worktreed.base.paths import join_relative
+from worktreed.base.tasks import finish_in_thread, read_in_thread, run_both
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model, about
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change import ChangeContext
-from worktreed.lifecycle.port_leases import variables_for, write_port_file
+from worktreed.lifecycle.port_leases import command_env, write_port_file
 from worktreed.provision.assets import PlacedAsset, place_assets
 from worktreed.provision.config import ProjectType
 from worktreed.provision.direnv import ENVRC, Direnv
@@ -163,7 +163,7 @@ async def _run_steps(
             await ParallelInstaller(job, reports, environments).run()
             installs_finished.set()
 
-        await together(install_all, lambda: _refresh_new_index(job, installs_finished))
+        await run_both(install_all, lambda: _refresh_new_index(job, installs_finished))
         await _raise_if_any_failed(
             reports, [each for each in environments if each.status == "fail"]
         )
@@ -176,7 +176,7 @@ async def _run_steps(
     change.activity("Setting up direnv")
     types_by_directory = envrc_directories(job, plan.environments)
     written = await write_envrcs(job, types_by_directory)
-    commit, direnv_results = await together(
+    commit, direnv_results = await run_both(
         lambda: commit_setup(job, worktree, record, written),
         lambda: allow_envrcs(job, types_by_directory),
     )
@@ -223,7 +223,7 @@ def _shared_dotenvs(job: SetupJob, plan: Plan) -> list[Asset]:
         for directory, project_type in plan.environments
         if project_type is ProjectType.PYTHON
     )
-    paths = (beneath(directory, ".env") for directory in nested)
+    paths = (join_relative(directory, ".env") for directory in nested)
     missing = [path for path in paths if not os.path.lexists(f"{job.root}/{path}")]
     source = f"{job.root}/.env"
     return (
@@ -263,7 +263,7 @@ async def _run_post_setup(
     loads_envrc = direnv and any(each.allowed and each.path == ENVRC for each in direnv_results)
     prefix = direnv.prefix(job.root) if direnv and loads_envrc else []
     argv = [*prefix, "/bin/sh", "-c", command]
-    env = {**job.env_in(job.root), **variables_for(worktree, offset)}
+    env = {**job.env_in(job.root), **command_env(worktree, offset)}
     file = await finish_in_thread(reports.log_path, "postSetup")
     await finish_in_thread(delete_own_file, file)
     if cause := await run_logged(job, argv, job.root, env, file, since=anyio.current_time()):

@@ -8,11 +8,11 @@ import os
 
 import anyio
 
-from worktreed.base.errors import Failure, operational
+from worktreed.base.errors import Failure, operational_failure
 from worktreed.base.tasks import map_concurrently
 from worktreed.git.index import ignoring_rules
 from worktreed.git.refs import LOCAL
-from worktreed.git.runner import records
+from worktreed.git.runner import split_nul
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.private_exclude import PRIVATE_RULES
 from worktreed.lifecycle.shared_exclude import pattern_for
@@ -127,7 +127,9 @@ async def _refuse_staged_work(job: SetupJob, head: str, blobs: dict[str, str]) -
         job.files.location, "diff-index", "--cached", "--raw", "-z", head,
         "--", *(f":(literal){path}" for path in blobs),
     )  # fmt: skip
-    fields = records(staged.stdout)
+    fields = split_nul(staged.stdout)
     for header, path in zip(fields[::2], fields[1::2], strict=True):
         if header.split()[3] != blobs.get(path):
-            raise operational(f"{path} has staged changes", "commit them, then run setup again")
+            raise operational_failure(
+                f"{path} has staged changes", "commit them, then run setup again"
+            )

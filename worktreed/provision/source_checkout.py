@@ -7,7 +7,7 @@ is the main checkout or, in a bare repository, the worktree that is on the defau
 from dataclasses import dataclass
 from functools import partial
 
-from worktreed.base.tasks import together
+from worktreed.base.tasks import run_both
 from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
@@ -51,7 +51,7 @@ async def read_source_checkout(
     project = project_dir(worktrees[0])
     if (checkout := await _find_source_checkout(repo, worktrees)) is None:
         return SourceCheckout(project, project, config, worktrees, None, [])
-    files, included = await together(
+    files, included = await run_both(
         partial(take_full_inventory, repo.git, checkout),
         partial(included_files, repo.git, checkout),
     )

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from worktreed.base.paths import beneath, read_text
+from worktreed.base.paths import join_relative, read_text
 from worktreed.base.programs import find_program
 from worktreed.provision.config import ProjectType
 from worktreed.provision.projects import (
@@ -47,8 +47,8 @@ class InstallCommands:
 def install_commands_for(
     root: str, directory: str, project_type: ProjectType, search_path: str
 ) -> InstallCommands:
-    folder = beneath(root, directory)
-    workspace = beneath(root, workspace_of(root, directory, project_type))
+    folder = join_relative(root, directory)
+    workspace = join_relative(root, workspace_of(root, directory, project_type))
     tools = tools_with_lock_files(workspace, project_type)
     if project_type is ProjectType.PYTHON:
         return _python_commands(

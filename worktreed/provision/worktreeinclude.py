@@ -10,7 +10,7 @@ import re
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.index import TrackedPaths, ignored_among
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, records
+from worktreed.git.runner import Git, split_nul
 from worktreed.provision.yaml_file import invalid, read_limited
 
 INCLUDE_NAME = ".worktreeinclude"
@@ -48,6 +48,6 @@ async def included_files(git: Git, checkout: Location) -> list[str]:
         *exclusions,
     )
     # A path that ends in a slash is a repository or a worktree of its own.
-    matching = [path for path in records(listed.stdout) if not path.endswith("/")]
+    matching = [path for path in split_nul(listed.stdout) if not path.endswith("/")]
     ignored = await ignored_among(git, checkout, matching, TrackedPaths())
     return [path for path in matching if path in ignored]

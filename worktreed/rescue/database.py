@@ -26,7 +26,7 @@ from pathlib import Path
 from typing import Any
 
 from worktreed.base.clock_jumps import ClockSetting, clock_setting
-from worktreed.base.errors import Code, Failure, operational
+from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.logs import log
 from worktreed.base.paths import is_within, state_dir
 from worktreed.rescue.damaged_store import is_damage, note_that_store_exists, set_store_aside
@@ -276,7 +276,7 @@ def open_snapshot_store(directory: str, *, write: bool = False) -> Iterator[Snap
     except sqlite3.DatabaseError as error:
         if not is_damage(error):
             hint = "check that its folder is writable and that the disk has free space"
-            raise operational(f"cannot use {path}: {error}", hint) from None
+            raise operational_failure(f"cannot use {path}: {error}", hint) from None
         notice = None
         with folder_lock(os.path.dirname(directory)):
             # Another process may have met the same damage, and replaced the store already.

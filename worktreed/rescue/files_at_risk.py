@@ -7,7 +7,7 @@ those files first, and does not evict them to make room for others.
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from worktreed.base.paths import upward
+from worktreed.base.paths import path_and_parents
 
 
 @dataclass(slots=True)
@@ -23,7 +23,7 @@ class FilesAtRisk:
 
     def covers(self, path: str) -> bool:
         """Return whether `path`, or a folder that contains it, is at risk."""
-        if "" in self.paths or not self.paths.isdisjoint(upward(path)):
+        if "" in self.paths or not self.paths.isdisjoint(path_and_parents(path)):
             return True
         parts = path.split("/")
         return any(

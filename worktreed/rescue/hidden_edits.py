@@ -13,7 +13,7 @@ import time
 from dataclasses import dataclass
 
 from worktreed.base.caches import cached_while_busy
-from worktreed.base.file_age import is_settled
+from worktreed.base.file_age import has_reliable_timestamps
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
@@ -77,7 +77,11 @@ def _edited_files(root: str, blobs: dict[str, str]) -> dict[str, Stamp]:
             if stat.S_ISLNK(file_stat.st_mode):
                 differs = blob_id(os.fsencode(os.readlink(file)), blob) != blob
             else:
-                compare = _settled_file_differs if is_settled(file_stat, now_ns) else _file_differs
+                compare = (
+                    _settled_file_differs
+                    if has_reliable_timestamps(file_stat, now_ns)
+                    else _file_differs
+                )
                 differs = stat.S_ISREG(file_stat.st_mode) and compare(file, stamp, blob)
             if differs:
                 edited[path] = stamp

@@ -12,8 +12,8 @@ from collections.abc import Collection
 from typing import Annotated
 
 from worktreed.base.errors import Code, Failure
-from worktreed.base.paths import upward
-from worktreed.base.text import some_of
+from worktreed.base.paths import path_and_parents
+from worktreed.base.text import abbreviated_list
 from worktreed.base.wire import Model, about
 from worktreed.rescue import retention
 from worktreed.rescue.database import SnapshotStore, Version, VersionOutcome
@@ -127,7 +127,7 @@ def saved_file(version: Version) -> SavedFile:
 
 def is_among(path: str, wanted: Collection[str]) -> bool:
     """Return whether `path` is one of the wanted paths, or lies in a wanted folder."""
-    return "" in wanted or any(folder in wanted for folder in upward(path))
+    return "" in wanted or any(folder in wanted for folder in path_and_parents(path))
 
 
 def read_history(
@@ -189,15 +189,15 @@ def choose_versions(
         newest = store.newest(worktree).items()
         by_path = {path: v for path, v in newest if path in wanted or not _is_outdated(root, v)}
     chosen = [by_path[path] for path in sorted(by_path) if is_among(path, wanted)]
-    covered = {folder for version in chosen for folder in ("", *upward(version.path))}
+    covered = {folder for version in chosen for folder in ("", *path_and_parents(version.path))}
     if missing := sorted(path or "." for path in wanted - covered):
         what = "no lost work" if lost else "no uncommitted work"
         where = f"snapshot {at}" if at else "the snapshots"
-        message = f"there is {what} of {some_of(missing)} in {where} of {root}"
+        message = f"there is {what} of {abbreviated_list(missing)} in {where} of {root}"
         if nested := _nested_roots(store, root, wanted):
             hint = (
                 "the checkouts nested in it have snapshots of their own; "
-                f"name one of them at a time: {some_of(nested)}"
+                f"name one of them at a time: {abbreviated_list(nested)}"
             )
             raise Failure(Code.NOT_FOUND, message, hint)
         raise _not_found(message)

@@ -54,7 +54,9 @@ def _fingerprint_of_git_dir(git_dir: str) -> Fingerprint | None:
     return Fingerprint(inode, None)
 
 
-def note_origin(store: SnapshotStore, snapshot: int | None, root: str, common_dir: str) -> None:
+def record_fingerprints(
+    store: SnapshotStore, snapshot: int | None, root: str, common_dir: str
+) -> None:
     """Record the fingerprint of the checkout that a snapshot was taken in.
 
     The repository's fingerprint is recorded too, because a deleted worktree no longer has one.

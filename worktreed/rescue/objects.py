@@ -17,7 +17,7 @@ from pathlib import Path
 
 from worktreed.base.atomic_write import write_own_file
 from worktreed.base.deleting import delete_own_file
-from worktreed.base.file_age import is_settled
+from worktreed.base.file_age import has_reliable_timestamps
 from worktreed.worktrees import settings
 
 TOO_LARGE = f"over {settings.SNAPSHOT_FILE_SIZE.key}"
@@ -84,7 +84,7 @@ def read_content(path: str, max_bytes: int) -> Content | None:
         return None
     except OSError as error:
         raise Unsavable(f"cannot be read: {error.strerror}") from None
-    stamp = stamp_of(file_stat) if is_settled(file_stat, now_ns) else ""
+    stamp = stamp_of(file_stat) if has_reliable_timestamps(file_stat, now_ns) else ""
     return Content(data, file_stat.st_mode, blob_id(data), stamp)
 
 

@@ -14,7 +14,7 @@ from worktreed.base.paths import read_text
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.history import ReflogEntry, blobs_at, read_reflog
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, records
+from worktreed.git.runner import Git, split_nul
 from worktreed.git.stash import read_stash, stashed_on
 from worktreed.git.status import Status
 from worktreed.rescue.database import GitState, Version, VersionOutcome
@@ -222,5 +222,5 @@ async def _changed_by(git: Git, location: Location, commits: list[str]) -> set[s
         location, "diff-tree", "--stdin", "-z", "-r", "-m", "--root", "--no-renames",
         "--no-commit-id", stdin="".join(f"{commit}\n" for commit in commits).encode(),
     )  # fmt: skip
-    fields = records(answer.stdout)
+    fields = split_nul(answer.stdout)
     return {*fields[1::2], *(header.split()[3] for header in fields[::2])}

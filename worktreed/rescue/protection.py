@@ -9,7 +9,7 @@ import os
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from worktreed.base.text import some_of
+from worktreed.base.text import abbreviated_list
 from worktreed.rescue.database import SnapshotStore, Version, VersionOutcome
 from worktreed.rescue.files_at_risk import FilesAtRisk
 from worktreed.rescue.objects import TOO_LARGE
@@ -78,7 +78,8 @@ def describe_skipped(root: str, skipped: dict[str, list[str]]) -> list[str]:
     return [
         f"the snapshot of {root} is not whole: it has not reached every file yet"
         if reason == UNFINISHED
-        else f"the snapshot of {root} is not whole: {some_of(paths, 3)} not saved ({reason})"
+        else f"the snapshot of {root} is not whole: "
+        f"{abbreviated_list(paths, 3)} not saved ({reason})"
         for reason, paths in skipped.items()
         if paths
     ]

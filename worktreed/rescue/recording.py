@@ -22,10 +22,10 @@ from worktreed.rescue.database import (
 )
 from worktreed.rescue.files_at_risk import FilesAtRisk
 from worktreed.rescue.limits import SnapshotLimits
-from worktreed.rescue.moved_checkouts import note_origin
+from worktreed.rescue.moved_checkouts import record_fingerprints
 from worktreed.rescue.objects import Content, Unsavable, read_content
 from worktreed.rescue.protection import STORE_IS_FULL, UNFINISHED
-from worktreed.rescue.retention import Space
+from worktreed.rescue.retention import SpaceAllocator
 
 # One scan may see a renamed file disappear, and a later scan see its new name appear. The two count
 # as a rename if they are at most this many seconds apart.
@@ -83,7 +83,7 @@ class Recorder:
     ) -> None:
         self._store, self._root, self._limits = store, root, limits
         self._now, self._repo = time.time(), git_state.repo
-        self._space = Space(store, git_state.repo, root, limits, at_risk or FilesAtRisk())
+        self._space = SpaceAllocator(store, git_state.repo, root, limits, at_risk or FilesAtRisk())
         self.snapshot: int | None = None
         branch = git_state.branch and os.fsencode(git_state.branch)
         store.execute(
@@ -239,7 +239,7 @@ class Recorder:
             self.snapshot = self._store.execute(
                 "INSERT INTO snapshots VALUES (NULL, ?, ?, ?)", row
             ).lastrowid
-            note_origin(self._store, self.snapshot, self._root, self._repo)
+            record_fingerprints(self._store, self.snapshot, self._root, self._repo)
         last, ended = (
             (None, None) if outcome is VersionOutcome.CURRENT else (self.snapshot, self._now)
         )

@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 
 from worktreed.base.atomic_write import create_file, replace_atomically
 from worktreed.base.errors import Failure, describe
-from worktreed.base.paths import apply_umask, upward
+from worktreed.base.paths import apply_umask, path_and_parents
 from worktreed.base.wire import Model, about
 from worktreed.rescue.database import SnapshotStore, Version, VersionOutcome, open_snapshot_store
 from worktreed.rescue.history import choose_versions, content_of
@@ -117,7 +117,7 @@ def _without_data(content: Content | None) -> Content | None:
 
 def _read_existing(root: str, version: Version, limits: SnapshotLimits) -> Content | None:
     """Read what is at the version's path now. Raise `Unsavable` if it must not be replaced."""
-    for folder in upward(os.path.dirname(version.path)):
+    for folder in path_and_parents(os.path.dirname(version.path)):
         if os.path.islink(f"{root}/{folder}") or os.path.isfile(f"{root}/{folder}"):
             raise Unsavable(f"{folder} is now a link or a file")
     path = f"{root}/{version.path}"

@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 
-from worktreed.base.paths import upward
+from worktreed.base.paths import path_and_parents
 from worktreed.rescue.database import SnapshotStore, VersionOutcome
 from worktreed.rescue.eviction import EvictionPlan, StoredVersion
 from worktreed.rescue.files_at_risk import FilesAtRisk
@@ -90,7 +90,7 @@ def protect_from_eviction(store: SnapshotStore, root: str, at_risk: FilesAtRisk)
             store.execute("UPDATE versions SET told = ? WHERE id = ?", [time.time(), version.id])
 
 
-class Space:
+class SpaceAllocator:
     """This class adds one worktree's contents to the store, and evicts versions to make room."""
 
     def __init__(
@@ -173,14 +173,14 @@ class Space:
         """Return whether the store is full and too many files near `path` have been refused."""
         if (self._used_bytes or 0) + max(size, BLOCK_BYTES) <= self._limits.total_bytes:
             return False
-        folders = (*upward(os.path.dirname(path)), "")
+        folders = (*path_and_parents(os.path.dirname(path)), "")
         return any(self._refusals[folder] >= _MAX_REFUSALS_IN_FOLDER for folder in folders)
 
     def _note_refusal(self, path: str) -> None:
         """Count a refusal against the file's folder, and against the parent of a folder at its
         limit.
         """
-        for folder in (*upward(os.path.dirname(path)), ""):
+        for folder in (*path_and_parents(os.path.dirname(path)), ""):
             self._refusals[folder] += 1
             if self._refusals[folder] < _MAX_REFUSALS_IN_FOLDER:
                 return

@@ -9,7 +9,7 @@ import contextlib
 import os
 from dataclasses import replace
 
-from worktreed.base.paths import is_real_folder, upward
+from worktreed.base.paths import is_real_folder, path_and_parents
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.history import blobs_at
 from worktreed.git.index import TrackedPaths, ignored_among
@@ -25,7 +25,7 @@ from worktreed.rescue.objects import LooseObjects, Unsavable, blob_id, read_cont
 from worktreed.rescue.outcomes import outcomes_of, wiped_among
 from worktreed.rescue.protection import NESTED_REPOSITORY
 from worktreed.rescue.recording import Scan
-from worktreed.tracking.dirty_files import DirtyFiles, Stamp, dirty_files, is_scratch
+from worktreed.tracking.dirty_files import DirtyFiles, Stamp, dirty_files, is_editor_temp_file
 from worktreed.tracking.facts import Repo
 
 _MAX_TOUCHED_FILES = 100
@@ -170,7 +170,7 @@ async def scan_touched(
     root = location.require_root()
     if len(touched) > _MAX_TOUCHED_FILES or any(p.endswith("/") for p in touched):
         return None
-    touched = {path for path in touched if not is_scratch(path)}
+    touched = {path for path in touched if not is_editor_temp_file(path)}
     old_state, saved = await read_in_thread(_read_last_scan, store_dir, root, touched)
     if old_state is None:
         return None
@@ -200,7 +200,7 @@ def _blobs_of(root: str, paths: set[str], max_bytes: int, sample_id: str) -> dic
 
     Return None if any of the paths is inside a nested repository.
     """
-    folders = {folder for path in paths for folder in upward(os.path.dirname(path))}
+    folders = {folder for path in paths for folder in path_and_parents(os.path.dirname(path))}
     if any(os.path.lexists(f"{root}/{folder}/.git") for folder in folders):
         return None
     blobs = {}

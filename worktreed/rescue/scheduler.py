@@ -57,7 +57,7 @@ class SnapshotScheduler:
         self._skip_until: dict[str, float] = {}
         self._searching: set[str] = set()
 
-    def keep(self, repo: Repo) -> None:
+    def start_snapshots(self, repo: Repo) -> None:
         """Start taking snapshots of a checkout in which someone has just been seen."""
         self._start_loop(repo.git, repo.here.require_root())
 
@@ -163,8 +163,8 @@ class SnapshotScheduler:
         if changed:
             repo.listen(repo.here, changed)
         # One more snapshot is taken after everyone has left, since they may have made a last edit.
-        if occupied or self._snapshots.has_looked_at(root):
-            await self._snapshots.take_all(
+        if occupied or self._snapshots.has_scanned(root):
+            await self._snapshots.take_snapshot(
                 repo, repo.here, EDITS_REASON, retry_skipped=changed is None
             )
         return occupied

@@ -134,7 +134,7 @@ class Snapshots:
         finally:
             self._cached_statuses.pop(root, None)
 
-    def has_looked_at(self, root: str) -> bool:
+    def has_scanned(self, root: str) -> bool:
         return root in self._last_scans
 
     def forget(self, root: str) -> None:
@@ -144,14 +144,14 @@ class Snapshots:
 
     def note_failure(self, root: str, error: Exception) -> None:
         log_error("snapshot", error, path=root)
-        cause = cause_of(error)
+        cause = describe_for_warning(error)
         self._failures[root] = f"new work is not being saved in {root}: {cause}"
 
     def failures(self, root: str) -> list[str]:
         """Return a warning if the worktree's last snapshot failed, and otherwise an empty list."""
         return [self._failures[root]] if root in self._failures else []
 
-    async def take_all(
+    async def take_snapshot(
         self,
         repo: Repo,
         location: Location,
@@ -186,7 +186,7 @@ class Snapshots:
         root = location.require_root()
         try:
             with anyio.move_on_after(seconds):
-                await self.take_all(
+                await self.take_snapshot(
                     repo, location, reason, at_risk=at_risk, retry_skipped=retry_skipped
                 )
                 return True
@@ -424,7 +424,7 @@ class Snapshots:
                 store.execute("UPDATE versions SET told = ? WHERE id = ?", [time.time(), id])
 
 
-def cause_of(error: Exception) -> str:
+def describe_for_warning(error: Exception) -> str:
     """Describe an error for use in a warning.
 
     The text of an unexpected error may quote anything, so that text goes only to the log.

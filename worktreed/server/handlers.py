@@ -36,12 +36,12 @@ from worktreed.api.method import AnyMethod, Params, is_environment_too_large, me
 from worktreed.api.request_context import Reporter, RequestContext
 from worktreed.api.services import Services
 from worktreed.api.table import METHODS
-from worktreed.base.errors import Code, Failure, operational
+from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.logs import flush_log, log, log_path
 from worktreed.base.tasks import TaskCounter
 from worktreed.cli.command import Command, Invocation, Output, Request
 from worktreed.cli.console import Console
-from worktreed.cli.local import LEAVING, LOCAL, OTHER_BUILD
+from worktreed.cli.local import LOCAL, OTHER_BUILD, STOPPING
 from worktreed.cli.run import execute, read_request
 from worktreed.git.runner import Git
 from worktreed.server import memory, subscriptions
@@ -124,7 +124,9 @@ class Handlers:
         if not method.changes:
             return await method.call(context, params)
         if self.stopping:
-            raise operational("the daemon is stopping", "reconnect, and send the request again")
+            raise operational_failure(
+                "the daemon is stopping", "reconnect, and send the request again"
+            )
         with self.running_changes:
             return await method.call(context, params)
 
@@ -138,7 +140,7 @@ class Handlers:
                 return Output(declined=OTHER_BUILD)
             self._stop("another build of worktreectl called")
         if self.stopping:
-            return Output(declined=LEAVING)
+            return Output(declined=STOPPING)
         try:
             invocation = msgspec.convert(params, Invocation)
             if _is_too_large(invocation):
@@ -169,17 +171,17 @@ class Handlers:
         self._search_path.learn_from(request.invocation.env)
         caller = Caller(connection.pid, request.invocation.env, is_confined())
         context = self._services.context_for(caller, console.reporter, request.invocation.umask)
-        if command.given_input:
+        if command.choose_from_stdin:
             request.args.input = str(await connection.ask("cli.input"))
-            command = command.given_input(request)
+            command = command.choose_from_stdin(request)
         if not command.changes:
             return await execute(command, request, context)
         # A shim that has stopped waiting for the daemon is running this change itself. It will not
         # confirm, so the change does not run twice.
         if not await connection.ask("cli.confirm") or self.stopping:
-            return Output(declined=LEAVING)
+            return Output(declined=STOPPING)
         with self.running_changes:
-            async with console.showing():
+            async with console.spinner():
                 return await execute(command, request, context)
 
     async def _subscribe(self, context: RequestContext, params: SubscribeParams) -> SubscribeResult:

@@ -10,7 +10,7 @@ import os
 import socket
 import stat
 
-from worktreed.base.errors import operational
+from worktreed.base.errors import operational_failure
 from worktreed.base.locks import try_lock
 from worktreed.base.logs import log
 from worktreed.base.socket_dir import prepare_socket_dir
@@ -41,7 +41,7 @@ class Listener:
         if inherited is None:
             self._bind(path)
         elif (inherited.family, inherited.type) != (socket.AF_UNIX, socket.SOCK_STREAM):
-            raise operational(
+            raise operational_failure(
                 "the socket that systemd passed is not a Unix stream socket",
                 "set ListenStream= to a path in the socket unit",
             )
@@ -54,7 +54,7 @@ class Listener:
         prepare_socket_dir(path)
         self._lock = try_lock(path + ".lock")
         if self._lock is None or _is_listened_on(path):
-            raise operational(
+            raise operational_failure(
                 f"a daemon is already running on {path}", "`worktreectl daemon stop` stops it"
             )
         last_pid = os.pread(self._lock, 20, 0).strip()
@@ -77,7 +77,7 @@ class Listener:
         with contextlib.suppress(FileNotFoundError):
             found = os.lstat(self.path)
             if not stat.S_ISSOCK(found.st_mode) or found.st_uid != os.geteuid():
-                raise operational(
+                raise operational_failure(
                     f"{self.path} exists, and is not a socket of yours",
                     "move it, or set WORKTREED_SOCKET to another path",
                 )

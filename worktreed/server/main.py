@@ -15,12 +15,12 @@ import anyio
 from worktreectl import VERSION
 from worktreectl.address import socket_path
 from worktreed.base.boundaries import log_error
-from worktreed.base.errors import Failure, as_failure, operational
+from worktreed.base.errors import Failure, as_failure, operational_failure
 from worktreed.base.logs import log, start_logging
 from worktreed.base.socket_dir import can_send_on_sockets
 from worktreed.base.supervisor import Supervisor
 from worktreed.base.tuning import Tuning, read_tuning
-from worktreed.cli.command import explain
+from worktreed.cli.command import format_failure
 from worktreed.git.runner import Git
 from worktreed.server import memory
 from worktreed.server.daemon import Daemon
@@ -53,7 +53,7 @@ def main() -> None:
     try:
         start_logging(read_tuning(os.environ).log_bytes)
         if not can_send_on_sockets():
-            raise operational(
+            raise operational_failure(
                 "this process may not send on a socket", "start the daemon outside the sandbox"
             )
         _raise_file_limit()
@@ -64,7 +64,7 @@ def main() -> None:
     except (Failure, OSError) as error:
         log_error("daemon", error)
         failure = as_failure(error)
-        sys.stderr.write(explain(failure))
+        sys.stderr.write(format_failure(failure))
         sys.exit(failure.code.exit_status)
     except BaseException as error:
         # A detached daemon has no stderr, so the traceback would otherwise be lost.

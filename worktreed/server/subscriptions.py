@@ -16,7 +16,7 @@ from worktreed.api.request_context import RequestContext, main_path
 from worktreed.api.services import Services
 from worktreed.api.subscription_feed import Reading, RepoFeed
 from worktreed.base.boundaries import error_boundary, restart_on_error
-from worktreed.base.errors import operational
+from worktreed.base.errors import operational_failure
 from worktreed.base.tasks import map_concurrently
 from worktreed.server.connection import Connection
 from worktreed.server.limits import MAX_SUBSCRIPTIONS
@@ -68,7 +68,7 @@ async def subscribe(
         key, paths = repo.here.common_dir, {repo.here.common_dir: await main_path(repo)}
     if key not in connection.subscriptions and len(connection.subscriptions) >= MAX_SUBSCRIPTIONS:
         hint = "unsubscribe from some, or leave `path` out to have every repository"
-        raise operational(f"a connection may have {MAX_SUBSCRIPTIONS} subscriptions", hint)
+        raise operational_failure(f"a connection may have {MAX_SUBSCRIPTIONS} subscriptions", hint)
     followers = {
         git_dir: _Follower(services.feed_for(context, git_dir, path), context.caller)
         for git_dir, path in paths.items()

@@ -25,7 +25,7 @@ from worktreed.git.location import Location
 from worktreed.git.status import Status
 from worktreed.git.worktrees import Worktree
 from worktreed.status.overlap import Overlap, Overlaps, overlaps_in
-from worktreed.store.journal import UNFINISHED, has_unfinished_move
+from worktreed.store.journal import UNFINISHED_MOVE_WARNING, has_unfinished_move
 from worktreed.store.state import WorktreeRecord, records_of
 from worktreed.tracking.facts import Repo
 from worktreed.worktrees.bases import Bases, bases_of
@@ -201,7 +201,7 @@ async def list_repository(repo: Repo, caller: Caller, *, merges: bool = True) ->
     worktrees, bases = await repo.worktrees(), await bases_of(repo)
     try:
         records = await records_of(repo)
-        problems = [UNFINISHED] if await has_unfinished_move(repo) else []
+        problems = [UNFINISHED_MOVE_WARNING] if await has_unfinished_move(repo) else []
     except Failure as failure:
         records, problems = {}, [f"{failure.message}; {failure.hint}"]
     readings = await map_concurrently(partial(_read_worktree, repo, bases, records), worktrees)

@@ -12,22 +12,22 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from worktreed.base.errors import Failure, describe
-from worktreed.base.paths import upward
+from worktreed.base.paths import path_and_parents
 from worktreed.base.tasks import map_concurrently
-from worktreed.base.text import some_of
+from worktreed.base.text import abbreviated_list
 from worktreed.base.wire import Model, about
 from worktreed.git.containment import changed_paths
 from worktreed.git.filters import clean_filters
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, records
+from worktreed.git.runner import Git, split_nul
 from worktreed.git.status import Status, StatusEntry
-from worktreed.git.trial_conflicts import MergeSide, PartlyTried, TrialOutcome, trial_conflicts
+from worktreed.git.trial_conflicts import MergeSide, SomeMergesFailed, TrialOutcome, trial_conflicts
 from worktreed.git.worktrees import Worktree
 from worktreed.store.state import records_of
 from worktreed.tracking import topics
 from worktreed.tracking.dirty_files import dirty_files
 from worktreed.tracking.facts import Repo
-from worktreed.tracking.memo import now
+from worktreed.tracking.memo import logical_now
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.staleness import Staleness, staleness_of
 
@@ -141,7 +141,7 @@ async def overlaps_in(
         elif outcome:
             await _mark_conflicts(repo, one, other, outcome, found)
     for cause, names in untried.items():
-        result.warnings.append(f"could not try merging {some_of(names)}: {cause}")
+        result.warnings.append(f"could not try merging {abbreviated_list(names)}: {cause}")
     result.overlaps = [found[file] for file in sorted(found)]
     return result
 
@@ -188,7 +188,7 @@ def _is_gone(entry: StatusEntry) -> bool:
 
 async def _new_change_id(_git: Git, _location: Location, _status: Status) -> int:
     """Return a new number. `Repo.derive` reuses it until one of the checkout's files changes."""
-    return now()
+    return logical_now()
 
 
 async def _committed_changes(
@@ -205,7 +205,7 @@ async def _committed_changes(
     diff = await git.read(
         shared, "diff-tree", "-r", "-z", "--no-renames", "--name-status", fork, head
     )
-    fields = records(diff.stdout)
+    fields = split_nul(diff.stdout)
     changes = dict(zip(fields[1::2], fields[::2], strict=True))
     return fork, frozenset(changes), frozenset(path for path in changes if changes[path] == "D")
 
@@ -229,7 +229,7 @@ def _pairs_that_may_collide(changed: list[_Changes]) -> list[tuple[_Changes, _Ch
         pairs.update(itertools.combinations(sorted(group), 2))
     for number, each in enumerate(changed):
         folders = {path.rpartition("/")[0] for path in each.paths}
-        for folder in {up for deepest in folders for up in upward(deepest)}:
+        for folder in {up for deepest in folders for up in path_and_parents(deepest)}:
             others = {*changers_by_path.get(folder, ()), *deleters_by_folder.get(folder, ())}
             others.discard(number)
             pairs.update((min(number, other), max(number, other)) for other in others)
@@ -253,7 +253,7 @@ async def _try_merges(
         return await repo.remember(
             topics.HISTORY, trial_conflicts, drivers, filters, side_pairs, only_latest=True
         )
-    except PartlyTried as error:
+    except SomeMergesFailed as error:
         return error.outcomes
     except (Failure, OSError) as error:
         return [describe(error)] * len(pairs)

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from worktreed.base.text import plural, shell_word, some_of
+from worktreed.base.text import abbreviated_list, plural, shell_word
 from worktreed.status.listing import ListedWorktree, RepoListing
 from worktreed.worktrees.staleness import DAY_S, WorktreeStage
 
@@ -84,7 +84,7 @@ def _for_conflicts(listing: RepoListing, shown: set[str], repo_option: str) -> I
     for (one, other), names in files.items():
         if shown & {one, other}:
             yield (
-                f"Worktrees {one} and {other} will conflict in {some_of(names, 3)}. "
+                f"Worktrees {one} and {other} will conflict in {abbreviated_list(names, 3)}. "
                 f"Take a look: worktreectl{repo_option} overlap"
             )
 

@@ -58,7 +58,7 @@ class Restoring(Model, tag="Restoring"):
 Operation = Creating | Removing | Restoring
 
 
-UNFINISHED = (
+UNFINISHED_MOVE_WARNING = (
     "A removal or undo is running, or was interrupted, so a worktree may be half moved. Delete "
     "nothing by hand: `worktreectl undo` puts it back."
 )

@@ -14,7 +14,7 @@ from typing import Annotated
 import anyio
 
 from worktreed.base.atomic_write import write_own_file
-from worktreed.base.errors import Failure, operational
+from worktreed.base.errors import Failure, operational_failure
 from worktreed.base.locks import locked
 from worktreed.base.logs import log
 from worktreed.base.paths import read_text, state_dir
@@ -86,7 +86,7 @@ class Registry:
         )
         return before - self._previous_git_dirs
 
-    def needs_note(self, git_dir: str) -> bool:
+    def needs_recording(self, git_dir: str) -> bool:
         """Return whether the repository is unregistered, or its `last_used` is due for renewal."""
         try:
             file_stat = os.stat(self._path)
@@ -100,7 +100,7 @@ class Registry:
                 self._last_used = {entry.git_dir: entry.last_used for entry in self.entries()}
         return abs(time.time() - self._last_used.get(git_dir, 0)) > _RENEW_AFTER_S
 
-    async def note(self, git_dir: str, path: str) -> None:
+    async def record_use(self, git_dir: str, path: str) -> None:
         """Record a use of the repository.
 
         A failure is only logged, because a query must work even if the state directory is unusable.
@@ -140,7 +140,7 @@ class Registry:
         try:
             return parse_versioned(self._path, text, _RegistryFile, FORMAT).repos
         except ValueError as error:
-            raise operational(
+            raise operational_failure(
                 f"{self._path} is damaged: {error}",
                 "repair it, or move it aside and register your repositories again",
             ) from None

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from worktreed.base.errors import Failure, operational
+from worktreed.base.errors import Failure, operational_failure
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.wire import Model, from_json, to_json
 from worktreed.git.runner import Git
@@ -133,7 +133,7 @@ class Store:
                 require_known_format(self._path, stored_format, FORMAT)
                 yield database, stored_format
         except sqlite3.OperationalError as error:
-            raise operational(
+            raise operational_failure(
                 f"cannot use {self._path}: {error}", "check permissions and free space there"
             ) from None
         except (sqlite3.DatabaseError, ValueError) as error:
@@ -141,7 +141,7 @@ class Store:
 
 
 def _damaged(path: str, error: Exception) -> Failure:
-    return operational(
+    return operational_failure(
         f"{path} is damaged: {error}",
         "move it aside: owners and port leases are forgotten, but worktrees and the trash are kept",
     )

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, records
+from worktreed.git.runner import Git, split_nul
 from worktreed.git.status import Status
 from worktreed.tracking.facts import Repo
 
@@ -33,7 +33,7 @@ class DirtyFiles:
     stamps: dict[str, Stamp]
 
 
-def is_scratch(path: str) -> bool:
+def is_editor_temp_file(path: str) -> bool:
     """Return whether the path is a temporary file of an editor or a file manager."""
     return bool(_SCRATCH.fullmatch(path.rpartition("/")[2]))
 
@@ -64,11 +64,11 @@ async def _list_untracked(git: Git, checkout: Location, folders: list[str]) -> l
     listed = await git.read(
         checkout, "ls-files", "-z", "-o", "--exclude-standard", "--", *pathspecs
     )
-    return records(listed.stdout)
+    return split_nul(listed.stdout)
 
 
 def _stamp_all(root: str, status: Status, untracked: list[str]) -> DirtyFiles:
-    untracked = sorted(p for p in untracked if not is_scratch(p))
+    untracked = sorted(p for p in untracked if not is_editor_temp_file(p))
     # A submodule gets no stamp: it is a folder, and its status entry says all that we know.
     changed = (entry.path for entry in status.entries if entry.is_tracked_file)
     stamps = {}

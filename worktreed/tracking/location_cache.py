@@ -9,7 +9,7 @@ from worktreed.base.paths import is_within, read_text
 from worktreed.git import discovery
 from worktreed.git.location import Location
 from worktreed.tracking import topics
-from worktreed.tracking.memo import now
+from worktreed.tracking.memo import logical_now
 from worktreed.tracking.repo_watch import RepoWatch
 from worktreed.tracking.topics import Topics
 from worktreed.watch.mounts import Mounts
@@ -56,7 +56,7 @@ class LocationCache:
         ):
             return entry.location
         self._entries.pop(path, None)
-        asked_at = now()
+        asked_at = logical_now()
         location = await discovery.locate(self._repo_watch.git, path)
         self.add(path, location, stamp if entry and entry.location == location else None, asked_at)
         return location
@@ -67,7 +67,7 @@ class LocationCache:
         To git's discovery, one valid HEAD is as good as another, unless the configuration depends
         on the branch.
         """
-        began, config = now(), self._repo_watch.last_config(entry.location)
+        began, config = logical_now(), self._repo_watch.last_config(entry.location)
         if config is None or config.follows_branch:
             return False
         with contextlib.suppress(OSError):

@@ -1,9 +1,9 @@
 """Provides the logical clock, and memos: cached values that know whether they are current.
 
-The logical clock, `now`, is a counter that rises with each call. One rule keeps the cache exact: a
-value is current if the read that produced it *began* after the last change to anything that it
-depends on. A change gets its time when we learn of it, which is never before it happened, so the
-rule can only err towards reading again.
+The logical clock, `logical_now`, is a counter that rises with each call. One rule keeps the cache
+exact: a value is current if the read that produced it *began* after the last change to anything
+that it depends on. A change gets its time when we learn of it, which is never before it happened,
+so the rule can only err towards reading again.
 """
 
 import itertools
@@ -16,7 +16,7 @@ from worktreed.base.errors import Failure
 
 Value = TypeVar("Value")
 
-now = itertools.count(1).__next__
+logical_now = itertools.count(1).__next__
 
 _MAX_MEMOS = 10_000
 
@@ -36,19 +36,19 @@ class Memo(Generic[Value]):
     ) -> Value:
         """Return the value, and call `read` first unless the value is current.
 
-        `changed_at` returns the time of the last change that matters, or `now()` if it cannot know.
-        Concurrent callers queue, and share any read that began after they arrived.
+        `changed_at` returns the time of the last change that matters, or `logical_now()` if it
+        cannot know. Concurrent callers queue, and share any read that began after they arrived.
         """
         if self.began > changed_at():
             return self.value
-        arrived = now()
+        arrived = logical_now()
         async with self._lock:
             if self.began > min(arrived, changed_at()):
                 return self.value
             # Queued callers share a failure as they would a value, but a later caller tries again.
             if self._failed and self._failed[0] > arrived:
                 raise self._failed[1]
-            began = now()
+            began = logical_now()
             try:
                 self.value = await read()
             except Failure as failure:

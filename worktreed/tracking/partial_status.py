@@ -18,12 +18,12 @@ import stat
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from worktreed.base.paths import beneath, open_regular, outermost, upward
+from worktreed.base.paths import join_relative, open_regular, outermost, path_and_parents
 from worktreed.base.programs import anonymous_file
 from worktreed.git.index_file import IndexEntry, IndexMap, UnsupportedIndex
 from worktreed.git.runner import Git, GitFailure
 from worktreed.git.status import Status, StatusEntry, read_status
-from worktreed.tracking.memo import now
+from worktreed.tracking.memo import logical_now
 from worktreed.tracking.tree_watch import TreeWatch
 
 # The scopes are limited, because git matches each index entry against each of them.
@@ -68,7 +68,7 @@ class PartialStatus:
 
     async def map_index(self) -> None:
         assert self._watch.config
-        began, self._map = now(), None
+        began, self._map = logical_now(), None
         with contextlib.suppress(OSError, UnsupportedIndex), open_regular(self._index_path) as file:
             stamp = _stamp(file.fileno())
             index = IndexMap(self._watch.config.get("extensions.objectFormat") or "sha1")
@@ -116,7 +116,7 @@ class PartialStatus:
     def _scope_of(self, path: str) -> str:
         directories = self._watch.dirs.tracked.directories
         return min(
-            (ancestor for ancestor in upward(path) if ancestor not in directories),
+            (ancestor for ancestor in path_and_parents(path) if ancestor not in directories),
             key=len,
             default=path,
         )
@@ -167,9 +167,11 @@ class PartialStatus:
                 raise UnsupportedIndex
             # git reads these two files from the index when the working tree lacks them.
             entries.update(entries_at(".gitmodules"))
-            ancestors = {path for scope in scopes for path in upward(os.path.dirname(scope))}
+            ancestors = {
+                path for scope in scopes for path in path_and_parents(os.path.dirname(scope))
+            }
             for directory in {""} | ancestors:
-                entries.update(entries_at(beneath(directory, ".gitattributes")))
+                entries.update(entries_at(join_relative(directory, ".gitattributes")))
             if not all(entry.is_merged for entry in entries):
                 raise UnsupportedIndex
         return index.build_excerpt(entries, set(map(os.fsencode, scopes))), stamp[0]
@@ -188,7 +190,7 @@ def _may_affect_a_rename(status: Status, scopes: Collection[str]) -> bool:
         if entry.unstaged_change in ("A", "R", "C"):
             return True
         ends = (entry.path, entry.origin) if entry.origin else ()
-        if ends and any(ancestor in scopes for end in ends for ancestor in upward(end)):
+        if ends and any(ancestor in scopes for end in ends for ancestor in path_and_parents(end)):
             return True
     return False
 

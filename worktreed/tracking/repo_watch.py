@@ -12,14 +12,14 @@ from functools import partial
 import anyio
 
 from worktreed.base.errors import describe
-from worktreed.base.paths import beneath
+from worktreed.base.paths import join_relative
 from worktreed.base.tasks import finish_in_thread
 from worktreed.git.config import Config, read_config, standard_files
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.git.worktrees import OPERATION_FILES, TOKEN_FILE
 from worktreed.tracking import topics
-from worktreed.tracking.memo import Memo, now
+from worktreed.tracking.memo import Memo, logical_now
 from worktreed.tracking.topics import ANY_REF, ANY_WORKTREE, EVERYTHING, STORE_DIRECTORY, Topics
 from worktreed.tracking.watch_set import WatchSet
 from worktreed.watch.probe import Probe
@@ -54,7 +54,7 @@ class RepoWatch:
         self.problem: str | None = None
         self._on_change = on_change
         self._watches = WatchSet(watcher, common_dir, self._on_event)
-        self._changed_at = {EVERYTHING: now()}
+        self._changed_at = {EVERYTHING: logical_now()}
         self.any_changed_at = 0
         self._probes: dict[str, Probe] = {}
         self._probe_added_at = 0
@@ -81,7 +81,7 @@ class RepoWatch:
 
     def changed_at(self, depends_on: Topics) -> int:
         """Return the latest logical time at which any of the topics can have changed."""
-        return self.last_change(depends_on) if self.trusted else now()
+        return self.last_change(depends_on) if self.trusted else logical_now()
 
     def poll(self) -> None:
         """Record every change that has finished by now."""
@@ -100,7 +100,7 @@ class RepoWatch:
         if len(self._changed_at) > _MAX_TOPICS:
             self._changed_at.clear()
             changed = (EVERYTHING,)
-        self.any_changed_at = now()
+        self.any_changed_at = logical_now()
         self._changed_at.update(dict.fromkeys(changed, self.any_changed_at))
         self._on_change()
 
@@ -136,7 +136,7 @@ class RepoWatch:
     async def _read_config(self, location: Location) -> Config:
         # A read counts only if each file that it names was being probed before it began.
         while True:
-            began = now()
+            began = logical_now()
             config = await read_config(self.git, location)
             self._add_probes(config.files - {f"{location.git_dir}/config.worktree"})
             if self._probe_added_at < began:
@@ -146,7 +146,7 @@ class RepoWatch:
         if self.watcher.exact:
             for path in paths - self._probes.keys():
                 self._probes[path] = Probe(path)
-                self._probe_added_at = now()
+                self._probe_added_at = logical_now()
 
     async def _scan(self, directories: set[str]) -> None:
         if "" in directories:
@@ -161,10 +161,10 @@ class RepoWatch:
 
     def _watch_recursively(self, queue: list[str]) -> None:
         for directory in queue:
-            if os.path.islink(beneath(self.common_dir, directory)):
+            if os.path.islink(join_relative(self.common_dir, directory)):
                 raise CannotWatch(f"{self.common_dir}/{directory} is a symbolic link")
             for entry in self._watches.watch_and_list(directory) or ():
-                path = beneath(directory, entry.name)
+                path = join_relative(directory, entry.name)
                 if entry.is_symlink():
                     if entry.name in _MUST_NOT_BE_LINKS or _WATCHED.fullmatch(path):
                         queue.append(path)
@@ -177,7 +177,7 @@ class RepoWatch:
             self.mark_changed(ANY_REF, ANY_WORKTREE)
 
     def _on_event(self, directory: str, name: str, change: FileChange) -> None:
-        path = beneath(directory, name)
+        path = join_relative(directory, name)
         if change is FileChange.DIRECTORY and _WATCHED.fullmatch(path):
             self._watches.schedule_rescan(path)
             self._mark_directory_changed(path)

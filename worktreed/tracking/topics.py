@@ -6,7 +6,7 @@ that depends on a path also depends on each directory above it, up to EVERYTHING
 """
 
 from worktreed.base.caches import cached_while_busy
-from worktreed.base.paths import beneath
+from worktreed.base.paths import join_relative
 from worktreed.git.location import Location
 
 Topics = tuple[str, ...]
@@ -44,7 +44,7 @@ def of_refs(*refs: str) -> Topics:
 def of_admin(location: Location, *names: str) -> Topics:
     """Return the topics of files in one worktree's own git directory."""
     admin = location.git_dir[len(location.common_dir) + 1 :]
-    return of_paths(*(beneath(admin, name) for name in names))
+    return of_paths(*(join_relative(admin, name) for name in names))
 
 
 def of_head(location: Location) -> Topics:

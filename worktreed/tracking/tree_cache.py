@@ -28,7 +28,7 @@ from worktreed.git.runner import Git
 from worktreed.git.status import Status, read_status
 from worktreed.tracking import topics
 from worktreed.tracking.facts import Derivation, TreeReport
-from worktreed.tracking.memo import Memo, now
+from worktreed.tracking.memo import Memo, logical_now
 from worktreed.tracking.partial_status import PartialStatus
 from worktreed.tracking.repo_watch import RepoWatch
 from worktreed.tracking.topics import Topics
@@ -124,7 +124,7 @@ class TreeCache:
         if self._trusted() and self._status.began > self._last_change():
             status = self._status.value
             if git.search_path != self.git.search_path and not await self._gives_same_status(git):
-                status = await self._read_shared(git, now)
+                status = await self._read_shared(git, logical_now)
         else:
             status = await self._refreshed(git)
         self._requested.wake()
@@ -138,13 +138,13 @@ class TreeCache:
         self.last_used_at = time.monotonic()
         self.watch.poll()
         if not self._trusted():
-            return now(), None
+            return logical_now(), None
         if since > self._last_change():
-            return now(), set()
+            return logical_now(), set()
         head = (*topics.of_head(self.location), *self._ref_topics)
         if since < max(self.watch.last_full_invalidation(), self._repo_watch.last_change(head)):
-            return now(), None
-        return now(), self.watch.dirs.touched_since(since)
+            return logical_now(), None
+        return logical_now(), self.watch.dirs.touched_since(since)
 
     async def background_status(self) -> Status:
         """Return the status for background work, which must not count as use of the worktree."""
@@ -216,7 +216,7 @@ class TreeCache:
         return max(self.watch.last_change(), self._repo_watch.last_change(self._ref_topics))
 
     def _changed_at(self) -> int:
-        return self._last_change() if self._trusted() else now()
+        return self._last_change() if self._trusted() else logical_now()
 
     async def _read(self, git: Git | None = None) -> Status:
         # The Git is copied, since the PATH of the daemon's own Git can grow later.
@@ -284,7 +284,7 @@ class TreeCache:
             if self._trusted() and self._partial.needs_index_map:
                 await self._partial.map_index()
             if self._after_refresh and self._repo_watch.trusted and self._after_refresh_is_due():
-                self._after_refresh_ran_at = now()
+                self._after_refresh_ran_at = logical_now()
                 # A failure is only logged. The next request meets the same failure, and can report
                 # it.
                 with error_boundary("refresh", path=self.location.root):

@@ -8,7 +8,7 @@ from functools import partial
 
 import anyio
 
-from worktreed.base.paths import beneath
+from worktreed.base.paths import join_relative
 from worktreed.git.config import Config
 from worktreed.git.discovery import locate
 from worktreed.git.filters import filters_that_may_differ, is_filter_in_use
@@ -16,7 +16,7 @@ from worktreed.git.index import read_tracked
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.tracking import topics
-from worktreed.tracking.memo import Memo, now
+from worktreed.tracking.memo import Memo, logical_now
 from worktreed.tracking.repo_watch import RepoWatch
 from worktreed.tracking.watched_dirs import WatchedDirs
 from worktreed.watch.mounts import Mounts
@@ -151,7 +151,7 @@ class TreeWatch:
 
     async def _reclassify(self) -> None:
         """Read the configuration and the index again, and decide which directories to watch."""
-        began = now()
+        began = logical_now()
         config = await self.repo_watch.config(self.location)
         if config != self.config:
             self.config = config
@@ -174,7 +174,7 @@ class TreeWatch:
             await self._submodules[path].update()
 
     async def _open_submodule(self, path: str, git_dir: str) -> None:
-        root = beneath(self.location.require_root(), path)
+        root = join_relative(self.location.require_root(), path)
         location = await locate(self.repo_watch.git, root)
         has_usual_layout = (location.root, location.git_dir) == (root, git_dir)
         if (

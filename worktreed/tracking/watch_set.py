@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Awaitable, Callable
 
-from worktreed.base.paths import beneath, outermost
+from worktreed.base.paths import join_relative, outermost
 from worktreed.base.tasks import finish_in_thread
 from worktreed.watch.probe import directory_identity
 from worktreed.watch.watcher import CannotWatch, Handler, Watch, Watcher
@@ -126,7 +126,7 @@ class WatchSet:
         Return None if the directory is gone, which its parent's watch will report. This method
         blocks the calling thread.
         """
-        path = beneath(self.root, directory)
+        path = join_relative(self.root, directory)
         if not directory:
             self._root_identity = directory_identity(path)
         try:

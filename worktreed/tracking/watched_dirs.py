@@ -14,13 +14,13 @@ from collections.abc import Callable
 from enum import Enum, auto
 
 from worktreed.base.logs import log
-from worktreed.base.paths import beneath
+from worktreed.base.paths import join_relative
 from worktreed.base.tasks import finish_in_thread
 from worktreed.git.discovery import git_dir_named_by, holds_repository
 from worktreed.git.index import TrackedPaths, ignored_among
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
-from worktreed.tracking.memo import now
+from worktreed.tracking.memo import logical_now
 from worktreed.tracking.watch_set import WatchSet
 from worktreed.watch.mounts import Mounts
 from worktreed.watch.probe import Probe
@@ -61,7 +61,7 @@ class WatchedDirs:
         self.changes = 0
         # After a flood, background work leaves the tree unwatched until this monotonic time.
         self.paused_until = self._counted_at = 0.0
-        self.changed_at = self.invalidated_at = self.rules_changed_at = now()
+        self.changed_at = self.invalidated_at = self.rules_changed_at = logical_now()
         # This maps each path that has changed since `invalidated_at` to the time of its change. The
         # path of a directory ends in a slash.
         self.touched: dict[str, int] = {}
@@ -98,7 +98,7 @@ class WatchedDirs:
     def invalidate_all(self) -> None:
         """Record that anything may have changed, and not only the paths in `touched`."""
         self.touched.clear()
-        self.changed_at = self.invalidated_at = now()
+        self.changed_at = self.invalidated_at = logical_now()
         self._on_change()
 
     async def reclassify(self, tracked: TrackedPaths) -> None:
@@ -121,7 +121,7 @@ class WatchedDirs:
     def _touch(self, path: str) -> None:
         if len(self.touched) > _MAX_TOUCHED:
             self.invalidate_all()
-        self.touched[path] = self.changed_at = now()
+        self.touched[path] = self.changed_at = logical_now()
         self._on_change()
 
     def _touch_directory(self, directory: str) -> None:
@@ -140,12 +140,12 @@ class WatchedDirs:
         elif self._kinds.get(directory) is _DirectoryKind.NESTED:
             return
         elif change is FileChange.DIRECTORY:
-            self._schedule_rescan(beneath(directory, name))
+            self._schedule_rescan(join_relative(directory, name))
         elif name in (".gitignore", ".gitattributes"):
-            self.rules_changed_at = now()
+            self.rules_changed_at = logical_now()
             self.invalidate_all()
         else:
-            self._touch(beneath(directory, name))
+            self._touch(join_relative(directory, name))
         self.changes += 1
         if self.changes % _FLOOD_CHANGES == 1:
             before, self._counted_at = self._counted_at, time.monotonic()
@@ -179,7 +179,7 @@ class WatchedDirs:
             level = []
             for directory, undecided in found.items():
                 if self._may_be_nested(directory) and await holds_repository(
-                    self._git, beneath(self._root, directory)
+                    self._git, join_relative(self._root, directory)
                 ):
                     self._kinds[directory] = _DirectoryKind.NESTED
                 else:
@@ -195,7 +195,7 @@ class WatchedDirs:
             if not directory
             or (
                 self._kinds.get(directory.rpartition("/")[0]) is _DirectoryKind.WATCHED
-                and os.path.isdir(path := beneath(self._root, directory))
+                and os.path.isdir(path := join_relative(self._root, directory))
                 and not os.path.islink(path)
             )
         ]
@@ -225,7 +225,7 @@ class WatchedDirs:
         return found
 
     def _watch_directory(self, directory: str, mounted: set[str]) -> list[str]:
-        path = beneath(self._root, directory)
+        path = join_relative(self._root, directory)
         if path in mounted and not self._mounts.is_local(path):
             raise CannotWatch(f"{path} is a network or FUSE mount")
         self._kinds[directory] = _DirectoryKind.WATCHED
@@ -245,13 +245,13 @@ class WatchedDirs:
             elif entry.is_dir(follow_symlinks=False):
                 # The path is interned, since all worktrees of a repository have much the same
                 # directories.
-                children.append(sys.intern(beneath(directory, entry.name)))
+                children.append(sys.intern(join_relative(directory, entry.name)))
             elif mounted and entry.path in mounted:
                 raise CannotWatch(f"{entry.path} is a mounted file")
         return children
 
     def _watch_git_dir(self, directory: str) -> None:
-        root = beneath(self._root, directory)
+        root = join_relative(self._root, directory)
         git_dir = f"{root}/.git"
         with contextlib.suppress(OSError):
             git_dir = git_dir_named_by(root)

@@ -12,7 +12,7 @@ from worktreed.base.text import shell_word
 from worktreed.base.wire import Model, about
 from worktreed.git.history import read_reflog
 from worktreed.git.refs import resolve_commit
-from worktreed.git.runner import records
+from worktreed.git.runner import split_nul
 from worktreed.tracking.facts import Repo
 from worktreed.verdict.context import VerdictContext, VerdictRequest, load_verdict_context
 from worktreed.verdict.signals import bare_flip
@@ -82,7 +82,7 @@ async def _repair_commands(context: VerdictContext) -> list[tuple[str, ...]]:
     files = []
     for git_dir in (here.common_dir, here.git_dir):
         arguments = ("config", "-z", "--show-origin", "--type=bool", "--get-all", "core.bare")
-        found = records((await git.read(here.admin(git_dir), *arguments, ok=(0, 1))).stdout)
+        found = split_nul((await git.read(here.admin(git_dir), *arguments, ok=(0, 1))).stdout)
         for origin, value in zip(found[::2], found[1::2], strict=True):
             if value == "true" and origin.startswith("file:"):
                 files.append(os.path.normpath(os.path.join(git_dir, origin[5:])))

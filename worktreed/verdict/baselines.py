@@ -15,11 +15,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from worktreed.agents.claim_files import BaselineDetails, files_of_baseline, read_extension
-from worktreed.agents.markers import contents_of, fields_of
+from worktreed.agents.markers import contents_of, parse_marker
 from worktreed.base.errors import describe
 from worktreed.base.paths import is_within, open_regular
 from worktreed.git.status import StatusEntry
-from worktreed.git.status_text import entry_of, with_folders
+from worktreed.git.status_text import entry_of, path_and_folders
 
 # Each line becomes an object several times its size, so lines are limited as well as bytes.
 _MAX_STATUS_BYTES, _MAX_STATUS_LINES = 64 << 20, 500_000
@@ -48,7 +48,7 @@ class StatusBaseline:
         """
         if self.details:
             return path in self.details.files or StatusEntry.untracked(path) in self.entries
-        return any(StatusEntry.untracked(shown) in self.entries for shown in with_folders(path))
+        return any(StatusEntry.untracked(shown) in self.entries for shown in path_and_folders(path))
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +114,7 @@ def _parse_status(path: str, root: str, written_ns: int, _cache_key: object) -> 
     # The paths in a script's baseline are relative to the directory in which the script ran. The
     # claim's marker records that directory.
     ran_in = os.path.realpath(
-        (files and fields_of(contents_of(files.marker)).get("cwd", "")) or root
+        (files and parse_marker(contents_of(files.marker)).get("cwd", "")) or root
     )
     directory = ran_in[len(root) + 1 :] if is_within(ran_in, root) else ""
     headers, entries = {}, set()

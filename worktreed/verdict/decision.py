@@ -61,7 +61,7 @@ class Signals(Model):
         about("Whether the repository is wrongly marked bare, or a variable points git elsewhere."),
     ]
 
-    def blindness(self) -> dict[str, str]:
+    def blind_reasons(self) -> dict[str, str]:
         """Map the JSON name of each blind signal to the reason that it is blind."""
         names = zip(self.__struct_fields__, self.__struct_encode_fields__, strict=True)
         return {shown: why for name, shown in names if (why := getattr(self, name).blind)}
@@ -138,7 +138,7 @@ async def verdict(repo: Repo, request: VerdictRequest) -> Verdict:
     )
     if signals.bare_flip.flipped and not context.checkout and signals.leaks.other_worktrees:
         signals.leaks.blind = "git sees no working tree here"
-    outcome, blind = decide(signals), list(signals.blindness())
+    outcome, blind = decide(signals), list(signals.blind_reasons())
     advice = (
         _ADVICE_IF_CLEAR_BUT_BLIND
         if blind and outcome is VerdictOutcome.CLEAR

@@ -16,12 +16,12 @@ from typing import Annotated
 import msgspec
 
 from worktreed.base.boundaries import error_boundary, log_error
-from worktreed.base.errors import Failure, describe, operational
+from worktreed.base.errors import Failure, describe, operational_failure
 from worktreed.base.paths import read_text
-from worktreed.base.programs import find_program, folders_of, run_program
+from worktreed.base.programs import find_program, path_folders, run_program
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import Model, about
-from worktreed.tracking.memo import Memo, now
+from worktreed.tracking.memo import Memo, logical_now
 from worktreed.watch.probe import Probe
 
 # Without these overrides, an export would run hooks, renumber tasks, create recurring tasks and
@@ -107,7 +107,7 @@ class _Installation:
         self._env = env
         self._timeout = timeout
         self._probes: list[Probe] = []
-        self._changed_at = now()
+        self._changed_at = logical_now()
         self._memo: Memo[_Export] = Memo()
 
     async def export(self) -> _Export:
@@ -116,7 +116,7 @@ class _Installation:
         # A probe reports whether its file has changed since the previous call. The results go into
         # a list so that `any` cannot stop early, and every probe is brought up to date.
         if any([probe.changed() for probe in self._probes]) or retry:  # noqa: C419
-            self._changed_at = now()
+            self._changed_at = logical_now()
         return await self._memo.get(lambda: self._changed_at, self._read)
 
     async def _read(self) -> _Export:
@@ -136,9 +136,9 @@ class _Installation:
         except ValueError as error:
             cause = str(error)
         except BaseException:
-            self._changed_at = now()
+            self._changed_at = logical_now()
             raise
-        failure = operational(
+        failure = operational_failure(
             f"`task export` failed: {cause}", "run `task export` in a shell to see why"
         )
         log_error("taskwarrior", failure)
@@ -151,7 +151,7 @@ class _Installation:
         """
         env, home = self._env, self._env.get("HOME", "")
         xdg = env.get("XDG_CONFIG_HOME") or f"{home}/.config"
-        folders = folders_of(search_path := env.get("PATH", ""))
+        folders = path_folders(search_path := env.get("PATH", ""))
         rc_files = (
             [env["TASKRC"]] if env.get("TASKRC") else [f"{home}/.taskrc", f"{xdg}/task/taskrc"]
         )
@@ -199,7 +199,7 @@ class _Installation:
         if result.status and b"rc.exit.on.missing.db" in result.stderr + result.stdout:
             return []
         if result.status:
-            raise ValueError(result.complaint)
+            raise ValueError(result.error_summary)
         try:
             # Parsing is not strict, because taskwarrior 2 does not escape control characters in a
             # description.

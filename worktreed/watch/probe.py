@@ -9,7 +9,7 @@ import os
 import stat
 import time
 
-from worktreed.base.file_age import is_settled
+from worktreed.base.file_age import has_reliable_timestamps
 from worktreed.base.paths import read_bytes
 
 _ABSENT = (errno.ENOENT,)
@@ -45,7 +45,10 @@ class Probe:
         except OSError as error:
             self._stamp, self._content = (error.errno or 0,), None
             return self._stamp != before[0]
-        self._stamp, self._content = stamp, None if is_settled(info, now_ns) else content
+        self._stamp, self._content = (
+            stamp,
+            None if has_reliable_timestamps(info, now_ns) else content,
+        )
         return (stamp, content) != before
 
     def _content_of(self, info: os.stat_result) -> object:

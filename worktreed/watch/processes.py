@@ -123,7 +123,7 @@ def _parent_and_start(pid: int) -> tuple[int, int] | None:
     return (int(fields[1]), int(fields[19])) if fields and fields[0] not in b"ZX" else None
 
 
-def descends(pid: int, ancestor: int) -> bool:
+def is_descendant(pid: int, ancestor: int) -> bool:
     """Return whether `pid` is `ancestor` or one of its descendants.
 
     Only Linux is searched. Elsewhere no descendant is found, because the search would be no cheaper
@@ -271,7 +271,7 @@ def birth(pid: int) -> str | None:
     return parent_and_start and f"{boot_id()}/{parent_and_start[1]}"
 
 
-def users_of(root: str) -> set[int]:
+def pids_using(root: str) -> set[int]:
     """Scan all processes for those that run a program beneath `root`, or write to a file there."""
     found = set()
     for pid in psutil.pids():

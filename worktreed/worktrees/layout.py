@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from worktreed.base.errors import Code, Failure
 from worktreed.base.paths import names_in
-from worktreed.base.text import some_of
+from worktreed.base.text import abbreviated_list
 from worktreed.git.config import Config, expand_path
 from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.location import Location
@@ -57,7 +57,7 @@ def find_worktree(worktrees: Sequence[Worktree], name: str, cwd: str) -> Worktre
             Code.NOT_FOUND, f"Worktree '{name}' not found", "`worktreectl list` shows them all"
         )
     if len(matches) > 1:
-        paths = some_of([worktree.path for worktree in matches])
+        paths = abbreviated_list([worktree.path for worktree in matches])
         raise Failure(Code.INVALID_NAME, f"'{name}' could mean any of {paths}", "give its path")
     return matches[0]
 

@@ -7,7 +7,6 @@ if it reached the base as different commits, as it does in a squash merge.
 import contextlib
 from collections.abc import Mapping
 
-from worktreed.git.containment import contains
 from worktreed.git.refs import short_name
 from worktreed.git.runner import GitFailure
 from worktreed.tracking import topics
@@ -29,7 +28,7 @@ async def merged_target(
         # A failure is not cached, since a partial clone may have the missing file next time.
         with contextlib.suppress(GitFailure):
             shared = repo.here.shared
-            return await repo.remember(topics.HISTORY, contains, shared, base, commit, drivers)
+            return await repo.remember(topics.HISTORY, contains_work, shared, base, commit, drivers)
         return False
 
     for base in dict.fromkeys(targets.values()):

@@ -17,7 +17,7 @@ _BITS_REVERSED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
 @cached_while_busy
-def natural_offset(path: str) -> int:
+def default_offset(path: str) -> int:
     """Return the offset that a path has by default: `printf %s PATH | cksum`, modulo 100."""
     data = os.fsencode(path)
     data += len(data).to_bytes(8, "little").rstrip(b"\0")
@@ -28,7 +28,7 @@ def natural_offset(path: str) -> int:
 
 def offset_of(worktree: Worktree, record: WorktreeRecord | None) -> int:
     """Return the offset that is leased to the worktree, or else the default for its path."""
-    return record.port_offset if record else natural_offset(worktree.path)
+    return record.port_offset if record else default_offset(worktree.path)
 
 
 def next_free_offset(wanted: int, taken: Container[int]) -> int:

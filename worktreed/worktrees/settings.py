@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-from worktreed.base.errors import operational
+from worktreed.base.errors import operational_failure
 from worktreed.git.config import Config, is_true
 
 Value = TypeVar("Value")
@@ -61,7 +61,7 @@ class Setting(Generic[Value]):
         try:
             return self.parse(text)
         except ValueError as expected:
-            raise operational(
+            raise operational_failure(
                 f"{self.key} is set to '{text}', but must be {expected}",
                 f"`git config --show-origin {self.key}` shows where it is set",
             ) from None

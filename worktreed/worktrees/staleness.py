@@ -16,7 +16,7 @@ from worktreed.base.tasks import read_in_thread
 from worktreed.git.history import (
     Commit,
     ReflogEntry,
-    is_a_commit_made,
+    is_new_commit,
     is_on_mainline,
     read_commit,
     read_reflog,
@@ -158,7 +158,7 @@ def _last_own_commit(
         branch_reflog,
     )
     return next(
-        (entry.commit for entry in chain(in_worktree, on_branch) if is_a_commit_made(entry)), None
+        (entry.commit for entry in chain(in_worktree, on_branch) if is_new_commit(entry)), None
     )
 
 

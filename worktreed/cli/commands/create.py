@@ -4,8 +4,8 @@ import argparse
 
 from worktreed.api import changes
 from worktreed.api.method import AnyMethod
-from worktreed.base.errors import operational
-from worktreed.base.text import some_of
+from worktreed.base.errors import operational_failure
+from worktreed.base.text import abbreviated_list
 from worktreed.cli.arguments import take_one_name
 from worktreed.cli.command import (
     Command,
@@ -45,7 +45,7 @@ def _take_unparsed(args: argparse.Namespace, words: list[str]) -> bool:
 def _params(request: Request, method: AnyMethod) -> dict[str, object]:
     branches = {request.args.name, request.args.branch} - {None}
     if len(branches) != 1:
-        raise operational(
+        raise operational_failure(
             "create takes exactly one branch", "for example: worktreectl create fix/login"
         )
     return {**params_by_name(request, method), "branch": branches.pop()}
@@ -59,7 +59,7 @@ def _show(result: CreateResult, request: Request) -> Output:
     )
     details = setup_lines(result.setup) if result.setup else []
     if copied := [each.path for each in result.included if each.action == "copied"]:
-        details.append(f"Copied {some_of(copied)}")
+        details.append(f"Copied {abbreviated_list(copied)}")
     return Output(
         path_line(result.path, request), warnings(result.warnings) + lines(*details, summary)
     )

@@ -4,7 +4,7 @@ import argparse
 import collections
 import contextlib
 
-from worktreed.base.errors import operational
+from worktreed.base.errors import operational_failure
 from worktreed.base.logs import log_path
 from worktreed.base.paths import open_regular
 from worktreed.base.text import plural
@@ -24,7 +24,9 @@ def _start(request: Request) -> Output:
     control.ensure_this_build()
     status = control.call_if_running(control.RAW_STATUS)
     if status is None:
-        raise operational("the daemon stopped as soon as it started", "run `worktreed` to see why")
+        raise operational_failure(
+            "the daemon stopped as soon as it started", "run `worktreed` to see why"
+        )
     return _answer(request, status, f"worktreed is running (pid {status['pid']})")
 
 

@@ -4,7 +4,7 @@ import argparse
 
 from worktreed.api import provisioning
 from worktreed.api.method import AnyMethod
-from worktreed.base.errors import operational
+from worktreed.base.errors import operational_failure
 from worktreed.base.text import printable, shell_word
 from worktreed.cli.arguments import take_one_name
 from worktreed.cli.command import (
@@ -44,7 +44,7 @@ def _run_arguments(parser: argparse.ArgumentParser) -> None:
 def _run_params(request: Request, method: AnyMethod) -> dict[str, object]:
     if request.args.name is None or not (request.args.program or request.args.json):
         hint = "for example: worktreectl run fix-login -- make test"
-        raise operational("run takes a worktree, then `--` and a command", hint)
+        raise operational_failure("run takes a worktree, then `--` and a command", hint)
     return {**params_by_name(request, method), "id": request.args.name}
 
 

@@ -12,7 +12,7 @@ from worktreed.agents.catalog import HOOKS_BY_AGENT
 from worktreed.api import hooks
 from worktreed.api.method import AnyMethod
 from worktreed.base.errors import Failure
-from worktreed.cli.command import Command, Group, Output, Request, explain, warnings
+from worktreed.cli.command import Command, Group, Output, Request, format_failure, warnings
 from worktreed.hooks import formats
 from worktreed.hooks.guard.decision import Decision
 
@@ -49,16 +49,20 @@ def _fail_open(failure: Failure, request: Request) -> Output:
             # exits 0.
             event, decision = formats.read_event(known, _event(request), None), Decision()
             if event.kind is formats.EventKind.SHELL or event.is_unreadable:
-                decision = decision.with_lapses([f"the guard did not run: {failure.message}"])
-            answer = formats.answer(event, decision.action, decision.message, tells_of_lapse=True)
-            return Output(answer, explain(failure))
-    return Output("", explain(failure), 1)
+                decision = decision.with_protection_gaps(
+                    [f"the guard did not run: {failure.message}"]
+                )
+            answer = formats.answer(
+                event, decision.action, decision.message, reports_protection_gap=True
+            )
+            return Output(answer, format_failure(failure))
+    return Output("", format_failure(failure), 1)
 
 
 def _worktree_failed(failure: Failure, request: Request) -> Output:
     # Only a failed creation exits 1. A refused removal is not reported to Claude Code as a failure,
     # because Claude Code could do nothing about it.
-    return Output("", explain(failure), int(_event_name(request) == "WorktreeCreate"))
+    return Output("", format_failure(failure), int(_event_name(request) == "WorktreeCreate"))
 
 
 def _show_worktree(result: hooks.WorktreeHookResult, request: Request) -> Output:
@@ -89,6 +93,6 @@ _HOOK = Command(
     params=_params,
     show=lambda result, _request: Output(result.output),
     show_failure=_fail_open,
-    given_input=_command_for,
+    choose_from_stdin=_command_for,
 )
 COMMANDS = (_HOOK,)

@@ -11,7 +11,7 @@ import sys
 
 from worktreed.agents.catalog import HOOKS_BY_AGENT
 from worktreed.base.deleting import delete_own_folder
-from worktreed.base.errors import operational
+from worktreed.base.errors import operational_failure
 from worktreed.base.paths import state_dir
 from worktreed.base.wire import to_json
 from worktreed.cli import control
@@ -42,7 +42,7 @@ class _Installer:
     def apply_edits(self, edits: list[FileEdit]) -> None:
         for edit in edits:
             step = self.installs.step_for(edit)
-            if not (edit.is_last and step.action == "unchanged"):
+            if not (edit.is_uninstall and step.action == "unchanged"):
                 self.steps.append(step)
             if not self.is_dry_run:
                 self.installs.apply(edit)
@@ -98,19 +98,21 @@ def _install(request: Request) -> Output:
     target, installer = request.args.target, _Installer(request)
     hooks = HOOKS_BY_AGENT.get(target)
     if request.args.worktrees and not (hooks and hooks.has_worktree_events):
-        raise operational("--worktrees is only for claude", "run the command without --worktrees")
+        raise operational_failure(
+            "--worktrees is only for claude", "run the command without --worktrees"
+        )
     # Use the program's full path, because an agent or a service manager may not have the shell's
     # PATH.
     program = os.path.abspath(sys.argv[0])
     if target == service.TARGET:
         daemon = f"{os.path.dirname(os.path.realpath(program))}/worktreed"
-        installer.apply_edits(service.installation(daemon))
+        installer.apply_edits(service.install_edits(daemon))
         if sys.platform == "darwin" and not installer.is_dry_run:
             control.stop()
-        installer.run_commands(service.starting())
+        installer.run_commands(service.start_commands())
     else:
         installer.apply_edits(
-            agent_hooks.installation(target, program, worktrees=request.args.worktrees)
+            agent_hooks.install_edits(target, program, worktrees=request.args.worktrees)
         )
     return installer.output(hooks.note_after_install if hooks else "")
 
@@ -118,7 +120,9 @@ def _install(request: Request) -> Output:
 def _uninstall(request: Request) -> Output:
     target, installer = request.args.target, _Installer(request)
     if request.args.purge and target != "all":
-        raise operational("--purge is only for `uninstall all`", "run the command without --purge")
+        raise operational_failure(
+            "--purge is only for `uninstall all`", "run the command without --purge"
+        )
     targets = _TARGETS if target == "all" else [target]
     # Read all settings files first, so that one that does not parse stops the command before any
     # change.
@@ -126,11 +130,11 @@ def _uninstall(request: Request) -> Output:
         edit
         for name in targets
         if name in HOOKS_BY_AGENT
-        for edit in agent_hooks.removal(name, installer.installs)
+        for edit in agent_hooks.uninstall_edits(name, installer.installs)
     ]
     if service.TARGET in targets and (units := installer.installs.paths_of(service.TARGET)):
-        installer.run_commands(service.stopping())
-        edits += [FileEdit(service.TARGET, path, None, True, is_last=True) for path in units]
+        installer.run_commands(service.stop_commands())
+        edits += [FileEdit(service.TARGET, path, None, True, is_uninstall=True) for path in units]
     installer.apply_edits(edits)
     if target == "all" and (installer.is_dry_run or control.stop()):
         installer.steps.append(InstallStep("run", "worktreectl daemon stop"))

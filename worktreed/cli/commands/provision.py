@@ -9,8 +9,8 @@ import os
 
 from worktreed.api import provisioning
 from worktreed.api.method import AnyMethod
-from worktreed.base.errors import operational
-from worktreed.base.text import some_of
+from worktreed.base.errors import operational_failure
+from worktreed.base.text import abbreviated_list
 from worktreed.cli.arguments import take_one_name
 from worktreed.cli.command import (
     Command,
@@ -58,7 +58,7 @@ def setup_lines(result: SetupResult) -> list[str]:
     reports = {os.path.dirname(e.report_path) for e in result.environments if e.report_path}
     without_config = "none: assets are " + ("mirrored" if result.mode == "path" else "inferred")
     return [
-        *_section("Config", [some_of(result.configs) or without_config]),
+        *_section("Config", [abbreviated_list(result.configs) or without_config]),
         *_section("Assets", _assets(result)),
         *_section("Environments", environments or ["none needed"]),
         *_section("Reports", list(reports)),
@@ -128,7 +128,9 @@ def _provision_take_unparsed(args: argparse.Namespace, words: list[str]) -> bool
 
 def _provision_params(request: Request, method: AnyMethod) -> dict[str, object]:
     if request.args.name is None:
-        raise operational("provision takes a name", "for example: worktreectl provision login")
+        raise operational_failure(
+            "provision takes a name", "for example: worktreectl provision login"
+        )
     return params_by_name(request, method)
 
 

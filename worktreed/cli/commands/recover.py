@@ -11,7 +11,7 @@ from worktreed.base.errors import Code, Failure
 from worktreed.cli import display
 from worktreed.cli.command import Command, Group, Output, Request, lines, show_failure
 from worktreed.verdict.bare_repair import BareRepair
-from worktreed.verdict.signals.bare_flip import redirects
+from worktreed.verdict.signals.bare_flip import git_location_variables
 
 
 def _arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +41,9 @@ def _show(result: BareRepair, _request: Request) -> Output:
 
 
 def _show_failure(failure: Failure, request: Request) -> Output:
-    if failure.code is Code.NOT_A_REPO and (names := redirects(request.invocation.env)):
+    if failure.code is Code.NOT_A_REPO and (
+        names := git_location_variables(request.invocation.env)
+    ):
         failure.hint = f"variables point git at another repository; run: unset {' '.join(names)}"
     return show_failure(failure, request)
 

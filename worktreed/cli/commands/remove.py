@@ -4,7 +4,7 @@ import argparse
 
 from worktreed.api import changes
 from worktreed.api.method import AnyMethod
-from worktreed.base.errors import Failure, operational
+from worktreed.base.errors import Failure, operational_failure
 from worktreed.base.text import plural, shell_word
 from worktreed.cli import display
 from worktreed.cli.arguments import take_many_names
@@ -13,7 +13,7 @@ from worktreed.cli.command import (
     Group,
     Output,
     Request,
-    explain,
+    format_failure,
     lines,
     params_by_name,
     warnings,
@@ -25,7 +25,7 @@ _STOP_HELP = "first stop the processes that run there, except agents, editors an
 
 
 def refusals(kept: list[KeptWorktree]) -> str:
-    return "".join(explain(Failure(each.code, each.message, each.hint)) for each in kept)
+    return "".join(format_failure(Failure(each.code, each.message, each.hint)) for each in kept)
 
 
 def _remove_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +52,9 @@ def _remove_take_unparsed(args: argparse.Namespace, words: list[str]) -> bool:
 def _remove_params(request: Request, method: AnyMethod) -> dict[str, object]:
     ids = [*(request.args.ids or []), *request.args.name]
     if not ids:
-        raise operational("remove needs a worktree", "`worktreectl list` shows the worktrees' ids")
+        raise operational_failure(
+            "remove needs a worktree", "`worktreectl list` shows the worktrees' ids"
+        )
     return {**params_by_name(request, method), "ids": ids}
 
 

@@ -10,7 +10,7 @@ import time
 from worktreed.api import rescue
 from worktreed.api.method import AnyMethod
 from worktreed.base.errors import Code
-from worktreed.base.text import plural, shell_word, some_of
+from worktreed.base.text import abbreviated_list, plural, shell_word
 from worktreed.cli import display
 from worktreed.cli.arguments import take_many_names
 from worktreed.cli.command import Command, Group, Output, Request, lines, params_by_name, warnings
@@ -65,7 +65,7 @@ def _show_history(history: SnapshotHistory, request: Request) -> Output:
             (str(snapshot.id), "bold"),
             (f"{display.duration(time.time() - snapshot.time)} ago", ""),
             (snapshot.reason, ""),
-            (some_of(snapshot.changed, _MAX_NAMES), ""),
+            (abbreviated_list(snapshot.changed, _MAX_NAMES), ""),
         ]
         for snapshot in history.snapshots[:_MAX_ROWS]
     ]
@@ -121,7 +121,7 @@ def _show_restoration(result: RescueResult, _request: Request) -> Output:
     if same := len(result.files) - len(restored):
         restored.append(f"{plural(same, 'file')} had that content already")
     if result.still_lost:
-        names = some_of(result.still_lost)
+        names = abbreviated_list(result.still_lost)
         restored.append(f"An earlier version of {names} went missing: `--lost` restores that")
     if result.saved_as:
         restored.append(f"What was overwritten is in snapshot {result.saved_as}")

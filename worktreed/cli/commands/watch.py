@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from typing import Literal
 
-from worktreed.base.errors import operational
+from worktreed.base.errors import operational_failure
 from worktreed.base.wire import to_json
 from worktreed.cli import control
 from worktreed.cli.command import Command, Group, Output, Request
@@ -82,7 +82,9 @@ def _draw(events: Iterator[Event], request: Request) -> None:
 
 def _watch(request: Request) -> Output:
     if request.args.no_daemon or os.environ.get("WORKTREED_NO_DAEMON", "") not in ("", "0"):
-        raise operational("watch needs the daemon", "without the daemon, use `worktreectl list`")
+        raise operational_failure(
+            "watch needs the daemon", "without the daemon, use `worktreectl list`"
+        )
     events = _events(None if request.args.all_repos else request.path())
     if request.invocation.terminal and not request.args.json:
         _draw(events, request)

@@ -10,7 +10,7 @@ from worktreed.agents.caller import CallerIdentity
 from worktreed.agents.presence import WorktreePresence
 from worktreed.agents.sessions import SessionKey
 from worktreed.base.errors import Failure
-from worktreed.base.text import some_of
+from worktreed.base.text import abbreviated_list
 from worktreed.tracking.facts import Repo
 from worktreed.verdict.context import VerdictRequest, load_verdict_context
 from worktreed.verdict.decision import read_signal, unused_worktree_name
@@ -33,7 +33,7 @@ class Coworkers:
 
     def __str__(self) -> str:
         names = self.certain or self.possible
-        return f"{some_of(names)} {'is' if len(names) == 1 else 'are'}"
+        return f"{abbreviated_list(names)} {'is' if len(names) == 1 else 'are'}"
 
 
 async def coworkers_in(repo: Repo, request: VerdictRequest, session: SessionKey) -> Coworkers:

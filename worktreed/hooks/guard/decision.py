@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from worktreed.base.errors import Code, Failure
-from worktreed.base.text import printable, shell_word, some_of
+from worktreed.base.text import abbreviated_list, printable, shell_word
 from worktreed.git.config import Config
 from worktreed.git.stash import stashed_on
 from worktreed.hooks.formats import Action
@@ -38,15 +38,15 @@ class Decision:
     message: str = ""
     # This is true if the message reports a gap in protection, such as a command that could not be
     # checked. The model must then see the message too, and not only the user.
-    tells_of_lapse: bool = False
+    reports_protection_gap: bool = False
 
-    def with_lapses(self, gaps: list[str]) -> "Decision":
+    def with_protection_gaps(self, gaps: list[str]) -> "Decision":
         """Return this decision with a warning added about any gaps in protection."""
         if not gaps:
             return self
         text = printable(f"worktreed warns: {_join_gaps(gaps)}.")
         action = "warn" if self.action == "none" else self.action
-        return Decision(action, f"{self.message} {text}".lstrip(), tells_of_lapse=True)
+        return Decision(action, f"{self.message} {text}".lstrip(), reports_protection_gap=True)
 
 
 def _join_gaps(gaps: list[str]) -> str:
@@ -120,7 +120,8 @@ class Guard:
     async def _judge_checkout_change(self, hazard: Hazard, root: str) -> None:
         effect, would = hazard.effect, f"`{hazard.command}` would"
         if effect.files:
-            harm = f"{would} {effect.verb} uncommitted work ({some_of(effect.files)}) in {root}"
+            files = abbreviated_list(effect.files)
+            harm = f"{would} {effect.verb} uncommitted work ({files}) in {root}"
             await self._object_if_shared(hazard.repo, harm, _ADVICE_BY_VERB[effect.verb])
         else:
             advice_template = (

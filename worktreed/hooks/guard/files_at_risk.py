@@ -38,7 +38,7 @@ class CheckoutAtRisk:
     repo: Repo
     # The snapshot's reason names this command.
     command: str
-    threat: FilesAtRisk
+    at_risk: FilesAtRisk
 
 
 class CheckoutsAtRisk:
@@ -53,7 +53,7 @@ class CheckoutsAtRisk:
     def add(self, repo: Repo, command: str = _ANY_COMMAND) -> FilesAtRisk:
         """Have the checkout saved, and return its set of files at risk for the caller to add to."""
         checkout = CheckoutAtRisk(repo, command, FilesAtRisk())
-        return self.by_root.setdefault(repo.here.require_root(), checkout).threat
+        return self.by_root.setdefault(repo.here.require_root(), checkout).at_risk
 
     async def add_hazard(self, hazard: Hazard) -> None:
         repo, effect = hazard.repo, hazard.effect

@@ -13,7 +13,7 @@ from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import about
 from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, records
+from worktreed.git.runner import Git, split_nul
 from worktreed.tracking import topics
 from worktreed.verdict.context import Finding, VerdictContext
 
@@ -51,14 +51,14 @@ class BareFlip(Finding):
         return len(self.leaked) + (1 if self.flipped else 0)
 
 
-def redirects(variables: Mapping[str, str]) -> dict[str, str]:
+def git_location_variables(variables: Mapping[str, str]) -> dict[str, str]:
     """Return those of the variables that tell git where a repository or a part of it is."""
     return {name: variables[name] for name in _LOCATION_VARIABLES if name in variables}
 
 
 async def read(context: VerdictContext) -> BareFlip:
     bare = context.worktrees[0].bare or context.config.is_true("core.bare")
-    given = redirects(context.request.variables)
+    given = git_location_variables(context.request.variables)
     return BareFlip(
         core_bare=bare,
         flipped=await _flipped_checkout(context) if bare else None,
@@ -108,7 +108,7 @@ def _possible_roots(context: VerdictContext) -> list[str]:
 
 
 async def _top_level_names(git: Git, shared: Location) -> frozenset[str]:
-    tracked = records((await git.read(shared, "ls-files", "-z")).stdout)
+    tracked = split_nul((await git.read(shared, "ls-files", "-z")).stdout)
     return frozenset(path.partition("/")[0] for path in tracked)
 
 

@@ -15,7 +15,7 @@ from worktreed.base.wire import Model, about
 from worktreed.git.history import ReflogEntry
 from worktreed.git.stash import stash_line
 from worktreed.git.status import Status, StatusEntry
-from worktreed.git.status_text import line_of, with_folders
+from worktreed.git.status_text import line_of, path_and_folders
 from worktreed.tracking.dirty_files import DirtyFiles, dirty_files
 from worktreed.verdict.baselines import StatusBaseline
 from worktreed.verdict.context import Finding, VerdictContext
@@ -179,7 +179,7 @@ def _compare_files(
             not before.had_untracked(path) or was_edited(path)
         ) and f"{context.root}/{path}" not in worktree_folders:
             drift.paths.append(path)
-            shown = map(StatusEntry.untracked, with_folders(path))
+            shown = map(StatusEntry.untracked, path_and_folders(path))
             entries.append(
                 next(filter(new_entries.__contains__, shown), StatusEntry.untracked(path))
             )

@@ -14,7 +14,7 @@ from worktreed.base.paths import names_in
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import Model, about
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, records
+from worktreed.git.runner import Git, split_nul
 from worktreed.git.worktrees import Worktree, added_at_ns
 from worktreed.tracking import topics
 from worktreed.tracking.dirty_files import dirty_files
@@ -76,7 +76,7 @@ async def _added_files(git: Git, shared: Location, ours: str | None, theirs: str
     """Return the files that are in the commit `theirs` and not in the commit `ours`."""
     command = ("diff-tree", "--no-renames", "--diff-filter=A", ours) if ours else ("ls-tree",)
     listed = await git.read(shared, *command, "-r", "-z", "--name-only", theirs, "--")
-    return frozenset(records(listed.stdout))
+    return frozenset(split_nul(listed.stdout))
 
 
 def _find_leaks(

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from worktreed.agents.caller import CallerIdentity
 from worktreed.agents.presence import Agent, WorktreePresence
-from worktreed.base.text import some_of
+from worktreed.base.text import abbreviated_list
 from worktreed.base.wire import about
 from worktreed.verdict.context import Finding, VerdictContext
 
@@ -31,4 +31,4 @@ def _why_blind(present: WorktreePresence, identity: CallerIdentity) -> str | Non
     if not identity.caller.pid:
         return "the daemon runs in another pid namespace, and cannot see the caller's processes"
     unlocated = [f"{each.name} (pid {each.pid})" for each in present.unlocated_agents(identity)]
-    return f"the directory of {some_of(unlocated)} may not be read" if unlocated else None
+    return f"the directory of {abbreviated_list(unlocated)} may not be read" if unlocated else None
