@@ -51,7 +51,7 @@ class Signature(Generic[Given, Result]):
     result: type[Result]
 
 
-# server/service.py implements these methods, and this layer may not import it.
+# server/handlers.py implements these methods, and this layer may not import it.
 SUBSCRIBE = Signature("subscribe", SubscribeParams, SubscribeResult)
 UNSUBSCRIBE = Signature("unsubscribe", SubscribeParams, UnsubscribeResult)
 DAEMON_STATUS = Signature("daemon.status", Params, DaemonStatus)

@@ -7,6 +7,7 @@ if it reached the base as different commits, as it does in a squash merge.
 import contextlib
 from collections.abc import Mapping
 
+from worktreed.git.containment import contains_work
 from worktreed.git.refs import short_name
 from worktreed.git.runner import GitFailure
 from worktreed.tracking import topics
