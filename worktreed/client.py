@@ -3,7 +3,7 @@
     with Client() as client:
         state = client.call(queries.precheck, QueryParams(path="/src/shop")).state
 
-The client starts no daemon; cli/control.py does that. It sends nothing to a socket on which
+The client starts no daemon; cli/daemon_control.py does that. It sends nothing to a socket on which
 another user listens. A client must be used by one thread at a time.
 
 The daemon may be older or newer than this code. So the client leaves out each param that has its

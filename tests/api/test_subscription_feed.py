@@ -9,7 +9,7 @@ from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import write
 from worktreed.agents.caller import Caller
 from worktreed.agents.process_scan import ProcessScan
-from worktreed.api.services import Services
+from worktreed.api.daemon_services import Services
 from worktreed.base.supervisor import Supervisor
 from worktreed.base.tasks import map_concurrently
 from worktreed.git.runner import Git

@@ -51,7 +51,7 @@ async def test_a_failed_search_and_a_failed_snapshot_are_tried_again(box, monkey
     monkeypatch.setattr(scheduler, "_SEARCH_EVERY_S", 0.01)
     monkeypatch.setattr(scheduler, "_RETRY_AFTER_S", 0)
     monkeypatch.setattr(
-        "worktreed.base.boundaries.log_error", lambda name, *_, **__: logged.append(name)
+        "worktreed.base.error_boundaries.log_error", lambda name, *_, **__: logged.append(name)
     )
     snapshots = Snapshots()
     with anyio.fail_after(DEADLINE_S):

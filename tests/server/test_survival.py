@@ -73,7 +73,7 @@ def test_a_cache_whose_upkeep_raises_is_rebuilt(box, repo, job, target):
 
 
 def test_warming_that_raises_costs_only_the_head_start(box, repo):
-    bug, client = Bug(box, "worktreed.tracking.facts:Repo.checkout_of"), box.connect()
+    bug, client = Bug(box, "worktreed.tracking.repo:Repo.checkout_of"), box.connect()
     bug.begin()
     client.call("register", path=repo)
     assert wait_for_log(box, "warming.crashed")["path"] == str(repo)

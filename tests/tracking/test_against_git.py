@@ -20,10 +20,10 @@ from tests.support import oracle
 from tests.support.hunt import HUNT, longer
 from tests.support.sandbox import write
 from worktreed.agents.caller import Caller
+from worktreed.api.method_table import METHODS
 from worktreed.api.request_context import RequestContext
-from worktreed.api.table import METHODS
 from worktreed.store.registry import Registry
-from worktreed.tracking.facts import DirectSource
+from worktreed.tracking.repo import DirectSource
 
 FILES = ["f", "a/f", "a/b/f", "a/b/g", "c/f", "build/kept"]
 PATHS = [*FILES, "a", "a/b", "c", "n", "n/x", "n/m/x", "a/n/x", "x.log", "build", "build/d/x"]

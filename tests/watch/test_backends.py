@@ -8,9 +8,9 @@ import pytest
 from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import write
 from worktreed.watch.inotify import InotifyWatcher, WatchBudget
-from worktreed.watch.portable import PortableWatcher
-from worktreed.watch.probe import Probe
+from worktreed.watch.stat_probe import Probe
 from worktreed.watch.watcher import FileChange, OverBudget, Watch
+from worktreed.watch.watchfiles_backend import PortableWatcher
 
 BACKENDS = {
     "inotify": lambda: InotifyWatcher(WatchBudget(10)),

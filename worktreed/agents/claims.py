@@ -23,7 +23,7 @@ from worktreed.agents.claim_files import (
     files_of,
     read_extension,
 )
-from worktreed.agents.markers import UNVERIFIABLE_LIFETIME_S, read_claims
+from worktreed.agents.claim_liveness import UNVERIFIABLE_LIFETIME_S, read_claims
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds
 from worktreed.base.atomic_write import write_own_file
@@ -36,7 +36,7 @@ from worktreed.base.text import printable
 from worktreed.base.wire import Model, about, to_json
 from worktreed.git.stash import read_stash, stash_line
 from worktreed.tracking.dirty_files import Stamp, dirty_files
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 from worktreed.watch.processes import birth, pid_space
 
 _LOCK_TIMEOUT_S = 60

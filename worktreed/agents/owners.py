@@ -7,7 +7,7 @@ worktree, for as long as that agent runs. Checking an agent's process blocks the
 import time
 
 from worktreed.agents.caller import CallerIdentity
-from worktreed.agents.markers import UNVERIFIABLE_LIFETIME_S
+from worktreed.agents.claim_liveness import UNVERIFIABLE_LIFETIME_S
 from worktreed.store.state import Owner, WorktreeRecord
 from worktreed.watch.processes import birth, pid_space
 

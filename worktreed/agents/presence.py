@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from worktreed.agents.caller import CallerIdentity
-from worktreed.agents.markers import ClaimState, read_claims
+from worktreed.agents.claim_liveness import ClaimState, read_claims
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.sessions import Session, SessionKey, read_sessions
 from worktreed.base.errors import Failure, as_failure

@@ -20,14 +20,14 @@ from worktreed.lifecycle import cleanup as cleaning
 from worktreed.lifecycle import names
 from worktreed.lifecycle import remove as removing
 from worktreed.lifecycle import undo as undoing
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.crash_recovery import recover
 from worktreed.lifecycle.create_request import CreateRequest
 from worktreed.lifecycle.removal_checks import RemoveOptions
 from worktreed.lifecycle.remove import KeptWorktree, RemovedWorktree
-from worktreed.lifecycle.restore import RestoredWorktree
+from worktreed.lifecycle.restore_from_trash import RestoredWorktree
 from worktreed.lifecycle.trash import TrashItem
-from worktreed.provision.create import CreateResult, create_and_set_up
+from worktreed.provision.create_with_setup import CreateResult, create_and_set_up
 from worktreed.store.journal import UNFINISHED_MOVE_WARNING, has_unfinished_move
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 from worktreed.api.method import Params
 from worktreed.base.wire import Model, about
 from worktreed.status.subscription_view import WatchedWorktree
-from worktreed.tracking.facts import TreeReport
+from worktreed.tracking.repo import TreeReport
 
 RequestId = str | int | float | None
 

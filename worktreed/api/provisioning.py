@@ -18,13 +18,13 @@ from worktreed.base.wire import Model, about
 from worktreed.git.config import expand_path
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle import names
-from worktreed.provision import provision as provisioning
-from worktreed.provision.create import set_up_existing
-from worktreed.provision.init import InitResult, write_initial_config
-from worktreed.provision.launch import LaunchSpec, launch_spec_for
-from worktreed.provision.setup import SetupResult
+from worktreed.provision import provision_command as provisioning
+from worktreed.provision.create_with_setup import set_up_existing
+from worktreed.provision.init_config import InitResult, write_initial_config
+from worktreed.provision.launch_spec import LaunchSpec, launch_spec_for
+from worktreed.provision.setup_steps import SetupResult
 from worktreed.provision.source_checkout import read_source_checkout
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 from worktreed.worktrees.layout import find_worktree, project_dir
 
 

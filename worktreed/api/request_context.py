@@ -14,7 +14,7 @@ from worktreed.git.runner import Git
 from worktreed.git.status import Status
 from worktreed.rescue.snapshots import Snapshots
 from worktreed.store.registry import Registry
-from worktreed.tracking.facts import DirectRepo, DirectSource, Repo, RepoSource
+from worktreed.tracking.repo import DirectRepo, DirectSource, Repo, RepoSource
 from worktreed.verdict.taskwarrior import TaskReader
 
 

@@ -12,7 +12,7 @@ import msgspec
 
 from worktreed.api.method import PathParam, method
 from worktreed.api.request_context import RequestContext
-from worktreed.base.boundaries import error_boundary
+from worktreed.base.error_boundaries import error_boundary
 from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.logs import log
 from worktreed.base.paths import is_within
@@ -27,9 +27,9 @@ from worktreed.rescue.limits import SnapshotLimits, are_enabled, limits_from
 from worktreed.rescue.moved_checkouts import follow_move
 from worktreed.rescue.notices import recent_notices
 from worktreed.rescue.occupied_checkouts import is_occupied
-from worktreed.rescue.protection import describe_skipped, skipped_by_reason
+from worktreed.rescue.protection_report import describe_skipped, skipped_by_reason
 from worktreed.rescue.snapshots import EDITS_REASON, WARNING_LIFETIME_S
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 
 # A method waits this long for a snapshot that brings the store up to date.
 _CATCH_UP_TIMEOUT_S = 10

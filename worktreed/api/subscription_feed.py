@@ -15,7 +15,7 @@ from worktreed.agents.catalog import KNOWN_AGENTS, AgentKind
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds
 from worktreed.api.request_context import RequestContext
-from worktreed.base.boundaries import log_error
+from worktreed.base.error_boundaries import log_error
 from worktreed.base.errors import as_reported_failure, operational_failure
 from worktreed.base.tasks import Wakeup
 from worktreed.status.subscription_view import RepoState, WatchedWorktree, read_repo_state

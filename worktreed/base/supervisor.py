@@ -10,7 +10,7 @@ from functools import partial
 
 from anyio.abc import TaskGroup
 
-from worktreed.base.boundaries import error_boundary, restart_on_error, run_periodically
+from worktreed.base.error_boundaries import error_boundary, restart_on_error, run_periodically
 from worktreed.base.logs import clear_log_context
 
 Job = Callable[[], Awaitable[object]]

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import anyio
 
 from worktreed.api.request_context import Reporter
-from worktreed.base.boundaries import error_boundary, restart_on_error
+from worktreed.base.error_boundaries import error_boundary, restart_on_error
 from worktreed.base.text import printable
 from worktreed.cli.command import Request, lines
 

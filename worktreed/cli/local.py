@@ -19,7 +19,7 @@ from worktreed.base.event_loop import run_async
 from worktreed.base.logs import log, start_logging
 from worktreed.base.socket_dir import can_send_on_sockets
 from worktreed.base.tuning import read_tuning
-from worktreed.cli import control
+from worktreed.cli import daemon_control
 from worktreed.cli.command import (
     Command,
     Invocation,
@@ -31,7 +31,7 @@ from worktreed.cli.console import Console
 from worktreed.cli.run import execute, read_request
 from worktreed.client import Unreachable
 from worktreed.store.registry import Registry
-from worktreed.tracking.facts import DirectSource
+from worktreed.tracking.repo import DirectSource
 from worktreed.watch.processes import is_confined
 
 # These are the reasons for which the daemon declines a command.
@@ -60,7 +60,7 @@ def _run(request: Request, reason: str) -> Output:
         reason = connection.FORBIDDEN
     if reason in (connection.ABSENT, STOPPING):
         try:
-            control.start()
+            daemon_control.start()
             return Output(exit_code=relay.relay(request.invocation.argv))
         except connection.Unreachable as unreachable:
             reason = unreachable.reason

@@ -7,7 +7,7 @@ import argparse
 
 from worktreed.api import provisioning
 from worktreed.api.request_context import RequestContext
-from worktreed.base.boundaries import log_error
+from worktreed.base.error_boundaries import log_error
 from worktreed.base.errors import Code, Failure, as_reported_failure
 from worktreed.base.logs import flush_log
 from worktreed.base.text import printable
@@ -22,7 +22,7 @@ from worktreed.cli.command import (
     warnings,
 )
 from worktreed.cli.parser import COMMANDS, Answered, parse
-from worktreed.provision.launch import LaunchSpec
+from worktreed.provision.launch_spec import LaunchSpec
 
 
 def read_request(invocation: Invocation) -> Request | Output:

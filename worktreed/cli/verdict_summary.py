@@ -7,7 +7,7 @@ import sys
 import textwrap
 from collections.abc import Iterator
 
-from worktreed.agents.markers import parse_marker
+from worktreed.agents.claim_liveness import parse_marker
 from worktreed.api.verdict import Verdict
 from worktreed.base.text import abbreviated_list, plural
 from worktreed.cli.command import lines

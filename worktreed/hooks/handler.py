@@ -18,21 +18,21 @@ from worktreed.agents.caller import identify_caller
 from worktreed.agents.catalog import KNOWN_AGENTS
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds
-from worktreed.base.boundaries import log_error
+from worktreed.base.error_boundaries import log_error
 from worktreed.base.errors import Code, Failure
 from worktreed.base.logs import log
 from worktreed.base.tasks import map_concurrently, read_in_thread
 from worktreed.base.text import printable
 from worktreed.git.discovery import top_level
 from worktreed.hooks.formats import Event, EventKind
+from worktreed.hooks.guard.checkouts_at_risk import CheckoutAtRisk, CheckoutsAtRisk
 from worktreed.hooks.guard.coworkers import Coworkers, coworkers_in
 from worktreed.hooks.guard.decision import Decision, Guard, is_turned_off
-from worktreed.hooks.guard.files_at_risk import CheckoutAtRisk, CheckoutsAtRisk
 from worktreed.hooks.guard.git_calls import HazardFinder, OpenRepo
 from worktreed.hooks.session_claims import is_claim_up_to_date, update_claims
 from worktreed.rescue.notices import post_notice
 from worktreed.rescue.snapshots import EDITS_REASON, Snapshots, describe_for_warning
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 from worktreed.verdict.context import VerdictRequest
 
 # The snapshot at a session's end is brief, because some agents allow those hooks only one second in

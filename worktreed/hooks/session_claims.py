@@ -14,7 +14,7 @@ from worktreed.agents.sessions import Session, read_sessions, sessions_dir, writ
 from worktreed.base.locks import locked
 from worktreed.base.tasks import finish_in_thread
 from worktreed.hooks.formats import Event, EventKind
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 from worktreed.watch.processes import is_descendant
 
 _RENEW_AFTER_S = 60

@@ -17,7 +17,7 @@ from worktreed.git.config import Config
 from worktreed.git.history import read_reflog
 from worktreed.git.refs import LOCAL, REMOTE, resolve_commit, short_name
 from worktreed.git.runner import ANY_STATUS
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.letter_case import find_case_conflict, ignores_case
 from worktreed.lifecycle.trash import TrashItem
 from worktreed.store.journal import Creating

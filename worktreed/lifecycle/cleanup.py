@@ -15,7 +15,7 @@ from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thr
 from worktreed.base.text import plural, shell_word
 from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.fetch import fetch
 from worktreed.lifecycle.removal_checks import (
     RemoveOptions,

@@ -11,12 +11,12 @@ import anyio
 from worktreed.base.errors import Failure
 from worktreed.base.logs import log
 from worktreed.base.tasks import read_in_thread
-from worktreed.lifecycle import create, move_to_trash, restore, rollback
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle import create, move_to_trash, restore_from_trash, rollback
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.trash import TrashItem
 from worktreed.store.journal import Creating, Operation, Removing
 
-RestoredByName = dict[str, tuple[TrashItem, restore.RestoredWorktree]]
+RestoredByName = dict[str, tuple[TrashItem, restore_from_trash.RestoredWorktree]]
 
 
 async def recover(change: ChangeContext) -> RestoredByName:
@@ -61,10 +61,10 @@ async def _recover_operation(
             entry, path = item.entry, item.path
             restored[item.name] = (
                 item,
-                restore.RestoredWorktree(entry.id, path, entry.branch, entry.head),
+                restore_from_trash.RestoredWorktree(entry.id, path, entry.branch, entry.head),
             )
         return f"an interrupted removal was {'finished' if removed else 'undone'}"
-    if not (finished := await restore.recover_restore(change, operation)):
+    if not (finished := await restore_from_trash.recover_restore(change, operation)):
         return None
     restored[finished[0].name] = finished
     return f"the interrupted restore of {finished[1].id} was finished"

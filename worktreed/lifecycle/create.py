@@ -35,12 +35,16 @@ from worktreed.git.refs import LOCAL, REMOTE
 from worktreed.git.runner import GitFailure
 from worktreed.git.worktrees import TOKEN_FILE
 from worktreed.lifecycle.branches import branch_config, creation_reason, make_branch
-from worktreed.lifecycle.change import ChangeContext
-from worktreed.lifecycle.checkout import check_out, track
+from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.check_out_files import check_out, track
 from worktreed.lifecycle.create_request import CreateRequest
 from worktreed.lifecycle.destination import free_path
+from worktreed.lifecycle.exclude_rules import (
+    SETUP_PATTERN,
+    update_excludes,
+    update_excludes_or_warn,
+)
 from worktreed.lifecycle.fetch import fetch
-from worktreed.lifecycle.ignore_rules import SETUP_PATTERN, update_excludes, update_excludes_or_warn
 from worktreed.lifecycle.port_leases import lease_offset
 from worktreed.lifecycle.rollback import find_admin_dir, roll_back, unlock
 from worktreed.lifecycle.shared_exclude import read_excludes

@@ -14,7 +14,7 @@ from worktreed.git.refs import LOCAL
 from worktreed.git.runner import split_nul
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle import names
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.create_request import CreateRequest
 from worktreed.lifecycle.letter_case import find_case_conflict, fold_case, ignores_case
 from worktreed.worktrees import settings

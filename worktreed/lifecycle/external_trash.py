@@ -20,7 +20,7 @@ from worktreed.base.deleting import delete_own_file, remove_empty_folders
 from worktreed.base.paths import is_within, names_in, read_text
 from worktreed.base.wire import Model, from_json, to_json
 from worktreed.lifecycle.inert_git_dir import make_inert_git_dir
-from worktreed.tracking.topics import STORE_DIRECTORY
+from worktreed.tracking.cache_topics import STORE_DIRECTORY
 
 HOLDERS_FOLDER = ".worktreed-trash"
 _LABEL_FILE = "owner.json"

@@ -11,7 +11,7 @@ import anyio
 from worktreed.base.errors import Failure, operational_failure
 from worktreed.git.refs import LOCAL, REMOTE
 from worktreed.git.runner import ANY_STATUS, GitFailure
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.names import is_branch_name
 from worktreed.worktrees.bases import Bases
 

@@ -34,13 +34,13 @@ from worktreed.git.refs import LOCAL
 from worktreed.git.worktrees import admin_directories
 from worktreed.lifecycle import dot_git
 from worktreed.lifecycle.branches import branch_config, delete_branch_of
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.exclude_rules import update_excludes_or_warn
 from worktreed.lifecycle.external_trash import folder_for_holder, make_holder
-from worktreed.lifecycle.ignore_rules import update_excludes_or_warn
 from worktreed.lifecycle.inert_git_dir import make_inert_git_dir
-from worktreed.lifecycle.packing import pack_objects, unpack_objects
 from worktreed.lifecycle.removal_checks import RemovalTarget
 from worktreed.lifecycle.trash import TrashItem, TrashRecord
+from worktreed.lifecycle.trash_objects import pack_objects, unpack_objects
 from worktreed.store.journal import Removing
 
 

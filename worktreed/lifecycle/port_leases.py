@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from worktreed.base.atomic_write import write_own_file
 from worktreed.base.paths import read_text
 from worktreed.git.worktrees import Worktree
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.store.journal import Creating
 from worktreed.store.state import WorktreeRecord
 from worktreed.worktrees.ports import next_free_offset, offset_of

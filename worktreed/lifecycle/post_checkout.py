@@ -12,7 +12,7 @@ from worktreed.base.programs import ProgramResult, run_program
 from worktreed.git.config import Config, expand_path
 from worktreed.git.location import Location
 from worktreed.git.runner import LONG_TIMEOUT_S
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 
 _EVENT = "post-checkout"
 _MAX_LINES_SHOWN = 20

@@ -18,7 +18,7 @@ from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.git.config import Config, expand_path
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 
 PRIVATE_RULES = "worktreed-exclude"
 _CONFIG_FILE = "worktreed.gitconfig"

@@ -22,9 +22,9 @@ from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.branches import ref_holding_work
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.directory_trees import mounts_within
-from worktreed.lifecycle.hidden_work import hidden_by_our_rules
+from worktreed.lifecycle.ignored_user_files import hidden_by_our_rules
 from worktreed.lifecycle.occupants import Occupant, occupants_of
 from worktreed.lifecycle.unsaved_work import Findings, find_unsaved, only_reachable_from
 from worktreed.store.journal import Creating

@@ -14,7 +14,7 @@ from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle import names
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.move_to_trash import admin_stamp, move_to_trash
 from worktreed.lifecycle.occupants import stop
 from worktreed.lifecycle.port_leases import command_env

@@ -20,9 +20,9 @@ from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.runner import ANY_STATUS, split_nul
 from worktreed.git.worktrees import TOKEN_FILE
 from worktreed.lifecycle.branches import delete_branch_made_by
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.directory_trees import delete_tree
-from worktreed.lifecycle.ignore_rules import update_excludes_or_warn
+from worktreed.lifecycle.exclude_rules import update_excludes_or_warn
 from worktreed.lifecycle.move_to_trash import admin_stamp, move_to_trash
 from worktreed.lifecycle.removal_checks import load_target
 from worktreed.lifecycle.trash import TrashItem

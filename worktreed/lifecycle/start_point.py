@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from worktreed.base.errors import Code, Failure
 from worktreed.base.text import abbreviated_list, plural, shell_word
 from worktreed.git.refs import LOCAL, REMOTE, read_head_branch, resolve_commit, short_name
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.worktrees import settings
 from worktreed.worktrees.bases import Bases
 

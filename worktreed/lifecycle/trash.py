@@ -33,7 +33,7 @@ from worktreed.lifecycle.directory_trees import delete_tree, disk_bytes
 from worktreed.store.formats import NewerFormat, parse_versioned
 from worktreed.store.journal import Journal
 from worktreed.store.state import WorktreeRecord
-from worktreed.tracking.topics import STORE_DIRECTORY
+from worktreed.tracking.cache_topics import STORE_DIRECTORY
 
 FORMAT = 1
 _DELETION_PREFIX = "doomed-"

@@ -1,6 +1,6 @@
 """This module implements `undo` and `trash empty`, and deletes trash entries that have expired.
 
-It decides which entries a command applies to. restore.py restores each one, and trash.py deletes.
+It decides which entries a command applies to. restore_from_trash.py restores each one.
 """
 
 import os
@@ -10,11 +10,11 @@ from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.git.config import Config
 from worktreed.lifecycle import names
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.crash_recovery import recover
-from worktreed.lifecycle.ignore_rules import update_excludes_or_warn
+from worktreed.lifecycle.exclude_rules import update_excludes_or_warn
 from worktreed.lifecycle.remove import KeptWorktree, describe_kept
-from worktreed.lifecycle.restore import RestoredWorktree, restore
+from worktreed.lifecycle.restore_from_trash import RestoredWorktree, restore
 from worktreed.lifecycle.trash import TrashItem
 from worktreed.store.journal import Creating
 from worktreed.worktrees import settings

@@ -24,7 +24,7 @@ from worktreed.git.runner import ANY_STATUS, Git, GitFailure, split_nul
 from worktreed.git.status import StatusEntry, read_status
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.directory_trees import is_git_dir, module_git_dirs
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 from worktreed.worktrees.bases import Bases
 from worktreed.worktrees.merged import merged_target
 

@@ -10,7 +10,7 @@ from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.tasks import map_concurrently, run_both
 from worktreed.git.location import Location
 from worktreed.git.runner import ANY_STATUS, split_nul
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 
 
 class PathConflict(Failure):

@@ -4,8 +4,8 @@ import os
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from worktreed.lifecycle.change import ChangeContext
-from worktreed.provision.ignore_paths import ignore_paths
+from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.provision.ignore_setup_output import ignore_paths
 from worktreed.provision.inventory import Inventory
 from worktreed.provision.source_checkout import SourceCheckout
 

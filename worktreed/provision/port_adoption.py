@@ -13,7 +13,7 @@ from functools import partial
 
 from worktreed.base.tasks import finish_in_thread
 from worktreed.git.worktrees import Worktree
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.create import write_token
 from worktreed.lifecycle.port_leases import lease_offset
 from worktreed.store.state import WorktreeRecord

@@ -20,7 +20,7 @@ from worktreed.base.text import markdown, printable
 from worktreed.base.wire import Model, about, from_json, to_json
 from worktreed.git.location import Location
 from worktreed.provision.config import ProjectType
-from worktreed.tracking.topics import STORE_DIRECTORY
+from worktreed.tracking.cache_topics import STORE_DIRECTORY
 
 _TAIL_BYTES, _TAIL_LINES = 8000, 25
 # This names the main checkout's folder. It cannot clash with a linked worktree's, because no folder

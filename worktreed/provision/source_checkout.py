@@ -13,7 +13,7 @@ from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
 from worktreed.provision.inventory import Inventory, take_full_inventory
 from worktreed.provision.worktreeinclude import included_files
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 from worktreed.worktrees.bases import bases_of
 from worktreed.worktrees.layout import project_dir
 

@@ -7,15 +7,15 @@ have failed to do their job.
 
 from typing import Annotated
 
-from worktreed.base.boundaries import log_error
+from worktreed.base.error_boundaries import log_error
 from worktreed.base.errors import Failure, describe
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model, about
 from worktreed.rescue.limits import are_enabled
 from worktreed.rescue.notices import recent_notices
-from worktreed.rescue.protection import ProtectionStatus
+from worktreed.rescue.protection_report import ProtectionStatus
 from worktreed.rescue.snapshots import WARNING_LIFETIME_S, Snapshots
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 
 # The restore command names up to this many files. For more, it uses `--lost`.
 _MAX_NAMED_FILES = 5

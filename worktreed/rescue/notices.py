@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 
 from worktreed.base.atomic_write import write_own_file
-from worktreed.base.boundaries import error_boundary
+from worktreed.base.error_boundaries import error_boundary
 from worktreed.base.paths import read_text, state_dir
 from worktreed.base.wire import Model, from_json, to_json
 

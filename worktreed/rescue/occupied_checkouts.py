@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from worktreed.agents import process_cache
 from worktreed.agents.caller import NO_CALLER, Caller
 from worktreed.agents.catalog import KNOWN_AGENTS
-from worktreed.agents.markers import read_claims
+from worktreed.agents.claim_liveness import read_claims
 from worktreed.agents.process_scan import ProcessScan
-from worktreed.base.boundaries import error_boundary
+from worktreed.base.error_boundaries import error_boundary
 from worktreed.base.paths import names_in
 from worktreed.git.discovery import git_dir_named_by, top_level
 from worktreed.git.worktrees import admin_directories
 from worktreed.store.registry import Registration
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 from worktreed.verdict.context import VerdictRequest, load_verdict_context
 
 

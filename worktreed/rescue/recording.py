@@ -24,7 +24,7 @@ from worktreed.rescue.files_at_risk import FilesAtRisk
 from worktreed.rescue.limits import SnapshotLimits
 from worktreed.rescue.moved_checkouts import record_fingerprints
 from worktreed.rescue.objects import Content, Unsavable, read_content
-from worktreed.rescue.protection import STORE_IS_FULL, UNFINISHED
+from worktreed.rescue.protection_report import STORE_IS_FULL, UNFINISHED
 from worktreed.rescue.retention import SpaceAllocator
 
 # One scan may see a renamed file disappear, and a later scan see its new name appear. The two count

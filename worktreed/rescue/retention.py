@@ -15,7 +15,7 @@ from worktreed.rescue.eviction import EvictionPlan, StoredVersion
 from worktreed.rescue.files_at_risk import FilesAtRisk
 from worktreed.rescue.limits import SnapshotLimits
 from worktreed.rescue.objects import BLOCK_BYTES, Content
-from worktreed.rescue.protection import STORE_IS_FULL
+from worktreed.rescue.protection_report import STORE_IS_FULL
 
 # An eviction reads every row, so it frees this share of the limit beyond what is needed. The next
 # few files then fit without another eviction.

@@ -15,18 +15,18 @@ from worktreed.git.history import blobs_at
 from worktreed.git.index import TrackedPaths, ignored_among
 from worktreed.git.location import Location
 from worktreed.git.status import Status
+from worktreed.rescue.assume_unchanged_edits import hidden_edits
 from worktreed.rescue.database import GitState, Version, VersionOutcome, open_snapshot_store
 from worktreed.rescue.files_at_risk import FilesAtRisk
-from worktreed.rescue.hidden_edits import hidden_edits
 from worktreed.rescue.limits import SnapshotLimits
 from worktreed.rescue.mid_wipe import versions_before_wipe
 from worktreed.rescue.moved_checkouts import birth_of
 from worktreed.rescue.objects import LooseObjects, Unsavable, blob_id, read_content
 from worktreed.rescue.outcomes import outcomes_of, wiped_among
-from worktreed.rescue.protection import NESTED_REPOSITORY
+from worktreed.rescue.protection_report import NESTED_REPOSITORY
 from worktreed.rescue.recording import Scan
 from worktreed.tracking.dirty_files import DirtyFiles, Stamp, dirty_files, is_editor_temp_file
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 
 _MAX_TOUCHED_FILES = 100
 

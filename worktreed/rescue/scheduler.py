@@ -11,7 +11,7 @@ from functools import partial
 
 import anyio
 
-from worktreed.base.boundaries import error_boundary, restart_on_error
+from worktreed.base.error_boundaries import error_boundary, restart_on_error
 from worktreed.base.errors import Code, Failure
 from worktreed.base.logs import log
 from worktreed.base.supervisor import Supervisor
@@ -21,7 +21,7 @@ from worktreed.rescue.limits import are_enabled
 from worktreed.rescue.occupied_checkouts import agent_checkouts, claimed_checkouts, is_occupied
 from worktreed.rescue.snapshots import EDITS_REASON, Snapshots
 from worktreed.store.registry import Registry
-from worktreed.tracking.facts import Repo, RepoSource
+from worktreed.tracking.repo import Repo, RepoSource
 
 _SEARCH_EVERY_S = 3
 # A checkout is scanned this often even without a file event. That notices who has left, and covers

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field, replace
 
 import anyio
 
-from worktreed.base.boundaries import error_boundary, log_error
+from worktreed.base.error_boundaries import error_boundary, log_error
 from worktreed.base.errors import Failure, describe
 from worktreed.base.locks import locked
 from worktreed.base.tasks import finish_in_thread, read_in_thread
@@ -35,7 +35,7 @@ from worktreed.rescue.files_at_risk import FilesAtRisk
 from worktreed.rescue.limits import SnapshotLimits, are_enabled, limits_from
 from worktreed.rescue.moved_checkouts import follow_move
 from worktreed.rescue.notices import Notice, recent_notices
-from worktreed.rescue.protection import (
+from worktreed.rescue.protection_report import (
     STORE_IS_FULL,
     UNFINISHED,
     Audit,
@@ -48,7 +48,7 @@ from worktreed.rescue.protection import (
 from worktreed.rescue.recording import Progress, Recorder, Scan
 from worktreed.rescue.scan import scan_all, scan_touched
 from worktreed.rescue.staged import save_staged
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 
 EDITS_REASON = "edits"
 # Verdicts repeat a loss or a notice for this long. Deleting a scratch file counts as a loss too,

@@ -11,7 +11,7 @@ from worktreed.rescue.files_at_risk import FilesAtRisk
 from worktreed.rescue.limits import SnapshotLimits
 from worktreed.rescue.objects import TOO_LARGE, Content, Unsavable, blob_id
 from worktreed.rescue.recording import Recorder
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 
 # This limits a batch, because a batch is held in memory and written in one transaction.
 _MAX_BATCH_BYTES = 32 << 20

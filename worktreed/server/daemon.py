@@ -17,8 +17,8 @@ import anyio
 from worktreectl import VERSION
 from worktreectl.address import peer
 from worktreed.agents import process_cache
-from worktreed.api.services import Services
-from worktreed.base.boundaries import log_error, restart_on_error
+from worktreed.api.daemon_services import Services
+from worktreed.base.error_boundaries import log_error, restart_on_error
 from worktreed.base.logs import flush_log, log
 from worktreed.base.supervisor import Supervisor
 from worktreed.base.wire import to_json

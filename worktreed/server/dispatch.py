@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import anyio
 
 from worktreed.api.daemon import RequestId
-from worktreed.base.boundaries import log_error
+from worktreed.base.error_boundaries import log_error
 from worktreed.base.errors import Code, Failure, as_reported_failure
 from worktreed.base.logs import log_context
 from worktreed.base.wire import to_json

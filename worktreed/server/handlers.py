@@ -1,8 +1,9 @@
 """Connects each method name to the code that answers it in the daemon.
 
-There are three groups. The methods in api/table.py also work without a daemon. The subscriptions,
-`daemon.*` and `rpc.discover` are defined here. The private method `cli.run` runs a whole command
-line for the shim, which is the small `worktreectl` program that only relays its arguments.
+There are three groups. The methods in api/method_table.py also work without a daemon. The
+subscriptions, `daemon.*` and `rpc.discover` are defined here. The private method `cli.run` runs a
+whole command line for the shim, which is the small `worktreectl` program that only relays its
+arguments.
 
 A change is a method that alters a repository. A build identifies one installation of worktreed.
 """
@@ -31,11 +32,11 @@ from worktreed.api.daemon import (
     UnsubscribeResult,
     WatchedRepo,
 )
+from worktreed.api.daemon_services import Services
 from worktreed.api.discover import openrpc
 from worktreed.api.method import AnyMethod, Params, is_environment_too_large, method
+from worktreed.api.method_table import METHODS
 from worktreed.api.request_context import Reporter, RequestContext
-from worktreed.api.services import Services
-from worktreed.api.table import METHODS
 from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.logs import flush_log, log, log_path
 from worktreed.base.tasks import TaskCounter

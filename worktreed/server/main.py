@@ -14,7 +14,7 @@ import anyio
 
 from worktreectl import VERSION
 from worktreectl.address import socket_path
-from worktreed.base.boundaries import log_error
+from worktreed.base.error_boundaries import log_error
 from worktreed.base.errors import Failure, as_failure, operational_failure
 from worktreed.base.logs import log, start_logging
 from worktreed.base.socket_dir import can_send_on_sockets

@@ -12,10 +12,10 @@ import anyio
 
 from worktreed.agents.caller import Caller
 from worktreed.api.daemon import Changed, SubscribeParams, SubscribeResult, UnsubscribeResult
+from worktreed.api.daemon_services import Services
 from worktreed.api.request_context import RequestContext, main_path
-from worktreed.api.services import Services
 from worktreed.api.subscription_feed import Reading, RepoFeed
-from worktreed.base.boundaries import error_boundary, restart_on_error
+from worktreed.base.error_boundaries import error_boundary, restart_on_error
 from worktreed.base.errors import operational_failure
 from worktreed.base.tasks import map_concurrently
 from worktreed.server.connection import Connection

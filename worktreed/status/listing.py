@@ -27,7 +27,7 @@ from worktreed.git.worktrees import Worktree
 from worktreed.status.overlap import Overlap, Overlaps, overlaps_in
 from worktreed.store.journal import UNFINISHED_MOVE_WARNING, has_unfinished_move
 from worktreed.store.state import WorktreeRecord, records_of
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.layout import creation_root, find_moved, visible_children
 from worktreed.worktrees.ports import offset_of

@@ -16,18 +16,18 @@ from worktreed.base.paths import path_and_parents
 from worktreed.base.tasks import map_concurrently
 from worktreed.base.text import abbreviated_list
 from worktreed.base.wire import Model, about
-from worktreed.git.containment import changed_paths
 from worktreed.git.filters import clean_filters
 from worktreed.git.location import Location
+from worktreed.git.merge_detection import changed_paths
 from worktreed.git.runner import Git, split_nul
 from worktreed.git.status import Status, StatusEntry
 from worktreed.git.trial_conflicts import MergeSide, SomeMergesFailed, TrialOutcome, trial_conflicts
 from worktreed.git.worktrees import Worktree
 from worktreed.store.state import records_of
-from worktreed.tracking import topics
+from worktreed.tracking import cache_topics
 from worktreed.tracking.dirty_files import dirty_files
-from worktreed.tracking.facts import Repo
 from worktreed.tracking.memo import logical_now
+from worktreed.tracking.repo import Repo
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.staleness import Staleness, staleness_of
 
@@ -158,7 +158,7 @@ async def _changes_of(
     others = list(targets.values()) or [(await repo.worktrees())[0].head or head]
     tips = (head,) if is_merged else tuple(sorted(set(others)))
     fork, paths, deleted = await repo.remember(
-        topics.HISTORY, _committed_changes, location.shared, head, tips
+        cache_topics.HISTORY, _committed_changes, location.shared, head, tips
     )
 
     dirty = await dirty_files(repo, location, status)
@@ -251,7 +251,7 @@ async def _try_merges(
     side_pairs = tuple((sides[one.name], sides[other.name]) for one, other in pairs)
     try:
         return await repo.remember(
-            topics.HISTORY, trial_conflicts, drivers, filters, side_pairs, only_latest=True
+            cache_topics.HISTORY, trial_conflicts, drivers, filters, side_pairs, only_latest=True
         )
     except SomeMergesFailed as error:
         return error.outcomes
@@ -279,7 +279,7 @@ async def _mark_conflicts(
         # there.
         with contextlib.suppress(Failure):
             one_sided -= await repo.remember(
-                topics.HISTORY, changed_paths, repo.here.shared, *forks
+                cache_topics.HISTORY, changed_paths, repo.here.shared, *forks
             )
     for path in shared | one_sided:
         overlap = found.setdefault(path, Overlap(path, [], True, [], []))

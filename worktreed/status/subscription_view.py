@@ -20,7 +20,7 @@ from worktreed.base.wire import about
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
 from worktreed.status.listing import ListedWorktree, RepoListing, list_repository
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 from worktreed.verdict.context import VerdictRequest
 from worktreed.verdict.decision import VerdictOutcome, verdict
 from worktreed.verdict.taskwarrior import TaskReader

@@ -19,8 +19,8 @@ from worktreed.base.paths import is_within
 from worktreed.base.wire import Model
 from worktreed.git.runner import Git
 from worktreed.store.state import Store, WorktreeRecord
-from worktreed.tracking import topics
-from worktreed.tracking.facts import Repo
+from worktreed.tracking import cache_topics
+from worktreed.tracking.repo import Repo
 
 _LOCK_TIMEOUT_S = 300
 
@@ -71,7 +71,7 @@ async def _has_unfinished_move(_git: Git, common_dir: str) -> bool:
 
 async def has_unfinished_move(repo: Repo) -> bool:
     """Return whether a removal or a restore is running, or was interrupted."""
-    return await repo.remember(topics.STORE, _has_unfinished_move, repo.here.common_dir)
+    return await repo.remember(cache_topics.STORE, _has_unfinished_move, repo.here.common_dir)
 
 
 class Journal:

@@ -17,8 +17,8 @@ from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.wire import Model, from_json, to_json
 from worktreed.git.runner import Git
 from worktreed.store.formats import require_known_format
-from worktreed.tracking import topics
-from worktreed.tracking.facts import Repo
+from worktreed.tracking import cache_topics
+from worktreed.tracking.repo import Repo
 
 Document = TypeVar("Document")
 Table = Literal["worktrees", "journal"]
@@ -81,7 +81,7 @@ class Store:
     """This class reads and writes the JSON documents in one repository's database."""
 
     def __init__(self, common_dir: str) -> None:
-        self.directory = f"{common_dir}/{topics.STORE_DIRECTORY}"
+        self.directory = f"{common_dir}/{cache_topics.STORE_DIRECTORY}"
         self._path = f"{self.directory}/state.db"
 
     async def load(self, table: Table, kind: type[Document]) -> dict[str, Document]:
@@ -153,4 +153,4 @@ async def _read_records(_git: Git, common_dir: str) -> dict[str, WorktreeRecord]
 
 async def records_of(repo: Repo) -> dict[str, WorktreeRecord]:
     """Return the records of the repository's worktrees, keyed by token."""
-    return await repo.remember(topics.STORE, _read_records, repo.here.common_dir)
+    return await repo.remember(cache_topics.STORE, _read_records, repo.here.common_dir)

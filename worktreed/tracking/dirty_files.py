@@ -13,7 +13,7 @@ from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, split_nul
 from worktreed.git.status import Status
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 
 # A stamp is a file's size, mtime and ctime. The times are in nanoseconds.
 Stamp = tuple[int, int, int]

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from worktreed.base.paths import is_within, read_text
 from worktreed.git import discovery
 from worktreed.git.location import Location
-from worktreed.tracking import topics
+from worktreed.tracking import cache_topics
+from worktreed.tracking.cache_topics import Topics
 from worktreed.tracking.memo import logical_now
 from worktreed.tracking.repo_watch import RepoWatch
-from worktreed.tracking.topics import Topics
 from worktreed.watch.mounts import Mounts
-from worktreed.watch.probe import directory_identity
+from worktreed.watch.stat_probe import directory_identity
 
 _MAX_ENTRIES = 4096
 _VALID_HEAD = re.compile(r"(ref: refs/\S+|[0-9a-f]{40}|[0-9a-f]{64})\n")
@@ -98,9 +98,9 @@ class LocationCache:
         ):
             if len(self._entries) >= _MAX_ENTRIES:
                 del self._entries[next(iter(self._entries))]
-            layout = topics.of_admin(location, "commondir", "config.worktree")
+            layout = cache_topics.of_admin(location, "commondir", "config.worktree")
             self._entries[path] = _CachedLocation(
-                location, layout, topics.of_head(location), stamp, asked_at
+                location, layout, cache_topics.of_head(location), stamp, asked_at
             )
 
 

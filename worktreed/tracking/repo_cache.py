@@ -12,7 +12,7 @@ from typing import Self, TypeVar, TypeVarTuple
 
 import anyio
 
-from worktreed.base.boundaries import error_boundary
+from worktreed.base.error_boundaries import error_boundary
 from worktreed.base.errors import Failure
 from worktreed.base.paths import is_within, names_in
 from worktreed.base.supervisor import Supervisor
@@ -21,14 +21,14 @@ from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.git.status import Status, read_status
-from worktreed.tracking.facts import Derivation, Repo, RepoReport
+from worktreed.tracking.cache_topics import Topics
 from worktreed.tracking.location_cache import LocationCache
 from worktreed.tracking.memo import Memo, Memos
+from worktreed.tracking.repo import Derivation, Repo, RepoReport
 from worktreed.tracking.repo_watch import RepoWatch
-from worktreed.tracking.topics import Topics
 from worktreed.tracking.tree_cache import SharedResources, TreeCache
-from worktreed.watch.portable import PortableWatcher
 from worktreed.watch.watcher import Watcher
+from worktreed.watch.watchfiles_backend import PortableWatcher
 
 Value = TypeVar("Value")
 Args = TypeVarTuple("Args")

@@ -1,7 +1,7 @@
 """Watches a repository's git directory, and the configuration and rule files outside it.
 
-Each change is recorded under its topics (see topics.py), with the time of the logical clock (see
-memo.py). The caches compare those times with the times of their own reads.
+Each change is recorded under its topics (see cache_topics.py), with the time of the logical clock
+(see memo.py). The caches compare those times with the times of their own reads.
 """
 
 import os
@@ -18,11 +18,17 @@ from worktreed.git.config import Config, read_config, standard_files
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.git.worktrees import OPERATION_FILES, TOKEN_FILE
-from worktreed.tracking import topics
+from worktreed.tracking import cache_topics
+from worktreed.tracking.cache_topics import (
+    ANY_REF,
+    ANY_WORKTREE,
+    EVERYTHING,
+    STORE_DIRECTORY,
+    Topics,
+)
 from worktreed.tracking.memo import Memo, logical_now
-from worktreed.tracking.topics import ANY_REF, ANY_WORKTREE, EVERYTHING, STORE_DIRECTORY, Topics
 from worktreed.tracking.watch_set import WatchSet
-from worktreed.watch.probe import Probe
+from worktreed.watch.stat_probe import Probe
 from worktreed.watch.watcher import CannotWatch, FileChange, Watcher
 
 _WATCHED = re.compile(
@@ -122,12 +128,16 @@ class RepoWatch:
     async def config(self, location: Location) -> Config:
         memo = self._configs.get(location) or self._configs.setdefault(location, Memo())
         return await memo.get(
-            partial(self.changed_at, topics.of_head(location)), partial(self._read_config, location)
+            partial(self.changed_at, cache_topics.of_head(location)),
+            partial(self._read_config, location),
         )
 
     def last_config(self, location: Location) -> Config | None:
         """Return the cached configuration, or None if more than HEAD has changed since its read."""
-        memo, files = self._configs.get(location), topics.of_admin(location, "config.worktree")
+        memo, files = (
+            self._configs.get(location),
+            cache_topics.of_admin(location, "config.worktree"),
+        )
         return memo.value if memo and memo.began > self.changed_at(files) else None
 
     def forget_config(self, location: Location) -> None:

@@ -6,7 +6,7 @@ import time
 from functools import partial
 from typing import TYPE_CHECKING
 
-from worktreed.base.boundaries import error_boundary
+from worktreed.base.error_boundaries import error_boundary
 from worktreed.base.errors import describe
 from worktreed.base.logs import log
 from worktreed.base.supervisor import Supervisor
@@ -14,13 +14,13 @@ from worktreed.base.tuning import Tuning
 from worktreed.git import discovery
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
-from worktreed.tracking.facts import DirectRepo, Repo, RepoReport
+from worktreed.tracking.cache_topics import EVERYTHING
+from worktreed.tracking.repo import DirectRepo, Repo, RepoReport
 from worktreed.tracking.repo_cache import CachedRepo, RepoCache
-from worktreed.tracking.topics import EVERYTHING
 from worktreed.tracking.tree_cache import SharedResources
 from worktreed.watch.mounts import Mounts
-from worktreed.watch.portable import PortableWatcher
 from worktreed.watch.watcher import Watcher
+from worktreed.watch.watchfiles_backend import PortableWatcher
 
 if TYPE_CHECKING or sys.platform == "linux":
     from worktreed.watch.inotify import InotifyWatcher, WatchBudget

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import anyio
 
-from worktreed.base.boundaries import error_boundary
+from worktreed.base.error_boundaries import error_boundary
 from worktreed.base.errors import Failure, describe
 from worktreed.base.logs import log
 from worktreed.base.paths import read_text
@@ -26,12 +26,12 @@ from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, possible_full_names
 from worktreed.git.runner import Git
 from worktreed.git.status import Status, read_status
-from worktreed.tracking import topics
-from worktreed.tracking.facts import Derivation, TreeReport
+from worktreed.tracking import cache_topics
+from worktreed.tracking.cache_topics import Topics
 from worktreed.tracking.memo import Memo, logical_now
 from worktreed.tracking.partial_status import PartialStatus
+from worktreed.tracking.repo import Derivation, TreeReport
 from worktreed.tracking.repo_watch import RepoWatch
-from worktreed.tracking.topics import Topics
 from worktreed.tracking.tree_watch import TreeWatch
 from worktreed.watch.mounts import Mounts
 from worktreed.watch.watcher import CannotWatch, OverBudget, Watcher
@@ -82,7 +82,7 @@ class TreeCache:
         self._watcher = watcher
         self._resources = resources
         self._status: Memo[Status] = Memo()
-        self._ref_topics = topics.REFS
+        self._ref_topics = cache_topics.REFS
         self._checked_at = time.monotonic()
         self._recheck_due = False
         # If watching has stopped, this holds the reason and the time.
@@ -141,7 +141,7 @@ class TreeCache:
             return logical_now(), None
         if since > self._last_change():
             return logical_now(), set()
-        head = (*topics.of_head(self.location), *self._ref_topics)
+        head = (*cache_topics.of_head(self.location), *self._ref_topics)
         if since < max(self.watch.last_full_invalidation(), self._repo_watch.last_change(head)):
             return logical_now(), None
         return logical_now(), self.watch.dirs.touched_since(since)
@@ -370,4 +370,4 @@ def _ref_topics_of(location: Location, status: Status) -> Topics:
                 direct = False
     except OSError:
         direct = False
-    return topics.of_refs(*branch, *upstream) if direct else topics.REFS
+    return cache_topics.of_refs(*branch, *upstream) if direct else cache_topics.REFS

@@ -15,7 +15,7 @@ from worktreed.git.filters import filters_that_may_differ, is_filter_in_use
 from worktreed.git.index import read_tracked
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
-from worktreed.tracking import topics
+from worktreed.tracking import cache_topics
 from worktreed.tracking.memo import Memo, logical_now
 from worktreed.tracking.repo_watch import RepoWatch
 from worktreed.tracking.watched_dirs import WatchedDirs
@@ -42,8 +42,8 @@ class TreeWatch:
         self._watcher = watcher
         self._mounts = mounts
         self._on_change = on_change
-        self._index_topics = topics.of_admin(location, "index", "info/sparse-checkout")
-        self._own_topics = tuple({*self._index_topics, *topics.of_head(location)})
+        self._index_topics = cache_topics.of_admin(location, "index", "info/sparse-checkout")
+        self._own_topics = tuple({*self._index_topics, *cache_topics.of_head(location)})
         self._classified_at = 0
         self._submodules: dict[str, TreeWatch] = {}
         self._filters_in_use: dict[str, Memo[bool]] = {}
@@ -75,14 +75,14 @@ class TreeWatch:
         own = (
             self.dirs.invalidated_at,
             self.last_index_change(),
-            self.repo_watch.last_change(topics.HISTORY),
+            self.repo_watch.last_change(cache_topics.HISTORY),
         )
         return max(*own, self._last_submodule_change())
 
     def _last_submodule_change(self) -> int:
         watches = self._submodules.values()
         return max(
-            (max(w.last_change(), w.repo_watch.last_change(topics.REFS)) for w in watches),
+            (max(w.last_change(), w.repo_watch.last_change(cache_topics.REFS)) for w in watches),
             default=0,
         )
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from worktreed.base.paths import join_relative, outermost
 from worktreed.base.tasks import finish_in_thread
-from worktreed.watch.probe import directory_identity
+from worktreed.watch.stat_probe import directory_identity
 from worktreed.watch.watcher import CannotWatch, Handler, Watch, Watcher
 
 _MAX_RESCAN_ROUNDS = 4

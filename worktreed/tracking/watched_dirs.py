@@ -23,7 +23,7 @@ from worktreed.git.runner import Git
 from worktreed.tracking.memo import logical_now
 from worktreed.tracking.watch_set import WatchSet
 from worktreed.watch.mounts import Mounts
-from worktreed.watch.probe import Probe
+from worktreed.watch.stat_probe import Probe
 from worktreed.watch.watcher import CannotWatch, FileChange, Watcher
 
 # git looks at these names to decide whether a directory is a git directory.

@@ -13,7 +13,7 @@ from worktreed.base.wire import Model, about
 from worktreed.git.history import read_reflog
 from worktreed.git.refs import resolve_commit
 from worktreed.git.runner import split_nul
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 from worktreed.verdict.context import VerdictContext, VerdictRequest, load_verdict_context
 from worktreed.verdict.signals import bare_flip
 

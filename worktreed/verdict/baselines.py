@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from worktreed.agents.claim_files import BaselineDetails, files_of_baseline, read_extension
-from worktreed.agents.markers import contents_of, parse_marker
+from worktreed.agents.claim_liveness import contents_of, parse_marker
 from worktreed.base.errors import describe
 from worktreed.base.paths import is_within, open_regular
 from worktreed.git.status import StatusEntry

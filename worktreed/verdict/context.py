@@ -19,7 +19,7 @@ from worktreed.base.wire import Model, about
 from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 from worktreed.verdict.baselines import Baselines, are_small, read_baselines
 from worktreed.verdict.taskwarrior import TaskReader
 

@@ -18,7 +18,7 @@ from worktreed.base.text import shell_word
 from worktreed.base.wire import Model, about
 from worktreed.git.refs import Refs
 from worktreed.tracking.dirty_files import dirty_files
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 from worktreed.verdict.context import Finding, VerdictContext, VerdictRequest, load_verdict_context
 from worktreed.verdict.signals import bare_flip, drift, leaks, markers, processes, taskwarrior
 from worktreed.verdict.signals.bare_flip import BareFlip

@@ -15,14 +15,14 @@ from typing import Annotated
 
 import msgspec
 
-from worktreed.base.boundaries import error_boundary, log_error
+from worktreed.base.error_boundaries import error_boundary, log_error
 from worktreed.base.errors import Failure, describe, operational_failure
 from worktreed.base.paths import read_text
 from worktreed.base.programs import find_program, path_folders, run_program
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import Model, about
 from worktreed.tracking.memo import Memo, logical_now
-from worktreed.watch.probe import Probe
+from worktreed.watch.stat_probe import Probe
 
 # Without these overrides, an export would run hooks, renumber tasks, create recurring tasks and
 # make folders.

@@ -1,4 +1,4 @@
-"""Runs watchfiles in a child process, on behalf of `portable.py`.
+"""Runs watchfiles in a child process, on behalf of `watchfiles_backend.py`.
 
 The process reads one JSON line, `[roots, polling]`. It prints an empty line once it is watching,
 and then `[path, is a new directory]` for each change. It ends when its input is closed.

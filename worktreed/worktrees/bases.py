@@ -13,8 +13,8 @@ from worktreed.git.history import read_reflog
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, REMOTE, Refs, read_head_branch, short_name
 from worktreed.git.runner import Git
-from worktreed.tracking import topics
-from worktreed.tracking.facts import Repo
+from worktreed.tracking import cache_topics
+from worktreed.tracking.repo import Repo
 from worktreed.worktrees import settings
 
 _ALWAYS_PROTECTED = frozenset(("main", "master", "develop"))
@@ -109,7 +109,7 @@ async def bases_of(repo: Repo) -> Bases:
     def exists(branch: str | None) -> bool:
         return any(f"{namespace}{branch}" in refs.commits for namespace in (LOCAL, prefix))
 
-    head = await repo.remember(topics.WORKTREES, read_head_branch, repo.here.shared)
+    head = await repo.remember(cache_topics.WORKTREES, read_head_branch, repo.here.shared)
     candidates = (
         refs.symbolic.get(prefix + "HEAD", "").removeprefix(prefix),
         # A bare clone's HEAD names its remote's default branch. In a checkout, HEAD only names
@@ -122,7 +122,7 @@ async def bases_of(repo: Repo) -> Bases:
     )
     default, is_a_guess = next(filter(exists, filter(None, candidates)), None), False
     if default is None and (ref := f"{LOCAL}{head}") in refs.commits:
-        log_topics = topics.of_refs(ref, f"logs/{ref}")
+        log_topics = cache_topics.of_refs(ref, f"logs/{ref}")
         default, is_a_guess = (
             head,
             await repo.remember(log_topics, _was_branched_off, repo.here.shared, ref),

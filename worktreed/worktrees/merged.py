@@ -7,11 +7,11 @@ if it reached the base as different commits, as it does in a squash merge.
 import contextlib
 from collections.abc import Mapping
 
-from worktreed.git.containment import contains_work
+from worktreed.git.merge_detection import contains_work
 from worktreed.git.refs import short_name
 from worktreed.git.runner import GitFailure
-from worktreed.tracking import topics
-from worktreed.tracking.facts import Repo
+from worktreed.tracking import cache_topics
+from worktreed.tracking.repo import Repo
 from worktreed.worktrees.bases import Bases
 
 
@@ -29,7 +29,9 @@ async def merged_target(
         # A failure is not cached, since a partial clone may have the missing file next time.
         with contextlib.suppress(GitFailure):
             shared = repo.here.shared
-            return await repo.remember(topics.HISTORY, contains_work, shared, base, commit, drivers)
+            return await repo.remember(
+                cache_topics.HISTORY, contains_work, shared, base, commit, drivers
+            )
         return False
 
     for base in dict.fromkeys(targets.values()):

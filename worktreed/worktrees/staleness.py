@@ -26,8 +26,8 @@ from worktreed.git.refs import LOCAL, short_name
 from worktreed.git.runner import Git
 from worktreed.git.worktrees import Worktree, added_at_ns
 from worktreed.store.state import WorktreeRecord
-from worktreed.tracking import topics
-from worktreed.tracking.facts import Repo
+from worktreed.tracking import cache_topics
+from worktreed.tracking.repo import Repo
 from worktreed.worktrees.bases import Bases
 from worktreed.worktrees.merged import merged_target
 
@@ -93,18 +93,20 @@ async def staleness_of(
     shared, admin = repo.here.shared, repo.here.admin(worktree.git_dir)
     branch, tip = worktree.branch, worktree.head
     permanent = worktree.is_main or (branch is not None and bases.is_long_lived(branch))
-    tip_commit = await repo.remember(topics.HISTORY, read_commit, shared, tip) if tip else None
+    tip_commit = (
+        await repo.remember(cache_topics.HISTORY, read_commit, shared, tip) if tip else None
+    )
     if worktree.is_main:
         return Staleness(tip_commit, tip_commit.time if tip_commit else None, permanent=True)
 
-    added_at = await repo.remember(topics.of_admin(admin, "commondir"), _added_at, admin)
+    added_at = await repo.remember(cache_topics.of_admin(admin, "commondir"), _added_at, admin)
     if tip is None or tip_commit is None:
         orphaned = branch is not None and not bases.on_remotes(branch)
         return Staleness(None, added_at, orphaned=orphaned, permanent=permanent)
 
-    log_topics = topics.of_admin(admin, "HEAD", "logs/HEAD", "reftable")
+    log_topics = cache_topics.of_admin(admin, "HEAD", "logs/HEAD", "reftable")
     if branch:
-        log_topics += topics.of_refs(LOCAL + branch, f"logs/{LOCAL}{branch}")
+        log_topics += cache_topics.of_refs(LOCAL + branch, f"logs/{LOCAL}{branch}")
     head_reflog, branch_reflog = await repo.remember(log_topics, _read_reflogs, admin, branch)
     moved_at = head_reflog[0].time if head_reflog else added_at
     if permanent:
@@ -123,7 +125,7 @@ async def staleness_of(
             tip_commit, min([added_at, *(entry.time for entry in head_reflog[-1:])]), moved_at
         )
 
-    own_commit = await repo.remember(topics.HISTORY, read_commit, shared, own_commit_id)
+    own_commit = await repo.remember(cache_topics.HISTORY, read_commit, shared, own_commit_id)
     # Both commits must be merged. After a reset, the tip can be in the base while the last commit
     # that was made in the worktree is not.
     merged_into = await merged_target(repo, bases, targets, tip, own_commit_id)
@@ -186,6 +188,8 @@ def _came_from_remote(branch: str, branch_reflog: tuple[ReflogEntry, ...], bases
 async def _was_once_a_base(repo: Repo, commit: str, targets: Mapping[str, str]) -> bool:
     """Return whether a base branch once pointed at `commit`, as opposed to having merged it."""
     for base in set(targets.values()):
-        if await repo.remember(topics.HISTORY, is_on_mainline, repo.here.shared, commit, base):
+        if await repo.remember(
+            cache_topics.HISTORY, is_on_mainline, repo.here.shared, commit, base
+        ):
             return True
     return False

@@ -18,7 +18,7 @@ from worktreed.cli.command import (
     warnings,
 )
 from worktreed.cli.commands.provision import add_no_install, setup_lines
-from worktreed.provision.create import CreateResult
+from worktreed.provision.create_with_setup import CreateResult
 
 
 def _arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from worktreed.base.logs import log_path
 from worktreed.base.paths import open_regular
 from worktreed.base.text import plural
 from worktreed.base.wire import to_json
-from worktreed.cli import control
+from worktreed.cli import daemon_control
 from worktreed.cli.command import Command, Group, Output, Request, lines
 from worktreed.client import DAEMON_STATUS
 
@@ -21,8 +21,8 @@ def _answer(request: Request, result: object, *text: str, exit_code: int = 0) ->
 
 
 def _start(request: Request) -> Output:
-    control.ensure_this_build()
-    status = control.call_if_running(control.RAW_STATUS)
+    daemon_control.ensure_this_build()
+    status = daemon_control.call_if_running(daemon_control.RAW_STATUS)
     if status is None:
         raise operational_failure(
             "the daemon stopped as soon as it started", "run `worktreed` to see why"
@@ -31,13 +31,13 @@ def _start(request: Request) -> Output:
 
 
 def _stop(request: Request) -> Output:
-    pid = control.stop()
+    pid = daemon_control.stop()
     text = f"worktreed stopped (pid {pid})" if pid else "worktreed is not running"
     return _answer(request, {"pid": pid}, text)
 
 
 def _status(request: Request) -> Output:
-    status = control.call_if_running(DAEMON_STATUS)
+    status = daemon_control.call_if_running(DAEMON_STATUS)
     if status is None:
         return _answer(request, {"pid": None}, "worktreed is not running", exit_code=1)
     text = [

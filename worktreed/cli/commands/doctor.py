@@ -18,7 +18,7 @@ from worktreed.base.errors import Code, Failure, as_failure
 from worktreed.base.event_loop import run_async
 from worktreed.base.text import plural
 from worktreed.base.wire import Model, to_json
-from worktreed.cli import control, display
+from worktreed.cli import daemon_control, display
 from worktreed.cli.command import Command, Group, Output, Request, lines
 from worktreed.client import DAEMON_SETTLE, Client, returning
 from worktreed.git.runner import Git
@@ -95,7 +95,7 @@ def _check_git(request: Request) -> Check:
 
 def _check_daemon(request: Request) -> Iterator[Check]:
     try:
-        control.ensure_this_build()
+        daemon_control.ensure_this_build()
     except (Failure, OSError) as error:
         failure = as_failure(error)
         yield Check("socket", "fail", f"{failure.message}, so every command asks git", failure.hint)

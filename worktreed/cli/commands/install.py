@@ -14,7 +14,7 @@ from worktreed.base.deleting import delete_own_folder
 from worktreed.base.errors import operational_failure
 from worktreed.base.paths import state_dir
 from worktreed.base.wire import to_json
-from worktreed.cli import control
+from worktreed.cli import daemon_control
 from worktreed.cli.command import Command, Group, Output, Request, lines, warnings
 from worktreed.install import agent_hooks, service
 from worktreed.install.file_edits import FileEdit, InstallRecord, InstallStep
@@ -108,7 +108,7 @@ def _install(request: Request) -> Output:
         daemon = f"{os.path.dirname(os.path.realpath(program))}/worktreed"
         installer.apply_edits(service.install_edits(daemon))
         if sys.platform == "darwin" and not installer.is_dry_run:
-            control.stop()
+            daemon_control.stop()
         installer.run_commands(service.start_commands())
     else:
         installer.apply_edits(
@@ -136,7 +136,7 @@ def _uninstall(request: Request) -> Output:
         installer.run_commands(service.stop_commands())
         edits += [FileEdit(service.TARGET, path, None, True, is_uninstall=True) for path in units]
     installer.apply_edits(edits)
-    if target == "all" and (installer.is_dry_run or control.stop()):
+    if target == "all" and (installer.is_dry_run or daemon_control.stop()):
         installer.steps.append(InstallStep("run", "worktreectl daemon stop"))
     if request.args.purge and os.path.isdir(state_dir()):
         installer.steps.append(InstallStep("delete", state_dir(), "with the snapshots"))

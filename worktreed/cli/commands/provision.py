@@ -21,9 +21,9 @@ from worktreed.cli.command import (
     params_by_name,
     warnings,
 )
-from worktreed.provision.init import InitResult
-from worktreed.provision.provision import ProvisionResult
-from worktreed.provision.setup import SetupResult
+from worktreed.provision.init_config import InitResult
+from worktreed.provision.provision_command import ProvisionResult
+from worktreed.provision.setup_steps import SetupResult
 
 _MAX_ASSETS = 30
 _LABEL_COLUMNS = 14

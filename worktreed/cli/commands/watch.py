@@ -13,7 +13,7 @@ from typing import Literal
 
 from worktreed.base.errors import operational_failure
 from worktreed.base.wire import to_json
-from worktreed.cli import control
+from worktreed.cli import daemon_control
 from worktreed.cli.command import Command, Group, Output, Request
 from worktreed.cli.watch_table import WatchTable
 from worktreed.client import Client, RawEvent, Unreachable
@@ -31,7 +31,7 @@ def _events(path: str | None) -> Iterator[Event]:
 
     A daemon is started only once, because one that has been stopped was stopped on purpose.
     """
-    control.ensure_this_build()
+    daemon_control.ensure_this_build()
     while True:
         was_connected = False
         with contextlib.suppress(Unreachable), Client() as client:

@@ -2,5 +2,5 @@
 
 An agent's hook hands each command to the guard before running it. `shell/` finds the programs that
 the command would run, `git_calls.py` and `git_effects.py` work out what those would do,
-`decision.py` allows or denies the command, and `files_at_risk.py` finds what to save first.
+`decision.py` allows or denies the command, and `checkouts_at_risk.py` finds what to save first.
 """

@@ -11,7 +11,7 @@ from worktreed.agents.presence import WorktreePresence
 from worktreed.agents.sessions import SessionKey
 from worktreed.base.errors import Failure
 from worktreed.base.text import abbreviated_list
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 from worktreed.verdict.context import VerdictRequest, load_verdict_context
 from worktreed.verdict.decision import read_signal, unused_worktree_name
 from worktreed.verdict.signals import taskwarrior

@@ -16,7 +16,7 @@ from worktreed.git.stash import stashed_on
 from worktreed.hooks.formats import Action
 from worktreed.hooks.guard.coworkers import Coworkers
 from worktreed.hooks.guard.git_calls import Hazard, OpenRepo
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 from worktreed.worktrees import settings
 
 _MAX_GAPS_SHOWN = 5

@@ -26,7 +26,7 @@ from worktreed.hooks.guard.shell.calls import (
 from worktreed.hooks.guard.shell.reader import read_command
 from worktreed.hooks.guard.shell.words import UNKNOWN
 from worktreed.hooks.guard.target_checkout import TargetCheckout
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 
 OpenRepo = Callable[[str], Awaitable[Repo]]
 

@@ -14,7 +14,7 @@ To add a rule for another git command:
 2. Add the function to `EFFECTS`, at the end of this file, under the subcommand's name.
 3. If that name is in `HARMLESS_SUBCOMMANDS` in `shell/calls.py`, remove it there, or the rule never
    runs. If the rule needs a new `Verb`, add advice for that verb in `decision.py`, and check how
-   `add_hazard` in `files_at_risk.py` treats it.
+   `add_hazard` in `checkouts_at_risk.py` treats it.
 4. Add commands that must be denied, and ones that must pass, to `tests/hooks/test_commands.py`, and
    add the command to the table in `docs/guard.md`.
 

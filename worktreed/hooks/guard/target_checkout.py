@@ -17,7 +17,7 @@ from worktreed.git.status import Status, StatusEntry, read_status
 from worktreed.git.status_text import unquoted
 from worktreed.hooks.guard.shell.words import UNKNOWN
 from worktreed.tracking.dirty_files import dirty_files
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 
 
 class WorkKind(Flag):

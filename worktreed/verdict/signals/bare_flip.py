@@ -14,7 +14,7 @@ from worktreed.base.wire import about
 from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, split_nul
-from worktreed.tracking import topics
+from worktreed.tracking import cache_topics
 from worktreed.verdict.context import Finding, VerdictContext
 
 _LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
@@ -86,7 +86,7 @@ async def _flipped_checkout(context: VerdictContext) -> str | None:
             else None
         )
     tracked_names = await repo.remember(
-        topics.of_paths("index"), _top_level_names, repo.here.shared
+        cache_topics.of_paths("index"), _top_level_names, repo.here.shared
     )
     worktree_paths = {worktree.path for worktree in context.worktrees}
     for root in roots:

@@ -16,7 +16,7 @@ from worktreed.base.wire import Model, about
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, split_nul
 from worktreed.git.worktrees import Worktree, added_at_ns
-from worktreed.tracking import topics
+from worktreed.tracking import cache_topics
 from worktreed.tracking.dirty_files import dirty_files
 from worktreed.verdict.context import Finding, VerdictContext
 
@@ -62,7 +62,9 @@ async def read(context: VerdictContext) -> Leaks:
     if not untracked:
         return finding
     committed = [
-        await repo.remember(topics.HISTORY, _added_files, repo.here.shared, status.head, other.head)
+        await repo.remember(
+            cache_topics.HISTORY, _added_files, repo.here.shared, status.head, other.head
+        )
         if other.head and other.head != status.head
         else frozenset()
         for other in others

@@ -18,9 +18,9 @@ from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.rescue.objects import blob_id, start_hash
-from worktreed.tracking import topics
+from worktreed.tracking import cache_topics
 from worktreed.tracking.dirty_files import Stamp
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 
 # These match entries of `git ls-files -v --stage`: NUL, tag, mode, object id, stage, tab, path.
 _MARKED_FILE = re.compile(rb"\0([a-zS]) 1[02]0... (\w+) 0\t([^\0]*)")
@@ -40,7 +40,7 @@ class IndexMarks:
 
 
 async def index_marks(repo: Repo, location: Location) -> IndexMarks:
-    return await repo.remember(topics.of_admin(location, "index"), _read_marks, location)
+    return await repo.remember(cache_topics.of_admin(location, "index"), _read_marks, location)
 
 
 async def _read_marks(git: Git, location: Location) -> IndexMarks:

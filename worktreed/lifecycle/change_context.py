@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from worktreed.agents.caller import Caller
 from worktreed.lifecycle.trash import Trash
 from worktreed.store.journal import Journal
-from worktreed.tracking.facts import DirectRepo
+from worktreed.tracking.repo import DirectRepo
 
 
 class ChangeContext:

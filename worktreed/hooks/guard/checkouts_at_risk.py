@@ -19,9 +19,9 @@ from worktreed.base.tasks import read_in_thread
 from worktreed.git.discovery import top_level
 from worktreed.hooks.guard.git_calls import Deletion, Hazard, OpenRepo
 from worktreed.hooks.guard.shell.words import UNKNOWN
+from worktreed.rescue.assume_unchanged_edits import index_marks
 from worktreed.rescue.files_at_risk import FilesAtRisk
-from worktreed.rescue.hidden_edits import index_marks
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 
 # git lists worktrees and submodules. Other repositories are found by searching this many directory
 # entries.

@@ -17,7 +17,7 @@ from worktreed.git.refs import LOCAL, REMOTE
 from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, Git, GitFailure
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.lfs import keep_lfs_objects, return_lfs_objects
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 from worktreed.worktrees.bases import Bases
 
 # This also matches short ids, because some of git's to-do lists abbreviate them.

@@ -20,9 +20,9 @@ from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thr
 from worktreed.git.location import Location
 from worktreed.git.runner import GitFailure, split_nul
 from worktreed.git.worktrees import Worktree
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.external_trash import HOLDERS_FOLDER
-from worktreed.lifecycle.hidden_paths import (
+from worktreed.lifecycle.hidden_path_list import (
     HiddenPath,
     can_unignore_folder,
     patterns_for,

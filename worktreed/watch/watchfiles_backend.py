@@ -14,7 +14,7 @@ import anyio
 from anyio.abc import TaskStatus
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from worktreed.base.boundaries import error_boundary, log_error
+from worktreed.base.error_boundaries import error_boundary, log_error
 from worktreed.base.paths import outermost
 from worktreed.watch.watcher import FileChange, Watch
 

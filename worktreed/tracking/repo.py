@@ -24,14 +24,14 @@ from worktreed.git.runner import Git
 from worktreed.git.stash import STASH, read_stash
 from worktreed.git.status import Status, read_status
 from worktreed.git.worktrees import Worktree, read_worktrees
-from worktreed.tracking import topics
-from worktreed.tracking.topics import Topics
+from worktreed.tracking import cache_topics
+from worktreed.tracking.cache_topics import Topics
 
 Value = TypeVar("Value")
 Args = TypeVarTuple("Args")
 Derivation = Callable[[Git, Location, Status], Awaitable[Value]]
 
-_STASH_TOPICS = topics.of_refs(STASH, f"logs/{STASH}")
+_STASH_TOPICS = cache_topics.of_refs(STASH, f"logs/{STASH}")
 
 
 class Repo(ABC):
@@ -61,8 +61,8 @@ class Repo(ABC):
         """Return `read(git, *args)`, or its earlier result if no topic has changed since.
 
         The topics in `depends_on` name the parts of the git directory that the result depends on
-        (see topics.py). Pass `only_latest` if earlier arguments will not be used again, so that
-        only the newest result is kept.
+        (see cache_topics.py). Pass `only_latest` if earlier arguments will not be used again, so
+        that only the newest result is kept.
         """
 
     def is_local(self, path: str) -> bool:
@@ -103,11 +103,13 @@ class Repo(ABC):
         return await self.remember(_STASH_TOPICS, read_stash, self.here.shared)
 
     async def refs(self) -> Refs:
-        return await self.remember(topics.REFS, read_refs, self.here.shared)
+        return await self.remember(cache_topics.REFS, read_refs, self.here.shared)
 
     async def worktrees(self) -> tuple[Worktree, ...]:
         """Return the repository's worktrees, with the main checkout first."""
-        main, *linked = await self.remember(topics.WORKTREES, read_worktrees, self.here.shared)
+        main, *linked = await self.remember(
+            cache_topics.WORKTREES, read_worktrees, self.here.shared
+        )
         # For a submodule or a separate git directory, git lists that directory as the checkout.
         if main.path == self.here.common_dir and not main.bare:
             if self.here.root and not self.here.linked:

@@ -13,9 +13,9 @@ from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.asset_manifest import AssetManifest
-from worktreed.lifecycle.change import ChangeContext
-from worktreed.lifecycle.hidden_paths import patterns_for, read_hidden
-from worktreed.lifecycle.ignore_rules import SETUP_PATTERN, list_unignored_files
+from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.exclude_rules import SETUP_PATTERN, list_unignored_files
+from worktreed.lifecycle.hidden_path_list import patterns_for, read_hidden
 from worktreed.lifecycle.shared_exclude import ExcludeFile, pattern_for, read_excludes
 
 

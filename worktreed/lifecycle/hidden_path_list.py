@@ -1,7 +1,7 @@
 """This module stores the list of paths that setup needs git to ignore in one checkout.
 
 Setup copies files into a worktree and installs dependencies there. It lists those paths as hidden,
-and ignore_rules.py turns the lists of all checkouts into ignore rules. Each list is in its
+and exclude_rules.py turns the lists of all checkouts into ignore rules. Each list is in its
 checkout's git directory, so it goes to the trash with the worktree and is restored with it.
 
 Reading and writing a list is blocking I/O, so do it in a thread.

@@ -12,7 +12,7 @@ from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
 from worktreed.provision.direnv import ENVRC, Direnv
 from worktreed.store.state import records_of
-from worktreed.tracking.facts import Repo
+from worktreed.tracking.repo import Repo
 from worktreed.worktrees.ports import offset_of
 
 

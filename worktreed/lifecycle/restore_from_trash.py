@@ -27,14 +27,14 @@ from worktreed.git.refs import LOCAL
 from worktreed.git.runner import GitFailure
 from worktreed.lifecycle import dot_git
 from worktreed.lifecycle.branches import branch_config, make_branch
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.directory_trees import module_git_dirs
-from worktreed.lifecycle.ignore_rules import update_excludes_or_warn
+from worktreed.lifecycle.exclude_rules import update_excludes_or_warn
 from worktreed.lifecycle.inert_git_dir import make_inert_git_dir
 from worktreed.lifecycle.letter_case import find_case_conflict, ignores_case
-from worktreed.lifecycle.packing import has_all_objects, unpack_objects
 from worktreed.lifecycle.port_leases import PORT_FILE, lease_offset, write_port_file
 from worktreed.lifecycle.trash import TrashItem
+from worktreed.lifecycle.trash_objects import has_all_objects, unpack_objects
 from worktreed.store.journal import Restoring
 from worktreed.worktrees.bases import bases_of
 

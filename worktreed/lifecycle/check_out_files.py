@@ -14,7 +14,7 @@ from worktreed.git.index import read_tracked
 from worktreed.git.location import Location
 from worktreed.git.refs import short_name
 from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, GitFailure
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.post_checkout import run_post_checkout
 
 _SUBMODULE_TIMEOUT_S = 600

@@ -24,15 +24,15 @@ from worktreed.base.text import shell_word
 from worktreed.base.wire import Model, about
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.port_leases import command_env, write_port_file
-from worktreed.provision.assets import PlacedAsset, place_assets
 from worktreed.provision.config import ProjectType
 from worktreed.provision.direnv import ENVRC, Direnv
 from worktreed.provision.envrc import DirenvResult, allow_envrcs, envrc_directories, write_envrcs
 from worktreed.provision.installs import ParallelInstaller, environments_for, run_logged
 from worktreed.provision.inventory import take_inventory
 from worktreed.provision.job import SetupJob
+from worktreed.provision.place_assets import PlacedAsset, place_assets
 from worktreed.provision.plan import Asset, PlacementMethod, Plan, make_plan
 from worktreed.provision.reports import Environment, Reports, tail
 from worktreed.provision.setup_commit import commit_setup

@@ -1,7 +1,7 @@
 """Implements `provision`, which turns a name into a worktree in `trees/` that is ready for work.
 
 The command makes a uniquely named branch from the main checkout's HEAD, adds an empty backlog file
-(see `backlog.py`), creates the worktree and sets it up. The main checkout's HEAD never moves.
+(see `spec_backlog.py`), creates the worktree and sets it up. The main checkout's HEAD never moves.
 """
 
 import os
@@ -20,17 +20,17 @@ from worktreed.base.text import abbreviated_list, plural
 from worktreed.base.wire import about
 from worktreed.git.refs import LOCAL, resolve_commit
 from worktreed.lifecycle import names
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.create_request import CreateRequest
 from worktreed.lifecycle.destination import free_path
 from worktreed.lifecycle.start_point import StartPoint
-from worktreed.provision.backlog import backlog_path, commit_backlog, specs_repository
 from worktreed.provision.config import CONFIG_NAME
-from worktreed.provision.create import create_for_setup, set_up_created, validate_config
-from worktreed.provision.init import write_initial_config
+from worktreed.provision.create_with_setup import create_for_setup, set_up_created, validate_config
+from worktreed.provision.init_config import write_initial_config
 from worktreed.provision.plan import Plan
-from worktreed.provision.setup import SetupResult
+from worktreed.provision.setup_steps import SetupResult
 from worktreed.provision.source_checkout import SourceCheckout, read_source_checkout
+from worktreed.provision.spec_backlog import backlog_path, commit_backlog, specs_repository
 from worktreed.provision.worktreeinclude import INCLUDE_NAME
 from worktreed.store.state import SetupOptions
 from worktreed.worktrees.bases import Bases, bases_of

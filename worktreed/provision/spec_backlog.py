@@ -19,10 +19,10 @@ from worktreed.base.tasks import finish_in_thread
 from worktreed.git.config import expand_path
 from worktreed.git.location import Location
 from worktreed.git.runner import ANY_STATUS, Git
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.provision.commits import PathConflict, commit_blobs, store_blob
 from worktreed.provision.copying import make_folders
-from worktreed.provision.ignore_paths import ignore_paths
+from worktreed.provision.ignore_setup_output import ignore_paths
 
 _COMMIT_MESSAGE = "spec(000): CREATE - backlog"
 _CLONE_TIMEOUT_S = 600

@@ -10,9 +10,9 @@ from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.text import abbreviated_list
 from worktreed.git.index import ignoring_rules
 from worktreed.git.location import Location
-from worktreed.lifecycle.change import ChangeContext
-from worktreed.lifecycle.hidden_paths import HiddenPath, read_hidden, write_hidden
-from worktreed.lifecycle.ignore_rules import update_excludes
+from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.exclude_rules import update_excludes
+from worktreed.lifecycle.hidden_path_list import HiddenPath, read_hidden, write_hidden
 from worktreed.lifecycle.shared_exclude import read_excludes
 
 

@@ -16,15 +16,15 @@ from worktreed.base.tasks import run_both
 from worktreed.base.wire import about
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
-from worktreed.lifecycle.change import ChangeContext
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.create import CreatedWorktree, create
 from worktreed.lifecycle.create_request import CreateRequest
-from worktreed.provision.assets import PlacedAsset, place_assets
 from worktreed.provision.inventory import take_inventory
 from worktreed.provision.job import SetupJob
+from worktreed.provision.place_assets import PlacedAsset, place_assets
 from worktreed.provision.plan import Plan, included_assets, make_plan
 from worktreed.provision.port_adoption import adopt
-from worktreed.provision.setup import SetupResult, prepare, set_up
+from worktreed.provision.setup_steps import SetupResult, prepare, set_up
 from worktreed.provision.source_checkout import SourceCheckout, read_source_checkout
 from worktreed.provision.worktreeinclude import INCLUDE_NAME
 from worktreed.store.state import SetupOptions, records_of
