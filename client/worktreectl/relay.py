@@ -1,5 +1,8 @@
 """Runs one command line through the daemon.
 
+This is the core of the shim: the small `worktreectl` program, which knows no commands. The shim
+sends its arguments to the daemon, and prints what comes back.
+
 A query is a command that only reads. It prints nothing until its answer is whole, so it can be run
 again in this process if the daemon goes quiet.
 

@@ -9,7 +9,7 @@ import pytest
 from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import BIN, script
 from tests.support.users import needs_program
-from worktreed.install.service import launchd_agent
+from worktreed.install.service import launchd_plist
 
 
 @pytest.fixture(autouse=True)
@@ -48,10 +48,10 @@ def test_with_no_manager_it_gives_the_commands(box):
     assert "no bus. Where it works, run: systemctl --user daemon-reload &&" in ran.stderr
 
 
-def test_the_launchd_agent_runs_the_daemon_on_our_socket(box):
-    agent = plistlib.loads(launchd_agent("/a b/worktreed").encode())
-    assert agent["ProgramArguments"] == ["/a b/worktreed"]
-    assert agent["EnvironmentVariables"]["WORKTREED_SOCKET"] == str(box.socket)
+def test_the_launchd_plist_runs_the_daemon_on_our_socket(box):
+    job = plistlib.loads(launchd_plist("/a b/worktreed").encode())
+    assert job["ProgramArguments"] == ["/a b/worktreed"]
+    assert job["EnvironmentVariables"]["WORKTREED_SOCKET"] == str(box.socket)
 
 
 @needs_program("systemd-socket-activate")

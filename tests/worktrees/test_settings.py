@@ -35,8 +35,8 @@ def test_no_other_module_reads_a_setting_by_its_key():
     [
         (settings.ROOT, ["  "], ".claude/worktrees"),
         (settings.BASE, [], None),
-        (settings.TRASH_DAYS, [""], 7 * 86400),
-        (settings.TRASH_DAYS, ["9", "0.5"], 43200),
+        (settings.TRASH_RETENTION_S, [""], 7 * 86400),
+        (settings.TRASH_RETENTION_S, ["9", "0.5"], 43200),
         (settings.SNAPSHOTS, [], True),
         (settings.SNAPSHOTS, [""], False),
         (settings.SNAPSHOT_FILE_SIZE, ["1.5 KiB"], 1536),
@@ -50,4 +50,4 @@ def test_a_setting_is_read_as_users_type_it(setting, values, expected):
 
 def test_an_invalid_value_is_quoted_with_its_key():
     with pytest.raises(Failure, match="trashDays is set to 'nan', but must be a number of days"):
-        settings.TRASH_DAYS.read(config(settings.TRASH_DAYS, "nan"))
+        settings.TRASH_RETENTION_S.read(config(settings.TRASH_RETENTION_S, "nan"))

@@ -39,7 +39,7 @@ def content_digest(path: str, stamp: Stamp) -> str | None:
 def config_digests(config: Config) -> dict[str, str]:
     return {
         key: _digest(values[-1])
-        for key, values in config.shared.items()
+        for key, values in config.set_by_repository.items()
         if _SHARED_SETTING.fullmatch(key)
     }
 

@@ -4,9 +4,10 @@ A claim says that a process is working in a checkout. Its marker file names the 
 baseline files record `git status` and `git stash list` at the time of the claim. Shell scripts read
 and write those three files too, so their format is fixed.
 
-Whatever does not fit that format goes into two extension files of our own. The scripts neither
-update nor delete the extensions. So each extension identifies the version of the file that it
-extends, and is ignored once that file has changed. Reading blocks the calling thread.
+Whatever does not fit that format goes into two companion files of our own, one for the marker and
+one for the baselines. The scripts neither update nor delete the companions. So each companion
+identifies the version of the file that it belongs to, and is ignored once that file has changed.
+Reading any of these files is blocking I/O.
 """
 
 import os
@@ -19,7 +20,7 @@ from worktreed.store.formats import NewerFormat, Versioned, parse_versioned
 
 FORMAT = 1
 MARKER_NAME = re.compile(r"\.claude-session-([0-9]{1,10})")
-EXTENSION_NAME = re.compile(r"\.worktreed-(?:claim|baseline)-([0-9]{1,10})")
+COMPANION_NAME = re.compile(r"\.worktreed-(?:claim|baseline)-([0-9]{1,10})")
 _MAX_BYTES = 64 << 20
 
 
@@ -31,7 +32,8 @@ class ClaimIdentity(Versioned):
     # This names the host and pid namespace of the process. It is None if the claim was made from a
     # sandbox, for a process outside that sandbox.
     pid_space: str | None
-    # This id is unique to the process, even if its pid is reused. It is None if it is unknown.
+    # This is the `process_start_id`, which is unique to the process even if its pid is reused. It
+    # is None if it is unknown.
     birth: str | None
 
 
@@ -49,7 +51,7 @@ class BaselineDetails(Versioned):
     config: dict[str, str]
 
 
-Extension = TypeVar("Extension", bound=Versioned)
+CompanionFile = TypeVar("CompanionFile", bound=Versioned)
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,12 +96,13 @@ def read_file(path: str, max_bytes: int = _MAX_BYTES) -> str:
         os.close(fd)
 
 
-def read_extension(path: str, extension_type: type[Extension]) -> Extension | None:
-    """Return an extension, or None if it is missing, half written or from a newer release.
+def read_companion_file(path: str, file_type: type[CompanionFile]) -> CompanionFile | None:
+    """Return a companion file's content, or None if it is missing, half written or too new.
 
-    That is not an error, because a claim is valid without its extensions.
+    A file is too new if a later release wrote it. None of those cases is an error, because a claim
+    is valid without its companion files.
     """
     try:
-        return parse_versioned(path, read_file(path), extension_type, FORMAT)
+        return parse_versioned(path, read_file(path), file_type, FORMAT)
     except (NewerFormat, OSError, ValueError):
         return None

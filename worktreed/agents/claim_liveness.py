@@ -1,7 +1,7 @@
 """Reads the claims on a worktree, and finds out whether their processes are still running.
 
-A claim says "I am working here". Its marker is a small file in the worktree's git directory, named
-after the pid that made the claim. Everything here blocks.
+A claim says "I am working here". It is stored as a small file, called its marker, in the worktree's
+git directory. The marker is named after the pid that made the claim. Everything here blocks.
 """
 
 import os
@@ -14,16 +14,17 @@ from worktreed.agents.claim_files import (
     ClaimFiles,
     ClaimIdentity,
     files_of,
-    read_extension,
+    read_companion_file,
     read_file,
 )
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.base.paths import names_in
-from worktreed.watch.processes import birth, is_confined, pid_space
+from worktreed.watch.processes import is_in_pid_sandbox, pid_space, process_start_id
 
 # A claim or an owner whose process we cannot see counts as alive for this long after it was made.
 UNVERIFIABLE_LIFETIME_S = 86400
-# A marker's time is cut to the second, and the start of a process is known no more exactly.
+# This much slack is allowed when a claim's time is compared with the start of its process, because
+# each of those times is only exact to about a second.
 _START_TOLERANCE_S = 2
 _MAX_BYTES = 8192
 
@@ -40,9 +41,9 @@ class ClaimState:
     # sandbox. `is_live` then goes by the claim's age.
     is_verified: bool
     is_on_this_host: bool
-    # The name of the agent that the claiming process is, if it is one.
+    # If the claiming process is itself an agent, this is the agent's name.
     agent_name: str | None = None
-    # The pid of the agent that is, or that started, the claiming process.
+    # This is the pid of the nearest agent among the claiming process and its ancestors, if any.
     agent_pid: int | None = None
 
 
@@ -81,19 +82,19 @@ def _read_claim(pid: int, files: ClaimFiles, written: float, scan: ProcessScan) 
         claimed = datetime.fromisoformat(fields.get("started", "")).timestamp()
     except (ValueError, OverflowError):
         claimed = written
-    identity = read_extension(files.identity, ClaimIdentity)
+    identity = read_companion_file(files.identity, ClaimIdentity)
     if identity and identity.marker != contents:
         identity = None
     host = pid_space().partition("/")[0].partition(".")[0]
     same_host = (fields.get("host") or host).partition(".")[0] == host
     same_space = identity is None or identity.pid_space in (None, pid_space())
-    is_verified = same_host and same_space and not is_confined()
+    is_verified = same_host and same_space and not is_in_pid_sandbox()
 
     process = scan.table.get(pid)
     if not is_verified:
         is_live = abs(time.time() - claimed) < UNVERIFIABLE_LIFETIME_S
     elif identity and identity.birth:
-        is_live = birth(pid) == identity.birth
+        is_live = process_start_id(pid) == identity.birth
     else:
         # A process that began after the claim was made has only inherited the pid.
         is_live = process is not None and process.started <= claimed + _START_TOLERANCE_S

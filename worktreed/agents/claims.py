@@ -15,13 +15,13 @@ from typing import Annotated
 from worktreed.agents.caller import Caller, identify_caller
 from worktreed.agents.claim_digests import MAX_DIGESTED_FILE_BYTES, config_digests, content_digest
 from worktreed.agents.claim_files import (
-    EXTENSION_NAME,
+    COMPANION_NAME,
     FORMAT,
     BaselineDetails,
     ClaimFiles,
     ClaimIdentity,
     files_of,
-    read_extension,
+    read_companion_file,
 )
 from worktreed.agents.claim_liveness import UNVERIFIABLE_LIFETIME_S, read_claims
 from worktreed.agents.process_scan import ProcessScan
@@ -37,7 +37,7 @@ from worktreed.base.wire import Model, about, to_json
 from worktreed.git.stash import read_stash, stash_line
 from worktreed.tracking.dirty_files import Stamp, dirty_files
 from worktreed.tracking.repo import Repo
-from worktreed.watch.processes import birth, pid_space
+from worktreed.watch.processes import pid_space, process_start_id
 
 _LOCK_TIMEOUT_S = 60
 _MAX_DIGESTED_TOTAL_BYTES = 16 * MAX_DIGESTED_FILE_BYTES
@@ -75,7 +75,7 @@ async def claim(repo: Repo, caller: Caller, pid: int | None) -> Claim:
     files = files_of(here.git_dir, pid)
 
     status = await repo.git.read(here, "status", "--porcelain=v2", "--branch")
-    stash = await read_stash(repo.git, here.shared)
+    stash = await read_stash(repo.git, here.repo_location)
     dirty = await dirty_files(repo, here, await repo.status(here))
     stamps_and_digests = await finish_in_thread(_stamps_and_digests, root, dirty.stamps)
     started = datetime.now(UTC).isoformat(timespec="seconds")
@@ -119,8 +119,12 @@ async def release(repo: Repo, caller: Caller, pid: int | None) -> Release:
 def holds_claim(git_dir: str, pid: int) -> bool:
     """Return whether this process, not an earlier one with its pid, has a claim. This blocks."""
     files = files_of(git_dir, pid)
-    identity = read_extension(files.identity, ClaimIdentity)
-    return os.path.lexists(files.marker) and identity is not None and identity.birth == birth(pid)
+    identity = read_companion_file(files.identity, ClaimIdentity)
+    return (
+        os.path.lexists(files.marker)
+        and identity is not None
+        and identity.birth == process_start_id(pid)
+    )
 
 
 async def _claim_pid(scan: ProcessScan, caller: Caller) -> int:
@@ -137,7 +141,7 @@ def _claim_identity(marker: str, pid: int, caller: Caller) -> ClaimIdentity:
     if caller.sandboxed and str(pid) == caller.env.get("CLAUDE_PID"):
         # The pid belongs to a process outside the sandbox, so we can learn nothing more about it.
         return ClaimIdentity(FORMAT, marker, None, None)
-    return ClaimIdentity(FORMAT, marker, pid_space(), birth(pid))
+    return ClaimIdentity(FORMAT, marker, pid_space(), process_start_id(pid))
 
 
 def _stamps_and_digests(root: str, stamps: dict[str, Stamp]) -> dict[str, tuple[Stamp, str | None]]:
@@ -161,17 +165,17 @@ def delete_claim(files: ClaimFiles) -> bool:
 
 
 def _delete_leftovers(git_dir: str, scan: ProcessScan, caller: Caller) -> None:
-    """Delete extension files that have no marker, and our stale claims that are over a day old.
+    """Delete companion files that have no marker, and our stale claims that are over a day old.
 
-    A shell script that releases a claim deletes the marker, but leaves the extension files behind.
+    A shell script that releases a claim deletes the marker, but leaves the companion files behind.
     """
-    markers = {marker.file: marker for marker in read_claims(git_dir, scan)}
-    for match in filter(None, map(EXTENSION_NAME.fullmatch, names_in(git_dir))):
+    claims_by_marker = {each.file: each for each in read_claims(git_dir, scan)}
+    for match in filter(None, map(COMPANION_NAME.fullmatch, names_in(git_dir))):
         files = files_of(git_dir, match[1])
         with contextlib.suppress(OSError):
-            if (marker := markers.get(files.marker)) is None:
+            if (found := claims_by_marker.get(files.marker)) is None:
                 delete_own_file(f"{git_dir}/{match[0]}")
-            elif not (marker.is_live or caller.sandboxed) and (
+            elif not (found.is_live or caller.sandboxed) and (
                 time.time() - os.lstat(files.marker).st_mtime > UNVERIFIABLE_LIFETIME_S
             ):
                 delete_claim(files)

@@ -9,7 +9,7 @@ import time
 from worktreed.agents.caller import CallerIdentity
 from worktreed.agents.claim_liveness import UNVERIFIABLE_LIFETIME_S
 from worktreed.store.state import Owner, WorktreeRecord
-from worktreed.watch.processes import birth, pid_space
+from worktreed.watch.processes import pid_space, process_start_id
 
 
 def calling_owner(caller: CallerIdentity, given_name: str | None) -> Owner | None:
@@ -17,7 +17,7 @@ def calling_owner(caller: CallerIdentity, given_name: str | None) -> Owner | Non
     if given_name is not None:
         return Owner(given_name)
     if pid := caller.agent_pid:
-        return Owner(caller.agent_name or "", pid, birth(pid), pid_space())
+        return Owner(caller.agent_name or "", pid, process_start_id(pid), pid_space())
     return None
 
 
@@ -29,4 +29,4 @@ def current_owner(record: WorktreeRecord | None) -> Owner | None:
         return owner
     if owner.pid_space != pid_space():
         return owner if time.time() - record.created_at < UNVERIFIABLE_LIFETIME_S else None
-    return owner if birth(owner.pid) == owner.birth else None
+    return owner if process_start_id(owner.pid) == owner.birth else None

@@ -3,10 +3,13 @@
 A claim is a file by which a process says that it is working in a worktree. A session is one
 conversation with an agent, or one subagent of it.
 
-This is the only place that combines them. `read_presence` makes one frozen value from one process
-scan, the claims and the stored sessions. `list`, the verdict, the guard, snapshots and removal then
-ask that value, and read nothing more. The value is the same for every caller, so subscribers share
-it. The methods that take a `CallerIdentity` tell the caller's own processes from other people's.
+This is the only module that combines agents, claims and sessions. `read_presence` builds one frozen
+`Presence` from one process scan, the claims and the stored sessions. `list`, the verdict, the
+guard, snapshots and removal then call its methods, and read nothing themselves.
+
+A `Presence` does not depend on who is asking, so one can serve all the clients that have subscribed
+to a repository's changes. The methods that take a `CallerIdentity` tell the caller's own processes
+from other people's.
 """
 
 import os
@@ -43,7 +46,7 @@ class AgentProcess:
     pid: int
     # This is empty if we are not permitted to read it.
     directory: str
-    # The pids from `pid` upwards.
+    # These are `pid`, its parent's pid, its grandparent's pid, and so on.
     lineage: tuple[int, ...]
     # The agent processes in the same worktree that this one descends from.
     agents_above: tuple[int, ...] = ()
@@ -64,10 +67,12 @@ class WorktreePresence:
 
     def agents(self, caller: CallerIdentity) -> list[Agent]:
         """Return one agent for each process tree whose directory is here."""
-        return [Agent(each.name, each.pid, each.directory) for each in self._trees(caller)]
+        return [
+            Agent(each.name, each.pid, each.directory) for each in self._top_level_agents(caller)
+        ]
 
     def other_agents(self, caller: CallerIdentity) -> list[Agent]:
-        others = (each for each in self._trees(caller) if not caller.owns(each.lineage))
+        others = (each for each in self._top_level_agents(caller) if not caller.owns(each.lineage))
         return [Agent(each.name, each.pid, each.directory) for each in others]
 
     def unlocated_agents(self, caller: CallerIdentity) -> list[AgentProcess]:
@@ -85,7 +90,7 @@ class WorktreePresence:
         return [each for each in self._all_claims() if not (each.is_live or _is_own(each, caller))]
 
     def everyone(self, caller: CallerIdentity) -> list[Agent]:
-        """Return the agents and then the other holders of claims, the caller's own included.
+        """Return the agents, then the other processes with a claim. The caller's own count too.
 
         Claims that cannot be read are left out, so that one worktree does not spoil a whole list.
         """
@@ -100,12 +105,19 @@ class WorktreePresence:
         return bool(self.other_claims(caller) or self.own_claims(caller) or self.agents(caller))
 
     def sibling_sessions(self, pid: int, asker: SessionKey) -> list[Session]:
-        """Return the active sessions here, besides `asker`, of the process that hosts `asker`."""
+        """Return the other sessions of the process `pid` that are active in this worktree.
+
+        One agent process can run several sessions. `asker` is the one that is left out.
+        """
         sessions = self._sessions.get(pid, ())
         return [s for s in sessions if s.key != asker and s.is_active(asker, self.read_at)]
 
     def involves(self, caller: CallerIdentity) -> bool:
-        """Return whether any answer for this caller could differ from that for an unrelated one."""
+        """Return whether the caller is related to any of the agents or claims here.
+
+        If it is not, every method gives it the same answer as it gives any other outsider, so
+        results can be shared between such callers.
+        """
         processes = () if isinstance(self._processes, Failure) else self._processes
         claims = () if isinstance(self._claims, Failure) else self._claims
         return any(_is_own(claim, caller) for claim in claims) or any(
@@ -118,24 +130,28 @@ class WorktreePresence:
             raise self._claims
         return self._claims
 
-    def _trees(self, caller: CallerIdentity) -> Iterable[AgentProcess]:
+    def _top_level_agents(self, caller: CallerIdentity) -> Iterable[AgentProcess]:
+        """Return one process for each agent here that the caller should count separately."""
         if isinstance(self._processes, Failure):
             raise self._processes
-        trees = {}
+        by_top_pid = {}
         for process in self._processes:
-            # An agent hides the agents that it started. But an orchestrator above the caller's own
-            # agent must not hide the caller's siblings from the caller.
+            # An agent that another agent here started counts as part of that parent, and is left
+            # out. The exception is a parent that also started the caller's own agent: its other
+            # children are the caller's coworkers, so they are listed.
             if all(p in caller.ancestors and p != caller.agent_pid for p in process.agents_above):
-                trees[process.pid] = process
-        return trees.values()
+                by_top_pid[process.pid] = process
+        return by_top_pid.values()
 
 
-def _is_own(claim: ClaimState, caller: CallerIdentity) -> bool:
+def _is_own(claim: ClaimState, identity: CallerIdentity) -> bool:
     if not claim.is_verified:
-        return claim.is_on_this_host and caller.caller.sandboxed and claim.pid == caller.claim_pid
+        return (
+            claim.is_on_this_host and identity.caller.sandboxed and claim.pid == identity.claim_pid
+        )
     # An agent that the caller's agent started is someone else once it makes a claim of its own.
-    is_of_same_agent = claim.agent_pid is not None and claim.agent_pid == caller.agent_pid
-    return claim.is_live and (claim.pid in caller.ancestors or is_of_same_agent)
+    is_of_same_agent = claim.agent_pid is not None and claim.agent_pid == identity.agent_pid
+    return claim.is_live and (claim.pid in identity.ancestors or is_of_same_agent)
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,7 +166,7 @@ class Presence:
     def involves(self, caller: CallerIdentity) -> bool:
         return any(worktree.involves(caller) for worktree in self._by_git_dir.values())
 
-    def covers(self, worktree: Worktree) -> bool:
+    def has_entry_for(self, worktree: Worktree) -> bool:
         found = self._by_git_dir.get(worktree.git_dir)
         return found is not None and found.root == worktree.path
 

@@ -14,7 +14,7 @@ from worktreed.base.atomic_write import write_own_file
 from worktreed.base.deleting import delete_own_file
 from worktreed.base.paths import names_in, read_text, state_dir
 from worktreed.base.wire import Model, from_json, to_json
-from worktreed.watch.processes import birth
+from worktreed.watch.processes import process_start_id
 
 # An agent may never announce the end of a subagent or of a cleared session. So a session that has
 # been silent for this long no longer counts.
@@ -56,6 +56,7 @@ class _SessionsFile(Model):
     """The content of one process's file."""
 
     # This tells the process that wrote the file from a later one with the same pid.
+    # This is the `process_start_id` of the process.
     birth: str | None
     sessions: list[Session]
 
@@ -72,7 +73,7 @@ def read_sessions(pid: int) -> list[Session]:
     with contextlib.suppress(OSError, ValueError):
         if text := read_text(f"{sessions_dir()}/{pid}"):
             stored = from_json(text, _SessionsFile)
-            return stored.sessions if stored.birth == birth(pid) else []
+            return stored.sessions if stored.birth == process_start_id(pid) else []
     return []
 
 
@@ -82,8 +83,8 @@ def write_sessions(pid: int, sessions: list[Session]) -> None:
     The caller must hold the lock of the sessions folder.
     """
     folder = sessions_dir()
-    content = to_json(_SessionsFile(birth(pid), sessions)).encode()
+    content = to_json(_SessionsFile(process_start_id(pid), sessions)).encode()
     write_own_file(f"{folder}/{pid}", content, durable=False)
     for name in names_in(folder):
-        if name.isdecimal() and birth(int(name)) is None:
+        if name.isdecimal() and process_start_id(int(name)) is None:
             delete_own_file(f"{folder}/{name}")

@@ -17,7 +17,7 @@ from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle import cleanup as cleaning
-from worktreed.lifecycle import names
+from worktreed.lifecycle import names, trash_expiry
 from worktreed.lifecycle import remove as removing
 from worktreed.lifecycle import undo as undoing
 from worktreed.lifecycle.change_context import ChangeContext
@@ -26,7 +26,8 @@ from worktreed.lifecycle.create_request import CreateRequest
 from worktreed.lifecycle.removal_checks import RemoveOptions
 from worktreed.lifecycle.remove import KeptWorktree, RemovedWorktree
 from worktreed.lifecycle.restore_from_trash import RestoredWorktree
-from worktreed.lifecycle.trash import TrashItem
+from worktreed.lifecycle.trash import TrashEntry
+from worktreed.lifecycle.trash_lookup import settled_entries
 from worktreed.provision.create_with_setup import CreateResult, create_and_set_up
 from worktreed.store.journal import UNFINISHED_MOVE_WARNING, has_unfinished_move
 
@@ -43,7 +44,7 @@ async def changing(
     repo = await context.open_for_change(path)
     reporter = context.reporter
     change = ChangeContext(
-        repo, context.caller, reporter.progress, context.source.forget, reporter.activity
+        repo, context.caller, reporter.progress, context.repo_source.forget, reporter.activity
     )
     try:
         if recovering:
@@ -199,7 +200,7 @@ async def remove(context: RequestContext, params: RemoveParams) -> RemoveResult:
             except Failure as failure:
                 result.kept.append(removing.describe_kept(name, None, failure))
         if found:
-            await undoing.expire(change)
+            await trash_expiry.expire(change)
         # Remove the deepest first, so that naming both a worktree and one that is nested in it
         # needs no `force`.
         for worktree in sorted(found.values(), key=lambda each: -each.path.count("/")):
@@ -245,7 +246,7 @@ class CleanupParams(PathParam):
 async def cleanup(context: RequestContext, params: CleanupParams) -> cleaning.CleanupResult:
     """Move merged, stale and orphaned worktrees to the trash."""
     async with changing(context, params.path, recovering=not params.dry_run) as change:
-        await undoing.expire(change, dry_run=params.dry_run)
+        await trash_expiry.expire(change, dry_run=params.dry_run)
         return await cleaning.cleanup(
             change,
             dry_run=params.dry_run,
@@ -341,32 +342,33 @@ class TrashContents(Model):
 
 def _trash_contents(
     change: ChangeContext,
-    items_with_sizes: list[tuple[TrashItem, int]],
+    entries_with_sizes: list[tuple[TrashEntry, int]],
     problems: Mapping[str, str | None] = {},
 ) -> TrashContents:
-    entries = [
+    trashed = [
         TrashedWorktree(
-            name=item.name,
-            id=item.entry.id,
-            path=item.path,
-            branch=item.entry.branch,
-            head=item.entry.head,
-            removed_at=int(item.entry.corrected_removed_at),
+            name=entry.name,
+            id=entry.metadata.id,
+            path=entry.path,
+            branch=entry.metadata.branch,
+            head=entry.metadata.head,
+            removed_at=int(entry.metadata.corrected_removed_at),
             bytes=size,
-            files=item.tree if item.entry.has_tree and not problems.get(item.key) else None,
-            problem=problems.get(item.key),
+            files=entry.tree if entry.metadata.has_tree and not problems.get(entry.key) else None,
+            problem=problems.get(entry.key),
         )
-        for item, size in items_with_sizes
+        for entry, size in entries_with_sizes
     ]
-    return TrashContents(entries, sum(entry.bytes for entry in entries), change.warnings)
+    return TrashContents(trashed, sum(each.bytes for each in trashed), change.warnings)
 
 
-def _restore_problem(change: ChangeContext, item: TrashItem) -> str | None:
+def _restore_problem(change: ChangeContext, entry: TrashEntry) -> str | None:
     """Return the reason why the entry cannot be restored, or None. This does blocking I/O."""
-    if part := change.trash.missing_part(item):
+    if part := change.trash.missing_part(entry):
         return f"{part} is missing"
-    owner = change.trash.other_owner(item)
-    return owner and f"its files belong to {owner}, and this repository is only a copy of that one"
+    if original := change.trash.original_repository(entry):
+        return f"its files belong to {original}, and this repository is only a copy of that one"
+    return None
 
 
 @method("trash.list")
@@ -377,19 +379,19 @@ async def trash_list(context: RequestContext, params: PathParam) -> TrashContent
             change.warn(f"{directory} is ignored: it is damaged, or a newer worktreed wrote it")
         if await has_unfinished_move(change.repo):
             change.warn(UNFINISHED_MOVE_WARNING)
-        items = await undoing.settled_items(change)
+        entries = await settled_entries(change)
         problems = {
-            item.key: await read_in_thread(_restore_problem, change, item) for item in items
+            entry.key: await read_in_thread(_restore_problem, change, entry) for entry in entries
         }
-        for item in items:
-            if problem := problems[item.key]:
-                change.warn(f"{item.name} cannot be restored: {problem}")
-        items_with_sizes = [(item, await finish_in_thread(item.size)) for item in items]
-        return _trash_contents(change, items_with_sizes, problems)
+        for entry in entries:
+            if problem := problems[entry.key]:
+                change.warn(f"{entry.name} cannot be restored: {problem}")
+        entries_with_sizes = [(entry, await finish_in_thread(entry.size)) for entry in entries]
+        return _trash_contents(change, entries_with_sizes, problems)
 
 
 @method("trash.empty", changes=True)
 async def trash_empty(context: RequestContext, params: TrashParams) -> TrashContents:
     """Permanently delete the named worktree from the trash, or everything in the trash."""
     async with changing(context, params.path) as change:
-        return _trash_contents(change, await undoing.empty(change, params.id, params.path))
+        return _trash_contents(change, await trash_expiry.empty(change, params.id, params.path))

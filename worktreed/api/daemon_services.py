@@ -33,7 +33,7 @@ class Services:
 
     def context_for(self, caller: Caller, reporter: Reporter, umask: int = -1) -> RequestContext:
         return RequestContext(
-            source=self.tracker,
+            repo_source=self.tracker,
             registry=self.registry,
             caller=caller,
             reporter=reporter,

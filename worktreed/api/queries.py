@@ -132,7 +132,7 @@ async def _list_registered(
     # Skip `context.open`, which updates `last_used`. Listing all repositories must not keep an
     # unused one registered.
     try:
-        repo = await context.source.open(await context.git(), entry.path, fresh=fresh)
+        repo = await context.repo_source.open(await context.git(), entry.path, fresh=fresh)
         if repo.here.common_dir == entry.git_dir:
             return await list_repository(repo, context.caller)
         cause = "it is no longer there"

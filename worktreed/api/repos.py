@@ -28,7 +28,7 @@ async def register(context: RequestContext, params: PathParam) -> Registration:
     """Watch a repository from now on, and after each restart, even if it goes unused."""
     repo = await context.open_for_change(params.path)
     entry = await context.registry.register(repo.here.common_dir, await main_path(repo), pin=True)
-    context.source.warm(repo.git, entry.path)
+    context.repo_source.warm(repo.git, entry.path)
     return entry
 
 
@@ -48,7 +48,7 @@ async def unregister(context: RequestContext, params: PathParam) -> Registration
             "`worktreectl repos` lists the registered repositories",
         )
     await context.registry.unregister(entry.git_dir)
-    context.source.forget(entry.git_dir)
+    context.repo_source.forget(entry.git_dir)
     return entry
 
 

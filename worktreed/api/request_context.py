@@ -34,7 +34,7 @@ class Reporter:
 class RequestContext:
     """Holds the caller's details and the shared objects that a method needs for one request."""
 
-    source: RepoSource
+    repo_source: RepoSource
     registry: Registry
     caller: Caller
     reporter: Reporter
@@ -61,13 +61,13 @@ class RequestContext:
 
     async def open(self, path: str, *, fresh: bool = False) -> Repo:
         """Open the repository at `path` for reading, and record its use in the registry."""
-        repo = await self.source.open(await self.git(), path, fresh=fresh)
+        repo = await self.repo_source.open(await self.git(), path, fresh=fresh)
         await self._record_use(repo)
         return repo
 
     async def status(self, path: str, *, fresh: bool = False) -> Status:
         """Return the status at `path`. git runs while the registry is written, not afterwards."""
-        repo = await self.source.open(await self.git(), path, fresh=fresh)
+        repo = await self.repo_source.open(await self.git(), path, fresh=fresh)
         if not self.registry.needs_recording(repo.here.common_dir):
             return await repo.status(repo.here)
         return (await run_both(partial(repo.status, repo.here), partial(self._record_use, repo)))[0]

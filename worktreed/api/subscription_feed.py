@@ -98,7 +98,7 @@ class RepoFeed:
         )
         try:
             reading.agent_directories = ProcessScan(reading.kinds).all_agent_directories()
-            repo = await context.source.open(await context.git(), self.path)
+            repo = await context.repo_source.open(await context.git(), self.path)
             if repo.here.common_dir != self._git_dir:
                 raise operational_failure(f"{self.path} is no longer that repository", "")
             if (kinds := agent_kinds(await repo.config())) != reading.kinds:

@@ -1,4 +1,4 @@
-"""Provides file locks between processes. The kernel releases a lock when its holder dies."""
+"""Provides file locks between processes. The kernel releases a lock when its process dies."""
 
 import fcntl
 import os

@@ -112,7 +112,7 @@ def path_line(path: str, request: Request) -> str:
     return lines(path) if request.invocation.terminal else path + "\n"
 
 
-def warnings(messages: list[str]) -> str:
+def format_warnings(messages: list[str]) -> str:
     return lines(*(f"warning: {message}" for message in messages))
 
 

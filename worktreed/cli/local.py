@@ -1,8 +1,9 @@
-"""Runs a command that no daemon took, from inside the shim's process.
+"""Runs a `worktreectl` command when the daemon is absent, unreachable or has declined it.
 
-The shim is the small `worktreectl` program that normally only relays a command line. If no daemon
-is running, this module starts one and relays the command again. If a daemon cannot be used, this
-module does the command's work itself.
+`worktreectl` is a small program, called the shim, that normally only relays its command line to the
+daemon. When that fails, the shim imports this module into its own process. If no daemon is running,
+this module starts one and relays the command again. If a daemon cannot be used, this module does
+the command's work itself.
 """
 
 import os
@@ -25,14 +26,14 @@ from worktreed.cli.command import (
     Invocation,
     Output,
     Request,
-    warnings,
+    format_warnings,
 )
 from worktreed.cli.console import Console
 from worktreed.cli.run import execute, read_request
 from worktreed.client import Unreachable
 from worktreed.store.registry import Registry
 from worktreed.tracking.repo import DirectSource
-from worktreed.watch.processes import is_confined
+from worktreed.watch.processes import is_in_pid_sandbox
 
 # These are the reasons for which the daemon declines a command.
 LOCAL = "local"  # The command has to run in the caller's process.
@@ -67,11 +68,13 @@ def _run(request: Request, reason: str) -> Output:
         except (Failure, OSError) as error:
             log.warning("daemon.unavailable", cause=str(error))
     if reason == connection.OTHER_USER:
-        relay.write(2, warnings([f"{Unreachable(reason).message}; running without it"]))
+        relay.write(2, format_warnings([f"{Unreachable(reason).message}; running without it"]))
     if command.choose_from_stdin:
         request.args.input = relay.read_input()
         command = command.choose_from_stdin(request)
-    return run_async(_in_process, command, request, reason == connection.FORBIDDEN or is_confined())
+    return run_async(
+        _in_process, command, request, reason == connection.FORBIDDEN or is_in_pid_sandbox()
+    )
 
 
 async def _in_process(command: Command, request: Request, sandboxed: bool) -> Output:

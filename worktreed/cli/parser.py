@@ -89,8 +89,10 @@ def _build_parser() -> _Parser:
     for command in COMMANDS:
         parent, _, name = command.name.rpartition(" ")
         if parent not in by_parent:
-            holder = by_parent[""].add_parser(parent, help=command.parent_summary, parents=common)
-            by_parent[parent] = holder.add_subparsers(metavar="ACTION", required=True)
+            parent_parser = by_parent[""].add_parser(
+                parent, help=command.parent_summary, parents=common
+            )
+            by_parent[parent] = parent_parser.add_subparsers(metavar="ACTION", required=True)
         example = f"example: worktreectl {command.example}"
         subparser = by_parent[parent].add_parser(
             name,

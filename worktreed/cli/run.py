@@ -18,8 +18,8 @@ from worktreed.cli.command import (
     Output,
     Program,
     Request,
+    format_warnings,
     show_failure,
-    warnings,
 )
 from worktreed.cli.parser import COMMANDS, Answered, parse
 from worktreed.provision.launch_spec import LaunchSpec
@@ -79,7 +79,7 @@ def _output(command: Command, request: Request, result: object, launch: LaunchSp
             # The program gets stdout to itself, so the command's own output goes to stderr.
             output.stdout, output.stderr = "", output.stderr + output.stdout
         if launch is not result:
-            output.stderr += warnings(launch.warnings)
+            output.stderr += format_warnings(launch.warnings)
         output.program = _program(launch, request.args.program)
     return output
 

@@ -114,9 +114,9 @@ def _drift(drift: Drift) -> Iterator[str]:
 
 def _markers(markers: Markers) -> Iterator[str]:
     yield "=== SESSION_MARKERS ==="
-    for marker in markers.others:
-        contents = marker.contents.replace("\n", "|")
-        yield from _pairs(MARKER_PID=marker.pid, MARKER_FILE=marker.file, MARKER_CONTENTS=contents)
+    for claim in markers.others:
+        contents = claim.contents.replace("\n", "|")
+        yield from _pairs(MARKER_PID=claim.pid, MARKER_FILE=claim.file, MARKER_CONTENTS=contents)
     yield from _repeated("STALE_MARKER", markers.stale)
     yield f"OTHER_MARKER_COUNT={len(markers.others)}"
 

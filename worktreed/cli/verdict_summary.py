@@ -73,14 +73,14 @@ def _evidence(signals: Signals) -> Iterator[list[str]]:
     yield [f"could not check {name}: {why}" for name, why in signals.blind_reasons().items()]
 
 
-def _claim(marker: Marker) -> str:
-    fields = parse_marker(marker.contents)
+def _claim(claim: Marker) -> str:
+    fields = parse_marker(claim.contents)
     known = (
         f" {word} {fields[key]}"
         for word, key in (("on", "host"), ("at", "started"))
         if fields.get(key)
     )
-    return f"pid {marker.pid} claimed this checkout{''.join(known)}"
+    return f"pid {claim.pid} claimed this checkout{''.join(known)}"
 
 
 def _drift(drift: Drift) -> Iterator[list[str]]:

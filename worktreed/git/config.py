@@ -24,7 +24,7 @@ class Config:
     # These are all the files that the configuration reads or names, whether or not they exist.
     files: frozenset[str]
     # These are the values that the repository itself sets, for all its worktrees.
-    shared: dict[str, tuple[str, ...]]
+    set_by_repository: dict[str, tuple[str, ...]]
 
     def get(self, key: str) -> str | None:
         found = self.get_all(key)
@@ -71,11 +71,11 @@ def _parse_config(git: Git, cwd: str, listing: bytes) -> Config:
     # the result.
     fields = (os.fsdecode(field[1]) for field in _FIELD.finditer(listing))
     values: dict[str, list[str]] = {}
-    shared: dict[str, list[str]] = {}
+    set_by_repository: dict[str, list[str]] = {}
     files = set()
     for scope, origin, setting in zip(fields, fields, fields, strict=True):
         key, has_value, value = setting.partition("\n")
-        for found in (values, shared) if scope == "local" else (values,):
+        for found in (values, set_by_repository) if scope == "local" else (values,):
             found.setdefault(key, []).append(value if has_value else "true")
         directory = cwd
         if origin.startswith("file:"):
@@ -85,7 +85,7 @@ def _parse_config(git: Git, cwd: str, listing: bytes) -> Config:
             files.add(os.path.join(directory, expand_path(git, value)))
         elif value and key in ("core.excludesfile", "core.attributesfile"):
             files.add(os.path.join(cwd, expand_path(git, value)))
-    return Config(_frozen(values), frozenset(files), _frozen(shared))
+    return Config(_frozen(values), frozenset(files), _frozen(set_by_repository))
 
 
 def _frozen(values: dict[str, list[str]]) -> dict[str, tuple[str, ...]]:

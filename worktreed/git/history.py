@@ -40,8 +40,8 @@ def is_new_commit(entry: ReflogEntry) -> bool:
     return bool(_COMMIT_CREATED.match(entry.reason))
 
 
-async def read_commit(git: Git, shared: Location, commit: str) -> Commit:
-    result = await git.read(shared, *_PLAIN_LOG, "-1", "--format=%ct %s", commit, "--")
+async def read_commit(git: Git, repo_location: Location, commit: str) -> Commit:
+    result = await git.read(repo_location, *_PLAIN_LOG, "-1", "--format=%ct %s", commit, "--")
     time, _, subject = result.stdout.decode(errors="replace").removesuffix("\0").partition(" ")
     return Commit(int(time or 0), subject)
 
@@ -61,15 +61,15 @@ async def read_reflog(
     return tuple(entries)
 
 
-async def merge_base(git: Git, shared: Location, one: str, other: str) -> str | None:
+async def merge_base(git: Git, repo_location: Location, one: str, other: str) -> str | None:
     """Return None for unrelated histories. Two parts of a shallow clone can also seem unrelated."""
-    return (await git.read(shared, "merge-base", one, other, ok=(0, 1))).text or None
+    return (await git.read(repo_location, "merge-base", one, other, ok=(0, 1))).text or None
 
 
-async def is_on_mainline(git: Git, shared: Location, commit: str, base: str) -> bool:
+async def is_on_mainline(git: Git, repo_location: Location, commit: str, base: str) -> bool:
     """Return whether `commit` is in the first-parent history of `base`, and not merely merged."""
     result = await git.read(
-        shared, "rev-list", "--first-parent", "--parents", base, f"^{commit}", "--"
+        repo_location, "rev-list", "--first-parent", "--parents", base, f"^{commit}", "--"
     )
     return commit == base or result.text.rpartition("\n")[2].split()[1:2] == [commit]
 

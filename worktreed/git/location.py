@@ -11,7 +11,8 @@ class Location:
 
     `root` is the top of the working tree. It is None in a bare repository, and inside a git
     directory. `git_dir` holds this checkout's own HEAD and index. `common_dir` holds what all
-    worktrees share, and is the same as `git_dir` in the main checkout.
+    worktrees share, and is the same as `git_dir` in the main checkout. A linked worktree's
+    `git_dir` is `.git/worktrees/<name>`, which is also called its admin directory.
     """
 
     root: str | None
@@ -24,7 +25,7 @@ class Location:
         return self.git_dir != self.common_dir
 
     @property
-    def shared(self) -> "Location":
+    def repo_location(self) -> "Location":
         """Return a location for commands that concern the repository and none of its checkouts."""
         return self.admin(self.common_dir)
 

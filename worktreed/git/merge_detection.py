@@ -26,51 +26,61 @@ _Hunk = tuple[bytes, tuple[bytes, ...], tuple[bytes, ...]]
 
 
 async def contains_work(
-    git: Git, shared: Location, base: str, tip: str, merge_drivers: tuple[str, ...]
+    git: Git, repo_location: Location, base: str, tip: str, merge_drivers: tuple[str, ...]
 ) -> bool:
     """Return whether `base` has all the work of `tip`.
 
     Raise GitFailure where git cannot tell, as when a partial clone lacks a file.
     """
-    fork = await merge_base(git, shared, base, tip)
+    fork = await merge_base(git, repo_location, base, tip)
     if fork == tip:
         return True
     if fork is None or fork == base:
         return False
-    ours = await changed_paths(git, shared, fork, tip)
+    ours = await changed_paths(git, repo_location, fork, tip)
     # A branch whose commits cancel out has no net change, and would seem to be in any base.
     if not ours:
         return False
-    differing = ours & await changed_paths(git, shared, base, tip)
-    if differing and not differing <= await changed_paths(git, shared, fork, base):
+    differing = ours & await changed_paths(git, repo_location, base, tip)
+    if differing and not differing <= await changed_paths(git, repo_location, fork, base):
         return False
 
-    paths = await _pathspecs(git, shared, fork, tip, ours)
-    with trial_merges(git, shared, merge_drivers) as merges:
+    paths = await _pathspecs(git, repo_location, fork, tip, ours)
+    with trial_merges(git, repo_location, merge_drivers) as merges:
         merged_in = (
             await _newest_commit_with_work(merges, base, fork, tip, paths) if differing else base
         )
-        if merged_in is None or await _lacks_later_undo(merges, merged_in, fork, tip):
+        if merged_in is None or await _base_kept_reverted_change(merges, merged_in, fork, tip):
             return False
     return merged_in == base or not await _was_reverted(
-        git, shared, merged_in, base, fork, tip, paths
+        git, repo_location, merged_in, base, fork, tip, paths
     )
 
 
-async def changed_paths(git: Git, shared: Location, old: str, new: str) -> set[str]:
+async def changed_paths(git: Git, repo_location: Location, old: str, new: str) -> set[str]:
     return set(
-        split_nul((await git.read(shared, *_DIFF, "-z", "--name-only", old, new, "--")).stdout)
+        split_nul(
+            (await git.read(repo_location, *_DIFF, "-z", "--name-only", old, new, "--")).stdout
+        )
     )
 
 
-async def _pathspecs(git: Git, shared: Location, fork: str, tip: str, ours: set[str]) -> list[str]:
-    """Return a pathspec for each file that the branch touched, even if it later undid the change.
+async def _pathspecs(
+    git: Git, repo_location: Location, fork: str, tip: str, ours: set[str]
+) -> list[str]:
+    """Return a pathspec for each file that the branch touched, even if it reverted that later.
 
     If there are too many files, the list is empty, which git takes to mean all files.
     """
-    commits = await _rev_list(git, shared, f"{fork}..{tip}", "--")
+    commits = await _rev_list(git, repo_location, f"{fork}..{tip}", "--")
     touched = await git.read(
-        shared, *_DIFF, "-z", "--name-only", "--no-commit-id", "--stdin", stdin=_as_stdin(commits)
+        repo_location,
+        *_DIFF,
+        "-z",
+        "--name-only",
+        "--no-commit-id",
+        "--stdin",
+        stdin=_as_stdin(commits),
     )
     paths = sorted(ours.union(split_nul(touched.stdout)))
     return [f":(literal){path}" for path in paths] if len(paths) <= _MAX_PATHSPECS else []
@@ -80,12 +90,12 @@ def _as_stdin(commits: list[str]) -> bytes:
     return "".join(f"{commit}\n" for commit in commits).encode()
 
 
-async def _rev_list(git: Git, shared: Location, *args: str) -> list[str]:
-    return (await git.read(shared, "rev-list", f"-{_MAX_COMMITS}", *args)).text.split()
+async def _rev_list(git: Git, repo_location: Location, *args: str) -> list[str]:
+    return (await git.read(repo_location, "rev-list", f"-{_MAX_COMMITS}", *args)).text.split()
 
 
 async def _tree_of(merges: TrialMerges, commit: str) -> str:
-    return (await merges.git.read(merges.shared, "rev-parse", f"{commit}^{{tree}}")).text
+    return (await merges.git.read(merges.repo_location, "rev-parse", f"{commit}^{{tree}}")).text
 
 
 async def _newest_commit_with_work(
@@ -99,8 +109,10 @@ async def _newest_commit_with_work(
     """
     commits, trees = [base], await merges.merged_trees([base], tip)
     if trees == [None]:
-        git, shared = merges.git, merges.shared
-        commits = await _rev_list(git, shared, "--first-parent", base, f"^{fork}", "--", *paths)
+        git, repo_location = merges.git, merges.repo_location
+        commits = await _rev_list(
+            git, repo_location, "--first-parent", base, f"^{fork}", "--", *paths
+        )
         trees = await merges.merged_trees(commits, tip)
     for commit, tree in zip(commits, trees, strict=True):
         if tree:
@@ -108,13 +120,19 @@ async def _newest_commit_with_work(
     return None
 
 
-async def _lacks_later_undo(merges: TrialMerges, merged_in: str, fork: str, tip: str) -> bool:
-    """Return whether the base took an earlier state of the branch, which the branch partly undid.
+async def _base_kept_reverted_change(
+    merges: TrialMerges, merged_in: str, fork: str, tip: str
+) -> bool:
+    """Return whether the base still has an edit that the branch made and later reverted.
 
-    An undone change leaves no trace in the branch's net change. So the tip is also merged with each
-    earlier commit of the branch as the merge base.
+    For example, the branch adds A and B, the base takes both, and then the branch reverts B. The
+    branch's net diff is now only A, so the branch seems merged, although the base lacks the revert.
+    To find that case, the tip is merged again with each earlier commit of the branch as the merge
+    base. If any of those merges alters the base's files, the base lacks some of the work.
     """
-    earlier = await _rev_list(merges.git, merges.shared, "--ancestry-path", f"{fork}..{tip}", "--")
+    earlier = await _rev_list(
+        merges.git, merges.repo_location, "--ancestry-path", f"{fork}..{tip}", "--"
+    )
     if not (earlier := [commit for commit in earlier if commit != tip]):
         return False
     tree = await _tree_of(merges, merged_in)
@@ -122,17 +140,27 @@ async def _lacks_later_undo(merges: TrialMerges, merged_in: str, fork: str, tip:
 
 
 async def _was_reverted(
-    git: Git, shared: Location, merged_in: str, base: str, fork: str, tip: str, paths: list[str]
+    git: Git,
+    repo_location: Location,
+    merged_in: str,
+    base: str,
+    fork: str,
+    tip: str,
+    paths: list[str],
 ) -> bool:
-    """Return whether a later commit of the base undid some of the work. An edit is no undo."""
+    """Return whether the base reverted some of the branch's work after `merged_in`.
+
+    A commit is a revert if its message says so, or if one of its hunks is the exact reverse of one
+    of the branch's. Any other edit to the same lines does not count.
+    """
     later = ("--first-parent", f"{merged_in}..{base}")
-    if await _rev_list(git, shared, *later, f"--grep=reverts commit {merged_in[:7]}", "--"):
+    if await _rev_list(git, repo_location, *later, f"--grep=reverts commit {merged_in[:7]}", "--"):
         return True
-    edits = await _rev_list(git, shared, *later, "--", *paths)
+    edits = await _rev_list(git, repo_location, *later, "--", *paths)
     patch = (*_DIFF, "--patch", "--unified=0")
-    ours = await git.read(shared, *patch, fork, tip, "--")
+    ours = await git.read(repo_location, *patch, fork, tip, "--")
     theirs = await git.read(
-        shared, *patch, "--stdin", "--diff-merges=first-parent", "--", *paths,
+        repo_location, *patch, "--stdin", "--diff-merges=first-parent", "--", *paths,
         stdin=_as_stdin(edits),
     )  # fmt: skip
     reversed_hunks = {(file, added, removed) for file, removed, added in _hunks(ours.stdout)}

@@ -22,9 +22,9 @@ class Refs:
     symbolic: dict[str, str]
 
 
-async def read_refs(git: Git, shared: Location) -> Refs:
+async def read_refs(git: Git, repo_location: Location) -> Refs:
     result = await git.read(
-        shared, "for-each-ref", "--format=%(refname) %(objectname) %(symref)", LOCAL, REMOTE
+        repo_location, "for-each-ref", "--format=%(refname) %(objectname) %(symref)", LOCAL, REMOTE
     )
     refs = Refs({}, {})
     for line in os.fsdecode(result.stdout).split("\n")[:-1]:

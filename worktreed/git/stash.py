@@ -11,9 +11,13 @@ STASH = "refs/stash"
 _MADE_ON = re.compile(r"(?:WIP on|On) ([^\s:]+): ")
 
 
-async def read_stash(git: Git, shared: Location) -> tuple[ReflogEntry, ...]:
+async def read_stash(git: Git, repo_location: Location) -> tuple[ReflogEntry, ...]:
     """Return the stash's entries, newest first."""
-    return await read_reflog(git, shared, STASH) if await resolve_commit(git, shared, STASH) else ()
+    return (
+        await read_reflog(git, repo_location, STASH)
+        if await resolve_commit(git, repo_location, STASH)
+        else ()
+    )
 
 
 def stash_line(position: int, entry: ReflogEntry) -> str:

@@ -35,7 +35,7 @@ class MergeSide:
     fork: str
     # This number differs after any change to the checkout's files, so that no outdated result is
     # taken from a cache. It is None if the checkout has no uncommitted work.
-    change_id: int | None
+    edits_id: int | None
     # These paths differ from the index. Those in `to_add` exist, and those in `to_remove` are gone.
     to_add: tuple[str, ...] = field(default=(), compare=False)
     to_remove: tuple[str, ...] = field(default=(), compare=False)
@@ -84,7 +84,7 @@ async def trial_conflicts(
         with contextlib.suppress(Failure):
             old_names[side] = await _renames(merges, side.fork, commits[side])
 
-    with trial_merges(git, sides[0].location.shared, drivers) as merges:
+    with trial_merges(git, sides[0].location.repo_location, drivers) as merges:
         await map_concurrently(commit, range(len(sides)))
         possible = [pair for pair in pairs if failures.keys().isdisjoint(pair)]
         merged = dict(zip(possible, await _merge_all(merges, possible, commits), strict=True))
@@ -110,7 +110,7 @@ async def _commit(
     merges: TrialMerges, side: MergeSide, number: int, filters: tuple[str, ...]
 ) -> str:
     """Return a scratch commit that includes the side's uncommitted work, or HEAD if it has none."""
-    if side.change_id is None:
+    if side.edits_id is None:
         return side.head
     index = f"{merges.scratch}/index-{number}"
     # The copy keeps the index's timestamps, because git distrusts entries that are as new as the
@@ -177,8 +177,8 @@ def _conflicts(fields: Iterator[str]) -> Iterator[set[str]]:
 async def _renames(merges: TrialMerges, old: str, new: str) -> dict[str, str]:
     """Map the new name of each file that was renamed between two commits to its old name."""
     result = await merges.git.read(
-        merges.shared, "diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status", old, new,
-        env=merges.env,
+        merges.repo_location, "diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status",
+        old, new, env=merges.env,
     )  # fmt: skip
     fields = split_nul(result.stdout)
     return dict(zip(fields[2::3], fields[1::3], strict=True))

@@ -21,14 +21,14 @@ class TrialMerges:
     """Makes merges and commits whose objects last only as long as the `scratch` folder."""
 
     git: Git
-    shared: Location
+    repo_location: Location
     drivers: tuple[str, ...]
     scratch: str
 
     async def merged_trees(self, commits: Sequence[str], tip: str) -> list[str | None]:
         """Return the tree that merging `tip` into each commit gives, or None for a conflict."""
         finished = await self.git.read(
-            self.shared, "merge-tree", "--stdin", "--name-only", "--no-messages",
+            self.repo_location, "merge-tree", "--stdin", "--name-only", "--no-messages",
             stdin="".join(f"{commit} {tip}\n" for commit in commits).encode(),
             config=self.settings, env=self.env,
         )  # fmt: skip
@@ -45,14 +45,14 @@ class TrialMerges:
             content = _COMMIT_TEMPLATE.format(tree, parent).encode()
             write_own_file(f"{self.scratch}/{parent}", content, durable=False)
         finished = await self.git.read(
-            self.shared, "hash-object", "-w", "-t", "commit", "--",
+            self.repo_location, "hash-object", "-w", "-t", "commit", "--",
             *(f"{self.scratch}/{parent}" for parent in parents), env=self.env,
         )  # fmt: skip
         return finished.text.split()
 
     async def commit(self, tree: str, parent: str) -> str:
         finished = await self.git.read(
-            self.shared, "hash-object", "-w", "-t", "commit", "--stdin",
+            self.repo_location, "hash-object", "-w", "-t", "commit", "--stdin",
             stdin=_COMMIT_TEMPLATE.format(tree, parent).encode(), env=self.env,
         )  # fmt: skip
         return finished.text
@@ -70,11 +70,13 @@ class TrialMerges:
 
 
 @contextlib.contextmanager
-def trial_merges(git: Git, shared: Location, drivers: tuple[str, ...]) -> Iterator[TrialMerges]:
+def trial_merges(
+    git: Git, repo_location: Location, drivers: tuple[str, ...]
+) -> Iterator[TrialMerges]:
     with tempfile.TemporaryDirectory(prefix=".worktreed-") as scratch:
         # The real objects are reached through a link, so that no character of the repository's path
         # needs quoting.
-        os.symlink(f"{shared.common_dir}/objects", f"{scratch}/real")
+        os.symlink(f"{repo_location.common_dir}/objects", f"{scratch}/real")
         os.makedirs(f"{scratch}/new/info")
         write_own_file(f"{scratch}/new/info/alternates", b"../real\n", durable=False)
-        yield TrialMerges(git, shared, drivers, scratch)
+        yield TrialMerges(git, repo_location, drivers, scratch)

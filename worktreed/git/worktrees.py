@@ -63,23 +63,23 @@ class Worktree:
         return self.path.rpartition("/")[2]
 
 
-async def read_worktrees(git: Git, shared: Location) -> tuple[Worktree, ...]:
+async def read_worktrees(git: Git, repo_location: Location) -> tuple[Worktree, ...]:
     """Return the repository's worktrees, with the main checkout first."""
     # The listing is retried, because git dies if it meets the files of a worktree that another git
     # is still writing.
     for _ in range(_MAX_ATTEMPTS):
-        result = await git.read(shared, "worktree", "list", "--porcelain", "-z", ok=(0, 128))
+        result = await git.read(repo_location, "worktree", "list", "--porcelain", "-z", ok=(0, 128))
         if result.status == 0:
             found = await read_in_thread(
-                _parse_worktrees, shared.common_dir, split_nul(result.stdout)
+                _parse_worktrees, repo_location.common_dir, split_nul(result.stdout)
             )
-            in_reftable = os.path.isdir(f"{shared.common_dir}/reftable")
-            return await _with_paused_refs(git, shared, found) if in_reftable else found
-    raise failure_of(result, "worktree list", shared.common_dir)
+            in_reftable = os.path.isdir(f"{repo_location.common_dir}/reftable")
+            return await _with_paused_refs(git, repo_location, found) if in_reftable else found
+    raise failure_of(result, "worktree list", repo_location.common_dir)
 
 
 async def _with_paused_refs(
-    git: Git, shared: Location, worktrees: tuple[Worktree, ...]
+    git: Git, repo_location: Location, worktrees: tuple[Worktree, ...]
 ) -> tuple[Worktree, ...]:
     """Add the paused operations that only the reftable records."""
     prefixes = (
@@ -87,7 +87,9 @@ async def _with_paused_refs(
         for each in worktrees
     )
     stdin = "".join(f"{prefix}/{ref}\n" for prefix in prefixes for ref in _OPERATION_REFS)
-    result = await git.read(shared, "cat-file", "--batch-check=found", stdin=os.fsencode(stdin))
+    result = await git.read(
+        repo_location, "cat-file", "--batch-check=found", stdin=os.fsencode(stdin)
+    )
     lines, completed = iter(result.text.split("\n")), []
     for each in worktrees:
         paused = [OPERATION_FILES[ref] for ref in _OPERATION_REFS if next(lines, "") == "found"]

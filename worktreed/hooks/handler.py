@@ -239,7 +239,7 @@ class HookHandler:
         coworkers = await self._coworkers_in(repo)
         if coworkers:
             message = (
-                f"worktreed: {coworkers} also working in {repo.here.root}. "
+                f"worktreed: {coworkers.names_with_verb()} also working in {repo.here.root}. "
                 "Uncommitted changes there may be theirs. "
                 "Stage your files by name, and do not stash, reset, restore, clean "
                 "or change branch. For a worktree of your own: "

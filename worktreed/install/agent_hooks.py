@@ -120,8 +120,11 @@ def install_edits(name: str, program: str, *, worktrees: bool) -> list[FileEdit]
     # `uninstall` could not read it.
     settings_file.parse(path, content)
     skills = _skill_files(path) if HOOKS_BY_AGENT[name].takes_skills else {}
-    settings = FileEdit(name, path, content, False, made_from=text)
-    return [settings, *(FileEdit(name, file, skill, True) for file, skill in skills.items())]
+    settings = FileEdit(name, path, content, is_wholly_ours=False, made_from=text)
+    return [
+        settings,
+        *(FileEdit(name, file, skill, is_wholly_ours=True) for file, skill in skills.items()),
+    ]
 
 
 def uninstall_edits(name: str, installs: InstallRecord) -> list[FileEdit]:
@@ -130,13 +133,17 @@ def uninstall_edits(name: str, installs: InstallRecord) -> list[FileEdit]:
     for path in dict.fromkeys([*installs.paths_of(name), settings_path(name)]):
         installed = installs.files.get(path)
         if os.path.basename(path) != HOOKS_BY_AGENT[name].settings_file:
-            edits.append(FileEdit(name, path, None, True, is_uninstall=True))
+            edits.append(FileEdit(name, path, None, is_wholly_ours=True, is_uninstall=True))
             continue
         # Errors are ignored for a settings file that we never wrote to. Such a file is no reason to
         # leave the other files installed.
         with contextlib.suppress(*(() if installed else (Failure, OSError))):
             content = _text_after_uninstall(name, path, text := read_text(path), installed)
-            edits.append(FileEdit(name, path, content, False, is_uninstall=True, made_from=text))
+            edits.append(
+                FileEdit(
+                    name, path, content, is_wholly_ours=False, is_uninstall=True, made_from=text
+                )
+            )
     return edits
 
 

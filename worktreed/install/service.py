@@ -14,7 +14,7 @@ import platformdirs
 from worktreectl.address import socket_path
 from worktreed.install.file_edits import BUNDLED_FILES, FileEdit
 
-TARGET = "service"
+INSTALL_TARGET_NAME = "service"
 
 _LAUNCHD_LABEL = "dev.worktreed.daemon"
 _SYSTEMCTL = ("systemctl", "--user")
@@ -42,25 +42,27 @@ def _plist_path() -> str:
     return os.path.expanduser(f"~/Library/LaunchAgents/{_LAUNCHD_LABEL}.plist")
 
 
-def launchd_agent(daemon: str) -> str:
+def launchd_plist(daemon: str) -> str:
     """Return the property list that makes launchd run the program `daemon`.
 
     launchd cannot hand over a socket in a way that Python can take, so the daemon binds its own.
     """
-    agent = {
+    job = {
         "Label": _LAUNCHD_LABEL,
         "ProgramArguments": [daemon],
         "EnvironmentVariables": {**_inherited_variables(), "WORKTREED_SOCKET": socket_path()},
         "RunAtLoad": True,
         "KeepAlive": {"Crashed": True},
     }
-    return plistlib.dumps(agent).decode()
+    return plistlib.dumps(job).decode()
 
 
 def install_edits(daemon: str) -> list[FileEdit]:
     """Return the edits that write the service's files. `daemon` is the path of the program."""
     if sys.platform == "darwin":
-        return [FileEdit(TARGET, _plist_path(), launchd_agent(daemon), True)]
+        return [
+            FileEdit(INSTALL_TARGET_NAME, _plist_path(), launchd_plist(daemon), is_wholly_ours=True)
+        ]
     units = {
         file.name: file.read_text() for file in sorted(BUNDLED_FILES.glob("systemd/worktreed.*"))
     }
@@ -77,7 +79,10 @@ def install_edits(daemon: str) -> list[FileEdit]:
             units["worktreed.socket"], "ListenStream", address
         )
     folder = platformdirs.user_config_dir("systemd") + "/user"
-    return [FileEdit(TARGET, f"{folder}/{name}", content, True) for name, content in units.items()]
+    return [
+        FileEdit(INSTALL_TARGET_NAME, f"{folder}/{name}", content, is_wholly_ours=True)
+        for name, content in units.items()
+    ]
 
 
 def start_commands() -> list[list[str]]:

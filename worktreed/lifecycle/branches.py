@@ -19,7 +19,7 @@ from worktreed.git.refs import LOCAL, REMOTE, resolve_commit, short_name
 from worktreed.git.runner import ANY_STATUS
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.letter_case import find_case_conflict, ignores_case
-from worktreed.lifecycle.trash import TrashItem
+from worktreed.lifecycle.trash import TrashEntry
 from worktreed.store.journal import Creating
 from worktreed.store.state import WorktreeRecord
 from worktreed.worktrees.bases import Bases, bases_of
@@ -44,7 +44,14 @@ async def make_branch(change: ChangeContext, branch: str, commit: str, reason: s
     The branch gets a reflog even in a bare repository, because the MERGED status depends on one.
     """
     await change.git.run_despite_locks(
-        change.shared, "update-ref", "--create-reflog", "-m", reason, LOCAL + branch, commit, ""
+        change.repo_location,
+        "update-ref",
+        "--create-reflog",
+        "-m",
+        reason,
+        LOCAL + branch,
+        commit,
+        "",
     )
 
 
@@ -75,9 +82,9 @@ async def ref_holding_work(
     refs whose branches the remote has deleted.
     """
     repo = change.repo
-    excluded = {LOCAL + name for name in (branch, *leaving)} | change.gone_refs
+    excluded = {LOCAL + name for name in (branch, *leaving)} | change.deleted_remote_refs
     listed = await repo.git.read(
-        repo.here.shared, "for-each-ref", f"--contains={tip}",
+        repo.here.repo_location, "for-each-ref", f"--contains={tip}",
         "--format=%(refname) %(objectname) %(symref)", LOCAL, REMOTE, "refs/tags/",
     )  # fmt: skip
     for line in filter(None, listed.text.split("\n")):
@@ -92,26 +99,26 @@ async def ref_holding_work(
     )
 
 
-async def delete_branch_of(change: ChangeContext, item: TrashItem) -> str | None:
+async def delete_branch_of(change: ChangeContext, entry: TrashEntry) -> str | None:
     """Delete the branch of a worktree that is in the trash.
 
     Return None if the branch is gone, or else the reason why it was kept.
     """
-    branch, tip = item.entry.branch, item.entry.branch_tip
+    branch, tip = entry.metadata.branch, entry.metadata.branch_tip
     assert branch
     assert tip
     bases = await bases_of(change.repo)
     if LOCAL + branch in bases.refs.commits:
         backup_ref = None
-        if not item.entry.forced:
-            backup_ref = await ref_holding_work(change, bases, branch, tip, item.entry.record)
+        if not entry.metadata.forced:
+            backup_ref = await ref_holding_work(change, bases, branch, tip, entry.metadata.record)
             if backup_ref is None:
                 return "no other branch or tag has its work"
         if why_kept := await _delete_ref(change, bases, branch, tip, backup_ref):
             return why_kept
-    elif await resolve_commit(change.git, change.shared, LOCAL + branch):
+    elif await resolve_commit(change.git, change.repo_location, LOCAL + branch):
         return "that name is only another spelling of a different branch's name"
-    await _delete_settings(change, branch, item.entry.branch_config)
+    await _delete_settings(change, branch, entry.metadata.branch_config)
     return None
 
 
@@ -124,7 +131,7 @@ async def delete_branch_made_by(change: ChangeContext, token: str, operation: Cr
     bases = await bases_of(change.repo)
     if not operation.makes_branch or bases.refs.commits.get(LOCAL + branch) != start:
         return
-    reflog = await read_reflog(change.git, change.shared, LOCAL + branch)
+    reflog = await read_reflog(change.git, change.repo_location, LOCAL + branch)
     if {move.commit for move in reflog} != {start} or not reflog[-1].reason.startswith(
         _CREATED_PREFIX
     ):
@@ -153,14 +160,14 @@ async def _delete_ref(
     """
     if any(worktree.holds(branch) for worktree in await change.repo.worktrees()):
         return "it is in use"
-    if await read_in_thread(ignores_case, change.shared.common_dir) and (
+    if await read_in_thread(ignores_case, change.repo_location.common_dir) and (
         conflict := find_case_conflict(branch, bases.local_branches(), whole_names=True)
     ):
         return f"this file system cannot tell it from {conflict}"
     commands = [f"verify {backup_ref.name} {backup_ref.object_id}\n"] if backup_ref else []
     commands.append(f"delete {LOCAL}{branch} {tip}\n")
     result = await change.git.run(
-        change.shared, "update-ref", "--no-deref", "--stdin",
+        change.repo_location, "update-ref", "--no-deref", "--stdin",
         stdin=os.fsencode("".join(commands)), config=_WAIT_FOR_LOCKS, ok=ANY_STATUS,
     )  # fmt: skip
     return f"it has just moved, or is locked ({result.error_summary})" if result.status else None
@@ -175,7 +182,7 @@ async def _delete_settings(
     """
     if expected and branch_config(await change.repo.config(), branch) == expected:
         await change.git.run_despite_locks(
-            change.shared, "config", "--local", "--remove-section", f"branch.{branch}",
+            change.repo_location, "config", "--local", "--remove-section", f"branch.{branch}",
             ok=ANY_STATUS,
         )  # fmt: skip
 

@@ -1,6 +1,7 @@
 """This module defines the state that is shared by all the steps of one change.
 
 A change is one command that alters a repository's worktrees, such as a create, removal or undo.
+A variable named `change` always holds that command's `ChangeContext`, and never an edit to a file.
 """
 
 import secrets
@@ -15,9 +16,10 @@ from worktreed.tracking.repo import DirectRepo
 class ChangeContext:
     """This gives a change its repository, journal and trash, and ways to report to the caller.
 
-    `repo` always asks git, and never a cache. `shared` is the location for git commands that act on
-    the whole repository and not on one worktree. `progress` sends the caller a line of output,
-    `activity` says what the change is doing now, and `unwatch` stops the daemon watching a path.
+    `repo` always asks git, and never a cache. `repo_location` is the location for git commands that
+    act on the whole repository and not on one worktree. `progress` sends the caller a line of
+    output, `activity` says what the change is doing now, and `unwatch` stops the daemon watching a
+    path.
     """
 
     def __init__(
@@ -30,7 +32,7 @@ class ChangeContext:
     ) -> None:
         self.repo = repo
         self.git = repo.git
-        self.shared = repo.here.shared
+        self.repo_location = repo.here.repo_location
         self.caller = caller
         self.progress = progress
         self.unwatch = unwatch
@@ -43,7 +45,7 @@ class ChangeContext:
         self.warnings: list[str] = []
         # This command found that the remote has deleted the branches of these remote-tracking refs.
         # The user's next prune deletes the refs, so they do not count as a copy of any work.
-        self.gone_refs: set[str] = set()
+        self.deleted_remote_refs: set[str] = set()
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -52,4 +54,4 @@ class ChangeContext:
     def leave_worktree(self, git_dir: str) -> None:
         """Stop running git in a worktree that was just removed, if the caller was in it."""
         if self.repo.here.git_dir == git_dir:
-            self.repo = DirectRepo(self.git, self.shared)
+            self.repo = DirectRepo(self.git, self.repo_location)

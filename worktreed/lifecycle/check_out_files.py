@@ -25,7 +25,7 @@ _CHECKOUT_WORKERS = min(2 * (os.cpu_count() or 1), 16)
 async def track(change: ChangeContext, branch: str, remote_ref: str) -> None:
     """Make `remote_ref` the upstream of a new branch. A failure is only a warning."""
     result = await change.git.run_despite_locks(
-        change.shared, "branch", "--quiet", f"--set-upstream-to={remote_ref}", "--", branch,
+        change.repo_location, "branch", "--quiet", f"--set-upstream-to={remote_ref}", "--", branch,
         ok=ANY_STATUS,
     )  # fmt: skip
     if result.status or b"lock" in result.stderr:

@@ -152,7 +152,7 @@ async def cleanup(
             result.removed.append(reported)
     result.removed.sort(key=lambda each: each.path)
     result.trash_bytes = await finish_in_thread(
-        lambda: sum(item.size() for item in change.trash.items())
+        lambda: sum(entry.size() for entry in change.trash.entries())
     )
     return result
 

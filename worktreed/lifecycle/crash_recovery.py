@@ -13,10 +13,10 @@ from worktreed.base.logs import log
 from worktreed.base.tasks import read_in_thread
 from worktreed.lifecycle import create, move_to_trash, restore_from_trash, rollback
 from worktreed.lifecycle.change_context import ChangeContext
-from worktreed.lifecycle.trash import TrashItem
+from worktreed.lifecycle.trash import TrashEntry
 from worktreed.store.journal import Creating, Operation, Removing
 
-RestoredByName = dict[str, tuple[TrashItem, restore_from_trash.RestoredWorktree]]
+RestoredByName = dict[str, tuple[TrashEntry, restore_from_trash.RestoredWorktree]]
 
 
 async def recover(change: ChangeContext) -> RestoredByName:
@@ -36,7 +36,7 @@ async def recover(change: ChangeContext) -> RestoredByName:
                 with anyio.CancelScope(shield=True):
                     outcome = await _recover_operation(change, key, operation, restored)
             except (Failure, OSError) as error:
-                # The operation stays in the journal for a later attempt. Its failure must not block
+                # The operation stays in the journal for a later attempt. Its failure must not stop
                 # changes to all the other worktrees.
                 outcome = f"an interrupted command could not be completed yet: {error}"
                 outcome += f"; {error.hint}" if isinstance(error, Failure) else ""
@@ -51,17 +51,19 @@ async def _recover_operation(
 ) -> str | None:
     """Recover one operation. Return a message for the user, or None if there is nothing to say."""
     if isinstance(operation, Creating):
-        with change.journal.running(key) as lock_fd:
+        with change.journal.try_take_create_lock(key) as lock_fd:
             # If the create's lock cannot be taken, the create is still running.
             return None if lock_fd is None else await _recover_create(change, key, operation)
     if isinstance(operation, Removing):
-        item = await read_in_thread(change.trash.get, operation.trash_key)
+        entry = await read_in_thread(change.trash.get, operation.trash_key)
         removed = await move_to_trash.recover_removal(change, operation.trash_key)
-        if item and not removed:
-            entry, path = item.entry, item.path
-            restored[item.name] = (
-                item,
-                restore_from_trash.RestoredWorktree(entry.id, path, entry.branch, entry.head),
+        if entry and not removed:
+            metadata, path = entry.metadata, entry.path
+            restored[entry.name] = (
+                entry,
+                restore_from_trash.RestoredWorktree(
+                    metadata.id, path, metadata.branch, metadata.head
+                ),
             )
         return f"an interrupted removal was {'finished' if removed else 'undone'}"
     if not (finished := await restore_from_trash.recover_restore(change, operation)):
@@ -76,6 +78,6 @@ async def _recover_create(change: ChangeContext, token: str, operation: Creating
     if git_dir and rollback.is_checked_out(git_dir):
         await create.finish(change, token, operation)
         return f"the interrupted creation of {name} was finished, perhaps without its hook"
-    item = await rollback.roll_back(change, token, operation)
-    where = f"; the files that were in it are in the trash, as {item.name}" if item else ""
+    entry = await rollback.roll_back(change, token, operation)
+    where = f"; the files that were in it are in the trash, as {entry.name}" if entry else ""
     return f"the interrupted creation of {name} was undone{where}"

@@ -1,12 +1,19 @@
-"""This module creates a worktree. A create that fails leaves nothing behind, except in the trash.
+"""This module creates a worktree. A create that fails is undone, without losing anyone's files.
 
-Under the repository's lock, a create chooses its path and start point, checks for conflicts, writes
-itself to the journal, makes the branch and registers the worktree with git. The checkout is the
-slow part, so it runs without that lock. Meanwhile `git worktree lock` protects the new worktree
-from being pruned or removed.
+A create first fetches the base and the branch, unless it was told not to. Then, under the
+repository's lock, it checks that the path and the branch are free, chooses the start point, makes
+the branch and registers the worktree with git. Checking out the files is the slow part, so it runs
+without that lock. Meanwhile `git worktree lock` protects the new worktree from being pruned or
+removed.
+
+Before it alters anything, a create writes itself to the journal: the list of unfinished changes,
+from which the next command cleans up after a crash. When it ends, it stores the worktree's record,
+which holds its owner, base and port offset. If it fails and the new worktree may already hold work,
+the worktree goes to the trash, from which `undo` can restore it.
 
 Each create has a token, a random id. The token is the key of its row in the journal, and later of
-the worktree's record. It is also written into the worktree's git directory.
+the worktree's record. It is also written into the worktree's admin directory,
+`.git/worktrees/<name>`.
 """
 
 import contextlib
@@ -45,14 +52,14 @@ from worktreed.lifecycle.exclude_rules import (
     update_excludes_or_warn,
 )
 from worktreed.lifecycle.fetch import fetch
-from worktreed.lifecycle.port_leases import lease_offset
+from worktreed.lifecycle.port_leases import reserve_port_offset
 from worktreed.lifecycle.rollback import find_admin_dir, roll_back, unlock
 from worktreed.lifecycle.shared_exclude import read_excludes
 from worktreed.lifecycle.start_point import StartPoint, choose_start
 from worktreed.store.journal import Creating
 from worktreed.store.state import SetupOptions, WorktreeRecord
 from worktreed.worktrees.bases import Bases, bases_of
-from worktreed.worktrees.merged import brings_work
+from worktreed.worktrees.merged import has_unmerged_work
 from worktreed.worktrees.ports import default_offset
 
 _PROGRESS_TIMEOUT_S = 1
@@ -97,19 +104,24 @@ async def create(
     `after_checkout` runs in the new checkout. If it fails, the whole create is rolled back.
     """
     branch, base, offline = request.branch, request.base, request.offline
-    gone: set[str] = set()
-    if request.fetches and not offline and (bases := await bases_of(change.repo)).remotes:
-        # Check for conflicts first, so that a create that will be refused does not use the network.
+    deleted_remote_refs: set[str] = set()
+    if request.fetch_refs_first and not offline and (bases := await bases_of(change.repo)).remotes:
+        # Check first that the path and the branch are free, so that a create that will be refused
+        # does not use the network.
         await free_path(change, bases, await change.repo.worktrees(), request)
-        gone = await fetch(change, bases, [*(bases.names() if base is None else [base]), branch])
+        deleted_remote_refs = await fetch(
+            change, bases, [*(bases.names() if base is None else [base]), branch]
+        )
 
     token = secrets.token_hex(16)
     async with contextlib.AsyncExitStack() as exit_stack:
         async with change.journal.lock():
             bases, worktrees = await run_both(partial(bases_of, change.repo), change.repo.worktrees)
             path = await free_path(change, bases, worktrees, request)
-            start = request.start or await choose_start(change, bases, branch, base, gone)
-            brought_work = bool(start.existing) and await brings_work(
+            start = request.start or await choose_start(
+                change, bases, branch, base, deleted_remote_refs
+            )
+            brought_work = bool(start.existing) and await has_unmerged_work(
                 change.repo, bases, start.commit
             )
             scan = ProcessScan(agent_kinds(bases.config))
@@ -119,18 +131,18 @@ async def create(
                 created_at=int(time.time()),
                 branch=branch,
                 start_commit=start.commit,
-                port_offset=await lease_offset(change, worktrees, default_offset(path)),
+                port_offset=await reserve_port_offset(change, worktrees, default_offset(path)),
                 base=start.base,
                 brought_work=brought_work,
                 owner=creator,
                 setup=_setup_options(request, start),
             )
             operation = _journal_entry(change, bases, path, record, start)
-            lock_fd = exit_stack.enter_context(change.journal.running(token))
+            lock_fd = exit_stack.enter_context(change.journal.try_take_create_lock(token))
             assert lock_fd is not None
             async with _roll_back_on_failure(change, token, operation, take_lock=False):
                 await change.journal.begin(token, operation)
-                await update_excludes(change, worktrees, coming=path)
+                await update_excludes(change, worktrees, new_worktree_path=path)
                 location = await _register_worktree(change, token, operation, start, lock_fd)
         async with _roll_back_on_failure(change, token, operation, take_lock=True):
             change.activity(f"Checking out {branch}")
@@ -146,6 +158,7 @@ async def create(
         path=path,
         branch=branch,
         head=start.commit,
+        # The API calls this field `base`, but for an existing branch it names that branch.
         base=start.name,
         new_branch=start.existing is None,
         port_offset=record.port_offset,
@@ -157,7 +170,8 @@ async def create(
 def _setup_options(request: CreateRequest, start: StartPoint) -> SetupOptions | None:
     """Return the setup options to store, with commits turned off for an existing branch.
 
-    Only `provision`, whose option is "all", may add a commit to a branch that already existed.
+    `SetupOptions.commits` says which `.envrc` files setup may commit. `create` asks for "tracked",
+    and `provision` for "all". Only `provision` may add a commit to a branch that already existed.
     """
     if request.setup and request.setup.commits == "tracked" and start.existing:
         return SetupOptions("nothing")
@@ -193,13 +207,13 @@ async def _register_worktree(
     if start.existing and start.existing.startswith(REMOTE):
         await track(change, branch, start.existing)
     await change.git.run(
-        change.shared, "worktree", "add", "--quiet", "--no-checkout",
+        change.repo_location, "worktree", "add", "--quiet", "--no-checkout",
         "--lock", f"--reason={_lock_reason(token)}", "--", path, branch,
         pass_fds=[lock_fd],
     )  # fmt: skip
     git_dir = await read_in_thread(git_dir_named_by, path)
     await finish_in_thread(write_token, git_dir, token)
-    return Location(path, git_dir, change.shared.common_dir)
+    return Location(path, git_dir, change.repo_location.common_dir)
 
 
 def _lock_reason(token: str) -> str:
@@ -214,9 +228,10 @@ async def finish(change: ChangeContext, token: str, operation: Creating) -> None
     """Unlock the new worktree, and replace the create's journal row with the worktree's record."""
     if git_dir := await read_in_thread(find_admin_dir, change, token):
         await finish_in_thread(unlock, git_dir, token)
-    # The new checkout may have its own files at a path that our ignore rules hide on behalf of
-    # another checkout's setup.
-    if SETUP_PATTERN in (await read_in_thread(read_excludes, change.shared.common_dir)).ours:
+    # Setup in another worktree may have added a line to `info/exclude`, which applies to every
+    # checkout. If the new checkout has its own files at that path, the line would hide them, so the
+    # rules are worked out again.
+    if SETUP_PATTERN in (await read_in_thread(read_excludes, change.repo_location.common_dir)).ours:
         await update_excludes_or_warn(change)
     await change.journal.end(token, token, operation.record)
 
@@ -230,19 +245,19 @@ async def _roll_back_on_failure(
     except BaseException as error:
         hint = "nothing was left behind; fix the cause, then try again"
         with anyio.CancelScope(shield=True):
-            item = None
+            entry = None
             try:
                 async with change.journal.lock() if take_lock else contextlib.nullcontext():
                     if token in await change.journal.open_operations():
-                        item = await roll_back(change, token, operation)
+                        entry = await roll_back(change, token, operation)
             except (Failure, OSError):
                 hint = "fix the cause; the next create or remove clears what was left"
-            if item:
+            if entry:
                 hint = "fix the cause, then try again"
                 with anyio.move_on_after(_PROGRESS_TIMEOUT_S):
                     await change.progress(
                         "The unfinished worktree is in the trash; to bring it back: "
-                        f"worktreectl undo {shell_word(item.name)}"
+                        f"worktreectl undo {shell_word(entry.name)}"
                     )
         if isinstance(error, GitFailure | OSError):
             cause = describe(error)

@@ -18,7 +18,7 @@ class CreateRequest:
     # If this is true, the create uses no network at all, not even for submodules.
     offline: bool = False
     # If this is false, the base and the branch are not fetched first.
-    fetches: bool = True
+    fetch_refs_first: bool = True
     # If set, the worktree goes in this folder of the main checkout, instead of in `worktreed.root`.
     folder: str | None = None
     # If set, the worktree starts here, and `base` is not used to choose a start point.

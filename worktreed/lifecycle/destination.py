@@ -28,7 +28,7 @@ async def free_path(
     """Return the path for the requested worktree. Raise Failure if it cannot be created there."""
     path = f"{await _choose_root(change, bases, worktrees[0], request.folder)}/{request.id}"
     await read_in_thread(_refuse_conflicts, bases, worktrees, request, path)
-    if await read_in_thread(ignores_case, change.shared.common_dir):
+    if await read_in_thread(ignores_case, change.repo_location.common_dir):
         _refuse_case_conflicts(bases, worktrees, request, path)
     return path
 

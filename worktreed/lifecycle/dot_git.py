@@ -22,70 +22,70 @@ from worktreed.base.atomic_write import (
 from worktreed.base.deleting import delete_own_file, move_without_replacing
 from worktreed.base.paths import is_real_folder, read_text
 from worktreed.git.discovery import git_dir_named_by
-from worktreed.lifecycle.trash import TrashItem
+from worktreed.lifecycle.trash import TrashEntry
 
 
-def disconnect(item: TrashItem) -> None:
+def disconnect(entry: TrashEntry) -> None:
     """Save the `.git` file of a tree that has not moved yet, and point it at the inert git dir."""
-    file = f"{item.path}/.git"
-    if item.entry.has_tree and not os.path.islink(file) and (content := content_of(file)):
-        write_own_file(saved := f"{item.directory}/dot-git", content, durable=False)
+    file = f"{entry.path}/.git"
+    if entry.metadata.has_tree and not os.path.islink(file) and (content := content_of(file)):
+        write_own_file(saved := f"{entry.directory}/dot-git", content, durable=False)
         _copy_times(file, saved)
-        replace_if_unchanged(file, content, _inert_pointer(item), durable=False)
+        replace_if_unchanged(file, content, _inert_pointer(entry), durable=False)
 
 
-def set_aside(item: TrashItem) -> None:
+def set_aside(entry: TrashEntry) -> None:
     """Take the `.git` file out of a tree that is in the trash, keeping a copy.
 
     Otherwise the file could connect the tree to a later worktree that has the same name.
     """
-    if os.path.lexists(file := f"{item.tree}/.git"):
-        if os.path.lexists(item.dot_git):
+    if os.path.lexists(file := f"{entry.tree}/.git"):
+        if os.path.lexists(entry.dot_git):
             delete_own_file(file)
         else:
-            move_without_replacing(file, item.dot_git)
+            move_without_replacing(file, entry.dot_git)
 
 
-def prepare_for_return(item: TrashItem) -> None:
+def prepare_for_return(entry: TrashEntry) -> None:
     """Give a tree that is about to leave the trash a `.git` file that points at the inert dir."""
-    set_aside(item)
-    write_own_file(f"{item.tree}/.git", _inert_pointer(item), durable=False)
+    set_aside(entry)
+    write_own_file(f"{entry.tree}/.git", _inert_pointer(entry), durable=False)
 
 
-def reconnect(item: TrashItem, git_dir: str) -> None:
+def reconnect(entry: TrashEntry, git_dir: str) -> None:
     """Move the admin directory to `git_dir`, and make it and the tree point at each other."""
-    file = f"{item.path}/.git"
-    if os.path.lexists(item.admin):
-        if _dot_git_named_by(item.admin, git_dir) != file:
-            write_own_file(f"{item.admin}/gitdir", os.fsencode(f"{file}\n"))
+    file = f"{entry.path}/.git"
+    if os.path.lexists(entry.admin):
+        if _dot_git_named_by(entry.admin, git_dir) != file:
+            write_own_file(f"{entry.admin}/gitdir", os.fsencode(f"{file}\n"))
         os.makedirs(os.path.dirname(git_dir), exist_ok=True)
-        move_without_replacing(item.admin, git_dir)
+        move_without_replacing(entry.admin, git_dir)
     # Someone may have deleted the tree after a crash. git then lists the worktree as missing, but
     # still has its index and HEAD.
-    if not (item.entry.has_tree and os.path.isdir(item.path)):
+    if not (entry.metadata.has_tree and os.path.isdir(entry.path)):
         return
     if os.path.lexists(staging_path(file)):
         delete_own_file(staging_path(file))
-    if is_connected(item) or os.path.islink(file):
+    if is_connected(entry) or os.path.islink(file):
         return
-    saved = None if os.path.islink(item.dot_git) else content_of(item.dot_git)
+    saved = None if os.path.islink(entry.dot_git) else content_of(entry.dot_git)
     saved_git_dir = os.fsdecode(saved or b"").removeprefix("gitdir: ").rstrip("\r\n")
-    saved_is_valid = saved and os.path.realpath(os.path.join(item.path, saved_git_dir)) == git_dir
+    saved_is_valid = saved and os.path.realpath(os.path.join(entry.path, saved_git_dir)) == git_dir
     pointer = saved if saved_is_valid else os.fsencode(f"gitdir: {git_dir}\n")
     replace_if_unchanged(file, content_of(file), pointer)
     if saved_is_valid:
-        _copy_times(item.dot_git, file)
+        _copy_times(entry.dot_git, file)
 
 
-def is_connected(item: TrashItem) -> bool:
-    """Return whether there is a working checkout at the item's original path.
+def is_connected(entry: TrashEntry) -> bool:
+    """Return whether there is a working checkout at the entry's original path.
 
     That is also true of a different checkout that someone has made there since a crash.
     """
-    file, git_dir = f"{item.path}/.git", git_dir_named_by(item.path)
+    file, git_dir = f"{entry.path}/.git", git_dir_named_by(entry.path)
     if is_real_folder(file):
         return True
-    if git_dir == f"{item.directory}/.git" or not os.path.lexists(f"{git_dir}/HEAD"):
+    if git_dir == f"{entry.directory}/.git" or not os.path.lexists(f"{git_dir}/HEAD"):
         return False
     return _dot_git_named_by(git_dir, git_dir) in (None, file)
 
@@ -99,15 +99,15 @@ def _dot_git_named_by(admin: str, git_dir: str) -> str | None:
     return os.path.normpath(os.path.join(git_dir, pointer)) if pointer else None
 
 
-def _inert_pointer(item: TrashItem) -> bytes:
+def _inert_pointer(entry: TrashEntry) -> bytes:
     """Return the content of a `.git` file that points at the entry's inert git directory.
 
     For a tree inside the repository, the path is relative, so that it stays valid if the repository
     is moved.
     """
-    inert_git_dir = f"{item.directory}/.git"
-    if item.is_inside:
-        inert_git_dir = os.path.relpath(inert_git_dir, item.path)
+    inert_git_dir = f"{entry.directory}/.git"
+    if entry.is_inside_repository:
+        inert_git_dir = os.path.relpath(inert_git_dir, entry.path)
     return os.fsencode(f"gitdir: {inert_git_dir}\n")
 
 

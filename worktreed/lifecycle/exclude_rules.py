@@ -48,14 +48,14 @@ _MAX_PATHSPECS = 200
 
 
 async def update_excludes(
-    change: ChangeContext, worktrees: Sequence[Worktree] = (), coming: str | None = None
+    change: ChangeContext, worktrees: Sequence[Worktree] = (), new_worktree_path: str | None = None
 ) -> dict[str, str]:
     """Bring the shared and private rules up to date. Call this under the repository's lock.
 
-    `coming` is the path of a worktree that is about to be created. The result maps each path that
-    no shared line may hide to a checkout that has its own files there.
+    `new_worktree_path` is the path of a worktree that is about to be created. The result maps each
+    path that no shared line may hide to a checkout that has its own files there.
     """
-    common_dir = change.shared.common_dir
+    common_dir = change.repo_location.common_dir
     worktrees = worktrees or await change.repo.worktrees()
     checkouts = [Location(w.path, w.git_dir, common_dir) for w in worktrees if not w.bare]
     exclude_file, hidden_by_checkout = await read_in_thread(_read_state, common_dir, checkouts)
@@ -86,9 +86,9 @@ async def update_excludes(
     adopted = {token for token, record in stored_records.items() if record.adopted}
     made = [w for w in worktrees if w.token and w.token not in adopted]
     patterns = await read_in_thread(
-        _nested_worktree_patterns, worktrees, made, coming, exclude_file
+        _nested_worktree_patterns, worktrees, made, new_worktree_path, exclude_file
     )
-    if await read_in_thread(lambda: any(item.entry.holder for item in change.trash.items())):
+    if await read_in_thread(lambda: any(entry.metadata.holder for entry in change.trash.entries())):
         patterns.append(f"{HOLDERS_FOLDER}/")
     if hidden_by_checkout:
         patterns.append(SETUP_PATTERN)
@@ -227,14 +227,14 @@ def _current_path(main: Worktree, worktree: Worktree) -> str:
 def _nested_worktree_patterns(
     worktrees: Sequence[Worktree],
     created: list[Worktree],
-    coming: str | None,
+    new_worktree_path: str | None,
     exclude_file: ExcludeFile,
 ) -> list[str]:
     """Return the patterns that hide the worktrees that we created inside the main checkout."""
     main, user_lines = worktrees[0], set(exclude_file.user_lines)
     made = [_current_path(main, worktree) for worktree in created]
-    if coming:
-        made.append(coming)
+    if new_worktree_path:
+        made.append(new_worktree_path)
     registered = {*made, *(worktree.path for worktree in worktrees)}
     by_folder: dict[str, list[str]] = {}
     for path in [] if main.bare else sorted(made):

@@ -40,7 +40,7 @@ async def fetch(change: ChangeContext, bases: Bases, names: Iterable[str]) -> se
     Those refs are not pruned, because each may be the last copy of its commits. A failed fetch is
     only a warning, because the command can go on with the last known refs.
     """
-    wanted, gone = defaultdict(list), set()
+    wanted, deleted_remote_refs = defaultdict(list), set()
     for name in dict.fromkeys(names):
         remote, branch = bases.split_remote(name)
         remote = remote or bases.remote_of(branch)
@@ -49,12 +49,12 @@ async def fetch(change: ChangeContext, bases: Bases, names: Iterable[str]) -> se
     for remote, branches in wanted.items():
         await change.progress(f"Fetching from {remote}")
         try:
-            gone |= await _fetch_from(change, bases, remote, branches)
+            deleted_remote_refs |= await _fetch_from(change, bases, remote, branches)
         except Failure as failure:
             cause = failure.message
             change.warn(f"could not fetch from {remote}, so its last known state is used: {cause}")
-    change.gone_refs |= gone
-    return gone
+    change.deleted_remote_refs |= deleted_remote_refs
+    return deleted_remote_refs
 
 
 async def _fetch_from(

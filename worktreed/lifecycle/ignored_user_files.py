@@ -71,7 +71,7 @@ def _lines_of_an_earlier_release(
     # That release wrote exactly this line whenever it placed an asset.
     if STAGING_PREFIX in user_lines:
         git_dirs = [each.git_dir for each in worktrees]
-        git_dirs += [item.admin for item in change.trash.items()]
+        git_dirs += [entry.admin for entry in change.trash.entries()]
         lines |= {
             pattern_for(path) for each in git_dirs for path in AssetManifest("", each).assets()
         }

@@ -46,10 +46,10 @@ async def keep_lfs_objects(
         await finish_in_thread(_link_missing, pairs)
 
 
-async def return_lfs_objects(shared: Location, config: Config, directory: str) -> None:
+async def return_lfs_objects(repo_location: Location, config: Config, directory: str) -> None:
     """Put the git-lfs objects of the trash entry `directory` back in the repository's storage."""
     storage, names = (
-        _storage_dir(shared, config),
+        _storage_dir(repo_location, config),
         await read_in_thread(names_in, f"{directory}/lfs"),
     )
     ids = [name for name in names if not name.startswith(STAGING_PREFIX)]

@@ -39,7 +39,7 @@ from worktreed.lifecycle.exclude_rules import update_excludes_or_warn
 from worktreed.lifecycle.external_trash import folder_for_holder, make_holder
 from worktreed.lifecycle.inert_git_dir import make_inert_git_dir
 from worktreed.lifecycle.removal_checks import RemovalTarget
-from worktreed.lifecycle.trash import TrashItem, TrashRecord
+from worktreed.lifecycle.trash import TrashEntry, TrashMetadata
 from worktreed.lifecycle.trash_objects import pack_objects, unpack_objects
 from worktreed.store.journal import Removing
 
@@ -63,7 +63,7 @@ async def move_to_trash(
     batch: str | None,
     deletes_branch: bool = False,
     forced: bool = False,
-) -> tuple[TrashItem, bool]:
+) -> tuple[TrashEntry, bool]:
     """Move the worktree to the trash. Return its entry, and whether its branch was deleted.
 
     `checked_stamp` is the `admin_stamp` from before the safety checks. If the stamp has changed
@@ -73,7 +73,7 @@ async def move_to_trash(
     key = await read_in_thread(trash.next_key)
     path = target.checkout.require_root() if target.checkout else worktree.path
     commits = target.bases.refs.commits
-    entry = TrashRecord(
+    metadata = TrashMetadata(
         id=worktree.id,
         path=change.journal.storable(path),
         admin_name=os.path.basename(worktree.git_dir),
@@ -90,17 +90,21 @@ async def move_to_trash(
         token=worktree.token,
         record=target.record,
     )
-    item = await read_in_thread(trash.item, key, entry)
+    entry = await read_in_thread(trash.make_entry, key, metadata)
     try:
         await change.journal.begin(_journal_key(key), Removing(key))
-        await finish_in_thread(_write_entry, change, item)
-        admin = change.shared.admin(worktree.git_dir)
+        await finish_in_thread(_write_entry, change, entry)
+        admin = change.repo_location.admin(worktree.git_dir)
         await pack_objects(
-            change.git, admin, replace(worktree, branch=target.branch), target.bases, item.directory
+            change.git,
+            admin,
+            replace(worktree, branch=target.branch),
+            target.bases,
+            entry.directory,
         )
         change.unwatch(path)
         with anyio.CancelScope(shield=True):
-            item = await finish_in_thread(_move_admin_and_tree, change, item, checked_stamp)
+            entry = await finish_in_thread(_move_admin_and_files, change, entry, checked_stamp)
     except BaseException as error:
         with anyio.CancelScope(shield=True), contextlib.suppress(Failure, OSError):
             await recover_removal(change, key)
@@ -110,23 +114,23 @@ async def move_to_trash(
             raise Failure(Code.GIT_REMOVE_FAILED, message, "nothing was lost; try again") from None
         raise
     change.leave_worktree(worktree.git_dir)
-    log.info("worktree.removed", path=path, trash=item.directory)
+    log.info("worktree.removed", path=path, trash=entry.directory)
     branch_deleted = False
     with anyio.CancelScope(shield=True):
         try:
-            branch_deleted = await _finish(change, item)
+            branch_deleted = await _finish(change, entry)
         except (Failure, OSError) as error:
             change.warn(
                 f"{worktree.id} is in the trash, but the last step of its removal failed, "
                 f"and the next create or remove will retry it: {error}"
             )
-    return item, branch_deleted
+    return entry, branch_deleted
 
 
 async def recover_removal(change: ChangeContext, key: str) -> bool:
     """Finish or undo a removal that was interrupted. Return whether the worktree is removed."""
-    item = await read_in_thread(change.trash.get, key)
-    moved = await finish_in_thread(_put_back_unless_moved, change, item) if item else None
+    entry = await read_in_thread(change.trash.get, key)
+    moved = await finish_in_thread(_put_back_unless_moved, change, entry) if entry else None
     if moved:
         await _finish(change, moved)
         return True
@@ -146,92 +150,93 @@ def _journal_key(key: str) -> str:
     return f"remove-{key}"
 
 
-def _original_admin_path(change: ChangeContext, item: TrashItem) -> str:
-    return f"{change.shared.common_dir}/worktrees/{item.entry.admin_name}"
+def _original_admin_path(change: ChangeContext, entry: TrashEntry) -> str:
+    return f"{change.repo_location.common_dir}/worktrees/{entry.metadata.admin_name}"
 
 
-def _write_entry(change: ChangeContext, item: TrashItem) -> None:
-    os.makedirs(item.directory)
-    make_inert_git_dir(item.directory)
-    reflog = f"{change.shared.common_dir}/logs/{LOCAL}{item.entry.branch}"
-    if item.entry.branch and os.path.isfile(reflog):
-        write_own_file(item.branch_log, Path(reflog).read_bytes(), durable=False)
-    item.save()
+def _write_entry(change: ChangeContext, entry: TrashEntry) -> None:
+    os.makedirs(entry.directory)
+    make_inert_git_dir(entry.directory)
+    reflog = f"{change.repo_location.common_dir}/logs/{LOCAL}{entry.metadata.branch}"
+    if entry.metadata.branch and os.path.isfile(reflog):
+        write_own_file(entry.branch_log, Path(reflog).read_bytes(), durable=False)
+    entry.save()
 
 
-def _move_admin_and_tree(
-    change: ChangeContext, item: TrashItem, checked_stamp: list[tuple[int, int, int]]
-) -> TrashItem:
-    dot_git.disconnect(item)
-    move_without_replacing(_original_admin_path(change, item), item.admin)
-    if admin_stamp(item.admin) != checked_stamp:
+def _move_admin_and_files(
+    change: ChangeContext, entry: TrashEntry, checked_stamp: list[tuple[int, int, int]]
+) -> TrashEntry:
+    dot_git.disconnect(entry)
+    move_without_replacing(_original_admin_path(change, entry), entry.admin)
+    if admin_stamp(entry.admin) != checked_stamp:
         raise OSError(errno.EBUSY, "something was committed or staged there after it was checked")
-    return _move_tree(change, item)
+    return _move_files(change, entry)
 
 
-def _move_tree(change: ChangeContext, item: TrashItem) -> TrashItem:
+def _move_files(change: ChangeContext, entry: TrashEntry) -> TrashEntry:
     """Rename the tree into the entry or, if that crosses file systems, into a holder near it."""
-    if not item.entry.has_tree:
-        return item
+    if not entry.metadata.has_tree:
+        return entry
     try:
-        move_without_replacing(item.path, item.tree)
-        return item
+        move_without_replacing(entry.path, entry.tree)
+        return entry
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
-    common_dir = change.shared.common_dir
-    if not item.entry.holder:
-        folder = folder_for_holder(item.path, list(admin_directories(common_dir)))
-        holder = change.journal.storable(f"{folder}/{item.key}-{change.batch}")
-        item = _update_entry(change, item, holder=holder)
-    make_holder(item.holder, common_dir, item.directory, item.path)
-    move_without_replacing(item.path, item.tree)
-    return item
+    common_dir = change.repo_location.common_dir
+    if not entry.metadata.holder:
+        folder = folder_for_holder(entry.path, list(admin_directories(common_dir)))
+        holder = change.journal.storable(f"{folder}/{entry.key}-{change.batch}")
+        entry = _update_entry(change, entry, holder=holder)
+    make_holder(entry.holder, common_dir, entry.directory, entry.path)
+    move_without_replacing(entry.path, entry.tree)
+    return entry
 
 
-def _update_entry(change: ChangeContext, item: TrashItem, **fields: object) -> TrashItem:
-    item = change.trash.item(item.key, msgspec.structs.replace(item.entry, **fields))
-    item.save()
-    return item
+def _update_entry(change: ChangeContext, entry: TrashEntry, **fields: object) -> TrashEntry:
+    entry = change.trash.make_entry(entry.key, msgspec.structs.replace(entry.metadata, **fields))
+    entry.save()
+    return entry
 
 
-def _put_back_unless_moved(change: ChangeContext, item: TrashItem) -> TrashItem | None:
+def _put_back_unless_moved(change: ChangeContext, entry: TrashEntry) -> TrashEntry | None:
     """Undo an interrupted removal and return None, unless the removal has to be finished.
 
     If the removal has to be finished, return the entry, with the worktree now in the trash.
     """
-    original_admin = _original_admin_path(change, item)
-    if os.path.isdir(item.admin):
-        if os.path.isdir(item.tree):
-            return item
-        if item.entry.holder and not any(map(os.path.lexists, (item.holder, item.path))):
+    original_admin = _original_admin_path(change, entry)
+    if os.path.isdir(entry.admin):
+        if os.path.isdir(entry.tree):
+            return entry
+        if entry.metadata.holder and not any(map(os.path.lexists, (entry.holder, entry.path))):
             raise operational_failure(
-                f"the files of {item.entry.id} are neither at {item.path} nor in {item.holder}",
-                f"mount that disk; if they are gone for good: mkdir -p {shell_word(item.tree)}",
+                f"the files of {entry.metadata.id} are neither at {entry.path} "
+                f"nor in {entry.holder}",
+                f"mount that disk; if they are gone for good: mkdir -p {shell_word(entry.tree)}",
             )
-        if dot_git.is_connected(item) or (
-            os.path.lexists(original_admin) and not os.path.isdir(item.path)
+        if dot_git.is_connected(entry) or (
+            os.path.lexists(original_admin) and not os.path.isdir(entry.path)
         ):
             # The old tree has been deleted, and a new worktree has taken its place or its name.
-            return _update_entry(change, item, has_tree=False)
+            return _update_entry(change, entry, has_tree=False)
         if os.path.lexists(original_admin):
             # A new worktree has taken the admin directory's name. The old tree goes to the trash,
             # so that it cannot be mistaken for the new worktree's tree.
-            return _move_tree(change, item)
-    dot_git.reconnect(item, original_admin)
+            return _move_files(change, entry)
+    dot_git.reconnect(entry, original_admin)
     return None
 
 
-async def _finish(change: ChangeContext, item: TrashItem) -> bool:
+async def _finish(change: ChangeContext, entry: TrashEntry) -> bool:
     """Carry out the last step of a removal. Return whether the branch was deleted."""
-    entry = item.entry
-    await finish_in_thread(dot_git.set_aside, item)
-    await finish_in_thread(remove_empty_folders, [f"{change.shared.common_dir}/worktrees"])
+    metadata = entry.metadata
+    await finish_in_thread(dot_git.set_aside, entry)
+    await finish_in_thread(remove_empty_folders, [f"{change.repo_location.common_dir}/worktrees"])
     deleted = False
-    if entry.deletes_branch and entry.branch and entry.branch_tip:
-        if why_kept := await delete_branch_of(change, item):
-            change.warn(f"kept the branch {entry.branch}: {why_kept}")
+    if metadata.deletes_branch and metadata.branch and metadata.branch_tip:
+        if why_kept := await delete_branch_of(change, entry):
+            change.warn(f"kept the branch {metadata.branch}: {why_kept}")
         deleted = not why_kept
     await update_excludes_or_warn(change)
-    await change.journal.end(_journal_key(item.key), entry.token)
+    await change.journal.end(_journal_key(entry.key), metadata.token)
     return deleted

@@ -16,10 +16,10 @@ from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_name, program_name
 from worktreed.watch.processes import (
     Process,
-    birth,
     descendants,
     pids_using,
     pipeline_after,
+    process_start_id,
     send_signal,
 )
 
@@ -50,27 +50,29 @@ class Occupant:
         return f"{self.name} (pid {self.process.pid})"
 
 
-def occupants_of(root: str, scan: ProcessScan, caller: CallerIdentity) -> list[Occupant]:
+def occupants_of(root: str, scan: ProcessScan, identity: CallerIdentity) -> list[Occupant]:
     """Return the processes that use the worktree at `root`. This does blocking I/O.
 
     The caller's own shell and pipeline are left out, as are worktreed and the git that it runs.
     """
-    pids = {*scan.pids_in(root), *pids_using(root)}.difference(caller.ancestors)
-    pids -= pipeline_after(caller.caller.pid, pids)
+    pids = {*scan.pids_in(root), *pids_using(root)}.difference(identity.ancestors)
+    pids -= pipeline_after(identity.caller.pid, pids)
     return [
         Occupant(
-            process, scan.agent_name(process) or process.name, _is_stoppable(process, scan, caller)
+            process,
+            scan.agent_name(process) or process.name,
+            _is_stoppable(process, scan, identity),
         )
         for process in filter(None, map(scan.table.get, sorted(pids)))
         if not any(agent_name(p, _OUR_PROGRAMS) for p in scan.table.lineage(process.pid))
     ]
 
 
-def _is_stoppable(process: Process, scan: ProcessScan, caller: CallerIdentity) -> bool:
+def _is_stoppable(process: Process, scan: ProcessScan, identity: CallerIdentity) -> bool:
     """Return whether the process can be ended without ending an agent or a person's program."""
     # A process that another agent has started is part of that agent.
     for agent in filter(scan.agent_name, scan.table.lineage(process.parent)):
-        if not caller.owns([each.pid for each in scan.table.lineage(agent.pid)]):
+        if not identity.owns([each.pid for each in scan.table.lineage(agent.pid)]):
             return False
     descendant_processes = filter(None, map(scan.table.get, descendants(process.pid)))
     return not any(
@@ -99,11 +101,15 @@ def _is_interactive(process: Process) -> bool:
 
 async def stop(occupants: list[Occupant]) -> None:
     """Send SIGTERM to each process, and then SIGKILL to those that outlast the grace period."""
-    births = {occupant.process: birth(occupant.process.pid) for occupant in occupants}
+    start_ids = {occupant.process: process_start_id(occupant.process.pid) for occupant in occupants}
     for signum in (signal.SIGTERM, signal.SIGKILL):
-        for process in births:
+        for process in start_ids:
             send_signal(process, signum)
         deadline = anyio.current_time() + _GRACE_PERIOD_S
-        while births and anyio.current_time() < deadline:
+        while start_ids and anyio.current_time() < deadline:
             await anyio.sleep(_POLL_INTERVAL_S)
-            births = {p: born for p, born in births.items() if born and birth(p.pid) == born}
+            start_ids = {
+                p: start_id
+                for p, start_id in start_ids.items()
+                if start_id and process_start_id(p.pid) == start_id
+            }

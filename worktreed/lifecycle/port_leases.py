@@ -39,7 +39,9 @@ def command_env(worktree: Worktree, offset: int) -> dict[str, str]:
     }
 
 
-async def lease_offset(change: ChangeContext, others: Sequence[Worktree], wanted: int) -> int:
+async def reserve_port_offset(
+    change: ChangeContext, others: Sequence[Worktree], wanted: int
+) -> int:
     """Return `wanted`, or else the next offset that no worktree or running create has.
 
     Call this under the repository's lock.

@@ -54,7 +54,9 @@ async def write_private_rules(
             await finish_in_thread(write_own_file, file, content)
     key, value = _include_for(checkout)
     if value not in config.get_all(key):
-        await change.git.run_despite_locks(change.shared, "config", "--local", "--add", key, value)
+        await change.git.run_despite_locks(
+            change.repo_location, "config", "--local", "--add", key, value
+        )
 
 
 def _excludes_file_config(rules: str) -> bytes:
@@ -81,15 +83,21 @@ async def delete_private_rules(change: ChangeContext, needed: Collection[Locatio
 
     An `includeIf` counts as ours only if it names our own config file.
     """
-    common_dir = change.shared.common_dir
+    common_dir = change.repo_location.common_dir
     if _CONFIG_FILE not in (await read_in_thread(read_text, f"{common_dir}/config") or ""):
         return
     kept = set(map(_include_for, needed))
-    for key, values in (await change.repo.config()).shared.items():
+    for key, values in (await change.repo.config()).set_by_repository.items():
         for value in values if key.startswith("includeif.gitdir:") else ():
             if os.path.basename(value) == _CONFIG_FILE and (key, value) not in kept:
                 await change.git.run_despite_locks(
-                    change.shared, "config", "--local", "--fixed-value", "--unset-all", key, value
+                    change.repo_location,
+                    "config",
+                    "--local",
+                    "--fixed-value",
+                    "--unset-all",
+                    key,
+                    value,
                 )
                 folder = os.path.dirname(f"{common_dir}/{value}")
                 for name in (_CONFIG_FILE, _IN_PLACE_CONFIG_FILE, PRIVATE_RULES):

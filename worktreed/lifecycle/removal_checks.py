@@ -26,7 +26,7 @@ from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.directory_trees import mounts_within
 from worktreed.lifecycle.ignored_user_files import hidden_by_our_rules
 from worktreed.lifecycle.occupants import Occupant, occupants_of
-from worktreed.lifecycle.unsaved_work import Findings, find_unsaved, only_reachable_from
+from worktreed.lifecycle.unsaved_work import UnsavedWork, find_unsaved, only_reachable_from
 from worktreed.store.journal import Creating
 from worktreed.store.state import Owner, WorktreeRecord, records_of
 from worktreed.worktrees.bases import Bases, bases_of
@@ -88,7 +88,7 @@ class RemovalFacts:
 
     target: RemovalTarget
     occupancy: Occupancy
-    unsaved: Findings
+    unsaved: UnsavedWork
     # This is the number of commits that deleting the branch would leave unreachable.
     branch_only_commits: int
     moved_to: str | None

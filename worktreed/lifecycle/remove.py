@@ -135,7 +135,7 @@ async def _stop_and_pre_remove(
 ) -> list[str]:
     """Stop processes and run `worktreed.preRemove`. Return the stopped processes' names.
 
-    Neither step can be undone, so both run only after a check that nothing else would block the
+    Neither step can be undone, so both run only after a check that nothing else would prevent the
     removal.
     """
     command = settings.PRE_REMOVE.read(await change.repo.config())
@@ -195,7 +195,7 @@ async def _trash_worktree(
     if change.caller.sandboxed:
         change.warn("other processes cannot be seen from this sandbox, so none were checked for")
     was_here = is_within(str(change.repo.here), worktree.path)
-    item, branch_deleted = await move_to_trash(
+    entry, branch_deleted = await move_to_trash(
         change,
         target,
         checked_stamp,
@@ -209,5 +209,5 @@ async def _trash_worktree(
             f"run further commands, including undo, in {target.main.path}"
         )
     return RemovedWorktree(
-        worktree.id, worktree.path, branch, worktree.head, branch_deleted, item.name, stopped
+        worktree.id, worktree.path, branch, worktree.head, branch_deleted, entry.name, stopped
     )

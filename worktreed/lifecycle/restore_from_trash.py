@@ -1,9 +1,11 @@
 """This module restores a worktree from the trash, and never overwrites anything to do so.
 
-The caller must hold the repository's lock. Nothing has changed until the worktree's tree, which is
-its folder of files, has been renamed into place. Every later step can safely be repeated, including
-the return of the admin directory, `.git/worktrees/<name>`. So an interrupted restore is finished by
-running those steps again.
+A restore puts back two things: first the worktree's folder of files, and then its admin directory,
+`.git/worktrees/<name>`, which holds its HEAD and index. The caller must hold the repository's lock.
+
+One rename moves the files. A restore that is interrupted before that rename is simply cancelled.
+Every step after the rename can safely be repeated, so a restore that is interrupted later is
+finished by running those steps again.
 """
 
 import contextlib
@@ -32,8 +34,8 @@ from worktreed.lifecycle.directory_trees import module_git_dirs
 from worktreed.lifecycle.exclude_rules import update_excludes_or_warn
 from worktreed.lifecycle.inert_git_dir import make_inert_git_dir
 from worktreed.lifecycle.letter_case import find_case_conflict, ignores_case
-from worktreed.lifecycle.port_leases import PORT_FILE, lease_offset, write_port_file
-from worktreed.lifecycle.trash import TrashItem
+from worktreed.lifecycle.port_leases import PORT_FILE, reserve_port_offset, write_port_file
+from worktreed.lifecycle.trash import TrashEntry
 from worktreed.lifecycle.trash_objects import has_all_objects, unpack_objects
 from worktreed.store.journal import Restoring
 from worktreed.worktrees.bases import bases_of
@@ -58,37 +60,39 @@ class RestoredWorktree(Model):
     ]
 
 
-async def restore(change: ChangeContext, item: TrashItem) -> RestoredWorktree:
-    entry, path = item.entry, item.path
-    await _check_restorable(change, item, path)
-    await unpack_objects(change.repo, item.directory)
-    if entry.head and not await has_all_objects(change.git, change.shared, entry.head):
+async def restore(change: ChangeContext, entry: TrashEntry) -> RestoredWorktree:
+    metadata, path = entry.metadata, entry.path
+    await _check_restorable(change, entry, path)
+    await unpack_objects(change.repo, entry.directory)
+    if metadata.head and not await has_all_objects(change.git, change.repo_location, metadata.head):
         raise Failure(
             Code.UNDO_FAILED,
-            f"kept {entry.id} in the trash: the base's commits that it was built on are gone",
-            f"fetch them and undo again, or copy its files from {item.tree}",
+            f"kept {metadata.id} in the trash: the base's commits that it was built on are gone",
+            f"fetch them and undo again, or copy its files from {entry.tree}",
         )
-    admin_root = f"{change.shared.common_dir}/worktrees"
+    admin_root = f"{change.repo_location.common_dir}/worktrees"
     names = itertools.chain(
-        [entry.admin_name], (f"{entry.admin_name}{n}" for n in itertools.count(1))
+        [metadata.admin_name], (f"{metadata.admin_name}{n}" for n in itertools.count(1))
     )
     operation = Restoring(
-        item.key, next(n for n in names if not os.path.lexists(f"{admin_root}/{n}"))
+        entry.key, next(n for n in names if not os.path.lexists(f"{admin_root}/{n}"))
     )
-    # Check this now, so that a failure leaves the tree in the trash.
+    # Check this now, so that a failure leaves the files in the trash.
     if os.path.isdir(admin_root) and not os.access(admin_root, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), admin_root)
     with anyio.CancelScope(shield=True):
         try:
-            if path != change.journal.resolve(entry.path):
+            if path != change.journal.resolve(metadata.path):
                 # Store the resolved path. It was worked out from the admin directory, and crash
                 # recovery must find the same path after that directory has left the trash.
-                item = change.trash.item(item.key, msgspec.structs.replace(entry, path=path))
-                await finish_in_thread(item.save)
-            await change.journal.begin(_journal_key(item.key), operation)
-            if entry.has_tree:
-                await finish_in_thread(_move_tree, item)
-            restored = await _finish(change, item, operation)
+                entry = change.trash.make_entry(
+                    entry.key, msgspec.structs.replace(metadata, path=path)
+                )
+                await finish_in_thread(entry.save)
+            await change.journal.begin(_journal_key(entry.key), operation)
+            if metadata.has_tree:
+                await finish_in_thread(_move_files, entry)
+            restored = await _finish(change, entry, operation)
         except (Failure, OSError) as error:
             with contextlib.suppress(Failure, OSError):
                 if finished := await recover_restore(change, operation):
@@ -96,7 +100,7 @@ async def restore(change: ChangeContext, item: TrashItem) -> RestoredWorktree:
             cause = describe(error)
             raise Failure(
                 Code.UNDO_FAILED,
-                f"could not restore {entry.id}: {cause}",
+                f"could not restore {metadata.id}: {cause}",
                 "nothing was lost; fix the cause, then undo again",
             ) from None
     return restored
@@ -104,24 +108,24 @@ async def restore(change: ChangeContext, item: TrashItem) -> RestoredWorktree:
 
 async def recover_restore(
     change: ChangeContext, operation: Restoring
-) -> tuple[TrashItem, RestoredWorktree] | None:
-    """Finish an interrupted restore if its tree had already moved, or else cancel it.
+) -> tuple[TrashEntry, RestoredWorktree] | None:
+    """Finish an interrupted restore if its files had already moved, or else cancel it.
 
     Return the entry and the restored worktree, or None if the restore was cancelled.
     """
-    item = await read_in_thread(change.trash.get, operation.trash_key)
-    # The holder is the folder that had the tree. If the holder itself is missing, as on a disk that
-    # is not mounted, a missing tree does not prove that the tree has moved.
-    if item and os.path.isdir(item.holder) and not os.path.lexists(item.tree):
-        await unpack_objects(change.repo, item.directory)
-        return item, await _finish(change, item, operation)
-    if item and not os.path.isdir(item.holder):
+    entry = await read_in_thread(change.trash.get, operation.trash_key)
+    # The holder is the trash folder in which the files were kept, as `tree/`. If the holder itself
+    # is missing, as on a disk that is not mounted, that does not prove that the files have moved.
+    if entry and os.path.isdir(entry.holder) and not os.path.lexists(entry.tree):
+        await unpack_objects(change.repo, entry.directory)
+        return entry, await _finish(change, entry, operation)
+    if entry and not os.path.isdir(entry.holder):
         raise operational_failure(
-            f"{item.holder}, which held the files of {item.entry.id}, is missing",
-            f"mount that disk; if it is gone for good: mkdir -p {shell_word(item.holder)}",
+            f"{entry.holder}, which held the files of {entry.metadata.id}, is missing",
+            f"mount that disk; if it is gone for good: mkdir -p {shell_word(entry.holder)}",
         )
-    if item:
-        await finish_in_thread(dot_git.set_aside, item)
+    if entry:
+        await finish_in_thread(dot_git.set_aside, entry)
     await change.journal.end(_journal_key(operation.trash_key))
     return None
 
@@ -130,107 +134,114 @@ def _journal_key(key: str) -> str:
     return f"restore-{key}"
 
 
-async def _check_restorable(change: ChangeContext, item: TrashItem, path: str) -> None:
+async def _check_restorable(change: ChangeContext, entry: TrashEntry, path: str) -> None:
     """Raise Failure if the path is taken, or the entry is incomplete or another repository's."""
-    entry = item.entry
+    metadata = entry.metadata
     registered = any(worktree.path == path for worktree in await change.repo.worktrees())
-    if registered or (entry.has_tree and await read_in_thread(os.path.lexists, path)):
+    if registered or (metadata.has_tree and await read_in_thread(os.path.lexists, path)):
         raise Failure(
             Code.WORKTREE_EXISTS,
-            f"kept {entry.id} in the trash: {path} has been made again since",
-            f"move or remove that, then: worktreectl undo {shell_word(item.name)}",
+            f"kept {metadata.id} in the trash: {path} has been made again since",
+            f"move or remove that, then: worktreectl undo {shell_word(entry.name)}",
         )
-    if part := await read_in_thread(change.trash.missing_part, item):
+    if part := await read_in_thread(change.trash.missing_part, entry):
         hint = "if that is on a disk that is not mounted, mount it and undo again"
-        if part == item.tree:
+        if part == entry.tree:
             hint += f"; to restore only its commits and index, first: mkdir -p {shell_word(part)}"
-        raise Failure(Code.UNDO_FAILED, f"cannot restore {entry.id}: {part} is missing", hint)
-    if owner := await read_in_thread(change.trash.other_owner, item):
+        raise Failure(Code.UNDO_FAILED, f"cannot restore {metadata.id}: {part} is missing", hint)
+    # A repository that was copied, as by `cp -r`, has copies of the trash entries. But files in a
+    # holder outside the repository were not copied, and still belong to the original.
+    if original := await read_in_thread(change.trash.original_repository, entry):
         raise Failure(
             Code.UNDO_FAILED,
-            f"cannot restore {entry.id}: its files belong to {owner}, of which this is a copy",
-            f"undo it there, or copy the files from {item.tree}",
+            f"cannot restore {metadata.id}: its files belong to {original}, "
+            "of which this is a copy",
+            f"undo it there, or copy the files from {entry.tree}",
         )
 
 
-def _move_tree(item: TrashItem) -> None:
-    # An earlier release made `.git` a file here, which `git clean` does not take for a repository.
-    if not os.path.isdir(f"{item.directory}/.git"):
-        delete_own_file(f"{item.directory}/.git")
-        make_inert_git_dir(item.directory)
-    os.makedirs(os.path.dirname(item.path), exist_ok=True)
-    dot_git.prepare_for_return(item)
-    move_without_replacing(item.tree, item.path)
+def _move_files(entry: TrashEntry) -> None:
+    # While the files move, their `.git` file points at `.git` in the trash entry. That has to look
+    # like a repository, or `git clean` would delete the files (see inert_git_dir.py). An earlier
+    # release put a plain file there, which does not, so that file is replaced.
+    if not os.path.isdir(f"{entry.directory}/.git"):
+        delete_own_file(f"{entry.directory}/.git")
+        make_inert_git_dir(entry.directory)
+    os.makedirs(os.path.dirname(entry.path), exist_ok=True)
+    dot_git.prepare_for_return(entry)
+    move_without_replacing(entry.tree, entry.path)
 
 
-async def _finish(change: ChangeContext, item: TrashItem, operation: Restoring) -> RestoredWorktree:
-    """Carry out the steps that follow the move of the tree. Each step can safely be repeated."""
-    entry, path = item.entry, item.path
-    admin_root = f"{change.shared.common_dir}/worktrees"
-    if os.path.lexists(item.admin) and os.path.lexists(f"{admin_root}/{operation.admin_name}"):
+async def _finish(
+    change: ChangeContext, entry: TrashEntry, operation: Restoring
+) -> RestoredWorktree:
+    """Carry out the steps that follow the move of the files. Each step can safely be repeated."""
+    metadata, path = entry.metadata, entry.path
+    admin_root = f"{change.repo_location.common_dir}/worktrees"
+    if os.path.lexists(entry.admin) and os.path.lexists(f"{admin_root}/{operation.admin_name}"):
         # A worktree that was created since the crash has taken the admin directory's name.
-        operation = Restoring(item.key, f"{operation.admin_name}-{change.batch}")
-        await change.journal.begin(_journal_key(item.key), operation)
+        operation = Restoring(entry.key, f"{operation.admin_name}-{change.batch}")
+        await change.journal.begin(_journal_key(entry.key), operation)
     git_dir = f"{admin_root}/{operation.admin_name}"
     others = [w for w in await change.repo.worktrees() if w.git_dir != git_dir]
-    branch = entry.branch
-    if branch and entry.branch_tip:
+    branch = metadata.branch
+    if branch and metadata.branch_tip:
         in_use = any(worktree.holds(branch) for worktree in others)
-        if cause := "is checked out elsewhere" if in_use else await _restore_branch(change, item):
+        if cause := "is checked out elsewhere" if in_use else await _restore_branch(change, entry):
             change.warn(
                 f"the branch {branch} {cause}, "
-                f"so {entry.id} is detached at the commit that it was on"
+                f"so {metadata.id} is detached at the commit that it was on"
             )
             branch = None
-    await finish_in_thread(dot_git.reconnect, item, git_dir)
-    if entry.branch_left_at and branch != entry.branch:
+    await finish_in_thread(dot_git.reconnect, entry, git_dir)
+    if metadata.branch_left_at and branch != metadata.branch:
         await finish_in_thread(_detach_rebase, git_dir)
-    elif entry.head and branch != entry.branch:
-        await _detach_head(change, git_dir, entry.head)
-    if operation.admin_name != entry.admin_name:
+    elif metadata.head and branch != metadata.branch:
+        await _detach_head(change, git_dir, metadata.head)
+    if operation.admin_name != metadata.admin_name:
         await _reconnect_submodules(change, git_dir)
-    record = entry.record
+    record = metadata.record
     if record:
-        offset = await lease_offset(change, others, record.port_offset)
+        offset = await reserve_port_offset(change, others, record.port_offset)
         record = msgspec.structs.replace(record, port_offset=offset)
-        await change.journal.store.save(("worktrees", entry.token or "", record))
+        await change.journal.store.save(("worktrees", metadata.token or "", record))
         if os.path.exists(f"{git_dir}/{PORT_FILE}"):
             await finish_in_thread(write_port_file, git_dir, offset)
-    await finish_in_thread(change.trash.mark_for_deletion, item.key)
+    await finish_in_thread(change.trash.mark_for_deletion, entry.key)
     await update_excludes_or_warn(change)
-    await change.journal.end(_journal_key(item.key))
+    await change.journal.end(_journal_key(entry.key))
     await finish_in_thread(change.trash.sweep)
     log.info("worktree.restored", path=path)
-    return RestoredWorktree(entry.id, path, branch, entry.head)
+    return RestoredWorktree(metadata.id, path, branch, metadata.head)
 
 
-async def _restore_branch(change: ChangeContext, item: TrashItem) -> str | None:
+async def _restore_branch(change: ChangeContext, entry: TrashEntry) -> str | None:
     """Recreate the worktree's branch if it was deleted.
 
     Return None if the worktree can go back on the branch, or else the reason why it cannot.
     """
-    entry = item.entry
-    assert entry.branch
-    assert entry.branch_tip
+    metadata = entry.metadata
+    assert metadata.branch
+    assert metadata.branch_tip
     bases = await bases_of(change.repo)
-    if (current := bases.refs.commits.get(LOCAL + entry.branch)) is not None:
-        return None if current == entry.branch_tip else "has moved since"
-    if await read_in_thread(ignores_case, change.shared.common_dir) and (
-        conflict := find_case_conflict(entry.branch, bases.local_branches())
+    if (current := bases.refs.commits.get(LOCAL + metadata.branch)) is not None:
+        return None if current == metadata.branch_tip else "has moved since"
+    if await read_in_thread(ignores_case, change.repo_location.common_dir) and (
+        conflict := find_case_conflict(metadata.branch, bases.local_branches())
     ):
         return f"cannot exist beside {conflict} on this file system"
     # The ref is created last, so that its existence proves that its reflog and settings are back.
-    present = branch_config(bases.config, entry.branch)
-    for key, values in entry.branch_config.items():
+    present = branch_config(bases.config, metadata.branch)
+    for key, values in metadata.branch_config.items():
         already = present.get(key, [])
         for value in values[len(already) :] if values[: len(already)] == already else []:
             await change.git.run_despite_locks(
-                change.shared, "config", "--local", "--add", "--", key, value
+                change.repo_location, "config", "--local", "--add", "--", key, value
             )
-    await finish_in_thread(_restore_reflog, change, item)
+    await finish_in_thread(_restore_reflog, change, entry)
     try:
         await make_branch(
-            change, entry.branch, entry.branch_tip, "worktreed: restored from the trash"
+            change, metadata.branch, metadata.branch_tip, "worktreed: restored from the trash"
         )
     except GitFailure as failure:
         if "exists; cannot create" not in failure.message:
@@ -239,18 +250,20 @@ async def _restore_branch(change: ChangeContext, item: TrashItem) -> str | None:
     return None
 
 
-def _restore_reflog(change: ChangeContext, item: TrashItem) -> None:
-    reflog = f"{change.shared.common_dir}/logs/{LOCAL}{item.entry.branch}"
-    if os.path.exists(item.branch_log) and not os.path.lexists(reflog):
+def _restore_reflog(change: ChangeContext, entry: TrashEntry) -> None:
+    reflog = f"{change.repo_location.common_dir}/logs/{LOCAL}{entry.metadata.branch}"
+    if os.path.exists(entry.branch_log) and not os.path.lexists(reflog):
         # Another branch's reflog may be a file at the path where this reflog needs a folder.
         with contextlib.suppress(FileExistsError, NotADirectoryError):
             os.makedirs(os.path.dirname(reflog), exist_ok=True)
-            replace_if_unchanged(reflog, None, Path(item.branch_log).read_bytes())
+            replace_if_unchanged(reflog, None, Path(entry.branch_log).read_bytes())
 
 
 async def _detach_head(change: ChangeContext, git_dir: str, commit: str) -> None:
     """Detach the restored worktree's HEAD at `commit`, without changing the branch it named."""
-    await change.git.run(change.shared.admin(git_dir), "update-ref", "--no-deref", "HEAD", commit)
+    await change.git.run(
+        change.repo_location.admin(git_dir), "update-ref", "--no-deref", "HEAD", commit
+    )
 
 
 def _detach_rebase(git_dir: str) -> None:

@@ -25,7 +25,7 @@ from worktreed.lifecycle.directory_trees import delete_tree
 from worktreed.lifecycle.exclude_rules import update_excludes_or_warn
 from worktreed.lifecycle.move_to_trash import admin_stamp, move_to_trash
 from worktreed.lifecycle.removal_checks import load_target
-from worktreed.lifecycle.trash import TrashItem
+from worktreed.lifecycle.trash import TrashEntry
 from worktreed.store.journal import Creating
 
 # Each of git's checkout workers leaves at most one half-written file, and those files are the
@@ -39,7 +39,7 @@ def find_admin_dir(change: ChangeContext, token: str) -> str | None:
 
     The directory is recognised by the token in its lock reason or token file, which no other has.
     """
-    for name in names_in(admin_root := f"{change.shared.common_dir}/worktrees"):
+    for name in names_in(admin_root := f"{change.repo_location.common_dir}/worktrees"):
         marks = (read_text(f"{admin_root}/{name}/{file}") or "" for file in ("locked", TOKEN_FILE))
         if any(token in mark for mark in marks):
             return f"{admin_root}/{name}"
@@ -60,16 +60,16 @@ def is_checked_out(git_dir: str) -> bool:
     return os.path.exists(f"{git_dir}/index")
 
 
-async def roll_back(change: ChangeContext, token: str, operation: Creating) -> TrashItem | None:
+async def roll_back(change: ChangeContext, token: str, operation: Creating) -> TrashEntry | None:
     """Undo the create. Return the trash entry, if anything was moved to the trash."""
-    path, item = change.journal.resolve(operation.path), None
+    path, entry = change.journal.resolve(operation.path), None
     if git_dir := await read_in_thread(find_admin_dir, change, token):
         path = await read_in_thread(_current_path, git_dir, path)
         is_ours = await read_in_thread(git_dir_named_by, path) == git_dir
         if is_ours and not is_checked_out(git_dir):
             await _delete_files_of_commit(change, path, operation.record.start_commit)
         if is_checked_out(git_dir) or (is_ours and names_in(path) != [".git"]):
-            item = await _trash_worktree(change, token, git_dir, operation)
+            entry = await _trash_worktree(change, token, git_dir, operation)
         else:
             await finish_in_thread(_delete_empty_worktree, path, git_dir)
     folders = map(change.journal.resolve, operation.makes_folders)
@@ -77,7 +77,7 @@ async def roll_back(change: ChangeContext, token: str, operation: Creating) -> T
     await delete_branch_made_by(change, token, operation)
     await update_excludes_or_warn(change)
     await change.journal.end(token)
-    return item
+    return entry
 
 
 def _current_path(git_dir: str, planned: str) -> str:
@@ -93,7 +93,7 @@ def _current_path(git_dir: str, planned: str) -> str:
 
 async def _trash_worktree(
     change: ChangeContext, token: str, git_dir: str, operation: Creating
-) -> TrashItem:
+) -> TrashEntry:
     await finish_in_thread(unlock, git_dir, token)
     stamp = await read_in_thread(admin_stamp, git_dir)
     target = await load_target(change, git_dir, recovering=True)
@@ -127,14 +127,16 @@ async def _delete_files_of_commit(change: ChangeContext, root: str, commit: str)
     """
     if await read_in_thread(names_in, root) == [".git"]:
         return
-    listed = await change.git.read(change.shared, "ls-tree", "-r", "-z", commit)
+    listed = await change.git.read(change.repo_location, "ls-tree", "-r", "-z", commit)
     entries = (record.split("\t", 1) for record in split_nul(listed.stdout))
     blobs = {f"{root}/{path}": metadata.split()[2] for metadata, path in entries}
     differing = await finish_in_thread(_delete_whole_copies, root, blobs)
     for path in differing[:_MAX_HALF_WRITTEN]:
-        size = await change.git.read(change.shared, "cat-file", "-s", blobs[path], ok=ANY_STATUS)
+        size = await change.git.read(
+            change.repo_location, "cat-file", "-s", blobs[path], ok=ANY_STATUS
+        )
         if not size.status and os.path.getsize(path) < int(size.text) <= _MAX_COMPARED_BYTES:
-            blob = await change.git.read(change.shared, "cat-file", "blob", blobs[path])
+            blob = await change.git.read(change.repo_location, "cat-file", "blob", blobs[path])
             if blob.stdout.startswith((content := await read_in_thread(content_of, path)) or b""):
                 await finish_in_thread(replace_if_unchanged, path, content, None)
     folders = [folder for folder, _, _ in os.walk(root, topdown=False)]

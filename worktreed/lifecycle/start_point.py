@@ -29,15 +29,19 @@ class StartPoint:
 
 
 async def choose_start(
-    change: ChangeContext, bases: Bases, branch: str, base: str | None, gone: set[str]
+    change: ChangeContext,
+    bases: Bases,
+    branch: str,
+    base: str | None,
+    deleted_remote_refs: set[str],
 ) -> StartPoint:
     """Return the start point for `branch`, and warn if it may not be what the user expects.
 
-    `gone` holds the remote-tracking refs whose branches the remote has deleted.
+    `deleted_remote_refs` holds the remote-tracking refs whose branches the remote has deleted.
     """
     given = await _given_base(change, bases, base) if base is not None else None
     existing = _existing_branch_ref(bases, branch)
-    if existing and existing in gone:
+    if existing and existing in deleted_remote_refs:
         old = shell_word(short_name(existing))
         if not given:
             change.warn(
@@ -139,7 +143,7 @@ async def _ahead_behind(
     if local_commit == remote_commit:
         return 0, 0
     counts = await change.git.read(
-        change.shared,
+        change.repo_location,
         "rev-list",
         "--left-right",
         "--count",

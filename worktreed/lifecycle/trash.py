@@ -4,7 +4,8 @@ Each removed worktree has an entry: a numbered folder in `<git dir>/worktreed/tr
 the entry's key. An entry contains:
 
     entry.json       what the worktree was, and where
-    admin/           git's directory for it: HEAD, index, reflog, a paused operation, submodules
+    admin/           its admin directory, `.git/worktrees/<name>`: HEAD, index, reflog, submodules
+                     and any paused operation
     objects-*.pack   the objects that those need beyond the base branch, which `git gc` would drop
     lfs/             the git-lfs objects that the pack points to
     branch.log       the reflog of the worktree's branch
@@ -39,7 +40,7 @@ FORMAT = 1
 _DELETION_PREFIX = "doomed-"
 
 
-class TrashRecord(Model, kw_only=True):
+class TrashMetadata(Model, kw_only=True):
     """This is the content of an entry's entry.json. It describes the worktree as it was removed."""
 
     format: int = FORMAT
@@ -64,6 +65,7 @@ class TrashRecord(Model, kw_only=True):
     forced: bool = False
     branch_config: dict[str, list[str]]
     token: str | None
+    # This is the worktree's row from the repository's database, with its owner and port offset.
     record: WorktreeRecord | None
 
     @property
@@ -77,26 +79,27 @@ class TrashRecord(Model, kw_only=True):
 
 
 @dataclass(frozen=True, slots=True)
-class TrashItem:
+class TrashEntry:
     """This is a trash entry that has been read, with its stored paths resolved."""
 
     key: str
     directory: str
-    entry: TrashRecord
+    metadata: TrashMetadata
     # This is where the worktree was, and where it will be restored.
     path: str
     # This is true if `path` is inside the repository, and so moves along with it.
-    is_inside: bool
+    is_inside_repository: bool
     # This folder contains `tree/`. It is the entry's own folder, or one on the files' file system.
     holder: str
 
     @property
     def name(self) -> str:
         """Return a name that tells this removal from other removals of the same id."""
-        return f"{self.entry.id}@{self.key}"
+        return f"{self.metadata.id}@{self.key}"
 
     @property
     def tree(self) -> str:
+        """Return the folder in the trash that has the worktree's files."""
         return f"{self.holder}/tree"
 
     @property
@@ -113,7 +116,7 @@ class TrashItem:
         return f"{self.directory}/branch.log"
 
     def save(self) -> None:
-        write_own_file(f"{self.directory}/entry.json", to_json(self.entry).encode() + b"\n")
+        write_own_file(f"{self.directory}/entry.json", to_json(self.metadata).encode() + b"\n")
 
     def size(self) -> int:
         return sum(map(disk_bytes, {self.directory, self.holder}))
@@ -129,12 +132,12 @@ class Trash:
         self.directory = f"{journal.store.directory}/trash"
         self._journal = journal
 
-    def item(self, key: str, entry: TrashRecord) -> TrashItem:
-        """Return the item for a record, with the paths that apply where the repository is now."""
+    def make_entry(self, key: str, metadata: TrashMetadata) -> TrashEntry:
+        """Build an entry, with the paths that apply where the repository is now."""
         directory = f"{self.directory}/{key}"
-        path = self._journal.resolve(entry.path)
-        is_inside = self._journal.is_inside(path)
-        if not (is_inside or os.path.isabs(entry.path)):
+        path = self._journal.resolve(metadata.path)
+        is_inside_repository = self._journal.is_inside_repository(path)
+        if not (is_inside_repository or os.path.isabs(metadata.path)):
             # The repository may have been moved since the removal. A worktree outside the
             # repository goes back to where git last had it, unless its parent folder is gone from
             # there, as happens when that folder was moved along with the repository.
@@ -145,11 +148,11 @@ class Trash:
                 os.path.isabs(old_path)
                 and old_path != path
                 and self._stayed_at_old_path(old_path, path)
-                and not self._is_copy(key, entry)
+                and not self._is_copy(key, metadata)
             ):
                 path = old_path
-        holder = self._journal.resolve(entry.holder) if entry.holder else directory
-        return TrashItem(key, directory, entry, path, is_inside, holder)
+        holder = self._journal.resolve(metadata.holder) if metadata.holder else directory
+        return TrashEntry(key, directory, metadata, path, is_inside_repository, holder)
 
     def _stayed_at_old_path(self, old_path: str, beside_repository: str) -> bool:
         """Return True unless the worktree's parent folder exists only beside the repository."""
@@ -157,7 +160,7 @@ class Trash:
             os.path.dirname(beside_repository)
         )
 
-    def _is_copy(self, key: str, entry: TrashRecord) -> bool:
+    def _is_copy(self, key: str, metadata: TrashMetadata) -> bool:
         """Return whether this repository is a copy of one that still exists.
 
         The worktree's old path then belongs to the original repository.
@@ -165,29 +168,29 @@ class Trash:
         original = external_trash.repository_of(f"{self.directory}/{key}")
         return original not in (None, self._journal.common_dir) and (
             os.path.isdir(f"{original}/{STORE_DIRECTORY}/trash/{key}")
-            or os.path.isdir(f"{original}/worktrees/{entry.admin_name}")
+            or os.path.isdir(f"{original}/worktrees/{metadata.admin_name}")
         )
 
     def next_key(self) -> str:
         return str(max(map(int, self._keys()), default=0) + 1)
 
-    def get(self, key: str) -> TrashItem | None:
+    def get(self, key: str) -> TrashEntry | None:
         """Return the entry with this key, or None if it is incomplete or in an unknown format."""
         file = f"{self.directory}/{key}/entry.json"
         try:
-            entry = parse_versioned(file, read_text(file) or "", TrashRecord, FORMAT)
+            metadata = parse_versioned(file, read_text(file) or "", TrashMetadata, FORMAT)
         except (NewerFormat, ValueError):
             return None
         # The holder is eventually deleted, so a damaged entry must not be able to name any other
         # kind of folder as its holder.
         if (
-            entry.holder
-            and os.path.basename(os.path.dirname(entry.holder)) != external_trash.HOLDERS_FOLDER
+            metadata.holder
+            and os.path.basename(os.path.dirname(metadata.holder)) != external_trash.HOLDERS_FOLDER
         ):
             return None
-        return self.item(key, entry)
+        return self.make_entry(key, metadata)
 
-    def items(self) -> list[TrashItem]:
+    def entries(self) -> list[TrashEntry]:
         """Return the readable entries, newest first."""
         return list(filter(None, map(self.get, sorted(self._keys(), key=int, reverse=True))))
 
@@ -195,25 +198,27 @@ class Trash:
         """Return the entries' folders that we leave alone, since we cannot tell what they hold."""
         return [f"{self.directory}/{key}" for key in self._keys() if not self.get(key)]
 
-    def missing_part(self, item: TrashItem) -> str | None:
+    def missing_part(self, entry: TrashEntry) -> str | None:
         """Return the path of a folder that the entry needs for a restore and lacks, if any."""
-        parts = [item.admin, item.tree] if item.entry.has_tree else [item.admin]
+        parts = [entry.admin, entry.tree] if entry.metadata.has_tree else [entry.admin]
         return next((part for part in parts if not os.path.isdir(part)), None)
 
-    def other_owner(self, item: TrashItem) -> str | None:
+    def original_repository(self, entry: TrashEntry) -> str | None:
         """Return the repository that owns the entry's files, if this one is only a copy of it."""
-        if self._owns_files(item) or not (repository := external_trash.repository_of(item.holder)):
+        if self._owns_files(entry) or not (
+            repository := external_trash.repository_of(entry.holder)
+        ):
             return None
-        return repository if external_trash.is_in_trash_of(item.holder, repository) else None
+        return repository if external_trash.is_in_trash_of(entry.holder, repository) else None
 
-    def holder_inside(self, item: TrashItem, also_deleted: Collection[TrashItem]) -> str | None:
+    def holder_inside(self, entry: TrashEntry, also_deleted: Collection[TrashEntry]) -> str | None:
         """Return a holder inside this entry's files that another trash entry may still need.
 
         The other entry may belong to any repository. Holders of `also_deleted` entries do not
         count.
         """
         names = {os.path.basename(each.holder) for each in also_deleted}
-        for holder in external_trash.holders_within(item.tree) if self._owns_files(item) else ():
+        for holder in external_trash.holders_within(entry.tree) if self._owns_files(entry) else ():
             if os.path.basename(holder) in names:
                 continue
             repository = external_trash.repository_of(holder) or ""
@@ -237,15 +242,15 @@ class Trash:
             if not name.startswith(_DELETION_PREFIX):
                 continue
             try:
-                if (item := self.get(name)) and item.entry.holder:
-                    if not self._owns_files(item):
+                if (entry := self.get(name)) and entry.metadata.holder:
+                    if not self._owns_files(entry):
                         problems.append(
-                            f"kept the files in {item.tree}: they were put there by "
-                            f"{external_trash.repository_of(item.holder) or 'another repository'}"
+                            f"kept the files in {entry.tree}: they were put there by "
+                            f"{external_trash.repository_of(entry.holder) or 'another repository'}"
                         )
-                    elif os.path.lexists(item.holder):
-                        delete_tree(item.holder)
-                        external_trash.remove_holders_folder_if_empty(os.path.dirname(item.holder))
+                    elif os.path.lexists(entry.holder):
+                        delete_tree(entry.holder)
+                        external_trash.remove_holders_folder_if_empty(os.path.dirname(entry.holder))
                 delete_tree(f"{self.directory}/{name}")
             except FileNotFoundError:
                 continue
@@ -254,16 +259,16 @@ class Trash:
                 problems.append(f"part of {self.directory}/{name} could not be deleted: {cause}")
         return problems
 
-    def _owns_files(self, item: TrashItem) -> bool:
-        """Return whether the files in the item's holder are this repository's to delete.
+    def _owns_files(self, entry: TrashEntry) -> bool:
+        """Return whether the files in the entry's holder are this repository's to delete.
 
         A holder inside the repository always is, since a copy of the repository has its own copy of
         the holder. An empty holder has no files that could belong to anyone else.
         """
         return (
-            self._journal.is_inside(item.holder)
-            or not os.path.lexists(item.tree)
-            or external_trash.belongs_to(item.holder, self._journal.common_dir, item.directory)
+            self._journal.is_inside_repository(entry.holder)
+            or not os.path.lexists(entry.tree)
+            or external_trash.belongs_to(entry.holder, self._journal.common_dir, entry.directory)
         )
 
     def _keys(self) -> list[str]:

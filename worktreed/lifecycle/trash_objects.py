@@ -39,7 +39,7 @@ async def pack_objects(
     """Pack the objects that the worktree needs beyond its base into the trash entry `directory`.
 
     That covers the worktree's HEAD, reflogs, private refs, index and any paused operation. `admin`
-    locates git's own directory for the worktree.
+    locates the worktree's admin directory, `.git/worktrees/<name>`.
     """
     names = {*_PSEUDO_REFS, *await read_in_thread(_ids_mentioned_in, worktree.git_dir)}
     private = await git.read(admin, "for-each-ref", "--format=%(objectname)", *_PRIVATE_REFS)
@@ -116,18 +116,20 @@ def _ids_mentioned_in(git_dir: str) -> set[str]:
 
 async def unpack_objects(repo: Repo, directory: str) -> None:
     """Copy the objects that were saved in the trash entry `directory` back into the repository."""
-    git, shared = repo.git, repo.here.shared
+    git, repo_location = repo.git, repo.here.repo_location
     for pack in glob.glob("objects-*.pack", root_dir=directory):
         with open(f"{directory}/{pack}", "rb") as file:
-            await git.run(shared, "index-pack", "--stdin", stdin=file, timeout=LONG_TIMEOUT_S)
+            await git.run(
+                repo_location, "index-pack", "--stdin", stdin=file, timeout=LONG_TIMEOUT_S
+            )
     if os.path.isdir(f"{directory}/lfs"):
-        await return_lfs_objects(shared, await repo.config(), directory)
+        await return_lfs_objects(repo_location, await repo.config(), directory)
 
 
-async def has_all_objects(git: Git, shared: Location, commit: str) -> bool:
+async def has_all_objects(git: Git, repo_location: Location, commit: str) -> bool:
     """Return whether the repository has every object that `commit` needs."""
     answer = await git.read(
-        shared, "rev-list", "--objects", "--quiet", "--missing=allow-promisor", commit,
+        repo_location, "rev-list", "--objects", "--quiet", "--missing=allow-promisor", commit,
         "--not", "--branches", "--remotes", ok=ANY_STATUS,
     )  # fmt: skip
     return answer.status == 0

@@ -45,7 +45,7 @@ _LEFT_DETACHED = re.compile(r"checkout: moving from [0-9a-f]{40,64} ")
 
 
 @dataclass(frozen=True, slots=True)
-class Findings:
+class UnsavedWork:
     """This describes the unsaved work that was found in one worktree."""
 
     # These paths have uncommitted changes.
@@ -58,7 +58,7 @@ class Findings:
 
 async def find_unsaved(
     repo: Repo, bases: Bases, worktree: Worktree, checkout: Location | None
-) -> Findings:
+) -> UnsavedWork:
     """Return the worktree's unsaved work. `checkout` is None if its files are missing."""
     git, admin = repo.git, repo.here.admin(worktree.git_dir)
     head = worktree.head or await read_in_thread(_last_head_in_reflog, worktree)
@@ -72,7 +72,7 @@ async def find_unsaved(
             name = os.path.relpath(module, f"{worktree.git_dir}/modules")
             hidden.append(f"commits that only its submodule {name} has")
     if checkout is None:
-        return Findings(await _staged(git, admin, head), hidden, [])
+        return UnsavedWork(await _staged(git, admin, head), hidden, [])
 
     files = await _scan_files(git, checkout)
     dirty = [entry.path for entry in files.changed]
@@ -92,7 +92,7 @@ async def find_unsaved(
     ):
         if paths:
             hidden.append(f"{what} ({abbreviated_list(paths)})")
-    return Findings(list(dict.fromkeys(dirty + files.dirty_submodules)), hidden, files.ignored)
+    return UnsavedWork(list(dict.fromkeys(dirty + files.dirty_submodules)), hidden, files.ignored)
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,7 +194,7 @@ async def only_reachable_from(repo: Repo, tips: Iterable[str], but: str | None =
         return set()
     others = [f"--exclude={but}"] if but else []
     answer = await repo.git.read(
-        repo.here.shared, "rev-list", "--stdin", "--not", *others, "--branches", "--remotes",
+        repo.here.repo_location, "rev-list", "--stdin", "--not", *others, "--branches", "--remotes",
         "--tags", stdin=stdin_text,
     )  # fmt: skip
     return set(answer.text.split())

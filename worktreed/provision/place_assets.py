@@ -86,10 +86,10 @@ class _AssetSplitter:
         self._planned_parents: set[str] = set()
 
     def split(self, assets: list[Asset]) -> list[tuple[Asset, str | None]]:
-        """Return each asset to place, with the path that git must ignore for it.
+        """Return pairs of an asset to place and the path that git must ignore for that asset.
 
-        That path ends in a slash for a copied folder. It is None if something that setup did not
-        place is already there.
+        The path to ignore ends in a slash for a copied folder. It is None if the destination
+        already holds a file or folder that setup did not put there.
         """
         found = []
         for asset in (part for whole in assets for part in self._parts(whole, is_top_level=True)):
@@ -110,7 +110,9 @@ class _AssetSplitter:
         """
         files, path, warn = self._job.files, asset.path, self._job.change.warn
         destination = f"{files.root}/{path}"
-        is_folder = asset.method is not PlacementMethod.INCLUDE and os.path.isdir(asset.source)
+        is_folder = asset.method is not PlacementMethod.COPY_KEEPING_LINKS and os.path.isdir(
+            asset.source
+        )
         if asset.source == destination or not self._planned_paths.isdisjoint(
             path_and_parents(path)
         ):
@@ -125,7 +127,7 @@ class _AssetSplitter:
             if (
                 asset.method is PlacementMethod.LINK
                 and is_top_level
-                and asset.position
+                and asset.is_from_config
                 and files.tracked_beneath(path)
             ):
                 warn(f"{path} holds tracked files, so its other entries are linked one by one")
@@ -226,7 +228,7 @@ class _AssetPlacer:
     def _place(self, asset: Asset) -> Action | None:
         if asset.method is PlacementMethod.LINK:
             return self._link_or_copy(asset, asset.source)
-        if asset.method is PlacementMethod.INCLUDE and os.path.islink(asset.source):
+        if asset.method is PlacementMethod.COPY_KEEPING_LINKS and os.path.islink(asset.source):
             return self._link_or_copy(asset, self._link_target(asset))
         if os.path.isfile(asset.source):
             return self._link_or_copy(asset, None)
@@ -276,7 +278,9 @@ class _AssetPlacer:
         elif not is_real_folder(destination):
             return "kept"
         for name in names_in(asset.source):
-            inner = Asset(PlacementMethod.INCLUDE, f"{asset.source}/{name}", f"{asset.path}/{name}")
+            inner = Asset(
+                PlacementMethod.COPY_KEEPING_LINKS, f"{asset.source}/{name}", f"{asset.path}/{name}"
+            )
             # Skip a `.git` file. It would make the copy share the git directory of someone's
             # worktree.
             if name != ".git" or os.path.isdir(inner.source):

@@ -47,7 +47,7 @@ class PlacementMethod(StrEnum):
     # A folder is linked, and a file is copied.
     MIRROR = "mirror"
     # This is like COPY, except that a source which is itself a symbolic link is copied as a link.
-    INCLUDE = "include"
+    COPY_KEEPING_LINKS = "copy keeping links"
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +61,10 @@ class Asset:
     # This is the position of the config entry that asks for the asset, as `file:line: key`. It is
     # empty if no config does.
     position: str = ""
+
+    @property
+    def is_from_config(self) -> bool:
+        return bool(self.position)
 
 
 @dataclass(slots=True)
@@ -80,7 +84,7 @@ class Plan:
 def included_assets(source_checkout: SourceCheckout) -> list[Asset]:
     """Return an asset for each file that `.worktreeinclude` names."""
     return [
-        Asset(PlacementMethod.INCLUDE, f"{source_checkout.directory}/{path}", path)
+        Asset(PlacementMethod.COPY_KEEPING_LINKS, f"{source_checkout.directory}/{path}", path)
         for path in source_checkout.included
     ]
 

@@ -15,7 +15,7 @@ from worktreed.base.tasks import finish_in_thread
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.create import write_token
-from worktreed.lifecycle.port_leases import lease_offset
+from worktreed.lifecycle.port_leases import reserve_port_offset
 from worktreed.store.state import WorktreeRecord
 from worktreed.worktrees.ports import default_offset
 
@@ -35,7 +35,9 @@ async def adopt(change: ChangeContext, worktree: Worktree) -> tuple[Worktree, Wo
                 created_at=int(time.time()),
                 branch=worktree.branch or "",
                 start_commit=worktree.head or "",
-                port_offset=await lease_offset(change, others, default_offset(worktree.path)),
+                port_offset=await reserve_port_offset(
+                    change, others, default_offset(worktree.path)
+                ),
                 adopted=True,
             )
             token = token or secrets.token_hex(16)

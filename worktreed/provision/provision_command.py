@@ -109,7 +109,7 @@ async def provision(
         branch=name,
         id=name,
         owner=options.owner,
-        fetches=False,
+        fetch_refs_first=False,
         folder=PROVISIONED_ROOT,
         setup=SetupOptions("all", options.assets_path),
     )
@@ -223,7 +223,7 @@ async def _start_point(change: ChangeContext, source_checkout: SourceCheckout) -
         (w for w in source_checkout.worktrees if w.path == source_checkout.directory),
         source_checkout.worktrees[0],
     )
-    head = source_worktree.head or await resolve_commit(change.git, change.shared, "HEAD")
+    head = source_worktree.head or await resolve_commit(change.git, change.repo_location, "HEAD")
     if head is None:
         message = "there is no commit to start a worktree from"
         raise Failure(Code.BASE_NOT_FOUND, message, "make a first commit in the main checkout")

@@ -1,8 +1,12 @@
 """Runs the steps that set up one worktree.
 
-In order, the steps place the assets (untracked files such as `.env`), install dependencies, write
-the `.envrc` files for direnv, commit and allow those files, and run the user's
-`worktreed.postSetup` command.
+In order, the steps:
+
+1. place the assets, which are untracked files such as `.env`;
+2. install dependencies;
+3. write the `.envrc` files from which direnv loads the worktree's environment variables;
+4. commit those `.envrc` files where that is permitted, and run `direnv allow` on them;
+5. run the user's `worktreed.postSetup` command.
 
 Every step can be run again, so the next setup resumes one that failed or was stopped.
 """
@@ -199,16 +203,18 @@ async def _run_steps(
 
 
 async def _refresh_new_index(job: SetupJob, installs_finished: anyio.Event) -> None:
-    """Refresh a new worktree's index while the installs run, unless they finish first.
+    """Run `git update-index --refresh` in a new worktree, unless the installs finish first.
 
-    git rereads every file whose timestamp is in the same second as the index's, until an index from
-    a later second replaces that index. Refreshing it now spares the setup commit, and the first
-    status, from reading every file.
+    A checkout writes its files and git's index within about a second. git cannot trust the
+    timestamp of a file from the same second as the index, so it rereads every such file each time.
+    Rewriting the index once that second has passed spares the setup commit, and the first status,
+    from reading every file.
     """
     location = job.files.location
     with contextlib.suppress(Failure, OSError):
         wait_s = int(os.stat(f"{location.git_dir}/index").st_mtime) + 1 - time.time()
-        # An older index may be in use by someone, so we do not take its lock.
+        # Refresh only an index that was written in the last second or two. With an older one,
+        # someone may already be working here, and taking `index.lock` could get in their way.
         if -1 < wait_s <= 1:
             with anyio.move_on_after(wait_s + _CLOCK_TICK_S):
                 await installs_finished.wait()
@@ -236,6 +242,7 @@ def _shared_dotenvs(job: SetupJob, plan: Plan) -> list[Asset]:
 async def _raise_if_any_failed(reports: Reports, failed: list[Environment]) -> None:
     """Raise SETUP_FAILED, quoting the end of each log, if any install failed."""
     if failed:
+        # `worker_id` is the API's name for an install's id, such as `01-api`. It names the log.
         quoted = [line for each in failed for line in await _end_of_log(reports, each.worker_id)]
         message = "; ".join(f"{each.worker_id}: {each.summary}" for each in failed)
         raise Failure(Code.SETUP_FAILED, message, "", quoted)

@@ -1,8 +1,11 @@
 """Creates the backlog file for a branch that `provision` makes.
 
-The backlog is an empty file, `specs/<year>/<month>/<name>/000-backlog.md`. It normally becomes the
-branch's first commit. If `EXT_SPECS_REPO_URL` is set, the file is committed and pushed to that
-separate specs repository instead.
+Some projects keep the written specs of each piece of work in a folder of its own, under `specs/`.
+The backlog file starts that folder: it is an empty `specs/<year>/<month>/<name>/000-backlog.md`,
+for the user or an agent to fill in. worktreed never reads it.
+
+The file normally becomes the branch's first commit. If `EXT_SPECS_REPO_URL` is set, the file is
+committed and pushed to that separate specs repository instead.
 """
 
 import os
@@ -39,8 +42,10 @@ async def commit_backlog(change: ChangeContext, parent: str, path: str) -> str |
     If one of the path's folders is something else in `parent`, warn and return None.
     """
     try:
-        blob = await store_blob(change, change.shared, b"", None)
-        return await commit_blobs(change, change.shared, parent, {path: blob}, _COMMIT_MESSAGE)
+        blob = await store_blob(change, change.repo_location, b"", None)
+        return await commit_blobs(
+            change, change.repo_location, parent, {path: blob}, _COMMIT_MESSAGE
+        )
     except PathConflict as error:
         change.warn(f"no backlog file was made: {error.message}")
         return None

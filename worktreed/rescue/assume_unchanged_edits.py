@@ -40,7 +40,9 @@ class IndexMarks:
 
 
 async def index_marks(repo: Repo, location: Location) -> IndexMarks:
-    return await repo.remember(cache_topics.of_admin(location, "index"), _read_marks, location)
+    return await repo.cached_by_topics(
+        cache_topics.of_admin(location, "index"), _read_marks, location
+    )
 
 
 async def _read_marks(git: Git, location: Location) -> IndexMarks:

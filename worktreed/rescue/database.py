@@ -112,10 +112,10 @@ class Version:
     size: int
     # The stamp holds the file's size and timestamps when it was read, or is empty.
     stamp: str
-    # These are the ids of the first and last snapshots that have the version. `last` and `ended`,
-    # the time at which it left the disk, are None until the version ends.
-    first: int
-    last: int | None
+    # These are the ids of the first and last snapshots that have the version. `last_snapshot`
+    # and `ended`, the time at which it left the disk, are None until the version ends.
+    first_snapshot: int
+    last_snapshot: int | None
     outcome: VersionOutcome
     ended: float | None
     # For a lost version, this is when a verdict first reported the loss. For a current version, it
@@ -133,8 +133,8 @@ class GitState:
     # This is the path of the repository's common git directory.
     repo: str
     # This is when a linked worktree was added, which distinguishes it from an earlier worktree at
-    # the same path. It is empty for the main worktree.
-    birth: str
+    # the same path. It is empty for the main worktree. Its column is named `birth`.
+    added_at: str
     head: str | None
     branch: str | None
     stash: tuple[str, ...]
@@ -208,9 +208,9 @@ class SnapshotStore:
 
     def git_state(self, worktree: int | None) -> GitState | None:
         query = "SELECT repo, birth, head, branch, stash, seen FROM worktrees WHERE id = ?"
-        for repo, birth, head, branch, stash, seen in self.execute(query, [worktree]):
+        for repo, added_at, head, branch, stash, seen in self.execute(query, [worktree]):
             name = branch and os.fsdecode(branch)
-            return GitState(os.fsdecode(repo), birth, head, name, tuple(stash.split()), seen)
+            return GitState(os.fsdecode(repo), added_at, head, name, tuple(stash.split()), seen)
         return None
 
     def versions(

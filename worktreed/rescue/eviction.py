@@ -169,8 +169,10 @@ class EvictionPlan:
             return None
         theirs, ours, usage = stored.tree_path, self._tree_path, self._usage
         is_own, is_same_repo = theirs == ours, theirs[0] == ours[0]
-        shared = sum(takewhile(bool, map(operator.eq, theirs, ours)))
-        is_heavier = not is_own and usage[theirs[: shared + 1]] > usage[ours[: shared + 1]]
+        common_depth = sum(takewhile(bool, map(operator.eq, theirs, ours)))
+        is_heavier = (
+            not is_own and usage[theirs[: common_depth + 1]] > usage[ours[: common_depth + 1]]
+        )
         is_in_large_folder = is_heavier and usage[theirs[:_TOP_LEVEL_LENGTH]] > self._large_bytes
         if stored.outcome == VersionOutcome.CURRENT:
             if is_own:

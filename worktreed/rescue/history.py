@@ -122,7 +122,9 @@ class SnapshotHistory(Model):
 
 
 def saved_file(version: Version) -> SavedFile:
-    return SavedFile(version.path, version.size, version.last or version.first, version.outcome)
+    return SavedFile(
+        version.path, version.size, version.last_snapshot or version.first_snapshot, version.outcome
+    )
 
 
 def is_among(path: str, wanted: Collection[str]) -> bool:
@@ -131,15 +133,15 @@ def is_among(path: str, wanted: Collection[str]) -> bool:
 
 
 def read_history(
-    store: SnapshotStore, root: str, wanted: set[str], at: int | None
+    store: SnapshotStore, root: str, wanted: set[str], snapshot_id: int | None
 ) -> SnapshotHistory:
-    """Describe what is saved of the wanted paths. With `at`, list only that snapshot."""
+    """Describe what is saved of the wanted paths. With `snapshot_id`, list only that one."""
     worktree = store.worktree_id(root)
     changed = defaultdict(list)
     for first, path in store.execute(
         "SELECT first, path FROM versions WHERE worktree = ?", [worktree]
     ):
-        if is_among(name := os.fsdecode(path), wanted) and at in (None, first):
+        if is_among(name := os.fsdecode(path), wanted) and snapshot_id in (None, first):
             changed[first].append(name)
     query = "SELECT id, time, reason FROM snapshots WHERE worktree = ? ORDER BY id DESC"
     snapshots = [
@@ -169,20 +171,22 @@ def _nested_roots(store: SnapshotStore, root: str, wanted: set[str]) -> list[str
 
 
 def choose_versions(
-    store: SnapshotStore, root: str, wanted: set[str], at: int | None, *, lost: bool
+    store: SnapshotStore, root: str, wanted: set[str], snapshot_id: int | None, *, lost: bool
 ) -> list[Version]:
     """Return the version of each wanted file that a restore would bring back.
 
-    That is the version in snapshot `at` if one is given, the lost version if `lost` is true, and
-    otherwise the newest. Raise NOT_FOUND if a wanted path has no such version.
+    That is the version in the snapshot `snapshot_id` if that is given, the lost version if `lost`
+    is true, and otherwise the newest. Raise NOT_FOUND if a wanted path has no such version.
     """
     worktree = store.worktree_id(root)
-    if at is not None:
+    if snapshot_id is not None:
         if not store.query_value(
-            "SELECT 1 FROM snapshots WHERE id = ? AND worktree = ?", at, worktree
+            "SELECT 1 FROM snapshots WHERE id = ? AND worktree = ?", snapshot_id, worktree
         ):
-            raise _not_found(f"{root} has no snapshot {at}")
-        by_path = store.versions(worktree, "first <= ? AND COALESCE(last, ?) >= ?", at, at, at)
+            raise _not_found(f"{root} has no snapshot {snapshot_id}")
+        by_path = store.versions(
+            worktree, "first <= ? AND COALESCE(last, ?) >= ?", snapshot_id, snapshot_id, snapshot_id
+        )
     elif lost:
         by_path = store.with_outcome(worktree, VersionOutcome.LOST)
     else:
@@ -192,7 +196,7 @@ def choose_versions(
     covered = {folder for version in chosen for folder in ("", *path_and_parents(version.path))}
     if missing := sorted(path or "." for path in wanted - covered):
         what = "no lost work" if lost else "no uncommitted work"
-        where = f"snapshot {at}" if at else "the snapshots"
+        where = f"snapshot {snapshot_id}" if snapshot_id else "the snapshots"
         message = f"there is {what} of {abbreviated_list(missing)} in {where} of {root}"
         if nested := _nested_roots(store, root, wanted):
             hint = (

@@ -17,7 +17,7 @@ class SnapshotLimits:
     # A file that is larger than this is not saved.
     file_bytes: int = settings.SNAPSHOT_FILE_SIZE.default_value
     # A version is kept for this long after it was last seen on disk.
-    keep_s: float = settings.SNAPSHOT_DAYS.default_value
+    keep_s: float = settings.SNAPSHOT_RETENTION_S.default_value
     total_bytes: int = settings.SNAPSHOT_TOTAL_SIZE.default_value
     # If the repository sets `total_bytes` itself, the limit counts only that repository's
     # snapshots. One repository's setting must not evict the snapshots of the others.
@@ -45,7 +45,7 @@ def limits_from(config: Config, problems: list[str] | None = None) -> SnapshotLi
 
     return SnapshotLimits(
         file_bytes=read(settings.SNAPSHOT_FILE_SIZE),
-        keep_s=read(settings.SNAPSHOT_DAYS),
+        keep_s=read(settings.SNAPSHOT_RETENTION_S),
         total_bytes=read(settings.SNAPSHOT_TOTAL_SIZE),
         total_is_for_this_repo=settings.SNAPSHOT_TOTAL_SIZE.is_set_by_repository(config),
     )

@@ -1,8 +1,9 @@
-"""This module recognises saved versions that are only files which git was still writing.
+"""This module recognises half-written files that a snapshot saved while git was overwriting them.
 
 A wipe is a command such as `git reset --hard`, which replaces uncommitted work. A snapshot taken
-during a wipe can record git's half-written file as the newest edit. Such a mid-wipe version must
-not hide the work that it replaced, so that a restore returns the user's work.
+during a wipe can record git's half-written file as the newest version of that file. A restore would
+then bring back that mid-wipe version. So this module finds the version before it, which is the
+user's work.
 """
 
 import contextlib
@@ -38,7 +39,7 @@ async def versions_before_wipe(
 
     `old_state` is the worktree's git state at the previous scan, and `new_state` at this one.
     """
-    if not (old_state.head and new_state.head and old_state.birth == new_state.birth):
+    if not (old_state.head and new_state.head and old_state.added_at == new_state.added_at):
         return []
     candidates = await read_in_thread(
         _versions_before_partial_writes, store_dir, location.require_root(), gone
@@ -66,9 +67,11 @@ async def versions_before_wipe(
 def _versions_before_partial_writes(
     store_dir: str, root: str, gone: Collection[Version]
 ) -> list[Version]:
-    """For each of `gone`, step back past the versions that are only a start of the file on disk.
+    """For each of `gone`, step back past the versions that are a prefix of the file on disk.
 
-    Return the versions that this reaches, leaving out the paths where no step was taken.
+    A version is a prefix if the file now begins with exactly its bytes, which suggests that git was
+    still writing it. Return the versions that this reaches, leaving out the paths where no step was
+    taken.
     """
     found = []
     with open_snapshot_store(store_dir) as store:
@@ -77,7 +80,7 @@ def _versions_before_partial_writes(
             version: Version | None = newest
             while version:
                 earlier = _previous_version(store, worktree, version)
-                if (earlier is None and version is newest) or not _is_start_of_file(root, version):
+                if (earlier is None and version is newest) or not _is_prefix_of_file(root, version):
                     break
                 version = earlier
             if version and version is not newest:
@@ -89,13 +92,19 @@ def _previous_version(
     store: SnapshotStore, worktree: int | None, version: Version
 ) -> Version | None:
     """Return the version that `version` directly replaced, if there is one."""
+    # The column `fate` holds a version's outcome. database.py explains the `+`.
     where = "path = ? AND +fate IN (?, ?) AND ended = (SELECT time FROM snapshots WHERE id = ?)"
-    values = os.fsencode(version.path), VersionOutcome.EDITED, VersionOutcome.LOST, version.first
+    values = (
+        os.fsencode(version.path),
+        VersionOutcome.EDITED,
+        VersionOutcome.LOST,
+        version.first_snapshot,
+    )
     return store.versions(worktree, where, *values).get(version.path)
 
 
-def _is_start_of_file(root: str, version: Version) -> bool:
-    """Return whether the version equals the file on disk, or is a half-written start of it."""
+def _is_prefix_of_file(root: str, version: Version) -> bool:
+    """Return whether the version equals the file on disk, or is a half-written prefix of it."""
     path = f"{root}/{version.path}"
     with contextlib.suppress(OSError):
         if os.path.isfile(path):
@@ -103,6 +112,6 @@ def _is_start_of_file(root: str, version: Version) -> bool:
                 # Only a version of whole pages can be half-written. For any other size, read one
                 # byte more, so that a longer file does not match.
                 extra = 1 if version.size % _PAGE_BYTES else 0
-                start = file.read(version.size + extra)
-            return blob_id(start) == version.blob
+                prefix = file.read(version.size + extra)
+            return blob_id(prefix) == version.blob
     return False

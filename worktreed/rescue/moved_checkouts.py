@@ -137,15 +137,15 @@ def _recognised_by_history(store: SnapshotStore, location: Location) -> dict[str
     This serves snapshots from an earlier release, which have no fingerprint, and moves that
     preserved no part of the fingerprint.
     """
-    root, birth = location.require_root(), birth_of(location)
+    root, added_at = location.require_root(), added_at_of(location)
     visits = _first_visits(location)
     for worktree, name in store.execute(
         "SELECT id, root FROM worktrees ORDER BY seen DESC"
     ).fetchall():
         old_root, old_state = os.fsdecode(name), store.git_state(worktree)
-        if old_state is None or bool(old_state.birth) != bool(birth):
+        if old_state is None or bool(old_state.added_at) != bool(added_at):
             continue
-        if not (birth and old_state.birth == birth):
+        if not (added_at and old_state.added_at == added_at):
             if visits.get(old_state.head, time.time()) > old_state.time:
                 continue
             # Another clone may have been at the same commit, so where possible also require that
@@ -154,14 +154,14 @@ def _recognised_by_history(store: SnapshotStore, location: Location) -> dict[str
                 :_MAX_COMPARED_FILES
             ]
             has_the_work = any(is_on_disk(f"{root}/{v.path}", v.blob, v.size) for v in current)
-            if not has_the_work and (birth or _fingerprinted_snapshots(store, worktree)):
+            if not has_the_work and (added_at or _fingerprinted_snapshots(store, worktree)):
                 continue
         if not os.path.lexists(f"{old_root}/.git") and (ids := _snapshots_of(store, worktree)):
             return {old_root: ids}
     return {}
 
 
-def birth_of(location: Location) -> str:
+def added_at_of(location: Location) -> str:
     """Return when a linked worktree was added, which tells it from an earlier one at its path."""
     return str(added_at_ns(location.git_dir)) if location.linked else ""
 
@@ -207,7 +207,7 @@ def _move_snapshots(
     store.execute(
         "INSERT OR IGNORE INTO worktrees "
         "SELECT NULL, ?, ?, ?, head, branch, stash, seen, keep_s FROM worktrees WHERE id = ?",
-        [*new_names, birth_of(location), source],
+        [*new_names, added_at_of(location), source],
     )
     target = store.worktree_id(root)
     # A path may have only one current version, so end those that the new root already has. The next
@@ -223,7 +223,7 @@ def _move_snapshots(
             *(target, VersionOutcome.CURRENT),
         ],
     )
-    store.execute("UPDATE worktrees SET birth = ? WHERE id = ?", [birth_of(location), target])
+    store.execute("UPDATE worktrees SET birth = ? WHERE id = ?", [added_at_of(location), target])
     versions = store.execute(
         "SELECT id, first FROM versions WHERE worktree = ?", [source]
     ).fetchall()

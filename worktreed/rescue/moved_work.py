@@ -31,7 +31,7 @@ async def moved_to_other_worktrees(
     """Return the paths in `missing` whose work is now at the same path in another worktree."""
     if not missing:
         return set()
-    worktrees = await read_worktrees(git, location.shared)
+    worktrees = await read_worktrees(git, location.repo_location)
     roots = [each.path for each in worktrees if each.git_dir != location.git_dir and not each.bare]
     moved, rewritten = await read_in_thread(
         _find_copies, roots, missing, old_state.time - _CLOCK_LAG_S

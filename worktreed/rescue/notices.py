@@ -36,7 +36,7 @@ def _path() -> str:
 def folder_lock(folder: str) -> Iterator[None]:
     """Wait for an exclusive lock on a folder, and hold it for the `with` block.
 
-    The wait has no timeout, because every holder does only a few file operations.
+    The wait has no timeout, because the lock is only ever held for a few file operations.
     """
     fd = os.open(folder, os.O_RDONLY)
     try:

@@ -46,7 +46,7 @@ async def outcomes_of(
     A commit of a file counts for whichever version of it was saved, because the last edit before
     the commit may have come after the last scan.
     """
-    if old_state.birth != new_state.birth:
+    if old_state.added_at != new_state.added_at:
         return {version.path: VersionOutcome.ORPHANED for version in gone}
     root = location.require_root()
     intact = await read_in_thread(lambda: {v.path for v in gone if _is_intact(root, v)})
@@ -197,7 +197,7 @@ async def _new_stashes(
     """
     stashes = [
         entry.commit
-        for entry in await read_stash(git, location.shared)
+        for entry in await read_stash(git, location.repo_location)
         if entry.commit not in old_state.stash
         and stashed_on(entry) in (old_state.branch, new_state.branch, None)
     ]

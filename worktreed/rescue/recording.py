@@ -92,7 +92,7 @@ class Recorder:
             "repo = ?2, birth = ?3, head = ?4, branch = ?5, stash = ?6, seen = ?7, keep_s = ?8",
             [
                 *map(os.fsencode, (root, git_state.repo)),
-                *(git_state.birth, git_state.head, branch, " ".join(git_state.stash)),
+                *(git_state.added_at, git_state.head, branch, " ".join(git_state.stash)),
                 *(git_state.time, limits.keep_s),
             ],
         )
@@ -255,7 +255,7 @@ class Recorder:
         """Record that a version is no longer on disk, and what became of it."""
         self._store.execute(
             "UPDATE versions SET last = ?, fate = ?, ended = ?, told = NULL WHERE id = ?",
-            [self._previous_snapshot or version.first, outcome, self._now, version.id],
+            [self._previous_snapshot or version.first_snapshot, outcome, self._now, version.id],
         )
 
     def _skip(self, path: str, reason: str, size: int | None = None) -> None:

@@ -49,6 +49,7 @@ class RescueResult(Model):
 
     root: Annotated[str, about("This is the absolute path of the worktree.")]
     files: Annotated[list[RescuedFile], about("These files now have the chosen versions.")]
+    # `kept` lists the failures: the file on disk was kept, in place of the saved version.
     kept: Annotated[list[UnrescuedFile], about("These files could not be restored.")]
     saved_as: Annotated[
         int | None,
@@ -70,7 +71,7 @@ def restore(
     store_dir: str,
     root: str,
     wanted: set[str],
-    at: int | None,
+    snapshot_id: int | None,
     lost: bool,
     limits: SnapshotLimits,
     umask: int,
@@ -82,7 +83,7 @@ def restore(
     result = RescueResult(root, [], [], None, [])
     existing: dict[Version, Content | None] = {}
     with open_snapshot_store(store_dir) as store:
-        chosen = choose_versions(store, root, wanted, at, lost=lost)
+        chosen = choose_versions(store, root, wanted, snapshot_id, lost=lost)
     with open_snapshot_store(store_dir, write=True) as store:
         recorder = Recorder.at_last_scan(store, root, limits)
         for version in chosen:
@@ -111,7 +112,10 @@ def _is_same(content: Content | None, version: Version) -> bool:
 
 
 def _without_data(content: Content | None) -> Content | None:
-    """Drop the data and the stamp. The rest is enough to compare, and small enough to keep."""
+    """Drop the file's bytes, and its stamp, which holds its size and timestamps.
+
+    The blob id and the mode that remain are enough to compare, and small enough to keep.
+    """
     return replace(content, data=b"", stamp="") if content else None
 
 
@@ -143,15 +147,18 @@ def _restore_file(
     store: SnapshotStore,
     root: str,
     version: Version,
-    saved: Content | None,
+    existing: Content | None,
     limits: SnapshotLimits,
     umask: int,
 ) -> RescuedFile:
-    rescued = RescuedFile(version.path, version.last or version.first, "unchanged")
-    if not _is_same(saved, version):
-        _replace_saved_file(store, root, version, saved, limits, umask)
+    rescued = RescuedFile(
+        version.path, version.last_snapshot or version.first_snapshot, "unchanged"
+    )
+    if not _is_same(existing, version):
+        _overwrite_with_version(store, root, version, existing, limits, umask)
         rescued.action = "restored"
     if rescued.action == "restored" or version.outcome == VersionOutcome.LOST:
+        # The column `fate` holds a version's outcome. database.py explains the `+`.
         store.execute(
             "UPDATE versions SET fate = ? WHERE worktree = ? AND path = ? AND +fate = ?",
             [
@@ -164,26 +171,27 @@ def _restore_file(
     return rescued
 
 
-def _replace_saved_file(
+def _overwrite_with_version(
     store: SnapshotStore,
     root: str,
     version: Version,
-    saved: Content | None,
+    existing: Content | None,
     limits: SnapshotLimits,
     umask: int,
 ) -> None:
     """Replace a file with a saved version. No other code in this package overwrites a user's file.
 
-    The file is replaced only if it still matches `saved`, and the store can read that content back.
-    The caller must hold the store's write lock.
+    The file is replaced only if it still matches `existing`, which is what was saved from that path
+    earlier in the restore, and if the store can read that content back. The caller must hold the
+    store's write lock.
     """
 
     def require_unchanged() -> None:
-        if _without_data(_read_existing(root, version, limits)) != saved:
+        if _without_data(_read_existing(root, version, limits)) != existing:
             raise Unsavable("someone is writing to it")
 
     path, data, mode = f"{root}/{version.path}", content_of(store, version), version.mode
-    if saved and store.objects.read(saved.blob) is None:
+    if existing and store.objects.read(existing.blob) is None:
         raise Unsavable("what is there now could not be saved first: its copy does not read back")
     require_unchanged()
     folder, missing = os.path.dirname(path), []

@@ -20,7 +20,7 @@ from worktreed.rescue.database import GitState, Version, VersionOutcome, open_sn
 from worktreed.rescue.files_at_risk import FilesAtRisk
 from worktreed.rescue.limits import SnapshotLimits
 from worktreed.rescue.mid_wipe import versions_before_wipe
-from worktreed.rescue.moved_checkouts import birth_of
+from worktreed.rescue.moved_checkouts import added_at_of
 from worktreed.rescue.objects import LooseObjects, Unsavable, blob_id, read_content
 from worktreed.rescue.outcomes import outcomes_of, wiped_among
 from worktreed.rescue.protection_report import NESTED_REPOSITORY
@@ -71,19 +71,19 @@ async def scan_all(
         dirty = DirtyFiles([], await read_in_thread(_stamps_of_changed_files, root, status))
     else:
         dirty = await dirty_files(repo, location, status)
-    birth = await read_in_thread(birth_of, location)
+    added_at = await read_in_thread(added_at_of, location)
     commits = tuple(entry.commit for entry in stash)
-    new_state = GitState(location.common_dir, birth, status.head, status.branch, commits, began)
+    new_state = GitState(location.common_dir, added_at, status.head, status.branch, commits, began)
 
     files = {path: stamp for path, stamp in dirty.stamps.items() if not path.endswith("/")} | hidden
     # A partial scan keeps the old git state on record. A later scan needs that state to work out
     # what became of the files that this one leaves out.
     state_to_record = (
-        old_state if only_tracked and old_state and old_state.birth == birth else new_state
+        old_state if only_tracked and old_state and old_state.added_at == added_at else new_state
     )
     if state_to_record is old_state:
         saved = {path: version for path, version in saved.items() if path in files}
-    if old_state and old_state.birth != birth:
+    if old_state and old_state.added_at != added_at:
         gone = list(saved.values())
     else:
         # git still lists a file that has become a folder, as changed, so check for that case.

@@ -42,13 +42,13 @@ class SnapshotScheduler:
 
     def __init__(
         self,
-        source: RepoSource,
+        repo_source: RepoSource,
         registry: Registry,
         snapshots: Snapshots,
         git: Git,
         supervisor: Supervisor,
     ) -> None:
-        self._source, self._registry, self._snapshots = source, registry, snapshots
+        self._repo_source, self._registry, self._snapshots = repo_source, registry, snapshots
         self._git, self._supervisor = git, supervisor
         # This has an entry for each checkout whose loop is running. The value is the `Git` of
         # whoever was last seen there, because the cache is already warm for that one.
@@ -156,7 +156,7 @@ class SnapshotScheduler:
         self, git: Git, root: str, changed: Wakeup | None, *, check_presence: bool
     ) -> bool:
         """Take a snapshot if one is called for, and return whether the loop should go on."""
-        repo = await self._source.open(git, root)
+        repo = await self._repo_source.open(git, root)
         if repo.here.root != root or not are_enabled(await repo.config()):
             return False
         occupied = not check_presence or await is_occupied(repo)

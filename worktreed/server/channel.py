@@ -70,7 +70,10 @@ class Channel:
 
         This never waits, so a client that does not read stalls no work. Data for a client that has
         disconnected is discarded. If buffering would exceed the memory limit, the connection is
-        dropped, unless `already_counted` says that the data has counted towards that limit before.
+        dropped.
+
+        Pass `already_counted` for data that was counted against that limit while it was collected,
+        as the replies to a batch are. Such data is buffered even if it exceeds the limit.
         """
         if not self._unsent and not (data := data[self._write(data) :]):
             return

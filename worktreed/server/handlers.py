@@ -50,7 +50,7 @@ from worktreed.server.connection import Connection
 from worktreed.server.dispatch import Dispatcher, Handler, current_request
 from worktreed.server.listener import Listener
 from worktreed.server.search_path import DaemonSearchPath
-from worktreed.watch.processes import is_confined
+from worktreed.watch.processes import is_in_pid_sandbox
 
 _HEARTBEAT_S = 0.5
 _CONTEXT_LIFETIME_S = 1
@@ -109,7 +109,7 @@ class Handlers:
             connection.notify("progress", Progress(method.name, message, current_request.get().id))
 
         caller = Caller(
-            connection.pid, self._env, is_confined(), command_line=False, env_is_own=False
+            connection.pid, self._env, is_in_pid_sandbox(), command_line=False, env_is_own=False
         )
         context = self._services.context_for(caller, Reporter(progress))
         # A failure to find git is ignored here, because a method that needs git reports it. A
@@ -170,7 +170,7 @@ class Handlers:
             request, lambda text: connection.notify("cli.stderr", {"text": text}), ask_yes_or_no
         )
         self._search_path.learn_from(request.invocation.env)
-        caller = Caller(connection.pid, request.invocation.env, is_confined())
+        caller = Caller(connection.pid, request.invocation.env, is_in_pid_sandbox())
         context = self._services.context_for(caller, console.reporter, request.invocation.umask)
         if command.choose_from_stdin:
             request.args.input = str(await connection.ask("cli.input"))

@@ -150,5 +150,5 @@ async def unsubscribe(
     # The worktree whose path began the subscription may be gone, so try that path before git.
     if keys := [key for key, path in connection.subscription_paths.items() if path == params.path]:
         return UnsubscribeResult(_cancel(connection, keys))
-    repo = await context.source.open(await context.git(), params.path)
+    repo = await context.repo_source.open(await context.git(), params.path)
     return UnsubscribeResult(_cancel(connection, [repo.here.common_dir]))

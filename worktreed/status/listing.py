@@ -138,7 +138,7 @@ class ListedWorktree(Model, kw_only=True):
     agents: Annotated[
         list[Agent],
         about(
-            "The agents and the holders of claims that are in the worktree, including the "
+            "The agents in the worktree and the other processes that claim it, including the "
             "caller's own."
         ),
     ]

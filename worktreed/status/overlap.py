@@ -74,7 +74,7 @@ class Overlaps(Model):
 
 
 @dataclass(frozen=True, slots=True)
-class _Changes:
+class _EditedPaths:
     """The paths that one worktree has changed since it left its base branch, committed or not."""
 
     name: str
@@ -102,7 +102,7 @@ async def overlaps_in(
     bases, worktree_records = await bases_of(repo), await records_of(repo)
     id_counts = Counter(worktree.id for worktree in worktrees)
 
-    async def read(worktree: Worktree) -> _Changes | None:
+    async def read(worktree: Worktree) -> _EditedPaths | None:
         name = worktree.id if id_counts[worktree.id] == 1 else worktree.path
         record = worktree_records.get(worktree.token or "")
         try:
@@ -115,23 +115,23 @@ async def overlaps_in(
             else:
                 return None
             targets = bases.merge_targets_of(worktree.branch, record.base if record else None)
-            return await _changes_of(repo, targets, location, staleness, name)
+            return await _edited_paths_of(repo, targets, location, staleness, name)
         except (Failure, OSError) as error:
             cause = describe(error)
             result.warnings.append(f"{name} was left out: {cause}")
             return None
 
-    changed = [each for each in await map_concurrently(read, worktrees) if each and each.paths]
-    changers_by_path = defaultdict(list)
-    for each in changed:
+    all_edits = [each for each in await map_concurrently(read, worktrees) if each and each.paths]
+    worktrees_by_path = defaultdict(list)
+    for each in all_edits:
         for path in each.paths:
-            changers_by_path[path].append(each.name)
+            worktrees_by_path[path].append(each.name)
     found = {
         path: Overlap(path, names, False, [], [])
-        for path, names in changers_by_path.items()
+        for path, names in worktrees_by_path.items()
         if len(names) > 1
     }
-    pairs = _pairs_that_may_collide(changed)
+    pairs = _pairs_that_may_collide(all_edits)
     untried = defaultdict(list)
     outcomes = await _try_merges(repo, bases, pairs, found)
     for (one, other), outcome in zip(pairs, outcomes, strict=True):
@@ -146,19 +146,19 @@ async def overlaps_in(
     return result
 
 
-async def _changes_of(
+async def _edited_paths_of(
     repo: Repo, targets: Mapping[str, str], location: Location, staleness: Staleness, name: str
-) -> _Changes | None:
+) -> _EditedPaths | None:
     status = await repo.status(location)
     if (head := status.head) is None:
         return None
     # The commits of a merged worktree are ignored. After a squash merge they are still not in the
     # base branch, although their changes are.
-    is_merged = staleness.merged_into
-    others = list(targets.values()) or [(await repo.worktrees())[0].head or head]
-    tips = (head,) if is_merged else tuple(sorted(set(others)))
-    fork, paths, deleted = await repo.remember(
-        cache_topics.HISTORY, _committed_changes, location.shared, head, tips
+    merged_into = staleness.merged_into
+    base_tips = list(targets.values()) or [(await repo.worktrees())[0].head or head]
+    tips = (head,) if merged_into else tuple(sorted(set(base_tips)))
+    fork, paths, deleted = await repo.cached_by_topics(
+        cache_topics.HISTORY, _committed_edits, location.repo_location, head, tips
     )
 
     dirty = await dirty_files(repo, location, status)
@@ -166,12 +166,16 @@ async def _changes_of(
     renamed_from = {entry.origin for entry in tracked if entry.origin}
     edited = {entry.path for entry in tracked} | renamed_from
     new = {path for path in dirty.untracked if not path.endswith("/")}
-    change_id = await repo.derive(location, status, _new_change_id) if edited or new else None
+    edits_id = (
+        await repo.cached_until_files_change(location, status, _new_edits_id)
+        if edited or new
+        else None
+    )
     unstaged = [entry.path for entry in tracked if entry.unstaged_change and not _is_gone(entry)]
     gone = tuple(entry.path for entry in tracked if _is_gone(entry))
-    return _Changes(
+    return _EditedPaths(
         name=name,
-        side=MergeSide(location, head, fork, change_id, (*unstaged, *new), gone),
+        side=MergeSide(location, head, fork, edits_id, (*unstaged, *new), gone),
         paths=paths | edited | new,
         deleted=deleted | (edited - dirty.stamps.keys()),
         large=frozenset(path for path in new if dirty.stamps.get(path, [0])[0] > _LARGE_BYTES),
@@ -186,71 +190,80 @@ def _is_gone(entry: StatusEntry) -> bool:
     return not entry.is_conflicted and entry.unstaged_change == "D"
 
 
-async def _new_change_id(_git: Git, _location: Location, _status: Status) -> int:
-    """Return a new number. `Repo.derive` reuses it until one of the checkout's files changes."""
+async def _new_edits_id(_git: Git, _location: Location, _status: Status) -> int:
+    """Return a new number. The cache reuses it until one of the checkout's files changes."""
     return logical_now()
 
 
-async def _committed_changes(
-    git: Git, shared: Location, head: str, tips: tuple[str, ...]
+async def _committed_edits(
+    git: Git, repo_location: Location, head: str, tips: tuple[str, ...]
 ) -> tuple[str, frozenset[str], frozenset[str]]:
     """Return where `head` forked from `tips`, the paths changed since, and the deleted ones."""
     fork = (
         head
         if head in tips
-        else (await git.read(shared, "merge-base", head, *tips, ok=(0, 1))).text
+        else (await git.read(repo_location, "merge-base", head, *tips, ok=(0, 1))).text
     )
     if fork in (head, ""):
         return head, frozenset(), frozenset()
     diff = await git.read(
-        shared, "diff-tree", "-r", "-z", "--no-renames", "--name-status", fork, head
+        repo_location, "diff-tree", "-r", "-z", "--no-renames", "--name-status", fork, head
     )
     fields = split_nul(diff.stdout)
-    changes = dict(zip(fields[1::2], fields[::2], strict=True))
-    return fork, frozenset(changes), frozenset(path for path in changes if changes[path] == "D")
+    letter_by_path = dict(zip(fields[1::2], fields[::2], strict=True))
+    return (
+        fork,
+        frozenset(letter_by_path),
+        frozenset(path for path in letter_by_path if letter_by_path[path] == "D"),
+    )
 
 
-def _pairs_that_may_collide(changed: list[_Changes]) -> list[tuple[_Changes, _Changes]]:
+def _pairs_that_may_collide(
+    all_edits: list[_EditedPaths],
+) -> list[tuple[_EditedPaths, _EditedPaths]]:
     """Return the pairs of worktrees whose merge could conflict.
 
     A pair qualifies if both change the same path. It also qualifies if one works in a folder that
     the other has replaced with a file, or has deleted a file from. Such a deletion may mean that
     the folder was renamed.
     """
-    changers_by_path = defaultdict[str, set[int]](set)
+    worktrees_by_path = defaultdict[str, set[int]](set)
     deleters_by_folder = defaultdict[str, set[int]](set)
-    for number, each in enumerate(changed):
+    for number, each in enumerate(all_edits):
         for path in each.paths:
-            changers_by_path[path].add(number)
+            worktrees_by_path[path].add(number)
         for path in each.deleted:
             deleters_by_folder[path.rpartition("/")[0]].add(number)
     pairs: set[tuple[int, int]] = set()
-    for group in {frozenset(group) for group in changers_by_path.values() if len(group) > 1}:
+    for group in {frozenset(group) for group in worktrees_by_path.values() if len(group) > 1}:
         pairs.update(itertools.combinations(sorted(group), 2))
-    for number, each in enumerate(changed):
+    for number, each in enumerate(all_edits):
         folders = {path.rpartition("/")[0] for path in each.paths}
         for folder in {up for deepest in folders for up in path_and_parents(deepest)}:
-            others = {*changers_by_path.get(folder, ()), *deleters_by_folder.get(folder, ())}
+            others = {*worktrees_by_path.get(folder, ()), *deleters_by_folder.get(folder, ())}
             others.discard(number)
             pairs.update((min(number, other), max(number, other)) for other in others)
-    return [(changed[one], changed[other]) for one, other in sorted(pairs)]
+    return [(all_edits[one], all_edits[other]) for one, other in sorted(pairs)]
 
 
 async def _try_merges(
-    repo: Repo, bases: Bases, pairs: list[tuple[_Changes, _Changes]], found: dict[str, Overlap]
+    repo: Repo,
+    bases: Bases,
+    pairs: list[tuple[_EditedPaths, _EditedPaths]],
+    found: dict[str, Overlap],
 ) -> list[TrialOutcome]:
     if not pairs:
         return []
     sides = {}
     for each in {each.name: each for pair in pairs for each in pair}.values():
-        unread = each.large - found.keys()
-        to_add = tuple(path for path in each.side.to_add if path not in unread)
+        too_large_to_merge = each.large - found.keys()
+        to_add = tuple(path for path in each.side.to_add if path not in too_large_to_merge)
         sides[each.name] = replace(each.side, to_add=to_add)
     filters = tuple(sorted(clean_filters(bases.config)))
     drivers = tuple(bases.config.subsections("merge", "driver"))
     side_pairs = tuple((sides[one.name], sides[other.name]) for one, other in pairs)
     try:
-        return await repo.remember(
+        return await repo.cached_by_topics(
             cache_topics.HISTORY, trial_conflicts, drivers, filters, side_pairs, only_latest=True
         )
     except SomeMergesFailed as error:
@@ -259,16 +272,20 @@ async def _try_merges(
         return [describe(error)] * len(pairs)
 
 
-def _mark_untried(one: _Changes, other: _Changes, found: dict[str, Overlap]) -> None:
+def _mark_untried(one: _EditedPaths, other: _EditedPaths, found: dict[str, Overlap]) -> None:
     for path in one.paths & other.paths:
         found[path].untried.append((one.name, other.name))
         found[path].conflict = found[path].conflict or None
 
 
 async def _mark_conflicts(
-    repo: Repo, one: _Changes, other: _Changes, paths: frozenset[str], found: dict[str, Overlap]
+    repo: Repo,
+    one: _EditedPaths,
+    other: _EditedPaths,
+    paths: frozenset[str],
+    found: dict[str, Overlap],
 ) -> None:
-    shared = paths & one.paths & other.paths
+    changed_by_both = paths & one.paths & other.paths
     # A conflict between a file and a folder is at a path that only one of the two changes. But so
     # is a conflict between one worktree and the base branch, which does not concern the other
     # worktree. So the paths that differ between the two fork points are left out.
@@ -278,10 +295,10 @@ async def _mark_conflicts(
         # If git cannot tell which kind it is, the path is reported, since the merge does conflict
         # there.
         with contextlib.suppress(Failure):
-            one_sided -= await repo.remember(
-                cache_topics.HISTORY, changed_paths, repo.here.shared, *forks
+            one_sided -= await repo.cached_by_topics(
+                cache_topics.HISTORY, changed_paths, repo.here.repo_location, *forks
             )
-    for path in shared | one_sided:
+    for path in changed_by_both | one_sided:
         overlap = found.setdefault(path, Overlap(path, [], True, [], []))
         overlap.worktrees += [n for n in (one.name, other.name) if n not in overlap.worktrees]
         overlap.conflict = True

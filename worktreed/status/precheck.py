@@ -1,4 +1,8 @@
-"""Implements `precheck`, which says whether a worktree is safe to start work in."""
+"""Implements `precheck`, which says whether a worktree is safe to start work in.
+
+It checks two things: whether the worktree has uncommitted changes, and whether its branch is ahead
+of its upstream or behind it. It does not look for other agents; the verdict does that.
+"""
 
 from enum import StrEnum
 from typing import Annotated
@@ -16,7 +20,9 @@ class PrecheckState(StrEnum):
 
     CLEAN = "CLEAN"
     DIRTY = "DIRTY"
+    # Being only ahead, or only behind, is enough. git uses "diverged" only for both at once.
     DIVERGENT = "DIVERGENT"
+    # The worktree is both DIRTY and DIVERGENT. Nothing about it is uncertain, despite the name.
     AMBIGUOUS = "AMBIGUOUS"
 
 

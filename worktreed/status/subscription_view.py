@@ -70,7 +70,9 @@ class RepoState:
         outcome, blind = None, []
         # git finds no checkout in a repository that was wrongly marked bare. That is when a verdict
         # is most needed, so the main worktree falls back to the git directory.
-        location = self.checkouts.get(row.path, self.repo.here.shared if row.is_main else None)
+        location = self.checkouts.get(
+            row.path, self.repo.here.repo_location if row.is_main else None
+        )
         if location:
             request = VerdictRequest(
                 str(location),

@@ -4,9 +4,9 @@ An operation is written to the journal before it starts, and its row is deleted 
 lifecycle/crash_recovery.py finishes or undoes the operations that a crash left behind.
 
 A process that changes a repository's worktrees holds the repository's lock, so any row that the
-next holder of the lock finds was left by a crash. The one exception is a create, which releases the
-lock during its checkout. A create therefore holds a lock file of its own, which its git child
-processes inherit. It counts as abandoned only when all of those processes have exited.
+next process to take the lock finds was left by a crash. The one exception is a create, which
+releases the lock during its checkout. A create therefore holds a lock file of its own, which its
+git child processes inherit. It counts as abandoned only when all of those processes have exited.
 """
 
 import contextlib
@@ -51,7 +51,7 @@ class Restoring(Model, tag="Restoring"):
     """A worktree is being restored from the trash entry `trash_key`."""
 
     trash_key: str
-    # git's directory for the worktree will be restored under this name, in `.git/worktrees/`.
+    # The worktree's admin directory will be restored as `.git/worktrees/<admin_name>`.
     admin_name: str
 
 
@@ -71,7 +71,9 @@ async def _has_unfinished_move(_git: Git, common_dir: str) -> bool:
 
 async def has_unfinished_move(repo: Repo) -> bool:
     """Return whether a removal or a restore is running, or was interrupted."""
-    return await repo.remember(cache_topics.STORE, _has_unfinished_move, repo.here.common_dir)
+    return await repo.cached_by_topics(
+        cache_topics.STORE, _has_unfinished_move, repo.here.common_dir
+    )
 
 
 class Journal:
@@ -108,8 +110,8 @@ class Journal:
             await self.store.save(("journal", key, None))
 
     @contextlib.contextmanager
-    def running(self, key: str) -> Iterator[int | None]:
-        """Hold a create's own lock file, and yield its descriptor.
+    def try_take_create_lock(self, key: str) -> Iterator[int | None]:
+        """Try to take a create's own lock file, and yield its descriptor while holding it.
 
         Yield None if the create that took the lock is still running. Enter this context only while
         holding the repository's lock.
@@ -136,10 +138,12 @@ class Journal:
             existing = os.path.dirname(existing)
         same_device = os.stat(existing).st_dev == os.stat(self.common_dir).st_dev
         return (
-            os.path.relpath(path, self.common_dir) if same_device or self.is_inside(path) else path
+            os.path.relpath(path, self.common_dir)
+            if same_device or self.is_inside_repository(path)
+            else path
         )
 
-    def is_inside(self, path: str) -> bool:
+    def is_inside_repository(self, path: str) -> bool:
         """Return whether `path` is inside the repository, and so is moved and copied with it."""
         parent, name = os.path.split(self.common_dir)
         return is_within(path, parent if name.startswith(".") else self.common_dir)

@@ -40,6 +40,7 @@ class Owner(Model):
     name: str
     pid: int | None = None
     # The process's start time tells it from a later process that reuses its pid.
+    # This is the `process_start_id` of the agent's process.
     birth: str | None = None
     # This names the host and the pid namespace in which `pid` is valid.
     pid_space: str | None = None
@@ -153,4 +154,4 @@ async def _read_records(_git: Git, common_dir: str) -> dict[str, WorktreeRecord]
 
 async def records_of(repo: Repo) -> dict[str, WorktreeRecord]:
     """Return the records of the repository's worktrees, keyed by token."""
-    return await repo.remember(cache_topics.STORE, _read_records, repo.here.common_dir)
+    return await repo.cached_by_topics(cache_topics.STORE, _read_records, repo.here.common_dir)

@@ -2,7 +2,8 @@
 
 A topic is a path relative to the common git directory, or one of the groups below. When a file
 changes, its topics are marked as changed, and the facts that depend on them are read again. A fact
-that depends on a path also depends on each directory above it, up to EVERYTHING.
+that depends on a path also depends on each directory above it. Every fact depends on
+GLOBAL_INVALIDATION.
 """
 
 from worktreed.base.caches import cached_while_busy
@@ -11,23 +12,26 @@ from worktreed.git.location import Location
 
 Topics = tuple[str, ...]
 
-# This topic is the git directory itself. It is also marked by whatever can change any answer: the
-# configuration, ignore and attribute rules, grafts and lost events.
-EVERYTHING = ""
+# Marking this topic makes every cached fact outdated. As a path, it is the git directory itself. It
+# is also marked by whatever can change any answer: the configuration, ignore and attribute rules,
+# grafts and lost events.
+GLOBAL_INVALIDATION = ""
 ANY_REF = "<refs>"
 ANY_WORKTREE = "<worktrees>"
 STORE_DIRECTORY = "worktreed"
 
-# HISTORY is for facts about given commits, which only shallow history and replaced objects can
-# change. It includes the reftable, where a replacement looks like any other change to a ref.
-HISTORY: Topics = (EVERYTHING, "reftable")
-REFS: Topics = (EVERYTHING, ANY_REF)
-WORKTREES: Topics = (EVERYTHING, ANY_REF, ANY_WORKTREE)
-STORE: Topics = (EVERYTHING, STORE_DIRECTORY)
+# HISTORY is for facts about commits that are given by id, such as a merge base. Those facts change
+# only if a shallow clone's depth changes or `git replace` substitutes an object, and both of those
+# mark GLOBAL_INVALIDATION. But where refs are stored in git's reftable format, a `git replace`
+# cannot be told from any other update of a ref, so HISTORY depends on the whole reftable too.
+HISTORY: Topics = (GLOBAL_INVALIDATION, "reftable")
+REFS: Topics = (GLOBAL_INVALIDATION, ANY_REF)
+WORKTREES: Topics = (GLOBAL_INVALIDATION, ANY_REF, ANY_WORKTREE)
+STORE: Topics = (GLOBAL_INVALIDATION, STORE_DIRECTORY)
 
 
 def of_paths(*paths: str) -> Topics:
-    found = {EVERYTHING}
+    found = {GLOBAL_INVALIDATION}
     for path in paths:
         while path:
             found.add(path)
@@ -42,7 +46,10 @@ def of_refs(*refs: str) -> Topics:
 
 @cached_while_busy
 def of_admin(location: Location, *names: str) -> Topics:
-    """Return the topics of files in one worktree's own git directory."""
+    """Return the topics of files in one worktree's admin directory, `.git/worktrees/<name>`.
+
+    For the main checkout, the files are in `.git` itself.
+    """
     admin = location.git_dir[len(location.common_dir) + 1 :]
     return of_paths(*(join_relative(admin, name) for name in names))
 

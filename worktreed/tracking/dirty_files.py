@@ -41,7 +41,7 @@ def is_editor_temp_file(path: str) -> bool:
 async def dirty_files(repo: Repo, checkout: Location, status: Status) -> DirtyFiles:
     setting = (await repo.config()).get("status.showUntrackedFiles") or "normal"
     read = _read_from_status if setting.lower() in ("normal", "all") else _read_all
-    return await repo.derive(checkout, status, read)
+    return await repo.cached_until_files_change(checkout, status, read)
 
 
 async def _read_from_status(git: Git, checkout: Location, status: Status) -> DirtyFiles:

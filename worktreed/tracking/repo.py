@@ -51,7 +51,7 @@ class Repo(ABC):
     async def config(self) -> Config: ...
 
     @abstractmethod
-    async def remember(
+    async def cached_by_topics(
         self,
         depends_on: Topics,
         read: Callable[[Git, *Args], Awaitable[Value]],
@@ -69,29 +69,35 @@ class Repo(ABC):
         """Return whether the path is known to be on a local disk, where a read cannot hang."""
         return False
 
-    async def derive(self, location: Location, status: Status, read: Derivation[Value]) -> Value:
+    async def cached_until_files_change(
+        self, location: Location, status: Status, read: Derivation[Value]
+    ) -> Value:
         """Return `read(git, location, status)`, or its earlier result if no file has changed."""
         return await read(self.git, location, status)
 
     def keep_fresh(  # noqa: B027
         self, location: Location, work: Callable[["Repo"], Awaitable[None]]
     ) -> None:
-        """If there is a cache, run `work` after each change, so that its facts stay cached."""
+        """If there is a cache, rerun `work` after file events, so that its facts stay cached."""
 
     async def renewed(self) -> Self:
         """Return the repository as a request that arrived now would see it."""
         return self
 
     def touched_since(self, location: Location, since: int) -> tuple[int, set[str] | None]:
-        """Return the logical time now, and the paths that changed after the time `since`.
+        """Return the current time, and the paths that had file events after the time `since`.
 
-        Pass the returned time as `since` in the next call. The paths are None if they are unknown,
+        Both times are values of a counter that only rises (see memo.py), and not of a clock. Pass
+        the returned time as `since` in the next call. The paths are None if they are unknown,
         or if HEAD, the index, or the ignore or attribute rules have changed too.
         """
         return 0, None
 
     def listen(self, location: Location, wakeup: Wakeup) -> None:  # noqa: B027
-        """If the checkout is watched, wake `wakeup` on each change, for as long as it exists."""
+        """If the checkout is watched, wake `wakeup` on each of its file events.
+
+        There is no call to stop listening: that happens when `wakeup` is garbage collected.
+        """
 
     def seen_from(self, here: Location) -> Self:
         """Return the same request's view from another of the repository's checkouts."""
@@ -100,15 +106,15 @@ class Repo(ABC):
         return view
 
     async def stash(self) -> tuple[ReflogEntry, ...]:
-        return await self.remember(_STASH_TOPICS, read_stash, self.here.shared)
+        return await self.cached_by_topics(_STASH_TOPICS, read_stash, self.here.repo_location)
 
     async def refs(self) -> Refs:
-        return await self.remember(cache_topics.REFS, read_refs, self.here.shared)
+        return await self.cached_by_topics(cache_topics.REFS, read_refs, self.here.repo_location)
 
     async def worktrees(self) -> tuple[Worktree, ...]:
         """Return the repository's worktrees, with the main checkout first."""
-        main, *linked = await self.remember(
-            cache_topics.WORKTREES, read_worktrees, self.here.shared
+        main, *linked = await self.cached_by_topics(
+            cache_topics.WORKTREES, read_worktrees, self.here.repo_location
         )
         # For a submodule or a separate git directory, git lists that directory as the checkout.
         if main.path == self.here.common_dir and not main.bare:
@@ -150,7 +156,7 @@ class DirectRepo(Repo):
     async def config(self) -> Config:
         return await read_config(self.git, self.here)
 
-    async def remember(
+    async def cached_by_topics(
         self,
         depends_on: Topics,
         read: Callable[[Git, *Args], Awaitable[Value]],
@@ -173,6 +179,7 @@ class TreeReport(Model):
     watches: Annotated[
         int, about("The number of directories watched in the worktree and its submodules.")
     ]
+    # The API calls this field `changes`, but it counts file events.
     changes: Annotated[
         int, about("The number of file events seen in the worktree since its watch last started.")
     ]

@@ -116,7 +116,7 @@ class RepoCache:
                 self.drop(tree)
             raise
 
-    async def remember(
+    async def cached_by_topics(
         self,
         git: Git,
         depends_on: Topics,
@@ -211,24 +211,26 @@ class CachedRepo(Repo):
         await self._cache.complete_watch()
         return await self._cache.watch.config(self.here)
 
-    async def remember(
+    async def cached_by_topics(
         self,
         depends_on: Topics,
         read: Callable[[Git, *Args], Awaitable[Value]],
         *args: *Args,
         only_latest: bool = False,
     ) -> Value:
-        return await self._cache.remember(
+        return await self._cache.cached_by_topics(
             self.git, depends_on, read, *args, only_latest=only_latest
         )
 
     def is_local(self, path: str) -> bool:
         return self._cache.watch.trusted and self._cache.mounts.is_local(path)
 
-    async def derive(self, location: Location, status: Status, read: Derivation[Value]) -> Value:
+    async def cached_until_files_change(
+        self, location: Location, status: Status, read: Derivation[Value]
+    ) -> Value:
         if tree := self._cache.trees.get(location):
-            return await tree.derive(self.git, status, read)
-        return await super().derive(location, status, read)
+            return await tree.cached_until_files_change(self.git, status, read)
+        return await super().cached_until_files_change(location, status, read)
 
     async def renewed(self) -> Self:
         await self._cache.barrier()

@@ -22,7 +22,7 @@ from worktreed.tracking import cache_topics
 from worktreed.tracking.cache_topics import (
     ANY_REF,
     ANY_WORKTREE,
-    EVERYTHING,
+    GLOBAL_INVALIDATION,
     STORE_DIRECTORY,
     Topics,
 )
@@ -38,7 +38,7 @@ _WATCHED = re.compile(
 )
 # This splits a path into the worktree's own git directory, if any, and the rest.
 _ADMIN_AND_REST = re.compile(r"(worktrees/[^/]+/)?(.*)", re.DOTALL)
-_CHANGES_EVERYTHING = re.compile(r"config|shallow|objects|refs/replace(/.*)?", re.DOTALL)
+_INVALIDATES_EVERYTHING = re.compile(r"config|shallow|objects|refs/replace(/.*)?", re.DOTALL)
 _DESCRIBES_WORKTREE = {"HEAD", "locked", "gitdir", "commondir", TOKEN_FILE, *OPERATION_FILES}
 # None of these files may be a symbolic link, because changes to the link's target would go unseen.
 _MUST_NOT_BE_LINKS = {"packed-refs", "index", "shallow", "config.worktree"}
@@ -60,7 +60,7 @@ class RepoWatch:
         self.problem: str | None = None
         self._on_change = on_change
         self._watches = WatchSet(watcher, common_dir, self._on_event)
-        self._changed_at = {EVERYTHING: logical_now()}
+        self._changed_at = {GLOBAL_INVALIDATION: logical_now()}
         self.any_changed_at = 0
         self._probes: dict[str, Probe] = {}
         self._probe_added_at = 0
@@ -99,13 +99,13 @@ class RepoWatch:
         # The list keeps `any` from stopping early, so that every probe records its file's new
         # state.
         if any([probe.changed() for probe in self._probes.values()]):  # noqa: C419
-            self.mark_changed(EVERYTHING)
+            self.mark_changed(GLOBAL_INVALIDATION)
 
     def mark_changed(self, *changed: str) -> None:
         """Record that these topics have just changed."""
         if len(self._changed_at) > _MAX_TOPICS:
             self._changed_at.clear()
-            changed = (EVERYTHING,)
+            changed = (GLOBAL_INVALIDATION,)
         self.any_changed_at = logical_now()
         self._changed_at.update(dict.fromkeys(changed, self.any_changed_at))
         self._on_change()
@@ -182,7 +182,7 @@ class RepoWatch:
                     queue.append(path)
 
     def _mark_directory_changed(self, path: str) -> None:
-        self.mark_changed(EVERYTHING if _CHANGES_EVERYTHING.fullmatch(path) else path)
+        self.mark_changed(GLOBAL_INVALIDATION if _INVALIDATES_EVERYTHING.fullmatch(path) else path)
         if path != STORE_DIRECTORY:
             self.mark_changed(ANY_REF, ANY_WORKTREE)
 
@@ -193,8 +193,8 @@ class RepoWatch:
             self._mark_directory_changed(path)
         elif name.endswith(".lock"):
             return
-        elif _CHANGES_EVERYTHING.fullmatch(path):
-            self.mark_changed(EVERYTHING)
+        elif _INVALIDATES_EVERYTHING.fullmatch(path):
+            self.mark_changed(GLOBAL_INVALIDATION)
         elif directory.endswith("reftable") and not directory.startswith(("refs/", "logs/")):
             self.mark_changed(directory, ANY_REF)
         elif path == "packed-refs" or path.startswith("refs/"):

@@ -14,7 +14,7 @@ from worktreed.base.tuning import Tuning
 from worktreed.git import discovery
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
-from worktreed.tracking.cache_topics import EVERYTHING
+from worktreed.tracking.cache_topics import GLOBAL_INVALIDATION
 from worktreed.tracking.repo import DirectRepo, Repo, RepoReport
 from worktreed.tracking.repo_cache import CachedRepo, RepoCache
 from worktreed.tracking.tree_cache import SharedResources
@@ -52,7 +52,7 @@ class Tracker:
             # A caller that asks for a fresh answer doubts the cache. Invalidate the cache, so that
             # the next cached answer cannot be older than this one.
             for outdated in self._caches.get(location.common_dir, ()):
-                outdated.watch.mark_changed(EVERYTHING)
+                outdated.watch.mark_changed(GLOBAL_INVALIDATION)
             return DirectRepo(git, location)
 
         self._close_caches_on_changed_mounts()

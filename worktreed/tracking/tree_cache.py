@@ -150,7 +150,9 @@ class TreeCache:
         """Return the status for background work, which must not count as use of the worktree."""
         return await self._read_shared(self.git, self._changed_at)
 
-    async def derive(self, git: Git, status: Status, read: Derivation[Value]) -> Value:
+    async def cached_until_files_change(
+        self, git: Git, status: Status, read: Derivation[Value]
+    ) -> Value:
         """Return the result of `read`, which is cached for as long as `status` is current.
 
         That is safe because any change to a file produces a new status object.

@@ -59,7 +59,7 @@ async def recover(repo: Repo, request: VerdictRequest, *, apply: bool) -> BareRe
     repairs = await _repair_commands(context) if found.flipped else []
     if apply:
         for repair in repairs:
-            await repo.git.run_despite_locks(repo.here.shared, *repair)
+            await repo.git.run_despite_locks(repo.here.repo_location, *repair)
     admin = repo.here.admin(repo.here.git_dir)
     has_commit = await resolve_commit(repo.git, admin, "HEAD")
     moves = await read_reflog(repo.git, admin, "HEAD", _MAX_HEAD_MOVES) if has_commit else ()

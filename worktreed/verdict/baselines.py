@@ -14,7 +14,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from worktreed.agents.claim_files import BaselineDetails, files_of_baseline, read_extension
+from worktreed.agents.claim_files import BaselineDetails, files_of_baseline, read_companion_file
 from worktreed.agents.claim_liveness import contents_of, parse_marker
 from worktreed.base.errors import describe
 from worktreed.base.paths import is_within, open_regular
@@ -108,7 +108,7 @@ def _read_status(path: str, root: str) -> StatusBaseline:
 
 def _parse_status(path: str, root: str, written_ns: int, _cache_key: object) -> StatusBaseline:
     files = files_of_baseline(path)
-    details = read_extension(files.details, BaselineDetails) if files else None
+    details = read_companion_file(files.details, BaselineDetails) if files else None
     if details and details.status_written_ns != written_ns:
         details = None
     # The paths in a script's baseline are relative to the directory in which the script ran. The

@@ -27,7 +27,7 @@ Value = TypeVar("Value")
 Args = TypeVarTuple("Args")
 
 
-class Finding(Model, kw_only=True):
+class SignalResult(Model, kw_only=True):
     """The result of one signal."""
 
     blind: Annotated[
@@ -73,7 +73,7 @@ class VerdictContext:
     def root(self) -> str:
         return self.worktree.path
 
-    async def read(self, read: Callable[[*Args], Value], *args: *Args) -> Value:
+    async def run_blocking(self, read: Callable[[*Args], Value], *args: *Args) -> Value:
         """Run a small blocking read of this repository or of processes.
 
         Such a read costs less than a thread would. So a thread is used only if a worktree is not
@@ -89,8 +89,8 @@ class VerdictContext:
         """Return who is in this worktree, and who is asking. All signals share one reading."""
         if self._presence is None:
             known = self.request.shared_presence
-            if not (known and known[0].covers(self.worktree)):
-                known = await self.read(self._read_presence)
+            if not (known and known[0].has_entry_for(self.worktree)):
+                known = await self.run_blocking(self._read_presence)
             self._presence = known[0].of(self.worktree), known[1]
         return self._presence
 

@@ -19,7 +19,12 @@ from worktreed.base.wire import Model, about
 from worktreed.git.refs import Refs
 from worktreed.tracking.dirty_files import dirty_files
 from worktreed.tracking.repo import Repo
-from worktreed.verdict.context import Finding, VerdictContext, VerdictRequest, load_verdict_context
+from worktreed.verdict.context import (
+    SignalResult,
+    VerdictContext,
+    VerdictRequest,
+    load_verdict_context,
+)
 from worktreed.verdict.signals import bare_flip, drift, leaks, markers, processes, taskwarrior
 from worktreed.verdict.signals.bare_flip import BareFlip
 from worktreed.verdict.signals.drift import Drift
@@ -28,16 +33,17 @@ from worktreed.verdict.signals.markers import Markers
 from worktreed.verdict.signals.processes import Processes
 from worktreed.verdict.signals.taskwarrior import Taskwarrior
 
-FindingType = TypeVar("FindingType", bound=Finding)
+ResultType = TypeVar("ResultType", bound=SignalResult)
 
 
 class VerdictOutcome(StrEnum):
     """The conclusion of a verdict. It is the first of these that applies.
 
-    `bare_flip_suspected` means that the repository is wrongly marked bare, or that a variable
-    points git elsewhere. `coworker_detected` means that another agent, claim or task is in the
-    checkout. `worktree_leak_suspected` means that another worktree has one of the checkout's
-    untracked files. `drift_detected` means that something has changed since the caller's baseline.
+    `bare_flip_suspected` means that the repository is wrongly marked bare, or that an environment
+    variable such as `GIT_DIR` points git at another checkout. `coworker_detected` means that
+    another agent, claim or task is in the checkout. `worktree_leak_suspected` means that another
+    worktree has one of the checkout's untracked files. `drift_detected` means that something has
+    changed since the caller's baseline, which is the status and the stash list that `claim` saved.
     Otherwise the outcome is `clear`.
     """
 
@@ -51,14 +57,20 @@ class VerdictOutcome(StrEnum):
 class Signals(Model):
     """The results of the six checks from which a verdict is decided."""
 
-    drift: Annotated[Drift, about("What has changed since the caller's baseline.")]
+    drift: Annotated[
+        Drift,
+        about("What has changed since the baseline: the status and stash list that `claim` saved."),
+    ]
     markers: Annotated[Markers, about("The claims that other processes have made on the checkout.")]
     processes: Annotated[Processes, about("The other agents that are running in the checkout.")]
     taskwarrior: Annotated[Taskwarrior, about("The active taskwarrior tasks for the checkout.")]
     leaks: Annotated[Leaks, about("The untracked files that another worktree also has.")]
     bare_flip: Annotated[
         BareFlip,
-        about("Whether the repository is wrongly marked bare, or a variable points git elsewhere."),
+        about(
+            "Whether the repository is wrongly marked bare, or an environment variable such as "
+            "`GIT_DIR` points git at another checkout."
+        ),
     ]
 
     def blind_reasons(self) -> dict[str, str]:
@@ -160,17 +172,17 @@ async def verdict(repo: Repo, request: VerdictRequest) -> Verdict:
 
 
 async def read_signal(
-    read: Callable[[VerdictContext], Awaitable[FindingType]],
-    finding_type: type[FindingType],
+    read: Callable[[VerdictContext], Awaitable[ResultType]],
+    result_type: type[ResultType],
     context: VerdictContext,
-) -> FindingType:
+) -> ResultType:
     """Read one signal. If that fails, report the signal as blind, so the others still count."""
     try:
         return await read(context)
     except Failure as failure:
-        return finding_type(blind=failure.message)
+        return result_type(blind=failure.message)
     except OSError as error:
-        return finding_type(blind=describe(error))
+        return result_type(blind=describe(error))
 
 
 def unused_worktree_name(refs: Refs, context: VerdictContext) -> str:

@@ -172,10 +172,10 @@ def user_of(pid: int) -> int | None:
 
 
 @functools.cache
-def is_confined() -> bool:
+def is_in_pid_sandbox() -> bool:
     """Return whether a pid namespace hides the processes of the session that started us.
 
-    A container is not confined in this sense, because its sessions begin inside it, as do its
+    A container does not count as such a sandbox, because its sessions begin inside it, as do its
     agents.
     """
     if sys.platform != "linux" or pid_space().endswith(_FIRST_PID_NAMESPACE):
@@ -258,7 +258,7 @@ def pid_space() -> str:
     return f"{os.uname().nodename}/{namespace}"
 
 
-def birth(pid: int) -> str | None:
+def process_start_id(pid: int) -> str | None:
     """Return an id that tells this process from every other that had or will have its pid.
 
     Return None if the process has ended. On Linux the id uses the time since boot, because a start

@@ -109,7 +109,9 @@ async def bases_of(repo: Repo) -> Bases:
     def exists(branch: str | None) -> bool:
         return any(f"{namespace}{branch}" in refs.commits for namespace in (LOCAL, prefix))
 
-    head = await repo.remember(cache_topics.WORKTREES, read_head_branch, repo.here.shared)
+    head = await repo.cached_by_topics(
+        cache_topics.WORKTREES, read_head_branch, repo.here.repo_location
+    )
     candidates = (
         refs.symbolic.get(prefix + "HEAD", "").removeprefix(prefix),
         # A bare clone's HEAD names its remote's default branch. In a checkout, HEAD only names
@@ -125,12 +127,14 @@ async def bases_of(repo: Repo) -> Bases:
         log_topics = cache_topics.of_refs(ref, f"logs/{ref}")
         default, is_a_guess = (
             head,
-            await repo.remember(log_topics, _was_branched_off, repo.here.shared, ref),
+            await repo.cached_by_topics(
+                log_topics, _was_branched_off, repo.here.repo_location, ref
+            ),
         )
     return Bases(refs, config, tuple(remotes), default, is_a_guess)
 
 
-async def _was_branched_off(git: Git, shared: Location, ref: str) -> bool:
+async def _was_branched_off(git: Git, repo_location: Location, ref: str) -> bool:
     """Return whether the branch's reflog shows that it was branched from an existing commit."""
-    reflog = await read_reflog(git, shared, ref)
+    reflog = await read_reflog(git, repo_location, ref)
     return bool(reflog) and reflog[-1].reason.startswith("branch: Created")

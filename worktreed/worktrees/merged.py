@@ -2,6 +2,9 @@
 
 A base is a long-lived branch that work starts from and is merged into. Work also counts as merged
 if it reached the base as different commits, as it does in a squash merge.
+
+This module chooses the bases to check, and caches the answers. git/merge_detection.py does the
+comparison itself.
 """
 
 import contextlib
@@ -23,26 +26,28 @@ async def merged_target(
     `targets` maps each candidate ref to its commit. The result is None if no target has the work.
     """
     drivers = tuple(bases.config.subsections("merge", "driver"))
-    first_ref_by_commit = {base: ref for ref, base in reversed([*targets.items()])}
+    first_ref_by_commit = {
+        target_commit: ref for ref, target_commit in reversed([*targets.items()])
+    }
 
-    async def is_merged(base: str, commit: str) -> bool:
+    async def is_merged(target_commit: str, commit: str) -> bool:
         # A failure is not cached, since a partial clone may have the missing file next time.
         with contextlib.suppress(GitFailure):
-            shared = repo.here.shared
-            return await repo.remember(
-                cache_topics.HISTORY, contains_work, shared, base, commit, drivers
+            repo_location = repo.here.repo_location
+            return await repo.cached_by_topics(
+                cache_topics.HISTORY, contains_work, repo_location, target_commit, commit, drivers
             )
         return False
 
-    for base in dict.fromkeys(targets.values()):
+    for target_commit in dict.fromkeys(targets.values()):
         for commit in dict.fromkeys(commits):
-            if not await is_merged(base, commit):
+            if not await is_merged(target_commit, commit):
                 break
         else:
-            return short_name(first_ref_by_commit[base])
+            return short_name(first_ref_by_commit[target_commit])
     return None
 
 
-async def brings_work(repo: Repo, bases: Bases, tip: str) -> bool:
+async def has_unmerged_work(repo: Repo, bases: Bases, tip: str) -> bool:
     """Return whether the existing branch at `tip` has work that is not merged into any base."""
     return await merged_target(repo, bases, bases.merge_targets(), tip) is None

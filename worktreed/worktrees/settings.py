@@ -1,7 +1,7 @@
 """The table of worktreed's settings, which users keep in `git config`.
 
 To add a setting, add an entry here and run `make docs`, which writes the table into
-docs/configuration.md. Read a setting with, for example, `settings.TRASH_DAYS.read(config)`.
+docs/configuration.md. Read a setting with, for example, `settings.TRASH_RETENTION_S.read(config)`.
 """
 
 import contextlib
@@ -51,7 +51,7 @@ class Setting(Generic[Value]):
 
     def is_set_by_repository(self, config: Config) -> bool:
         """Whether the repository's own config sets it, as opposed to the user's global one."""
-        return self.key.lower() in config.shared
+        return self.key.lower() in config.set_by_repository
 
     @property
     def default_value(self) -> Value:
@@ -115,7 +115,9 @@ BASE = Setting(
     "the default of `--base`, and a branch that work counts as merged into; without it, "
     "`develop`, else the default branch",
 )
-TRASH_DAYS = Setting("worktreed.trashDays", _days_in_seconds, "7", "how long the trash is kept")
+TRASH_RETENTION_S = Setting(
+    "worktreed.trashDays", _days_in_seconds, "7", "how long the trash is kept"
+)
 SETUP = Setting("worktreed.setup", is_true, "false", "the default of `create --setup`")
 POST_SETUP = Setting(
     "worktreed.postSetup",
@@ -142,7 +144,7 @@ SNAPSHOTS = Setting(
 SNAPSHOT_FILE_SIZE = Setting(
     "worktreed.snapshotFileSize", _size_in_bytes, "10m", "snapshots skip a file that is larger"
 )
-SNAPSHOT_DAYS = Setting(
+SNAPSHOT_RETENTION_S = Setting(
     "worktreed.snapshotDays",
     _days_in_seconds,
     "7",

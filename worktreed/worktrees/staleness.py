@@ -90,16 +90,20 @@ class Staleness:
 async def staleness_of(
     repo: Repo, bases: Bases, worktree: Worktree, record: WorktreeRecord | None
 ) -> Staleness:
-    shared, admin = repo.here.shared, repo.here.admin(worktree.git_dir)
+    repo_location, admin = repo.here.repo_location, repo.here.admin(worktree.git_dir)
     branch, tip = worktree.branch, worktree.head
     permanent = worktree.is_main or (branch is not None and bases.is_long_lived(branch))
     tip_commit = (
-        await repo.remember(cache_topics.HISTORY, read_commit, shared, tip) if tip else None
+        await repo.cached_by_topics(cache_topics.HISTORY, read_commit, repo_location, tip)
+        if tip
+        else None
     )
     if worktree.is_main:
         return Staleness(tip_commit, tip_commit.time if tip_commit else None, permanent=True)
 
-    added_at = await repo.remember(cache_topics.of_admin(admin, "commondir"), _added_at, admin)
+    added_at = await repo.cached_by_topics(
+        cache_topics.of_admin(admin, "commondir"), _added_at, admin
+    )
     if tip is None or tip_commit is None:
         orphaned = branch is not None and not bases.on_remotes(branch)
         return Staleness(None, added_at, orphaned=orphaned, permanent=permanent)
@@ -107,7 +111,9 @@ async def staleness_of(
     log_topics = cache_topics.of_admin(admin, "HEAD", "logs/HEAD", "reftable")
     if branch:
         log_topics += cache_topics.of_refs(LOCAL + branch, f"logs/{LOCAL}{branch}")
-    head_reflog, branch_reflog = await repo.remember(log_topics, _read_reflogs, admin, branch)
+    head_reflog, branch_reflog = await repo.cached_by_topics(
+        log_topics, _read_reflogs, admin, branch
+    )
     moved_at = head_reflog[0].time if head_reflog else added_at
     if permanent:
         return Staleness(tip_commit, tip_commit.time, moved_at, permanent=True)
@@ -125,7 +131,9 @@ async def staleness_of(
             tip_commit, min([added_at, *(entry.time for entry in head_reflog[-1:])]), moved_at
         )
 
-    own_commit = await repo.remember(cache_topics.HISTORY, read_commit, shared, own_commit_id)
+    own_commit = await repo.cached_by_topics(
+        cache_topics.HISTORY, read_commit, repo_location, own_commit_id
+    )
     # Both commits must be merged. After a reset, the tip can be in the base while the last commit
     # that was made in the worktree is not.
     merged_into = await merged_target(repo, bases, targets, tip, own_commit_id)
@@ -188,8 +196,8 @@ def _came_from_remote(branch: str, branch_reflog: tuple[ReflogEntry, ...], bases
 async def _was_once_a_base(repo: Repo, commit: str, targets: Mapping[str, str]) -> bool:
     """Return whether a base branch once pointed at `commit`, as opposed to having merged it."""
     for base in set(targets.values()):
-        if await repo.remember(
-            cache_topics.HISTORY, is_on_mainline, repo.here.shared, commit, base
+        if await repo.cached_by_topics(
+            cache_topics.HISTORY, is_on_mainline, repo.here.repo_location, commit, base
         ):
             return True
     return False

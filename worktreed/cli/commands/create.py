@@ -12,10 +12,10 @@ from worktreed.cli.command import (
     Group,
     Output,
     Request,
+    format_warnings,
     lines,
     params_by_name,
     path_line,
-    warnings,
 )
 from worktreed.cli.commands.provision import add_no_install, setup_lines
 from worktreed.provision.create_with_setup import CreateResult
@@ -61,7 +61,7 @@ def _show(result: CreateResult, request: Request) -> Output:
     if copied := [each.path for each in result.included if each.action == "copied"]:
         details.append(f"Copied {abbreviated_list(copied)}")
     return Output(
-        path_line(result.path, request), warnings(result.warnings) + lines(*details, summary)
+        path_line(result.path, request), format_warnings(result.warnings) + lines(*details, summary)
     )
 
 

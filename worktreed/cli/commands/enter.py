@@ -12,10 +12,10 @@ from worktreed.cli.command import (
     Group,
     Output,
     Request,
+    format_warnings,
     lines,
     params_by_name,
     path_line,
-    warnings,
 )
 
 
@@ -80,6 +80,6 @@ COMMANDS = (
         takes_program=lambda args: bool(args.name),
         method=provisioning.run,
         params=_run_params,
-        show=lambda result, _request: Output(stderr=warnings(result.warnings)),
+        show=lambda result, _request: Output(stderr=format_warnings(result.warnings)),
     ),
 )

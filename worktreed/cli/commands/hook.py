@@ -12,7 +12,7 @@ from worktreed.agents.catalog import HOOKS_BY_AGENT
 from worktreed.api import hooks
 from worktreed.api.method import AnyMethod
 from worktreed.base.errors import Failure
-from worktreed.cli.command import Command, Group, Output, Request, format_failure, warnings
+from worktreed.cli.command import Command, Group, Output, Request, format_failure, format_warnings
 from worktreed.hooks import formats
 from worktreed.hooks.guard.decision import Decision
 
@@ -67,7 +67,7 @@ def _worktree_failed(failure: Failure, request: Request) -> Output:
 
 def _show_worktree(result: hooks.WorktreeHookResult, request: Request) -> Output:
     is_new = _event_name(request) == "WorktreeCreate"
-    return Output(f"{result.path}\n" if is_new else "", warnings(result.warnings))
+    return Output(f"{result.path}\n" if is_new else "", format_warnings(result.warnings))
 
 
 def _command_for(request: Request) -> Command:

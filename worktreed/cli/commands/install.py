@@ -15,11 +15,11 @@ from worktreed.base.errors import operational_failure
 from worktreed.base.paths import state_dir
 from worktreed.base.wire import to_json
 from worktreed.cli import daemon_control
-from worktreed.cli.command import Command, Group, Output, Request, lines, warnings
+from worktreed.cli.command import Command, Group, Output, Request, format_warnings, lines
 from worktreed.install import agent_hooks, service
 from worktreed.install.file_edits import FileEdit, InstallRecord, InstallStep
 
-_TARGETS = [service.TARGET, *HOOKS_BY_AGENT]
+_TARGETS = [service.INSTALL_TARGET_NAME, *HOOKS_BY_AGENT]
 _SERVICE_MANAGER_TIMEOUT_S = 120
 _PAST_TENSE = {
     "write": "Wrote",
@@ -72,7 +72,7 @@ class _Installer:
                 to_json({"dryRun": self.is_dry_run, "steps": self.steps, "warnings": self.warnings})
                 + "\n"
             )
-        return Output(text or lines("Nothing to undo"), warnings(self.warnings))
+        return Output(text or lines("Nothing to undo"), format_warnings(self.warnings))
 
 
 def _run_and_explain_failure(argv: list[str]) -> str | None:
@@ -104,7 +104,7 @@ def _install(request: Request) -> Output:
     # Use the program's full path, because an agent or a service manager may not have the shell's
     # PATH.
     program = os.path.abspath(sys.argv[0])
-    if target == service.TARGET:
+    if target == service.INSTALL_TARGET_NAME:
         daemon = f"{os.path.dirname(os.path.realpath(program))}/worktreed"
         installer.apply_edits(service.install_edits(daemon))
         if sys.platform == "darwin" and not installer.is_dry_run:
@@ -132,9 +132,16 @@ def _uninstall(request: Request) -> Output:
         if name in HOOKS_BY_AGENT
         for edit in agent_hooks.uninstall_edits(name, installer.installs)
     ]
-    if service.TARGET in targets and (units := installer.installs.paths_of(service.TARGET)):
+    if service.INSTALL_TARGET_NAME in targets and (
+        units := installer.installs.paths_of(service.INSTALL_TARGET_NAME)
+    ):
         installer.run_commands(service.stop_commands())
-        edits += [FileEdit(service.TARGET, path, None, True, is_uninstall=True) for path in units]
+        edits += [
+            FileEdit(
+                service.INSTALL_TARGET_NAME, path, None, is_wholly_ours=True, is_uninstall=True
+            )
+            for path in units
+        ]
     installer.apply_edits(edits)
     if target == "all" and (installer.is_dry_run or daemon_control.stop()):
         installer.steps.append(InstallStep("run", "worktreectl daemon stop"))

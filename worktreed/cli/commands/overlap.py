@@ -2,7 +2,7 @@
 
 from worktreed.api import queries
 from worktreed.cli import display
-from worktreed.cli.command import Command, Group, Output, Request, lines, warnings
+from worktreed.cli.command import Command, Group, Output, Request, format_warnings, lines
 from worktreed.status.overlap import Overlap, Overlaps
 
 _MERGE_CELLS = {True: ("conflict", "red"), False: ("clean", "green"), None: ("unknown", "yellow")}
@@ -17,14 +17,16 @@ def _worktree_names(overlap: Overlap) -> str:
 
 def _show(result: Overlaps, request: Request) -> Output:
     if not result.overlaps:
-        return Output(lines("No two worktrees change the same file"), warnings(result.warnings))
+        return Output(
+            lines("No two worktrees change the same file"), format_warnings(result.warnings)
+        )
     worst_first = sorted(result.overlaps, key=lambda overlap: not overlap.conflict)
     rows = [
         [(each.file, ""), _MERGE_CELLS[each.conflict], (_worktree_names(each), "")]
         for each in worst_first
     ]
     table = display.table(request.invocation, ("FILE", "MERGE", "WORKTREES"), rows, shrink_last=1)
-    return Output(table, warnings(result.warnings))
+    return Output(table, format_warnings(result.warnings))
 
 
 COMMANDS = (

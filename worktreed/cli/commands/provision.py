@@ -17,9 +17,9 @@ from worktreed.cli.command import (
     Group,
     Output,
     Request,
+    format_warnings,
     lines,
     params_by_name,
-    warnings,
 )
 from worktreed.provision.init_config import InitResult
 from worktreed.provision.provision_command import ProvisionResult
@@ -78,7 +78,7 @@ def _summary(result: SetupResult, request: Request, heading: list[str]) -> Outpu
     person_sees_summary = (
         request.invocation.terminal or request.args.program
     ) and not request.args.json
-    return Output(lines(*rows), "" if person_sees_summary else warnings(result.warnings))
+    return Output(lines(*rows), "" if person_sees_summary else format_warnings(result.warnings))
 
 
 def _show_setup(result: SetupResult, request: Request) -> Output:
@@ -147,7 +147,7 @@ def _init_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _show_init(result: InitResult, _request: Request) -> Output:
     note = lines(f"Wrote {result.path}; check it, then commit it") if result.written else ""
-    return Output(lines(*result.content.split("\n")[:-1]), warnings(result.warnings) + note)
+    return Output(lines(*result.content.split("\n")[:-1]), format_warnings(result.warnings) + note)
 
 
 COMMANDS = (

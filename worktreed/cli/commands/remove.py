@@ -14,9 +14,9 @@ from worktreed.cli.command import (
     Output,
     Request,
     format_failure,
+    format_warnings,
     lines,
     params_by_name,
-    warnings,
 )
 from worktreed.lifecycle.cleanup import CleanupCandidate, CleanupResult, SparedWorktree
 from worktreed.lifecycle.remove import KeptWorktree
@@ -64,7 +64,7 @@ def _show_removal(result: changes.RemoveResult, _request: Request) -> Output:
     notes.append(f"hint: to bring it back: worktreectl undo{id_argument}")
     return Output(
         lines(*(f"Worktree '{each.id}' removed" for each in result.removed)),
-        warnings(result.warnings) + lines(*notes) + refusals(result.kept),
+        format_warnings(result.warnings) + lines(*notes) + refusals(result.kept),
         int(bool(result.kept)),
     )
 
@@ -113,7 +113,7 @@ def _show_cleanup(result: CleanupResult, _request: Request) -> Output:
     undo = ["hint: to bring them back: worktreectl undo"] if can_undo else []
     return Output(
         removed + _table("Kept:", result.kept) + lines(total, *notes),
-        warnings(result.warnings) + lines(*undo),
+        format_warnings(result.warnings) + lines(*undo),
     )
 
 

@@ -13,7 +13,15 @@ from worktreed.base.errors import Code
 from worktreed.base.text import abbreviated_list, plural, shell_word
 from worktreed.cli import display
 from worktreed.cli.arguments import take_many_names
-from worktreed.cli.command import Command, Group, Output, Request, lines, params_by_name, warnings
+from worktreed.cli.command import (
+    Command,
+    Group,
+    Output,
+    Request,
+    format_warnings,
+    lines,
+    params_by_name,
+)
 from worktreed.rescue.history import SnapshotHistory
 from worktreed.rescue.restore import RescueResult
 
@@ -92,7 +100,7 @@ def _show_history(history: SnapshotHistory, request: Request) -> Output:
         ],
     )
     text += _section("With snapshots of their own (name one, or use -C):", history.nested)
-    return Output(text, warnings(history.warnings))
+    return Output(text, format_warnings(history.warnings))
 
 
 def _show_saved(shown: rescue.ShowResult, request: Request) -> Output:
@@ -139,7 +147,7 @@ def _show_restoration(result: RescueResult, _request: Request) -> Output:
 
 def _show_forgotten(result: rescue.ForgetResult, _request: Request) -> Output:
     text = lines(f"Deleted the saved versions of {plural(len(result.files), 'file')}")
-    return Output(text, warnings(result.warnings))
+    return Output(text, format_warnings(result.warnings))
 
 
 COMMANDS = (

@@ -8,7 +8,7 @@ from worktreed.api.method import AnyMethod
 from worktreed.base.text import plural
 from worktreed.cli import display
 from worktreed.cli.arguments import take_one_name
-from worktreed.cli.command import Command, Group, Output, Request, lines, warnings
+from worktreed.cli.command import Command, Group, Output, Request, format_warnings, lines
 from worktreed.cli.commands.remove import refusals
 
 _PARENT_SUMMARY = "list or empty the removed worktrees"
@@ -27,7 +27,7 @@ def _params(request: Request, _method: AnyMethod) -> dict[str, object]:
 def _show_undone(result: changes.UndoResult, _request: Request) -> Output:
     return Output(
         lines(*(f"Worktree '{each.id}' restored to {each.path}" for each in result.restored)),
-        warnings(result.warnings) + refusals(result.kept),
+        format_warnings(result.warnings) + refusals(result.kept),
         int(bool(result.kept)),
     )
 
@@ -38,7 +38,7 @@ def _total(contents: changes.TrashContents) -> str:
 
 def _show_list(contents: changes.TrashContents, request: Request) -> Output:
     if not contents.entries:
-        return Output(lines("The trash is empty"), warnings(contents.warnings))
+        return Output(lines("The trash is empty"), format_warnings(contents.warnings))
     rows = [
         [
             (f"{entry.name} (cannot be restored)" if entry.problem else entry.name, "bold"),
@@ -51,13 +51,15 @@ def _show_list(contents: changes.TrashContents, request: Request) -> Output:
     ]
     headings = ("NAME", "BRANCH", "REMOVED", "SIZE", "WAS AT")
     table = display.table(request.invocation, headings, rows, shrink_last=1)
-    return Output(table + lines("", f"Total: {_total(contents)}"), warnings(contents.warnings))
+    return Output(
+        table + lines("", f"Total: {_total(contents)}"), format_warnings(contents.warnings)
+    )
 
 
 def _show_emptied(contents: changes.TrashContents, _request: Request) -> Output:
     nothing = "Nothing was deleted" if contents.warnings else "The trash is empty"
     text = f"Deleted for good: {_total(contents)}" if contents.entries else nothing
-    return Output(lines(text), warnings(contents.warnings))
+    return Output(lines(text), format_warnings(contents.warnings))
 
 
 COMMANDS = (

@@ -12,7 +12,15 @@ import re
 from worktreed.agents.claims import Claim, Release
 from worktreed.api import verdict
 from worktreed.base.errors import Code, Failure
-from worktreed.cli.command import Command, Group, Output, Request, lines, show_failure, warnings
+from worktreed.cli.command import (
+    Command,
+    Group,
+    Output,
+    Request,
+    format_warnings,
+    lines,
+    show_failure,
+)
 from worktreed.cli.verdict_lines import key_values
 from worktreed.cli.verdict_summary import summary
 from worktreed.verdict.decision import VerdictOutcome
@@ -82,7 +90,7 @@ def _show_claim(claim: Claim, _request: Request) -> Output:
         f"BASELINE_STATUS={claim.baseline_status}",
         f"BASELINE_STASH={claim.baseline_stash}",
     )
-    return Output(paths, warnings(claim.warnings))
+    return Output(paths, format_warnings(claim.warnings))
 
 
 def _claim_failed(failure: Failure, request: Request) -> Output:

@@ -18,6 +18,7 @@ from worktreed.base.paths import is_within
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.discovery import top_level
 from worktreed.hooks.guard.git_calls import Deletion, Hazard, OpenRepo
+from worktreed.hooks.guard.git_effects import EffectKind
 from worktreed.hooks.guard.shell.words import UNKNOWN
 from worktreed.rescue.assume_unchanged_edits import index_marks
 from worktreed.rescue.files_at_risk import FilesAtRisk
@@ -57,20 +58,26 @@ class CheckoutsAtRisk:
 
     async def add_hazard(self, hazard: Hazard) -> None:
         repo, effect = hazard.repo, hazard.effect
-        for path in effect.removes:
+        for path in effect.removed_worktrees:
             await self._add_whole_checkout(path, hazard.command)
-        is_harmless = effect.verb == "sweep up" and not effect.files and not effect.moves_head
-        if repo.here.root is None or is_harmless or (effect.drops and not effect.moves_head):
+        is_harmless = (
+            effect.kind is EffectKind.STAGE_OR_COMMIT and not effect.files and not effect.moves_head
+        )
+        if (
+            repo.here.root is None
+            or is_harmless
+            or (effect.dropped_stash_positions and not effect.moves_head)
+        ):
             return
         # Save the checkout even if the effect names no file, because `git status` does not show
         # every edit that git would discard.
         at_risk = self.add(repo, hazard.command)
-        if effect.verb != "sweep up":
+        if effect.kind is not EffectKind.STAGE_OR_COMMIT:
             at_risk.paths.update(path.rstrip("/") for path in effect.files)
-        if effect.verb == "delete":
+        if effect.kind is EffectKind.DELETE:
             folders = (f"{repo.here.root}/{path}" for path in effect.files if path.endswith("/"))
             await self.add_deletions([Deletion(path, is_recursive=True) for path in folders], None)
-        elif effect.verb == "discard":
+        elif effect.kind is EffectKind.DISCARD:
             at_risk.includes_index = bool(effect.files) or at_risk.includes_index
             if not effect.moves_head or effect.files:
                 at_risk.paths.update((await index_marks(repo, repo.here)).assume_unchanged)

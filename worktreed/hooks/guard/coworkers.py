@@ -31,7 +31,8 @@ class Coworkers:
     def __bool__(self) -> bool:
         return bool(self.certain or self.possible)
 
-    def __str__(self) -> str:
+    def names_with_verb(self) -> str:
+        """Return the start of a sentence about the coworkers, such as "claude (pid 12) is"."""
         names = self.certain or self.possible
         return f"{abbreviated_list(names)} {'is' if len(names) == 1 else 'are'}"
 

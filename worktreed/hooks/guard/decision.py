@@ -1,8 +1,8 @@
 """Decides whether a git command would harm someone else's work, and what to tell the agent.
 
-The guard is the hook that checks an agent's shell command before it runs. It is given hazards,
-which are the git commands found there that could destroy work. It objects if a hazard affects a
-checkout in which a coworker is working, or takes a stash entry of another worktree.
+The guard is the hook that checks an agent's shell command before it runs. A hazard is a git
+command, found in that shell command, that could destroy work. The guard objects if a hazard affects
+a checkout in which a coworker is working, or takes a stash entry of another worktree.
 """
 
 from collections import Counter
@@ -16,17 +16,30 @@ from worktreed.git.stash import stashed_on
 from worktreed.hooks.formats import Action
 from worktreed.hooks.guard.coworkers import Coworkers
 from worktreed.hooks.guard.git_calls import Hazard, OpenRepo
+from worktreed.hooks.guard.git_effects import EffectKind
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees import settings
 
 _MAX_GAPS_SHOWN = 5
 _MAX_GAP_CHARS = 1000
 _OWN_WORKTREE_ADVICE = "work in a worktree of your own: `worktreectl create {name} --base HEAD`"
-_ADVICE_BY_VERB = {
-    "discard": f"To take back your own edits, edit those files; or {_OWN_WORKTREE_ADVICE}.",
-    "delete": f"Delete your own files by name, with `rm`; or {_OWN_WORKTREE_ADVICE}.",
-    "sweep up": "Stage only your own files, by name (`git add PATH...`), then `git commit`.",
-    "stash away": f"Commit your own files by name; or, for a clean tree, {_OWN_WORKTREE_ADVICE}.",
+_VERB_BY_KIND = {
+    EffectKind.DISCARD: "discard",
+    EffectKind.DELETE: "delete",
+    EffectKind.STAGE_OR_COMMIT: "sweep up",
+    EffectKind.STASH: "stash away",
+}
+_ADVICE_BY_KIND = {
+    EffectKind.DISCARD: (
+        f"To take back your own edits, edit those files; or {_OWN_WORKTREE_ADVICE}."
+    ),
+    EffectKind.DELETE: f"Delete your own files by name, with `rm`; or {_OWN_WORKTREE_ADVICE}.",
+    EffectKind.STAGE_OR_COMMIT: (
+        "Stage only your own files, by name (`git add PATH...`), then `git commit`."
+    ),
+    EffectKind.STASH: (
+        f"Commit your own files by name; or, for a clean tree, {_OWN_WORKTREE_ADVICE}."
+    ),
 }
 
 
@@ -37,7 +50,7 @@ class Decision:
     action: Action = "none"
     message: str = ""
     # This is true if the message reports a gap in protection, such as a command that could not be
-    # checked. The model must then see the message too, and not only the user.
+    # checked. The message must then reach the agent's language model, and not only the user.
     reports_protection_gap: bool = False
 
     def with_protection_gaps(self, gaps: list[str]) -> "Decision":
@@ -95,7 +108,7 @@ class Guard:
         repo, effect = hazard.repo, hazard.effect
         if repo.here.root and (effect.files or effect.moves_head):
             await self._judge_checkout_change(hazard, repo.here.root)
-        for path in effect.removes:
+        for path in effect.removed_worktrees:
             try:
                 target = await self._open(path)
             except Failure as failure:
@@ -103,17 +116,17 @@ class Guard:
                     raise
             else:
                 await self._judge_removal(hazard, target, path)
-        if effect.verb == "stash away" and effect.files:
+        if effect.kind is EffectKind.STASH and effect.files:
             self._net_stash_pushes[repo.here.common_dir] += 1
-        if effect.drops:
+        if effect.dropped_stash_positions:
             await self._judge_stash(hazard)
 
-    async def _object_if_shared(self, repo: Repo, harm: str, advice_template: str) -> None:
+    async def _object_if_coworkers(self, repo: Repo, harm: str, advice_template: str) -> None:
         """Object if the checkout has coworkers: deny if one is certain, and otherwise warn."""
         coworkers = await self._coworkers_in(repo)
         if coworkers:
             advice = advice_template.format(name=coworkers.unused_worktree_name)
-            message = f"{harm}, where {coworkers} also working. {advice}"
+            message = f"{harm}, where {coworkers.names_with_verb()} also working. {advice}"
             action: Action = "deny" if coworkers.certain else "warn"
             self._decisions.append(_apply_guard_setting(await repo.config(), action, message))
 
@@ -121,14 +134,14 @@ class Guard:
         effect, would = hazard.effect, f"`{hazard.command}` would"
         if effect.files:
             files = abbreviated_list(effect.files)
-            harm = f"{would} {effect.verb} uncommitted work ({files}) in {root}"
-            await self._object_if_shared(hazard.repo, harm, _ADVICE_BY_VERB[effect.verb])
+            harm = f"{would} {_VERB_BY_KIND[effect.kind]} uncommitted work ({files}) in {root}"
+            await self._object_if_coworkers(hazard.repo, harm, _ADVICE_BY_KIND[effect.kind])
         else:
             advice_template = (
                 f"Wait until they are done, or {_OWN_WORKTREE_ADVICE}. "
                 "For an existing branch: `worktreectl create BRANCH`."
             )
-            await self._object_if_shared(
+            await self._object_if_coworkers(
                 hazard.repo, f"{would} move HEAD in {root}", advice_template
             )
 
@@ -136,24 +149,24 @@ class Guard:
         if target.here.root == path:
             command = f"worktreectl remove {shell_word(path)}".replace("{", "{{").replace("}", "}}")
             advice_template = f"When they are done, `{command}` removes it, and can be undone."
-            await self._object_if_shared(
+            await self._object_if_coworkers(
                 target, f"`{hazard.command}` would delete the worktree {path}", advice_template
             )
 
     async def _judge_stash(self, hazard: Hazard) -> None:
         """Deny a command that would drop a stash entry made on another worktree's branch."""
-        repo, drops = hazard.repo, hazard.effect.drops
+        repo, dropped_stash_positions = hazard.repo, hazard.effect.dropped_stash_positions
         pushed = self._net_stash_pushes[repo.here.common_dir]
         self._net_stash_pushes[repo.here.common_dir] -= 1
         others = [
             w for w in await repo.worktrees() if w.git_dir != repo.here.git_dir and not w.bare
         ]
         for position, entry in enumerate(await repo.stash()):
-            branch = stashed_on(entry) if position + pushed in drops else None
-            if holder := next((w for w in others if branch and w.holds(branch)), None):
+            branch = stashed_on(entry) if position + pushed in dropped_stash_positions else None
+            if other := next((w for w in others if branch and w.holds(branch)), None):
                 message = (
                     f"`{hazard.command}` would take stash@{{{position}}} ({entry.reason[:80]}), "
-                    f"which was made on {branch}, the branch of {holder.path}. All worktrees share "
+                    f"which was made on {branch}, the branch of {other.path}. All worktrees share "
                     "one stash. Find your own entry with `git stash list`, and name it; "
                     "`git stash apply` takes none away."
                 )

@@ -13,8 +13,8 @@ To add a rule for another git command:
    text that only running the shell command would reveal.
 2. Add the function to `EFFECTS`, at the end of this file, under the subcommand's name.
 3. If that name is in `HARMLESS_SUBCOMMANDS` in `shell/calls.py`, remove it there, or the rule never
-   runs. If the rule needs a new `Verb`, add advice for that verb in `decision.py`, and check how
-   `add_hazard` in `checkouts_at_risk.py` treats it.
+   runs. If the rule needs a new `EffectKind`, add its verb and its advice in `decision.py`, and
+   check how `add_hazard` in `checkouts_at_risk.py` treats it.
 4. Add commands that must be denied, and ones that must pass, to `tests/hooks/test_commands.py`, and
    add the command to the table in `docs/guard.md`.
 
@@ -25,15 +25,12 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from enum import Enum, auto
 
 from worktreed.base.paths import is_real_folder, is_within
 from worktreed.hooks.guard.git_arguments import ParsedArguments
 from worktreed.hooks.guard.shell.words import UNKNOWN
 from worktreed.hooks.guard.target_checkout import TargetCheckout, WorkKind
-
-# A verb says what a command does to uncommitted work, in the words of the guard's message.
-Verb = Literal["discard", "sweep up", "stash away", "delete"]
 
 # This matches pathspecs that name no particular file, such as `.`, `:/`, `*` and exclusions.
 _MATCH_ALL_PATHSPEC = re.compile(
@@ -43,18 +40,31 @@ _STASH_ENTRY = re.compile(r"(?:refs/)?stash(?:@\{([0-9]{1,6})\})?|([0-9]{1,6})")
 _PATHSPEC_FROM_FILE = "--pathspec-from-file"
 
 
+class EffectKind(Enum):
+    """What a git command does to uncommitted work. `decision.py` has the wording for each kind."""
+
+    # The edits are thrown away, as by `git reset --hard`.
+    DISCARD = auto()
+    # Untracked files are deleted, as by `git clean`.
+    DELETE = auto()
+    # The work is staged or committed, whoever wrote it, as by `git add -A`. It stays on disk.
+    STAGE_OR_COMMIT = auto()
+    # The work is moved into the stash.
+    STASH = auto()
+
+
 @dataclass(slots=True)
 class Effect:
     """An effect describes what one git command would do if it ran now."""
 
-    verb: Verb = "discard"
-    # The verb applies to these files, which have uncommitted work now. The list may well be empty.
+    kind: EffectKind = EffectKind.DISCARD
+    # `kind` applies to these files, which have uncommitted work now. The list may well be empty.
     files: list[str] = field(default_factory=list)
     moves_head: bool = False
     # The command would delete the other checkouts at these paths.
-    removes: list[str] = field(default_factory=list)
+    removed_worktrees: list[str] = field(default_factory=list)
     # The command would drop the stash entries at these positions.
-    drops: Sequence[int] = ()
+    dropped_stash_positions: Sequence[int] = ()
 
 
 def _paths(options: ParsedArguments, given: Sequence[str]) -> Sequence[str]:
@@ -89,7 +99,7 @@ async def _add(checkout: TargetCheckout, arguments: Sequence[str]) -> Effect | N
     ):
         return None
     kinds = WorkKind.UNSTAGED if only_tracked else WorkKind.UNSTAGED | WorkKind.UNTRACKED
-    return Effect("sweep up", await checkout.dirty_paths(kinds, paths))
+    return Effect(EffectKind.STAGE_OR_COMMIT, await checkout.dirty_paths(kinds, paths))
 
 
 async def _commit(checkout: TargetCheckout, arguments: Sequence[str]) -> Effect | None:
@@ -110,7 +120,7 @@ async def _commit(checkout: TargetCheckout, arguments: Sequence[str]) -> Effect 
         if takes_all_edits
         else []
     )
-    return Effect("sweep up", files, moves_head=options.has("--amend"))
+    return Effect(EffectKind.STAGE_OR_COMMIT, files, moves_head=options.has("--amend"))
 
 
 async def _stash(checkout: TargetCheckout, arguments: Sequence[str]) -> Effect | None:
@@ -125,15 +135,15 @@ async def _stash(checkout: TargetCheckout, arguments: Sequence[str]) -> Effect |
             WorkKind.UNTRACKED if options.has("-u --include-untracked -a --all") else WorkKind(0)
         )
         paths = _paths(options, options.all_operands if action == "push" else ())
-        return Effect("stash away", await checkout.dirty_paths(kinds, paths))
+        return Effect(EffectKind.STASH, await checkout.dirty_paths(kinds, paths))
     if action == "clear":
-        return Effect(drops=range(1 << 30))
+        return Effect(dropped_stash_positions=range(1 << 30))
     if action not in ("pop", "drop", "branch"):
         return None
     named = options.operands[1:] if action == "branch" else options.operands
     match = _STASH_ENTRY.fullmatch(named[0] if named else "0")
-    drops = [int(match[1] or match[2] or 0)] if match else []
-    return Effect(moves_head=action == "branch", drops=drops)
+    dropped_stash_positions = [int(match[1] or match[2] or 0)] if match else []
+    return Effect(moves_head=action == "branch", dropped_stash_positions=dropped_stash_positions)
 
 
 async def _split_commit(
@@ -222,7 +232,7 @@ async def _clean(checkout: TargetCheckout, arguments: Sequence[str]) -> Effect |
     paths = [f"{repo.here.root}/{path}".rstrip("/") for path in deleted]
     nested = [w.path for w in await repo.worktrees() if any(is_within(w.path, p) for p in paths)]
     files = [name for name, path in zip(deleted, paths, strict=True) if not _is_empty_folder(path)]
-    return Effect("delete", files, removes=nested if force_count > 1 else [])
+    return Effect(EffectKind.DELETE, files, removed_worktrees=nested if force_count > 1 else [])
 
 
 def _is_empty_folder(path: str) -> bool:
@@ -264,7 +274,9 @@ async def _worktree(checkout: TargetCheckout, arguments: Sequence[str]) -> Effec
     # git also accepts the last components of a worktree's path, if they match only one worktree.
     by_ending = [path for path in linked if any(path.endswith(f"/{name}") for name in names)]
     named = by_ending if len(by_ending) == 1 else [path for path in linked if path in paths]
-    return Effect(removes=[path for path in linked if any(is_within(path, top) for top in named)])
+    return Effect(
+        removed_worktrees=[path for path in linked if any(is_within(path, top) for top in named)]
+    )
 
 
 async def _rm(checkout: TargetCheckout, arguments: Sequence[str]) -> Effect | None:

@@ -15,12 +15,12 @@ from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, split_nul
 from worktreed.tracking import cache_topics
-from worktreed.verdict.context import Finding, VerdictContext
+from worktreed.verdict.context import SignalResult, VerdictContext
 
 _LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
 
-class BareFlip(Finding):
+class BareFlip(SignalResult):
     """Whether the repository is wrongly marked bare, or a variable points git elsewhere."""
 
     core_bare: Annotated[
@@ -82,11 +82,11 @@ async def _flipped_checkout(context: VerdictContext) -> str | None:
         has_no_commit = not (await repo.refs()).commits
         return (
             roots[0]
-            if has_no_commit and context.config.shared.get("core.logallrefupdates")
+            if has_no_commit and context.config.set_by_repository.get("core.logallrefupdates")
             else None
         )
-    tracked_names = await repo.remember(
-        cache_topics.of_paths("index"), _top_level_names, repo.here.shared
+    tracked_names = await repo.cached_by_topics(
+        cache_topics.of_paths("index"), _top_level_names, repo.here.repo_location
     )
     worktree_paths = {worktree.path for worktree in context.worktrees}
     for root in roots:
@@ -107,8 +107,8 @@ def _possible_roots(context: VerdictContext) -> list[str]:
     return [folder for folder in folders if git_dir_named_by(folder) == common_dir]
 
 
-async def _top_level_names(git: Git, shared: Location) -> frozenset[str]:
-    tracked = split_nul((await git.read(shared, "ls-files", "-z")).stdout)
+async def _top_level_names(git: Git, repo_location: Location) -> frozenset[str]:
+    tracked = split_nul((await git.read(repo_location, "ls-files", "-z")).stdout)
     return frozenset(path.partition("/")[0] for path in tracked)
 
 

@@ -18,7 +18,7 @@ from worktreed.git.status import Status, StatusEntry
 from worktreed.git.status_text import line_of, path_and_folders
 from worktreed.tracking.dirty_files import DirtyFiles, dirty_files
 from worktreed.verdict.baselines import StatusBaseline
-from worktreed.verdict.context import Finding, VerdictContext
+from worktreed.verdict.context import SignalResult, VerdictContext
 
 
 class ChangedValue(Model):
@@ -28,7 +28,7 @@ class ChangedValue(Model):
     now: Annotated[str, about("The current value.")]
 
 
-class Drift(Finding):
+class Drift(SignalResult):
     """What has changed since the caller's baseline. The caller's own changes count too."""
 
     files: Annotated[

@@ -18,7 +18,7 @@ from worktreed.git.runner import Git, split_nul
 from worktreed.git.worktrees import Worktree, added_at_ns
 from worktreed.tracking import cache_topics
 from worktreed.tracking.dirty_files import dirty_files
-from worktreed.verdict.context import Finding, VerdictContext
+from worktreed.verdict.context import SignalResult, VerdictContext
 
 _MIN_READS_FOR_THREAD = 100
 
@@ -39,7 +39,7 @@ class Leak(Model):
     ]
 
 
-class Leaks(Finding):
+class Leaks(SignalResult):
     """The untracked files that another worktree's agent may have written here by mistake."""
 
     other_worktrees: Annotated[
@@ -51,43 +51,51 @@ class Leaks(Finding):
 async def read(context: VerdictContext) -> Leaks:
     repo, checkout = context.repo, context.checkout
     others = [w for w in context.worktrees if w.git_dir != context.worktree.git_dir and not w.bare]
-    finding = Leaks(other_worktrees=len(others))
+    result = Leaks(other_worktrees=len(others))
     if not (others and checkout):
-        return finding
+        return result
     status = await repo.status(checkout)
     dirty = await dirty_files(repo, checkout, status)
     # Files that were already here when the caller made its claim count as accepted by the caller.
     before = (await context.baselines()).status
     untracked = {path for path in dirty.untracked if not (before and before.had_untracked(path))}
     if not untracked:
-        return finding
-    committed = [
-        await repo.remember(
-            cache_topics.HISTORY, _added_files, repo.here.shared, status.head, other.head
+        return result
+    added_by_others = [
+        await repo.cached_by_topics(
+            cache_topics.HISTORY, _added_files, repo.here.repo_location, status.head, other.head
         )
         if other.head and other.head != status.head
         else frozenset()
         for other in others
     ]
-    run = context.read if len(untracked) * len(others) < _MIN_READS_FOR_THREAD else read_in_thread
-    await run(_find_leaks, finding, context, untracked, dict(zip(others, committed, strict=True)))
-    return finding
+    run = (
+        context.run_blocking
+        if len(untracked) * len(others) < _MIN_READS_FOR_THREAD
+        else read_in_thread
+    )
+    await run(
+        _find_leaks, result, context, untracked, dict(zip(others, added_by_others, strict=True))
+    )
+    return result
 
 
-async def _added_files(git: Git, shared: Location, ours: str | None, theirs: str) -> frozenset[str]:
+async def _added_files(
+    git: Git, repo_location: Location, ours: str | None, theirs: str
+) -> frozenset[str]:
     """Return the files that are in the commit `theirs` and not in the commit `ours`."""
     command = ("diff-tree", "--no-renames", "--diff-filter=A", ours) if ours else ("ls-tree",)
-    listed = await git.read(shared, *command, "-r", "-z", "--name-only", theirs, "--")
+    listed = await git.read(repo_location, *command, "-r", "-z", "--name-only", theirs, "--")
     return frozenset(split_nul(listed.stdout))
 
 
 def _find_leaks(
-    finding: Leaks,
+    result: Leaks,
     context: VerdictContext,
     untracked: set[str],
     others: dict[Worktree, frozenset[str]],
 ) -> None:
-    """Fill in `finding`. `others` maps each other worktree to the files that its HEAD adds."""
+    """Fill in `result`. `others` maps each other worktree to the files that its HEAD adds."""
     by_folder: dict[str, dict[str, str]] = {}
     for path in untracked:
         folder, _, name = path.rpartition("/")
@@ -109,8 +117,8 @@ def _find_leaks(
         return predates(f"{context.root}/{path}", other) or predates(in_main, context.worktree)
 
     leaks: dict[str, Leak] = {}
-    for other, committed in others.items():
-        hits = {path: Leak(path, other.path, "head_commit") for path in committed & untracked}
+    for other, added_by_other in others.items():
+        hits = {path: Leak(path, other.path, "head_commit") for path in added_by_other & untracked}
         for folder, paths_by_name in by_folder.items():
             try:
                 for name in paths_by_name.keys() & names_in(f"{other.path}/{folder}"):
@@ -118,11 +126,11 @@ def _find_leaks(
                         paths_by_name[name], other.path, "working_tree"
                     )
             except OSError as error:
-                finding.blind = describe(error)
+                result.blind = describe(error)
         for path, leak in hits.items():
             if path not in leaks and not is_expected_copy(path, other):
                 leaks[path] = leak
-    finding.leaks = [leaks[path] for path in sorted(leaks)]
+    result.leaks = [leaks[path] for path in sorted(leaks)]
 
 
 def _created_at_ns(worktree: Worktree) -> int:

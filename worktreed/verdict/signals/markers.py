@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from worktreed.base.wire import Model, about
-from worktreed.verdict.context import Finding, VerdictContext
+from worktreed.verdict.context import SignalResult, VerdictContext
 
 
 class Marker(Model):
@@ -16,7 +16,7 @@ class Marker(Model):
     own: Annotated[bool, about("Whether it is the caller's claim; always false in `others`.")]
 
 
-class Markers(Finding):
+class Markers(SignalResult):
     """The claims on the checkout, apart from the caller's own."""
 
     others: Annotated[list[Marker], about("The live claims of other processes.")] = []

@@ -6,10 +6,10 @@ from worktreed.agents.caller import CallerIdentity
 from worktreed.agents.presence import Agent, WorktreePresence
 from worktreed.base.text import abbreviated_list
 from worktreed.base.wire import about
-from worktreed.verdict.context import Finding, VerdictContext
+from worktreed.verdict.context import SignalResult, VerdictContext
 
 
-class Processes(Finding):
+class Processes(SignalResult):
     """The agents that are running in the checkout, apart from the caller's own."""
 
     others: Annotated[list[Agent], about("The other agents, one for each process tree.")] = []

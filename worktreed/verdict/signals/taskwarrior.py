@@ -10,11 +10,11 @@ from typing import Annotated
 from worktreed.base.paths import is_within
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import about
-from worktreed.verdict.context import Finding, VerdictContext, VerdictRequest
+from worktreed.verdict.context import SignalResult, VerdictContext, VerdictRequest
 from worktreed.verdict.taskwarrior import Task
 
 
-class Taskwarrior(Finding):
+class Taskwarrior(SignalResult):
     """The active taskwarrior tasks for the checkout."""
 
     available: Annotated[
