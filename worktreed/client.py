@@ -67,7 +67,7 @@ def returning(
 
 
 class Unreachable(Failure):
-    """There is no usable connection to a daemon. `reason` says why, as in the shim."""
+    """Raised when there is no usable connection to a daemon. `reason` says why, as in the shim."""
 
     def __init__(self, reason: str) -> None:
         path = socket_path()
@@ -87,7 +87,7 @@ class Unreachable(Failure):
 
 
 class Cancelled(Failure):
-    """The daemon ended the request because of `Client.cancel`."""
+    """Raised when the daemon ended the request because of `Client.cancel`."""
 
 
 @dataclass

@@ -20,7 +20,7 @@ NO_ANSWER = "silent"  # The daemon hung or died before it answered.
 
 
 class Unreachable(Exception):
-    """The daemon did not take the request.
+    """Raised when the daemon did not take the request.
 
     `reason` is one of the constants above, or the daemon's own reason for declining a command.
     """

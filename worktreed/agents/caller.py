@@ -61,7 +61,7 @@ class CallerIdentity:
 
 
 def identify_caller(scan: ProcessScan, caller: Caller) -> CallerIdentity:
-    """Walk up from the caller's process. This blocks."""
+    """Walk up from the caller's process. This does blocking I/O."""
     lineage = scan.table.lineage(caller.pid)
     ancestors = tuple(process.pid for process in lineage)
     if agent := scan.nearest_agent(caller.pid):

@@ -1,7 +1,7 @@
 """Computes digests of files and of git settings, so that a later change can be detected.
 
 A claim, which says that a process is working in a checkout, stores these digests. A later verdict
-compares them with the current ones. Reading a file blocks the calling thread.
+compares them with the current ones. Reading a file is blocking I/O.
 """
 
 import contextlib

@@ -25,7 +25,7 @@ _MAX_BYTES = 64 << 20
 
 
 class ClaimIdentity(Versioned):
-    """This extension of the marker tells the claim's process from any other with the same pid."""
+    """The marker's companion file, which tells the claim's process from any other with its pid."""
 
     # This is the text of the marker that was written along with this file.
     marker: str
@@ -38,7 +38,7 @@ class ClaimIdentity(Versioned):
 
 
 class BaselineDetails(Versioned):
-    """This extension of the baselines records what git's own output cannot show."""
+    """The baselines' companion file, which records what git's own output cannot show."""
 
     # This is the mtime of the status baseline that was written along with this file.
     status_written_ns: int
@@ -56,7 +56,7 @@ CompanionFile = TypeVar("CompanionFile", bound=Versioned)
 
 @dataclass(frozen=True, slots=True)
 class ClaimFiles:
-    """These are the paths of one claim's marker, two baselines and two extensions."""
+    """The paths of one claim's marker, its two baselines and its two companion files."""
 
     marker: str
     status: str

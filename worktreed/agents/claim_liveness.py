@@ -1,7 +1,8 @@
 """Reads the claims on a worktree, and finds out whether their processes are still running.
 
 A claim says "I am working here". It is stored as a small file, called its marker, in the worktree's
-git directory. The marker is named after the pid that made the claim. Everything here blocks.
+git directory. The marker is named after the pid that made the claim. Everything here does blocking
+I/O.
 """
 
 import os

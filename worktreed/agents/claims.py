@@ -117,7 +117,10 @@ async def release(repo: Repo, caller: Caller, pid: int | None) -> Release:
 
 
 def holds_claim(git_dir: str, pid: int) -> bool:
-    """Return whether this process, not an earlier one with its pid, has a claim. This blocks."""
+    """Return whether this process, not an earlier one with its pid, has a claim.
+
+    This does blocking I/O.
+    """
     files = files_of(git_dir, pid)
     identity = read_companion_file(files.identity, ClaimIdentity)
     return (

@@ -1,7 +1,7 @@
 """Works out who owns a worktree, which decides who may remove it.
 
 An owner is either a name given with `--owner`, which never expires, or the agent that created the
-worktree, for as long as that agent runs. Checking an agent's process blocks the calling thread.
+worktree, for as long as that agent runs. Checking an agent's process is blocking I/O.
 """
 
 import time

@@ -34,7 +34,9 @@ class Agent(Model):
 
     name: Annotated[str, about("The agent's name, or `claim` for a claim by another program.")]
     pid: Annotated[int, about("The pid of the agent's topmost process.")]
-    cwd: Annotated[str, about("The directory that it is in; for a claim, the worktree's root.")]
+    cwd: Annotated[
+        str, about("The agent's working directory or, for a claim, the worktree's root.")
+    ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,7 +174,7 @@ class Presence:
 
 
 def read_presence(scan: ProcessScan, worktrees: Iterable[Worktree]) -> Presence:
-    """Read who is in these worktrees. This blocks.
+    """Read who is in these worktrees. This does blocking I/O.
 
     A question about one worktree passes only that one, so that its cost does not grow with the
     number of the others.

@@ -38,7 +38,7 @@ _STOP_SWEEPING_AFTER_S = 1800
 
 
 class ProcessCache:
-    """The cache for one list of agent kinds. All of its methods block the calling thread."""
+    """The cache for one list of agent kinds. All of its methods do blocking I/O."""
 
     def __init__(self, kinds: tuple[AgentKind, ...]) -> None:
         self.last_used_at = self.swept_at = -float("inf")

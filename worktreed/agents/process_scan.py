@@ -1,6 +1,6 @@
 """One pass over the machine's processes, to find which of them are in which worktree.
 
-Everything here blocks. Features do not use a scan directly: they use the `Presence` that
+Everything here does blocking I/O. Features do not use a scan directly: they use the `Presence` that
 `presence.py` makes from it.
 """
 

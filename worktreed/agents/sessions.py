@@ -3,7 +3,7 @@
 A session is one conversation with an agent, or one subagent of that conversation. One process may
 host several. The hooks keep the list in a file in the state directory, named after the pid, so that
 a hook that runs without the daemon shares it. Losing a file loses no work, because claims end with
-their process. Everything here blocks.
+their process. Everything here does blocking I/O.
 """
 
 import contextlib

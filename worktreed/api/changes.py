@@ -64,7 +64,7 @@ def _fail_if_nothing_done(done: Sequence[object], kept: list[KeptWorktree]) -> N
 
 
 class CreateParams(PathParam):
-    """These are the params of `create`."""
+    """The params of `create`."""
 
     branch: Annotated[
         str,
@@ -124,7 +124,7 @@ async def create(context: RequestContext, params: CreateParams) -> CreateResult:
 
 
 class RemoveParams(PathParam):
-    """These are the params of `remove`. It needs `id`, `ids` or both."""
+    """The params of `remove`. It needs `id`, `ids` or both."""
 
     id: Annotated[
         str | None,
@@ -147,9 +147,9 @@ class RemoveParams(PathParam):
     force: Annotated[
         bool,
         about(
-            "If true, a lock, another owner, uncommitted or unsaved work, use by others and a "
-            "failing `worktreed.preRemove` do not prevent the removal. The worktree still goes to "
-            "the trash."
+            "If true, the worktree is removed even if it is locked, has another owner, is in use, "
+            "has uncommitted changes or other work with no copy elsewhere (such as commits on no "
+            "branch), or `worktreed.preRemove` fails. It still goes to the trash."
         ),
     ] = False
     delete_branch: Annotated[
@@ -162,8 +162,9 @@ class RemoveParams(PathParam):
     stop: Annotated[
         bool,
         about(
-            "If true, the processes that run in a worktree are ended before it is removed. Agents, "
-            "what other agents started, editors and interactive shells are never ended."
+            "If true, the processes that run in a worktree are ended before it is removed. Four "
+            "kinds of process are never ended: agents, processes that another agent started, "
+            "editors, and interactive shells."
         ),
     ] = False
 
@@ -174,7 +175,7 @@ class RemoveParams(PathParam):
 
 
 class RemoveResult(Model):
-    """This reports what `remove` did. If it could remove nothing, it fails instead."""
+    """What `remove` did. If it could remove nothing, it fails instead."""
 
     removed: Annotated[list[RemovedWorktree], about("The worktrees that were moved to the trash.")]
     kept: Annotated[
@@ -213,7 +214,7 @@ async def remove(context: RequestContext, params: RemoveParams) -> RemoveResult:
 
 
 class CleanupParams(PathParam):
-    """These are the params of `cleanup`."""
+    """The params of `cleanup`."""
 
     dry_run: Annotated[
         bool,
@@ -223,7 +224,11 @@ class CleanupParams(PathParam):
         ),
     ] = False
     merged: Annotated[
-        bool, about("If true, only merged worktrees are removed, and not stale or orphaned ones.")
+        bool,
+        about(
+            "If true, only merged worktrees are removed. Otherwise stale ones (with no commit for "
+            "more than 7 days) and orphaned ones (whose branch no longer exists) are removed too."
+        ),
     ] = False
     all: Annotated[
         bool,
@@ -236,15 +241,16 @@ class CleanupParams(PathParam):
     stop: Annotated[
         bool,
         about(
-            "If true, the processes that run in a worktree are ended before it is removed. Agents, "
-            "what other agents started, editors and interactive shells are never ended."
+            "If true, the processes that run in a worktree are ended before it is removed. Four "
+            "kinds of process are never ended: agents, processes that another agent started, "
+            "editors, and interactive shells."
         ),
     ] = False
 
 
 @method("cleanup", changes=True)
 async def cleanup(context: RequestContext, params: CleanupParams) -> cleaning.CleanupResult:
-    """Move merged, stale and orphaned worktrees to the trash."""
+    """Remove worktrees that are merged, stale (no commit in 7 days) or orphaned (branch gone)."""
     async with changing(context, params.path, recovering=not params.dry_run) as change:
         await trash_expiry.expire(change, dry_run=params.dry_run)
         return await cleaning.cleanup(
@@ -258,7 +264,7 @@ async def cleanup(context: RequestContext, params: CleanupParams) -> cleaning.Cl
 
 
 class TrashParams(PathParam):
-    """These are the params of `undo` and `trash.empty`."""
+    """The params of `undo` and `trash.empty`."""
 
     id: Annotated[
         str | None,
@@ -272,7 +278,7 @@ class TrashParams(PathParam):
 
 
 class UndoResult(Model):
-    """This reports what `undo` did. If it could restore nothing, it fails instead."""
+    """What `undo` did. If it could restore nothing, it fails instead."""
 
     restored: Annotated[list[RestoredWorktree], about("The worktrees that were restored.")]
     kept: Annotated[
@@ -293,7 +299,7 @@ async def undo(context: RequestContext, params: TrashParams) -> UndoResult:
 
 
 class TrashedWorktree(Model):
-    """This is one entry of the trash, which holds one removed worktree."""
+    """One entry of the trash, which holds one removed worktree."""
 
     name: Annotated[
         str,
@@ -331,7 +337,7 @@ class TrashedWorktree(Model):
 
 
 class TrashContents(Model):
-    """This lists what the trash holds or, for `trash.empty`, what was deleted."""
+    """What the trash holds or, for `trash.empty`, what was deleted."""
 
     entries: Annotated[list[TrashedWorktree], about("The trash entries, newest first.")]
     bytes: Annotated[int, about("The total disk space of these entries, in bytes.")]

@@ -14,7 +14,7 @@ RequestId = str | int | float | None
 
 
 class WatchedRepo(Model):
-    """This describes a repository that is registered, or that the daemon is watching."""
+    """A repository that is registered, or that the daemon is watching."""
 
     path: Annotated[
         str,
@@ -39,7 +39,7 @@ class WatchedRepo(Model):
 
 
 class DaemonStatus(Model):
-    """This describes the running daemon."""
+    """The running daemon."""
 
     pid: Annotated[int, about("The daemon's process id.")]
     version: Annotated[str, about("The daemon's version of worktreed.")]
@@ -70,7 +70,7 @@ class DaemonStatus(Model):
 
 
 class StopResult(Model):
-    """This confirms that the daemon has begun to stop."""
+    """The confirmation that the daemon has begun to stop."""
 
     pid: Annotated[
         int,
@@ -79,7 +79,7 @@ class StopResult(Model):
 
 
 class SubscribeParams(Params):
-    """These are the params of `subscribe` and `unsubscribe`."""
+    """The params of `subscribe` and `unsubscribe`."""
 
     path: Annotated[
         str | None,
@@ -92,7 +92,7 @@ class SubscribeParams(Params):
 
 
 class SubscribeResult(Model):
-    """This is the state of the subscribed repositories when the subscription begins."""
+    """The state of the subscribed repositories when the subscription begins."""
 
     worktrees: Annotated[
         list[WatchedWorktree],
@@ -108,7 +108,7 @@ class SubscribeResult(Model):
 
 
 class UnsubscribeResult(Model):
-    """This reports what `unsubscribe` did."""
+    """What `unsubscribe` did."""
 
     ended: Annotated[
         int, about("The number of subscriptions that were ended, which is 0 if none matched.")
@@ -116,7 +116,7 @@ class UnsubscribeResult(Model):
 
 
 class Changed(Model):
-    """A subscribed repository has changed, and these are its worktrees now."""
+    """A notification that a subscribed repository has changed, with its current worktrees."""
 
     repo: Annotated[
         str,
@@ -149,7 +149,7 @@ class Changed(Model):
 
 
 class Progress(Model):
-    """A running method reports one of its steps."""
+    """A notification of one step of a running method."""
 
     method: Annotated[str, about("The name of the running method.")]
     message: Annotated[

@@ -24,7 +24,7 @@ from worktreed.verdict.context import VerdictRequest
 
 
 class HookParams(CallerParams):
-    """These are the params of `hook` and `hook.worktree`."""
+    """The params of `hook` and `hook.worktree`."""
 
     agent: Annotated[
         formats.Agent,
@@ -51,13 +51,13 @@ class HookParams(CallerParams):
 
 
 class HookResult(Model):
-    """This is the decision on one event."""
+    """The decision on one event."""
 
     action: Annotated[
         formats.Action,
         about(
             "The decision: `none` has nothing to say, `inform` gives the agent context, `warn` "
-            "lets it go on with a warning, and `deny` blocks its command."
+            "lets it go on with a warning, and `deny` stops its command."
         ),
     ]
     message: Annotated[
@@ -104,7 +104,7 @@ async def hook(context: RequestContext, params: HookParams) -> HookResult:
 
 
 class WorktreeHookResult(Model):
-    """This reports what `hook.worktree` did."""
+    """What `hook.worktree` did."""
 
     path: Annotated[
         str, about("The absolute path of the worktree that is ready for use, or that was removed.")

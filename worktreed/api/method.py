@@ -25,7 +25,7 @@ _MAX_VARIABLES, _MAX_ENV_CHARACTERS, _MAX_PATH_CHARACTERS = 4096, 1 << 20, 1 << 
 
 
 class Params(Model, forbid_unknown_fields=True):
-    """This is the base of every method's params. By itself, it means that a method takes none."""
+    """The base of every method's params. By itself, it means that a method takes none."""
 
     def __post_init__(self) -> None:
         """Refuse values that no system call would accept, a relative `path`, and too many `ids`."""
@@ -95,13 +95,13 @@ def is_environment_too_large(env: Mapping[str, str]) -> bool:
 
 
 class PathParam(CallerParams):
-    """These are the params of a method that acts on one repository or worktree."""
+    """The params of a method that acts on one repository or worktree."""
 
     path: Annotated[str, about("An absolute path anywhere in the repository or the worktree.")]
 
 
 class QueryParams(PathParam):
-    """These are the params of a method that only reads, and may answer from the cache."""
+    """The params of a method that only reads, and may answer from the cache."""
 
     fresh: Annotated[bool, about("Whether to ask git instead of using the cache.")] = False
 

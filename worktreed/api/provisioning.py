@@ -29,7 +29,7 @@ from worktreed.worktrees.layout import find_worktree, project_dir
 
 
 class ProvisionParams(PathParam):
-    """These are the params of `provision`."""
+    """The params of `provision`."""
 
     name: Annotated[
         str,
@@ -95,7 +95,7 @@ async def provision(
 
 
 class SetupParams(PathParam):
-    """These are the params of `setup`."""
+    """The params of `setup`."""
 
     id: Annotated[
         str | None,
@@ -125,7 +125,7 @@ async def setup(context: RequestContext, params: SetupParams) -> SetupResult:
 
 
 class InitParams(PathParam):
-    """These are the params of `init`."""
+    """The params of `init`."""
 
     dry_run: Annotated[
         bool, about("If true, the file's content is returned and nothing is written.")
@@ -155,7 +155,7 @@ async def _find_existing_worktree(repo: Repo, name: str | None, cwd: str) -> Wor
 
 
 class PathParams(QueryParams):
-    """These are the params of `path`."""
+    """The params of `path`."""
 
     id: Annotated[
         str | None,
@@ -167,7 +167,7 @@ class PathParams(QueryParams):
 
 
 class PathResult(Model):
-    """This says where a worktree is."""
+    """The location of a worktree."""
 
     id: Annotated[str, about("The worktree's id, which is the name of its folder.")]
     path: Annotated[
@@ -192,7 +192,7 @@ async def path(context: RequestContext, params: PathParams) -> PathResult:
 
 
 class IdsResult(Model):
-    """This lists the ids of a repository's worktrees."""
+    """The ids of a repository's worktrees."""
 
     ids: Annotated[
         list[str],
@@ -211,7 +211,7 @@ async def ids(context: RequestContext, params: QueryParams) -> IdsResult:
 
 
 class RunParams(QueryParams, kw_only=True):
-    """These are the params of `run`."""
+    """The params of `run`."""
 
     id: Annotated[
         str,

@@ -43,7 +43,7 @@ def as_precheck_failure(failure: Failure) -> Failure:
 
 
 class ContextResult(Model):
-    """This says where a path is within its repository."""
+    """The place of a path within its repository."""
 
     in_worktree: Annotated[
         bool, about("True if the path is in a linked worktree, and not in the main checkout.")
@@ -75,7 +75,7 @@ async def overlap(context: RequestContext, params: QueryParams) -> Overlaps:
 
 
 class ListParams(CallerParams):
-    """These are the params of `list`."""
+    """The params of `list`."""
 
     path: Annotated[
         str | None,
@@ -91,7 +91,7 @@ class ListParams(CallerParams):
 
 
 class ListResult(Model):
-    """This lists worktrees, and suggests what to do about them."""
+    """A list of worktrees, with suggestions of what to do about them."""
 
     worktrees: Annotated[list[ListedWorktree], about("The worktrees, grouped by repository.")]
     recommendations: Annotated[

@@ -13,7 +13,7 @@ from worktreed.store.registry import Registration
 
 
 class ReposResult(Model):
-    """This is the content of the registry."""
+    """The content of the registry."""
 
     repos: Annotated[
         list[Registration],

@@ -36,33 +36,33 @@ _CATCH_UP_TIMEOUT_S = 10
 
 
 class FilesParams(PathParam):
-    """These params name files or folders in one worktree."""
+    """Params that name files or folders in one worktree."""
 
     files: Annotated[
         list[str],
         about(
-            "These files or folders must be in one worktree. Each is absolute or relative to "
-            "`path`. An empty list means the whole worktree, which `rescue.forget` refuses, as "
+            "The files or folders, which must all be in one worktree. Each is absolute or relative "
+            "to `path`. An empty list means the whole worktree, which `rescue.forget` refuses, as "
             "does `rescue.restore` without `lost`."
         ),
     ] = []  # noqa: RUF012
 
 
 class SnapshotParams(FilesParams):
-    """These params name files or folders, and optionally one snapshot."""
+    """Params that name files or folders, and optionally one snapshot."""
 
     at: Annotated[
         Annotated[int, msgspec.Meta(gt=0, lt=1 << 62)] | None,
         about(
-            "This is the id of the snapshot to use, from `rescue.list`. With null, `rescue.list` "
-            "gives all snapshots, and the other methods use each file's newest version."
+            "The id of the snapshot to use, from `rescue.list`. With null, `rescue.list` gives all "
+            "snapshots, and the other methods use each file's newest version."
         ),
     ] = None
 
 
 @dataclass(frozen=True, slots=True)
 class _Target:
-    """This is the worktree, and the paths in it, that a request is about."""
+    """The worktree, and the paths in it, that a request is about."""
 
     root: str
     # These paths are relative to the root. The empty path means the whole worktree.
@@ -171,16 +171,15 @@ async def rescue_list(context: RequestContext, params: SnapshotParams) -> Snapsh
 
 
 class ShowResult(Model):
-    """This holds the chosen versions, and the content if one file was asked for."""
+    """The chosen versions, and the content if one file was asked for."""
 
-    root: Annotated[str, about("This is the absolute path of the worktree.")]
-    files: Annotated[list[SavedFile], about("A restore would bring back these versions.")]
+    root: Annotated[str, about("The absolute path of the worktree.")]
+    files: Annotated[list[SavedFile], about("The versions that a restore would bring back.")]
     content: Annotated[
         str | None,
         about(
-            "This is the saved content, or for a symbolic link its target. It is null unless "
-            "exactly one file, and no folder, was named. Bytes that are not UTF-8 appear as lone "
-            "surrogates."
+            "The saved content, or for a symbolic link its target. It is null unless exactly one "
+            "file, and no folder, was named. Bytes that are not UTF-8 appear as lone surrogates."
         ),
     ]
 
@@ -204,7 +203,7 @@ async def rescue_show(context: RequestContext, params: SnapshotParams) -> ShowRe
 
 
 class RestoreParams(SnapshotParams):
-    """These params choose the files to restore, and their versions."""
+    """Params that choose the files to restore, and their versions."""
 
     lost: Annotated[
         bool,
@@ -246,16 +245,16 @@ async def rescue_restore(context: RequestContext, params: RestoreParams) -> rest
 
 
 class ForgetResult(Model):
-    """This says which files' saved versions were deleted."""
+    """The files whose saved versions were deleted."""
 
-    root: Annotated[str, about("This is the absolute path of the worktree.")]
+    root: Annotated[str, about("The absolute path of the worktree.")]
     files: Annotated[
         list[str],
-        about("Every saved version of these files was deleted. The paths are relative to `root`."),
+        about("The files whose saved versions were all deleted. The paths are relative to `root`."),
     ]
     warnings: Annotated[
         list[str],
-        about("Each message names a damaged store that was set aside and may still hold copies."),
+        about("A message for each damaged store that was set aside and may still hold copies."),
     ]
 
 

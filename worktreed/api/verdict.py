@@ -35,7 +35,7 @@ def _verdict_request(
 
 
 class VerdictParams(QueryParams):
-    """These are the params of `verdict`."""
+    """The params of `verdict`."""
 
     pid: Annotated[
         Pid | None,
@@ -78,7 +78,7 @@ class VerdictParams(QueryParams):
 
 
 class Verdict(judging.Verdict):
-    """This says whether anyone else is working in a checkout, and whether work has been lost."""
+    """Whether anyone else is working in a checkout, and whether work has been lost."""
 
     lost: Annotated[
         LostWork | None,
@@ -120,7 +120,7 @@ async def verdict(context: RequestContext, params: VerdictParams) -> Verdict:
 
 
 class ClaimParams(PathParam):
-    """These are the params of `claim` and `release`."""
+    """The params of `claim` and `release`."""
 
     pid: Annotated[
         Pid | None,
@@ -147,7 +147,7 @@ async def release(context: RequestContext, params: ClaimParams) -> claims.Releas
 
 
 class RecoverParams(PathParam):
-    """These are the params of `recover`."""
+    """The params of `recover`."""
 
     apply: Annotated[
         bool, about("If true, the repair is made. Otherwise it is only described.")

@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all. Everything here blocks.
+"""Writes a file whole or not at all. Everything here does blocking I/O.
 
 The new content is staged beside its destination and then renamed into place, so a reader or a
 crash never sees half a file.
@@ -18,7 +18,7 @@ STAGING_PREFIX = ".worktreed-partial"
 
 
 class ChangedMeanwhile(OSError):
-    """Another program changed the file after we had read it, so we left the file alone."""
+    """Raised when another program changed a file after we had read it. The file is left alone."""
 
     def __init__(self, path: str) -> None:
         super().__init__(errno.EBUSY, "someone else has just changed it, so it was left", path)

@@ -1,4 +1,4 @@
-"""Deletes and renames files safely. Every function here blocks the calling thread.
+"""Deletes and renames files safely. Every function here does blocking I/O.
 
 Each function checks, at the moment that it acts, that it cannot lose anybody's work. docs/safety.md
 lists the few other functions that may delete or overwrite, and `make lint` rejects any function
@@ -18,7 +18,7 @@ _OWN_PREFIXES_IN_GIT_DIRECTORY = ("worktreed", ".claude-")
 
 
 class NotOursError(RuntimeError):
-    """worktreed took someone else's file for one of its own, which is a bug."""
+    """Raised when worktreed took someone else's file for one of its own, which is a bug."""
 
 
 def require_own(path: str) -> None:

@@ -1,6 +1,6 @@
 """Tells how long a file has existed, and whether its timestamps are old enough to be trusted.
 
-`existed_since_ns` reads the file system, so it blocks the calling thread.
+`existed_since_ns` reads the file system, so it does blocking I/O.
 """
 
 import contextlib

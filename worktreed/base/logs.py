@@ -86,7 +86,7 @@ class _SharedLogFile:
                 self._close_if_spent(self._fd)
             if self._fd is None:
                 os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
-                # The open must not block, in case a pipe has taken the log's place.
+                # The open must not wait, in case a pipe has taken the log's place.
                 flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK
                 self._fd = os.open(self._path, flags, 0o600)
             os.write(self._fd, line.encode() + b"\n")

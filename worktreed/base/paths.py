@@ -12,7 +12,7 @@ MAX_TEXT_BYTES = 32 << 20
 
 
 class UnsuitableFile(OSError):
-    """The file is a pipe, a device or a socket, or is larger than its reader allows."""
+    """Raised for a pipe, a device or a socket, or a file larger than its reader allows."""
 
 
 def state_dir() -> str:

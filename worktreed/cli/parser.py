@@ -42,7 +42,7 @@ _PROGRAM_HELP = "End with `-- COMMAND...` to run that command in the worktree."
 
 
 class Answered(Exception):
-    """Parsing has produced the whole answer, which is a text such as that of --help."""
+    """Raised when parsing has produced the whole answer, which is a text such as that of --help."""
 
     def __init__(self, text: str) -> None:
         self.output = Output(text)

@@ -46,7 +46,7 @@ def not_a_repo(message: str) -> Failure:
 def top_level(directory: str) -> str | None:
     """Return the nearest folder at or above `directory` that has a `.git`, or None.
 
-    This guesses the checkout's root without running git. It blocks the calling thread.
+    This guesses the checkout's root without running git. It does blocking I/O.
     """
     while not os.path.lexists(f"{directory}/.git"):
         if directory == (directory := os.path.dirname(directory)):
@@ -57,7 +57,7 @@ def top_level(directory: str) -> str | None:
 def git_dir_named_by(root: str) -> str:
     """Return the path that `root/.git` leads to, whether or not a repository is there.
 
-    This function blocks the calling thread.
+    This function does blocking I/O.
     """
     dot_git = os.path.join(root, ".git")
     try:

@@ -38,7 +38,7 @@ _CHUNK_BYTES = 16 << 10, 1 << 20
 
 
 class UnsupportedIndex(Exception):
-    """No usable excerpt can be made from this index, so git has to read the real one."""
+    """Raised when no usable excerpt can be made from an index, so git has to read the real one."""
 
 
 class IndexEntry(NamedTuple):

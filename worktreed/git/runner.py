@@ -91,7 +91,7 @@ _slots = weakref.WeakValueDictionary[str, anyio.Semaphore]()
 
 
 class GitFailure(Failure):
-    """git could not be started, timed out or exited with an unexpected status."""
+    """Raised when git could not be started, timed out or exited with an unexpected status."""
 
     def __init__(self, message: str, hint: str) -> None:
         super().__init__(Code.OPERATIONAL_ERROR, message, hint)

@@ -46,7 +46,7 @@ TrialOutcome = frozenset[str] | str
 
 
 class SomeMergesFailed(GitFailure):
-    """Some merges could not be tried. `outcomes` has the outcome of every pair.
+    """Raised when some merges could not be tried. `outcomes` has the outcome of every pair.
 
     The outcomes are raised instead of returned, so that no cache keeps a temporary failure.
     """

@@ -24,7 +24,7 @@ OPERATION_FILES = {
     "BISECT_LOG": "bisect",
     "NOTES_MERGE_PARTIAL": "notes merge",
 }
-# In a repository that uses a reftable, these markers are refs in the table, and not files.
+# In a repository that uses a reftable, these names are refs in the table, and not files.
 _OPERATION_REFS = ("CHERRY_PICK_HEAD", "REVERT_HEAD", "NOTES_MERGE_PARTIAL")
 # These files name the branch that a paused rebase or bisect will return to.
 _RETURN_FILES = ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
@@ -117,7 +117,7 @@ def admin_directories(common_dir: str) -> dict[str, list[str]]:
     """Map the path of each linked worktree to the admin directories that point at it.
 
     Each directory has to be read, because its name cannot be guessed from the worktree's path. This
-    function blocks the calling thread.
+    function does blocking I/O.
     """
     found: dict[str, list[str]] = {}
     for name in names_in(f"{common_dir}/worktrees"):
@@ -151,7 +151,7 @@ def _read_worktree(entry: dict[str, str], git_dir: str, *, is_main: bool) -> Wor
 
 
 def added_at_ns(git_dir: str) -> int:
-    """Return when a linked worktree was added. This function blocks the calling thread.
+    """Return when a linked worktree was added. This function does blocking I/O.
 
     git writes the `commondir` file only once, when it adds the worktree.
     """

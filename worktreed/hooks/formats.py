@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Literal
 from worktreed.agents.catalog import HOOKS_BY_AGENT, HookFormat
 from worktreed.agents.sessions import SessionKey
 
-# `inform` gives the agent context, `warn` lets a command run with a warning, and `deny` blocks it.
+# `inform` gives the agent context, `warn` lets a command run with a warning, and `deny` stops it.
 Action = Literal["none", "inform", "warn", "deny"]
 # The name of an agent that has hooks. msgspec checks it against the catalog, which mypy cannot do.
 if TYPE_CHECKING:
@@ -150,7 +150,7 @@ def _gemini_answer(event: Event, action: Action, message: str) -> object:
 
 
 def _cursor_answer(event: Event, action: Action, message: str) -> object:
-    # The answer is always JSON. Without JSON, Cursor would block the command.
+    # The answer is always JSON. Without JSON, Cursor would refuse the command.
     if event.kind in (EventKind.START, EventKind.END) and event.name.lower().startswith("session"):
         return {"additional_context": message} if action == "inform" else {}
     if action in ("none", "inform"):

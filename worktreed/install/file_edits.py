@@ -2,7 +2,7 @@
 
 There are two kinds of file. One is wholly ours, such as a systemd unit. The other is an agent's
 settings file, to which we only add entries. Each edit is recorded in `installs.json` in the state
-directory, so that `uninstall` can undo it. Reading and applying edits blocks on the file system.
+directory, so that `uninstall` can undo it. Reading and applying edits is blocking I/O.
 """
 
 import hashlib

@@ -23,7 +23,7 @@ NO_SOURCE = ""
 
 
 class _ManifestFile(Versioned):
-    """This is the content of the manifest's file, which is in the worktree's git directory."""
+    """The content of the manifest's file, which is in the worktree's git directory."""
 
     # Each path maps to two stamps, both taken when it was placed: the source's and the copy's.
     placed: dict[str, tuple[str, str]]

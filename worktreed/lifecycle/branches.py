@@ -32,7 +32,7 @@ _WAIT_FOR_LOCKS = {"core.filesRefLockTimeout": "1000", "reftable.lockTimeout": "
 
 @dataclass(frozen=True, slots=True)
 class BackupRef:
-    """This ref contains all the work of a branch, so the branch is safe to delete."""
+    """A ref that contains all the work of a branch, which makes the branch safe to delete."""
 
     name: str
     object_id: str

@@ -14,7 +14,7 @@ from worktreed.tracking.repo import DirectRepo
 
 
 class ChangeContext:
-    """This gives a change its repository, journal and trash, and ways to report to the caller.
+    """The repository, journal and trash of one change, and its ways to report to the caller.
 
     `repo` always asks git, and never a cache. `repo_location` is the location for git commands that
     act on the whole repository and not on one worktree. `progress` sends the caller a line of

@@ -32,7 +32,7 @@ from worktreed.worktrees.staleness import DAY_S, Staleness, WorktreeStage, stale
 
 
 class CleanupCandidate(Model):
-    """This worktree was removed by `cleanup` or, in a dry run, would have been."""
+    """A worktree that `cleanup` removed or, in a dry run, would have removed."""
 
     id: Annotated[str, about("The worktree's id, which is the name of its folder.")]
     path: Annotated[str, about("The worktree's absolute path.")]
@@ -48,7 +48,7 @@ class CleanupCandidate(Model):
 
 
 class SparedWorktree(KeptWorktree):
-    """This worktree is obsolete, but `cleanup` kept it."""
+    """An obsolete worktree that `cleanup` kept."""
 
     status: Annotated[
         WorktreeStage,
@@ -59,7 +59,7 @@ class SparedWorktree(KeptWorktree):
 
 
 class CleanupResult(Model):
-    """This reports what `cleanup` removed and what it kept."""
+    """What `cleanup` removed and what it kept."""
 
     dry_run: Annotated[bool, about("True if this was a dry run, which removes nothing.")]
     removed: Annotated[
@@ -81,7 +81,7 @@ class CleanupResult(Model):
 
 @dataclass(frozen=True, slots=True)
 class _Candidate:
-    """This is an obsolete worktree, with the error that blocks its removal, if there is one."""
+    """An obsolete worktree, with the error that prevents its removal, if there is one."""
 
     worktree: Worktree
     summary: CleanupCandidate

@@ -66,7 +66,7 @@ _PROGRESS_TIMEOUT_S = 1
 
 
 class CreatedWorktree(Model):
-    """This worktree was just created."""
+    """A worktree that was just created."""
 
     id: Annotated[str, about("The worktree's id, which is the name of its folder.")]
     path: Annotated[str, about("The worktree's absolute path.")]

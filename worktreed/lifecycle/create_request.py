@@ -8,7 +8,7 @@ from worktreed.store.state import SetupOptions
 
 @dataclass(frozen=True, slots=True)
 class CreateRequest:
-    """This describes the worktree that a caller wants created."""
+    """The worktree that a caller wants created."""
 
     branch: str
     # The id becomes the name of the worktree's folder.

@@ -28,7 +28,7 @@ _ABOUT = "The files of a removed worktree. `worktreectl undo`, in its repository
 
 
 class _Label(Model):
-    """This is the content of a holder's owner.json, which says whose files the holder has."""
+    """The content of a holder's owner.json, which says whose files the holder has."""
 
     about: str
     repository: str

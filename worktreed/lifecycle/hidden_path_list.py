@@ -28,7 +28,7 @@ _CLASS_OR_ESCAPE = re.compile(r"\[.*\]|\\.?")
 
 
 class HiddenPath(msgspec.Struct, frozen=True, rename="camel"):
-    """git must ignore this path, which is relative to the root of the checkout."""
+    """A path that git must ignore, relative to the root of the checkout."""
 
     path: str
     is_folder: bool
@@ -37,7 +37,7 @@ class HiddenPath(msgspec.Struct, frozen=True, rename="camel"):
 
 
 class _HiddenPathsFile(Versioned):
-    """This is the content of the file that holds one checkout's list."""
+    """The content of the file that holds one checkout's list."""
 
     paths: list[HiddenPath] = []  # noqa: RUF012
 

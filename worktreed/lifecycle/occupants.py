@@ -40,7 +40,7 @@ _POLL_INTERVAL_S = 0.02
 
 @dataclass(frozen=True, slots=True)
 class Occupant:
-    """This process is using the worktree. `stoppable` says whether --stop may end it."""
+    """A process that is using the worktree. `stoppable` says whether --stop may end it."""
 
     process: Process
     name: str

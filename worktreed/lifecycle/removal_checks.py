@@ -37,7 +37,7 @@ _FORCE_HINT = "--force moves it to the trash anyway"
 
 @dataclass(frozen=True, slots=True)
 class RemoveOptions:
-    """These are the options with which a removal was requested."""
+    """The options with which a removal was requested."""
 
     owner: str | None = None
     force: bool = False
@@ -51,7 +51,7 @@ class RemoveOptions:
 
 @dataclass(frozen=True, slots=True)
 class RemovalTarget:
-    """This worktree has passed the checks of `load_target`, so it can be moved to the trash."""
+    """A worktree that has passed the checks of `load_target`, and can be moved to the trash."""
 
     worktree: Worktree
     # This is None if the worktree's files are missing.
@@ -72,7 +72,7 @@ class RemovalTarget:
 
 @dataclass(frozen=True, slots=True)
 class Occupancy:
-    """This says who is using the worktree, who owns it, and who is asking to remove it."""
+    """Who is using the worktree, who owns it, and who is asking to remove it."""
 
     occupants: list[Occupant]
     # These are the pids of the other sessions that have claimed the worktree.
@@ -84,7 +84,7 @@ class Occupancy:
 
 @dataclass(frozen=True, slots=True)
 class RemovalFacts:
-    """These are all the facts that decide whether a worktree may be removed."""
+    """All the facts that decide whether a worktree may be removed."""
 
     target: RemovalTarget
     occupancy: Occupancy

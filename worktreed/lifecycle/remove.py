@@ -34,7 +34,7 @@ _PRE_REMOVE_TIMEOUT_S = 600
 
 
 class RemovedWorktree(Model):
-    """This worktree was moved to the trash."""
+    """A worktree that was moved to the trash."""
 
     id: Annotated[str, about("The worktree's id, which is the name of its folder.")]
     path: Annotated[str, about("The absolute path at which the worktree was.")]
@@ -56,7 +56,7 @@ class RemovedWorktree(Model):
 
 
 class KeptWorktree(Model):
-    """This worktree was left as it was, because removing or restoring it was refused or failed."""
+    """A worktree that was left alone, because removing or restoring it was refused or failed."""
 
     id: Annotated[
         str, about("The worktree's id or, if no single worktree matched, the name that was given.")

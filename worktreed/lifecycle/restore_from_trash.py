@@ -42,7 +42,7 @@ from worktreed.worktrees.bases import bases_of
 
 
 class RestoredWorktree(Model):
-    """This worktree was restored from the trash."""
+    """A worktree that was restored from the trash."""
 
     id: Annotated[str, about("The worktree's id, which is the name of its folder.")]
     path: Annotated[str, about("The absolute path at which the worktree was restored.")]

@@ -24,7 +24,7 @@ _BYTE_ORDER_MARK = os.fsdecode(b"\xef\xbb\xbf")
 
 @dataclass(frozen=True, slots=True)
 class ExcludeFile:
-    """This is `info/exclude` as it was read, split into our patterns and the user's text."""
+    """The file `info/exclude` as it was read, split into our patterns and the user's text."""
 
     path: str
     content: bytes | None

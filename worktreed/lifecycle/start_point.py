@@ -16,7 +16,7 @@ from worktreed.worktrees.bases import Bases
 
 @dataclass(frozen=True, slots=True)
 class StartPoint:
-    """This is the commit that a new worktree starts from, and how it was found."""
+    """The commit that a new worktree starts from, and how it was found."""
 
     # This is the name that is shown to the user.
     name: str

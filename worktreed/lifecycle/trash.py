@@ -41,7 +41,7 @@ _DELETION_PREFIX = "doomed-"
 
 
 class TrashMetadata(Model, kw_only=True):
-    """This is the content of an entry's entry.json. It describes the worktree as it was removed."""
+    """The content of a trash entry's entry.json, which describes the worktree as it was removed."""
 
     format: int = FORMAT
     id: str
@@ -80,7 +80,7 @@ class TrashMetadata(Model, kw_only=True):
 
 @dataclass(frozen=True, slots=True)
 class TrashEntry:
-    """This is a trash entry that has been read, with its stored paths resolved."""
+    """A trash entry that has been read, with its stored paths resolved."""
 
     key: str
     directory: str

@@ -46,7 +46,7 @@ _LEFT_DETACHED = re.compile(r"checkout: moving from [0-9a-f]{40,64} ")
 
 @dataclass(frozen=True, slots=True)
 class UnsavedWork:
-    """This describes the unsaved work that was found in one worktree."""
+    """The unsaved work that was found in one worktree."""
 
     # These paths have uncommitted changes.
     dirty: list[str]
@@ -97,7 +97,7 @@ async def find_unsaved(
 
 @dataclass(frozen=True, slots=True)
 class _FileScan:
-    """This is what a scan of one checkout's files found. Every list but `changed` holds paths."""
+    """What a scan of one checkout's files found. Every list but `changed` holds paths."""
 
     changed: list[StatusEntry]
     ignored: list[str]

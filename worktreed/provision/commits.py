@@ -14,7 +14,7 @@ from worktreed.lifecycle.change_context import ChangeContext
 
 
 class PathConflict(Failure):
-    """A file cannot be committed, because one of the folders in its path is not a folder in git."""
+    """Raised when a file cannot be committed, because a parent of its path is no folder in git."""
 
     def __init__(self, name: str) -> None:
         message = f"{name} is a file, a link or a submodule, and not a folder"

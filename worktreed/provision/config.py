@@ -2,7 +2,7 @@
 
 That file lists a project's assets (untracked files to link or copy into each worktree) and its
 environments (folders whose dependencies are installed). Each error names the file, the line and the
-key. Reading the file blocks, so async code does it in a thread.
+key. Reading the file is blocking I/O, so async code does it in a thread.
 """
 
 import difflib

@@ -1,7 +1,7 @@
 """Puts one file or symbolic link in place, completely or not at all.
 
 An existing file is replaced only if an earlier setup put it there and nobody has edited it.
-Everything here blocks on the file system, so async code calls it in a thread.
+Everything here does blocking I/O, so async code calls it in a thread.
 """
 
 import contextlib

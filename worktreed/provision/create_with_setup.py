@@ -37,13 +37,11 @@ class CreateResult(CreatedWorktree):
     included: Annotated[
         list[PlacedAsset],
         about(
-            "These are the files that `.worktreeinclude` names. The list is empty if setup ran, "
-            "because they are then in `setup.assets`."
+            "The files that `.worktreeinclude` names. The list is empty if setup ran, because they "
+            "are then in `setup.assets`."
         ),
     ]
-    setup: Annotated[
-        SetupResult | None, about("This says what setup did. It is null if setup did not run.")
-    ]
+    setup: Annotated[SetupResult | None, about("What setup did. It is null if setup did not run.")]
 
 
 async def create_and_set_up(

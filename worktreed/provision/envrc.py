@@ -60,9 +60,11 @@ class WrittenEnvrc:
 class DirenvResult(Model):
     """Whether direnv will load one `.envrc` file of the worktree."""
 
-    path: Annotated[str, about("The `.envrc` file has this path, relative to the worktree's root.")]
-    allowed: Annotated[bool, about("This is true if direnv is now allowed to load the file.")]
-    reason: Annotated[str, about("This tells a person why the file is allowed, or why it is not.")]
+    path: Annotated[str, about("The path of the `.envrc` file, relative to the worktree's root.")]
+    allowed: Annotated[bool, about("True if direnv is now allowed to load the file.")]
+    reason: Annotated[
+        str, about("Why the file is allowed, or why it is not, for a person to read.")
+    ]
 
 
 def with_our_lines(content: str, project_types: Collection[ProjectType]) -> str:
@@ -97,7 +99,7 @@ def has_only_our_lines(content: str) -> bool:
 def _nearest_envrc_folder(job: SetupJob, directory: str) -> str | None:
     """Return the nearest folder above `directory`, in this worktree, that has an `.envrc`.
 
-    This function blocks on the file system.
+    This function does blocking I/O.
     """
     above = [*path_and_parents(directory), ""][1:]
     return next(

@@ -33,7 +33,7 @@ def _is_local_settings_file(name: str) -> bool:
 def find_sibling_folder(project: str) -> str | None:
     """Return the folder of assets beside the repository, such as `../shop-assets`, or None.
 
-    This function blocks on the file system.
+    This function does blocking I/O.
     """
     parent, name = os.path.split(project)
     candidates = (
@@ -45,7 +45,7 @@ def find_sibling_folder(project: str) -> str | None:
 def assets_in(sibling: str, directory: str = "") -> Iterator[tuple[str, bool]]:
     """Yield each asset's path in the sibling folder, with True to link it or False to copy it.
 
-    This function blocks on the file system.
+    This function does blocking I/O.
     """
     folder = join_relative(sibling, directory)
     for name in names_in(folder) if os.access(folder, os.R_OK | os.X_OK) else ():
@@ -110,7 +110,7 @@ def _is_shared_folder(root: str, path: str) -> bool:
 def project_types_in(directory: str) -> list[ProjectType]:
     """Return the project types whose marker files, such as `go.mod`, are in `directory`.
 
-    This function blocks on the file system.
+    This function does blocking I/O.
     """
     found = (
         project_type
@@ -123,7 +123,7 @@ def project_types_in(directory: str) -> list[ProjectType]:
 def projects_in(checkout: Inventory) -> list[tuple[str, ProjectType]]:
     """Return the folder and the type of each project in the checkout.
 
-    A workspace is listed in place of its members. This function blocks on the file system.
+    A workspace is listed in place of its members. This function does blocking I/O.
     """
     markers = (path for path in checkout.named(*MARKER_FILES) if path not in checkout.ignored)
     directories = {

@@ -27,14 +27,12 @@ _NEEDS_NO_QUOTES = re.compile(
 class InitResult(Model):
     """The `.worktree.yml` that `init` wrote, or would write."""
 
-    path: Annotated[str, about("The config file has this absolute path.")]
-    content: Annotated[str, about("This is the text of the config file.")]
-    written: Annotated[
-        bool, about("This is true if the file was written, and false for a dry run.")
-    ]
+    path: Annotated[str, about("The config file's absolute path.")]
+    content: Annotated[str, about("The text of the config file.")]
+    written: Annotated[bool, about("True if the file was written, and false for a dry run.")]
     warnings: Annotated[
         list[str],
-        about("These messages tell a person about problems that did not stop the command."),
+        about("Problems that did not stop the command, for a person to read."),
     ]
 
 

@@ -19,19 +19,19 @@ from worktreed.worktrees.ports import offset_of
 class LaunchSpec(Model):
     """What a client needs in order to run a program in a worktree."""
 
-    id: Annotated[str, about("This is the worktree's id.")]
-    path: Annotated[str, about("Run the program in this folder, which is an absolute path.")]
-    env: Annotated[dict[str, str], about("Add these variables to the caller's own environment.")]
+    id: Annotated[str, about("The worktree's id.")]
+    path: Annotated[str, about("The absolute path of the folder in which to run the program.")]
+    env: Annotated[dict[str, str], about("The variables to add to the caller's own environment.")]
     prefix: Annotated[
         list[str],
         about(
-            "Put these arguments before the program's name. They make direnv load the worktree's "
+            "The arguments to put before the program's name. They make direnv load the worktree's "
             "`.envrc`. The list is empty if direnv is missing or has no allowed file to load."
         ),
     ]
     warnings: Annotated[
         list[str],
-        about("These messages tell a person why the program may not get the right environment."),
+        about("Reasons why the program may not get the right environment, for a person to read."),
     ]
 
 

@@ -37,12 +37,13 @@ class PlacedAsset(Model):
     action: Annotated[
         Action,
         about(
-            "This is `linked` or `copied` if setup wrote the asset, `unchanged` if it was already "
-            "up to date, and `kept` if the path holds something different that setup left alone."
+            "What setup did: `linked` or `copied` if it wrote the asset, `unchanged` if the asset "
+            "was already up to date, and `kept` if the path holds something different that setup "
+            "left alone."
         ),
     ]
-    path: Annotated[str, about("The asset has this path, relative to the worktree's root.")]
-    source: Annotated[str, about("The asset comes from this absolute path.")]
+    path: Annotated[str, about("The asset's path, relative to the worktree's root.")]
+    source: Annotated[str, about("The absolute path from which the asset was linked or copied.")]
 
 
 async def place_assets(job: SetupJob, assets: list[Asset]) -> list[PlacedAsset]:
@@ -76,7 +77,7 @@ def _venv_warning(path: str) -> str:
 class _AssetSplitter:
     """Splits assets into paths that can each be linked or copied as a whole.
 
-    The methods block on the file system.
+    The methods do blocking I/O.
     """
 
     def __init__(self, job: SetupJob, manifest: AssetManifest, to_split: set[str]) -> None:
@@ -196,7 +197,7 @@ class _AssetSplitter:
 class _AssetPlacer:
     """Makes the links and copies, and records them in the asset manifest.
 
-    The methods block on the file system.
+    The methods do blocking I/O.
     """
 
     def __init__(self, job: SetupJob, manifest: AssetManifest) -> None:

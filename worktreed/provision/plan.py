@@ -157,7 +157,7 @@ async def _config_file_to_read(
 class _Planner:
     """Turns parsed configs, or inferred assets, into the plan for one checkout.
 
-    The methods block on the file system.
+    The methods do blocking I/O.
     """
 
     def __init__(

@@ -1,8 +1,8 @@
 """Reads a project's manifests and lock files, to find its package manager and its workspace.
 
 A manifest is a file such as `package.json` or `pyproject.toml`. A workspace is a project whose
-manifest lists member projects, which share its lock file. Everything here blocks on the file
-system, so async code calls it in a thread.
+manifest lists member projects, which share its lock file. Everything here does blocking I/O, so
+async code calls it in a thread.
 
 A manifest that cannot be parsed is treated as empty, because its installer explains the fault
 better. A manifest that exceeds our limits is refused, because the installer might accept it, and we

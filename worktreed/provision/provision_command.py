@@ -60,23 +60,21 @@ class ProvisionOptions:
 class ProvisionResult(SetupResult):
     """The worktree that `provision` made, and what its setup did."""
 
-    name: Annotated[
-        str, about("This is the worktree's unique name, which is also its id and its branch.")
-    ]
+    name: Annotated[str, about("The worktree's unique name, which is also its id and its branch.")]
     new_branch: Annotated[
-        bool, about("This is true for a new branch, and false if an existing branch was reused.")
+        bool, about("True for a new branch, and false if an existing branch was reused.")
     ]
     spec_path: Annotated[
         str | None,
         about(
-            "The new branch's backlog file has this absolute path. It is null if the branch gets "
-            "no backlog file."
+            "The absolute path of the new branch's backlog file. It is null if the branch gets no "
+            "backlog file."
         ),
     ]
     spec_commit: Annotated[
         str | None,
         about(
-            "This is the id of the commit that added the backlog file, on the new branch or in the "
+            "The id of the commit that added the backlog file, on the new branch or in the "
             "separate specs repository. It is null if no such commit was made."
         ),
     ]

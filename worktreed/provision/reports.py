@@ -3,7 +3,7 @@
 They are kept in `worktreed/setup/<worktree>/` in the repository's git directory. Each environment
 (a project folder whose dependencies are installed) has a Markdown report, a JSON result and a log.
 Until a setup finishes, `unfinished.json` lists the installs that have succeeded, so that the next
-setup can resume. Everything here blocks on the file system, so async code calls it in a thread.
+setup can resume. Everything here does blocking I/O, so async code calls it in a thread.
 """
 
 import contextlib
@@ -34,31 +34,32 @@ class Environment(Model):
     worker_id: Annotated[
         str,
         about(
-            "This id is unique within the setup, such as `01-api`. The report, result and log "
-            "files are named after it."
+            "The install's id, such as `01-api`, which is unique within the setup. The report, "
+            "result and log files are named after it."
         ),
     ]
     type: Annotated[
-        ProjectType, about("This is the project's language, which decides how it is installed.")
+        ProjectType, about("The project's language, which decides how it is installed.")
     ]
-    target: Annotated[str, about("The project is in this folder, which is an absolute path.")]
+    target: Annotated[str, about("The absolute path of the project's folder.")]
     status: Annotated[
         Literal["success", "warn", "fail", "skipped"],
         about(
-            "This is `success` if the dependencies are installed, `warn` if the install could not "
-            "be attempted, `fail` if it failed, and `skipped` if the caller asked for no installs."
+            "The outcome: `success` if the dependencies are installed, `warn` if the install could "
+            "not be attempted, `fail` if it failed, and `skipped` if the caller asked for no "
+            "installs."
         ),
     ] = "skipped"
-    summary: Annotated[str, about("This tells a person what was run, or why nothing was.")] = (
+    summary: Annotated[str, about("What was run, or why nothing was, for a person to read.")] = (
         "not installed, as asked"
     )
     report_path: Annotated[
         str | None,
-        about("The Markdown report has this absolute path. It is null if installs were skipped."),
+        about("The absolute path of the Markdown report. It is null if installs were skipped."),
     ] = None
     result_path: Annotated[
         str | None,
-        about("The JSON result has this absolute path. It is null if installs were skipped."),
+        about("The absolute path of the JSON result. It is null if installs were skipped."),
     ] = None
 
 

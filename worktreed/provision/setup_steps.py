@@ -52,54 +52,52 @@ _CLOCK_TICK_S = 0.02
 class SetupResult(Model):
     """What setup did in one worktree."""
 
-    id: Annotated[str, about("This is the worktree's id.")]
-    path: Annotated[str, about("The worktree has this absolute path.")]
+    id: Annotated[str, about("The worktree's id.")]
+    path: Annotated[str, about("The worktree's absolute path.")]
     branch: Annotated[
         str | None,
-        about("This is the short name of the worktree's branch. It is null if HEAD is detached."),
+        about("The short name of the worktree's branch. It is null if HEAD is detached."),
     ]
     port_offset: Annotated[
         int,
         about(
-            "Add this number to the project's ports, to keep the servers of different worktrees "
+            "The number to add to the project's ports, to keep the servers of different worktrees "
             "apart. Programs get it as `WORKTREE_PORT_OFFSET`."
         ),
     ]
     mode: Annotated[
         Literal["path", "config", "inference"],
         about(
-            "This says where the list of assets came from: `path` for a folder that the caller "
-            "named, `config` for `.worktree.yml` files, and `inference` if there was neither."
+            "Where the list of assets came from: `path` for a folder that the caller named, "
+            "`config` for `.worktree.yml` files, and `inference` if there was neither."
         ),
     ]
     configs: Annotated[
         list[str],
-        about("These are the absolute paths of the `.worktree.yml` files that were read."),
+        about("The absolute paths of the `.worktree.yml` files that were read."),
     ]
     assets: Annotated[
         list[PlacedAsset],
-        about(
-            "These are the untracked files and folders that setup linked, copied or found in place."
-        ),
+        about("The untracked files and folders that setup linked, copied or found in place."),
     ]
     environments: Annotated[
         list[Environment],
-        about("These are the worktree's projects, each with the outcome of its install."),
+        about("The worktree's projects, each with the outcome of its install."),
     ]
     direnv: Annotated[
         list[DirenvResult],
-        about("These are the worktree's `.envrc` files, each with whether direnv may load it."),
+        about("The worktree's `.envrc` files, each with whether direnv may load it."),
     ]
     setup_commit: Annotated[
         str | None,
         about(
-            "This is the id of the commit that holds the `.envrc` files which setup wrote. It is "
-            "null if this setup made no commit."
+            "The id of the commit that holds the `.envrc` files which setup wrote. It is null if "
+            "this setup made no commit."
         ),
     ]
     warnings: Annotated[
         list[str],
-        about("These messages tell a person about problems that did not stop the command."),
+        about("Problems that did not stop the command, for a person to read."),
     ]
 
 

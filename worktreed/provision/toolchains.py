@@ -1,7 +1,7 @@
 """Chooses the commands that install a project's dependencies.
 
-None of these commands may rewrite the project's lock file. Everything here blocks on the file
-system, so async code calls it in a thread.
+None of these commands may rewrite the project's lock file. Everything here does blocking I/O, so
+async code calls it in a thread.
 """
 
 import os

@@ -1,8 +1,8 @@
 """Reads a YAML file that came with a repository, within limits on its size and depth.
 
 The result is a tree of YAML nodes, not of Python values. Nodes keep their line numbers, and a
-folder named `2024` or `1.10` keeps its spelling. Reading a file blocks, so async code does it in a
-thread.
+folder named `2024` or `1.10` keeps its spelling. Reading a file is blocking I/O, so async code does
+it in a thread.
 """
 
 import errno

@@ -29,7 +29,7 @@ _SUBMODULE = re.compile(rb"\0. 160000 [^\t]*\t([^\0]*)")
 
 @dataclass(frozen=True, slots=True)
 class IndexMarks:
-    """These are the entries of the index whose contents `git status` may not check.
+    """The entries of the index whose contents `git status` may not check.
 
     Each dictionary maps a path to its blob id in the index.
     """

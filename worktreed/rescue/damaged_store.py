@@ -1,7 +1,7 @@
 """This module clears the way for a new snapshot store when the old one is damaged or deleted.
 
 What is left of a damaged store is moved to a folder beside it, and never deleted. These functions
-block.
+do blocking I/O.
 """
 
 import glob

@@ -13,7 +13,7 @@ One store, in the state directory, serves all repositories. File contents are gi
 - `origins` and `repo_origins` hold the fingerprints by which a moved checkout is recognised.
 
 Queries that look up one path write `+fate`. The plus sign keeps SQLite from choosing the index on
-`fate` over the one on `path`. This code blocks.
+`fate` over the one on `path`. This code does blocking I/O.
 """
 
 import contextlib
@@ -73,11 +73,11 @@ _BUSY_TIMEOUT_S = 3
 
 
 class StoreReplaced(Failure):
-    """The store was found to be damaged during a transaction, and an empty one has replaced it."""
+    """Raised when a transaction found the store damaged, and an empty store has replaced it."""
 
 
 class VersionOutcome(StrEnum):
-    """An outcome says what became of a saved version. The values are stored, so they are fixed."""
+    """What became of a saved version. The values are stored, so they are fixed."""
 
     # The version was on disk at the last scan.
     CURRENT = "current"
@@ -103,7 +103,7 @@ class VersionOutcome(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Version:
-    """A version is one saved content of one path: a row of the `versions` table."""
+    """One saved content of one path: a row of the `versions` table."""
 
     id: int
     path: str
@@ -125,7 +125,7 @@ class Version:
 
 @dataclass(frozen=True, slots=True)
 class GitState:
-    """This is a worktree's git state at one scan.
+    """A worktree's git state at one scan.
 
     The next scan compares it with the new state, to work out what became of work that has gone.
     """
@@ -308,7 +308,7 @@ def _inode_of(path: str) -> int | None:
 
 
 class _NoUsableDatabase(Exception):
-    """The database is missing, empty or damaged. `damage` holds SQLite's error, if any."""
+    """Raised for a missing, empty or damaged database. `damage` holds SQLite's error, if any."""
 
     def __init__(self, damage: str | None = None) -> None:
         self.damage = damage

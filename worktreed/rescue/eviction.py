@@ -7,7 +7,7 @@ from the top of that tree to one file.
 Take the point where a stored version's tree path splits from the new file's. The version is
 *heavier* if its side of the split holds more bytes than the new file's side would. Room comes first
 from heavier versions and from the new file's own earlier versions. A build folder or a growing log
-therefore evicts its own versions, and not other people's work. This code blocks.
+therefore evicts its own versions, and not other people's work. This code does blocking I/O.
 """
 
 import operator
@@ -45,7 +45,7 @@ TreePath = tuple[str, ...]
 
 
 class _Rank(IntEnum):
-    """Versions are evicted in this order.
+    """The order in which versions are evicted.
 
     A superseded version is one that is no longer on disk and is not irreplaceable.
     """
@@ -63,7 +63,7 @@ class _Rank(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class StoredVersion:
-    """This is a stored version, with what is needed to decide whether to evict it."""
+    """A stored version, with what is needed to decide whether to evict it."""
 
     id: int
     worktree: int

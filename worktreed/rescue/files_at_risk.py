@@ -12,7 +12,7 @@ from worktreed.base.paths import path_and_parents
 
 @dataclass(slots=True)
 class FilesAtRisk:
-    """This is the set of files in one checkout that a command would delete or overwrite."""
+    """The set of files in one checkout that a command would delete or overwrite."""
 
     # These files and folders are relative to the checkout's root. The empty path means the root.
     paths: set[str] = field(default_factory=set)

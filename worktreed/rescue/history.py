@@ -2,7 +2,7 @@
 
 It does the database work for the `rescue` commands. A version is one saved content of one path.
 Throughout, `wanted` holds the files and folders that the user named, relative to the worktree's
-root, and the empty path means the whole worktree. These functions block.
+root, and the empty path means the whole worktree. These functions do blocking I/O.
 """
 
 import contextlib
@@ -20,103 +20,95 @@ from worktreed.rescue.database import SnapshotStore, Version, VersionOutcome
 
 
 class SavedFile(Model):
-    """This is one saved version of a file."""
+    """One saved version of a file."""
 
-    path: Annotated[str, about("The file has this path, relative to the worktree's root.")]
-    size: Annotated[int, about("The saved content is this many bytes long.")]
+    path: Annotated[str, about("The file's path, relative to the worktree's root.")]
+    size: Annotated[int, about("The size of the saved content, in bytes.")]
     snapshot: Annotated[
         int,
         about(
-            "This is the id of the last snapshot that has this version, or of the first one if "
-            "the version is still on disk."
+            "The id of the last snapshot that has this version, or of the first one if the version "
+            "is still on disk."
         ),
     ]
     fate: Annotated[
         str,
         about(
-            "This says what became of the version: `current` (still on disk), `edited`, "
-            "`committed` (or renamed, or now ignored), `stashed`, `moved` (to another worktree), "
-            "`lost`, `restored`, `overwritten` (saved just before a restore replaced it or a "
-            "command dropped it from the index), `glimpsed` (a file that git was still writing) "
-            "or `orphaned` (another worktree has since taken the path of its own)."
+            "What became of the version: `current` (still on disk), `edited`, `committed` (or "
+            "renamed, or now ignored), `stashed`, `moved` (to another worktree), `lost`, "
+            "`restored`, `overwritten` (saved just before a restore replaced it or a command "
+            "dropped it from the index), `glimpsed` (a file that git was still writing) or "
+            "`orphaned` (another worktree has since taken the path of its own)."
         ),
     ]
 
 
 class Snapshot(Model):
-    """A snapshot records a worktree's uncommitted files at one moment."""
+    """A record of a worktree's uncommitted files at one moment."""
 
-    id: Annotated[int, about("Pass this number as `at` to choose the snapshot.")]
-    time: Annotated[int, about("The snapshot was taken at this Unix time, in seconds.")]
+    id: Annotated[int, about("The snapshot's id. Pass it as `at` to choose this snapshot.")]
+    time: Annotated[int, about("When the snapshot was taken, in seconds since the Unix epoch.")]
     reason: Annotated[
         str,
-        about(
-            "This says why the snapshot was taken, such as `edits` or `before git reset --hard`."
-        ),
+        about("Why the snapshot was taken, such as `edits` or `before git reset --hard`."),
     ]
     changed: Annotated[
         list[str],
         about(
-            "These files, among those asked for, have a new version in this snapshot. The paths "
+            "The files, among those asked for, that have a new version in this snapshot. The paths "
             "are relative to the worktree's root."
         ),
     ]
 
 
 class SkippedFile(Model):
-    """This is a file or folder that could not be saved."""
+    """A file or folder that could not be saved."""
 
     path: Annotated[
         str,
         about(
-            "The path is relative to the worktree's root. A nested repository ends in a slash, "
-            "and `.` stands for the files that an unfinished snapshot has not reached."
+            "The path, relative to the worktree's root. A nested repository ends in a slash, and "
+            "`.` stands for the files that an unfinished snapshot has not reached."
         ),
     ]
     size: Annotated[
-        int | None, about("This is the file's size in bytes, or null if the size is not known.")
+        int | None, about("The file's size in bytes, or null if the size is not known.")
     ]
-    reason: Annotated[str, about("This says, for people, why the path was not saved.")]
+    reason: Annotated[str, about("Why the path was not saved, for a person to read.")]
 
 
 class SnapshotHistory(Model):
-    """This is what the snapshot store holds for one worktree."""
+    """What the snapshot store holds for one worktree."""
 
-    root: Annotated[str, about("This is the absolute path of the worktree.")]
+    root: Annotated[str, about("The absolute path of the worktree.")]
     snapshots: Annotated[
         list[Snapshot],
-        about(
-            "These snapshots have a new version of a file that was asked for. The newest comes "
-            "first."
-        ),
+        about("The snapshots that have a new version of a file that was asked for, newest first."),
     ]
     lost: Annotated[
         list[SavedFile],
         about(
-            "These versions disappeared from the worktree without being committed, stashed, "
+            "The versions that disappeared from the worktree without being committed, stashed, "
             "renamed or moved to another worktree."
         ),
     ]
-    skipped: Annotated[list[SkippedFile], about("These paths could not be saved.")]
+    skipped: Annotated[list[SkippedFile], about("The paths that could not be saved.")]
     bytes: Annotated[
         int,
         about(
-            "The saved contents of the whole store, which all repositories share, take this many "
-            "bytes on disk."
+            "The disk space, in bytes, of the saved contents of the whole store, which all "
+            "repositories share."
         ),
     ]
     warnings: Annotated[
         list[str],
-        about(
-            "Each message tells of work that is not being saved, a damaged store or an invalid "
-            "setting."
-        ),
+        about("Warnings of work that is not being saved, a damaged store or an invalid setting."),
     ]
     nested: Annotated[
         list[str],
         about(
-            "These are the absolute paths of the worktrees, submodules and other repositories "
-            "inside this worktree that have snapshots of their own."
+            "The absolute paths of the worktrees, submodules and other repositories inside this "
+            "worktree that have snapshots of their own."
         ),
     ]
 

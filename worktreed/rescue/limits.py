@@ -12,7 +12,7 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True, slots=True)
 class SnapshotLimits:
-    """These limits apply to the snapshots of one repository."""
+    """The limits on the snapshots of one repository."""
 
     # A file that is larger than this is not saved.
     file_bytes: int = settings.SNAPSHOT_FILE_SIZE.default_value

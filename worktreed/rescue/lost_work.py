@@ -23,12 +23,12 @@ _MAX_NOTICES = 5
 
 
 class LostWork(Model):
-    """This uncommitted work disappeared from the worktree, but a snapshot still has it."""
+    """Uncommitted work that disappeared from the worktree, but that a snapshot still has."""
 
     files: Annotated[
-        list[str], about("These files lost work. The paths are relative to the worktree's root.")
+        list[str], about("The files that lost work. The paths are relative to the worktree's root.")
     ]
-    restore: Annotated[str, about("This shell command brings the lost work back.")]
+    restore: Annotated[str, about("The shell command that brings the lost work back.")]
 
 
 async def read_lost_work(snapshots: Snapshots, repo: Repo) -> tuple[LostWork | None, list[str]]:

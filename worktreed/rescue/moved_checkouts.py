@@ -4,7 +4,7 @@ The store files snapshots under the checkout's path. Taking a snapshot may write
 repository, so a checkout is recognised by a *fingerprint*: facts that its git directory already
 has. Each snapshot records the fingerprint of the checkout that it was taken in. Snapshots move only
 when that fingerprint is no longer found at the old path, so a copy of a checkout takes nothing from
-the original. These functions block.
+the original. These functions do blocking I/O.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ _MAX_COMPARED_FILES = 20
 
 
 class Fingerprint(NamedTuple):
-    """A fingerprint identifies a git directory wherever it is. One matching field is enough."""
+    """Facts that identify a git directory wherever it is. One matching field is enough."""
 
     # This holds the git directory's inode and creation time, which a move within one file system
     # keeps.

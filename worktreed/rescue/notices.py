@@ -2,7 +2,7 @@
 
 A gap in protection is a time when the guard or the snapshots did not do their job: for example, a
 command could not be parsed, or the snapshot store was damaged. Notices are kept in `notices.json`
-and not in that store, because some of them are about the store. These functions block.
+and not in that store, because some of them are about the store. These functions do blocking I/O.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ _MAX_NOTICES = 50
 
 
 class Notice(Model):
-    """A notice describes one gap in protection."""
+    """A description of one gap in protection."""
 
     # This is the root of the checkout that the notice concerns, or None if it concerns them all.
     root: str | None

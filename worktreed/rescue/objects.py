@@ -2,7 +2,7 @@
 
 The blobs live in the snapshot store, which is a bare repository that belongs to worktreed. They are
 written by this code and not by git, which saves starting a process for each snapshot and keeps
-git's filters from changing the bytes. `git cat-file` can read them. This code blocks.
+git's filters from changing the bytes. `git cat-file` can read them. This code does blocking I/O.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ _SHA256_DIGITS = 64
 
 @dataclass(frozen=True, slots=True)
 class Content:
-    """This is what was read from one file or symbolic link."""
+    """What was read from one file or symbolic link."""
 
     # For a symbolic link, the data is the link's target.
     data: bytes
@@ -39,7 +39,7 @@ class Content:
 
 
 class Unsavable(Exception):
-    """A file cannot be saved, or cannot safely be replaced. `reason` is shown to the user."""
+    """Raised when a file cannot be saved, or safely replaced. `reason` is shown to the user."""
 
     def __init__(self, reason: str, size: int | None = None) -> None:
         self.reason, self.size = reason, size

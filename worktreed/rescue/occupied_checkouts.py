@@ -28,9 +28,10 @@ async def is_occupied(repo: Repo, caller: Caller = NO_CALLER) -> bool:
 
 
 def agent_checkouts(registrations: Sequence[Registration]) -> set[str]:
-    """Return the roots of the registered checkouts that an agent's directory is in. This blocks.
+    """Return the roots of the registered checkouts that an agent's directory is in.
 
-    A program counts as an agent if the settings of any repository have named it so far.
+    This does blocking I/O. A program counts as an agent if the settings of any repository have
+    named it so far.
     """
     registered, found = {each.git_dir for each in registrations}, set()
     for kinds in {KNOWN_AGENTS, *process_cache.agent_kinds_in_use()}:
@@ -44,7 +45,10 @@ def agent_checkouts(registrations: Sequence[Registration]) -> set[str]:
 
 
 def claimed_checkouts(registration: Registration) -> set[str]:
-    """Return the roots of one repository's checkouts that have a live claim. This blocks."""
+    """Return the roots of one repository's checkouts that have a live claim.
+
+    This does blocking I/O.
+    """
     scan, common_dir = ProcessScan(KNOWN_AGENTS), registration.git_dir
     linked = (f"{common_dir}/worktrees/{name}" for name in names_in(f"{common_dir}/worktrees"))
     claimed = {

@@ -2,7 +2,7 @@
 
 It reads which saved work is lost (gone from the worktree without a commit or a stash), which files
 were skipped, and which saved contents are damaged. Files are *at risk* when a command that is about
-to run would destroy them. These functions block.
+to run would destroy them. These functions do blocking I/O.
 """
 
 import os
@@ -28,7 +28,7 @@ _MAX_READ_BACK_FILES, _MAX_READ_BACK_BYTES = 500, 16 << 20
 
 @dataclass(frozen=True, slots=True)
 class ProtectionStatus:
-    """This summarises what the store has on record for one worktree."""
+    """A summary of what the store has on record for one worktree."""
 
     # This is the time of the last scan that the store has on record.
     seen: float | None = None
@@ -87,7 +87,7 @@ def describe_skipped(root: str, skipped: dict[str, list[str]]) -> list[str]:
 
 @dataclass(frozen=True, slots=True)
 class Audit:
-    """An audit holds stored facts, against which a process checks what it remembers."""
+    """The stored facts against which a process checks what it remembers."""
 
     seen: float | None
     is_worth_retrying: bool

@@ -2,7 +2,7 @@
 
 A scan (see `scan.py`) finds which files may have changed, and what became of the saved work that is
 no longer there. Recording reads those files, and stores each new content as a version. A large
-snapshot is recorded in several rounds, each in its own transaction. This code blocks.
+snapshot is recorded in several rounds, each in its own transaction. This code does blocking I/O.
 """
 
 import os
@@ -34,7 +34,7 @@ _RENAME_WINDOW_S = 5
 
 @dataclass(frozen=True, slots=True)
 class Scan:
-    """A scan holds what was found in a worktree, before any of it is stored."""
+    """What was found in a worktree, before any of it is stored."""
 
     root: str
     git_state: GitState
@@ -56,7 +56,7 @@ class Scan:
 
 @dataclass(slots=True)
 class Progress:
-    """This records the files that earlier rounds of one snapshot have saved or skipped."""
+    """The files that earlier rounds of one snapshot have saved or skipped."""
 
     saved: set[str] = field(default_factory=set)
     # Each skipped path maps to the reason and to the file's size.

@@ -1,7 +1,7 @@
 """This module writes saved versions of files back into a worktree, for `rescue restore`.
 
 A restore never loses work: whatever it would overwrite is first saved in the snapshot store, and a
-file that cannot be saved is left as it is. These functions block.
+file that cannot be saved is left as it is. These functions do blocking I/O.
 """
 
 import os
@@ -24,45 +24,49 @@ _SNAPSHOT_REASON = "before rescue restore"
 
 
 class RescuedFile(Model):
-    """This file now has the saved version that was asked for."""
+    """A file that now has the saved version that was asked for."""
 
-    path: Annotated[str, about("The file has this path, relative to the worktree's root.")]
-    snapshot: Annotated[int, about("The version came from the snapshot with this id.")]
+    path: Annotated[str, about("The file's path, relative to the worktree's root.")]
+    snapshot: Annotated[int, about("The id of the snapshot that the version came from.")]
     action: Annotated[
         Literal["restored", "unchanged"],
         about(
-            "This is `restored` if the file was written, or `unchanged` if it already had that "
-            "content and mode."
+            "What was done: `restored` if the file was written, or `unchanged` if it already had "
+            "that content and mode."
         ),
     ]
 
 
 class UnrescuedFile(Model):
-    """This file could not be restored, and was left as it is."""
+    """A file that could not be restored, and was left as it is."""
 
-    path: Annotated[str, about("The file has this path, relative to the worktree's root.")]
-    reason: Annotated[str, about("This says, for people, why the file was not restored.")]
+    path: Annotated[str, about("The file's path, relative to the worktree's root.")]
+    reason: Annotated[str, about("Why the file was not restored, for a person to read.")]
 
 
 class RescueResult(Model):
-    """This says what a restore did with each file."""
+    """What a restore did with each file."""
 
-    root: Annotated[str, about("This is the absolute path of the worktree.")]
-    files: Annotated[list[RescuedFile], about("These files now have the chosen versions.")]
+    root: Annotated[str, about("The absolute path of the worktree.")]
+    files: Annotated[list[RescuedFile], about("The files that now have the chosen versions.")]
     # `kept` lists the failures: the file on disk was kept, in place of the saved version.
-    kept: Annotated[list[UnrescuedFile], about("These files could not be restored.")]
+    kept: Annotated[
+        list[UnrescuedFile],
+        about("The files that could not be restored, and so were kept as they are."),
+    ]
     saved_as: Annotated[
         int | None,
         about(
-            "This is the id of the snapshot that holds what the restore overwrote, or null if "
-            "nothing had to be saved."
+            "The id of the snapshot that holds what the restore overwrote, or null if nothing had "
+            "to be saved."
         ),
     ]
     still_lost: Annotated[
         list[str],
         about(
-            "These paths in `files` still have a lost version, which is not the version that was "
-            "chosen. Restore with `lost` to get that version."
+            "The paths in `files` that still have a lost version other than the one that was "
+            "chosen. A lost version is one that disappeared from the worktree without being "
+            "committed or stashed. Restore with `lost` to get that version."
         ),
     ]
 

@@ -1,7 +1,7 @@
 """This module keeps the snapshot store within its limits on age and size.
 
 It deletes saved versions of files when they expire, and when a new file needs their room.
-`eviction.py` chooses which versions give way. This code blocks.
+`eviction.py` chooses which versions give way. This code does blocking I/O.
 """
 
 import os

@@ -75,7 +75,7 @@ _VERDICT_TIMEOUT_S = 3
 
 @dataclass(frozen=True, slots=True)
 class _LastScan:
-    """This is what the process remembers of its last scan of one worktree."""
+    """What the process remembers of its last scan of one worktree."""
 
     # This is the cache's change counter at the scan. Zero means that the next scan must be a full
     # one.
@@ -89,7 +89,7 @@ class _LastScan:
 
 @dataclass(slots=True)
 class _SnapshotJob:
-    """A job holds the state of one snapshot, which may need several rounds."""
+    """The state of one snapshot, which may need several rounds."""
 
     repo: Repo
     location: Location

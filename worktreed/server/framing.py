@@ -19,7 +19,7 @@ _LENGTH = re.compile(
 
 
 class FramingError(Exception):
-    """The next message cannot be found, so the connection has to end."""
+    """Raised when the next message cannot be found, so the connection has to end."""
 
 
 class Framer:

@@ -22,7 +22,7 @@ _ALWAYS_ALLOWED_BYTES = 128 << 10
 
 
 class LimitExceeded(Exception):
-    """A client has exceeded a limit. The exception's message says which one."""
+    """Raised when a client has exceeded a limit. The exception's message says which one."""
 
 
 class MemoryQuota:

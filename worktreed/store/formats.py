@@ -22,7 +22,7 @@ class Versioned(Model):
 
 
 class NewerFormat(Failure):
-    """A newer release of worktreed wrote the file."""
+    """Raised for a file that a newer release of worktreed wrote."""
 
     def __init__(self, path: str, found: int) -> None:
         message = f"{path} has format {found}, which a newer worktreed wrote"

@@ -27,7 +27,7 @@ _LOCK_TIMEOUT_S = 300
 
 # The tags of these three classes are stored in the journal, so a tag must never change.
 class Creating(Model, tag="Creating"):
-    """A create is in progress. The row's key is the new worktree's token, a random id."""
+    """A create that is in progress. The row's key is the new worktree's token, a random id."""
 
     path: str
     record: WorktreeRecord
@@ -42,13 +42,13 @@ class Creating(Model, tag="Creating"):
 
 
 class Removing(Model, tag="Removing"):
-    """A worktree is being moved into the trash entry `trash_key`."""
+    """A removal in progress, which moves a worktree into the trash entry `trash_key`."""
 
     trash_key: str
 
 
 class Restoring(Model, tag="Restoring"):
-    """A worktree is being restored from the trash entry `trash_key`."""
+    """A restore in progress, which takes a worktree out of the trash entry `trash_key`."""
 
     trash_key: str
     # The worktree's admin directory will be restored as `.git/worktrees/<admin_name>`.

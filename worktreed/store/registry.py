@@ -31,7 +31,7 @@ _LOCK_TIMEOUT_S = 2
 
 
 class Registration(Model):
-    """A registration describes one repository that worktreed knows."""
+    """One repository that worktreed knows."""
 
     git_dir: Annotated[
         str, about("The git directory that all of the repository's worktrees share.")
@@ -56,7 +56,7 @@ class Registration(Model):
 
 
 class _RegistryFile(Versioned):
-    """This is the content of registry.json."""
+    """The content of registry.json."""
 
     repos: list[Registration]
 

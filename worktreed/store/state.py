@@ -35,7 +35,7 @@ _BUSY_TIMEOUT_S = 30
 
 
 class Owner(Model):
-    """The owner of a worktree is either a name given with --owner, or an agent's process."""
+    """The owner of a worktree: either a name given with --owner, or an agent's process."""
 
     name: str
     pid: int | None = None
@@ -50,7 +50,7 @@ class Owner(Model):
 
 
 class SetupOptions(Model):
-    """These are the options of a worktree's first setup, which a later setup reuses."""
+    """The options of a worktree's first setup, which a later setup reuses."""
 
     # This says which of the `.envrc` files that setup writes may be committed.
     commits: Literal["all", "tracked", "nothing"]
@@ -58,7 +58,7 @@ class SetupOptions(Model):
 
 
 class WorktreeRecord(Model):
-    """This is what we know about a worktree that we created or set up.
+    """What we know about a worktree that we created or set up.
 
     The row's key is the worktree's token, a random id that is kept in the worktree's git directory.
     """

@@ -35,7 +35,7 @@ Args = TypeVarTuple("Args")
 
 
 class RepoCache:
-    """Holds one repository's watch, its remembered facts and a TreeCache for each worktree."""
+    """Holds one repository's watch, its cached facts and a TreeCache for each worktree."""
 
     def __init__(
         self,
@@ -86,8 +86,8 @@ class RepoCache:
     def trim(self) -> None:
         """Drop the least recently used memos, down to a number that suits the worktree count.
 
-        Counting the worktrees blocks, so they are counted only on a local disk. On other disks no
-        memo is ever current.
+        Counting the worktrees is blocking I/O, so they are counted only on a local disk. On other
+        disks no memo is ever current.
         """
         if self._memos.exceeds_capacity(1):
             local = self.watch.watcher.exact

@@ -13,7 +13,7 @@ _MAX_RESCAN_ROUNDS = 4
 
 
 class _RootGone(Exception):
-    """The root does not exist. That is temporary, since whatever replaces it can be watched."""
+    """Raised when the root is missing. That is temporary, since its replacement can be watched."""
 
 
 class WatchSet:
@@ -124,7 +124,7 @@ class WatchSet:
         """Watch a directory and only then list it, so that no change can be missed in between.
 
         Return None if the directory is gone, which its parent's watch will report. This method
-        blocks the calling thread.
+        does blocking I/O.
         """
         path = join_relative(self.root, directory)
         if not directory:

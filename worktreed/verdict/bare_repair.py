@@ -46,8 +46,9 @@ class BareRepair(Model):
     unset: Annotated[
         str | None,
         about(
-            "A shell command that unsets the variables that point git elsewhere, or null if there "
-            "are none. Only the caller's own shell can run it."
+            "A shell command that unsets the environment variables, such as `GIT_DIR`, that point "
+            "git at another checkout, or null if there are none. Only the caller's own shell can "
+            "run it."
         ),
     ]
     moves: Annotated[list[HeadMove], about("The last 20 moves of HEAD, newest first.")]

@@ -1,8 +1,8 @@
 """Reads the baselines that a claim has left, whether worktreed or a shell script made the claim.
 
 A baseline is the saved output of `git status --porcelain=v2 --branch` or of `git stash list`. The
-verdict compares the checkout with it, to find what has changed since. Everything here blocks the
-calling thread.
+verdict compares the checkout with it, to find what has changed since. Everything here does blocking
+I/O.
 """
 
 import contextlib

@@ -1,6 +1,6 @@
 """Inspects running processes, without ever reading a process's environment.
 
-Every function here blocks, so callers should run it in a thread.
+Every function here does blocking I/O, so callers should run it in a thread.
 """
 
 import contextlib

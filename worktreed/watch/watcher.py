@@ -35,17 +35,17 @@ class Watch:
 
 
 class CannotWatch(Exception):
-    """A directory cannot be watched, so changes in it would go unseen. The message says why."""
+    """Raised when a directory cannot be watched, so changes would go unseen. Its text says why."""
 
 
 class OverBudget(CannotWatch):
-    """No more watches are available, under either our own limit or the kernel's."""
+    """Raised when no more watches are available, under either our own limit or the kernel's."""
 
 
 class Watcher(Protocol):
     """A backend that watches directories, without their subdirectories.
 
-    Handlers run on the event loop, so they must not block.
+    Handlers run on the event loop, so they must do no blocking I/O.
     """
 
     name: str

@@ -24,7 +24,7 @@ _BYTES_BY_UNIT = {None: 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 @dataclass(frozen=True)
 class Setting(Generic[Value]):
-    """This is one key in `git config`, with its parser, default and documentation."""
+    """One key in `git config`, with its parser, default and documentation."""
 
     key: str
     # Turns the user's text into a value. Its ValueError says what the text must be.

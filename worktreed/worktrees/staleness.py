@@ -41,7 +41,7 @@ _BRANCH_START = re.compile(r"branch: (Created from|Reset to) (\S*)")
 
 
 class WorktreeStage(StrEnum):
-    """The stage says whether a worktree is still needed.
+    """Whether a worktree is still needed.
 
     MERGED means that its own commits are in a base branch. ORPHAN means that its branch no longer
     exists, locally or on a remote. STALE means that it has had no commit for more than 7 days. Any
@@ -56,7 +56,7 @@ class WorktreeStage(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Staleness:
-    """These are the facts that decide a worktree's age and stage. Times are Unix timestamps."""
+    """The facts that decide a worktree's age and stage. Times are Unix timestamps."""
 
     last_commit: Commit | None = None
     # The worktree's age is counted from this time.

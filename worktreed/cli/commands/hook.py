@@ -1,7 +1,7 @@
 """Declares `hook`, which a coding agent runs with one of its events as JSON on stdin.
 
 The command claims the checkout for the agent, takes snapshots, and asks the guard whether a shell
-command may run. It never exits 2, because that status would block every command of the agent.
+command may run. It never exits 2, because that status would deny every command of the agent.
 """
 
 import contextlib

@@ -34,7 +34,7 @@ _ANY_COMMAND = "a shell command"
 
 @dataclass(slots=True)
 class CheckoutAtRisk:
-    """This is one checkout that must be saved before the command runs."""
+    """One checkout that must be saved before the command runs."""
 
     repo: Repo
     # The snapshot's reason names this command.
@@ -147,7 +147,7 @@ def _parts(path: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True, slots=True)
 class _Target:
-    """A target is a path or a pattern to be deleted, split at its slashes.
+    """A path or a pattern to be deleted, split at its slashes.
 
     The first `literal_parts` parts have no wildcard, and links among their folders are resolved.
     """
@@ -173,7 +173,10 @@ class _Target:
 
 
 def _target_of(deletion: Deletion) -> _Target:
-    """Turn a deletion into a target, in which unknown text is a wildcard. This function blocks."""
+    """Turn a deletion into a target, in which unknown text is a wildcard.
+
+    This function does blocking I/O.
+    """
     path = deletion.path.replace(UNKNOWN, "*")
     wildcard = None if os.path.lexists(path) else _WILDCARD.search(path)
     folder = path[: wildcard.start()].rpartition("/")[0] if wildcard else os.path.dirname(path)
@@ -184,7 +187,7 @@ def _target_of(deletion: Deletion) -> _Target:
 def _find_targets_and_checkouts(deletions: Iterable[Deletion]) -> tuple[list[_Target], list[str]]:
     """Return the targets, and the roots of the checkouts around and inside them.
 
-    This function blocks.
+    This function does blocking I/O.
     """
     targets = list(dict.fromkeys(map(_target_of, dict.fromkeys(deletions))))
     starts = [("/" + "/".join(each.parts[: each.literal_parts]), each) for each in targets]
@@ -196,9 +199,10 @@ def _find_targets_and_checkouts(deletions: Iterable[Deletion]) -> tuple[list[_Ta
 
 
 def _checkouts_beneath(starts: list[tuple[str, _Target]]) -> Iterator[str]:
-    """Yield the roots of the checkouts that the targets may contain. This function blocks.
+    """Yield the roots of the checkouts that the targets may contain.
 
-    The search is breadth first, since a repository is seldom buried deep among other files.
+    This function does blocking I/O. The search is breadth first, since a repository is seldom
+    buried deep among other files.
     """
     queue = deque(each for each in starts if not os.path.islink(each[0]))
     entries_left = _MAX_SEARCHED_ENTRIES

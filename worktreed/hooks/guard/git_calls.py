@@ -49,7 +49,7 @@ _SUBMODULE_ACTIONS = {"update", "foreach", "deinit"}
 
 @dataclass(frozen=True, slots=True)
 class Hazard:
-    """A hazard is a git command that could destroy work or disturb others in a checkout."""
+    """A git command that could destroy work or disturb others in a checkout."""
 
     command: str
     repo: Repo
@@ -60,7 +60,7 @@ class Hazard:
 
 @dataclass(frozen=True, slots=True)
 class Deletion:
-    """This is a path that `rm`, or a command with the same effect, would delete."""
+    """A path that `rm`, or a command with the same effect, would delete."""
 
     # The path is absolute. It may be a shell pattern, or contain `UNKNOWN`.
     path: str
@@ -69,7 +69,7 @@ class Deletion:
 
 @dataclass(slots=True)
 class _GitCall:
-    """This is one call of git, with git's own options separated from the subcommand."""
+    """One call of git, with git's own options separated from the subcommand."""
 
     cwd: str | None
     git_dir: str | None

@@ -55,7 +55,7 @@ class EffectKind(Enum):
 
 @dataclass(slots=True)
 class Effect:
-    """An effect describes what one git command would do if it ran now."""
+    """What one git command would do if it ran now."""
 
     kind: EffectKind = EffectKind.DISCARD
     # `kind` applies to these files, which have uncommitted work now. The list may well be empty.

@@ -21,7 +21,7 @@ from worktreed.tracking.repo import Repo
 
 
 class WorkKind(Flag):
-    """These are the kinds of uncommitted work that a file can have."""
+    """The kinds of uncommitted work that a file can have."""
 
     UNSTAGED = auto()
     STAGED = auto()
@@ -47,7 +47,7 @@ def _kinds_of_work_in(entry: StatusEntry) -> WorkKind:
 
 
 class TargetCheckout:
-    """This is the checkout that one git command would act in.
+    """The checkout that one git command would act in.
 
     The repository is opened only when a method needs it. Most commands can be seen to be harmless
     from their words alone, and so never open it.

@@ -21,7 +21,10 @@ _LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON
 
 
 class BareFlip(SignalResult):
-    """Whether the repository is wrongly marked bare, or a variable points git elsewhere."""
+    """Whether the repository is wrongly marked bare, or git is pointed at another checkout.
+
+    An environment variable such as `GIT_DIR` can point git there.
+    """
 
     core_bare: Annotated[
         bool | None,

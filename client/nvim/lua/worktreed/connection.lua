@@ -1,4 +1,4 @@
--- Speaks JSON-RPC to the daemon, one message a line. No function here blocks the editor or shows an
+-- Speaks JSON-RPC to the daemon, one message a line. No function here stalls the editor or shows an
 -- error: a connection that fails is simply closed.
 
 local uv = vim.uv or vim.loop

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 
 class OverBudget(Exception):
-    """An allowance ran out. The message says which, and quotes nothing from the command."""
+    """Raised when an allowance ran out. The message says which, and quotes none of the command."""
 
 
 @dataclass(slots=True)
 class Budget:
-    """A budget holds what is left of each allowance."""
+    """What is left of each allowance."""
 
     steps: int
     # Expansions may still produce this many characters.

@@ -36,7 +36,7 @@ TOO_MANY_WORDS = "a program in it has too many arguments"
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """A call is one run of a program, with its words expanded and its wrappers removed."""
+    """One run of a program, with its words expanded and its wrappers removed."""
 
     argv: list[str]
     # This is None if the directory cannot be worked out.
@@ -58,7 +58,7 @@ class Call:
 
 @dataclass(slots=True)
 class Reading:
-    """A reading holds the calls that were found in one shell command."""
+    """The calls that were found in one shell command."""
 
     calls: list[Call] = field(default_factory=list)
     # Each gap says why part of the command was not read. A gap quotes nothing from the command,

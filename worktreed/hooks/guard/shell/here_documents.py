@@ -28,7 +28,7 @@ _MAX_HERE_DOCUMENTS = 50
 
 @dataclass(frozen=True, slots=True)
 class HereDocument:
-    """This is a here-document that was taken out of a script."""
+    """A here-document that was taken out of a script."""
 
     body: bytes
     # This is true if the delimiter is quoted, so that the shell expands nothing in the body.

@@ -64,7 +64,10 @@ async def _read_in_child(request: bytes) -> Reading | None:
 
 
 def parser_fault() -> str | None:
-    """Return why the parser cannot read a simple command, or None if it can. This blocks."""
+    """Return why the parser cannot read a simple command, or None if it can.
+
+    This does blocking I/O.
+    """
     reading, _ = read_script("a=stash; git $a", "/", {}, (), quick_budget())
     is_right = [call.argv for call in reading.calls] == [["git", "stash"]]
     return next(iter(reading.gaps), None if is_right else "its shell parser misreads commands")

@@ -42,12 +42,12 @@ Succeeds = bool | None
 
 
 class _Exit(Exception):
-    """The shell or subshell that is being followed has certainly reached `exit`."""
+    """Raised when the shell or subshell that is being followed has certainly reached `exit`."""
 
 
 @dataclass(slots=True)
 class _State:
-    """This is the state of the simulated shell at one point in the script."""
+    """The state of the simulated shell at one point in the script."""
 
     cwd: str | None
     variables: dict[str, str]
@@ -71,7 +71,7 @@ class _State:
 
 @dataclass(frozen=True, slots=True)
 class _Inputs:
-    """This is what a command receives from its redirections or its pipe."""
+    """What a command receives from its redirections or its pipe."""
 
     stdin: str | None = None
     # The grammar treats the arguments that follow a redirection as part of that redirection, so
@@ -85,7 +85,7 @@ def read_script(
     """Return the calls that the command would make, and whether the budget ran out.
 
     Whatever stops the reading, the commands that `plain_commands.py` can find are still returned.
-    This function blocks.
+    This function does blocking I/O.
     """
     state, reader = _State(cwd, dict(env), arguments=arguments), _Reader(budget)
     state.variables["PWD"] = cwd or UNKNOWN

@@ -17,7 +17,7 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL)
 
 @dataclass(frozen=True, slots=True)
 class _Wrapper:
-    """This describes a wrapper's arguments. Each string lists options, separated by spaces."""
+    """A wrapper's arguments. Each string lists options, separated by spaces."""
 
     # These options take a value.
     value_options: str = ""
@@ -60,9 +60,7 @@ _WRAPPERS = {
 
 @dataclass(slots=True)
 class Unwrapped:
-    """This is the wrapped command, with the changes that its wrappers make to where and how it
-    runs.
-    """
+    """The wrapped command, with the changes that its wrappers make to where and how it runs."""
 
     argv: list[str]
     # The wrappers change to these directories in turn, so each is relative to the one before.
