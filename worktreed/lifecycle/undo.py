@@ -20,7 +20,7 @@ async def undo(
     """
     # Crash recovery may finish an earlier `undo` that was interrupted. The worktrees that it puts
     # back still count as being in the trash here. Otherwise, a user who repeats the interrupted
-    # `undo` would also restore the worktrees of the removal before.
+    # `undo` would get the worktrees of the removal before that one.
     recovered = await recover(change)
     restored, not_restored = [], []
     async with change.journal.lock():

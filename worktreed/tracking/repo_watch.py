@@ -29,7 +29,7 @@ from worktreed.tracking.cache_topics import (
 from worktreed.tracking.memo import Memo, logical_now
 from worktreed.tracking.watch_set import WatchSet
 from worktreed.watch.stat_probe import Probe
-from worktreed.watch.watcher import CannotWatch, FileChange, Watcher
+from worktreed.watch.watcher import CannotWatch, FileEventKind, Watcher
 
 _WATCHED = re.compile(
     rf"|(refs|logs)(/.*)?|reftable|info|{STORE_DIRECTORY}"
@@ -95,7 +95,7 @@ class RepoWatch:
             return
         self.watcher.drain()
         if self._watches.root_replaced():
-            self._on_event("", "", FileChange.DIRECTORY)
+            self._on_event("", "", FileEventKind.DIRECTORY)
         # The list keeps `any` from stopping early, so that every probe records its file's new
         # state.
         if any([probe.changed() for probe in self._probes.values()]):  # noqa: C419
@@ -186,9 +186,9 @@ class RepoWatch:
         if path != STORE_DIRECTORY:
             self.mark_changed(ANY_REF, ANY_WORKTREE)
 
-    def _on_event(self, directory: str, name: str, change: FileChange) -> None:
+    def _on_event(self, directory: str, name: str, event_kind: FileEventKind) -> None:
         path = join_relative(directory, name)
-        if change is FileChange.DIRECTORY and _WATCHED.fullmatch(path):
+        if event_kind is FileEventKind.DIRECTORY and _WATCHED.fullmatch(path):
             self._watches.schedule_rescan(path)
             self._mark_directory_changed(path)
         elif name.endswith(".lock"):

@@ -24,7 +24,7 @@ from worktreed.tracking.memo import logical_now
 from worktreed.tracking.watch_set import WatchSet
 from worktreed.watch.mounts import Mounts
 from worktreed.watch.stat_probe import Probe
-from worktreed.watch.watcher import CannotWatch, FileChange, Watcher
+from worktreed.watch.watcher import CannotWatch, FileEventKind, Watcher
 
 # git looks at these names to decide whether a directory is a git directory.
 _GIT_DIRECTORY_MARKERS = ("", "HEAD", "objects", "refs", "commondir")
@@ -134,12 +134,12 @@ class WatchedDirs:
         self.watches.schedule_rescan(directory)
         self._touch_directory(directory)
 
-    def _on_event(self, directory: str, name: str, change: FileChange) -> None:
+    def _on_event(self, directory: str, name: str, event_kind: FileEventKind) -> None:
         if not name or name == ".git":
             self._schedule_rescan(directory)
         elif self._kinds.get(directory) is _DirectoryKind.NESTED:
             return
-        elif change is FileChange.DIRECTORY:
+        elif event_kind is FileEventKind.DIRECTORY:
             self._schedule_rescan(join_relative(directory, name))
         elif name in (".gitignore", ".gitattributes"):
             self.rules_changed_at = logical_now()
@@ -160,7 +160,7 @@ class WatchedDirs:
         self._schedule_rescan("")
         self.watches.drop_all()
 
-    def _on_nested_event(self, directory: str, name: str, _change: FileChange) -> None:
+    def _on_nested_event(self, directory: str, name: str, _change: FileEventKind) -> None:
         if name in _GIT_DIRECTORY_MARKERS:
             self._schedule_rescan(directory)
 

@@ -13,7 +13,7 @@ import anyio
 from inotify_simple import INotify, flags
 
 from worktreed.base.logs import log
-from worktreed.watch.watcher import CannotWatch, FileChange, OverBudget, Watch
+from worktreed.watch.watcher import CannotWatch, FileEventKind, OverBudget, Watch
 
 # CLOSE_WRITE is the only sign of a write through a memory mapping.
 _MASK = int(
@@ -101,19 +101,21 @@ class InotifyWatcher:
         with self._budget.lock:
             last_event = None
             for descriptor, mask, _cookie, name in events:
-                change = (
-                    FileChange.FILE if name and not mask & _IS_DIRECTORY else FileChange.DIRECTORY
+                event_kind = (
+                    FileEventKind.FILE
+                    if name and not mask & _IS_DIRECTORY
+                    else FileEventKind.DIRECTORY
                 )
                 if mask & _OVERFLOW:
                     log.warning("watch.overflow")
                     watches = tuple(each for found in self._watches.values() for each in found)
                 else:
                     # Writing a file raises several events in a row, which count as one change.
-                    event = descriptor, name, change
+                    event = descriptor, name, event_kind
                     is_repeat, last_event = event == last_event, event
                     watches = () if is_repeat else self._watches.get(descriptor, ())
                 for watch in watches:
-                    watch.handler(watch.label, name, change)
+                    watch.handler(watch.label, name, event_kind)
                 if mask & _IGNORED:
                     self._forget(descriptor)
 

@@ -32,7 +32,7 @@ class _StopEvent:
 
 def main() -> None:
     roots, polling = json.loads(sys.stdin.readline())
-    for changes in watchfiles.watch(
+    for events in watchfiles.watch(
         *roots,
         watch_filter=None,
         stop_event=_StopEvent(),
@@ -44,9 +44,9 @@ def main() -> None:
         recursive=not polling,
         ignore_permission_denied=True,
     ):
-        for change, path in changes:
+        for event_kind, path in events:
             is_directory = os.path.isdir(path)
-            if not (is_directory and change is watchfiles.Change.modified):
+            if not (is_directory and event_kind is watchfiles.Change.modified):
                 print(json.dumps([path, is_directory]))
         sys.stdout.flush()
 

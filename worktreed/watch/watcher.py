@@ -6,8 +6,8 @@ from enum import Enum, auto
 from typing import Any, Protocol
 
 
-class FileChange(Enum):
-    """The kind of change that an event reports."""
+class FileEventKind(Enum):
+    """What a file event reports."""
 
     FILE = auto()
     # A directory was created, removed or moved, or its owner or mode changed, so nothing known
@@ -18,7 +18,7 @@ class FileChange(Enum):
 
 # A handler receives the watch's label, the name of the changed entry in the watched directory, and
 # the kind of change.
-Handler = Callable[[str, str, FileChange], None]
+Handler = Callable[[str, str, FileEventKind], None]
 
 
 @dataclass(slots=True, eq=False)

@@ -16,7 +16,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from worktreed.base.error_boundaries import error_boundary, log_error
 from worktreed.base.paths import outermost
-from worktreed.watch.watcher import FileChange, Watch
+from worktreed.watch.watcher import FileEventKind, Watch
 
 _CHECK_ROOTS_EVERY_S = 0.25
 _RESTART_PAUSE_S = 5
@@ -75,7 +75,7 @@ class PortableWatcher:
                     await children.start(self._run_child, sorted(wanted), child)
                 previous.cancel()
                 for root in wanted - roots:
-                    self._deliver(root, "", FileChange.DIRECTORY)
+                    self._deliver(root, "", FileEventKind.DIRECTORY)
                 roots = wanted
 
     async def _run_child(
@@ -99,7 +99,7 @@ class PortableWatcher:
             ready.set()
             await anyio.sleep(_RESTART_PAUSE_S)
             for root in roots:
-                self._deliver(root, "", FileChange.DIRECTORY)
+                self._deliver(root, "", FileEventKind.DIRECTORY)
 
     async def _listen(self, roots: list[str], ready: anyio.Event) -> None:
         argv = [sys.executable, "-P", "-m", "worktreed.watch.portable_child"]
@@ -114,11 +114,11 @@ class PortableWatcher:
                 path, made_directory = json.loads(await lines.receive_until(b"\n", _MAX_LINE_BYTES))
                 directory, _, name = path.rpartition("/")
                 if made_directory or path in self._watches:
-                    self._deliver(directory, name, FileChange.DIRECTORY)
-                    self._deliver(path, "", FileChange.DIRECTORY)
+                    self._deliver(directory, name, FileEventKind.DIRECTORY)
+                    self._deliver(path, "", FileEventKind.DIRECTORY)
                 else:
-                    self._deliver(directory, name, FileChange.FILE)
+                    self._deliver(directory, name, FileEventKind.FILE)
 
-    def _deliver(self, directory: str, name: str, change: FileChange) -> None:
+    def _deliver(self, directory: str, name: str, event_kind: FileEventKind) -> None:
         for watch in tuple(self._watches.get(directory, ())):
-            watch.handler(watch.label, name, change)
+            watch.handler(watch.label, name, event_kind)
