@@ -9,7 +9,7 @@ from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import write
 from worktreed.watch.inotify import InotifyWatcher, WatchBudget
 from worktreed.watch.stat_probe import Probe
-from worktreed.watch.watcher import FileChange, OverBudget, Watch
+from worktreed.watch.watcher import FileEventKind, OverBudget, Watch
 from worktreed.watch.watchfiles_backend import PortableWatcher
 
 BACKENDS = {
@@ -37,11 +37,11 @@ async def test_new_files_and_folders_are_reported(box, backend):
             watcher.watch(str(folder), Watch(lambda _, *event: report.send_nowait(event), ""))
             if not watcher.exact:
                 # It asks for a rescan once it has caught up with a new watch.
-                await heard("", FileChange.DIRECTORY)
+                await heard("", FileEventKind.DIRECTORY)
             write(folder / "file")
-            await heard("file", FileChange.FILE)
+            await heard("file", FileEventKind.FILE)
             (folder / "inner").mkdir()
-            await heard("inner", FileChange.DIRECTORY)
+            await heard("inner", FileEventKind.DIRECTORY)
             tasks.cancel_scope.cancel()
 
 
