@@ -9,10 +9,12 @@ from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import write
 from worktreed.agents.caller import Caller
 from worktreed.agents.process_scan import ProcessScan
+from worktreed.api import subscription_feed
 from worktreed.api.daemon_services import Services
 from worktreed.base.supervisor import Supervisor
 from worktreed.base.tasks import map_concurrently
 from worktreed.git.runner import Git
+from worktreed.tracking.repo_cache import CachedRepo
 
 
 @pytest.mark.anyio
@@ -41,3 +43,33 @@ async def test_ten_subscribers_to_four_worktrees_cost_one_scan(box, repo, monkey
     assert [each.dirty_count for each in views[0]] == [1, 0, 0, 0]
     assert all(view is views[0] for view in views)
     assert len(scans) == 1
+
+
+@pytest.mark.anyio
+async def test_a_new_subscriber_hears_that_an_agent_which_only_it_saw_has_left(
+    box, repo, monkeypatch
+):
+    # With no periodic reading, only the check of the processes can bring the news.
+    monkeypatch.setattr(subscription_feed, "_IDLE_FACTOR", 1e9)
+    monkeypatch.setattr(subscription_feed, "_MAX_IDLE_S", 1e9)
+    # Nor may file events bring it, or the agents of other tests.
+    monkeypatch.setattr(CachedRepo, "listen", lambda *_: None)
+    everywhere = ProcessScan.all_agent_directories
+    monkeypatch.setattr(
+        ProcessScan,
+        "all_agent_directories",
+        lambda scan: {pid: cwd for pid, cwd in everywhere(scan).items() if cwd == str(repo)},
+    )
+    caller = Caller(os.getpid(), box.environment())
+    with anyio.fail_after(DEADLINE_S):
+        async with anyio.create_task_group() as tasks:
+            services = Services(Supervisor(tasks), await Git.checked(caller.env))
+            feed = services.feed_for(services.context_for(caller, None), f"{repo}/.git", str(repo))
+            await feed.read_now()
+            agent = box.stand_in(repo)
+            first = await feed.read_now()
+            before, _ = await first.view_for(caller)
+            agent.kill()
+            after, _ = await (await feed.reading_after(first)).view_for(caller)
+            tasks.cancel_scope.cancel()
+    assert ([each.pid for each in before[0].agents], after[0].agents) == ([agent.pid], [])

@@ -145,6 +145,22 @@ def test_the_callers_own_subagents_and_sessions_bring_only_a_warning(box, repo, 
     )
 
 
+def test_a_session_is_warned_of_its_sibling_even_after_their_claim_was_released(box, repo):
+    write(repo / "f", "edited\n")
+    host = box.stand_in(box.home)
+    for session in ("s1", "s2"):
+        send(box, host, event("SessionStart", repo, session))
+    box.ctl(repo, "release", "--pid", str(host.pid))
+    assert claimants(box, repo) == []
+    assert ask(box, host, "git reset --hard", repo, session="s2")[0] == "warn"
+
+
+def test_an_invalid_agent_setting_is_reported_once(box, repo, me):
+    box.git(repo, "config", "worktreed.agent", "name=")
+    action, message = ask(box, me, "git stash", repo)
+    assert (action, message.count("worktreed.agent is set to")) == ("warn", 1)
+
+
 @needs_program("task")
 def test_a_taskwarrior_claim_brings_only_a_warning(box, repo, me):
     write(box.home / ".taskrc", "uda.agent.type=string\n")

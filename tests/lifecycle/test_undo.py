@@ -426,5 +426,5 @@ def test_an_entry_that_is_damaged_or_newer_is_never_deleted(box, repo, tree, cha
     file.write_text(json.dumps({**json.loads(file.read_text()), **change}))
     before = oracle.contents(file.parent)
     succeed(box, repo, "trash", "empty")
-    assert "is ignored" in succeed(box, repo, "trash", "list").stderr
+    assert "left alone" in succeed(box, repo, "trash", "list").stderr
     assert oracle.contents(file.parent) == before

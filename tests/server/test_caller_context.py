@@ -19,6 +19,10 @@ def test_git_reads_the_settings_that_the_callers_environment_names(box, repo, cl
     assert client.call("precheck", path=repo, callerEnv=env)["dirtyCount"] == 0
     assert client.call("list", path=repo, callerEnv=env)["worktrees"][0]["dirtyCount"] == 0
     assert client.call("precheck", path=repo)["dirtyCount"] == 1
+    assert box.connect().call("subscribe", path=repo)["worktrees"][0]["dirtyCount"] == 1
+    assert client.call("subscribe", path=repo, callerEnv=env)["worktrees"][0]["dirtyCount"] == 0
+    write(repo / "new")
+    assert client.receive()["params"]["worktrees"][0]["dirtyCount"] == 1
 
 
 def test_a_change_runs_its_hooks_with_the_callers_environment_and_umask(box, repo, client):
@@ -79,3 +83,10 @@ def test_a_deferred_line_keeps_its_request_and_background_work_has_none(box, rep
     assert {line["request_id"] for line in box.log("phase.end")} == {first, second}
     write(repo / ".git/index", "damaged")
     assert "request_id" not in wait_for_log(box, "refresh.failed")
+
+
+def test_only_the_start_of_a_long_id_is_logged(box, repo, client):
+    params = {"path": repo}
+    client.send({"jsonrpc": "2.0", "id": "x" * 100_000, "method": "precheck", "params": params})
+    assert len(client.receive()["id"]) == 100_000
+    assert wait_for_log(box, "phase.end")["request_id"] == "x" * 100

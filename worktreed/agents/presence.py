@@ -173,21 +173,24 @@ class Presence:
         return found is not None and found.root == worktree.path
 
 
-def read_presence(scan: ProcessScan, worktrees: Iterable[Worktree]) -> Presence:
+def read_presence(scan: ProcessScan, worktrees: Iterable[Worktree], hook_pid: int = 0) -> Presence:
     """Read who is in these worktrees. This does blocking I/O.
 
     A question about one worktree passes only that one, so that its cost does not grow with the
-    number of the others.
+    number of the others. The sessions of `hook_pid` are read even where that process has no claim,
+    because one of its sessions may have released the claim that they all shared.
     """
-    return Presence({worktree.git_dir: _read_worktree(scan, worktree) for worktree in worktrees})
+    return Presence(
+        {worktree.git_dir: _read_worktree(scan, worktree, hook_pid) for worktree in worktrees}
+    )
 
 
-def _read_worktree(scan: ProcessScan, worktree: Worktree) -> WorktreePresence:
+def _read_worktree(scan: ProcessScan, worktree: Worktree, hook_pid: int) -> WorktreePresence:
     root, git_dir = worktree.path, worktree.git_dir
     processes: tuple[AgentProcess, ...] | Failure
     claims: tuple[ClaimState, ...] | Failure
     unlocated: tuple[AgentProcess, ...] = ()
-    pids: set[int] = set()
+    pids = {hook_pid} if hook_pid else set()
     try:
         processes, unlocated = _agent_processes(scan, root), _unlocated_agents(scan, root)
         pids.update(process.pid for process in processes)

@@ -1,7 +1,7 @@
 """One pass over the machine's processes, to find which of them are in which worktree.
 
-Everything here does blocking I/O. Features do not use a scan directly: they use the `Presence` that
-`presence.py` makes from it.
+Everything here does blocking I/O. To learn who is in a worktree, use the `Presence` that
+`presence.py` makes from a scan. Only a removal also needs the processes that are not agents.
 """
 
 import os

@@ -382,7 +382,7 @@ async def trash_list(context: RequestContext, params: PathParam) -> TrashContent
     """List what the trash holds, newest first, and how much disk space it takes."""
     async with changing(context, params.path, recovering=False) as change:
         for directory in await read_in_thread(change.trash.unreadable):
-            change.warn(f"{directory} is ignored: it is damaged, or a newer worktreed wrote it")
+            change.warn(f"{directory} is left alone: it is damaged, or a newer worktreed wrote it")
         if await has_unfinished_move(change.repo):
             change.warn(UNFINISHED_MOVE_WARNING)
         entries = await settled_entries(change)

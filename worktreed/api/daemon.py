@@ -5,7 +5,7 @@ These are `daemon.*` and the subscriptions. Their handlers are in server/handler
 
 from typing import Annotated
 
-from worktreed.api.method import Params
+from worktreed.api.method import CallerParams
 from worktreed.base.wire import Model, about
 from worktreed.status.subscription_view import WatchedWorktree
 from worktreed.tracking.repo import TreeReport
@@ -78,7 +78,7 @@ class StopResult(Model):
     ]
 
 
-class SubscribeParams(Params):
+class SubscribeParams(CallerParams):
     """The params of `subscribe` and `unsubscribe`."""
 
     path: Annotated[

@@ -29,7 +29,7 @@ class Services:
             self.tracker, self.registry, self.snapshots, git, supervisor
         )
         # A feed lasts for as long as a subscriber holds it.
-        self._feeds = weakref.WeakValueDictionary[tuple[str, str], RepoFeed]()
+        self._feeds = weakref.WeakValueDictionary[tuple[str, str, object], RepoFeed]()
 
     def context_for(self, caller: Caller, reporter: Reporter, umask: int = -1) -> RequestContext:
         return RequestContext(
@@ -46,6 +46,8 @@ class Services:
     def feed_for(self, context: RequestContext, git_dir: str, path: str) -> RepoFeed:
         """Return the repository's feed, which all of its subscribers share.
 
-        Every subscriber's context has the daemon's environment, so any of them suits a new feed.
+        git's answers depend on the environment, so a subscriber that sent its own shares a feed
+        only with those that sent the same one.
         """
-        return self._feeds.setdefault((git_dir, path), RepoFeed(context, git_dir, path))
+        env = frozenset(context.caller.env.items()) if context.caller.env_is_own else None
+        return self._feeds.setdefault((git_dir, path, env), RepoFeed(context, git_dir, path))

@@ -69,7 +69,7 @@ class RepoFeed:
 
     def __init__(self, context: RequestContext, git_dir: str, path: str) -> None:
         self._context, self._git_dir, self.path = context, git_dir, path
-        self._file_changed = Wakeup()
+        self._changed = Wakeup()
         self._reader = anyio.Lock()
         self._latest: Reading | None = None
         # This stays set if the subscriber that noticed a change is cancelled before it has read.
@@ -79,6 +79,10 @@ class RepoFeed:
         """Read for a new subscriber, whose first answer must show every change made before it."""
         reading = await self._read()
         self._latest = self._latest or reading
+        # Changes are found by comparing with `_latest`. An agent that only this reading has seen
+        # could otherwise leave again without the new subscriber being told.
+        if reading.agent_directories != self._latest.agent_directories:
+            self._changed.wake()
         return reading
 
     async def reading_after(self, seen: Reading) -> Reading:
@@ -104,7 +108,7 @@ class RepoFeed:
             if (kinds := agent_kinds(await repo.config())) != reading.kinds:
                 reading.kinds = kinds
                 reading.agent_directories = ProcessScan(kinds).all_agent_directories()
-            reading.state = await read_repo_state(repo, context.tasks, self._file_changed)
+            reading.state = await read_repo_state(repo, context.tasks, self._changed)
         except Exception as error:
             reading.problem = _report(error, self.path)
         reading.add_cost(reading.began)
@@ -115,7 +119,7 @@ class RepoFeed:
         await anyio.sleep(max(last.ended + rest_s - time.monotonic(), 0))
         while not self._is_outdated:
             with anyio.move_on_after(_PROCESS_CHECK_S):
-                await self._file_changed.wait()
+                await self._changed.wait()
                 self._is_outdated = True
             if self._is_outdated:
                 await anyio.sleep(_SETTLE_S)

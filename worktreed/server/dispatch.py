@@ -48,6 +48,8 @@ _CANCEL, _CANCELLED = "$/cancelRequest", -32800
 # The event loop runs every task that is ready before it reads again. If all the members of a batch
 # ran at once, other clients would have to wait for the whole batch.
 _MAX_RUNNING_IN_BATCH = 8
+# An id may be a megabyte long, and a few of those would rotate everything else out of the log.
+_MAX_LOGGED_ID_CHARACTERS = 100
 
 
 class CurrentRequest(NamedTuple):
@@ -164,7 +166,8 @@ class Dispatcher:
                 connection.quota.require_room(1)
                 id = None if request.id is NOID else request.id
                 current_request.set(CurrentRequest(connection, id))
-                with log_context(client_pid=connection.pid, request_id=id):
+                logged_id = id[:_MAX_LOGGED_ID_CHARACTERS] if isinstance(id, str) else id
+                with log_context(client_pid=connection.pid, request_id=logged_id):
                     return await call(request, connection, self._methods[request.method])
         finally:
             connection.quota.release(REQUEST_OVERHEAD_BYTES)

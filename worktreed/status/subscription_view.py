@@ -77,6 +77,7 @@ class RepoState:
             request = VerdictRequest(
                 str(location),
                 identity.caller,
+                identity.caller.env if identity.caller.env_is_own else {},
                 tasks=self.tasks,
                 shared_presence=(presence, identity),
             )

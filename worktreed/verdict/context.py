@@ -97,7 +97,8 @@ class VerdictContext:
     def _read_presence(self) -> tuple[Presence, CallerIdentity]:
         roots = [self.root, *(worktree.path for worktree in self.worktrees)]
         scan = ProcessScan(agent_kinds(self.config), roots, full=self.request.fresh)
-        return read_presence(scan, [self.worktree]), identify_caller(scan, self.request.caller)
+        identity = identify_caller(scan, self.request.caller)
+        return read_presence(scan, [self.worktree], identity.hook_pid), identity
 
     async def baselines(self) -> Baselines:
         """Return the baselines that the caller gave, or else those of the caller's claim.

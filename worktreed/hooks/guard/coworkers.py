@@ -40,12 +40,15 @@ class Coworkers:
 async def coworkers_in(repo: Repo, request: VerdictRequest, session: SessionKey) -> Coworkers:
     """Find the coworkers of `session`, which is the one whose hook is running."""
     context = await load_verdict_context(repo, request)
-    present, caller = await context.presence()
-    certain, possible = _certain_coworkers(present, caller), []
-    if not certain:
-        if count := len(present.sibling_sessions(caller.hook_pid, session)):
+    certain, possible = [], []
+    # An invalid `worktreed.agent` fails here. The hook has reported that, and tasks still count.
+    with contextlib.suppress(Failure):
+        present, caller = await context.presence()
+        certain = _certain_coworkers(present, caller)
+        if not certain and (count := len(present.sibling_sessions(caller.hook_pid, session))):
             total = f" ({count} in all)" if count > 1 else ""
             possible.append(f"another session or subagent of yours{total}")
+    if not certain:
         tasks = await read_signal(taskwarrior.read, taskwarrior.Taskwarrior, context)
         possible += [f"{task.agent or 'someone'} (on task {task.id})" for task in tasks.others]
     return Coworkers(certain, possible, unused_worktree_name(await repo.refs(), context))
