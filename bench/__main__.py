@@ -12,6 +12,7 @@ from pathlib import Path
 from bench.parts import PARTS
 from bench.rig import Rig
 from bench.table import HEADER
+from bench.turns import hand_over, wait_for_turn
 
 
 def main() -> None:
@@ -25,6 +26,7 @@ def main() -> None:
     if missing := [name for name in ("hyperfine", "watchman") if not shutil.which(name)]:
         sys.exit(f"the benchmark needs {' and '.join(missing)}, which Debian has")
     missed = False
+    wait_for_turn()
     with tempfile.TemporaryDirectory(prefix="wt-bench-") as root:
         rig = Rig(Path(root).resolve(), Path(args.keep or root).resolve())
         git = rig.run(rig.root, "git", "version").decode().strip()
@@ -38,6 +40,7 @@ def main() -> None:
             for row in PARTS[part](rig, args.files, not args.no_linux):
                 print(json.dumps(row.as_json()) if args.json else row, flush=True)
                 missed |= row.met is False
+                hand_over()
     sys.exit(missed)
 
 

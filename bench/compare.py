@@ -1,17 +1,21 @@
 """Runs the benchmark against two commits in turns, and exits 1 if a row has become slower.
 
 Both commits are installed in the same way and measured by the working tree's benchmark, so only the
-product differs. Each row's best figure of all rounds counts, because noise only ever adds time.
+product differs. They take turns after every measurement. With several rounds, each row's best
+figure counts, because noise only ever adds time.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
+from bench import turns
 from bench.parts import PARTS
 
 PROJECT = Path(__file__).parents[1]
@@ -30,25 +34,51 @@ def _install(commit: str, folder: Path) -> Path:
     return python
 
 
-def _measure(python: Path, part: str, options: list[str]) -> dict[str, tuple[float, str]]:
-    """Return each row's figure and unit, by the row's name."""
-    argv = [python, "-m", "bench", "--json", "--only", part, *options]
-    ran = subprocess.run(argv, cwd=PROJECT, capture_output=True, text=True, check=False)
-    if ran.stderr:
-        print(f"{part} failed for {python.parents[1].name}: {ran.stderr[-300:]}", file=sys.stderr)
-    figures, name = {}, ""
-    for row in map(json.loads, ran.stdout.splitlines()):
-        # A row without a name of its own gives another figure of the row above it.
-        name = row["work"] or f"{name} ({row['unit']})"
-        figures[name] = row["figure"], row["unit"]
-    return figures
+def _measure(
+    pythons: dict[str, Path], part: str, options: list[str]
+) -> Iterator[tuple[str, str, float, str]]:
+    """Run one part against both commits. Yield each row's side, name, figure and unit."""
+    (one_reads, other_writes), (other_reads, one_writes) = os.pipe(), os.pipe()
+    os.write(other_writes, b".")
+    running = {}
+    for side, pipes in zip(
+        pythons, ((one_reads, one_writes), (other_reads, other_writes)), strict=True
+    ):
+        python = pythons[side]
+        running[side] = subprocess.Popen(
+            [
+                python,
+                "-m",
+                "bench",
+                "--json",
+                "--only",
+                part,
+                "--keep",
+                python.parents[1],
+                *options,
+            ],
+            cwd=PROJECT,
+            env={**os.environ, turns.VARIABLE: " ".join(map(str, pipes))},
+            pass_fds=pipes,
+            stdout=subprocess.PIPE,
+        )
+        for fd in pipes:
+            os.close(fd)
+    for side, process in running.items():
+        heading = ""
+        for row in map(json.loads, process.communicate()[0].splitlines()):
+            # Such a row gives another figure for the work of the row above it.
+            if row["work"] == "" or row["work"].startswith("and "):
+                yield side, f"{heading} ({row['work'] or row['unit']})", row["figure"], row["unit"]
+            else:
+                yield side, (heading := row["work"]), row["figure"], row["unit"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench-compare ARGS=", description=__doc__)
     parser.add_argument("old", help="the commit to compare with")
     parser.add_argument("--new", default="HEAD")
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
     args, options = parser.parse_known_args()
     has_failed = False
@@ -57,12 +87,10 @@ def main() -> None:
         print(f"| Work | {args.old} | {args.new} | Cost, new to old | |\n|---|--:|--:|--:|---|")
         for part in args.only:
             rows: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(dict)
-            for round in range(args.rounds):
-                for side in ("new", "old") if round % 2 else ("old", "new"):
-                    measured = _measure(pythons[side], part, ["--keep", root, *options])
-                    has_failed |= side == "new" and not measured
-                    for name, (figure, unit) in measured.items():
-                        rows[name, unit].setdefault(side, []).append(figure)
+            for _ in range(args.rounds):
+                for side, name, figure, unit in _measure(pythons, part, options):
+                    rows[name, unit].setdefault(side, []).append(figure)
+            has_failed |= not rows
             for (name, unit), figures in rows.items():
                 has_failed |= _print_row(name, unit, figures)
     sys.exit(has_failed)

@@ -15,6 +15,7 @@ from typing import Any
 import psutil
 
 from bench.table import Samples
+from bench.turns import hand_over
 
 BIN = Path(sys.executable).parent
 CTL = BIN / "worktreectl"
@@ -59,6 +60,7 @@ class Line:
             replies.add(reply)
         for reply in replies:
             require(is_right(json.loads(reply)), f"{message!r} gave {reply[:500]!r}")
+        hand_over()
         return samples
 
 
@@ -126,6 +128,7 @@ class Rig:
             cwd, "hyperfine", "--shell=none", "--style=none", "--output=inherit", f"--runs={runs}",
             f"--export-json={report}", shlex.join(map(str, argv)),
         )  # fmt: skip
+        hand_over()
         return [s * 1000 for s in json.loads(report.read_text())["results"][0]["times"]], said
 
     def dirty_count(self, tree: Path) -> int:

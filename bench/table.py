@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from bench.turns import hand_over
+
 # Times in milliseconds.
 Samples = list[float]
 
@@ -72,7 +74,9 @@ def at_most(work: str, ours: Samples, peer: str, theirs: Samples, ratio: float |
 def timed(work: Callable[[], object]) -> Samples:
     began = time.perf_counter()
     work()
-    return [(time.perf_counter() - began) * 1000]
+    samples = [(time.perf_counter() - began) * 1000]
+    hand_over()
+    return samples
 
 
 def in_turns(rounds: int, *measures: Callable[[], Samples]) -> list[Samples]:

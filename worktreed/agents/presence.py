@@ -15,9 +15,11 @@ from other people's.
 import os
 import stat
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated
+
+import msgspec
 
 from worktreed.agents.caller import CallerIdentity
 from worktreed.agents.claim_liveness import ClaimState, read_claims
@@ -54,8 +56,7 @@ class AgentProcess:
     agents_above: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class WorktreePresence:
+class WorktreePresence(msgspec.Struct, frozen=True):
     """Who is in one worktree. A method raises Failure if what it needs could not be read."""
 
     root: str
@@ -96,6 +97,8 @@ class WorktreePresence:
 
         Claims that cannot be read are left out, so that one worktree does not spoil a whole list.
         """
+        if not (self._processes or self._claims):
+            return []
         found = {agent.pid: agent for agent in self.agents(caller)}
         for claim in () if isinstance(self._claims, Failure) else self._claims:
             if claim.pid not in found and (claim.is_live or _is_own(claim, caller)):
@@ -173,40 +176,44 @@ class Presence:
         return found is not None and found.root == worktree.path
 
 
-def read_presence(scan: ProcessScan, worktrees: Iterable[Worktree], hook_pid: int = 0) -> Presence:
+def read_presence(
+    scan: ProcessScan, worktrees: Iterable[Worktree], session_hosts: Sequence[int] = ()
+) -> Presence:
     """Read who is in these worktrees. This does blocking I/O.
 
     A question about one worktree passes only that one, so that its cost does not grow with the
-    number of the others. The sessions of `hook_pid` are read even where that process has no claim,
-    because one of its sessions may have released the claim that they all shared.
+    number of the others. Sessions are read only for the pids in `session_hosts`, since each costs
+    a file read. Such a pid needs no claim here: one session may have released the claim of all.
     """
     return Presence(
-        {worktree.git_dir: _read_worktree(scan, worktree, hook_pid) for worktree in worktrees}
+        {worktree.git_dir: _read_worktree(scan, worktree, session_hosts) for worktree in worktrees}
     )
 
 
-def _read_worktree(scan: ProcessScan, worktree: Worktree, hook_pid: int) -> WorktreePresence:
+def _read_worktree(
+    scan: ProcessScan, worktree: Worktree, session_hosts: Sequence[int]
+) -> WorktreePresence:
     root, git_dir = worktree.path, worktree.git_dir
     processes: tuple[AgentProcess, ...] | Failure
     claims: tuple[ClaimState, ...] | Failure
     unlocated: tuple[AgentProcess, ...] = ()
-    pids = {hook_pid} if hook_pid else set()
     try:
         processes, unlocated = _agent_processes(scan, root), _unlocated_agents(scan, root)
-        pids.update(process.pid for process in processes)
     except OSError as error:
         processes = as_failure(error)
     try:
         claims = tuple(read_claims(git_dir, scan))
-        pids.update(claim.pid for claim in claims if claim.is_live)
     except OSError as error:
         claims = as_failure(error)
-    sessions = {pid: [s for s in read_sessions(pid) if s.git_dir == git_dir] for pid in pids}
+    sessions = {
+        pid: [s for s in read_sessions(pid) if s.git_dir == git_dir] for pid in session_hosts
+    }
     return WorktreePresence(root, time.time(), processes, claims, unlocated, sessions)
 
 
 def _agent_processes(scan: ProcessScan, root: str) -> tuple[AgentProcess, ...]:
-    here = scan.agents_in(root)
+    if not (here := scan.agents_in(root)):
+        return ()
     pids = {process.pid for process, _directory in here}
     found = []
     for process, directory in here:

@@ -4,7 +4,6 @@ Everything here does blocking I/O. To learn who is in a worktree, use the `Prese
 `presence.py` makes from a scan. Only a removal also needs the processes that are not agents.
 """
 
-import os
 import re
 from collections.abc import Iterable
 from functools import cached_property
@@ -104,7 +103,7 @@ class ProcessScan:
     def _deepest_root(self, directory: str) -> str | None:
         root = directory
         while root not in self._roots:
-            if root == (root := os.path.dirname(root)):
+            if root == (root := root.rpartition("/")[0] or "/"):
                 return None
         # The trash lies inside the main checkout, but a process that went there has left it.
         return None if _IN_A_REMOVED_WORKTREE.search(directory, len(root)) else root

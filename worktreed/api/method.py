@@ -14,7 +14,7 @@ import msgspec
 
 from worktreed.api.request_context import RequestContext
 from worktreed.base.errors import Code, Failure, as_failure, as_reported_failure
-from worktreed.base.logs import log, log_context
+from worktreed.base.logs import log
 from worktreed.base.wire import Model, about
 
 _MAX_STRING_CHARACTERS = 4096
@@ -29,9 +29,10 @@ class Params(Model, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         """Refuse values that no system call would accept, a relative `path`, and too many `ids`."""
-        for field, name in zip(self.__struct_fields__, self.__struct_encode_fields__, strict=True):
-            value = getattr(self, field)
-            if name == "callerEnv":
+        for position, value in enumerate(msgspec.structs.astuple(self)):
+            if value is None or value is False:
+                continue
+            if (name := self.__struct_encode_fields__[position]) == "callerEnv":
                 continue
             if isinstance(value, dict):
                 value = list(value.values())
@@ -68,8 +69,9 @@ class CallerParams(Params, kw_only=True):
     ] = None
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        self.check_caller_env()
+        Params.__post_init__(self)
+        if self.caller_env:
+            self.check_caller_env()
 
     def check_caller_env(self) -> None:
         if not (env := self.caller_env):
@@ -135,19 +137,21 @@ class Method(Generic[ParamsT, ResultT]):
 
     async def call(self, context: RequestContext, raw_params: object) -> ResultT:
         """Validate the params and run the handler. Every error is raised as a Failure."""
-        with log_context(method=self.name):
-            try:
-                params = self.parse(raw_params)
-                if isinstance(params, CallerParams):
-                    context = context.for_caller(params.caller_env, params.umask)
-                return await self.handler(context, params)
-            except Failure:
-                raise
-            except OSError as error:
-                raise as_failure(error) from None
-            except Exception as error:
-                log.exception("method.crashed")
-                raise as_reported_failure(error, self.name) from None
+        try:
+            params = self.parse(raw_params)
+            if isinstance(params, CallerParams) and (params.caller_env, params.umask) != (
+                None,
+                None,
+            ):
+                context = context.for_caller(params.caller_env, params.umask)
+            return await self.handler(context, params)
+        except Failure:
+            raise
+        except OSError as error:
+            raise as_failure(error) from None
+        except Exception as error:
+            log.exception("method.crashed")
+            raise as_reported_failure(error, self.name) from None
 
 
 def method(

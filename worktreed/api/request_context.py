@@ -50,8 +50,6 @@ class RequestContext:
 
     def for_caller(self, env: dict[str, str] | None, umask: int | None) -> "RequestContext":
         """Return the context for a client of the socket that sent its own environment or umask."""
-        if env is None and umask is None:
-            return self
         caller = self.caller if env is None else replace(self.caller, env=env, env_is_own=True)
         umask = self.umask if umask is None else umask
         return replace(self, caller=caller, umask=umask, known_git=None)

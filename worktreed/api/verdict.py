@@ -6,6 +6,7 @@ bare flip is the fault in which `core.bare` becomes true in a repository that ha
 """
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated
 
@@ -14,7 +15,7 @@ import msgspec
 from worktreed.agents import claims
 from worktreed.api.method import PathParam, QueryParams, method
 from worktreed.api.request_context import RequestContext
-from worktreed.base.logs import log
+from worktreed.base.logs import log_soon
 from worktreed.base.wire import about
 from worktreed.rescue.lost_work import LostWork, read_lost_work
 from worktreed.verdict import bare_repair
@@ -25,13 +26,11 @@ from worktreed.verdict.taskwarrior import TaskReader
 Pid = Annotated[int, msgspec.Meta(gt=0, lt=1 << 31)]
 
 
-def _verdict_request(
-    context: RequestContext, path: str, env: dict[str, str] | None
-) -> VerdictRequest:
+def _variables_to_check(context: RequestContext, env: dict[str, str] | None) -> Mapping[str, str]:
     # If the caller sent no environment, check no variables. The daemon's own environment says
     # nothing about the caller's.
     caller_env = context.caller.env if context.caller.env_is_own else {}
-    return VerdictRequest(path, context.caller, caller_env if env is None else env)
+    return caller_env if env is None else env
 
 
 class VerdictParams(QueryParams):
@@ -104,9 +103,10 @@ async def verdict(context: RequestContext, params: VerdictParams) -> Verdict:
         os.path.join(params.path, file) if file else None
         for file in (params.baseline_status, params.baseline_stash)
     )
-    request = replace(
-        _verdict_request(context, params.path, params.env),
-        caller=replace(context.caller, pid=params.pid or context.caller.pid),
+    request = VerdictRequest(
+        path=params.path,
+        caller=replace(context.caller, pid=params.pid) if params.pid else context.caller,
+        variables=_variables_to_check(context, params.env),
         fresh=params.fresh,
         tasks=TaskReader() if params.fresh else context.tasks,
         self_agent=params.self_agent,
@@ -114,7 +114,7 @@ async def verdict(context: RequestContext, params: VerdictParams) -> Verdict:
         baseline_stash=stash,
     )
     result = await judging.verdict(repo, request)
-    log.info("verdict", path=result.repo_root, verdict=result.verdict, blind=result.blind_signals)
+    log_soon("verdict", path=result.repo_root, verdict=result.verdict, blind=result.blind_signals)
     lost, warnings = await read_lost_work(context.snapshots, repo)
     return Verdict(**msgspec.structs.asdict(result), lost=lost, warnings=warnings)
 
@@ -166,5 +166,5 @@ class RecoverParams(PathParam):
 async def recover(context: RequestContext, params: RecoverParams) -> bare_repair.BareRepair:
     """Show how to repair a checkout that was wrongly marked bare or, with `apply`, repair it."""
     repo = await context.open_for_change(params.path)
-    request = _verdict_request(context, params.path, params.env)
+    request = VerdictRequest(params.path, context.caller, _variables_to_check(context, params.env))
     return await bare_repair.recover(repo, request, apply=params.apply)

@@ -7,12 +7,12 @@ import asyncio
 import contextlib
 import contextvars
 import fcntl
+import functools
 import json
 import logging
 import os
 import sys
 import time
-from datetime import UTC, datetime
 
 from worktreed.base.paths import state_dir
 
@@ -21,6 +21,7 @@ from worktreed.base.paths import state_dir
 _rich = sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
 try:
     import structlog
+    from structlog.contextvars import merge_contextvars
 finally:
     if _rich is None:
         del sys.modules["rich"]
@@ -31,8 +32,9 @@ _MAX_DEFERRAL_S, _MAX_DEFERRED = 0.02, 16
 _deferred: list[tuple[contextvars.Context, str, float, dict[str, object]]] = []
 
 log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
-# Inside this `with` block, every line of the current task carries the given fields.
-log_context = structlog.contextvars.bound_contextvars
+# From this call on, every line of the current task carries the given fields. The next request
+# overwrites them, because unbinding them too would add a tenth to the time of a warm answer.
+bind_log_context = structlog.contextvars.bind_contextvars
 clear_log_context = structlog.contextvars.clear_contextvars
 
 
@@ -55,13 +57,20 @@ def log_soon(event: str, **fields: object) -> None:
 
 def flush_log() -> None:
     """Write the lines that `log_soon` has deferred, in one system call."""
-    lines: list[str] = []
+    lines = []
     for context, event, logged_at, fields in _deferred:
-        timestamp = datetime.fromtimestamp(logged_at, UTC).isoformat().replace("+00:00", "Z")
-        lines.append(context.run(_renderer.info, event, time=timestamp, **fields))
+        timestamp = f"{_iso_second(int(logged_at))}.{int(logged_at % 1 * 1e6):06}Z"
+        line = {**fields, "event": event, "level": "info", "time": timestamp}
+        # Such a line has no exception and has its time, so it needs only these two processors.
+        lines.append(str(_render(None, "info", context.run(merge_contextvars, None, "info", line))))
     _deferred.clear()
     if lines:
         _file.write("\n".join(lines))
+
+
+@functools.lru_cache(1)
+def _iso_second(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
 
 
 class _SharedLogFile:
@@ -114,24 +123,21 @@ _file = _SharedLogFile()
 
 
 _encode = json.JSONEncoder(default=str).encode
-_PROCESSORS: list[structlog.typing.Processor] = [
-    structlog.contextvars.merge_contextvars,
-    structlog.processors.add_log_level,
-    structlog.processors.format_exc_info,
-    structlog.processors.MaybeTimeStamper(fmt="iso", key="time"),
-    # `json.dumps`, the default, would build a new encoder for each line.
-    structlog.processors.JSONRenderer(lambda event, **_options: _encode(event)),
-]
-_INFO_AND_ABOVE = structlog.make_filtering_bound_logger(logging.INFO)
-# This logger returns each line instead of writing it.
-_renderer = structlog.wrap_logger(structlog.ReturnLogger(), _PROCESSORS, _INFO_AND_ABOVE).bind()
+# `json.dumps`, the default, would build a new encoder for each line.
+_render = structlog.processors.JSONRenderer(lambda event, **_options: _encode(event))
 
 
 def start_logging(max_bytes: int) -> None:
     _file.start(log_path(), max_bytes)
     structlog.configure(
-        processors=_PROCESSORS,
-        wrapper_class=_INFO_AND_ABOVE,
+        processors=[
+            merge_contextvars,
+            structlog.processors.add_log_level,
+            structlog.processors.format_exc_info,
+            structlog.processors.TimeStamper(fmt="iso", key="time"),
+            _render,
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
         logger_factory=lambda *_: _file,
         cache_logger_on_first_use=True,
     )

@@ -1,6 +1,7 @@
 """Says where worktreed keeps its own files, and has helpers to handle paths and read files."""
 
 import errno
+import functools
 import os
 import stat
 from collections.abc import Collection, Iterator
@@ -16,6 +17,12 @@ class UnsuitableFile(OSError):
 
 
 def state_dir() -> str:
+    return _state_dir_for(os.environ.get("XDG_STATE_HOME"), os.environ.get("HOME"))
+
+
+@functools.lru_cache(1)
+def _state_dir_for(_xdg_state_home: str | None, _home: str | None) -> str:
+    """A warm verdict needs the folder several times, and it depends only on these variables."""
     return platformdirs.user_state_dir("worktreed")
 
 

@@ -9,7 +9,7 @@ from worktreed.api import provisioning
 from worktreed.api.request_context import RequestContext
 from worktreed.base.error_boundaries import log_error
 from worktreed.base.errors import Code, Failure, as_reported_failure
-from worktreed.base.logs import flush_log
+from worktreed.base.logs import bind_log_context, flush_log
 from worktreed.base.text import printable
 from worktreed.base.wire import to_json
 from worktreed.cli.command import (
@@ -48,6 +48,7 @@ def _command_named_in(argv: list[str]) -> Command | None:
 async def execute(command: Command, request: Request, context: RequestContext) -> Output:
     """Call the command's method and return what to print. A failure is returned as output too."""
     assert command.method
+    bind_log_context(method=command.method.name)
     try:
         result = await command.method.call(context, command.params(request, command.method))
         launch = result

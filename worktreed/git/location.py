@@ -1,12 +1,12 @@
 """Defines Location, which names a checkout and its git directories."""
 
-from dataclasses import dataclass
+import msgspec
 
 from worktreed.base.errors import operational_failure
 
 
-@dataclass(frozen=True, slots=True)
-class Location:
+# The caches are keyed by location, and a Struct hashes and compares far faster than a dataclass.
+class Location(msgspec.Struct, frozen=True):
     """The real paths of a checkout, with symbolic links resolved.
 
     `root` is the top of the working tree. It is None in a bare repository, and inside a git

@@ -48,7 +48,8 @@ def folder_lock(folder: str) -> Iterator[None]:
 
 def _read_all() -> list[Notice]:
     with contextlib.suppress(OSError, ValueError):
-        return from_json(read_text(_path()) or "[]", list[Notice])
+        if text := read_text(_path()):
+            return from_json(text, list[Notice])
     return []
 
 

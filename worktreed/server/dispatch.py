@@ -6,20 +6,20 @@ specification requires. Each method checks its params against its own types. The
 run in a task group of ours, where a rollback can shield itself from cancellation.
 """
 
-import contextlib
 import math
 import warnings
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from types import NoneType
-from typing import Any, NamedTuple
+from typing import Any
 
 import anyio
+import msgspec
 
 from worktreed.api.daemon import RequestId
 from worktreed.base.error_boundaries import log_error
 from worktreed.base.errors import Code, Failure, as_reported_failure
-from worktreed.base.logs import log_context
+from worktreed.base.logs import bind_log_context
 from worktreed.base.wire import to_json
 from worktreed.server.connection import Connection
 from worktreed.server.limits import (
@@ -52,7 +52,7 @@ _MAX_RUNNING_IN_BATCH = 8
 _MAX_LOGGED_ID_CHARACTERS = 100
 
 
-class CurrentRequest(NamedTuple):
+class CurrentRequest(msgspec.Struct, frozen=True):
     """The request that this task is answering."""
 
     connection: Connection
@@ -161,16 +161,21 @@ class Dispatcher:
         """Call the method. This may raise LimitExceeded, but never once the method has begun."""
         connection.quota.reserve(REQUEST_OVERHEAD_BYTES)
         try:
-            async with semaphore or contextlib.nullcontext():
+            if semaphore is None:
+                return await self._run_method(connection, request)
+            async with semaphore:
                 # While this request waited, earlier replies of its batch may have filled the limit.
                 connection.quota.require_room(1)
-                id = None if request.id is NOID else request.id
-                current_request.set(CurrentRequest(connection, id))
-                logged_id = id[:_MAX_LOGGED_ID_CHARACTERS] if isinstance(id, str) else id
-                with log_context(client_pid=connection.pid, request_id=logged_id):
-                    return await call(request, connection, self._methods[request.method])
+                return await self._run_method(connection, request)
         finally:
             connection.quota.release(REQUEST_OVERHEAD_BYTES)
+
+    def _run_method(self, connection: Connection, request: Request) -> Awaitable[Any]:
+        id = None if request.id is NOID else request.id
+        current_request.set(CurrentRequest(connection, id))
+        logged_id = id[:_MAX_LOGGED_ID_CHARACTERS] if isinstance(id, str) else id
+        bind_log_context(client_pid=connection.pid, request_id=logged_id, method=request.method)
+        return call(request, connection, self._methods[request.method])
 
 
 def _adapt(handler: Handler) -> Callable[..., Any]:

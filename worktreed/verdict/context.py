@@ -50,6 +50,8 @@ class VerdictRequest:
     baseline_status: str | None = None
     baseline_stash: str | None = None
     tasks: TaskReader = field(default_factory=TaskReader)
+    # Whether the presence must include the sessions of the caller's agent, as the guard needs.
+    needs_sessions: bool = False
     # A subscription reads who is present once, and passes that to each worktree's verdict.
     shared_presence: tuple[Presence, CallerIdentity] | None = None
 
@@ -98,7 +100,8 @@ class VerdictContext:
         roots = [self.root, *(worktree.path for worktree in self.worktrees)]
         scan = ProcessScan(agent_kinds(self.config), roots, full=self.request.fresh)
         identity = identify_caller(scan, self.request.caller)
-        return read_presence(scan, [self.worktree], identity.hook_pid), identity
+        session_hosts = [identity.hook_pid] if self.request.needs_sessions else []
+        return read_presence(scan, [self.worktree], session_hosts), identity
 
     async def baselines(self) -> Baselines:
         """Return the baselines that the caller gave, or else those of the caller's claim.
@@ -134,7 +137,9 @@ async def load_verdict_context(repo: Repo, request: VerdictRequest) -> VerdictCo
     worktree = listed or replace(worktrees[0], git_dir=here.git_dir, is_main=False)
     checkout: Location | None
     if here.root:
-        checkout, worktree = here, replace(worktree, path=here.root)
+        checkout = here
+        if worktree.path != here.root:
+            worktree = replace(worktree, path=here.root)
     else:
         # A request from inside the git directory is still about that git directory's checkout.
         checkout = None if worktree.bare or not listed else await repo.checkout_of(worktree)

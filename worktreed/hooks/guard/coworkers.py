@@ -4,7 +4,7 @@ The guard, which checks an agent's shell commands, objects to a destructive one 
 """
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from worktreed.agents.caller import CallerIdentity
 from worktreed.agents.presence import WorktreePresence
@@ -39,7 +39,7 @@ class Coworkers:
 
 async def coworkers_in(repo: Repo, request: VerdictRequest, session: SessionKey) -> Coworkers:
     """Find the coworkers of `session`, which is the one whose hook is running."""
-    context = await load_verdict_context(repo, request)
+    context = await load_verdict_context(repo, replace(request, needs_sessions=True))
     certain, possible = [], []
     # An invalid `worktreed.agent` fails here. The hook has reported that, and tasks still count.
     with contextlib.suppress(Failure):
