@@ -57,12 +57,16 @@ def log_soon(event: str, **fields: object) -> None:
 
 def flush_log() -> None:
     """Write the lines that `log_soon` has deferred, in one system call."""
-    lines = []
+    lines, previous_context = [], None
+    bound: structlog.typing.EventDict = {}
     for context, event, logged_at, fields in _deferred:
+        # The lines of one request follow each other, so they can share the work of this step.
+        if context != previous_context:
+            previous_context, bound = context, context.run(merge_contextvars, None, "info", {})
         timestamp = f"{_iso_second(int(logged_at))}.{int(logged_at % 1 * 1e6):06}Z"
-        line = {**fields, "event": event, "level": "info", "time": timestamp}
-        # Such a line has no exception and has its time, so it needs only these two processors.
-        lines.append(str(_render(None, "info", context.run(merge_contextvars, None, "info", line))))
+        line = {**bound, **fields, "event": event, "level": "info", "time": timestamp}
+        # Such a line has no exception and already has its time, so it only needs rendering.
+        lines.append(str(_render(None, "info", line)))
     _deferred.clear()
     if lines:
         _file.write("\n".join(lines))

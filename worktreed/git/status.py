@@ -102,6 +102,12 @@ class Status:
     def dirty_count(self) -> int:
         return len(self.entries)
 
+    def renames_and_intents_to_add(self) -> list[StatusEntry]:
+        """Return the entries that git has paired, or may pair, with a deleted file."""
+        # This reads the letter directly, because it runs over every entry after every edit.
+        found = [entry for entry in self.entries if entry.origin or entry.fields[3:4] == "A"]
+        return [entry for entry in found if not entry.is_conflicted]
+
 
 async def read_status(
     git: Git,
@@ -116,7 +122,9 @@ async def read_status(
     result = await git.read(location, *command, config=config, env=env, pass_fds=pass_fds)
     headers: dict[str, str] = {}
     entries = []
-    fields = iter(split_nul(result.stdout))
+    # Each field is freed as it is parsed, so that a long status is never in memory twice.
+    unparsed = split_nul(result.stdout)[::-1]
+    fields = (unparsed.pop() for _ in range(len(unparsed)))
     for field in fields:
         if field[0] == "#":
             name, _, value = field[2:].partition(" ")

@@ -25,6 +25,8 @@ from worktreed.server.limits import REQUEST_OVERHEAD_BYTES, LimitExceeded, Memor
 # Reading pauses while more than this is unsent, so that a client that never reads its replies uses
 # a bounded amount of memory.
 _MAX_UNSENT_BYTES = 1 << 20
+# The fixed overhead that each request reserves also covers a decoded message of this size.
+_MAX_UNCOUNTED_BYTES = 256
 # A longer message is decoded in a thread, so that other clients are served meanwhile.
 _MAX_INLINE_DECODE_BYTES = 1 << 18
 # Only one such thread runs at a time. Each further thread would compete with the event loop for the
@@ -189,9 +191,12 @@ class Connection:
         size = 0
         try:
             try:
-                self._reserve(estimate := messages.decoded_size(text), len(text))
-                size = estimate
-                message = await self._decode(text)
+                if len(text) <= _MAX_UNCOUNTED_BYTES:
+                    message = messages.decode(text)
+                else:
+                    self._reserve(estimate := messages.decoded_size(text), len(text))
+                    size = estimate
+                    message = await self._decode(text)
             except ValueError as error:
                 return self.send(messages.parse_error_reply(error))
             except LimitExceeded as limit:
@@ -199,7 +204,8 @@ class Connection:
             if not self._accept_if_answer(message):
                 await self._answer(self, message)
         finally:
-            self.quota.release(size)
+            if size:
+                self.quota.release(size)
 
     def _accept_if_answer(self, message: object) -> bool:
         """If the message answers a pending `ask`, deliver the answer and return True."""

@@ -183,9 +183,7 @@ def _stamp(file: int) -> tuple[int, ...]:
 
 
 def _may_affect_a_rename(status: Status, scopes: Collection[str]) -> bool:
-    for entry in status.entries:
-        if entry.is_untracked or entry.is_conflicted:
-            continue
+    for entry in status.renames_and_intents_to_add():
         # git pairs an intent-to-add file with whichever deleted file resembles it.
         if entry.unstaged_change in ("A", "R", "C"):
             return True
