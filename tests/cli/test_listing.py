@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.sandbox import days_ago, write
 from tests.support.terminal import Terminal
-from worktreed.worktrees.ports import default_offset
+from worktreed.worktrees.port_offsets import default_offset
 
 HOSTILE = "\x1b[31m[bold]red | <b>*x*\u202e"
 

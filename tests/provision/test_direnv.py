@@ -7,7 +7,7 @@ import pytest
 
 from tests.provision.projects import add, assert_clean, committed_since_main, needs, provision
 from tests.support.sandbox import write
-from worktreed.worktrees.ports import default_offset
+from worktreed.worktrees.port_offsets import default_offset
 
 pytestmark = needs("direnv")
 

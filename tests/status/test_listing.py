@@ -6,7 +6,7 @@ import shutil
 
 from tests.support import oracle
 from tests.support.sandbox import days_ago, write
-from worktreed.worktrees.ports import default_offset
+from worktreed.worktrees.port_offsets import default_offset
 
 
 def advice(client, repo):

@@ -277,8 +277,11 @@ async def _process_slot(directory: str, timeout: float) -> AsyncIterator[None]:
     """
     if (slots := _slots.get(directory)) is None:
         slots = _slots[directory] = anyio.Semaphore(_MAX_RUNNING_IN_DIRECTORY, fast_acquire=True)
-    with anyio.fail_after(timeout):
-        await slots.acquire()
+    try:
+        slots.acquire_nowait()
+    except anyio.WouldBlock:
+        with anyio.fail_after(timeout):
+            await slots.acquire()
     try:
         yield
     finally:

@@ -11,9 +11,9 @@ from which the next command cleans up after a crash. When it ends, it stores the
 which holds its owner, base and port offset. If it fails and the new worktree may already hold work,
 the worktree goes to the trash, from which `undo` can restore it.
 
-Each create has a token, a random id. The token is the key of its row in the journal, and later of
-the worktree's record. It is also written into the worktree's admin directory,
-`.git/worktrees/<name>`.
+Each create gets a random id, its token. The journal's row and the worktree's record are both stored
+under it. A copy of the token in the worktree's git directory links the worktree to that record, and
+proves to a rollback that this create made the worktree.
 """
 
 import contextlib
@@ -60,7 +60,7 @@ from worktreed.store.journal import Creating
 from worktreed.store.state import SetupOptions, WorktreeRecord
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.merged import has_unmerged_work
-from worktreed.worktrees.ports import default_offset
+from worktreed.worktrees.port_offsets import default_offset
 
 _PROGRESS_TIMEOUT_S = 1
 

@@ -12,7 +12,7 @@ from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.store.journal import Creating
 from worktreed.store.state import WorktreeRecord
-from worktreed.worktrees.ports import next_free_offset, offset_of
+from worktreed.worktrees.port_offsets import next_free_offset, offset_of
 
 # This file is in the worktree's git directory, where it cannot be committed. An `.envrc` loads it.
 PORT_FILE = "worktreed.env"

@@ -28,7 +28,7 @@ from worktreed.lifecycle.removal_checks import (
 )
 from worktreed.worktrees import settings
 from worktreed.worktrees.layout import find_worktree
-from worktreed.worktrees.ports import offset_of
+from worktreed.worktrees.port_offsets import offset_of
 
 _PRE_REMOVE_TIMEOUT_S = 600
 

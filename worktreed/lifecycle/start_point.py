@@ -2,6 +2,7 @@
 
 If the worktree's branch already exists, locally or on a remote, the worktree starts at its tip.
 Otherwise it starts from the base: the one given with --base, or else the repository's default.
+Nothing is fetched here: `create.py` has done that already, with `fetch.py`.
 """
 
 from dataclasses import dataclass

@@ -1,8 +1,8 @@
 """This module deletes trash entries for good: on `trash empty`, and once they have expired.
 
-The trash keeps removed worktrees so that `undo` can restore them. Each has one entry there. An
-entry is marked for deletion under the repository's lock. The slow deletion of its files follows
-without that lock.
+The trash keeps removed worktrees so that `undo` can restore them. Each has one entry there, which
+expires after `worktreed.trashDays` (7 by default). An entry is marked for deletion under the
+repository's lock. The slow deletion of its files follows without that lock.
 """
 
 import os

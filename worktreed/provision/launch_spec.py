@@ -13,7 +13,7 @@ from worktreed.git.worktrees import Worktree
 from worktreed.provision.direnv import ENVRC, Direnv
 from worktreed.store.state import records_of
 from worktreed.tracking.repo import Repo
-from worktreed.worktrees.ports import offset_of
+from worktreed.worktrees.port_offsets import offset_of
 
 
 class LaunchSpec(Model):

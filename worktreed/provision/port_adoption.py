@@ -17,7 +17,7 @@ from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.create import write_token
 from worktreed.lifecycle.port_leases import reserve_port_offset
 from worktreed.store.state import WorktreeRecord
-from worktreed.worktrees.ports import default_offset
+from worktreed.worktrees.port_offsets import default_offset
 
 
 async def adopt(change: ChangeContext, worktree: Worktree) -> tuple[Worktree, WorktreeRecord]:

@@ -43,7 +43,7 @@ from worktreed.provision.setup_commit import commit_setup
 from worktreed.provision.source_checkout import SourceCheckout
 from worktreed.store.state import WorktreeRecord
 from worktreed.worktrees import settings
-from worktreed.worktrees.ports import offset_of
+from worktreed.worktrees.port_offsets import offset_of
 
 # A file's timestamp may lag behind the clock by this much.
 _CLOCK_TICK_S = 0.02

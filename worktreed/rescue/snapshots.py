@@ -25,6 +25,7 @@ from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.git.location import Location
 from worktreed.rescue import retention
 from worktreed.rescue.database import (
+    SnapshotStore,
     StoreReplaced,
     database_path,
     make_store_dir,
@@ -94,14 +95,18 @@ class _SnapshotJob:
     repo: Repo
     location: Location
     reason: str
-    limits: SnapshotLimits
-    at_risk: FilesAtRisk | None
-    retries_skipped: bool
+    at_risk: FilesAtRisk | None = None
+    retries_skipped: bool = False
+    # These are read from the repository's settings when the snapshot starts.
+    limits: SnapshotLimits = field(init=False)
     progress: Progress = field(default_factory=Progress)
     # This is the cache's change counter at the first round. Later rounds do not read the same files
     # again, so the next snapshot must look for changes from this point.
     change_counter: int | None = None
     was_store_replaced: bool = False
+    # The transaction that completes a snapshot before a command also protects the files at risk,
+    # and leaves here the skipped files that the agent should be told about.
+    skipped_at_risk: dict[str, list[str]] | None = None
 
 
 class Snapshots:
@@ -126,7 +131,8 @@ class Snapshots:
 
         Without the lock, two scans could be saved out of order.
         """
-        await finish_in_thread(make_store_dir, self.directory)
+        if not os.path.isdir(f"{self.directory}/locks"):
+            await finish_in_thread(make_store_dir, self.directory)
         name = hashlib.sha256(os.fsencode(root)).hexdigest()[:2]
         try:
             async with locked(f"{self.directory}/locks/{name}", _LOCK_TIMEOUT_S):
@@ -152,22 +158,10 @@ class Snapshots:
         return [self._failures[root]] if root in self._failures else []
 
     async def take_snapshot(
-        self,
-        repo: Repo,
-        location: Location,
-        reason: str,
-        *,
-        at_risk: FilesAtRisk | None = None,
-        retry_skipped: bool = False,
+        self, repo: Repo, location: Location, reason: str, *, retry_skipped: bool = False
     ) -> None:
         """Take a snapshot in as many rounds as it needs, unless snapshots are turned off."""
-        config, root = await repo.config(), location.require_root()
-        job = _SnapshotJob(repo, location, reason, limits_from(config), at_risk, retry_skipped)
-        while are_enabled(config):
-            if await self._run_round_with_lock(job):
-                break
-            await anyio.sleep(_PAUSE_BETWEEN_ROUNDS_S)
-        self._failures.pop(root, None)
+        await self._run(_SnapshotJob(repo, location, reason, retries_skipped=retry_skipped))
 
     async def take_within(
         self,
@@ -176,19 +170,29 @@ class Snapshots:
         reason: str,
         seconds: float,
         *,
-        at_risk: FilesAtRisk | None = None,
         retry_skipped: bool = False,
     ) -> bool:
         """Take a snapshot for a caller that must carry on after `seconds`, or after an error.
 
         Return whether the snapshot finished. If it did not, `failures` says why.
         """
-        root = location.require_root()
+        job = _SnapshotJob(repo, location, reason, retries_skipped=retry_skipped)
+        return await self._run_within(job, seconds)
+
+    async def _run(self, job: _SnapshotJob) -> None:
+        config = await job.repo.config()
+        job.limits = limits_from(config)
+        while are_enabled(config):
+            if await self._run_round_with_lock(job):
+                break
+            await anyio.sleep(_PAUSE_BETWEEN_ROUNDS_S)
+        self._failures.pop(job.location.require_root(), None)
+
+    async def _run_within(self, job: _SnapshotJob, seconds: float) -> bool:
+        root = job.location.require_root()
         try:
             with anyio.move_on_after(seconds):
-                await self.take_snapshot(
-                    repo, location, reason, at_risk=at_risk, retry_skipped=retry_skipped
-                )
+                await self._run(job)
                 return True
             self._failures[root] = f"the snapshot of {root} is not whole: time ran out"
         except Exception as error:
@@ -285,13 +289,17 @@ class Snapshots:
 
     def _record(self, scan: Scan, job: _SnapshotJob, seconds: float) -> bool:
         # Work on a copy, because the files that a failed transaction read must be read again.
-        progress = job.progress.copy()
+        progress, skipped_at_risk = job.progress.copy(), None
         with open_snapshot_store(self.directory, write=True) as store:
             recorder = Recorder(store, scan.root, scan.git_state, job.limits, job.at_risk)
             is_complete = recorder.record(scan, progress, time.monotonic() + seconds)
             if self._is_time_to_expire():
                 retention.expire(store)
-        job.progress = progress
+            if is_complete and job.at_risk:
+                if _is_over_half_full(store, job.limits):
+                    retention.protect_from_eviction(store, scan.root, job.at_risk)
+                skipped_at_risk = _skipped_at_risk(store, scan.root, job.at_risk)
+        job.progress, job.skipped_at_risk = progress, skipped_at_risk
         return is_complete
 
     def _is_time_to_expire(self) -> bool:
@@ -307,10 +315,11 @@ class Snapshots:
         if not are_enabled(config):
             return []
         limits, deadline = limits_from(config), anyio.current_time() + seconds
-        await self.take_within(repo, repo.here, reason, seconds, at_risk=at_risk)
+        await self._run_within(job := _SnapshotJob(repo, repo.here, reason, at_risk), seconds)
         warnings = self.failures(root)
         try:
-            skipped = await finish_in_thread(self._protect_files_at_risk, root, at_risk, limits)
+            if (skipped := job.skipped_at_risk) is None:
+                skipped = await finish_in_thread(self._protect_files_at_risk, root, at_risk, limits)
             if warnings:
                 skipped.pop(UNFINISHED, None)
             warnings += describe_skipped(root, skipped)
@@ -340,16 +349,12 @@ class Snapshots:
         Return the skipped files that the agent should be told about, grouped by reason.
         """
         with open_snapshot_store(self.directory) as store:
-            skipped = skipped_by_reason(store, root)
-            is_over_half_full = retention.total_bytes(store) * 2 > limits.total_bytes
+            skipped = _skipped_at_risk(store, root, at_risk)
+            is_over_half_full = _is_over_half_full(store, limits)
         if is_over_half_full:
             with open_snapshot_store(self.directory, write=True) as store:
                 retention.protect_from_eviction(store, root, at_risk)
-        return {
-            reason: list(filter(at_risk.covers, paths))
-            or (paths if reason in (STORE_IS_FULL, UNFINISHED) else [])
-            for reason, paths in skipped.items()
-        }
+        return skipped
 
     async def tidy(self) -> None:
         """Expire old snapshots and forget deleted worktrees, even if no new snapshot is taken."""
@@ -422,6 +427,19 @@ class Snapshots:
         with open_snapshot_store(self.directory, write=True) as store:
             for id in ids:
                 store.execute("UPDATE versions SET told = ? WHERE id = ?", [time.time(), id])
+
+
+def _is_over_half_full(store: SnapshotStore, limits: SnapshotLimits) -> bool:
+    return retention.total_bytes(store) * 2 > limits.total_bytes
+
+
+def _skipped_at_risk(store: SnapshotStore, root: str, at_risk: FilesAtRisk) -> dict[str, list[str]]:
+    """Return the skipped files that the agent should be told about, grouped by reason."""
+    return {
+        reason: list(filter(at_risk.covers, paths))
+        or (paths if reason in (STORE_IS_FULL, UNFINISHED) else [])
+        for reason, paths in skipped_by_reason(store, root).items()
+    }
 
 
 def describe_for_warning(error: Exception) -> str:

@@ -30,7 +30,7 @@ from worktreed.store.state import WorktreeRecord, records_of
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.layout import creation_root, find_moved, visible_children
-from worktreed.worktrees.ports import offset_of
+from worktreed.worktrees.port_offsets import offset_of
 from worktreed.worktrees.staleness import Staleness, WorktreeStage, staleness_of
 
 

@@ -1,7 +1,7 @@
 """Implements `precheck`, which says whether a worktree is safe to start work in.
 
 It checks two things: whether the worktree has uncommitted changes, and whether its branch is ahead
-of its upstream or behind it. It does not look for other agents; the verdict does that.
+of its upstream or behind it. It does not look for other agents: `verdict/decision.py` does that.
 """
 
 from enum import StrEnum

@@ -1,8 +1,11 @@
 """Decides whether a git command would harm someone else's work, and what to tell the agent.
 
 The guard is the hook that checks an agent's shell command before it runs. A hazard is a git
-command, found in that shell command, that could destroy work. The guard objects if a hazard affects
-a checkout in which a coworker is working, or takes a stash entry of another worktree.
+command, found in that shell command, that could destroy work. A coworker is another agent that is
+running in the checkout, or another process that has claimed it.
+
+The guard denies a hazard that affects a checkout with a coworker, or that takes a stash entry of
+another worktree. If it is not certain that a coworker is there, it only warns.
 """
 
 from collections import Counter

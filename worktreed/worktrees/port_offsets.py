@@ -1,6 +1,7 @@
 """This module computes port offsets, which keep the dev servers of different worktrees apart.
 
 A port offset is a small number that programs in a worktree add to their usual ports.
+`lifecycle/port_leases.py` gives each new worktree an offset that no other worktree has.
 """
 
 import itertools
