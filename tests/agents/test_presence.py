@@ -106,7 +106,7 @@ def test_each_agent_is_seen_and_listed(box, repo, client, name):
     agent, shown = box.stand_in(repo, name), name.removeprefix(".").removesuffix("-wrapped")
     assert box.ctl(repo, "verdict").values("PROC_COMM") == [shown]
     assert client.listed(repo)["repo"]["agents"] == [
-        {"name": shown, "pid": agent.pid, "cwd": str(repo)}
+        {"name": shown, "pid": agent.pid, "cwd": str(repo), "session": None}
     ]
 
 

@@ -128,7 +128,7 @@ def test_abandoning_a_paused_merge_is_denied(box, repo):
     assert ask(box, me, "git add f && git merge --continue", repo)[0] == "none"
 
 
-def test_the_callers_own_subagents_and_sessions_bring_only_a_warning(box, repo, me):
+def test_subagents_bring_a_warning_and_other_sessions_a_denial(box, repo, me):
     send(box, me, event("SessionStart", repo))
     started = send(box, me, event("SubagentStart", repo, agent_id="a1"))
     assert started.json["hookSpecificOutput"]["hookEventName"] == "SubagentStart"
@@ -137,7 +137,7 @@ def test_the_callers_own_subagents_and_sessions_bring_only_a_warning(box, repo, 
     assert send(box, me, event("SubagentStop", repo, agent_id="a1")).stdout == ""
     assert (ask(box, me, "git stash", repo)[0], claimants(box, repo)) == ("none", [me.pid])
 
-    assert ask(box, me, "git stash", repo, session="s2")[0] == "warn"
+    assert ask(box, me, "git stash", repo, session="s2")[0] == "deny"
     send(box, me, event("SessionEnd", repo))
     assert (ask(box, me, "git stash", repo, session="s2")[0], claimants(box, repo)) == (
         "none",
@@ -145,14 +145,14 @@ def test_the_callers_own_subagents_and_sessions_bring_only_a_warning(box, repo, 
     )
 
 
-def test_a_session_is_warned_of_its_sibling_even_after_their_claim_was_released(box, repo):
+def test_a_session_is_protected_from_its_sibling_even_after_their_claim_was_released(box, repo):
     write(repo / "f", "edited\n")
     host = box.stand_in(box.home)
     for session in ("s1", "s2"):
         send(box, host, event("SessionStart", repo, session))
     box.ctl(repo, "release", "--pid", str(host.pid))
     assert claimants(box, repo) == []
-    assert ask(box, host, "git reset --hard", repo, session="s2")[0] == "warn"
+    assert ask(box, host, "git reset --hard", repo, session="s2")[0] == "deny"
 
 
 def test_an_invalid_agent_setting_is_reported_once(box, repo, me):
@@ -169,33 +169,6 @@ def test_a_taskwarrior_claim_brings_only_a_warning(box, repo, me):
     assert ask(box, me, "git stash", repo)[0] == "none"
     box.run("task", "1", "modify", "agent:other")
     assert ask(box, me, "git stash", repo)[0] == "warn"
-
-
-def test_the_claim_follows_the_session_and_its_subagents(box, repo, me):
-    one, two = box.worktree(repo, "one"), box.worktree(repo, "two")
-
-    def claimed():
-        return [tree.name for tree in (repo, one, two) if claimants(box, tree) == [me.pid]]
-
-    send(box, me, event("SessionStart", repo))
-    assert claimed() == ["repo"]
-    ask(box, me, "ls", one)
-    assert claimed() == ["one"]
-    for tree in (two, one, one):
-        ask(box, me, "ls", tree)
-        assert claimed() == [tree.name]
-    namesake = box.stand_in(box.home)
-    ask(box, namesake, "ls", one)
-    assert sorted(claimants(box, one)) == sorted([me.pid, namesake.pid])
-    send(box, namesake, event("SessionEnd", one))
-    ask(box, me, "ls", box.home)
-    ask(box, me, "ls", two, agent_id="a1")
-    assert claimed() == ["one", "two"]
-    send(box, me, event("PostToolUse", repo))
-    assert claimed() == ["repo", "two"]
-    send(box, me, event("SessionEnd", box.home))
-    send(box, me, event("PostToolUse", repo))
-    assert claimed() == []
 
 
 def test_a_start_that_recurs_keeps_the_baseline(box, repo, me):

@@ -5,11 +5,14 @@ works out which processes are the caller's own.
 """
 
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
+from worktreed.agents.live_sessions import LiveSession, running_sessions
 from worktreed.agents.process_scan import ProcessScan
+from worktreed.agents.sessions import read_host, stored_pids
 from worktreed.watch.processes import Process, is_fork
 
 # These programs end with the command that they run, so a claim in their name would end at once.
@@ -30,6 +33,8 @@ class Caller:
     command_line: bool = True
     # This is false for a client of the socket that sent no environment. `env` is then the daemon's.
     env_is_own: bool = True
+    # The id of the caller's session, if the caller is a hook whose event names it.
+    session: str | None = None
 
 
 # Background work has no caller, so nobody counts as its own.
@@ -41,7 +46,8 @@ class CallerIdentity:
     """Where the caller stands among the machine's processes."""
 
     caller: Caller
-    # The pids of the caller, its parent, and so on up.
+    # The pids of the caller, its parent, and so on up. A daemon that serves several windows of an
+    # agent is followed by the caller's own window, and not by the window that started the daemon.
     ancestors: tuple[int, ...]
     # The nearest agent among those ancestors, if there is one.
     agent_pid: int | None
@@ -51,6 +57,17 @@ class CallerIdentity:
     # The process whose hook the caller is: the agent, or else the program that had a shell run the
     # caller. This is 0 if there is none.
     hook_pid: int
+    # The running sessions that the caller may be acting for. There are several only if one process
+    # hosts them, and the caller did not say which is its own.
+    sessions: tuple[LiveSession, ...] = ()
+    # Whether the caller runs under such a daemon, in a window that cannot be identified.
+    has_unknown_window: bool = False
+
+    def is_own_session(self, session: LiveSession) -> bool:
+        return any(
+            (own.host_pid, own.stored.id) == (session.host_pid, session.stored.id)
+            for own in self.sessions
+        )
 
     def owns(self, lineage: Sequence[int]) -> bool:
         """Whether a process is above the caller, or is in the process tree of the caller's agent.
@@ -63,15 +80,60 @@ class CallerIdentity:
 def identify_caller(scan: ProcessScan, caller: Caller) -> CallerIdentity:
     """Walk up from the caller's process. This does blocking I/O."""
     lineage = scan.table.lineage(caller.pid)
-    ancestors = tuple(process.pid for process in lineage)
     if agent := scan.nearest_agent(caller.pid):
-        name = scan.agent_name(agent)
-        return CallerIdentity(caller, ancestors, agent.pid, name, agent.pid, agent.pid)
+        return _identify_under_agent(scan, caller, lineage, agent)
+    ancestors = tuple(process.pid for process in lineage)
     claim_pid = hook_pid = caller.pid
     if caller.command_line:
         claim_pid = _claim_pid(caller, lineage)
         hook_pid = claim_pid if caller.sandboxed else _hook_pid(lineage)
-    return CallerIdentity(caller, ancestors, None, None, claim_pid, hook_pid)
+    # An editor that hosts sessions is an ancestor of their hooks and of their commands.
+    hosts = [hook_pid] if caller.session is not None else ancestors
+    _, sessions = _own_sessions(hosts, caller.session, caller)
+    return CallerIdentity(caller, ancestors, None, None, claim_pid, hook_pid, sessions)
+
+
+def _identify_under_agent(
+    scan: ProcessScan, caller: Caller, lineage: list[Process], agent: Process
+) -> CallerIdentity:
+    ancestors, program = tuple(process.pid for process in lineage), scan.agent_program(agent)
+    assert program
+    kind, hosts, session_id = program.kind, [agent.pid], caller.session
+    if session_id is None:
+        # A sandbox that the agent puts around a command may look like another agent of its kind.
+        # Hooks run outside the sandbox, so their host is always the nearest agent.
+        hosts += [p.pid for p in lineage if (up := scan.agent_program(p)) and up.kind == kind]
+        session_id = caller.env.get(kind.session_variable) if caller.env_is_own else None
+    host_pid, sessions = _own_sessions(hosts, session_id, caller)
+    host = scan.table.get(host_pid) or agent
+    agent_pid, has_unknown_window = host.pid, False
+    if (host_program := scan.agent_program(host)) and host_program.is_shared_daemon:
+        ancestors = ancestors[: ancestors.index(host.pid) + 1]
+        has_unknown_window = not sessions
+        if len(sessions) == 1 and sessions[0].pid != host.pid:
+            agent_pid = sessions[0].pid
+            ancestors += tuple(process.pid for process in scan.table.lineage(agent_pid))
+    return CallerIdentity(
+        caller, ancestors, agent_pid, kind.name, host.pid, host.pid, sessions, has_unknown_window
+    )
+
+
+def _own_sessions(
+    hosts: Sequence[int], session_id: str | None, caller: Caller
+) -> tuple[int, tuple[LiveSession, ...]]:
+    """Return the first of these pids that hosts sessions, and those that may be the caller's."""
+    stored = stored_pids()
+    for pid in (each for each in hosts if each in stored):
+        if running := tuple(running_sessions(pid, read_host(pid), time.time())):
+            named = tuple(
+                each
+                for each in running
+                if session_id == each.stored.id
+                or (session_id and session_id in each.stored.workers)
+            )
+            # A hook's event is certain to name its session, but a variable may be inherited.
+            return pid, named if named or caller.session is not None else running
+    return 0, ()
 
 
 def _claim_pid(caller: Caller, lineage: list[Process]) -> int:

@@ -27,6 +27,8 @@ class HookSupport:
     events: Mapping[str, str | None]
     # The event that comes before a shell command runs.
     shell_event: str
+    # Whether the id of a session can change midway, so that only its transcript identifies it.
+    has_unstable_session_id: bool = False
     # How long the agent waits for our hook, in the agent's own unit.
     timeout: int = 10
     # Whether the file has a `version` and lists bare commands, without matchers or timeouts.
@@ -50,8 +52,17 @@ class AgentKind:
     installed_in: tuple[str, ...] = ()
     # For a name that is too common to mean an agent unless one of these interpreters runs it.
     only_under: tuple[str, ...] = ()
-    # A process with one of these subcommands is only a helper, and is not at work in its folder.
+    # A process with one of these subcommands is only a helper, and is not at work in its folder. A
+    # helper may still run the hooks and commands of sessions.
     helper_subcommands: tuple[str, ...] = ()
+    # The agent also runs its own executable under these names, as tools that are not the agent.
+    tool_names: tuple[str, ...] = ()
+    # A helper with this option runs the sessions of all of the agent's windows, and outlives them.
+    shared_daemon_option: str = ""
+    # With one of these options, the agent works in the folder that follows and not in its own.
+    directory_options: tuple[str, ...] = ()
+    # The agent gives its commands the id of their session, or of their subagent, in this variable.
+    session_variable: str = ""
     # Whether it starts as a script that runs the real program. The two count as one agent.
     has_launcher: bool = False
     hooks: HookSupport | None = field(default=None, compare=False)
@@ -67,7 +78,9 @@ KNOWN_AGENTS = (
         "claude",
         programs=("claude",),
         installed_in=("claude/versions", "@anthropic-ai/claude-code"),
-        helper_subcommands=("daemon",),
+        helper_subcommands=("daemon", "bg-pty-host", "bg-spare", "mcp"),
+        tool_names=("rg", "ugrep", "bfs"),
+        session_variable="CLAUDE_CODE_SESSION_ID",
         hooks=HookSupport(
             name="claude",
             format="claude",
@@ -84,6 +97,11 @@ KNOWN_AGENTS = (
     AgentKind(
         "codex",
         programs=("codex",),
+        helper_subcommands=("app-server", "mcp-server"),
+        tool_names=("codex-linux-sandbox", "codex-execve-wrapper", "apply_patch", "applypatch"),
+        shared_daemon_option="--managed-daemon",
+        directory_options=("-C", "--cd"),
+        session_variable="CODEX_THREAD_ID",
         has_launcher=True,
         hooks=HookSupport(
             name="codex",
@@ -108,6 +126,7 @@ KNOWN_AGENTS = (
             settings_file="settings.json",
             events={"SessionStart": None, "SessionEnd": None, "BeforeTool": "run_shell_command"},
             shell_event="BeforeTool",
+            has_unstable_session_id=True,
             timeout=10_000,
         ),
     ),
@@ -143,4 +162,5 @@ KNOWN_AGENTS = (
     ),
 )
 
+KIND_BY_HOOK_NAME = {kind.hooks.name: kind for kind in KNOWN_AGENTS if kind.hooks}
 HOOKS_BY_AGENT = {kind.hooks.name: kind.hooks for kind in KNOWN_AGENTS if kind.hooks}

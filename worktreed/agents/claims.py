@@ -98,8 +98,9 @@ async def claim(repo: Repo, caller: Caller, pid: int | None) -> Claim:
         # The marker is written last, so that whoever finds it also finds the other files.
         write_own_file(files.marker, os.fsencode(marker))
 
-    # The lock is needed because subagents share one pid, and may all claim at the same time.
-    async with locked(here.git_dir + "/", _LOCK_TIMEOUT_S):
+    # The lock is needed because subagents share one pid, and may all claim at the same time. It is
+    # not on the git directory, which a change such as `create` locks while the user's hooks run.
+    async with locked(f"{here.common_dir}/objects/", _LOCK_TIMEOUT_S):
         try:
             await finish_in_thread(write)
         finally:

@@ -1,11 +1,12 @@
-"""Works out who is in each worktree of a repository: its agents, its claims and their sessions.
+"""Works out who is in each worktree of a repository: its sessions, its agents and its claims.
 
-A claim is a file by which a process says that it is working in a worktree. A session is one
-conversation with an agent, or one subagent of it.
+A session is one conversation with an agent, as its hooks report it, and is the unit of presence. An
+agent that sends no hook events is known only by its process, which then stands for its session. A
+claim is a file by which a process says that it is working in a worktree.
 
-This is the only module that combines agents, claims and sessions. `read_presence` builds one frozen
-`Presence` from one process scan, the claims and the stored sessions. `list`, the verdict, the
-guard, snapshots and removal then call its methods, and read nothing themselves.
+This is the only module that combines the three. `read_presence` builds one frozen `Presence` from
+one process scan, the claims and the running sessions. `list`, the verdict, the guard, snapshots and
+removal then call its methods, and read nothing themselves.
 
 A `Presence` does not depend on who is asking, so one can serve all the clients that have subscribed
 to a repository's changes. The methods that take a `CallerIdentity` tell the caller's own processes
@@ -14,7 +15,6 @@ from other people's.
 
 import os
 import stat
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated
@@ -23,8 +23,8 @@ import msgspec
 
 from worktreed.agents.caller import CallerIdentity
 from worktreed.agents.claim_liveness import ClaimState, read_claims
+from worktreed.agents.live_sessions import LiveSession, LiveSessions
 from worktreed.agents.process_scan import ProcessScan
-from worktreed.agents.sessions import Session, SessionKey, read_sessions
 from worktreed.base.errors import Failure, as_failure
 from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
@@ -32,13 +32,22 @@ from worktreed.watch.processes import Process, user_of
 
 
 class Agent(Model):
-    """An agent that is working in a worktree."""
+    """An agent's session that is working in a worktree."""
 
     name: Annotated[str, about("The agent's name, or `claim` for a claim by another program.")]
-    pid: Annotated[int, about("The pid of the agent's topmost process.")]
-    cwd: Annotated[
-        str, about("The agent's working directory or, for a claim, the worktree's root.")
+    pid: Annotated[
+        int, about("The pid of the agent's topmost process. Several sessions may share one.")
     ]
+    cwd: Annotated[
+        str,
+        about("That process's directory if it is in the worktree, or else the worktree's root."),
+    ]
+    session: Annotated[
+        str | None,
+        about(
+            "The id of the session, or null for a claim or an agent that has sent no hook event."
+        ),
+    ] = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,28 +64,59 @@ class AgentProcess:
     # The agent processes in the same worktree that this one descends from.
     agents_above: tuple[int, ...] = ()
 
+    def as_agent(self) -> Agent:
+        return Agent(self.name, self.pid, self.directory)
+
 
 class WorktreePresence(msgspec.Struct, frozen=True):
     """Who is in one worktree. A method raises Failure if what it needs could not be read."""
 
     root: str
-    read_at: float
+    # The sessions that are here, each with its element of `agents`.
+    _sessions: tuple[tuple[LiveSession, Agent], ...]
+    # The agents here that no session stands for.
     _processes: tuple[AgentProcess, ...] | Failure
     _claims: tuple[ClaimState, ...] | Failure
     # The agents that could write here, but whose directory we are not permitted to read.
     _unlocated: tuple[AgentProcess, ...]
-    # The sessions that are in this worktree, by the pid of their process.
-    _sessions: Mapping[int, list[Session]]
+    # The topmost pids of all agents whose directory is here, wherever their sessions are working.
+    _pids: frozenset[int]
 
     def agents(self, caller: CallerIdentity) -> list[Agent]:
-        """Return one agent for each process tree whose directory is here."""
-        return [
-            Agent(each.name, each.pid, each.directory) for each in self._top_level_agents(caller)
-        ]
+        """Return each session here, and then each process tree here that has sent no event."""
+        processes = map(AgentProcess.as_agent, self._top_level_agents(caller))
+        return [*(agent for _, agent in self._sessions), *processes]
+
+    def other_sessions(self, caller: CallerIdentity) -> list[Agent]:
+        return [agent for session, agent in self._sessions if not caller.is_own_session(session)]
 
     def other_agents(self, caller: CallerIdentity) -> list[Agent]:
-        others = (each for each in self._top_level_agents(caller) if not caller.owns(each.lineage))
-        return [Agent(each.name, each.pid, each.directory) for each in others]
+        """Return the sessions here but the caller's, and the process trees that are not its own."""
+        others = [each for each in self._top_level_agents(caller) if not caller.owns(each.lineage)]
+        if caller.has_unknown_window:
+            # One window of the caller's agent is presumably the caller's own.
+            windows = [each for each in others if each.name == caller.agent_name]
+            others = [each for each in others if each not in windows[:1]]
+        return [*self.other_sessions(caller), *map(AgentProcess.as_agent, others)]
+
+    def related_agents(self, caller: CallerIdentity) -> list[Agent]:
+        """Return the agents without events that started the caller's agent, or that it started.
+
+        A verdict counts them as the caller's own, but the guard protects their work. A child of the
+        same kind as the caller's agent is left out, because agents run their own program as a tool.
+        """
+        related = {
+            each.pid: each.as_agent()
+            for each in self._all_processes()
+            if caller.agent_pid not in (None, each.pid)
+            and caller.owns(each.lineage)
+            and (each.pid in caller.ancestors or each.name != caller.agent_name)
+        }
+        return list(related.values())
+
+    def holds_process_of(self, caller: CallerIdentity) -> bool:
+        """Return whether the directory of the caller's agent itself is here."""
+        return caller.agent_pid in self._pids
 
     def unlocated_agents(self, caller: CallerIdentity) -> list[AgentProcess]:
         """Return the other agents that could be here, because their directory cannot be read."""
@@ -97,25 +137,23 @@ class WorktreePresence(msgspec.Struct, frozen=True):
 
         Claims that cannot be read are left out, so that one worktree does not spoil a whole list.
         """
-        if not (self._processes or self._claims):
+        if not (self._sessions or self._processes or self._claims):
             return []
-        found = {agent.pid: agent for agent in self.agents(caller)}
+        found = self.agents(caller)
+        listed = {agent.pid for agent in found} | {each.host_pid for each, _ in self._sessions}
         for claim in () if isinstance(self._claims, Failure) else self._claims:
-            if claim.pid not in found and (claim.is_live or _is_own(claim, caller)):
-                found[claim.pid] = Agent(claim.agent_name or "claim", claim.pid, self.root)
-        return list(found.values())
+            if claim.pid not in listed and (claim.is_live or _is_own(claim, caller)):
+                found.append(Agent(claim.agent_name or "claim", claim.pid, self.root))
+        return found
+
+    def claims_without_session(self, caller: CallerIdentity) -> list[ClaimState]:
+        """Return the others' live claims that no session here stands for."""
+        hosts = {session.host_pid for session, _ in self._sessions}
+        return [claim for claim in self.other_claims(caller) if claim.pid not in hosts]
 
     def is_occupied(self, caller: CallerIdentity) -> bool:
         """Whether anyone at all, the caller included, has a claim or an agent here."""
         return bool(self.other_claims(caller) or self.own_claims(caller) or self.agents(caller))
-
-    def sibling_sessions(self, pid: int, asker: SessionKey) -> list[Session]:
-        """Return the other sessions of the process `pid` that are active in this worktree.
-
-        One agent process can run several sessions. `asker` is the one that is left out.
-        """
-        sessions = self._sessions.get(pid, ())
-        return [s for s in sessions if s.key != asker and s.is_active(asker, self.read_at)]
 
     def involves(self, caller: CallerIdentity) -> bool:
         """Return whether the caller is related to any of the agents or claims here.
@@ -125,6 +163,8 @@ class WorktreePresence(msgspec.Struct, frozen=True):
         """
         processes = () if isinstance(self._processes, Failure) else self._processes
         claims = () if isinstance(self._claims, Failure) else self._claims
+        if caller.has_unknown_window or any(caller.is_own_session(s) for s, _ in self._sessions):
+            return True
         return any(_is_own(claim, caller) for claim in claims) or any(
             caller.owns(each.lineage) or not set(each.agents_above).isdisjoint(caller.ancestors)
             for each in (*processes, *self._unlocated)
@@ -135,12 +175,15 @@ class WorktreePresence(msgspec.Struct, frozen=True):
             raise self._claims
         return self._claims
 
-    def _top_level_agents(self, caller: CallerIdentity) -> Iterable[AgentProcess]:
-        """Return one process for each agent here that the caller should count separately."""
+    def _all_processes(self) -> tuple[AgentProcess, ...]:
         if isinstance(self._processes, Failure):
             raise self._processes
+        return self._processes
+
+    def _top_level_agents(self, caller: CallerIdentity) -> Iterable[AgentProcess]:
+        """Return one process for each agent here that the caller should count separately."""
         by_top_pid = {}
-        for process in self._processes:
+        for process in self._all_processes():
             # An agent that another agent here started counts as part of that parent, and is left
             # out. The exception is a parent that also started the caller's own agent: its other
             # children are the caller's coworkers, so they are listed.
@@ -177,38 +220,64 @@ class Presence:
 
 
 def read_presence(
-    scan: ProcessScan, worktrees: Iterable[Worktree], session_hosts: Sequence[int] = ()
+    scan: ProcessScan, worktrees: Iterable[Worktree], sessions: LiveSessions
 ) -> Presence:
     """Read who is in these worktrees. This does blocking I/O.
 
     A question about one worktree passes only that one, so that its cost does not grow with the
-    number of the others. Sessions are read only for the pids in `session_hosts`, since each costs
-    a file read. Such a pid needs no claim here: one session may have released the claim of all.
+    number of the others. `sessions` must have been read for the same worktrees.
     """
+    with_sessions = {pid for each in sessions.all for pid in (each.pid, each.host_pid)}
     return Presence(
-        {worktree.git_dir: _read_worktree(scan, worktree, session_hosts) for worktree in worktrees}
+        {each.git_dir: _read_worktree(scan, each, sessions, with_sessions) for each in worktrees}
     )
 
 
 def _read_worktree(
-    scan: ProcessScan, worktree: Worktree, session_hosts: Sequence[int]
+    scan: ProcessScan, worktree: Worktree, sessions: LiveSessions, with_sessions: set[int]
 ) -> WorktreePresence:
     root, git_dir = worktree.path, worktree.git_dir
+    sessions_here = sessions.by_git_dir.get(git_dir, ())
     processes: tuple[AgentProcess, ...] | Failure
     claims: tuple[ClaimState, ...] | Failure
     unlocated: tuple[AgentProcess, ...] = ()
+    directories: dict[int, str] = {}
     try:
-        processes, unlocated = _agent_processes(scan, root), _unlocated_agents(scan, root)
+        found = _agent_processes(scan, root)
+        directories = {each.pid: each.directory for each in found}
+        processes = _without_sessions(found, with_sessions)
+        unlocated = _without_sessions(_unlocated_agents(scan, root), with_sessions)
     except OSError as error:
         processes = as_failure(error)
     try:
-        claims = tuple(read_claims(git_dir, scan))
+        # A claim that the hooks made means no more than its sessions. It outlasts them when a
+        # window closes, or when edits are committed from elsewhere.
+        hosts_here = {session.host_pid for session in sessions_here}
+        claims = tuple(
+            claim
+            for claim in read_claims(git_dir, scan)
+            if claim.pid in hosts_here or (claim.pid, git_dir) not in sessions.hook_claims
+        )
     except OSError as error:
         claims = as_failure(error)
-    sessions = {
-        pid: [s for s in read_sessions(pid) if s.git_dir == git_dir] for pid in session_hosts
-    }
-    return WorktreePresence(root, time.time(), processes, claims, unlocated, sessions)
+    listed = tuple(
+        (s, Agent(_name_of(scan, s), s.pid, directories.get(s.pid, root), s.stored.id))
+        for s in sorted(sessions_here, key=lambda each: each.stored.began)
+    )
+    return WorktreePresence(root, listed, processes, claims, unlocated, frozenset(directories))
+
+
+def _name_of(scan: ProcessScan, session: LiveSession) -> str:
+    """Prefer the name of the process, since one agent may send its events in another's format."""
+    process = scan.table.get(session.pid)
+    program = process and scan.agent_program(process)
+    return program.kind.name if program else session.stored.agent or "claim"
+
+
+def _without_sessions(
+    processes: Sequence[AgentProcess], with_sessions: set[int]
+) -> tuple[AgentProcess, ...]:
+    return tuple(each for each in processes if each.pid not in with_sessions)
 
 
 def _agent_processes(scan: ProcessScan, root: str) -> tuple[AgentProcess, ...]:

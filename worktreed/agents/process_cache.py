@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 
 from worktreed.agents.catalog import AgentKind
-from worktreed.agents.recognition import agent_name, program_name
+from worktreed.agents.recognition import agent_name, agent_program, program_name
 from worktreed.base.caches import cached_while_busy
 from worktreed.base.tasks import finish_in_thread
 from worktreed.watch.processes import (
@@ -42,6 +42,7 @@ class ProcessCache:
 
     def __init__(self, kinds: tuple[AgentKind, ...]) -> None:
         self.last_used_at = self.swept_at = -float("inf")
+        self.agent_program = cached_while_busy(functools.partial(agent_program, kinds=kinds))
         self.agent_name = cached_while_busy(functools.partial(agent_name, kinds=kinds))
         # This has an entry for each program that is not an agent, keyed by a hash of its executable
         # and command line. The value says whether the program is a shell or an interpreter.

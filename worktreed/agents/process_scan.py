@@ -10,7 +10,7 @@ from functools import cached_property
 
 from worktreed.agents.catalog import AgentKind
 from worktreed.agents.process_cache import process_cache_for
-from worktreed.agents.recognition import is_launcher
+from worktreed.agents.recognition import AgentProgram, is_launcher
 from worktreed.watch.processes import Process, ProcessTable, is_fork, working_directories
 
 _IN_A_REMOVED_WORKTREE = re.compile(
@@ -38,9 +38,13 @@ class ProcessScan:
         """Return the name of the agent that this process is, or None if it is not an agent."""
         return self._cache.agent_name(process)
 
+    def agent_program(self, process: Process) -> AgentProgram | None:
+        """Return the agent's program that this process runs. Unlike `agent_name`, helpers count."""
+        return self._cache.agent_program(process)
+
     def nearest_agent(self, pid: int) -> Process | None:
-        """Return the agent that this process is or that started it, as its topmost process."""
-        nearest = next(filter(self.agent_name, self.table.lineage(pid)), None)
+        """Return the top process of the agent or helper that this process is, or runs under."""
+        nearest = next(filter(self.agent_program, self.table.lineage(pid)), None)
         return nearest and self.top_process_of(nearest)
 
     def top_process_of(self, agent: Process) -> Process:
@@ -50,9 +54,10 @@ class ProcessScan:
         """
         while (parent := self.table.get(agent.parent)) and is_fork(agent, parent):
             agent = parent
-        name = self.agent_name(agent)
-        if parent and name == self.agent_name(parent) and is_launcher(parent, name):
-            return parent
+        own, parents = self.agent_program(agent), parent and self.agent_program(parent)
+        if parent and own and parents and own.kind == parents.kind:
+            is_same_role = own.is_helper == parents.is_helper
+            return parent if is_same_role and is_launcher(parent, own.kind.name) else agent
         return agent
 
     def pids_in(self, root: str) -> list[int]:

@@ -7,6 +7,8 @@ neither does the 15-byte name that the kernel keeps.
 
 import os
 import re
+from dataclasses import dataclass
+from itertools import pairwise
 
 from worktreed.agents.catalog import KNOWN_AGENTS, AgentKind
 from worktreed.git.config import Config
@@ -22,6 +24,8 @@ _TAKES_A_VALUE = frozenset(
     "--disable-warning --title --inspect-port -W -X".split()
 )
 _RUNS_INLINE_CODE = frozenset(("-c", "-e", "--eval", "-p", "--print"))
+# These options of an agent take a value, and may come before its subcommand.
+_SETTING_OPTIONS = ("-c", "--config", "--enable", "--disable")
 
 
 def agent_kinds(config: Config) -> tuple[AgentKind, ...]:
@@ -48,9 +52,31 @@ def program_name(path: str) -> str:
     return name
 
 
+@dataclass(frozen=True, slots=True)
+class AgentProgram:
+    """Which agent's program a process runs, and in what role."""
+
+    kind: AgentKind
+    # A helper, such as a daemon, is not at work in its folder.
+    is_helper: bool
+    # This is true for a helper that runs the sessions of all of the agent's windows.
+    is_shared_daemon: bool
+    # This is the folder that an option told the agent to work in, or empty.
+    directory: str
+
+
 def agent_name(process: Process, kinds: tuple[AgentKind, ...]) -> str | None:
     """Return the name of the agent that the process is, or None if it is not an agent."""
+    program = agent_program(process, kinds)
+    return program.kind.name if program and not program.is_helper else None
+
+
+def agent_program(process: Process, kinds: tuple[AgentKind, ...]) -> AgentProgram | None:
+    """Return the agent's program that the process runs, or None if it runs another."""
     first, *arguments = process.argv or ("",)
+    # A process that has set its title has all of its words in the first.
+    if not any(arguments) and not first.startswith("/"):
+        arguments = first.split(" ")[1:]
     paths = [process.exe.removesuffix(" (deleted)"), first]
     interpreter = next(filter(None, map(_INTERPRETER.fullmatch, map(program_name, paths))), None)
     # The script is looked for only if the first word still names the interpreter. Once an
@@ -66,8 +92,30 @@ def agent_name(process: Process, kinds: tuple[AgentKind, ...]) -> str | None:
             continue
         if kind.only_under and not (interpreter and interpreter[1] in kind.only_under):
             continue
-        return None if arguments and arguments[0] in kind.helper_subcommands else kind.name
+        if program_name(first) in kind.tool_names:
+            return None
+        is_helper = _subcommand(arguments) in kind.helper_subcommands
+        is_shared = bool(is_helper and kind.shared_daemon_option in filter(None, arguments))
+        return AgentProgram(kind, is_helper, is_shared, _directory_option(kind, arguments))
     return None
+
+
+def _subcommand(arguments: list[str]) -> str:
+    """Return the first word after any settings. A helper's name may be spelled as an option."""
+    words = iter(arguments)
+    for word in words:
+        if word not in _SETTING_OPTIONS:
+            return word.removeprefix("--")
+        next(words, None)
+    return ""
+
+
+def _directory_option(kind: AgentKind, arguments: list[str]) -> str:
+    for word, following in pairwise([*arguments, ""]):
+        option, is_joined, value = word.partition("=")
+        if option in kind.directory_options:
+            return value if is_joined else following
+    return ""
 
 
 def is_launcher(parent: Process, agent: str | None) -> bool:

@@ -1,90 +1,251 @@
-"""The stored list of an agent process's sessions, and of the worktree that each is working in.
+"""What the hooks have recorded about the sessions that one process hosts.
 
-A session is one conversation with an agent, or one subagent of that conversation. One process may
-host several. The hooks keep the list in a file in the state directory, named after the pid, so that
-a hook that runs without the daemon shares it. Losing a file loses no work, because claims end with
-their process. Everything here does blocking I/O.
+A session is one conversation with an agent. Its host is the process that runs its hooks: the agent
+itself, an editor, or a daemon that serves several of the agent's windows. A session has workers,
+which are its main thread and its running subagents.
+
+Each host has one file in the state directory, named after its pid, so that a hook that runs without
+the daemon shares it. Losing a file loses no work: the host's process then stands for its sessions,
+and no changed file counts as theirs. Everything here does blocking I/O.
 """
 
 import contextlib
+import json
+import os
 
 import msgspec
 
 from worktreed.base.atomic_write import write_own_file
+from worktreed.base.caches import cached_while_busy
 from worktreed.base.deleting import delete_own_file
 from worktreed.base.paths import names_in, read_text, state_dir
-from worktreed.base.wire import Model, from_json, to_json
+from worktreed.base.wire import Model, to_json
+from worktreed.store.formats import NewerFormat, Versioned, parse_versioned
 from worktreed.watch.processes import process_start_id
 
-# An agent may never announce the end of a subagent or of a cleared session. So a session that has
-# been silent for this long no longer counts.
-_MAX_SILENCE_S = 1800
+FORMAT = 2
+# This is the key of the main thread among a session's workers. A subagent's key is its id.
+MAIN_THREAD = ""
+# An agent may never announce the end of a subagent or of a cleared session. So one that has been
+# silent for this long may be taken as ended.
+MAX_SILENCE_S = 1800
 
 
-class SessionKey(msgspec.Struct, frozen=True):
-    """Tells one session of a process from its others."""
+class Worker(Model):
+    """A session's main thread, or one of its subagents. Times are in seconds since the epoch."""
 
-    id: str
-    # This is empty for the main conversation.
-    subagent: str
-
-
-class Session(msgspec.Struct, frozen=True, rename="camel"):
-    """One row of the stored list."""
-
-    id: str
-    subagent: str
-    # The git directory of the worktree that the session is in.
-    git_dir: str
-    # When a hook last reported the session, in seconds since the epoch.
+    # These are the git directories of the checkouts in which it last worked. One command can work
+    # in several.
+    checkouts: list[str]
+    began: float
     seen: float
+    # This is when it last started a command that was not a mere read.
+    last_command: float = 0
+    # These files were changed already when a subagent began. None means that they are unknown.
+    changed_at_start: list[str] | None = None
+
+
+class Edit(Model):
+    """A session's change to one file."""
+
+    # This is the `file_version` that the session's last edit left. It is None if someone else may
+    # have changed the file too.
+    version: str | None
+    # These are the keys of the workers that edited the file.
+    editors: list[str]
+    time: float
+    # This is the file's blob in HEAD after the edit, or empty if HEAD lacks the file. Once HEAD has
+    # another blob, the edit has been committed.
+    committed_blob: str
+
+
+class Visit(Model):
+    """What a session has done in one checkout."""
+
+    root: str
+    # This is when the session last came to work in the checkout, or None if it has left.
+    arrived: float | None
+    # This is true if the session started in the checkout, or has edited a file in it.
+    is_own: bool = False
+    # This is when the session first ran a command there that was not a mere read. It goes back to
+    # None when the session leaves, and the files that changed meanwhile are added to `edits`.
+    working_since: float | None = None
+    # The keys are paths from the checkout's root.
+    edits: dict[str, Edit] = msgspec.field(default_factory=dict)
+
+
+class PendingEdit(Model):
+    """A file that a tool call which has not yet ended is going to change."""
+
+    git_dir: str
+    path: str
+    # These describe the file before the call: its `file_version`, whether it was clean, and
+    # whether it was wholly the session's own.
+    before: str | None
+    was_clean: bool
+    was_own: bool
+    # This is the `line_digest` that the file should have afterwards, if the call's input tells.
+    expected: str | None = None
+
+
+class ToolCall(Model):
+    """One recent call of a tool that may change something."""
+
+    id: str
+    began: float
+    ended: float | None = None
+    is_command: bool = False
+    makes_checkouts: bool = False
+    pushes_stash: bool = False
+    pending: list[PendingEdit] = msgspec.field(default_factory=list)
+
+
+class Window(Model):
+    """A process in which a person sees a session that a shared daemon hosts."""
+
+    pid: int
+    # This is the `process_start_id`, which tells the process from a later one with its pid.
+    start_id: str
+
+
+class Session(Model):
+    """One conversation with an agent."""
+
+    id: str
+    # This is the name of the agent, as the catalog has it.
+    agent: str
+    workers: dict[str, Worker]
+    # This identifies the session if its agent may change the id midway.
+    transcript: str = ""
+    # The session is shown in one of these windows. No event says which, so there may be several.
+    windows: list[Window] = msgspec.field(default_factory=list)
+    # The keys are git directories.
+    visits: dict[str, Visit] = msgspec.field(default_factory=dict)
+    calls: list[ToolCall] = msgspec.field(default_factory=list)
+    # Hooks that an earlier release installed report neither edits nor the ends of tool calls.
+    reports_edits: bool = False
 
     @property
-    def key(self) -> SessionKey:
-        return SessionKey(self.id, self.subagent)
+    def began(self) -> float:
+        return min(worker.began for worker in self.workers.values())
 
-    def is_active(self, asker: SessionKey, now: float) -> bool:
-        """Return whether the session `asker` should count this session as still working.
+    @property
+    def seen(self) -> float:
+        return max(worker.seen for worker in self.workers.values())
 
-        A conversation is silent while its subagent works, so it is always active to that subagent.
-        """
-        is_askers_parent = self.id == asker.id and not self.subagent
-        return is_askers_parent or now - self.seen < _MAX_SILENCE_S
+    @property
+    def may_have_edits(self) -> bool:
+        return any(visit.edits or visit.working_since for visit in self.visits.values())
+
+    def running_workers(self, now: float) -> dict[str, Worker]:
+        """Return the main thread, and the subagents that have not fallen silent."""
+        return {
+            key: worker
+            for key, worker in self.workers.items()
+            if key == MAIN_THREAD or now - worker.seen < MAX_SILENCE_S
+        }
+
+    def working_checkouts(self, now: float) -> set[str]:
+        return {each for worker in self.running_workers(now).values() for each in worker.checkouts}
 
 
-class _SessionsFile(Model):
+class Host(Versioned):
     """The content of one process's file."""
 
-    # This tells the process that wrote the file from a later one with the same pid.
-    # This is the `process_start_id` of the process.
+    # This is the `process_start_id` of the process, which tells it from a later one with its pid.
     birth: str | None
-    sessions: list[Session]
+    sessions: list[Session] = msgspec.field(default_factory=list)
+    # The hooks have made a claim in the host's name in each of these git directories.
+    claimed: list[str] = msgspec.field(default_factory=list)
+
+    def session(self, id: str, transcript: str = "") -> Session | None:
+        return next(
+            (s for s in self.sessions if s.id == id or (transcript and s.transcript == transcript)),
+            None,
+        )
+
+
+class _UnversionedRow(Model):
+    """One worker, as the first release stored it."""
+
+    id: str
+    subagent: str
+    git_dir: str
+    seen: float
+
+
+class _UnversionedHost(Model):
+    """A file that the first release wrote."""
+
+    birth: str | None
+    sessions: list[_UnversionedRow]
+
+    def migrated(self) -> Host:
+        sessions: dict[str, Session] = {}
+        for row in self.sessions:
+            main_thread = Worker([], row.seen, row.seen)
+            session = sessions.setdefault(row.id, Session(row.id, "", {MAIN_THREAD: main_thread}))
+            session.workers[row.subagent] = Worker([row.git_dir], row.seen, row.seen)
+            # That release kept no record of edits, so any change there may be the session's.
+            session.visits[row.git_dir] = Visit("", arrived=0, is_own=True)
+        claimed = sorted({row.git_dir for row in self.sessions})
+        return Host(FORMAT, self.birth, list(sessions.values()), claimed)
 
 
 def sessions_dir() -> str:
     return f"{state_dir()}/sessions"
 
 
-def read_sessions(pid: int) -> list[Session]:
-    """Return a process's sessions.
+def read_host(pid: int) -> Host:
+    """Return what is stored for a process. Other readers share the result, so do not change it.
 
     A file that is missing, damaged or left by an earlier process with this pid counts as empty.
     """
-    with contextlib.suppress(OSError, ValueError):
-        if text := read_text(f"{sessions_dir()}/{pid}"):
-            stored = from_json(text, _SessionsFile)
-            return stored.sessions if stored.birth == process_start_id(pid) else []
+    path, birth = f"{sessions_dir()}/{pid}", process_start_id(pid)
+    with contextlib.suppress(OSError):
+        info = os.stat(path)
+        host = _parse_cached(path, (info.st_ino, info.st_size, info.st_mtime_ns))
+        if birth and host and host.birth == birth:
+            return host
+    return Host(FORMAT, birth)
+
+
+def read_host_for_update(pid: int) -> Host:
+    """Return a private copy of what is stored. The caller holds the lock of the sessions folder."""
+    host, birth = _parse(f"{sessions_dir()}/{pid}"), process_start_id(pid)
+    return host if host and host.birth == birth else Host(FORMAT, birth)
+
+
+def stored_pids() -> list[int]:
+    """Return the pids that have a file, whether or not they still run."""
+    with contextlib.suppress(OSError):
+        return [int(name) for name in names_in(sessions_dir()) if name.isdecimal()]
     return []
 
 
-def write_sessions(pid: int, sessions: list[Session]) -> None:
+@cached_while_busy
+def _parse_cached(path: str, _stamp: object) -> Host | None:
+    return _parse(path)
+
+
+def _parse(path: str) -> Host | None:
+    with contextlib.suppress(OSError, ValueError, NewerFormat):
+        text = read_text(path) or ""
+        with contextlib.suppress(msgspec.ValidationError):
+            host = parse_versioned(path, text, Host, FORMAT)
+            return host if all(MAIN_THREAD in each.workers for each in host.sessions) else None
+        return msgspec.convert(json.loads(text), _UnversionedHost).migrated()
+    return None
+
+
+def write_host(pid: int, host: Host) -> None:
     """Store a process's sessions, and delete the files of processes that have ended.
 
     The caller must hold the lock of the sessions folder.
     """
-    folder = sessions_dir()
-    content = to_json(_SessionsFile(process_start_id(pid), sessions)).encode()
-    write_own_file(f"{folder}/{pid}", content, durable=False)
-    for name in names_in(folder):
-        if name.isdecimal() and process_start_id(int(name)) is None:
-            delete_own_file(f"{folder}/{name}")
+    write_own_file(f"{sessions_dir()}/{pid}", to_json(host).encode(), durable=False)
+    # Two writes within one tick of the file system's clock can leave the same stamp.
+    _parse_cached.cache_clear()  # type: ignore[attr-defined]
+    for other in stored_pids():
+        if other != pid and process_start_id(other) is None:
+            delete_own_file(f"{sessions_dir()}/{other}")

@@ -5,6 +5,7 @@ then records the session, snapshots uncommitted work, and runs the guard, which 
 command that would harm someone else's work.
 """
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from worktreed.api import changes
@@ -79,6 +80,7 @@ async def hook(context: RequestContext, params: HookParams) -> HookResult:
     decision = Decision()
     if event.is_unreadable:
         gap = "a hook's input was empty, malformed or over 2 MiB, so nothing was judged or saved"
+        log.warning("hook.unreadable_input", path=event.cwd, agent=event.agent)
         root = event.cwd and await read_in_thread(top_level, event.cwd)
         await finish_in_thread(post_notice, root or event.cwd, gap)
         decision = decision.with_protection_gaps([gap])
@@ -86,6 +88,7 @@ async def hook(context: RequestContext, params: HookParams) -> HookResult:
         variables = (
             {**caller.env, "CLAUDE_CODE_SESSION_ID": event.session} if event.session else caller.env
         )
+        caller = replace(caller, session=event.session)
         request = VerdictRequest(event.cwd or "/", caller, variables, tasks=context.tasks)
         handler = HookHandler(
             event, request, context.open, context.snapshots, context.schedule_snapshots

@@ -12,6 +12,7 @@ import anyio
 
 from worktreed.agents.caller import Caller
 from worktreed.agents.catalog import KNOWN_AGENTS, AgentKind
+from worktreed.agents.live_sessions import session_whereabouts
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds
 from worktreed.api.request_context import RequestContext
@@ -38,8 +39,8 @@ class Reading:
 
     began: float
     kinds: tuple[AgentKind, ...]
-    # The directory of every agent on the machine, by pid. A difference calls for a new reading.
-    agent_directories: dict[int, str]
+    # This is the result of `_whereabouts`. A difference calls for a new reading.
+    whereabouts: object
     state: RepoState | None = None
     problem: str | None = None
     # When the work on this reading last ended, and how long that work has taken in all.
@@ -81,7 +82,7 @@ class RepoFeed:
         self._latest = self._latest or reading
         # Changes are found by comparing with `_latest`. An agent that only this reading has seen
         # could otherwise leave again without the new subscriber being told.
-        if reading.agent_directories != self._latest.agent_directories:
+        if reading.whereabouts != self._latest.whereabouts:
             self._changed.wake()
         return reading
 
@@ -98,16 +99,16 @@ class RepoFeed:
     async def _read(self) -> Reading:
         context = self._context
         reading = Reading(
-            time.monotonic(), self._latest.kinds if self._latest else KNOWN_AGENTS, {}
+            time.monotonic(), self._latest.kinds if self._latest else KNOWN_AGENTS, None
         )
         try:
-            reading.agent_directories = ProcessScan(reading.kinds).all_agent_directories()
+            reading.whereabouts = _whereabouts(reading.kinds)
             repo = await context.repo_source.open(await context.git(), self.path)
             if repo.here.common_dir != self._git_dir:
                 raise operational_failure(f"{self.path} is no longer that repository", "")
             if (kinds := agent_kinds(await repo.config())) != reading.kinds:
                 reading.kinds = kinds
-                reading.agent_directories = ProcessScan(kinds).all_agent_directories()
+                reading.whereabouts = _whereabouts(kinds)
             reading.state = await read_repo_state(repo, context.tasks, self._changed)
         except Exception as error:
             reading.problem = _report(error, self.path)
@@ -126,8 +127,12 @@ class RepoFeed:
             elif time.monotonic() > last.began + min(last.cost_s * _IDLE_FACTOR, _MAX_IDLE_S):
                 self._is_outdated = True
             else:
-                now = ProcessScan(last.kinds).all_agent_directories()
-                self._is_outdated = now != last.agent_directories
+                self._is_outdated = _whereabouts(last.kinds) != last.whereabouts
+
+
+def _whereabouts(kinds: tuple[AgentKind, ...]) -> object:
+    """Return where every agent and every session on the machine is."""
+    return ProcessScan(kinds).all_agent_directories(), session_whereabouts()
 
 
 def _report(error: Exception, path: str) -> str:

@@ -75,6 +75,12 @@ class StatusEntry(msgspec.Struct, frozen=True, gc=False):
         return self.fields[5:7] == "SC"
 
     @property
+    def committed_blob(self) -> str:
+        """What HEAD holds for a tracked path, or empty if HEAD lacks it or it is in conflict."""
+        blob = "" if self.is_conflicted else self.fields.split(" ")[6]
+        return blob if blob.strip("0") else ""
+
+    @property
     def staged_mode_and_blob(self) -> tuple[int, str]:
         """What the index holds for a tracked path that is not in conflict."""
         fields = self.fields.split(" ")

@@ -5,16 +5,17 @@ event as JSON on stdin, and answers on stdout. We read events leniently, because
 fields freely. We write only the fields that an agent knows, because some refuse any other.
 """
 
+import hashlib
 import json
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Literal
 
 from worktreed.agents.catalog import HOOKS_BY_AGENT, HookFormat
-from worktreed.agents.sessions import SessionKey
+from worktreed.hooks.edit_tools import EDIT_TOOLS, FileChange, changes_of_command, changes_of_tool
 
 # `inform` gives the agent context, `warn` lets a command run with a warning, and `deny` stops it.
 Action = Literal["none", "inform", "warn", "deny"]
@@ -28,11 +29,16 @@ WORKTREE_EVENTS = ("WorktreeCreate", "WorktreeRemove")
 
 
 class EventKind(Enum):
-    """What an event announces: a session's start or end, a shell command, or something else."""
+    """What an event announces."""
 
+    # A session or a subagent starts or ends.
     START = auto()
     END = auto()
+    # A shell command is about to run, or a tool is about to edit files.
     SHELL = auto()
+    EDIT = auto()
+    # One of those two has ended.
+    TOOL_ENDED = auto()
     OTHER = auto()
 
 
@@ -52,16 +58,21 @@ class Event:
     # The command runs in this directory. A tool call may name one other than the session's.
     runs_in: str | None = None
     is_unreadable: bool = False
-
-    @property
-    def session_key(self) -> SessionKey:
-        return SessionKey(self.session, self.subagent)
+    # This is set only if the agent's session ids can change. It then identifies the session.
+    transcript: str = ""
+    # The events before and after one tool call have the same value here.
+    call: str = ""
+    file_changes: Sequence[FileChange] = ()
 
 
 # The keys are in lower case.
 _KIND_BY_EVENT_NAME = {
     **dict.fromkeys(("sessionstart", "subagentstart"), EventKind.START),
     **dict.fromkeys(("sessionend", "subagentstop"), EventKind.END),
+    **dict.fromkeys(
+        ("posttooluse", "posttoolusefailure", "aftertool", "aftershellexecution", "afterfileedit"),
+        EventKind.TOOL_ENDED,
+    ),
     **{hooks.shell_event.lower(): EventKind.SHELL for hooks in HOOKS_BY_AGENT.values()},
 }
 _SHELL_TOOLS = ("", "bash", "shell", "run_shell_command")
@@ -98,12 +109,21 @@ def read_event(agent: Agent, payload: object, caller_cwd: str | None) -> Event:
     tool_name = _first_text(payload, "tool_name").lower()
     is_shell = tool_name in _SHELL_TOOLS and isinstance(command, str)
     subagent = _first_text(payload, "agent_id", "subagent_id")
+    changes: list[FileChange] = []
+    if kind in (EventKind.SHELL, EventKind.TOOL_ENDED):
+        if is_shell:
+            changes = changes_of_command(str(command))
+        elif tool_name in EDIT_TOOLS or name.lower() == "afterfileedit":
+            changes = changes_of_tool(tool_input)
+        changes = [each for each in changes if _resolve_directory(each.path, "/")]
+    if kind is EventKind.SHELL and not is_shell:
+        kind = EventKind.EDIT if changes else EventKind.OTHER
     # A subagent's end is ignored if it does not name the subagent. Otherwise it would end the whole
     # conversation.
-    if (kind is EventKind.SHELL and not is_shell) or (
-        name.lower() == "subagentstop" and not subagent
-    ):
+    if name.lower() == "subagentstop" and not subagent:
         kind = EventKind.OTHER
+    call = _first_text(payload, "tool_use_id") or repr([subagent, command, changes])
+    has_unstable_id = HOOKS_BY_AGENT[agent].has_unstable_session_id
     roots = payload.get("workspace_roots")
     first_root = roots[0] if isinstance(roots, list) and roots and isinstance(roots[0], str) else ""
     cwd = _resolve_directory(_first_text(payload, "cwd") or first_root, caller_cwd)
@@ -119,6 +139,10 @@ def read_event(agent: Agent, payload: object, caller_cwd: str | None) -> Event:
         cwd=cwd and os.path.normpath(cwd),
         command=str(command) if kind is EventKind.SHELL else "",
         runs_in=_resolve_directory(tool_directory, cwd),
+        transcript=_first_text(payload, "transcript_path")[:_MAX_PATH] if has_unstable_id else "",
+        # The call is stored, so it must not be the command itself, which may hold a secret.
+        call=hashlib.sha256(call.encode(errors="backslashreplace")).hexdigest()[:16],
+        file_changes=changes,
     )
 
 
@@ -153,6 +177,8 @@ def _cursor_answer(event: Event, action: Action, message: str) -> object:
     # The answer is always JSON. Without JSON, Cursor would refuse the command.
     if event.kind in (EventKind.START, EventKind.END) and event.name.lower().startswith("session"):
         return {"additional_context": message} if action == "inform" else {}
+    if event.name.lower().startswith("after"):
+        return {}
     if action in ("none", "inform"):
         return {"permission": "allow"}
     permission = "deny" if action == "deny" else "allow"

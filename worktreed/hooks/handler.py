@@ -1,8 +1,8 @@
 """Handles one hook event from one agent. No failure here keeps the agent from going on.
 
 Before a shell command, the handler has the guard judge whether the command would harm someone
-else's work, and takes snapshots of the files that the command could destroy. It also keeps the
-session's claim on its checkout up to date, and tells a new session who else is working there.
+else's work, and takes snapshots of the files that the command could destroy. It also records
+where the session works and what it edits, and tells a new session who else is working there.
 
 A gap in protection is a step that failed or ran out of time. Gaps are reported as warnings.
 """
@@ -28,8 +28,9 @@ from worktreed.hooks.formats import Event, EventKind
 from worktreed.hooks.guard.checkouts_at_risk import CheckoutAtRisk, CheckoutsAtRisk
 from worktreed.hooks.guard.coworkers import Coworkers, coworkers_in
 from worktreed.hooks.guard.decision import Decision, Guard, is_turned_off
+from worktreed.hooks.guard.footprint import Footprint
 from worktreed.hooks.guard.git_calls import HazardFinder, OpenRepo
-from worktreed.hooks.session_claims import is_claim_up_to_date, update_claims
+from worktreed.hooks.session_recorder import SessionRecorder, is_already_recorded
 from worktreed.rescue.notices import post_notice
 from worktreed.rescue.snapshots import EDITS_REASON, Snapshots, describe_for_warning
 from worktreed.tracking.repo import Repo
@@ -125,17 +126,18 @@ class HookHandler:
         return self._opened[path]
 
     async def _handle(self, seconds: float) -> None:
-        event, repo, agent_pid = self._event, None, 0
+        event, repo, recorder = self._event, None, None
         save_by = anyio.current_time() + seconds * _SAVING_SHARE
         finder = await self._read_command(seconds * _READING_SHARE)
-        if finder.is_harmless and is_claim_up_to_date(event, self._request.caller):
+        only_reads = finder.is_harmless and not finder.footprint
+        if only_reads and is_already_recorded(event, self._request.caller):
             return
         if event.cwd:
             with self._step("the session's checkout could not be opened"):
                 repo = await self._open(event.cwd)
         await self._record_unread_parts(finder, repo)
-        with self._step("the session could not be identified"):
-            agent_pid = await self._agent_pid(repo)
+        with self._step("the session could not be recorded"):
+            recorder = await self._record_session(repo)
         with anyio.move_on_after(seconds * _JUDGING_SHARE) as judging:
             for hazard in finder.hazards:
                 with self._step("the guard could not judge a git command"):
@@ -146,9 +148,11 @@ class HookHandler:
             )
         # The files are saved even if the command is denied, since the user may then run it by hand.
         await self._save_files_at_risk(finder, repo, save_by)
-        if agent_pid:
-            with self._step("the session's claim could not be updated"):
-                await update_claims(agent_pid, event, repo, self._request.caller)
+        if recorder:
+            with self._step("the session's work could not be recorded"):
+                await self._record_call(recorder, finder.footprint)
+            for checkout in recorder.checkouts.values():
+                self._start_snapshots(checkout)
         if repo and repo.here.root and event.kind is EventKind.END:
             await self._snapshots.take_within(
                 repo, repo.here, EDITS_REASON, _FINAL_SNAPSHOT_TIMEOUT_S
@@ -159,18 +163,34 @@ class HookHandler:
                 with self._step("coworkers could not be looked for"):
                     await self._announce_coworkers(repo)
 
-    async def _agent_pid(self, repo: Repo | None) -> int:
-        """Return the pid of the process whose hook this is, or 0 if there is none."""
+    async def _record_session(self, repo: Repo | None) -> SessionRecorder | None:
+        """Record that the session is running. Return None if the hook belongs to no process."""
+        caller = self._request.caller
         scan = ProcessScan(agent_kinds(await repo.config()) if repo else KNOWN_AGENTS)
         # On a local disk these reads cannot hang, and they cost less than a thread would.
         if repo and repo.is_local(str(repo.here)):
-            return identify_caller(scan, self._request.caller).hook_pid
-        return (await read_in_thread(identify_caller, scan, self._request.caller)).hook_pid
+            identity = identify_caller(scan, caller)
+        else:
+            identity = await read_in_thread(identify_caller, scan, caller)
+        if not identity.hook_pid:
+            return None
+        recorder = SessionRecorder(identity.hook_pid, self._event, caller, self._open)
+        await recorder.note_event(repo, scan)
+        # The session keeps its first id, even if its agent now gives another.
+        if session := recorder.session:
+            self._request = replace(self._request, caller=replace(caller, session=session.id))
+        return recorder
+
+    async def _record_call(self, recorder: SessionRecorder, footprint: Footprint) -> None:
+        if self._event.kind is EventKind.TOOL_ENDED:
+            await recorder.finish_call()
+        elif self._guard.decision.action != "deny":
+            await recorder.begin_call(footprint)
 
     async def _coworkers_in(self, repo: Repo) -> Coworkers:
         if (path := str(repo.here)) not in self._coworkers:
             request = replace(self._request, path=path)
-            self._coworkers[path] = await coworkers_in(repo, request, self._event.session_key)
+            self._coworkers[path] = await coworkers_in(repo, request, self._event)
         return self._coworkers[path]
 
     async def _read_command(self, seconds: float) -> HazardFinder:

@@ -53,7 +53,8 @@ class Occupant:
 def occupants_of(root: str, scan: ProcessScan, identity: CallerIdentity) -> list[Occupant]:
     """Return the processes that use the worktree at `root`. This does blocking I/O.
 
-    The caller's own shell and pipeline are left out, as are worktreed and the git that it runs.
+    The caller's own shell and pipeline are left out, as are agents' helpers, worktreed and the git
+    that it runs.
     """
     pids = {*scan.pids_in(root), *pids_using(root)}.difference(identity.ancestors)
     pids -= pipeline_after(identity.caller.pid, pids)
@@ -65,13 +66,22 @@ def occupants_of(root: str, scan: ProcessScan, identity: CallerIdentity) -> list
         )
         for process in filter(None, map(scan.table.get, sorted(pids)))
         if not any(agent_name(p, _OUR_PROGRAMS) for p in scan.table.lineage(process.pid))
+        and not _is_helper_or_own_window(process, scan, identity)
     ]
+
+
+def _is_helper_or_own_window(process: Process, scan: ProcessScan, identity: CallerIdentity) -> bool:
+    """A helper keeps the folder of the agent that started it, long after that agent has gone."""
+    program = scan.agent_program(process)
+    return bool(
+        program and (program.is_helper or scan.top_process_of(process).pid == identity.agent_pid)
+    )
 
 
 def _is_stoppable(process: Process, scan: ProcessScan, identity: CallerIdentity) -> bool:
     """Return whether the process can be ended without ending an agent or a person's program."""
     # A process that another agent has started is part of that agent.
-    for agent in filter(scan.agent_name, scan.table.lineage(process.parent)):
+    for agent in filter(scan.agent_program, scan.table.lineage(process.parent)):
         if not identity.owns([each.pid for each in scan.table.lineage(agent.pid)]):
             return False
     descendant_processes = filter(None, map(scan.table.get, descendants(process.pid)))

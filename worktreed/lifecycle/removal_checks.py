@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from worktreed.agents.caller import identify_caller
+from worktreed.agents.live_sessions import read_live_sessions
 from worktreed.agents.owners import calling_owner, current_owner
 from worktreed.agents.presence import read_presence
 from worktreed.agents.process_scan import ProcessScan
@@ -181,15 +182,19 @@ async def would_lose_branch_work(
 async def read_occupancy(
     change: ChangeContext, target: RemovalTarget, options: RemoveOptions
 ) -> Occupancy:
+    sessions = await read_live_sessions(change.repo, [target.worktree])
+
     def scan_occupancy() -> Occupancy:
         roots = [target.checkout.require_root()] if target.checkout else []
         # A removal never relies on the cache of processes, so it makes a fresh, full scan.
         scan = ProcessScan(agent_kinds(target.bases.config), roots, full=True)
         caller = identify_caller(scan, change.caller)
-        present = read_presence(scan, [target.worktree]).of(target.worktree)
+        present = read_presence(scan, [target.worktree], sessions).of(target.worktree)
+        pids = [session.pid for session in present.other_sessions(caller)]
+        pids += (claim.pid for claim in present.claims_without_session(caller))
         return Occupancy(
             occupants=[each for root in roots for each in occupants_of(root, scan, caller)],
-            claims=[claim.pid for claim in present.other_claims(caller)],
+            claims=list(dict.fromkeys(pids)),
             owner=current_owner(target.record),
             caller=calling_owner(caller, options.owner),
             sandboxed=change.caller.sandboxed,

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Annotated
 
 from worktreed.agents.caller import Caller, identify_caller
+from worktreed.agents.live_sessions import LiveSessions, read_live_sessions
 from worktreed.agents.owners import current_owner
 from worktreed.agents.presence import Agent, Presence, read_presence
 from worktreed.agents.process_scan import ProcessScan
@@ -205,7 +206,10 @@ async def list_repository(repo: Repo, caller: Caller, *, merges: bool = True) ->
     except Failure as failure:
         records, problems = {}, [f"{failure.message}; {failure.hint}"]
     readings = await map_concurrently(partial(_read_worktree, repo, bases, records), worktrees)
-    listing = await read_in_thread(_build_listing, repo, bases.config, caller, readings, problems)
+    sessions = await read_live_sessions(repo, worktrees)
+    listing = await read_in_thread(
+        _build_listing, repo, bases.config, caller, sessions, readings, problems
+    )
     if not merges:
         return listing
     already_read = {
@@ -249,12 +253,13 @@ def _build_listing(
     repo: Repo,
     config: Config,
     caller: Caller,
+    sessions: LiveSessions,
     readings: list[_WorktreeReading],
     problems: list[str],
 ) -> RepoListing:
     worktrees = [reading.worktree for reading in readings]
     scan = ProcessScan(agent_kinds(config), (worktree.path for worktree in worktrees))
-    presence, identity = read_presence(scan, worktrees), identify_caller(scan, caller)
+    presence, identity = read_presence(scan, worktrees, sessions), identify_caller(scan, caller)
     root = creation_root(repo.git, config, worktrees[0])
     entries = [
         _build_entry(each, repo, worktrees[0], root, presence.of(each.worktree).everyone(identity))

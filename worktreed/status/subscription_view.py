@@ -55,7 +55,8 @@ class RepoState:
         async with self._lock:
             identity = await read_in_thread(identify_caller, ProcessScan(self.kinds), caller)
             presence = self.listing.presence
-            key = bool(caller.pid), (identity.ancestors if presence.involves(identity) else None)
+            own = identity.ancestors, tuple(each.stored.id for each in identity.sessions)
+            key = bool(caller.pid), (own if presence.involves(identity) else None)
             if key not in self._views:
                 rows = list(zip(self.listing.worktrees, self.listing.entries, strict=True))
                 self._views[key] = await map_concurrently(

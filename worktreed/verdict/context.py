@@ -11,6 +11,7 @@ from typing import Annotated, TypeVar, TypeVarTuple
 
 from worktreed.agents.caller import Caller, CallerIdentity, identify_caller
 from worktreed.agents.claim_files import ClaimFiles, files_of
+from worktreed.agents.live_sessions import LiveSessions, read_live_sessions
 from worktreed.agents.presence import Presence, WorktreePresence, read_presence
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds
@@ -50,8 +51,6 @@ class VerdictRequest:
     baseline_status: str | None = None
     baseline_stash: str | None = None
     tasks: TaskReader = field(default_factory=TaskReader)
-    # Whether the presence must include the sessions of the caller's agent, as the guard needs.
-    needs_sessions: bool = False
     # A subscription reads who is present once, and passes that to each worktree's verdict.
     shared_presence: tuple[Presence, CallerIdentity] | None = None
 
@@ -92,16 +91,16 @@ class VerdictContext:
         if self._presence is None:
             known = self.request.shared_presence
             if not (known and known[0].has_entry_for(self.worktree)):
-                known = await self.run_blocking(self._read_presence)
+                sessions = await read_live_sessions(self.repo, [self.worktree])
+                known = await self.run_blocking(self._read_presence, sessions)
             self._presence = known[0].of(self.worktree), known[1]
         return self._presence
 
-    def _read_presence(self) -> tuple[Presence, CallerIdentity]:
+    def _read_presence(self, sessions: LiveSessions) -> tuple[Presence, CallerIdentity]:
         roots = [self.root, *(worktree.path for worktree in self.worktrees)]
         scan = ProcessScan(agent_kinds(self.config), roots, full=self.request.fresh)
         identity = identify_caller(scan, self.request.caller)
-        session_hosts = [identity.hook_pid] if self.request.needs_sessions else []
-        return read_presence(scan, [self.worktree], session_hosts), identity
+        return read_presence(scan, [self.worktree], sessions), identity
 
     async def baselines(self) -> Baselines:
         """Return the baselines that the caller gave, or else those of the caller's claim.

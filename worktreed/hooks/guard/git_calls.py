@@ -15,6 +15,7 @@ import anyio
 
 from worktreed.base.errors import Code, Failure, describe
 from worktreed.base.paths import is_within
+from worktreed.hooks.guard.footprint import Footprint
 from worktreed.hooks.guard.git_arguments import ParsedArguments
 from worktreed.hooks.guard.git_effects import EFFECTS, Effect
 from worktreed.hooks.guard.shell.calls import (
@@ -115,6 +116,7 @@ class HazardFinder:
         # could not be judged.
         self.gaps: list[str] = []
         self.failures: list[str] = []
+        self.footprint = Footprint()
         self._makes_checkouts = self._makes_folders = False
         self._new_repositories: list[str] = []
         # These are the signatures (see `Call.signature`) of the git calls examined so far.
@@ -138,6 +140,8 @@ class HazardFinder:
         """
         reading = await read_command(command, cwd, self._env, arguments, self._seconds * 0.75)
         self.gaps += reading.gaps
+        # Any command may change files in the directory where it starts.
+        self.footprint.work_directories += [cwd] if cwd else []
         for call in reading.calls:
             await self._examine_call(call, aliases)
 

@@ -1,0 +1,137 @@
+"""Works out which of the stored sessions are still running, and which checkouts each one is in.
+
+A session is one conversation with an agent, and its host is the process that runs its hooks. A
+session is in the checkout where it last worked, and in any other where it has uncommitted edits.
+"""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from worktreed.agents.sessions import MAX_SILENCE_S, Edit, Host, Session, read_host, stored_pids
+from worktreed.base.errors import Failure
+from worktreed.git.location import Location
+from worktreed.git.status import Status
+from worktreed.git.worktrees import Worktree
+from worktreed.tracking.dirty_files import dirty_files
+from worktreed.tracking.repo import Repo
+from worktreed.watch.processes import process_start_id
+
+
+@dataclass(frozen=True, slots=True)
+class LiveSession:
+    """A session that is running."""
+
+    stored: Session
+    host_pid: int
+    # This process is shown for the session: its window if it has one, and otherwise its host.
+    pid: int
+
+
+@dataclass(frozen=True, slots=True)
+class LiveSessions:
+    """All of the user's running sessions, and those in each worktree that was asked for."""
+
+    all: tuple[LiveSession, ...]
+    by_git_dir: Mapping[str, list[LiveSession]]
+    # Each pair is a host's pid and the git directory of a claim that the hooks made in its name.
+    hook_claims: frozenset[tuple[int, str]]
+
+
+def running_sessions(pid: int, host: Host, now: float) -> Iterator[LiveSession]:
+    """Yield the sessions of one host that have not ended.
+
+    A daemon reports the end of a session long after its window has closed, so the windows decide.
+    """
+    open_windows = {
+        session.id: [w.pid for w in session.windows if process_start_id(w.pid) == w.start_id]
+        for session in host.sessions
+    }
+    shown_in: dict[int, Session] = {}
+    last_seen = max((session.seen for session in host.sessions), default=0)
+    # A session whose window is certain chooses first, and then the most recently active one.
+    for session in sorted(host.sessions, key=lambda s: (len(open_windows[s.id]), -s.seen)):
+        windows = open_windows[session.id]
+        if not session.windows:
+            is_silent = session.seen < last_seen and now - session.seen > MAX_SILENCE_S
+            if session.may_have_edits or not is_silent:
+                yield LiveSession(session, pid, pid)
+        elif free := [window for window in windows if window not in shown_in]:
+            shown_in[free[0]] = session
+            yield LiveSession(session, pid, free[0])
+        elif windows and session.may_have_edits and not _is_replaced(session, shown_in[windows[0]]):
+            # More sessions are left than windows, and we cannot tell which has gone. One that may
+            # have work to lose stays until its end is reported.
+            yield LiveSession(session, pid, windows[0])
+
+
+def _is_replaced(session: Session, successor: Session) -> bool:
+    """Return whether the person has begun a new conversation in this session's window."""
+    is_same_window = len(session.windows) == 1 and session.windows == successor.windows
+    return is_same_window and session.seen < successor.began
+
+
+def all_running_sessions() -> tuple[list[LiveSession], set[tuple[int, str]]]:
+    """Return every running session, and the claims that hooks made. This does blocking I/O."""
+    sessions, claims, now = list[LiveSession](), set[tuple[int, str]](), time.time()
+    for pid in stored_pids():
+        host = read_host(pid)
+        sessions += running_sessions(pid, host, now)
+        claims.update((pid, git_dir) for git_dir in host.claimed)
+    return sessions, claims
+
+
+def session_whereabouts() -> set[tuple[int, str, str]]:
+    """Return a value that changes whenever a session starts, ends or moves."""
+    now = time.time()
+    return {
+        (session.pid, session.stored.id, git_dir)
+        for session in all_running_sessions()[0]
+        for git_dir in session.stored.working_checkouts(now)
+    }
+
+
+async def read_live_sessions(repo: Repo, worktrees: Iterable[Worktree]) -> LiveSessions:
+    """Read the running sessions, and find those that are in each of these worktrees."""
+    (sessions, claims), now = all_running_sessions(), time.time()
+    wanted = {worktree.git_dir: worktree for worktree in worktrees} if sessions else {}
+    by_git_dir = defaultdict(list)
+    for session in sessions:
+        working_in = session.stored.working_checkouts(now)
+        for git_dir, visit in session.stored.visits.items():
+            if git_dir in wanted and (
+                git_dir in working_in or await _has_uncommitted(repo, wanted[git_dir], visit.edits)
+            ):
+                by_git_dir[git_dir].append(session)
+    return LiveSessions(tuple(sessions), by_git_dir, frozenset(claims))
+
+
+async def _has_uncommitted(repo: Repo, worktree: Worktree, edits: Mapping[str, Edit]) -> bool:
+    if not edits:
+        return False
+    # If git cannot tell, the edits may well be there.
+    with contextlib.suppress(Failure, OSError):
+        location = await repo.checkout_of(worktree)
+        return bool(location and await uncommitted_edits(repo, location, edits))
+    return True
+
+
+async def uncommitted_edits(
+    repo: Repo, location: Location, edits: Mapping[str, Edit]
+) -> dict[str, Edit]:
+    """Return the edits that have been neither committed nor discarded."""
+    changed = await changed_files(repo, location, await repo.status(location))
+    return {path: edit for path, edit in edits.items() if changed.get(path) == edit.committed_blob}
+
+
+async def changed_files(repo: Repo, location: Location, status: Status) -> dict[str, str]:
+    """Map each changed or untracked path to its blob in HEAD, or to "" if HEAD lacks it."""
+    changed = dict.fromkeys((await dirty_files(repo, location, status)).untracked, "")
+    for entry in status.entries:
+        if entry.is_tracked:
+            changed[entry.path] = entry.committed_blob
+            if entry.origin:
+                changed[entry.origin] = entry.committed_blob
+    return changed
