@@ -54,8 +54,12 @@ def _snapshot(rig: Rig, repo: Path, files: int) -> Row:
         ours += timed(before_rm)
         git += rig.hyperfine(repo, STATUS, 1)[0]
         newest = rig.call("rescue.list", path=str(repo))["snapshots"][0]
-        require((newest["changed"], newest["reason"][:6]) == ([name], "before"), "the snapshot")
+        require(newest["changed"] == [name], "the snapshot")
+        # Now and then a background snapshot comes first, and leaves the guard nothing to save.
+        if not newest["reason"].startswith("before"):
+            ours.pop()
         shown = rig.call("rescue.show", path=str(repo), files=[name])
         require(shown["content"] == content, "the saved content")
+    require(len(ours) > len(git) / 2, "the guard's snapshots")
     work = f"snapshot after one edit, {files:,} files"
     return at_most(work, ours, "`git status`", git, 0.2 if files >= _SNAPSHOT_TARGET_FROM else None)

@@ -264,7 +264,7 @@ def open_snapshot_store(directory: str, *, write: bool = False) -> Iterator[Snap
             database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             store = SnapshotStore(directory, database)
             if write:
-                for statement in _FINGERPRINT_SCHEMA:
+                for statement in () if store.has_fingerprints() else _FINGERPRINT_SCHEMA:
                     store.execute(statement)
                 store.adjust_for_clock_jump()
             yield store

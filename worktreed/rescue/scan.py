@@ -171,11 +171,13 @@ async def scan_touched(
     if len(touched) > _MAX_TOUCHED_FILES or any(p.endswith("/") for p in touched):
         return None
     touched = {path for path in touched if not is_editor_temp_file(path)}
-    old_state, saved = await read_in_thread(_read_last_scan, store_dir, root, touched)
-    if old_state is None:
-        return None
-    blobs = await read_in_thread(_blobs_of, root, touched, limits.file_bytes, old_state.head or "")
-    if blobs is None or not saved.keys() <= blobs.keys():
+
+    def read() -> tuple[GitState | None, dict[str, Version], dict[str, str] | None]:
+        state, saved = _read_last_scan(store_dir, root, touched)
+        return state, saved, state and _blobs_of(root, touched, limits.file_bytes, state.head or "")
+
+    old_state, saved, blobs = await read_in_thread(read)
+    if old_state is None or blobs is None or not saved.keys() <= blobs.keys():
         return None
     paths = sorted(blobs)
     commit_paths = [(old_state.head, path) for path in paths] if old_state.head else []
