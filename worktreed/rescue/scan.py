@@ -174,7 +174,8 @@ async def scan_touched(
 
     def read() -> tuple[GitState | None, dict[str, Version], dict[str, str] | None]:
         state, saved = _read_last_scan(store_dir, root, touched)
-        return state, saved, state and _blobs_of(root, touched, limits.file_bytes, state.head or "")
+        blobs = _blobs_of(root, touched, limits.file_bytes, state.head or "") if state else None
+        return state, saved, blobs
 
     old_state, saved, blobs = await read_in_thread(read)
     if old_state is None or blobs is None or not saved.keys() <= blobs.keys():
