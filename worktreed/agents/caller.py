@@ -10,9 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
+from worktreed.agents.catalog import KNOWN_AGENTS
 from worktreed.agents.live_sessions import LiveSession, running_sessions
 from worktreed.agents.process_scan import ProcessScan
-from worktreed.agents.sessions import read_host, stored_pids
+from worktreed.agents.sessions import host_pid_of, read_host, stored_pids
 from worktreed.watch.processes import Process, is_fork
 
 # These programs end with the command that they run, so a claim in their name would end at once.
@@ -141,6 +142,12 @@ def _claim_pid(caller: Caller, lineage: list[Process]) -> int:
     outside = caller.env.get("CLAUDE_PID", "")
     if caller.sandboxed and re.fullmatch(r"[0-9]{1,9}", outside):
         return int(outside)
+    # Codex's sandbox names only the session, but the hooks have recorded that session's process.
+    for kind in KNOWN_AGENTS if caller.sandboxed else ():
+        if (session_id := caller.env.get(kind.session_variable)) and (
+            pid := host_pid_of(session_id)
+        ):
+            return pid
     return next((process.pid for process in _lasting_ancestors(lineage)), caller.pid)
 
 

@@ -249,3 +249,12 @@ def write_host(pid: int, host: Host) -> None:
     for other in stored_pids():
         if other != pid and process_start_id(other) is None:
             delete_own_file(f"{sessions_dir()}/{other}")
+
+
+def host_pid_of(session_id: str) -> int | None:
+    """Return the pid whose file has this session or subagent, though it may be out of sight."""
+    for pid in stored_pids():
+        host = _parse(f"{sessions_dir()}/{pid}")
+        if host and any(session_id in (s.id, *s.workers) for s in host.sessions):
+            return pid
+    return None
