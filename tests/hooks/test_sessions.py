@@ -47,7 +47,7 @@ def test_a_session_is_where_it_works_and_not_where_its_process_began(box, repo):
     moves.write(mine / "f")
     assert whereabouts(box, repo) == {"repo": [stays.id], "mine": [moves.id]}
     assert claimed(repo) == ["mine", "repo"]
-    assert stays.host.ctl("verdict").values("PROC_PID") == []
+    assert stays.host.ctl("verdict").verdict == "drift_detected"
     assert stays.asks("git reset --hard && git switch -c x") == "none"
     assert moves.asks("git reset --hard") == "deny"
 
@@ -198,7 +198,7 @@ def test_a_shared_daemon_is_no_agent_and_its_session_ends_with_the_window(box, r
     assert [(a["name"], a["pid"]) for a in listed(box, repo)["w"]] == [("codex", window.pid)]
     write(tree / "f", "edited\n")
     assert session.asks("git add -A") == "none"
-    assert daemon.ctl("verdict").values("PROC_PID") == []
+    assert daemon.ctl("verdict").verdict == "drift_detected"
     box.git(tree, "checkout", "f")
     assert box.ctl(repo, "remove", "w").code == "IN_USE"
     window.kill()
@@ -218,7 +218,8 @@ def test_two_windows_of_one_daemon_are_coworkers(box, repo, opened_together):
     assert {a["pid"] for a in listed(box, repo)["repo"]} == {each.pid for each in windows}
     assert second.asks("git reset --hard") == "deny"
     daemon.tell(f"export CODEX_THREAD_ID={second.id}; echo")
-    assert daemon.ctl("verdict").verdict == "coworker_detected"
+    others = daemon.ctl("verdict", "-C", repo, "--json").json["signals"]["processes"]["others"]
+    assert [each["session"] for each in others] == [first.id]
 
     windows[0].kill()
     # If the windows cannot be told apart, the session with edits stays until its end is reported.
