@@ -15,14 +15,18 @@ import anyio
 
 from worktreed.base.errors import Code, Failure, describe
 from worktreed.base.paths import is_within
+from worktreed.base.tasks import read_in_thread
+from worktreed.hooks.guard import effects
+from worktreed.hooks.guard.arguments import ParsedArguments
+from worktreed.hooks.guard.file_commands import path_changes
 from worktreed.hooks.guard.footprint import Footprint
-from worktreed.hooks.guard.git_arguments import ParsedArguments
 from worktreed.hooks.guard.git_effects import EFFECTS, Effect
-from worktreed.hooks.guard.shell.calls import (
-    CHECKOUT_MAKERS,
+from worktreed.hooks.guard.shell.budget import OverBudget, pattern_budget
+from worktreed.hooks.guard.shell.calls import Call, directory_after_cd
+from worktreed.hooks.guard.shell.programs import (
+    ARCHIVE_PROGRAMS,
+    FILE_PROGRAMS,
     HARMLESS_SUBCOMMANDS,
-    Call,
-    directory_after_cd,
 )
 from worktreed.hooks.guard.shell.reader import read_command
 from worktreed.hooks.guard.shell.words import UNKNOWN
@@ -43,7 +47,6 @@ _GLOBAL_VALUE_OPTIONS = (
 )
 _MAX_ALIAS_DEPTH = 10
 _MAX_DELETIONS = 5000
-_MAX_SHOWN_CHARS = 120
 # These actions of `git submodule` can discard the files inside a submodule.
 _SUBMODULE_ACTIONS = {"update", "foreach", "deinit"}
 
@@ -117,6 +120,7 @@ class HazardFinder:
         self.gaps: list[str] = []
         self.failures: list[str] = []
         self.footprint = Footprint()
+        self._pattern_budget = pattern_budget()
         self._makes_checkouts = self._makes_folders = False
         self._new_repositories: list[str] = []
         # These are the signatures (see `Call.signature`) of the git calls examined so far.
@@ -140,8 +144,9 @@ class HazardFinder:
         """
         reading = await read_command(command, cwd, self._env, arguments, self._seconds * 0.75)
         self.gaps += reading.gaps
-        # Any command may change files in the directory where it starts.
-        self.footprint.work_directories += [cwd] if cwd else []
+        self.footprint.work_directories += reading.work_directories
+        # The part of a command that could not be read is taken to work where the command starts.
+        self.footprint.work_directories += [cwd] if cwd and reading.gaps else []
         for call in reading.calls:
             await self._examine_call(call, aliases)
 
@@ -150,13 +155,30 @@ class HazardFinder:
             call = replace(call, argv=["git", "switch", UNKNOWN])
         if call.program == "git":
             await self._examine_git_if_time_allows(call, aliases)
-        elif call.program == "rm":
-            options = ParsedArguments(call.argv[1:])
-            self._note_deletions(call.cwd, options.all_operands, options.has("-r -R --recursive"))
+        elif call.program in FILE_PROGRAMS:
+            await self._examine_file_call(call)
         elif call.program == "mkdir":
             self._makes_folders = True
-        elif call.program in CHECKOUT_MAKERS:
+        elif call.program in ARCHIVE_PROGRAMS:
             self._makes_checkouts = True
+        elif not {"create", "undo", "clone", "--worktree"}.isdisjoint(call.argv[1:]):
+            self._makes_checkouts = True
+            self.footprint.makes_checkouts |= (
+                call.program == "worktreectl" or "create" not in call.argv
+            )
+
+    async def _examine_file_call(self, call: Call) -> None:
+        try:
+            changes, directories = await read_in_thread(path_changes, call, self._pattern_budget)
+        except OverBudget as over:
+            self.gaps.append(str(over))
+            return
+        self.footprint.work_directories += directories
+        self.footprint.add_changes(changes, call.cwd)
+        self._makes_checkouts |= call.program == "cp"
+        for change in changes:
+            if change.kind is effects.EffectKind.DELETE and call.program != "ln":
+                self._note_deletions("/", [change.path], change.is_recursive)
 
     def _note_deletions(self, cwd: str | None, words: list[str], is_recursive: bool) -> None:
         for word in filter(None, words):
@@ -208,13 +230,19 @@ class HazardFinder:
         if git.words[:2] == ["worktree", "remove"]:
             # Even without `--force`, git deletes the edits that `git status` does not show.
             self._note_deletions(git.cwd, options.all_operands[1:], is_recursive=True)
-        if (checkout := await self._target_checkout(git)) is None:
+        if name in ("rm", "mv") and not options.has("-n --dry-run --cached"):
+            await self._examine_file_call(replace(call, argv=git.words, cwd=git.cwd))
+        checkout = await self._target_checkout(git)
+        self.footprint.add_git_command(git.words, checkout.start if checkout else None)
+        if checkout is None:
             self.has_unknown_target |= name in EFFECTS
         elif name == "submodule":
             if not _SUBMODULE_ACTIONS.isdisjoint(options.operands[:1]):
                 self.hazards.append(
-                    Hazard(_display_text(call), await checkout.repo(), Effect(), True)
+                    Hazard(call.display_text, await checkout.repo(), Effect(), True)
                 )
+        elif name in ("branch", "fetch", "push", "mv", "apply"):
+            return
         elif name not in EFFECTS:
             await self._expand_alias(call, git, checkout, aliases)
         elif effect := await EFFECTS[name](checkout, arguments):
@@ -225,10 +253,10 @@ class HazardFinder:
                 or "submodule.recurse" in git.settings
                 or (await repo.config()).is_true("submodule.recurse")
             )
-            self.hazards.append(Hazard(_display_text(call), repo, effect, recurses))
+            self.hazards.append(Hazard(call.display_text, repo, effect, recurses))
 
     def _note_new_checkout(self, git: _GitCall) -> None:
-        self._makes_checkouts = True
+        self._makes_checkouts = self.footprint.makes_checkouts = True
         if git.words[0] == "init":
             operands = ParsedArguments(git.words[1:], "-b --initial-branch --template").operands
             made = directory_after_cd(git.cwd, "".join(operands[:1]))
@@ -250,7 +278,7 @@ class HazardFinder:
             if self._makes_checkouts or not self._makes_folders:
                 return None
             start = os.path.dirname(start)
-        return TargetCheckout(partial(self._open, start), cwd or start)
+        return TargetCheckout(partial(self._open, start), cwd or start, start)
 
     async def _checkout_for(self, git_dir: str | None, work_tree: str | None) -> str | None:
         """Return the root of the checkout that owns `git_dir`.
@@ -285,9 +313,3 @@ class HazardFinder:
             await self._examine_git(
                 replace(call, argv=["git", *git.words]), git, [*aliases, expanding]
             )
-
-
-def _display_text(call: Call) -> str:
-    """Return the git command as it is quoted in messages and in a snapshot's reason."""
-    command = " ".join(["git", *call.argv[1:]]).replace(UNKNOWN, "...")
-    return command if len(command) <= _MAX_SHOWN_CHARS else command[:_MAX_SHOWN_CHARS] + "..."

@@ -28,7 +28,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from worktreed.base.paths import is_real_folder, is_within
-from worktreed.hooks.guard.git_arguments import ParsedArguments
+from worktreed.hooks.guard.arguments import ParsedArguments
 from worktreed.hooks.guard.shell.words import UNKNOWN
 from worktreed.hooks.guard.target_checkout import TargetCheckout, WorkKind
 

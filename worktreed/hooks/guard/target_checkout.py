@@ -53,8 +53,10 @@ class TargetCheckout:
     from their words alone, and so never open it.
     """
 
-    def __init__(self, open_repo: Callable[[], Awaitable[Repo]], cwd: str) -> None:
+    def __init__(self, open_repo: Callable[[], Awaitable[Repo]], cwd: str, start: str) -> None:
         self.repo, self._given_cwd = open_repo, cwd
+        # This directory is in the checkout. It differs from `cwd` if `--git-dir` is given.
+        self.start = start
 
     @cached_property
     def cwd(self) -> str:

@@ -63,6 +63,13 @@ def quick_budget() -> Budget:
     )
 
 
+def pattern_budget() -> Budget:
+    """Return the budget for expanding the patterns that one command gives to judged programs."""
+    return Budget(
+        steps=0, expanded_chars=0, folder_entries=50_000, max_script_bytes=0, parsed_bytes=0
+    )
+
+
 def full_budget(seconds: float, cpu_seconds: float) -> Budget:
     """Return the large budget for a command that is read in a child process."""
     return Budget(

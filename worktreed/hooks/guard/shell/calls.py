@@ -9,25 +9,24 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from worktreed.hooks.guard.shell.words import UNKNOWN
-
-# These subcommands only read or add. That is certain, because git lets no alias take the name of
-# one of its own commands.
-HARMLESS_SUBCOMMANDS = frozenset(
-    "status diff log show fetch push branch rev-parse grep blame ls-files ls-tree cat-file "
-    "rev-list diff-tree describe shortlog check-ignore merge-base for-each-ref show-ref".split()
+from worktreed.hooks.guard.shell.patterns import Pattern
+from worktreed.hooks.guard.shell.programs import (
+    ARCHIVE_PROGRAMS,
+    FILE_PROGRAMS,
+    JUDGED_PROGRAMS,
+    only_reads,
 )
-# After one of these programs has run, a folder that does not exist yet may be a checkout.
-CHECKOUT_MAKERS = ("worktreectl", "gh", "cp", "tar")
-JUDGED_PROGRAMS = ("git", "rm", "gh")
+from worktreed.hooks.guard.shell.words import UNKNOWN
 
 MAX_WORDS = 2000
 _MAX_PATH_CHARS = 4096
+_MAX_SHOWN_CHARS = 120
 _MAX_CALL_CHARS = 100_000
 _MAX_CALLS = 200
-# More calls of `rm` are allowed, because they are only noted, while judging a call of git may need
-# to run git.
-_MAX_RM_CALLS = 2000
+# More calls of file programs are allowed, because they are judged together, while judging a call of
+# git may need to run git.
+_MAX_FILE_CALLS = 2000
+_MAX_WORK_DIRECTORIES = 200
 _MAX_EXTRA_CALLS = 50
 _MAX_TOTAL_CHARS = 500_000
 _GIT_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE")
@@ -42,17 +41,25 @@ class Call:
     # This is None if the directory cannot be worked out.
     cwd: str | None
     env: Mapping[str, str]
+    # The shell would expand these words of `argv` to the paths that they match.
+    patterns: list[str] = field(default_factory=list)
 
     @property
     def program(self) -> str:
         return os.path.basename(self.argv[0])
 
     @property
+    def display_text(self) -> str:
+        """Return the call as it is quoted in messages and in a snapshot's reason."""
+        text = " ".join([self.program, *self.argv[1:_MAX_SHOWN_CHARS]]).replace(UNKNOWN, "...")
+        return text if len(text) <= _MAX_SHOWN_CHARS else text[:_MAX_SHOWN_CHARS] + "..."
+
+    @property
     def signature(self) -> tuple[str | None, ...]:
         """Return a key that is equal for two calls that differ only in the files that they name."""
         words = zip(["", *self.argv], self.argv, strict=False)
         options = (word for before, word in words if word[:1] == "-" or before == "-C")
-        subcommand = [] if self.program == "rm" else self.argv[1:2]
+        subcommand = [] if self.program in FILE_PROGRAMS else self.argv[1:2]
         return self.cwd, self.program, *subcommand, *options
 
 
@@ -60,7 +67,10 @@ class Call:
 class Reading:
     """The calls that were found in one shell command."""
 
+    # These are the calls of judged programs, and of those that make folders.
     calls: list[Call] = field(default_factory=list)
+    # In these directories, the command runs a program that may change any file.
+    work_directories: list[str] = field(default_factory=list)
     # Each gap says why part of the command was not read. A gap quotes nothing from the command,
     # because the command may hold a secret.
     gaps: list[str] = field(default_factory=list)
@@ -80,37 +90,35 @@ def select_calls(calls: Iterable[Call], gaps: list[str]) -> Reading:
     Past the limit, a call is kept only if its signature is new, so that a long loop does not hide a
     different command that follows it.
     """
-    reading, signatures, chars, extra_calls = Reading([], list(gaps)), set(), 0, 0
-    counts: Counter[str] = Counter()
+    reading, signatures, chars, extra_calls = Reading(gaps=list(gaps)), set(), 0, 0
+    counts: Counter[bool] = Counter()
+    directories: dict[str | None, None] = {}
     for call in calls:
-        if call.program in ("mkdir", *CHECKOUT_MAKERS) and call.program not in JUDGED_PROGRAMS:
-            call = Call([call.program], None, {})
-            if call not in reading.calls:
-                reading.calls.append(call)
-        elif call.program in JUDGED_PROGRAMS and not _is_surely_harmless(call):
-            call = _shortened(call, reading.gaps)
-            chars += sum(map(len, call.argv)) + len(call.cwd or "")
-            counts[call.program] += 1
-            max_calls = _MAX_RM_CALLS if call.program == "rm" else _MAX_CALLS
-            if counts[call.program] > max_calls or chars > _MAX_TOTAL_CHARS:
-                if call.signature in signatures or extra_calls >= _MAX_EXTRA_CALLS:
-                    reading.gaps.append("it runs git or rm too many times")
-                    continue
-                extra_calls += 1
-            signatures.add(call.signature)
-            reading.calls.append(call)
+        if call.program in ("mkdir", *ARCHIVE_PROGRAMS):
+            maker = Call([call.program], None, {})
+            reading.calls += [] if maker in reading.calls else [maker]
+        if only_reads(call.program, call.argv[1:]):
+            continue
+        if call.program not in JUDGED_PROGRAMS:
+            directories[call.cwd] = None
+            continue
+        call, is_file_call = _shortened(call, reading.gaps), call.program in FILE_PROGRAMS
+        # A script may well append to one file in thousands of lines.
+        if is_file_call and reading.calls[-1:] == [call]:
+            continue
+        chars += sum(map(len, call.argv)) + len(call.cwd or "")
+        counts[is_file_call] += 1
+        max_calls = _MAX_FILE_CALLS if is_file_call else _MAX_CALLS
+        if counts[is_file_call] > max_calls or chars > _MAX_TOTAL_CHARS:
+            if call.signature in signatures or extra_calls >= _MAX_EXTRA_CALLS:
+                reading.gaps.append("it runs git, or changes files, too many times")
+                continue
+            extra_calls += 1
+        signatures.add(call.signature)
+        reading.calls.append(call)
+    reading.work_directories = list(filter(None, directories))[:_MAX_WORK_DIRECTORIES]
     reading.gaps = list(dict.fromkeys(reading.gaps))
     return reading
-
-
-def _is_surely_harmless(call: Call) -> bool:
-    words = iter(call.argv[1:] if call.program == "git" else ())
-    for word in words:
-        if word in ("-C", "-c"):
-            next(words, None)
-        elif word not in ("--no-pager", "-P", "--no-optional-locks"):
-            return word in HARMLESS_SUBCOMMANDS
-    return False
 
 
 def _shortened(call: Call, gaps: list[str]) -> Call:
@@ -120,11 +128,12 @@ def _shortened(call: Call, gaps: list[str]) -> Call:
     """
     argv, chars = [], 0
     for word in call.argv:
-        argv.append(word[:_MAX_PATH_CHARS])
+        argv.append(str(word)[:_MAX_PATH_CHARS])
         chars += len(argv[-1])
         if chars > _MAX_CALL_CHARS:
             argv.append(UNKNOWN)
             gaps.append(TOO_MANY_WORDS)
             break
     env = {name: call.env[name][:_MAX_PATH_CHARS] for name in _GIT_VARIABLES if name in call.env}
-    return Call(argv, call.cwd, env)
+    words = zip(call.argv, argv, strict=False)
+    return Call(argv, call.cwd, env, [str(short) for word, short in words if type(word) is Pattern])

@@ -8,7 +8,8 @@ that every command runs, even one in a function that is never called.
 import re
 from collections.abc import Iterator
 
-from worktreed.hooks.guard.shell.calls import JUDGED_PROGRAMS, MAX_WORDS, Call, directory_after_cd
+from worktreed.hooks.guard.shell.calls import MAX_WORDS, Call, directory_after_cd
+from worktreed.hooks.guard.shell.patterns import WILDCARD, Pattern
 from worktreed.hooks.guard.shell.words import UNKNOWN
 from worktreed.hooks.guard.shell.wrappers import unwrap
 
@@ -30,7 +31,7 @@ _SIMPLE_COMMANDS = re.compile(
     r"""(?:(?:[^;&|\n()`<>'"\\#]++|'[^']*+'|"(?:[^"\\]++|\\.)*+")*+[;&|\n])++""", re.DOTALL
 )
 _CD_COMMANDS = ("cd", "pushd", "popd")
-_DESTRUCTIVE_PROGRAMS = (*JUDGED_PROGRAMS, "find")
+_DESTRUCTIVE_PROGRAMS = ("git", "gh", "glab", "rm", "mv", "find", "rsync")
 _DESTRUCTIVE_PROGRAM_NAME = re.compile(
     rf"(?<![a-z])(?:{'|'.join(_DESTRUCTIVE_PROGRAMS)})(?![a-z])", re.IGNORECASE
 )
@@ -130,4 +131,5 @@ def _unquoted(word: str) -> str:
         return part[1] or part[2] or (part[3] or "").replace("\n", "")
 
     is_unknown = word.startswith("~") or len(word) > _MAX_WORD_CHARS
-    return UNKNOWN if is_unknown else _QUOTED.sub(unquote, word)
+    text = UNKNOWN if is_unknown else _QUOTED.sub(unquote, word)
+    return Pattern(text) if UNKNOWN not in text and WILDCARD.search(_QUOTED.sub("", word)) else text

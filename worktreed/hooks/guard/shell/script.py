@@ -10,7 +10,6 @@ import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from worktreed.hooks.guard.shell import here_documents
@@ -23,7 +22,10 @@ from worktreed.hooks.guard.shell.calls import (
     directory_after_cd,
     select_calls,
 )
+from worktreed.hooks.guard.shell.outputs import output_of, with_action, words_printed_by
+from worktreed.hooks.guard.shell.patterns import Pattern, expand_pattern
 from worktreed.hooks.guard.shell.plain_commands import names_a_destructive_program, plain_calls
+from worktreed.hooks.guard.shell.programs import SHELLS
 from worktreed.hooks.guard.shell.words import UNKNOWN, Expander, text_of
 from worktreed.hooks.guard.shell.wrappers import unwrap
 
@@ -31,7 +33,8 @@ if TYPE_CHECKING:
     from tree_sitter import Node
 
 _UNPARSED = "it does not parse"
-_SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
+# Each redirection that writes is recorded as a call of `>` or `>>`.
+_PROGRAM_BY_REDIRECTION = {">": ">", ">|": ">", "&>": ">", ">&": ">", ">>": ">>", "&>>": ">>"}
 # One variable takes about this much memory in a call's environment.
 _VARIABLE_CHARS = 50
 _FOLDER_CREATORS = ("mkdir", "cp", "mv", "tar", "unzip", "worktreectl")
@@ -77,6 +80,11 @@ class _Inputs:
     # The grammar treats the arguments that follow a redirection as part of that redirection, so
     # they reach the command through this field.
     arguments: Sequence[str] = ()
+    # The grammar puts these redirections after a whole list or pipeline, but they belong to its
+    # last command.
+    redirects: Sequence[Node] = ()
+    # This call writes to the command's stdin.
+    piped_from: Call | None = None
 
 
 def read_script(
@@ -99,6 +107,7 @@ def read_script(
         gaps = reader.gaps
         if _UNPARSED in gaps and not names_a_destructive_program(command):
             gaps = [gap for gap in gaps if gap != _UNPARSED]
+            reader.calls.append(Call([UNKNOWN], cwd, {}))
         return select_calls(reader.calls, gaps), False
     except OverBudget as over:
         gap, is_over_budget = str(over), True
@@ -176,6 +185,8 @@ class _Reader:
     def _run(self, node: Node, state: _State, inputs: _Inputs = _Inputs()) -> Succeeds:
         self._budget.take_step()
         children = node.named_children
+        if inputs.redirects and node.type not in ("list", "pipeline"):
+            inputs = self._apply_redirects(inputs.redirects, state, inputs)
         match node.type:
             case "command":
                 return self._command(node, state, inputs)
@@ -214,27 +225,38 @@ class _Reader:
         return self._run_in_sequence(right, state, inputs) if left == (operator == "&&") else left
 
     def _pipeline(self, stages: Sequence[Node], state: _State, inputs: _Inputs) -> None:
-        stdin = inputs.stdin
+        piped = _Inputs(inputs.stdin)
         for stage in stages:
-            self._last_output = None
-            self._run_in_subshell(
-                [stage], state, _Inputs(stdin, inputs.arguments if stage == stages[-1] else ())
-            )
-            stdin = self._last_output
+            self._last_output, calls_before = None, len(self.calls)
+            if stage == stages[-1]:
+                piped = replace(piped, arguments=inputs.arguments, redirects=inputs.redirects)
+            self._run_in_subshell([stage], state, piped)
+            is_one_call = len(self.calls) == calls_before + 1
+            piped = _Inputs(self._last_output, piped_from=self.calls[-1] if is_one_call else None)
 
     def _redirected(self, node: Node, state: _State, inputs: _Inputs) -> Succeeds:
-        body = node.child_by_field_name("body")
-        inputs = self._apply_redirects(node.children_by_field_name("redirect"), state, inputs)
-        return self._run(body, state, inputs) if body else None
+        redirects = node.children_by_field_name("redirect")
+        if body := node.child_by_field_name("body"):
+            return self._run(body, state, replace(inputs, redirects=redirects))
+        self._apply_redirects(redirects or node.named_children, state, inputs)
+        return None
 
     def _apply_redirects(
         self, redirects: Sequence[Node], state: _State, inputs: _Inputs
     ) -> _Inputs:
-        """Return `inputs` with the stdin and the arguments that the redirections add."""
+        """Return `inputs` with the stdin and the arguments that the redirections add.
+
+        Each file that they write is recorded.
+        """
         expand, stdin, arguments = self._expander(state), inputs.stdin, list(inputs.arguments)
         for redirect in redirects:
             first, *rest = expand.words(redirect.children_by_field_name("destination")) or [""]
             arguments += rest
+            operator = next((part.type for part in redirect.children if not part.is_named), "")
+            is_descriptor = operator == ">&" and (first.isdecimal() or first == "-")
+            is_file = first not in ("", "/dev/null", "/dev/stderr") and not is_descriptor
+            if is_file and (program := _PROGRAM_BY_REDIRECTION.get(operator)):
+                self.calls.append(Call([program, first], state.cwd, {}))
             if redirect.type == "herestring_redirect":
                 stdin = expand.value(redirect.named_children[-1])
             elif first.startswith(here_documents.PLACEHOLDER_PREFIX):
@@ -247,7 +269,7 @@ class _Reader:
                         else here_documents.parse_body(document, self._budget)
                     )
                     stdin = expand.quoted(body, 0) if body else os.fsdecode(document.body)
-        return _Inputs(stdin, arguments)
+        return _Inputs(stdin, arguments, piped_from=inputs.piped_from)
 
     def _assign(self, node: Node, state: _State, into: dict[str, str]) -> str:
         name, value = text_of(node.children[0]), node.child_by_field_name("value")
@@ -269,8 +291,10 @@ class _Reader:
         variable, body = node.child_by_field_name("variable"), node.child_by_field_name("body")
         values: list[str] = []
         for word in self._expander(state).words(node.children_by_field_name("value")):
-            is_pattern = state.cwd and "*" in word and UNKNOWN not in word
-            values += _glob(word, state.cwd or "/", self._budget) if is_pattern else [word]
+            if state.cwd and type(word) is Pattern:
+                values += expand_pattern(word, state.cwd, self._budget) or [str(word)]
+            else:
+                values.append(word)
         for value in values or [UNKNOWN]:
             if variable and body:
                 state.variables[text_of(variable)] = value
@@ -294,7 +318,10 @@ class _Reader:
             argv = [*argv[:MAX_WORDS], UNKNOWN]
             self.gaps.append(TOO_MANY_WORDS)
         self._budget.expand(len(env) * _VARIABLE_CHARS)
-        inner, cwd = unwrap(argv), state.cwd
+        source = inputs.piped_from
+        inner, cwd = unwrap(argv, words_printed_by(source) if source else None), state.cwd
+        if source and inner.has_unknown_input and inner.argv[:1] == ["rm"]:
+            inner.argv = with_action(source, inner.argv) or inner.argv
         for directory in inner.directories:
             cwd = directory_after_cd(cwd, directory)
         return (
@@ -324,11 +351,11 @@ class _Reader:
                 return self._inner_script(" ".join(arguments), state)
             case "read":
                 state.variables |= dict.fromkeys(arguments, UNKNOWN)
-            case shell if shell in _SHELLS:
+            case shell if shell in SHELLS:
                 self._shell(call, state, stdin)
             case _:
                 self.calls.append(call)
-                self._last_output = _output_of(call, stdin)
+                self._last_output = output_of(call, stdin)
         return None
 
     def _shell(self, call: Call, outer: _State, stdin: str | None) -> None:
@@ -350,6 +377,8 @@ class _Reader:
             state = _State(None, {**outer.variables, **call.env}, dict(call.env), arguments)
             state.enter(call.cwd)
             self._inner_script(text, state)
+        elif "n" not in short_options:
+            self.calls.append(call)
 
     def _change_directory(self, call: Call, state: _State) -> Succeeds:
         operands = [word for word in call.argv[1:] if word == "-" or not word.startswith("-")]
@@ -371,46 +400,7 @@ class _Reader:
         return exists or None
 
 
-def _glob(pattern: str, cwd: str, budget: Budget) -> list[str]:
-    """Expand a pattern as `glob` does, but within the budget.
-
-    `glob` itself cannot be stopped while it lists folders that hold no match.
-    """
-    paths = [""]
-    for position, part in enumerate(pattern.split("/")):
-        folders, paths = [f"{path}/" if position else "" for path in paths], []
-        for folder in folders:
-            if not any(wildcard in part for wildcard in "*?["):
-                paths.append(folder + part)
-                continue
-            with contextlib.suppress(OSError), os.scandir(os.path.join(cwd, folder)) as entries:
-                for entry in entries:
-                    budget.list_entry()
-                    if fnmatchcase(entry.name, part) and (entry.name[0] != "." or part[0] == "."):
-                        paths.append(folder + entry.name)
-    is_checked = "*" in pattern.rpartition("/")[2]
-    return sorted(p for p in paths if is_checked or os.path.lexists(os.path.join(cwd, p)))
-
-
 def _may_create(call: Call, folder: str) -> bool:
     """Return whether an earlier call may have created the folder."""
     is_maker = call.program in _FOLDER_CREATORS or not {"clone", "worktree"}.isdisjoint(call.argv)
     return is_maker or any(os.path.basename(folder) in word for word in call.argv[1:])
-
-
-def _output_of(call: Call, stdin: str | None) -> str | None:
-    """Return the call's output, for the few programs whose output can be predicted."""
-    match [call.program, *call.argv[1:]]:
-        case ["echo", *words]:
-            return " ".join(words)
-        case ["cat"]:
-            return stdin
-        case ["pwd"]:
-            return call.cwd
-        case ["git", "rev-parse", "--show-toplevel"]:
-            # This import is here because it would triple the time that `reader_child` takes to
-            # start.
-            from worktreed.git.discovery import top_level
-
-            return call.cwd and top_level(call.cwd)
-    return None

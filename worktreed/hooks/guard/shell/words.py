@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from worktreed.hooks.guard.shell.budget import Budget
+from worktreed.hooks.guard.shell.patterns import WILDCARD, Pattern
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -38,6 +39,10 @@ def text_of(node: Node) -> str:
 
 def _unescaped(escape: re.Pattern[str], text: str) -> str:
     return escape.sub(lambda match: match[1].replace("\n", ""), text)
+
+
+def _marked_if_pattern(word: str) -> str:
+    return Pattern(word) if UNKNOWN not in word and WILDCARD.search(word) else word
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,15 +77,18 @@ class Expander:
             return list(self.arguments)
         value = self.value(node)
         if node.type in ("simple_expansion", "expansion", "command_substitution"):
-            return value.split()
+            return list(map(_marked_if_pattern, value.split()))
+        bare_parts = (text_of(part) for part in node.children or [node] if part.type == "word")
+        is_bare = WILDCARD.search(_ESCAPE.sub("", "".join(bare_parts)))
+        mark = _marked_if_pattern if is_bare else str
         has_braces = any(part.type == "word" and part.text == b"{" for part in node.children)
         if (
             has_braces
             and len(value) < _MAX_BRACE_WORD_CHARS
             and (match := _BRACES.fullmatch(value))
         ):
-            return [match[1] + choice + match[3] for choice in match[2].split(",")]
-        return [value]
+            return [mark(match[1] + choice + match[3]) for choice in match[2].split(",")]
+        return [mark(value)]
 
     def value(self, node: Node) -> str:
         """Return the text that a node expands to, without splitting it into words."""

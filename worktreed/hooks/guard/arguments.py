@@ -1,7 +1,7 @@
-"""This module splits a git subcommand's arguments into options, operands and paths, as git does.
+"""This module splits a command's arguments into options, operands and paths, as git and `rm` do.
 
 It understands bundled short options (`-fd`), `--name=value`, abbreviated long options and `--`. It
-knows no particular subcommand, so the caller says which options take a value.
+knows no particular command, so the caller says which options take a value.
 """
 
 from collections.abc import Sequence
