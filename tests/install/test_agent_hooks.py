@@ -12,8 +12,9 @@ from tests.support.hooks import event, send
 from tests.support.memory import WITH_CAP
 from tests.support.sandbox import script, write
 from worktreed.cli.parser import parse
-from worktreed.install.agent_hooks import hooks_for, install_edits, uninstall_edits
+from worktreed.install.agent_hooks import install_edits, uninstall_edits
 from worktreed.install.file_edits import InstallRecord
+from worktreed.install.hook_entries import with_our_hooks
 
 PLUGIN = Path(__file__).parents[2] / "client/claude-plugin"
 FILES = {
@@ -124,7 +125,7 @@ def nested_with_a_long_indent(depth):
     [
         (lambda size: '{"a": 1}'.ljust(size), 4 << 20, (4 << 20) + 1, "4 MiB"),
         # Our own hooks count towards the 100,000.
-        (lambda values: json.dumps({"a": [0] * (values - 2)}), 99_900, 100_000, "values"),
+        (lambda values: json.dumps({"a": [0] * (values - 2)}), 99_800, 100_000, "values"),
         (nested_with_a_long_indent, 32, 33, "levels"),
     ],
     ids=["bytes", "values", "depth"],
@@ -207,9 +208,9 @@ def test_claudes_own_worktrees_go_through_create_and_remove(box, repo, flags):
 
 
 def test_the_plugins_hooks_are_those_that_install_writes():
-    assert json.loads((PLUGIN / "hooks/hooks.json").read_text()) == {
-        "hooks": hooks_for("claude", "worktreectl")
-    }
+    assert json.loads((PLUGIN / "hooks/hooks.json").read_text()) == with_our_hooks(
+        "", "claude", {}, "worktreectl"
+    )
     market = json.loads((PLUGIN.parents[1] / ".claude-plugin/marketplace.json").read_text())
     assert PLUGIN.parents[1] / market["plugins"][0]["source"] == PLUGIN
 

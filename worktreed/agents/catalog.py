@@ -4,11 +4,12 @@ To add an agent, add an entry to `KNOWN_AGENTS`. If its hooks need answers in a 
 one function to `hooks/formats.py`.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 HookFormat = Literal["claude", "codex", "gemini", "cursor"]
+# An event, and the tools for which we want it. No tools means every occurrence of the event.
+HookEvent = tuple[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -23,8 +24,9 @@ class HookSupport:
     # The environment variable that moves that folder, if the agent has one.
     folder_variable: str = ""
     settings_file: str
-    # The events that we listen to. An event may have a matcher, which limits it to one tool.
-    events: Mapping[str, str | None]
+    # The events that we listen to. Each becomes one entry in the settings. To listen to more tools,
+    # add an element: changing one would make Codex skip that hook until it is trusted again.
+    events: tuple[HookEvent, ...]
     # The event that comes before a shell command runs.
     shell_event: str
     # Whether the id of a session can change midway, so that only its transcript identifies it.
@@ -33,6 +35,8 @@ class HookSupport:
     timeout: int = 10
     # Whether the file has a `version` and lists bare commands, without matchers or timeouts.
     lists_bare_commands: bool = False
+    # Whether the agent runs a hook only while it is at the position where the user trusted it.
+    trusts_by_position: bool = False
     # Whether the agent can hand the creation and removal of its worktrees over to a hook.
     has_worktree_events: bool = False
     # Whether our skills are installed beside its settings.
@@ -68,10 +72,12 @@ class AgentKind:
     hooks: HookSupport | None = field(default=None, compare=False)
 
 
-_CLAUDE_EVENTS = {
-    **dict.fromkeys(("SessionStart", "SessionEnd", "SubagentStart", "SubagentStop")),
-    "PreToolUse": "Bash",
-}
+def _always(*events: str) -> tuple[HookEvent, ...]:
+    return tuple((event, ()) for event in events)
+
+
+_SESSION_EVENTS = _always("SessionStart", "SessionEnd", "SubagentStart", "SubagentStop")
+_CLAUDE_EDIT_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
 
 KNOWN_AGENTS = (
     AgentKind(
@@ -87,7 +93,13 @@ KNOWN_AGENTS = (
             folder=".claude",
             folder_variable="CLAUDE_CONFIG_DIR",
             settings_file="settings.json",
-            events=_CLAUDE_EVENTS,
+            events=(
+                *_SESSION_EVENTS,
+                ("PreToolUse", ("Bash",)),
+                ("PreToolUse", _CLAUDE_EDIT_TOOLS),
+                ("PostToolUse", ("Bash", *_CLAUDE_EDIT_TOOLS)),
+                ("PostToolUseFailure", ("Bash", *_CLAUDE_EDIT_TOOLS)),
+            ),
             shell_event="PreToolUse",
             has_worktree_events=True,
             takes_skills=True,
@@ -109,7 +121,13 @@ KNOWN_AGENTS = (
             folder=".codex",
             folder_variable="CODEX_HOME",
             settings_file="hooks.json",
-            events=_CLAUDE_EVENTS,
+            events=(
+                *_SESSION_EVENTS,
+                ("PreToolUse", ("Bash",)),
+                ("PreToolUse", ("apply_patch",)),
+                ("PostToolUse", ("Bash", "apply_patch")),
+            ),
+            trusts_by_position=True,
             shell_event="PreToolUse",
             note_after_install="Codex skips hooks until you trust them: run /hooks in it.",
         ),
@@ -124,7 +142,12 @@ KNOWN_AGENTS = (
             format="gemini",
             folder=".gemini",
             settings_file="settings.json",
-            events={"SessionStart": None, "SessionEnd": None, "BeforeTool": "run_shell_command"},
+            events=(
+                *_always("SessionStart", "SessionEnd"),
+                ("BeforeTool", ("run_shell_command",)),
+                ("BeforeTool", ("write_file", "replace")),
+                ("AfterTool", ("run_shell_command", "write_file", "replace")),
+            ),
             shell_event="BeforeTool",
             has_unstable_session_id=True,
             timeout=10_000,
@@ -139,7 +162,13 @@ KNOWN_AGENTS = (
             format="cursor",
             folder=".cursor",
             settings_file="hooks.json",
-            events=dict.fromkeys(("sessionStart", "sessionEnd", "beforeShellExecution")),
+            events=_always(
+                "sessionStart",
+                "sessionEnd",
+                "beforeShellExecution",
+                "afterShellExecution",
+                "afterFileEdit",
+            ),
             shell_event="beforeShellExecution",
             lists_bare_commands=True,
         ),

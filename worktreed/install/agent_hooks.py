@@ -6,17 +6,14 @@ edits.
 """
 
 import contextlib
-import copy
 import os
-import shlex
-from typing import Any
 
 from worktreed.agents.catalog import HOOKS_BY_AGENT
 from worktreed.base.errors import Failure
 from worktreed.base.paths import read_text
-from worktreed.hooks.formats import WORKTREE_EVENTS
 from worktreed.install import settings_file
 from worktreed.install.file_edits import BUNDLED_FILES, FileEdit, InstalledFile, InstallRecord
+from worktreed.install.hook_entries import our_handlers, with_our_hooks, without_our_hooks
 from worktreed.install.settings_file import Settings
 
 
@@ -26,81 +23,10 @@ def settings_path(name: str) -> str:
     return os.path.abspath(f"{folder}/{agent.settings_file}")
 
 
-def hooks_for(name: str, program: str, *, worktrees: bool = False) -> dict[str, list[Any]]:
-    """Return our entries for the settings of the agent `name`, keyed by event.
-
-    With `worktrees`, the agent also hands the creation and removal of its worktrees over to us.
-    """
-    agent, command = HOOKS_BY_AGENT[name], f"{shlex.quote(program)} hook {name}"
-    if agent.lists_bare_commands:
-        return {event: [{"command": command}] for event in agent.events}
-    hooks, events = {}, dict(agent.events)
-    if worktrees:
-        events |= dict.fromkeys(WORKTREE_EVENTS)
-    for event, matcher in events.items():
-        # These events get no timeout from us, because the agent's default suits them. It is short
-        # for a session's end, and long enough for checking out a worktree.
-        timeout = {} if event in ("SessionEnd", *WORKTREE_EVENTS) else {"timeout": agent.timeout}
-        handler = {"type": "command", "command": command, **timeout}
-        hooks[event] = [{**({"matcher": matcher} if matcher else {}), "hooks": [handler]}]
-    return hooks
-
-
-def _is_our_handler(name: str, handler: object) -> bool:
-    command = handler.get("command") if isinstance(handler, dict) else None
-    with contextlib.suppress(ValueError):
-        program, *rest = shlex.split(command if isinstance(command, str) else "")
-        is_plain_command = command == shlex.join([program, *rest])
-        return (
-            is_plain_command
-            and os.path.basename(program) == "worktreectl"
-            and rest == ["hook", name]
-        )
-    return False
-
-
-def _without_our_hooks(name: str, settings: Settings) -> Settings:
-    """Return a copy without our hooks, and without the lists and groups that held only those."""
-    settings = copy.deepcopy(settings)
-    hooks = settings.get("hooks", {})
-    had_any = bool(hooks)
-    for event, entries in list(hooks.items()):
-        if isinstance(entries, list) and entries:
-            for entry in list(entries):
-                handlers = entry.get("hooks") if isinstance(entry, dict) else None
-                if isinstance(handlers, list) and handlers:
-                    handlers[:] = [
-                        handler for handler in handlers if not _is_our_handler(name, handler)
-                    ]
-                    if not handlers:
-                        entries.remove(entry)
-                elif _is_our_handler(name, entry):
-                    entries.remove(entry)
-            if not entries:
-                del hooks[event]
-    if had_any and not hooks:
-        del settings["hooks"]
-    return settings
-
-
-def _with_our_hooks(
-    path: str, name: str, settings: Settings, ours: dict[str, list[Any]]
-) -> Settings:
-    present = settings.get("hooks", {})
-    # The keys stay in the order in which the user has them.
-    merged = {**settings, "hooks": _without_our_hooks(name, settings).get("hooks", {})}
-    for event, entries in ours.items():
-        if not isinstance(existing := merged["hooks"].get(event, []), list):
-            raise settings_file.invalid_settings(path, f"`hooks.{event}` must be a list")
-        merged["hooks"][event] = existing + entries
-    merged["hooks"] = {e: merged["hooks"][e] for e in {**present, **ours} if e in merged["hooks"]}
-    return {"version": 1, **merged} if HOOKS_BY_AGENT[name].lists_bare_commands else merged
-
-
 def is_installed(name: str) -> bool:
     path = settings_path(name)
     settings = settings_file.parse(path, read_text(path))
-    return _without_our_hooks(name, settings) != settings
+    return bool(our_handlers(name, settings))
 
 
 def _skill_files(settings: str) -> dict[str, str]:
@@ -114,7 +40,7 @@ def install_edits(name: str, program: str, *, worktrees: bool) -> list[FileEdit]
     """Return the edits that install our hooks, and any skills, for the agent `name`."""
     path = settings_path(name)
     before = settings_file.parse(path, text := read_text(path))
-    after = _with_our_hooks(path, name, before, hooks_for(name, program, worktrees=worktrees))
+    after = with_our_hooks(path, name, before, program, worktrees=worktrees)
     content = text if after == before else settings_file.render(after, text)
     # Parse the result as a check. If our hooks took the file past one of the parser's limits,
     # `uninstall` could not read it.
@@ -152,15 +78,13 @@ def _text_after_uninstall(
 ) -> str | None:
     """Return the text that the settings file should have, or None if it should not exist."""
     current = settings_file.parse(path, text)
-    after = _without_our_hooks(name, current)
+    after = without_our_hooks(name, current)
     if installed and text is not None:
         original = settings_file.parse(path, installed.original)
-        as_installed = _with_our_hooks(
-            path, name, original, hooks_for(name, "worktreectl", worktrees=True)
-        )
+        as_installed = with_our_hooks(path, name, original, "worktreectl")
         # If nothing else has changed since the install, the original is restored byte for byte.
         if _without_empty_events(after) == _without_empty_events(
-            _without_our_hooks(name, as_installed)
+            without_our_hooks(name, as_installed)
         ):
             return (
                 "{}\n"
