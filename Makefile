@@ -13,10 +13,17 @@ FAST_TESTS := tests/hooks tests/base tests/cli tests/client tests/git tests/stor
 	tests/lifecycle/test_undo.py tests/provision/test_config.py tests/rescue/test_rescue.py \
 	$(patsubst %,tests/server/test_%.py,daemon discover protocol subscribe wire) \
 	tests/status/test_precheck.py tests/tracking/test_invisibility.py
+# The real agents that `make test-agents` runs, from their makers' npm packages.
+CLAUDE := @anthropic-ai/claude-code@2.1.358
+CODEX := @openai/codex@0.177.3
+GEMINI := @google/gemini-cli@0.72.0
+COPILOT := @github/copilot@1.0.102
+AGENT_PACKAGES := $(CLAUDE) $(CODEX) $(GEMINI) $(COPILOT)
+AGENTS := .venv/agents
 # Through the environment, so that no character in the path is special to the shell.
 export REPO
 
-.PHONY: run test test-newest test-lowest soak test-tools docs lint bench bench-compare lock clean
+.PHONY: run test test-agents test-newest test-lowest soak test-tools docs lint bench bench-compare lock clean
 
 # precheck's exit status 15 is an answer (the branch has diverged), not a failure.
 run: $(READY)
@@ -27,6 +34,10 @@ run: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+# CI=true makes a skipped test fail.
+test-agents: $(READY) $(AGENTS)/.ready
+	CI=true $(BIN)/pytest -n $(WORKERS) --dist worksteal tests/real_agents $(ARGS)
 
 # The fast tests on the newest Python, and on the oldest with the lowest versions that we allow.
 test-newest test-lowest: test-%: .venv/%/.ready
@@ -74,6 +85,24 @@ $(READY): pyproject.toml requirements-dev.lock client/bin/worktreectl
 	$(BIN)/python -m pip install --quiet --requirement requirements-dev.lock
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	@touch $@
+
+# The stamp lists the versions that are installed, so a change to one installs them again.
+ifneq ($(shell cat $(AGENTS)/.ready 2>/dev/null),$(AGENT_PACKAGES))
+.PHONY: $(AGENTS)/.ready
+endif
+INSTALL_AGENT := PATH="$(CURDIR)/$(AGENTS)/node/bin:$$PATH" \
+	npm install --global --loglevel=error --no-audit --no-fund --prefix
+
+# Gemini CLI needs node 20, and Debian 12 has node 18.
+$(AGENTS)/.ready: | $(READY)
+	test -x $(AGENTS)/node/bin/node \
+		|| node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)' \
+		|| micromamba create --quiet --yes --prefix $(CURDIR)/$(AGENTS)/node --channel conda-forge nodejs=22
+	$(INSTALL_AGENT) $(AGENTS)/claude $(CLAUDE)
+	$(INSTALL_AGENT) $(AGENTS)/codex $(CODEX)
+	$(INSTALL_AGENT) $(AGENTS)/gemini $(GEMINI)
+	$(INSTALL_AGENT) $(AGENTS)/copilot $(COPILOT)
+	@echo $(AGENT_PACKAGES) > $@
 
 .venv/python-%/bin/python:
 	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/python-$* --channel conda-forge python=$*

@@ -14,6 +14,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 # A suite started in the background ignores SIGINT, and so would every program that it tests.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# `make test-agents` installs what these need. They run only when they are named.
+collect_ignore = ["real_agents"]
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,66 @@
+"""The steps of a script, which is what the mock model tells an agent to do.
+
+Each agent does a step with its own tools. A relative path is counted from the directory in which
+the agent was started. A step may also be a function, which gets the `Script` when its turn comes
+and returns a step.
+"""
+
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class Shell:
+    command: str
+    # Codex and Gemini name this directory in the call. The others begin the command with `cd`.
+    cwd: Path | None = None
+
+
+@dataclass
+class Write:
+    """Create a file with the agent's editing tool."""
+
+    path: Path | str
+    text: str
+
+
+@dataclass
+class Edit:
+    """Replace whole lines of a file with the agent's editing tool."""
+
+    path: Path | str
+    old: str
+    new: str
+
+
+@dataclass
+class Tool:
+    """Call one of the agent's tools, by the agent's own name for it."""
+
+    name: str
+    arguments: dict | str
+
+
+class Subagent:
+    """Have a subagent do the steps, and wait for it. `arguments` go to the tool that starts it."""
+
+    def __init__(self, steps, **arguments):
+        self.steps, self.arguments = steps, arguments
+        self.waits = not arguments.get("run_in_background")
+        # This is the subagent's own `Script`, once the parent has come to this step.
+        self.script = None
+
+    @property
+    def results(self):
+        return self.script.results
+
+
+class Hold:
+    """The model thinks until `release` is called. The step has no result."""
+
+    def __init__(self):
+        self.reached, self.released = threading.Event(), threading.Event()
+
+    def release(self):
+        self.released.set()
