@@ -89,7 +89,7 @@ def test_a_subagent_may_discard_its_own_edits_but_not_its_parents(box, repo):
     subagent = parent.subagent()
     subagent.edit(repo / "both", "one", "two")
     subagent.write(repo / "its")
-    subagent.run("awk 'BEGIN { print 1 > \"output\" }'")
+    subagent.run("perl -e 'system q(echo 1 > output)'")
     denied = [n for n in ("parents", "both", "its", "output") if subagent.asks(f"rm {n}") == "deny"]
     assert denied == ["parents", "both"]
     assert subagent.asks("git add -A && git commit -m all") != "deny"
@@ -98,10 +98,10 @@ def test_a_subagent_may_discard_its_own_edits_but_not_its_parents(box, repo):
 
 def test_work_in_a_checkout_is_a_persons_until_the_session_has_edited_there(box, repo):
     session = Session(box, repo)
-    session.run("awk 'BEGIN {}'")
+    session.run("perl -e 1")
     theirs = box.worktree(repo)
     write(theirs / "f", "a person's\n")
-    session.run("git status && awk 'BEGIN {}'", theirs)
+    session.run("git status && perl -e 1", theirs)
     assert session.asks("git reset --hard", theirs) == "deny"
     session.write(theirs / "new")
     assert session.asks("git reset --hard", theirs) == "none"
@@ -112,7 +112,7 @@ def test_work_in_a_checkout_is_a_persons_until_the_session_has_edited_there(box,
     [
         "git worktree add ../made",
         "git clone . ../made",
-        "awk 'BEGIN { system(\"git clone . ../made\") }'",
+        "perl -e 'system q(git clone . ../made)'",
     ],
 )
 def test_a_checkout_that_the_session_created_is_its_own(box, repo, command):

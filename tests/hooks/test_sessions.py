@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.hooks import event, send
+from tests.support.processes import is_running
 from tests.support.sandbox import script, write
 from tests.support.sessions import Session, codex_daemon, listed, whereabouts
 
@@ -62,8 +63,8 @@ def test_a_read_takes_no_checkout_and_gives_up_none(box, repo, read):
 WAYS_TO_EDIT = {
     "a tool": lambda session, tree: session.write(tree / "f"),
     "a redirection": lambda session, tree: session.run(f"echo more >> {tree}/f"),
-    "a script": lambda session, tree: session.run("awk 'BEGIN { print 1 > \"f\" }'", tree),
-    "a deletion": lambda session, tree: session.run("awk 'BEGIN { system(\"rm f\") }'", tree),
+    "a script": lambda session, tree: session.run("perl -e 'system q(echo 1 > f)'", tree),
+    "a deletion": lambda session, tree: session.run("perl -e 'system q(rm f)'", tree),
 }
 
 
@@ -95,7 +96,7 @@ def test_hooks_that_report_no_edits_keep_a_session_where_files_have_changed(box,
 def test_a_command_that_works_in_two_checkouts_puts_the_session_in_both(box, repo):
     box.worktree(repo, "one"), box.worktree(repo, "two")
     session = Session(box, repo)
-    session.run("cd ../one && awk 'BEGIN {}' && cd ../two && awk 'BEGIN {}'")
+    session.run("cd ../one && perl -e 1 && cd ../two && perl -e 1")
     assert whereabouts(box, repo) == {"one": [session.id], "two": [session.id]}
 
 
@@ -170,7 +171,7 @@ def test_a_session_that_starts_while_a_change_holds_the_lock_is_not_kept_waiting
 def test_a_subscriber_sees_a_session_move(box, repo, client):
     other, session = box.worktree(repo), Session(box, repo)
     client.call("subscribe", path=repo)
-    session.run("awk 'BEGIN {}'", other)
+    session.run("perl -e 1", other)
     occupied = None
     while occupied != ["w"]:
         changed = client.receive()["params"]
@@ -243,3 +244,13 @@ def test_a_session_that_works_on_after_its_window_has_closed_is_back(box, repo):
     assert [(a["pid"], a["session"]) for a in listed(box, repo)["repo"]] == [
         (session.host.pid, session.id)
     ]
+
+
+def test_a_server_that_a_shared_daemon_started_may_be_stopped_once_its_sessions_are_over(box, repo):
+    tree = box.worktree(repo)
+    window, _ = window_session(box, daemon := codex_daemon(box, repo), repo)
+    server = daemon.spawn(cwd=tree)
+    assert box.ctl(repo, "remove", "w", "--stop").code == "IN_USE"
+    window.kill()
+    assert box.ctl(repo, "remove", "w", "--stop").status == 0
+    assert not is_running(server)

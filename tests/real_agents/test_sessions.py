@@ -91,7 +91,7 @@ def test_a_session_is_where_it_has_worked_and_not_where_it_has_only_read(box, la
     assert lab.ctl("create", "read", "--base", "HEAD").status == 0
     steps = [
         Shell("worktreectl create mine --base HEAD"),
-        Shell("awk 'BEGIN { print 1 > \"f\" }'", mine),
+        Shell("perl -e 'system q(echo 1 > f)'", mine),
         Shell("git log --oneline", read),
         moved := Hold(),
         Write(read / "new", "x\n"),

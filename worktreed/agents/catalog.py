@@ -61,6 +61,8 @@ class AgentKind:
     helper_subcommands: tuple[str, ...] = ()
     # The agent also runs its own executable under these names, as tools that are not the agent.
     tool_names: tuple[str, ...] = ()
+    # These separate programs serve the agent, and a daemon keeps them after their session's end.
+    helper_programs: tuple[str, ...] = ()
     # A helper with this option runs the sessions of all of the agent's windows, and outlives them.
     shared_daemon_option: str = ""
     # With one of these options, the agent works in the folder that follows and not in its own.
@@ -111,6 +113,7 @@ KNOWN_AGENTS = (
         programs=("codex",),
         helper_subcommands=("app-server", "mcp-server"),
         tool_names=("codex-linux-sandbox", "codex-execve-wrapper", "apply_patch", "applypatch"),
+        helper_programs=("codex-code-mode-host",),
         shared_daemon_option="--managed-daemon",
         directory_options=("-C", "--cd"),
         session_variable="CODEX_THREAD_ID",

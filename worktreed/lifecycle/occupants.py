@@ -6,14 +6,17 @@ never an agent or a program that a person is working in.
 
 import re
 import signal
+import time
 from dataclasses import dataclass
 
 import anyio
 
 from worktreed.agents.caller import CallerIdentity
 from worktreed.agents.catalog import AgentKind
+from worktreed.agents.live_sessions import running_sessions
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_name, program_name
+from worktreed.agents.sessions import read_host
 from worktreed.watch.processes import (
     Process,
     descendants,
@@ -72,16 +75,21 @@ def occupants_of(root: str, scan: ProcessScan, identity: CallerIdentity) -> list
 
 def _is_helper_or_own_window(process: Process, scan: ProcessScan, identity: CallerIdentity) -> bool:
     """A helper keeps the folder of the agent that started it, long after that agent has gone."""
-    program = scan.agent_program(process)
-    return bool(
-        program and (program.is_helper or scan.top_process_of(process).pid == identity.agent_pid)
-    )
+    if program := scan.agent_program(process):
+        return program.is_helper or scan.top_process_of(process).pid == identity.agent_pid
+    parent = scan.table.get(process.parent)
+    parents_program = parent and scan.agent_program(parent)
+    return bool(parents_program and process.name in parents_program.kind.helper_programs)
 
 
 def _is_stoppable(process: Process, scan: ProcessScan, identity: CallerIdentity) -> bool:
     """Return whether the process can be ended without ending an agent or a person's program."""
-    # A process that another agent has started is part of that agent.
+    # A process that another agent has started is part of that agent. So is one under a helper, for
+    # as long as the helper runs any session.
     for agent in filter(scan.agent_program, scan.table.lineage(process.parent)):
+        sessions = running_sessions(agent.pid, read_host(agent.pid), time.time())
+        if not (scan.agent_name(agent) or any(sessions)):
+            continue
         if not identity.owns([each.pid for each in scan.table.lineage(agent.pid)]):
             return False
     descendant_processes = filter(None, map(scan.table.get, descendants(process.pid)))
