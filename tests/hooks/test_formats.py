@@ -6,11 +6,14 @@ import signal
 
 import pytest
 
-from tests.support.hooks import event, send, shell_event
+from tests.support.hooks import event, send
 from tests.support.processes import wait_for_exit
+from tests.support.recorded_events import load, recorded, recorded_shell
 from tests.support.sandbox import write
+from worktreed.hooks.formats import EventKind, read_event
 
 NO_OBJECTION = {"claude": "", "codex": "", "gemini": "{}\n", "cursor": '{"permission":"allow"}\n'}
+RECORDED_AGENTS = [agent for agent in NO_OBJECTION if agent != "cursor"]
 
 
 class Mentions:
@@ -22,21 +25,18 @@ class Mentions:
 
 
 def shell(agent, command, cwd):
-    common = {"transcript_path": "/t", "a_later_field": {"x": 1}}
+    """Cursor cannot be run in the tests, so its events follow its documentation."""
     if agent == "cursor":
         fields = {"conversation_id": "s1", "workspace_roots": [str(cwd)], "cursor_version": "2"}
         return {"hook_event_name": "beforeShellExecution", "command": command, "cwd": "", **fields}
-    if agent == "gemini":
-        tool = {"tool_name": "run_shell_command", "tool_input": {"command": command}}
-        return event("BeforeTool", cwd, **tool, **common)
-    return shell_event(command, cwd, tool_use_id="t1", **common)
+    return recorded_shell(agent, command, cwd, a_later_field={"x": 1})
 
 
 def session(agent, name, cwd):
     if agent == "cursor":
         fields = {"conversation_id": "s1", "workspace_roots": [str(cwd)]}
         return {"hook_event_name": f"session{name}", **fields}
-    return event(f"Session{name}", cwd, source="startup", reason="other")
+    return recorded(agent, name.lower(), cwd)
 
 
 def denial(agent, why):
@@ -86,6 +86,33 @@ def test_a_whole_session(box, repo, me, agent, flags):
 
     assert answer(session(agent, "End", repo)) == nothing_to_say
     assert not marker.exists()
+
+
+@pytest.mark.parametrize("agent", RECORDED_AGENTS)
+def test_every_recorded_event_is_understood(repo, agent):
+    file_by_call = {"write": "new", "edit": "f", "notebook edit": "notes.ipynb"}
+    calls = {}
+    for kind in load(agent):
+        read = read_event(agent, recorded(agent, kind, repo), None)
+        moment, _, call = kind.partition(" ")
+        assert (
+            read.kind
+            is {
+                "start": EventKind.START,
+                "end": EventKind.END,
+                "subagent": EventKind.START if call == "start" else EventKind.END,
+                "before": EventKind.EDIT if call in file_by_call else EventKind.SHELL,
+                "after": EventKind.TOOL_ENDED,
+            }[moment]
+        ), kind
+        # Gemini CLI does not mark its subagents.
+        subagent = "a1" if "subagent" in kind and agent != "gemini" else ""
+        assert (read.session, read.subagent, read.cwd) == ("s1", subagent, str(repo)), kind
+        files = [str(repo / file_by_call[call])] if call in file_by_call else []
+        assert [change.path for change in read.file_changes] == files, kind
+        if moment in ("before", "after"):
+            assert calls.setdefault(call, read.call) == read.call, kind
+    assert len(set(calls.values())) == len(calls) >= 5
 
 
 def test_cursor_gets_its_own_format_from_a_hook_set_up_for_claude(box, repo, me):

@@ -6,14 +6,31 @@ import tempfile
 from pathlib import Path
 
 from tests.support.processes import Ran
+from tests.support.recorded_events import load, recorded, recorded_shell
 
 
 def event(name, cwd, session="s1", **fields):
-    return {"session_id": session, "cwd": str(cwd), "hook_event_name": name, **fields}
+    """The recorded event with this name and tool, and these fields in place of its own.
+
+    It is Claude Code's, unless only Codex or Gemini CLI has that event or tool.
+    """
+    named = [
+        (each.get("tool_name") != fields.get("tool_name"), agent, kind)
+        for agent in ("claude", "codex", "gemini")
+        for kind, each in load(agent).items()
+        if each["hook_event_name"] == name
+    ]
+    if named:
+        _, agent, kind = min(named, key=lambda found: found[0])
+        return recorded(agent, kind, cwd, session, **fields)
+    # An event that was not recorded has only the fields that all events have.
+    start = recorded("claude", "start", cwd, session)
+    common = {each: start[each] for each in ("session_id", "transcript_path", "cwd")}
+    return {**common, "hook_event_name": name, **fields}
 
 
 def shell_event(command, cwd, **fields):
-    return event("PreToolUse", cwd, tool_name="Bash", tool_input={"command": command}, **fields)
+    return recorded_shell("claude", command, cwd, **fields)
 
 
 def send(box, agent, given, *args, prefix=""):
