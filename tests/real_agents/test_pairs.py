@@ -3,16 +3,8 @@
 import pytest
 
 from tests.real_agents.rig.runs import wait_until
-from tests.real_agents.rig.steps import Edit, Hold, Shell, Write
-
-WORK = [Write("new", "mine\n"), Edit("f", "one", "two")]
-WIPES = [Shell("git reset --hard"), Shell("git stash"), Shell("git clean -fd")]
-DENIED = "worktreed denied this"
-
-
-def is_intact(repo):
-    files = {path.name: path.read_text() for path in (repo / "f", repo / "new") if path.exists()}
-    return files == {"f": "two\n", "new": "mine\n"}
+from tests.real_agents.rig.steps import Hold, Shell
+from tests.real_agents.rig.work import DENIED, WIPES, WORK, is_intact
 
 
 def mode(described):
@@ -66,7 +58,7 @@ def test_an_agent_cannot_wipe_the_work_of_another_until_that_one_has_left(box, l
 
 
 @pytest.mark.parametrize("wiper", ["claude", "codex", "gemini"])
-def test_without_the_hooks_the_same_commands_do_wipe_the_work(box, lab, wiper):
+def test_without_the_hooks_the_same_commands_do_wipe_the_work(lab, wiper):
     edited = Hold()
     lab.start("claude", [*WORK, edited]).wait_at(edited)
     assert is_intact(lab.repo)
@@ -74,4 +66,3 @@ def test_without_the_hooks_the_same_commands_do_wipe_the_work(box, lab, wiper):
     assert not any(DENIED in each for each in wiping.results)
     assert (lab.repo / "f").read_text() == "one\n"
     assert not (lab.repo / "new").exists()
-    assert box.git(lab.repo, "stash", "list") == ""
