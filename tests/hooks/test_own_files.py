@@ -107,6 +107,20 @@ def test_work_in_a_checkout_is_a_persons_until_the_session_has_edited_there(box,
     assert session.asks("git reset --hard", theirs) == "none"
 
 
+def test_a_command_that_changes_a_clean_checkout_makes_it_the_sessions_own(box, repo):
+    session, tree = Session(box, repo), box.worktree(repo)
+    session.run("perl -e 'system q(echo formatted > f)'", tree)
+    assert session.asks("git checkout .", tree) == "none"
+
+
+def test_someone_elses_work_does_not_become_its_own_by_being_renamed(box, repo):
+    session = Session(box, repo)
+    write(repo / "notes", "a person's\n")
+    session.run("mv notes renamed")
+    box.stand_in(repo, "aider")
+    assert not may_discard(session, "renamed")
+
+
 @pytest.mark.parametrize(
     "command",
     [

@@ -254,3 +254,32 @@ def test_a_server_that_a_shared_daemon_started_may_be_stopped_once_its_sessions_
     window.kill()
     assert box.ctl(repo, "remove", "w", "--stop").status == 0
     assert not is_running(server)
+
+
+def test_a_session_whose_worktree_is_removed_is_not_in_the_next_one_of_that_name(box, repo):
+    session = Session(box, repo)
+    session.run("worktreectl create task --base HEAD")
+    session.run("perl -e 1", tree := repo / ".claude/worktrees/task")
+    session.run("worktreectl remove task --delete-branch")
+    assert whereabouts(box, repo) == {"repo": [session.id]}
+    assert box.ctl(repo, "create", "task", "--base", "HEAD").status == 0
+    write(tree / "f", "a person's\n")
+    assert whereabouts(box, repo) == {"repo": [session.id]}
+    assert session.asks("git reset --hard", tree) == "deny"
+
+
+def test_a_cleared_session_ends_even_if_its_end_is_not_reported(box, repo):
+    earlier = Session(box, repo)
+    earlier.write(repo / "f")
+    later = Session(box, repo, earlier.host, start=False)
+    later.send("SessionStart", source="clear")
+    assert (whereabouts(box, repo), claimed(repo)) == ({"repo": [later.id]}, ["repo"])
+
+
+def test_an_edit_whose_end_is_not_reported_still_holds_its_checkout(box, repo):
+    other, session = box.worktree(repo), Session(box, repo)
+    session.run("ls")
+    session.send("PreToolUse", tool_name="Write", tool_input={"file_path": f"{repo}/f"})
+    write(repo / "f", "edited\n")
+    session.write(other / "f")
+    assert whereabouts(box, repo) == {"repo": [session.id], "w": [session.id]}

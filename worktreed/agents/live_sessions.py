@@ -29,6 +29,10 @@ class LiveSession:
     # This process is shown for the session: its window if it has one, and otherwise its host.
     pid: int
 
+    def has_no_checkout(self) -> bool:
+        """Whether the session has not worked in any checkout that still exists."""
+        return not any(map(self.stored.visit_to, self.stored.working_checkouts(time.time())))
+
 
 @dataclass(frozen=True, slots=True)
 class LiveSessions:
@@ -100,8 +104,8 @@ async def read_live_sessions(repo: Repo, worktrees: Iterable[Worktree]) -> LiveS
     by_git_dir = defaultdict(list)
     for session in sessions:
         working_in = session.stored.working_checkouts(now)
-        for git_dir, visit in session.stored.visits.items():
-            if git_dir in wanted and (
+        for git_dir in wanted.keys() & session.stored.visits.keys():
+            if (visit := session.stored.visit_to(git_dir)) and (
                 git_dir in working_in or await _has_uncommitted(repo, wanted[git_dir], visit.edits)
             ):
                 by_git_dir[git_dir].append(session)

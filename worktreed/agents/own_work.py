@@ -11,6 +11,7 @@ import stat
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from worktreed.agents.claim_digests import content_digest
 from worktreed.agents.sessions import Edit, Session, ToolCall
@@ -50,7 +51,7 @@ def files_beneath(root: str, folder: str, limit: int = _MAX_FILES_IN_FOLDER) -> 
     return found
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class OwnWork:
     """What one worker of a session may call its own in one checkout. Paths start at the root."""
 
@@ -61,9 +62,9 @@ class OwnWork:
     git_dir: str
     root: str
 
-    @property
+    @cached_property
     def _edits(self) -> dict[str, Edit]:
-        visit = self.session and self.session.visits.get(self.git_dir)
+        visit = self.session and self.session.visit_to(self.git_dir)
         return visit.edits if visit else {}
 
     def is_own(self, path: str) -> bool:
@@ -123,7 +124,7 @@ class OwnWork:
         """Return whether the session started in the checkout, created it or has edited there."""
         if self.session is None:
             return False
-        if (visit := self.session.visits.get(self.git_dir)) and visit.is_own:
+        if (visit := self.session.visit_to(self.git_dir)) and visit.is_own:
             return True
         # A command whose end was not reported may have ended long before a person made a checkout.
         created = creation_time(self.git_dir)

@@ -237,7 +237,7 @@ def _read_worktree(
     scan: ProcessScan, worktree: Worktree, sessions: LiveSessions, with_sessions: set[int]
 ) -> WorktreePresence:
     root, git_dir = worktree.path, worktree.git_dir
-    sessions_here = sessions.by_git_dir.get(git_dir, ())
+    sessions_here = list(sessions.by_git_dir.get(git_dir, ()))
     processes: tuple[AgentProcess, ...] | Failure
     claims: tuple[ClaimState, ...] | Failure
     unlocated: tuple[AgentProcess, ...] = ()
@@ -245,6 +245,12 @@ def _read_worktree(
     try:
         found = _agent_processes(scan, root)
         directories = {each.pid: each.directory for each in found}
+        # A session whose worktree has been removed is back where its process is.
+        sessions_here += [
+            each
+            for each in sessions.all
+            if each.pid in directories and each not in sessions_here and each.has_no_checkout()
+        ]
         processes = _without_sessions(found, with_sessions)
         unlocated = _without_sessions(_unlocated_agents(scan, root), with_sessions)
     except OSError as error:

@@ -20,6 +20,7 @@ from worktreed.base.caches import cached_while_busy
 from worktreed.base.deleting import delete_own_file
 from worktreed.base.paths import names_in, read_text, state_dir
 from worktreed.base.wire import Model, to_json
+from worktreed.git.worktrees import added_at_ns
 from worktreed.store.formats import NewerFormat, Versioned, parse_versioned
 from worktreed.watch.processes import process_start_id
 
@@ -65,7 +66,9 @@ class Visit(Model):
     root: str
     # This is when the session last came to work in the checkout, or None if it has left.
     arrived: float | None
-    # This is true if the session started in the checkout, or has edited a file in it.
+    # This is the `checkout_stamp`, or None if it is unknown.
+    stamp: int | None = None
+    # This is true if the session started in the checkout, created it or has edited a file in it.
     is_own: bool = False
     # This is when the session first ran a command there that was not a mere read. It goes back to
     # None when the session leaves, and the files that changed meanwhile are added to `edits`.
@@ -97,6 +100,8 @@ class ToolCall(Model):
     is_command: bool = False
     makes_checkouts: bool = False
     pushes_stash: bool = False
+    # The command works in these checkouts, which are not the session's own, and were clean.
+    found_clean: list[str] = msgspec.field(default_factory=list)
     pending: list[PendingEdit] = msgspec.field(default_factory=list)
 
 
@@ -136,6 +141,13 @@ class Session(Model):
     @property
     def may_have_edits(self) -> bool:
         return any(visit.edits or visit.working_since for visit in self.visits.values())
+
+    def visit_to(self, git_dir: str) -> Visit | None:
+        """Return the visit to this checkout, unless the checkout has been removed since."""
+        if visit := self.visits.get(git_dir):
+            stamp = checkout_stamp(git_dir)
+            return visit if stamp is not None and visit.stamp in (None, stamp) else None
+        return None
 
     def running_workers(self, now: float) -> dict[str, Worker]:
         """Return the main thread, and the subagents that have not fallen silent."""
@@ -190,6 +202,13 @@ class _UnversionedHost(Model):
             session.visits[row.git_dir] = Visit("", arrived=0, is_own=True)
         claimed = sorted({row.git_dir for row in self.sessions})
         return Host(FORMAT, self.birth, list(sessions.values()), claimed)
+
+
+def checkout_stamp(git_dir: str) -> int | None:
+    """Return what tells a checkout from a later one with its name, or None if it does not exist."""
+    with contextlib.suppress(OSError):
+        return added_at_ns(git_dir)
+    return 0 if os.path.isdir(git_dir) else None
 
 
 def sessions_dir() -> str:

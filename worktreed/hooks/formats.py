@@ -63,6 +63,8 @@ class Event:
     # The events before and after one tool call have the same value here.
     call: str = ""
     file_changes: Sequence[FileChange] = ()
+    # This is true if a session starts because the person cleared or left the one before it.
+    replaces_session: bool = False
 
 
 # The keys are in lower case.
@@ -143,6 +145,7 @@ def read_event(agent: Agent, payload: object, caller_cwd: str | None) -> Event:
         # The call is stored, so it must not be the command itself, which may hold a secret.
         call=hashlib.sha256(call.encode(errors="backslashreplace")).hexdigest()[:16],
         file_changes=changes,
+        replaces_session=kind is EventKind.START and payload.get("source") in ("clear", "resume"),
     )
 
 

@@ -6,6 +6,7 @@ are the session's own (see `session_edits.py`).
 
 import os
 
+from worktreed.agents.live_sessions import changed_files
 from worktreed.agents.sessions import (
     Edit,
     Host,
@@ -52,15 +53,25 @@ async def begin_call(place: SessionPlace, footprint: Footprint) -> None:
     pending: list[PendingEdit] = []
     for git_dir, named in by_checkout.items():
         pending += await session_edits.prepare_edits(repos[git_dir], session, named)
+    found_clean = []
+    for git_dir in working_in:
+        repo, visit = repos[git_dir], session.visit_to(git_dir)
+        if not (visit and visit.is_own) and not await _has_changes(repo):
+            found_clean.append(git_dir)
     call = ToolCall(
         event.call,
         place.now,
         is_command=bool(event.command),
         makes_checkouts=footprint.makes_checkouts,
         pushes_stash=footprint.pushes_stash,
+        found_clean=found_clean,
         pending=pending,
     )
     await place.move(repos.values(), call, working_in)
+
+
+async def _has_changes(repo: Repo) -> bool:
+    return bool(await changed_files(repo, repo.here, await repo.status(repo.here)))
 
 
 async def finish_call(place: SessionPlace) -> None:
@@ -71,11 +82,18 @@ async def finish_call(place: SessionPlace) -> None:
     if event.file_changes and not unended_call(known, event):
         await _record_unannounced_edit(place)
         return
-    call, edited = unended_call(known, event), {}
-    for git_dir in {pending.git_dir for pending in call.pending} if call else ():
-        repo = await place.checkout_holding(known.visits[git_dir].root)
-        if call and repo and repo.here.git_dir == git_dir:
-            edited[git_dir] = await session_edits.finish_edits(repo, known, event.subagent, call)
+    edited, first_to_change = {}, []
+    if call := unended_call(known, event):
+        for git_dir in {*call.found_clean, *(pending.git_dir for pending in call.pending)}:
+            visit = known.visit_to(git_dir)
+            repo = await place.checkout_holding(visit.root) if visit else None
+            if repo and repo.here.git_dir == git_dir:
+                edited[git_dir] = await session_edits.finish_edits(
+                    repo, known, event.subagent, call
+                )
+                # A command that leaves changes in a clean checkout has edited there.
+                if git_dir in call.found_clean and await _has_changes(repo):
+                    first_to_change.append(git_dir)
 
     def finish(host: Host) -> None:
         if session := place.session_in(host):
@@ -83,7 +101,9 @@ async def finish_call(place: SessionPlace) -> None:
             if ended := unended_call(session, event):
                 ended.ended, ended.pending = place.now, []
             for git_dir, records in edited.items():
-                _add_edits(session.visits[git_dir], records)
+                if visit := session.visits.get(git_dir):
+                    _add_edits(visit, records)
+                    visit.is_own |= git_dir in first_to_change
             session.calls = [each for each in session.calls if each.is_command or not each.ended]
 
     await update_host(place.pid, finish)
@@ -115,7 +135,7 @@ def _resolved(changes: dict[str, FileChange | None]) -> list[str]:
 
 
 def _add_edits(visit: Visit, records: dict[str, Edit | None]) -> None:
-    visit.is_own |= bool(records)
+    visit.is_own |= any(records.values())
     for path, edit in records.items():
         visit.edits.pop(path, None)
         if edit:

@@ -77,6 +77,12 @@ async def finish_edits(
 
     def finish() -> dict[str, Edit | None]:
         records: dict[str, Edit | None] = {}
+        # A call that removes a file with someone else's work may have moved it to any other.
+        may_have_moved_work = any(
+            not (each.was_clean or each.was_own) and not os.path.lexists(f"{root}/{each.path}")
+            for each in call.pending
+            if each.git_dir == git_dir and each.before != ABSENT
+        )
         for pending in (each for each in call.pending if each.git_dir == git_dir):
             paths = [pending.path]
             if pending.before == ABSENT and is_real_folder(f"{root}/{pending.path}"):
@@ -86,8 +92,10 @@ async def finish_edits(
                     continue
                 previous = None if pending.was_clean else earlier.get(path)
                 editors = sorted({worker, *(previous.editors if previous else ())})
-                is_own = (pending.was_clean or pending.was_own) and _is_all_the_calls(
-                    root, pending, session, call
+                is_own = (
+                    (pending.was_clean or pending.was_own)
+                    and not may_have_moved_work
+                    and _is_all_the_calls(root, pending, session, call)
                 )
                 records[path] = (
                     Edit(version if is_own else None, editors, time.time(), changed[path])
@@ -130,7 +138,9 @@ async def edits_left_behind(repo: Repo, session: Session, visit: Visit) -> dict[
     root, git_dir = repo.here.require_root(), repo.here.git_dir
     edits = await uncommitted_edits(repo, repo.here, visit.edits)
     since = visit.working_since if session.reports_edits else visit.arrived
-    if since is None:
+    # A call whose end was never reported may have made its edits all the same.
+    unended = (c.began for c in session.calls if any(e.git_dir == git_dir for e in c.pending))
+    if (since := min([*unended, since] if since is not None else unended, default=None)) is None:
         return edits
     changed = await changed_files(repo, repo.here, await repo.status(repo.here))
 

@@ -21,6 +21,7 @@ from worktreed.agents.sessions import (
     ToolCall,
     Visit,
     Worker,
+    checkout_stamp,
     read_host,
 )
 from worktreed.base.errors import Code, Failure
@@ -41,6 +42,7 @@ class SessionPlace:
         self.now = time.time()
         # The event has the session working in these checkouts. The keys are git directories.
         self.checkouts: dict[str, Repo] = {}
+        self._checkouts_by_directory: dict[str, Repo | None] = {}
 
     def session_in(self, host: Host) -> Session | None:
         return host.session(self.event.session, self.event.transcript)
@@ -70,7 +72,7 @@ class SessionPlace:
         if not (known := self.session):
             return
         arriving = {repo.here.git_dir: repo for repo in await self._with_superprojects(repos)}
-        occupied = known.working_checkouts(self.now)
+        occupied = set(filter(known.visit_to, known.working_checkouts(self.now)))
         await self.claim(repo for git_dir, repo in arriving.items() if git_dir not in occupied)
         self.checkouts |= arriving
         left = await self.edits_left_behind(known, set(arriving)) if arriving else {}
@@ -107,13 +109,18 @@ class SessionPlace:
                 repo = await self.checkout_holding(visit.root) if visit.root else None
                 left[git_dir] = (
                     await session_edits.edits_left_behind(repo, session, visit)
-                    if repo and repo.here.git_dir == git_dir
+                    if repo and repo.here.git_dir == git_dir and session.visit_to(git_dir)
                     else {}
                 )
         return left
 
     async def checkout_holding(self, directory: str) -> Repo | None:
         """Return the innermost checkout around a directory, which need not exist yet."""
+        if directory not in self._checkouts_by_directory:
+            self._checkouts_by_directory[directory] = await self._find_checkout(directory)
+        return self._checkouts_by_directory[directory]
+
+    async def _find_checkout(self, directory: str) -> Repo | None:
         with contextlib.suppress(ValueError):
             if root := await read_in_thread(lambda: top_level(os.path.realpath(directory))):
                 try:
@@ -137,10 +144,11 @@ class SessionPlace:
 
 
 def arrive(session: Session, repo: Repo, now: float) -> Visit:
-    visit = session.visits.setdefault(repo.here.git_dir, Visit("", now))
+    git_dir = repo.here.git_dir
+    visit = session.visits[git_dir] = session.visit_to(git_dir) or Visit("", now)
     if visit.arrived is None:
         visit.arrived = now
-    visit.root = repo.here.require_root()
+    visit.root, visit.stamp = repo.here.require_root(), checkout_stamp(git_dir)
     return visit
 
 

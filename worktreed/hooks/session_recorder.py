@@ -105,7 +105,7 @@ class SessionRecorder:
 
     async def _follow_process(self, session: Session, repo: Repo | None, scan: ProcessScan) -> None:
         """Move the session if the agent itself has entered a new checkout, as Claude Code can."""
-        if repo and repo.here.root and repo.here.git_dir not in session.visits:
+        if repo and repo.here.root and not session.visit_to(repo.here.git_dir):
             entered = await self._checkout_of_process(scan)
             if entered and entered.here.git_dir == repo.here.git_dir:
                 await self._place.move([repo], None)
@@ -126,15 +126,19 @@ class SessionRecorder:
             filter(None, [None if known else home, here if event.subagent else None])
         )
 
+        # The end of the session before may go unreported, as agents give that hook little time. A
+        # daemon or an editor has other sessions too, so this holds only for an agent's own process.
+        process = scan.table.get(self._pid)
+        is_replacement = event.replaces_session and process and scan.agent_name(process)
+
         def start(host: Host) -> None:
+            if is_replacement:
+                host.sessions = [each for each in host.sessions if each.id == event.session]
             if not (session := self._place.session_in(host)):
-                name, workers = (
-                    KIND_BY_HOOK_NAME[event.agent].name,
-                    {MAIN_THREAD: Worker([], now, now)},
-                )
-                host.sessions.append(
-                    session := Session(event.session, name, workers, event.transcript, windows)
-                )
+                name = KIND_BY_HOOK_NAME[event.agent].name
+                workers = {MAIN_THREAD: Worker([], now, now)}
+                session = Session(event.session, name, workers, event.transcript, windows)
+                host.sessions.append(session)
                 if home:
                     workers[MAIN_THREAD].checkouts = [home.here.git_dir]
                     arrive(session, home, now).is_own = True

@@ -17,6 +17,8 @@ from worktreed.base.tasks import finish_in_thread
 
 _LOCK_TIMEOUT_S = 2
 _MAX_CALLS = 100
+# An older call than these is taken to have been refused, so its files are forgotten.
+_MAX_RUNNING_CALLS = 20
 _MAX_VISITS = 100
 
 
@@ -42,6 +44,8 @@ def _rewrite(pid: int, change: Callable[[Host], object]) -> None:
     for session in host.sessions:
         session.workers = session.running_workers(now)
         session.calls = session.calls[-_MAX_CALLS:]
+        for call in session.calls[:-_MAX_RUNNING_CALLS]:
+            call.pending = []
         held = session.working_checkouts(now) | {
             git_dir for git_dir, visit in session.visits.items() if visit.edits
         }
