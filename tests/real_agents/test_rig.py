@@ -14,7 +14,7 @@ def test_an_agent_has_only_loopback_and_none_of_our_environment(lab, monkeypatch
     assert [line.split(":")[0].strip() for line in devices] == ["lo"]
 
 
-def test_closing_the_network_ends_agents_and_daemons(lab):
+def test_closing_the_network_ends_agents_and_daemons(lab, real_starts):
     lab.install("codex")
     hold = Hold()
     window = lab.start("codex", [Shell("true")], terminal=True)

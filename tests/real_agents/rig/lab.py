@@ -23,7 +23,7 @@ import pytest
 
 from tests.real_agents.rig.agents import AGENTS
 from tests.real_agents.rig.mock_model import MockModel, Script
-from tests.real_agents.rig.network import Network, find_ip
+from tests.real_agents.rig.network import HAS_USER_NAMESPACE, Network, find_ip
 from tests.real_agents.rig.runs import Run
 from tests.support.sandbox import write
 
@@ -65,7 +65,17 @@ class Lab:
         given = self.env | (env or {})
         return self.box.run_detached(*self.network.enter, *argv, cwd=cwd or self.repo, env=given)
 
+    def _start_daemon_outside(self, args=(), env=None):
+        """For an ordinary user, start the daemon before anything in the namespace can.
+
+        In the test's user namespace, the daemon could not read the directories of that user's other
+        agents, such as those of a parallel test. It would then call every verdict blind.
+        """
+        if HAS_USER_NAMESPACE:
+            self.box.fork_daemon_for(args, self.box.environment(env))
+
     def ctl(self, *args, **options):
+        self._start_daemon_outside(args, options.get("env"))
         ran = self.command("worktreectl", *args, **options)
         assert "Traceback" not in ran.stderr, ran.stderr
         return ran
@@ -138,6 +148,7 @@ class Lab:
         `options` are added to its command line. `permissions` replace the options that let it use
         its tools without asking.
         """
+        self._start_daemon_outside(env=env)
         script = self.script(name, steps, cwd)
         return Run(
             self.network,

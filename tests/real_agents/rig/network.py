@@ -15,9 +15,9 @@ import sys
 import psutil
 
 # Only root may make a network namespace without a user namespace. The user keeps their own uid.
-_IS_ROOT = os.geteuid() == 0
-_UNSHARE_USER = [] if _IS_ROOT else ["--user", "--map-current-user", "--keep-caps"]
-_ENTER_USER = [] if _IS_ROOT else ["--user", "--preserve-credentials"]
+HAS_USER_NAMESPACE = os.geteuid() != 0
+_UNSHARE_USER = ["--user", "--map-current-user", "--keep-caps"] if HAS_USER_NAMESPACE else []
+_ENTER_USER = ["--user", "--preserve-credentials"] if HAS_USER_NAMESPACE else []
 
 
 def find_ip():
