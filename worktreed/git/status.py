@@ -1,16 +1,27 @@
-"""Runs `git status` and parses its output into typed values."""
+"""Runs `git status` and parses its output into typed values.
 
-from collections.abc import Mapping, Sequence
+The result differs from git's in one way: it leaves out the placeholder files of Claude Code's
+sandbox (see sandbox_placeholders.py).
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 
+from worktreed.base.programs import ProgramResult
+from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, split_nul
+from worktreed.git.sandbox_placeholders import is_placeholder_on_disk, may_hold_placeholders
 
 # This gives the number of space-separated fields before the path, for each kind of porcelain v2
 # entry.
 _FIELDS_BEFORE_PATH = {"1": 8, "2": 9, "u": 10, "?": 1, "!": 1}
+# The clock that stamps files lags the system's clock by up to one tick of the kernel.
+_FILE_CLOCK_LAG_NS = 20_000_000
 
 
 class StatusEntry(msgspec.Struct, frozen=True, gc=False):
@@ -123,9 +134,9 @@ async def read_status(
     env: Mapping[str, str] = {},
     pass_fds: Sequence[int] = (),
 ) -> Status:
-    location.require_root()
-    command = "status", "--porcelain=v2", "--branch", "-z", *options
-    result = await git.read(location, *command, config=config, env=env, pass_fds=pass_fds)
+    root, began_ns = location.require_root(), time.time_ns() - _FILE_CLOCK_LAG_NS
+    read = partial(git.read, location, config=config, env=env, pass_fds=pass_fds)
+    result = await read("status", "--porcelain=v2", "--branch", "-z", *options)
     headers: dict[str, str] = {}
     entries = []
     # Each field is freed as it is parsed, so that a long status is never in memory twice.
@@ -149,5 +160,44 @@ async def read_status(
         upstream_gone=has_commit and upstream is not None and "branch.ab" not in headers,
         ahead=int(ahead),
         behind=-int(behind),
-        entries=tuple(entries),
+        entries=tuple(await _without_placeholders(read, root, entries, began_ns)),
     )
+
+
+async def _without_placeholders(
+    read: Callable[..., Awaitable[ProgramResult]],
+    root: str,
+    entries: list[StatusEntry],
+    began_ns: int,
+) -> list[StatusEntry]:
+    """Leave out each placeholder, and each untracked folder that git lists only because of them."""
+    # git lists untracked and ignored paths last.
+    if not entries or entries[-1].is_tracked:
+        return entries
+
+    def find_files_and_folders() -> tuple[set[str], list[str]]:
+        files, folders = set(), []
+        for entry in entries:
+            if entry.is_tracked:
+                continue
+            if entry.path[-1] != "/":
+                if is_placeholder_on_disk(root, entry.path):
+                    files.add(entry.path)
+            elif entry.is_untracked and may_hold_placeholders(root, entry.path, began_ns):
+                folders.append(entry.path)
+        return files, folders
+
+    def are_all_placeholders(paths: list[str]) -> bool:
+        return all(is_placeholder_on_disk(root, path) for path in paths)
+
+    left_out, folders = await read_in_thread(find_files_and_folders)
+    for folder in folders:
+        # Only git can tell which of the folder's other files are ignored.
+        inside = await read(
+            "ls-files", "-z", "-o", "--exclude-standard", "--", f":(literal){folder}"
+        )
+        if await read_in_thread(are_all_placeholders, split_nul(inside.stdout)):
+            left_out.add(folder)
+    if not left_out:
+        return entries
+    return [entry for entry in entries if entry.is_tracked or entry.path not in left_out]

@@ -11,6 +11,7 @@ from worktreed.base.tasks import read_in_thread
 from worktreed.git.index import TrackedPaths, ignored_among
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, split_nul
+from worktreed.git.sandbox_placeholders import is_placeholder_on_disk
 from worktreed.provision.yaml_file import invalid, read_limited
 
 INCLUDE_NAME = ".worktreeinclude"
@@ -50,4 +51,7 @@ async def included_files(git: Git, checkout: Location) -> list[str]:
     # A path that ends in a slash is a repository or a worktree of its own.
     matching = [path for path in split_nul(listed.stdout) if not path.endswith("/")]
     ignored = await ignored_among(git, checkout, matching, TrackedPaths())
-    return [path for path in matching if path in ignored]
+    root = checkout.require_root()
+    return await read_in_thread(
+        lambda: [p for p in matching if p in ignored and not is_placeholder_on_disk(root, p)]
+    )

@@ -29,6 +29,7 @@ from worktreed.base.clock_jumps import ClockSetting, clock_setting
 from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.logs import log
 from worktreed.base.paths import is_within, state_dir
+from worktreed.git.sandbox_placeholders import is_placeholder
 from worktreed.rescue.damaged_store import is_damage, note_that_store_exists, set_store_aside
 from worktreed.rescue.notices import folder_lock, post_notice
 from worktreed.rescue.objects import LooseObjects
@@ -216,7 +217,11 @@ class SnapshotStore:
     def versions(
         self, worktree: int | None, where: str = "1", *values: object
     ) -> dict[str, Version]:
-        """Return, for each path, the newest version that meets the SQL condition `where`."""
+        """Return, for each path, the newest version that meets the SQL condition `where`.
+
+        An earlier release saved the placeholder files of Claude Code's sandbox. Those versions are
+        left out once a scan has ended them, so that they are neither reported nor restored.
+        """
         rows = self.execute(
             "SELECT id, path, blob, mode, size, stamp, first, last, fate, ended, told "
             f"FROM versions WHERE worktree = ? AND {where} ORDER BY id",
@@ -236,6 +241,9 @@ class SnapshotStore:
                 *times,
             )
             for id, path, blob, mode, size, stamp, first, last, outcome, *times in rows
+            if size
+            or outcome == VersionOutcome.CURRENT
+            or not is_placeholder(os.fsdecode(path), mode, size)
         )
         return {version.path: version for version in found}
 

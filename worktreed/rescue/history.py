@@ -15,6 +15,7 @@ from worktreed.base.errors import Code, Failure
 from worktreed.base.paths import path_and_parents
 from worktreed.base.text import abbreviated_list
 from worktreed.base.wire import Model, about
+from worktreed.git.sandbox_placeholders import is_placeholder
 from worktreed.rescue import retention
 from worktreed.rescue.database import SnapshotStore, Version, VersionOutcome
 
@@ -130,10 +131,13 @@ def read_history(
     """Describe what is saved of the wanted paths. With `snapshot_id`, list only that one."""
     worktree = store.worktree_id(root)
     changed = defaultdict(list)
-    for first, path in store.execute(
-        "SELECT first, path FROM versions WHERE worktree = ?", [worktree]
+    for first, path, mode, size in store.execute(
+        "SELECT first, path, mode, size FROM versions WHERE worktree = ?", [worktree]
     ):
-        if is_among(name := os.fsdecode(path), wanted) and snapshot_id in (None, first):
+        # An earlier release saved the placeholder files of Claude Code's sandbox.
+        if is_placeholder(name := os.fsdecode(path), mode, size):
+            continue
+        if is_among(name, wanted) and snapshot_id in (None, first):
             changed[first].append(name)
     query = "SELECT id, time, reason FROM snapshots WHERE worktree = ? ORDER BY id DESC"
     snapshots = [

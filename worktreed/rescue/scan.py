@@ -14,6 +14,7 @@ from worktreed.base.tasks import read_in_thread
 from worktreed.git.history import blobs_at
 from worktreed.git.index import TrackedPaths, ignored_among
 from worktreed.git.location import Location
+from worktreed.git.sandbox_placeholders import is_placeholder
 from worktreed.git.status import Status
 from worktreed.rescue.assume_unchanged_edits import hidden_edits
 from worktreed.rescue.database import GitState, Version, VersionOutcome, open_snapshot_store
@@ -199,7 +200,7 @@ async def scan_touched(
 
 
 def _blobs_of(root: str, paths: set[str], max_bytes: int, sample_id: str) -> dict[str, str] | None:
-    """Return the blob id of each path that is a file now.
+    """Return the blob id of each path that is a file now, other than a sandbox's placeholder.
 
     Return None if any of the paths is inside a nested repository.
     """
@@ -209,7 +210,8 @@ def _blobs_of(root: str, paths: set[str], max_bytes: int, sample_id: str) -> dic
     blobs = {}
     for path in paths:
         try:
-            if content := read_content(f"{root}/{path}", max_bytes):
+            content = read_content(f"{root}/{path}", max_bytes)
+            if content and not is_placeholder(path, content.mode, len(content.data)):
                 blobs[path] = blob_id(content.data, sample_id)
         except Unsavable:
             blobs[path] = "0" * 40

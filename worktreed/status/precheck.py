@@ -30,7 +30,13 @@ class Precheck(Model):
     """A worktree's state, with the counts from which it was decided."""
 
     state: Annotated[PrecheckState, about("The state that follows from the three counts.")]
-    dirty_count: Annotated[int, about("The number of lines that `git status --porcelain` prints.")]
+    dirty_count: Annotated[
+        int,
+        about(
+            "The number of lines that `git status --porcelain` prints, apart from those for the "
+            "placeholder files of Claude Code's sandbox."
+        ),
+    ]
     ahead: Annotated[
         int,
         about(

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, split_nul
+from worktreed.git.sandbox_placeholders import is_placeholder_on_disk
 from worktreed.git.status import Status
 from worktreed.tracking.repo import Repo
 
@@ -68,7 +69,9 @@ async def _list_untracked(git: Git, checkout: Location, folders: list[str]) -> l
 
 
 def _stamp_all(root: str, status: Status, untracked: list[str]) -> DirtyFiles:
-    untracked = sorted(p for p in untracked if not is_editor_temp_file(p))
+    untracked = sorted(
+        p for p in untracked if not (is_editor_temp_file(p) or is_placeholder_on_disk(root, p))
+    )
     # A submodule gets no stamp: it is a folder, and its status entry says all that we know.
     changed = (entry.path for entry in status.entries if entry.is_tracked_file)
     stamps = {}

@@ -18,6 +18,7 @@ from worktreed.agents.claim_files import BaselineDetails, files_of_baseline, rea
 from worktreed.agents.claim_liveness import contents_of, parse_marker
 from worktreed.base.errors import describe
 from worktreed.base.paths import is_within, open_regular
+from worktreed.git.sandbox_placeholders import has_placeholder_name
 from worktreed.git.status import StatusEntry
 from worktreed.git.status_text import entry_of, path_and_folders
 
@@ -47,7 +48,10 @@ class StatusBaseline:
         inside such a folder counts.
         """
         if self.details:
-            return path in self.details.files or StatusEntry.untracked(path) in self.entries
+            # The entries are git's own output, which lists a sandbox's placeholder files too.
+            return path in self.details.files or (
+                StatusEntry.untracked(path) in self.entries and not has_placeholder_name(path)
+            )
         return any(StatusEntry.untracked(shown) in self.entries for shown in path_and_folders(path))
 
 

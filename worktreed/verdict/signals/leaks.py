@@ -15,6 +15,7 @@ from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import Model, about
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, split_nul
+from worktreed.git.sandbox_placeholders import is_placeholder_on_disk
 from worktreed.git.worktrees import Worktree, added_at_ns
 from worktreed.tracking import cache_topics
 from worktreed.tracking.dirty_files import dirty_files
@@ -122,9 +123,8 @@ def _find_leaks(
         for folder, paths_by_name in by_folder.items():
             try:
                 for name in paths_by_name.keys() & names_in(f"{other.path}/{folder}"):
-                    hits[paths_by_name[name]] = Leak(
-                        paths_by_name[name], other.path, "working_tree"
-                    )
+                    if not is_placeholder_on_disk(other.path, path := paths_by_name[name]):
+                        hits[path] = Leak(path, other.path, "working_tree")
             except OSError as error:
                 result.blind = describe(error)
         for path, leak in hits.items():
