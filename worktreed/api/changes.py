@@ -10,6 +10,7 @@ from typing import Annotated
 
 import anyio
 
+from worktreed.agents.sandbox_limits import require_writable
 from worktreed.api.method import PathParam, method
 from worktreed.api.request_context import RequestContext
 from worktreed.base.errors import Failure
@@ -34,14 +35,20 @@ from worktreed.store.journal import UNFINISHED_MOVE_WARNING, has_unfinished_move
 
 @asynccontextmanager
 async def changing(
-    context: RequestContext, path: str, *, recovering: bool = True
+    context: RequestContext, path: str, *, recovering: bool = True, moves_worktrees: bool = False
 ) -> AsyncIterator[ChangeContext]:
     """Open the repository for a change. With `recovering`, first deal with any crashed change.
+
+    Pass `moves_worktrees` if the change adds or removes worktrees, which sandboxes forbid.
 
     If the change fails or is cancelled, there is no result to carry its warnings, so they are sent
     as progress messages.
     """
     repo = await context.open_for_change(path)
+    if recovering or moves_worktrees:
+        common_dir = repo.here.common_dir
+        admin_root = [f"{common_dir}/worktrees"] if moves_worktrees else []
+        await require_writable(context.caller, common_dir, *admin_root)
     reporter = context.reporter
     change = ChangeContext(
         repo, context.caller, reporter.progress, context.repo_source.forget, reporter.activity
@@ -114,7 +121,7 @@ async def create(context: RequestContext, params: CreateParams) -> CreateResult:
     id = names.derive_id(params.branch) if params.id is None else params.id
     names.check_id(id)
     names.check_owner(params.owner)
-    async with changing(context, params.path) as change:
+    async with changing(context, params.path, moves_worktrees=True) as change:
         request = CreateRequest(
             params.branch, id, params.base, params.owner, offline=params.no_fetch
         )
@@ -190,7 +197,7 @@ class RemoveResult(Model):
 async def remove(context: RequestContext, params: RemoveParams) -> RemoveResult:
     """Move worktrees to the trash, unless that would interrupt or hide someone's work."""
     names.check_owner(params.owner)
-    async with changing(context, params.path) as change:
+    async with changing(context, params.path, moves_worktrees=True) as change:
         options = RemoveOptions(params.owner, params.force, params.delete_branch, params.stop)
         result = RemoveResult([], [], change.warnings)
         found: dict[str, Worktree] = {}
@@ -251,7 +258,10 @@ class CleanupParams(PathParam):
 @method("cleanup", changes=True)
 async def cleanup(context: RequestContext, params: CleanupParams) -> cleaning.CleanupResult:
     """Remove worktrees that are merged, stale (no commit in 7 days) or orphaned (branch gone)."""
-    async with changing(context, params.path, recovering=not params.dry_run) as change:
+    is_real = not params.dry_run
+    async with changing(
+        context, params.path, recovering=is_real, moves_worktrees=is_real
+    ) as change:
         await trash_expiry.expire(change, dry_run=params.dry_run)
         return await cleaning.cleanup(
             change,
@@ -292,7 +302,7 @@ class UndoResult(Model):
 @method("undo", changes=True)
 async def undo(context: RequestContext, params: TrashParams) -> UndoResult:
     """Restore the named worktree, or all that the last `remove` or `cleanup` removed."""
-    async with changing(context, params.path, recovering=False) as change:
+    async with changing(context, params.path, recovering=False, moves_worktrees=True) as change:
         restored, kept = await undoing.undo(change, params.id, params.path)
         _fail_if_nothing_done(restored, kept)
         return UndoResult(restored, kept, change.warnings)

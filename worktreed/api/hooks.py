@@ -5,21 +5,32 @@ then records the session, snapshots uncommitted work, and runs the guard, which 
 command that would harm someone else's work.
 """
 
+import os
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Annotated, Any
 
-from worktreed.api import changes
+import anyio
+
+from worktreed.api.changes import changing
 from worktreed.api.method import CallerParams, method
 from worktreed.api.request_context import RequestContext
-from worktreed.base.errors import Code, Failure, operational_failure
+from worktreed.base.errors import Code, Failure, describe, operational_failure
 from worktreed.base.logs import log
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.tuning import read_tuning
 from worktreed.base.wire import Model, about
 from worktreed.git.discovery import top_level
-from worktreed.hooks import formats
+from worktreed.hooks import claude_worktrees, formats
 from worktreed.hooks.guard.decision import Decision
 from worktreed.hooks.handler import HookHandler
+from worktreed.hooks.subagent_worktrees import (
+    bring_back,
+    remove_if_untouched,
+    worktree_to_bring_back,
+    worktree_to_remove,
+)
+from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.rescue.notices import post_notice
 from worktreed.verdict.context import VerdictRequest
 
@@ -93,7 +104,14 @@ async def hook(context: RequestContext, params: HookParams) -> HookResult:
         handler = HookHandler(
             event, request, context.open, context.snapshots, context.schedule_snapshots
         )
-        decision = await handler.decide(read_tuning(caller.env).hook_timeout)
+        seconds = read_tuning(caller.env).hook_timeout
+        # An agent waits 10 s for a hook. By default this deadline leaves 2 s of those to spare.
+        deadline = anyio.current_time() + 2 * seconds
+        if name := await worktree_to_bring_back(event, params.event):
+            await _change_subagent_worktree(context, event, bring_back, name, deadline - seconds)
+        decision = await handler.decide(seconds)
+        if name := worktree_to_remove(event):
+            await _change_subagent_worktree(context, event, remove_if_untouched, name, deadline)
     if decision.action in ("deny", "warn"):
         # The command is left out of the log, because it may contain a secret.
         log.info("guard.objected", path=event.cwd, agent=event.agent, action=decision.action)
@@ -125,20 +143,58 @@ async def worktree_hook(context: RequestContext, params: HookParams) -> Worktree
         raise operational_failure(
             "the event is neither WorktreeCreate nor WorktreeRemove", "send other events to `hook`"
         )
+    context = replace(context, caller=replace(context.caller, session=event.session))
     if event.name == "WorktreeRemove":
         path = params.event.get("worktree_path")
-        removal = await changes.remove.call(context, {"path": path, "id": path})
-        return WorktreeHookResult(removal.removed[-1].path, removal.warnings)
+        if not (isinstance(path, str) and path.startswith("/") and "\0" not in path):
+            raise Failure(
+                Code.INVALID_PARAMS,
+                "the event names no worktree",
+                "give `worktree_path` as an absolute path",
+            )
+        # Claude Code would report a failure as a kept worktree, and nothing is kept here.
+        if not await read_in_thread(os.path.lexists, path):
+            return WorktreeHookResult(path, [f"{path} is already gone"])
+        async with changing(context, path, moves_worktrees=True) as change:
+            return WorktreeHookResult(await claude_worktrees.remove(change, path), change.warnings)
     if not isinstance(name := params.event.get("name"), str) or not name:
         raise Failure(Code.INVALID_NAME, "the event names no worktree", "give --worktree a name")
-    # Name the folder and the branch as Claude Code does, so that it finds the worktrees that it
-    # made before.
-    id = name.replace("/", "-")
-    repo = await context.open_for_change(event.cwd or "/")
-    for worktree in (await repo.worktrees())[1:]:
-        if worktree.id == id and await repo.checkout_of(worktree):
-            return WorktreeHookResult(worktree.path, [])
-    created = await changes.create.call(
-        context, {"path": event.cwd, "branch": f"worktree-{id}", "id": id}
+    async with changing(
+        context, await _session_folder(context, event), moves_worktrees=True
+    ) as change:
+        path = await claude_worktrees.find_or_create(change, name)
+        return WorktreeHookResult(path, change.warnings)
+
+
+async def _session_folder(context: RequestContext, event: formats.Event) -> str:
+    """Return the checkout of the event's folder, or else the folder where the session began."""
+    project = context.caller.env.get(claude_worktrees.PROJECT_VARIABLE, "")
+    root = event.cwd and await read_in_thread(top_level, event.cwd)
+    return root or (project if project.startswith("/") else event.cwd or "/")
+
+
+async def _change_subagent_worktree(
+    context: RequestContext,
+    event: formats.Event,
+    action: Callable[[ChangeContext, str], Awaitable[None]],
+    name: str,
+    deadline: float,
+) -> None:
+    """Remove or restore a subagent's worktree. A failure becomes a notice, and stops no agent."""
+    context = replace(context, caller=replace(context.caller, session=event.session))
+    cause = "the hook ran out of time"
+    with anyio.CancelScope(deadline=deadline):
+        try:
+            async with changing(
+                context, await _session_folder(context, event), recovering=False
+            ) as change:
+                await action(change, name)
+            return
+        except (Failure, OSError) as error:
+            if isinstance(error, Failure) and error.code is Code.NOT_A_REPO:
+                return
+            cause = describe(error)
+    log.warning("subagent_worktree.failed", path=event.cwd, cause=cause)
+    await finish_in_thread(
+        post_notice, None, f"a hook could not finish moving {name} to or from the trash: {cause}"
     )
-    return WorktreeHookResult(created.path, created.warnings)

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import msgspec
 
+from worktreed.agents.sandbox_limits import require_writable
 from worktreed.api.changes import changing
 from worktreed.api.method import PathParam, QueryParams, method
 from worktreed.api.request_context import RequestContext
@@ -78,7 +79,7 @@ async def provision(
     """Make a uniquely named worktree from the main checkout's HEAD, and set it up."""
     provisioning.check_name(params.name)
     names.check_owner(params.owner)
-    async with changing(context, params.path) as change:
+    async with changing(context, params.path, moves_worktrees=True) as change:
         assets = params.assets_path and os.path.join(
             params.path, expand_path(change.git, params.assets_path)
         )
@@ -121,6 +122,7 @@ async def setup(context: RequestContext, params: SetupParams) -> SetupResult:
             )
         name = here.require_root() if params.id is None else params.id
         worktree = await _find_existing_worktree(change.repo, name, params.path)
+        await require_writable(context.caller, worktree.path, worktree.git_dir)
         return await set_up_existing(change, worktree, install=not params.no_install)
 
 
@@ -137,6 +139,8 @@ async def init(context: RequestContext, params: InitParams) -> InitResult:
     """Write a `.worktree.yml` in the main checkout, from the assets and projects found there."""
     repo = await context.open_for_change(params.path)
     source_checkout = await read_source_checkout(repo, *await run_both(repo.config, repo.worktrees))
+    if not params.dry_run:
+        await require_writable(context.caller, (await repo.worktrees())[0].path)
     return await write_initial_config(repo.git, source_checkout, dry_run=params.dry_run)
 
 

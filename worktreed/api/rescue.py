@@ -10,6 +10,7 @@ from typing import Annotated
 
 import msgspec
 
+from worktreed.agents.sandbox_limits import require_writable
 from worktreed.api.method import PathParam, method
 from worktreed.api.request_context import RequestContext
 from worktreed.base.error_boundaries import error_boundary
@@ -230,6 +231,7 @@ async def rescue_restore(context: RequestContext, params: RestoreParams) -> rest
     if not params.lost:
         _require_files(params, "restore")
     target, snapshots = await _find_target(context, params), context.snapshots
+    await require_writable(context.caller, snapshots.directory, target.root)
     await _catch_up(context, target)
     async with snapshots.lock_worktree(target.root):
         snapshots.forget(target.root)
@@ -263,6 +265,7 @@ async def rescue_forget(context: RequestContext, params: FilesParams) -> ForgetR
     """Delete every saved version of these files for good, as of a secret."""
     _require_files(params, "forget")
     target, snapshots = await _find_target(context, params), context.snapshots
+    await require_writable(context.caller, snapshots.directory)
 
     def forget() -> list[str]:
         with open_snapshot_store(snapshots.directory, write=True) as store:

@@ -13,6 +13,7 @@ from typing import Annotated
 import msgspec
 
 from worktreed.agents import claims
+from worktreed.agents.sandbox_limits import require_writable
 from worktreed.api.method import PathParam, QueryParams, method
 from worktreed.api.request_context import RequestContext
 from worktreed.base.logs import log_soon
@@ -135,6 +136,7 @@ class ClaimParams(PathParam):
 async def claim(context: RequestContext, params: ClaimParams) -> claims.Claim:
     """Mark a checkout as in use by the caller (or `pid`), and take its baseline."""
     repo = await context.open(params.path)
+    await require_writable(context.caller, repo.here.git_dir)
     new_claim = await claims.claim(repo, context.caller, params.pid)
     context.schedule_snapshots(repo)
     return new_claim
@@ -143,7 +145,9 @@ async def claim(context: RequestContext, params: ClaimParams) -> claims.Claim:
 @method("release", changes=True)
 async def release(context: RequestContext, params: ClaimParams) -> claims.Release:
     """Delete the claim and baseline of the caller (or `pid`)."""
-    return await claims.release(await context.open(params.path), context.caller, params.pid)
+    repo = await context.open(params.path)
+    await require_writable(context.caller, repo.here.git_dir)
+    return await claims.release(repo, context.caller, params.pid)
 
 
 class RecoverParams(PathParam):

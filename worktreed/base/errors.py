@@ -1,5 +1,6 @@
 """Defines the errors that callers see. Each has a stable code, a cause and a next step."""
 
+import errno
 from collections.abc import Sequence
 from enum import StrEnum
 
@@ -81,9 +82,10 @@ def describe(error: Failure | OSError) -> str:
 def as_failure(error: Failure | OSError) -> Failure:
     if isinstance(error, Failure):
         return error
-    return operational_failure(
-        describe(error), "check permissions and free space there, then try again"
-    )
+    hint = "check permissions and free space there, then try again"
+    if error.errno == errno.EROFS:
+        hint += "; if this is an agent's sandbox, run the command outside it"
+    return operational_failure(describe(error), hint)
 
 
 def as_reported_failure(error: Exception, activity: str) -> Failure:

@@ -136,6 +136,7 @@ async def create(
                 brought_work=brought_work,
                 owner=creator,
                 setup=_setup_options(request, start),
+                claude_name=request.claude_name,
             )
             operation = _journal_entry(change, bases, path, record, start)
             lock_fd = exit_stack.enter_context(change.journal.try_take_create_lock(token))

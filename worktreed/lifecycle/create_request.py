@@ -24,3 +24,5 @@ class CreateRequest:
     # If set, the worktree starts here, and `base` is not used to choose a start point.
     start: StartPoint | None = None
     setup: SetupOptions | None = None
+    # If Claude Code's WorktreeCreate hook wants the worktree, this is the name that it asked for.
+    claude_name: str | None = None

@@ -6,6 +6,7 @@ A create can conflict with an existing branch, worktree or folder. Nothing here 
 import os
 from collections.abc import Sequence
 
+from worktreed.agents.sandbox_limits import require_writable
 from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.paths import is_within, path_and_parents
 from worktreed.base.tasks import read_in_thread
@@ -28,6 +29,7 @@ async def free_path(
     """Return the path for the requested worktree. Raise Failure if it cannot be created there."""
     path = f"{await _choose_root(change, bases, worktrees[0], request.folder)}/{request.id}"
     await read_in_thread(_refuse_conflicts, bases, worktrees, request, path)
+    await require_writable(change.caller, path)
     if await read_in_thread(ignores_case, change.repo_location.common_dir):
         _refuse_case_conflicts(bases, worktrees, request, path)
     return path

@@ -45,11 +45,12 @@ from worktreed.store.journal import Removing
 
 
 def admin_stamp(git_dir: str) -> list[tuple[int, int, int]]:
-    """Return a value that changes with each commit, checkout or staged file in a worktree.
+    """Return a value that changes with each commit, checkout, staged file or lock in a worktree.
 
     This does blocking I/O, so call it in a thread.
     """
-    paths = (f"{git_dir}/{name}" for name in ("HEAD", "index", "logs/HEAD", "reftable/tables.list"))
+    names = ("HEAD", "index", "logs/HEAD", "reftable/tables.list", "locked")
+    paths = (f"{git_dir}/{name}" for name in names)
     return [
         (s.st_ino, s.st_size, s.st_mtime_ns) for s in map(os.stat, filter(os.path.exists, paths))
     ]
@@ -169,7 +170,10 @@ def _move_admin_and_files(
     dot_git.disconnect(entry)
     move_without_replacing(_original_admin_path(change, entry), entry.admin)
     if admin_stamp(entry.admin) != checked_stamp:
-        raise OSError(errno.EBUSY, "something was committed or staged there after it was checked")
+        raise OSError(
+            errno.EBUSY,
+            "it was locked, or something was committed or staged there after it was checked",
+        )
     return _move_files(change, entry)
 
 

@@ -9,7 +9,8 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from worktreed.agents.caller import identify_caller
+from worktreed.agents.caller import CallerIdentity, identify_caller
+from worktreed.agents.claude_locks import has_lapsed_lock
 from worktreed.agents.live_sessions import read_live_sessions
 from worktreed.agents.owners import calling_owner, current_owner
 from worktreed.agents.presence import read_presence
@@ -33,8 +34,6 @@ from worktreed.store.state import Owner, WorktreeRecord, records_of
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.layout import creation_root, find_moved
 
-_FORCE_HINT = "--force moves it to the trash anyway"
-
 
 @dataclass(frozen=True, slots=True)
 class RemoveOptions:
@@ -46,6 +45,8 @@ class RemoveOptions:
     stop: bool = False
     # This is true if `cleanup` chose the worktree, and false if the caller named it.
     by_cleanup: bool = False
+    # This is true if nobody asked for the removal. `undo` then restores it only by name.
+    is_automatic: bool = False
     # In a dry run, these are the branches that a real run would have deleted by now.
     leaving: tuple[str, ...] = ()
 
@@ -81,6 +82,9 @@ class Occupancy:
     owner: Owner | None
     caller: Owner | None
     sandboxed: bool
+    caller_is_agent: bool
+    # This is true if the worktree has a lock, and the lock has not lapsed.
+    is_locked: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,6 +187,7 @@ async def read_occupancy(
     change: ChangeContext, target: RemovalTarget, options: RemoveOptions
 ) -> Occupancy:
     sessions = await read_live_sessions(change.repo, [target.worktree])
+    worktrees = () if target.worktree.lock_reason is None else await change.repo.worktrees()
 
     def scan_occupancy() -> Occupancy:
         roots = [target.checkout.require_root()] if target.checkout else []
@@ -198,9 +203,27 @@ async def read_occupancy(
             owner=current_owner(target.record),
             caller=calling_owner(caller, options.owner),
             sandboxed=change.caller.sandboxed,
+            caller_is_agent=_may_be_agent(caller),
+            is_locked=target.worktree.lock_reason is not None
+            and not has_lapsed_lock(target.worktree, worktrees, scan, change.caller),
         )
 
     return await read_in_thread(scan_occupancy)
+
+
+def _may_be_agent(identity: CallerIdentity) -> bool:
+    """Return whether the caller is an agent, its hook, or in a sandbox that would hide an agent."""
+    caller = identity.caller
+    return bool(
+        identity.agent_pid or caller.session is not None or caller.sandboxed or not caller.pid
+    )
+
+
+def last_resort_hint(occupancy: Occupancy) -> str:
+    """Say how to get past a refusal. An agent is never offered --force, because it would use it."""
+    if occupancy.caller_is_agent:
+        return "otherwise leave it, and tell the user"
+    return "--force moves it to the trash anyway"
 
 
 def find_refusal(facts: RemovalFacts, options: RemoveOptions) -> Failure | None:
@@ -221,7 +244,8 @@ def _reasons_to_keep(
 ) -> Iterator[tuple[Code, str, str]]:
     """Yield the error code, the cause and the hint for each reason to keep the worktree."""
     worktree, occupancy = facts.target.worktree, facts.occupancy
-    if worktree.lock_reason is not None:
+    last_resort = last_resort_hint(occupancy)
+    if occupancy.is_locked:
         why = f" ({worktree.lock_reason})" if worktree.lock_reason else ""
         unlock = f"git worktree unlock {shell_word(worktree.path)}"
         yield Code.LOCKED, f"it is locked{why}", f"if that no longer applies: {unlock}"
@@ -229,29 +253,29 @@ def _reasons_to_keep(
         advice = (
             "pass that name as --owner" if occupancy.owner.pid is None else "let that agent finish"
         )
-        yield Code.NOT_OWNER, f"it belongs to {occupancy.owner}", f"{advice}; {_FORCE_HINT}"
+        yield Code.NOT_OWNER, f"it belongs to {occupancy.owner}", f"{advice}; {last_resort}"
     if facts.moved_to:
         repair = f"git worktree repair {shell_word(facts.moved_to)}"
         yield Code.UNSAVED_WORK, f"it has been moved to {facts.moved_to}", f"reconnect it: {repair}"
     if dirty := facts.unsaved.dirty:
         cause = f"it has {plural(len(dirty), 'uncommitted change')} ({abbreviated_list(dirty)})"
-        yield Code.WORKTREE_DIRTY, cause, f"commit them; {_FORCE_HINT}"
+        yield Code.WORKTREE_DIRTY, cause, f"commit them; {last_resort}"
     hidden = list(facts.unsaved.hidden)
     if nested := [other.path for other in facts.target.nested]:
         hidden.append(f"other worktrees inside it ({abbreviated_list(nested)})")
     if hidden:
         cause = "it has " + ", and ".join(hidden)
-        yield Code.UNSAVED_WORK, cause, f"finish that work, or put it on a branch; {_FORCE_HINT}"
+        yield Code.UNSAVED_WORK, cause, f"finish that work, or put it on a branch; {last_resort}"
     if facts.branch_only_commits:
         commits = plural(facts.branch_only_commits, "commit")
         cause = f"its branch {worktree.branch} has {commits} neither merged nor pushed"
-        hint = f"leave out --delete-branch; {_FORCE_HINT}"
+        hint = f"leave out --delete-branch; {last_resort}"
         if options.by_cleanup:
             hint = f"to remove only the worktree: worktreectl remove {shell_word(worktree.path)}"
         yield Code.UNSAVED_WORK, cause, hint
     if occupancy.claims:
         pids = abbreviated_list([f"pid {pid}" for pid in occupancy.claims])
-        yield Code.IN_USE, f"it is claimed by {pids}", f"let that session end; {_FORCE_HINT}"
+        yield Code.IN_USE, f"it is claimed by {pids}", f"let that session end; {last_resort}"
     if staying := [o for o in occupancy.occupants if not (options.stop and o.stoppable)]:
         cause = f"it is in use by {abbreviated_list(list(map(str, staying)))}"
         if all(occupant.stoppable for occupant in staying):

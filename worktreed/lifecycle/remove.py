@@ -4,9 +4,11 @@ removal_checks.py decides whether the worktree may go, and move_to_trash.py move
 final check, this module carries out --stop and runs the user's `worktreed.preRemove` command.
 """
 
+import os
 from dataclasses import replace
 from typing import Annotated
 
+from worktreed.agents.sandbox_limits import require_writable
 from worktreed.base.errors import Code, Failure, as_failure
 from worktreed.base.paths import is_within
 from worktreed.base.programs import run_program
@@ -23,6 +25,7 @@ from worktreed.lifecycle.removal_checks import (
     RemoveOptions,
     find_refusal,
     gather_facts,
+    last_resort_hint,
     load_target,
     read_occupancy,
 )
@@ -99,6 +102,7 @@ async def remove(
     Each worktree is appended to `removed` at once, so that it is reported even if a later one
     fails.
     """
+    await require_writable(change.caller, os.path.dirname(worktree.path), worktree.path)
     stopped = await _stop_and_pre_remove(change, worktree, options)
     async with change.journal.lock():
         checked_stamp = await read_in_thread(admin_stamp, worktree.git_dir)
@@ -153,10 +157,11 @@ async def _stop_and_pre_remove(
         await stop(stoppable)
     if command and target.checkout and (cause := await _run_pre_remove(change, target, command)):
         if not options.force:
+            last_resort = last_resort_hint(await read_occupancy(change, target, options))
             raise Failure(
                 Code.GIT_REMOVE_FAILED,
                 f"kept {worktree.id}: worktreed.preRemove failed: {cause}",
-                "fix that command, or pass --force to remove the worktree even if it fails",
+                f"fix that command; {last_resort}",
             )
         change.warn(f"worktreed.preRemove failed in {worktree.id}: {cause}")
     return list(map(str, stoppable))
@@ -199,7 +204,7 @@ async def _trash_worktree(
         change,
         target,
         checked_stamp,
-        batch=change.batch,
+        batch=None if options.is_automatic else change.batch,
         deletes_branch=deletes_branch,
         forced=options.force,
     )

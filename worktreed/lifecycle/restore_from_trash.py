@@ -18,6 +18,7 @@ from typing import Annotated
 import anyio
 import msgspec
 
+from worktreed.agents.sandbox_limits import require_writable
 from worktreed.base.atomic_write import content_of, replace_if_unchanged
 from worktreed.base.deleting import delete_own_file, move_without_replacing
 from worktreed.base.errors import Code, Failure, describe, operational_failure
@@ -63,6 +64,7 @@ class RestoredWorktree(Model):
 async def restore(change: ChangeContext, entry: TrashEntry) -> RestoredWorktree:
     metadata, path = entry.metadata, entry.path
     await _check_restorable(change, entry, path)
+    await require_writable(change.caller, path)
     await unpack_objects(change.repo, entry.directory)
     if metadata.head and not await has_all_objects(change.git, change.repo_location, metadata.head):
         raise Failure(

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Annotated
 
 from worktreed.agents.caller import Caller, identify_caller
+from worktreed.agents.claude_locks import has_lapsed_lock
 from worktreed.agents.live_sessions import LiveSessions, read_live_sessions
 from worktreed.agents.owners import current_owner
 from worktreed.agents.presence import Agent, Presence, read_presence
@@ -148,6 +149,13 @@ class ListedWorktree(Model, kw_only=True):
         str | None,
         about("The reason for the lock, or null if there is no lock or no reason was given."),
     ]
+    lock_lapsed: Annotated[
+        bool,
+        about(
+            "True if the lock was left by a Claude Code process that has ended. Such a lock does "
+            "not stop `remove` or `cleanup`."
+        ),
+    ]
     operation: Annotated[
         str | None,
         about(
@@ -262,7 +270,14 @@ def _build_listing(
     presence, identity = read_presence(scan, worktrees, sessions), identify_caller(scan, caller)
     root = creation_root(repo.git, config, worktrees[0])
     entries = [
-        _build_entry(each, repo, worktrees[0], root, presence.of(each.worktree).everyone(identity))
+        _build_entry(
+            each,
+            repo,
+            worktrees[0],
+            root,
+            presence.of(each.worktree).everyone(identity),
+            lock_lapsed=has_lapsed_lock(each.worktree, worktrees, scan, caller),
+        )
         for each in readings
     ]
     known_paths = {entry.path for entry in entries} | {e.moved_to for e in entries if e.moved_to}
@@ -282,7 +297,13 @@ def _build_listing(
 
 
 def _build_entry(
-    reading: _WorktreeReading, repo: Repo, main: Worktree, root: str, agents: list[Agent]
+    reading: _WorktreeReading,
+    repo: Repo,
+    main: Worktree,
+    root: str,
+    agents: list[Agent],
+    *,
+    lock_lapsed: bool,
 ) -> ListedWorktree:
     worktree, staleness, status = reading.worktree, reading.staleness, reading.status
     now, last, owner = time.time(), staleness.last_commit, current_owner(reading.record)
@@ -313,6 +334,7 @@ def _build_entry(
         agents=agents,
         locked=worktree.lock_reason is not None,
         lock_reason=worktree.lock_reason or None,
+        lock_lapsed=lock_lapsed,
         operation=worktree.operation,
         missing=missing,
         moved_to=find_moved(worktree, repo.here, root) if missing else None,

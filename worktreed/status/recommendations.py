@@ -36,6 +36,11 @@ def recommend(listing: RepoListing, shown: list[ListedWorktree], *, name_repo: b
 def _for_entry(
     entry: ListedWorktree, name: str, remove_command: str, git_command: str
 ) -> Iterator[str]:
+    def advise(verb: str, command: str) -> str:
+        if entry.locked and not entry.lock_lapsed:
+            return "It is locked, so it stays."
+        return f"Consider {verb} it: {command}"
+
     if entry.moved_to:
         yield (
             f"Worktree {name} has been moved. Reconnect it: "
@@ -52,7 +57,7 @@ def _for_entry(
     elif entry.status is WorktreeStage.MERGED:
         yield (
             f"Worktree {name} is merged into {entry.merged_into}. "
-            f"Consider removing it: {remove_command} --delete-branch"
+            + advise("removing", f"{remove_command} --delete-branch")
         )
     elif entry.status is WorktreeStage.ORPHAN:
         yield f"Worktree {name} is on {entry.branch}, a branch that does not exist."
@@ -60,7 +65,7 @@ def _for_entry(
         days = plural((entry.age_seconds or 0) // DAY_S, "day")
         yield (
             f"Worktree {name} is stale, with no commit for {days}. "
-            f"Consider closing it: {remove_command}"
+            + advise("closing", remove_command)
         )
     if entry.operation:
         yield f"Worktree {name} has a paused {entry.operation}. Finish or abort it."

@@ -76,6 +76,8 @@ class WorktreeRecord(Model):
     # This is true if another program created the worktree. Only the port offset, and none of the
     # facts about its creation, is then meaningful.
     adopted: bool = False
+    # If Claude Code's WorktreeCreate hook made the worktree, this is the name that it asked for.
+    claude_name: str | None = None
 
 
 class Store:

@@ -8,6 +8,7 @@ elsewhere. The result also lists the recent moves of HEAD, to show how HEAD got 
 import os
 from typing import Annotated
 
+from worktreed.agents.sandbox_limits import require_writable
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model, about
 from worktreed.git.history import read_reflog
@@ -58,7 +59,8 @@ async def recover(repo: Repo, request: VerdictRequest, *, apply: bool) -> BareRe
     context = await load_verdict_context(repo, request)
     found = await bare_flip.read(context)
     repairs = await _repair_commands(context) if found.flipped else []
-    if apply:
+    if apply and repairs:
+        await require_writable(request.caller, f"{repo.here.common_dir}/config")
         for repair in repairs:
             await repo.git.run_despite_locks(repo.here.repo_location, *repair)
     admin = repo.here.admin(repo.here.git_dir)

@@ -59,10 +59,9 @@ def _fail_open(failure: Failure, request: Request) -> Output:
     return Output("", format_failure(failure), 1)
 
 
-def _worktree_failed(failure: Failure, request: Request) -> Output:
-    # Only a failed creation exits 1. A refused removal is not reported to Claude Code as a failure,
-    # because Claude Code could do nothing about it.
-    return Output("", format_failure(failure), int(_event_name(request) == "WorktreeCreate"))
+def _worktree_failed(failure: Failure, _request: Request) -> Output:
+    # After status 0, Claude Code would say that a kept worktree and its changes were discarded.
+    return Output("", format_failure(failure), 1)
 
 
 def _show_worktree(result: hooks.WorktreeHookResult, request: Request) -> Output:

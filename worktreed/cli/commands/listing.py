@@ -106,6 +106,7 @@ def _block(entry: ListedWorktree) -> Iterator[str]:
         (entry.owner, f"Owner: {entry.owner}"),
         (entry.agents, f"Agents: {_agents(entry)}"),
         (entry.locked, "Locked" + (f": {entry.lock_reason}" if entry.lock_reason else "")),
+        (entry.lock_lapsed, "The lock has lapsed, because that session has ended"),
         (entry.merged_into, f"Merged into {entry.merged_into}"),
         (entry.status is WorktreeStage.ORPHAN, "⚠ Orphan (its branch does not exist)"),
         (entry.operation, f"⚠ Paused {entry.operation}"),
@@ -144,7 +145,7 @@ def _row(entry: ListedWorktree) -> list[display.Cell]:
     notes = (
         (entry.missing, "missing"),
         (entry.problem, "unreadable"),
-        (entry.locked, "locked"),
+        (entry.locked, "locked (lapsed)" if entry.lock_lapsed else "locked"),
         (entry.operation, f"paused {entry.operation}"),
         (entry.agents, ", ".join(agent.name for agent in entry.agents)),
         (entry.stale, "stale"),
