@@ -110,13 +110,13 @@ def checks(box, cwd, env=None):
 
 def test_doctor_on_a_healthy_machine(box, repo):
     only_programs(box)
-    box.ctl(repo, "install", "gemini")
+    box.ctl(repo, "install", "claude")
     status, found = checks(box, repo)
     assert status == 0
     assert {name for name, status in found if status != "ok"} == {"direnv", "uv", "task"}
     assert (found["cache", "ok"], found["hooks", "ok"]) == (
         "1 worktree cached",
-        "installed for gemini",
+        "installed for claude",
     )
     assert checks(box, box.home)[0] == 0
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.sandbox import write
+from tests.support.sandbox import BIN, write
 
 # Every test in this folder runs once for each of these. Add a commit when it is released.
 RELEASED_COMMITS = ["695647f"]
@@ -40,6 +40,12 @@ class Release:
         ran = box.run_detached(self.bin / "worktreectl", *args, cwd=cwd)
         assert not check or ran.status == 0, ran
         return ran
+
+    def install_hooks(self, box, agent, *flags):
+        """The agent's settings file, as if the current code had then replaced the release."""
+        ran = self.ctl(box, box.home, "install", agent, *flags, "--json")
+        file = Path(ran.json["steps"][0]["subject"])
+        return write(file, file.read_text().replace(str(self.bin), str(BIN)))
 
     def start_daemon(self, box):
         daemon = box.popen(self.bin / "worktreed")

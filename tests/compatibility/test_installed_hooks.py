@@ -4,14 +4,9 @@ import json
 
 import pytest
 
-from tests.support.sandbox import BIN, write
+from tests.support.doctor import findings
+from tests.support.sandbox import write
 
-FILES = {
-    "claude": ".claude/settings.json",
-    "codex": ".codex/hooks.json",
-    "gemini": ".gemini/settings.json",
-    "cursor": ".cursor/hooks.json",
-}
 EDITS = "Write|Edit|MultiEdit|NotebookEdit"
 ADDED = {
     "claude": {
@@ -28,16 +23,9 @@ ADDED = {
 }
 
 
-def install_with(release, box, agent, *flags):
-    """The settings file, as if the current code had since replaced the release in its folder."""
-    release.ctl(box, box.home, "install", agent, *flags)
-    file = box.home / FILES[agent]
-    return write(file, file.read_text().replace(str(release.bin), str(BIN)))
-
-
-@pytest.mark.parametrize("agent", FILES)
+@pytest.mark.parametrize("agent", ADDED)
 def test_the_new_events_go_after_every_entry_that_is_there(box, release, agent):
-    file = install_with(release, box, agent)
+    file = release.install_hooks(box, agent)
     settings = json.loads(file.read_text())
     for entries in settings["hooks"].values():
         entries.append({"hooks": [{"type": "command", "command": "mine"}]})
@@ -51,3 +39,26 @@ def test_the_new_events_go_after_every_entry_that_is_there(box, release, agent):
         if new := entries[len(old) :]:
             added[event] = [entry.get("matcher") for entry in new]
     assert added == ADDED[agent]
+
+
+@pytest.mark.parametrize("words", [*ADDED, "claude --worktrees"])
+def test_doctor_names_the_new_events_and_the_command_that_adds_them(box, repo, release, words):
+    def lacking():
+        found = findings(box.ctl(repo, "doctor", "--json"), "hooks")
+        return [each for each in found if "lack the events" in each["detail"]]
+
+    file = release.install_hooks(box, *words.split())
+    (found,) = lacking()
+    assert all(event in found["detail"] for event in ADDED[words.split()[0]])
+    assert found["fix"] == f"worktreectl install {words}"
+
+    assert box.run(*found["fix"].split()).stderr == ""
+    assert lacking() == []
+    assert ("WorktreeCreate" in file.read_text()) == ("--worktrees" in words)
+
+
+def test_dropping_the_worktree_hooks_is_announced(box, release):
+    file = release.install_hooks(box, "claude", "--worktrees")
+    for flags in (["--dry-run"], []):
+        assert "install claude --worktrees" in box.ctl(box.home, "install", "claude", *flags).stderr
+    assert "WorktreeCreate" not in file.read_text()

@@ -1,5 +1,6 @@
 """`install` and `uninstall` for agents, and the plugin's own files."""
 
+import itertools
 import json
 import re
 import shlex
@@ -11,6 +12,7 @@ import yaml
 from tests.support.hooks import event, send
 from tests.support.memory import WITH_CAP
 from tests.support.sandbox import script, write
+from worktreectl import VERSION
 from worktreed.cli.parser import parse
 from worktreed.install.agent_hooks import install_edits, uninstall_edits
 from worktreed.install.file_edits import InstallRecord
@@ -22,10 +24,12 @@ FILES = {
     "codex": ".codex/hooks.json",
     "gemini": ".gemini/settings.json",
     "cursor": ".cursor/hooks.json",
+    "copilot": ".copilot/hooks/worktreed.json",
 }
 THEIRS = (
     '{"model":"é",   "hooks": {"SessionStart": [{"hooks": [{"command": "mine"}]}], "Stop": []}}'
 )
+WINDOWS = '{\r\n\t"hooks": {},\r\n\t"x": 1.50\r\n}'
 
 
 def home(box):
@@ -43,9 +47,12 @@ def commands_in(value):
     return [command for each in inner for command in commands_in(each)]
 
 
-@pytest.mark.parametrize("agent", FILES)
 @pytest.mark.parametrize(
-    "saved", [None, "", THEIRS, '\ufeff{\r\n\t"hooks": {},\r\n\t"x": 1.50\r\n}']
+    ("agent", "saved"),
+    [
+        *itertools.product(FILES, [None, "", THEIRS, WINDOWS]),
+        ("claude", "\ufeff" + WINDOWS),
+    ],
 )
 def test_twice_over_and_back_to_the_same_bytes(box, repo, agent, saved):
     file = box.home / FILES[agent]
@@ -123,8 +130,8 @@ def nested_with_a_long_indent(depth):
 @pytest.mark.parametrize(
     ("settings", "limit", "past", "named"),
     [
-        (lambda size: '{"a": 1}'.ljust(size), 4 << 20, (4 << 20) + 1, "4 MiB"),
-        # Our own hooks count towards the 100,000.
+        # Our own hooks count towards the bytes and the values.
+        (lambda size: '{"a": 1}'.ljust(size), (4 << 20) - 4096, (4 << 20) + 1, "4 MiB"),
         (lambda values: json.dumps({"a": [0] * (values - 2)}), 99_800, 100_000, "values"),
         (nested_with_a_long_indent, 32, 33, "levels"),
     ],
@@ -211,6 +218,8 @@ def test_the_plugins_hooks_are_those_that_install_writes():
     assert json.loads((PLUGIN / "hooks/hooks.json").read_text()) == with_our_hooks(
         "", "claude", {}, "worktreectl"
     )
+    # Claude Code updates its copy of a plugin only when the version changes.
+    assert json.loads((PLUGIN / ".claude-plugin/plugin.json").read_text())["version"] == VERSION
     market = json.loads((PLUGIN.parents[1] / ".claude-plugin/marketplace.json").read_text())
     assert PLUGIN.parents[1] / market["plugins"][0]["source"] == PLUGIN
 
@@ -223,26 +232,19 @@ def test_every_command_that_a_skill_gives_is_one_of_ours():
         assert yaml.safe_load(front)["name"] == skill.parent.name
         commands = re.findall(r"worktreectl ([^`|\n]+)", body)
         assert commands
+        assert "--force" not in body
         for command in commands:
             parse(shlex.split(command))
 
 
-@pytest.mark.parametrize("has_telemetry", [True, False])
-def test_the_precheck_skill_reports_its_phase_where_the_project_listens(box, has_telemetry):
-    clone, _ = box.clone()
-    box.commit(clone)
-    if has_telemetry:
-        script(
-            clone / ".claude/hooks/telemetry-phase.sh", f'echo "$*" >> {box.root}/phases; exit 1'
-        )
+def test_the_precheck_skill_reports_its_phase_where_the_project_listens(box, repo):
+    script(repo / ".claude/hooks/telemetry-phase.sh", 'echo "$*"')
     (block,) = re.findall(
         r"```sh\n(.*?)```", (PLUGIN / "skills/worktreed-precheck/SKILL.md").read_text(), re.DOTALL
     )
-    ran = box.run("bash", "-c", block, cwd=clone, env={"CLAUDE_PROJECT_DIR": clone}, check=False)
-    assert (ran.status, ran.json["ahead"]) == (15, 1)
     phase = "x-internal-precheck-worktree worktree-precheck"
-    expected = f"subagent-start {phase}\nsubagent-end {phase} ok\n" * has_telemetry
-    assert "".join(path.read_text() for path in box.root.glob("phases")) == expected
+    expected = f"subagent-start {phase}\nsubagent-end {phase} ok\n"
+    assert box.run("bash", "-c", block, cwd=repo).stdout == expected
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ one function to `hooks/formats.py`.
 from dataclasses import dataclass, field
 from typing import Literal
 
-HookFormat = Literal["claude", "codex", "gemini", "cursor"]
+HookFormat = Literal["claude", "codex", "gemini", "cursor", "copilot"]
 # An event, and the tools for which we want it. No tools means every occurrence of the event.
 HookEvent = tuple[str, tuple[str, ...]]
 
@@ -23,7 +23,14 @@ class HookSupport:
     folder: str
     # The environment variable that moves that folder, if the agent has one.
     folder_variable: str = ""
+    # The environment variable that the agent takes as the home directory, if it has one.
+    home_variable: str = ""
     settings_file: str
+    # What the agent accepts in that file besides plain JSON.
+    accepts_comments: bool = False
+    accepts_byte_order_mark: bool = False
+    # Whether the file must say which version of its format it has.
+    has_version_field: bool = False
     # The events that we listen to. Each becomes one entry in the settings. To listen to more tools,
     # add an element: changing one would make Codex skip that hook until it is trusted again.
     events: tuple[HookEvent, ...]
@@ -31,9 +38,11 @@ class HookSupport:
     shell_event: str
     # Whether the id of a session can change midway, so that only its transcript identifies it.
     has_unstable_session_id: bool = False
+    # Whether a window sends no event at all until it is given a prompt.
+    is_silent_until_prompt: bool = False
     # How long the agent waits for our hook, in the agent's own unit.
     timeout: int = 10
-    # Whether the file has a `version` and lists bare commands, without matchers or timeouts.
+    # Whether the file lists bare commands, without matchers or timeouts.
     lists_bare_commands: bool = False
     # Whether the agent runs a hook only while it is at the position where the user trusted it.
     trusts_by_position: bool = False
@@ -103,6 +112,7 @@ KNOWN_AGENTS = (
                 ("PostToolUseFailure", ("Bash", *_CLAUDE_EDIT_TOOLS)),
             ),
             shell_event="PreToolUse",
+            accepts_byte_order_mark=True,
             has_worktree_events=True,
             takes_skills=True,
             note_after_install="Sessions that start from now on have the hooks.",
@@ -131,6 +141,7 @@ KNOWN_AGENTS = (
                 ("PostToolUse", ("Bash", "apply_patch")),
             ),
             trusts_by_position=True,
+            is_silent_until_prompt=True,
             shell_event="PreToolUse",
             note_after_install="Codex skips hooks until you trust them: run /hooks in it.",
         ),
@@ -144,6 +155,7 @@ KNOWN_AGENTS = (
             name="gemini",
             format="gemini",
             folder=".gemini",
+            home_variable="GEMINI_CLI_HOME",
             settings_file="settings.json",
             events=(
                 *_always("SessionStart", "SessionEnd"),
@@ -154,6 +166,8 @@ KNOWN_AGENTS = (
             shell_event="BeforeTool",
             has_unstable_session_id=True,
             timeout=10_000,
+            accepts_comments=True,
+            note_after_install="Gemini CLI runs hooks only in folders that you have trusted.",
         ),
     ),
     AgentKind(
@@ -174,6 +188,10 @@ KNOWN_AGENTS = (
             ),
             shell_event="beforeShellExecution",
             lists_bare_commands=True,
+            has_version_field=True,
+            # Cursor has not been run, so nothing is refused on its behalf.
+            accepts_comments=True,
+            accepts_byte_order_mark=True,
         ),
     ),
     AgentKind("aider", programs=("aider",)),
@@ -184,7 +202,27 @@ KNOWN_AGENTS = (
         "copilot",
         programs=("copilot",),
         installed_in=("@github/copilot/npm-loader.js",),
+        session_variable="COPILOT_AGENT_SESSION_ID",
         has_launcher=True,
+        hooks=HookSupport(
+            name="copilot",
+            format="copilot",
+            folder=".copilot",
+            folder_variable="COPILOT_HOME",
+            settings_file="hooks/worktreed.json",
+            has_version_field=True,
+            # With events and tools under Claude Code's names, Copilot sends Claude Code's format.
+            # SubagentStart is the exception, so a subagent is known from its first tool call.
+            events=(
+                *_always("SessionStart", "SessionEnd", "SubagentStop"),
+                ("PreToolUse", ("Bash", "Write", "Edit")),
+                ("PostToolUse", ("Bash", "Write", "Edit")),
+                ("PostToolUseFailure", ("Bash", "Write", "Edit")),
+            ),
+            shell_event="PreToolUse",
+            is_silent_until_prompt=True,
+            note_after_install="Sessions that start from now on have the hooks.",
+        ),
     ),
     AgentKind(
         "pi",

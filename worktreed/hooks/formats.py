@@ -132,11 +132,13 @@ def read_event(agent: Agent, payload: object, caller_cwd: str | None) -> Event:
     tool_directory = _first_text(
         tool_input, "workdir", "dir_path", "directory", "working_directory"
     )
+    # A subagent of Copilot sends its own id as `session_id`, and its conversation's as the parent.
+    parent = _first_text(payload, "parent_agent_id") if agent == "copilot" else ""
     return Event(
         agent=agent,
         name=name,
         kind=kind,
-        session=_first_text(payload, "conversation_id", "session_id")[:200],
+        session=(parent or _first_text(payload, "conversation_id", "session_id"))[:200],
         subagent=subagent[:200],
         cwd=cwd and os.path.normpath(cwd),
         command=str(command) if kind is EventKind.SHELL else "",
@@ -163,6 +165,13 @@ def _codex_answer(event: Event, action: Action, message: str) -> object:
     # Not every release of Codex accepts `additionalContext` for this event, so a warning omits it.
     if action == "warn":
         return {"systemMessage": message}
+    return _claude_answer(event, action, message)
+
+
+def _copilot_answer(event: Event, action: Action, message: str) -> object:
+    # At the start of a session, Copilot reads the context only from the top level.
+    if action == "inform":
+        return {"additionalContext": message}
     return _claude_answer(event, action, message)
 
 
@@ -193,6 +202,7 @@ _ANSWER_BY_FORMAT: dict[HookFormat, Callable[[Event, Action, str], object]] = {
     "codex": _codex_answer,
     "gemini": _gemini_answer,
     "cursor": _cursor_answer,
+    "copilot": _copilot_answer,
 }
 
 

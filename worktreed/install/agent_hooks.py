@@ -7,26 +7,31 @@ edits.
 
 import contextlib
 import os
+from collections.abc import Iterator
 
 from worktreed.agents.catalog import HOOKS_BY_AGENT
 from worktreed.base.errors import Failure
 from worktreed.base.paths import read_text
+from worktreed.hooks.formats import WORKTREE_EVENTS
 from worktreed.install import settings_file
 from worktreed.install.file_edits import BUNDLED_FILES, FileEdit, InstalledFile, InstallRecord
-from worktreed.install.hook_entries import our_handlers, with_our_hooks, without_our_hooks
+from worktreed.install.hook_entries import (
+    moved_handlers,
+    our_handlers,
+    with_our_hooks,
+    without_our_hooks,
+)
 from worktreed.install.settings_file import Settings
 
 
-def settings_path(name: str) -> str:
+def settings_folder(name: str) -> str:
     agent = HOOKS_BY_AGENT[name]
-    folder = os.environ.get(agent.folder_variable) or os.path.expanduser(f"~/{agent.folder}")
-    return os.path.abspath(f"{folder}/{agent.settings_file}")
+    home = os.environ.get(agent.home_variable) or os.path.expanduser("~")
+    return os.path.abspath(os.environ.get(agent.folder_variable) or f"{home}/{agent.folder}")
 
 
-def is_installed(name: str) -> bool:
-    path = settings_path(name)
-    settings = settings_file.parse(path, read_text(path))
-    return bool(our_handlers(name, settings))
+def settings_path(name: str) -> str:
+    return f"{settings_folder(name)}/{HOOKS_BY_AGENT[name].settings_file}"
 
 
 def _skill_files(settings: str) -> dict[str, str]:
@@ -39,12 +44,9 @@ def _skill_files(settings: str) -> dict[str, str]:
 def install_edits(name: str, program: str, *, worktrees: bool) -> list[FileEdit]:
     """Return the edits that install our hooks, and any skills, for the agent `name`."""
     path = settings_path(name)
-    before = settings_file.parse(path, text := read_text(path))
+    before = settings_file.parse_as_agent(HOOKS_BY_AGENT[name], path, text := read_text(path))
     after = with_our_hooks(path, name, before, program, worktrees=worktrees)
-    content = text if after == before else settings_file.render(after, text)
-    # Parse the result as a check. If our hooks took the file past one of the parser's limits,
-    # `uninstall` could not read it.
-    settings_file.parse(path, content)
+    content = settings_file.render(path, after, text)
     skills = _skill_files(path) if HOOKS_BY_AGENT[name].takes_skills else {}
     settings = FileEdit(name, path, content, is_wholly_ours=False, made_from=text)
     return [
@@ -58,7 +60,7 @@ def uninstall_edits(name: str, installs: InstallRecord) -> list[FileEdit]:
     edits = []
     for path in dict.fromkeys([*installs.paths_of(name), settings_path(name)]):
         installed = installs.files.get(path)
-        if os.path.basename(path) != HOOKS_BY_AGENT[name].settings_file:
+        if not path.endswith(f"/{HOOKS_BY_AGENT[name].settings_file}"):
             edits.append(FileEdit(name, path, None, is_wholly_ours=True, is_uninstall=True))
             continue
         # Errors are ignored for a settings file that we never wrote to. Such a file is no reason to
@@ -77,23 +79,49 @@ def _text_after_uninstall(
     name: str, path: str, text: str | None, installed: InstalledFile | None
 ) -> str | None:
     """Return the text that the settings file should have, or None if it should not exist."""
-    current = settings_file.parse(path, text)
-    after = without_our_hooks(name, current)
+    after = without_our_hooks(name, settings_file.parse(path, text))
     if installed and text is not None:
         original = settings_file.parse(path, installed.original)
         as_installed = with_our_hooks(path, name, original, "worktreectl")
-        # If nothing else has changed since the install, the original is restored byte for byte.
-        if _without_empty_events(after) == _without_empty_events(
+        has_same_values = _without_empty_events(after) == _without_empty_events(
             without_our_hooks(name, as_installed)
-        ):
+        )
+        old_comments = settings_file.comments_in(path, installed.original)
+        # If nothing else has changed since the install, the original is restored byte for byte.
+        if has_same_values and settings_file.comments_in(path, text) == old_comments:
             return (
                 "{}\n"
                 if installed.original is None and os.path.islink(path)
                 else installed.original
             )
-    return text if after == current else settings_file.render(after, text)
+    return settings_file.render(path, after, text)
 
 
 def _without_empty_events(settings: Settings) -> Settings:
     hooks = {event: found for event, found in settings.get("hooks", {}).items() if found != []}
     return {**settings, "hooks": hooks}
+
+
+def side_effects(edit: FileEdit) -> Iterator[str]:
+    """Yield a warning for each thing that stops working through an edit of an agent's settings."""
+    if edit.is_wholly_ours:
+        return
+    name = edit.target
+    before, after = (
+        settings_file.parse(edit.path, each) for each in (edit.made_from, edit.content)
+    )
+    if HOOKS_BY_AGENT[name].trusts_by_position:
+        for handler in moved_handlers(name, before, after):
+            yield (
+                f"your {handler.event} hook `{handler.command}` cannot keep its position, so "
+                f"{name} skips it until you trust it again: run /hooks in {name}"
+            )
+    if not edit.is_uninstall and has_worktree_hooks(name, before) > has_worktree_hooks(name, after):
+        yield (
+            f"without --worktrees, {name} no longer makes its worktrees through worktreed. "
+            f"To keep that, run: worktreectl install {name} --worktrees"
+        )
+
+
+def has_worktree_hooks(name: str, settings: Settings) -> bool:
+    return any(handler.event in WORKTREE_EVENTS for handler in our_handlers(name, settings))

@@ -26,7 +26,7 @@ class Handler:
     """One hook in the settings, whether it is ours or the user's."""
 
     event: str
-    matcher: str
+    matcher: str | None
     # These are the index of its entry among the event's, and its own index in that entry.
     position: tuple[int, int]
     # This is the object in the settings themselves, and not a copy.
@@ -40,11 +40,12 @@ class Handler:
 
 def handlers_in(settings: Settings) -> Iterator[Handler]:
     """Yield every handler, skipping whatever does not have the shape of one."""
-    for event, entries in settings.get("hooks", {}).items():
+    hooks = settings.get("hooks")
+    for event, entries in hooks.items() if isinstance(hooks, dict) else ():
         for entry_index, entry in enumerate(entries if isinstance(entries, list) else ()):
             if isinstance(entry, dict):
                 matcher, group = entry.get("matcher"), entry.get("hooks")
-                matcher = matcher if isinstance(matcher, str) else ""
+                matcher = matcher if isinstance(matcher, str) else None
                 for index, fields in enumerate(group if isinstance(group, list) else [entry]):
                     if isinstance(fields, dict):
                         yield Handler(event, matcher, (entry_index, index), fields)
@@ -93,8 +94,8 @@ def with_our_hooks(
         missing += [(event, "") for event in WORKTREE_EVENTS]
     unwanted = []
     for handler in our_handlers(name, settings):
-        if (handler.event, handler.matcher) in missing:
-            missing.remove((handler.event, handler.matcher))
+        if (subscription := (handler.event, handler.matcher or "")) in missing:
+            missing.remove(subscription)
             handler.fields["command"] = command
         else:
             unwanted.append(handler)
@@ -105,10 +106,10 @@ def with_our_hooks(
             raise invalid_settings(path, f"`hooks.{event}` must be a list")
         entry, emptied = _new_entry(agent, event, matcher, command), _group(matcher, [])
         if agent.trusts_by_position and emptied in entries:
-            entries[entries.index(emptied)] = entry
+            entries[entries.index(emptied)].update(entry)
         else:
             entries.append(entry)
-    return {"version": 1, **settings} if agent.lists_bare_commands else settings
+    return {"version": 1, **settings} if agent.has_version_field else settings
 
 
 def without_our_hooks(name: str, settings: Settings) -> Settings:

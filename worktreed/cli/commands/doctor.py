@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from typing import Literal, TypeVar
 
 from worktreectl.address import socket_path
-from worktreed.agents.catalog import HOOKS_BY_AGENT
 from worktreed.api import queries, rescue, verdict
 from worktreed.api.method import AnyMethod, Params
 from worktreed.base.errors import Code, Failure, as_failure
@@ -20,10 +19,10 @@ from worktreed.base.text import plural
 from worktreed.base.wire import Model, to_json
 from worktreed.cli import daemon_control, display
 from worktreed.cli.command import Command, Group, Output, Request, lines
+from worktreed.cli.doctor_hooks import AgentListing, Check, check_hooks, check_silent_agents
 from worktreed.client import DAEMON_SETTLE, Client, returning
 from worktreed.git.runner import Git
 from worktreed.hooks.guard.shell.reader import parser_fault
-from worktreed.install import agent_hooks
 from worktreed.rescue.damaged_store import stores_set_aside
 from worktreed.rescue.database import snapshot_store_dir
 from worktreed.rescue.notices import recent_notices
@@ -48,15 +47,6 @@ _FIX_FOR_BLIND_SIGNAL = {
 }
 _WATCH_WARNING_RATIO = 0.9
 _MAX_NOTICE_AGE_S = 86400
-
-
-class Check(Model):
-    """One finding of `doctor`. Only the status `fail` makes the command exit 1."""
-
-    name: str
-    status: Literal["ok", "note", "warn", "fail"]
-    detail: str
-    fix: str | None = None
 
 
 # systemd may run a daemon of another build, so these types hold only the fields that are read.
@@ -137,7 +127,7 @@ def _check_daemon(request: Request) -> Iterator[Check]:
 
 def _check_repository(request: Request) -> Iterator[Check]:
     try:
-        _ask_about(request.path(), queries.list_worktrees, object)
+        listing = _ask_about(request.path(), queries.list_worktrees, AgentListing)
         found = _ask_about(request.path(), verdict.verdict, _Verdict)
     except Failure as failure:
         status: Literal["note", "fail"] = "note" if failure.code is Code.NOT_A_REPO else "fail"
@@ -149,6 +139,7 @@ def _check_repository(request: Request) -> Iterator[Check]:
     if not found.blind_signals:
         yield Check("signals", "ok", f"none is blind in {found.repo_root}")
     yield from _check_protection(request, found.repo_root)
+    yield from check_silent_agents(listing)
 
 
 def _check_protection(request: Request, root: str) -> Iterator[Check]:
@@ -179,21 +170,13 @@ def _check_damaged_stores() -> Iterator[Check]:
         yield Check("rescue", "warn", f"a damaged snapshot store was set aside in {store}", fix)
 
 
-def _check_hooks() -> Iterator[Check]:
-    installed = []
-    for name in HOOKS_BY_AGENT:
-        try:
-            if agent_hooks.is_installed(name):
-                installed.append(name)
-        except (Failure, OSError) as error:
-            yield Check(
-                "hooks", "warn", str(error), f"mend that file, then: worktreectl install {name}"
-            )
-    if installed:
-        yield Check("hooks", "ok", f"installed for {', '.join(installed)}")
-    else:
-        fix = f"worktreectl install {'|'.join(HOOKS_BY_AGENT)}"
-        yield Check("hooks", "note", "in no agent's user settings, so nothing is guarded", fix)
+def _check_hooks(request: Request) -> Iterator[Check]:
+    try:
+        directory = request.path()
+    except Failure:
+        # The caller's directory has been deleted, which the check of the signals reports.
+        directory = "/"
+    return check_hooks(directory)
 
 
 def _check_optional_tools() -> Iterator[Check]:
@@ -210,7 +193,7 @@ def _doctor(request: Request) -> Output:
         *(_check_daemon(request) if git.status == "ok" else ()),
         *_check_damaged_stores(),
         *_check_shell_parser(),
-        *_check_hooks(),
+        *_check_hooks(request),
         *_check_optional_tools(),
     ]
     text = []

@@ -44,6 +44,8 @@ class _Installer:
             step = self.installs.step_for(edit)
             if not (edit.is_uninstall and step.action == "unchanged"):
                 self.steps.append(step)
+            if edit.target in HOOKS_BY_AGENT:
+                self.warnings.extend(agent_hooks.side_effects(edit))
             if not self.is_dry_run:
                 self.installs.apply(edit)
 
