@@ -189,7 +189,7 @@ def test_claudes_own_worktrees_go_through_create_and_remove(box, repo, flags):
     )
     write(repo / ".worktreeinclude", ".env\n")
     write(repo / ".env")
-    me, tree = box.stand_in(repo), repo / ".claude/worktrees/fix-a"
+    me, tree = box.stand_in(repo), repo / ".claude/worktrees/fix+a"
 
     def hook(kind, **fields):
         ran = send(box, me, {**event(kind, repo), **fields}, "claude", *flags)
@@ -200,7 +200,7 @@ def test_claudes_own_worktrees_go_through_create_and_remove(box, repo, flags):
 
     assert create("fix/a") == create("fix/a") == (0, f"{tree}\n")
     assert (box.git(tree, "branch", "--show-current"), (tree / ".env").exists()) == (
-        "worktree-fix-a",
+        "worktree-fix+a",
         True,
     )
     box.git(tree, "switch", "-qc", "renamed")
@@ -208,7 +208,7 @@ def test_claudes_own_worktrees_go_through_create_and_remove(box, repo, flags):
     box.git(repo, "switch", "-qc", "worktree-here")
     assert create("here") == create("..") == create("") == (1, "")
     write(tree / "work")
-    assert (hook("WorktreeRemove", worktree_path=str(tree)), tree.exists()) == ((0, ""), True)
+    assert (hook("WorktreeRemove", worktree_path=str(tree)), tree.exists()) == ((1, ""), True)
     (tree / "work").unlink()
     assert (hook("WorktreeRemove", worktree_path=str(tree)), tree.exists()) == ((0, ""), False)
     assert box.ctl(repo, "undo").status == 0
