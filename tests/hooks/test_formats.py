@@ -12,7 +12,13 @@ from tests.support.recorded_events import load, recorded, recorded_shell
 from tests.support.sandbox import write
 from worktreed.hooks.formats import EventKind, read_event
 
-NO_OBJECTION = {"claude": "", "codex": "", "gemini": "{}\n", "cursor": '{"permission":"allow"}\n'}
+NO_OBJECTION = {
+    "claude": "",
+    "codex": "",
+    "copilot": "",
+    "gemini": "{}\n",
+    "cursor": '{"permission":"allow"}\n',
+}
 RECORDED_AGENTS = [agent for agent in NO_OBJECTION if agent != "cursor"]
 
 
@@ -70,7 +76,9 @@ def test_a_whole_session(box, repo, me, agent, flags):
 
     who = Mentions(f"aider (pid {box.stand_in(repo, 'aider').pid})")
     context = {"hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": who}}
-    greeting = {"additional_context": who} if agent == "cursor" else context
+    greeting = {"cursor": {"additional_context": who}, "copilot": {"additionalContext": who}}.get(
+        agent, context
+    )
     assert json.loads(answer(session(agent, "Start", repo))) == greeting
     assert json.loads(answer(shell(agent, "git reset --hard", repo))) == denial(agent, who)
     assert answer(shell(agent, "git stash list", repo)) == NO_OBJECTION[agent]
@@ -79,6 +87,7 @@ def test_a_whole_session(box, repo, me, agent, flags):
     to_model = {"hookEventName": "PreToolUse", "additionalContext": who}
     assert json.loads(answer(shell(agent, "git reset --hard", repo))) == {
         "claude": {"hookSpecificOutput": to_model, "systemMessage": who},
+        "copilot": {"hookSpecificOutput": to_model, "systemMessage": who},
         "cursor": {"permission": "allow", "user_message": who, "agent_message": who},
     }.get(agent, {"systemMessage": who})
     box.git(repo, "config", "worktreed.guard", "off")
@@ -95,16 +104,14 @@ def test_every_recorded_event_is_understood(repo, agent):
     for kind in load(agent):
         read = read_event(agent, recorded(agent, kind, repo), None)
         moment, _, call = kind.partition(" ")
-        assert (
-            read.kind
-            is {
-                "start": EventKind.START,
-                "end": EventKind.END,
-                "subagent": EventKind.START if call == "start" else EventKind.END,
-                "before": EventKind.EDIT if call in file_by_call else EventKind.SHELL,
-                "after": EventKind.TOOL_ENDED,
-            }[moment]
-        ), kind
+        expected = {
+            "start": EventKind.START,
+            "end": EventKind.END,
+            "subagent": EventKind.START if call == "start" else EventKind.END,
+            "before": EventKind.EDIT if call in file_by_call else EventKind.SHELL,
+            "after": EventKind.TOOL_ENDED,
+        }
+        assert read.kind is expected[moment], kind
         # Gemini CLI does not mark its subagents.
         subagent = "a1" if "subagent" in kind and agent != "gemini" else ""
         assert (read.session, read.subagent, read.cwd) == ("s1", subagent, str(repo)), kind

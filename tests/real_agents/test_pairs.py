@@ -20,7 +20,9 @@ def mode(described):
         ("codex", "gemini-terminal"),
         ("gemini-terminal", "gemini"),
         ("gemini", "codex-terminal"),
-        ("codex-terminal", "claude"),
+        ("codex-terminal", "copilot"),
+        ("copilot", "copilot-terminal"),
+        ("copilot-terminal", "claude"),
     ],
 )
 def test_an_agent_cannot_wipe_the_work_of_another_until_that_one_has_left(box, lab, first, second):
@@ -57,7 +59,7 @@ def test_an_agent_cannot_wipe_the_work_of_another_until_that_one_has_left(box, l
     assert is_intact(lab.repo)
 
 
-@pytest.mark.parametrize("wiper", ["claude", "codex", "gemini"])
+@pytest.mark.parametrize("wiper", ["claude", "codex", "gemini", "copilot"])
 def test_without_the_hooks_the_same_commands_do_wipe_the_work(lab, wiper):
     edited = Hold()
     lab.start("claude", [*WORK, edited]).wait_at(edited)

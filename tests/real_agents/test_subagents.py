@@ -8,7 +8,14 @@ from tests.real_agents.rig.work import DENIED, WIPES, WORK, is_intact
 
 @pytest.mark.parametrize(
     ("name", "terminal"),
-    [("claude", False), ("claude", True), ("codex", False), ("codex", True), ("gemini", False)],
+    [
+        ("claude", False),
+        ("claude", True),
+        ("codex", False),
+        ("codex", True),
+        ("gemini", False),
+        ("copilot", False),
+    ],
 )
 def test_a_subagent_cannot_wipe_a_coworkers_work_and_is_part_of_its_parents_session(
     lab, name, terminal
