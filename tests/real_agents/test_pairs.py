@@ -40,7 +40,7 @@ def test_an_agent_cannot_wipe_the_work_of_another_until_that_one_has_left(box, l
         Shell("git reset --hard && git clean -fd"),
     ]
     wiping = lab.start(wiper, steps, terminal=wiper_terminal).wait_at(denied)
-    assert "also working in" in str(wiping.script.requests[0])
+    assert "also working in" in str(wiping.script.requests[-1])
     *refusals, status = wiping.results
     assert [DENIED in each and author in each for each in refusals] == [True] * 3, refusals
     assert "?? new" in status

@@ -25,6 +25,8 @@ class Agent:
     # One of these comes just before the prompt, on the command line.
     headless_prompt = ("-p",)
     terminal_prompt = ()
+    # If this is set, the first prompt on a terminal is instead typed, once this text is shown.
+    shown_when_ready = ""
     quit_command = "/quit"
     last_steps_of_subagent = ()
 
@@ -144,7 +146,9 @@ class Codex(Agent):
 
 class Gemini(Agent):
     permissions = ("--approval-mode", "yolo")
-    terminal_prompt = ("-i",)
+    # Gemini submits a prompt from its command line while its SessionStart hooks still run. On a
+    # busy machine, it has then been seen to stay idle.
+    shown_when_ready = "Type your message"
     last_steps_of_subagent = (Tool("complete_task", {"result": {"response": "done"}}),)
 
     def set_up(self, url):

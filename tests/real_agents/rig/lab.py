@@ -140,7 +140,8 @@ class Lab:
         agent = self.agents[name]
         permissions = agent.permissions if permissions is None else permissions
         before_prompt = agent.terminal_prompt if terminal else agent.headless_prompt
-        return [name, *map(str, options), *permissions, *before_prompt, script.prompt]
+        prompt = [] if terminal and agent.shown_when_ready else [*before_prompt, script.prompt]
+        return [name, *map(str, options), *permissions, *prompt]
 
     def start(self, name, steps, *, terminal=False, cwd=None, env=None, **how):
         """Start an agent with a prompt that calls for these steps.
@@ -150,7 +151,7 @@ class Lab:
         """
         self._start_daemon_outside(env=env)
         script = self.script(name, steps, cwd)
-        return Run(
+        run = Run(
             self.network,
             self.command_line(name, script, terminal=terminal, **how),
             cwd=cwd or self.repo,
@@ -161,6 +162,9 @@ class Lab:
             new_script=partial(self.script, name, cwd=cwd),
             quit_command=self.agents[name].quit_command,
         )
+        if terminal and (text := self.agents[name].shown_when_ready):
+            run.expect(text).enter(script.prompt, lambda: script.requests)
+        return run
 
     def run(self, name, steps, **how):
         """Start an agent, and wait until it has done the steps and exited."""

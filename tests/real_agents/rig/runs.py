@@ -91,7 +91,11 @@ class Run:
         return int(line) if line else None
 
     def _describe(self):
-        return f"status: {self.status}\nresults: {self.results}\noutput: {self.output[-3000:]}"
+        # An agent on a terminal draws the same lines again and again.
+        lines = dict.fromkeys(" ".join(line.split()) for line in self.output.splitlines())
+        shown = "\n".join(lines)[-3000:]
+        asked = len(self.script.requests)
+        return f"{shown}\nstatus: {self.status}, requests: {asked}, results: {self.results}"
 
     def wait_until(self, condition):
         """Fail at once if the agent exits first."""
