@@ -60,8 +60,6 @@ def test_only_a_subagent_that_changed_something_leaves_a_worktree(box, lab, has_
 
 
 def test_a_subagent_that_changed_nothing_can_be_sent_a_message(lab, has_hooks):
-    if has_hooks:
-        add_hook(lab, "PreToolUse", "worktreectl hook claude", matcher="SendMessage")
     again, answered = lab.script("claude", [WHERE, Shell("cat f")]), Hold()
 
     def message(parent):

@@ -92,6 +92,8 @@ def with_our_hooks(
     missing = [(event, "|".join(tools)) for event, tools in agent.events]
     if worktrees:
         missing += [(event, "") for event in WORKTREE_EVENTS]
+        # A message resumes a subagent, whose untouched worktree must be brought back first.
+        missing.append(("PreToolUse", "SendMessage"))
     unwanted = []
     for handler in our_handlers(name, settings):
         if (subscription := (handler.event, handler.matcher or "")) in missing:
