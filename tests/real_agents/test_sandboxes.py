@@ -48,7 +48,10 @@ def test_hooks_guard_and_commands_answer_in_a_sandbox(box, lab, name, terminal, 
     assert json.loads(precheck)["state"] == "DIRTY"
     (checkout,) = json.loads(listing)["worktrees"]
     assert checkout["head"] == box.git(lab.repo, "rev-parse", "HEAD")
-    assert author.pid in [agent["pid"] for agent in checkout["agents"]]
+    assert checkout["agents"] == [{**each, "cwd": str(lab.repo)} for each in lab.agents_in()]
+    assert [each["name"] for each in checkout["agents"]] == ["claude", name]
+    assert {"OTHER_PROC_COUNT=1", "OTHER_MARKER_COUNT=1"} < set(verdict.splitlines())
+    assert "not being saved" not in verdict
     assert rescued == "mine\n"
 
     edited.release()

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from worktreed.agents.catalog import KNOWN_AGENTS
-from worktreed.agents.live_sessions import LiveSession, running_sessions
+from worktreed.agents.live_sessions import LiveSession, all_running_sessions, running_sessions
 from worktreed.agents.process_scan import ProcessScan
-from worktreed.agents.sessions import host_pid_of, read_host, stored_pids
+from worktreed.agents.sessions import read_host, stored_pids
 from worktreed.watch.processes import Process, is_fork
 
 # These programs end with the command that they run, so a claim in their name would end at once.
@@ -90,7 +90,10 @@ def identify_caller(scan: ProcessScan, caller: Caller) -> CallerIdentity:
         hook_pid = claim_pid if caller.sandboxed else _hook_pid(lineage)
     # An editor that hosts sessions is an ancestor of their hooks and of their commands.
     hosts = [hook_pid] if caller.session is not None else ancestors
-    _, sessions = _own_sessions(hosts, caller.session, caller)
+    session_id = caller.session
+    if caller.sandboxed and session_id is None:
+        hosts, session_id = [claim_pid, *hosts], _session_in_environment(caller)
+    _, sessions = _own_sessions(hosts, session_id, caller)
     return CallerIdentity(caller, ancestors, None, None, claim_pid, hook_pid, sessions)
 
 
@@ -137,17 +140,22 @@ def _own_sessions(
     return 0, ()
 
 
+def _session_in_environment(caller: Caller) -> str | None:
+    return next(
+        filter(None, (caller.env.get(kind.session_variable) for kind in KNOWN_AGENTS)), None
+    )
+
+
 def _claim_pid(caller: Caller, lineage: list[Process]) -> int:
     # Claude Code's sandbox gives each command a pid namespace, and names its own pid outside it.
     outside = caller.env.get("CLAUDE_PID", "")
     if caller.sandboxed and re.fullmatch(r"[0-9]{1,9}", outside):
         return int(outside)
     # Codex's sandbox names only the session, but the hooks have recorded that session's process.
-    for kind in KNOWN_AGENTS if caller.sandboxed else ():
-        if (session_id := caller.env.get(kind.session_variable)) and (
-            pid := host_pid_of(session_id)
-        ):
-            return pid
+    if caller.sandboxed and (session_id := _session_in_environment(caller)):
+        for each in all_running_sessions()[0]:
+            if session_id in (each.stored.id, *each.stored.workers):
+                return each.host_pid
     return next((process.pid for process in _lasting_ancestors(lineage)), caller.pid)
 
 

@@ -10,14 +10,21 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from worktreed.agents.sessions import MAX_SILENCE_S, Edit, Host, Session, read_host, stored_pids
+from worktreed.agents.sessions import (
+    MAX_SILENCE_S,
+    Edit,
+    Host,
+    Session,
+    is_running,
+    read_host,
+    stored_pids,
+)
 from worktreed.base.errors import Failure
 from worktreed.git.location import Location
 from worktreed.git.status import Status
 from worktreed.git.worktrees import Worktree
 from worktreed.tracking.dirty_files import dirty_files
 from worktreed.tracking.repo import Repo
-from worktreed.watch.processes import process_start_id
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +57,7 @@ def running_sessions(pid: int, host: Host, now: float) -> Iterator[LiveSession]:
     A daemon reports the end of a session long after its window has closed, so the windows decide.
     """
     open_windows = {
-        session.id: [w.pid for w in session.windows if process_start_id(w.pid) == w.start_id]
+        session.id: [w.pid for w in session.windows if is_running(w.pid, w.start_id)]
         for session in host.sessions
     }
     shown_in: dict[int, Session] = {}

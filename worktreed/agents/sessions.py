@@ -22,7 +22,7 @@ from worktreed.base.paths import names_in, read_text, state_dir
 from worktreed.base.wire import Model, to_json
 from worktreed.git.worktrees import added_at_ns
 from worktreed.store.formats import NewerFormat, Versioned, parse_versioned
-from worktreed.watch.processes import process_start_id
+from worktreed.watch.processes import is_in_pid_sandbox, process_start_id
 
 FORMAT = 2
 # This is the key of the main thread among a session's workers. A subagent's key is its id.
@@ -220,13 +220,22 @@ def read_host(pid: int) -> Host:
 
     A file that is missing, damaged or left by an earlier process with this pid counts as empty.
     """
-    path, birth = f"{sessions_dir()}/{pid}", process_start_id(pid)
+    path = f"{sessions_dir()}/{pid}"
     with contextlib.suppress(OSError):
         info = os.stat(path)
         host = _parse_cached(path, (info.st_ino, info.st_size, info.st_mtime_ns))
-        if birth and host and host.birth == birth:
+        if host and is_running(pid, host.birth):
             return host
-    return Host(FORMAT, birth)
+    return Host(FORMAT, None)
+
+
+def is_running(pid: int, start_id: str | None) -> bool:
+    """Return whether the process with this pid and `process_start_id` is running.
+
+    A sandbox hides the agents outside it. Their hooks run outside too, and keep the files current.
+    """
+    found = process_start_id(pid)
+    return found == start_id if found else is_in_pid_sandbox()
 
 
 def read_host_for_update(pid: int) -> Host:
@@ -268,12 +277,3 @@ def write_host(pid: int, host: Host) -> None:
     for other in stored_pids():
         if other != pid and process_start_id(other) is None:
             delete_own_file(f"{sessions_dir()}/{other}")
-
-
-def host_pid_of(session_id: str) -> int | None:
-    """Return the pid whose file has this session or subagent, though it may be out of sight."""
-    for pid in stored_pids():
-        host = _parse(f"{sessions_dir()}/{pid}")
-        if host and any(session_id in (s.id, *s.workers) for s in host.sessions):
-            return pid
-    return None

@@ -50,6 +50,7 @@ from worktreed.rescue.recording import Progress, Recorder, Scan
 from worktreed.rescue.scan import scan_all, scan_touched
 from worktreed.rescue.staged import save_staged
 from worktreed.tracking.repo import Repo
+from worktreed.watch.processes import is_in_pid_sandbox
 
 EDITS_REASON = "edits"
 # Verdicts repeat a loss or a notice for this long. Deleting a scratch file counts as a loss too,
@@ -152,6 +153,11 @@ class Snapshots:
         log_error("snapshot", error, path=root)
         cause = describe_for_warning(error)
         self._failures[root] = f"new work is not being saved in {root}: {cause}"
+        # The hooks and the daemon run outside an agent's sandbox, so they may well be saving.
+        if is_in_pid_sandbox() and not os.access(self.directory, os.W_OK):
+            self._failures[root] = (
+                "this sandbox does not allow a snapshot, so only those made outside it are shown"
+            )
 
     def failures(self, root: str) -> list[str]:
         """Return a warning if the worktree's last snapshot failed, and otherwise an empty list."""

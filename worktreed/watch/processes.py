@@ -26,7 +26,7 @@ _MAX_READ_BYTES = 16_384
 _FORKED_WITHOUT_EXEC = 0x40
 # The kernel gives the machine's own namespace this fixed number.
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
-_SANDBOX_INITS = ("bwrap", "firejail", "nsjail")
+_SANDBOX_INITS = ("bwrap", "codex-linux-sandbox", "firejail", "nsjail")
 
 
 @dataclass(frozen=True, slots=True)
