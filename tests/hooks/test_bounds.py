@@ -63,6 +63,7 @@ def test_past_a_bound_plain_git_commands_are_still_judged(capped, name):
     [
         'for f in src/*; do git blame "$f"; git --no-pager -C . log "$f"; done',
         'for f in src/*; do rm "$f"; done',
+        'for f in src/*; do cp "$f" "$f.bak"; echo "$f" >> list; done',
         "echo $((10#$x))",
         "exec 3<>/tmp/x",
         "ls !(foo)",
@@ -71,6 +72,8 @@ def test_past_a_bound_plain_git_commands_are_still_judged(capped, name):
 def test_everyday_loops_and_odd_syntax_get_no_warning(box, repo, capped, command):
     for number in range(300):
         write(repo / f"src/{number}", "")
+    box.git(repo, "add", "src")
+    box.git(repo, "commit", "-qm", "add many files")
     assert capped(command)["action"] == "none"
     assert verdict_warnings(box, repo) == ""
 
@@ -88,6 +91,8 @@ def test_nested_loops_over_thirty_thousand_files_are_cut_short(box, repo, capped
     assert capped(f"{NESTED_LOOPS}; git reset --hard")["action"] == "deny"
     assert SKIPPED in verdict_warnings(box, repo)
     assert SKIPPED in doctor_findings(box, repo)
+    assert capped("rm src/*/*")["action"] == "none"
+    assert capped("rm src/*/* f")["action"] == "deny"
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.sandbox import write
 from worktreed.git.runner import Git
-from worktreed.hooks.guard.git_calls import HazardFinder
+from worktreed.hooks.guard.hazard_finder import HazardFinder
 from worktreed.tracking.repo import DirectSource
 
 pytestmark = pytest.mark.anyio

@@ -55,7 +55,10 @@ def test_a_wipe_is_denied_and_if_run_anyway_is_undone_byte_for_byte(box, repo, f
     assert writer.ctl("verdict", *flags).values("LOST_FILE") == []
 
 
-@pytest.mark.parametrize("command", ["git checkout .", "rm -rf f", 'git -C "$DIR" stash'])
+@pytest.mark.parametrize(
+    "command",
+    ["git checkout .", "rm -rf f", 'git -C "$DIR" stash', "echo > f", "cp .gitignore f", "mv f g"],
+)
 def test_alone_it_raises_no_objection_but_takes_a_snapshot_first(box, repo, me, command):
     assert ask(box, me, command, repo, "claude", "--no-daemon") == ("none", "")
     box.git(repo, "checkout", ".")
@@ -126,13 +129,15 @@ def test_abandoning_a_paused_merge_is_denied(box, repo):
     me, _ = box.stand_in(repo), box.stand_in(repo, "codex")
     assert ask(box, me, "git merge --abort", repo)[0] == "deny"
     assert ask(box, me, "git add f && git merge --continue", repo)[0] == "none"
+    box.git(repo, "add", "f")
+    assert ask(box, me, "git commit --no-edit", repo)[0] == "none"
 
 
-def test_subagents_bring_a_warning_and_other_sessions_a_denial(box, repo, me):
+def test_a_parent_is_warned_and_a_subagent_or_another_session_is_denied(box, repo, me):
     send(box, me, event("SessionStart", repo))
     started = send(box, me, event("SubagentStart", repo, agent_id="a1"))
     assert started.json["hookSpecificOutput"]["hookEventName"] == "SubagentStart"
-    assert ask(box, me, "git stash", repo, agent_id="a1")[0] == "warn"
+    assert ask(box, me, "git stash", repo, agent_id="a1")[0] == "deny"
     assert ask(box, me, "git stash", repo)[0] == "warn"
     assert send(box, me, event("SubagentStop", repo, agent_id="a1")).stdout == ""
     assert (ask(box, me, "git stash", repo)[0], claimants(box, repo)) == ("none", [me.pid])

@@ -44,6 +44,8 @@ def is_wiped(path):
 )
 def test_worktrees_beneath_a_deleted_folder_are_saved(box, repo, run_hooked, command):
     trees = [box.worktree(repo, f"repo/.claude/worktrees/{name}") for name in "ab"]
+    # The guard would deny this, since the work is a person's. The snapshot does not depend on it.
+    box.git(repo, "config", "worktreed.guard", "off")
     files = [write(tree / name, "work\n") for tree in trees for name in ("f", "d/new")]
     run_hooked(command)
     assert all(map(is_wiped, files))

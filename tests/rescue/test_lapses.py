@@ -18,7 +18,8 @@ FULL = "the store is at worktreed.snapshotTotalSize"
 
 
 def hook(client, command, tree):
-    return client.call("hook", agent="claude", event=shell_event(command, tree))
+    """Each checkout has a session of its own, which may therefore discard the work there."""
+    return client.call("hook", agent="claude", event=shell_event(command, tree, session=tree.name))
 
 
 def test_an_edit_is_saved_ahead_of_thirty_thousand_new_files(box, repo):
@@ -189,6 +190,8 @@ def test_saving_goes_on_after_damage_which_is_told(box, repo, client, damage, fi
         event["tool_input"]["workdir"] = str(repo)
         return client.call("hook", agent="claude", event=event)["message"]
 
+    # The guard would deny the command, since the work is a person's.
+    box.git(repo, "config", "worktreed.guard", "off")
     write(repo / "f", "work\n")
     assert hook("git reset --hard") == ""
     DAMAGE[damage](box.state / "snapshots")

@@ -27,9 +27,12 @@ from worktreed.git.discovery import top_level
 from worktreed.hooks.formats import Event, EventKind
 from worktreed.hooks.guard.checkouts_at_risk import CheckoutAtRisk, CheckoutsAtRisk
 from worktreed.hooks.guard.coworkers import Coworkers, coworkers_in
-from worktreed.hooks.guard.decision import Decision, Guard, is_turned_off
+from worktreed.hooks.guard.decision import Decision, is_turned_off
+from worktreed.hooks.guard.effects import OpenRepo
 from worktreed.hooks.guard.footprint import Footprint
-from worktreed.hooks.guard.git_calls import HazardFinder, OpenRepo
+from worktreed.hooks.guard.hazard_finder import HazardFinder
+from worktreed.hooks.guard.judge import Guard
+from worktreed.hooks.guard.path_effects import PathEffects
 from worktreed.hooks.session_recorder import SessionRecorder, is_already_recorded
 from worktreed.rescue.notices import post_notice
 from worktreed.rescue.snapshots import EDITS_REASON, Snapshots, describe_for_warning
@@ -44,6 +47,8 @@ _FINAL_SNAPSHOT_TIMEOUT_S = 0.4
 _READING_SHARE, _SAVING_SHARE = 0.6, 0.9
 # A hook may spend this fraction of its time on finding who else is in the checkouts.
 _JUDGING_SHARE = 0.5
+# It may spend this fraction on finding the checkouts that deleted or overwritten paths are in.
+_PATHS_SHARE = 0.4
 _MAX_CONCURRENT_SNAPSHOTS = 4
 _NOTICE_TIMEOUT_S = 0.5
 _MAX_NOTICES = 3
@@ -67,7 +72,7 @@ class HookHandler:
         self._opened: dict[str, Repo] = {}
         self._coworkers: dict[str, Coworkers] = {}
         self._snapshots, self._start_snapshots = snapshots, start_snapshots
-        self._guard = Guard(self._open, self._coworkers_in)
+        self._guard = Guard(self._open, self._coworkers_in, event.runs_in)
         self._start_decision = Decision()
         # These say where the hook itself fell short. They are also stored as notices, which
         # `verdict` and `doctor` show.
@@ -135,6 +140,8 @@ class HookHandler:
         if event.cwd:
             with self._step("the session's checkout could not be opened"):
                 repo = await self._open(event.cwd)
+        if finder.path_changes:
+            await self._add_path_effects(finder, repo, seconds * _PATHS_SHARE)
         await self._record_unread_parts(finder, repo)
         with self._step("the session could not be recorded"):
             recorder = await self._record_session(repo)
@@ -203,6 +210,18 @@ class HookHandler:
                 finder.gaps.append("time ran out")
         return finder
 
+    async def _add_path_effects(
+        self, finder: HazardFinder, repo: Repo | None, seconds: float
+    ) -> None:
+        """Add to the finder's hazards what its changes to paths would do, within `seconds`."""
+        effects = PathEffects(self._open)
+        with anyio.move_on_after(seconds) as scope, self._step("a snapshot may be missing"):
+            await effects.add(finder.path_changes, repo)
+        if scope.cancelled_caught:
+            finder.gaps.append("time ran out")
+        finder.hazards += effects.hazards
+        self._protection_gaps += effects.warnings
+
     async def _record_unread_parts(self, finder: HazardFinder, repo: Repo | None) -> None:
         """Record what could not be read or judged as a protection gap, unless the guard is off."""
         gaps = [f"the guard could not judge a git command: {why}" for why in finder.failures]
@@ -227,8 +246,6 @@ class HookHandler:
         for hazard in finder.hazards:
             with self._step(if_it_fails):
                 await checkouts.add_hazard(hazard)
-        with self._step(if_it_fails):
-            await checkouts.add_deletions(finder.deletions, repo)
         if (
             repo
             and repo.here.root
@@ -238,7 +255,6 @@ class HookHandler:
             if finder.deletes_unknown_folder:
                 with self._step(if_it_fails):
                     await checkouts.add_nested_worktrees(repo)
-        self._protection_gaps += checkouts.warnings
 
         async def save(checkout: CheckoutAtRisk) -> None:
             with self._step(if_it_fails):

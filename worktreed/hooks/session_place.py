@@ -29,7 +29,7 @@ from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.git.discovery import top_level
 from worktreed.hooks import session_edits
 from worktreed.hooks.formats import Event
-from worktreed.hooks.guard.git_calls import OpenRepo
+from worktreed.hooks.guard.effects import OpenRepo
 from worktreed.hooks.session_store import update_host
 from worktreed.tracking.repo import Repo
 

@@ -21,8 +21,8 @@ from worktreed.agents.sessions import (
 from worktreed.agents.windows import possible_windows
 from worktreed.base.tasks import read_in_thread
 from worktreed.hooks.formats import Event, EventKind
+from worktreed.hooks.guard.effects import OpenRepo
 from worktreed.hooks.guard.footprint import Footprint
-from worktreed.hooks.guard.git_calls import OpenRepo
 from worktreed.hooks.session_calls import begin_call, finish_call, unended_call
 from worktreed.hooks.session_place import SessionPlace, arrive, leave
 from worktreed.hooks.session_store import update_host

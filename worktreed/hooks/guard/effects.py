@@ -1,10 +1,10 @@
 """This module defines what a command would do, in terms that do not depend on its spelling.
 
 The rules for git, for file programs and for other tools all produce an `Effect` on one checkout.
-`decision.py` asks who an effect harms, and `checkouts_at_risk.py` what to save before it.
+`judge.py` asks who an effect harms, and `checkouts_at_risk.py` what to save before it.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -48,6 +48,8 @@ class PathChange:
     selects: Callable[[str], bool] | None = None
     # The folder at this path is copied or moved to `path`.
     source_folder: str | None = None
+    # The command refuses to delete a checkout at `path` that has uncommitted work.
+    spares_work: bool = False
     # A message quotes this as the command that makes the change.
     command: str = ""
 
@@ -79,8 +81,15 @@ class Effect:
     discarded_pathspecs: Sequence[str] | None = None
     # The command also changes these paths, which may reach into other checkouts.
     path_changes: Sequence[PathChange] = ()
+    # In each of these submodules, given by its root, the command has the effect of a shell script.
+    submodule_scripts: Mapping[str, str] = field(default_factory=dict)
     # A snapshot saves these paths first, whether or not `git status` shows work in them.
     at_risk: FilesAtRisk | None = None
+
+    @property
+    def disturbs_everyone(self) -> bool:
+        """Whether it affects all who work in the checkout, even those with nothing uncommitted."""
+        return self.moves_head or self.is_from_copy or self.removes_checkout
 
 
 @dataclass(frozen=True, slots=True)

@@ -88,6 +88,16 @@ def _sort(call: FileCall) -> Changes:
         yield from call.change(EffectKind.EDIT if is_in_place else EffectKind.OVERWRITE, [output])
 
 
+def _download(output_options: str, value_options: str, call: FileCall) -> Changes:
+    """Yield the file that `curl` or `wget` is told to write. Either may also choose a name."""
+    options = ParsedArguments(call.arguments, f"{output_options} {value_options}")
+    outputs = options.values(output_options)
+    chooses_name = options.has("-O --remote-name") or "-O" in output_options
+    if call.cwd and chooses_name and not outputs:
+        call.work_directories.append(call.cwd)
+    return call.change(EffectKind.OVERWRITE, [word for word in outputs if word != "-"])
+
+
 def _edit_in_place(script_options: str, other_value_options: str, call: FileCall) -> Changes:
     """Yield the files that `sed -i`, `perl -i` or `awk -i inplace` edits."""
     # What follows `-i` in the same word is the suffix of a backup. On macOS, it is the next word.
@@ -217,6 +227,8 @@ _RULES: dict[str, Callable[[FileCall], Changes]] = {
     "sed": partial(_edit_in_place, "-e --expression -f --file", "-l"),
     "perl": partial(_edit_in_place, "-e -E", "-I -M -m"),
     **dict.fromkeys(("awk", "gawk"), partial(_edit_in_place, "-f", "-i -v -F")),
+    "curl": partial(_download, "-o --output", "-X -H -d -F -u -A -w -b -c -e -m -x -T"),
+    "wget": partial(_download, "-O --output-document", "-o -P -U -T -t"),
     "tee": _tee,
     "dd": _dd,
     "chmod": _chmod,

@@ -179,6 +179,8 @@ def _passes(test: str, value: str, entry: _Entry) -> bool | None:
         return False
     if test == "-type":
         return any(_IS_OF_TYPE[kind](info.st_mode) for kind in value if kind in _IS_OF_TYPE)
+    if test == "-size" and (size := re.fullmatch(r"\+([0-9]{1,15})([ckMG])", value)):
+        return info.st_size > int(size[1]) << 10 * "ckMG".index(size[2])
     if test in _SECONDS_BY_AGE_TEST and re.fullmatch("[+-][0-9]{1,9}", value):
         age = (time.time() - info.st_mtime) / _SECONDS_BY_AGE_TEST[test]
         return age > int(value) if value[0] == "+" else age < -int(value)

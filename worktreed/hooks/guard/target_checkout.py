@@ -1,21 +1,25 @@
 """This module answers questions about the checkout that a git command would act in.
 
-The rules in `git_effects.py` use it to learn which uncommitted files a command would touch. A word
+The rules in `git_rules.py` use it to learn which uncommitted files a command would touch. A word
 of the command may contain `UNKNOWN`, which stands for text that only running the command would
 reveal.
 """
 
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from enum import Flag, auto
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 from worktreed.base.paths import is_within
 from worktreed.git.history import blobs_at
-from worktreed.git.refs import resolve_commit
+from worktreed.git.refs import LOCAL, resolve_commit
 from worktreed.git.status import Status, StatusEntry, read_status
 from worktreed.git.status_text import unquoted
+from worktreed.hooks.guard.earlier_calls import EarlierCalls, IndexChange
+from worktreed.hooks.guard.effects import OpenRepo
 from worktreed.hooks.guard.shell.words import UNKNOWN
+from worktreed.rescue.assume_unchanged_edits import index_marks
 from worktreed.tracking.dirty_files import dirty_files
 from worktreed.tracking.repo import Repo
 
@@ -53,10 +57,23 @@ class TargetCheckout:
     from their words alone, and so never open it.
     """
 
-    def __init__(self, open_repo: Callable[[], Awaitable[Repo]], cwd: str, start: str) -> None:
-        self.repo, self._given_cwd = open_repo, cwd
+    def __init__(
+        self,
+        open_repo: OpenRepo,
+        cwd: str,
+        start: str,
+        earlier: EarlierCalls,
+        *,
+        is_new_copy: bool = False,
+    ) -> None:
+        self._open, self._given_cwd, self.earlier = open_repo, cwd, earlier
         # This directory is in the checkout. It differs from `cwd` if `--git-dir` is given.
         self.start = start
+        # This is true if the command acts in a copy of this checkout that it has yet to make.
+        self.is_new_copy = is_new_copy
+
+    async def repo(self) -> Repo:
+        return await self._open(self.start)
 
     @cached_property
     def cwd(self) -> str:
@@ -79,9 +96,49 @@ class TargetCheckout:
         commit = await self.commit_of(name)
         return commit is not None and commit == (await self.status()).head
 
-    async def has_paused_operation(self) -> bool:
+    async def paused_operation(self) -> str | None:
         repo = await self.repo()
-        return any(w.operation for w in await repo.worktrees() if w.git_dir == repo.here.git_dir)
+        own = (w for w in await repo.worktrees() if w.git_dir == repo.here.git_dir)
+        return next((worktree.operation for worktree in own), None)
+
+    async def branches_with(self, commit: str) -> list[str]:
+        repo = await self.repo()
+        listing = "for-each-ref", "--format=%(refname)", f"--contains={commit}", LOCAL
+        refs = (await repo.git.read(repo.here, *listing)).text.split("\n")
+        return [ref.removeprefix(LOCAL) for ref in refs if ref]
+
+    async def submodules(self, pathspecs: Sequence[str] = ()) -> list[str]:
+        """Return the roots of the submodules that match the pathspecs."""
+        repo = await self.repo()
+        root = repo.here.require_root()
+        rooted = self._from_root(root, pathspecs)
+        is_all = not rooted or any(each == "." or each[0] == ":" for each in rooted)
+        return [
+            f"{root}/{path}"
+            for path in (await index_marks(repo, repo.here)).submodules
+            if is_all or any(is_within(path, each) or fnmatchcase(path, each) for each in rooted)
+        ]
+
+    def note(self, change: IndexChange, pathspecs: Sequence[str]) -> None:
+        """Record a change to the index for the later calls. An unknown path is left out."""
+        known = [pathspec for pathspec in pathspecs if UNKNOWN not in pathspec]
+        if known or not pathspecs:
+            self.earlier.index_changes.append((change, self.start, known))
+
+    async def changed_earlier(self, *changes: IndexChange) -> list[str]:
+        """Return the dirty files to which earlier calls make any of these changes."""
+        here, found = (await self.repo()).here, []
+        for change, directory, pathspecs in self.earlier.index_changes:
+            if change in changes and (await self._open(directory)).here == here:
+                earlier = TargetCheckout(self._open, directory, directory, self.earlier)
+                every_kind = WorkKind.TRACKED | WorkKind.UNTRACKED
+                found += await earlier.dirty_paths(every_kind, pathspecs, only_as_now=True)
+        return found
+
+    async def is_written_earlier(self) -> bool:
+        """Return whether an earlier call writes a file in the checkout."""
+        root = (await self.repo()).here.require_root()
+        return any(is_within(path, root) for path in self.earlier.written_paths)
 
     async def is_path(self, word: str) -> bool:
         """Return whether git would take a word that names no commit as a path."""
@@ -110,11 +167,23 @@ class TargetCheckout:
             for each in pathspecs
         ]
 
-    async def dirty_paths(self, kinds: WorkKind, pathspecs: Sequence[str] = ()) -> list[str]:
+    async def dirty_paths(
+        self, kinds: WorkKind, pathspecs: Sequence[str] = (), *, only_as_now: bool = False
+    ) -> list[str]:
         """Return the files that match the pathspecs and have any of these kinds of work.
 
-        An unknown path may be any file, so it matches them all.
+        An unknown path may be any file, so it matches them all. A file that an earlier call stages
+        counts as staged, unless `only_as_now` is set.
         """
+        found = await self._dirty_now(kinds, pathspecs)
+        if WorkKind.STAGED in kinds and not only_as_now:
+            staging = IndexChange.STAGED_BY_NAME, IndexChange.STAGED_WHOLESALE
+            if staged := set(await self.changed_earlier(*staging)).difference(found):
+                unstaged = await self._dirty_now(WorkKind.UNSTAGED | WorkKind.UNTRACKED, pathspecs)
+                found += [path for path in unstaged if path in staged and path[-1] != "/"]
+        return found
+
+    async def _dirty_now(self, kinds: WorkKind, pathspecs: Sequence[str]) -> list[str]:
         repo = await self.repo()
         here = repo.here
         if (rooted := self._from_root(here.require_root(), pathspecs)) and rooted != ["."]:
@@ -129,12 +198,13 @@ class TargetCheckout:
     async def overwritten_from(self, commit: str, pathspecs: Sequence[str]) -> list[str]:
         """Return the dirty files, untracked too, that taking these paths from a commit replaces."""
         files = await self.dirty_paths(WorkKind.TRACKED, pathspecs)
-        untracked = await self.dirty_paths(WorkKind.UNTRACKED, pathspecs)
+        is_head = commit in ("HEAD", "@") and not pathspecs
+        untracked = [] if is_head else await self.dirty_paths(WorkKind.UNTRACKED, pathspecs)
         if untracked and (found := await self.commit_of(commit)):
             repo = await self.repo()
             blobs = await blobs_at(repo.git, repo.here, [(found, path) for path in untracked])
             files += [path for path in untracked if (found, path) in blobs]
-        return files
+        return list(dict.fromkeys(files))
 
     async def deleted_by_clean(self, flags: Sequence[str], pathspecs: Sequence[str]) -> list[str]:
         """Return the paths that `git clean` would delete.

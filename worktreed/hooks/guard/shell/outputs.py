@@ -1,5 +1,7 @@
 """This module predicts what a call prints, for the few programs whose output can be known."""
 
+import os
+
 from worktreed.hooks.guard.shell.calls import Call
 from worktreed.hooks.guard.shell.patterns import Pattern
 from worktreed.hooks.guard.shell.programs import only_reads
@@ -14,13 +16,25 @@ def output_of(call: Call, stdin: str | None) -> str | None:
             return stdin
         case ["pwd"]:
             return call.cwd
-        case ["git", "rev-parse", "--show-toplevel"]:
-            # This import is here because it would triple the time that `reader_child` takes to
-            # start.
-            from worktreed.git.discovery import top_level
-
-            return call.cwd and top_level(call.cwd)
+        case ["dirname", path] if path.startswith("/"):
+            return os.path.dirname(path.rstrip("/"))
+        case ["git", "rev-parse", *options] if call.cwd:
+            return _git_location(call.cwd, [o for o in options if o != "--path-format=absolute"])
     return None
+
+
+def _git_location(cwd: str, options: list[str]) -> str | None:
+    """Return the absolute path that `git rev-parse` prints with these options, if it is known."""
+    # These imports are here because they would triple the time that `reader_child` takes to start.
+    from worktreed.base.paths import read_text
+    from worktreed.git.discovery import git_dir_named_by, top_level
+
+    root = top_level(cwd)
+    if root and options == ["--git-common-dir"]:
+        git_dir = git_dir_named_by(root)
+        common_dir = (read_text(f"{git_dir}/commondir") or ".").strip()
+        return os.path.normpath(os.path.join(git_dir, common_dir))
+    return root if options == ["--show-toplevel"] else None
 
 
 def words_printed_by(call: Call) -> list[str] | None:
@@ -41,10 +55,27 @@ def words_printed_by(call: Call) -> list[str] | None:
     return None
 
 
-def with_action(find: Call, argv: list[str]) -> list[str] | None:
-    """Rewrite `find ... | xargs ARGV` as one `find`. Return None if the call is no such `find`."""
-    if find.program != "find" or not only_reads("find", find.argv[1:]):
-        return None
+def equivalent_of_pipe(source: Call, argv: list[str], is_given_by_xargs: bool) -> list[str] | None:
+    """Return one command that has the effect of piping `source` into `argv`, if there is one."""
+    printing = source.argv[1:2] if source.program == "git" else []
+    if is_given_by_xargs and argv[:1] == ["rm"]:
+        if source.program == "find" and only_reads("find", source.argv[1:]):
+            return _with_action(source, argv)
+        if printing == ["ls-files"] and not {"-o", "--others"}.isdisjoint(source.argv):
+            ignored = "-X" if not {"-i", "--ignored"}.isdisjoint(source.argv) else "-q"
+            paths = [word for word in source.argv[2:] if not word.startswith("-")]
+            return ["git", "clean", "-fd", ignored, "--", *paths]
+    is_reversed = argv[:2] == ["git", "apply"] and argv[2:] in (["-R"], ["--reverse"])
+    if is_reversed and printing == ["diff"]:
+        words = [word for word in source.argv[2:] if not word.startswith("-")]
+        if "--" in source.argv:
+            words = source.argv[source.argv.index("--") + 1 :]
+        return ["git", "restore", "--", *(words or [":/"])]
+    return None
+
+
+def _with_action(find: Call, argv: list[str]) -> list[str]:
+    """Rewrite `find ... | xargs ARGV` as one `find`."""
     action = ["-exec", *argv, ";"]
     printing = [at for at, word in enumerate(find.argv) if word in ("-print", "-print0")]
     if printing:

@@ -23,7 +23,7 @@ READERS = _names(
 # `file_commands.py` has a rule for each of these. A redirection is a call of `>` or `>>`.
 FILE_PROGRAMS = _names(
     "> >> rm unlink shred rimraf trash trash-put mv cp install ln rsync tee touch truncate dd "
-    "chmod sed perl awk gawk sort find"
+    "chmod sed perl awk gawk sort find curl wget"
 )
 SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
 FORGE_PROGRAMS = ("gh", "glab")

@@ -22,7 +22,7 @@ from worktreed.hooks.guard.shell.calls import (
     directory_after_cd,
     select_calls,
 )
-from worktreed.hooks.guard.shell.outputs import output_of, with_action, words_printed_by
+from worktreed.hooks.guard.shell.outputs import equivalent_of_pipe, output_of, words_printed_by
 from worktreed.hooks.guard.shell.patterns import Pattern, expand_pattern
 from worktreed.hooks.guard.shell.plain_commands import names_a_destructive_program, plain_calls
 from worktreed.hooks.guard.shell.programs import SHELLS
@@ -320,8 +320,8 @@ class _Reader:
         self._budget.expand(len(env) * _VARIABLE_CHARS)
         source = inputs.piped_from
         inner, cwd = unwrap(argv, words_printed_by(source) if source else None), state.cwd
-        if source and inner.has_unknown_input and inner.argv[:1] == ["rm"]:
-            inner.argv = with_action(source, inner.argv) or inner.argv
+        if source and (whole := equivalent_of_pipe(source, inner.argv, inner.has_unknown_input)):
+            inner.argv = whole
         for directory in inner.directories:
             cwd = directory_after_cd(cwd, directory)
         return (

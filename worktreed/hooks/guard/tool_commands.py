@@ -1,0 +1,104 @@
+"""This module holds the rules for programs that run git for you: `gh`, `glab` and `worktreectl`."""
+
+import contextlib
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from worktreed.base.errors import Failure
+from worktreed.hooks.guard.arguments import ParsedArguments
+from worktreed.hooks.guard.effects import EffectKind, OpenRepo, PathChange
+from worktreed.hooks.guard.shell.calls import Call, directory_after_cd
+from worktreed.hooks.guard.shell.words import UNKNOWN
+from worktreed.worktrees.layout import find_worktree
+
+_FORGE_VALUE_OPTIONS = (
+    "-R --repo -b --body --branch --base -F --body-file -t --subject -A --author-email "
+    "--match-head-commit --comment --name --source --worktree"
+)
+# A pull request is given by its number or address, or else by the name of its branch.
+_NUMBER_OR_ADDRESS = re.compile(rf"#?[0-9]+|https?://.*|.*{UNKNOWN}.*")
+_DIRECTORY_OPTIONS = "-C --repo-path --project-dir"
+
+
+def git_equivalent(call: Call) -> list[str] | None:
+    """Return a git command with the local effect of a call of `gh` or `glab`, if that has one."""
+    options = ParsedArguments(call.argv[1:], _FORGE_VALUE_OPTIONS)
+    switch = ["switch", UNKNOWN]
+    if options.has("-h --help"):
+        return None
+    match options.operands:
+        case ["pr" | "mr", "checkout" | "co", *_] | ["co", *_]:
+            pass
+        case ["issue", "develop", *_] if options.has("-c --checkout"):
+            pass
+        case ["stack", action, *_] if action not in ("list", "ls", "view"):
+            pass
+        # After either of these, `gh` leaves the request's branch in order to delete it.
+        case ["pr", "merge" | "close", *request] if options.has("-d --delete-branch"):
+            if options.has("-R --repo"):
+                return None
+            if request and not _NUMBER_OR_ADDRESS.fullmatch(request[0]):
+                return ["git", "branch", "-D", request[0]]
+        case ["repo", "sync"]:
+            # The forge knows which branch is the default, so both usual names count.
+            branches = options.values("-b --branch") or ["main", "master"]
+            return ["git", "fetch", "upstream", *(f"{name}:{name}" for name in branches)]
+        case _:
+            return None
+    if not (worktrees := options.values("--worktree")):
+        return ["git", *switch]
+    # A worktree that exists already is switched to the request's branch.
+    path = directory_after_cd(call.cwd, worktrees[-1])
+    if path and os.path.lexists(f"{path}/.git"):
+        return ["git", "-C", path, *switch]
+    return ["git", "worktree", "add", worktrees[-1]]
+
+
+class WorktreectlCall:
+    """One call of `worktreectl`. It checks its own changes, unless it is forced."""
+
+    def __init__(self, call: Call, open_repo: OpenRepo) -> None:
+        self._call, self._open = call, open_repo
+        self._options = ParsedArguments(call.argv[1:], f"{_DIRECTORY_OPTIONS} --id --owner")
+        self.subcommand, *self._operands = self._options.operands or [""]
+        self._cwd = call.cwd
+        for directory in self._options.values(_DIRECTORY_OPTIONS):
+            self._cwd = directory_after_cd(self._cwd, directory)
+
+    @property
+    def is_forced_removal(self) -> bool:
+        return self.subcommand == "remove" and self._options.has("--force")
+
+    async def forced_removals(self) -> list[PathChange]:
+        names = [*self._options.values("--id"), *self._operands, *(self._options.paths or ())]
+        return [
+            PathChange(EffectKind.DELETE, root, True, command=self._call.display_text)
+            for root in await self._roots_named(names)
+        ]
+
+    async def wrapped_call(self) -> Call | None:
+        """Return the call that `run` would make in a worktree."""
+        if (
+            self.subcommand != "run"
+            or not self._options.paths
+            or UNKNOWN in "".join(self._operands)
+        ):
+            return None
+        roots = await self._roots_named(self._operands[:1])
+        return replace(self._call, argv=self._options.paths, cwd=roots[0]) if roots else None
+
+    async def _roots_named(self, names: Sequence[str]) -> list[str]:
+        """Return the roots of these worktrees. An unknown name may be any linked worktree's."""
+        if self._cwd is None:
+            return []
+        worktrees, roots = await (await self._open(self._cwd)).worktrees(), []
+        for name in names:
+            if UNKNOWN in name:
+                roots += [each.path for each in worktrees[1:]]
+            else:
+                # `worktreectl` itself refuses a name that matches no worktree, or several.
+                with contextlib.suppress(Failure):
+                    roots.append(find_worktree(worktrees, name, self._cwd).path)
+        return roots
