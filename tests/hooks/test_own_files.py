@@ -181,3 +181,18 @@ def test_a_session_may_discard_a_file_exactly_when_all_of_its_changes_are_its_ow
         authors = {each[1:].split()[0] for each in added}
         for who, session in sessions.items():
             assert may_discard(session, name) == (authors <= {who}), (step, who, authors)
+
+
+def test_staging_by_name_stops_only_at_a_file_that_just_another_session_has_edited(box, repo, me):
+    other = Session(box, repo)
+    other.write(repo / "src/theirs")
+    other.write(repo / "src/both", "one\n")
+    me.edit(repo / "src/both", "one", "two")
+    write(repo / "src/unknown")
+    assert me.asks("git add src/both src/unknown && git commit -m x -- src/both") == "none"
+    assert [me.asks(f"git add {each}") for each in ("src", "src/t*", "src/theirs")] == ["deny"] * 3
+    box.git(repo, "add", "src")
+    assert me.asks("git commit -m x -- src") == "deny"
+    box.git(repo, "commit", "-qm", "all")
+    write(repo / "src/theirs", "changed by a formatter\n")
+    assert me.asks("git add src") == "none"

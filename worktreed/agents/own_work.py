@@ -78,6 +78,9 @@ class OwnWork:
         edit = self._edits.get(path)
         return bool(edit and edit.version and edit.version == file_version(f"{self.root}/{path}"))
 
+    def has_edited(self, path: str) -> bool:
+        return path in self._edits
+
     def not_own(self, paths: Iterable[str]) -> list[str]:
         """Return those of the changed paths that hold, or may hold, someone else's work."""
         return [path for path in paths if not self.is_own(path)]

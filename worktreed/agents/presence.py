@@ -25,6 +25,7 @@ from worktreed.agents.caller import CallerIdentity
 from worktreed.agents.claim_liveness import ClaimState, read_claims
 from worktreed.agents.live_sessions import LiveSession, LiveSessions
 from worktreed.agents.process_scan import ProcessScan
+from worktreed.agents.sessions import Edit
 from worktreed.base.errors import Failure, as_failure
 from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
@@ -72,6 +73,7 @@ class WorktreePresence(msgspec.Struct, frozen=True):
     """Who is in one worktree. A method raises Failure if what it needs could not be read."""
 
     root: str
+    _git_dir: str
     # The sessions that are here, each with its element of `agents`.
     _sessions: tuple[tuple[LiveSession, Agent], ...]
     # The agents here that no session stands for.
@@ -89,6 +91,12 @@ class WorktreePresence(msgspec.Struct, frozen=True):
 
     def other_sessions(self, caller: CallerIdentity) -> list[Agent]:
         return [agent for session, agent in self._sessions if not caller.is_own_session(session)]
+
+    def edits_of_other_sessions(self, caller: CallerIdentity) -> dict[str, Edit]:
+        """Return, by path, the edits here that an event of another session has reported."""
+        others = (each.stored for each, _ in self._sessions if not caller.is_own_session(each))
+        visits = filter(None, (each.visits.get(self._git_dir) for each in others))
+        return {path: edit for each in visits for path, edit in each.edits.items() if edit.editors}
 
     def other_agents(self, caller: CallerIdentity) -> list[Agent]:
         """Return the sessions here but the caller's, and the process trees that are not its own."""
@@ -270,7 +278,9 @@ def _read_worktree(
         (s, Agent(_name_of(scan, s), s.pid, directories.get(s.pid, root), s.stored.id))
         for s in sorted(sessions_here, key=lambda each: each.stored.began)
     )
-    return WorktreePresence(root, listed, processes, claims, unlocated, frozenset(directories))
+    return WorktreePresence(
+        root, git_dir, listed, processes, claims, unlocated, frozenset(directories)
+    )
 
 
 def _name_of(scan: ProcessScan, session: LiveSession) -> str:

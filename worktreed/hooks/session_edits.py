@@ -26,9 +26,9 @@ from worktreed.tracking.repo import Repo
 
 MAX_EDITS_IN_CHECKOUT = 2000
 _MAX_FILES_IN_CALL = 200
-# If a call's result cannot be predicted, and the call took longer than this, someone else may have
-# changed an existing file meanwhile.
-_MAX_UNCHECKED_CALL_S = 5
+# If a call's result cannot be predicted, and an existing file last changed more than this long
+# after the call began, someone else may have changed it too.
+_MAX_UNCHECKED_S = 5
 
 
 async def prepare_edits(
@@ -111,7 +111,8 @@ def _is_all_the_calls(root: str, pending: PendingEdit, session: Session, call: T
     """Return whether nobody else changed the file between the call's two events."""
     if pending.expected:
         return pending.expected == line_digest(_text_of(f"{root}/{pending.path}"))
-    if pending.before != ABSENT and time.time() - call.began > _MAX_UNCHECKED_CALL_S:
+    changed_after_s = _last_change(f"{root}/{pending.path}") - call.began
+    if pending.before != ABSENT and changed_after_s > _MAX_UNCHECKED_S:
         return False
     for other in _other_sessions(session):
         visit = other.visits.get(pending.git_dir)

@@ -9,8 +9,10 @@ import time
 from dataclasses import dataclass
 
 from worktreed.agents.caller import CallerIdentity
+from worktreed.agents.live_sessions import uncommitted_edits
 from worktreed.agents.own_work import OwnWork
 from worktreed.agents.presence import WorktreePresence
+from worktreed.agents.sessions import Edit
 from worktreed.base.errors import Failure
 from worktreed.base.paths import is_within
 from worktreed.base.text import abbreviated_list
@@ -37,6 +39,8 @@ class Coworkers:
     is_own_checkout: bool
     # This is true if the asker is a subagent, and the rest of its session is in the checkout too.
     is_shared_with_parent: bool
+    # Another session has uncommitted edits in each of these files, and the asker's has none.
+    edited_only_by_others: set[str]
 
     def __bool__(self) -> bool:
         return bool(self.certain or self.possible)
@@ -52,11 +56,13 @@ async def coworkers_in(repo: Repo, request: VerdictRequest, event: Event) -> Cow
     context = await load_verdict_context(repo, request)
     git_dir, root = context.worktree.git_dir, context.root
     certain, possible, session, is_home = [], [], None, False
+    others_edits: dict[str, Edit] = {}
     # An invalid `worktreed.agent` fails here. The hook has reported that, and tasks still count.
     with contextlib.suppress(Failure):
         present, caller = await context.presence()
         certain, is_home = _certain_coworkers(present, caller), present.holds_process_of(caller)
         session = next((each.stored for each in caller.sessions), None)
+        others_edits = present.edits_of_other_sessions(caller)
     own_work = OwnWork(session, event.subagent, git_dir, root)
     if session is None:
         # With no record of the session, it is taken to have started where the event comes from.
@@ -71,6 +77,8 @@ async def coworkers_in(repo: Repo, request: VerdictRequest, event: Event) -> Cow
         is_shared_with_parent = bool(event.subagent) and (
             is_with_relative or any(edit.editors != [event.subagent] for edit in edits)
         )
+    if others_edits and context.checkout:
+        others_edits = await uncommitted_edits(repo, context.checkout, others_edits)
     if not certain:
         if is_with_relative:
             possible.append("your parent" if event.subagent else "a subagent of yours")
@@ -83,6 +91,7 @@ async def coworkers_in(repo: Repo, request: VerdictRequest, event: Event) -> Cow
         own_work,
         is_own_checkout=is_home or await context.run_blocking(own_work.is_own_checkout),
         is_shared_with_parent=is_shared_with_parent,
+        edited_only_by_others={path for path in others_edits if not own_work.has_edited(path)},
     )
 
 

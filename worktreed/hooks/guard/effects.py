@@ -76,6 +76,9 @@ class Effect:
     # For a commit, these are its message and the files that the command itself stages by name.
     commit_message: str = ""
     named_files: Sequence[str] = ()
+    # This lists the files that the command stages or commits by a name, a folder or a pattern. It
+    # runs git, so it is called only if another session is known to have edited in the checkout.
+    list_named_files: Callable[[], Awaitable[list[str]]] | None = None
     # The command discards the edits in whatever these pathspecs match, and none match everything.
     # It is None if the command discards no edits. Submodules that match may be affected too.
     discarded_pathspecs: Sequence[str] | None = None

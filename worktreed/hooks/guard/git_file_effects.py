@@ -5,7 +5,8 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 from worktreed.base.paths import is_within
 from worktreed.hooks.guard.arguments import ParsedArguments
@@ -50,8 +51,8 @@ async def overwriting(checkout: TargetCheckout, commit: str, pathspecs: Sequence
 def _names_everything(checkout: TargetCheckout, paths: Sequence[str]) -> bool:
     """Return whether a path covers the whole current folder, as `.` does.
 
-    A file or a folder that is given by name may be staged whoever wrote it. Otherwise a session
-    could never commit a file that cannot be proved to be its own.
+    What is given by name may be staged unless it is known to be another session's. Otherwise a
+    session could never commit a file that cannot be proved to be its own.
     """
     return any(
         _MATCH_ALL_PATHSPEC.fullmatch(path)
@@ -63,6 +64,14 @@ def _names_everything(checkout: TargetCheckout, paths: Sequence[str]) -> bool:
     )
 
 
+def _lister(
+    checkout: TargetCheckout, kinds: WorkKind, paths: Sequence[str]
+) -> Callable[[], Awaitable[list[str]]] | None:
+    """Return a function that lists the changed files among the paths that are known."""
+    known = [path for path in paths if UNKNOWN not in path]
+    return partial(checkout.dirty_paths, kinds, known, only_as_now=True) if known else None
+
+
 async def add(checkout: TargetCheckout, arguments: Sequence[str]) -> Effect | None:
     options = ParsedArguments(arguments, f"--chmod {PATHSPEC_FROM_FILE}")
     if options.has(
@@ -72,7 +81,8 @@ async def add(checkout: TargetCheckout, arguments: Sequence[str]) -> Effect | No
     paths, only_tracked = options.all_operands, options.has("-u --update --renormalize")
     if paths and not _names_everything(checkout, paths):
         checkout.note(IndexChange.STAGED_BY_NAME, paths)
-        return None
+        kinds = WorkKind.UNSTAGED if only_tracked else WorkKind.UNSTAGED | WorkKind.UNTRACKED
+        return Effect(EffectKind.STAGE, list_named_files=_lister(checkout, kinds, paths))
     if not (paths or only_tracked or options.has("-A --all")):
         return None
     kinds = WorkKind.UNSTAGED if only_tracked else WorkKind.UNSTAGED | WorkKind.UNTRACKED
@@ -103,6 +113,7 @@ async def commit(checkout: TargetCheckout, arguments: Sequence[str]) -> Effect |
             effect.named_files = await checkout.changed_earlier(IndexChange.STAGED_BY_NAME)
             unstaged = await checkout.changed_earlier(IndexChange.UNSTAGED)
             effect.files = sorted(set(staged).difference(effect.named_files, unstaged))
+    effect.list_named_files = _lister(checkout, WorkKind.TRACKED, paths)
     return effect
 
 

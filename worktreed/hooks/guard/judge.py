@@ -63,6 +63,8 @@ class Guard:
         is_change = effect.files or effect.disturbs_everyone
         if repo.here.root and is_change and not await original_of_copy(self._open, repo):
             await self._judge_checkout_change(hazard)
+        if repo.here.root and effect.list_named_files:
+            await self._judge_named_files(hazard, effect.list_named_files)
         for worktree in await repo.worktrees() if effect.branches else ():
             held = list(filter(worktree.holds, effect.branches))
             if held and (holder := await checkout_at(self._open, worktree.path)):
@@ -119,6 +121,17 @@ class Guard:
             await self._object("deny", replace(harm, victim=Victim.PARENT, files=not_the_workers))
         elif coworkers.possible and (not_the_workers or disturbs):
             await self._object("warn", replace(harm, files=not_the_workers))
+
+    async def _judge_named_files(
+        self, hazard: Hazard, list_files: Callable[[], Awaitable[list[str]]]
+    ) -> None:
+        """Object to staging or committing, by name, a file that only another session has edited."""
+        coworkers = await self._coworkers_in(hazard.repo)
+        if coworkers.certain and coworkers.edited_only_by_others:
+            files = await list_files()
+            if theirs := [path for path in files if path in coworkers.edited_only_by_others]:
+                own = await read_in_thread(lambda: list(filter(coworkers.own_work.is_own, files)))
+                await self._object("deny", Harm(hazard, Victim.COWORKER, coworkers, theirs, own))
 
     async def _judge_stash_entry(self, hazard: Hazard, position: int, entry: ReflogEntry) -> None:
         """Object if taking the entry off the stash would take it from someone else."""

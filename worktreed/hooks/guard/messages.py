@@ -116,7 +116,7 @@ async def _on_own_files(harm: Harm, git: str, cwd: str | None) -> str | None:
         full = [f"{root}/{path}" for path in paths]
         return " ".join(shell_word(os.path.relpath(p, start) if start else p) for p in full)
 
-    own = sorted({*harm.own_files, *effect.named_files})
+    own = sorted({*harm.own_files, *effect.named_files} - harm.coworkers.edited_only_by_others)
     if effect.kind is EffectKind.DISCARD:
         edited = {e.path for e in status.entries if e.unstaged_change and not e.is_conflicted}
         own = [path for path in own if path in edited]
