@@ -10,6 +10,8 @@ git stash -u
 git stash save "my work"
 git stash push -- f
 git stash -m list
+trap 'git reset --hard' EXIT
+git -c clean.requireForce=false clean -d
 git reset --hard
 git reset --har
 git reset HEAD --hard
@@ -305,6 +307,9 @@ git stash list
 git stash show -p
 git stash apply
 git stash create
+git reflog -5
+git reflog expire --all
+trap 'rm -f absent' EXIT
 git stash push -- clean
 git reset HEAD staged
 git reset -- staged

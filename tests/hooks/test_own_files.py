@@ -196,3 +196,47 @@ def test_staging_by_name_stops_only_at_a_file_that_just_another_session_has_edit
     box.git(repo, "commit", "-qm", "all")
     write(repo / "src/theirs", "changed by a formatter\n")
     assert me.asks("git add src") == "none"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "touch new; git stash; git stash drop",
+        "git stash list | cut -d: -f1 | xargs -n1 git stash drop",
+        "git reflog expire --expire=now --all",
+        "git reflog delete --updateref --rewrite 'stash@{0}'",
+        "git update-ref -d refs/stash",
+    ],
+)
+def test_no_way_of_dropping_a_coworkers_stash_entry_passes(box, repo, me, command):
+    write(repo / "f", "theirs\n")
+    box.git(repo, "stash")
+    assert me.asks(command) == "deny"
+    box.run("sh", "-c", command, cwd=repo)
+    assert box.git(repo, "stash", "list") == ""
+
+
+def test_a_stash_entry_is_its_own_only_if_no_other_appeared_with_it(box, repo, me):
+    def coworker_stashes():
+        write(repo / "f", "theirs\n")
+        box.git(repo, "stash")
+
+    coworker_stashes()
+    me.write(repo / "mine")
+    me.run("git stash push -u -- mine")
+    assert [me.asks(f"git stash drop {n}") for n in (0, 1)] == ["none", "deny"]
+    me.write(repo / "more")
+    box.commit(repo, "other")
+    me.run("git stash push -u -- more", meanwhile=coworker_stashes)
+    assert me.asks("git stash drop") == "deny"
+
+
+def test_a_worktree_that_a_person_adds_while_a_command_runs_is_not_the_sessions(box, repo):
+    session = Session(box, repo)
+    session.run("perl -e 1", meanwhile=lambda: write(box.worktree(repo) / "f", "a person's\n"))
+    assert session.asks("git -C ../w reset --hard") == "deny"
+
+
+def test_a_file_that_appears_after_a_command_has_deleted_nothing_is_not_its_own(repo, me):
+    me.run("rm -f notes && perl -e 1", meanwhile=lambda: write(repo / "notes"))
+    assert not may_discard(me, "notes")

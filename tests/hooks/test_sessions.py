@@ -283,3 +283,23 @@ def test_an_edit_whose_end_is_not_reported_still_holds_its_checkout(box, repo):
     write(repo / "f", "edited\n")
     session.write(other / "f")
     assert whereabouts(box, repo) == {"repo": [session.id], "w": [session.id]}
+
+
+def test_a_session_stays_where_only_a_part_of_its_edits_is_committed(box, repo):
+    other, session = box.worktree(repo), Session(box, repo)
+    session.edit(repo / "f", "one", "two")
+    box.git(repo, "add", "f")
+    session.edit(repo / "f", "two", "three")
+    session.write(other / "f")
+    box.git(repo, "commit", "-qm", "the staged part")
+    assert whereabouts(box, repo) == {"repo": [session.id], "w": [session.id]}
+
+
+@pytest.mark.parametrize(
+    "name", ["\ud800", "nul\0", "long" * 2000], ids=["surrogate", "nul", "long"]
+)
+def test_an_edit_of_a_path_that_cannot_exist_is_passed_over(box, repo, name):
+    session = Session(box, repo)
+    session.use("Write", {"file_path": f"{repo}/{name}", "content": ""}, lambda: None)
+    assert not box.log("hook.crashed")
+    assert "WARNING" not in box.ctl(repo, "verdict").stdout

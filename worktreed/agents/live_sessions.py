@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from worktreed.agents.own_work import last_change
 from worktreed.agents.sessions import (
     MAX_SILENCE_S,
     Edit,
@@ -134,7 +135,13 @@ async def uncommitted_edits(
 ) -> dict[str, Edit]:
     """Return the edits that have been neither committed nor discarded."""
     changed = await changed_files(repo, location, await repo.status(location))
-    return {path: edit for path, edit in edits.items() if changed.get(path) == edit.committed_blob}
+    # A commit may have taken only a part of an edit. The file is then as the edit left it.
+    return {
+        path: edit
+        for path, edit in edits.items()
+        if changed.get(path) == edit.committed_blob
+        or (path in changed and last_change(f"{location.root}/{path}") <= edit.time)
+    }
 
 
 async def changed_files(repo: Repo, location: Location, status: Status) -> dict[str, str]:

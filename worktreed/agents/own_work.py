@@ -9,12 +9,13 @@ import contextlib
 import os
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from worktreed.agents.claim_digests import content_digest
-from worktreed.agents.sessions import Edit, Session, ToolCall
+from worktreed.agents.sessions import Edit, Session, ToolCall, checkout_stamp
+from worktreed.git.history import ReflogEntry
 
 ABSENT = "absent"
 # File times come from a coarser clock than ours, and can lag behind it by this much.
@@ -38,6 +39,15 @@ def file_version(path: str) -> str | None:
     if digest is None and stat.S_ISREG(info.st_mode):
         digest = " ".join(map(str, stamp))
     return digest and f"{info.st_mode:o} {digest}"
+
+
+def last_change(path: str) -> float:
+    """Return when a file last changed. For a deleted file, that is when its folder did."""
+    while not os.path.lexists(path):
+        path = os.path.dirname(path)
+    with contextlib.suppress(OSError):
+        return os.lstat(path).st_ctime
+    return time.time()
 
 
 def files_beneath(root: str, folder: str, limit: int = _MAX_FILES_IN_FOLDER) -> list[str] | None:
@@ -116,12 +126,17 @@ class OwnWork:
             return is_recent and path not in subagent.changed_at_start
         return False
 
-    def has_stashed_at(self, timestamp: int) -> bool:
-        """Return whether the session was pushing a stash entry during that second."""
-        return any(
-            call.pushes_stash and int(call.began) <= timestamp <= end
-            for call, end in self._commands()
-        )
+    def has_stashed(self, entry: ReflogEntry, stash: Sequence[ReflogEntry]) -> bool:
+        """Return whether the entry is the only one that appeared while the session pushed one."""
+        for call, end in self._commands():
+            if call.ended:
+                if call.stashed == entry.commit:
+                    return True
+            elif (before := call.stash_before) is not None:
+                during = (each for each in stash if int(call.began) <= each.time <= end)
+                if [each for each in during if each.commit not in before] == [entry]:
+                    return True
+        return False
 
     def is_own_checkout(self) -> bool:
         """Return whether the session started in the checkout, created it or has edited there."""
@@ -129,12 +144,13 @@ class OwnWork:
             return False
         if (visit := self.session.visit_to(self.git_dir)) and visit.is_own:
             return True
-        # A command whose end was not reported may have ended long before a person made a checkout.
-        created = creation_time(self.git_dir)
+        # A script may well make a scratch repository. But a worktree that appears during a build is
+        # likelier to be a person's, as is any checkout if we don't know when the command ended.
+        created, is_linked = creation_time(self.git_dir), bool(checkout_stamp(self.git_dir))
         return any(
             call.began - FILE_CLOCK_LAG_S <= created <= end
             for call, end in self._commands()
-            if call.ended or call.makes_checkouts
+            if call.makes_checkouts or (call.ended and not is_linked)
         )
 
     def _commands(self) -> list[tuple[ToolCall, float]]:

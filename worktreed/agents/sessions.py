@@ -99,7 +99,13 @@ class ToolCall(Model):
     ended: float | None = None
     is_command: bool = False
     makes_checkouts: bool = False
-    pushes_stash: bool = False
+    # If the command pushes a stash entry, these are the commits of the entries that were there
+    # before it.
+    stash_before: list[str] | None = None
+    # This is the commit of the entry that the command left, if it left exactly one.
+    stashed: str | None = None
+    # These are the roots of the checkouts that a command which pushes a stash entry works in.
+    stash_roots: list[str] = msgspec.field(default_factory=list)
     # The command works in these checkouts, which are not the session's own, and were clean.
     found_clean: list[str] = msgspec.field(default_factory=list)
     pending: list[PendingEdit] = msgspec.field(default_factory=list)

@@ -8,6 +8,7 @@ fields freely. We write only the fields that an agent knows, because some refuse
 import hashlib
 import json
 import os
+import re
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -79,6 +80,8 @@ _KIND_BY_EVENT_NAME = {
 }
 _SHELL_TOOLS = ("", "bash", "shell", "run_shell_command")
 _MAX_PATH = 4096
+# No path has a NUL, or a surrogate other than those that stand for bytes which are not UTF-8.
+_NOT_IN_A_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
 
 def _first_text(fields: object, *names: str) -> str:
@@ -90,7 +93,8 @@ def _first_text(fields: object, *names: str) -> str:
 def _resolve_directory(path: str, within: str | None) -> str | None:
     """Resolve `path` from `within`. Return None unless the result is a usable absolute path."""
     joined = os.path.join(within or "", path)
-    return joined if joined[:1] == "/" and "\0" not in path and len(path) < _MAX_PATH else None
+    is_usable = joined[:1] == "/" and len(path) < _MAX_PATH and not _NOT_IN_A_PATH.search(path)
+    return joined if is_usable else None
 
 
 def read_event(agent: Agent, payload: object, caller_cwd: str | None) -> Event:

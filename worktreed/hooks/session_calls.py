@@ -63,11 +63,18 @@ async def begin_call(place: SessionPlace, footprint: Footprint) -> None:
         place.now,
         is_command=bool(event.command),
         makes_checkouts=footprint.makes_checkouts,
-        pushes_stash=footprint.pushes_stash,
         found_clean=found_clean,
         pending=pending,
     )
+    if footprint.pushes_stash:
+        call.stash_roots = [repo.here.require_root() for repo in repos.values()]
+        call.stash_before = sorted(await _stash_commits(place, call))
     await place.move(repos.values(), call, working_in)
+
+
+async def _stash_commits(place: SessionPlace, call: ToolCall) -> set[str]:
+    repos = [repo for root in call.stash_roots if (repo := await place.checkout_holding(root))]
+    return {entry.commit for repo in repos for entry in await repo.stash()}
 
 
 async def _has_changes(repo: Repo) -> bool:
@@ -82,8 +89,9 @@ async def finish_call(place: SessionPlace) -> None:
     if event.file_changes and not unended_call(known, event):
         await _record_unannounced_edit(place)
         return
-    edited, first_to_change = {}, []
+    edited, first_to_change, stashed = {}, [], set[str]()
     if call := unended_call(known, event):
+        stashed = (await _stash_commits(place, call)).difference(call.stash_before or ())
         for git_dir in {*call.found_clean, *(pending.git_dir for pending in call.pending)}:
             visit = known.visit_to(git_dir)
             repo = await place.checkout_holding(visit.root) if visit else None
@@ -91,15 +99,18 @@ async def finish_call(place: SessionPlace) -> None:
                 edited[git_dir] = await session_edits.finish_edits(
                     repo, known, event.subagent, call
                 )
-                # A command that leaves changes in a clean checkout has edited there.
-                if git_dir in call.found_clean and await _has_changes(repo):
+                # A command that at once changes a clean checkout has edited there.
+                if git_dir in call.found_clean and await session_edits.has_changed_only_at_start(
+                    repo, call
+                ):
                     first_to_change.append(git_dir)
 
     def finish(host: Host) -> None:
         if session := place.session_in(host):
             session.reports_edits = True
             if ended := unended_call(session, event):
-                ended.ended, ended.pending = place.now, []
+                ended.ended, ended.pending, ended.stash_before = place.now, [], None
+                ended.stashed = min(stashed) if len(stashed) == 1 else None
             for git_dir, records in edited.items():
                 if visit := session.visits.get(git_dir):
                     _add_edits(visit, records)

@@ -17,6 +17,7 @@ from worktreed.agents.own_work import (
     OwnWork,
     file_version,
     files_beneath,
+    last_change,
 )
 from worktreed.agents.sessions import MAIN_THREAD, Edit, PendingEdit, Session, ToolCall, Visit
 from worktreed.base.paths import is_real_folder, read_text
@@ -111,7 +112,7 @@ def _is_all_the_calls(root: str, pending: PendingEdit, session: Session, call: T
     """Return whether nobody else changed the file between the call's two events."""
     if pending.expected:
         return pending.expected == line_digest(_text_of(f"{root}/{pending.path}"))
-    changed_after_s = _last_change(f"{root}/{pending.path}") - call.began
+    changed_after_s = last_change(f"{root}/{pending.path}") - call.began
     if pending.before != ABSENT and changed_after_s > _MAX_UNCHECKED_S:
         return False
     for other in _other_sessions(session):
@@ -123,6 +124,13 @@ def _is_all_the_calls(root: str, pending: PendingEdit, session: Session, call: T
         if any((each.git_dir, each.path) == (pending.git_dir, pending.path) for each in running):
             return False
     return True
+
+
+async def has_changed_only_at_start(repo: Repo, call: ToolCall) -> bool:
+    """Return whether the checkout has changes, and all were made soon after the call began."""
+    changed = await changed_files(repo, repo.here, await repo.status(repo.here))
+    times = (last_change(f"{repo.here.root}/{path}") for path in changed)
+    return bool(changed) and await read_in_thread(max, times) - call.began <= _MAX_UNCHECKED_S
 
 
 def _other_sessions(session: Session) -> Sequence[Session]:
@@ -150,19 +158,10 @@ async def edits_left_behind(repo: Repo, session: Session, visit: Visit) -> dict[
         for path in changed.keys() - edits.keys():
             if len(edits) >= MAX_EDITS_IN_CHECKOUT:
                 break
-            is_recent = _last_change(f"{root}/{path}") >= since - FILE_CLOCK_LAG_S
+            is_recent = last_change(f"{root}/{path}") >= since - FILE_CLOCK_LAG_S
             # A path that ends in a slash is another checkout.
             if is_recent and path[-1] != "/" and not any(each.is_own(path) for each in others):
                 edits[path] = Edit(None, [], time.time(), changed[path])
         return edits
 
     return await read_in_thread(add_recently_changed)
-
-
-def _last_change(path: str) -> float:
-    """Return when a file last changed. For a deleted file, that is when its folder did."""
-    while not os.path.lexists(path):
-        path = os.path.dirname(path)
-    with contextlib.suppress(OSError):
-        return os.lstat(path).st_ctime
-    return time.time()

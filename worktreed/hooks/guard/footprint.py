@@ -1,5 +1,6 @@
 """Describes where a tool call would work, which is what moves a session and makes files its own."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -34,7 +35,8 @@ class Footprint:
                 self.work_directories += [cwd] if cwd and change.path != UNKNOWN else []
             elif change.selects and change.kind is EffectKind.DELETE:
                 self.work_directories.append(change.path)
-            else:
+            # Deleting a file that is not there writes nothing, and gives no claim to a later one.
+            elif change.kind is not EffectKind.DELETE or os.path.lexists(change.path):
                 self.written_paths.append(change.path.rstrip("/") or "/")
 
     def add_git_command(self, words: Sequence[str], directory: str | None) -> None:

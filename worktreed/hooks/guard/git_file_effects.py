@@ -23,6 +23,7 @@ _STASH_ENTRY = re.compile(r"(?:refs/)?stash(?:@\{([0-9]{1,6})\})?|([0-9]{1,6})")
 # Most ignored files can be built again. Files with these names are settings that someone wrote.
 _LOCAL_SETTINGS = re.compile(r"(.*/)?(\.env[^/]*|[^/]*\.local(\.[^/]*)?)")
 PATHSPEC_FROM_FILE = "--pathspec-from-file"
+WHOLE_STASH = range(1 << 30)
 
 
 def given_paths(options: ParsedArguments, given: Sequence[str]) -> Sequence[str]:
@@ -130,12 +131,15 @@ async def stash(checkout: TargetCheckout, arguments: Sequence[str]) -> Effect | 
         paths = given_paths(options, options.all_operands if action == "push" else ())
         # A path that ends in a slash is another checkout, which git leaves alone.
         files = [path for path in await checkout.dirty_paths(kinds, paths) if path[-1] != "/"]
-        pushes = bool(files) or await checkout.is_written_earlier()
+        pushes = bool(files) or await checkout.is_written_earlier(
+            only_tracked=WorkKind.UNTRACKED not in kinds
+        )
         return Effect(EffectKind.STASH, files, pushes_stash=pushes, discarded_pathspecs=paths)
     if action == "store":
         return Effect(pushes_stash=True)
-    if action == "clear":
-        return Effect(dropped_stash_positions=range(1 << 30))
+    # An entry that only running the command would reveal may be any.
+    if action == "clear" or (action == "drop" and UNKNOWN in "".join(options.operands)):
+        return Effect(dropped_stash_positions=WHOLE_STASH)
     if action not in ("pop", "drop", "branch"):
         return None
     named = options.operands[1:] if action == "branch" else options.operands
@@ -145,6 +149,21 @@ async def stash(checkout: TargetCheckout, arguments: Sequence[str]) -> Effect | 
         dropped_stash_positions=[int(match[1] or match[2] or 0)] if match else [],
         applies_stash=action != "drop",
     )
+
+
+async def reflog(_checkout: TargetCheckout, arguments: Sequence[str]) -> Effect | None:
+    """Return the effect on the stash, whose entries are the reflog of one ref."""
+    options = ParsedArguments(arguments)
+    action, *names = options.operands or [""]
+    if action not in ("expire", "delete", "drop") or options.has("-n --dry-run"):
+        return None
+    entries = [match for name in names if (match := _STASH_ENTRY.fullmatch(name))]
+    if action == "delete":
+        return Effect(dropped_stash_positions=[int(each[1]) for each in entries if each[1]])
+    # Unless it is given a time, git never expires the stash's entries.
+    removes = action == "drop" or options.has("--expire --expire-unreachable")
+    is_reached = entries or options.has("--all")
+    return Effect(dropped_stash_positions=WHOLE_STASH) if removes and is_reached else None
 
 
 async def restore(checkout: TargetCheckout, arguments: Sequence[str]) -> Effect | None:

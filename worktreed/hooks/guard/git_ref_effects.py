@@ -8,10 +8,12 @@ import os
 from collections.abc import Iterable, Sequence
 
 from worktreed.git.refs import LOCAL
+from worktreed.git.stash import STASH
 from worktreed.hooks.guard.arguments import ParsedArguments
 from worktreed.hooks.guard.effects import Effect
 from worktreed.hooks.guard.git_file_effects import (
     PATHSPEC_FROM_FILE,
+    WHOLE_STASH,
     discarding,
     given_paths,
     overwriting,
@@ -144,6 +146,8 @@ async def update_ref(_checkout: TargetCheckout, arguments: Sequence[str]) -> Eff
     """Return the effect of `update-ref` or `symbolic-ref`."""
     options = ParsedArguments(arguments, "-m")
     changes = len(options.operands) > 1 or options.has("-d --delete")
+    if options.operands[:1] == [STASH] and options.has("-d --delete"):
+        return Effect(dropped_stash_positions=WHOLE_STASH)
     return _setting(options.operands[:1]) if changes else None
 
 

@@ -29,6 +29,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("add", "stage"), git_file_effects.add),
     "commit": git_file_effects.commit,
     "stash": git_file_effects.stash,
+    "reflog": git_file_effects.reflog,
     "restore": git_file_effects.restore,
     "clean": git_file_effects.clean,
     "rm": git_file_effects.rm,

@@ -188,6 +188,13 @@ class HazardFinder:
             if name == "mv":
                 checkout.note(IndexChange.STAGED_BY_NAME, options.all_operands)
                 self._add_path_changes(replace(c, command=call.display_text) for c in changes)
+        if name == "clean" and git.settings.get("clean.requireforce") in (
+            "false",
+            "no",
+            "off",
+            "0",
+        ):
+            arguments = arguments if options.has("-f --force") else ["-f", *arguments]
         if name in RULES:
             if effect := await RULES[name](checkout, arguments):
                 await self._add_git_effect(call, git, checkout, effect, callers)

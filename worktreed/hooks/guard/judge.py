@@ -141,7 +141,8 @@ class Guard:
         origins = origins or ([here] if here.here.root else [])
         may_be_from_here = any(each.here.git_dir == here.here.git_dir for each in origins)
         standings = [(each, await self._coworkers_in_and_around(each)) for each in origins]
-        if any(c.is_own_checkout and c.own_work.has_stashed_at(entry.time) for _, c in standings):
+        stash = await here.stash()
+        if any(c.is_own_checkout and c.own_work.has_stashed(entry, stash) for _, c in standings):
             return
         # An entry that is popped where it was made only goes back to where its owner left it.
         is_safe_for_a_person = any(coworkers.is_own_checkout for _, coworkers in standings) or (

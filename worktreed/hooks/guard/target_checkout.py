@@ -23,6 +23,8 @@ from worktreed.rescue.assume_unchanged_edits import index_marks
 from worktreed.tracking.dirty_files import dirty_files
 from worktreed.tracking.repo import Repo
 
+_MAX_PATHSPECS = 100
+
 
 class WorkKind(Flag):
     """The kinds of uncommitted work that a file can have."""
@@ -135,10 +137,17 @@ class TargetCheckout:
                 found += await earlier.dirty_paths(every_kind, pathspecs, only_as_now=True)
         return found
 
-    async def is_written_earlier(self) -> bool:
+    async def is_written_earlier(self, *, only_tracked: bool) -> bool:
         """Return whether an earlier call writes a file in the checkout."""
-        root = (await self.repo()).here.require_root()
-        return any(is_within(path, root) for path in self.earlier.written_paths)
+        repo = await self.repo()
+        root = repo.here.require_root()
+        written = [path for path in self.earlier.written_paths if is_within(path, root)]
+        if not (written and only_tracked):
+            return bool(written)
+        pathspecs = (
+            f":(literal){os.path.relpath(path, root)}" for path in written[:_MAX_PATHSPECS]
+        )
+        return bool((await repo.git.read(repo.here, "ls-files", "--", *pathspecs)).stdout)
 
     async def is_path(self, word: str) -> bool:
         """Return whether git would take a word that names no commit as a path."""

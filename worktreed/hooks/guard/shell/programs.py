@@ -37,7 +37,7 @@ HARMLESS_SUBCOMMANDS = _names(
     "status diff log show rev-parse grep blame annotate ls-files ls-tree ls-remote cat-file "
     "rev-list diff-tree diff-index diff-files range-diff describe shortlog whatchanged cherry "
     "check-ignore check-attr check-ref-format merge-base merge-tree name-rev for-each-ref show-ref "
-    "show-branch config remote tag notes reflog help version var count-objects fsck hash-object "
+    "show-branch config remote tag notes help version var count-objects fsck hash-object "
     "verify-commit verify-tag archive"
 )
 # These subcommands change the index, HEAD or files of the checkout that they run in.

@@ -349,6 +349,8 @@ class _Reader:
                 raise _Exit
             case "eval":
                 return self._inner_script(" ".join(arguments), state)
+            case "trap" if len(arguments) > 1 and not arguments[0].startswith("-"):
+                self._inner_script(arguments[0], state.forked())
             case "read":
                 state.variables |= dict.fromkeys(arguments, UNKNOWN)
             case shell if shell in SHELLS:
