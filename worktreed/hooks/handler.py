@@ -33,7 +33,7 @@ from worktreed.hooks.guard.footprint import Footprint
 from worktreed.hooks.guard.hazard_finder import HazardFinder
 from worktreed.hooks.guard.judge import Guard
 from worktreed.hooks.guard.path_effects import PathEffects
-from worktreed.hooks.session_recorder import SessionRecorder, is_already_recorded
+from worktreed.hooks.session_recorder import SessionRecorder, is_already_recorded, recent_host
 from worktreed.rescue.notices import post_notice
 from worktreed.rescue.snapshots import EDITS_REASON, Snapshots, describe_for_warning
 from worktreed.tracking.repo import Repo
@@ -174,14 +174,11 @@ class HookHandler:
         """Record that the session is running. Return None if the hook belongs to no process."""
         caller = self._request.caller
         scan = ProcessScan(agent_kinds(await repo.config()) if repo else KNOWN_AGENTS)
-        # On a local disk these reads cannot hang, and they cost less than a thread would.
-        if repo and repo.is_local(str(repo.here)):
-            identity = identify_caller(scan, caller)
-        else:
-            identity = await read_in_thread(identify_caller, scan, caller)
-        if not identity.hook_pid:
+        if not (pid := recent_host(self._event, caller)):
+            pid = (await read_in_thread(identify_caller, scan, caller)).hook_pid
+        if not pid:
             return None
-        recorder = SessionRecorder(identity.hook_pid, self._event, caller, self._open)
+        recorder = SessionRecorder(pid, self._event, caller, self._open)
         await recorder.note_event(repo, scan)
         # The session keeps its first id, even if its agent now gives another.
         if session := recorder.session:

@@ -37,17 +37,22 @@ _MAX_CHANGED_AT_START = 500
 _recently_checked: dict[tuple[str, str, str | None], tuple[int, float]] = {}
 
 
-def is_already_recorded(event: Event, caller: Caller) -> bool:
-    """Whether an event that writes nothing would leave its session's record as it is."""
+def recent_host(event: Event, caller: Caller) -> int:
+    """Return the pid of the session's host if a recent event has found it, and otherwise 0."""
     pid, at = _recently_checked.get((event.session, event.subagent, event.cwd), (0, 0.0))
     is_recent = pid and time.monotonic() - at < _RENEW_AFTER_S
-    if event.kind in (EventKind.START, EventKind.END) or not is_recent:
+    is_routine = event.kind not in (EventKind.START, EventKind.END)
+    return pid if is_recent and is_routine and is_descendant(caller.pid, pid) else 0
+
+
+def is_already_recorded(event: Event, caller: Caller) -> bool:
+    """Whether an event that writes nothing would leave its session's record as it is."""
+    if event.file_changes or not (pid := recent_host(event, caller)):
         return False
-    if event.kind is EventKind.TOOL_ENDED:
-        session = read_host(pid).session(event.session, event.transcript)
-        if not (session and session.reports_edits) or unended_call(session, event):
-            return False
-    return not event.file_changes and is_descendant(caller.pid, pid)
+    if event.kind is not EventKind.TOOL_ENDED:
+        return True
+    session = read_host(pid).session(event.session, event.transcript)
+    return bool(session and session.reports_edits and not unended_call(session, event))
 
 
 class SessionRecorder:
