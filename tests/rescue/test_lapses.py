@@ -184,14 +184,15 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize("first", ["hook", "doctor"])
 def test_saving_goes_on_after_damage_which_is_told(box, repo, client, damage, first):
-    # Nobody is there, so no background snapshot runs while the damage is done.
+    # The work is a person's, so the command is denied and the session does not move there. With
+    # nobody there, no background snapshot runs while the damage is done.
     def hook(command):
         event = {**shell_event(command, repo), "cwd": str(box.root)}
         event["tool_input"]["workdir"] = str(repo)
-        return client.call("hook", agent="claude", event=event)["message"]
+        decided = client.call("hook", agent="claude", event=event)
+        assert decided["action"] == "deny"
+        return decided["message"].partition("worktreed warns: ")[2]
 
-    # The guard would deny the command, since the work is a person's.
-    box.git(repo, "config", "worktreed.guard", "off")
     write(repo / "f", "work\n")
     assert hook("git reset --hard") == ""
     DAMAGE[damage](box.state / "snapshots")
