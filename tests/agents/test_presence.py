@@ -249,13 +249,14 @@ HIDES = "import ctypes; ctypes.CDLL(None).prctl(4, 0); print(flush=True); input(
 
 
 def test_an_agent_that_denies_access_makes_the_scan_blind(box, repo):
-    box.git(repo, "config", "worktreed.agent", "secretive")
-    agent = box.popen(sys.executable, write(box.root / "secretive", HIDES), cwd=repo)
+    # The agents of other tests are hidden from this caller too, and only the first few are named.
+    box.git(repo, "config", "worktreed.agent", "a-secretive")
+    agent = box.popen(sys.executable, write(box.root / "a-secretive", HIDES), cwd=repo)
     agent.stdout.readline()
     argv = without_privileges("worktreectl", "verdict", "--no-daemon", "--exit-code")
     ran = box.run(*argv, cwd=repo, check=False)
     assert (ran.status, ran.values("BLIND_SIGNALS")) == (1, ["processes"])
-    assert f"secretive (pid {agent.pid})" in ran.values("BLIND_REASON")[0]
+    assert f"a-secretive (pid {agent.pid})" in ran.values("BLIND_REASON")[0]
 
 
 IN_A_NAMESPACE = ("unshare", "--pid", "--fork", "--mount-proc")

@@ -30,5 +30,7 @@ def _why_blind(present: WorktreePresence, identity: CallerIdentity) -> str | Non
         return "this runs in a sandbox, which hides the machine's other processes"
     if not identity.caller.pid:
         return "the daemon runs in another pid namespace, and cannot see the caller's processes"
-    unlocated = [f"{each.name} (pid {each.pid})" for each in present.unlocated_agents(identity)]
+    unlocated = sorted(
+        f"{each.name} (pid {each.pid})" for each in present.unlocated_agents(identity)
+    )
     return f"the directory of {abbreviated_list(unlocated)} may not be read" if unlocated else None
