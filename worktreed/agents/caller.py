@@ -61,7 +61,7 @@ class CallerIdentity:
     # The running sessions that the caller may be acting for. There are several only if one process
     # hosts them, and the caller did not say which is its own.
     sessions: tuple[LiveSession, ...] = ()
-    # Whether the caller runs under such a daemon, in a window that cannot be identified.
+    # Whether the caller runs under an agent's shared daemon, in a window that cannot be identified.
     has_unknown_window: bool = False
 
     def is_own_session(self, session: LiveSession) -> bool:
@@ -129,12 +129,7 @@ def _own_sessions(
     stored = stored_pids()
     for pid in (each for each in hosts if each in stored):
         if running := tuple(running_sessions(pid, read_host(pid), time.time())):
-            named = tuple(
-                each
-                for each in running
-                if session_id == each.stored.id
-                or (session_id and session_id in each.stored.workers)
-            )
+            named = tuple(each for each in running if each.stored.is_named_by(session_id))
             # A hook's event is certain to name its session, but a variable may be inherited.
             return pid, named if named or caller.session is not None else running
     return 0, ()
@@ -154,7 +149,7 @@ def _claim_pid(caller: Caller, lineage: list[Process]) -> int:
     # Codex's sandbox names only the session, but the hooks have recorded that session's process.
     if caller.sandboxed and (session_id := _session_in_environment(caller)):
         for each in all_running_sessions()[0]:
-            if session_id in (each.stored.id, *each.stored.workers):
+            if each.stored.is_named_by(session_id):
                 return each.host_pid
     return next((process.pid for process in _lasting_ancestors(lineage)), caller.pid)
 

@@ -22,7 +22,6 @@ from worktreed.agents.sessions import (
 )
 from worktreed.base.errors import Failure
 from worktreed.git.location import Location
-from worktreed.git.status import Status
 from worktreed.git.worktrees import Worktree
 from worktreed.tracking.dirty_files import dirty_files
 from worktreed.tracking.repo import Repo
@@ -134,7 +133,7 @@ async def uncommitted_edits(
     repo: Repo, location: Location, edits: Mapping[str, Edit]
 ) -> dict[str, Edit]:
     """Return the edits that have been neither committed nor discarded."""
-    changed = await changed_files(repo, location, await repo.status(location))
+    changed = await changed_files(repo, location)
     # A commit may have taken only a part of an edit. The file is then as the edit left it.
     return {
         path: edit
@@ -144,8 +143,9 @@ async def uncommitted_edits(
     }
 
 
-async def changed_files(repo: Repo, location: Location, status: Status) -> dict[str, str]:
+async def changed_files(repo: Repo, location: Location) -> dict[str, str]:
     """Map each changed or untracked path to its blob in HEAD, or to "" if HEAD lacks it."""
+    status = await repo.status(location)
     changed = dict.fromkeys((await dirty_files(repo, location, status)).untracked, "")
     for entry in status.entries:
         if entry.is_tracked:

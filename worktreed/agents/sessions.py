@@ -148,6 +148,10 @@ class Session(Model):
     def may_have_edits(self) -> bool:
         return any(visit.edits or visit.working_since for visit in self.visits.values())
 
+    def is_named_by(self, id: str | None) -> bool:
+        """Return whether this is the id of the session, or of one of its subagents."""
+        return id == self.id or (id != MAIN_THREAD and id in self.workers)
+
     def visit_to(self, git_dir: str) -> Visit | None:
         """Return the visit to this checkout, unless the checkout has been removed since."""
         if visit := self.visits.get(git_dir):

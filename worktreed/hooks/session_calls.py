@@ -78,7 +78,7 @@ async def _stash_commits(place: SessionPlace, call: ToolCall) -> set[str]:
 
 
 async def _has_changes(repo: Repo) -> bool:
-    return bool(await changed_files(repo, repo.here, await repo.status(repo.here)))
+    return bool(await changed_files(repo, repo.here))
 
 
 async def finish_call(place: SessionPlace) -> None:

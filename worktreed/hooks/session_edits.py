@@ -37,7 +37,7 @@ async def prepare_edits(
 ) -> list[PendingEdit]:
     """Note the state of the files that a call is about to change. Keys are paths from the root."""
     root, git_dir = repo.here.require_root(), repo.here.git_dir
-    changed = await changed_files(repo, repo.here, await repo.status(repo.here))
+    changed = await changed_files(repo, repo.here)
     own_work = OwnWork(session, MAIN_THREAD, git_dir, root)
 
     def prepare() -> list[PendingEdit]:
@@ -73,7 +73,9 @@ async def finish_edits(
 ) -> dict[str, Edit | None]:
     """Return the new record of each file that the call changed. None means that it is clean."""
     root, git_dir = repo.here.require_root(), repo.here.git_dir
-    changed = await changed_files(repo, repo.here, await repo.status(repo.here))
+    if not (named := [each for each in call.pending if each.git_dir == git_dir]):
+        return {}
+    changed = await changed_files(repo, repo.here)
     earlier = session.visits[git_dir].edits
 
     def finish() -> dict[str, Edit | None]:
@@ -81,10 +83,10 @@ async def finish_edits(
         # A call that removes a file with someone else's work may have moved it to any other.
         may_have_moved_work = any(
             not (each.was_clean or each.was_own) and not os.path.lexists(f"{root}/{each.path}")
-            for each in call.pending
-            if each.git_dir == git_dir and each.before != ABSENT
+            for each in named
+            if each.before != ABSENT
         )
-        for pending in (each for each in call.pending if each.git_dir == git_dir):
+        for pending in named:
             paths = [pending.path]
             if pending.before == ABSENT and is_real_folder(f"{root}/{pending.path}"):
                 paths = files_beneath(root, pending.path, _MAX_FILES_IN_CALL) or []
@@ -128,7 +130,7 @@ def _is_all_the_calls(root: str, pending: PendingEdit, session: Session, call: T
 
 async def has_changed_only_at_start(repo: Repo, call: ToolCall) -> bool:
     """Return whether the checkout has changes, and all were made soon after the call began."""
-    changed = await changed_files(repo, repo.here, await repo.status(repo.here))
+    changed = await changed_files(repo, repo.here)
     times = (last_change(f"{repo.here.root}/{path}") for path in changed)
     return bool(changed) and await read_in_thread(max, times) - call.began <= _MAX_UNCHECKED_S
 
@@ -151,7 +153,7 @@ async def edits_left_behind(repo: Repo, session: Session, visit: Visit) -> dict[
     unended = (c.began for c in session.calls if any(e.git_dir == git_dir for e in c.pending))
     if (since := min([*unended, since] if since is not None else unended, default=None)) is None:
         return edits
-    changed = await changed_files(repo, repo.here, await repo.status(repo.here))
+    changed = await changed_files(repo, repo.here)
 
     def add_recently_changed() -> dict[str, Edit]:
         others = [OwnWork(each, MAIN_THREAD, git_dir, root) for each in _other_sessions(session)]

@@ -125,7 +125,7 @@ class SessionRecorder:
         windows = await read_in_thread(possible_windows, scan, self._pid, event.cwd or "/", roots)
         changed_at_start = None
         if here and event.subagent and event.kind is EventKind.START:
-            changed = await changed_files(here, here.here, await here.status(here.here))
+            changed = await changed_files(here, here.here)
             changed_at_start = list(changed) if len(changed) <= _MAX_CHANGED_AT_START else None
         await self._place.claim(
             filter(None, [None if known else home, here if event.subagent else None])
