@@ -1,5 +1,6 @@
 """No command can use up the daemon, and the guard says what it could not read."""
 
+import contextlib
 import resource
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from tests.support.hooks import ask, shell_event
 from tests.support.sandbox import write
 from tests.support.snapshots import doctor_findings, saved, verdict_warnings
+from worktreed.hooks.guard.shell import reader_child
 from worktreed.hooks.guard.shell.plain_commands import plain_calls
 
 MEMORY_CAP = 500_000_000
@@ -46,8 +48,10 @@ def capped(box, repo):
     yield lambda command: client.call("hook", agent="claude", event=shell_event(command, repo))
     status = Path(f"/proc/{daemon.pid}/status").read_text()
     assert int(status.partition("VmHWM:")[2].split()[0]) < 150_000
-    children = psutil.Process(daemon.pid).children()
-    assert not [child for child in children if "python" in child.name()]
+    # The daemon also runs git in the background, so a child may end while it is looked at.
+    for child in psutil.Process(daemon.pid).children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            assert reader_child.__name__ not in child.cmdline()
 
 
 @pytest.mark.parametrize("name", PAST_THE_BOUNDS)
