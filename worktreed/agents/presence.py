@@ -25,6 +25,7 @@ from worktreed.agents.caller import CallerIdentity
 from worktreed.agents.claim_liveness import ClaimState, read_claims
 from worktreed.agents.live_sessions import LiveSession, LiveSessions
 from worktreed.agents.process_scan import ProcessScan
+from worktreed.agents.session_state import SessionState
 from worktreed.agents.sessions import Edit
 from worktreed.base.errors import Failure, as_failure
 from worktreed.base.wire import Model, about
@@ -47,6 +48,22 @@ class Agent(Model):
         str | None,
         about(
             "The id of the session, or null for a claim or an agent that has sent no hook event."
+        ),
+    ] = None
+    state: Annotated[SessionState, about("What the session is doing.")] = SessionState.UNKNOWN
+    state_since: Annotated[
+        int | None,
+        about("When the state began, in seconds since the Unix epoch, or null if that is unknown."),
+    ] = None
+    detail: Annotated[
+        str | None,
+        about("More about the state, such as `permission: Bash`, or null if there is no more."),
+    ] = None
+    task: Annotated[
+        str | None,
+        about(
+            "The first line of the session's first prompt, cut to 80 characters. It is null before "
+            "that prompt, and if `worktreed.prompts` is false."
         ),
     ] = None
 
@@ -88,6 +105,10 @@ class WorktreePresence(msgspec.Struct, frozen=True):
         """Return each session here, and then each process tree here that has sent no event."""
         processes = map(AgentProcess.as_agent, self._top_level_agents(caller))
         return [*(agent for _, agent in self._sessions), *processes]
+
+    def last_agent_event(self) -> float | None:
+        """Return when a session here last sent an event, in seconds since the epoch."""
+        return max((each.stored.seen for each, _ in self._sessions), default=None)
 
     def other_sessions(self, caller: CallerIdentity) -> list[Agent]:
         return [agent for session, agent in self._sessions if not caller.is_own_session(session)]

@@ -7,6 +7,7 @@ METHODS: tuple[AnyMethod, ...] = (
     queries.precheck,
     queries.detect_context,
     queries.list_worktrees,
+    queries.status,
     queries.overlap,
     hooks.hook,
     hooks.worktree_hook,

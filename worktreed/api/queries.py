@@ -9,10 +9,11 @@ from worktreed.base.errors import Code, Failure, describe, operational_failure
 from worktreed.base.logs import log_soon
 from worktreed.base.tasks import map_concurrently
 from worktreed.base.wire import Model, about
-from worktreed.status.listing import ListedWorktree, RepoListing, list_repository
+from worktreed.status.listing import RepoListing, list_repository
 from worktreed.status.overlap import Overlaps, overlaps_in
 from worktreed.status.precheck import Precheck, classify
 from worktreed.status.recommendations import recommend
+from worktreed.status.row import ListedWorktree
 from worktreed.store.registry import Registration
 
 _PHASE = "worktree-precheck"
@@ -110,15 +111,8 @@ class ListResult(Model):
 @method("list")
 async def list_worktrees(context: RequestContext, params: ListParams) -> ListResult:
     """List the worktrees of one repository or, without `path`, of every registered one."""
-    if params.path is None:
-        await context.git()
-        list_one = partial(_list_registered, context, params.fresh)
-        repo_listings = await map_concurrently(list_one, context.registry.entries())
-    else:
-        repo = await context.open(params.path, fresh=params.fresh)
-        repo_listings = [await list_repository(repo, context.caller)]
     result = ListResult([], [], [])
-    for repo_listing in repo_listings:
+    for repo_listing in await _listings(context, params.path, params.fresh):
         shown = [entry for entry in repo_listing.entries if entry.stale or not params.stale]
         result.worktrees += shown
         result.leftovers += repo_listing.leftovers
@@ -143,3 +137,42 @@ async def _list_registered(
         "If it is gone for good, `worktreectl unregister` it."
     )
     return RepoListing([], [], [problem])
+
+
+class StatusParams(CallerParams):
+    """The params of `status`."""
+
+    path: Annotated[
+        str | None,
+        about(
+            "An absolute path anywhere in the repository. If null, every registered repository is "
+            "shown."
+        ),
+    ] = None
+    fresh: Annotated[bool, about("Whether to ask git instead of using the cache.")] = False
+
+
+class StatusResult(Model):
+    """The worktrees, with the state of their agents and of their work."""
+
+    worktrees: Annotated[list[ListedWorktree], about("The same array as in the result of `list`.")]
+    warnings: Annotated[list[str], about("What could not be read, for a person to read.")]
+
+
+@method("status")
+async def status(context: RequestContext, params: StatusParams) -> StatusResult:
+    """Report which worktrees need a person, what each has changed, and which are ready to land."""
+    listings = await _listings(context, params.path, params.fresh)
+    return StatusResult(
+        [entry for listing in listings for entry in listing.entries],
+        [problem for listing in listings for problem in listing.problems],
+    )
+
+
+async def _listings(context: RequestContext, path: str | None, fresh: bool) -> list[RepoListing]:
+    """List the repository at `path` or, without a path, every registered one."""
+    if path is None:
+        await context.git()
+        list_one = partial(_list_registered, context, fresh)
+        return await map_concurrently(list_one, context.registry.entries())
+    return [await list_repository(await context.open(path, fresh=fresh), context.caller)]

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from worktreed.agents import claims
 from worktreed.agents.claim_files import files_of
 from worktreed.agents.live_sessions import running_sessions
+from worktreed.agents.session_changes import announce_session_change
 from worktreed.agents.sessions import Host, read_host_for_update, sessions_dir, write_host
 from worktreed.base.locks import locked
 from worktreed.base.tasks import finish_in_thread
@@ -32,6 +33,7 @@ async def update_host(pid: int, change: Callable[[Host], object]) -> None:
         os.makedirs(folder, 0o700, exist_ok=True)
     async with locked(folder + "/", _LOCK_TIMEOUT_S):
         await finish_in_thread(_rewrite, pid, change)
+    announce_session_change()
 
 
 def _rewrite(pid: int, change: Callable[[Host], object]) -> None:

@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from worktreed.base.text import abbreviated_list, plural, shell_word
-from worktreed.status.listing import ListedWorktree, RepoListing
+from worktreed.status.listing import RepoListing
+from worktreed.status.row import ListedWorktree
 from worktreed.worktrees.staleness import DAY_S, WorktreeStage
 
 

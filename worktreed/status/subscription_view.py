@@ -19,7 +19,8 @@ from worktreed.base.tasks import Wakeup, map_concurrently, read_in_thread
 from worktreed.base.wire import about
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
-from worktreed.status.listing import ListedWorktree, RepoListing, list_repository
+from worktreed.status.listing import RepoListing, list_repository
+from worktreed.status.row import ListedWorktree
 from worktreed.tracking.repo import Repo
 from worktreed.verdict.context import VerdictRequest
 from worktreed.verdict.decision import VerdictOutcome, verdict

@@ -14,7 +14,7 @@ from worktreed.base.paths import is_within
 from worktreed.base.text import markdown, plural, printable
 from worktreed.cli import display
 from worktreed.cli.command import Command, Group, Output, Request, lines
-from worktreed.status.listing import ListedWorktree
+from worktreed.status.row import ListedWorktree
 from worktreed.worktrees.staleness import WorktreeStage
 
 _STAGE_STYLES = {
