@@ -5,6 +5,8 @@ import os
 import signal
 from pathlib import Path
 
+import pytest
+
 from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import write
 from tests.support.users import needs_program
@@ -96,3 +98,10 @@ def test_it_notices_a_folder_becoming_a_repository(box, client):
     client.call("daemon.settle")
     box.repo("later")
     editor.until("line", "main")
+
+
+@pytest.mark.parametrize("name", ["x" * 120, "é\udcff/../" + "long/./" * 30 + "socket"])
+def test_it_finds_a_daemon_whose_socket_path_is_too_long(box, repo, name):
+    box.env["WORKTREED_SOCKET"] = f"{box.root}/{name}"
+    box.start_daemon()
+    Editor(box, repo).until("line", "main")

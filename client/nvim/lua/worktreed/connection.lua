@@ -4,18 +4,6 @@
 local uv = vim.uv or vim.loop
 local M = {}
 
-local function getenv(name)
-  local value = uv.os_getenv(name)
-  return value ~= "" and value or nil
-end
-
-function M.default_socket()
-  local runtime = getenv("XDG_RUNTIME_DIR")
-  return getenv("WORKTREED_SOCKET")
-    or runtime and runtime .. "/worktreed/socket"
-    or ("%s/worktreed-%d/socket"):format(getenv("TMPDIR") or "/tmp", uv.getuid())
-end
-
 -- A byte of a file name that is not UTF-8 arrives as half of a surrogate pair, which Neovim's
 -- decoder refuses. This function puts the original byte in its place.
 local function with_raw_bytes(line)

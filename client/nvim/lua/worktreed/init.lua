@@ -1,6 +1,7 @@
 -- Shows the state of the editor's worktree, warns of agents that work in it, and switches between
 -- worktrees. The plugin subscribes to the repository that the editor's directory is in.
 
+local address = require("worktreed.address")
 local connection = require("worktreed.connection")
 local M = {}
 
@@ -20,8 +21,14 @@ local function printable(text)
   return (vim.fn.strtrans(text):gsub("\226\128[\168-\174]", "?"):gsub("\226\129[\166-\169]", "?"))
 end
 
-local function agent_names(worktree)
-  return table.concat(vim.tbl_map(function(agent) return agent.name end, worktree.agents), ",")
+-- Returns, for example, `claude waiting`. A claim, and an agent without hooks, have only a name.
+local function describe_agent(agent)
+  local has_state = agent.state and agent.state ~= "unknown"
+  return has_state and agent.name .. " " .. agent.state or agent.name
+end
+
+local function is_waiting(agent)
+  return agent.state == "waiting"
 end
 
 local function describe(worktree)
@@ -34,7 +41,7 @@ local function describe(worktree)
   add((worktree.behind or 0) > 0, "-" .. tostring(worktree.behind))
   add(worktree.status ~= "ACTIVE", worktree.status:lower())
   add(worktree.operation, "paused " .. tostring(worktree.operation))
-  add(#worktree.agents > 0, "[" .. agent_names(worktree) .. "]")
+  add(#worktree.agents > 0, "[" .. table.concat(vim.tbl_map(describe_agent, worktree.agents), ", ") .. "]")
   return printable(table.concat(parts, " "))
 end
 
@@ -49,11 +56,20 @@ function M.current()
   return deepest
 end
 
---- Returns a summary such as `fix/login *2 +1 [claude]`. The summary is empty if there is no
---- daemon, or outside a repository.
+--- Returns a summary such as `fix/login *2 +1 [claude working] | 2 waiting`, which ends with the
+--- number of agents that wait for the user in the other worktrees. The summary is empty if there is
+--- no daemon, or outside a repository.
 function M.text()
-  local worktree = M.current()
-  return worktree and describe(worktree) or ""
+  local here, waiting = M.current(), 0
+  if not here then
+    return ""
+  end
+  for _, worktree in ipairs(worktrees) do
+    if worktree ~= here then
+      waiting = waiting + #vim.tbl_filter(is_waiting, worktree.agents)
+    end
+  end
+  return describe(here) .. (waiting > 0 and (" | %d waiting"):format(waiting) or "")
 end
 
 --- Returns the summary for use in `%{% %}` in 'statusline', where an unescaped percent sign would
@@ -93,7 +109,7 @@ local function connect()
   end
   local path = repository or directory
   local request = { jsonrpc = "2.0", id = 1, method = "subscribe", params = { path = path } }
-  disconnect_this = connection.open(options.socket or connection.default_socket(), request, function(message)
+  disconnect_this = connection.open(address.socket_path(options.socket), request, function(message)
     local state = message.result or message.method == "changed" and message.params
     if state then
       update(state.worktrees)
@@ -126,14 +142,33 @@ function M.switch(worktree)
   end
 end
 
+-- Returns a worktree's line in the picker, which ends with what its agents wait for or work on.
+local function picker_line(worktree)
+  local parts = { printable(worktree.id), describe(worktree) }
+  for _, agent in ipairs(worktree.agents) do
+    local note = agent.detail or agent.task
+    parts[#parts + 1] = note and printable(note) or nil
+  end
+  return table.concat(parts, "  ")
+end
+
+-- Returns the worktrees in which an agent waits, then those in which one has failed, then the rest.
+local function most_urgent_first(given)
+  local groups = { waiting = {}, failed = {}, rest = {} }
+  for _, worktree in ipairs(given) do
+    table.insert(groups[(worktree.attention or {})[1]] or groups.rest, worktree)
+  end
+  return vim.list_extend(vim.list_extend(groups.waiting, groups.failed), groups.rest)
+end
+
 function M.pick()
   local choices = vim.tbl_filter(function(each) return not (each.bare or each.missing) end, worktrees)
   if #choices == 0 then
     return vim.notify("worktreed: no repository here, or no daemon (`worktreectl daemon start`)")
   end
-  vim.ui.select(choices, {
+  vim.ui.select(most_urgent_first(choices), {
     prompt = "Worktree",
-    format_item = function(each) return printable(each.id) .. "  " .. describe(each) end,
+    format_item = picker_line,
   }, function(chosen)
     if chosen then
       M.switch(chosen)
