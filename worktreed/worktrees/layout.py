@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from worktreed.base.errors import Code, Failure
 from worktreed.base.paths import names_in
+from worktreed.base.suggestions import hint_with_suggestion
 from worktreed.base.text import abbreviated_list
 from worktreed.git.config import Config, expand_path
 from worktreed.git.discovery import git_dir_named_by
@@ -41,8 +42,13 @@ def managed_roots(git: Git, config: Config, main: Worktree) -> list[str]:
     return list(dict.fromkeys([creation_root(git, config, main), *map(os.path.realpath, usual)]))
 
 
-def find_worktree(worktrees: Sequence[Worktree], name: str, cwd: str) -> Worktree:
-    """Find a worktree by id, branch or path. A name that matches several worktrees is refused."""
+def find_worktree(
+    worktrees: Sequence[Worktree], name: str, cwd: str, *, allow_prefix: bool = False
+) -> Worktree:
+    """Find a worktree by id, branch or path. A name that matches several worktrees is refused.
+
+    With `allow_prefix`, a name that is none of these may be the start of an id.
+    """
     # The main checkout is first in the list, and its id is its folder's name. If a linked worktree
     # has the same id, the name means the linked worktree.
     if any(worktree.id == name for worktree in worktrees[1:]):
@@ -52,10 +58,15 @@ def find_worktree(worktrees: Sequence[Worktree], name: str, cwd: str) -> Worktre
     if not matches and name:
         path = os.path.realpath(os.path.join(cwd, name))
         matches = [worktree for worktree in worktrees if os.path.realpath(worktree.path) == path]
+    if not matches and name and allow_prefix:
+        matches = [worktree for worktree in worktrees if worktree.id.startswith(name)]
+        if len(ids := sorted({worktree.id for worktree in matches})) > 1:
+            message = f"'{name}' could mean any of {abbreviated_list(ids, 10)}"
+            raise Failure(Code.INVALID_NAME, message, "type more of the id")
     if not matches:
-        raise Failure(
-            Code.NOT_FOUND, f"Worktree '{name}' not found", "`worktreectl list` shows them all"
-        )
+        names = (each for worktree in worktrees for each in (worktree.id, worktree.branch) if each)
+        hint = hint_with_suggestion(name, names, "`worktreectl list` shows them all")
+        raise Failure(Code.NOT_FOUND, f"Worktree '{name}' not found", hint)
     if len(matches) > 1:
         paths = abbreviated_list([worktree.path for worktree in matches])
         raise Failure(Code.INVALID_NAME, f"'{name}' could mean any of {paths}", "give its path")
