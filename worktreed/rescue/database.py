@@ -295,6 +295,20 @@ def open_snapshot_store(directory: str, *, write: bool = False) -> Iterator[Snap
         raise StoreReplaced(Code.OPERATIONAL_ERROR, message, "try again") from None
 
 
+@contextlib.contextmanager
+def peek_snapshot_store(directory: str) -> Iterator[SnapshotStore]:
+    """Open an existing store for reading. A damaged one raises Failure, and is left where it is."""
+    path = database_path(directory)
+    try:
+        with contextlib.closing(_connect_to_existing(directory, write=False)) as database:
+            database.execute("BEGIN")
+            yield SnapshotStore(directory, database)
+    except (sqlite3.DatabaseError, _NoUsableDatabase) as error:
+        raise operational_failure(
+            f"cannot read {path}: {str(error) or 'it is empty'}", "run `worktreectl doctor`"
+        ) from None
+
+
 def _delete_unused_blobs(store: SnapshotStore) -> None:
     """Delete the files of the blobs that the committed transaction left unused.
 

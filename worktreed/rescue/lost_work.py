@@ -5,6 +5,7 @@ stashed, renamed or moved to another worktree. The warnings say where the snapsh
 have failed to do their job.
 """
 
+import time
 from typing import Annotated
 
 from worktreed.base.error_boundaries import log_error
@@ -47,6 +48,22 @@ async def read_lost_work(snapshots: Snapshots, repo: Repo) -> tuple[LostWork | N
             warnings = [*snapshots.failures(root), f"the snapshots cannot be read: {cause}"]
     notices = recent_notices(root, WARNING_LIFETIME_S)[-_MAX_NOTICES:]
     return lost, warnings + [notice.message for notice in notices]
+
+
+async def roots_with_lost_work(snapshots: Snapshots, repo: Repo) -> set[str]:
+    """Return the checkouts in which a verdict would report lost work, as of their last snapshots.
+
+    This takes no snapshot and changes nothing. While the store is unchanged, it costs one `stat`.
+    """
+    losses = await snapshots.losses.read()
+    if not losses or not are_enabled(await repo.config()):
+        return set()
+    cutoff = time.time() - WARNING_LIFETIME_S
+    return {
+        worktree.path
+        for worktree in await repo.worktrees()
+        if losses.get(worktree.path, cutoff) > cutoff and await repo.checkout_of(worktree)
+    }
 
 
 def _lost_work(root: str, status: ProtectionStatus) -> LostWork | None:

@@ -34,6 +34,7 @@ from worktreed.rescue.database import (
 )
 from worktreed.rescue.files_at_risk import FilesAtRisk
 from worktreed.rescue.limits import SnapshotLimits, are_enabled, limits_from
+from worktreed.rescue.loss_index import LossIndex
 from worktreed.rescue.moved_checkouts import follow_move
 from worktreed.rescue.notices import Notice, recent_notices
 from worktreed.rescue.protection_report import (
@@ -125,6 +126,7 @@ class Snapshots:
         # This maps each running round that no command is waiting for to its worktree's root.
         self._background_rounds: dict[anyio.CancelScope, str] = {}
         self._expired_at = 0.0
+        self.losses = LossIndex(self.directory)
 
     @contextlib.asynccontextmanager
     async def lock_worktree(self, root: str) -> AsyncIterator[None]:
@@ -140,6 +142,7 @@ class Snapshots:
                 yield
         finally:
             self._cached_statuses.pop(root, None)
+            self.losses.announce_if_store_changed()
 
     def has_scanned(self, root: str) -> bool:
         return root in self._last_scans
@@ -382,6 +385,7 @@ class Snapshots:
                 self._notices_sent_to_hooks.pop(root, None)
         if os.path.exists(database_path(self.directory)):
             await finish_in_thread(expire_and_sweep)
+            self.losses.announce_if_store_changed()
 
     async def protection_status(self, location: Location) -> ProtectionStatus:
         """Return the worktree's status as the store has it, without a new scan."""
