@@ -14,6 +14,7 @@ Every step can be run again, so the next setup resumes one that failed or was st
 import contextlib
 import os
 import time
+from collections.abc import AsyncIterator
 from typing import Annotated, Literal
 
 import anyio
@@ -41,7 +42,8 @@ from worktreed.provision.plan import Asset, PlacementMethod, Plan, make_plan
 from worktreed.provision.reports import Environment, Reports, tail
 from worktreed.provision.setup_commit import commit_setup
 from worktreed.provision.source_checkout import SourceCheckout
-from worktreed.store.state import WorktreeRecord
+from worktreed.store.state import UnfinishedSetup, WorktreeRecord
+from worktreed.watch.processes import process_start_id
 from worktreed.worktrees import settings
 from worktreed.worktrees.port_offsets import offset_of
 
@@ -128,7 +130,10 @@ async def set_up(
     try:
         await finish_in_thread(reports.create_folder)
         change.activity("Waiting for another setup of this worktree")
-        async with locked(reports.directory + "/", change.git.tuning.install_timeout):
+        async with (
+            locked(reports.directory + "/", change.git.tuning.install_timeout),
+            _recording_outcome(change, worktree.token if record else None),
+        ):
             result = await _run_steps(job, plan, reports, worktree, record, install)
     except (Failure, OSError) as error:
         cause = describe(error)
@@ -141,6 +146,30 @@ async def set_up(
         raise
     log.info("worktree.set_up", path=job.root, environments=len(result.environments))
     return result
+
+
+@contextlib.asynccontextmanager
+async def _recording_outcome(change: ChangeContext, token: str | None) -> AsyncIterator[None]:
+    """Note in the worktree's record whether the block succeeds, so that `status` can show it.
+
+    The main checkout has no record, so nothing is noted for it.
+    """
+
+    async def note(setup: UnfinishedSetup | None) -> None:
+        if token:
+            with anyio.CancelScope(shield=True):
+                try:
+                    await change.journal.store.update_record(token, unfinished_setup=setup)
+                except Failure as failure:
+                    change.warn(f"`status` cannot show how this setup went: {failure.message}")
+
+    await note(UnfinishedSetup(os.getpid(), process_start_id(os.getpid())))
+    outcome: UnfinishedSetup | None = UnfinishedSetup()
+    try:
+        yield
+        outcome = None
+    finally:
+        await note(outcome)
 
 
 async def _run_steps(

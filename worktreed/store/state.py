@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, TypeVar
 
+import msgspec
+
 from worktreed.base.errors import Failure, operational_failure
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.wire import Model, from_json, to_json
@@ -19,6 +21,7 @@ from worktreed.git.runner import Git
 from worktreed.store.formats import require_known_format
 from worktreed.tracking import cache_topics
 from worktreed.tracking.repo import Repo
+from worktreed.watch.processes import process_start_id
 
 Document = TypeVar("Document")
 Table = Literal["worktrees", "journal"]
@@ -57,6 +60,15 @@ class SetupOptions(Model):
     assets_path: str | None = None
 
 
+class UnfinishedSetup(Model):
+    """A setup that has begun and has not succeeded."""
+
+    # These are the pid and the `process_start_id` of the process that runs the setup, by which a
+    # setup that was killed is told from one that is still running. Both are None after a failure.
+    pid: int | None = None
+    start_id: str | None = None
+
+
 class WorktreeRecord(Model):
     """What we know about a worktree that we created or set up.
 
@@ -78,6 +90,14 @@ class WorktreeRecord(Model):
     adopted: bool = False
     # If Claude Code's WorktreeCreate hook made the worktree, this is the name that it asked for.
     claude_name: str | None = None
+    unfinished_setup: UnfinishedSetup | None = None
+
+    @property
+    def setup_failed(self) -> bool:
+        """Whether the last setup failed or was interrupted. One that is still running has not."""
+        if (setup := self.unfinished_setup) is None:
+            return False
+        return setup.pid is None or process_start_id(setup.pid) != setup.start_id
 
 
 class Store:
@@ -97,6 +117,20 @@ class Store:
     async def save(self, *edits: tuple[Table, str, Model | None]) -> None:
         """Apply the edits in one transaction. An edit whose document is None deletes its row."""
         await finish_in_thread(self._save, edits)
+
+    async def update_record(self, token: str, **fields: object) -> None:
+        """Set these fields of a worktree's record in one transaction, if it still has a record."""
+        await finish_in_thread(self._update_record, token, fields)
+
+    def _update_record(self, token: str, fields: dict[str, object]) -> None:
+        with self._connect("rw") as (database, _stored_format), database:
+            database.execute("BEGIN IMMEDIATE")
+            query = "SELECT document FROM worktrees WHERE key = ?"
+            for (document,) in database.execute(query, [token]).fetchall():
+                record = msgspec.structs.replace(from_json(document, WorktreeRecord), **fields)
+                database.execute(
+                    "UPDATE worktrees SET document = ? WHERE key = ?", [to_json(record), token]
+                )
 
     def _load(self, table: Table, kind: type[Document]) -> dict[str, Document]:
         if not os.path.exists(self._path):
