@@ -12,6 +12,7 @@ from tests.support.pages import generated_part
 from tests.support.sandbox import script, write
 from tests.support.terminal import Terminal
 from tests.support.users import needs_program
+from worktreed.cli.help import DAILY, FOR_SCRIPTS
 from worktreed.cli.parser import COMMANDS, Answered, parse
 
 EXAMPLES = {command.name: f"worktreectl {command.example}" for command in COMMANDS}
@@ -20,7 +21,7 @@ EXAMPLES = {command.name: f"worktreectl {command.example}" for command in COMMAN
 def test_every_command_has_a_place_and_an_example_that_is_of_it(box):
     assert len(EXAMPLES) == len(COMMANDS), "two commands have one name"
     assert all(command.parent_summary for command in COMMANDS if " " in command.name)
-    overview = box.ctl(box.home, "--help", "--no-daemon").stdout
+    overview = box.ctl(box.home, "help", "--all", "--no-daemon").stdout
     assert max(map(len, overview.splitlines())) <= 80
     for name, example in EXAMPLES.items():
         assert f"$ {example}\n" in overview
@@ -29,6 +30,25 @@ def test_every_command_has_a_place_and_an_example_that_is_of_it(box):
         with pytest.raises(Answered) as answered:
             parse([*name.split(), "--help"])
         assert example in answered.value.output.stdout
+
+
+def test_the_short_help_starts_with_the_daily_commands_and_names_every_other(box):
+    overview = box.ctl(box.home, "--help", "--no-daemon").stdout
+    assert overview == box.ctl(box.home, "help", "--no-daemon").stdout
+    assert max(map(len, overview.splitlines())) <= 80
+    daily, others, for_scripts = overview.split("\n\n")[2:5]
+    assert re.findall(r"\$ worktreectl (\S+)", daily) == [n for n in DAILY if n in EXAMPLES]
+    assert daily.startswith("Every day:\n  status, ls ")
+    assert re.split(r",?\s+", for_scripts)[4:] == list(FOR_SCRIPTS)
+    named = [*DAILY, *re.findall(r"(?m)^  (\S+)", others), *FOR_SCRIPTS]
+    assert set(named) >= {name.split()[0] for name in EXAMPLES}
+
+
+@pytest.mark.parametrize("name", ["create", "trash", "rescue restore"])
+def test_help_with_a_name_is_the_help_of_that_command(box, name):
+    shown = box.ctl(box.home, "help", *name.split())
+    assert (shown.status, shown.stdout) == (0, box.ctl(box.home, *name.split(), "-h").stdout)
+    assert shown.stdout.startswith(f"usage: worktreectl {name} ")
 
 
 NEW_COMMAND = """
@@ -60,7 +80,8 @@ def test_one_new_file_adds_a_command(box, repo):
     ctl = (sys.executable, "-c", WITH_MORE_COMMANDS, folder, "--no-daemon")
     write(repo / "new")
     assert box.run(*ctl, "dirt", cwd=repo).stdout == "1 changed"
-    assert "$ worktreectl dirt --fresh\n\nMake and enter" in box.run(*ctl, "--help").stdout
+    assert "$ worktreectl dirt --fresh\n\nMake and enter" in box.run(*ctl, "help", "--all").stdout
+    assert "  dirt            count the changes\n" in box.run(*ctl, "--help").stdout
 
 
 def test_the_table_of_commands_has_not_drifted():
@@ -98,6 +119,8 @@ def test_a_command_an_option_and_an_id_complete(box, repo, client, shell):
     terminal.expect('"inWorktree"')
     terminal.type("worktreectl path --js\tzeb\t\n")
     terminal.expect(f'"path":"{tree}"')
+    terminal.type("worktreectl ls --all-r\t\n")
+    terminal.expect(f"{repo}:")
     assert not list(box.root.rglob("pwned"))
 
 

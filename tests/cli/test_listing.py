@@ -2,22 +2,11 @@
 
 import re
 
-import pytest
-
 from tests.support.sandbox import days_ago, write
 from tests.support.terminal import Terminal
 from worktreed.worktrees.port_offsets import default_offset
 
 HOSTILE = "\x1b[31m[bold]red | <b>*x*\u202e"
-
-
-@pytest.fixture
-def on_terminal(box, client):
-    def run(cwd, *argv, columns=80, **env):
-        invocation = {"cwd": cwd, "env": {**box.env, **env}, "terminal": True, "columns": columns}
-        return client.call("cli.run", argv=argv, **invocation)["stdout"]
-
-    return run
 
 
 def test_blocks_are_the_default_when_piped(box, client):

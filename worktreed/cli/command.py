@@ -117,7 +117,7 @@ def format_warnings(messages: list[str]) -> str:
 
 
 class Group(Enum):
-    """A heading in `worktreectl --help`. The headings are shown in this order."""
+    """A heading in `worktreectl help --all`. The headings are shown in this order."""
 
     LOOK = "Look before you act"
     MAKE = "Make and enter a worktree"
@@ -139,6 +139,9 @@ class Command:
 
     # A name of two words, such as "trash list", makes a subcommand.
     name: str
+    # These other names run the command too. The guard must know each alias of a command that it
+    # judges (hooks/guard/tool_commands.py).
+    aliases: tuple[str, ...] = ()
     summary: str
     # For a subcommand, this is the summary of the name's first word.
     parent_summary: str = ""

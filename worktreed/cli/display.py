@@ -17,6 +17,13 @@ _WIDE_COLUMN = 14
 
 # A cell is a text and the rich style in which to show it.
 Cell = tuple[str, str]
+# A line of a table has each cell with the width to which it is padded or cut.
+GridLine = list[tuple[Cell, int]]
+COLUMN_GAP = "  "
+
+
+def available_columns(invocation: Invocation) -> int:
+    return (invocation.columns or _DEFAULT_COLUMNS) if invocation.terminal else _UNLIMITED_COLUMNS
 
 
 def table(
@@ -30,30 +37,33 @@ def table(
     To fit a terminal, the very wide columns are cut first, then the last `shrink_last` columns, and
     then all of them.
     """
-    # These imports are late because rich is slow to load, and most piped output has no table.
+    # rich is imported late because it is slow to load, and most piped output has no table.
     from rich.cells import cell_len
-    from rich.console import Console
-    from rich.text import Text
 
     grid = [[(heading, "bold") for heading in headings]]
     grid += [[(printable(text), style) for text, style in row] for row in rows]
     widths = [max(cell_len(text) for text, _ in column) for column in zip(*grid, strict=True)]
-    columns = (
-        (invocation.columns or _DEFAULT_COLUMNS) if invocation.terminal else _UNLIMITED_COLUMNS
-    )
+    columns = available_columns(invocation)
     all_columns, heading_widths = range(len(widths)), list(map(len, headings))
     for shrinkable, min_widths in (
         (all_columns, [_WIDE_COLUMN] * len(widths)),
         (all_columns[-shrink_last:], heading_widths),
         (all_columns, heading_widths),
     ):
-        while sum(widths) + 2 * (len(widths) - 1) > columns:
+        while sum(widths) + len(COLUMN_GAP) * (len(widths) - 1) > columns:
             widest = max(
                 shrinkable, key=lambda index: widths[index] - min_widths[index], default=None
             )
             if widest is None or widths[widest] <= min_widths[widest]:
                 break
             widths[widest] -= 1
+    return draw_grid(invocation, [list(zip(row, widths, strict=True)) for row in grid])
+
+
+def draw_grid(invocation: Invocation, grid: Iterable[GridLine]) -> str:
+    """Return the lines as text, in colour if the caller wants it. The cells must be printable."""
+    from rich.console import Console
+    from rich.text import Text
 
     colour = _wants_colour(invocation)
     console = Console(
@@ -64,10 +74,10 @@ def table(
         no_color=not colour,
     )
     for row in grid:
-        cells = [Text(text, style) for text, style in row]
-        for cell, width in zip(cells, widths, strict=True):
+        cells = [Text(text, style) for (text, style), _ in row]
+        for cell, (_, width) in zip(cells, row, strict=True):
             cell.truncate(width, overflow="ellipsis", pad=True)
-        line = Text("  ").join(cells)
+        line = Text(COLUMN_GAP).join(cells)
         line.rstrip()
         console.print(line, soft_wrap=True)
     return buffer.getvalue()

@@ -12,9 +12,10 @@ import textwrap
 from typing import Any, NoReturn
 
 from worktreectl import VERSION
-from worktreed.base.errors import Failure, operational_failure
+from worktreed.base.errors import Code, Failure, operational_failure
+from worktreed.base.suggestions import hint_with_suggestion, nearest_name
 from worktreed.cli import commands, help
-from worktreed.cli.arguments import is_dashed_name, subcommands_of
+from worktreed.cli.arguments import is_dashed_name
 from worktreed.cli.command import Command, Group, Output
 
 
@@ -37,7 +38,6 @@ _COMMON_DEFAULTS = {
     "no_daemon": False,
     "program": (),
 }
-_HELP_COLUMNS = 80
 _PROGRAM_HELP = "End with `-- COMMAND...` to run that command in the worktree."
 
 
@@ -48,18 +48,41 @@ class Answered(Exception):
         self.output = Output(text)
 
 
+class NoCommand(Failure):
+    """The usage error of a command line that has nothing but the options of every command."""
+
+
 class _Parser(argparse.ArgumentParser):
     """An argument parser that raises an exception wherever argparse would print or exit."""
 
     def __init__(self, **options: Any) -> None:
-        formatter = functools.partial(argparse.RawDescriptionHelpFormatter, width=_HELP_COLUMNS)
+        formatter = functools.partial(argparse.RawDescriptionHelpFormatter, width=help.COLUMNS)
         super().__init__(**options, allow_abbrev=False, formatter_class=formatter)
 
     def _print_message(self, message: str, file: object = None) -> NoReturn:
         raise Answered(message)
 
     def error(self, message: str) -> NoReturn:
-        raise operational_failure(message, f"see `{self.prog} --help`")
+        raise operational_failure(message, self.usage_hint)
+
+    @property
+    def usage_hint(self) -> str:
+        return f"see `{self.prog} --help`"
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        """Refuse a command, action or value that is not among the choices, and suggest one."""
+        try:
+            super()._check_value(action, value)
+        except argparse.ArgumentError as error:
+            hint = hint_with_suggestion(str(value), map(str, action.choices or ()), self.usage_hint)
+            raise operational_failure(str(error), hint) from None
+
+    def hint_for_unknown(self, words: list[str]) -> str:
+        """Return the hint for leftover words, with the option that is nearest to one of them."""
+        options = [name for action in self._actions for name in action.option_strings]
+        typed = (word.partition("=")[0] for word in words if word.startswith("-"))
+        mistyped = next((word for word in typed if nearest_name(word, options)), "")
+        return hint_with_suggestion(mistyped, options, self.usage_hint)
 
 
 def _common_options() -> _Parser:
@@ -80,12 +103,13 @@ def _build_parser() -> _Parser:
     parser = _Parser(
         prog="worktreectl",
         usage="worktreectl [OPTION...] COMMAND [ARGUMENT...]",
-        description="Check, list, create and remove the git worktrees that coding agents share.",
-        epilog=help.overview(COMMANDS, _HELP_COLUMNS),
+        description=help.short_overview(COMMANDS),
+        epilog=help.FOOTER,
         parents=common,
     )
     parser.add_argument("--version", action="version", version=f"worktreectl {VERSION}")
-    by_parent = {"": parser.add_subparsers(prog=parser.prog, metavar="COMMAND", required=True)}
+    parser.set_defaults(all_commands=COMMANDS, command=None)
+    by_parent = {"": parser.add_subparsers(prog=parser.prog, metavar="COMMAND")}
     for command in COMMANDS:
         parent, _, name = command.name.rpartition(" ")
         if parent not in by_parent:
@@ -96,21 +120,21 @@ def _build_parser() -> _Parser:
         example = f"example: worktreectl {command.example}"
         subparser = by_parent[parent].add_parser(
             name,
+            aliases=command.aliases,
             help=command.summary,
-            description=textwrap.fill(command.summary, _HELP_COLUMNS),
+            description=textwrap.fill(command.summary, help.COLUMNS),
             epilog=f"{_PROGRAM_HELP}\n\n{example}" if command.takes_program else example,
             parents=common,
         )
         command.arguments(subparser)
-        subparser.set_defaults(command=command)
+        subparser.set_defaults(command=command, command_parser=subparser)
     return parser
 
 
 @functools.cache
 def _parser() -> _Parser:
     parser = _build_parser()
-    # The overview lists the commands by group, in place of argparse's own list.
-    subcommands_of(parser).help = argparse.SUPPRESS
+    help.hide_list_of_commands(parser)
     return parser
 
 
@@ -143,8 +167,11 @@ def _parse_without_program(argv: list[str]) -> argparse.Namespace:
             words.append(word)
     args, extra = _parser().parse_known_args(words, argparse.Namespace(**_COMMON_DEFAULTS))
     extra += not_help_flags
+    if args.command is None:
+        message = "the following arguments are required: COMMAND"
+        kind = Failure if extra else NoCommand
+        raise kind(Code.OPERATIONAL_ERROR, message, _parser().hint_for_unknown(extra))
     if extra and not args.command.take_unparsed(args, extra):
-        raise operational_failure(
-            f"unknown argument: {' '.join(extra)}", f"see `worktreectl {args.command.name} --help`"
-        )
+        hint = args.command_parser.hint_for_unknown(extra)
+        raise operational_failure(f"unknown argument: {' '.join(extra)}", hint)
     return args

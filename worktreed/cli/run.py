@@ -4,6 +4,7 @@ The daemon and the in-process fallback both use this module, so they give the sa
 """
 
 import argparse
+from dataclasses import replace
 
 from worktreed.api import provisioning
 from worktreed.api.request_context import RequestContext
@@ -21,7 +22,7 @@ from worktreed.cli.command import (
     format_warnings,
     show_failure,
 )
-from worktreed.cli.parser import COMMANDS, Answered, parse
+from worktreed.cli.parser import COMMANDS, Answered, NoCommand, parse
 from worktreed.provision.launch_spec import LaunchSpec
 
 
@@ -32,17 +33,32 @@ def read_request(invocation: Invocation) -> Request | Output:
     except Answered as answered:
         return answered.output
     except Failure as failure:
+        if isinstance(failure, NoCommand) and invocation.terminal and "--" not in invocation.argv:
+            return _implied_status(invocation, failure)
         args = argparse.Namespace(json="--json" in invocation.argv)
         command = _command_named_in(invocation.argv)
         show = command.show_failure if command else show_failure
         return show(failure, Request(args, invocation))
 
 
+def _implied_status(invocation: Invocation, usage_error: Failure) -> Request:
+    """Return the request for `worktreectl` alone. Outside a repository it is a usage error."""
+
+    def show(failure: Failure, request: Request) -> Output:
+        return show_failure(usage_error if failure.code is Code.NOT_A_REPO else failure, request)
+
+    args = parse(["status", *invocation.argv])
+    args.command = replace(args.command, show_failure=show)
+    return Request(args, invocation)
+
+
 def _command_named_in(argv: list[str]) -> Command | None:
     """Return the one-word command that a command line names, even if the line does not parse."""
-    first_words = {command.name.partition(" ")[0] for command in COMMANDS}
-    name = next((word for word in argv if word in first_words), None)
-    return next((command for command in COMMANDS if command.name == name), None)
+    for word in argv:
+        for command in COMMANDS:
+            if word in (command.name.partition(" ")[0], *command.aliases):
+                return None if " " in command.name else command
+    return None
 
 
 async def execute(command: Command, request: Request, context: RequestContext) -> Output:

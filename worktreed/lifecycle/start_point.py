@@ -8,6 +8,8 @@ Nothing is fetched here: `create.py` has done that already, with `fetch.py`.
 from dataclasses import dataclass
 
 from worktreed.base.errors import Code, Failure
+from worktreed.base.suggestions import hint_with_suggestion
+from worktreed.base.tasks import read_in_thread
 from worktreed.base.text import abbreviated_list, plural, shell_word
 from worktreed.git.refs import LOCAL, REMOTE, read_head_branch, resolve_commit, short_name
 from worktreed.lifecycle.change_context import ChangeContext
@@ -74,7 +76,9 @@ def _existing_branch_ref(bases: Bases, branch: str) -> str | None:
     return next(iter(remote), None)
 
 
-async def _given_base(change: ChangeContext, bases: Bases, name: str) -> StartPoint:
+async def _given_base(
+    change: ChangeContext, bases: Bases, name: str, hint: str = "name a branch, tag or commit"
+) -> StartPoint:
     """Resolve `name` exactly as git would. If that fails, use the remote's branch of that name."""
     refs = bases.refs_of(name)
     named = next((ref for ref in refs if name in (ref, short_name(ref))), None)
@@ -86,9 +90,11 @@ async def _given_base(change: ChangeContext, bases: Bases, name: str) -> StartPo
     elif refs and bases.split_remote(name)[0] is None:
         return StartPoint(short_name(refs[0]), bases.refs.commits[refs[0]], name)
     else:
-        raise Failure(
-            Code.BASE_NOT_FOUND, f"Base '{name}' not found", "name a branch, tag or commit"
-        )
+        branches = {short_name(ref) for ref in bases.refs.commits}
+        # A branch that only a remote has can be named without the remote.
+        branches |= {bases.split_remote(branch)[1] for branch in branches}
+        hint = await read_in_thread(hint_with_suggestion, name, branches, hint)
+        raise Failure(Code.BASE_NOT_FOUND, f"Base '{name}' not found", hint)
     if named.startswith(LOCAL) and len(refs) == 2:
         remote = short_name(refs[1])
         if behind := (await _ahead_behind(change, bases, *refs))[1]:
@@ -117,11 +123,8 @@ async def _default_base(change: ChangeContext, bases: Bases) -> StartPoint:
         )
     refs = bases.refs_of(name)
     if len(refs) < 2 or bases.split_remote(name)[0]:
-        try:
-            return await _given_base(change, bases, name)
-        except Failure as failure:
-            failure.hint = "correct `git config worktreed.base`, or pass --base"
-            raise
+        hint = "correct `git config worktreed.base`, or pass --base"
+        return await _given_base(change, bases, name, hint)
     local, remote = refs
     ahead, behind = await _ahead_behind(change, bases, local, remote)
     if behind:

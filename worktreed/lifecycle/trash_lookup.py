@@ -6,6 +6,7 @@ The trash keeps removed worktrees so that `undo` can restore them. Each has one 
 import os
 
 from worktreed.base.errors import Code, Failure
+from worktreed.base.suggestions import hint_with_suggestion
 from worktreed.base.tasks import read_in_thread
 from worktreed.lifecycle import names
 from worktreed.lifecycle.change_context import ChangeContext
@@ -35,5 +36,7 @@ async def entries_named(
     ):
         if matches:
             return matches
-    not_found = Failure(Code.NOT_FOUND, f"Worktree '{name}' not found in the trash", SEE_LIST_HINT)
+    known = (each for e in entries for each in (e.metadata.id, e.metadata.branch, e.name) if each)
+    hint = await read_in_thread(hint_with_suggestion, name, known, SEE_LIST_HINT)
+    not_found = Failure(Code.NOT_FOUND, f"Worktree '{name}' not found in the trash", hint)
     raise await names.explain_not_found(change.git, name, not_found)

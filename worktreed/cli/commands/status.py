@@ -1,0 +1,66 @@
+"""Declares `status`, the table that tells a person which worktrees need them."""
+
+import time
+from itertools import groupby
+
+from worktreed.agents.catalog import HOOKS_BY_AGENT
+from worktreed.agents.session_state import SessionState
+from worktreed.api import queries
+from worktreed.api.method import AnyMethod
+from worktreed.cli import display
+from worktreed.cli.command import Command, Group, Output, Request, format_warnings, lines
+from worktreed.cli.status_table import build_table
+from worktreed.status.row import ListedWorktree
+
+
+def _params(request: Request, _method: AnyMethod) -> dict[str, object]:
+    return {"path": None if request.args.all_repos else request.path(), "fresh": request.args.fresh}
+
+
+def _show(result: queries.StatusResult, request: Request) -> Output:
+    warnings = format_warnings(result.warnings)
+    if request.args.json:
+        return Output(stderr=warnings)
+    # This import is late because it loads rich, which is slow, and most commands have no table.
+    from worktreed.cli.status_layout import fit
+
+    invocation, sections = request.invocation, []
+    for repo, worktrees in groupby(result.worktrees, lambda worktree: worktree.repo):
+        grid = fit(build_table(list(worktrees), time.time()), display.available_columns(invocation))
+        title = lines(f"{repo}:") if request.args.all_repos else ""
+        sections.append(title + display.draw_grid(invocation, grid))
+    if not (sections or warnings):
+        sections.append(lines("No repositories are registered."))
+    hints = _hints_about_hooks(result.worktrees) if invocation.terminal else ""
+    return Output("\n".join(sections), warnings + hints)
+
+
+def _hints_about_hooks(worktrees: list[ListedWorktree]) -> str:
+    """Return a hint for each kind of agent that could report its state, but has nowhere done so."""
+    agents = [agent for worktree in worktrees for agent in worktree.agents]
+    reporting = {agent.name for agent in agents if agent.state is not SessionState.UNKNOWN}
+    silent = {agent.name for agent in agents if agent.name in HOOKS_BY_AGENT} - reporting
+    return lines(
+        *(
+            f"hint: {name} reports no state. To add its hooks: worktreectl install {name}"
+            for name in sorted(silent)
+        )
+    )
+
+
+COMMANDS = (
+    Command(
+        name="status",
+        aliases=("ls",),
+        summary="show who needs you, what has changed, and what can land",
+        group=Group.LOOK,
+        position=1,
+        example="status --all-repos",
+        arguments=lambda parser: parser.add_argument(
+            "--all-repos", action="store_true", help="show every registered repository"
+        ),
+        method=queries.status,
+        params=_params,
+        show=_show,
+    ),
+)
