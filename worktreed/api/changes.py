@@ -130,6 +130,13 @@ async def create(context: RequestContext, params: CreateParams) -> CreateResult:
         )
 
 
+class ExpectedCheckout(Model, forbid_unknown_fields=True):
+    """What a worktree had checked out when the caller last saw it."""
+
+    branch: Annotated[str | None, about("The worktree's `branch`, as `list` gave it.")]
+    head: Annotated[str | None, about("The worktree's `head`, as `list` gave it.")]
+
+
 class RemoveParams(PathParam):
     """The params of `remove`. It needs `id`, `ids` or both."""
 
@@ -174,6 +181,14 @@ class RemoveParams(PathParam):
             "editors, and interactive shells."
         ),
     ] = False
+    expect: Annotated[
+        ExpectedCheckout | None,
+        about(
+            "If given, a worktree that has anything else checked out is kept, even with `force`. "
+            "This is for a program that asks its user first, since the worktree may be replaced "
+            "before the answer comes."
+        ),
+    ] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -204,6 +219,9 @@ async def remove(context: RequestContext, params: RemoveParams) -> RemoveResult:
         for name in [*([] if params.id is None else [params.id]), *params.ids]:
             try:
                 worktree = await removing.find(change, name, params.path)
+                if params.expect not in (None, ExpectedCheckout(worktree.branch, worktree.head)):
+                    cause = f"kept {worktree.id}: its branch or commit has changed meanwhile"
+                    raise Failure(Code.IN_USE, cause, "look at it, and try again")
                 found[worktree.path] = worktree
             except Failure as failure:
                 result.kept.append(removing.describe_kept(name, None, failure))
