@@ -177,8 +177,10 @@ def test_one_worktrees_failure_leaves_only_its_own_pairs_unknown(box, repo, faul
         write(tree / "d/c", numbered("d/c", **{line: tree.name}))
     box.commit(broken, "b", numbered("b", line5="bad"))
     if fault == "its files":
-        write(broken / "new")
-        spy_on_git(box, 'case "$*" in *"/bad "*" add "*) test -e ~/mended || exit 128;; esac')
+        write(broken / "b", numbered("b", line5="worse"))
+        spy_on_git(
+            box, 'case "$*" in *"/bad "*" update-index "*) test -e ~/mended || exit 128;; esac'
+        )
     else:
         blob = box.git(broken, "rev-parse", "HEAD:b")
         lost = (repo / ".git/objects" / blob[:2] / blob[2:]).rename(box.root / "lost")

@@ -59,6 +59,10 @@ class IndexEntry(NamedTuple):
         """Return whether the entry is neither a submodule, intent-to-add nor skip-worktree."""
         return not self.flags & _EXTENDED and not self.fields.startswith(_GITLINK, _MODE_OFFSET)
 
+    def mode_and_id(self, hash_bytes: int) -> tuple[int, str]:
+        mode = int.from_bytes(self.fields[_MODE_OFFSET : _MODE_OFFSET + 4])
+        return mode, self.fields[_STAT_BYTES : _STAT_BYTES + hash_bytes].hex()
+
 
 # This is an IndexEntry as a plain tuple, which is several times quicker to create.
 _RawEntry = tuple[bytes, bytes, int]

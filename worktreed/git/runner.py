@@ -83,7 +83,15 @@ _FORCED_ENV = {
 }
 _READ_ONLY_ENV = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"}
 # These commands pass the working tree's files through the clean filters.
-_FILTERING_COMMANDS = ("status", "diff-files", "diff-index", "hash-object", "add")
+_FILTERING_COMMANDS = (
+    "status",
+    "diff",
+    "diff-files",
+    "diff-index",
+    "hash-object",
+    "add",
+    "update-index",
+)
 _LFS_SCRATCH_VARIABLE = "WORKTREED_LFS_SCRATCH"
 
 _versions: dict[tuple[str, int], tuple[int, int]] = {}

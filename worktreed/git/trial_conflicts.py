@@ -6,66 +6,71 @@ change.
 
 import contextlib
 import os
-import shutil
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 from worktreed.base.errors import Failure, describe
-from worktreed.base.tasks import finish_in_thread, map_concurrently
+from worktreed.base.paths import open_regular
+from worktreed.base.tasks import finish_in_thread, map_concurrently, run_both
+from worktreed.git.index_file import IndexMap
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, GitFailure, split_nul
+from worktreed.git.runner import Git, split_nul
+from worktreed.git.scratch_objects import (
+    FILE_MODE,
+    SCRATCH_INDEX_CONFIG,
+    Changes,
+    TreeEntry,
+    folders_above,
+    hash_name_of,
+    list_folders,
+    write_commit,
+    write_index,
+    write_object,
+)
 from worktreed.git.trial_merges import TrialMerges, trial_merges
 
-_SCRATCH_COMMIT_CONFIG = {
-    "core.splitIndex": "false",
-    "core.safecrlf": "false",
-    "core.hooksPath": os.devnull,
-    "core.looseCompression": "0",
-}
+# git moves a file out of a folder's way by adding the name of its side, which here is a commit id.
+_SIDE_SUFFIX = re.compile(r"~[0-9a-f]{40,64}(_\d+)?$")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class MergeSide:
-    """One checkout that takes part in a trial merge, with its uncommitted work."""
+    """One commit that takes part in a trial merge, with uncommitted changes on top of it."""
 
     location: Location
     head: str
-    # This is the commit at which the checkout's history left the base branch.
-    fork: str
-    # This number differs after any change to the checkout's files, so that no outdated result is
-    # taken from a cache. It is None if the checkout has no uncommitted work.
-    edits_id: int | None
-    # These paths differ from the index. Those in `to_add` exist, and those in `to_remove` are gone.
-    to_add: tuple[str, ...] = field(default=(), compare=False)
-    to_remove: tuple[str, ...] = field(default=(), compare=False)
+    changes: Changes = field(default_factory=dict)
+    # These changed paths are read from the working tree.
+    on_disk: frozenset[str] = frozenset()
+    # These changed paths are merged as empty files.
+    stand_ins: frozenset[str] = frozenset()
+    # If this is set, a conflict also names the path that a renamed file had in this commit.
+    renames_since: str | None = None
+    # If this is set, it replaces the side's history. Set on both sides, it is the merge base.
+    parent: str | None = None
 
 
-# The outcome for one pair is either the paths in conflict, or why the merge could not be tried.
-TrialOutcome = frozenset[str] | str
+@dataclass(frozen=True, slots=True)
+class Conflicts:
+    """The conflicts of one merge. Both sets are empty if the merge is clean."""
+
+    # A real merge would leave these paths unmerged.
+    unmerged: frozenset[str]
+    # These are all the paths that the conflicts concern, such as both names of a renamed file.
+    involved: frozenset[str]
 
 
-class SomeMergesFailed(GitFailure):
-    """Raised when some merges could not be tried. `outcomes` has the outcome of every pair.
-
-    The outcomes are raised instead of returned, so that no cache keeps a temporary failure.
-    """
-
-    def __init__(self, outcomes: list[TrialOutcome]) -> None:
-        super().__init__("some merges could not be tried", "see `worktreectl overlap`")
-        self.outcomes = outcomes
+# The outcome for one pair is either its conflicts, or why the merge could not be tried.
+TrialOutcome = Conflicts | str
+Pair = tuple[MergeSide, MergeSide]
 
 
 async def trial_conflicts(
-    git: Git,
-    drivers: tuple[str, ...],
-    filters: tuple[str, ...],
-    pairs: tuple[tuple[MergeSide, MergeSide], ...],
+    git: Git, drivers: tuple[str, ...], disabled_filters: Sequence[str], pairs: Sequence[Pair]
 ) -> list[TrialOutcome]:
-    """Return the conflicting paths of each pair. A renamed file is listed under both names.
-
-    Raise PartlyTried if any merge could not be tried.
-    """
+    """Merge each pair, with the named merge drivers and clean filters turned off."""
     sides = list(dict.fromkeys(side for pair in pairs for side in pair))
     commits: dict[MergeSide, str] = {}
     old_names: dict[MergeSide, dict[str, str]] = {}
@@ -74,7 +79,7 @@ async def trial_conflicts(
     async def commit(number: int) -> None:
         side = sides[number]
         try:
-            commits[side] = await _commit(merges, side, number, filters)
+            commits[side] = await _commit(merges, side, number, disabled_filters)
         except (Failure, OSError) as error:
             failures[side] = describe(error)
 
@@ -82,65 +87,78 @@ async def trial_conflicts(
         # A failure is ignored, because the conflict is known already. It is then reported under the
         # file's new name alone.
         with contextlib.suppress(Failure):
-            old_names[side] = await _renames(merges, side.fork, commits[side])
+            if side.renames_since:
+                old_names[side] = await _renames(merges, side.renames_since, commits[side])
 
     with trial_merges(git, sides[0].location.repo_location, drivers) as merges:
         await map_concurrently(commit, range(len(sides)))
         possible = [pair for pair in pairs if failures.keys().isdisjoint(pair)]
         merged = dict(zip(possible, await _merge_all(merges, possible, commits), strict=True))
         conflicting = (
-            pair for pair, paths in merged.items() if paths and not isinstance(paths, str)
+            pair for pair, found in merged.items() if not isinstance(found, str) and found.involved
         )
         await map_concurrently(find_renames, list({side for pair in conflicting for side in pair}))
 
-    def outcome_of(pair: tuple[MergeSide, MergeSide]) -> TrialOutcome:
+    def outcome_of(pair: Pair) -> TrialOutcome:
         if pair not in merged:
             return failures.get(pair[0]) or failures[pair[1]]
-        if isinstance(paths := merged[pair], str):
-            return paths
-        return paths | {old_names.get(side, {}).get(path, path) for side in pair for path in paths}
+        if isinstance(found := merged[pair], str):
+            return found
+        paths = found.involved
+        renamed = {old_names.get(side, {}).get(path, path) for side in pair for path in paths}
+        return Conflicts(found.unmerged, paths | renamed)
 
-    outcomes = list(map(outcome_of, pairs))
-    if any(isinstance(outcome, str) for outcome in outcomes):
-        raise SomeMergesFailed(outcomes)
-    return outcomes
+    return list(map(outcome_of, pairs))
 
 
 async def _commit(
-    merges: TrialMerges, side: MergeSide, number: int, filters: tuple[str, ...]
+    merges: TrialMerges, side: MergeSide, number: int, disabled_filters: Sequence[str]
 ) -> str:
-    """Return a scratch commit that includes the side's uncommitted work, or HEAD if it has none."""
-    if side.edits_id is None:
+    """Return a scratch commit that includes the side's changes, or its head if it has none."""
+    if not side.changes and not side.parent:
         return side.head
-    index = f"{merges.scratch}/index-{number}"
-    # The copy keeps the index's timestamps, because git distrusts entries that are as new as the
-    # index.
-    if os.path.exists(real_index := f"{side.location.git_dir}/index"):
-        await finish_in_thread(shutil.copy2, real_index, index)
-    # Filters are turned off, because one such as LFS would store each version that it is shown in
-    # the repository.
-    disabled = (("clean", ""), ("process", ""), ("required", "false"))
-    unfiltered = {f"filter.{name}.{key}": value for name in filters for key, value in disabled}
-    # These commands go through `Git.read`, since `add` runs a status in each submodule, which would
-    # otherwise rewrite the submodule's index.
-    git = partial(
-        merges.git.read, side.location,
-        config=_SCRATCH_COMMIT_CONFIG | unfiltered, env={**merges.env, "GIT_INDEX_FILE": index},
+    folders = folders_above(side.changes)
+    stored, listed = await run_both(
+        partial(_store_files, merges, side, f"{merges.scratch}/index-{number}", disabled_filters),
+        partial(list_folders, merges.git, merges.repo_location, side.head, folders),
+    )
+
+    def write() -> str:
+        changes = {**side.changes, **stored}
+        if side.stand_ins:
+            empty = write_object(merges.objects, "blob", b"", hash_name_of(side.head))
+            changes |= dict.fromkeys(side.stand_ins, TreeEntry(FILE_MODE, empty))
+        return write_commit(merges.objects, listed, changes, side.parent or side.head)
+
+    return await finish_in_thread(write)
+
+
+async def _store_files(
+    merges: TrialMerges, side: MergeSide, index: str, disabled_filters: Sequence[str]
+) -> Changes:
+    """Have git store the side's files as scratch objects, as `git add` would store them."""
+    if not side.on_disk:
+        return {}
+    entries, hash_name = {p: side.changes[p] for p in side.on_disk}, hash_name_of(side.head)
+    await finish_in_thread(write_index, index, entries, side.on_disk, hash_name)
+    off = (("clean", ""), ("process", ""), ("required", "false"))
+    unfiltered = {f"filter.{name}.{key}": value for name in disabled_filters for key, value in off}
+    await merges.git.read(
+        side.location, "update-index", "--add", "--remove", "--replace", "-z", "--stdin",
+        stdin=os.fsencode("".join(f"{path}\0" for path in side.on_disk)),
+        config=SCRATCH_INDEX_CONFIG | unfiltered, env={**merges.env, "GIT_INDEX_FILE": index},
     )  # fmt: skip
-    # `add` refuses a deleted path whose folder has become a link.
-    if side.to_remove:
-        listed = os.fsencode("".join(f"{path}\0" for path in side.to_remove))
-        await git("update-index", "--force-remove", "-z", "--stdin", stdin=listed)
-    if side.to_add:
-        await git(
-            "add", "--all", "--force", "--sparse", "--pathspec-from-file=-", "--pathspec-file-nul",
-            stdin=os.fsencode("\0".join(f":(literal){path}" for path in side.to_add)),
-        )  # fmt: skip
-    return await merges.commit((await git("write-tree")).text, side.head)
+    # A file that has vanished meanwhile is no longer in the index.
+    stored: dict[str, TreeEntry | None] = dict.fromkeys(side.on_disk)
+    with open_regular(index) as file:
+        await (index_map := IndexMap(hash_name)).load(file.fileno())
+        for entry in index_map.starting_at(file.fileno(), b""):
+            stored[os.fsdecode(entry.path)] = TreeEntry(*entry.mode_and_id(len(side.head) // 2))
+    return stored
 
 
 async def _merge_all(
-    merges: TrialMerges, pairs: list[tuple[MergeSide, MergeSide]], commits: dict[MergeSide, str]
+    merges: TrialMerges, pairs: list[Pair], commits: dict[MergeSide, str]
 ) -> list[TrialOutcome]:
     """Merge each pair. git stops at a merge that it cannot do, and is restarted after that one."""
     outcomes: list[TrialOutcome] = []
@@ -152,26 +170,27 @@ async def _merge_all(
             stdin="".join(f"{commits[a]} {commits[b]}\n" for a, b in rest).encode(),
             config=merges.settings, env=merges.env, ok=(0, 128),
         )  # fmt: skip
-        outcomes += map(frozenset, _conflicts(iter(split_nul(result.stdout))))
+        outcomes += _conflicts(iter(split_nul(result.stdout)))
         if len(outcomes) < len(pairs):
             outcomes.append(f"git merge-tree failed: {result.error_summary}")
     return outcomes
 
 
-def _conflicts(fields: Iterator[str]) -> Iterator[set[str]]:
-    """Yield the conflicting paths of each merge in the output of `git merge-tree --stdin`.
+def _conflicts(fields: Iterator[str]) -> Iterator[Conflicts]:
+    """Yield the conflicts of each merge in the output of `git merge-tree --stdin`.
 
     Each result has a status and a tree. If the merge is not clean, its paths and messages follow.
     """
     for is_clean in fields:
         next(fields)
-        paths = set(iter(fields.__next__, ""))
+        unmerged = frozenset(_SIDE_SUFFIX.sub("", path) for path in iter(fields.__next__, ""))
+        involved = set(unmerged)
         if is_clean == "0":
             for count in iter(fields.__next__, ""):
-                named = [next(fields) for _ in range(int(count))]
+                named = [_SIDE_SUFFIX.sub("", next(fields)) for _ in range(int(count))]
                 kind, _message = next(fields), next(fields)
-                paths.update(named if kind.startswith("CONFLICT") else ())
-        yield paths
+                involved.update(named if kind.startswith("CONFLICT") else ())
+        yield Conflicts(unmerged, frozenset(involved))
 
 
 async def _renames(merges: TrialMerges, old: str, new: str) -> dict[str, str]:

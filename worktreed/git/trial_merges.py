@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from worktreed.base.atomic_write import write_own_file
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
-
-_COMMIT_TEMPLATE = "tree {}\nparent {}\nauthor a <a> 0 +0000\ncommitter a <a> 0 +0000\n\n"
+from worktreed.git.scratch_objects import COMMIT_TEMPLATE
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,20 +41,13 @@ class TrialMerges:
         git 2.39 has no other way to choose the merge base of a merge.
         """
         for parent in parents:
-            content = _COMMIT_TEMPLATE.format(tree, parent).encode()
+            content = COMMIT_TEMPLATE.format(tree, parent).encode()
             write_own_file(f"{self.scratch}/{parent}", content, durable=False)
         finished = await self.git.read(
             self.repo_location, "hash-object", "-w", "-t", "commit", "--",
             *(f"{self.scratch}/{parent}" for parent in parents), env=self.env,
         )  # fmt: skip
         return finished.text.split()
-
-    async def commit(self, tree: str, parent: str) -> str:
-        finished = await self.git.read(
-            self.repo_location, "hash-object", "-w", "-t", "commit", "--stdin",
-            stdin=_COMMIT_TEMPLATE.format(tree, parent).encode(), env=self.env,
-        )  # fmt: skip
-        return finished.text
 
     @property
     def settings(self) -> dict[str, str]:
@@ -65,8 +57,12 @@ class TrialMerges:
         return {**disabled, "merge.renormalize": "false"}
 
     @property
+    def objects(self) -> str:
+        return f"{self.scratch}/new"
+
+    @property
     def env(self) -> dict[str, str]:
-        return {"GIT_OBJECT_DIRECTORY": f"{self.scratch}/new"}
+        return {"GIT_OBJECT_DIRECTORY": self.objects}
 
 
 @contextlib.contextmanager

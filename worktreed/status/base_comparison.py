@@ -1,8 +1,26 @@
 """Compares a worktree's work with its target, which is the branch that it will land on."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
+from worktreed.base.tasks import run_both
 from worktreed.base.wire import Model, about
+from worktreed.git.location import Location
+from worktreed.git.runner import Git, GitFailure
+from worktreed.git.status import Status
+from worktreed.git.trial_conflicts import MergeSide, trial_conflicts
+from worktreed.git.worktrees import Worktree
+from worktreed.status.line_counts import count_lines, is_too_large
+from worktreed.store.state import WorktreeRecord
+from worktreed.tracking import cache_topics
+from worktreed.tracking.repo import Repo
+from worktreed.worktrees.bases import Bases
+from worktreed.worktrees.collisions import contested_paths, fingerprint, may_collide, merge_side
+from worktreed.worktrees.staleness import Staleness
+from worktreed.worktrees.targets import Target, fork_of, merge_bases, target_of
+from worktreed.worktrees.work import Work, cached_for_checkout, committed_work, work_of
 
 
 class BaseComparison(Model):
@@ -20,3 +38,101 @@ class BaseComparison(Model):
         list[str],
         about("The paths that would conflict if all of the work were committed and merged."),
     ]
+
+
+async def compare_with_base(
+    repo: Repo,
+    bases: Bases,
+    records: Mapping[str, WorktreeRecord],
+    worktree: Worktree,
+    location: Location,
+    status: Status,
+    staleness: Staleness,
+) -> BaseComparison | None:
+    """Compare a worktree with its target. While nothing changes, the result is the same object.
+
+    The result is None if the worktree has no commit, no target, no history in common with its
+    target, or too much uncommitted work to read. Raise Failure or OSError if git fails.
+    """
+    if (head := status.head) is None:
+        return None
+    target = await target_of(repo, bases, records, worktree, staleness)
+    if target is None or (fork := await fork_of(repo, head, target)) is None:
+        return None
+    work = await work_of(repo, location, status, fork)
+    return await cached_for_checkout(
+        repo, location, _compare, (work, target), repo, bases, location, status, work, target
+    )
+
+
+async def _compare(
+    repo: Repo, bases: Bases, location: Location, status: Status, work: Work, target: Target
+) -> BaseComparison | None:
+    if await is_too_large(repo, location, work):
+        return None
+    ahead, behind = await _ahead_and_behind(repo, work.head, target)
+    counts, conflicts = await run_both(
+        partial(count_lines, repo, location, work),
+        partial(_conflicts, repo, bases, location, status, work, target),
+    )
+    return BaseComparison(target.name, ahead, behind, *counts, conflicts)
+
+
+async def _ahead_and_behind(repo: Repo, head: str, target: Target) -> tuple[int, int]:
+    if head == target.tip:
+        return 0, 0
+    not_own = (*target.tips[1:], *target.landed)
+    return await repo.cached_by_topics(
+        cache_topics.HISTORY, _count_commits, repo.here.repo_location, head, target.tip, not_own
+    )
+
+
+async def _count_commits(
+    git: Git, repo_location: Location, head: str, tip: str, not_own: tuple[str, ...]
+) -> tuple[int, int]:
+    count = partial(git.read, repo_location, "rev-list", "--count")
+    ahead, behind = map(int, (await count("--left-right", f"{head}...{tip}", "--")).text.split())
+    if ahead and not_own:
+        ahead = int((await count(head, "--not", tip, *not_own, "--")).text)
+    return ahead, behind
+
+
+async def _conflicts(
+    repo: Repo, bases: Bases, location: Location, status: Status, work: Work, target: Target
+) -> list[str]:
+    """Return the paths that would conflict. No merge is tried unless some path is contested."""
+    tip, parent = target.tip, None
+    forks = await merge_bases(repo, work.head, tip)
+    if target.landed and work.fork not in await merge_bases(repo, work.head, *target.tips):
+        # The commits up to the fork have landed as other commits, so only the later ones are
+        # merged. A local branch that lags its upstream may not have the landed work yet.
+        forks, parent = (work.fork,), work.fork
+        if await merge_bases(repo, tip, target.tips[-1]) == (tip,):
+            tip = target.tips[-1]
+    if forks == (tip,):
+        return []
+    if forks and work.fork not in forks:
+        work = await work_of(repo, location, status, forks[0])
+
+    if len(forks) == 1:
+        theirs = await committed_work(repo, work.fork, tip)
+        if not may_collide(work, theirs):
+            return []
+        contested = contested_paths(work, theirs)
+        shared = contested.intersection(theirs.changes)
+    else:
+        # git merges several merge bases into one, and what that one holds is not known here.
+        contested = shared = frozenset(work.changes)
+    ours = replace(merge_side(location, work, contested, shared), parent=parent, renames_since=None)
+    pair = ours, MergeSide(location, tip, parent=parent)
+    key = tip, parent, await fingerprint(location, work, contested)
+    return await cached_for_checkout(repo, location, _try_merge, key, repo.git, bases, pair)
+
+
+async def _try_merge(git: Git, bases: Bases, pair: tuple[MergeSide, MergeSide]) -> list[str]:
+    drivers = tuple(bases.config.subsections("merge", "driver"))
+    (outcome,) = await trial_conflicts(git, drivers, (), [pair])
+    if isinstance(outcome, str):
+        raise GitFailure(outcome, "fix the problem that git reports, then try again")
+    # A conflict over where a renamed folder went leaves no path unmerged.
+    return sorted(outcome.unmerged or outcome.involved)

@@ -6,13 +6,13 @@ commit of its own. The evidence comes from its reflogs, or from our record of it
 such evidence, the worktree counts as new.
 """
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import chain, takewhile
 
 from worktreed.base.tasks import read_in_thread
+from worktreed.git.branch_start import BRANCH_START
 from worktreed.git.history import (
     Commit,
     ReflogEntry,
@@ -34,10 +34,6 @@ from worktreed.worktrees.merged import merged_target
 DAY_S = 86400
 FLAGGED_FROM_S = 3 * DAY_S
 STALE_AFTER_S = 7 * DAY_S
-
-# This matches the reflog entry that starts a branch. The pattern stops at a space, because our own
-# create adds a mark after the name of the start point.
-_BRANCH_START = re.compile(r"branch: (Created from|Reset to) (\S*)")
 
 
 class WorktreeStage(StrEnum):
@@ -164,7 +160,7 @@ def _last_own_commit(
     already_merged = record.start_commit if record and not record.brought_work else None
     in_worktree = takewhile(lambda entry: not _starts_new_work(entry), head_reflog)
     on_branch = takewhile(
-        lambda entry: not _BRANCH_START.match(entry.reason) and entry.commit != already_merged,
+        lambda entry: not BRANCH_START.match(entry.reason) and entry.commit != already_merged,
         branch_reflog,
     )
     return next(
@@ -187,7 +183,7 @@ def _came_from_remote(branch: str, branch_reflog: tuple[ReflogEntry, ...], bases
     The commits that such a branch started with count as its own.
     """
     for entry in branch_reflog:
-        if match := _BRANCH_START.match(entry.reason):
+        if match := BRANCH_START.match(entry.reason):
             remote, name = bases.split_remote(short_name(match[2]))
             return remote is not None and name == branch
     return bool(branch_reflog) and branch_reflog[-1].reason.startswith("fetch")

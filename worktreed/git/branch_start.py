@@ -1,0 +1,89 @@
+"""Reads from the reflogs where a branch came from."""
+
+import os
+import re
+from dataclasses import dataclass
+
+from worktreed.git.history import is_new_commit, read_reflog
+from worktreed.git.location import Location
+from worktreed.git.refs import LOCAL
+from worktreed.git.runner import Git, split_nul
+
+# This matches the reflog entry that starts a branch. The pattern stops at a space, because our own
+# create adds a mark after the name of the start point.
+BRANCH_START = re.compile(r"branch: (Created from|Reset to) (\S*)")
+_REBASED_ONTO = re.compile(r"rebase[^:]*\(finish\): \S+ onto ([0-9a-f]+)$")
+# This matches a start point that cannot be a branch: a commit id, or an expression such as `x~2`.
+_NOT_A_BRANCH = re.compile(r"[0-9a-f]{7,}$|refs/tags/|.*([~^:]|@\{)|[A-Z_]+_HEAD$|$")
+
+
+@dataclass(frozen=True, slots=True)
+class BranchStart:
+    """What a branch's reflog says about its start. The defaults stand for a missing reflog."""
+
+    # This is the start point as it was typed. It is None if it cannot have been a branch.
+    name: str | None = None
+    commit: str | None = None
+    time: int = 0
+    # This is the newest commit that the branch has taken from another one, at its start or in a
+    # later rebase or fast-forward to its start point.
+    taken: str | None = None
+    has_own_commit: bool = False
+
+
+async def read_branch_start(git: Git, repo_location: Location, ref: str) -> BranchStart:
+    reflog = await read_reflog(git, repo_location, ref)
+    for count, first in enumerate(reflog):
+        if started := BRANCH_START.match(first.reason):
+            name, later = started[2], reflog[:count]
+            break
+    else:
+        return BranchStart(has_own_commit=any(map(is_new_commit, reflog)))
+    taken = first.commit
+    for entry in reversed(later):
+        if rebased := _REBASED_ONTO.match(entry.reason):
+            # A rebase onto one of the branch's own commits only rewrites its last few.
+            is_own = any(each.commit == rebased[1] and is_new_commit(each) for each in later)
+            taken = taken if is_own else rebased[1]
+        elif entry.reason in (f"merge {name}: Fast-forward", f"reset: moving to {name}"):
+            taken = taken if name == "HEAD" else entry.commit
+    return BranchStart(
+        name=None if _NOT_A_BRANCH.match(name) else "HEAD" if name == "@" else name,
+        commit=first.commit,
+        time=first.time,
+        taken=taken,
+        has_own_commit=any(map(is_new_commit, later)),
+    )
+
+
+async def branch_that_made(
+    git: Git, repo_location: Location, commit: str, by_time: int, branches: tuple[str, ...]
+) -> str | None:
+    """Return the first of `branches` to have reached `commit`, if any had by that Unix time.
+
+    A branch that was merely created at the commit does not count, unless it is the local copy of a
+    remote branch.
+    """
+    if not branches:
+        return None
+    result = await git.read(
+        repo_location, "log", "-z", "--no-show-signature", "--walk-reflogs", "--date=unix",
+        "--format=%H %gD %gs", "--stdin", "--",
+        stdin=os.fsencode("".join(f"{LOCAL}{branch}\n" for branch in branches)),
+    )  # fmt: skip
+    found = []
+    for record in split_nul(result.stdout):
+        if record.startswith(commit):
+            _, selector, reason = record.split(" ", 2)
+            branch, _, time = selector.removeprefix(LOCAL).removesuffix("}").rpartition("@{")
+            started = BRANCH_START.match(reason)
+            if int(time) <= by_time and (not started or started[2].endswith(f"/{branch}")):
+                found.append((int(time), not reason.startswith("commit"), branch))
+    return min(found)[2] if found else None
+
+
+async def is_tag(git: Git, repo_location: Location, name: str) -> bool:
+    result = await git.read(
+        repo_location, "show-ref", "-q", "--verify", f"refs/tags/{name}", ok=(0, 1)
+    )
+    return result.status == 0

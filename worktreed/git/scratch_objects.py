@@ -1,0 +1,142 @@
+"""Writes a small index, and trees and commits, into a scratch folder.
+
+git's own commands for this load or rewrite the whole index. These functions cost only as much as
+the paths that they are given, whatever the size of the repository. All of them do blocking I/O,
+except for `list_folders`.
+"""
+
+import hashlib
+import os
+import struct
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Container, Iterable, Mapping
+from typing import NamedTuple
+
+from worktreed.base.atomic_write import write_own_file
+from worktreed.git.location import Location
+from worktreed.git.runner import Git, split_nul
+
+FILE_MODE, FOLDER_MODE = 0o100644, 0o40000
+# git matches every entry against every pathspec, so beyond this number it is quicker to give none.
+MAX_PATHSPECS = 200
+# These settings keep git from touching anything but the scratch index that it is given.
+SCRATCH_INDEX_CONFIG = {
+    "core.splitIndex": "false",
+    "core.sparseCheckout": "false",
+    "core.untrackedCache": "false",
+    "core.safecrlf": "false",
+    "core.hooksPath": os.devnull,
+    "core.looseCompression": "0",
+}
+_ASSUME_UNCHANGED, _MAX_NAME_LENGTH = 0x8000, 0xFFF
+COMMIT_TEMPLATE = "tree {}\nparent {}\nauthor a <a> 0 +0000\ncommitter a <a> 0 +0000\n\n"
+
+
+class TreeEntry(NamedTuple):
+    """What a tree or an index holds at one path."""
+
+    mode: int
+    object_id: str
+
+
+# This maps each changed path to what it now holds, or to None if it has been deleted.
+Changes = Mapping[str, TreeEntry | None]
+
+
+def hash_name_of(object_id: str) -> str:
+    return "sha1" if len(object_id) == 40 else "sha256"
+
+
+def empty_object_id(kind: str, hash_name: str) -> str:
+    """Return the id of the empty blob or the empty tree."""
+    return hashlib.new(hash_name, f"{kind} 0\0".encode()).hexdigest()
+
+
+def folders_above(paths: Iterable[str]) -> set[str]:
+    """Return every folder that holds one of the paths, at any depth, except for the root."""
+    folders: set[str] = set()
+    for path in paths:
+        while (path := path.rpartition("/")[0]) and path not in folders:
+            folders.add(path)
+    return folders
+
+
+def write_index(file: str, entries: Changes, on_disk: Container[str], hash_name: str) -> None:
+    """Write an index that makes git read the paths in `on_disk` from the working tree.
+
+    No entry has a size or a time, so each looks modified. The other paths are marked as assumed to
+    be unchanged, so git takes their content from the entry's object.
+    """
+    records = []
+    for path, entry in entries.items():
+        if entry:
+            name = os.fsencode(path)
+            flags = min(len(name), _MAX_NAME_LENGTH) | (0 if path in on_disk else _ASSUME_UNCHANGED)
+            fields = struct.pack(">24xI12x", entry.mode) + bytes.fromhex(entry.object_id)
+            record = fields + flags.to_bytes(2) + name
+            records.append((name, record + bytes(8 - len(record) % 8)))
+    body = struct.pack(">4sII", b"DIRC", 2, len(records))
+    body += b"".join(record for _, record in sorted(records))
+    write_own_file(file, body + hashlib.new(hash_name, body).digest(), durable=False)
+
+
+async def list_folders(
+    git: Git, repo_location: Location, commit: str, folders: Collection[str] | None
+) -> dict[str, TreeEntry]:
+    """Return at least the entries of the commit's root and of `folders`, or all if that is None."""
+    if folders is None or len(folders) > MAX_PATHSPECS:
+        arguments = ["-r", commit]
+    else:
+        arguments = [commit, "--", ".", *(f":(literal){folder}/" for folder in folders)]
+    listed = await git.read(repo_location, "ls-tree", "-z", "-t", "--full-tree", *arguments)
+    entries = {}
+    for record in split_nul(listed.stdout):
+        fields, _, path = record.partition("\t")
+        mode, _kind, object_id = fields.split(" ")
+        entries[path] = TreeEntry(int(mode, 8), object_id)
+    return entries
+
+
+def write_commit(
+    objects: str, listed: Mapping[str, TreeEntry], changes: Changes, parent: str
+) -> str:
+    """Write a commit of a tree with `changes` made to it into `objects`, and return its id.
+
+    `listed` has the tree's entries in the root and in every folder above a changed path.
+    """
+    hash_name, folders = hash_name_of(parent), folders_above(changes)
+    children = defaultdict[str, dict[str, TreeEntry]](dict)
+    for path, entry in {**listed, **changes}.items():
+        folder, _, name = path.rpartition("/")
+        if entry and not (path in folders and entry.mode == FOLDER_MODE):
+            children[folder][name] = entry
+
+    def write_tree(entries: dict[str, TreeEntry]) -> str:
+        # git sorts a folder as if its name ended in a slash.
+        names = sorted(
+            entries, key=lambda name: os.fsencode(name + "/" * (entries[name].mode == FOLDER_MODE))
+        )
+        content = b"".join(
+            os.fsencode(f"{entries[name].mode:o} {name}\0") + bytes.fromhex(entries[name].object_id)
+            for name in names
+        )
+        return write_object(objects, "tree", content, hash_name)
+
+    for path in sorted(folders, key=len, reverse=True):
+        folder, _, name = path.rpartition("/")
+        # A file that has replaced a folder wins over whatever is left of that folder.
+        if children[path] and not changes.get(path):
+            children[folder][name] = TreeEntry(FOLDER_MODE, write_tree(children[path]))
+    content = COMMIT_TEMPLATE.format(write_tree(children[""]), parent)
+    return write_object(objects, "commit", content.encode(), hash_name)
+
+
+def write_object(objects: str, kind: str, content: bytes, hash_name: str) -> str:
+    """Write a loose object into the folder `objects`, and return its id."""
+    data = f"{kind} {len(content)}\0".encode() + content
+    object_id = hashlib.new(hash_name, data).hexdigest()
+    os.makedirs(folder := f"{objects}/{object_id[:2]}", exist_ok=True)
+    if not os.path.exists(file := f"{folder}/{object_id[2:]}"):
+        write_own_file(file, zlib.compress(data, 0), durable=False)
+    return object_id

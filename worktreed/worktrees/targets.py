@@ -1,0 +1,220 @@
+"""This module finds a worktree's target, which is the branch that its work will land on.
+
+The target is the *parent*: the branch that the worktree's branch was created from. Once the parent
+has landed, the target is the parent's own target, and the parent's commits no longer count as the
+worktree's. Without a parent, the target is the default base. docs/diff.md states the whole rule.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from worktreed.git.branch_start import BranchStart, branch_that_made, is_tag, read_branch_start
+from worktreed.git.history import is_on_mainline
+from worktreed.git.location import Location
+from worktreed.git.merge_detection import changed_paths
+from worktreed.git.refs import LOCAL, short_name
+from worktreed.git.runner import Git
+from worktreed.git.worktrees import Worktree
+from worktreed.store.state import WorktreeRecord
+from worktreed.tracking import cache_topics
+from worktreed.tracking.repo import Repo
+from worktreed.worktrees.bases import Bases
+from worktreed.worktrees.merged import merged_target
+from worktreed.worktrees.staleness import Staleness
+
+Records = Mapping[str, WorktreeRecord]
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """The branch that some work will land on, and the commits that are not part of that work."""
+
+    # This maps the branch's local and remote-tracking refs to their commits. The first is the
+    # target itself. What only the second has is upstream's work, and not the worktree's.
+    refs: Mapping[str, str]
+    # The work of these commits and their ancestors has landed, though perhaps as other commits.
+    landed: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return short_name(next(iter(self.refs)))
+
+    @property
+    def tip(self) -> str:
+        return next(iter(self.refs.values()))
+
+    @property
+    def tips(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.refs.values()))
+
+
+async def target_of(
+    repo: Repo, bases: Bases, records: Records, worktree: Worktree, staleness: Staleness
+) -> Target | None:
+    """Return the worktree's target, or None if the repository has no branch that could be one."""
+    branch = worktree.branch or worktree.returns_to
+    if branch and bases.is_long_lived(branch):
+        return _target_named(bases, branch)
+    record = records.get(worktree.token or "")
+    if record and (record.adopted or branch not in (None, record.branch)):
+        record = None
+    target = await _target_of_branch(repo, bases, records, branch, record, ())
+    merged = worktree.head if staleness.merged_into else None
+    if target and merged and await merged_target(repo, bases, target.refs, merged):
+        return replace(target, landed=(merged,))
+    return target
+
+
+async def fork_of(repo: Repo, head: str, target: Target) -> str | None:
+    """Return the commit from which the work at `head` is measured, or None if there is none."""
+    if not (forks := await merge_bases(repo, head, *target.tips)):
+        return None
+    if target.landed:
+        # A landed commit takes the place of the merge base only if it is the later of the two.
+        later = await merge_bases(repo, head, *target.tips, *target.landed)
+        return forks[0] if forks[0] in later else later[0]
+    return forks[0]
+
+
+async def merge_bases(repo: Repo, head: str, *others: str) -> tuple[str, ...]:
+    """Return the newest commits that `head` shares with any of `others`."""
+    if head in others:
+        return (head,)
+    return await repo.cached_by_topics(
+        cache_topics.HISTORY, _read_merge_bases, repo.here.repo_location, head, others
+    )
+
+
+async def _read_merge_bases(
+    git: Git, repo_location: Location, head: str, others: tuple[str, ...]
+) -> tuple[str, ...]:
+    result = await git.read(repo_location, "merge-base", "--all", head, *others, ok=(0, 1))
+    return tuple(result.text.split())
+
+
+def _target_named(bases: Bases, name: str) -> Target | None:
+    refs = bases.refs_of(name)
+    return Target({ref: bases.refs.commits[ref] for ref in refs}) if refs else None
+
+
+def _default_target(bases: Bases) -> Target | None:
+    return next(filter(None, (_target_named(bases, name) for name in bases.names())), None)
+
+
+async def _target_of_branch(
+    repo: Repo,
+    bases: Bases,
+    records: Records,
+    branch: str | None,
+    record: WorktreeRecord | None,
+    children: tuple[str | None, ...],
+) -> Target | None:
+    """Return a branch's target. `children` are the branches whose search has led to this one."""
+    if record and record.base and bases.is_long_lived(_branch_named(bases, record.base)):
+        return _target_named(bases, short_name(record.base)) or _default_target(bases)
+    start = await _start_of(repo, bases, branch)
+    if record and record.base:
+        start = replace(start, name=record.base, taken=start.taken or record.start_commit)
+    name = start.name
+    if name == "HEAD":
+        name = await _parent_behind_head(repo, bases, branch, start)
+    if name is None:
+        return await _without_parent(repo, bases, _default_target(bases), start, was_deleted=False)
+
+    # A remote's HEAD stands for the branch that it points at.
+    symbolic = bases.refs.symbolic
+    name = short_name(name)
+    name = symbolic.get(f"refs/remotes/{name}") or symbolic.get(f"refs/remotes/{name}/HEAD") or name
+    parent_branch, parent = _branch_named(bases, name), _target_named(bases, short_name(name))
+    if parent_branch == branch or parent_branch in children:
+        return _default_target(bases)
+    if bases.is_long_lived(parent_branch):
+        return parent or _default_target(bases)
+
+    parent_record = next(
+        (each for each in records.values() if each.branch == parent_branch and not each.adopted),
+        None,
+    )
+    beyond = await _target_of_branch(
+        repo, bases, records, parent_branch, parent_record, (*children, branch)
+    )
+    if parent is None:
+        was_tag = await repo.cached_by_topics(
+            cache_topics.of_refs(f"refs/tags/{name}"), is_tag, repo.here.repo_location, name
+        )
+        return await _without_parent(repo, bases, beyond, start, was_deleted=not was_tag)
+    if beyond and await _has_landed(repo, bases, parent_branch, parent, beyond):
+        taken = (start.taken,) if start.taken else ()
+        return replace(beyond, landed=(*beyond.landed, parent.tip, *taken))
+    return parent
+
+
+def _branch_named(bases: Bases, name: str) -> str:
+    return bases.split_remote(short_name(name))[1]
+
+
+async def _start_of(repo: Repo, bases: Bases, branch: str | None) -> BranchStart:
+    if (ref := f"{LOCAL}{branch}") not in bases.refs.commits or branch is None:
+        return BranchStart()
+    return await repo.cached_by_topics(
+        cache_topics.of_refs(ref, f"logs/{ref}"), read_branch_start, repo.here.repo_location, ref
+    )
+
+
+async def _is_in(repo: Repo, commit: str, target: Target) -> bool:
+    return await merge_bases(repo, commit, *target.tips) == (commit,)
+
+
+async def _parent_behind_head(
+    repo: Repo, bases: Bases, branch: str | None, start: BranchStart
+) -> str | None:
+    """Return the branch that HEAD was on when `branch` was created from it, unless it is a base."""
+    default = _default_target(bases)
+    if start.commit is None or default is None or await _is_in(repo, start.commit, default):
+        return None
+    others = tuple(each for each in bases.local_branches() if each != branch)
+    # The answer lies in the past, so later commits on those branches do not change it.
+    return await repo.cached_by_topics(
+        cache_topics.HISTORY, branch_that_made, repo.here.repo_location, start.commit, start.time,
+        others,
+    )  # fmt: skip
+
+
+async def _has_landed(repo: Repo, bases: Bases, branch: str, parent: Target, on: Target) -> bool:
+    if not await merged_target(repo, bases, on.refs, *parent.tips):
+        return False
+    if (await _start_of(repo, bases, branch)).has_own_commit:
+        return True
+    # A branch that has no commit yet is contained in its target too, but has not landed.
+    for tip in on.tips:
+        if await repo.cached_by_topics(
+            cache_topics.HISTORY, is_on_mainline, repo.here.repo_location, parent.tip, tip
+        ):
+            return False
+    return True
+
+
+async def _without_parent(
+    repo: Repo, bases: Bases, target: Target | None, start: BranchStart, *, was_deleted: bool
+) -> Target | None:
+    """Return `target`, with the commits that the branch started from marked if they have landed.
+
+    If they have not, they count as the branch's own, because landing it would bring them along.
+    """
+    if target is None or (taken := start.taken) is None:
+        return target
+    forks = await merge_bases(repo, taken, *target.tips)
+    if forks in ((), (taken,)):
+        return target
+    has_landed = bool(await merged_target(repo, bases, target.refs, taken))
+    if was_deleted and not has_landed:
+        # The parent may have been revised before it was squashed, and its last commit is no longer
+        # known. It is taken to have landed if the target has since changed each of its files.
+        parents_files, *targets_files = [
+            await repo.cached_by_topics(
+                cache_topics.HISTORY, changed_paths, repo.here.repo_location, forks[0], commit
+            )
+            for commit in (taken, *target.tips)
+        ]
+        has_landed = any(parents_files <= files for files in targets_files)
+    return replace(target, landed=(*target.landed, taken)) if has_landed else target
