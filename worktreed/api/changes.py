@@ -13,7 +13,7 @@ import anyio
 from worktreed.agents.sandbox_limits import require_writable
 from worktreed.api.method import PathParam, method
 from worktreed.api.request_context import RequestContext
-from worktreed.base.errors import Failure
+from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
