@@ -1,6 +1,7 @@
 """What plain git and the file system say."""
 
 import os
+import shutil
 import stat
 
 _STATES = {(0, 0): "CLEAN", (1, 0): "DIRTY", (0, 1): "DIVERGENT", (1, 1): "AMBIGUOUS"}
@@ -39,3 +40,38 @@ def contents(root, *, times=False):
             stamp = seen.st_mtime_ns if times else None
             found[os.path.relpath(path, root)] = (seen.st_mode, content, stamp)
     return found
+
+
+def tree_of_everything(box, tree):
+    """The tree that `git add --all` would give, without nested repositories."""
+    index = box.root / "oracle-index"
+    index.unlink(missing_ok=True)
+    real = box.git(tree, "rev-parse", "--path-format=absolute", "--git-path", "index")
+    shutil.copy2(real, index)
+    env = {"GIT_INDEX_FILE": index}
+    untracked = box.git(tree, "ls-files", "-z", "-o", "--exclude-standard").split("\0")
+    nested = [f":(exclude,literal){path}" for path in untracked if path.endswith("/")]
+    box.git(tree, "add", "--all", "--", ".", *nested, env=env)
+    return box.git(tree, "write-tree", env=env)
+
+
+def base(box, tree, ref, *not_own):
+    """The `base` field against `ref`. The commits of `not_own` are not the worktree's work."""
+    if not (fork := box.git(tree, "merge-base", "HEAD", ref, *not_own, check=False)):
+        return None
+    everything = tree_of_everything(box, tree)
+    numstat = box.git(tree, "diff", "--numstat", "-M", fork, everything).splitlines()
+    counts = [line.replace("-", "0").split("\t") for line in numstat]
+    commit = box.git(tree, "commit-tree", "-p", "HEAD", "-m", "everything", everything)
+    merged = box.git(
+        tree, "merge-tree", "-z", "--name-only", "--no-messages", commit, ref, check=False
+    )
+    return {
+        "ref": ref,
+        "ahead": int(box.git(tree, "rev-list", "--count", "HEAD", "--not", ref, *not_own)),
+        "behind": int(box.git(tree, "rev-list", "--count", f"HEAD..{ref}")),
+        "files": len(counts),
+        "added": sum(int(each[0]) for each in counts),
+        "deleted": sum(int(each[1]) for each in counts),
+        "conflicts": sorted({path.partition("~")[0] for path in merged.split("\0")[1:] if path}),
+    }

@@ -1,6 +1,6 @@
 """Lists every method that works both in the daemon and, without one, in `worktreectl` itself."""
 
-from worktreed.api import changes, hooks, provisioning, queries, repos, rescue, verdict
+from worktreed.api import changes, diff, hooks, provisioning, queries, repos, rescue, verdict
 from worktreed.api.method import AnyMethod
 
 METHODS: tuple[AnyMethod, ...] = (
@@ -9,6 +9,7 @@ METHODS: tuple[AnyMethod, ...] = (
     queries.list_worktrees,
     queries.status,
     queries.overlap,
+    diff.diff,
     hooks.hook,
     hooks.worktree_hook,
     rescue.rescue_list,

@@ -1,0 +1,93 @@
+"""Declares `diff`, which shows all that a worktree changes.
+
+The command runs in the caller's process, which has the terminal that a pager needs. A patch of any
+size then also stays out of the daemon's memory.
+"""
+
+import argparse
+import os
+
+from worktreed.agents.caller import Caller
+from worktreed.api.diff import DiffResult, diff
+from worktreed.api.request_context import Reporter, RequestContext
+from worktreed.base.event_loop import run_async
+from worktreed.base.wire import to_json
+from worktreed.cli.command import Command, Group, Output, Request, format_warnings, lines
+from worktreed.cli.pager import for_terminal, page, pager_for
+from worktreed.store.registry import Registry
+from worktreed.tracking.repo import DirectSource
+
+
+async def _ignore_progress(_message: str) -> None:
+    """Do nothing, because a diff reports no progress."""
+
+
+async def _read(request: Request) -> tuple[DiffResult, str | None, bool]:
+    """Return the diff, the pager to show it with, and whether it may have colours."""
+    args, invocation = request.args, request.invocation
+    caller = Caller(os.getpid(), invocation.env)
+    context = RequestContext(DirectSource(), Registry(), caller, Reporter(_ignore_progress))
+    pager, has_colours = None, False
+    if invocation.terminal and not args.json:
+        repo = await context.open(request.path())
+        config = await repo.config()
+        pager = await pager_for(repo.git, repo.here, config, "diff")
+        pager_shows_colours = config.get("color.pager") is None or config.is_true("color.pager")
+        has_colours = (
+            not invocation.env.get("NO_COLOR")
+            and invocation.env.get("TERM") != "dumb"
+            and (pager is None or pager_shows_colours)
+        )
+    params = {
+        "path": request.path(),
+        "id": args.id,
+        "stat": args.stat,
+        "nameOnly": args.name_only,
+        "uncommitted": args.uncommitted,
+        "color": has_colours,
+        "columns": invocation.columns or 80,
+        "maxBytes": None,
+    }
+    return await diff.call(context, params), pager, has_colours
+
+
+def _diff(request: Request) -> Output:
+    result, pager, has_colours = run_async(_read, request)
+    if request.args.json:
+        return Output(to_json(result) + "\n")
+    if not request.invocation.terminal:
+        return Output(result.text)
+    if not result.files:
+        return Output(stderr=lines(f"{result.id} has no changes against {result.ref or 'HEAD'}"))
+    text = for_terminal(result.text, keep_colours=has_colours)
+    if pager is None:
+        return Output(text)
+    if page(pager, text, request.invocation.env):
+        return Output()
+    return Output(text, format_warnings([f"cannot run git's pager, {pager}"]))
+
+
+def _arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "id", nargs="?", metavar="ID",
+        help="a worktree's id, branch or path, or the start of its id (default: this worktree)",
+    )  # fmt: skip
+    formats = parser.add_mutually_exclusive_group()
+    formats.add_argument("--stat", action="store_true", help="show a table of the changed lines")
+    formats.add_argument("--name-only", action="store_true", help="list the changed files")
+    parser.add_argument(
+        "--uncommitted", action="store_true", help="leave out what has been committed"
+    )
+
+
+COMMANDS = (
+    Command(
+        name="diff",
+        summary="show all that a worktree changes, committed or not",
+        group=Group.LOOK,
+        position=45,
+        example="diff login --stat",
+        arguments=_arguments,
+        run=_diff,
+    ),
+)
