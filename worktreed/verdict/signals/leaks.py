@@ -19,6 +19,7 @@ from worktreed.git.sandbox_placeholders import is_placeholder_on_disk
 from worktreed.git.worktrees import Worktree, added_at_ns
 from worktreed.tracking import cache_topics
 from worktreed.tracking.dirty_files import dirty_files
+from worktreed.tracking.repo import Repo
 from worktreed.verdict.context import SignalResult, VerdictContext
 
 _MIN_READS_FOR_THREAD = 100
@@ -62,14 +63,16 @@ async def read(context: VerdictContext) -> Leaks:
     untracked = {path for path in dirty.untracked if not (before and before.had_untracked(path))}
     if not untracked:
         return result
-    added_by_others = [
-        await repo.cached_by_topics(
-            cache_topics.HISTORY, _added_files, repo.here.repo_location, status.head, other.head
+    # Each HEAD is compared with the main checkout's, since comparing every pair would take a
+    # number of git calls that grows with the square of the number of worktrees.
+    reference = context.worktrees[0].head
+    our_added, our_deleted = await _difference(repo, reference, status.head)
+    added_by_others = []
+    for other in others:
+        added, deleted = await _difference(repo, reference, other.head)
+        added_by_others.append(
+            ((untracked & added) - our_added) | ((untracked & our_deleted) - deleted)
         )
-        if other.head and other.head != status.head
-        else frozenset()
-        for other in others
-    ]
     run = (
         context.run_blocking
         if len(untracked) * len(others) < _MIN_READS_FOR_THREAD
@@ -81,22 +84,45 @@ async def read(context: VerdictContext) -> Leaks:
     return result
 
 
-async def _added_files(
-    git: Git, repo_location: Location, ours: str | None, theirs: str
-) -> frozenset[str]:
-    """Return the files that are in the commit `theirs` and not in the commit `ours`."""
-    command = ("diff-tree", "--no-renames", "--diff-filter=A", ours) if ours else ("ls-tree",)
-    listed = await git.read(repo_location, *command, "-r", "-z", "--name-only", theirs, "--")
-    return frozenset(split_nul(listed.stdout))
+async def _difference(
+    repo: Repo, old: str | None, new: str | None
+) -> tuple[frozenset[str], frozenset[str]]:
+    """Return the files that only the commit `new` has, and those that only `old` has."""
+    if old == new:
+        return frozenset(), frozenset()
+    repo_location = repo.here.repo_location
+    return await repo.cached_by_topics(
+        cache_topics.HISTORY, _read_difference, repo_location, old, new
+    )
+
+
+async def _read_difference(
+    git: Git, repo_location: Location, old: str | None, new: str | None
+) -> tuple[frozenset[str], frozenset[str]]:
+    if not (old and new):
+        listed = await git.read(
+            repo_location, "ls-tree", "-r", "-z", "--name-only", f"{old or new}"
+        )
+        files = frozenset(split_nul(listed.stdout))
+        return (files, frozenset()) if new else (frozenset(), files)
+    listed = await git.read(
+        repo_location, "diff-tree", "-r", "-z", "--no-renames", "--name-status", old, new, "--"
+    )
+    fields = split_nul(listed.stdout)
+    changes = list(zip(fields[::2], fields[1::2], strict=True))
+    return (
+        frozenset(path for letter, path in changes if letter == "A"),
+        frozenset(path for letter, path in changes if letter == "D"),
+    )
 
 
 def _find_leaks(
     result: Leaks,
     context: VerdictContext,
     untracked: set[str],
-    others: dict[Worktree, frozenset[str]],
+    others: dict[Worktree, set[str]],
 ) -> None:
-    """Fill in `result`. `others` maps each other worktree to the files that its HEAD adds."""
+    """Fill in `result`. `others` maps each other worktree to the untracked files in its HEAD."""
     by_folder: dict[str, dict[str, str]] = {}
     for path in untracked:
         folder, _, name = path.rpartition("/")
@@ -119,7 +145,7 @@ def _find_leaks(
 
     leaks: dict[str, Leak] = {}
     for other, added_by_other in others.items():
-        hits = {path: Leak(path, other.path, "head_commit") for path in added_by_other & untracked}
+        hits = {path: Leak(path, other.path, "head_commit") for path in added_by_other}
         for folder, paths_by_name in by_folder.items():
             try:
                 for name in paths_by_name.keys() & names_in(f"{other.path}/{folder}"):
