@@ -1,6 +1,8 @@
 """How `list` looks."""
 
+import os
 import re
+import time
 
 from tests.support.sandbox import days_ago, write
 from tests.support.terminal import Terminal
@@ -12,9 +14,9 @@ HOSTILE = "\x1b[31m[bold]red | <b>*x*\u202e"
 def test_blocks_are_the_default_when_piped(box, client):
     clone, _ = box.clone()
     box.commit(clone, message="update deps", env=days_ago(1.5 / 24))
-    tree = box.worktree(clone, "clone/.claude/worktrees/typo", "fix/typo")
+    tree = box.worktree(clone, "clone/.claude/worktrees/typo", "fix/typo", env=days_ago(4))
     box.commit(tree, message="fix a typo", env=days_ago(3.5))
-    write(tree / "new")
+    os.utime(write(tree / "new"), (time.time() - 3.2 * 86400,) * 2)
     write(clone / ".git/info/exclude", ".claude\n")
     offsets = [default_offset(str(path)) for path in (clone, tree)]
     assert box.ctl(tree, "list").stdout.startswith(f"""\

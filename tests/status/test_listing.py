@@ -86,7 +86,7 @@ def test_paths_with_newlines_and_bytes_that_are_not_utf8(box, repo, client):
 
 def test_age_and_the_two_thresholds(box, repo, client):
     for name, days in [("fresh", 2.9), ("flagged", 3.1), ("nearly", 6.9), ("stale", 7.1)]:
-        box.commit(box.worktree(repo, name), env=days_ago(days))
+        box.commit(box.worktree(repo, name, env=days_ago(9)), env=days_ago(days))
     box.worktree(repo, "unused", env=days_ago(8))
     found = {
         id: (e["status"], e["stale"], e["ageSeconds"] // 86400)

@@ -9,12 +9,15 @@ from worktreed.base.errors import Code, Failure, describe, operational_failure
 from worktreed.base.logs import log_soon
 from worktreed.base.tasks import map_concurrently
 from worktreed.base.wire import Model, about
-from worktreed.status.listing import RepoListing, list_repository
+from worktreed.rescue.lost_work import roots_with_lost_work
+from worktreed.status.listing import RepoListing, build_listing
 from worktreed.status.overlap import Overlaps, overlaps_in
 from worktreed.status.precheck import Precheck, classify
 from worktreed.status.recommendations import recommend
+from worktreed.status.repo_facts import read_repo_facts
 from worktreed.status.row import ListedWorktree
 from worktreed.store.registry import Registration
+from worktreed.tracking.repo import Repo
 
 _PHASE = "worktree-precheck"
 
@@ -128,7 +131,7 @@ async def _list_registered(
     try:
         repo = await context.repo_source.open(await context.git(), entry.path, fresh=fresh)
         if repo.here.common_dir == entry.git_dir:
-            return await list_repository(repo, context.caller)
+            return await _list_repository(context, repo)
         cause = "it is no longer there"
     except (Failure, OSError) as error:
         cause = describe(error)
@@ -175,4 +178,16 @@ async def _listings(context: RequestContext, path: str | None, fresh: bool) -> l
         await context.git()
         list_one = partial(_list_registered, context, fresh)
         return await map_concurrently(list_one, context.registry.entries())
-    return [await list_repository(await context.open(path, fresh=fresh), context.caller)]
+    repo = await context.open(path, fresh=fresh)
+    return [await _list_repository(context, repo, current_git_dir=repo.here.git_dir)]
+
+
+async def _list_repository(
+    context: RequestContext, repo: Repo, current_git_dir: str | None = None
+) -> RepoListing:
+    facts = await read_repo_facts(repo)
+    lost = await roots_with_lost_work(context.snapshots, repo)
+    listing = await build_listing(repo, facts, context.caller, lost)
+    for each, row in zip(facts.worktrees, listing.entries, strict=True):
+        row.current = each.worktree.git_dir == current_git_dir
+    return listing

@@ -10,27 +10,35 @@ from dataclasses import dataclass
 
 import anyio
 
-from worktreed.agents.caller import Caller
+from worktreed.agents.caller import NO_CALLER, Caller
 from worktreed.agents.catalog import KNOWN_AGENTS, AgentKind
 from worktreed.agents.live_sessions import session_whereabouts
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds
+from worktreed.agents.session_changes import listen_for_session_changes
 from worktreed.api.request_context import RequestContext
 from worktreed.base.error_boundaries import log_error
 from worktreed.base.errors import as_reported_failure, operational_failure
 from worktreed.base.tasks import Wakeup
-from worktreed.status.subscription_view import RepoState, WatchedWorktree, read_repo_state
+from worktreed.rescue.lost_work import roots_with_lost_work
+from worktreed.status.listing import build_listing
+from worktreed.status.ports import listening_sockets
+from worktreed.status.repo_facts import read_repo_facts
+from worktreed.status.subscription_view import RepoState, SharedRow
+from worktreed.status.worktree_facts import WorktreeFacts
+from worktreed.watch.processes import process_start_id
 
-# No file event tells of an agent's coming or going, so the processes are checked this often.
+# No file event tells of an agent's or a server's coming or going, so they are checked this often.
 _PROCESS_CHECK_S = 1
 # Nor does any event tell that a branch has gone stale. So with no sign of a change the repository
 # is read again anyway, after this many times as long as a reading takes.
-_IDLE_FACTOR, _MAX_IDLE_S = 200, 10
-_SETTLE_S = 0.02
-# Between two readings the feed rests this many times as long as one took, so that a burst of
-# changes becomes a few messages.
-_REST_FACTOR = 5
-_MIN_REST_S, _MAX_REST_S = 0.05, 10
+_IDLE_FACTOR, _MAX_IDLE_S = 1000, 10
+_SETTLE_S = 0.01
+# Each reading owes a rest of this many times its cost, so that endless changes take a bounded share
+# of a core. The feed may owe `_DEFERRED_REST_S` before it has to rest, so that a few changes in
+# quick succession are each told at once.
+_REST_FACTOR = 6
+_DEFERRED_REST_S, _MIN_REST_S, _MAX_REST_S = 1, 0.02, 10
 
 
 @dataclass
@@ -47,7 +55,7 @@ class Reading:
     ended: float = 0
     cost_s: float = 0
 
-    async def view_for(self, caller: Caller) -> tuple[list[WatchedWorktree], str | None]:
+    async def view_for(self, caller: Caller) -> tuple[list[SharedRow], str | None]:
         """Return the worktrees as this subscriber sees them, and the problem, if there is one."""
         if self.state is None:
             return [], self.problem
@@ -64,6 +72,12 @@ class Reading:
         self.ended = time.monotonic()
         self.cost_s += self.ended - since
 
+    def running_claimants(self) -> set[int]:
+        """Return the listed processes that still run, of those that have only made a claim."""
+        rows = self.state.listing.entries if self.state else ()
+        pids = (agent.pid for row in rows for agent in row.agents if agent.name == "claim")
+        return set(filter(process_start_id, pids))
+
 
 class RepoFeed:
     """Reads one repository whenever it changes, and hands each reading to every subscriber."""
@@ -75,15 +89,20 @@ class RepoFeed:
         self._latest: Reading | None = None
         # This stays set if the subscriber that noticed a change is cancelled before it has read.
         self._is_outdated = False
+        self._claimants: set[int] = set()
+        self._rest_owed_until = self._next_idle_reading = 0.0
+        listen_for_session_changes(self._changed)
+        context.snapshots.losses.listen(self._changed)
 
     async def read_now(self) -> Reading:
         """Read for a new subscriber, whose first answer must show every change made before it."""
-        reading = await self._read()
+        reading = await self._read(None, set())
         self._latest = self._latest or reading
         # Changes are found by comparing with `_latest`. An agent that only this reading has seen
         # could otherwise leave again without the new subscriber being told.
         if reading.whereabouts != self._latest.whereabouts:
             self._changed.wake()
+        self._claimants |= reading.running_claimants()
         return reading
 
     async def reading_after(self, seen: Reading) -> Reading:
@@ -91,12 +110,15 @@ class RepoFeed:
         assert self._latest
         if self._latest.began <= seen.began:
             async with self._reader:
-                if self._latest.began <= seen.began:
-                    await self._wait_for_change(self._latest)
-                    self._latest, self._is_outdated = await self._read(), False
+                if (last := self._latest).began <= seen.began:
+                    await self._rest_after(last)
+                    await self._wait_for_change(last)
+                    self._latest = await self._read(last.state, self._due_for_rereading(last))
+                    self._is_outdated, self._claimants = False, self._latest.running_claimants()
+                    self._owe_rest(last, self._latest)
         return self._latest
 
-    async def _read(self) -> Reading:
+    async def _read(self, earlier: RepoState | None, read_anyway: set[WorktreeFacts]) -> Reading:
         context = self._context
         reading = Reading(
             time.monotonic(), self._latest.kinds if self._latest else KNOWN_AGENTS, None
@@ -109,30 +131,66 @@ class RepoFeed:
             if (kinds := agent_kinds(await repo.config())) != reading.kinds:
                 reading.kinds = kinds
                 reading.whereabouts = _whereabouts(kinds)
-            reading.state = await read_repo_state(repo, context.tasks, self._changed)
+            facts = await read_repo_facts(
+                repo,
+                earlier.facts if earlier else None,
+                read_anyway=read_anyway,
+                changed=self._changed,
+            )
+            lost = await roots_with_lost_work(context.snapshots, repo)
+            listing = await build_listing(repo, facts, NO_CALLER, lost)
+            reading.state = RepoState(repo, facts, listing, context.tasks, earlier)
         except Exception as error:
             reading.problem = _report(error, self.path)
         reading.add_cost(reading.began)
         return reading
 
+    def _due_for_rereading(self, last: Reading) -> set[WorktreeFacts]:
+        """Return the facts to read again although no event concerns them.
+
+        Those that failed may work now. The others take turns, one at a time, so that a change that
+        raises no event is found in the end without a burst of work.
+        """
+        if not last.state or time.monotonic() < self._next_idle_reading:
+            return set()
+        self._next_idle_reading = time.monotonic() + _idle_interval_s(last)
+        facts = last.state.facts.worktrees
+        failed = {each for each in facts if not each.is_complete}
+        return {min(facts, key=lambda each: each.began), *failed}
+
+    def _owe_rest(self, previous: Reading, reading: Reading) -> None:
+        # One costly reading among cheap ones, as after a base branch has moved, delays nothing.
+        owed_s = min(min(previous.cost_s, reading.cost_s) * _REST_FACTOR, _MAX_REST_S)
+        self._rest_owed_until = max(self._rest_owed_until, reading.began) + owed_s
+
+    async def _rest_after(self, last: Reading) -> None:
+        until = max(self._rest_owed_until - _DEFERRED_REST_S, last.ended + _MIN_REST_S)
+        await anyio.sleep(max(until - time.monotonic(), 0))
+
     async def _wait_for_change(self, last: Reading) -> None:
-        rest_s = min(max(last.cost_s * _REST_FACTOR, _MIN_REST_S), _MAX_REST_S)
-        await anyio.sleep(max(last.ended + rest_s - time.monotonic(), 0))
         while not self._is_outdated:
             with anyio.move_on_after(_PROCESS_CHECK_S):
                 await self._changed.wait()
                 self._is_outdated = True
             if self._is_outdated:
                 await anyio.sleep(_SETTLE_S)
-            elif time.monotonic() > last.began + min(last.cost_s * _IDLE_FACTOR, _MAX_IDLE_S):
+                # The reading that follows covers whatever woke us meanwhile.
+                self._changed.clear()
+            elif time.monotonic() > last.began + _idle_interval_s(last):
                 self._is_outdated = True
             else:
-                self._is_outdated = _whereabouts(last.kinds) != last.whereabouts
+                self._is_outdated = _whereabouts(last.kinds) != last.whereabouts or not all(
+                    map(process_start_id, self._claimants)
+                )
+
+
+def _idle_interval_s(last: Reading) -> float:
+    return min(last.cost_s * _IDLE_FACTOR, _MAX_IDLE_S)
 
 
 def _whereabouts(kinds: tuple[AgentKind, ...]) -> object:
-    """Return where every agent and every session on the machine is."""
-    return ProcessScan(kinds).all_agent_directories(), session_whereabouts()
+    """Return where every agent and session on the machine is, and which sockets are listening."""
+    return ProcessScan(kinds).all_agent_directories(), session_whereabouts(), listening_sockets()
 
 
 def _report(error: Exception, path: str) -> str:

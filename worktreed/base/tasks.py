@@ -117,6 +117,11 @@ class Wakeup:
         await self._event.wait()
         self._event = anyio.Event()
 
+    def clear(self) -> None:
+        """Forget a `wake` that was kept."""
+        if self._event.is_set():
+            self._event = anyio.Event()
+
 
 class TaskCounter:
     """Counts the tasks that are inside its `with` block."""

@@ -92,7 +92,10 @@ class Connection:
         return self._channel.is_disconnected()
 
     def send(self, message: object) -> None:
-        body = to_json(message).encode()
+        self.send_json(to_json(message))
+
+    def send_json(self, text: str) -> None:
+        body = text.encode()
         before, after = self._framer.frame_for(len(body))
         self._channel.send(b"".join((before, body, after)))
 

@@ -18,9 +18,10 @@ from worktreed.api.subscription_feed import Reading, RepoFeed
 from worktreed.base.error_boundaries import error_boundary, restart_on_error
 from worktreed.base.errors import operational_failure
 from worktreed.base.tasks import map_concurrently
+from worktreed.base.wire import to_json
 from worktreed.server.connection import Connection
 from worktreed.server.limits import MAX_SUBSCRIPTIONS
-from worktreed.status.subscription_view import WatchedWorktree
+from worktreed.status.subscription_view import SharedRow, WatchedWorktree
 
 # This is how often a subscription checks for a closed connection and for a changed registry.
 _CHECK_EVERY_S = 1
@@ -30,47 +31,62 @@ _EVERY_REPOSITORY = ""
 class _Follower:
     """What one subscriber has been told about one repository."""
 
-    def __init__(self, feed: RepoFeed, caller: Caller) -> None:
+    def __init__(self, feed: RepoFeed, caller: Caller, current_git_dir: str | None = None) -> None:
         self._feed, self._caller, self.path = feed, caller, feed.path
+        self._current_git_dir = current_git_dir
         self._seen: Reading | None = None
-        self.worktrees: list[WatchedWorktree] = []
+        self._rows: list[SharedRow] = []
         self.problem: str | None = None
+
+    @property
+    def worktrees(self) -> list[WatchedWorktree]:
+        return [each.row for each in self._rows]
 
     async def advance(self) -> None:
         """Read the repository now if this is the first time, or else wait for the next reading."""
-        feed = self._feed
+        feed, current = self._feed, self._current_git_dir
         self._seen = await (feed.reading_after(self._seen) if self._seen else feed.read_now())
-        self.worktrees, self.problem = await self._seen.view_for(self._caller)
+        rows, self.problem = await self._seen.view_for(self._caller)
+        self._rows = [each.as_current if each.git_dir == current else each for each in rows]
 
     async def send_changes(self, connection: Connection) -> None:
         while True:
-            before, problem = (
-                {each.path: each.without_age() for each in self.worktrees},
-                self.problem,
-            )
+            before, problem = self._comparable(), self.problem
             await self.advance()
-            now = {each.path: each.without_age() for each in self.worktrees}
+            now = self._comparable()
             changed = [path for path in now if before.get(path) != now[path]]
             removed = [path for path in before if path not in now]
             if changed or removed or problem != self.problem:
-                notification = Changed(self.path, self.worktrees, changed, removed, self.problem)
-                connection.notify("changed", notification)
+                connection.send_json(self._notification(changed, removed))
                 await connection.flush()
+
+    def _comparable(self) -> dict[str, WatchedWorktree]:
+        return {each.row.path: each.without_age for each in self._rows}
+
+    def _notification(self, changed: list[str], removed: list[str]) -> str:
+        """Return the text of a `changed` notification, from rows that are already encoded."""
+        params = Changed(self.path, [], changed, removed, self.problem)
+        message = to_json({"jsonrpc": "2.0", "method": "changed", "params": params})
+        rows = ",".join(each.json for each in self._rows)
+        # A quote inside a JSON string is escaped, so this text can only be the member itself.
+        return message.replace('"worktrees":[]', f'"worktrees":[{rows}]')
 
 
 async def subscribe(
     services: Services, connection: Connection, context: RequestContext, params: SubscribeParams
 ) -> SubscribeResult:
+    current = None
     if params.path is None:
         key, paths = _EVERY_REPOSITORY, {e.git_dir: e.path for e in context.registry.entries()}
     else:
         repo = await context.open(params.path)
         key, paths = repo.here.common_dir, {repo.here.common_dir: await main_path(repo)}
+        current = repo.here.git_dir
     if key not in connection.subscriptions and len(connection.subscriptions) >= MAX_SUBSCRIPTIONS:
         hint = "unsubscribe from some, or leave `path` out to have every repository"
         raise operational_failure(f"a connection may have {MAX_SUBSCRIPTIONS} subscriptions", hint)
     followers = {
-        git_dir: _Follower(services.feed_for(context, git_dir, path), context.caller)
+        git_dir: _Follower(services.feed_for(context, git_dir, path), context.caller, current)
         for git_dir, path in paths.items()
     }
     await map_concurrently(_Follower.advance, list(followers.values()))

@@ -1,4 +1,4 @@
-"""Decides why a worktree needs a person, and whether it is ready to land."""
+"""Defines the reasons why a worktree needs a person, and the steps towards landing."""
 
 from enum import StrEnum
 

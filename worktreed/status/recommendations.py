@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from worktreed.base.text import abbreviated_list, plural, shell_word
+from worktreed.status.attention import Attention
 from worktreed.status.listing import RepoListing
 from worktreed.status.row import ListedWorktree
 from worktreed.worktrees.staleness import DAY_S, WorktreeStage
@@ -62,7 +63,7 @@ def _for_entry(
         )
     elif entry.status is WorktreeStage.ORPHAN:
         yield f"Worktree {name} is on {entry.branch}, a branch that does not exist."
-    elif entry.stale:
+    elif entry.stale and Attention.STALE in entry.attention:
         days = plural((entry.age_seconds or 0) // DAY_S, "day")
         yield (
             f"Worktree {name} is stale, with no commit for {days}. "

@@ -1,29 +1,32 @@
 """Builds what a subscriber sees of a repository: each worktree's `list` row and its verdict.
 
-The verdict says whether anyone other than the subscriber is working in that worktree.
+The verdict says whether anyone other than the subscriber is working in that worktree. It is worked
+out again only for the worktrees that a change can have affected.
 """
 
 import contextlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated
 
 import anyio
 import msgspec
+from anyio.lowlevel import checkpoint
 
-from worktreed.agents.caller import NO_CALLER, Caller, CallerIdentity, identify_caller
-from worktreed.agents.catalog import AgentKind
+from worktreed.agents.caller import Caller, CallerIdentity, identify_caller
+from worktreed.agents.presence import WorktreePresence
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds
 from worktreed.base.errors import Failure
-from worktreed.base.tasks import Wakeup, map_concurrently, read_in_thread
-from worktreed.base.wire import about
-from worktreed.git.location import Location
-from worktreed.git.worktrees import Worktree
-from worktreed.status.listing import RepoListing, list_repository
+from worktreed.base.tasks import map_concurrently, read_in_thread
+from worktreed.base.wire import about, to_json
+from worktreed.status.listing import RepoListing
+from worktreed.status.repo_facts import RepoFacts
 from worktreed.status.row import ListedWorktree
+from worktreed.status.worktree_facts import WorktreeFacts
 from worktreed.tracking.repo import Repo
-from worktreed.verdict.context import VerdictRequest
-from worktreed.verdict.decision import VerdictOutcome, verdict
+from worktreed.verdict.context import VerdictRequest, load_verdict_context
+from worktreed.verdict.decision import VerdictOutcome, decide, read_signals
 from worktreed.verdict.taskwarrior import TaskReader
 
 
@@ -33,71 +36,140 @@ class WatchedWorktree(ListedWorktree, kw_only=True):
     verdict: Annotated[VerdictOutcome | None, about("The verdict; null if it has no checkout.")]
     blind_signals: Annotated[list[str], about("The verdict's signals that could not be read.")]
 
-    def without_age(self) -> "WatchedWorktree":
-        """Return a copy that is fit for comparing, since the age changes every second."""
-        return msgspec.structs.replace(self, age_seconds=None)
+
+@dataclass(frozen=True)
+class SharedRow:
+    """A row that many subscribers get, so that it is compared and encoded only once."""
+
+    row: WatchedWorktree
+    git_dir: str
+
+    @cached_property
+    def without_age(self) -> WatchedWorktree:
+        """This copy is fit for comparing, since the age changes every second."""
+        return msgspec.structs.replace(self.row, age_seconds=None)
+
+    @cached_property
+    def json(self) -> str:
+        return to_json(self.row)
+
+    @cached_property
+    def as_current(self) -> "SharedRow":
+        return SharedRow(msgspec.structs.replace(self.row, current=True), self.git_dir)
 
 
 @dataclass(frozen=True, slots=True)
+class _KnownVerdict:
+    """A verdict's outcome, with what it was worked out from."""
+
+    facts: WorktreeFacts
+    present: WorktreePresence
+    tasks: object
+    outcome: VerdictOutcome | None
+    blind: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class _View:
+    rows: list[SharedRow]
+    # The keys are git directories.
+    verdicts: dict[str, _KnownVerdict]
+
+
 class RepoState:
     """One reading of a repository, with one process scan, which all of its subscribers share."""
 
-    repo: Repo
-    listing: RepoListing
-    checkouts: dict[str, Location]
-    kinds: tuple[AgentKind, ...]
-    tasks: TaskReader
-    # Subscribers differ only in which agents and claims are their own. Most own none, so one view
-    # serves them all.
-    _views: dict[object, list[WatchedWorktree]] = field(default_factory=dict)
-    _lock: anyio.Lock = field(default_factory=anyio.Lock)
+    def __init__(
+        self,
+        repo: Repo,
+        facts: RepoFacts,
+        listing: RepoListing,
+        tasks: TaskReader,
+        earlier: "RepoState | None",
+    ) -> None:
+        self.repo, self.facts, self.listing, self._tasks = repo, facts, listing, tasks
+        self._scan = ProcessScan(agent_kinds(facts.bases.config))
+        # Subscribers differ only in which agents and claims are their own. Most own none, so one
+        # view serves them all.
+        self._views: dict[object, _View] = {}
+        self._earlier_views = dict(earlier._views) if earlier else {}
+        self._edited_paths = _edited_paths(earlier.facts, facts) if earlier else set[str]()
+        self._lock = anyio.Lock(fast_acquire=True)
 
-    async def view_for(self, caller: Caller) -> list[WatchedWorktree]:
+    async def view_for(self, caller: Caller) -> list[SharedRow]:
         async with self._lock:
-            identity = await read_in_thread(identify_caller, ProcessScan(self.kinds), caller)
-            presence = self.listing.presence
+            identity = await read_in_thread(identify_caller, self._scan, caller)
             own = identity.ancestors, tuple(each.stored.id for each in identity.sessions)
-            key = bool(caller.pid), (own if presence.involves(identity) else None)
+            key = bool(caller.pid), (own if self.listing.presence.involves(identity) else None)
             if key not in self._views:
-                rows = list(zip(self.listing.worktrees, self.listing.entries, strict=True))
-                self._views[key] = await map_concurrently(
-                    lambda row: self._watched(*row, identity), rows
-                )
-            return self._views[key]
+                self._views[key] = await self._view(identity, self._earlier_views.get(key))
+            return self._views[key].rows
 
-    async def _watched(
-        self, worktree: Worktree, row: ListedWorktree, identity: CallerIdentity
-    ) -> WatchedWorktree:
-        presence = self.listing.presence
-        outcome, blind = None, []
+    async def _view(self, identity: CallerIdentity, earlier: _View | None) -> _View:
+        tasks, verdicts, outdated = await self._active_tasks(), {}, []
+        for facts in self.facts.worktrees:
+            known = earlier.verdicts.get(facts.worktree.git_dir) if earlier else None
+            if known and self._still_holds(known, facts, tasks, identity):
+                verdicts[facts.worktree.git_dir] = known
+            else:
+                outdated.append(facts)
+        for known in await map_concurrently(lambda f: self._verdict(f, tasks, identity), outdated):
+            verdicts[known.facts.worktree.git_dir] = known
+        rows = []
+        for facts, row in zip(self.facts.worktrees, self.listing.entries, strict=True):
+            known = verdicts[facts.worktree.git_dir]
+            fields = msgspec.structs.asdict(row)
+            fields["agents"] = self.listing.presence.of(facts.worktree).everyone(identity)
+            watched = WatchedWorktree(**fields, verdict=known.outcome, blind_signals=known.blind)
+            rows.append(SharedRow(watched, facts.worktree.git_dir))
+        return _View(rows, verdicts)
+
+    async def _active_tasks(self) -> object:
+        git, path = self.repo.git, self.facts.worktrees[0].worktree.path
+        try:
+            return await self._tasks.active(git.env, git.tuning.task_timeout, path)
+        except (Failure, OSError) as error:
+            return str(error)
+
+    def _still_holds(
+        self, known: _KnownVerdict, facts: WorktreeFacts, tasks: object, identity: CallerIdentity
+    ) -> bool:
+        present = self.listing.presence.of(facts.worktree)
+        if known.facts is not facts or known.tasks != tasks or known.present != present:
+            return False
+        # A file that another worktree has made or deleted can begin or end a leak here.
+        if facts.dirty and not self._edited_paths.isdisjoint(facts.dirty.untracked):
+            return False
+        # The subscriber's own claim has a baseline, which can be renewed without any other change.
+        with contextlib.suppress(Failure):
+            return not present.own_claims(identity)
+        return False
+
+    async def _verdict(
+        self, facts: WorktreeFacts, tasks: object, identity: CallerIdentity
+    ) -> _KnownVerdict:
+        # A cached verdict never waits, so hundreds of them would otherwise hold up other clients.
+        await checkpoint()
+        presence, outcome, blind = self.listing.presence, None, []
         # git finds no checkout in a repository that was wrongly marked bare. That is when a verdict
         # is most needed, so the main worktree falls back to the git directory.
-        location = self.checkouts.get(
-            row.path, self.repo.here.repo_location if row.is_main else None
-        )
-        if location:
+        fallback = self.repo.here.repo_location if facts.worktree.is_main else None
+        if location := facts.location or fallback:
             request = VerdictRequest(
                 str(location),
                 identity.caller,
                 identity.caller.env if identity.caller.env_is_own else {},
-                tasks=self.tasks,
+                tasks=self._tasks,
                 shared_presence=(presence, identity),
             )
             with contextlib.suppress(Failure, OSError):
-                found = await verdict(self.repo.seen_from(location), request)
-                outcome, blind = found.verdict, found.blind_signals
-        fields = msgspec.structs.asdict(row)
-        fields["agents"] = presence.of(worktree).everyone(identity)
-        return WatchedWorktree(**fields, verdict=outcome, blind_signals=blind)
+                context = await load_verdict_context(self.repo.seen_from(location), request)
+                signals = await read_signals(context)
+                outcome, blind = decide(signals), list(signals.blind_reasons())
+        return _KnownVerdict(facts, presence.of(facts.worktree), tasks, outcome, blind)
 
 
-async def read_repo_state(repo: Repo, tasks: TaskReader, changed: Wakeup) -> RepoState:
-    """Read the repository, and have each later change in one of its checkouts wake `changed`."""
-    checkouts = {}
-    for worktree in await repo.worktrees():
-        with contextlib.suppress(Failure):
-            if location := await repo.checkout_of(worktree):
-                repo.listen(location, changed)
-                checkouts[worktree.path] = location
-    listing = await list_repository(repo, NO_CALLER, merges=False)
-    return RepoState(repo, listing, checkouts, agent_kinds(await repo.config()), tasks)
+def _edited_paths(before: RepoFacts, after: RepoFacts) -> set[str]:
+    """Return the paths that can have appeared or disappeared in any worktree in between."""
+    differing = set(before.worktrees) ^ set(after.worktrees)
+    return {path for facts in differing for path in facts.uncommitted_paths()}

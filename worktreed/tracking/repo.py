@@ -99,6 +99,17 @@ class Repo(ABC):
         There is no call to stop listening: that happens when `wakeup` is garbage collected.
         """
 
+    def listen_to_git_dir(self, wakeup: Wakeup) -> None:  # noqa: B027
+        """As `listen`, for the files in the git directories, such as refs and claims."""
+
+    def is_unchanged_since(self, checkout: Location | None, since: int) -> bool:
+        """Return whether the checkout, the refs, the worktrees and our records are all unchanged.
+
+        `since` is a time of the logical clock (see memo.py). The answer is false if it is unknown.
+        This is cheaper than `status`, and never starts the check for changes that raise no event.
+        """
+        return False
+
     def seen_from(self, here: Location) -> Self:
         """Return the same request's view from another of the repository's checkouts."""
         view = copy.copy(self)

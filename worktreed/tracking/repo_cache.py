@@ -21,6 +21,7 @@ from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.git.status import Status, read_status
+from worktreed.tracking import cache_topics
 from worktreed.tracking.cache_topics import Topics
 from worktreed.tracking.location_cache import LocationCache
 from worktreed.tracking.memo import Memo, Memos
@@ -32,6 +33,8 @@ from worktreed.watch.watchfiles_backend import PortableWatcher
 
 Value = TypeVar("Value")
 Args = TypeVarTuple("Args")
+
+_SHARED_TOPICS = (*cache_topics.WORKTREES, cache_topics.STORE_DIRECTORY)
 
 
 class RepoCache:
@@ -243,6 +246,17 @@ class CachedRepo(Repo):
     def listen(self, location: Location, wakeup: Wakeup) -> None:
         if tree := self._cache.tree(self.git, location):
             tree.listeners.add(wakeup)
+
+    def listen_to_git_dir(self, wakeup: Wakeup) -> None:
+        self._cache.watch.listeners.add(wakeup)
+
+    def is_unchanged_since(self, checkout: Location | None, since: int) -> bool:
+        if since <= self._cache.watch.changed_at(_SHARED_TOPICS):
+            return False
+        if checkout is None:
+            return True
+        tree = self._cache.trees.get(checkout)
+        return tree is not None and tree.is_unchanged_since(since)
 
     def keep_fresh(self, location: Location, work: Callable[[Repo], Awaitable[None]]) -> None:
         if tree := self._cache.tree(self.git, location):

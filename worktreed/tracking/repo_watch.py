@@ -6,6 +6,7 @@ Each change is recorded under its topics (see cache_topics.py), with the time of
 
 import os
 import re
+import weakref
 from collections.abc import Callable
 from functools import partial
 
@@ -13,7 +14,7 @@ import anyio
 
 from worktreed.base.errors import describe
 from worktreed.base.paths import join_relative
-from worktreed.base.tasks import finish_in_thread
+from worktreed.base.tasks import Wakeup, finish_in_thread
 from worktreed.git.config import Config, read_config, standard_files
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
@@ -58,6 +59,8 @@ class RepoWatch:
         self.git = git
         self.common_dir = common_dir
         self.problem: str | None = None
+        # These are woken by every event, even by one that outdates no cached fact.
+        self.listeners: weakref.WeakSet[Wakeup] = weakref.WeakSet()
         self._on_change = on_change
         self._watches = WatchSet(watcher, common_dir, self._on_event)
         self._changed_at = {GLOBAL_INVALIDATION: logical_now()}
@@ -188,6 +191,8 @@ class RepoWatch:
 
     def _on_event(self, directory: str, name: str, event_kind: FileEventKind) -> None:
         path = join_relative(directory, name)
+        for listener in () if name.endswith(".lock") else self.listeners:
+            listener.wake()
         if event_kind is FileEventKind.DIRECTORY and _WATCHED.fullmatch(path):
             self._watches.schedule_rescan(path)
             self._mark_directory_changed(path)

@@ -133,6 +133,12 @@ class TreeCache:
             self.wakeup.wake()
         return status
 
+    def is_unchanged_since(self, since: int) -> bool:
+        """Implement `Repo.is_unchanged_since`. The caller has polled the repository."""
+        self.last_used_at = time.monotonic()
+        self.watch.poll()
+        return self._trusted() and since > self._last_change()
+
     def touched_since(self, since: int) -> tuple[int, set[str] | None]:
         """Implement `Repo.touched_since`. The caller has polled the repository."""
         self.last_used_at = time.monotonic()

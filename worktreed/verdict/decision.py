@@ -140,16 +140,7 @@ def decide(signals: Signals) -> VerdictOutcome:
 
 async def verdict(repo: Repo, request: VerdictRequest) -> Verdict:
     context = await load_verdict_context(repo, request)
-    signals = Signals(
-        drift=await read_signal(drift.read, Drift, context),
-        markers=await read_signal(markers.read, Markers, context),
-        processes=await read_signal(processes.read, Processes, context),
-        taskwarrior=await read_signal(taskwarrior.read, Taskwarrior, context),
-        leaks=await read_signal(leaks.read, Leaks, context),
-        bare_flip=await read_signal(bare_flip.read, BareFlip, context),
-    )
-    if signals.bare_flip.flipped and not context.checkout and signals.leaks.other_worktrees:
-        signals.leaks.blind = "git sees no working tree here"
+    signals = await read_signals(context)
     outcome, blind = decide(signals), list(signals.blind_reasons())
     advice = (
         _ADVICE_IF_CLEAR_BUT_BLIND
@@ -169,6 +160,20 @@ async def verdict(repo: Repo, request: VerdictRequest) -> Verdict:
         hostname=os.uname().nodename,
         timestamp=datetime.now(UTC).isoformat(timespec="seconds"),
     )
+
+
+async def read_signals(context: VerdictContext) -> Signals:
+    signals = Signals(
+        drift=await read_signal(drift.read, Drift, context),
+        markers=await read_signal(markers.read, Markers, context),
+        processes=await read_signal(processes.read, Processes, context),
+        taskwarrior=await read_signal(taskwarrior.read, Taskwarrior, context),
+        leaks=await read_signal(leaks.read, Leaks, context),
+        bare_flip=await read_signal(bare_flip.read, BareFlip, context),
+    )
+    if signals.bare_flip.flipped and not context.checkout and signals.leaks.other_worktrees:
+        signals.leaks.blind = "git sees no working tree here"
+    return signals
 
 
 async def read_signal(

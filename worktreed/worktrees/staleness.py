@@ -63,6 +63,8 @@ class Staleness:
     # This is true for the main checkout and for a worktree on a base branch, which never become
     # obsolete.
     permanent: bool = False
+    # This is when a linked worktree was added.
+    created_at: int | None = None
 
     def age_s(self, now: float) -> int | None:
         return None if self.active_at is None else max(0, int(now - self.active_at))
@@ -102,7 +104,9 @@ async def staleness_of(
     )
     if tip is None or tip_commit is None:
         orphaned = branch is not None and not bases.on_remotes(branch)
-        return Staleness(None, added_at, orphaned=orphaned, permanent=permanent)
+        return Staleness(
+            None, added_at, orphaned=orphaned, permanent=permanent, created_at=added_at
+        )
 
     log_topics = cache_topics.of_admin(admin, "HEAD", "logs/HEAD", "reftable")
     if branch:
@@ -111,8 +115,12 @@ async def staleness_of(
         log_topics, _read_reflogs, admin, branch
     )
     moved_at = head_reflog[0].time if head_reflog else added_at
+    # Copying a repository renews its files' times, but not those in the reflog.
+    created_at = min([added_at, *(entry.time for entry in head_reflog[-1:])])
     if permanent:
-        return Staleness(tip_commit, tip_commit.time, moved_at, permanent=True)
+        return Staleness(
+            tip_commit, tip_commit.time, moved_at, permanent=True, created_at=created_at
+        )
 
     if record and (record.adopted or record.branch != branch):
         record = None
@@ -123,9 +131,7 @@ async def staleness_of(
     elif own_commit_id is None and branch and _came_from_remote(branch, branch_reflog, bases):
         own_commit_id = None if await _was_once_a_base(repo, tip, targets) else tip
     if own_commit_id is None:
-        return Staleness(
-            tip_commit, min([added_at, *(entry.time for entry in head_reflog[-1:])]), moved_at
-        )
+        return Staleness(tip_commit, created_at, moved_at, created_at=created_at)
 
     own_commit = await repo.cached_by_topics(
         cache_topics.HISTORY, read_commit, repo_location, own_commit_id
@@ -133,7 +139,13 @@ async def staleness_of(
     # Both commits must be merged. After a reset, the tip can be in the base while the last commit
     # that was made in the worktree is not.
     merged_into = await merged_target(repo, bases, targets, tip, own_commit_id)
-    return Staleness(tip_commit, max(tip_commit.time, own_commit.time), moved_at, merged_into)
+    return Staleness(
+        tip_commit,
+        max(tip_commit.time, own_commit.time),
+        moved_at,
+        merged_into,
+        created_at=created_at,
+    )
 
 
 async def _added_at(_git: Git, admin: Location) -> int:

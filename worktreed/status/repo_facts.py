@@ -1,0 +1,105 @@
+"""Reads what git and our records say about all worktrees of a repository.
+
+A subscription reads its repository again after every change. It passes in what it read before, so
+that an edit in one worktree does not cost a reading of all the others.
+"""
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from worktreed.base.errors import Failure, describe
+from worktreed.base.tasks import Wakeup, map_concurrently
+from worktreed.status.overlap import Overlap, Overlaps, overlaps_in
+from worktreed.status.worktree_facts import WorktreeFacts, read_worktree_facts
+from worktreed.store.journal import UNFINISHED_MOVE_WARNING, has_unfinished_move
+from worktreed.store.state import records_of
+from worktreed.tracking.memo import logical_now
+from worktreed.tracking.repo import Repo
+from worktreed.worktrees.bases import Bases, bases_of
+
+
+@dataclass(frozen=True, slots=True)
+class Conflicts:
+    """The conflicts between a repository's worktrees."""
+
+    files: Sequence[Overlap]
+    # This maps a worktree's name to the names of those that it conflicts with. A name is an id, or
+    # a path if the id is not unique.
+    partners: Mapping[str, list[str]]
+    warnings: Sequence[str]
+
+
+@dataclass(frozen=True, slots=True)
+class RepoFacts:
+    """The facts about each worktree, with the main checkout first, and about all of them."""
+
+    bases: Bases
+    worktrees: Sequence[WorktreeFacts]
+    conflicts: Conflicts
+    # These say why our own records cannot be relied on.
+    record_problems: list[str]
+
+    def warnings(self) -> list[str]:
+        return [
+            *self.record_problems,
+            *(f"Some conflicts may be missing: {each}" for each in self.conflicts.warnings),
+            *(
+                f"Worktree {each.worktree.id} cannot be compared with its base: {each.base_problem}"
+                for each in self.worktrees
+                if each.base_problem
+            ),
+        ]
+
+
+async def read_repo_facts(
+    repo: Repo,
+    earlier: RepoFacts | None = None,
+    *,
+    read_anyway: Container[WorktreeFacts] = (),
+    changed: Wakeup | None = None,
+) -> RepoFacts:
+    """Read the repository, and have each later change in it wake `changed`.
+
+    The facts in `earlier` are kept for each worktree in which no change has been seen, unless they
+    are in `read_anyway`.
+    """
+    began = logical_now()
+    if changed:
+        repo.listen_to_git_dir(changed)
+    worktrees, bases = await repo.worktrees(), await bases_of(repo)
+    try:
+        records = await records_of(repo)
+        problems = [UNFINISHED_MOVE_WARNING] if await has_unfinished_move(repo) else []
+    except Failure as failure:
+        records, problems = {}, [f"{failure.message}; {failure.hint}"]
+
+    by_git_dir = {
+        each.worktree.git_dir: each
+        for each in (earlier.worktrees if earlier else ())
+        if each not in read_anyway and repo.is_unchanged_since(each.location, each.began)
+    }
+    outdated = [worktree for worktree in worktrees if worktree.git_dir not in by_git_dir]
+    read = partial(read_worktree_facts, repo, bases, records, began, changed)
+    by_git_dir |= {each.worktree.git_dir: each for each in await map_concurrently(read, outdated)}
+    facts = [by_git_dir[worktree.git_dir] for worktree in worktrees]
+    if earlier and facts == earlier.worktrees:
+        return RepoFacts(bases, facts, earlier.conflicts, problems)
+    return RepoFacts(bases, facts, await _read_conflicts(repo, facts), problems)
+
+
+async def _read_conflicts(repo: Repo, facts: Sequence[WorktreeFacts]) -> Conflicts:
+    already_read = {
+        f.worktree.git_dir: (f.location, f.staleness) if f.location and not f.problem else None
+        for f in facts
+    }
+    try:
+        overlaps = await overlaps_in(repo, already_read)
+    except (Failure, OSError) as error:
+        overlaps = Overlaps([], [describe(error)])
+    files = [overlap for overlap in overlaps.overlaps if overlap.conflict]
+    partners: dict[str, set[str]] = {}
+    for one, other in {pair for overlap in files for pair in overlap.conflicts}:
+        partners.setdefault(one, set()).add(other)
+        partners.setdefault(other, set()).add(one)
+    return Conflicts(files, {k: sorted(names) for k, names in partners.items()}, overlaps.warnings)
