@@ -10,14 +10,16 @@ from bench import (
     listing,
     precheck,
     provision,
+    status,
     subscribe,
+    subscribers,
     verdict,
 )
 
 PARTS = {
     part.__name__.removeprefix("bench."): part.measure
     for part in (
-        *(precheck, listing, verdict, crowd, fairness, background, growth),
-        *(guard, subscribe, provision, lifecycle),
+        *(precheck, listing, status, verdict, crowd, fairness, background, growth),
+        *(guard, subscribe, subscribers, provision, lifecycle),
     )
 }

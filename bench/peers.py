@@ -27,6 +27,20 @@ SHELL_LIST = (
         git -C "$tree" merge-base --is-ancestor HEAD main
     done; true""",
 )
+# The calls of `SHELL_LIST`, and those that compare each worktree with main. No branch here is
+# behind main, so the script is spared a trial merge.
+SHELL_STATUS = (
+    "bash",
+    "-c",
+    """git worktree list --porcelain | sed -n 's/^worktree //p' | while read -r tree; do
+        git -C "$tree" --no-optional-locks status --porcelain --untracked-files=all
+        git -C "$tree" log -1 --format='%ct %s'
+        git -C "$tree" rev-list --count --left-right '@{u}...HEAD' 2>/dev/null
+        git -C "$tree" merge-base --is-ancestor HEAD main
+        git -C "$tree" rev-list --count --left-right main...HEAD
+        git -C "$tree" --no-optional-locks diff --numstat --merge-base main
+    done; true""",
+)
 
 
 class Watchman:

@@ -47,7 +47,10 @@ class Line:
         self.socket.close()
 
     def receive(self) -> Any:
-        return json.loads(self._replies.readline())
+        return json.loads(self.receive_text())
+
+    def receive_text(self) -> bytes:
+        return self._replies.readline()
 
     def time(self, message: bytes, is_right: Callable[[Any], bool], times: int = 1) -> Samples:
         """From the first byte sent to the last received. Each reply is checked afterwards."""
