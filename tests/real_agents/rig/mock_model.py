@@ -8,7 +8,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.real_agents.rig.model_apis import APIS, Prompt, Result, as_text
-from tests.real_agents.rig.steps import Hold, Subagent, Tool
+from tests.real_agents.rig.steps import ApiError, Hold, Subagent, Tool
 
 _numbers = itertools.count(1)
 
@@ -40,6 +40,9 @@ class Script:
                     step.reached.set()
                     step.released.wait()
                 continue
+            if isinstance(step, ApiError):
+                self.finished.set()
+                return step
             if position not in self._calls_by_step:
                 self._calls_by_step[position] = self._calls_for(step)
             calls = self._calls_by_step[position]
@@ -75,12 +78,22 @@ class _Handler(BaseHTTPRequestHandler):
             if not api:
                 self.send_error(404)
                 return
+            if isinstance(call, ApiError):
+                self._refuse(call.status)
+                return
             self.send_response(200)
             self.send_header("content-type", "text/event-stream")
             self.end_headers()
             for event in api.events(call, next(_numbers)):
                 name = f"event: {event['type']}\n" if api.names_its_events else ""
                 self.wfile.write(f"{name}data: {as_text(event)}\n\n".encode())
+
+    def _refuse(self, status):
+        error = {"type": "invalid_request_error", "code": status, "message": "the mock refuses"}
+        self.send_response(status)
+        self.send_header("content-type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps({"type": "error", "error": error}).encode())
 
     def _next_call(self, api, body):
         # A request with no tools, or with a schema for its answer, is for a title or the like.

@@ -42,6 +42,13 @@ class Tool:
     arguments: dict | str
 
 
+@dataclass
+class ApiError:
+    """The model's server refuses every further request of the script, with this HTTP status."""
+
+    status: int = 400
+
+
 class Subagent:
     """Have a subagent do the steps, and wait for it. `arguments` go to the tool that starts it."""
 
