@@ -57,6 +57,39 @@ class Session:
 
         self.use("Bash", {"command": command}, act, cwd)
 
+    def prompt(self, text="do it"):
+        self.send("BeforeAgent" if self.format == "gemini" else "UserPromptSubmit", prompt=text)
+
+    def ask_permission(self, tool="Bash", command="make"):
+        """Gemini CLI asks only for a shell command here. `end_call` gives the permission."""
+        if self.format == "gemini":
+            details = {"type": "exec", "command": command}
+            self.send("Notification", notification_type="ToolPermission", details=details)
+        else:
+            self.send("PermissionRequest", tool_name=tool, tool_input={"command": command})
+
+    def ask_question(self):
+        if self.format == "gemini":
+            details = {"type": "ask_user"}
+            self.send("Notification", notification_type="ToolPermission", details=details)
+        elif self.format == "codex":
+            self.send("PreToolUse", tool_name="request_user_input", tool_input={})
+        else:
+            self.send("PermissionRequest", tool_name="AskUserQuestion", tool_input={})
+
+    def end_call(self, tool="Bash", command="make"):
+        name = "AfterTool" if self.format == "gemini" else "PostToolUse"
+        self.send(name, tool_name=tool, tool_input={"command": command})
+
+    def finish_turn(self, **fields):
+        self.send("AfterAgent" if self.format == "gemini" else "Stop", **fields)
+
+    def fail_turn(self, error="rate_limit"):
+        self.send("StopFailure", error=error)
+
+    def interrupt(self):
+        self.send("Interrupt")
+
     def asks(self, command, cwd=None):
         """The guard's decision on a command that is then not run."""
         return ask(self.box, self.host, command, cwd or self.cwd, self.format, **self.fields)[0]

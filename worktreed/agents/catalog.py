@@ -4,6 +4,8 @@ To add an agent, add an entry to `KNOWN_AGENTS`. If its hooks need answers in a 
 one function to `hooks/formats.py`.
 """
 
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -33,7 +35,9 @@ class HookSupport:
     has_version_field: bool = False
     # The events that we listen to. Each becomes one entry in the settings. To listen to more tools,
     # add an element: changing one would make Codex skip that hook until it is trusted again.
-    events: tuple[HookEvent, ...]
+    work_events: tuple[HookEvent, ...]
+    # We also listen to these, which tell only the state of a session. The first reports a prompt.
+    state_events: tuple[HookEvent, ...]
     # The event that comes before a shell command runs.
     shell_event: str
     # Whether the id of a session can change midway, so that only its transcript identifies it.
@@ -52,6 +56,15 @@ class HookSupport:
     takes_skills: bool = False
     # What `install` tells the user when it is done.
     note_after_install: str = ""
+
+    @property
+    def events(self) -> tuple[HookEvent, ...]:
+        return (*self.work_events, *self.state_events)
+
+    def settings_folder(self, env: Mapping[str, str]) -> str:
+        """Return the folder of the user's settings, for an agent that has this environment."""
+        home = env.get(self.home_variable) or env.get("HOME") or os.path.expanduser("~")
+        return os.path.abspath(env.get(self.folder_variable) or f"{home}/{self.folder}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,12 +117,16 @@ KNOWN_AGENTS = (
             folder=".claude",
             folder_variable="CLAUDE_CONFIG_DIR",
             settings_file="settings.json",
-            events=(
+            work_events=(
                 *_SESSION_EVENTS,
                 ("PreToolUse", ("Bash",)),
                 ("PreToolUse", _CLAUDE_EDIT_TOOLS),
                 ("PostToolUse", ("Bash", *_CLAUDE_EDIT_TOOLS)),
                 ("PostToolUseFailure", ("Bash", *_CLAUDE_EDIT_TOOLS)),
+            ),
+            state_events=(
+                *_always("UserPromptSubmit", "PermissionRequest", "Stop", "StopFailure"),
+                ("PostToolUse", ("AskUserQuestion", "ExitPlanMode", "Web.*", "mcp__.*")),
             ),
             shell_event="PreToolUse",
             accepts_byte_order_mark=True,
@@ -134,11 +151,16 @@ KNOWN_AGENTS = (
             folder=".codex",
             folder_variable="CODEX_HOME",
             settings_file="hooks.json",
-            events=(
+            work_events=(
                 *_SESSION_EVENTS,
                 ("PreToolUse", ("Bash",)),
                 ("PreToolUse", ("apply_patch",)),
                 ("PostToolUse", ("Bash", "apply_patch")),
+            ),
+            state_events=(
+                *_always("UserPromptSubmit", "PermissionRequest", "Stop", "Interrupt"),
+                ("PreToolUse", ("request_user_input",)),
+                ("PostToolUse", ("request_user_input", "mcp__.*")),
             ),
             trusts_by_position=True,
             is_silent_until_prompt=True,
@@ -157,12 +179,13 @@ KNOWN_AGENTS = (
             folder=".gemini",
             home_variable="GEMINI_CLI_HOME",
             settings_file="settings.json",
-            events=(
+            work_events=(
                 *_always("SessionStart", "SessionEnd"),
                 ("BeforeTool", ("run_shell_command",)),
                 ("BeforeTool", ("write_file", "replace")),
                 ("AfterTool", ("run_shell_command", "write_file", "replace")),
             ),
+            state_events=_always("BeforeAgent", "Notification", "AfterAgent"),
             shell_event="BeforeTool",
             has_unstable_session_id=True,
             timeout=10_000,
@@ -179,13 +202,14 @@ KNOWN_AGENTS = (
             format="cursor",
             folder=".cursor",
             settings_file="hooks.json",
-            events=_always(
+            work_events=_always(
                 "sessionStart",
                 "sessionEnd",
                 "beforeShellExecution",
                 "afterShellExecution",
                 "afterFileEdit",
             ),
+            state_events=_always("beforeSubmitPrompt", "stop"),
             shell_event="beforeShellExecution",
             lists_bare_commands=True,
             has_version_field=True,
@@ -213,11 +237,17 @@ KNOWN_AGENTS = (
             has_version_field=True,
             # With events and tools under Claude Code's names, Copilot sends Claude Code's format.
             # SubagentStart is the exception, so a subagent is known from its first tool call.
-            events=(
+            work_events=(
                 *_always("SessionStart", "SessionEnd", "SubagentStop"),
                 ("PreToolUse", ("Bash", "Write", "Edit")),
                 ("PostToolUse", ("Bash", "Write", "Edit")),
                 ("PostToolUseFailure", ("Bash", "Write", "Edit")),
+            ),
+            state_events=(
+                *_always("UserPromptSubmit", "Notification", "Stop"),
+                ("PreToolUse", ("AskUserQuestion",)),
+                ("PostToolUse", ("AskUserQuestion",)),
+                ("PostToolUseFailure", ("AskUserQuestion",)),
             ),
             shell_event="PreToolUse",
             is_silent_until_prompt=True,

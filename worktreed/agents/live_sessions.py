@@ -10,6 +10,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from worktreed.agents.claude_status import pids_with_status
+from worktreed.agents.current_state import CurrentState, current_state, state_of_claude_process
+from worktreed.agents.last_events import keep_latest, remembered_events
 from worktreed.agents.own_work import last_change
 from worktreed.agents.sessions import (
     MAX_SILENCE_S,
@@ -18,6 +21,7 @@ from worktreed.agents.sessions import (
     Session,
     is_running,
     read_host,
+    stored_host,
     stored_pids,
 )
 from worktreed.base.errors import Failure
@@ -25,6 +29,7 @@ from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
 from worktreed.tracking.dirty_files import dirty_files
 from worktreed.tracking.repo import Repo
+from worktreed.worktrees import settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +54,10 @@ class LiveSessions:
     by_git_dir: Mapping[str, list[LiveSession]]
     # Each pair is a host's pid and the git directory of a claim that the hooks made in its name.
     hook_claims: frozenset[tuple[int, str]]
+    # This maps a git directory to the time of the last event there, also of a session that ended.
+    last_events: Mapping[str, float]
+    # This is false if the repository's settings forbid keeping any text of a prompt.
+    shows_tasks: bool
 
 
 def running_sessions(pid: int, host: Host, now: float) -> Iterator[LiveSession]:
@@ -94,14 +103,30 @@ def all_running_sessions() -> tuple[list[LiveSession], set[tuple[int, str]]]:
     return sessions, claims
 
 
-def session_whereabouts() -> set[tuple[int, str, str]]:
-    """Return a value that changes whenever a session starts, ends or moves."""
-    now = time.time()
-    return {
-        (session.pid, session.stored.id, git_dir)
-        for session in all_running_sessions()[0]
-        for git_dir in session.stored.working_checkouts(now)
+def session_whereabouts() -> set[tuple[int, str, frozenset[str], CurrentState]]:
+    """Return a value that changes whenever a session starts, ends, moves or changes its state."""
+    sessions, now = all_running_sessions()[0], time.time()
+    found = {
+        (s.pid, s.stored.id, frozenset(s.stored.working_checkouts(now)), current_state(s))
+        for s in sessions
     }
+    without_hooks = set(pids_with_status()).difference(each.host_pid for each in sessions)
+    return found | {(pid, "", frozenset(), state_of_claude_process(pid)) for pid in without_hooks}
+
+
+def _last_events() -> dict[str, float]:
+    times = dict(remembered_events())
+    # The file of a process that crashed is there until the next hook runs.
+    for host in filter(None, map(stored_host, stored_pids())):
+        keep_latest(times, host.last_events())
+    return times
+
+
+async def keeps_prompts(repo: Repo) -> bool:
+    """Return whether the text of prompts may be kept. If the setting is unreadable, it may not."""
+    with contextlib.suppress(Failure, OSError):
+        return settings.PROMPTS.read(await repo.config())
+    return False
 
 
 async def read_live_sessions(repo: Repo, worktrees: Iterable[Worktree]) -> LiveSessions:
@@ -116,7 +141,8 @@ async def read_live_sessions(repo: Repo, worktrees: Iterable[Worktree]) -> LiveS
                 git_dir in working_in or await _has_uncommitted(repo, wanted[git_dir], visit.edits)
             ):
                 by_git_dir[git_dir].append(session)
-    return LiveSessions(tuple(sessions), by_git_dir, frozenset(claims))
+    shows_tasks = any(each.stored.turn.task for each in sessions) and await keeps_prompts(repo)
+    return LiveSessions(tuple(sessions), by_git_dir, frozenset(claims), _last_events(), shows_tasks)
 
 
 async def _has_uncommitted(repo: Repo, worktree: Worktree, edits: Mapping[str, Edit]) -> bool:

@@ -16,13 +16,14 @@ from other people's.
 import os
 import stat
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import msgspec
 
 from worktreed.agents.caller import CallerIdentity
 from worktreed.agents.claim_liveness import ClaimState, read_claims
+from worktreed.agents.current_state import CurrentState, current_state, state_of_claude_process
 from worktreed.agents.live_sessions import LiveSession, LiveSessions
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.session_state import SessionState
@@ -68,6 +69,13 @@ class Agent(Model):
     ] = None
 
 
+def _agent(name: str, pid: int, cwd: str, session: str | None, now: CurrentState) -> Agent:
+    return Agent(name, pid, cwd, session, now.state, now.since, now.detail, now.task)
+
+
+_NO_STATE = CurrentState()
+
+
 @dataclass(frozen=True, slots=True)
 class AgentProcess:
     """One process of an agent."""
@@ -81,9 +89,11 @@ class AgentProcess:
     lineage: tuple[int, ...]
     # The agent processes in the same worktree that this one descends from.
     agents_above: tuple[int, ...] = ()
+    # Only Claude Code tells its state without hooks.
+    state: CurrentState = _NO_STATE
 
     def as_agent(self) -> Agent:
-        return Agent(self.name, self.pid, self.directory)
+        return _agent(self.name, self.pid, self.directory, None, self.state)
 
 
 class WorktreePresence(msgspec.Struct, frozen=True):
@@ -100,6 +110,8 @@ class WorktreePresence(msgspec.Struct, frozen=True):
     _unlocated: tuple[AgentProcess, ...]
     # The topmost pids of all agents whose directory is here, wherever their sessions are working.
     _pids: frozenset[int]
+    _last_event: float | None = None
+    _has_prompted_session: bool = False
 
     def agents(self, caller: CallerIdentity) -> list[Agent]:
         """Return each session here, and then each process tree here that has sent no event."""
@@ -107,8 +119,12 @@ class WorktreePresence(msgspec.Struct, frozen=True):
         return [*(agent for _, agent in self._sessions), *processes]
 
     def last_agent_event(self) -> float | None:
-        """Return when a session here last sent an event, in seconds since the epoch."""
-        return max((each.stored.seen for each, _ in self._sessions), default=None)
+        """Return when a session here, running or not, last sent an event, in Unix seconds."""
+        return self._last_event
+
+    def has_prompted_session(self) -> bool:
+        """Return whether any of the agents here is known to have had a prompt."""
+        return self._has_prompted_session
 
     def other_sessions(self, caller: CallerIdentity) -> list[Agent]:
         return [agent for session, agent in self._sessions if not caller.is_own_session(session)]
@@ -280,7 +296,7 @@ def _read_worktree(
             for each in sessions.all
             if each.pid in directories and each not in sessions_here and each.has_no_checkout()
         ]
-        processes = _without_sessions(found, with_sessions)
+        processes = tuple(map(_with_state, _without_sessions(found, with_sessions)))
         unlocated = _without_sessions(_unlocated_agents(scan, root), with_sessions)
     except OSError as error:
         processes = as_failure(error)
@@ -295,13 +311,28 @@ def _read_worktree(
         )
     except OSError as error:
         claims = as_failure(error)
-    listed = tuple(
-        (s, Agent(_name_of(scan, s), s.pid, directories.get(s.pid, root), s.stored.id))
-        for s in sorted(sessions_here, key=lambda each: each.stored.began)
-    )
+    listed, states = [], [] if isinstance(processes, Failure) else [p.state for p in processes]
+    for each in sorted(sessions_here, key=lambda each: each.stored.began):
+        states.append(state := current_state(each))
+        state = state if sessions.shows_tasks else replace(state, task=None)
+        cwd = directories.get(each.pid, root)
+        listed.append((each, _agent(_name_of(scan, each), each.pid, cwd, each.stored.id, state)))
     return WorktreePresence(
-        root, git_dir, listed, processes, claims, unlocated, frozenset(directories)
+        root,
+        git_dir,
+        tuple(listed),
+        processes,
+        claims,
+        unlocated,
+        frozenset(directories),
+        sessions.last_events.get(git_dir),
+        any(state.is_prompted for state in states),
     )
+
+
+def _with_state(process: AgentProcess) -> AgentProcess:
+    is_claude = process.name == "claude"
+    return replace(process, state=state_of_claude_process(process.pid)) if is_claude else process
 
 
 def _name_of(scan: ProcessScan, session: LiveSession) -> str:

@@ -15,9 +15,11 @@ import os
 
 import msgspec
 
+from worktreed.agents.last_events import keep_latest, remember_events
+from worktreed.agents.turns import Turn
 from worktreed.base.atomic_write import write_own_file
-from worktreed.base.caches import cached_while_busy
 from worktreed.base.deleting import delete_own_file
+from worktreed.base.file_cache import FileCache
 from worktreed.base.paths import names_in, read_text, state_dir
 from worktreed.base.wire import Model, to_json
 from worktreed.git.worktrees import added_at_ns
@@ -135,6 +137,7 @@ class Session(Model):
     calls: list[ToolCall] = msgspec.field(default_factory=list)
     # Hooks that an earlier release installed report neither edits nor the ends of tool calls.
     reports_edits: bool = False
+    turn: Turn = msgspec.field(default_factory=Turn)
 
     @property
     def began(self) -> float:
@@ -186,6 +189,14 @@ class Host(Versioned):
             None,
         )
 
+    def last_events(self) -> dict[str, float]:
+        """Map the git directory of each checkout where a session works to its last event."""
+        times: dict[str, float] = {}
+        for session in self.sessions:
+            checkouts = (each for worker in session.workers.values() for each in worker.checkouts)
+            keep_latest(times, dict.fromkeys(checkouts, session.seen))
+        return times
+
 
 class _UnversionedRow(Model):
     """One worker, as the first release stored it."""
@@ -230,13 +241,13 @@ def read_host(pid: int) -> Host:
 
     A file that is missing, damaged or left by an earlier process with this pid counts as empty.
     """
-    path = f"{sessions_dir()}/{pid}"
-    with contextlib.suppress(OSError):
-        info = os.stat(path)
-        host = _parse_cached(path, (info.st_ino, info.st_size, info.st_mtime_ns))
-        if host and is_running(pid, host.birth):
-            return host
-    return Host(FORMAT, None)
+    host = stored_host(pid)
+    return host if host and is_running(pid, host.birth) else Host(FORMAT, None)
+
+
+def stored_host(pid: int) -> Host | None:
+    """Return what is stored for this pid, even if the process has ended. Do not change it."""
+    return _hosts.get(f"{sessions_dir()}/{pid}")
 
 
 def is_running(pid: int, start_id: str | None) -> bool:
@@ -261,11 +272,6 @@ def stored_pids() -> list[int]:
     return []
 
 
-@cached_while_busy
-def _parse_cached(path: str, _stamp: object) -> Host | None:
-    return _parse(path)
-
-
 def _parse(path: str) -> Host | None:
     with contextlib.suppress(OSError, ValueError, NewerFormat):
         text = read_text(path) or ""
@@ -276,14 +282,19 @@ def _parse(path: str) -> Host | None:
     return None
 
 
+_hosts = FileCache[Host](lambda path, _before: _parse(path))
+
+
 def write_host(pid: int, host: Host) -> None:
     """Store a process's sessions, and delete the files of processes that have ended.
 
     The caller must hold the lock of the sessions folder.
     """
     write_own_file(f"{sessions_dir()}/{pid}", to_json(host).encode(), durable=False)
-    # Two writes within one tick of the file system's clock can leave the same stamp.
-    _parse_cached.cache_clear()  # type: ignore[attr-defined]
+    _hosts.forget(f"{sessions_dir()}/{pid}")
     for other in stored_pids():
         if other != pid and process_start_id(other) is None:
+            if ended := stored_host(other):
+                remember_events(ended.last_events())
             delete_own_file(f"{sessions_dir()}/{other}")
+            _hosts.forget(f"{sessions_dir()}/{other}")

@@ -30,6 +30,8 @@ from worktreed.hooks.subagent_worktrees import (
     worktree_to_bring_back,
     worktree_to_remove,
 )
+from worktreed.hooks.turn_events import Step
+from worktreed.install.hook_health import lacks_prompt_hook
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.rescue.notices import post_notice
 from worktreed.verdict.context import VerdictRequest
@@ -96,6 +98,12 @@ async def hook(context: RequestContext, params: HookParams) -> HookResult:
         await finish_in_thread(post_notice, root or event.cwd, gap)
         decision = decision.with_protection_gaps([gap])
     elif event.name or event.command:
+        if event.turn and event.turn.step is Step.SESSION_STARTS:
+            # A session whose prompts would go unreported must not be shown as idle.
+            lacks = await read_in_thread(
+                lacks_prompt_hook, event.agent, event.cwd or "/", caller.env
+            )
+            event = replace(event, turn=replace(event.turn, lacks_hooks=lacks))
         variables = (
             {**caller.env, "CLAUDE_CODE_SESSION_ID": event.session} if event.session else caller.env
         )

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Literal
 
 from worktreed.agents.catalog import HOOKS_BY_AGENT, HookFormat
 from worktreed.hooks.edit_tools import EDIT_TOOLS, FileChange, changes_of_command, changes_of_tool
+from worktreed.hooks.turn_events import Step, TurnEvent, read_turn_event
 
 # `inform` gives the agent context, `warn` lets a command run with a warning, and `deny` stops it.
 Action = Literal["none", "inform", "warn", "deny"]
@@ -40,6 +41,8 @@ class EventKind(Enum):
     EDIT = auto()
     # One of those two has ended.
     TOOL_ENDED = auto()
+    # The session has a prompt, needs the person, or has ended its turn.
+    TURN = auto()
     OTHER = auto()
 
 
@@ -66,6 +69,8 @@ class Event:
     file_changes: Sequence[FileChange] = ()
     # This is true if a session starts because the person cleared or left the one before it.
     replaces_session: bool = False
+    # This is what the event says about the session's turn, if it says anything.
+    turn: TurnEvent | None = None
 
 
 # The keys are in lower case.
@@ -78,6 +83,7 @@ _KIND_BY_EVENT_NAME = {
     ),
     **{hooks.shell_event.lower(): EventKind.SHELL for hooks in HOOKS_BY_AGENT.values()},
 }
+_STEPS_OF_KIND_TURN = (Step.PROMPT, Step.REQUEST, Step.FINISH, Step.FAILURE, Step.INTERRUPT)
 _SHELL_TOOLS = ("", "bash", "shell", "run_shell_command")
 _MAX_PATH = 4096
 # No path has a NUL, or a surrogate other than those that stand for bytes which are not UTF-8.
@@ -128,6 +134,9 @@ def read_event(agent: Agent, payload: object, caller_cwd: str | None) -> Event:
     # conversation.
     if name.lower() == "subagentstop" and not subagent:
         kind = EventKind.OTHER
+    turn = read_turn_event(agent, name, payload)
+    if turn and turn.step in _STEPS_OF_KIND_TURN:
+        kind = EventKind.TURN
     call = _first_text(payload, "tool_use_id") or repr([subagent, command, changes])
     has_unstable_id = HOOKS_BY_AGENT[agent].has_unstable_session_id
     roots = payload.get("workspace_roots")
@@ -142,7 +151,9 @@ def read_event(agent: Agent, payload: object, caller_cwd: str | None) -> Event:
         agent=agent,
         name=name,
         kind=kind,
-        session=(parent or _first_text(payload, "conversation_id", "session_id"))[:200],
+        session=(parent or _first_text(payload, "conversation_id", "session_id", "sessionId"))[
+            :200
+        ],
         subagent=subagent[:200],
         cwd=cwd and os.path.normpath(cwd),
         command=str(command) if kind is EventKind.SHELL else "",
@@ -152,6 +163,7 @@ def read_event(agent: Agent, payload: object, caller_cwd: str | None) -> Event:
         call=hashlib.sha256(call.encode(errors="backslashreplace")).hexdigest()[:16],
         file_changes=changes,
         replaces_session=kind is EventKind.START and payload.get("source") in ("clear", "resume"),
+        turn=turn,
     )
 
 
@@ -193,7 +205,9 @@ def _cursor_answer(event: Event, action: Action, message: str) -> object:
     # The answer is always JSON. Without JSON, Cursor would refuse the command.
     if event.kind in (EventKind.START, EventKind.END) and event.name.lower().startswith("session"):
         return {"additional_context": message} if action == "inform" else {}
-    if event.name.lower().startswith("after"):
+    if event.name.lower() == "beforesubmitprompt":
+        return {"continue": True}
+    if event.name.lower().startswith("after") or event.kind is EventKind.TURN:
         return {}
     if action in ("none", "inform"):
         return {"permission": "allow"}

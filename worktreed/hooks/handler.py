@@ -2,7 +2,8 @@
 
 Before a shell command, the handler has the guard judge whether the command would harm someone
 else's work, and takes snapshots of the files that the command could destroy. It also records
-where the session works and what it edits, and tells a new session who else is working there.
+where the session works, what it edits and how its turn stands, and tells a new session who else is
+working there.
 
 A gap in protection is a step that failed or ran out of time. Gaps are reported as warnings.
 """
@@ -156,6 +157,8 @@ class HookHandler:
         # The files are saved even if the command is denied, since the user may then run it by hand.
         await self._save_files_at_risk(finder, repo, save_by)
         if recorder:
+            with self._step("the session's state could not be recorded"):
+                await recorder.note_turn(repo)
             with self._step("the session's work could not be recorded"):
                 await self._record_call(recorder, finder.footprint)
             for checkout in recorder.checkouts.values():

@@ -8,7 +8,7 @@ import time
 
 from worktreed.agents.caller import Caller
 from worktreed.agents.catalog import KIND_BY_HOOK_NAME
-from worktreed.agents.live_sessions import changed_files, running_sessions
+from worktreed.agents.live_sessions import changed_files, keeps_prompts, running_sessions
 from worktreed.agents.own_work import creation_time
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.sessions import (
@@ -17,6 +17,7 @@ from worktreed.agents.sessions import (
     Session,
     Worker,
     read_host,
+    stored_host,
 )
 from worktreed.agents.windows import possible_windows
 from worktreed.base.tasks import read_in_thread
@@ -26,6 +27,8 @@ from worktreed.hooks.guard.footprint import Footprint
 from worktreed.hooks.session_calls import begin_call, finish_call, unended_call
 from worktreed.hooks.session_place import SessionPlace, arrive, leave
 from worktreed.hooks.session_store import update_host
+from worktreed.hooks.turn_events import Step
+from worktreed.hooks.turn_recorder import TurnRecorder, changes_turn
 from worktreed.tracking.repo import Repo
 from worktreed.watch.processes import is_descendant
 
@@ -49,10 +52,21 @@ def is_already_recorded(event: Event, caller: Caller) -> bool:
     """Whether an event that writes nothing would leave its session's record as it is."""
     if event.file_changes or not (pid := recent_host(event, caller)):
         return False
+    # The host is known to be running, as it is an ancestor of the hook.
+    host = stored_host(pid)
+    session = host.session(event.session, event.transcript) if host else None
+    if event.kind is EventKind.TURN or (session and changes_turn(session.turn, event)):
+        return False
     if event.kind is not EventKind.TOOL_ENDED:
         return True
-    session = read_host(pid).session(event.session, event.transcript)
     return bool(session and session.reports_edits and not unended_call(session, event))
+
+
+def _may_follow_the_end(event: Event) -> bool:
+    if event.kind is EventKind.TURN:
+        return not (event.turn and event.turn.step in (Step.PROMPT, Step.REQUEST))
+    is_mere_result = event.kind is EventKind.TOOL_ENDED and not event.file_changes
+    return is_mere_result or event.kind is EventKind.OTHER
 
 
 class SessionRecorder:
@@ -61,6 +75,7 @@ class SessionRecorder:
     def __init__(self, pid: int, event: Event, caller: Caller, open_repo: OpenRepo) -> None:
         self._place = SessionPlace(pid, event, caller, open_repo)
         self._pid, self._event, self._now = pid, event, self._place.now
+        self._env = caller.env
         # The event has the session working in these checkouts. The keys are git directories.
         self.checkouts = self._place.checkouts
 
@@ -73,6 +88,23 @@ class SessionRecorder:
 
     async def finish_call(self) -> None:
         await finish_call(self._place)
+
+    async def note_turn(self, repo: Repo | None) -> None:
+        """Record what the event says about the session's turn, once the session is recorded."""
+        if not ((known := self.session) and changes_turn(known.turn, self._event)):
+            return
+        # Outside a repository no setting can be read, so no text is kept there.
+        may_keep = await keeps_prompts(repo) if repo else bool(known.turn.task)
+        recorder = TurnRecorder(
+            self._pid, self._event, self._env, self._now, keeps_prompts=may_keep
+        )
+
+        def record(host: Host) -> None:
+            if session := self._place.session_in(host):
+                self._place.mark_seen(host)
+                recorder.record(host, session)
+
+        await update_host(self._pid, record)
 
     async def note_event(self, repo: Repo | None, scan: ProcessScan) -> None:
         """Record that the session is running. `repo` is the repository of the event's directory."""
@@ -89,9 +121,7 @@ class SessionRecorder:
                 await update_host(self._pid, self._place.mark_seen)
             await self._follow_process(session, repo, scan)
         # An event may arrive after its session's end, and must not bring that session back.
-        elif event.kind is EventKind.OTHER or (
-            event.kind is EventKind.TOOL_ENDED and not event.file_changes
-        ):
+        elif _may_follow_the_end(event):
             return
         else:
             await self._start(session, repo, scan)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from worktreed.agents import claims
 from worktreed.agents.claim_files import files_of
+from worktreed.agents.last_events import remember_events
 from worktreed.agents.live_sessions import running_sessions
 from worktreed.agents.session_changes import announce_session_change
 from worktreed.agents.sessions import Host, read_host_for_update, sessions_dir, write_host
@@ -38,6 +39,7 @@ async def update_host(pid: int, change: Callable[[Host], object]) -> None:
 
 def _rewrite(pid: int, change: Callable[[Host], object]) -> None:
     host = read_host_for_update(pid)
+    events_before = host.last_events()
     change(host)
     now, occupied = time.time(), set[str]()
     running = {each.stored.id for each in running_sessions(pid, host, now)}
@@ -58,4 +60,6 @@ def _rewrite(pid: int, change: Callable[[Host], object]) -> None:
     for abandoned in set(host.claimed) - occupied:
         claims.delete_claim(files_of(abandoned, pid))
     host.claimed = sorted(occupied)
+    events = host.last_events()
+    remember_events({each: at for each, at in events_before.items() if at > events.get(each, 0)})
     write_host(pid, host)

@@ -6,10 +6,10 @@ Only files are read, and no agent is started. Everything here does blocking I/O.
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from worktreed.agents.catalog import HOOKS_BY_AGENT
+from worktreed.agents.catalog import HOOKS_BY_AGENT, HookEvent
 from worktreed.base.errors import Failure
 from worktreed.git.discovery import top_level
 from worktreed.install import codex_trust, gemini_trust
@@ -87,9 +87,13 @@ def _problems(
     if name == "gemini":
         yield from _gemini_problems(directory, sources, hooks)
     yield from _missing_programs(name, hooks)
-    if lacking := _lacking_events(name, hooks):
-        detail = f"{name}'s hooks lack the events {', '.join(lacking)}, so some work goes unseen"
-        yield Problem(detail, _how_to_update(name, hooks[0].source))
+    for events, consequence in (
+        (HOOKS_BY_AGENT[name].work_events, "some work goes unseen"),
+        (HOOKS_BY_AGENT[name].state_events, "the state of a session may be unknown"),
+    ):
+        if lacking := _lacking_events(events, hooks):
+            detail = f"{name}'s hooks lack the events {', '.join(lacking)}, so {consequence}"
+            yield Problem(detail, _how_to_update(name, hooks[0].source))
     if name == "claude" and {"plugin", "user"} <= {hook.source.scope for hook in hooks}:
         detail = "claude has the hooks from both the plugin and its settings, so each runs twice"
         yield Problem(detail, "uninstall the plugin, or run: worktreectl uninstall claude")
@@ -118,9 +122,18 @@ def _missing_programs(name: str, hooks: list[FoundHook]) -> Iterator[Problem]:
             yield Problem(f"{name}'s hooks in {source.path} run {program}, which {why}", fix)
 
 
-def _lacking_events(name: str, hooks: list[FoundHook]) -> list[str]:
+def lacks_prompt_hook(name: str, directory: str, env: Mapping[str, str]) -> bool:
+    """Return whether an agent with this environment has our hooks, but none for its prompts."""
+    try:
+        hooks = hooks_in(read_sources(name, directory, env))
+    except (Failure, OSError):
+        return True
+    return bool(hooks and _lacking_events(HOOKS_BY_AGENT[name].state_events[:1], hooks))
+
+
+def _lacking_events(events: Iterable[HookEvent], hooks: list[FoundHook]) -> list[str]:
     lacking = []
-    for event, tools in HOOKS_BY_AGENT[name].events:
+    for event, tools in events:
         matchers = [hook.handler.matcher for hook in hooks if hook.handler.event == event]
         unmatched = [tool for tool in tools if not any(_matches(m, tool) for m in matchers)]
         if not matchers:

@@ -11,7 +11,7 @@ import os
 import re
 import shlex
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -19,7 +19,6 @@ from worktreed.agents.catalog import HOOKS_BY_AGENT
 from worktreed.base.paths import is_within, read_text
 from worktreed.git.discovery import git_dir_named_by, top_level
 from worktreed.install import settings_file
-from worktreed.install.agent_hooks import settings_folder, settings_path
 from worktreed.install.hook_entries import Handler, handlers_in
 from worktreed.install.settings_file import Settings
 
@@ -69,15 +68,15 @@ def main_checkout(root: str) -> str:
     return root
 
 
-def read_sources(name: str, directory: str) -> list[Source]:
+def read_sources(name: str, directory: str, env: Mapping[str, str] = os.environ) -> list[Source]:
     """Return the files of an agent that is started in `directory`. Later ones take precedence.
 
     Raise Failure or OSError for a file that the agent could not read either.
     """
-    user, root = settings_folder(name), top_level(directory) or directory
     agent = HOOKS_BY_AGENT[name]
+    user, root = agent.settings_folder(env), top_level(directory) or directory
     user_paths, project_paths = (
-        [settings_path(name)],
+        [f"{user}/{agent.settings_file}"],
         [f"{root}/{agent.folder}/{agent.settings_file}"],
     )
     if name == "claude":
@@ -93,7 +92,7 @@ def read_sources(name: str, directory: str) -> list[Source]:
     sources = [_read(name, "user", path) for path in user_paths]
     sources += [_read(name, "project", path) for path in project_paths if path not in user_paths]
     if name == "claude":
-        sources += [_read(name, "plugin", path) for path in _plugin_hook_files(sources, root)]
+        sources += [_read(name, "plugin", path) for path in _plugin_hook_files(user, sources, root)]
     return sources
 
 
@@ -114,9 +113,9 @@ def _read(name: str, scope: Scope, path: str) -> Source:
     return Source(scope, path, settings_file.parse_as_agent(HOOKS_BY_AGENT[name], path, text))
 
 
-def _plugin_hook_files(sources: list[Source], root: str) -> Iterator[str]:
+def _plugin_hook_files(user_folder: str, sources: list[Source], root: str) -> Iterator[str]:
     """Yield the hooks file of each copy of our plugin that Claude Code has enabled here."""
-    path = f"{settings_folder('claude')}/plugins/installed_plugins.json"
+    path = f"{user_folder}/plugins/installed_plugins.json"
     plugins = settings_file.parse(path, read_text(path)).get("plugins")
     for plugin, copies in plugins.items() if isinstance(plugins, dict) else ():
         is_enabled, _ = last_setting(sources, "enabledPlugins", plugin)

@@ -157,6 +157,12 @@ SNAPSHOT_TOTAL_SIZE = Setting(
     "the [size of the snapshot store](rescue.md#bounds); past it, versions are evicted, "
     "and then new files are skipped",
 )
+PROMPTS = Setting(
+    "worktreed.prompts",
+    is_true,
+    "true",
+    "whether the first line of a session's first prompt is kept as its [task](states.md#the-task)",
+)
 AGENT = Setting(
     "worktreed.agent",
     _name_and_program,
