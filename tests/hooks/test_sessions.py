@@ -33,8 +33,8 @@ def test_each_session_is_listed_once_with_a_live_pid(box, repo):
 
 def test_a_session_in_an_editor_is_named_after_its_agent(box, repo):
     session = Session(box, repo, box.stand_in(box.home, "editor"), format="codex")
-    assert listed(box, repo)["repo"] == [
-        {"name": "codex", "pid": session.host.pid, "cwd": str(repo), "session": session.id}
+    assert [(a["name"], a["pid"], a["cwd"], a["session"]) for a in listed(box, repo)["repo"]] == [
+        ("codex", session.host.pid, str(repo), session.id)
     ]
 
 

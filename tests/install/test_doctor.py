@@ -31,6 +31,7 @@ def test_a_program_that_has_gone_is_named_and_install_corrects_it(box, repo):
 
 def test_hooks_written_by_hand_count_if_they_cover_every_event(box, repo):
     events = "SessionStart SessionEnd SubagentStart SubagentStop PreToolUse PostToolUse".split()
+    events += "UserPromptSubmit PermissionRequest Stop StopFailure Interrupt".split()
     entry = {"matcher": "*", "hooks": [{"command": "nice worktreectl hook claude"}]}
     file = repo / ".claude/settings.local.json"
     write(file, json.dumps({"hooks": {name: [entry] for name in events}}))
