@@ -10,10 +10,13 @@ from functools import partial
 
 from worktreed.base.errors import Failure, describe
 from worktreed.base.tasks import Wakeup, map_concurrently
+from worktreed.git.config import Config
+from worktreed.git.runner import Git
 from worktreed.status.overlap import Overlap, Overlaps, overlaps_in
-from worktreed.status.worktree_facts import WorktreeFacts, read_worktree_facts
+from worktreed.status.worktree_facts import SharedFacts, WorktreeFacts, read_worktree_facts
 from worktreed.store.journal import UNFINISHED_MOVE_WARNING, has_unfinished_move
 from worktreed.store.state import records_of
+from worktreed.tracking import cache_topics
 from worktreed.tracking.memo import logical_now
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees.bases import Bases, bases_of
@@ -52,6 +55,23 @@ class RepoFacts:
         ]
 
 
+class _KnownFacts:
+    """The worktrees' facts from earlier requests. Each checkout can have its own configuration."""
+
+    def __init__(self) -> None:
+        self._config: Config | None = None
+        self._facts: dict[str, WorktreeFacts] = {}
+
+    def for_config(self, config: Config) -> dict[str, WorktreeFacts]:
+        if config != self._config:
+            self._config, self._facts = config, {}
+        return self._facts
+
+
+async def _nothing_known(_git: Git) -> _KnownFacts:
+    return _KnownFacts()
+
+
 async def read_repo_facts(
     repo: Repo,
     earlier: RepoFacts | None = None,
@@ -67,6 +87,8 @@ async def read_repo_facts(
     began = logical_now()
     if changed:
         repo.listen_to_git_dir(changed)
+    # This is fetched first, so that it is discarded if anything changes while the rest is read.
+    known = await repo.cached_by_topics(cache_topics.SHARED_BY_WORKTREES, _nothing_known)
     worktrees, bases = await repo.worktrees(), await bases_of(repo)
     try:
         records = await records_of(repo)
@@ -80,7 +102,8 @@ async def read_repo_facts(
         if each not in read_anyway and repo.is_unchanged_since(each.location, each.began)
     }
     outdated = [worktree for worktree in worktrees if worktree.git_dir not in by_git_dir]
-    read = partial(read_worktree_facts, repo, bases, records, began, changed)
+    shared = SharedFacts(bases, records, {} if problems else known.for_config(bases.config))
+    read = partial(read_worktree_facts, repo, shared, began, changed)
     by_git_dir |= {each.worktree.git_dir: each for each in await map_concurrently(read, outdated)}
     facts = [by_git_dir[worktree.git_dir] for worktree in worktrees]
     if earlier and facts == earlier.worktrees:

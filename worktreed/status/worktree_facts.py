@@ -6,7 +6,7 @@ A worktree that is missing or damaged still has facts: whatever could be read, a
 import os
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from worktreed.base.errors import Failure, describe
 from worktreed.base.paths import path_and_parents
@@ -57,15 +57,22 @@ class WorktreeFacts:
         }
 
 
+@dataclass(frozen=True, slots=True)
+class SharedFacts:
+    """What the facts of every worktree are worked out from, besides its own files."""
+
+    bases: Bases
+    records: Mapping[str, WorktreeRecord]
+    # These were worked out earlier from the same refs, records and configuration. The keys are git
+    # directories.
+    known: dict[str, WorktreeFacts]
+
+
 async def read_worktree_facts(
-    repo: Repo,
-    bases: Bases,
-    records: Mapping[str, WorktreeRecord],
-    began: int,
-    changed: Wakeup | None,
-    worktree: Worktree,
+    repo: Repo, shared: SharedFacts, began: int, changed: Wakeup | None, worktree: Worktree
 ) -> WorktreeFacts:
     """Read the worktree, and have each later change to its files wake `changed`."""
+    bases, records = shared.bases, shared.records
     record = records.get(worktree.token or "")
     facts = WorktreeFacts(worktree, record, Staleness(permanent=worktree.is_main), began)
     try:
@@ -73,6 +80,10 @@ async def read_worktree_facts(
             await _read_checkout(repo, facts, changed)
     except (Failure, OSError) as error:
         facts.problem = describe(error)
+    known = shared.known.get(worktree.git_dir)
+    # Any change to a file gives a new status object.
+    if known and known.status is facts.status:
+        return replace(known, began=began)
     try:
         facts.staleness = await staleness_of(repo, bases, worktree, record)
     except (Failure, OSError) as error:
@@ -85,6 +96,7 @@ async def read_worktree_facts(
             facts.base = await compare_with_base(
                 repo, bases, records, worktree, location, status, facts.staleness
             )
+            shared.known[worktree.git_dir] = facts
         except (Failure, OSError) as error:
             facts.base_problem = describe(error)
     return facts

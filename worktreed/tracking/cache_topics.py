@@ -17,6 +17,7 @@ Topics = tuple[str, ...]
 # grafts and lost events.
 GLOBAL_INVALIDATION = ""
 ANY_REF = "<refs>"
+ANY_REFLOG = "<reflogs>"
 ANY_WORKTREE = "<worktrees>"
 STORE_DIRECTORY = "worktreed"
 
@@ -28,6 +29,9 @@ HISTORY: Topics = (GLOBAL_INVALIDATION, "reftable")
 REFS: Topics = (GLOBAL_INVALIDATION, ANY_REF)
 WORKTREES: Topics = (GLOBAL_INVALIDATION, ANY_REF, ANY_WORKTREE)
 STORE: Topics = (GLOBAL_INVALIDATION, STORE_DIRECTORY)
+# This covers everything in the git directory that a fact about a worktree can depend on, apart from
+# that worktree's index.
+SHARED_BY_WORKTREES: Topics = (*WORKTREES, ANY_REFLOG, STORE_DIRECTORY)
 
 
 def of_paths(*paths: str) -> Topics:

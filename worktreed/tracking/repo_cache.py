@@ -34,8 +34,6 @@ from worktreed.watch.watchfiles_backend import PortableWatcher
 Value = TypeVar("Value")
 Args = TypeVarTuple("Args")
 
-_SHARED_TOPICS = (*cache_topics.WORKTREES, cache_topics.STORE_DIRECTORY)
-
 
 class RepoCache:
     """Holds one repository's watch, its cached facts and a TreeCache for each worktree."""
@@ -251,7 +249,7 @@ class CachedRepo(Repo):
         self._cache.watch.listeners.add(wakeup)
 
     def is_unchanged_since(self, checkout: Location | None, since: int) -> bool:
-        if since <= self._cache.watch.changed_at(_SHARED_TOPICS):
+        if since <= self._cache.watch.changed_at(cache_topics.SHARED_BY_WORKTREES):
             return False
         if checkout is None:
             return True

@@ -22,6 +22,7 @@ from worktreed.git.worktrees import OPERATION_FILES, TOKEN_FILE
 from worktreed.tracking import cache_topics
 from worktreed.tracking.cache_topics import (
     ANY_REF,
+    ANY_REFLOG,
     ANY_WORKTREE,
     GLOBAL_INVALIDATION,
     STORE_DIRECTORY,
@@ -209,5 +210,7 @@ class RepoWatch:
         elif own := _ADMIN_AND_REST.fullmatch(path):
             if own[2] in _DESCRIBES_WORKTREE or own[2] == "config.worktree":
                 self.mark_changed(path, ANY_WORKTREE)
-            elif own[2] in ("index", "info/sparse-checkout") or own[2].startswith("logs/"):
+            elif own[2].startswith("logs/"):
+                self.mark_changed(path, ANY_REFLOG)
+            elif own[2] in ("index", "info/sparse-checkout"):
                 self.mark_changed(path)
