@@ -1,8 +1,8 @@
 """Fits the status table into a terminal's width, without ever cutting an id.
 
 What matters least gives way first: the branch, the task, all agents but the most urgent one, the
-end of the note, and then the counts of lines. An id that is too long even then gets a line of its
-own, above the rest of its row.
+end of the note, and then the counts. The counts stay if only a few ids are too long. Each of those
+ids gets a line of its own, above the rest of its row.
 """
 
 from collections.abc import Iterator
@@ -16,7 +16,16 @@ from worktreed.cli.status_table import Column, StatusRow, StatusTable
 _MIN_TEXT_WIDTH = 20
 _MIN_TASK_COLUMN_WIDTH = 30
 # One long name of a target or an agent must not take the room of every row's note.
-_MAX_TIGHT_WIDTHS = {Column.AGENT: 22, Column.COMMITS: 18}
+_MAX_NARROW_WIDTHS = {Column.AGENT: 22, Column.COMMITS: 18}
+# Each layout has the columns that it shows in short form, and those that it leaves out.
+_NARROW_LAYOUTS: list[tuple[list[Column], list[Column]]] = [
+    ([Column.AGENT], []),
+    ([Column.AGENT, Column.CHANGES], []),
+    ([Column.AGENT], [Column.CHANGES]),
+    ([Column.AGENT], [Column.CHANGES, Column.COMMITS]),
+]
+# One row in this many may take a second line for its id, before all rows lose a column.
+_ROWS_PER_LONG_ID = 4
 
 Widths = dict[Column, int]
 
@@ -59,30 +68,22 @@ def _excess(widths: Widths, columns: int, cut: Column | None = None, cut_to: int
 
 def _narrow_widths(table: StatusTable, columns: int) -> tuple[Widths, list[Column]]:
     """Return the widths for a table whose notes must be cut, and the columns in short form."""
-
-    def widths_with(shortened: list[Column]) -> Widths:
-        return {
-            column: min(width, _MAX_TIGHT_WIDTHS.get(column, width))
+    id_widths = [cell_len(row.cells[Column.ID][0]) for row in table.rows]
+    options = []
+    for shortened, dropped in _NARROW_LAYOUTS:
+        widths = {
+            column: min(width, _MAX_NARROW_WIDTHS.get(column, width))
             for column, width in _full_widths(table, shortened).items()
-            if column not in (Column.BRANCH, Column.TASK)
+            if column not in (Column.BRANCH, Column.TASK, *dropped)
         }
-
-    def excess(widths: Widths) -> int:
-        return _excess(widths, columns, Column.NOTE, _MIN_TEXT_WIDTH)
-
-    tightest = widths_with([Column.AGENT, Column.CHANGES])
-    room_for_id = tightest[Column.ID] - excess(tightest)
-    id_widths = (cell_len(row.cells[Column.ID][0]) for row in table.rows)
-    id_width = max([len("ID"), *(width for width in id_widths if width <= room_for_id)])
-    roomier = widths_with([Column.AGENT]) | {Column.ID: id_width}
-    if excess(roomier) <= 0:
-        return roomier, [Column.AGENT]
-    tightest[Column.ID] = id_width
-    # In a very narrow terminal, the note is worth more than the counts.
-    for column in (Column.CHANGES, Column.COMMITS):
-        if excess(tightest) > 0:
-            del tightest[column]
-    return tightest, [Column.AGENT, Column.CHANGES]
+        room = widths[Column.ID] - _excess(widths, columns, Column.NOTE, _MIN_TEXT_WIDTH)
+        widths[Column.ID] = max([len("ID"), *(width for width in id_widths if width <= room)])
+        if room >= len("ID"):
+            too_long = sum(width > room for width in id_widths)
+            options.append((max(too_long, len(id_widths) // _ROWS_PER_LONG_ID), widths, shortened))
+    if options:
+        _, widths, shortened = min(options, key=lambda option: option[0])
+    return widths, shortened
 
 
 def _lines(row: StatusRow, widths: Widths, shortened: list[Column]) -> Iterator[GridLine]:
