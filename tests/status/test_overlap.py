@@ -1,13 +1,16 @@
 """`overlap`, with really committing and merging as the oracle."""
 
 import contextlib
+import itertools
 import random
 import shutil
 
 import pytest
 
+from tests.support import oracle
 from tests.support.hunt import HUNT, longer
-from tests.support.sandbox import spy_on_git, write
+from tests.support.sandbox import GIT, spy_on_git, write
+from tests.support.users import needs_ref_files
 
 
 def numbered(name, **edits):
@@ -222,3 +225,85 @@ def test_a_branch_that_is_recorded_as_its_own_base_keeps_its_commits(box, client
     box.commit(box.worktree(clone), "f", "other\n")
     ((names, conflict),) = overlaps(client, clone).values()
     assert (sorted(names), conflict) == (["topic", "w"], True)
+
+
+def test_kept_outcomes_equal_new_ones_and_real_merges_after_every_edit(box, repo, client):
+    trees = [box.worktree(repo, name) for name in ("w1", "w2", "w3")]
+    seen = set()
+    for case in range(longer(45)):
+        rng = random.Random(f"{HUNT} {case}")
+        tree = rng.choice(trees)
+        if rng.random() < 0.4:
+            box.git(tree, "reset", "-q", "--hard", "main")
+            box.git(tree, "clean", "-qfd")
+        disturb(box, rng, tree)
+        kept = client.call("overlap", path=repo)
+        assert kept == client.call("overlap", path=repo, fresh=True), case
+        everything = {each.name: oracle.tree_of_everything(box, each) for each in trees}
+        commits = {
+            name: box.git(repo, "commit-tree", "-p", name, "-m", name, everything[name])
+            for name in everything
+        }
+        real = {
+            (one, other)
+            for one, other in itertools.combinations(commits, 2)
+            if box.run(
+                "git", "merge-tree", commits[one], commits[other], cwd=repo, check=False
+            ).status
+        }
+        assert {tuple(p) for each in kept["overlaps"] for p in each["conflicts"]} == real, case
+        seen.add(len(real))
+    assert len(seen) > 1
+
+
+@needs_ref_files
+def test_an_edit_redoes_only_the_merges_that_it_can_affect(box, repo):
+    trees = [box.worktree(repo, f"w{number}") for number in range(5)]
+    for number, tree in enumerate(trees):
+        write(tree / "a", numbered("a", **{f"line{2 * number}": "edited"}))
+    write(trees[1] / "b", numbered("b", line1="w1"))
+    write(trees[2] / "d/new")
+    merges = write(box.root / "merges", "")
+    note_merges = f'case "$*" in *merge-tree*) tee -a {merges} | {GIT} "$@"; exit;; esac'
+    calls = spy_on_git(box, note_merges)
+    client = box.serve()
+
+    def merges_after(change):
+        for _ in range(2):
+            overlaps(client, repo)
+            client.call("daemon.settle")
+        write(merges, "")
+        write(calls, "")
+        change(trees[0])
+        overlaps(client, repo)
+        return merges.read_text().count("\n")
+
+    assert merges_after(lambda tree: write(tree / "d/c", "unrelated\n")) == 0
+    assert merges_after(lambda tree: (tree / "d/e").rename(tree / "d/moved")) == 0
+    assert merges_after(lambda tree: write(tree / "untracked")) == 0
+    assert "update-index" not in calls.read_text()
+    assert merges_after(lambda tree: write(tree / "b", numbered("b", line1="w0"))) == 1
+    assert merges_after(lambda tree: write(tree / "a", numbered("a", line2="w0"))) == 4
+    assert merges_after(lambda tree: write(tree / "a", numbered("a", line2="again"))) == 4
+    assert calls.read_text().count(" update-index ") == 1
+    found = client.call("overlap", path=repo)["overlaps"]
+    assert [each["conflicts"] for each in found] == [[["w0", "w1"]]] * 2
+
+
+@pytest.mark.parametrize("state", ["untracked", "tracked", "beside a rename", "in a clash"])
+def test_a_large_file_that_one_worktree_changes_is_not_copied(box, repo, state):
+    box.commit(repo, "tracked")
+    noise = random.Random(0).randbytes(1 << 20).hex()
+    one, two = box.worktree(repo, "w1"), box.worktree(repo, "w2")
+    write(one / {"tracked": "tracked", "in a clash": "x/large"}.get(state, "large"), noise)
+    write(one / "a", numbered("a", line1="w1"))
+    write(two / "a", numbered("a", line9="w2"))
+    write(two / "x")
+    if state == "beside a rename":
+        (one / "a").rename(one / "moved")
+    sizes = write(box.root / "sizes", "")
+    list_sizes = f'find "$GIT_OBJECT_DIRECTORY" -type f -printf "%s\\n" >> {sizes}'
+    spy_on_git(box, f'case "$*" in *merge-tree*) {list_sizes};; esac')
+    clash = {"x": (["w1", "w2"], True)} if state == "in a clash" else {}
+    assert overlaps(box.serve(), repo) == {"a": (["w1", "w2"], False), **clash}
+    assert max(map(int, sizes.read_text().split())) < 10_000

@@ -90,6 +90,14 @@ class Checkouts(RuleBasedStateMachine):
         for entry in listed:
             for field in ("dirtyCount", "ahead", "behind"):
                 assert entry[field] == expected[entry["path"]][field], (entry["path"], field)
+            assert entry["base"] == self.expected_base(entry), entry["path"]
+
+    def expected_base(self, entry):
+        """Every branch here starts from main, so that is the target."""
+        tree = entry["path"]
+        upstream = self.box.git(tree, "rev-parse", "-q", "--verify", "origin/main", check=False)
+        landed = ["HEAD"] if entry["mergedInto"] else []
+        return oracle.base(self.box, tree, "main", *upstream.split(), *landed)
 
     @rule(**step, path=paths, original=st.booleans())
     def edit(self, at, warm, path, original):
@@ -171,7 +179,8 @@ class Checkouts(RuleBasedStateMachine):
             self.git(tree, *command.split())
 
     @rule(
-        **step, how=st.sampled_from(["main", "x", "-c x", "-c deep/y -t origin/main", "-d HEAD~"])
+        **step,
+        how=st.sampled_from(["main", "x", "-c x main", "-c deep/y -t origin/main", "-d HEAD~"]),
     )
     def switch(self, at, warm, how):
         with self.acting(at, warm) as tree:

@@ -1,8 +1,8 @@
 """Writes a small index, and trees and commits, into a scratch folder.
 
 git's own commands for this load or rewrite the whole index. These functions cost only as much as
-the paths that they are given, whatever the size of the repository. All of them do blocking I/O,
-except for `list_folders`.
+the paths that they are given, whatever the size of the repository. Those that write do blocking
+I/O, so call them in a thread.
 """
 
 import hashlib
@@ -27,7 +27,7 @@ SCRATCH_INDEX_CONFIG = {
     "core.untrackedCache": "false",
     "core.safecrlf": "false",
     "core.hooksPath": os.devnull,
-    "core.looseCompression": "0",
+    "core.looseCompression": "1",
 }
 _ASSUME_UNCHANGED, _MAX_NAME_LENGTH = 0x8000, 0xFFF
 COMMIT_TEMPLATE = "tree {}\nparent {}\nauthor a <a> 0 +0000\ncommitter a <a> 0 +0000\n\n"
@@ -42,6 +42,8 @@ class TreeEntry(NamedTuple):
 
 # This maps each changed path to what it now holds, or to None if it has been deleted.
 Changes = Mapping[str, TreeEntry | None]
+# This maps the ids of objects to the content of their files.
+LooseObjects = dict[str, bytes]
 
 
 def hash_name_of(object_id: str) -> str:
@@ -98,10 +100,10 @@ async def list_folders(
     return entries
 
 
-def write_commit(
-    objects: str, listed: Mapping[str, TreeEntry], changes: Changes, parent: str
+def build_commit(
+    objects: LooseObjects, listed: Mapping[str, TreeEntry], changes: Changes, parent: str
 ) -> str:
-    """Write a commit of a tree with `changes` made to it into `objects`, and return its id.
+    """Add to `objects` a commit of a tree with `changes` made to it, and return its id.
 
     `listed` has the tree's entries in the root and in every folder above a changed path.
     """
@@ -112,7 +114,7 @@ def write_commit(
         if entry and not (path in folders and entry.mode == FOLDER_MODE):
             children[folder][name] = entry
 
-    def write_tree(entries: dict[str, TreeEntry]) -> str:
+    def add_tree(entries: dict[str, TreeEntry]) -> str:
         # git sorts a folder as if its name ended in a slash.
         names = sorted(
             entries, key=lambda name: os.fsencode(name + "/" * (entries[name].mode == FOLDER_MODE))
@@ -121,22 +123,31 @@ def write_commit(
             os.fsencode(f"{entries[name].mode:o} {name}\0") + bytes.fromhex(entries[name].object_id)
             for name in names
         )
-        return write_object(objects, "tree", content, hash_name)
+        return add_object(objects, "tree", content, hash_name)
 
     for path in sorted(folders, key=len, reverse=True):
         folder, _, name = path.rpartition("/")
         # A file that has replaced a folder wins over whatever is left of that folder.
         if children[path] and not changes.get(path):
-            children[folder][name] = TreeEntry(FOLDER_MODE, write_tree(children[path]))
-    content = COMMIT_TEMPLATE.format(write_tree(children[""]), parent)
-    return write_object(objects, "commit", content.encode(), hash_name)
+            children[folder][name] = TreeEntry(FOLDER_MODE, add_tree(children[path]))
+    content = COMMIT_TEMPLATE.format(add_tree(children[""]), parent)
+    return add_object(objects, "commit", content.encode(), hash_name)
 
 
-def write_object(objects: str, kind: str, content: bytes, hash_name: str) -> str:
-    """Write a loose object into the folder `objects`, and return its id."""
+def add_object(objects: LooseObjects, kind: str, content: bytes, hash_name: str) -> str:
+    """Add an object to `objects`, and return its id."""
     data = f"{kind} {len(content)}\0".encode() + content
     object_id = hashlib.new(hash_name, data).hexdigest()
-    os.makedirs(folder := f"{objects}/{object_id[:2]}", exist_ok=True)
-    if not os.path.exists(file := f"{folder}/{object_id[2:]}"):
-        write_own_file(file, zlib.compress(data, 0), durable=False)
+    objects[object_id] = zlib.compress(data, 1)
     return object_id
+
+
+def object_file(folder: str, object_id: str) -> str:
+    return f"{folder}/{object_id[:2]}/{object_id[2:]}"
+
+
+def write_objects(folder: str, objects: LooseObjects) -> None:
+    for object_id, content in objects.items():
+        if not os.path.exists(file := object_file(folder, object_id)):
+            os.makedirs(os.path.dirname(file), exist_ok=True)
+            write_own_file(file, content, durable=False)

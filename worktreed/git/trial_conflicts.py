@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from worktreed.base.errors import Failure, describe
-from worktreed.base.paths import open_regular
+from worktreed.base.paths import open_regular, read_bytes
 from worktreed.base.tasks import finish_in_thread, map_concurrently, run_both
 from worktreed.git.index_file import IndexMap
 from worktreed.git.location import Location
@@ -21,21 +21,25 @@ from worktreed.git.scratch_objects import (
     FILE_MODE,
     SCRATCH_INDEX_CONFIG,
     Changes,
+    LooseObjects,
     TreeEntry,
+    add_object,
+    build_commit,
     folders_above,
     hash_name_of,
     list_folders,
-    write_commit,
+    object_file,
     write_index,
-    write_object,
+    write_objects,
 )
 from worktreed.git.trial_merges import TrialMerges, trial_merges
 
 # git moves a file out of a folder's way by adding the name of its side, which here is a commit id.
 _SIDE_SUFFIX = re.compile(r"~[0-9a-f]{40,64}(_\d+)?$")
+_MAX_KEPT_BYTES = 64 << 10
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class MergeSide:
     """One commit that takes part in a trial merge, with uncommitted changes on top of it."""
 
@@ -50,6 +54,9 @@ class MergeSide:
     renames_since: str | None = None
     # If this is set, it replaces the side's history. Set on both sides, it is the merge base.
     parent: str | None = None
+    # A trial leaves the side's scratch commit and its objects here, if they are small. Another
+    # trial with the same side then starts no git for it.
+    kept_commit: tuple[str, LooseObjects] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +124,9 @@ async def _commit(
     """Return a scratch commit that includes the side's changes, or its head if it has none."""
     if not side.changes and not side.parent:
         return side.head
+    if side.kept_commit:
+        await finish_in_thread(write_objects, merges.objects, side.kept_commit[1])
+        return side.kept_commit[0]
     folders = folders_above(side.changes)
     stored, listed = await run_both(
         partial(_store_files, merges, side, f"{merges.scratch}/index-{number}", disabled_filters),
@@ -124,11 +134,19 @@ async def _commit(
     )
 
     def write() -> str:
-        changes = {**side.changes, **stored}
+        changes, objects = {**side.changes, **stored}, LooseObjects()
         if side.stand_ins:
-            empty = write_object(merges.objects, "blob", b"", hash_name_of(side.head))
+            empty = add_object(objects, "blob", b"", hash_name_of(side.head))
             changes |= dict.fromkeys(side.stand_ins, TreeEntry(FILE_MODE, empty))
-        return write_commit(merges.objects, listed, changes, side.parent or side.head)
+        commit = build_commit(objects, listed, changes, side.parent or side.head)
+        write_objects(merges.objects, objects)
+        # git has not stored a blob that the repository already has.
+        ids = (entry.object_id for entry in stored.values() if entry)
+        files = {id: f for id in ids if os.path.exists(f := object_file(merges.objects, id))}
+        size = sum(map(len, objects.values())) + sum(map(os.path.getsize, files.values()))
+        if size <= _MAX_KEPT_BYTES:
+            side.kept_commit = commit, objects | {id: read_bytes(f) for id, f in files.items()}
+        return commit
 
     return await finish_in_thread(write)
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from functools import partial
 from typing import NamedTuple
 
 from worktreed.base.paths import open_regular
@@ -17,6 +18,8 @@ from worktreed.worktrees.work import Work, cached_for_checkout
 MAX_FILES, MAX_BYTES = 5000, 64 << 20
 # git takes a file for binary if it finds a NUL among this many bytes at its start.
 _BINARY_PROBE_BYTES = 8000
+# Fewer paths than this take git less time than it takes to start.
+_MIN_PATHS_COUNTED_APART = 30
 
 
 class LineCounts(NamedTuple):
@@ -33,15 +36,27 @@ async def count_lines(repo: Repo, location: Location, work: Work) -> LineCounts:
 
 
 async def _count_all(repo: Repo, location: Location, work: Work) -> LineCounts:
-    counts = await _count(repo.git, location, work, work.changes.keys() - work.large)
-    if not work.large:
-        return counts
-    # The large files are counted apart, so that an edit of another file does not read them again.
-    key = work.large, await fingerprint(location, work, work.large)
-    large = await cached_for_checkout(
-        repo, location, _count, key, repo.git, location, work, work.large
-    )
-    return LineCounts(*map(sum, zip(counts, large, strict=True)))
+    """Count in up to three parts, so that an edit leaves the costly ones as they were."""
+    git, stored = repo.git, _stored_paths(work)
+    parts = [await _count(git, location, work, work.changes.keys() - work.large - stored)]
+    for count, paths in ((_count_large, work.large), (_count_stored, stored)):
+        if paths:
+            key = paths, await fingerprint(location, work, paths)
+            parts.append(
+                await cached_for_checkout(repo, location, count, key, git, location, work, paths)
+            )
+    return LineCounts(*map(sum, zip(*parts, strict=True)))
+
+
+def _stored_paths(work: Work) -> frozenset[str]:
+    """Return the committed and staged paths that can be counted apart, if there are many."""
+    paths = work.changes.keys() - work.on_disk.keys()
+    # Both ends of a rename have to be in one diff.
+    if work.deleted and not work.added.isdisjoint(work.on_disk.keys() - work.large):
+        paths -= work.added | work.deleted
+    # git would take the name of a file for that of the folder which it has replaced, as well.
+    has_clash = not work.folders.isdisjoint(work.changes)
+    return frozenset(() if has_clash or len(paths) < _MIN_PATHS_COUNTED_APART else paths)
 
 
 async def _count(git: Git, location: Location, work: Work, paths: Collection[str]) -> LineCounts:
@@ -51,6 +66,10 @@ async def _count(git: Git, location: Location, work: Work, paths: Collection[str
     async with work_diff(git, location, work.fork, changes, work.on_disk) as diff:
         files = await diff.files()
     return LineCounts(len(files), sum(f.added for f in files), sum(f.deleted for f in files))
+
+
+# The cache keeps one result for each function, so each part needs a function of its own.
+_count_large, _count_stored = partial(_count), partial(_count)
 
 
 async def is_too_large(repo: Repo, location: Location, work: Work) -> bool:

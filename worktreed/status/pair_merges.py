@@ -13,7 +13,7 @@ from worktreed.base.errors import Failure, describe
 from worktreed.git.config import Config
 from worktreed.git.filters import clean_filters
 from worktreed.git.location import Location
-from worktreed.git.trial_conflicts import TrialOutcome, trial_conflicts
+from worktreed.git.trial_conflicts import MergeSide, TrialOutcome, trial_conflicts
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees.collisions import contested_paths, fingerprint, may_collide, merge_side
 from worktreed.worktrees.work import Work, committed_work
@@ -53,6 +53,8 @@ class PairMerges:
         self._pairs: dict[Names, PairMerge] = {}
         # These merges are still to be tried. One that failed stays here, since the cause may pass.
         self._due: set[Names] = set()
+        # This holds each worktree's side in its last merges, and the paths that it was made for.
+        self._sides: dict[str, tuple[object, MergeSide]] = {}
 
     def in_order(self) -> list[tuple[Names, PairMerge]]:
         position = {name: number for number, name in enumerate(self._participants)}
@@ -67,6 +69,8 @@ class PairMerges:
             pairs = await _pairs_of(changed, participants)
             # Nothing is awaited from here to the merges, so a cancelled update leaves no mixture.
             self._participants = current
+            for name in outdated:
+                self._sides.pop(name, None)
             self._replace_pairs(outdated, pairs)
         if self._due:
             await self._try_due_merges(repo, config)
@@ -94,11 +98,7 @@ class PairMerges:
                 shared[name] |= pair.shared
         # One scratch commit serves all of a worktree's pairs. What only its other pairs contest
         # cannot affect a pair's outcome.
-        sides = {
-            name: merge_side(each.location, each.work, contested[name], shared[name])
-            for name, each in self._participants.items()
-            if name in contested
-        }
+        sides = {name: self._side_of(name, contested[name], shared[name]) for name in contested}
         drivers = tuple(config.subsections("merge", "driver"))
         # Filters are turned off, because one such as LFS would store each version that it is shown.
         filters = sorted(clean_filters(config))
@@ -112,10 +112,20 @@ class PairMerges:
         for (names, pair), outcome in zip(due, outcomes, strict=True):
             if isinstance(outcome, str):
                 pair.failure = outcome
+                for name in names:
+                    self._sides.pop(name, None)
             else:
                 pair.conflicts = await self._between_the_two(repo, names, pair, outcome.involved)
                 pair.failure = None
                 self._due.discard(names)
+
+    def _side_of(self, name: str, contested: set[str], shared: set[str]) -> MergeSide:
+        known = self._sides.get(name)
+        if known is None or known[0] != (contested, shared):
+            _, location, work = self._participants[name]
+            side = merge_side(location, work, contested, shared)
+            known = self._sides[name] = (contested, shared), side
+        return known[1]
 
     async def _between_the_two(
         self, repo: Repo, names: Names, pair: PairMerge, paths: frozenset[str]
