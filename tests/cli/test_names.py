@@ -44,7 +44,7 @@ def test_nothing_is_suggested_for_a_word_that_is_like_no_name(box, repo, typed):
     assert "did you mean" not in ran.stderr
 
 
-@pytest.mark.parametrize("command", ["remove", "path", "setup", "run"])
+@pytest.mark.parametrize("command", ["remove", "rm", "path", "setup", "run"])
 def test_a_mistyped_or_shortened_worktree_is_suggested_and_never_acted_on(box, repo, command):
     tree = box.worktree(repo, "login", "fix/sign-in")
     program = ["--", "true"] if command == "run" else []
@@ -111,3 +111,11 @@ def test_ls_is_status(box, repo):
     assert box.ctl(repo, "ls").stdout == box.ctl(repo, "status").stdout
     assert box.ctl(repo, "ls").stdout.startswith("ID ")
     assert box.ctl(repo, "help", "ls").stdout == box.ctl(repo, "status", "--help").stdout
+
+
+def test_rm_is_remove(box, repo):
+    tree = box.worktree(repo, "login")
+    assert box.ctl(repo, "rm", "login").status == 0
+    assert not tree.exists()
+    assert box.ctl(repo, "undo", "login").status == 0
+    assert box.ctl(repo, "help", "rm").stdout == box.ctl(repo, "remove", "--help").stdout

@@ -205,6 +205,7 @@ git worktree move ../trees/idle ../elsewhere
 for w in ../trees/*; do git worktree remove "$w"; done
 git worktree list | awk '/idle/ {print $1}' | xargs -n1 git worktree remove
 worktreectl remove --force idle
+worktreectl rm --force idle
 worktreectl -C ../tidy remove --id busy --force
 worktreectl run busy -- git reset --hard
 git -C ../trees/idle merge has-new
@@ -484,6 +485,7 @@ rtk echo git stash
 # coworkers themselves, or never end, or stage by names that only running them reveals.
 PASSED_UNRUN = r"""
 worktreectl remove idle
+worktreectl rm idle
 git ls-files -m | xargs git add
 git loop
 git help reset

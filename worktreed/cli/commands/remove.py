@@ -120,6 +120,7 @@ def _show_cleanup(result: CleanupResult, _request: Request) -> Output:
 COMMANDS = (
     Command(
         name="remove",
+        aliases=("rm",),
         summary="move worktrees to the trash",
         group=Group.TIDY,
         position=10,

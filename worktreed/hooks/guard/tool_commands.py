@@ -69,7 +69,7 @@ class WorktreectlCall:
 
     @property
     def is_forced_removal(self) -> bool:
-        return self.subcommand == "remove" and self._options.has("--force")
+        return self.subcommand in ("remove", "rm") and self._options.has("--force")
 
     async def forced_removals(self) -> list[PathChange]:
         names = [*self._options.values("--id"), *self._operands, *(self._options.paths or ())]
