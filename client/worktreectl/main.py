@@ -6,6 +6,10 @@ import sys
 from worktreectl.connection import Unreachable
 from worktreectl.relay import INTERRUPTED, relay
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
 DISABLED = "unwanted"
 
 
@@ -19,9 +23,13 @@ def main() -> None:
     os._exit(status)
 
 
-def _run(argv: list[str]) -> int:
+def is_daemon_unwanted(argv: list[str], env: "Mapping[str, str]") -> bool:
     own_words = argv[: argv.index("--")] if "--" in argv else argv
-    if "--no-daemon" in own_words or os.environ.get("WORKTREED_NO_DAEMON", "") not in ("", "0"):
+    return "--no-daemon" in own_words or env.get("WORKTREED_NO_DAEMON", "") not in ("", "0")
+
+
+def _run(argv: list[str]) -> int:
+    if is_daemon_unwanted(argv, os.environ):
         reason = DISABLED
     else:
         try:

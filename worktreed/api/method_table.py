@@ -1,6 +1,16 @@
 """Lists every method that works both in the daemon and, without one, in `worktreectl` itself."""
 
-from worktreed.api import changes, diff, hooks, provisioning, queries, repos, rescue, verdict
+from worktreed.api import (
+    changes,
+    diff,
+    hooks,
+    provisioning,
+    queries,
+    repos,
+    rescue,
+    statusline,
+    verdict,
+)
 from worktreed.api.method import AnyMethod
 
 METHODS: tuple[AnyMethod, ...] = (
@@ -8,6 +18,7 @@ METHODS: tuple[AnyMethod, ...] = (
     queries.detect_context,
     queries.list_worktrees,
     queries.status,
+    statusline.statusline,
     queries.overlap,
     diff.diff,
     hooks.hook,

@@ -17,9 +17,10 @@ import psutil
 from worktreectl import build, connection
 from worktreectl.address import socket_path
 from worktreed.api.method import Params
-from worktreed.base.errors import operational_failure
+from worktreed.base.errors import Failure, operational_failure
 from worktreed.base.event_loop import run_async
 from worktreed.base.locks import locked
+from worktreed.base.logs import log
 from worktreed.base.socket_dir import can_send_on_sockets, prepare_socket_dir
 from worktreed.client import (
     DAEMON_STATUS,
@@ -73,6 +74,27 @@ def start() -> None:
         raise Unreachable(connection.FORBIDDEN)
     prepare_socket_dir(socket_path())
     run_async(_start_under_lock)
+
+
+def start_in_background() -> None:
+    """Have a child process do `start`, and return at once. Call this before any thread starts."""
+    try:
+        if os.fork():
+            return
+    except OSError as error:
+        log.warning("daemon.unavailable", cause=str(error))
+        return
+    try:
+        os.setsid()
+        # A shell reads a command's output until every process has closed it.
+        nothing = os.open(os.devnull, os.O_RDWR)
+        for stream in range(3):
+            os.dup2(nothing, stream)
+        start()
+    except (Failure, OSError) as error:
+        log.warning("daemon.unavailable", cause=str(error))
+    finally:
+        os._exit(0)
 
 
 async def _start_under_lock() -> None:

@@ -59,7 +59,9 @@ def _run(request: Request, reason: str) -> Output:
 
     if reason == connection.ABSENT and not can_send_on_sockets():
         reason = connection.FORBIDDEN
-    if reason in (connection.ABSENT, STOPPING):
+    if reason in (connection.ABSENT, STOPPING) and command.runs_in_prompt:
+        daemon_control.start_in_background()
+    elif reason in (connection.ABSENT, STOPPING):
         try:
             daemon_control.start()
             return Output(exit_code=relay.relay(request.invocation.argv))
@@ -67,7 +69,7 @@ def _run(request: Request, reason: str) -> Output:
             reason = unreachable.reason
         except (Failure, OSError) as error:
             log.warning("daemon.unavailable", cause=str(error))
-    if reason == connection.OTHER_USER:
+    if reason == connection.OTHER_USER and not command.runs_in_prompt:
         relay.write(2, format_warnings([f"{Unreachable(reason).message}; running without it"]))
     if command.choose_from_stdin:
         request.args.input = relay.read_input()

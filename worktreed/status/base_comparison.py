@@ -70,7 +70,7 @@ async def _compare(
 ) -> BaseComparison | None:
     if await is_too_large(repo, location, work):
         return None
-    ahead, behind = await _ahead_and_behind(repo, work.head, target)
+    ahead, behind = await ahead_and_behind(repo, work.head, target)
     counts, conflicts = await run_both(
         partial(count_lines, repo, location, work),
         partial(_conflicts, repo, bases, location, status, work, target),
@@ -78,7 +78,7 @@ async def _compare(
     return BaseComparison(target.name, ahead, behind, *counts, conflicts)
 
 
-async def _ahead_and_behind(repo: Repo, head: str, target: Target) -> tuple[int, int]:
+async def ahead_and_behind(repo: Repo, head: str, target: Target) -> tuple[int, int]:
     if head == target.tip:
         return 0, 0
     not_own = (*target.tips[1:], *target.landed)

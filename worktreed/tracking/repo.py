@@ -12,6 +12,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Annotated, Protocol, Self, TypeVar, TypeVarTuple
 
+import anyio
+
 from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import Wakeup, read_in_thread
 from worktreed.base.wire import Model, about
@@ -79,6 +81,11 @@ class Repo(ABC):
         self, location: Location, work: Callable[["Repo"], Awaitable[None]]
     ) -> None:
         """If there is a cache, rerun `work` after file events, so that its facts stay cached."""
+
+    async def wait_at_most(self, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
+        """Run `work`, but return after this long. With a cache, `work` goes on to fill it."""
+        with anyio.move_on_after(seconds):
+            await work()
 
     async def renewed(self) -> Self:
         """Return the repository as a request that arrived now would see it."""
@@ -213,8 +220,13 @@ class RepoReport(Model):
 class RepoSource(Protocol):
     """Opens repositories. The daemon uses its Tracker, and other processes use `DirectSource`."""
 
-    async def open(self, git: Git, path: str, *, fresh: bool = False) -> Repo:
-        """Return the repository that `path` is in. With `fresh`, bypass the cache."""
+    async def open(
+        self, git: Git, path: str, *, fresh: bool = False, in_passing: bool = False
+    ) -> Repo:
+        """Return the repository that `path` is in. With `fresh`, bypass the cache.
+
+        A shell's prompt opens repositories `in_passing`. Only a few caches are kept for it alone.
+        """
 
     def forget(self, path: str) -> None:
         """Stop watching the worktree with this root, or the repository with this git directory."""
@@ -226,7 +238,9 @@ class RepoSource(Protocol):
 class DirectSource:
     """A RepoSource without a cache, for commands that run without the daemon."""
 
-    async def open(self, git: Git, path: str, *, fresh: bool = False) -> DirectRepo:
+    async def open(
+        self, git: Git, path: str, *, fresh: bool = False, in_passing: bool = False
+    ) -> DirectRepo:
         return DirectRepo(git, await discovery.locate(git, path))
 
     def forget(self, path: str) -> None:

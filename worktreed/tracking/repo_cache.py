@@ -35,6 +35,10 @@ Value = TypeVar("Value")
 Args = TypeVarTuple("Args")
 
 
+# Where the cache never answers, a later request is no quicker, so git gets at least this long.
+_MIN_UNCACHED_WAIT_S = 0.5
+
+
 class RepoCache:
     """Holds one repository's watch, its cached facts and a TreeCache for each worktree."""
 
@@ -50,6 +54,7 @@ class RepoCache:
         self.locations = LocationCache(self.watch, resources.mounts)
         self.trees: dict[Location, TreeCache] = {}
         self.last_used_at = self.opened_at = time.monotonic()
+        self.is_used_only_in_passing = True
         self.closed = False
         self.mounts = resources.mounts
         self._resources = resources
@@ -59,6 +64,10 @@ class RepoCache:
         # This watcher polls the worktrees that are on a network mount when the repository is not.
         self._polling_watcher: Watcher | None = None
         self._start_watcher(watcher)
+
+    def mark_used(self, *, in_passing: bool) -> None:
+        self.last_used_at = time.monotonic()
+        self.is_used_only_in_passing &= in_passing
 
     async def barrier(self) -> None:
         """Invalidate the facts affected by every change that finished before this call."""
@@ -134,6 +143,26 @@ class RepoCache:
         if memo.began > self.watch.changed_at(depends_on):
             return memo.value
         return await memo.get(partial(self.watch.changed_at, depends_on), lambda: read(git, *args))
+
+    async def wait_at_most(self, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
+        """Implement `Repo.wait_at_most`. A failure is raised only if it comes in time."""
+        ended, failures = anyio.Event(), list[Failure | OSError]()
+
+        async def run() -> None:
+            try:
+                await work()
+            except (Failure, OSError) as failure:
+                failures.append(failure)
+            finally:
+                ended.set()
+
+        self._supervisor.run_once("warming", run, path=self.watch.common_dir)
+        with anyio.move_on_after(
+            seconds if self.watch.watcher.exact else max(seconds, _MIN_UNCACHED_WAIT_S)
+        ):
+            await ended.wait()
+        if failures:
+            raise failures[0]
 
     async def settle(self) -> None:
         """Finish now the refreshes that the background tasks would do later."""
@@ -232,6 +261,9 @@ class CachedRepo(Repo):
         if tree := self._cache.trees.get(location):
             return await tree.cached_until_files_change(self.git, status, read)
         return await super().cached_until_files_change(location, status, read)
+
+    async def wait_at_most(self, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
+        await self._cache.wait_at_most(seconds, work)
 
     async def renewed(self) -> Self:
         await self._cache.barrier()

@@ -29,6 +29,8 @@ if TYPE_CHECKING or sys.platform == "linux":
 # repository, up to this many.
 _MAX_ENVIRONMENTS = 3
 _MAX_PATHS = 16_384
+# Each cache takes one of the user's inotify instances, of which Linux grants 128 by default.
+_MAX_CACHES_IN_PASSING = 16
 
 
 class Tracker:
@@ -46,7 +48,9 @@ class Tracker:
         # guess.
         self._last_found: dict[tuple[object, str], RepoCache] = {}
 
-    async def open(self, git: Git, path: str, *, fresh: bool = False) -> Repo:
+    async def open(
+        self, git: Git, path: str, *, fresh: bool = False, in_passing: bool = False
+    ) -> Repo:
         if fresh:
             location = await discovery.locate(git, path)
             # A caller that asks for a fresh answer doubts the cache. Invalidate the cache, so that
@@ -62,7 +66,7 @@ class Tracker:
             await cache.barrier()
             location = await cache.locations.locate(path)
             if location.common_dir == cache.watch.common_dir:
-                cache.last_used_at = time.monotonic()
+                cache.mark_used(in_passing=in_passing)
                 return CachedRepo(cache, git, location)
         else:
             location = await discovery.locate(git, path)
@@ -72,7 +76,8 @@ class Tracker:
         if len(self._last_found) >= _MAX_PATHS:
             self._last_found.clear()
         self._last_found[key] = cache
-        cache.last_used_at = time.monotonic()
+        cache.mark_used(in_passing=in_passing)
+        self._close_surplus_caches_in_passing()
         cache.locations.add(path, location)
         cache.watch.poll()
         return CachedRepo(cache, git, location)
@@ -136,6 +141,11 @@ class Tracker:
     def _should_retry_watch(self, cache: RepoCache) -> bool:
         """Return whether watching failed long enough ago to try again with a new cache."""
         return cache.watch.problem is not None and self._is_idle(cache.opened_at)
+
+    def _close_surplus_caches_in_passing(self) -> None:
+        caches = [cache for cache in self._all_caches() if cache.is_used_only_in_passing]
+        for cache in sorted(caches, key=lambda each: each.last_used_at)[:-_MAX_CACHES_IN_PASSING]:
+            self._close(cache)
 
     def _close_caches_on_changed_mounts(self) -> None:
         if points := self._mounts.changed_points():

@@ -1,0 +1,130 @@
+"""Reads the values of the status line, for one checkout and without listing the repository."""
+
+import copy
+import os
+import time
+from collections import Counter
+from functools import partial
+from typing import Annotated
+
+from worktreed.agents.current_state import current_state
+from worktreed.agents.live_sessions import all_running_sessions
+from worktreed.agents.session_state import SessionState
+from worktreed.base.tasks import run_both
+from worktreed.base.wire import Model, about
+from worktreed.git.location import Location
+from worktreed.git.refs import read_head_branch, resolve_commit
+from worktreed.git.runner import Git
+from worktreed.status.base_comparison import ahead_and_behind
+from worktreed.status.statusline_template import Value
+from worktreed.store.state import records_of
+from worktreed.tracking import cache_topics
+from worktreed.tracking.repo import Repo
+from worktreed.worktrees.bases import bases_of
+from worktreed.worktrees.staleness import staleness_of
+from worktreed.worktrees.targets import fork_of, target_of
+
+_SHORT_COMMIT_LENGTH = 7
+
+
+class Statusline(Model, kw_only=True):
+    """One line about a checkout, and the values that it was made from."""
+
+    line: Annotated[str, about("The template, filled with the values.")] = ""
+    id: Annotated[str, about("The name of the checkout's folder, or else of the git directory.")]
+    branch: Annotated[
+        str, about("The branch that is checked out, or the start of a detached HEAD's commit id.")
+    ]
+    dirty_count: Annotated[
+        int | None,
+        about("The number of lines that `git status --porcelain` prints, or null if unknown."),
+    ] = None
+    target: Annotated[
+        str | None, about("The branch that the work will land on, or null if none is known.")
+    ] = None
+    ahead: Annotated[
+        int | None, about("The number of the worktree's commits that the target lacks, or null.")
+    ] = None
+    behind: Annotated[
+        int | None, about("The number of the target's commits that the worktree lacks, or null.")
+    ] = None
+    sessions: Annotated[
+        dict[str, int],
+        about(
+            "For each state, the number of sessions in it, in all of the repository's worktrees."
+        ),
+    ]
+    pending: Annotated[
+        bool, about("True if some values are null because they were not read in time.")
+    ] = True
+
+    def template_values(self) -> dict[str, Value]:
+        urgent = (SessionState.WAITING, SessionState.FAILED)
+        return {
+            "branch": self.branch,
+            "id": self.id,
+            "dirty": self.dirty_count,
+            "target": self.target,
+            "ahead": self.ahead,
+            "behind": self.behind,
+            "attention": ", ".join(f"{self.sessions[s]} {s}" for s in urgent if self.sessions[s]),
+            "pending": "…" if self.pending else "",
+            **self.sessions,
+        }
+
+
+async def read_statusline(repo: Repo, wait_s: float) -> Statusline:
+    """Return the values for `repo.here`. Those that take longer than `wait_s` to read are null."""
+    here = repo.here
+    result = Statusline(
+        id=os.path.basename(str(here)),
+        branch=await repo.cached_by_topics(cache_topics.of_head(here), _read_head_name, here),
+        sessions=_count_sessions(here.common_dir),
+    )
+
+    async def read_dirty_count() -> None:
+        result.dirty_count = (await repo.status(here)).dirty_count
+
+    async def read_slow_values() -> None:
+        if here.root:
+            await run_both(read_dirty_count, partial(_read_commit_counts, repo, result))
+        result.pending = False
+
+    await repo.wait_at_most(wait_s, read_slow_values)
+    # The reading may still be going on, and must not alter the answer after its line is made.
+    return copy.copy(result)
+
+
+async def _read_head_name(git: Git, location: Location) -> str:
+    if branch := await read_head_branch(git, location):
+        return branch
+    return (await resolve_commit(git, location, "HEAD") or "HEAD")[:_SHORT_COMMIT_LENGTH]
+
+
+def _count_sessions(common_dir: str) -> dict[str, int]:
+    """Count, by state, the sessions that are working in any worktree of the repository."""
+    now, linked = time.time(), f"{common_dir}/worktrees"
+    counts = Counter(
+        current_state(session).state
+        for session in all_running_sessions()[0]
+        if any(
+            (git_dir == common_dir or os.path.dirname(git_dir) == linked)
+            and session.stored.visit_to(git_dir)
+            for git_dir in session.stored.working_checkouts(now)
+        )
+    )
+    return {state.value: counts[state] for state in SessionState}
+
+
+async def _read_commit_counts(repo: Repo, result: Statusline) -> None:
+    """Fill in the target and the counts. Unlike a whole comparison, they outlast an edit."""
+    worktrees, bases = await repo.worktrees(), await bases_of(repo)
+    worktree = next((each for each in worktrees if each.git_dir == repo.here.git_dir), None)
+    if worktree is None or worktree.head is None:
+        return
+    records = await records_of(repo)
+    staleness = await staleness_of(repo, bases, worktree, records.get(worktree.token or ""))
+    target = await target_of(repo, bases, records, worktree, staleness)
+    if target and await fork_of(repo, worktree.head, target):
+        result.ahead, result.behind = await ahead_and_behind(repo, worktree.head, target)
+        result.target = target.name
