@@ -1,8 +1,8 @@
 """Plans the edits that add our hooks to an agent's settings file, or take them out again.
 
 A hook is a command that the agent runs at an event, such as the start of a session. For Claude
-Code, the edits also cover our skill files. Nothing is written here: `file_edits.py` applies the
-edits.
+Code, the edits also cover our skill files and status line. Nothing is written here: `file_edits.py`
+applies the edits.
 """
 
 import contextlib
@@ -22,6 +22,7 @@ from worktreed.install.hook_entries import (
     without_our_hooks,
 )
 from worktreed.install.settings_file import Settings
+from worktreed.install.statusline_entry import with_our_statusline, without_our_statusline
 
 
 def settings_folder(name: str) -> str:
@@ -41,11 +42,17 @@ def _skill_files(settings: str) -> dict[str, str]:
     return {f"{folder}/{file.parent.name}/{file.name}": file.read_text("utf-8") for file in files}
 
 
-def install_edits(name: str, program: str, *, worktrees: bool) -> list[FileEdit]:
-    """Return the edits that install our hooks, and any skills, for the agent `name`."""
+def install_edits(
+    name: str, program: str, *, worktrees: bool, statusline: bool = False
+) -> list[FileEdit]:
+    """Return the edits that install our hooks, and any skills, for the agent `name`.
+
+    With `statusline`, they also add our status line, unless the settings have another one.
+    """
     path = settings_path(name)
     before = settings_file.parse_as_agent(HOOKS_BY_AGENT[name], path, text := read_text(path))
     after = with_our_hooks(path, name, before, program, worktrees=worktrees)
+    after = with_our_statusline(after, program, add=statusline)
     content = settings_file.render(path, after, text)
     skills = _skill_files(path) if HOOKS_BY_AGENT[name].takes_skills else {}
     settings = FileEdit(name, path, content, is_wholly_ours=False, made_from=text)
@@ -79,12 +86,12 @@ def _text_after_uninstall(
     name: str, path: str, text: str | None, installed: InstalledFile | None
 ) -> str | None:
     """Return the text that the settings file should have, or None if it should not exist."""
-    after = without_our_hooks(name, settings_file.parse(path, text))
+    after = without_our_statusline(without_our_hooks(name, settings_file.parse(path, text)))
     if installed and text is not None:
         original = settings_file.parse(path, installed.original)
         as_installed = with_our_hooks(path, name, original, "worktreectl")
         has_same_values = _without_empty_events(after) == _without_empty_events(
-            without_our_hooks(name, as_installed)
+            without_our_statusline(without_our_hooks(name, as_installed))
         )
         old_comments = settings_file.comments_in(path, installed.original)
         # If nothing else has changed since the install, the original is restored byte for byte.

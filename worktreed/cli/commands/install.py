@@ -16,8 +16,9 @@ from worktreed.base.paths import state_dir
 from worktreed.base.wire import to_json
 from worktreed.cli import daemon_control
 from worktreed.cli.command import Command, Group, Output, Request, format_warnings, lines
-from worktreed.install import agent_hooks, service
+from worktreed.install import agent_hooks, service, settings_file
 from worktreed.install.file_edits import FileEdit, InstallRecord, InstallStep
+from worktreed.install.statusline_entry import has_other_statusline
 
 _TARGETS = [service.INSTALL_TARGET_NAME, *HOOKS_BY_AGENT]
 _SERVICE_MANAGER_TIMEOUT_S = 120
@@ -103,6 +104,10 @@ def _install(request: Request) -> Output:
         raise operational_failure(
             "--worktrees is only for claude", "run the command without --worktrees"
         )
+    if request.args.statusline and target != "claude":
+        raise operational_failure(
+            "--statusline is only for claude", "run the command without --statusline"
+        )
     # Use the program's full path, because an agent or a service manager may not have the shell's
     # PATH.
     program = os.path.abspath(sys.argv[0])
@@ -113,9 +118,17 @@ def _install(request: Request) -> Output:
             daemon_control.stop()
         installer.run_commands(service.start_commands())
     else:
-        installer.apply_edits(
-            agent_hooks.install_edits(target, program, worktrees=request.args.worktrees)
+        edits = agent_hooks.install_edits(
+            target, program, worktrees=request.args.worktrees, statusline=request.args.statusline
         )
+        installer.apply_edits(edits)
+        if request.args.statusline and has_other_statusline(
+            settings_file.parse(edits[0].path, edits[0].content)
+        ):
+            installer.warnings.append(
+                f"{edits[0].path} already has a status line, which was kept. To show ours in it, "
+                "have its command pass its input to: worktreectl statusline --claude"
+            )
     return installer.output(hooks.note_after_install if hooks else "")
 
 
@@ -165,6 +178,11 @@ def _install_arguments(parser: argparse.ArgumentParser) -> None:
         "--worktrees",
         action="store_true",
         help="for claude: also have it make and remove its worktrees through worktreed",
+    )
+    parser.add_argument(
+        "--statusline",
+        action="store_true",
+        help="for claude: also show our status line in it, unless it has another one",
     )
 
 
