@@ -11,6 +11,7 @@ from bench import (
     precheck,
     provision,
     status,
+    statusline,
     subscribe,
     subscribers,
     verdict,
@@ -20,6 +21,6 @@ PARTS = {
     part.__name__.removeprefix("bench."): part.measure
     for part in (
         *(precheck, listing, status, verdict, crowd, fairness, background, growth),
-        *(guard, subscribe, subscribers, provision, lifecycle),
+        *(guard, subscribe, subscribers, provision, lifecycle, statusline),
     )
 }
