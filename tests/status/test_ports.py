@@ -142,3 +142,23 @@ def test_the_polled_value_changes_when_a_listener_comes_or_goes(box, repo):
     with_it = listening_sockets()
     tell("held.pop().close()")
     assert with_it - before - listening_sockets()
+
+
+def test_the_field_of_a_worktree_and_its_subscribers_follow_a_real_server(box, repo, client):
+    def field(worktrees):
+        return {each["id"]: each["ports"] for each in worktrees}
+
+    def wait_for(expected):
+        while field(client.receive()["params"]["worktrees"]) != expected:
+            pass
+
+    tell = server(box, box.worktree(repo))
+    client.call("subscribe", path=repo)
+    port = tell("listen()")
+    expected = {"repo": [], "w": [{"name": None, "port": port, "listening": True}]}
+    wait_for(expected)
+    for options in ([], ["--no-daemon"]):
+        assert field(box.ctl(repo, "status", "--json", *options).json["worktrees"]) == expected
+    assert f":{port}" in box.ctl(repo, "status").stdout
+    tell("held.pop().close()")
+    wait_for({"repo": [], "w": []})
