@@ -6,6 +6,7 @@ An in-process run needs none of them: it uses the defaults of `RequestContext`.
 import weakref
 
 from worktreed.agents.caller import Caller
+from worktreed.api.notifier import Notifier
 from worktreed.api.request_context import Reporter, RequestContext
 from worktreed.api.subscription_feed import RepoFeed
 from worktreed.base.supervisor import Supervisor
@@ -28,6 +29,7 @@ class Services:
         self.snapshot_scheduler = SnapshotScheduler(
             self.tracker, self.registry, self.snapshots, git, supervisor
         )
+        self.notifier = Notifier(self.tracker, supervisor)
         # A feed lasts for as long as a subscriber holds it.
         self._feeds = weakref.WeakValueDictionary[tuple[str, str, object], RepoFeed]()
 
@@ -41,6 +43,7 @@ class Services:
             tasks=self.tasks,
             snapshots=self.snapshots,
             schedule_snapshots=self.snapshot_scheduler.start_snapshots,
+            hand_over_notifications=self.notifier.hand_over,
         )
 
     def feed_for(self, context: RequestContext, git_dir: str, path: str) -> RepoFeed:

@@ -14,6 +14,7 @@ import anyio
 
 from worktreed.api.changes import changing
 from worktreed.api.method import CallerParams, method
+from worktreed.api.notify_hook import notify_after_event
 from worktreed.api.request_context import RequestContext
 from worktreed.base.errors import Code, Failure, describe, operational_failure
 from worktreed.base.logs import log
@@ -118,6 +119,7 @@ async def hook(context: RequestContext, params: HookParams) -> HookResult:
         if name := await worktree_to_bring_back(event, params.event):
             await _change_subagent_worktree(context, event, bring_back, name, deadline - seconds)
         decision = await handler.decide(seconds)
+        await notify_after_event(context, event, deadline)
         if name := worktree_to_remove(event):
             await _change_subagent_worktree(context, event, remove_if_untouched, name, deadline)
     if decision.action in ("deny", "warn"):

@@ -124,6 +124,10 @@ class Method(Generic[ParamsT, ResultT]):
     # This is true if the method alters a repository. Such a method must never run twice by
     # accident, and the daemon lets it finish before stopping.
     changes: bool
+    # This is true if the method may wait for hours. The daemon ends such a call when its client
+    # goes, and when the daemon stops. The command line runs it in the caller's own process, where
+    # it outlasts a restart of the daemon.
+    waits: bool = False
 
     def parse(self, raw_params: object) -> ParamsT:
         try:
@@ -155,7 +159,7 @@ class Method(Generic[ParamsT, ResultT]):
 
 
 def method(
-    name: str, *, changes: bool = False
+    name: str, *, changes: bool = False, waits: bool = False
 ) -> Callable[[Callable[[RequestContext, ParamsT], Awaitable[ResultT]]], Method[ParamsT, ResultT]]:
     """Declare a method. The handler's annotations give its types, and the docstring its summary."""
 
@@ -163,7 +167,7 @@ def method(
         handler: Callable[[RequestContext, ParamsT], Awaitable[ResultT]],
     ) -> Method[ParamsT, ResultT]:
         _context, params, result = get_type_hints(handler).values()
-        return Method(name, inspect.getdoc(handler) or "", params, result, handler, changes)
+        return Method(name, inspect.getdoc(handler) or "", params, result, handler, changes, waits)
 
     return declare
 

@@ -10,6 +10,7 @@ from worktreed.api import (
     rescue,
     statusline,
     verdict,
+    wait,
 )
 from worktreed.api.method import AnyMethod
 
@@ -21,6 +22,7 @@ METHODS: tuple[AnyMethod, ...] = (
     statusline.statusline,
     queries.overlap,
     diff.diff,
+    wait.wait,
     hooks.hook,
     hooks.worktree_hook,
     rescue.rescue_list,

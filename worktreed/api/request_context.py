@@ -4,7 +4,7 @@ The same method runs in the daemon, where the context reads from a cache, and in
 itself, where the context always asks git.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -13,9 +13,12 @@ from worktreed.base.tasks import run_both
 from worktreed.git.runner import Git
 from worktreed.git.status import Status
 from worktreed.rescue.snapshots import Snapshots
+from worktreed.status.notified_states import FollowedSession
 from worktreed.store.registry import Registry
 from worktreed.tracking.repo import DirectRepo, DirectSource, Repo, RepoSource
 from worktreed.verdict.taskwarrior import TaskReader
+
+HandOver = Callable[[list[FollowedSession], list[FollowedSession], Mapping[str, str]], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +48,8 @@ class RequestContext:
     snapshots: Snapshots = field(default_factory=Snapshots)
     # This makes the daemon take snapshots of a checkout for as long as someone is working in it.
     schedule_snapshots: Callable[[Repo], None] = field(default=lambda _repo: None)
+    # This gives a hook's notifications to the daemon's `Notifier`. It is None without the daemon.
+    hand_over_notifications: HandOver | None = None
     # This is set if the caller's git has just been found and checked, which saves doing so again.
     known_git: Git | None = None
 

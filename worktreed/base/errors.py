@@ -33,6 +33,7 @@ class Code(StrEnum):
     CONFIG_EXISTS = "CONFIG_EXISTS"
     SETUP_FAILED = "SETUP_FAILED"
     RESTORE_FAILED = "RESTORE_FAILED"
+    TIMEOUT = "TIMEOUT"
 
     @property
     def exit_status(self) -> int:

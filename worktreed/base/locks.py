@@ -2,8 +2,8 @@
 
 import fcntl
 import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 import anyio
 
@@ -44,6 +44,20 @@ async def locked(path: str, timeout_s: float) -> AsyncIterator[None]:
         await anyio.sleep(pause_s)
         pause_s = min(pause_s * 2, _MAX_RETRY_S)
     try:
+        yield
+    finally:
+        os.close(fd)
+
+
+@contextmanager
+def folder_lock(folder: str) -> Iterator[None]:
+    """Wait for an exclusive lock on a folder, and hold it for the `with` block.
+
+    The wait has no timeout, because the lock is only ever held for a few file operations.
+    """
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX)
         yield
     finally:
         os.close(fd)

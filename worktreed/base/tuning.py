@@ -26,6 +26,7 @@ class Tuning(msgspec.Struct, frozen=True, rename=lambda name: f"WORKTREED_{name.
     fetch_timeout: Seconds = 15
     task_timeout: Seconds = 2
     hook_timeout: Seconds = 4
+    notify_timeout: Seconds = 30
     install_jobs: Annotated[int, msgspec.Meta(ge=1)] = 8
     install_timeout: Seconds = 1800
     log_bytes: Count = 5_000_000

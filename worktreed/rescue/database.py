@@ -27,11 +27,12 @@ from typing import Any
 
 from worktreed.base.clock_jumps import ClockSetting, clock_setting
 from worktreed.base.errors import Code, Failure, operational_failure
+from worktreed.base.locks import folder_lock
 from worktreed.base.logs import log
 from worktreed.base.paths import is_within, state_dir
 from worktreed.git.sandbox_placeholders import is_placeholder
 from worktreed.rescue.damaged_store import is_damage, note_that_store_exists, set_store_aside
-from worktreed.rescue.notices import folder_lock, post_notice
+from worktreed.rescue.notices import post_notice
 from worktreed.rescue.objects import LooseObjects
 from worktreed.store.formats import require_known_format
 

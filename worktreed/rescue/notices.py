@@ -6,13 +6,12 @@ and not in that store, because some of them are about the store. These functions
 """
 
 import contextlib
-import fcntl
 import os
 import time
-from collections.abc import Iterator
 
 from worktreed.base.atomic_write import write_own_file
 from worktreed.base.error_boundaries import error_boundary
+from worktreed.base.locks import folder_lock
 from worktreed.base.paths import read_text, state_dir
 from worktreed.base.wire import Model, from_json, to_json
 
@@ -30,20 +29,6 @@ class Notice(Model):
 
 def _path() -> str:
     return f"{state_dir()}/notices.json"
-
-
-@contextlib.contextmanager
-def folder_lock(folder: str) -> Iterator[None]:
-    """Wait for an exclusive lock on a folder, and hold it for the `with` block.
-
-    The wait has no timeout, because the lock is only ever held for a few file operations.
-    """
-    fd = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(fd)
 
 
 def _read_all() -> list[Notice]:

@@ -1,7 +1,7 @@
 """Runs the daemon: accepts connections, starts the background jobs, and shuts down in order.
 
 On shutdown the daemon stops accepting, finishes every running change (a method that alters a
-repository), and gives the other requests a moment to be answered.
+repository), and gives the other requests and the notifications a moment to end.
 """
 
 import contextlib
@@ -68,6 +68,7 @@ class Daemon:
                 await self._handlers.running_requests.wait()
                 for connection in list(self._connections):
                     await connection.flush()
+                await self._services.notifier.wait_until_sent()
             flush_log()
             log.info("daemon.stopped", pid=os.getpid())
             # Only reads are still running. A read that is stuck on a hung mount must not keep the
@@ -90,12 +91,13 @@ class Daemon:
         for name, job in periodic_jobs.items():
             self._supervisor.run_periodically(name, _HOUSEKEEPING_S, job)
         self._supervisor.run_until_done("registry", self._warm_pinned_repositories)
+        self._supervisor.run_until_done("notify.following", self._services.notifier.follow)
         self._services.snapshot_scheduler.start()
 
     def _stop(self, reason: str) -> None:
         if not self._handlers.stopping:
             log.info("daemon.stopping", reason=reason)
-            self._handlers.stopping = True
+            self._handlers.begin_stop()
             self._listener.close()
             self._on_stop()
             self._accepting.cancel()

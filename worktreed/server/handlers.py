@@ -37,7 +37,7 @@ from worktreed.api.discover import openrpc
 from worktreed.api.method import AnyMethod, Params, is_environment_too_large, method
 from worktreed.api.method_table import METHODS
 from worktreed.api.request_context import Reporter, RequestContext
-from worktreed.base.errors import Code, Failure, operational_failure
+from worktreed.base.errors import Code, Failure
 from worktreed.base.logs import flush_log, log, log_path
 from worktreed.base.tasks import TaskCounter
 from worktreed.cli.command import Command, Invocation, Output, Request
@@ -50,10 +50,13 @@ from worktreed.server.connection import Connection
 from worktreed.server.dispatch import Dispatcher, Handler, current_request
 from worktreed.server.listener import Listener
 from worktreed.server.search_path import DaemonSearchPath
+from worktreed.server.waiting_calls import call_while_wanted, stopping_failure
 from worktreed.watch.processes import is_in_pid_sandbox
 
 _HEARTBEAT_S = 0.5
 _CONTEXT_LIFETIME_S = 1
+# `daemon.settle` waits this long for the user's notify command, which may hang.
+_NOTIFY_SETTLE_S = 20
 # A command line that exceeds either limit would delay other clients, so the shim is told to run it
 # in its own process. argparse takes time that is quadratic in the number of options.
 _MAX_ARGUMENTS, _MAX_ARGV_CHARACTERS = 512, 1 << 20
@@ -70,7 +73,7 @@ class Handlers:
         git: Git,
     ) -> None:
         self._services = services
-        self.stopping = False
+        self._stop_began = anyio.Event()
         self._listener = listener
         self._stop = stop
         self._build = build()
@@ -90,6 +93,14 @@ class Handlers:
         self._methods = (*METHODS, *daemon_methods)
         handlers: dict[str, Handler] = {m.name: partial(self._call, m) for m in self._methods}
         self._dispatcher = Dispatcher({**handlers, "cli.run": self._run_command})
+
+    @property
+    def stopping(self) -> bool:
+        return self._stop_began.is_set()
+
+    def begin_stop(self) -> None:
+        """Refuse new changes from now on, and end the calls that are waiting."""
+        self._stop_began.set()
 
     async def answer(self, connection: Connection, message: object) -> None:
         with self.running_requests:
@@ -122,12 +133,13 @@ class Handlers:
 
     async def _call(self, method: AnyMethod, connection: Connection, params: object) -> object:
         context = await self._socket_context(method, connection)
+        if method.waits:
+            call = partial(method.call, context, params)
+            return await call_while_wanted(call, connection, self._stop_began)
         if not method.changes:
             return await method.call(context, params)
         if self.stopping:
-            raise operational_failure(
-                "the daemon is stopping", "reconnect, and send the request again"
-            )
+            raise stopping_failure()
         with self.running_changes:
             return await method.call(context, params)
 
@@ -153,12 +165,12 @@ class Handlers:
             ) from None
         if isinstance(request, Output):
             return request
-        if request.args.command.run:
+        if (command := request.args.command).run or (command.method and command.method.waits):
             return Output(declined=LOCAL)
         output = Output(exit_code=130)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(_heartbeat_until_hangup, connection, tasks.cancel_scope)
-            output = await self._execute(request.args.command, request, connection)
+            output = await self._execute(command, request, connection)
             tasks.cancel_scope.cancel()
         return output
 
@@ -239,6 +251,9 @@ class Handlers:
         await self._services.snapshot_scheduler.settle()
         await self._services.tasks.refresh()
         await process_cache.sweep()
+        await self._services.notifier.look_at_all()
+        with anyio.move_on_after(_NOTIFY_SETTLE_S):
+            await self._services.notifier.wait_until_sent()
         memory.release_unused()
         flush_log()
         return await self._status(context, params)

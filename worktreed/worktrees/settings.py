@@ -132,6 +132,13 @@ PRE_REMOVE = Setting(
     "",
     "a shell command, run in a worktree before its removal; a failure refuses the removal",
 )
+NOTIFY = Setting(
+    "worktreed.notify",
+    _optional_text,
+    "",
+    "`desktop`, or a shell command, to [tell you](waiting.md#get-a-notification) when an agent "
+    "is waiting, is done or has failed",
+)
 GUARD = Setting(
     "worktreed.guard",
     _guard_mode,

@@ -20,6 +20,7 @@ from worktreed.base.wire import Model, to_json
 from worktreed.cli import daemon_control, display
 from worktreed.cli.command import Command, Group, Output, Request, lines
 from worktreed.cli.doctor_hooks import AgentListing, Check, check_hooks, check_silent_agents
+from worktreed.cli.doctor_notify import check_notify
 from worktreed.client import DAEMON_SETTLE, Client, returning
 from worktreed.git.runner import Git
 from worktreed.hooks.guard.shell.reader import parser_fault
@@ -194,6 +195,7 @@ def _doctor(request: Request) -> Output:
         *_check_damaged_stores(),
         *_check_shell_parser(),
         *_check_hooks(request),
+        *check_notify(request),
         *_check_optional_tools(),
     ]
     text = []
