@@ -40,6 +40,21 @@ def test_wait_directly_follows_a_launch_and_the_end_is_notified_once(box, lab, n
     assert wait_until(notified) == [f"w {name} done"]
 
 
+def test_a_permission_of_claude_ends_the_wait_and_is_notified_once(box, lab):
+    lab.install("claude")
+    notified, hold = notifications(box, lab.repo), Hold()
+    steps, asks = [Shell("touch new"), hold], ("--permission-mode", "default")
+    claude = lab.start("claude", steps, terminal=True, permissions=asks)
+    claude.expect("Do you want to proceed?")
+    assert lab.ctl("wait", "repo").stdout == "repo waiting\n"
+    assert wait_until(notified) == ["repo claude waiting"]
+    claude.wait_until(lambda: hold.reached.wait(1) or claude.press("\r"))
+    hold.release()
+    assert lab.ctl("wait", "--until", "done").stdout == "repo done\n"
+    claude.finish()
+    assert notified() == ["repo claude waiting", "repo claude done"]
+
+
 def test_claude_does_not_wait_for_itself(lab):
     lab.install("claude")
     claude = lab.run("claude", [Shell("worktreectl wait --timeout 60")])
