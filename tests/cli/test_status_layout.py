@@ -88,8 +88,8 @@ ID           AGENT                VS MAIN  CHANGES      NOTE
 login        codex waiting 4m +1  +1 -2    +40 -3 *2    permission: Bash; confl…
 search       claude working 9m    +3 -2    +310 -45 *5  will conflict with logi…
 color        claude done 1m       +2       +118 -7      ready to land
-shop (here)  -                    -        -
 docs         gemini working 1m    =        -            "Proofread the manual"
+shop (here)  -                    -        -
 """
     )
 
@@ -106,12 +106,21 @@ def test_at_200_columns_nothing_is_left_out(day):
 
 
 @pytest.mark.parametrize(
-    ("length", "counts"), [(14, "+1 -2 +40 -3 *2 "), (19, "+1 -2 *2 "), (28, "+1 -2 "), (37, "")]
+    ("length", "counts"), [(14, "+1 -2 +40 -3 *2 "), (19, "+1 -2 *2 "), (26, "+1 -2 *2 "), (37, "")]
 )
 def test_many_long_ids_take_the_room_of_the_counts(day, row, length, counts):
     lines = drawn([*day, row("x" * length), row("y" * length)]).splitlines()
     assert len(lines) == 8
     assert " ".join(lines[1].split()).startswith(f"login codex waiting 4m +1 {counts}permission")
+
+
+def test_uncommitted_work_still_shows_when_its_column_has_given_way(day, row):
+    ids = [f"agent-a{number:016x}" for number in range(3)]
+    rows = [row(ids[0], dirty_count=3), row(ids[1], dirty_count=1, base=None), row(ids[2])]
+    heading, *_, dirty, without_target, clean = drawn([*day, *rows]).splitlines()
+    assert "CHANGES" not in heading
+    counts = [line.split()[2:] for line in (dirty, without_target, clean)]
+    assert counts == [["=", "*3"], ["*1"], ["="]]
 
 
 def test_a_very_long_id_gets_its_own_line_and_costs_the_other_rows_nothing(day, row):
@@ -128,8 +137,8 @@ def test_a_target_that_differs_from_the_heading_is_named(row):
 
 def test_merged_and_stale_worktrees_do_not_push_the_work_in_progress_down(row):
     rows = [row("a"), row("b", attention=[Attention.STALE]), row("c", attention=[Attention.MERGED])]
-    rows.append(row("d", landing=Landing.READY))
-    assert [line[0] for line in drawn(rows).splitlines()[1:]] == list("dabc")
+    rows += [row("d", agents=[agent("codex", "working")]), row("e", landing=Landing.READY)]
+    assert [line[0] for line in drawn(rows).splitlines()[1:]] == list("edabc")
 
 
 @pytest.mark.parametrize("code", list(Attention))

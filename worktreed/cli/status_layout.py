@@ -21,7 +21,7 @@ _MAX_NARROW_WIDTHS = {Column.AGENT: 22, Column.COMMITS: 18}
 _NARROW_LAYOUTS: list[tuple[list[Column], list[Column]]] = [
     ([Column.AGENT], []),
     ([Column.AGENT, Column.CHANGES], []),
-    ([Column.AGENT], [Column.CHANGES]),
+    ([Column.AGENT, Column.COMMITS], [Column.CHANGES]),
     ([Column.AGENT], [Column.CHANGES, Column.COMMITS]),
 ]
 # One row in this many may take a second line for its id, before all rows lose a column.

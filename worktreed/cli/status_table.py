@@ -34,7 +34,8 @@ class Column(Enum):
 class StatusRow:
     worktree: ListedWorktree
     cells: dict[Column, Cell]
-    # These are shorter forms of some of the cells, for a narrow terminal.
+    # These are shorter forms of some of the cells, for a narrow terminal. That of COMMITS stands
+    # for CHANGES as well.
     short_cells: dict[Column, Cell]
 
 
@@ -73,7 +74,7 @@ def build_table(worktrees: Sequence[ListedWorktree], now: float) -> StatusTable:
 
 
 def by_urgency(worktrees: Sequence[ListedWorktree]) -> list[ListedWorktree]:
-    """Put the worktrees that need the person first. Equally urgent ones keep their order."""
+    """Put the worktrees that need the person first, then those with agents. The sort is stable."""
     return sorted(worktrees, key=_urgency_rank)
 
 
@@ -83,7 +84,9 @@ def _urgency_rank(worktree: ListedWorktree) -> int:
         ranks.append(_ATTENTION_RANKS[Attention.SETUP_FAILED])
     if worktree.landing is Landing.READY:
         ranks.append(_ATTENTION_RANKS[Attention.DONE])
-    return min(ranks, default=len(Attention))
+    if worktree.agents:
+        ranks.append(len(Attention))
+    return min(ranks, default=len(Attention) + 1)
 
 
 def agents_by_urgency(worktree: ListedWorktree) -> list[Agent]:
@@ -127,13 +130,14 @@ def _row(worktree: ListedWorktree, label: str, usual_target: str | None, now: fl
         Column.ID: (label, "bold"),
         Column.BRANCH: (worktree.branch, "") if worktree.branch else _NOTHING,
         Column.AGENT: (", ".join(agent_texts), agent_style),
-        Column.COMMITS: _commits(worktree, usual_target),
+        Column.COMMITS: _commits(worktree, usual_target, with_uncommitted=False),
         Column.CHANGES: _changes(worktree, with_lines=True),
         Column.NOTE: ("; ".join(text for text, _ in notes), notes[0][1] if notes else ""),
         Column.TASK: ("; ".join(agent.task for agent in agents if agent.task), "dim"),
     }
     short_cells = {
         Column.AGENT: (agent_texts[0] + more_agents, agent_style),
+        Column.COMMITS: _commits(worktree, usual_target, with_uncommitted=True),
         Column.CHANGES: _changes(worktree, with_lines=False),
     }
     return StatusRow(worktree, _escaped(cells), _escaped(short_cells))
@@ -156,10 +160,17 @@ def signed_counts(plus: int, minus: int) -> str:
     return " ".join(f"{sign}{count}" for sign, count in (("+", plus), ("-", minus)) if count)
 
 
-def _commits(worktree: ListedWorktree, usual_target: str | None) -> Cell:
+def _uncommitted(worktree: ListedWorktree) -> str:
+    return f"*{worktree.dirty_count}" if worktree.dirty_count else ""
+
+
+def _commits(worktree: ListedWorktree, usual_target: str | None, *, with_uncommitted: bool) -> Cell:
+    uncommitted = _uncommitted(worktree) if with_uncommitted else ""
     if (base := worktree.base) is None:
+        if uncommitted:
+            return uncommitted, ""
         return _UNKNOWN if worktree.missing or worktree.problem else _NOTHING
-    counts = signed_counts(base.ahead, base.behind) or "="
+    counts = f"{signed_counts(base.ahead, base.behind) or '='} {uncommitted}".rstrip()
     return counts if base.ref == usual_target else f"{counts} vs {base.ref}", ""
 
 
@@ -168,8 +179,7 @@ def _changes(worktree: ListedWorktree, *, with_lines: bool) -> Cell:
         return _NOTHING if worktree.bare else _UNKNOWN
     base = worktree.base
     line_counts = signed_counts(base.added, base.deleted) if base and with_lines else ""
-    uncommitted = f"*{worktree.dirty_count}" if worktree.dirty_count else ""
-    text = f"{line_counts} {uncommitted}".strip()
+    text = f"{line_counts} {_uncommitted(worktree)}".strip()
     return (text, "") if text else _NOTHING
 
 
