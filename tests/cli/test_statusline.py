@@ -177,6 +177,7 @@ def test_a_template_is_filled(box, login, template, shown):
         ("{branch", "unmatched brace"),
         ("a}", "unmatched brace"),
         ("a\nb", "must be one line"),
+        pytest.param("x" * 1001, "over 1000 characters", id="long"),
     ],
 )
 def test_a_bad_template_is_an_error_even_outside_a_repository(box, repo, client, template, cause):

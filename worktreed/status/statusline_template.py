@@ -8,6 +8,7 @@ import re
 import string
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from worktreed.base.suggestions import nearest_name
 from worktreed.base.text import printable
@@ -17,6 +18,7 @@ FIELDS = (
     "branch", "id", "dirty", "target", "ahead", "behind", "attention", "waiting", "failed", "done",
     "working", "pending",
 )  # fmt: skip
+_MAX_CHARACTERS = 1000
 
 Value = str | int | None
 
@@ -28,8 +30,11 @@ class _Field:
     text_if_set: str
 
 
-def parse_template(template: str) -> list[str | _Field]:
+@lru_cache(maxsize=16)
+def parse_template(template: str) -> tuple[str | _Field, ...]:
     """Return the template's texts and fields in order, or raise ValueError to say what is wrong."""
+    if len(template) > _MAX_CHARACTERS:
+        raise ValueError(f"the template is over {_MAX_CHARACTERS} characters long")
     if "\n" in template or "\r" in template:
         raise ValueError("the template must be one line")
     try:
@@ -50,7 +55,7 @@ def parse_template(template: str) -> list[str | _Field]:
             advice = f"did you mean {{{nearest}}}?" if nearest else f"use {', '.join(FIELDS)}"
             raise ValueError(f"the template has no field {{{name}}}; {advice}")
         parts.append(_Field(name, text_if_set or ""))
-    return parts
+    return tuple(parts)
 
 
 def fill_template(template: str, values: Mapping[str, Value], escape: Callable[[str], str]) -> str:

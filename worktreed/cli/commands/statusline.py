@@ -12,13 +12,9 @@ from worktreed.base.errors import Failure
 from worktreed.cli.command import Command, Group, Output, Request, params_by_name, show_failure
 from worktreed.status.statusline_template import DEFAULT_TEMPLATE, FIELDS, parse_template
 
-_MAX_TEMPLATE_CHARACTERS = 1000
-
 
 def _template(text: str) -> str:
     try:
-        if len(text) > _MAX_TEMPLATE_CHARACTERS:
-            raise ValueError(f"the template is over {_MAX_TEMPLATE_CHARACTERS} characters long")
         parse_template(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
