@@ -27,6 +27,10 @@ _LOST_CHANGE = (
     "hint: run `worktreectl list` to see the current state; "
     "the next change will finish or undo this one\n"
 )
+_UNWRITTEN_OUTPUT = (
+    "OPERATIONAL_ERROR: the command has run, but its output could not be written: {}\n"
+    "hint: check the file that you sent the output to\n"
+)
 _FAILED_CHANGE = (
     "INTERNAL_ERROR: the daemon could not report the outcome of this change\n"
     "hint: run `worktreectl list` to see the current state, "
@@ -133,7 +137,11 @@ def read_yes_or_no() -> bool:
 
 def emit_output(output: "dict[str, Any]") -> int:
     """Print a command's output, exec its program if it has one, and return the exit status."""
-    write(1, output["stdout"])
+    try:
+        write(1, output["stdout"])
+    except OSError as error:
+        write(2, output["stderr"] + _UNWRITTEN_OUTPUT.format(error.strerror))
+        return 2
     write(2, output["stderr"])
     if program := output["program"]:
         from worktreectl.exec_program import exec_program
