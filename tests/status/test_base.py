@@ -73,7 +73,7 @@ def test_it_agrees_with_really_committing_and_merging(box, repo, client):
     assert outcomes == {True, False}
 
 
-@pytest.mark.parametrize("landing", ["merge", "fast-forward", "squash"])
+@pytest.mark.parametrize("landing", ["merge", "fast-forward", "rebase", "squash"])
 @pytest.mark.parametrize("maker", ["worktreed", "git", "git, from HEAD"])
 def test_a_child_follows_its_parent_until_that_lands(box, repo, client, maker, landing):
     parent = box.worktree(repo, "parent")
@@ -92,9 +92,11 @@ def test_a_child_follows_its_parent_until_that_lands(box, repo, client, maker, l
     if landing == "squash":
         squash(box, repo, "parent")
     else:
-        box.git(
-            repo, "merge", "-q", "--no-edit", "--no-ff" * (landing == "merge") or "--ff", "parent"
-        )
+        if landing == "rebase":
+            box.commit(repo, "b")
+            box.git(parent, "rebase", "-q", "main")
+        option = "--no-ff" if landing == "merge" else "--ff-only"
+        box.git(repo, "merge", "-q", "--no-edit", option, "parent")
     assert summary(client, child) == ("main", 1, 1, [])
     box.git(repo, "worktree", "remove", parent)
     box.git(repo, "branch", "-D", "parent")
@@ -115,6 +117,26 @@ def test_a_landed_parent_hands_over_to_its_own_parent(box, repo, client):
     assert summary(client, trees["three"]) == ("main", 1, 1, [])
     box.git(trees["three"], "merge", "-q", "--no-edit", "main")
     assert summary(client, trees["three"]) == ("main", 2, 1, [])
+
+
+@pytest.mark.parametrize("maker", ["worktreed", "git"])
+def test_a_child_follows_its_parent_through_renames(box, repo, client, maker):
+    box.git(repo, "branch", "parent")
+    box.git(repo, "branch", "-m", "parent", "an-earlier-namesake")
+    box.commit(parent := box.worktree(repo, "parent"), "p")
+    if maker == "worktreed":
+        client.call("create", path=repo, branch="child", base="parent")
+        child = repo / ".claude/worktrees/child"
+    else:
+        child = box.worktree(repo, "child", start="parent")
+    box.commit(child)
+    box.commit(parent, "later")
+    for name in ("second", "third"):
+        box.git(parent, "branch", "-m", name)
+        box.git(parent, "branch", "-c", f"{name}-copy")
+        assert base_of(client, child) == oracle.base(box, child, name)
+    squash(box, repo, "third")
+    assert summary(client, child) == ("main", 1, 1, [])
 
 
 def test_a_parent_without_a_commit_has_not_landed(box, repo, client):

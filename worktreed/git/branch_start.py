@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from worktreed.git.history import is_new_commit, read_reflog
 from worktreed.git.location import Location
@@ -13,6 +14,7 @@ from worktreed.git.runner import Git, split_nul
 # create adds a mark after the name of the start point.
 BRANCH_START = re.compile(r"branch: (Created from|Reset to) (\S*)")
 _REBASED_ONTO = re.compile(r"rebase[^:]*\(finish\): \S+ onto ([0-9a-f]+)$")
+_RENAMED_FROM = re.compile(r"Branch: renamed refs/heads/(\S+) to ")
 # This matches a start point that cannot be a branch: a commit id, or an expression such as `x~2`.
 _NOT_A_BRANCH = re.compile(r"[0-9a-f]{7,}$|refs/tags/|.*([~^:]|@\{)|[A-Z_]+_HEAD$|$")
 
@@ -64,22 +66,59 @@ async def branch_that_made(
     A branch that was merely created at the commit does not count, unless it is the local copy of a
     remote branch.
     """
+    found = []
+    for entry in await _read_reflogs(git, repo_location, branches):
+        if entry.commit == commit and entry.time <= by_time:
+            started = BRANCH_START.match(entry.reason)
+            if not started or started[2].endswith(f"/{entry.branch}"):
+                found.append((entry.time, not entry.reason.startswith("commit"), entry.branch))
+    return min(found)[2] if found else None
+
+
+async def renamed_branches(
+    git: Git, repo_location: Location, branches: tuple[str, ...]
+) -> dict[tuple[str, str], str]:
+    """Map a former name, and a commit that the branch had under it, to the branch's name now."""
+    found: dict[tuple[str, str], str] = {}
+    earlier_names: dict[str, str] = {}
+    copies = set()
+    for entry in await _read_reflogs(git, repo_location, branches):
+        if renamed := _RENAMED_FROM.match(entry.reason):
+            earlier_names[entry.branch] = renamed[1]
+        elif entry.reason.startswith("Branch: copied"):
+            # The older entries of a copy are those of the original.
+            copies.add(entry.branch)
+        if entry.branch in earlier_names and entry.branch not in copies:
+            found[earlier_names[entry.branch], entry.commit] = entry.branch
+    return found
+
+
+class _BranchEntry(NamedTuple):
+    """One entry of a branch's reflog."""
+
+    branch: str
+    commit: str
+    time: int
+    reason: str
+
+
+async def _read_reflogs(
+    git: Git, repo_location: Location, branches: tuple[str, ...]
+) -> list[_BranchEntry]:
+    """Return the reflog entries of all the branches. Those of each branch are newest first."""
     if not branches:
-        return None
+        return []
     result = await git.read(
         repo_location, "log", "-z", "--no-show-signature", "--walk-reflogs", "--date=unix",
         "--format=%H %gD %gs", "--stdin", "--",
         stdin=os.fsencode("".join(f"{LOCAL}{branch}\n" for branch in branches)),
     )  # fmt: skip
-    found = []
+    entries = []
     for record in split_nul(result.stdout):
-        if record.startswith(commit):
-            _, selector, reason = record.split(" ", 2)
-            branch, _, time = selector.removeprefix(LOCAL).removesuffix("}").rpartition("@{")
-            started = BRANCH_START.match(reason)
-            if int(time) <= by_time and (not started or started[2].endswith(f"/{branch}")):
-                found.append((int(time), not reason.startswith("commit"), branch))
-    return min(found)[2] if found else None
+        commit, selector, reason = record.split(" ", 2)
+        branch, _, time = selector.removeprefix(LOCAL).removesuffix("}").rpartition("@{")
+        entries.append(_BranchEntry(branch, commit, int(time), reason))
+    return entries
 
 
 async def is_tag(git: Git, repo_location: Location, name: str) -> bool:

@@ -8,7 +8,13 @@ worktree's. Without a parent, the target is the default base. docs/diff.md state
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from worktreed.git.branch_start import BranchStart, branch_that_made, is_tag, read_branch_start
+from worktreed.git.branch_start import (
+    BranchStart,
+    branch_that_made,
+    is_tag,
+    read_branch_start,
+    renamed_branches,
+)
 from worktreed.git.history import is_on_mainline
 from worktreed.git.location import Location
 from worktreed.git.merge_detection import changed_paths
@@ -125,6 +131,7 @@ async def _target_of_branch(
     symbolic = bases.refs.symbolic
     name = short_name(name)
     name = symbolic.get(f"refs/remotes/{name}") or symbolic.get(f"refs/remotes/{name}/HEAD") or name
+    name = await _present_name(repo, bases, name, start)
     parent_branch, parent = _branch_named(bases, name), _target_named(bases, short_name(name))
     if parent_branch == branch or parent_branch in children:
         return _default_target(bases)
@@ -151,6 +158,18 @@ async def _target_of_branch(
 
 def _branch_named(bases: Bases, name: str) -> str:
     return bases.split_remote(short_name(name))[1]
+
+
+async def _present_name(repo: Repo, bases: Bases, name: str, start: BranchStart) -> str:
+    """Return the name of the parent `name`, which differs if that branch has been renamed."""
+    if start.commit is None or bases.refs_of(short_name(name)):
+        return name
+    # A rename changes the list of branches, so that list is all that the answer depends on.
+    renamed = await repo.cached_by_topics(
+        cache_topics.HISTORY, renamed_branches, repo.here.repo_location,
+        tuple(bases.local_branches()),
+    )  # fmt: skip
+    return renamed.get((name, start.commit), name)
 
 
 async def _start_of(repo: Repo, bases: Bases, branch: str | None) -> BranchStart:
