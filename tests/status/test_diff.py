@@ -44,7 +44,7 @@ def tree(box, repo):
 def test_piped_it_is_a_patch_that_gives_the_same_files(box, repo, tree):
     for setting in ("color.ui always", "diff.noprefix true", "diff.context 0", "diff.external no"):
         box.git(repo, "config", *setting.split())
-    ran = box.ctl(repo, "diff", "log")
+    ran = box.ctl(repo, "diff", "log", env={"GIT_DIFF_OPTS": "-u0"})
     assert (ran.status, ran.stderr) == (0, "")
     copy = box.worktree(repo, "copy", start="main~")
     box.git(copy, "apply", "--index", stdin=ran.stdout)
@@ -80,7 +80,9 @@ def test_the_method_cuts_a_long_text_at_a_line_and_says_so(repo, tree, client):
     assert 200 < len(cut["text"]) <= 300
     assert cut["files"] == whole["files"]
     write(tree / "long", "a line\n" * 100_000)
-    assert client.call("diff", path=tree)["truncated"]
+    long = client.call("diff", path=tree)
+    assert long["truncated"]
+    assert 255 << 10 < len(long["text"]) <= 256 << 10
     with pytest.raises(RpcError, match="cannot both"):
         client.call("diff", path=tree, stat=True, nameOnly=True)
 
@@ -95,6 +97,53 @@ def test_it_writes_nothing_and_works_in_a_read_only_git_directory(box, repo, tre
     assert os.listdir(box.root / "tmp") == []
     box.run("chmod", "-R", "a-w", repo / ".git")
     assert box.run(*without_privileges("worktreectl", "diff"), cwd=tree).stdout == expected != ""
+
+
+def gits_patch(box, tree, since):
+    everything = oracle.tree_of_everything(box, tree)
+    return box.git(tree, "diff", "--binary", since, everything) + "\n"
+
+
+def test_a_detached_head_is_measured_from_the_default_base(box, tree):
+    box.git(tree, "switch", "-q", "--detach")
+    assert box.ctl(tree, "diff").stdout == gits_patch(box, tree, "main~")
+
+
+def test_before_the_first_commit_every_file_is_new(box):
+    box.git(box.root, "init", "-q", repo := box.root / "unborn")
+    write(repo / "staged")
+    box.git(repo, "add", ".")
+    write(repo / "d/untracked")
+    empty_tree = box.git(repo, "mktree")
+    result = box.ctl(repo, "diff", "--json").json
+    assert (result["ref"], result["since"], len(result["files"])) == (None, None, 2)
+    assert result["text"] == gits_patch(box, repo, empty_tree)
+
+
+def test_a_paused_merge_shows_the_files_as_they_are_and_stays_paused(box, repo):
+    box.commit(repo, "deleted by us")
+    tree, start = box.worktree(repo), box.git(repo, "rev-parse", "HEAD")
+    box.git(tree, "rm", "-q", "deleted by us")
+    box.commit(repo, "deleted by us")
+    for name in ("f", "added by both"):
+        for each in (repo, tree):
+            box.commit(each, name, f"{each.name}\n")
+    box.git(tree, "merge", "main", check=False)
+    before = oracle.contents(repo / ".git", times=True)
+    patch = box.ctl(tree, "diff", "--no-daemon").stdout
+    uncommitted = box.ctl(tree, "diff", "--no-daemon", "--uncommitted").stdout
+    assert oracle.contents(repo / ".git", times=True) == before
+    assert patch.count("+<<<<<<< HEAD") == 2
+    assert (patch, uncommitted) == (gits_patch(box, tree, start), gits_patch(box, tree, "HEAD"))
+
+
+def test_a_closed_pipe_is_no_error_but_a_full_disk_is(box, repo):
+    write(repo / "long", "a line\n" * 100_000)
+    ran = box.run("bash", "-c", "set -o pipefail; worktreectl diff | head -1", cwd=repo)
+    assert (ran.stdout, ran.stderr) == ("diff --git a/long b/long\n", "")
+    ran = box.run("sh", "-c", "worktreectl diff > /dev/full", cwd=repo, check=False)
+    assert ran.status == 2
+    assert ran.stderr.startswith("OPERATIONAL_ERROR: the command has run, but its output")
 
 
 def on_terminal(box, tree, *args, **env):
@@ -117,6 +166,14 @@ def test_a_terminal_gets_gits_pager_and_colours(box, repo, tree):
     box.git(repo, "config", "color.ui", "never")
     assert on_terminal(box, tree).startswith("diff --git")
     assert "repo has no changes against main" in on_terminal(box, repo)
+
+
+def test_a_terminal_is_not_shown_the_line_endings_of_unchanged_lines(box, repo):
+    box.commit(repo, "dos", "same\r\nold\r\n")
+    write(repo / "dos", "same\r\nnew\r\n")
+    shown = on_terminal(box, repo, GIT_PAGER="cat")
+    # git highlights the carriage return of an added line, so that one stays visible.
+    assert ["new" in line for line in shown.split("\n") if "\\r" in line] == [True]
 
 
 def test_a_pager_that_is_missing_or_quits_early_loses_nothing(box, tree):
@@ -149,9 +206,6 @@ def test_what_cannot_be_compared_gets_an_error_with_a_way_out(box, repo, tree):
 
     orphan = box.worktree(repo, "orphan")
     box.git(orphan, "switch", "-q", "--orphan", "alone")
-    write(orphan / "first")
-    assert "has no commit yet" in box.ctl(orphan, "diff").stderr
-    assert box.ctl(orphan, "diff", "--uncommitted", "--name-only").stdout == "first\n"
     box.commit(orphan, "first")
     error = box.ctl(orphan, "diff", "--json").json["error"]
     assert error["message"] == "orphan has no commit in common with main"

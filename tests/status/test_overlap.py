@@ -290,6 +290,30 @@ def test_an_edit_redoes_only_the_merges_that_it_can_affect(box, repo):
     assert [each["conflicts"] for each in found] == [[["w0", "w1"]]] * 2
 
 
+@needs_ref_files
+def test_an_unrelated_edit_costs_no_merge_and_no_git_in_59_other_worktrees(box, repo):
+    calls = spy_on_git(box)
+    client, trees = box.serve(), []
+    for number in range(60):
+        trees.append(tree := box.worktree(repo, f"w{number}"))
+        write(tree / "a", numbered("a", line1=tree.name))
+        # The cache is filled in parts, so that no request is long on a loaded machine.
+        if number % 20 == 19:
+            client.listed(repo)
+            client.call("daemon.settle")
+    client.listed(repo)
+    client.call("daemon.settle")
+    assert " merge-tree " in calls.read_text()
+    write(calls, "")
+    write(trees[0] / "b", "unrelated\n")
+    client.listed(repo)
+    (overlap,) = client.call("overlap", path=repo)["overlaps"]
+    assert len(overlap["conflicts"]) == 60 * 59 // 2
+    ran = calls.read_text()
+    assert (" merge-tree " in ran, " update-index " in ran) == (False, False)
+    assert [tree for tree in trees if f"--work-tree={tree} " in ran] == trees[:1]
+
+
 @pytest.mark.parametrize("state", ["untracked", "tracked", "beside a rename", "in a clash"])
 def test_a_large_file_that_one_worktree_changes_is_not_copied(box, repo, state):
     box.commit(repo, "tracked")

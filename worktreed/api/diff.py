@@ -73,7 +73,11 @@ class DiffResult(Model):
     id: Annotated[str, about("The worktree's id.")]
     path: Annotated[str, about("The absolute path of the worktree's root.")]
     ref: Annotated[
-        str | None, about("The branch that the work will land on. It is null with `uncommitted`.")
+        str | None,
+        about(
+            "The branch that the work will land on. It is null with `uncommitted`, and before the "
+            "first commit."
+        ),
     ]
     since: Annotated[
         str | None,
@@ -104,7 +108,8 @@ async def diff(context: RequestContext, params: DiffParams) -> DiffResult:
         )
     status, config = await repo.status(location), await repo.config()
     ref, since = None, status.head
-    if not params.uncommitted:
+    # Before the first commit, all of the work is uncommitted.
+    if status.head and not params.uncommitted:
         ref, since = await _target_and_fork(repo, worktree, status.head)
     old = since or empty_object_id("tree", config.get("extensions.objectFormat") or "sha1")
     work = await work_of(repo, location, status, old)
@@ -115,7 +120,9 @@ async def diff(context: RequestContext, params: DiffParams) -> DiffResult:
         )
     async with work_diff(repo.git, location, old, work.changes, work.on_disk) as prepared:
         files = await prepared.files()
-        whole = (await prepared.run(*_format_options(params, config))).stdout
+        # This variable would override `--unified`, and git cannot apply a patch without context.
+        env = {} if params.color else {"GIT_DIFF_OPTS": ""}
+        whole = (await prepared.run(*_format_options(params, config), env=env)).stdout
     text = whole
     if params.max_bytes is not None and len(whole) > params.max_bytes:
         text = whole[: whole.rfind(b"\n", 0, params.max_bytes) + 1]
@@ -141,9 +148,7 @@ async def _chosen_worktree(repo: Repo, params: DiffParams) -> Worktree:
     return next((each for each in worktrees if each.git_dir == repo.here.git_dir), worktrees[0])
 
 
-async def _target_and_fork(repo: Repo, worktree: Worktree, head: str | None) -> tuple[str, str]:
-    if head is None:
-        raise operational_failure(f"{worktree.id} has no commit yet", _USE_UNCOMMITTED)
+async def _target_and_fork(repo: Repo, worktree: Worktree, head: str) -> tuple[str, str]:
     bases, records = await bases_of(repo), await records_of(repo)
     staleness = await staleness_of(repo, bases, worktree, records.get(worktree.token or ""))
     if not (target := await target_of(repo, bases, records, worktree, staleness)):

@@ -10,8 +10,9 @@ from worktreed.git.config import Config, is_true
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 
-# This matches what may reach a terminal as it is: a colour, a line break or a tab.
-_HARMLESS = re.compile(r"(\x1b\[[0-9;]*m|[\n\t])")
+# This matches what may reach a terminal as it is: a colour, a line break or a tab. A carriage
+# return is harmless as part of a line break, and escaping it would mark every line of a DOS file.
+_HARMLESS = re.compile(r"(\x1b\[[0-9;]*m|\r?\n|\t)")
 # git gives its pager these defaults, so that it shows colours and leaves a short text on screen.
 _PAGER_DEFAULTS = {"LESS": "FRX", "LV": "-c"}
 _SHELL_COULD_NOT_RUN = (126, 127)
@@ -21,7 +22,7 @@ def for_terminal(text: str, *, keep_colours: bool) -> str:
     """Escape whatever could move the cursor, so that the text is safe with any pager or none."""
     parts = _HARMLESS.split(text)
     return "".join(
-        part if number % 2 and (keep_colours or len(part) == 1) else printable(part)
+        part if number % 2 and (keep_colours or part[0] != "\x1b") else printable(part)
         for number, part in enumerate(parts)
     )
 

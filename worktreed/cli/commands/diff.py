@@ -58,7 +58,8 @@ def _diff(request: Request) -> Output:
     if not request.invocation.terminal:
         return Output(result.text)
     if not result.files:
-        return Output(stderr=lines(f"{result.id} has no changes against {result.ref or 'HEAD'}"))
+        changes = f"changes against {result.ref}" if result.ref else "uncommitted changes"
+        return Output(stderr=lines(f"{result.id} has no {changes}"))
     text = for_terminal(result.text, keep_colours=has_colours)
     if pager is None:
         return Output(text)
