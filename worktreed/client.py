@@ -4,7 +4,7 @@
         state = client.call(queries.precheck, QueryParams(path="/src/shop")).state
 
 The client starts no daemon; cli/daemon_control.py does that. It sends nothing to a socket on which
-another user listens. A client must be used by one thread at a time.
+another user listens. Apart from `interrupt`, a client must be used by one thread at a time.
 
 The daemon may be older or newer than this code. So the client leaves out each param that has its
 default value, ignores the fields and notifications that it does not know, and reports an unknown
@@ -13,9 +13,11 @@ it, with `returning`.
 """
 
 import collections
+import contextlib
 import itertools
 import json
 import select
+import socket
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
@@ -140,6 +142,11 @@ class Client:
     def close(self) -> None:
         """End the connection and its subscriptions. A change that is running goes on."""
         self._connection.socket.close()
+
+    def interrupt(self) -> None:
+        """End the connection from another thread. A method that is waiting raises `Unreachable`."""
+        with contextlib.suppress(OSError):
+            self._connection.socket.shutdown(socket.SHUT_RDWR)
 
     def call(
         self,

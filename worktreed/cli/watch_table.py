@@ -1,18 +1,31 @@
-"""Renders the table that `watch` draws: who is in each worktree, and what needs attention."""
+"""Keeps the worktrees that `watch` has been told of, and lays them out as the `status` table."""
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from rich.cells import cell_len, set_cell_size
 
 from worktreed.api.daemon import Changed, SubscribeResult
-from worktreed.cli import display
-from worktreed.cli.command import Invocation, lines
+from worktreed.base.text import printable
+from worktreed.cli.display import COLUMN_GAP, Cell, GridLine
+from worktreed.cli.status_layout import fit
+from worktreed.cli.status_table import Column, StatusRow, StatusTable, build_table
 from worktreed.status.subscription_view import WatchedWorktree
-from worktreed.verdict.decision import VerdictOutcome
-from worktreed.worktrees.staleness import WorktreeStage
 
-_HEADINGS = ("WORKTREE", "BRANCH", "DIRTY", "AGE", "WHO", "ATTENTION")
-_LINES_AROUND_A_TABLE = 5
+DISCONNECTED = "Disconnected, so this may be out of date. Run `worktreectl daemon start`."
+
+# A line of the screen is its pieces of text, each with a style.
+Line = Sequence[Cell]
+
+
+class TableRow(NamedTuple):
+    """A worktree's row. It has a second line if the id needs the first one for itself."""
+
+    worktree: WatchedWorktree
+    lines: list[Line]
 
 
 class WatchTable:
@@ -20,89 +33,96 @@ class WatchTable:
 
     def __init__(self, *, show_repo_names: bool) -> None:
         self._show_repo_names = show_repo_names
-        # This maps each repository to its worktrees and the time at which they were read.
-        self._repos: dict[str, tuple[list[WatchedWorktree], float]] = {}
-        self._problems: dict[str, str] = {}
-        self._is_connected = False
+        self._has_first_state = False
+        self.worktrees: list[WatchedWorktree] = []
+        # This maps each repository that cannot be read to the reason.
+        self.problems: dict[str, str] = {}
+        self.is_disconnected = False
 
     def update(self, event: SubscribeResult | Changed) -> None:
-        self._is_connected = True
+        self._has_first_state, self.is_disconnected = True, False
         if isinstance(event, SubscribeResult):
-            self._repos, self._problems = {}, dict(event.problems)
+            others, self.problems = [], dict(event.problems)
         else:
-            self._repos.pop(event.repo, None)
-            self._problems.pop(event.repo, None)
+            others = [worktree for worktree in self.worktrees if worktree.repo != event.repo]
+            self.problems.pop(event.repo, None)
             if event.problem:
-                self._problems[event.repo] = event.problem
-        for repo in {worktree.repo for worktree in event.worktrees}:
-            self._repos[repo] = (
-                [worktree for worktree in event.worktrees if worktree.repo == repo],
-                time.time(),
-            )
+                self.problems[event.repo] = event.problem
+        self.worktrees = sorted([*others, *event.worktrees], key=lambda worktree: worktree.repo)
 
     def mark_disconnected(self) -> None:
-        self._is_connected = False
+        self.is_disconnected = True
 
-    def render(self, invocation: Invocation, height: int) -> str:
-        sections = []
-        max_rows = max(height // max(len(self._repos), 1) - _LINES_AROUND_A_TABLE, 1)
-        for repo, (worktrees, read_at) in sorted(self._repos.items()):
-            checkouts = [worktree for worktree in worktrees if not worktree.bare]
-            shown = sorted(checkouts, key=_urgency)[:max_rows]
-            rows = [
-                _row(worktree, time.time() - read_at) for worktree in checkouts if worktree in shown
-            ]
-            title = lines(f"{repo}:") if self._show_repo_names else ""
-            rest = len(checkouts) - len(shown)
-            footer = lines(f"and {rest} more, which `worktreectl list` shows") if rest else ""
-            sections.append(
-                title + display.table(invocation, _HEADINGS, rows, shrink_last=1) + footer
+    def why_empty(self) -> str:
+        if not self._has_first_state:
+            return "Reading the worktrees…"
+        return "No repository could be read" if self.problems else "No repositories are registered"
+
+    def lay_out(self, now: float, width: int, filter: str = "") -> tuple[Line, list[TableRow]]:
+        """Return the headings, and the rows that have every word of `filter`, in any case."""
+        table = build_table(self.worktrees, now)
+        if self._show_repo_names:
+            table = self._with_repo_names(table)
+        words = filter.casefold().split()
+        matching = [row for row in table.rows if _has_words(row, words)]
+        headings, *lines = fit(replace(table, rows=matching), width)
+        by_path = {(worktree.repo, worktree.path): worktree for worktree in self.worktrees}
+        worktrees = (by_path[row.worktree.repo, row.worktree.path] for row in matching)
+        rows: list[TableRow] = []
+        for line in lines:
+            (id, _style), _width = line[0]
+            if id:
+                rows.append(TableRow(next(worktrees), []))
+            rows[-1].lines.append(_padded(line))
+        return _padded(headings), rows
+
+    def _with_repo_names(self, table: StatusTable) -> StatusTable:
+        """Put the repository's name before each id. All repositories share one order of urgency."""
+        repos = {worktree.repo for worktree in self.worktrees}
+        counts = Counter(repo.rpartition("/")[2] for repo in repos)
+        labels = {}
+        for repo in repos:
+            name = repo.rpartition("/")[2]
+            name = printable(name if counts[name] == 1 else "/".join(repo.split("/")[-2:]))
+            own = [worktree for worktree in self.worktrees if worktree.repo == repo]
+            for row in build_table(own, 0).rows:
+                label, style = row.cells[Column.ID]
+                label = name if row.worktree.is_main else f"{name}/{label}"
+                labels[repo, row.worktree.path] = label, style
+        rows = [
+            replace(
+                row, cells=row.cells | {Column.ID: labels[row.worktree.repo, row.worktree.path]}
             )
-        sections += [lines(f"{repo}: {problem}") for repo, problem in self._problems.items()]
-        if not self._is_connected:
-            sections.append(lines("Waiting for the daemon: `worktreectl daemon start` starts it"))
-        return "\n".join(sections).removesuffix("\n") or "No repositories are registered yet"
+            for row in table.rows
+        ]
+        return replace(table, rows=rows)
+
+    def whole_screen(self, width: int, height: int) -> list[Line]:
+        """Return as much of the table as fits a terminal on which it cannot be scrolled."""
+        notes = [f"{repo}: {problem}" for repo, problem in self.problems.items()]
+        if self.is_disconnected:
+            notes.append(DISCONNECTED)
+        headings, rows = self.lay_out(time.time(), width)
+        lines = [headings] if rows else [[(self.why_empty(), "")]]
+        for shown, row in enumerate(rows):
+            # One line is kept for the count of the rest, and one for the cursor.
+            if len(lines) + len(row.lines) + len(notes) + 2 > height:
+                notes.insert(0, f"and {len(rows) - shown} more, which `worktreectl status` shows")
+                break
+            lines += row.lines
+        return [*lines, *([(printable(note), "")] for note in notes)]
 
 
-def _attention(worktree: WatchedWorktree) -> Iterator[display.Cell]:
-    """Return what needs attention in the worktree, with the most pressing concern first."""
-    concerns = (
-        (worktree.verdict is VerdictOutcome.BARE_FLIP, "flipped to bare", "red"),
-        (worktree.missing, "missing", "red"),
-        (worktree.problem, "unreadable", "red"),
-        (len(worktree.agents) > 1, "shared checkout", "red"),
-        (worktree.verdict is VerdictOutcome.LEAK, "leak", "red"),
-        (worktree.operation, f"paused {worktree.operation}", "yellow"),
-        (worktree.status is WorktreeStage.ORPHAN, "branch gone", "yellow"),
-        (worktree.status is WorktreeStage.MERGED, "merged", "cyan"),
-        (worktree.stale and worktree.status is not WorktreeStage.MERGED, "stale", "yellow"),
-        (worktree.upstream_gone, "upstream gone", "yellow"),
-        (worktree.behind, f"{worktree.behind} behind", "yellow"),
-        (worktree.blind_signals, "partly blind", "yellow"),
-        (worktree.locked, "locked", ""),
-    )
-    return ((text, style) for applies, text, style in concerns if applies)
+def _has_words(row: StatusRow, words: list[str]) -> bool:
+    columns = (Column.ID, Column.BRANCH, Column.AGENT, Column.NOTE, Column.TASK)
+    text = " ".join(row.cells[column][0] for column in columns).casefold()
+    return all(word in text for word in words)
 
 
-def _urgency(worktree: WatchedWorktree) -> tuple[bool, ...]:
-    """Return a sort key that puts first the rows to keep when the terminal is too short."""
-    styles = {style for _, style in _attention(worktree)}
-    return "red" not in styles, not worktree.agents, not styles, not worktree.dirty_count
-
-
-def _row(worktree: WatchedWorktree, since_read_s: float) -> list[display.Cell]:
-    attention, agents = list(_attention(worktree)), Counter(agent.name for agent in worktree.agents)
-    who = (name if count == 1 else f"{count} {name}" for name, count in agents.items())
-    return [
-        (worktree.id, "bold"),
-        (worktree.branch or "(detached)", ""),
-        ("?" if worktree.dirty_count is None else str(worktree.dirty_count or "-"), ""),
-        (
-            "-"
-            if worktree.age_seconds is None
-            else display.duration(worktree.age_seconds + since_read_s),
-            "",
-        ),
-        (", ".join(who) or "-", "green" if agents else ""),
-        (", ".join(text for text, _ in attention), attention[0][1] if attention else ""),
-    ]
+def _padded(line: GridLine) -> Line:
+    cells = []
+    for (text, style), width in line:
+        if cell_len(text) > width:
+            text = set_cell_size(text, width - 1) + "…"
+        cells += [(set_cell_size(text, width), style), (COLUMN_GAP, "")]
+    return cells[:-1]

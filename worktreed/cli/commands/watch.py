@@ -7,43 +7,15 @@ import argparse
 import contextlib
 import os
 import select
-import time
 from collections.abc import Iterator
-from typing import Literal
 
 from worktreed.base.errors import operational_failure
 from worktreed.base.wire import to_json
-from worktreed.cli import daemon_control
-from worktreed.cli.command import Command, Group, Output, Request
-from worktreed.cli.watch_table import WatchTable
-from worktreed.client import Client, RawEvent, Unreachable
+from worktreed.cli.command import Command, Group, Invocation, Output, Request
+from worktreed.cli.watch_events import Event, follow_events
+from worktreed.client import RawEvent
 
-_RETRY_S = 0.25
-_REDRAW_S = 1
-_DEFAULT_LINES = 24
-
-# None stands for a while in which nothing happened.
-Event = RawEvent | Literal["disconnected"] | None
-
-
-def _events(path: str | None) -> Iterator[Event]:
-    """Yield the subscription's events for ever, connecting again whenever the daemon goes away.
-
-    A daemon is started only once, because one that has been stopped was stopped on purpose.
-    """
-    daemon_control.ensure_this_build()
-    while True:
-        was_connected = False
-        with contextlib.suppress(Unreachable), Client() as client:
-            for event in client.subscribe_raw(path, idle_s=_REDRAW_S):
-                if event and event.kind == "state" and path and event.fields["worktrees"]:
-                    # Use the repository's path from now on. The worktree that `watch` was started
-                    # in may be gone by the next connection.
-                    path = event.fields["worktrees"][0]["repo"]
-                was_connected = was_connected or event is not None
-                yield event
-        yield "disconnected" if was_connected else None
-        time.sleep(_RETRY_S)
+_DEFAULT_COLUMNS, _DEFAULT_LINES = 80, 24
 
 
 def _print(events: Iterator[Event]) -> None:
@@ -62,9 +34,12 @@ def _print(events: Iterator[Event]) -> None:
 
 
 def _draw(events: Iterator[Event], request: Request) -> None:
+    """Keep the table up to date on a terminal from which no keys can be read."""
     # These imports are late because rich is slow to load.
     from rich.live import Live
     from rich.text import Text
+
+    from worktreed.cli.watch_table import WatchTable
 
     table = WatchTable(show_repo_names=request.args.all_repos)
     with Live(auto_refresh=False, vertical_overflow="ellipsis") as live:
@@ -73,11 +48,20 @@ def _draw(events: Iterator[Event], request: Request) -> None:
                 table.update(event.typed())
             elif event:
                 table.mark_disconnected()
-            request.invocation.columns, height = os.get_terminal_size(1)
-            live.update(
-                Text.from_ansi(table.render(request.invocation, height or _DEFAULT_LINES)),
-                refresh=True,
-            )
+            width, height = os.get_terminal_size(1)
+            lines = table.whole_screen(width or _DEFAULT_COLUMNS, height or _DEFAULT_LINES)
+            live.update(Text("\n").join(Text.assemble(*line) for line in lines), refresh=True)
+
+
+def _can_take_keys(invocation: Invocation) -> bool:
+    # textual reads stdin and draws on stderr.
+    if not (invocation.input_terminal and invocation.error_terminal):
+        return False
+    # A background job would be stopped as soon as it set up the terminal for keys.
+    with contextlib.suppress(OSError):
+        if os.tcgetpgrp(0) != os.getpgrp():
+            return False
+    return invocation.env.get("TERM") != "dumb"
 
 
 def _watch(request: Request) -> Output:
@@ -85,11 +69,16 @@ def _watch(request: Request) -> Output:
         raise operational_failure(
             "watch needs the daemon", "without the daemon, use `worktreectl list`"
         )
-    events = _events(None if request.args.all_repos else request.path())
-    if request.invocation.terminal and not request.args.json:
-        _draw(events, request)
+    path = None if request.args.all_repos else request.path()
+    if request.args.json or not request.invocation.terminal:
+        _print(follow_events(path))
+    elif _can_take_keys(request.invocation):
+        # This import is late because textual is slow to load, and nothing else needs it.
+        from worktreed.cli.dashboard.app import run_dashboard
+
+        return run_dashboard(path, request.invocation)
     else:
-        _print(events)
+        _draw(follow_events(path), request)
     return Output()
 
 
@@ -102,7 +91,7 @@ def _arguments(parser: argparse.ArgumentParser) -> None:
 COMMANDS = (
     Command(
         name="watch",
-        summary="show a live table of worktrees, or JSON events when piped",
+        summary="open the live dashboard, or print JSON events when piped",
         group=Group.LOOK,
         position=40,
         example="watch --all-repos",

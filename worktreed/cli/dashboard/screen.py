@@ -1,0 +1,185 @@
+"""Lays out the dashboard's screen, and fills it from the dashboard's state."""
+
+import time
+from collections import Counter
+
+from rich.cells import cell_len, set_cell_size
+from textual.app import ComposeResult
+from textual.containers import Container, Vertical
+from textual.screen import Screen
+
+from worktreed.agents.session_state import SessionState
+from worktreed.base.text import plural, printable
+from worktreed.cli.dashboard import details, keys
+from worktreed.cli.dashboard.lines_view import LinesView
+from worktreed.cli.dashboard.state import DashboardState, Mode
+from worktreed.cli.watch_table import DISCONNECTED, Line, TableRow
+
+# From this width on, the diff is beside the table and not below it.
+_SIDE_BY_SIDE_COLUMNS = 160
+_MARKER_WIDTH = 2
+_MIN_DETAILS_LINES = 6
+_MAX_MESSAGE_LINES = 8
+_COUNTED_STATES = {
+    SessionState.WAITING: "bold yellow",
+    SessionState.FAILED: "bold red",
+    SessionState.DONE: "green",
+    SessionState.WORKING: "cyan",
+}
+
+
+class DashboardScreen(Screen[None], inherit_bindings=False):
+    """The title, the table, the details or the diff, a message and a line of keys."""
+
+    DEFAULT_CSS = """
+    DashboardScreen { background: ansi_default; color: ansi_default; overflow: hidden; }
+    DashboardScreen LinesView { height: 1; }
+    DashboardScreen #body, DashboardScreen #details, DashboardScreen #diff,
+    DashboardScreen #help, DashboardScreen #diff-pane { height: 1fr; }
+    DashboardScreen #body.beside { layout: horizontal; }
+    DashboardScreen #body.beside #diff-pane { margin-left: 2; }
+    """
+
+    def __init__(self, state: DashboardState) -> None:
+        super().__init__()
+        self._state = state
+
+    def compose(self) -> ComposeResult:
+        yield LinesView("title")
+        with Container(id="body"):
+            with Vertical(id="table-pane"):
+                yield from map(LinesView, ("headings", "table", "details-rule", "details"))
+            with Vertical(id="diff-pane"):
+                yield from map(LinesView, ("diff-rule", "diff"))
+        yield from map(LinesView, ("help", "message", "keys"))
+
+    def view(self, id: str) -> LinesView:
+        return self.get_widget_by_id(id, LinesView)
+
+    def on_resize(self) -> None:
+        self.draw()
+
+    def draw(self) -> None:
+        """Bring every part up to date. A part that has not changed is not painted again."""
+        state, (width, height), now = self._state, self.app.size, time.time()
+        is_beside = state.shows_diff and width >= _SIDE_BY_SIDE_COLUMNS
+        is_below = state.shows_diff and not is_beside
+        table_width = width // 2 if is_beside else width
+        headings, rows = state.table.lay_out(now, table_width - _MARKER_WIDTH, state.filter)
+        state.set_rows([row.worktree for row in rows])
+        message = self._message(width)
+        body_height = height - len(message) - 2
+        selected = state.selected
+        described = details.describe(selected, now, table_width) if selected else []
+        details_height = max(min(len(described), body_height * 2 // 3), _MIN_DETAILS_LINES)
+        max_rows = body_height // 4 if is_below else body_height - details_height - 2
+        table_height = max(min(sum(len(row.lines) for row in rows), max_rows), 1)
+
+        self.view("title").show([self._title()])
+        self.view("headings").show([[(" " * _MARKER_WIDTH, ""), *headings]])
+        self._draw_table(rows, table_width, table_height)
+        name = selected.id if selected else ""
+        position = f"{state.position + 1} of {len(rows)}" if selected else ""
+        self.view("details-rule").show([_rule(name, position, table_width)])
+        self.view("details").show(described)
+        diff_width = width - table_width - 2 if is_beside else width
+        diff_title = f"diff of {name}" if selected else ""
+        self.view("diff-rule").show([_rule(diff_title, position if is_below else "", diff_width)])
+        self.view("diff").show(state.diff)
+        self.view("help").show(keys.HELP)
+        self.view("message").show(message)
+        self.view("message").styles.height = len(message)
+        self.view("keys").show([self._keys()])
+
+        self.get_widget_by_id("body").set_class(is_beside, "beside")
+        table_pane = self.get_widget_by_id("table-pane")
+        table_pane.styles.width = table_width
+        table_pane.styles.height = table_height + 1 if is_below else "1fr"
+        for id, is_shown in (
+            ("body", state.mode is not Mode.HELP),
+            ("help", state.mode is Mode.HELP),
+            ("diff-pane", state.shows_diff),
+            ("details-rule", not is_below),
+            ("details", not is_below),
+        ):
+            self.get_widget_by_id(id).display = is_shown
+
+    def _draw_table(self, rows: list[TableRow], width: int, height: int) -> None:
+        view = self.view("table")
+        lines: list[Line] = []
+        for position, row in enumerate(rows):
+            if position != self._state.position:
+                lines += ([(" " * _MARKER_WIDTH, ""), *line] for line in row.lines)
+                continue
+            first = len(lines)
+            for marker, line in zip(("> ", "  "), row.lines, strict=False):
+                text = marker + "".join(text for text, _ in line)
+                lines.append([(set_cell_size(text, width), "reverse bold")])
+            view.top = min(max(view.top, len(lines) - height), first)
+        view.styles.height = height
+        view.show(lines or [[(f"  {self._why_empty()}", "dim")]])
+
+    def _why_empty(self) -> str:
+        table = self._state.table
+        if table.worktrees:
+            return "No worktree matches the filter"
+        return table.why_empty()
+
+    def _title(self) -> Line:
+        state, worktrees = self._state, self._state.table.worktrees
+        repos = {worktree.repo for worktree in worktrees}
+        place = plural(len(repos), "repo") if len(repos) != 1 else repos.pop().rpartition("/")[2]
+        if not worktrees:
+            return [("worktreed", "bold")]
+        title = [(place, "bold"), (f"  {plural(len(worktrees), 'worktree')}", "")]
+        if state.filter:
+            title.append((f"  {len(state.rows)} matching /{state.filter}", "magenta"))
+        # A session can be in several worktrees, and counts once.
+        states = {(a.pid, a.session): a.state for each in worktrees for a in each.agents}
+        counts = Counter(states.values())
+        for counted, style in _COUNTED_STATES.items():
+            if counts[counted]:
+                title.append((f"  {counts[counted]} {counted}", style))
+        return title
+
+    def _message(self, width: int) -> list[Line]:
+        state = self._state
+        # What the user has just asked for comes first, in case there is no room for the rest.
+        paragraphs = []
+        if state.mode is Mode.QUESTION and state.question:
+            worktree = state.question.worktree
+            named = f"{worktree.id} ({details.describe_checkout(worktree)})"
+            paragraphs += [
+                (f"Move {named} to the trash?", "bold yellow"),
+                (details.short_path(worktree.path), "yellow"),
+            ]
+        paragraphs += state.message
+        if state.table.is_disconnected:
+            paragraphs.append((DISCONNECTED, "bold red"))
+        for repo, problem in state.table.problems.items():
+            paragraphs.append((f"{details.short_path(repo)}: {problem}", "red"))
+        lines = [
+            [(part, style)] for text, style in paragraphs for part in details.wrap(text, width)
+        ]
+        if len(lines) > _MAX_MESSAGE_LINES:
+            return [*lines[: _MAX_MESSAGE_LINES - 1], [("…", "")]]
+        return [*lines]
+
+    def _keys(self) -> Line:
+        match self._state.mode:
+            case Mode.FILTER:
+                typed = [(f"/{self._state.filter}", "bold"), (" ", "reverse"), ("  ", "")]
+                return [*typed, *keys.hints(("Enter", "keep"), ("Esc", "clear"))]
+            case Mode.QUESTION:
+                return keys.hints(("y", "remove it"), ("any other key", "keep it"))
+            case Mode.HELP:
+                return keys.hints(("any key", "close the help"))
+            case Mode.TABLE:
+                return keys.USUAL_HINTS
+
+
+def _rule(title: str, end: str, width: int) -> Line:
+    """Return a horizontal line with a title at its left, and a note at its right."""
+    title, end = (f" {text} " if text else "" for text in (title, end))
+    fill = "─" * (width - cell_len(printable(title)) - len(end) - 4)
+    return [("──", "dim"), (title, "bold"), (f"{fill}{end}──", "dim")]

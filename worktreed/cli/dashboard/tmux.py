@@ -1,0 +1,90 @@
+"""Finds the tmux pane in which an agent runs, and shows that pane.
+
+tmux is addressed only by its ids, such as `%3`. It matches a name by prefix and reads a dot in one
+as a separator, and `pane-base-index` shifts its indexes.
+"""
+
+import contextlib
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import psutil
+
+from worktreed.agents.presence import Agent
+from worktreed.base.errors import operational_failure
+
+_TIMEOUT_S = 5
+
+
+class Pane(NamedTuple):
+    """The ids of a pane, and of a session and a window that hold it."""
+
+    session_id: str
+    window_id: str
+    pane_id: str
+
+    @property
+    def target(self) -> str:
+        return f"{self.session_id}:{self.window_id}.{self.pane_id}"
+
+
+def is_inside_tmux() -> bool:
+    return bool(os.environ.get("TMUX"))
+
+
+def find_pane(agents: Sequence[Agent]) -> Pane:
+    """Return the pane of the first of these agents that has one, or raise Failure."""
+    if not shutil.which("tmux"):
+        raise operational_failure(
+            "tmux is not installed", "this key is for agents that run in tmux"
+        )
+    listed = _tmux("list-panes", "-a", "-F", "#{pane_pid} #{session_id} #{window_id} #{pane_id}")
+    panes = [(int(pid), Pane(*ids)) for pid, *ids in map(str.split, listed.splitlines())]
+    # A window can be in several sessions. Prefer the dashboard's own, so that the user stays in it.
+    own = {pane.session_id for _, pane in panes if pane.pane_id == os.environ.get("TMUX_PANE")}
+    pane_by_pid = dict(sorted(panes, key=lambda each: each[1].session_id in own))
+    for agent in agents:
+        for pid in _pid_and_ancestors(agent.pid):
+            if pid in pane_by_pid:
+                return pane_by_pid[pid]
+    raise operational_failure(
+        f"{agents[0].name} (pid {agents[0].pid}) is not in a pane of this tmux server",
+        "start the agent in tmux, on the same server as the dashboard",
+    )
+
+
+def switch_to(pane: Pane) -> None:
+    """Show the pane in the tmux client that shows the dashboard."""
+    _tmux("switch-client", "-t", pane.target)
+
+
+def attach_to(pane: Pane) -> None:
+    """Show the pane on this terminal, and return when the user detaches from tmux."""
+    _tmux("attach-session", "-t", pane.target, uses_terminal=True)
+
+
+def _pid_and_ancestors(pid: int) -> list[int]:
+    with contextlib.suppress(psutil.Error):
+        return [pid, *(parent.pid for parent in psutil.Process(pid).parents())]
+    return []
+
+
+def _tmux(*args: str, uses_terminal: bool = False) -> str:
+    hint = f"`tmux {args[0]}` has to work in the terminal of the dashboard"
+    try:
+        done = subprocess.run(
+            ["tmux", *args],
+            stdin=None if uses_terminal else subprocess.DEVNULL,
+            stdout=None if uses_terminal else subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            timeout=None if uses_terminal else _TIMEOUT_S,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise operational_failure(f"tmux failed: {error}", hint) from None
+    if done.returncode:
+        raise operational_failure(f"tmux failed: {os.fsdecode(done.stderr).strip()}", hint)
+    return os.fsdecode(done.stdout or b"")
