@@ -105,8 +105,9 @@ def test_a_copy_takes_nothing_from_its_original(box, repo, wiped):
     assert saved(box, repo / "f") == "work\n"
 
 
-def test_snapshots_follow_a_moved_worktree(box, repo):
-    tree, moved = box.worktree(repo), box.root / "moved"
+@pytest.mark.parametrize("name", ["w", "not-utf-8-\udcff"], ids=ascii)
+def test_snapshots_follow_a_moved_worktree(box, repo, name):
+    tree, moved = box.worktree(repo, name, "w"), box.root / "moved"
     write(tree / "f", "work\n")
     box.stand_in(tree).ctl("rescue", "list")
     box.git(repo, "worktree", "move", tree, moved)

@@ -47,10 +47,12 @@ def _fingerprint_of_git_dir(git_dir: str) -> Fingerprint | None:
         inode = f"{os.stat(git_dir).st_ino} {existed_since_ns(git_dir)}"
     except OSError:
         return None
+    # SQLite refuses a text that is not UTF-8, and a folder's name can be any bytes.
+    folder = os.fsencode(os.path.basename(git_dir)).decode(errors="backslashreplace")
     for name in ("commondir", "description"):
         with contextlib.suppress(OSError):
             written_ns = os.stat(f"{git_dir}/{name}").st_mtime_ns
-            return Fingerprint(inode, f"{os.path.basename(git_dir)} {written_ns}")
+            return Fingerprint(inode, f"{folder} {written_ns}")
     return Fingerprint(inode, None)
 
 
