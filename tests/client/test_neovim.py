@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import write
+from tests.support.sessions import Session
 from tests.support.users import needs_program
 
 pytestmark = needs_program("nvim")
@@ -105,3 +106,19 @@ def test_it_finds_a_daemon_whose_socket_path_is_too_long(box, repo, name):
     box.env["WORKTREED_SOCKET"] = f"{box.root}/{name}"
     box.start_daemon()
     Editor(box, repo).until("line", "main")
+
+
+def test_states_are_shown_and_the_picker_starts_with_whoever_waits(box, repo, client):
+    tree = box.worktree(repo, "w", "50%f")
+    here, there = Session(box, repo), Session(box, tree, format="codex")
+    editor = Editor(box, repo)
+    editor.until("line", "main [claude idle]")
+    here.prompt("Make it 100%{x} \u202eright")
+    there.prompt("Other work")
+    there.ask_permission()
+    editor.until("line", "main [claude working] | 1 waiting")
+    os.kill(editor.pid, signal.SIGUSR2)
+    waiting, working = editor.until("choices")
+    assert waiting == "w  50%f [codex waiting]  permission: Bash"
+    assert working.startswith("repo  main [claude working]  Make it 100%{x} ")
+    assert "\u202e" not in working
