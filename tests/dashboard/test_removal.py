@@ -28,6 +28,13 @@ async def test_it_asks_first_and_only_y_removes(box, repo, dashboard, key):
         assert tree.exists()
 
 
+async def test_it_does_not_offer_to_remove_the_main_checkout(repo, dashboard):
+    async with dashboard(repo) as viewer:
+        await viewer.press("x")
+        await viewer.until("repo is the main checkout")
+        assert "to the trash?" not in viewer.text
+
+
 async def test_a_refusal_is_shown_with_its_hint(box, repo, client, dashboard):
     notes = write(box.worktree(repo) / "notes")
     with pytest.raises(RpcError) as refusal:

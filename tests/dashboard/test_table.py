@@ -42,6 +42,30 @@ async def test_the_details_are_those_of_the_selected_row(box, repo, dashboard):
         assert "fix/login, 1 ahead" not in viewer.text
 
 
+@pytest.mark.parametrize(
+    ("own", "on_main", "said"),
+    [(0, 0, "level with main"), (1, 0, "1 ahead of main, 1 file changed"), (0, 1, "1 behind main")],
+)
+async def test_the_details_leave_out_a_count_of_no_commits(
+    box, repo, dashboard, own, on_main, said
+):
+    for tree in [box.worktree(repo)] * own + [repo] * on_main:
+        box.commit(tree)
+    async with dashboard(repo) as viewer:
+        await viewer.select("w")
+        await viewer.until(f"branch     w, {said}\n")
+
+
+async def test_the_details_have_a_note_that_the_table_cuts(box, repo, dashboard):
+    Session(box, repo).ask_permission("AToolWithARatherLongName")
+    Session(box, repo, format="codex")
+    note = "permission: AToolWithARatherLongName; shared checkout"
+    async with dashboard(repo) as viewer:
+        await viewer.until(f"note       {note}")
+        await viewer.pilot.resize_terminal(200, 24)
+        await viewer.until(lambda: note in viewer.lines[2] and viewer.text.count(note) == 1)
+
+
 async def test_times_tick_with_no_event(box, repo, dashboard, monkeypatch):
     Session(box, repo).prompt("Work")
     async with dashboard(repo) as viewer:
@@ -89,6 +113,25 @@ async def test_the_filter_takes_keys_as_text_and_matches_every_word(box, repo, d
         await viewer.press("escape")
         await viewer.until(lambda: viewer.ids == ["repo", "quiet", "quux"])
         assert viewer.selected == "quux"
+
+
+async def test_typing_an_id_selects_it_before_rows_that_only_mention_it(box, repo, dashboard):
+    for name in ("a", "research", "search"):
+        write(box.worktree(repo, name) / "f", f"{name}\n")
+    async with dashboard(repo) as viewer:
+        await viewer.until(lambda: viewer.text.count("will conflict") >= 3)
+        await viewer.press(*"/sea")
+        await viewer.until(lambda: viewer.ids == ["a", "research", "search"])
+        assert viewer.selected == "research"
+        await viewer.press(*"rch")
+        await viewer.until(lambda: viewer.selected == "search")
+
+
+async def test_the_keys_for_help_and_quitting_stay_on_a_narrow_terminal(repo, dashboard):
+    async with dashboard(repo, (41, 12)) as viewer:
+        assert viewer.lines[-1] == "↑↓ move  / filter  d diff  ? help  q quit"
+        await viewer.press("d")
+        await viewer.until("↑↓ move  Space b page  ? help  q quit")
 
 
 @pytest.mark.parametrize("size", [(80, 24), (200, 50)])
@@ -174,4 +217,4 @@ async def test_a_key_that_closes_the_help_does_nothing_else(repo, dashboard):
         await viewer.until("go to the agent's tmux pane")
         await viewer.press("x")
         await viewer.until(lambda: viewer.selected == "repo")
-        assert "trash" not in viewer.text
+        assert "main checkout" not in viewer.text

@@ -26,6 +26,8 @@ class TableRow(NamedTuple):
 
     worktree: WatchedWorktree
     lines: list[Line]
+    # The lines may have only the start of this.
+    note: Cell
 
 
 class WatchTable:
@@ -67,12 +69,15 @@ class WatchTable:
         matching = [row for row in table.rows if _has_words(row, words)]
         headings, *lines = fit(replace(table, rows=matching), width)
         by_path = {(worktree.repo, worktree.path): worktree for worktree in self.worktrees}
-        worktrees = (by_path[row.worktree.repo, row.worktree.path] for row in matching)
+        empty_rows = (
+            TableRow(by_path[row.worktree.repo, row.worktree.path], [], row.cells[Column.NOTE])
+            for row in matching
+        )
         rows: list[TableRow] = []
         for line in lines:
             (id, _style), _width = line[0]
             if id:
-                rows.append(TableRow(next(worktrees), []))
+                rows.append(next(empty_rows))
             rows[-1].lines.append(_padded(line))
         return _padded(headings), rows
 

@@ -161,7 +161,7 @@ class Dashboard(App[Exception], inherit_bindings=False):
 
     def on_paste(self, event: events.Paste) -> None:
         if self.state.mode is Mode.FILTER:
-            self.state.filter += " ".join(event.text.split())
+            self.state.set_filter(self.state.filter + " ".join(event.text.split()))
             self._draw()
 
     def _edit_filter(self, event: events.Key) -> None:
@@ -171,11 +171,11 @@ class Dashboard(App[Exception], inherit_bindings=False):
         if event.key in ("escape", "ctrl+u"):
             state.filter = ""
         elif event.key == "backspace":
-            state.filter = state.filter[:-1]
+            state.set_filter(state.filter[:-1])
         elif event.key in ("up", "down"):
             self.action_move(1 if event.key == "down" else -1)
         elif event.is_printable and event.character:
-            state.filter += event.character
+            state.set_filter(state.filter + event.character)
 
     def action_move(self, count: int) -> None:
         self.state.select(self.state.position + count)
@@ -224,7 +224,9 @@ class Dashboard(App[Exception], inherit_bindings=False):
                     tmux.attach_to(pane)
 
     def action_ask_to_remove(self) -> None:
-        if worktree := self.state.selected:
+        if (worktree := self.state.selected) and worktree.is_main:
+            self._say(f"{worktree.id} is the main checkout; only linked worktrees can be removed")
+        elif worktree:
             self.state.mode, self.state.question = Mode.QUESTION, removal.question_about(worktree)
 
     async def _remove(self, question: removal.RemovalQuestion) -> None:

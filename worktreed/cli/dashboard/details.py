@@ -9,9 +9,8 @@ from worktreed.base.paths import is_within
 from worktreed.base.text import abbreviated_list, plural, printable
 from worktreed.cli import status_table
 from worktreed.cli.display import duration
-from worktreed.cli.watch_table import Line
+from worktreed.cli.watch_table import Line, TableRow
 from worktreed.status.row import ListedWorktree
-from worktreed.status.subscription_view import WatchedWorktree
 from worktreed.verdict.decision import VerdictOutcome
 
 _LABEL_WIDTH = 11
@@ -21,10 +20,10 @@ _VERDICT_WARNINGS = {
 }
 
 
-def describe(worktree: WatchedWorktree, now: float, width: int) -> list[Line]:
+def describe(row: TableRow, now: float, width: int) -> list[Line]:
     """Return the details, wrapped to `width`. The least important ones come last."""
     lines: list[Line] = []
-    for label, text, style in _facts(worktree, now):
+    for label, text, style in _facts(row, now):
         for part in wrap(text, width - _LABEL_WIDTH):
             lines.append([(f"{label:<{_LABEL_WIDTH - 1}} ", "dim"), (part, style)])
             label = ""
@@ -53,17 +52,25 @@ def describe_checkout(worktree: ListedWorktree) -> str:
     return worktree.branch or f"detached at {(worktree.head or '')[:7]}"
 
 
-def _facts(worktree: WatchedWorktree, now: float) -> Iterator[tuple[str, str, str]]:
+def _facts(row: TableRow, now: float) -> Iterator[tuple[str, str, str]]:
     """Yield the label, the text and the style of each fact."""
+    worktree = row.worktree
     branch = describe_checkout(worktree)
     if base := worktree.base:
-        if base.ahead or base.behind:
-            branch += f", {base.ahead} ahead of {base.ref} and {base.behind} behind"
+        if base.ahead:
+            branch += f", {base.ahead} ahead of {base.ref}"
+            branch += f" and {base.behind} behind" if base.behind else ""
+        elif base.behind:
+            branch += f", {base.behind} behind {base.ref}"
         elif base.ref != worktree.branch:
             branch += f", level with {base.ref}"
         branch += f", {plural(base.files, 'file')} changed" if base.files else ""
     yield "branch", branch, ""
     yield "path", short_path(worktree.path), ""
+    note, note_style = row.note
+    if not any(note in text for text, _ in row.lines[-1]):
+        # The table had no room for all of the note.
+        yield "note", note, note_style
     if worktree.problem:
         yield "problem", worktree.problem, "red"
     if worktree.verdict in _VERDICT_WARNINGS:

@@ -45,9 +45,16 @@ HELP: list[Line] = [
 
 def hints(*pairs: tuple[str, str]) -> Line:
     """Return a line of keys, each followed by what it does."""
-    return [cell for key, what in pairs for cell in ((key, "bold"), (f" {what}  ", "dim"))]
+    cells = []
+    for key, what in pairs:
+        cells += [("  ", ""), (key, "bold"), (f" {what}", "dim")]
+    return cells[1:]
 
 
-USUAL_HINTS = hints(
-    ("↑↓", "move"), *((key.label, key.short_description) for key in KEYS if key.short_description)
-)
+def usual_hints(width: int, *, shows_diff: bool) -> Line:
+    """Return as many of the usual keys as fit. The last two, for help and quitting, always stay."""
+    pairs = [("↑↓", "move"), ("Space b", "page")] if shows_diff else [("↑↓", "move")]
+    pairs += [(key.label, key.short_description) for key in KEYS if key.short_description]
+    while len(pairs) > 2 and sum(len(text) for text, _ in hints(*pairs)) > width:
+        del pairs[-3]
+    return hints(*pairs)

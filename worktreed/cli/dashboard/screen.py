@@ -70,7 +70,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         message = self._message(width)
         body_height = height - len(message) - 2
         selected = state.selected
-        described = details.describe(selected, now, table_width) if selected else []
+        described = details.describe(rows[state.position], now, table_width) if selected else []
         details_height = max(min(len(described), body_height * 2 // 3), _MIN_DETAILS_LINES)
         max_rows = body_height // 4 if is_below else body_height - details_height - 2
         table_height = max(min(sum(len(row.lines) for row in rows), max_rows), 1)
@@ -89,7 +89,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self.view("help").show(keys.HELP)
         self.view("message").show(message)
         self.view("message").styles.height = len(message)
-        self.view("keys").show([self._keys()])
+        self.view("keys").show([self._keys(width)])
 
         self.get_widget_by_id("body").set_class(is_beside, "beside")
         table_pane = self.get_widget_by_id("table-pane")
@@ -165,7 +165,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
             return [*lines[: _MAX_MESSAGE_LINES - 1], [("…", "")]]
         return [*lines]
 
-    def _keys(self) -> Line:
+    def _keys(self, width: int) -> Line:
         match self._state.mode:
             case Mode.FILTER:
                 typed = [(f"/{self._state.filter}", "bold"), (" ", "reverse"), ("  ", "")]
@@ -175,7 +175,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
             case Mode.HELP:
                 return keys.hints(("any key", "close the help"))
             case Mode.TABLE:
-                return keys.USUAL_HINTS
+                return keys.usual_hints(width, shows_diff=self._state.shows_diff)
 
 
 def _rule(title: str, end: str, width: int) -> Line:

@@ -54,6 +54,18 @@ class DashboardState:
             self.position = 0 if self.mode is Mode.FILTER else min(self.position, len(rows) - 1)
             self.selected_path = paths[self.position]
 
+    def set_filter(self, text: str) -> None:
+        """Filter the rows. Of those that remain, select one whose id has the text, if any does.
+
+        Otherwise typing an id could select a more urgent worktree whose note only mentions that id.
+        """
+        self.filter, typed = text, text.strip().casefold()
+        ids = {each.path: each.id.casefold() for each in self.table.worktrees}
+        paths = [path for path, id in ids.items() if id == typed]
+        paths = paths or [path for path, id in ids.items() if typed in id]
+        if paths and self.selected_path not in paths:
+            self.selected_path = paths[0]
+
     def select(self, position: int) -> None:
         if self.rows:
             self.position = max(min(position, len(self.rows) - 1), 0)
