@@ -9,7 +9,7 @@ OLDEST_PYTHON := 3.11
 # Quick tests that between them use every dependency, and every kind of command. The tests of
 # compatibility are not among them: they run the released commit, which needs an older Python.
 FAST_TESTS := tests/hooks tests/base tests/cli tests/client tests/git tests/store tests/watch \
-	tests/install tests/agents/test_presence.py tests/verdict/test_verdict.py \
+	tests/dashboard tests/install tests/agents/test_presence.py tests/verdict/test_verdict.py \
 	tests/lifecycle/test_undo.py tests/provision/test_config.py tests/rescue/test_rescue.py \
 	$(patsubst %,tests/server/test_%.py,daemon discover protocol subscribe wire) \
 	tests/status/test_precheck.py tests/tracking/test_invisibility.py
@@ -23,7 +23,7 @@ AGENTS := .venv/agents
 # Through the environment, so that no character in the path is special to the shell.
 export REPO
 
-.PHONY: run test test-agents test-newest test-lowest soak test-tools docs lint bench bench-compare lock clean
+.PHONY: run test test-agents test-newest test-lowest soak test-tools docs readme lint bench bench-compare lock clean
 
 # precheck's exit status 15 is an answer (the branch has diverged), not a failure.
 run: $(READY)
@@ -58,6 +58,10 @@ test-tools: $(READY)
 
 docs: $(READY)
 	UPDATE_DOCS=1 $(BIN)/pytest -q -k has_not_drifted
+
+# Draws the README's table and picture from a real run. It needs tmux.
+readme: $(READY)
+	$(BIN)/python -m tools.draw_readme
 
 lint: $(READY)
 	$(BIN)/ruff check

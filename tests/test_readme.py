@@ -3,12 +3,19 @@
 import json
 import re
 from pathlib import Path
+from xml.etree import ElementTree
 
 from tests.support.sandbox import BIN, script, write
+from tests.support.sessions import Session
+from tests.support.terminal import Terminal
+from tests.support.users import needs_program
+from tools import draw_readme
 
 PROJECT = Path(__file__).parents[1]
 README = (PROJECT / "README.md").read_text()
-SETTING_UP, TOUR = (block.splitlines() for block in re.findall(r"```sh\n(.*?)```", README, re.S))
+SETTING_UP, LOOKING, TOUR = (
+    block.splitlines() for block in re.findall(r"```sh\n(.*?)```", README, re.S)
+)
 
 
 def test_make_run(box, repo):
@@ -17,6 +24,28 @@ def test_make_run(box, repo):
     made = box.run("make", "-C", PROJECT, "run", f"REPO={repo}", f"BIN={BIN}", "-o", ".venv/.ready")
     assert '"state":"CLEAN"' in made.stdout
     assert "clear" in made.stdout.partition("$ worktreectl verdict")[2].lower()
+
+
+def test_the_commands_that_show_who_needs_you(box, repo, client):
+    write(box.worktree(repo, "login") / "new", "new work\n")
+    session = Session(box, box.root / "login")
+    session.prompt()
+    session.ask_permission()
+    expected = {
+        "status": "claude waiting",
+        "watch": "claude waiting",
+        "diff": "new work",
+        "wait": "login waiting",
+        "statusline": "1 waiting",
+    }
+    for line in LOOKING:
+        argv = line.partition("#")[0].split()
+        terminal = Terminal(box, repo, *argv, env={"GIT_PAGER": "cat"})
+        terminal.expect(expected.pop(argv[1]))
+        if argv[1] == "watch":
+            terminal.type("q")
+        assert terminal.finish() == 0
+    assert not expected
 
 
 def test_the_tour(box, repo, client):
@@ -47,6 +76,23 @@ def test_the_tour(box, repo, client):
     assert "fix/login" in said["list"]
     assert (login / "notes").read_text() == "precious\n"
     assert (merged / "g").exists()
+
+
+@needs_program("tmux")
+def test_a_real_run_draws_its_table_and_a_picture_that_needs_nothing_else(box):
+    draw_readme.main(box.root)
+    for folder in (box.root, PROJECT):
+        table = draw_readme.STATUS_BLOCK.search((folder / "README.md").read_text())[0]
+        picture = (folder / "docs/dashboard.svg").read_text()
+        words = " ".join("".join(ElementTree.fromstring(picture).itertext()).split())
+        for text in ("codex waiting", "conflicts with main", "+296 -4 *1", "ready to land"):
+            assert text in table
+            assert text in words
+        paths_and_addresses = re.findall(r"[\w:~]*/[\w.]*/[\w./]*", picture)
+        assert paths_and_addresses == [
+            "http://www.w3.org/2000/svg",
+            "~/shop/.claude/worktrees/login",
+        ]
 
 
 def test_every_link_in_the_manual_leads_somewhere():
