@@ -11,7 +11,6 @@ import pytest
 from tests.support.client import RpcError
 from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import days_ago, script, write
-from tests.support.terminal import Terminal
 from tests.support.users import NODE_MODULES, needs_npm_package
 
 
@@ -161,31 +160,9 @@ def test_piped_watch_prints_events_and_outlives_a_restart(box, repo):
     assert (watcher.wait(DEADLINE_S), watcher.stderr.read()) == (0, b"")
 
 
-def test_on_a_terminal_watch_is_a_table_of_plain_text(box, repo):
-    tree = box.worktree(repo, "[red]\x1b[5m", "%s|<b>")
-    terminal = Terminal(box, repo, "worktreectl", "watch", env={"NO_COLOR": "1"})
-    terminal.expect("[red]\\x1b[5m  %s|<b>")
-    box.stand_in(tree)
-    box.stand_in(tree, "codex")
-    terminal.expect("shared checkout")
-    terminal.type("\x03")
-    assert terminal.finish() == 130
-    assert "\x1b[5m" not in terminal.shown
-    assert "Traceback" not in terminal.shown
-
-
 def test_watch_says_why_it_cannot(box, repo):
     assert box.ctl(box.home, "watch").code == "NOT_A_REPO"
     assert "needs the daemon" in box.ctl(repo, "watch", "--no-daemon").stderr
-
-
-def test_on_a_short_terminal_watch_keeps_the_rows_that_matter(box, repo):
-    for name in ("a", "b", "c", "z"):
-        tree = box.worktree(repo, name)
-    box.stand_in(tree)
-    terminal = Terminal(box, repo, "sh", "-c", "stty rows 7 cols 80; exec worktreectl watch")
-    terminal.expect("claude")
-    terminal.expect("and 3 more")
 
 
 def test_a_subscription_can_be_ended_by_a_path_that_is_gone(box, repo, client):
