@@ -73,6 +73,14 @@ def test_without_keys_it_is_a_live_table_of_the_most_urgent_rows(box, repo, redi
     assert "\x1b[5m" not in terminal.shown
 
 
+@pytest.mark.parametrize("redirection", ["", "</dev/null"], ids=["keys", "no keys"])
+def test_a_short_terminal_shows_the_row_that_has_an_agent(box, repo, redirection):
+    for name in "abcz":
+        tree = box.worktree(repo, name)
+    box.stand_in(tree)
+    watch(box, repo, redirection, size="rows 7 cols 80").expect("claude unknown")
+
+
 def test_outside_a_repository_it_fails_as_other_commands_do(box):
     terminal = watch(box, box.home)
     terminal.expect("NOT_A_REPO")
@@ -120,9 +128,9 @@ def test_enter_goes_to_the_pane_of_the_agent(box, repo, tmux, agent_pane):
     person = Terminal(box, repo, "tmux", "attach-session", "-t", pane)
     person.expect("[v1]")
     tmux.expect(pane, "claude unknown")
-    person.type("\r")
+    person.type("G\r")
     person.expect("No agent is in repo")
-    person.type("j\r")
+    person.type("g\r")
     person.expect("[v1_2]")
     assert client_pane(tmux) == agent_pane
 
@@ -131,7 +139,7 @@ def test_enter_goes_to_the_pane_of_the_agent(box, repo, tmux, agent_pane):
 def test_outside_tmux_enter_attaches_until_the_user_detaches(box, repo, tmux, agent_pane):
     terminal = watch(box, repo)
     terminal.expect("claude unknown")
-    terminal.type("j\r")
+    terminal.type("g\r")
     terminal.expect("[v1_2]")
     assert client_pane(tmux) == agent_pane
     terminal.type("\x02d")
