@@ -81,6 +81,16 @@ def test_a_short_terminal_shows_the_row_that_has_an_agent(box, repo, redirection
     watch(box, repo, redirection, size="rows 7 cols 80").expect("claude unknown")
 
 
+def test_a_dumb_terminal_gets_a_new_table_for_each_change(box, repo):
+    terminal = watch(box, repo, TERM="dumb")
+    terminal.expect("repo (here)")
+    box.worktree(repo, "added")
+    terminal.expect("added")
+    terminal.type("\x03")
+    assert terminal.finish() == 130
+    assert "\x1b" not in terminal.shown
+
+
 def test_outside_a_repository_it_fails_as_other_commands_do(box):
     terminal = watch(box, box.home)
     terminal.expect("NOT_A_REPO")

@@ -42,7 +42,8 @@ def _draw(events: Iterator[Event], request: Request) -> None:
     from worktreed.cli.watch_table import WatchTable
 
     table = WatchTable(show_repo_names=request.args.all_repos)
-    with Live(auto_refresh=False, vertical_overflow="ellipsis") as live:
+    printed = ""
+    with Live(auto_refresh=False, redirect_stdout=False, vertical_overflow="ellipsis") as live:
         for event in events:
             if isinstance(event, RawEvent):
                 table.update(event.typed())
@@ -50,7 +51,13 @@ def _draw(events: Iterator[Event], request: Request) -> None:
                 table.mark_disconnected()
             width, height = os.get_terminal_size(1)
             lines = table.whole_screen(width or _DEFAULT_COLUMNS, height or _DEFAULT_LINES)
-            live.update(Text("\n").join(Text.assemble(*line) for line in lines), refresh=True)
+            text = Text("\n").join(Text.assemble(*line) for line in lines)
+            if not live.console.is_dumb_terminal:
+                live.update(text, refresh=True)
+            elif event and text.plain != printed:
+                # This terminal cannot move its cursor, so each new table goes below the last one.
+                printed = text.plain
+                print(printed, end="\n\n", flush=True)
 
 
 def _can_take_keys(invocation: Invocation) -> bool:
