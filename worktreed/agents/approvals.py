@@ -18,20 +18,20 @@ _MIN_AGE_S = 1
 
 
 @cached_while_busy
-def _remembered(_host_pid: int, _asked: float) -> list[float]:
+def _remembered(_pid: int, _asked: float) -> list[float]:
     """Return a list that holds the answer, once there is one, after the command has ended too."""
     return []
 
 
-def approval_time(host_pid: int, request: Request) -> float | None:
-    """Return when the host started the requested command, or None if it does not seem to have."""
-    if not request.directory:
+def approval_time(request: Request) -> float | None:
+    """Return when the agent started the requested command, or None if it does not seem to have."""
+    if not (request.directory and request.asked_by):
         return None
-    if not (found := _remembered(host_pid, request.time)):
+    if not (found := _remembered(request.asked_by, request.time)):
         earliest, latest = request.time + MIN_ANSWER_S, time.time() - _MIN_AGE_S
         found += [
             child.started
-            for child in children_of(host_pid)
+            for child in children_of(request.asked_by)
             if earliest < child.started < latest
             and os.path.realpath(request.directory) == child.directory
         ]

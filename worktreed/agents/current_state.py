@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from worktreed.agents.approvals import approval_time
+from worktreed.agents.catalog import KIND_BY_HOOK_NAME
 from worktreed.agents.claude_status import ClaudeStatus, read_status, status_of_process
 from worktreed.agents.session_state import SessionState
 from worktreed.agents.sessions import MAX_SILENCE_S, Session
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 _ENDED = (SessionState.DONE, SessionState.FAILED, SessionState.IDLE)
 # An agent may write to its transcript this long after the event or status that goes with it.
 TRANSCRIPT_DELAY_S = 2
+# An event that is due may take this long to arrive, which is how long an agent waits for a hook.
+MAX_EVENT_DELAY_S = 10
 _DETAIL_BY_CLAUDE_REASON = {"permission prompt": PERMISSION, "input needed": QUESTION}
 
 
@@ -54,7 +57,7 @@ def current_state(session: "LiveSession") -> CurrentState:
     if status := read_status(turn.claude_status_file, stored.id):
         reading = _from_claude_status(status, turn)
     else:
-        reading = _from_events(stored, turn, session.host_pid)
+        reading = _from_events(stored, turn)
     is_prompted = turn.is_prompted or bool(status and status.prompted_at)
     return reading.as_current(turn.task, is_prompted=is_prompted)
 
@@ -81,7 +84,10 @@ def _from_claude_status(status: ClaudeStatus, turn: Turn) -> _Reading:
         detail = turn.requests[-1].detail if turn.requests else detail
         return _Reading(SessionState.WAITING, status.since, detail)
     recorded = _Reading(turn.state, turn.since, turn.detail)
-    has_missed_prompt = status.prompted_at and status.prompted_at > turn.since
+    # The file has the time of a prompt a moment before its status becomes `busy`.
+    has_missed_prompt = turn.since < (status.prompted_at or 0) <= status.since
+    if _awaits_own_prompt(turn):
+        return _Reading(SessionState.WORKING, turn.began)
     if status.since == turn.claude_status_since and turn.state is not SessionState.UNKNOWN:
         return recorded
     if turn.state in _ENDED and not has_missed_prompt:
@@ -98,13 +104,19 @@ def _from_claude_status(status: ClaudeStatus, turn: Turn) -> _Reading:
     return _Reading()
 
 
-def _from_events(session: Session, turn: Turn, host_pid: int) -> _Reading:
+def _awaits_own_prompt(turn: Turn) -> bool:
+    return turn.awaits_own_prompt and 0 <= time.time() - turn.since < MAX_EVENT_DELAY_S
+
+
+def _from_events(session: Session, turn: Turn) -> _Reading:
     if turn.state is SessionState.UNKNOWN and not turn.requests:
         return _Reading()
     transcript, now = read_transcript(session.agent, turn.transcript), time.time()
     reading = _main_thread(turn, transcript, now)
+    if session.agent == "copilot" and reading.state is SessionState.WORKING:
+        reading = _after_withdrawn_prompt(turn, transcript) or reading
     for request in turn.requests:
-        answered = _answer_time(session.agent, request, transcript, host_pid)
+        answered = _answer_time(session.agent, request, transcript)
         if answered is None:
             return _Reading(SessionState.WAITING, request.time, request.detail)
         if reading.state is SessionState.WORKING:
@@ -116,6 +128,9 @@ def _from_events(session: Session, turn: Turn, host_pid: int) -> _Reading:
         times = (reading.since, turn.since, session.seen, transcript.modified)
         if all(abs(now - each) > MAX_SILENCE_S for each in times):
             return _Reading()
+        # Cursor has no event for a permission or a question.
+        if session.agent == KIND_BY_HOOK_NAME["cursor"].name:
+            return _Reading(detail="working or waiting")
     return reading
 
 
@@ -128,23 +143,44 @@ def _main_thread(turn: Turn, transcript: Transcript, now: float) -> _Reading:
     else:
         # A turn has begun whose prompt was not reported.
         knows_more = logged.state is SessionState.WORKING and logged.since > turn.since
-    if knows_more:
-        return logged
-    if turn.may_have_failed and 0 <= now - turn.since < TRANSCRIPT_DELAY_S:
+    reading = logged if knows_more else _Reading(turn.state, turn.since, turn.detail)
+    if _has_missed_event(reading, transcript, now):
+        return _Reading()
+    may_have_failed = turn.may_have_failed and 0 <= now - turn.since < TRANSCRIPT_DELAY_S
+    if not knows_more and (may_have_failed or _awaits_own_prompt(turn)):
         return _Reading(SessionState.WORKING, turn.began)
-    return _Reading(turn.state, turn.since, turn.detail)
+    return reading
 
 
-def _answer_time(
-    agent: str, request: Request, transcript: Transcript, host_pid: int
-) -> float | None:
+def _after_withdrawn_prompt(turn: Turn, transcript: Transcript) -> _Reading | None:
+    """Return the state if an early Esc has made Copilot CLI cut this turn out of its transcript."""
+    if turn.state is not SessionState.WORKING or transcript.modified <= turn.began:
+        return None
+    has_answered = transcript.suggested is SessionState.DONE
+    ended = max(transcript.since, transcript.suggested_since if has_answered else 0)
+    if not max(transcript.prompted, transcript.suggested_since) <= ended < turn.began:
+        return None
+    # A transcript in which nothing is recognised may have a new format.
+    return _Reading(SessionState.IDLE, transcript.modified) if ended else _Reading()
+
+
+def _has_missed_event(reading: _Reading, transcript: Transcript, now: float) -> bool:
+    """Return whether a later line of the transcript suggests another state than the one read."""
+    if transcript.suggested_since <= reading.since or transcript.suggested is reading.state:
+        return False
+    # The model's last answer is logged before the event that ends the turn is sent.
+    is_due = transcript.suggested is SessionState.DONE
+    return not (is_due and now - transcript.suggested_since < MAX_EVENT_DELAY_S)
+
+
+def _answer_time(agent: str, request: Request, transcript: Transcript) -> float | None:
     """Return when the request was answered or withdrawn, or None if it seems to be open."""
     if transcript.state in _ENDED and transcript.since >= request.time and not request.worker:
         return transcript.since
     # Codex logs the results of other calls while a permission is open, but not while a question is.
     if transcript.answered >= request.time and (agent != "codex" or request.detail == QUESTION):
         return transcript.answered
-    return approval_time(host_pid, request)
+    return approval_time(request)
 
 
 def _with_subagents(done: _Reading, agent: str, turn: Turn) -> _Reading:

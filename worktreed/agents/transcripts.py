@@ -20,8 +20,10 @@ from worktreed.base.paths import open_regular
 
 _MAX_READ_BYTES = 1 << 18
 
-# A line may show a new state, or that a permission or question was asked or answered.
-_Meaning = SessionState | Literal["asked", "answered"] | None
+# A line may show a new state, only suggest one, or tell of a prompt, a request or its answer.
+_Meaning = (
+    SessionState | Literal["seems working", "seems done", "prompted", "asked", "answered"] | None
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +33,12 @@ class Transcript:
     # This is how the latest turn stands, and since when.
     state: SessionState = SessionState.UNKNOWN
     since: float = 0
+    # Gemini CLI and Copilot CLI do not log where a turn begins and ends, but their latest message
+    # suggests a state. That is enough to doubt the hooks' record, and not enough to replace it.
+    suggested: SessionState = SessionState.UNKNOWN
+    suggested_since: float = 0
+    # This is when Copilot CLI last began to run the hooks for a prompt.
+    prompted: float = 0
     # Whatever was asked before this time has been answered.
     answered: float = 0
     modified: float = 0
@@ -78,6 +86,11 @@ def _in_gemini(line: Any) -> _Meaning:
             return SessionState.FAILED
         case {"type": "user", "content": [{"functionResponse": _}, *_]}:
             return "answered"
+        case {"type": "user", "content": [{"text": str(text)}, *_]} if not text.startswith("<"):
+            return "seems working"
+        # A message that calls tools is logged once without them, and then again with them.
+        case {"type": "gemini"}:
+            return "seems done" if line["content"] and "toolCalls" not in line else "seems working"
     return None
 
 
@@ -93,12 +106,23 @@ def _in_copilot(line: Any) -> _Meaning:
             return SessionState.IDLE
         case {"type": "session.error"}:
             return SessionState.FAILED
+        case {"type": "hook.start", "data": {"hookType": "userPromptSubmitted"}}:
+            return "prompted"
+        case {"type": "assistant.turn_start"}:
+            return "seems working"
+        case {"type": "assistant.message", "data": {"toolRequests": []}}:
+            return "seems done"
     return None
 
 
 def _after(known: Transcript, meaning: _Meaning, time: float) -> Transcript:
     if isinstance(meaning, SessionState):
         return replace(known, state=meaning, since=time, open_requests=0)
+    if meaning in ("seems working", "seems done"):
+        state = SessionState.DONE if meaning == "seems done" else SessionState.WORKING
+        return replace(known, suggested=state, suggested_since=time)
+    if meaning == "prompted":
+        return replace(known, prompted=time)
     if meaning == "asked":
         return replace(known, open_requests=known.open_requests + 1)
     if known.open_requests > 1:

@@ -26,6 +26,9 @@ class Request(Model):
     time: float
     # If the request is for a shell command, this is the directory in which that would run.
     directory: str = ""
+    # This is the pid of the process that would start the command. It differs from the session's
+    # host if that is a launcher, as Gemini CLI's is.
+    asked_by: int = 0
 
 
 class Turn(Model):
@@ -42,6 +45,9 @@ class Turn(Model):
     subagents: dict[str, str] = msgspec.field(default_factory=dict)
     # This is true if the turn ended without an answer, so that it may yet turn out to have failed.
     may_have_failed: bool = False
+    # This is true if a subagent has outlasted the turn, and the agent will now prompt itself with
+    # that subagent's result.
+    awaits_own_prompt: bool = False
     is_prompted: bool = False
     # Hooks that an earlier release installed report neither prompts nor the ends of turns.
     is_reported: bool = False

@@ -181,8 +181,8 @@ class HookHandler:
             pid = (await read_in_thread(identify_caller, scan, caller)).hook_pid
         if not pid:
             return None
-        recorder = SessionRecorder(pid, self._event, caller, self._open)
-        await recorder.note_event(repo, scan)
+        recorder = SessionRecorder(pid, self._event, caller, self._open, scan)
+        await recorder.note_event(repo)
         # The session keeps its first id, even if its agent now gives another.
         if session := recorder.session:
             self._request = replace(self._request, caller=replace(caller, session=session.id))

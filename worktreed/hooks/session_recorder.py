@@ -72,10 +72,12 @@ def _may_follow_the_end(event: Event) -> bool:
 class SessionRecorder:
     """Records one event of a session that the process `pid` hosts."""
 
-    def __init__(self, pid: int, event: Event, caller: Caller, open_repo: OpenRepo) -> None:
+    def __init__(
+        self, pid: int, event: Event, caller: Caller, open_repo: OpenRepo, scan: ProcessScan
+    ) -> None:
         self._place = SessionPlace(pid, event, caller, open_repo)
         self._pid, self._event, self._now = pid, event, self._place.now
-        self._env = caller.env
+        self._caller, self._scan = caller, scan
         # The event has the session working in these checkouts. The keys are git directories.
         self.checkouts = self._place.checkouts
 
@@ -95,8 +97,15 @@ class SessionRecorder:
             return
         # Outside a repository no setting can be read, so no text is kept there.
         may_keep = await keeps_prompts(repo) if repo else bool(known.turn.task)
+        is_request = self._event.turn and self._event.turn.step is Step.REQUEST
+        sender = await read_in_thread(self._sender) if is_request else self._pid
         recorder = TurnRecorder(
-            self._pid, self._event, self._env, self._now, keeps_prompts=may_keep
+            self._pid,
+            self._event,
+            self._caller.env,
+            self._now,
+            sender=sender,
+            keeps_prompts=may_keep,
         )
 
         def record(host: Host) -> None:
@@ -106,7 +115,12 @@ class SessionRecorder:
 
         await update_host(self._pid, record)
 
-    async def note_event(self, repo: Repo | None, scan: ProcessScan) -> None:
+    def _sender(self) -> int:
+        """Return the pid of the agent's process that ran the hook. This does blocking I/O."""
+        agents = filter(self._scan.agent_program, self._scan.table.lineage(self._caller.pid))
+        return next((process.pid for process in agents), self._pid)
+
+    async def note_event(self, repo: Repo | None) -> None:
         """Record that the session is running. `repo` is the repository of the event's directory."""
         event, host = self._event, read_host(self._pid)
         self._forget_outdated_checks()
@@ -119,12 +133,12 @@ class SessionRecorder:
         if session and worker:
             if self._now - worker.seen > _RENEW_AFTER_S:
                 await update_host(self._pid, self._place.mark_seen)
-            await self._follow_process(session, repo, scan)
+            await self._follow_process(session, repo)
         # An event may arrive after its session's end, and must not bring that session back.
         elif _may_follow_the_end(event):
             return
         else:
-            await self._start(session, repo, scan)
+            await self._start(session, repo)
         _recently_checked[event.session, event.subagent, event.cwd] = self._pid, time.monotonic()
 
     def _forget_outdated_checks(self) -> None:
@@ -133,24 +147,24 @@ class SessionRecorder:
             if has_ended or time.monotonic() - at > _RENEW_AFTER_S:
                 del _recently_checked[key]
 
-    async def _checkout_of_process(self, scan: ProcessScan) -> Repo | None:
+    async def _checkout_of_process(self) -> Repo | None:
         """Return the checkout that the host's directory is in, if the host is itself an agent."""
-        directory = (await read_in_thread(scan.all_agent_directories)).get(self._pid)
+        directory = (await read_in_thread(self._scan.all_agent_directories)).get(self._pid)
         return await self._place.checkout_holding(directory) if directory else None
 
-    async def _follow_process(self, session: Session, repo: Repo | None, scan: ProcessScan) -> None:
+    async def _follow_process(self, session: Session, repo: Repo | None) -> None:
         """Move the session if the agent itself has entered a new checkout, as Claude Code can."""
         if repo and repo.here.root and not session.visit_to(repo.here.git_dir):
-            entered = await self._checkout_of_process(scan)
+            entered = await self._checkout_of_process()
             if entered and entered.here.git_dir == repo.here.git_dir:
                 await self._place.move([repo], None)
 
-    async def _start(self, known: Session | None, repo: Repo | None, scan: ProcessScan) -> None:
-        event, now = self._event, self._now
+    async def _start(self, known: Session | None, repo: Repo | None) -> None:
+        event, now, scan = self._event, self._now, self._scan
         here = home = repo if repo and repo.here.root else None
         if not known and (event.kind is not EventKind.START or event.subagent):
             # We missed the session's start, and this event may come from a passing visit.
-            home = await self._checkout_of_process(scan) or here
+            home = await self._checkout_of_process() or here
         roots = [worktree.path for worktree in await repo.worktrees()] if repo else []
         windows = await read_in_thread(possible_windows, scan, self._pid, event.cwd or "/", roots)
         changed_at_start = None

@@ -7,7 +7,7 @@ that makes sense whatever came before it.
 import os
 from collections.abc import Mapping
 
-from worktreed.agents.catalog import HOOKS_BY_AGENT
+from worktreed.agents.catalog import HOOKS_BY_AGENT, KIND_BY_HOOK_NAME
 from worktreed.agents.claude_status import read_status, status_file
 from worktreed.agents.session_state import SessionState
 from worktreed.agents.sessions import Host, Session
@@ -42,19 +42,29 @@ def changes_turn(turn: Turn, event: Event) -> bool:
 class TurnRecorder:
     """Records one event in the turn of a session that the process `pid` hosts.
 
-    `env` is the hook's environment. Without `keeps_prompts`, no text of a prompt is stored.
+    `env` is the hook's environment, and `sender` the agent's process that ran the hook. Without
+    `keeps_prompts`, no text of a prompt is stored.
     """
 
     def __init__(
-        self, pid: int, event: Event, env: Mapping[str, str], now: float, *, keeps_prompts: bool
+        self,
+        pid: int,
+        event: Event,
+        env: Mapping[str, str],
+        now: float,
+        *,
+        sender: int,
+        keeps_prompts: bool,
     ) -> None:
         self._pid, self._event, self._env, self._now = pid, event, env, now
-        self._keeps_prompts = keeps_prompts
+        self._sender, self._keeps_prompts = sender, keeps_prompts
 
     def record(self, host: Host, session: Session) -> None:
         """Change the session, which is one of the host's. This does blocking I/O."""
         if not (reported := self._event.turn):
             return
+        # The first release did not store the agent, by which the transcript is read.
+        session.agent = session.agent or KIND_BY_HOOK_NAME[self._event.agent].name
         turn = session.turn = session.turn.on_present_clock()
         turn.clock = clock_setting()
         had_requests = bool(turn.requests)
@@ -98,7 +108,12 @@ class TurnRecorder:
         ):
             directory = ""
         request = Request(
-            event.subagent, reported.subject, reported.detail or "", self._now, directory
+            event.subagent,
+            reported.subject,
+            reported.detail or "",
+            self._now,
+            directory,
+            self._sender,
         )
         turn.requests = [*turn.requests, request][-_MAX_REQUESTS:]
 
@@ -116,6 +131,7 @@ class TurnRecorder:
             del turn.subagents[subagent]
             if turn.state is SessionState.DONE:
                 turn.since = self._now
+                turn.awaits_own_prompt = self._event.agent in ("claude", "copilot")
 
     def _record_main_thread(self, session: Session, reported: TurnEvent) -> None:
         turn, step = session.turn, reported.step
@@ -152,6 +168,7 @@ class TurnRecorder:
         if turn.state is not state:
             self._enter(turn, state)
         turn.detail, turn.may_have_failed = reported.detail, reported.may_have_failed
+        turn.awaits_own_prompt = False
         turn.is_reported = turn.is_prompted = True
         if (listed := reported.running_subagents) is not None:
             turn.subagents = dict.fromkeys(listed, "")
@@ -161,7 +178,8 @@ class TurnRecorder:
         turn.requests = [each for each in turn.requests if each.worker in turn.subagents]
 
     def _enter(self, turn: Turn, state: SessionState) -> None:
-        turn.state, turn.since, turn.detail, turn.may_have_failed = state, self._now, None, False
+        turn.state, turn.since, turn.detail = state, self._now, None
+        turn.may_have_failed = turn.awaits_own_prompt = False
 
     def _find_agent_files(self, session: Session, reported: TurnEvent) -> None:
         turn, transcript = session.turn, reported.transcript
