@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.agents.recorded_session import RecordedSession
 from tests.support.doctor import findings
 from tests.support.sandbox import write
 
@@ -11,15 +12,27 @@ EDITS = "Write|Edit|MultiEdit|NotebookEdit"
 ADDED = {
     "claude": {
         "PreToolUse": [EDITS],
-        "PostToolUse": [f"Bash|{EDITS}"],
+        "PostToolUse": [f"Bash|{EDITS}", "AskUserQuestion|ExitPlanMode|Web.*|mcp__.*"],
         "PostToolUseFailure": [f"Bash|{EDITS}"],
+        **{
+            each: [None]
+            for each in ("UserPromptSubmit", "PermissionRequest", "Stop", "StopFailure")
+        },
     },
-    "codex": {"PreToolUse": ["apply_patch"], "PostToolUse": ["Bash|apply_patch"]},
+    "codex": {
+        "PreToolUse": ["apply_patch", "request_user_input"],
+        "PostToolUse": ["Bash|apply_patch", "request_user_input|mcp__.*"],
+        **{each: [None] for each in ("UserPromptSubmit", "PermissionRequest", "Stop", "Interrupt")},
+    },
     "gemini": {
         "BeforeTool": ["write_file|replace"],
         "AfterTool": ["run_shell_command|write_file|replace"],
+        **{each: [None] for each in ("BeforeAgent", "Notification", "AfterAgent")},
     },
-    "cursor": {"afterShellExecution": [None], "afterFileEdit": [None]},
+    "cursor": {
+        each: [None]
+        for each in ("afterShellExecution", "afterFileEdit", "beforeSubmitPrompt", "stop")
+    },
 }
 
 
@@ -48,13 +61,29 @@ def test_doctor_names_the_new_events_and_the_command_that_adds_them(box, repo, r
         return [each for each in found if "lack the events" in each["detail"]]
 
     file = release.install_hooks(box, *words.split())
-    (found,) = lacking()
-    assert all(event in found["detail"] for event in ADDED[words.split()[0]])
-    assert found["fix"] == f"worktreectl install {words}"
+    of_work, of_states = lacking()
+    assert all(each in of_work["detail"] + of_states["detail"] for each in ADDED[words.split()[0]])
+    assert "the state of a session may be unknown" in of_states["detail"]
+    assert of_work["fix"] == of_states["fix"] == f"worktreectl install {words}"
 
-    assert box.run(*found["fix"].split()).stderr == ""
+    assert box.run(*of_work["fix"].split()).stderr == ""
     assert lacking() == []
     assert ("WorktreeCreate" in file.read_text()) == ("--worktrees" in words)
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex", "gemini"])
+def test_hooks_that_report_no_turns_leave_the_state_unknown(box, repo, release, agent):
+    release.install_hooks(box, agent)
+    session = RecordedSession(box, repo, agent)
+    assert session.state == "unknown"
+    session.send("before shell")
+    assert session.state == "unknown"
+    if agent == "claude":
+        session.set_status("busy")
+        assert session.state == "working"
+        session.log("answer")
+        session.set_status("idle")
+        assert session.state == "done"
 
 
 def test_dropping_the_worktree_hooks_is_announced(box, release):

@@ -10,6 +10,7 @@ import pytest
 from tests.compatibility.releases import differences, switch_to_current_code
 from tests.lifecycle.states import a_bit_of_everything, collect_garbage, pause_rebase, picture
 from tests.lifecycle.test_faults import journal, wait_for_orphaned_gits
+from tests.support import sessions
 from tests.support.hooks import ask, event, send
 from tests.support.sandbox import write
 
@@ -125,6 +126,20 @@ def test_snapshots_and_sessions_are_kept(box, repo, release):
     assert (repo / "notes").stat().st_mode & 0o777 == 0o755
     switch_to_current_code(box, agent)
     assert "another session" in ask(box, agent, "git stash", repo, session="s2")[1]
+
+
+def test_a_stored_session_is_unknown_until_its_next_prompt(box, repo, release):
+    def states():
+        return [(each["session"], each["state"]) for each in sessions.listed(box, repo)[repo.name]]
+
+    daemon = release.start_daemon(box)
+    agent = release.stand_in(box, repo)
+    assert send(box, agent, event("SessionStart", repo)).status == 0
+    stop(daemon)
+    assert states() == [("s1", "unknown")]
+    switch_to_current_code(box, agent)
+    assert send(box, agent, event("UserPromptSubmit", repo, prompt="do it")).status == 0
+    assert states() == [("s1", "working")]
 
 
 def test_setup_still_knows_which_assets_were_edited(box, repo, release):

@@ -1,17 +1,16 @@
 """The events that the fast tests use are still what the real agents send.
 
-`RECORD_EVENTS=1 make test-agents ARGS='-k recorded'` records them again.
+CONTRIBUTING.md says how to record them again. The events of turns need a terminal, so
+`test_states.py` checks those.
 """
 
 import json
-import os
-import re
 
 import pytest
 
-from tests.real_agents.rig.agents import AGENTS, update_json
+from tests.real_agents.rig.agents import AGENTS
+from tests.real_agents.rig.recorder import Recorder
 from tests.real_agents.rig.steps import Edit, Shell, Subagent, Tool, Write
-from tests.support import recorded_events
 from tests.support.sandbox import write
 
 KIND_BY_EVENT_NAME = {
@@ -58,21 +57,6 @@ def steps_for(lab, name):
     return steps
 
 
-def install_recorder(lab, name, folder):
-    """Have the agent save each event in a file whose name sorts by time."""
-    command = f"cat > {folder}/$(date +%s%N)"
-    names = ["SessionStart", "SessionEnd", *OTHER_EVENTS_BY_AGENT[name].split()]
-    if name == "copilot":
-        hooks = {each: [{"type": "command", "bash": command}] for each in names}
-        update_json(lab.home / ".copilot/hooks/record.json", {"version": 1, "hooks": hooks})
-        return
-    hooks = {each: [{"hooks": [{"type": "command", "command": command}]}] for each in names}
-    file = "hooks.json" if name == "codex" else "settings.json"
-    update_json(lab.home / f".{name}" / file, {"hooks": hooks})
-    if name == "codex":
-        lab.trust_codex_hooks()
-
-
 def kind_of(event):
     name = event.get("hook_event_name")
     if name in MOMENT_BY_EVENT_NAME:
@@ -82,37 +66,13 @@ def kind_of(event):
     return KIND_BY_EVENT_NAME.get(name)
 
 
-def with_neutral_paths(lab, text):
-    # Claude Code names a folder after the repository's path, with dashes for other characters.
-    def dashed(path):
-        return re.sub(r"\W|_", "-", str(path))
-
-    text = text.replace(str(lab.repo), recorded_events.REPO)
-    text = text.replace(dashed(lab.repo), dashed(recorded_events.REPO))
-    return text.replace(str(lab.home), "/home/user").replace(str(lab.box.root), "")
-
-
-def shape(event):
-    """What stays the same from one run to the next."""
-    exact = ("hook_event_name", "tool_name", "tool_input", "cwd")
-    return {name: value if name in exact else type(value) for name, value in event.items()}
-
-
 @pytest.mark.parametrize("name", AGENTS)
-def test_the_recorded_events_have_the_fields_that_the_agent_sends(box, lab, name):
-    (folder := box.root / "events").mkdir()
-    install_recorder(lab, name, folder)
+def test_the_recorded_events_have_the_fields_that_the_agent_sends(lab, name):
+    names = ["SessionStart", "SessionEnd", *OTHER_EVENTS_BY_AGENT[name].split()]
+    recorder = Recorder(lab, name, names)
+    if name == "codex":
+        lab.trust_codex_hooks()
     lab.run(name, steps_for(lab, name))
-    sent = {}
-    for file in sorted(folder.iterdir()):
-        event = json.loads(with_neutral_paths(lab, file.read_text()))
-        if kind := kind_of(event):
-            # The name of the model is the agent's default, which changes with every few versions.
-            sent.setdefault(kind, event | ({"model": "mock"} if "model" in event else {}))
+    sent = recorder.first_of_each_kind(kind_of)
     assert {"start", "end", "before shell", "after write", "after edit"} <= sent.keys()
-    if os.environ.get("RECORD_EVENTS"):
-        write(recorded_events.FOLDER / f"{name}.json", json.dumps(sent, indent=2) + "\n")
-    recorded = recorded_events.load(name)
-    assert {kind: shape(event) for kind, event in sent.items()} == {
-        kind: shape(event) for kind, event in recorded.items()
-    }
+    recorder.check(sent)

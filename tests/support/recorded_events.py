@@ -1,6 +1,7 @@
 """Hook events as the real agents sent them, one of each kind, moved to a test's own repository.
 
-`tests/real_agents/test_recorded_events.py` records them, and checks them against the agents.
+In `tests/real_agents/`, `test_recorded_events.py` and `test_states.py` record them, and check them
+against the agents.
 """
 
 import functools
@@ -23,10 +24,19 @@ def load(agent):
     return json.loads((FOLDER / f"{agent}.json").read_text())
 
 
+@functools.cache
+def load_turns(agent):
+    """The agent's events that tell only of a turn, such as "prompt" or "permission"."""
+    files = (json.loads(file.read_text()) for file in sorted(FOLDER.glob(f"{agent}-*.json")))
+    return {kind: event for events in files for kind, event in events.items()}
+
+
 def recorded(agent, kind, cwd, session="s1", **fields):
     """The agent's event of this kind, as that session would send it from `cwd`."""
-    events = load(agent)
-    replacements = {REPO: str(cwd), events["start"]["session_id"]: session}
+    events = load(agent) | load_turns(agent)
+    # Each file is the recording of another session.
+    first = events["start" if kind in load(agent) else kind]
+    replacements = {REPO: str(cwd), first.get("session_id") or first["sessionId"]: session}
     if subagent := events[kind].get("agent_id"):
         replacements[subagent] = fields.get("agent_id", "a1")
     text = json.dumps(events[kind])

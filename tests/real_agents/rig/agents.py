@@ -3,10 +3,15 @@
 import json
 import shlex
 
-from tests.real_agents.rig.steps import Edit, Shell, Subagent, Tool, Write
+from tests.real_agents.rig.steps import Edit, Question, Shell, Subagent, Tool, Write
 from tests.support.sandbox import write
 
 _KEY = "dummy"
+_QUESTION = {
+    "header": "Colour",
+    "question": "Which colour?",
+    "options": [{"label": each, "description": each} for each in ("red", "blue")],
+}
 
 
 def update_json(path, settings):
@@ -22,16 +27,23 @@ def _after_cd(step):
 class Agent:
     # These options let the agent use its tools without asking.
     permissions = ()
+    # With these options instead, and after `turn_on_asking`, it asks before a command.
+    asking_permissions = ()
     # One of these comes just before the prompt, on the command line.
     headless_prompt = ("-p",)
     terminal_prompt = ()
     # If this is set, the first prompt on a terminal is instead typed, once this text is shown.
     shown_when_ready = ""
     quit_command = "/quit"
+    # The agent shows this when it asks about a command.
+    shown_when_asking = ""
     last_steps_of_subagent = ()
 
     def __init__(self, home):
         self._home = home
+
+    def turn_on_asking(self):
+        """Change the settings that keep the agent from asking for permissions or answers."""
 
 
 class Claude(Agent):
@@ -39,6 +51,8 @@ class Claude(Agent):
         *("--allowedTools", "Bash,Write,Edit,NotebookEdit,Read,Agent,Skill"),
         *("--permission-mode", "default"),
     )
+    asking_permissions = ("--permission-mode", "default")
+    shown_when_asking = "proceed?"
     quit_command = "/exit"
 
     def set_up(self, url):
@@ -73,14 +87,19 @@ class Claude(Agent):
                 file = {"file_path": str(cwd / path)}
                 change = {"old_string": old, "new_string": new}
                 return [Tool("Read", file), Tool("Edit", file | change)]
+            case Question():
+                return [
+                    Tool("AskUserQuestion", {"questions": [_QUESTION | {"multiSelect": False}]})
+                ]
             case Subagent():
                 task = {"description": "a task", "prompt": step.script.prompt}
-                task |= {"subagent_type": "general-purpose", "run_in_background": False}
+                task |= {"subagent_type": "general-purpose", "run_in_background": not step.waits}
                 return [Tool("Agent", task | step.arguments)]
 
 
 class Codex(Agent):
     headless_prompt = ("exec",)
+    shown_when_asking = "Would you like to run"
     _NO_SANDBOX = 'sandbox_mode = "danger-full-access"\n'
 
     @property
@@ -105,6 +124,11 @@ class Codex(Agent):
     def trust_folder(self, folder):
         self.add_table(f'[projects."{folder}"]', 'trust_level = "trusted"')
 
+    def turn_on_asking(self):
+        config = self.config_file.read_text().replace('"never"', '"on-request"')
+        write(self.config_file, config.replace("danger-full-access", "workspace-write"))
+        self.add_table("[features]", "default_mode_request_user_input = true")
+
     def turn_on_sandbox(self, **settings):
         config = self.config_file.read_text()
         write(
@@ -120,7 +144,11 @@ class Codex(Agent):
             case Shell(command, directory):
                 arguments = {"cmd": command, "yield_time_ms": 30_000}
                 arguments |= {"workdir": str(directory)} if directory else {}
+                if step.needs_permission:
+                    arguments |= {"sandbox_permissions": "require_escalated", "justification": "?"}
                 return [self._through_javascript("exec_command", arguments)]
+            case Question():
+                return [Tool("request_user_input", {"questions": [_QUESTION | {"id": "colour"}]})]
             case Write(path, text):
                 return [self._patch(f"Add File: {cwd / path}", {"+": text})]
             case Edit(path, old, new):
@@ -128,10 +156,9 @@ class Codex(Agent):
             case Subagent():
                 name = step.script.prompt.lower().replace("-", "_")
                 task = {"task_name": name, "message": step.script.prompt, "fork_turns": "none"}
-                return [
-                    Tool("collaboration.spawn_agent", task | step.arguments),
-                    Tool("collaboration.wait_agent", {"timeout_ms": 600_000}),
-                ]
+                spawn = Tool("collaboration.spawn_agent", task | step.arguments)
+                wait = Tool("collaboration.wait_agent", {"timeout_ms": 600_000})
+                return [spawn, wait] if step.waits else [spawn]
 
     def _patch(self, header, text_by_sign):
         lines = [sign + line for sign, text in text_by_sign.items() for line in text.splitlines()]
@@ -146,6 +173,7 @@ class Codex(Agent):
 
 class Gemini(Agent):
     permissions = ("--approval-mode", "yolo")
+    shown_when_asking = "Allow execution"
     # Gemini submits a prompt from its command line while its SessionStart hooks still run. On a
     # busy machine, it has then been seen to stay idle.
     shown_when_ready = "Type your message"
@@ -174,6 +202,8 @@ class Gemini(Agent):
             case Edit(path, old, new):
                 change = {"instruction": "Edit it.", "old_string": old, "new_string": new}
                 return [Tool("replace", {"file_path": str(cwd / path), **change})]
+            case Question():
+                return [Tool("ask_user", {"questions": [_QUESTION | {"type": "choice"}]})]
             case Subagent():
                 task = {"agent_name": "generalist", "prompt": step.script.prompt}
                 return [Tool("invoke_agent", task | step.arguments)]
@@ -181,6 +211,7 @@ class Gemini(Agent):
 
 class Copilot(Agent):
     permissions = ("--allow-all-tools", "--allow-all-paths")
+    shown_when_asking = "Do you want to run"
     terminal_prompt = ("-i",)
     quit_command = "/exit"
 
@@ -210,9 +241,16 @@ class Copilot(Agent):
                 return [Tool("create", {"path": str(cwd / path), "file_text": text})]
             case Edit(path, old, new):
                 return [Tool("edit", {"path": str(cwd / path), "old_str": old, "new_str": new})]
+            case Question():
+                colour = {"type": "string", "enum": ["red", "blue"], "default": "red"}
+                form = {"properties": {"colour": colour}}
+                return [Tool("ask_user", {"message": "Which colour?", "requestedSchema": form})]
             case Subagent():
                 task = {"name": "helper", "description": "a task", "prompt": step.script.prompt}
-                task |= {"agent_type": "general-purpose", "mode": "sync"}
+                task |= {
+                    "agent_type": "general-purpose",
+                    "mode": "sync" if step.waits else "background",
+                }
                 return [Tool("task", task | step.arguments)]
 
 

@@ -15,6 +15,8 @@ class Shell:
     command: str
     # Codex and Gemini name this directory in the call. The others begin the command with `cd`.
     cwd: Path | None = None
+    # Only with this does Codex ask for a permission. The others ask about any command that writes.
+    needs_permission: bool = False
 
 
 @dataclass
@@ -34,6 +36,10 @@ class Edit:
     new: str
 
 
+class Question:
+    """Ask the person to choose between two colours. The first is selected."""
+
+
 @dataclass
 class Tool:
     """Call one of the agent's tools, by the agent's own name for it."""
@@ -50,11 +56,13 @@ class ApiError:
 
 
 class Subagent:
-    """Have a subagent do the steps, and wait for it. `arguments` go to the tool that starts it."""
+    """Have a subagent do the steps. `arguments` go to the tool that starts it.
 
-    def __init__(self, steps, **arguments):
-        self.steps, self.arguments = steps, arguments
-        self.waits = not arguments.get("run_in_background")
+    Gemini CLI waits for the subagent whatever `waits` says.
+    """
+
+    def __init__(self, steps, *, waits=True, **arguments):
+        self.steps, self.waits, self.arguments = steps, waits, arguments
         # This is the subagent's own `Script`, once the parent has come to this step.
         self.script = None
 

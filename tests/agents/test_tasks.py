@@ -1,0 +1,70 @@
+"""A session's task, which is the only text of a prompt that worktreed keeps."""
+
+import pytest
+
+from tests.agents.recorded_session import RecordedSession
+from tests.support.recorded_events import load_turns
+
+SECRET = "a-secret-plan"
+
+
+def files_with(box, text):
+    """All that worktreed can write lies in the sandbox: its state, its log and the repository."""
+    files = (path for path in box.root.rglob("*") if path.is_file() and not path.is_symlink())
+    return [path for path in files if text.encode() in path.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "task"),
+    [
+        ("Fix the login\nIt fails.", "Fix the login"),
+        ("\n  Fix\tit \r\nnow", "Fix it"),
+        ("é" * 81, "é" * 80),
+        ("<hook_context>Others\nare here.</hook_context>\n\nFix it", "Fix it"),
+        ("[red]#(touch x) $(touch x) %s", "[red]#(touch x) $(touch x) %s"),
+        ("\x1b[2J\x07\x9b\u202eok", r"\x1b[2J\x07\u009b\u202eok"),
+        ("\x1b" * 80, r"\x1b" * 20),
+        ("half \ud83d", r"half \ud83d"),
+        (" \n", None),
+        (["not text"], None),
+    ],
+)
+def test_the_task_is_the_first_line_of_the_first_prompt_as_plain_text(box, repo, prompt, task):
+    session = RecordedSession(box, repo, "gemini")
+    session.send("prompt", prompt=prompt)
+    session.send("stop", "prompt")
+    assert (session.listed()["task"], session.state) == (task, "working")
+    assert not (repo / "x").exists()
+
+
+def test_no_other_text_of_a_prompt_is_kept_and_none_after_the_session(box, repo):
+    session = RecordedSession(box, repo, "claude")
+    session.send("prompt", prompt=f"the-first-line\n{SECRET}")
+    session.send("stop", "prompt", prompt=SECRET, last_assistant_message=SECRET)
+    assert files_with(box, SECRET) == []
+    assert files_with(box, "the-first-line") == [box.state / f"sessions/{session.host.pid}"]
+    session.send("end")
+    assert files_with(box, "the-first-line") == []
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex", "gemini", "copilot"])
+def test_with_prompts_off_no_text_is_stored_or_shown(box, repo, agent):
+    box.git(repo, "config", "--global", "worktreed.prompts", "false")
+    session = RecordedSession(box, repo, agent)
+    session.send("prompt", prompt=SECRET)
+    assert (session.listed()["task"], session.state) == (None, "working")
+    assert files_with(box, SECRET) == []
+    session.send("start", *load_turns(agent), prompt=SECRET, initial_prompt=SECRET)
+    for command in ("list", "status", "doctor", "verdict"):
+        assert SECRET not in repr(box.ctl(repo, command, "--json"))
+    assert files_with(box, SECRET) == []
+
+
+def test_turning_prompts_off_hides_a_task_at_once_and_erases_it_at_the_next_prompt(box, repo):
+    session = RecordedSession(box, repo, "claude")
+    session.send("prompt", prompt=SECRET)
+    assert session.listed()["task"] == SECRET
+    box.git(repo, "config", "worktreed.prompts", "false")
+    assert session.listed()["task"] is None
+    session.send("prompt")
+    assert files_with(box, SECRET) == []
