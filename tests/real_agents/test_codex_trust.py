@@ -62,6 +62,7 @@ def test_trust_is_found_for_adjusted_hooks_in_a_linked_folder(lab, variable):
 
     def adjust(hooks):
         hooks["SessionEnd"][0]["hooks"][0]["timeout"] = 30
+        hooks["Interrupt"][0]["hooks"][0]["timeout"] = 30
         hooks["SessionStart"][0]["matcher"] = ""
         hooks["SubagentStart"][0]["hooks"][0].update(statusMessage="prüft\n", timeout=0)
         del hooks["SubagentStop"][0]["hooks"][0]["timeout"]
@@ -100,7 +101,9 @@ def test_an_upgrade_leaves_the_guard_and_the_users_hooks_trusted(lab, release): 
     assert {hook["key"] for hook in lab.codex_hooks() if hook["trustStatus"] == "trusted"} == before
     assert warnings(lab) == [
         "codex skips hooks that are not trusted yet: "
-        "PreToolUse for apply_patch, PostToolUse for Bash|apply_patch"
+        "PreToolUse for apply_patch, PreToolUse for request_user_input, "
+        "PostToolUse for Bash|apply_patch, PostToolUse for request_user_input|mcp__.*, "
+        "UserPromptSubmit, PermissionRequest, Stop, Interrupt"
     ]
 
 
@@ -113,7 +116,7 @@ def test_the_users_hooks_after_ours_stay_trusted(lab):
         assert (ran.status, ran.stderr) == (0, "")
         listed = lab.codex_hooks()
         assert [hook["trustStatus"] for hook in listed] == ["trusted"] * len(listed)
-        assert len(listed) == (6 if command == "uninstall" else 13)
+        assert len(listed) == (10 if command == "uninstall" else 23)
 
 
 def test_a_hook_that_cannot_keep_its_position_is_named(lab):

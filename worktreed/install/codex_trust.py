@@ -28,7 +28,8 @@ def _event_label(handler: Handler) -> str:
 def _hash_of(handler: Handler) -> str:
     """Codex hashes the hook as compact JSON with sorted keys, after filling in its defaults."""
     timeout = handler.fields.get("timeout")
-    default, longest = (1, 3) if handler.event == "SessionEnd" else (600, float("inf"))
+    is_brief = handler.event in ("SessionEnd", "Interrupt")
+    default, longest = (1, 3) if is_brief else (600, float("inf"))
     fields = {
         "type": "command",
         "command": handler.command,

@@ -73,6 +73,9 @@ def _new_entry(agent: HookSupport, event: str, matcher: str, command: str) -> di
     # These events get no timeout from us, because the agent's default suits them. It is short for a
     # session's end, and long enough for checking out a worktree.
     timeout = {} if event in ("SessionEnd", *WORKTREE_EVENTS) else {"timeout": agent.timeout}
+    if event == "Interrupt":
+        # Codex allows this hook no more time.
+        timeout = {"timeout": 3}
     return _group(matcher, [{"type": "command", "command": command, **timeout}])
 
 
