@@ -15,6 +15,7 @@ LINES = {
     "claude": {
         "prompt": {"type": "user", "message": {"content": "do it"}},
         "answer": {"type": "assistant", "message": {"stop_reason": "end_turn"}},
+        "esc": {"type": "user", "message": {"content": "[Request interrupted by user]"}},
     },
     "codex": {
         "prompt": {"payload": {"type": "task_started"}},

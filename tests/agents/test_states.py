@@ -101,13 +101,22 @@ def test_esc_leaves_a_session_idle_though_no_stop_is_sent(start, agent, kinds):
     session = start(agent, *kinds)
     if agent == "claude":
         session.set_status("idle")
-    elif agent == "codex":
+    if agent == "codex":
         session.send("interrupt")
     else:
         session.log("esc")
     assert session.state == "idle"
     session.send("prompt")
     assert session.state == "working"
+
+
+def test_claude_is_idle_after_an_esc_that_it_does_not_log_once_no_error_is_reported(
+    start, monkeypatch
+):
+    start("claude", "prompt").set_status("idle")
+    monkeypatch.setattr(current_state, "TRANSCRIPT_DELAY_S", 600)
+    assert state_after(0, monkeypatch) == "working"
+    assert state_after(601, monkeypatch) == "idle"
 
 
 def test_copilot_is_idle_once_it_has_cut_an_interrupted_turn_out_of_its_transcript(start):

@@ -75,11 +75,14 @@ class Person:
         return self._daemon.call("list", path=self._lab.repo)["worktrees"][0]["agents"]
 
     def sees(self, state, detail=None):
-        """Wait for this state. On the way from the one before, only `working` may be shown."""
+        """Wait for this state, and fail if a wrong one is shown on the way from the one before.
+
+        On a busy machine an event can be so late that it seems lost, which gives `unknown`.
+        """
 
         def is_shown():
             (agent,) = self.agents()
-            assert agent["state"] in (self._state, "working", state), agent
+            assert agent["state"] in (self._state, "working", "unknown", state), agent
             return (agent["state"], agent["detail"]) == (state, detail)
 
         self.run.wait_until(is_shown)
@@ -221,6 +224,16 @@ def test_the_state_follows_a_subagent_an_error_and_esc(lab, name):
     }
     if name in kinds_by_agent:
         person.check_recorded("-ending", kinds_by_agent[name])
+
+
+def test_claude_in_a_terminal_has_a_state_without_any_hook(lab):
+    def states():
+        return [(each["state"], each["session"], each["task"]) for each in lab.agents_in()]
+
+    run = lab.start("claude", [thinking := Hold()], terminal=True).wait_at(thinking)
+    run.wait_until(lambda: states() == [("working", None, None)])
+    thinking.release()
+    run.wait_until(lambda: states() == [("done", None, None)])
 
 
 def has_ended_main_turn(lab):

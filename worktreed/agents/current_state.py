@@ -97,6 +97,9 @@ def _from_claude_status(status: ClaudeStatus, turn: Turn) -> _Reading:
     transcript = read_transcript("claude", turn.transcript or status.transcript)
     if transcript.state in _ENDED and transcript.since >= (status.prompted_at or turn.began):
         return _Reading(transcript.state, status.since)
+    # After an error, the status changes before the event is sent and the line is written.
+    if turn.state is SessionState.WORKING and 0 <= time.time() - status.since < TRANSCRIPT_DELAY_S:
+        return recorded
     # An early Esc leaves no line in the transcript. Had the turn ended, a hook would have said so.
     is_new = not (status.prompted_at or turn.is_prompted or transcript.since)
     if turn.state is SessionState.WORKING or is_new:

@@ -23,6 +23,9 @@ class Recorder:
             update_json(lab.home / ".copilot/hooks/record.json", {"version": 1, "hooks": hooks})
             return
         entry = {"hooks": [{"type": "command", "command": command}]}
+        if name == "codex":
+            # By default, Codex gives some hooks only a second.
+            entry["hooks"][0]["timeout"] = 30
         file = "hooks.json" if name == "codex" else "settings.json"
         update_json(
             lab.home / f".{name}" / file, {"hooks": {each: [entry] for each in event_names}}
