@@ -8,13 +8,14 @@ import pytest
 from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import write
 from worktreed.agents.caller import Caller
-from worktreed.agents.process_scan import ProcessScan
 from worktreed.api import subscription_feed
 from worktreed.api.daemon_services import Services
 from worktreed.base.supervisor import Supervisor
 from worktreed.base.tasks import map_concurrently
 from worktreed.git.runner import Git
+from worktreed.status import listing
 from worktreed.tracking.repo_cache import CachedRepo
+from worktreed.verdict import context as verdict_context
 
 
 @pytest.mark.anyio
@@ -22,10 +23,14 @@ async def test_ten_subscribers_to_four_worktrees_cost_one_scan(box, repo, monkey
     for name in "abc":
         box.worktree(repo, name)
     caller, scans = Caller(os.getpid(), box.environment()), set()
-    agents_in = ProcessScan.agents_in
-    monkeypatch.setattr(
-        ProcessScan, "agents_in", lambda scan, root: scans.add(scan) or agents_in(scan, root)
-    )
+    read_presence = listing.read_presence
+
+    def count_scan(scan, *rest):
+        scans.add(scan)
+        return read_presence(scan, *rest)
+
+    for module in (listing, verdict_context):
+        monkeypatch.setattr(module, "read_presence", count_scan)
     with anyio.fail_after(DEADLINE_S):
         async with anyio.create_task_group() as tasks:
             services = Services(Supervisor(tasks), await Git.checked(caller.env))
@@ -40,7 +45,7 @@ async def test_ten_subscribers_to_four_worktrees_cost_one_scan(box, repo, monkey
 
             views = await map_concurrently(next_view, feeds, 10)
             tasks.cancel_scope.cancel()
-    assert [each.dirty_count for each in views[0]] == [1, 0, 0, 0]
+    assert [each.row.dirty_count for each in views[0]] == [1, 0, 0, 0]
     assert all(view is views[0] for view in views)
     assert len(scans) == 1
 
@@ -52,14 +57,8 @@ async def test_a_new_subscriber_hears_that_an_agent_which_only_it_saw_has_left(
     # With no periodic reading, only the check of the processes can bring the news.
     monkeypatch.setattr(subscription_feed, "_IDLE_FACTOR", 1e9)
     monkeypatch.setattr(subscription_feed, "_MAX_IDLE_S", 1e9)
-    # Nor may file events bring it, or the agents of other tests.
+    # Nor may file events bring it.
     monkeypatch.setattr(CachedRepo, "listen", lambda *_: None)
-    everywhere = ProcessScan.all_agent_directories
-    monkeypatch.setattr(
-        ProcessScan,
-        "all_agent_directories",
-        lambda scan: {pid: cwd for pid, cwd in everywhere(scan).items() if cwd == str(repo)},
-    )
     caller = Caller(os.getpid(), box.environment())
     with anyio.fail_after(DEADLINE_S):
         async with anyio.create_task_group() as tasks:
@@ -72,4 +71,4 @@ async def test_a_new_subscriber_hears_that_an_agent_which_only_it_saw_has_left(
             agent.kill()
             after, _ = await (await feed.reading_after(first)).view_for(caller)
             tasks.cancel_scope.cancel()
-    assert ([each.pid for each in before[0].agents], after[0].agents) == ([agent.pid], [])
+    assert ([each.pid for each in before[0].row.agents], after[0].row.agents) == ([agent.pid], [])

@@ -32,7 +32,7 @@ class Snapshots:
 async def test_a_failed_search_and_a_failed_snapshot_are_tried_again(box, monkeypatch, error):
     searches, visits, logged, visited_again = [], [], [], anyio.Event()
 
-    def search(_entries):
+    def search(*_):
         searches.append(None)
         if len(searches) == 1:
             raise error
@@ -47,7 +47,7 @@ async def test_a_failed_search_and_a_failed_snapshot_are_tried_again(box, monkey
             await anyio.sleep_forever()
 
     monkeypatch.setattr(scheduler, "agent_checkouts", search)
-    monkeypatch.setattr(scheduler, "claimed_checkouts", lambda _entry: set())
+    monkeypatch.setattr(scheduler, "claimed_checkouts", lambda *_: set())
     monkeypatch.setattr(scheduler, "_SEARCH_EVERY_S", 0.01)
     monkeypatch.setattr(scheduler, "_RETRY_AFTER_S", 0)
     monkeypatch.setattr(

@@ -19,6 +19,7 @@ from worktreed.agents.claim_files import (
     read_file,
 )
 from worktreed.agents.process_scan import ProcessScan
+from worktreed.base.caches import cached_while_busy
 from worktreed.base.paths import names_in
 from worktreed.watch.processes import is_in_pid_sandbox, pid_space, process_start_id
 
@@ -28,6 +29,9 @@ UNVERIFIABLE_LIFETIME_S = 86400
 # each of those times is only exact to about a second.
 _START_TOLERANCE_S = 2
 _MAX_BYTES = 8192
+# A folder that changed this recently may change again without getting a new time. FAT has the
+# coarsest times, with steps of two seconds.
+_COARSEST_FILE_TIME_NS = 3 * 10**9
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,14 +54,34 @@ class ClaimState:
 
 def read_claims(git_dir: str, scan: ProcessScan) -> list[ClaimState]:
     claims = []
-    for match in filter(None, map(MARKER_NAME.fullmatch, names_in(git_dir))):
-        files = files_of(git_dir, match[1])
+    for pid in claiming_pids(git_dir):
+        files = files_of(git_dir, pid)
         try:
             written = os.lstat(files.marker).st_mtime
         except FileNotFoundError:
             continue
-        claims.append(_read_claim(int(match[1]), files, written, scan))
+        claims.append(_read_claim(int(pid), files, written, scan))
     return claims
+
+
+def claiming_pids(git_dir: str) -> tuple[str, ...]:
+    """Return the pid in the name of each marker. A folder that has not changed costs one `stat`."""
+    try:
+        info = os.stat(git_dir)
+    except (FileNotFoundError, NotADirectoryError):
+        return ()
+    if time.time_ns() - info.st_ctime_ns < _COARSEST_FILE_TIME_NS:
+        return _list_claiming_pids(git_dir)
+    return _remembered_claiming_pids(git_dir, (info.st_ino, info.st_mtime_ns, info.st_ctime_ns))
+
+
+def _list_claiming_pids(git_dir: str) -> tuple[str, ...]:
+    return tuple(match[1] for match in map(MARKER_NAME.fullmatch, names_in(git_dir)) if match)
+
+
+@cached_while_busy
+def _remembered_claiming_pids(git_dir: str, _folder_stamp: object) -> tuple[str, ...]:
+    return _list_claiming_pids(git_dir)
 
 
 def contents_of(marker: str) -> str:

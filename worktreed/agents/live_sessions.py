@@ -7,7 +7,7 @@ session is in the checkout where it last worked, and in any other where it has u
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from worktreed.agents.claude_status import pids_with_status
@@ -103,15 +103,25 @@ def all_running_sessions() -> tuple[list[LiveSession], set[tuple[int, str]]]:
     return sessions, claims
 
 
-def session_whereabouts() -> set[tuple[int, str, frozenset[str], CurrentState]]:
-    """Return a value that changes whenever a session starts, ends, moves or changes its state."""
+def session_whereabouts(
+    is_wanted: Callable[[int, Iterable[str]], bool] = lambda _pid, _visited: True,
+) -> set[tuple[int, str, frozenset[str], CurrentState]]:
+    """Return a value that changes whenever a session starts, ends, moves or changes its state.
+
+    `is_wanted` gets a session's pid, and the git directories of the checkouts that it has visited.
+    """
     sessions, now = all_running_sessions()[0], time.time()
     found = {
         (s.pid, s.stored.id, frozenset(s.stored.working_checkouts(now)), current_state(s))
         for s in sessions
+        if is_wanted(s.pid, s.stored.visits)
     }
     without_hooks = set(pids_with_status()).difference(each.host_pid for each in sessions)
-    return found | {(pid, "", frozenset(), state_of_claude_process(pid)) for pid in without_hooks}
+    return found | {
+        (pid, "", frozenset(), state_of_claude_process(pid))
+        for pid in without_hooks
+        if is_wanted(pid, ())
+    }
 
 
 def _last_events() -> dict[str, float]:

@@ -206,6 +206,8 @@ class WorktreePresence(msgspec.Struct, frozen=True):
         If it is not, every method gives it the same answer as it gives any other outsider, so
         results can be shared between such callers.
         """
+        if not (self._sessions or self._processes or self._claims or self._unlocated):
+            return caller.has_unknown_window
         processes = () if isinstance(self._processes, Failure) else self._processes
         claims = () if isinstance(self._claims, Failure) else self._claims
         if caller.has_unknown_window or any(caller.is_own_session(s) for s, _ in self._sessions):

@@ -60,6 +60,10 @@ class ProcessScan:
             return parent if is_same_role and is_launcher(parent, own.kind.name) else agent
         return agent
 
+    def occupied_roots(self) -> list[str]:
+        """Return the roots of the worktrees that have any process in them."""
+        return list(self._by_worktree)
+
     def pids_in(self, root: str) -> list[int]:
         """Return every process whose directory is in this worktree, and in none nested in it."""
         return [pid for pid, _directory in self._by_worktree.get(root, ())]

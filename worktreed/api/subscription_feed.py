@@ -11,9 +11,6 @@ from dataclasses import dataclass
 import anyio
 
 from worktreed.agents.caller import NO_CALLER, Caller
-from worktreed.agents.catalog import KNOWN_AGENTS, AgentKind
-from worktreed.agents.live_sessions import session_whereabouts
-from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds
 from worktreed.agents.session_changes import listen_for_session_changes
 from worktreed.api.request_context import RequestContext
@@ -22,17 +19,18 @@ from worktreed.base.errors import as_reported_failure, operational_failure
 from worktreed.base.tasks import Wakeup
 from worktreed.rescue.lost_work import roots_with_lost_work
 from worktreed.status.listing import build_listing
-from worktreed.status.ports import listening_sockets
 from worktreed.status.repo_facts import read_repo_facts
 from worktreed.status.subscription_view import RepoState, SharedRow
+from worktreed.status.whereabouts import Whereabouts
 from worktreed.status.worktree_facts import WorktreeFacts
 from worktreed.watch.processes import process_start_id
 
-# No file event tells of an agent's or a server's coming or going, so they are checked this often.
-_PROCESS_CHECK_S = 1
+# No file event tells of an agent's or a server's coming or going, so they are checked each second.
+# Among many processes the pause grows to this many times the check's cost, up to a limit.
+_CHECK_FACTOR, _MIN_CHECK_PAUSE_S, _MAX_CHECK_PAUSE_S = 500, 1, 3
 # Nor does any event tell that a branch has gone stale. So with no sign of a change the repository
 # is read again anyway, after this many times as long as a reading takes.
-_IDLE_FACTOR, _MAX_IDLE_S = 1000, 10
+_IDLE_FACTOR, _MAX_IDLE_S = 1000, 60
 _SETTLE_S = 0.01
 # Each reading owes a rest of this many times its cost, so that endless changes take a bounded share
 # of a core. The feed may owe `_DEFERRED_REST_S` before it has to rest, so that a few changes in
@@ -46,9 +44,7 @@ class Reading:
     """A repository's state at one moment, or the reason why it could not be read."""
 
     began: float
-    kinds: tuple[AgentKind, ...]
-    # This is the result of `_whereabouts`. A difference calls for a new reading.
-    whereabouts: object
+    whereabouts: Whereabouts | None = None
     state: RepoState | None = None
     problem: str | None = None
     # When the work on this reading last ended, and how long that work has taken in all.
@@ -91,6 +87,7 @@ class RepoFeed:
         self._is_outdated = False
         self._claimants: set[int] = set()
         self._rest_owed_until = self._next_idle_reading = 0.0
+        self._check_cost_s = 0.0
         listen_for_session_changes(self._changed)
         context.snapshots.losses.listen(self._changed)
 
@@ -100,7 +97,8 @@ class RepoFeed:
         self._latest = self._latest or reading
         # Changes are found by comparing with `_latest`. An agent that only this reading has seen
         # could otherwise leave again without the new subscriber being told.
-        if reading.whereabouts != self._latest.whereabouts:
+        ours, latest = reading.whereabouts, self._latest.whereabouts
+        if ours and (not latest or ours.differs_from(latest)):
             self._changed.wake()
         self._claimants |= reading.running_claimants()
         return reading
@@ -119,24 +117,20 @@ class RepoFeed:
         return self._latest
 
     async def _read(self, earlier: RepoState | None, read_anyway: set[WorktreeFacts]) -> Reading:
-        context = self._context
-        reading = Reading(
-            time.monotonic(), self._latest.kinds if self._latest else KNOWN_AGENTS, None
-        )
+        context, reading = self._context, Reading(time.monotonic())
         try:
-            reading.whereabouts = _whereabouts(reading.kinds)
             repo = await context.repo_source.open(await context.git(), self.path)
             if repo.here.common_dir != self._git_dir:
                 raise operational_failure(f"{self.path} is no longer that repository", "")
-            if (kinds := agent_kinds(await repo.config())) != reading.kinds:
-                reading.kinds = kinds
-                reading.whereabouts = _whereabouts(kinds)
             facts = await read_repo_facts(
                 repo,
                 earlier.facts if earlier else None,
                 read_anyway=read_anyway,
                 changed=self._changed,
             )
+            # This comes before the listing, so that a change in between leads to a new reading.
+            worktrees = [each.worktree for each in facts.worktrees]
+            reading.whereabouts = Whereabouts(agent_kinds(facts.bases.config), worktrees)
             lost = await roots_with_lost_work(context.snapshots, repo)
             listing = await build_listing(repo, facts, NO_CALLER, lost)
             reading.state = RepoState(repo, facts, listing, context.tasks, earlier)
@@ -169,7 +163,8 @@ class RepoFeed:
 
     async def _wait_for_change(self, last: Reading) -> None:
         while not self._is_outdated:
-            with anyio.move_on_after(_PROCESS_CHECK_S):
+            pause_s = max(self._check_cost_s * _CHECK_FACTOR, _MIN_CHECK_PAUSE_S)
+            with anyio.move_on_after(min(pause_s, _MAX_CHECK_PAUSE_S)):
                 await self._changed.wait()
                 self._is_outdated = True
             if self._is_outdated:
@@ -179,18 +174,14 @@ class RepoFeed:
             elif time.monotonic() > last.began + _idle_interval_s(last):
                 self._is_outdated = True
             else:
-                self._is_outdated = _whereabouts(last.kinds) != last.whereabouts or not all(
-                    map(process_start_id, self._claimants)
-                )
+                began = time.thread_time()
+                has_moved = bool(last.whereabouts and last.whereabouts.is_outdated())
+                self._is_outdated = has_moved or not all(map(process_start_id, self._claimants))
+                self._check_cost_s = time.thread_time() - began
 
 
 def _idle_interval_s(last: Reading) -> float:
     return min(last.cost_s * _IDLE_FACTOR, _MAX_IDLE_S)
-
-
-def _whereabouts(kinds: tuple[AgentKind, ...]) -> object:
-    """Return where every agent and session on the machine is, and which sockets are listening."""
-    return ProcessScan(kinds).all_agent_directories(), session_whereabouts(), listening_sockets()
 
 
 def _report(error: Exception, path: str) -> str:

@@ -122,10 +122,16 @@ def admin_directories(common_dir: str) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for name in names_in(f"{common_dir}/worktrees"):
         git_dir = f"{common_dir}/worktrees/{name}"
-        if pointer := (read_text(f"{git_dir}/gitdir") or "").rstrip(" \t\r\n"):
-            path = os.path.normpath(os.path.join(git_dir, pointer.removesuffix("/.git")))
+        if path := linked_worktree_path(git_dir):
             found.setdefault(path, []).append(git_dir)
     return found
+
+
+def linked_worktree_path(git_dir: str) -> str | None:
+    """Return the path that one admin directory points at. This function does blocking I/O."""
+    if pointer := (read_text(f"{git_dir}/gitdir") or "").rstrip(" \t\r\n"):
+        return os.path.normpath(os.path.join(git_dir, pointer.removesuffix("/.git")))
+    return None
 
 
 def _read_worktree(entry: dict[str, str], git_dir: str, *, is_main: bool) -> Worktree:

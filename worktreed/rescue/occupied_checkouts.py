@@ -5,7 +5,7 @@ finds candidates without git, and a daemon with no agent around runs no git at a
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from worktreed.agents import process_cache
 from worktreed.agents.caller import NO_CALLER, Caller
@@ -15,7 +15,7 @@ from worktreed.agents.process_scan import ProcessScan
 from worktreed.base.error_boundaries import error_boundary
 from worktreed.base.paths import names_in
 from worktreed.git.discovery import git_dir_named_by, top_level
-from worktreed.git.worktrees import admin_directories
+from worktreed.git.worktrees import linked_worktree_path
 from worktreed.store.registry import Registration
 from worktreed.tracking.repo import Repo
 from worktreed.verdict.context import VerdictRequest, load_verdict_context
@@ -27,15 +27,17 @@ async def is_occupied(repo: Repo, caller: Caller = NO_CALLER) -> bool:
     return present.is_occupied(identity)
 
 
-def agent_checkouts(registrations: Sequence[Registration]) -> set[str]:
+def agent_checkouts(registrations: Sequence[Registration], skip: Container[str]) -> set[str]:
     """Return the roots of the registered checkouts that an agent's directory is in.
 
     This does blocking I/O. A program counts as an agent if the settings of any repository have
-    named it so far.
+    named it so far. An agent whose directory is one of the roots in `skip` is left out.
     """
     registered, found = {each.git_dir for each in registrations}, set()
     for kinds in {KNOWN_AGENTS, *process_cache.agent_kinds_in_use()}:
         for directory in ProcessScan(kinds).all_agent_directories().values():
+            if directory in skip:
+                continue
             # One folder that cannot be read must not hide the agents in the others.
             with error_boundary("snapshots.search", path=directory):
                 git_dir = git_dir_named_by(root := top_level(directory) or "/")
@@ -44,21 +46,16 @@ def agent_checkouts(registrations: Sequence[Registration]) -> set[str]:
     return found
 
 
-def claimed_checkouts(registration: Registration) -> set[str]:
+def claimed_checkouts(registration: Registration, skip: Container[str]) -> set[str]:
     """Return the roots of one repository's checkouts that have a live claim.
 
-    This does blocking I/O.
+    This does blocking I/O. The git directories in `skip` are not read.
     """
     scan, common_dir = ProcessScan(KNOWN_AGENTS), registration.git_dir
     linked = (f"{common_dir}/worktrees/{name}" for name in names_in(f"{common_dir}/worktrees"))
-    claimed = {
-        git_dir
+    paths = (
+        registration.path if git_dir == common_dir else linked_worktree_path(git_dir)
         for git_dir in (common_dir, *linked)
-        if any(claim.is_live for claim in read_claims(git_dir, scan))
-    }
-    if not claimed:
-        return set()
-    git_dirs = {registration.path: [common_dir], **admin_directories(common_dir)}
-    return {
-        os.path.realpath(root) for root, (git_dir, *_) in git_dirs.items() if git_dir in claimed
-    }
+        if git_dir not in skip and any(claim.is_live for claim in read_claims(git_dir, scan))
+    )
+    return {os.path.realpath(path) for path in paths if path}

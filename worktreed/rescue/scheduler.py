@@ -5,6 +5,7 @@ own loop, which takes a snapshot whenever edits pause, and ends when everyone ha
 does not use git, so a daemon with no agent around runs no git at all.
 """
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -24,9 +25,11 @@ from worktreed.store.registry import Registry
 from worktreed.tracking.repo import Repo, RepoSource
 
 _SEARCH_EVERY_S = 3
-# A checkout is scanned this often even without a file event. That notices who has left, and covers
-# a checkout that is not being watched.
+# A checkout is scanned this often even without a file event, which covers one that is not being
+# watched. While its files change, this is also how often the loop asks whether anyone is left.
 _RECHECK_S = 10
+# While no file changes there is nothing to save, so the loop asks that question only this often.
+_QUIET_PRESENCE_CHECK_S = 60
 _QUIET_PERIOD_S = 0.2
 _MAX_QUIET_WAITS = 10
 # After a snapshot, the loop rests for this many times as long as the snapshot took.
@@ -53,6 +56,8 @@ class SnapshotScheduler:
         # This has an entry for each checkout whose loop is running. The value is the `Git` of
         # whoever was last seen there, because the cache is already warm for that one.
         self._git_by_root: dict[str, Git] = {}
+        # These are the git directories of those checkouts, by root. The search need not read them.
+        self._git_dir_by_root: dict[str, str] = {}
         # The search ignores each of these roots until the given monotonic time.
         self._skip_until: dict[str, float] = {}
         self._searching: set[str] = set()
@@ -94,12 +99,13 @@ class SnapshotScheduler:
             root: until for root, until in self._skip_until.items() if until > time.monotonic()
         }
         registrations = self._registry.entries()
+        roots, git_dirs = set(self._git_by_root), set(self._git_dir_by_root.values())
         searches = {
-            registration.git_dir: partial(claimed_checkouts, registration)
+            registration.git_dir: partial(claimed_checkouts, registration, git_dirs)
             for registration in registrations
         }
         if registrations:
-            searches[""] = partial(agent_checkouts, registrations)
+            searches[""] = partial(agent_checkouts, registrations, roots)
         for key, search in searches.items():
             job = partial(self._search_once, key, search)
             supervisor.run_once("snapshots.search", job, path=key)
@@ -125,25 +131,28 @@ class SnapshotScheduler:
 
         The loop ends after an error. The search then starts it again if someone is still there.
         """
-        changed, next_presence_check, skip_s = Wakeup(), 0.0, _SKIP_UNOCCUPIED_S
+        changed, skip_s = Wakeup(), _SKIP_UNOCCUPIED_S
+        checked_at, was_changed = -math.inf, False
         try:
             while True:
                 began = time.monotonic()
-                if check_presence := began >= next_presence_check:
-                    next_presence_check = began + _RECHECK_S
+                interval_s = _RECHECK_S if was_changed else _QUIET_PRESENCE_CHECK_S
+                if check_presence := began >= checked_at + interval_s:
+                    checked_at = began
                 if not await self._snapshot_if_occupied(
                     self._git_by_root[root], root, changed, check_presence=check_presence
                 ):
                     return
                 skip_s = 0
                 await anyio.sleep(min((time.monotonic() - began) * _REST_FACTOR, _RECHECK_S))
-                await _wait_for_change_and_quiet(changed)
+                was_changed = await _wait_for_change_and_quiet(changed)
         except Exception as error:
             skip_s = _RETRY_AFTER_S
             self._note_failure(root, error)
         finally:
             self._skip_until[root] = time.monotonic() + skip_s
             del self._git_by_root[root]
+            self._git_dir_by_root.pop(root, None)
             self._snapshots.forget(root)
 
     def _note_failure(self, root: str, error: Exception) -> None:
@@ -161,6 +170,7 @@ class SnapshotScheduler:
             return False
         occupied = not check_presence or await is_occupied(repo)
         if changed:
+            self._git_dir_by_root[root] = repo.here.git_dir
             repo.listen(repo.here, changed)
         # One more snapshot is taken after everyone has left, since they may have made a last edit.
         if occupied or self._snapshots.has_scanned(root):
@@ -170,13 +180,19 @@ class SnapshotScheduler:
         return occupied
 
 
-async def _wait_for_change_and_quiet(changed: Wakeup) -> None:
-    """Wait for a change or for the next recheck, and then for a limited time until edits pause."""
-    with anyio.move_on_after(_RECHECK_S):
+async def _wait_for_change_and_quiet(changed: Wakeup) -> bool:
+    """Wait for a change and then for a limited time until edits pause, or for the next recheck.
+
+    Return whether there was a change.
+    """
+    with anyio.move_on_after(_RECHECK_S) as recheck:
         await changed.wait()
+    if recheck.cancelled_caught:
+        return False
     for _ in range(_MAX_QUIET_WAITS):
         with anyio.move_on_after(_QUIET_PERIOD_S) as quiet:
             await changed.wait()
         if quiet.cancelled_caught:
-            return
+            break
         await anyio.sleep(_QUIET_PERIOD_S)
+    return True

@@ -7,9 +7,11 @@ import os
 import re
 import select
 import sys
+from functools import partial
 
 import psutil
 
+from worktreed.base.caches import cached_while_busy
 from worktreed.base.paths import is_within
 
 # Any other file system (NFS, SMB, 9p, virtiofs, FUSE) can be changed from its other side, which
@@ -37,6 +39,12 @@ def read_mounts() -> dict[str, tuple[str, str]]:
     return mounts
 
 
+def _is_local_in(table: dict[str, tuple[str, str]], path: str) -> bool:
+    while path not in table and path != "/":
+        path = os.path.dirname(path).replace("//", "/")
+    return path in table and table[path][0] in _LOCAL_FILE_SYSTEMS
+
+
 class Mounts:
     """A cached mount table. It never touches a mount, so asking about a hung one cannot hang."""
 
@@ -46,6 +54,8 @@ class Mounts:
             self._poller.register(os.open(_MOUNTINFO, os.O_RDONLY), select.POLLPRI)
         self._table = read_mounts()
         self._is_outdated = False
+        # A verdict asks about every worktree of its repository, so the answers are kept.
+        self._is_local = cached_while_busy(partial(_is_local_in, self._table))
 
     def changed_points(self) -> set[str]:
         """Return the paths where something has been mounted or unmounted since the last call."""
@@ -55,12 +65,11 @@ class Mounts:
             return set()
         before, self._table = self._table, read_mounts()
         self._is_outdated = False
+        self._is_local = cached_while_busy(partial(_is_local_in, self._table))
         return {point for point, _ in before.items() ^ self._table.items()}
 
     def is_local(self, path: str) -> bool:
-        while path not in self._table and path != "/":
-            path = os.path.dirname(path).replace("//", "/")
-        return path in self._table and self._table[path][0] in _LOCAL_FILE_SYSTEMS
+        return self._is_local(path)
 
     def points_inside(self, directory: str) -> list[str]:
         """Return the mount points beneath a directory."""

@@ -210,9 +210,9 @@ def _inspect_if_changed(pid: int) -> Process | None:
 
     Inspecting costs ten times as much as checking for a change.
     """
-    if (stamp := program_stamp(pid)) is None or (
-        parent_and_start := _parent_and_start(pid)
-    ) is None:
+    if (parent_and_start := _parent_and_start(pid)) is None and sys.platform == "linux":
+        return None
+    if parent_and_start is None or (stamp := program_stamp(pid)) is None:
         return _inspect(pid)
     # The offset is part of the cache key, because `Process.started` shifts when the wall clock is
     # set.

@@ -1,0 +1,54 @@
+"""Notices when an agent or a server comes to a repository or leaves it, of which no event tells.
+
+This is much cheaper than listing the worktrees, so a subscription can ask every second. What
+happens in other repositories makes no difference to the answer. Everything here does blocking I/O.
+"""
+
+from collections.abc import Hashable, Sequence
+
+from worktreed.agents.catalog import AgentKind
+from worktreed.agents.live_sessions import session_whereabouts
+from worktreed.agents.process_scan import ProcessScan
+from worktreed.git.worktrees import Worktree
+from worktreed.status.ports import Port, listening_sockets, ports_by_root
+
+
+class Whereabouts:
+    """Where one repository's agents, sessions and listening ports were when this was made."""
+
+    def __init__(self, kinds: tuple[AgentKind, ...], worktrees: Sequence[Worktree]) -> None:
+        self._kinds = kinds
+        self._roots = frozenset(each.path for each in worktrees)
+        self._git_dirs = frozenset(each.git_dir for each in worktrees)
+        scan = ProcessScan(kinds, self._roots)
+        self._sockets: Hashable = listening_sockets()
+        self._agents, self._ports = self._read_agents(scan), self._read_ports(scan)
+
+    def differs_from(self, other: "Whereabouts") -> bool:
+        return (self._agents, self._ports) != (other._agents, other._ports)
+
+    def is_outdated(self) -> bool:
+        scan = ProcessScan(self._kinds, self._roots)
+        if self._read_agents(scan) != self._agents:
+            return True
+        # Finding a socket's process is the costly part, so it is done only after a socket changed.
+        if (sockets := listening_sockets()) != self._sockets:
+            if self._read_ports(scan) != self._ports:
+                return True
+            self._sockets = sockets
+        return False
+
+    def _read_agents(self, scan: ProcessScan) -> object:
+        directories = {
+            agent.pid: directory
+            for root in scan.occupied_roots()
+            for agent, directory in scan.agents_in(root)
+        }
+        sessions = session_whereabouts(
+            lambda pid, visited: pid in directories or not self._git_dirs.isdisjoint(visited)
+        )
+        return directories, sessions
+
+    def _read_ports(self, scan: ProcessScan) -> dict[str, list[Port]]:
+        found = ports_by_root(scan, scan.occupied_roots())
+        return {root: ports for root, ports in found.items() if ports}
