@@ -68,3 +68,19 @@ def test_turning_prompts_off_hides_a_task_at_once_and_erases_it_at_the_next_prom
     assert session.listed()["task"] is None
     session.send("prompt")
     assert files_with(box, SECRET) == []
+
+
+def test_a_mistyped_setting_keeps_no_prompt_and_says_so(box, repo):
+    box.git(repo, "config", "worktreed.prompts", "flase")
+    session = RecordedSession(box, repo, "claude")
+    session.send("prompt", prompt=SECRET)
+    assert (session.listed()["task"], session.state) == (None, "working")
+    assert files_with(box, SECRET) == []
+    warning = (
+        "worktreed.prompts is set to 'flase', but must be true or false; "
+        "for now, no text of a prompt is kept"
+    )
+    assert warning in box.ctl(repo, "status").stderr
+    assert warning in box.ctl(repo, "list").stdout
+    box.git(repo, "config", "worktreed.prompts", "false")
+    assert box.ctl(repo, "status").stderr == ""

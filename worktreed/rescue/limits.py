@@ -25,7 +25,7 @@ class SnapshotLimits:
 
 
 def are_enabled(config: Config) -> bool:
-    return settings.SNAPSHOTS.read(config)
+    return settings.SNAPSHOTS.read_or(config, fallback=True)
 
 
 def limits_from(config: Config, problems: list[str] | None = None) -> SnapshotLimits:

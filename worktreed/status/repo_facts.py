@@ -19,6 +19,7 @@ from worktreed.store.state import records_of
 from worktreed.tracking import cache_topics
 from worktreed.tracking.memo import logical_now
 from worktreed.tracking.repo import Repo
+from worktreed.worktrees import settings
 from worktreed.worktrees.bases import Bases, bases_of
 
 
@@ -44,7 +45,10 @@ class RepoFacts:
     record_problems: list[str]
 
     def warnings(self) -> list[str]:
+        # This setting decides whether the rows have tasks.
+        bad_setting = settings.PROMPTS.problem(self.bases.config)
         return [
+            *([bad_setting.message] if bad_setting else []),
             *self.record_problems,
             *(f"Some conflicts may be missing: {each}" for each in self.conflicts.warnings),
             *(

@@ -10,14 +10,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-from worktreed.base.errors import operational_failure
-from worktreed.git.config import Config, is_true
+from worktreed.base.errors import Failure, operational_failure
+from worktreed.git.config import Config
 
 Value = TypeVar("Value")
 GuardMode = Literal["deny", "warn", "off"]
 
 _DAY_S = 86400
 _MAX_DAYS = 1_000_000
+_FALSE_WORDS = ("false", "no", "off", "0")
+_TRUE_WORDS = ("true", "yes", "on")
+_INTEGER = re.compile(r"[-+]?[0-9]{1,15}")
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?) *(?:([kmg])i?)?b?")
 _BYTES_BY_UNIT = {None: 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
@@ -33,18 +36,36 @@ class Setting(Generic[Value]):
     default: str
     # The description for the docs, in Markdown.
     meaning: str
+    # What happens while the value is invalid, if the commands that read it go on regardless.
+    if_invalid: str = ""
+    # Whether every value counts, and not only the one with the highest priority.
+    is_repeated: bool = False
 
     def read(self, config: Config) -> Value:
         """The value that has the highest priority. Raises Failure if that value is invalid."""
         text = config.get(self.key)
         # An empty value means the default, except that git reads an empty boolean as false.
-        if text is None or (not text and self.parse is not is_true):
+        if text is None or (not text and self.parse is not _boolean):
             text = self.default
         return self._parse(text)
 
     def read_all(self, config: Config) -> list[Value]:
         """Every value of a setting that may be given many times."""
         return [self._parse(text) for text in config.get_all(self.key)]
+
+    def read_or(self, config: Config, fallback: Value) -> Value:
+        """As `read`, but an invalid value gives `fallback`. `problem` tells the user of that."""
+        with contextlib.suppress(Failure):
+            return self.read(config)
+        return fallback
+
+    def problem(self, config: Config) -> Failure | None:
+        """Why the value is invalid, and what happens instead. It is None for a valid value."""
+        try:
+            (self.read_all if self.is_repeated else self.read)(config)
+        except Failure as failure:
+            return failure
+        return None
 
     def is_set(self, config: Config) -> bool:
         return bool(config.get(self.key))
@@ -61,14 +82,25 @@ class Setting(Generic[Value]):
         try:
             return self.parse(text)
         except ValueError as expected:
+            consequence = self.if_invalid and f"; for now, {self.if_invalid}"
             raise operational_failure(
-                f"{self.key} is set to '{text}', but must be {expected}",
+                f"{self.key} is set to '{text}', but must be {expected}{consequence}",
                 f"`git config --show-origin {self.key}` shows where it is set",
             ) from None
 
 
 def _optional_text(text: str) -> str | None:
     return text or None
+
+
+def _boolean(text: str) -> bool:
+    """Like git, refuse an unknown word: `flase` must not turn on what it was meant to turn off."""
+    word = text.strip().lower()
+    if _INTEGER.fullmatch(word):
+        return int(word) != 0
+    if word and word not in (*_TRUE_WORDS, *_FALSE_WORDS):
+        raise ValueError("true or false")
+    return word in _TRUE_WORDS
 
 
 def _days_in_seconds(text: str) -> float:
@@ -85,10 +117,11 @@ def _size_in_bytes(text: str) -> int:
 
 
 def _guard_mode(text: str) -> GuardMode:
-    """A word that we do not know means `deny`, so that a typing error leaves the guard on."""
     word = text.strip().lower()
-    if word in ("off", "false", "no", "0"):
+    if word in _FALSE_WORDS:
         return "off"
+    if word not in ("deny", "warn", "1", *_TRUE_WORDS):
+        raise ValueError("deny, warn or off")
     return "warn" if word == "warn" else "deny"
 
 
@@ -118,7 +151,7 @@ BASE = Setting(
 TRASH_RETENTION_S = Setting(
     "worktreed.trashDays", _days_in_seconds, "7", "how long the trash is kept"
 )
-SETUP = Setting("worktreed.setup", is_true, "false", "the default of `create --setup`")
+SETUP = Setting("worktreed.setup", _boolean, "false", "the default of `create --setup`")
 POST_SETUP = Setting(
     "worktreed.postSetup",
     _optional_text,
@@ -144,9 +177,14 @@ GUARD = Setting(
     _guard_mode,
     "deny",
     "what the [guard](guard.md) does: `deny`, `warn` or `off`",
+    if_invalid="the guard denies",
 )
 SNAPSHOTS = Setting(
-    "worktreed.snapshots", is_true, "true", "whether uncommitted work is [saved](rescue.md)"
+    "worktreed.snapshots",
+    _boolean,
+    "true",
+    "whether uncommitted work is [saved](rescue.md)",
+    if_invalid="snapshots are taken",
 )
 SNAPSHOT_FILE_SIZE = Setting(
     "worktreed.snapshotFileSize", _size_in_bytes, "10m", "snapshots skip a file that is larger"
@@ -166,15 +204,17 @@ SNAPSHOT_TOTAL_SIZE = Setting(
 )
 PROMPTS = Setting(
     "worktreed.prompts",
-    is_true,
+    _boolean,
     "true",
     "whether the first line of a session's first prompt is kept as its [task](states.md#the-task)",
+    if_invalid="no text of a prompt is kept",
 )
 AGENT = Setting(
     "worktreed.agent",
     _name_and_program,
     "",
     "more [programs that are agents](coworkers.md#agents); may be given many times",
+    is_repeated=True,
 )
 
 ALL: list[Setting[Any]] = [each for each in globals().values() if isinstance(each, Setting)]

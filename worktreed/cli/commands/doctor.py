@@ -21,6 +21,7 @@ from worktreed.cli import daemon_control, display
 from worktreed.cli.command import Command, Group, Output, Request, lines
 from worktreed.cli.doctor_hooks import AgentListing, Check, check_hooks, check_silent_agents
 from worktreed.cli.doctor_notify import check_notify
+from worktreed.cli.doctor_settings import check_settings
 from worktreed.client import DAEMON_SETTLE, Client, returning
 from worktreed.git.runner import Git
 from worktreed.hooks.guard.shell.reader import parser_fault
@@ -195,6 +196,7 @@ def _doctor(request: Request) -> Output:
         *_check_damaged_stores(),
         *_check_shell_parser(),
         *_check_hooks(request),
+        *check_settings(request),
         *check_notify(request),
         *_check_optional_tools(),
     ]

@@ -40,14 +40,14 @@ def _join_gaps(gaps: list[str]) -> str:
 
 
 def is_turned_off(config: Config) -> bool:
-    return settings.GUARD.read(config) == "off"
+    return settings.GUARD.read_or(config, "deny") == "off"
 
 
 def objection(config: Config, action: Action, message: str) -> Decision:
     """Make a decision, softened to a warning or to nothing if `worktreed.guard` says so."""
     if is_turned_off(config):
         return Decision()
-    action = "warn" if settings.GUARD.read(config) == "warn" else action
+    action = "warn" if settings.GUARD.read_or(config, "deny") == "warn" else action
     return Decision(
         action, printable(f"worktreed {'denied this' if action == 'deny' else 'warns'}: {message}")
     )
