@@ -136,3 +136,13 @@ def test_wcd_completes_an_id_as_text(box, repo, client, shell):
     terminal.type("wcd it\t; echo at=$PWD=; exit\n")
     terminal.expect(f"at={tree}=")
     assert not list(box.root.rglob("pwned"))
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_wcd_takes_a_unique_prefix_but_path_needs_the_whole_name(box, repo, shell):
+    login = box.worktree(repo, "login", "a")
+    box.worktree(repo, "logout", "b")
+    ran = box.run(shell, "-c", f"{LOAD[shell]}; wcd log || pwd; wcd logi; pwd", cwd=repo)
+    assert ran.stdout == f"{repo}\n{login}\n"
+    assert "'log' could mean any of login, logout" in ran.stderr
+    assert box.ctl(repo, "path", "logi").code == "NOT_FOUND"

@@ -144,12 +144,16 @@ async def init(context: RequestContext, params: InitParams) -> InitResult:
     return await write_initial_config(repo.git, source_checkout, dry_run=params.dry_run)
 
 
-async def _find_existing_worktree(repo: Repo, name: str | None, cwd: str) -> Worktree:
+async def _find_existing_worktree(
+    repo: Repo, name: str | None, cwd: str, *, allow_prefix: bool = False
+) -> Worktree:
     """Return the named worktree, whose folder must exist, or the main checkout for no name."""
     worktrees = await repo.worktrees()
     if name is None:
         return worktrees[0]
-    worktree = await read_in_thread(find_worktree, worktrees, name, cwd)
+    worktree = await read_in_thread(
+        lambda: find_worktree(worktrees, name, cwd, allow_prefix=allow_prefix)
+    )
     if not await read_in_thread(os.path.isdir, worktree.path):
         message = f"Worktree '{name}' is missing: there is nothing at {worktree.path}"
         raise Failure(
@@ -168,6 +172,9 @@ class PathParams(QueryParams):
             "the main checkout."
         ),
     ] = None
+    allow_prefix: Annotated[
+        bool, about("Whether `id` may also be the start of exactly one worktree's id.")
+    ] = False
 
 
 class PathResult(Model):
@@ -191,7 +198,9 @@ class PathResult(Model):
 async def path(context: RequestContext, params: PathParams) -> PathResult:
     """Return the path of a worktree or, without `id`, of the main checkout."""
     repo = await context.open(params.path, fresh=params.fresh)
-    worktree = await _find_existing_worktree(repo, params.id, params.path)
+    worktree = await _find_existing_worktree(
+        repo, params.id, params.path, allow_prefix=params.allow_prefix
+    )
     return PathResult(worktree.id, project_dir(worktree), worktree.branch)
 
 

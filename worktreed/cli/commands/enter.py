@@ -23,6 +23,9 @@ def _path_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "id", nargs="?", metavar="ID", help="an id, a branch or a path (default: the main checkout)"
     )
+    parser.add_argument(
+        "--allow-prefix", action="store_true", help="also accept the start of one worktree's id"
+    )
 
 
 def _ids_arguments(parser: argparse.ArgumentParser) -> None:

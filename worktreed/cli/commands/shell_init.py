@@ -10,7 +10,8 @@ from worktreed.cli.command import Command, Group
 _WCD = """\
 wcd() {
     local target
-    target=$(command worktreectl path ${1+--} "$@" && echo .) && cd -- "${target%??}"
+    target=$(command worktreectl path --allow-prefix ${1+--} "$@" && echo .) &&
+        cd -- "${target%??}"
 }
 """
 _SCRIPTS = {
@@ -39,7 +40,7 @@ if ((${+functions[compdef]})); then compdef _wcd wcd; fi
     "fish": """\
 function wcd --description 'Go to a worktree, or to the main checkout'
     set -q argv[1]; and set argv -- $argv
-    set -l lines (command worktreectl path $argv); or return
+    set -l lines (command worktreectl path --allow-prefix $argv); or return
     cd (string join \\n -- $lines | string collect)
 end
 complete --command wcd --no-files --arguments '(command worktreectl ids 2>/dev/null)'
