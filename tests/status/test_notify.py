@@ -254,7 +254,7 @@ def test_a_failure_is_in_the_log_and_in_doctor(box, repo, command, timeout, caus
     (found,) = findings(box.ctl(repo, "doctor", "--json"), "notify")
     assert (found["status"], cause in found["detail"]) == ("warn", True)
     del box.env["WORKTREED_NOTIFY_TIMEOUT"]
-    box.git(repo, "config", "worktreed.notify", "true")
+    box.git(repo, "config", "worktreed.notify", "exit 0")
     finish_a_turn(box, repo)
     wait_for_log(box, "notify.sent")
     (found,) = findings(box.ctl(repo, "doctor", "--json"), "notify")

@@ -46,6 +46,9 @@ def test_no_other_module_reads_a_setting_by_its_key():
         (settings.PROMPTS, ["Yes"], True),
         (settings.PROMPTS, ["00"], False),
         (settings.SETUP, ["2"], True),
+        (settings.NOTIFY, ["true"], "desktop"),
+        (settings.NOTIFY, ["desktop", "off"], None),
+        (settings.NOTIFY, ["true && say hi"], "true && say hi"),
     ],
 )
 def test_a_setting_is_read_as_users_type_it(setting, values, expected):

@@ -9,7 +9,7 @@ from worktreed.cli import display
 from worktreed.cli.command import Request
 from worktreed.cli.doctor_hooks import Check
 from worktreed.git.runner import Git
-from worktreed.status.notify_command import DESKTOP, desktop_program
+from worktreed.status.notify_command import desktop_program
 from worktreed.status.notify_failures import recent_failures
 from worktreed.tracking.repo import DirectSource
 from worktreed.worktrees import settings
@@ -35,7 +35,8 @@ def check_notify(request: Request) -> Iterator[Check]:
         detail = f"{ago} ago, a notification was not sent: {each.cause}"
         yield Check("notify", "warn", detail, each.hint or None)
     try:
-        program = desktop_program(request.invocation.env) if command == DESKTOP else "a command"
+        is_desktop = command == settings.DESKTOP
+        program = desktop_program(request.invocation.env) if is_desktop else "a command"
     except Failure as failure:
         yield Check(
             "notify", "warn", f"no notification can be sent: {failure.message}", failure.hint

@@ -18,8 +18,8 @@ from worktreed.base.locks import try_lock
 from worktreed.base.paths import state_dir
 from worktreed.base.programs import find_program, run_program
 from worktreed.base.text import printable
+from worktreed.worktrees.settings import DESKTOP
 
-DESKTOP = "desktop"
 # The command and all that it starts have this variable, and their hooks notify nobody. Otherwise a
 # command that runs an agent would be run again when that agent is done, for ever.
 INSIDE_NOTIFY_VARIABLE = "WORKTREED_NOTIFYING"

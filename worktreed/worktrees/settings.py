@@ -16,6 +16,8 @@ from worktreed.git.config import Config
 Value = TypeVar("Value")
 GuardMode = Literal["deny", "warn", "off"]
 
+DESKTOP = "desktop"
+
 _DAY_S = 86400
 _MAX_DAYS = 1_000_000
 _FALSE_WORDS = ("false", "no", "off", "0")
@@ -103,6 +105,14 @@ def _boolean(text: str) -> bool:
     return word in _TRUE_WORDS
 
 
+def _notify_command(text: str) -> str | None:
+    """Read a boolean as a switch. The shell would run `true`, notify nobody and report success."""
+    word = text.strip().lower()
+    if word in ("1", *_TRUE_WORDS):
+        return DESKTOP
+    return None if word in ("", *_FALSE_WORDS) else text
+
+
 def _days_in_seconds(text: str) -> float:
     with contextlib.suppress(ValueError):
         if 0 <= (days := float(text)) <= _MAX_DAYS:
@@ -167,7 +177,7 @@ PRE_REMOVE = Setting(
 )
 NOTIFY = Setting(
     "worktreed.notify",
-    _optional_text,
+    _notify_command,
     "",
     "`desktop`, or a shell command, to [tell you](waiting.md#get-a-notification) when an agent "
     "is waiting, is done or has failed",
