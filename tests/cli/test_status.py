@@ -3,6 +3,9 @@
 import re
 import shutil
 
+import pytest
+
+from tests.support.hooks import send
 from tests.support.sandbox import write
 from tests.support.sessions import Session
 from tests.support.terminal import Terminal
@@ -82,12 +85,23 @@ def test_a_prompt_and_a_name_stay_text_and_colour_adds_nothing(box, repo, on_ter
 def test_an_agent_without_hooks_gets_a_hint_on_a_terminal(box, repo, on_terminal):
     box.stand_in(repo, "codex")
     box.stand_in(repo, "aider")
+    box.stand_in(repo, "gemini")
     Session(box, repo)
     assert "codex unknown" in on_terminal(repo, "status", columns=200)
     assert on_terminal(repo, "status", stream="stderr") == (
-        "hint: codex reports no state. To add its hooks: worktreectl install codex\n"
+        "hint: codex has no state until a prompt. If it had one: worktreectl install codex\n"
+        "hint: gemini reports no state. To add its hooks: worktreectl install gemini\n"
     )
     assert box.ctl(repo, "status").stderr == ""
+
+
+def test_cursor_gets_no_hint_to_add_the_hooks_that_it_has(box, repo, on_terminal):
+    event = {"hook_event_name": "beforeSubmitPrompt", "conversation_id": "c", "prompt": "do it"}
+    send(
+        box, box.stand_in(repo, "cursor-agent"), event | {"workspace_roots": [str(repo)]}, "cursor"
+    )
+    assert "cursor unknown" in on_terminal(repo, "status", columns=200)
+    assert on_terminal(repo, "status", stream="stderr") == ""
 
 
 def test_all_repos_has_a_table_for_each(box, repo):
@@ -113,3 +127,11 @@ def test_worktreectl_alone_is_status_only_on_a_terminal_in_a_repository(box, rep
         for cwd, directory in ((repo, []), (box.home, ["-C", repo])):
             inside = Terminal(box, cwd, "worktreectl", *directory, *options)
             assert (inside.finish(), "repo (here)" in inside.shown) == (0, True)
+
+
+@pytest.mark.parametrize("command", ["status", "watch"])
+@pytest.mark.parametrize("redirection", [">&-", ">/dev/full"])
+def test_output_that_cannot_be_written_is_named_as_the_cause(box, repo, command, redirection):
+    ran = box.run("sh", "-c", f"worktreectl {command} {redirection}", cwd=repo, check=False)
+    assert ran.status == 2
+    assert "output could not be written" in ran.stderr

@@ -38,14 +38,17 @@ def _show(result: queries.StatusResult, request: Request) -> Output:
 def _hints_about_hooks(worktrees: list[ListedWorktree]) -> str:
     """Return a hint for each kind of agent that could report its state, but has nowhere done so."""
     agents = [agent for worktree in worktrees for agent in worktree.agents]
-    reporting = {agent.name for agent in agents if agent.state is not SessionState.UNKNOWN}
+    # Only an agent's hooks can give a detail to the state `unknown`.
+    reporting = {a.name for a in agents if a.state is not SessionState.UNKNOWN or a.detail}
     silent = {agent.name for agent in agents if agent.name in HOOKS_BY_AGENT} - reporting
-    return lines(
-        *(
-            f"hint: {name} reports no state. To add its hooks: worktreectl install {name}"
-            for name in sorted(silent)
-        )
-    )
+    return lines(*map(_hint_about_hooks, sorted(silent)))
+
+
+def _hint_about_hooks(name: str) -> str:
+    command = f"worktreectl install {name}"
+    if HOOKS_BY_AGENT[name].is_silent_until_prompt:
+        return f"hint: {name} has no state until a prompt. If it had one: {command}"
+    return f"hint: {name} reports no state. To add its hooks: {command}"
 
 
 COMMANDS = (

@@ -5,9 +5,11 @@ The command runs in the caller's process, and subscribes to the daemon as any ot
 
 import argparse
 import contextlib
+import errno
 import os
 import select
 from collections.abc import Iterator
+from typing import TextIO
 
 from worktreed.base.errors import operational_failure
 from worktreed.base.wire import to_json
@@ -16,12 +18,28 @@ from worktreed.cli.watch_events import Event, follow_events
 from worktreed.client import RawEvent
 
 _DEFAULT_COLUMNS, _DEFAULT_LINES = 80, 24
+_WRITE_ERRORS = (errno.EBADF, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+
+
+@contextlib.contextmanager
+def _stdout() -> Iterator[TextIO]:
+    """Open stdout for whole lines. A reader that has gone ends the block, and is no error."""
+    try:
+        with contextlib.suppress(BrokenPipeError), open(1, "w", buffering=1, closefd=False) as out:
+            yield out
+    except OSError as error:
+        if error.errno not in _WRITE_ERRORS:
+            raise
+        raise operational_failure(
+            f"the output could not be written: {error.strerror}",
+            "check the file that you sent the output to",
+        ) from None
 
 
 def _print(events: Iterator[Event]) -> None:
     reader = select.poll()
     reader.register(1, 0)
-    with contextlib.suppress(BrokenPipeError), open(1, "w", buffering=1, closefd=False) as out:
+    with _stdout() as out:
         for event in events:
             # Stop once stdout's reader has gone, as under `| head`. There may never be another
             # write that would find that out.
