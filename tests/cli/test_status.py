@@ -95,12 +95,12 @@ def test_an_agent_without_hooks_gets_a_hint_on_a_terminal(box, repo, on_terminal
     assert box.ctl(repo, "status").stderr == ""
 
 
-def test_cursor_gets_no_hint_to_add_the_hooks_that_it_has(box, repo, on_terminal):
+def test_cursor_gets_a_hint_only_until_its_hooks_report(box, repo, on_terminal):
+    cursor = box.stand_in(repo, "cursor-agent")
+    assert on_terminal(repo, "status", stream="stderr").endswith("worktreectl install cursor\n")
     event = {"hook_event_name": "beforeSubmitPrompt", "conversation_id": "c", "prompt": "do it"}
-    send(
-        box, box.stand_in(repo, "cursor-agent"), event | {"workspace_roots": [str(repo)]}, "cursor"
-    )
-    assert "cursor unknown" in on_terminal(repo, "status", columns=200)
+    send(box, cursor, event | {"workspace_roots": [str(repo)]}, "cursor")
+    assert "cursor-agent unknown" in on_terminal(repo, "status", columns=200)
     assert on_terminal(repo, "status", stream="stderr") == ""
 
 

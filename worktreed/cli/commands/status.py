@@ -3,7 +3,7 @@
 import time
 from itertools import groupby
 
-from worktreed.agents.catalog import HOOKS_BY_AGENT
+from worktreed.agents.catalog import KNOWN_AGENTS
 from worktreed.agents.session_state import SessionState
 from worktreed.api import queries
 from worktreed.api.method import AnyMethod
@@ -40,13 +40,19 @@ def _hints_about_hooks(worktrees: list[ListedWorktree]) -> str:
     agents = [agent for worktree in worktrees for agent in worktree.agents]
     # Only an agent's hooks can give a detail to the state `unknown`.
     reporting = {a.name for a in agents if a.state is not SessionState.UNKNOWN or a.detail}
-    silent = {agent.name for agent in agents if agent.name in HOOKS_BY_AGENT} - reporting
-    return lines(*map(_hint_about_hooks, sorted(silent)))
+    silent = {agent.name for agent in agents} - reporting
+    return lines(
+        *(
+            _hint_about_hooks(kind.name, kind.hooks.name, kind.hooks.is_silent_until_prompt)
+            for kind in KNOWN_AGENTS
+            if kind.hooks and kind.name in silent
+        )
+    )
 
 
-def _hint_about_hooks(name: str) -> str:
-    command = f"worktreectl install {name}"
-    if HOOKS_BY_AGENT[name].is_silent_until_prompt:
+def _hint_about_hooks(name: str, install_name: str, is_silent_until_prompt: bool) -> str:
+    command = f"worktreectl install {install_name}"
+    if is_silent_until_prompt:
         return f"hint: {name} has no state until a prompt. If it had one: {command}"
     return f"hint: {name} reports no state. To add its hooks: {command}"
 
