@@ -105,8 +105,9 @@ def test_outside_a_repository(box):
 def test_each_agent_is_seen_and_listed(box, repo, client, name):
     agent, shown = box.stand_in(repo, name), name.removeprefix(".").removesuffix("-wrapped")
     assert box.ctl(repo, "verdict").values("PROC_COMM") == [shown]
+    no_state = {"state": "unknown", "stateSince": None, "detail": None, "task": None}
     assert client.listed(repo)["repo"]["agents"] == [
-        {"name": shown, "pid": agent.pid, "cwd": str(repo), "session": None}
+        {"name": shown, "pid": agent.pid, "cwd": str(repo), "session": None, **no_state}
     ]
 
 

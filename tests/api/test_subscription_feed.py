@@ -45,7 +45,7 @@ async def test_ten_subscribers_to_four_worktrees_cost_one_scan(box, repo, monkey
 
             views = await map_concurrently(next_view, feeds, 10)
             tasks.cancel_scope.cancel()
-    assert [each.row.dirty_count for each in views[0]] == [1, 0, 0, 0]
+    assert [each.dirty_count for each in views[0].worktrees()] == [1, 0, 0, 0]
     assert all(view is views[0] for view in views)
     assert len(scans) == 1
 
@@ -71,4 +71,5 @@ async def test_a_new_subscriber_hears_that_an_agent_which_only_it_saw_has_left(
             agent.kill()
             after, _ = await (await feed.reading_after(first)).view_for(caller)
             tasks.cancel_scope.cancel()
-    assert ([each.pid for each in before[0].row.agents], after[0].row.agents) == ([agent.pid], [])
+    assert [each.pid for each in before.worktrees()[0].agents] == [agent.pid]
+    assert after.worktrees()[0].agents == []

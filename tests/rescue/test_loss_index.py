@@ -4,11 +4,9 @@ import contextlib
 import shutil
 import sqlite3
 
-import anyio
 import pytest
 
 from tests.support.sandbox import write
-from worktreed.base.tasks import Wakeup
 from worktreed.git.runner import Git
 from worktreed.rescue.lost_work import roots_with_lost_work
 from worktreed.rescue.snapshots import WARNING_LIFETIME_S, Snapshots
@@ -97,10 +95,3 @@ async def test_asking_neither_creates_nor_repairs_the_store(box, repo, project):
     write(project.database, "rubbish" * 1000)
     assert await project.marked() == set()
     assert project.database.read_text() == "rubbish" * 1000
-
-
-async def test_a_listener_is_woken_by_a_loss(repo, project):
-    project.snapshots.losses.listen(wakeup := Wakeup())
-    await project.lose(repo)
-    with anyio.fail_after(60):
-        await wakeup.wait()

@@ -9,6 +9,7 @@ import pytest
 from tests.support.sessions import Session
 from worktreed.agents import claim_liveness
 from worktreed.agents.catalog import KNOWN_AGENTS
+from worktreed.agents.process_scan import ProcessScan
 from worktreed.git.runner import Git
 from worktreed.status.whereabouts import Whereabouts
 from worktreed.tracking.repo import DirectSource
@@ -16,7 +17,8 @@ from worktreed.tracking.repo import DirectSource
 
 async def whereabouts_of(box, path):
     repo = await DirectSource().open(await Git.checked(box.environment()), str(path))
-    return Whereabouts(KNOWN_AGENTS, await repo.worktrees())
+    worktrees = await repo.worktrees()
+    return Whereabouts(ProcessScan(KNOWN_AGENTS, [each.path for each in worktrees]), worktrees)
 
 
 @pytest.mark.anyio

@@ -22,7 +22,7 @@ from typing import Annotated
 import msgspec
 
 from worktreed.agents.caller import CallerIdentity
-from worktreed.agents.claim_liveness import ClaimState, read_claims
+from worktreed.agents.claim_liveness import ClaimState, claiming_pids, read_claims
 from worktreed.agents.current_state import CurrentState, current_state, state_of_claude_process
 from worktreed.agents.live_sessions import LiveSession, LiveSessions
 from worktreed.agents.process_scan import ProcessScan
@@ -284,6 +284,9 @@ def _read_worktree(
     scan: ProcessScan, worktree: Worktree, sessions: LiveSessions, with_sessions: set[int]
 ) -> WorktreePresence:
     root, git_dir = worktree.path, worktree.git_dir
+    if git_dir not in sessions.by_git_dir and _has_no_process_or_claim(scan, worktree):
+        last_event = sessions.last_events.get(git_dir)
+        return WorktreePresence(root, git_dir, (), (), (), (), frozenset(), last_event)
     sessions_here = list(sessions.by_git_dir.get(git_dir, ()))
     processes: tuple[AgentProcess, ...] | Failure
     claims: tuple[ClaimState, ...] | Failure
@@ -330,6 +333,15 @@ def _read_worktree(
         sessions.last_events.get(git_dir),
         any(state.is_prompted for state in states),
     )
+
+
+def _has_no_process_or_claim(scan: ProcessScan, worktree: Worktree) -> bool:
+    """This is the quick test for the many worktrees that nobody is in."""
+    try:
+        has_process = scan.pids_in(worktree.path) or scan.agents_in_unreadable_directories
+        return not (has_process or claiming_pids(worktree.git_dir))
+    except OSError:
+        return False
 
 
 def _with_state(process: AgentProcess) -> AgentProcess:

@@ -5,7 +5,7 @@ Everything here does blocking I/O. To learn who is in a worktree, use the `Prese
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cached_property
 
 from worktreed.agents.catalog import AgentKind
@@ -30,9 +30,14 @@ class ProcessScan:
         moved into a worktree.
         """
         self.table = ProcessTable()
-        self._is_full = full
+        self._kinds, self._is_full = kinds, full
         self._roots = set(roots)
         self._cache = process_cache_for(kinds)
+        self._agents: dict[int, Process | None] = {}
+
+    def again(self) -> "ProcessScan":
+        """Return a new scan of the same worktrees, which knows nothing that this one has read."""
+        return ProcessScan(self._kinds, self._roots, full=self._is_full)
 
     def agent_name(self, process: Process) -> str | None:
         """Return the name of the agent that this process is, or None if it is not an agent."""
@@ -78,8 +83,8 @@ class ProcessScan:
         """The agents whose working directory we are not permitted to read."""
         return list(filter(None, map(self._as_agent, self._by_directory.get(None, ()))))
 
-    def all_agent_directories(self) -> dict[int, str]:
-        """Return the directory of every agent on the machine, by pid.
+    def all_agent_directories(self, skip: Container[str] = ()) -> dict[int, str]:
+        """Return the directory of every agent on the machine by pid, unless it is in `skip`.
 
         This misses a process that was not an agent at the cache's last sweep and is one now.
         """
@@ -87,13 +92,16 @@ class ProcessScan:
         return {
             pid: directory
             for directory, pids in found.items()
+            if directory and directory not in skip
             for pid in pids
-            if directory and self._as_agent(pid)
+            if self._as_agent(pid)
         }
 
     def _as_agent(self, pid: int) -> Process | None:
-        process = self.table.get(pid) if self._cache.may_be_agent(pid) else None
-        return process if process and self.agent_name(process) else None
+        if pid not in self._agents:
+            process = self.table.get(pid) if self._cache.may_be_agent(pid) else None
+            self._agents[pid] = process if process and self.agent_name(process) else None
+        return self._agents[pid]
 
     @cached_property
     def _by_worktree(self) -> dict[str, list[tuple[int, str]]]:

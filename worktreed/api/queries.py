@@ -10,7 +10,7 @@ from worktreed.base.logs import log_soon
 from worktreed.base.tasks import map_concurrently
 from worktreed.base.wire import Model, about
 from worktreed.rescue.lost_work import roots_with_lost_work
-from worktreed.status.listing import RepoListing, build_listing
+from worktreed.status.listing import RepoListing, build_listing, scan_for
 from worktreed.status.overlap import Overlaps, overlaps_in
 from worktreed.status.precheck import Precheck, classify
 from worktreed.status.recommendations import recommend
@@ -187,7 +187,7 @@ async def _list_repository(
 ) -> RepoListing:
     facts = await read_repo_facts(repo)
     lost = await roots_with_lost_work(context.snapshots, repo)
-    listing = await build_listing(repo, facts, context.caller, lost)
+    listing = await build_listing(repo, facts, scan_for(facts), context.caller, lost)
     for each, row in zip(facts.worktrees, listing.entries, strict=True):
         row.current = each.worktree.git_dir == current_git_dir
     return listing

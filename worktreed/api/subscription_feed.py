@@ -11,27 +11,26 @@ from dataclasses import dataclass
 import anyio
 
 from worktreed.agents.caller import NO_CALLER, Caller
-from worktreed.agents.recognition import agent_kinds
 from worktreed.agents.session_changes import listen_for_session_changes
 from worktreed.api.request_context import RequestContext
 from worktreed.base.error_boundaries import log_error
 from worktreed.base.errors import as_reported_failure, operational_failure
 from worktreed.base.tasks import Wakeup
 from worktreed.rescue.lost_work import roots_with_lost_work
-from worktreed.status.listing import build_listing
+from worktreed.status.listing import build_listing, scan_for
 from worktreed.status.repo_facts import read_repo_facts
-from worktreed.status.subscription_view import RepoState, SharedRow
+from worktreed.status.subscription_view import RepoState, View
 from worktreed.status.whereabouts import Whereabouts
 from worktreed.status.worktree_facts import WorktreeFacts
 from worktreed.watch.processes import process_start_id
 
 # No file event tells of an agent's or a server's coming or going, so they are checked each second.
 # Among many processes the pause grows to this many times the check's cost, up to a limit.
-_CHECK_FACTOR, _MIN_CHECK_PAUSE_S, _MAX_CHECK_PAUSE_S = 500, 1, 3
+_CHECK_FACTOR, _MIN_CHECK_PAUSE_S, _MAX_CHECK_PAUSE_S = 1000, 1, 3
 # Nor does any event tell that a branch has gone stale. So with no sign of a change the repository
 # is read again anyway, after this many times as long as a reading takes.
 _IDLE_FACTOR, _MAX_IDLE_S = 1000, 60
-_SETTLE_S = 0.01
+_SETTLE_S = 0.005
 # Each reading owes a rest of this many times its cost, so that endless changes take a bounded share
 # of a core. The feed may owe `_DEFERRED_REST_S` before it has to rest, so that a few changes in
 # quick succession are each told at once.
@@ -45,21 +44,23 @@ class Reading:
 
     began: float
     whereabouts: Whereabouts | None = None
+    # This is the summary of lost work, which like the whereabouts can change without any event.
+    losses: object = None
     state: RepoState | None = None
     problem: str | None = None
     # When the work on this reading last ended, and how long that work has taken in all.
     ended: float = 0
     cost_s: float = 0
 
-    async def view_for(self, caller: Caller) -> tuple[list[SharedRow], str | None]:
+    async def view_for(self, caller: Caller) -> tuple[View, str | None]:
         """Return the worktrees as this subscriber sees them, and the problem, if there is one."""
         if self.state is None:
-            return [], self.problem
+            return View(), self.problem
         began = time.monotonic()
         try:
             return await self.state.view_for(caller), None
         except Exception as error:
-            return [], _report(error, str(self.state.repo.here))
+            return View(), _report(error, str(self.state.repo.here))
         finally:
             # Subscribers wait for each other here, and that time must count only once.
             self.add_cost(max(began, self.ended))
@@ -89,7 +90,6 @@ class RepoFeed:
         self._rest_owed_until = self._next_idle_reading = 0.0
         self._check_cost_s = 0.0
         listen_for_session_changes(self._changed)
-        context.snapshots.losses.listen(self._changed)
 
     async def read_now(self) -> Reading:
         """Read for a new subscriber, whose first answer must show every change made before it."""
@@ -128,12 +128,13 @@ class RepoFeed:
                 read_anyway=read_anyway,
                 changed=self._changed,
             )
-            # This comes before the listing, so that a change in between leads to a new reading.
-            worktrees = [each.worktree for each in facts.worktrees]
-            reading.whereabouts = Whereabouts(agent_kinds(facts.bases.config), worktrees)
+            # These come before the listing, so that a change in between leads to a new reading.
+            scan = scan_for(facts)
+            reading.whereabouts = Whereabouts(scan, [each.worktree for each in facts.worktrees])
+            reading.losses = await context.snapshots.losses.read()
             lost = await roots_with_lost_work(context.snapshots, repo)
-            listing = await build_listing(repo, facts, NO_CALLER, lost)
-            reading.state = RepoState(repo, facts, listing, context.tasks, earlier)
+            listing = await build_listing(repo, facts, scan, NO_CALLER, lost)
+            reading.state = RepoState(repo, facts, scan, listing, context.tasks, earlier)
         except Exception as error:
             reading.problem = _report(error, self.path)
         reading.add_cost(reading.began)
@@ -174,10 +175,17 @@ class RepoFeed:
             elif time.monotonic() > last.began + _idle_interval_s(last):
                 self._is_outdated = True
             else:
-                began = time.thread_time()
-                has_moved = bool(last.whereabouts and last.whereabouts.is_outdated())
-                self._is_outdated = has_moved or not all(map(process_start_id, self._claimants))
-                self._check_cost_s = time.thread_time() - began
+                self._is_outdated = await self._has_changed_without_event(last)
+
+    async def _has_changed_without_event(self, last: Reading) -> bool:
+        if not last.whereabouts:
+            return False
+        began = time.thread_time()
+        has_moved = last.whereabouts.is_outdated()
+        self._check_cost_s = time.thread_time() - began
+        if has_moved or not all(map(process_start_id, self._claimants)):
+            return True
+        return await self._context.snapshots.losses.read() != last.losses
 
 
 def _idle_interval_s(last: Reading) -> float:

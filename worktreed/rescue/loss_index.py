@@ -8,11 +8,10 @@ again only when the store's database has changed.
 import math
 import os
 import time
-import weakref
 
 from worktreed.base.error_boundaries import error_boundary
 from worktreed.base.file_age import has_reliable_timestamps
-from worktreed.base.tasks import Wakeup, read_in_thread
+from worktreed.base.tasks import read_in_thread
 from worktreed.git.sandbox_placeholders import is_placeholder
 from worktreed.rescue.database import VersionOutcome, database_path, peek_snapshot_store
 
@@ -37,23 +36,6 @@ class LossIndex:
     def __init__(self, directory: str) -> None:
         self._directory = directory
         self._cached: tuple[object, dict[str, float]] = None, {}
-        self._listeners: weakref.WeakSet[Wakeup] = weakref.WeakSet()
-        self._announced_stamp: object = None
-
-    def listen(self, wakeup: Wakeup) -> None:
-        """Wake `wakeup` when this process changes the store, until it is garbage collected.
-
-        Most such changes lose no work. Another process can change the store too, and a reported
-        loss ages out. So a listener should compare `roots_with_lost_work`, both when it is woken
-        and now and then.
-        """
-        self._listeners.add(wakeup)
-
-    def announce_if_store_changed(self) -> None:
-        if self._listeners and (stamp := _stamp(self._stat())) != self._announced_stamp:
-            self._announced_stamp = stamp
-            for listener in self._listeners:
-                listener.wake()
 
     async def read(self) -> dict[str, float]:
         """Return the losses. An unreadable store is logged here, and reported by `verdict`."""
@@ -91,5 +73,5 @@ class LossIndex:
         return losses
 
 
-def _stamp(info: os.stat_result | None) -> object:
-    return info and (info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
+def _stamp(info: os.stat_result) -> object:
+    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns

@@ -35,9 +35,7 @@ def agent_checkouts(registrations: Sequence[Registration], skip: Container[str])
     """
     registered, found = {each.git_dir for each in registrations}, set()
     for kinds in {KNOWN_AGENTS, *process_cache.agent_kinds_in_use()}:
-        for directory in ProcessScan(kinds).all_agent_directories().values():
-            if directory in skip:
-                continue
+        for directory in ProcessScan(kinds).all_agent_directories(skip).values():
             # One folder that cannot be read must not hide the agents in the others.
             with error_boundary("snapshots.search", path=directory):
                 git_dir = git_dir_named_by(root := top_level(directory) or "/")

@@ -22,6 +22,7 @@ from worktreed.rescue.limits import are_enabled
 from worktreed.rescue.occupied_checkouts import agent_checkouts, claimed_checkouts, is_occupied
 from worktreed.rescue.snapshots import EDITS_REASON, Snapshots
 from worktreed.store.registry import Registry
+from worktreed.tracking.memo import logical_now
 from worktreed.tracking.repo import Repo, RepoSource
 
 _SEARCH_EVERY_S = 3
@@ -30,6 +31,9 @@ _SEARCH_EVERY_S = 3
 _RECHECK_S = 10
 # While no file changes there is nothing to save, so the loop asks that question only this often.
 _QUIET_PRESENCE_CHECK_S = 60
+# If many checkouts are occupied, the watched ones take turns, with one recheck this often in all.
+# Each has its turn before it would count as idle, and so could lose its watches to another.
+_WATCHED_RECHECK_TURN_S, _MAX_RECHECK_S = 3, 50
 _QUIET_PERIOD_S = 0.2
 _MAX_QUIET_WAITS = 10
 # After a snapshot, the loop rests for this many times as long as the snapshot took.
@@ -58,6 +62,8 @@ class SnapshotScheduler:
         self._git_by_root: dict[str, Git] = {}
         # These are the git directories of those checkouts, by root. The search need not read them.
         self._git_dir_by_root: dict[str, str] = {}
+        # In these roots every change raises an event.
+        self._watched_roots: set[str] = set()
         # The search ignores each of these roots until the given monotonic time.
         self._skip_until: dict[str, float] = {}
         self._searching: set[str] = set()
@@ -145,7 +151,7 @@ class SnapshotScheduler:
                     return
                 skip_s = 0
                 await anyio.sleep(min((time.monotonic() - began) * _REST_FACTOR, _RECHECK_S))
-                was_changed = await _wait_for_change_and_quiet(changed)
+                was_changed = await _wait_for_change_and_quiet(changed, self._recheck_s(root))
         except Exception as error:
             skip_s = _RETRY_AFTER_S
             self._note_failure(root, error)
@@ -153,7 +159,12 @@ class SnapshotScheduler:
             self._skip_until[root] = time.monotonic() + skip_s
             del self._git_by_root[root]
             self._git_dir_by_root.pop(root, None)
+            self._watched_roots.discard(root)
             self._snapshots.forget(root)
+
+    def _recheck_s(self, root: str) -> float:
+        turns = len(self._watched_roots) if root in self._watched_roots else 0
+        return min(max(turns * _WATCHED_RECHECK_TURN_S, _RECHECK_S), _MAX_RECHECK_S)
 
     def _note_failure(self, root: str, error: Exception) -> None:
         if isinstance(error, Failure) and error.code is Code.NOT_A_REPO:
@@ -177,15 +188,19 @@ class SnapshotScheduler:
             await self._snapshots.take_snapshot(
                 repo, repo.here, EDITS_REASON, retry_skipped=changed is None
             )
+        if changed and repo.is_unchanged_since(repo.here, logical_now()):
+            self._watched_roots.add(root)
+        elif changed:
+            self._watched_roots.discard(root)
         return occupied
 
 
-async def _wait_for_change_and_quiet(changed: Wakeup) -> bool:
+async def _wait_for_change_and_quiet(changed: Wakeup, recheck_s: float) -> bool:
     """Wait for a change and then for a limited time until edits pause, or for the next recheck.
 
     Return whether there was a change.
     """
-    with anyio.move_on_after(_RECHECK_S) as recheck:
+    with anyio.move_on_after(recheck_s) as recheck:
         await changed.wait()
     if recheck.cancelled_caught:
         return False

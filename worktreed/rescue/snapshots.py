@@ -142,7 +142,6 @@ class Snapshots:
                 yield
         finally:
             self._cached_statuses.pop(root, None)
-            self.losses.announce_if_store_changed()
 
     def has_scanned(self, root: str) -> bool:
         return root in self._last_scans
@@ -385,7 +384,6 @@ class Snapshots:
                 self._notices_sent_to_hooks.pop(root, None)
         if os.path.exists(database_path(self.directory)):
             await finish_in_thread(expire_and_sweep)
-            self.losses.announce_if_store_changed()
 
     async def protection_status(self, location: Location) -> ProtectionStatus:
         """Return the worktree's status as the store has it, without a new scan."""

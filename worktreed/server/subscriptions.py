@@ -21,7 +21,7 @@ from worktreed.base.tasks import map_concurrently
 from worktreed.base.wire import to_json
 from worktreed.server.connection import Connection
 from worktreed.server.limits import MAX_SUBSCRIPTIONS
-from worktreed.status.subscription_view import SharedRow, WatchedWorktree
+from worktreed.status.subscription_view import View, WatchedWorktree
 
 # This is how often a subscription checks for a closed connection and for a changed registry.
 _CHECK_EVERY_S = 1
@@ -35,41 +35,44 @@ class _Follower:
         self._feed, self._caller, self.path = feed, caller, feed.path
         self._current_git_dir = current_git_dir
         self._seen: Reading | None = None
-        self._rows: list[SharedRow] = []
+        self._view = View()
         self.problem: str | None = None
 
     @property
     def worktrees(self) -> list[WatchedWorktree]:
-        return [each.row for each in self._rows]
+        return self._view.worktrees()
 
     async def advance(self) -> None:
         """Read the repository now if this is the first time, or else wait for the next reading."""
-        feed, current = self._feed, self._current_git_dir
+        feed = self._feed
         self._seen = await (feed.reading_after(self._seen) if self._seen else feed.read_now())
-        rows, self.problem = await self._seen.view_for(self._caller)
-        self._rows = [each.as_current if each.git_dir == current else each for each in rows]
+        view, self.problem = await self._seen.view_for(self._caller)
+        self._view = view.seen_from(self._current_git_dir)
 
     async def send_changes(self, connection: Connection) -> None:
         while True:
-            before, problem = self._comparable(), self.problem
+            before, problem = self._rows_by_path(), self.problem
             await self.advance()
-            now = self._comparable()
-            changed = [path for path in now if before.get(path) != now[path]]
+            now = self._rows_by_path()
+            changed = [
+                path
+                for path, row in now.items()
+                if (old := before.get(path)) is not row and old != row
+            ]
             removed = [path for path in before if path not in now]
             if changed or removed or problem != self.problem:
                 connection.send_json(self._notification(changed, removed))
                 await connection.flush()
 
-    def _comparable(self) -> dict[str, WatchedWorktree]:
-        return {each.row.path: each.without_age for each in self._rows}
+    def _rows_by_path(self) -> dict[str, WatchedWorktree]:
+        return {each.without_age.path: each.without_age for each in self._view.rows}
 
     def _notification(self, changed: list[str], removed: list[str]) -> str:
         """Return the text of a `changed` notification, from rows that are already encoded."""
         params = Changed(self.path, [], changed, removed, self.problem)
         message = to_json({"jsonrpc": "2.0", "method": "changed", "params": params})
-        rows = ",".join(each.json for each in self._rows)
         # A quote inside a JSON string is escaped, so this text can only be the member itself.
-        return message.replace('"worktrees":[]', f'"worktrees":[{rows}]')
+        return message.replace('"worktrees":[]', f'"worktrees":{self._view.json()}')
 
 
 async def subscribe(
@@ -142,7 +145,8 @@ async def _serve(
                 start(*followers.popitem())
             # A client that has closed only its sending half, as socat does, is still listening.
             while not connection.is_disconnected():
-                await anyio.sleep(_CHECK_EVERY_S)
+                # All subscriptions wake together, which costs less than one after another.
+                await anyio.sleep(_CHECK_EVERY_S - anyio.current_time() % _CHECK_EVERY_S)
                 if follows_registry:
                     with error_boundary("registry"):
                         follow_registry()

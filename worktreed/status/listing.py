@@ -40,34 +40,39 @@ class RepoListing:
     presence: Presence = field(default_factory=lambda: Presence({}))
 
 
+def scan_for(facts: RepoFacts) -> ProcessScan:
+    """Return a scan of the processes in these worktrees. It reads nothing until it is asked."""
+    roots = (each.worktree.path for each in facts.worktrees)
+    return ProcessScan(agent_kinds(facts.bases.config), roots)
+
+
 async def build_listing(
-    repo: Repo, facts: RepoFacts, caller: Caller, with_lost_work: Container[str]
+    repo: Repo, facts: RepoFacts, scan: ProcessScan, caller: Caller, with_lost_work: Container[str]
 ) -> RepoListing:
     """Return a row for each of `facts.worktrees`, in order. No row is marked as the current one.
 
     `with_lost_work` has the roots of the checkouts that have lost uncommitted work.
     """
     sessions = await read_live_sessions(repo, [each.worktree for each in facts.worktrees])
-    return await read_in_thread(_build_listing, repo, facts, caller, sessions, with_lost_work)
+    return await read_in_thread(_build_listing, repo, facts, scan, caller, sessions, with_lost_work)
 
 
 def _build_listing(
     repo: Repo,
     facts: RepoFacts,
+    scan: ProcessScan,
     caller: Caller,
     sessions: LiveSessions,
     with_lost_work: Container[str],
 ) -> RepoListing:
     worktrees, config = [each.worktree for each in facts.worktrees], facts.bases.config
-    roots = [worktree.path for worktree in worktrees]
-    scan = ProcessScan(agent_kinds(config), roots)
     presence, identity = read_presence(scan, worktrees, sessions), identify_caller(scan, caller)
-    ports, partners = ports_by_root(scan, roots), facts.conflicts.partners
+    ports, partners = ports_by_root(scan, scan.occupied_roots()), facts.conflicts.partners
     folder, now = creation_root(repo.git, config, worktrees[0]), time.time()
     entries = []
     for each in facts.worktrees:
         worktree, present = each.worktree, presence.of(each.worktree)
-        row = _row_from_facts(each, roots[0], now)
+        row = _row_from_facts(each, worktrees[0].path, now)
         row.agents = present.everyone(identity)
         row.lock_lapsed = has_lapsed_lock(worktree, worktrees, scan, caller)
         row.moved_to = find_moved(worktree, repo.here, folder) if row.missing else None

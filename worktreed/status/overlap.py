@@ -93,7 +93,7 @@ async def _nothing_earlier(_git: Git) -> _Earlier:
 
 
 async def overlaps_in(
-    repo: Repo, already_read: Mapping[str, tuple[Location, Staleness] | None] = {}
+    repo: Repo, already_read: Mapping[str, tuple[Location, Status, Staleness] | None] = {}
 ) -> Overlaps:
     """Find the overlaps among all worktrees of the repository. Callers share the result's lists.
 
@@ -117,12 +117,12 @@ async def overlaps_in(
             if worktree.git_dir in already_read:
                 if not (given := already_read[worktree.git_dir]):
                     return None
-                location, staleness = given
+                location, status, staleness = given
             elif checkout := await repo.checkout_of(worktree):
                 location, staleness = checkout, await staleness_of(repo, bases, worktree, record)
+                status = await repo.status(location)
             else:
                 return None
-            status = await repo.status(location)
             # The commits of a merged worktree are ignored. After a squash merge they are still not
             # in the base branch, although their changes are.
             tips: tuple[str, ...] = ()

@@ -11,7 +11,9 @@ from functools import partial
 from worktreed.base.errors import Failure, describe
 from worktreed.base.tasks import Wakeup, map_concurrently
 from worktreed.git.config import Config
+from worktreed.git.location import Location
 from worktreed.git.runner import Git
+from worktreed.git.status import Status
 from worktreed.status.overlap import Overlap, Overlaps, overlaps_in
 from worktreed.status.worktree_facts import SharedFacts, WorktreeFacts, read_worktree_facts
 from worktreed.store.journal import UNFINISHED_MOVE_WARNING, has_unfinished_move
@@ -21,6 +23,7 @@ from worktreed.tracking.memo import logical_now
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees import settings
 from worktreed.worktrees.bases import Bases, bases_of
+from worktreed.worktrees.staleness import Staleness
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,10 +119,11 @@ async def read_repo_facts(
 
 
 async def _read_conflicts(repo: Repo, facts: Sequence[WorktreeFacts]) -> Conflicts:
-    already_read = {
-        f.worktree.git_dir: (f.location, f.staleness) if f.location and not f.problem else None
-        for f in facts
-    }
+    already_read: dict[str, tuple[Location, Status, Staleness] | None] = {}
+    for each in facts:
+        already_read[each.worktree.git_dir] = None
+        if each.location and each.status and not each.problem:
+            already_read[each.worktree.git_dir] = each.location, each.status, each.staleness
     try:
         overlaps = await overlaps_in(repo, already_read)
     except (Failure, OSError) as error:

@@ -5,6 +5,7 @@ out again only for the worktrees that a change can have affected.
 """
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated
@@ -16,7 +17,6 @@ from anyio.lowlevel import checkpoint
 from worktreed.agents.caller import Caller, CallerIdentity, identify_caller
 from worktreed.agents.presence import WorktreePresence
 from worktreed.agents.process_scan import ProcessScan
-from worktreed.agents.recognition import agent_kinds
 from worktreed.base.errors import Failure
 from worktreed.base.tasks import map_concurrently, read_in_thread
 from worktreed.base.wire import about, to_json
@@ -39,23 +39,48 @@ class WatchedWorktree(ListedWorktree, kw_only=True):
 
 @dataclass(frozen=True)
 class SharedRow:
-    """A row that many subscribers get, so that it is compared and encoded only once."""
+    """A row that is encoded once, for all subscribers and for as long as it stays the same."""
 
-    row: WatchedWorktree
+    # The age is left out, because it changes every second.
+    without_age: WatchedWorktree
     git_dir: str
 
     @cached_property
-    def without_age(self) -> WatchedWorktree:
-        """This copy is fit for comparing, since the age changes every second."""
-        return msgspec.structs.replace(self.row, age_seconds=None)
+    def _json(self) -> tuple[str, str]:
+        # A quote inside a JSON string is escaped, so this text can only be the member itself.
+        before, _, after = to_json(self.without_age).partition('"ageSeconds":null')
+        return before, after
 
-    @cached_property
-    def json(self) -> str:
-        return to_json(self.row)
+    def json_with_age(self, age_seconds: int | None) -> str:
+        before, after = self._json
+        return f'{before}"ageSeconds":{"null" if age_seconds is None else age_seconds}{after}'
 
     @cached_property
     def as_current(self) -> "SharedRow":
-        return SharedRow(msgspec.structs.replace(self.row, current=True), self.git_dir)
+        return SharedRow(msgspec.structs.replace(self.without_age, current=True), self.git_dir)
+
+
+@dataclass(frozen=True)
+class View:
+    """The rows that one or more subscribers see. A row that has not changed is the same object."""
+
+    rows: Sequence[SharedRow] = ()
+    ages: Sequence[int | None] = ()
+
+    def worktrees(self) -> list[WatchedWorktree]:
+        return [
+            msgspec.structs.replace(row.without_age, age_seconds=age)
+            for row, age in zip(self.rows, self.ages, strict=True)
+        ]
+
+    def json(self) -> str:
+        """Return the JSON text of `worktrees()`."""
+        return f"[{','.join(map(SharedRow.json_with_age, self.rows, self.ages))}]"
+
+    def seen_from(self, git_dir: str | None) -> "View":
+        """Return this view with one worktree marked as the current one."""
+        rows = [each.as_current if each.git_dir == git_dir else each for each in self.rows]
+        return View(rows, self.ages)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,8 +95,8 @@ class _KnownVerdict:
 
 
 @dataclass(frozen=True, slots=True)
-class _View:
-    rows: list[SharedRow]
+class _KnownView:
+    view: View
     # The keys are git directories.
     verdicts: dict[str, _KnownVerdict]
 
@@ -83,29 +108,30 @@ class RepoState:
         self,
         repo: Repo,
         facts: RepoFacts,
+        scan: ProcessScan,
         listing: RepoListing,
         tasks: TaskReader,
         earlier: "RepoState | None",
     ) -> None:
         self.repo, self.facts, self.listing, self._tasks = repo, facts, listing, tasks
-        self._scan = ProcessScan(agent_kinds(facts.bases.config))
+        self._scan = scan
         # Subscribers differ only in which agents and claims are their own. Most own none, so one
         # view serves them all.
-        self._views: dict[object, _View] = {}
+        self._views: dict[object, _KnownView] = {}
         self._earlier_views = dict(earlier._views) if earlier else {}
         self._edited_paths = _edited_paths(earlier.facts, facts) if earlier else set[str]()
         self._lock = anyio.Lock(fast_acquire=True)
 
-    async def view_for(self, caller: Caller) -> list[SharedRow]:
+    async def view_for(self, caller: Caller) -> View:
         async with self._lock:
             identity = await read_in_thread(identify_caller, self._scan, caller)
             own = identity.ancestors, tuple(each.stored.id for each in identity.sessions)
             key = bool(caller.pid), (own if self.listing.presence.involves(identity) else None)
             if key not in self._views:
                 self._views[key] = await self._view(identity, self._earlier_views.get(key))
-            return self._views[key].rows
+            return self._views[key].view
 
-    async def _view(self, identity: CallerIdentity, earlier: _View | None) -> _View:
+    async def _view(self, identity: CallerIdentity, earlier: _KnownView | None) -> _KnownView:
         tasks, verdicts, outdated = await self._active_tasks(), {}, []
         for facts in self.facts.worktrees:
             known = earlier.verdicts.get(facts.worktree.git_dir) if earlier else None
@@ -115,14 +141,18 @@ class RepoState:
                 outdated.append(facts)
         for known in await map_concurrently(lambda f: self._verdict(f, tasks, identity), outdated):
             verdicts[known.facts.worktree.git_dir] = known
-        rows = []
+        rows, before = [], {each.git_dir: each for each in earlier.view.rows} if earlier else {}
         for facts, row in zip(self.facts.worktrees, self.listing.entries, strict=True):
             known = verdicts[facts.worktree.git_dir]
             fields = msgspec.structs.asdict(row)
             fields["agents"] = self.listing.presence.of(facts.worktree).everyone(identity)
+            fields["age_seconds"] = None
             watched = WatchedWorktree(**fields, verdict=known.outcome, blind_signals=known.blind)
-            rows.append(SharedRow(watched, facts.worktree.git_dir))
-        return _View(rows, verdicts)
+            same = before.get(git_dir := facts.worktree.git_dir)
+            rows.append(
+                same if same and same.without_age == watched else SharedRow(watched, git_dir)
+            )
+        return _KnownView(View(rows, [row.age_seconds for row in self.listing.entries]), verdicts)
 
     async def _active_tasks(self) -> object:
         git, path = self.repo.git, self.facts.worktrees[0].worktree.path

@@ -6,7 +6,6 @@ happens in other repositories makes no difference to the answer. Everything here
 
 from collections.abc import Hashable, Sequence
 
-from worktreed.agents.catalog import AgentKind
 from worktreed.agents.live_sessions import session_whereabouts
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.git.worktrees import Worktree
@@ -16,11 +15,9 @@ from worktreed.status.ports import Port, listening_sockets, ports_by_root
 class Whereabouts:
     """Where one repository's agents, sessions and listening ports were when this was made."""
 
-    def __init__(self, kinds: tuple[AgentKind, ...], worktrees: Sequence[Worktree]) -> None:
-        self._kinds = kinds
-        self._roots = frozenset(each.path for each in worktrees)
+    def __init__(self, scan: ProcessScan, worktrees: Sequence[Worktree]) -> None:
+        self._scan = scan
         self._git_dirs = frozenset(each.git_dir for each in worktrees)
-        scan = ProcessScan(kinds, self._roots)
         self._sockets: Hashable = listening_sockets()
         self._agents, self._ports = self._read_agents(scan), self._read_ports(scan)
 
@@ -28,7 +25,7 @@ class Whereabouts:
         return (self._agents, self._ports) != (other._agents, other._ports)
 
     def is_outdated(self) -> bool:
-        scan = ProcessScan(self._kinds, self._roots)
+        scan = self._scan.again()
         if self._read_agents(scan) != self._agents:
             return True
         # Finding a socket's process is the costly part, so it is done only after a socket changed.
