@@ -1,11 +1,14 @@
-"""An error in the search for agents, or in a snapshot, is logged, and the work is tried again."""
+"""The background snapshots go on after an error, and in a checkout that raises no events."""
 
 import anyio
 import pytest
 
 from tests.support.processes import DEADLINE_S
 from worktreed.base.supervisor import Supervisor
+from worktreed.base.tasks import Wakeup
+from worktreed.git.runner import Git
 from worktreed.rescue import scheduler
+from worktreed.tracking.repo import DirectSource
 
 
 class Registry:
@@ -15,7 +18,11 @@ class Registry:
 
 class Snapshots:
     def __init__(self):
-        self.failures = []
+        self.failures, self.taken, self.was_taken = [], 0, Wakeup()
+
+    async def take_snapshot(self, *_, **__):
+        self.taken += 1
+        self.was_taken.wake()
 
     async def tidy(self):
         pass
@@ -62,3 +69,20 @@ async def test_a_failed_search_and_a_failed_snapshot_are_tried_again(box, monkey
             await visited_again.wait()
             tasks.cancel_scope.cancel()
     assert (logged, snapshots.failures) == (["snapshots.search"], [("/repo", error)])
+
+
+@pytest.mark.anyio
+async def test_a_checkout_that_is_not_watched_never_waits_for_a_turn(box, repo, monkeypatch):
+    monkeypatch.setattr(scheduler, "_RECHECK_S", 0.01)
+    monkeypatch.setattr(scheduler, "_WATCHED_RECHECK_TURN_S", 1e9)
+    monkeypatch.setattr(scheduler, "_MAX_RECHECK_S", 1e9)
+    box.stand_in(repo)
+    source, git, snapshots = DirectSource(), Git(box.environment()), Snapshots()
+    with anyio.fail_after(DEADLINE_S):
+        async with anyio.create_task_group() as tasks:
+            loops = scheduler.SnapshotScheduler(source, None, snapshots, git, Supervisor(tasks))
+            loops.start_snapshots(await source.open(git, str(repo)))
+            for _ in range(3):
+                await snapshots.was_taken.wait()
+            tasks.cancel_scope.cancel()
+    assert (snapshots.taken >= 3, snapshots.failures) == (True, [])
