@@ -37,6 +37,11 @@ def test_a_mistyped_word_is_a_usage_error_with_the_nearest_name(box, repo, typed
     assert f"\nhint: did you mean `{meant}`? Otherwise, see `worktreectl" in ran.stderr
 
 
+def test_a_mistyped_command_does_not_list_all_the_others(box, repo):
+    message, _hint = box.ctl(repo, "stauts", "--no-daemon").stderr.splitlines()
+    assert message.endswith("invalid choice: 'stauts'")
+
+
 @pytest.mark.parametrize("typed", ["frobnicate", "status --quux", "status extra", "path zebra"])
 def test_nothing_is_suggested_for_a_word_that_is_like_no_name(box, repo, typed):
     ran = box.ctl(repo, *typed.split(), "--no-daemon")

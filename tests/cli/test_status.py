@@ -135,3 +135,11 @@ def test_output_that_cannot_be_written_is_named_as_the_cause(box, repo, command,
     ran = box.run("sh", "-c", f"worktreectl {command} {redirection}", cwd=repo, check=False)
     assert ran.status == 2
     assert "output could not be written" in ran.stderr
+
+
+def test_a_configured_base_that_is_no_branch_is_named_in_a_warning(box, repo):
+    box.git(repo, "config", "worktreed.base", "trunk")
+    ran = box.ctl(repo, "status")
+    assert (ran.status, "worktreed.base is 'trunk', which is no branch" in ran.stderr) == (0, True)
+    box.git(repo, "branch", "trunk")
+    assert box.ctl(repo, "status").stderr == ""

@@ -84,6 +84,16 @@ def test_the_line_follows_a_switch_a_detached_head_and_odd_repositories(box, rep
     assert line(box, box.root / "empty") == line(box, box.clone()[1]) == "main\n"
 
 
+def test_the_line_keeps_the_branch_during_a_rebase_and_says_that_one_is_paused(box, repo):
+    tree = box.worktree(repo, "task")
+    box.commit(tree)
+    box.git(tree, "-c", "sequence.editor=sed -i s/^pick/edit/", "rebase", "-qi", "main")
+    assert box.git(tree, "branch", "--show-current") == ""
+    assert line(box, tree) == "task (rebase) +1\n"
+    box.git(tree, "rebase", "--continue")
+    assert line(box, tree) == "task +1\n"
+
+
 def test_a_cold_cache_is_not_waited_for_and_is_warm_afterwards(box, login):
     gate = box.gate()
     held = box.root / "held"

@@ -75,7 +75,11 @@ class _Parser(argparse.ArgumentParser):
             super()._check_value(action, value)
         except argparse.ArgumentError as error:
             hint = hint_with_suggestion(str(value), map(str, action.choices or ()), self.usage_hint)
-            raise operational_failure(str(error), hint) from None
+            message = str(error)
+            if action.metavar == "COMMAND":
+                # The list of all commands would bury the suggestion.
+                message = message.rpartition(" (choose from ")[0] or message
+            raise operational_failure(message, hint) from None
 
     def hint_for_unknown(self, words: list[str]) -> str:
         """Return the hint for leftover words, with the option that is nearest to one of them."""

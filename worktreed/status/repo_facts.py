@@ -52,6 +52,7 @@ class RepoFacts:
         bad_setting = settings.PROMPTS.problem(self.bases.config)
         return [
             *([bad_setting.message] if bad_setting else []),
+            *self._unknown_base(),
             *self.record_problems,
             *(f"Some conflicts may be missing: {each}" for each in self.conflicts.warnings),
             *(
@@ -60,6 +61,12 @@ class RepoFacts:
                 if each.base_problem
             ),
         ]
+
+    def _unknown_base(self) -> list[str]:
+        name = settings.BASE.read(self.bases.config)
+        if not name or self.bases.refs_of(name):
+            return []
+        return [f"worktreed.base is '{name}', which is no branch, so nothing is compared with it"]
 
 
 class _KnownFacts:

@@ -13,7 +13,7 @@ from worktreed.agents.session_state import SessionState
 from worktreed.base.tasks import run_both
 from worktreed.base.wire import Model, about
 from worktreed.git.location import Location
-from worktreed.git.refs import read_head_branch, resolve_commit
+from worktreed.git.refs import LOCAL, read_head_branch, resolve_commit
 from worktreed.git.runner import Git
 from worktreed.status.base_comparison import ahead_and_behind
 from worktreed.status.statusline_template import Value
@@ -33,8 +33,15 @@ class Statusline(Model, kw_only=True):
     line: Annotated[str, about("The template, filled with the values.")] = ""
     id: Annotated[str, about("The name of the checkout's folder, or else of the git directory.")]
     branch: Annotated[
-        str, about("The branch that is checked out, or the start of a detached HEAD's commit id.")
+        str,
+        about(
+            "The branch that is checked out or that a paused operation will return to, or else the "
+            "start of a detached HEAD's commit id."
+        ),
     ]
+    operation: Annotated[
+        str | None, about("The git operation that is paused, such as `rebase`, or null.")
+    ] = None
     dirty_count: Annotated[
         int | None,
         about("The number of lines that `git status --porcelain` prints, or null if unknown."),
@@ -62,6 +69,7 @@ class Statusline(Model, kw_only=True):
         urgent = (SessionState.WAITING, SessionState.FAILED)
         return {
             "branch": self.branch,
+            "operation": self.operation,
             "id": self.id,
             "dirty": self.dirty_count,
             "target": self.target,
@@ -117,11 +125,15 @@ def _count_sessions(common_dir: str) -> dict[str, int]:
 
 
 async def _read_commit_counts(repo: Repo, result: Statusline) -> None:
-    """Fill in the target and the counts. Unlike a whole comparison, they outlast an edit."""
+    """Fill in the operation, target and counts. Unlike a whole comparison, they outlast an edit."""
     worktrees, bases = await repo.worktrees(), await bases_of(repo)
     worktree = next((each for each in worktrees if each.git_dir == repo.here.git_dir), None)
     if worktree is None or worktree.head is None:
         return
+    result.operation = worktree.operation
+    # A bisect that began on a detached HEAD returns to a commit, and not to a branch.
+    if not worktree.branch and f"{LOCAL}{worktree.returns_to}" in bases.refs.commits:
+        result.branch = str(worktree.returns_to)
     records = await records_of(repo)
     staleness = await staleness_of(repo, bases, worktree, records.get(worktree.token or ""))
     target = await target_of(repo, bases, records, worktree, staleness)

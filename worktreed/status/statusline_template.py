@@ -13,10 +13,12 @@ from functools import lru_cache
 from worktreed.base.suggestions import nearest_name
 from worktreed.base.text import printable
 
-DEFAULT_TEMPLATE = "{branch}{dirty: *{}}{ahead: +{}}{behind: -{}}{attention: | {}}{pending: {}}"
+DEFAULT_TEMPLATE = (
+    "{branch}{operation: ({})}{dirty: *{}}{ahead: +{}}{behind: -{}}{attention: | {}}{pending: {}}"
+)
 FIELDS = (
     "branch", "id", "dirty", "target", "ahead", "behind", "attention", "waiting", "failed", "done",
-    "working", "pending",
+    "working", "operation", "pending",
 )  # fmt: skip
 _MAX_CHARACTERS = 1000
 

@@ -39,7 +39,7 @@ HELP: list[Line] = [
     [],
     [("Columns", "bold")],
     [("  VS MAIN     ", "bold"), ("commits ahead of (+) and behind (-) the target branch", "")],
-    [("  CHANGES     ", "bold"), ("lines added (+) and deleted (-), uncommitted files (*)", "")],
+    [("  CHANGES     ", "bold"), ("lines added (+) and deleted (-), uncommitted changes (*)", "")],
 ]
 
 
