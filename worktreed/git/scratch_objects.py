@@ -8,6 +8,7 @@ I/O, so call them in a thread.
 import hashlib
 import os
 import struct
+import threading
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping
@@ -31,6 +32,8 @@ SCRATCH_INDEX_CONFIG = {
 }
 _ASSUME_UNCHANGED, _MAX_NAME_LENGTH = 0x8000, 0xFFF
 COMMIT_TEMPLATE = "tree {}\nparent {}\nauthor a <a> 0 +0000\ncommitter a <a> 0 +0000\n\n"
+# Two sides of a trial merge often share an object, and `write_own_file` allows only one writer.
+_object_writing = threading.Lock()
 
 
 class TreeEntry(NamedTuple):
@@ -147,7 +150,8 @@ def object_file(folder: str, object_id: str) -> str:
 
 
 def write_objects(folder: str, objects: LooseObjects) -> None:
-    for object_id, content in objects.items():
-        if not os.path.exists(file := object_file(folder, object_id)):
-            os.makedirs(os.path.dirname(file), exist_ok=True)
-            write_own_file(file, content, durable=False)
+    with _object_writing:
+        for object_id, content in objects.items():
+            if not os.path.exists(file := object_file(folder, object_id)):
+                os.makedirs(os.path.dirname(file), exist_ok=True)
+                write_own_file(file, content, durable=False)
