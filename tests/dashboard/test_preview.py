@@ -33,6 +33,8 @@ async def test_it_follows_the_selection_and_later_edits(box, repo, dashboard, si
 
 
 async def test_a_diff_that_never_ends_blocks_no_key_and_is_abandoned(box, repo, dashboard):
+    # Otherwise the timeout could end git, and not the daemon's giving up on the request.
+    box.env["WORKTREED_GIT_TIMEOUT"] = "3600"
     gate = box.gate()
     spy_on_git(box, f'case "$PWD $*" in */slow*--unified*) {gate.shell};; esac')
     for name in ("slow", "quick"):

@@ -96,7 +96,7 @@ class DiffResult(Model):
     truncated: Annotated[bool, about("Whether `text` was cut to `maxBytes`.")]
 
 
-@method("diff")
+@method("diff", waits=True)
 async def diff(context: RequestContext, params: DiffParams) -> DiffResult:
     """Show all that a worktree changes since it left the branch that it will land on."""
     repo = await context.open(params.path, fresh=params.fresh)

@@ -124,7 +124,7 @@ class Method(Generic[ParamsT, ResultT]):
     # This is true if the method alters a repository. Such a method must never run twice by
     # accident, and the daemon lets it finish before stopping.
     changes: bool
-    # This is true if the method may wait for hours. The daemon ends such a call when its client
+    # This is true if the method may take very long. The daemon ends such a call when its client
     # goes, and when the daemon stops. The command line runs it in the caller's own process, where
     # it outlasts a restart of the daemon.
     waits: bool = False

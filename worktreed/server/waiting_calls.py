@@ -1,4 +1,4 @@
-"""Runs a call that may wait for hours, and ends it when its client goes or the daemon stops."""
+"""Runs a call that may take very long, and ends it when its client goes or the daemon stops."""
 
 from collections.abc import Awaitable, Callable
 

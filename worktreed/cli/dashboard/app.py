@@ -68,9 +68,10 @@ class Dashboard(App[Exception], inherit_bindings=False):
     def get_default_screen(self) -> DashboardScreen:
         return self._main_screen
 
-    def on_mount(self) -> None:
+    def on_dashboard_screen_built(self) -> None:
         threading.Thread(target=self._subscribe, daemon=True).start()
         self.run_worker(self._preview.run())
+        self._draw()
 
     def on_unmount(self) -> None:
         self._has_ended.set()
@@ -105,7 +106,7 @@ class Dashboard(App[Exception], inherit_bindings=False):
         self._draw()
 
     def _draw(self) -> None:
-        if not self.is_running:
+        if not (self.is_running and self._main_screen.is_mounted):
             return
         self._main_screen.draw()
         state = self.state
@@ -265,9 +266,6 @@ class Dashboard(App[Exception], inherit_bindings=False):
             yield
         except (Failure, OSError) as error:
             self._say_failure(as_failure(error))
-
-    def on_ready(self) -> None:
-        self._draw()
 
 
 def run_dashboard(path: str | None, invocation: Invocation) -> Output:

@@ -6,6 +6,7 @@ from collections import Counter
 from rich.cells import cell_len, set_cell_size
 from textual.app import ComposeResult
 from textual.containers import Container, Vertical
+from textual.message import Message
 from textual.screen import Screen
 
 from worktreed.agents.session_state import SessionState
@@ -40,6 +41,9 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
     DashboardScreen #body.beside #diff-pane { margin-left: 2; }
     """
 
+    class Built(Message):
+        """Says that every part of the screen exists. Nothing can be drawn before that."""
+
     def __init__(self, state: DashboardState) -> None:
         super().__init__()
         self._state = state
@@ -55,6 +59,9 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
 
     def view(self, id: str) -> LinesView:
         return self.get_widget_by_id(id, LinesView)
+
+    def on_mount(self) -> None:
+        self.post_message(self.Built())
 
     def on_resize(self) -> None:
         self.draw()
