@@ -82,7 +82,7 @@ def test_warming_that_raises_costs_only_the_head_start(box, repo):
 
 
 def test_a_subscriber_is_told_of_an_error_and_then_of_the_recovery(box, repo):
-    bug, client = Bug(box, "worktreed.api.subscription_feed:read_repo_state"), box.connect()
+    bug, client = Bug(box, "worktreed.api.subscription_feed:read_repo_facts"), box.connect()
     client.call("subscribe", path=repo)
     bug.begin()
     write(repo / "new")

@@ -28,8 +28,9 @@ from worktreed.watch.processes import process_start_id
 # Among many processes the pause grows to this many times the check's cost, up to a limit.
 _CHECK_FACTOR, _MIN_CHECK_PAUSE_S, _MAX_CHECK_PAUSE_S = 1000, 1, 3
 # Nor does any event tell that a branch has gone stale. So with no sign of a change the repository
-# is read again anyway, after this many times as long as a reading takes.
-_IDLE_FACTOR, _MAX_IDLE_S = 1000, 60
+# is read again anyway, after this many times as long as a reading takes. The longest pause is
+# `_MAX_IDLE_S` for each `_WORKTREES_PER_MAX_IDLE` worktrees, so that a large repository rests too.
+_IDLE_FACTOR, _MAX_IDLE_S, _WORKTREES_PER_MAX_IDLE = 1000, 10, 50
 _SETTLE_S = 0.005
 # Each reading owes a rest of this many times its cost, so that endless changes take a bounded share
 # of a core. The feed may owe `_DEFERRED_REST_S` before it has to rest, so that a few changes in
@@ -189,7 +190,8 @@ class RepoFeed:
 
 
 def _idle_interval_s(last: Reading) -> float:
-    return min(last.cost_s * _IDLE_FACTOR, _MAX_IDLE_S)
+    count = len(last.state.facts.worktrees) if last.state else 0
+    return min(last.cost_s * _IDLE_FACTOR, _MAX_IDLE_S * max(count / _WORKTREES_PER_MAX_IDLE, 1))
 
 
 def _report(error: Exception, path: str) -> str:
