@@ -5,6 +5,7 @@ import json
 import subprocess
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -55,5 +56,7 @@ def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
             partial(rig.time_command, tree, (CTL, "precheck"), said, 10),
         )
     work = f"warm `worktreectl statusline`, {WORKTREES} worktrees, {_SESSIONS} sessions"
-    is_met = p50(ours) <= p50(precheck) + _MAX_EXTRA_MS
-    yield beside(work, ours, "`worktreectl precheck`", precheck, f"+{_MAX_EXTRA_MS} ms", is_met)
+    extra_ms = p50(ours) - p50(precheck)
+    target, met = f"+{_MAX_EXTRA_MS} ms", extra_ms <= _MAX_EXTRA_MS
+    row = beside(work, ours, "`worktreectl precheck`", precheck, target, met)
+    yield replace(row, ratio=f"{extra_ms:+.1f} ms")

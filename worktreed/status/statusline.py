@@ -4,13 +4,11 @@ import copy
 import os
 import time
 from collections import Counter
-from functools import partial
 from typing import Annotated
 
 from worktreed.agents.current_state import current_state
 from worktreed.agents.live_sessions import all_running_sessions
 from worktreed.agents.session_state import SessionState
-from worktreed.base.tasks import run_both
 from worktreed.base.wire import Model, about
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, read_head_branch, resolve_commit
@@ -90,12 +88,11 @@ async def read_statusline(repo: Repo, wait_s: float) -> Statusline:
         sessions=_count_sessions(here.common_dir),
     )
 
-    async def read_dirty_count() -> None:
-        result.dirty_count = (await repo.status(here)).dirty_count
-
     async def read_slow_values() -> None:
+        # Reading the two at once would cost a warm answer more than it saves a cold one.
         if here.root:
-            await run_both(read_dirty_count, partial(_read_commit_counts, repo, result))
+            await _read_commit_counts(repo, result)
+            result.dirty_count = (await repo.status(here)).dirty_count
         result.pending = False
 
     await repo.wait_at_most(wait_s, read_slow_values)

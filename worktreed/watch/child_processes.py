@@ -7,8 +7,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from worktreed.base.paths import names_in, read_text
-from worktreed.watch.processes import process_start_id
+from worktreed.watch.processes import process_start_id, read_proc_file
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +34,7 @@ def children_of(pid: int) -> Iterator[Child]:
 def _child_pids(pid: int) -> list[int]:
     found: list[int] = []
     with contextlib.suppress(OSError):
-        for thread in names_in(f"/proc/{pid}/task"):
+        for thread in os.listdir(f"/proc/{pid}/task"):
             with contextlib.suppress(OSError):
-                found += map(int, (read_text(f"/proc/{pid}/task/{thread}/children") or "").split())
+                found += map(int, read_proc_file(pid, f"task/{thread}/children").split())
     return found

@@ -101,7 +101,8 @@ def working_directories(skip: Set[str] = frozenset()) -> dict[str | None, list[i
     return found
 
 
-def _read_proc_file(pid: int, name: str) -> bytes:
+def read_proc_file(pid: int, name: str) -> bytes:
+    """Return the first 16 KiB of a file in the process's folder of /proc."""
     fd = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
     try:
         return os.read(fd, _MAX_READ_BYTES)
@@ -111,7 +112,7 @@ def _read_proc_file(pid: int, name: str) -> bytes:
 
 def _stat(pid: int) -> list[bytes]:
     """Return the fields of /proc/PID/stat after the name, which may hold spaces and parentheses."""
-    return _read_proc_file(pid, "stat").rpartition(b")")[2].split()
+    return read_proc_file(pid, "stat").rpartition(b")")[2].split()
 
 
 def _parent_and_start(pid: int) -> tuple[int, int] | None:
@@ -149,7 +150,7 @@ def executable_of(pid: int | str) -> str:
 def program_stamp(pid: int) -> int | None:
     """Return a hash of the executable and command line, far more cheaply than a full inspection."""
     try:
-        return hash((_read_proc_file(pid, "cmdline"), executable_of(pid)))
+        return hash((read_proc_file(pid, "cmdline"), executable_of(pid)))
     except OSError:
         return None
 
