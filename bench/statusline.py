@@ -16,6 +16,8 @@ from bench.table import Row, beside, in_turns, p50
 
 _SESSIONS = 10
 _MAX_EXTRA_MS = 2
+# The start of Python drifts by more than the allowance, so the turns are many and short.
+_TURNS = 201
 
 
 @contextlib.contextmanager
@@ -51,9 +53,9 @@ def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
         said = rig.run(tree, CTL, "precheck")
         require(json.loads(said) == rig.precheck_by_git(tree), "worktreectl precheck")
         ours, precheck = in_turns(
-            21,
-            partial(rig.time_command, tree, (CTL, "statusline"), line.encode(), 10),
-            partial(rig.time_command, tree, (CTL, "precheck"), said, 10),
+            _TURNS,
+            partial(rig.time_command, tree, (CTL, "statusline"), line.encode(), 2),
+            partial(rig.time_command, tree, (CTL, "precheck"), said, 2),
         )
     work = f"warm `worktreectl statusline`, {WORKTREES} worktrees, {_SESSIONS} sessions"
     extra_ms = p50(ours) - p50(precheck)

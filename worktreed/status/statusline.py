@@ -4,12 +4,18 @@ import copy
 import os
 import time
 from collections import Counter
+from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
+
+import msgspec
 
 from worktreed.agents.current_state import current_state
 from worktreed.agents.live_sessions import all_running_sessions
 from worktreed.agents.session_state import SessionState
+from worktreed.base.tasks import run_both
 from worktreed.base.wire import Model, about
+from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, read_head_branch, resolve_commit
 from worktreed.git.runner import Git
@@ -17,6 +23,7 @@ from worktreed.status.base_comparison import ahead_and_behind
 from worktreed.status.statusline_template import Value
 from worktreed.store.state import records_of
 from worktreed.tracking import cache_topics
+from worktreed.tracking.memo import logical_now
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees.bases import bases_of
 from worktreed.worktrees.staleness import staleness_of
@@ -79,20 +86,46 @@ class Statusline(Model, kw_only=True):
         }
 
 
+@dataclass(slots=True)
+class _LastReading:
+    """A checkout's last complete values, with the logical time and the settings of that reading."""
+
+    values: Statusline | None = None
+    began: int = 0
+    config: Config | None = None
+
+
+async def _no_reading(_git: Git, _location: Location) -> _LastReading:
+    return _LastReading()
+
+
 async def read_statusline(repo: Repo, wait_s: float) -> Statusline:
     """Return the values for `repo.here`. Those that take longer than `wait_s` to read are null."""
-    here = repo.here
+    here, began = repo.here, logical_now()
+    last = await repo.cached_by_topics(cache_topics.SHARED_BY_WORKTREES, _no_reading, here)
+    sessions = _count_sessions(here.common_dir)
+    if (
+        last.values
+        and repo.is_unchanged_since(here, last.began)
+        and await repo.config() == last.config
+    ):
+        # The status is cached. Asking for it keeps up the check for changes that raise no event.
+        dirty_count = (await repo.status(here)).dirty_count
+        return msgspec.structs.replace(last.values, dirty_count=dirty_count, sessions=sessions)
     result = Statusline(
         id=os.path.basename(str(here)),
         branch=await repo.cached_by_topics(cache_topics.of_head(here), _read_head_name, here),
-        sessions=_count_sessions(here.common_dir),
+        sessions=sessions,
     )
 
+    async def read_dirty_count() -> None:
+        result.dirty_count = (await repo.status(here)).dirty_count
+
     async def read_slow_values() -> None:
-        # Reading the two at once would cost a warm answer more than it saves a cold one.
         if here.root:
-            await _read_commit_counts(repo, result)
-            result.dirty_count = (await repo.status(here)).dirty_count
+            config = await repo.config()
+            await run_both(read_dirty_count, partial(_read_commit_counts, repo, result))
+            last.values, last.began, last.config = result, began, config
         result.pending = False
 
     await repo.wait_at_most(wait_s, read_slow_values)
