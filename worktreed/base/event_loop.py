@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import threading
 from collections.abc import Awaitable, Callable
 from contextvars import Context
 from typing import TypeVar, TypeVarTuple
@@ -33,6 +34,9 @@ class _PipeWokenLoop(asyncio.SelectorEventLoop):
         # cannot write to a descriptor number that has been reused.
         self._pipe_reader = open(reading, "rb", buffering=0)  # noqa: SIM115
         self._pipe_writer = open(writing, "wb", buffering=0)  # noqa: SIM115
+        # A write releases the GIL, so without this lock the pipe could be closed under it. The lock
+        # is reentrant, because a signal handler may wake the loop too.
+        self._pipe_lock = threading.RLock()
         self.add_reader(reading, self._pipe_reader.read, 4096)
 
     def call_soon_threadsafe(
@@ -40,11 +44,12 @@ class _PipeWokenLoop(asyncio.SelectorEventLoop):
     ) -> asyncio.Handle:
         handle = super().call_soon_threadsafe(callback, *args, context=context)
         # The loop may have closed meanwhile. A write to a full pipe does nothing, which is fine.
-        with contextlib.suppress(ValueError):
+        with self._pipe_lock, contextlib.suppress(ValueError):
             self._pipe_writer.write(b"\0")
         return handle
 
     def close(self) -> None:
         super().close()
-        self._pipe_writer.close()
+        with self._pipe_lock:
+            self._pipe_writer.close()
         self._pipe_reader.close()

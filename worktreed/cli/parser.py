@@ -78,7 +78,7 @@ class _Parser(argparse.ArgumentParser):
             message = str(error)
             if action.metavar == "COMMAND":
                 # The list of all commands would bury the suggestion.
-                message = message.rpartition(" (choose from ")[0] or message
+                message = f"argument COMMAND: invalid choice: {value!r}"
             raise operational_failure(message, hint) from None
 
     def hint_for_unknown(self, words: list[str]) -> str:
