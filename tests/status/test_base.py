@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.status.test_overlap import disturb, numbered
+from tests.status.test_overlap import disturb, numbered, with_numbered_files
 from tests.support import oracle
 from tests.support.hunt import HUNT, longer
 from tests.support.lfs import needs_lfs, track_with_lfs
@@ -16,11 +16,7 @@ from worktreed.status.line_counts import MAX_BYTES, MAX_FILES
 
 @pytest.fixture
 def repo(box, repo):
-    for name in ("a", "b", "d/c", "d/e"):
-        write(repo / name, numbered(name))
-    box.git(repo, "add", ".")
-    box.git(repo, "commit", "-qm", "files")
-    return repo
+    return with_numbered_files(box, repo)
 
 
 def base_of(client, tree):

@@ -17,13 +17,17 @@ def numbered(name, **edits):
     return "".join(edits.get(f"line{n}", f"line {n} of {name}") + "\n" for n in range(12))
 
 
-@pytest.fixture
-def repo(box, repo):
+def with_numbered_files(box, repo):
     for name in ("a", "b", "d/c", "d/e"):
         write(repo / name, numbered(name))
     box.git(repo, "add", ".")
     box.git(repo, "commit", "-qm", "files")
     return repo
+
+
+@pytest.fixture
+def repo(box, repo):
+    return with_numbered_files(box, repo)
 
 
 def overlaps(client, repo):

@@ -43,7 +43,7 @@ async def test_a_listening_port_counts_only_in_its_own_repository(box, repo):
 
 
 def test_a_quiet_folder_is_listed_once_and_a_new_claim_in_it_is_still_found(tmp_path, monkeypatch):
-    monkeypatch.setattr(claim_liveness, "_COARSEST_FILE_TIME_NS", -(10**9))
+    monkeypatch.setattr(claim_liveness, "has_reliable_timestamps", lambda *_: True)
     os.utime(tmp_path, (1, 1))
     listed = []
     monkeypatch.setattr(claim_liveness, "names_in", lambda at: listed.append(at) or os.listdir(at))

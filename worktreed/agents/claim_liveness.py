@@ -20,6 +20,7 @@ from worktreed.agents.claim_files import (
 )
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.base.caches import cached_while_busy
+from worktreed.base.file_age import has_reliable_timestamps
 from worktreed.base.paths import names_in
 from worktreed.watch.processes import is_in_pid_sandbox, pid_space, process_start_id
 
@@ -29,9 +30,6 @@ UNVERIFIABLE_LIFETIME_S = 86400
 # each of those times is only exact to about a second.
 _START_TOLERANCE_S = 2
 _MAX_BYTES = 8192
-# A folder that changed this recently may change again without getting a new time. FAT has the
-# coarsest times, with steps of two seconds.
-_COARSEST_FILE_TIME_NS = 3 * 10**9
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +68,7 @@ def claiming_pids(git_dir: str) -> tuple[str, ...]:
         info = os.stat(git_dir)
     except (FileNotFoundError, NotADirectoryError):
         return ()
-    if time.time_ns() - info.st_ctime_ns < _COARSEST_FILE_TIME_NS:
+    if not has_reliable_timestamps(info, time.time_ns()):
         return _list_claiming_pids(git_dir)
     return _remembered_claiming_pids(git_dir, (info.st_ino, info.st_mtime_ns, info.st_ctime_ns))
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from worktreed.agents.approvals import approval_time
 from worktreed.agents.catalog import KIND_BY_HOOK_NAME
 from worktreed.agents.claude_status import ClaudeStatus, read_status, status_of_process
-from worktreed.agents.session_state import SessionState
+from worktreed.agents.session_state import ENDED_STATES, SessionState
 from worktreed.agents.sessions import MAX_SILENCE_S, Session
 from worktreed.agents.transcripts import Transcript, read_transcript
 from worktreed.agents.turns import PERMISSION, QUESTION, Request, Turn
@@ -20,7 +20,6 @@ from worktreed.agents.turns import PERMISSION, QUESTION, Request, Turn
 if TYPE_CHECKING:
     from worktreed.agents.live_sessions import LiveSession
 
-_ENDED = (SessionState.DONE, SessionState.FAILED, SessionState.IDLE)
 # An agent may write to its transcript this long after the event or status that goes with it.
 TRANSCRIPT_DELAY_S = 2
 # An event that is due may take this long to arrive, which is how long an agent waits for a hook.
@@ -90,12 +89,12 @@ def _from_claude_status(status: ClaudeStatus, turn: Turn) -> _Reading:
         return _Reading(SessionState.WORKING, turn.began)
     if status.since == turn.claude_status_since and turn.state is not SessionState.UNKNOWN:
         return recorded
-    if turn.state in _ENDED and not has_missed_prompt:
+    if turn.state in ENDED_STATES and not has_missed_prompt:
         return recorded
     if turn.state is SessionState.WORKING and status.activity == "waiting":
         return recorded
     transcript = read_transcript("claude", turn.transcript or status.transcript)
-    if transcript.state in _ENDED and transcript.since >= (status.prompted_at or turn.began):
+    if transcript.state in ENDED_STATES and transcript.since >= (status.prompted_at or turn.began):
         return _Reading(transcript.state, status.since)
     # After an error, the status changes before the event is sent and the line is written.
     if turn.state is SessionState.WORKING and 0 <= time.time() - status.since < TRANSCRIPT_DELAY_S:
@@ -140,7 +139,7 @@ def _from_events(session: Session, turn: Turn) -> _Reading:
 def _main_thread(turn: Turn, transcript: Transcript, now: float) -> _Reading:
     logged = _Reading(transcript.state, transcript.since)
     if turn.state is SessionState.WORKING:
-        knows_more = logged.state in _ENDED and logged.since >= turn.began
+        knows_more = logged.state in ENDED_STATES and logged.since >= turn.began
     elif logged.state is SessionState.FAILED:
         knows_more = turn.state is SessionState.DONE and logged.since >= turn.began
     else:
@@ -178,7 +177,7 @@ def _has_missed_event(reading: _Reading, transcript: Transcript, now: float) -> 
 
 def _answer_time(agent: str, request: Request, transcript: Transcript) -> float | None:
     """Return when the request was answered or withdrawn, or None if it seems to be open."""
-    if transcript.state in _ENDED and transcript.since >= request.time and not request.worker:
+    if transcript.state in ENDED_STATES and transcript.since >= request.time and not request.worker:
         return transcript.since
     # Codex logs the results of other calls while a permission is open, but not while a question is.
     if transcript.answered >= request.time and (agent != "codex" or request.detail == QUESTION):
@@ -190,7 +189,7 @@ def _with_subagents(done: _Reading, agent: str, turn: Turn) -> _Reading:
     """Return the state of a session whose main thread is done, but which has started subagents."""
     for path in turn.subagents.values():
         transcript = read_transcript(agent, path)
-        if transcript.state not in _ENDED:
+        if transcript.state not in ENDED_STATES:
             return _Reading(SessionState.WORKING, turn.began)
         done = done._replace(since=max(done.since, transcript.since))
     return done

@@ -111,7 +111,6 @@ class WorktreePresence(msgspec.Struct, frozen=True):
     # The topmost pids of all agents whose directory is here, wherever their sessions are working.
     _pids: frozenset[int]
     _last_event: float | None = None
-    _has_prompted_session: bool = False
 
     def agents(self, caller: CallerIdentity) -> list[Agent]:
         """Return each session here, and then each process tree here that has sent no event."""
@@ -121,10 +120,6 @@ class WorktreePresence(msgspec.Struct, frozen=True):
     def last_agent_event(self) -> float | None:
         """Return when a session here, running or not, last sent an event, in Unix seconds."""
         return self._last_event
-
-    def has_prompted_session(self) -> bool:
-        """Return whether any of the agents here is known to have had a prompt."""
-        return self._has_prompted_session
 
     def other_sessions(self, caller: CallerIdentity) -> list[Agent]:
         return [agent for session, agent in self._sessions if not caller.is_own_session(session)]
@@ -316,12 +311,13 @@ def _read_worktree(
         )
     except OSError as error:
         claims = as_failure(error)
-    listed, states = [], [] if isinstance(processes, Failure) else [p.state for p in processes]
+    listed = []
     for each in sorted(sessions_here, key=lambda each: each.stored.began):
-        states.append(state := current_state(each))
+        state = current_state(each)
         state = state if sessions.shows_tasks else replace(state, task=None)
         cwd = directories.get(each.pid, root)
-        listed.append((each, _agent(_name_of(scan, each), each.pid, cwd, each.stored.id, state)))
+        name = agent_name_of(scan, each) or "claim"
+        listed.append((each, _agent(name, each.pid, cwd, each.stored.id, state)))
     return WorktreePresence(
         root,
         git_dir,
@@ -331,7 +327,6 @@ def _read_worktree(
         unlocated,
         frozenset(directories),
         sessions.last_events.get(git_dir),
-        any(state.is_prompted for state in states),
     )
 
 
@@ -349,11 +344,11 @@ def _with_state(process: AgentProcess) -> AgentProcess:
     return replace(process, state=state_of_claude_process(process.pid)) if is_claude else process
 
 
-def _name_of(scan: ProcessScan, session: LiveSession) -> str:
+def agent_name_of(scan: ProcessScan, session: LiveSession) -> str:
     """Prefer the name of the process, since one agent may send its events in another's format."""
     process = scan.table.get(session.pid)
     program = process and scan.agent_program(process)
-    return program.kind.name if program else session.stored.agent or "claim"
+    return program.kind.name if program else session.stored.agent
 
 
 def _without_sessions(

@@ -19,3 +19,7 @@ class SessionState(StrEnum):
     IDLE = "idle"
     FAILED = "failed"
     UNKNOWN = "unknown"
+
+
+# In these states no turn is going on.
+ENDED_STATES = (SessionState.DONE, SessionState.FAILED, SessionState.IDLE)

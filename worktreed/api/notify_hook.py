@@ -9,6 +9,7 @@ import time
 import anyio
 
 from worktreed.agents.live_sessions import LiveSession, running_sessions
+from worktreed.agents.presence import agent_name_of
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds
 from worktreed.agents.session_state import SessionState
@@ -84,14 +85,7 @@ async def _to_follow(
         return None
     if not (repo.here.root and settings.NOTIFY.read(config := await repo.config())):
         return None
-    name = await read_in_thread(_name_of, ProcessScan(agent_kinds(config)), session)
+    name = await read_in_thread(agent_name_of, ProcessScan(agent_kinds(config)), session)
     return FollowedSession(
         session.host_pid, stored.id, stored.agent, name, repo.here.root, repo.here.common_dir
     )
-
-
-def _name_of(scan: ProcessScan, session: LiveSession) -> str:
-    """Prefer the name of the process, since one agent may send its events in another's format."""
-    process = scan.table.get(session.pid)
-    program = process and scan.agent_program(process)
-    return program.kind.name if program else session.stored.agent

@@ -2,31 +2,16 @@
 
 from collections.abc import Iterator
 
-from worktreed.base.errors import Failure
-from worktreed.base.event_loop import run_async
 from worktreed.base.suggestions import nearest_name
 from worktreed.base.text import shell_word
-from worktreed.cli.command import Request
 from worktreed.cli.doctor_hooks import Check
 from worktreed.git.config import Config
-from worktreed.git.runner import Git
-from worktreed.tracking.repo import DirectSource
 from worktreed.worktrees import settings
 
 _SECTION = "worktreed."
 
 
-async def _read_config(request: Request) -> Config:
-    repo = await DirectSource().open(await Git.checked(request.invocation.env), request.path())
-    return await repo.config()
-
-
-def check_settings(request: Request) -> Iterator[Check]:
-    try:
-        config = run_async(_read_config, request)
-    except (Failure, OSError):
-        # The checks of git and of the repository report this.
-        return
+def check_settings(config: Config) -> Iterator[Check]:
     for setting in settings.ALL:
         if problem := setting.problem(config):
             yield Check("settings", "warn", problem.message, problem.hint)

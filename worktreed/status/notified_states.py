@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from worktreed.agents.current_state import CurrentState, current_state
 from worktreed.agents.live_sessions import LiveSession, running_sessions
-from worktreed.agents.session_state import SessionState
+from worktreed.agents.session_state import ENDED_STATES, SessionState
 from worktreed.agents.sessions import MAIN_THREAD, Session, Worker, read_host
 from worktreed.agents.turns import Turn
 from worktreed.base.atomic_write import write_own_file
@@ -24,7 +24,6 @@ from worktreed.base.paths import read_bytes, state_dir
 from worktreed.base.wire import Model, from_json, to_json
 
 _NOTIFIED = (SessionState.WAITING, SessionState.DONE, SessionState.FAILED)
-_ENDED = (SessionState.DONE, SessionState.FAILED, SessionState.IDLE)
 # Claude Code prompts itself when its last subagent has ended. It is not done unless this long has
 # passed without that prompt.
 _OWN_PROMPT_DELAY_S = 3
@@ -55,7 +54,7 @@ class FollowedSession(Model):
     @property
     def is_in_turn(self) -> bool:
         """Whether the state can still change without an event."""
-        return self.state not in _ENDED
+        return self.state not in ENDED_STATES
 
     @property
     def is_about_to_change(self) -> bool:
@@ -68,7 +67,7 @@ class FollowedSession(Model):
     def is_about_to_end(self) -> bool:
         """Whether an event has announced an end of the turn that is not yet confirmed."""
         turn = self.turn
-        return bool(self.is_in_turn and turn and turn.state in _ENDED and not turn.subagents)
+        return bool(self.is_in_turn and turn and turn.state in ENDED_STATES and not turn.subagents)
 
 
 _file = FileCache(lambda path, _: from_json(read_bytes(path), list[FollowedSession]))

@@ -23,11 +23,13 @@ from worktreed.cli.doctor_hooks import AgentListing, Check, check_hooks, check_s
 from worktreed.cli.doctor_notify import check_notify
 from worktreed.cli.doctor_settings import check_settings
 from worktreed.client import DAEMON_SETTLE, Client, returning
+from worktreed.git.config import Config
 from worktreed.git.runner import Git
 from worktreed.hooks.guard.shell.reader import parser_fault
 from worktreed.rescue.damaged_store import stores_set_aside
 from worktreed.rescue.database import snapshot_store_dir
 from worktreed.rescue.notices import recent_notices
+from worktreed.tracking.repo import DirectSource
 
 Result = TypeVar("Result")
 
@@ -181,6 +183,21 @@ def _check_hooks(request: Request) -> Iterator[Check]:
     return check_hooks(directory)
 
 
+async def _read_config(request: Request) -> tuple[str, Config]:
+    repo = await DirectSource().open(await Git.checked(request.invocation.env), request.path())
+    return repo.here.common_dir, await repo.config()
+
+
+def _check_configuration(request: Request) -> Iterator[Check]:
+    try:
+        common_dir, config = run_async(_read_config, request)
+    except (Failure, OSError):
+        # The checks of git and of the repository report this.
+        return
+    yield from check_settings(config)
+    yield from check_notify(common_dir, config, request.invocation.env)
+
+
 def _check_optional_tools() -> Iterator[Check]:
     for name, (consequence, url) in _OPTIONAL_TOOLS.items():
         if path := shutil.which(name):
@@ -196,8 +213,7 @@ def _doctor(request: Request) -> Output:
         *_check_damaged_stores(),
         *_check_shell_parser(),
         *_check_hooks(request),
-        *check_settings(request),
-        *check_notify(request),
+        *_check_configuration(request),
         *_check_optional_tools(),
     ]
     text = []

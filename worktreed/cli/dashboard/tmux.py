@@ -4,17 +4,15 @@ tmux is addressed only by its ids, such as `%3`. It matches a name by prefix and
 as a separator, and `pane-base-index` shifts its indexes.
 """
 
-import contextlib
 import os
 import shutil
 import subprocess
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import psutil
-
 from worktreed.agents.presence import Agent
 from worktreed.base.errors import operational_failure
+from worktreed.watch.processes import ProcessTable
 
 _TIMEOUT_S = 5
 
@@ -47,9 +45,9 @@ def find_pane(agents: Sequence[Agent]) -> Pane:
     own = {pane.session_id for _, pane in panes if pane.pane_id == os.environ.get("TMUX_PANE")}
     pane_by_pid = dict(sorted(panes, key=lambda each: each[1].session_id in own))
     for agent in agents:
-        for pid in _pid_and_ancestors(agent.pid):
-            if pid in pane_by_pid:
-                return pane_by_pid[pid]
+        for process in ProcessTable().lineage(agent.pid):
+            if process.pid in pane_by_pid:
+                return pane_by_pid[process.pid]
     raise operational_failure(
         f"{agents[0].name} (pid {agents[0].pid}) is not in a pane of this tmux server",
         "start the agent in tmux, on the same server as the dashboard",
@@ -64,12 +62,6 @@ def switch_to(pane: Pane) -> None:
 def attach_to(pane: Pane) -> None:
     """Show the pane on this terminal, and return when the user detaches from tmux."""
     _tmux("attach-session", "-t", pane.target, uses_terminal=True)
-
-
-def _pid_and_ancestors(pid: int) -> list[int]:
-    with contextlib.suppress(psutil.Error):
-        return [pid, *(parent.pid for parent in psutil.Process(pid).parents())]
-    return []
 
 
 def _tmux(*args: str, uses_terminal: bool = False) -> str:
