@@ -15,7 +15,7 @@ from enum import StrEnum
 import yaml
 
 from worktreed.base.errors import Failure
-from worktreed.provision.yaml_file import invalid, is_null, read_document
+from worktreed.worktrees.yaml_file import invalid, is_null, read_document
 
 CONFIG_NAME = ".worktree.yml"
 

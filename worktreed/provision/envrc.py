@@ -19,9 +19,9 @@ from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thr
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model, about
 from worktreed.lifecycle.asset_manifest import NO_SOURCE, AssetManifest
+from worktreed.lifecycle.direnv import ENVRC, Direnv
 from worktreed.lifecycle.port_leases import PORT_FILE
 from worktreed.provision.config import ProjectType
-from worktreed.provision.direnv import ENVRC, Direnv
 from worktreed.provision.inventory import is_sample, shallowest_first
 from worktreed.provision.job import SetupJob
 from worktreed.provision.toolchains import VENV

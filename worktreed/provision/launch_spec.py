@@ -10,7 +10,7 @@ from worktreed.base.paths import is_within
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
-from worktreed.provision.direnv import ENVRC, Direnv
+from worktreed.lifecycle.direnv import ENVRC, Direnv
 from worktreed.store.state import records_of
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees.port_offsets import offset_of

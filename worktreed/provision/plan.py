@@ -32,7 +32,7 @@ from worktreed.provision.config import (
 )
 from worktreed.provision.inventory import Inventory, is_sample, shallowest_first
 from worktreed.provision.source_checkout import SourceCheckout
-from worktreed.provision.yaml_file import invalid, read_limited
+from worktreed.worktrees.yaml_file import invalid, read_limited
 
 _STAY_INSIDE_HINT = (
     "use a path inside the worktree; to take assets from elsewhere, set `assets.source`"

@@ -21,7 +21,7 @@ import yaml
 
 from worktreed.base.paths import join_relative, path_and_parents
 from worktreed.provision.config import ProjectType
-from worktreed.provision.yaml_file import check_yaml_size, invalid, read_limited
+from worktreed.worktrees.yaml_file import check_yaml_size, invalid, read_limited
 
 # A folder that holds one of these files is a project of that type.
 MARKER_FILES = {

@@ -30,9 +30,9 @@ from worktreed.base.wire import Model, about
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.direnv import ENVRC, Direnv
 from worktreed.lifecycle.port_leases import command_env, write_port_file
 from worktreed.provision.config import ProjectType
-from worktreed.provision.direnv import ENVRC, Direnv
 from worktreed.provision.envrc import DirenvResult, allow_envrcs, envrc_directories, write_envrcs
 from worktreed.provision.installs import ParallelInstaller, environments_for, run_logged
 from worktreed.provision.inventory import take_inventory

@@ -12,7 +12,7 @@ from worktreed.git.index import TrackedPaths, ignored_among
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, split_nul
 from worktreed.git.sandbox_placeholders import is_placeholder_on_disk
-from worktreed.provision.yaml_file import invalid, read_limited
+from worktreed.worktrees.yaml_file import invalid, read_limited
 
 INCLUDE_NAME = ".worktreeinclude"
 # These folders are searched only if `.worktreeinclude` mentions them by name. A plain pattern such
