@@ -69,6 +69,17 @@ class UnfinishedSetup(Model):
     start_id: str | None = None
 
 
+class CheckedOutRequest(Model):
+    """The pull request that a worktree was created for."""
+
+    remote: str
+    number: int
+    # This is false only if the forge said that the request's branch is in the repository itself.
+    may_be_fork: bool
+    # This is the commit at which the request's branch left its base, if that is known.
+    merge_base: str | None = None
+
+
 class WorktreeRecord(Model):
     """What we know about a worktree that we created or set up.
 
@@ -91,6 +102,7 @@ class WorktreeRecord(Model):
     # If Claude Code's WorktreeCreate hook made the worktree, this is the name that it asked for.
     claude_name: str | None = None
     unfinished_setup: UnfinishedSetup | None = None
+    pull_request: CheckedOutRequest | None = None
 
     @property
     def setup_failed(self) -> bool:

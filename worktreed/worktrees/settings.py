@@ -175,6 +175,13 @@ PRE_REMOVE = Setting(
     "",
     "a shell command, run in a worktree before its removal; a failure refuses the removal",
 )
+PULL_REQUEST_REMOTE = Setting(
+    "worktreed.pullRequestRemote",
+    _optional_text,
+    "",
+    "the remote that has the pull requests; without it, the one that `gh` or `glab` was told to "
+    "use, else `upstream`, else `origin`",
+)
 NOTIFY = Setting(
     "worktreed.notify",
     _notify_command,
