@@ -75,6 +75,50 @@ def test_one_that_says_nothing_gives_no_assets_and_infers_projects(box, repo, sa
     assert (result["mode"], result["assets"], len(result["environments"])) == ("config", [], 1)
 
 
+@pytest.mark.parametrize(
+    ("saved", "advice"),
+    [
+        ("version: 1", "use these keys: assets"),
+        ("version: 2\nhooks: {post_create: [make]}\nenv: {A: b}", "use these keys: assets"),
+        ("copy: [x]\nname: shop", "'copy' belongs under `assets`"),
+        ("name: shop\nport: 3000", "did you mean 'ports'?"),
+    ],
+)
+def test_another_tools_file_gets_a_warning_and_then_inference(box, repo, saved, advice):
+    write(repo / ".worktree.yml", saved)
+    tree, result = provision(box, repo, "--no-install")
+    (warning,) = [each for each in result["warnings"] if "another tool's" in each]
+    assert advice in warning
+    assert ("did you mean" in warning) == ("did you mean" in advice)
+    assert (result["mode"], (tree / ".env").read_text()) == ("inference", "secret")
+
+
+@pytest.mark.parametrize(
+    ("saved", "mode", "assets"),
+    [
+        ("commands: {check: make}", "inference", {".env", "data", "api/.env"}),
+        ("version: 1\nports: {PORT: 3000}\ncommands:", "inference", {".env", "data", "api/.env"}),
+        ("assets:\ncommands: {check: make}", "config", set()),
+        ("version: 1\nassets: {symlink: data}", "config", {"data"}),
+    ],
+)
+def test_ports_and_commands_alone_leave_the_assets_to_inference(box, repo, saved, mode, assets):
+    write(repo / ".worktree.yml", saved)
+    _, result = provision(box, repo, "--no-install")
+    assert (result["mode"], {each["path"] for each in result["assets"]}) == (mode, assets)
+
+
+@pytest.mark.parametrize(
+    "saved", ["assets:\nhooks: x", "commands: {deploy: x}", "environments: [{type: fortran}]"]
+)
+def test_no_name_is_suggested_unless_one_is_close(box, repo, saved):
+    write(repo / ".worktree.yml", saved)
+    ran = box.ctl(repo, "provision", "task")
+    assert ran.code == "CONFIG_INVALID"
+    assert "did you mean" not in ran.stderr
+    assert "hint: use one of: " in ran.stderr
+
+
 def test_an_empty_list_of_environments_means_none(box, repo):
     write(repo / ".worktree.yml", "environments: []\n")
     assert provision(box, repo)[1]["environments"] == []
@@ -91,6 +135,15 @@ def test_a_number_in_a_list_is_a_name(box, repo):
     [
         ("asset:\n  copy: []", [":1", "'asset'", "'assets'"]),
         ("assets:\n  symlinks: [x]", [":2", "'symlinks'", "'symlink'"]),
+        ("comands: {setup: make}", [":1", "'comands'", "'commands'"]),
+        ("version: 1\nCommands: {setup: make}", [":2", "'commands'"]),
+        ("commands: {set_up: make}", ["commands", "'setup'"]),
+        ("commands: {test: make}", ["commands", "'check'"]),
+        ("commands:\nsetup: make", [":2", "under `commands`"]),
+        ("commands: make", ["commands", "setup, check, teardown"]),
+        ("commands: {setup: [a, b]}", ["commands.setup", "a list", "&&"]),
+        ('commands: {check: "a\\0b"}', ["commands.check", "U+0000"]),
+        ('commands: {check: "\\ud800"}', ["commands.check", "U+D800"]),
         ("assets:\ncopy: [x]", [":2", "under `assets`"]),
         ("environments:\n- type: pyhton", ["environments.type", "'python'"]),
         ("environments:\n- type: npm", ["'node'"]),

@@ -1,32 +1,46 @@
 """Parses and validates one `.worktree.yml` file.
 
-That file lists a project's assets (untracked files to link or copy into each worktree) and its
-environments (folders whose dependencies are installed). Each error names the file, the line and the
-key. Reading the file is blocking I/O, so async code does it in a thread.
+That file lists a project's assets (untracked files to link or copy into each worktree), its
+environments (folders whose dependencies are installed) and its commands. Each error names the file,
+the line and the key. Reading the file is blocking I/O, so async code does it in a thread.
 """
 
 import difflib
 import os
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 import yaml
 
 from worktreed.base.errors import Failure
+from worktreed.base.suggestions import nearest_name
+from worktreed.base.text import abbreviated_list
 from worktreed.worktrees.yaml_file import invalid, is_null, read_document
 
 CONFIG_NAME = ".worktree.yml"
 
-_TOP_KEYS = ("assets", "root_symlinks", "environments", "skip_branch_command")
+COMMAND_NAMES = ("setup", "check", "teardown")
+
+# A config that has only these keys says nothing about assets, so those are still inferred.
+_KEYS_BESIDE_INFERENCE = ("ports", "commands")
+_TOP_KEYS = (
+    "assets", "root_symlinks", "environments", "skip_branch_command", *_KEYS_BESIDE_INFERENCE
+)  # fmt: skip
+# Many formats start with this key. It is ignored, and does not show which tool a file is for.
+_VERSION_KEY = "version"
 _ASSET_KEYS = ("source", "symlink", "copy")
 _ENVIRONMENT_KEYS = ("path", "type")
 _WHERE_KEY_BELONGS = {
     **dict.fromkeys(_TOP_KEYS, "at the top level"),
     **dict.fromkeys(_ASSET_KEYS, "under `assets`"),
     **dict.fromkeys(_ENVIRONMENT_KEYS, "in an entry of `environments`"),
+    **dict.fromkeys(COMMAND_NAMES, "under `commands`"),
 }
+# These are ratios of similarity. The first is enough for a suggestion. The second is enough to take
+# a word for a misspelling of our key, and not for a key of another tool.
+_SIMILAR, _MISSPELT = 0.65, 0.8
 # The two limits in bytes are the operating system's own. Depth is limited because the time to
 # resolve a path grows with the square of its depth.
 _MAX_PATH_BYTES, _MAX_NAME_BYTES, _MAX_PATH_DEPTH = 4095, 255, 64
@@ -58,6 +72,9 @@ _SYNONYMS = {
     "env": "environments",
     "link": "symlink",
     "dir": "path",
+    **dict.fromkeys(("build", "install", "post_create"), "setup"),
+    **dict.fromkeys(("test", "tests"), "check"),
+    **dict.fromkeys(("cleanup", "down", "pre_remove"), "teardown"),
 }
 
 
@@ -84,18 +101,64 @@ class WorktreeConfig:
     # project's files.
     environments: list[tuple[ConfigPath, ProjectType | None]] | None
     skips_backlog: bool
+    # This is false if the file leaves the choice of assets to inference.
+    lists_assets: bool = True
+    # These are shell commands by name. They may run only through repo_commands.py.
+    commands: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
 
-def closest_name(word: str, valid: Collection[str]) -> str:
-    """Return the valid name that the user most likely meant by `word`."""
-    if (synonym := _SYNONYMS.get(word.lower())) in valid:
-        return str(synonym)
-    return difflib.get_close_matches(word.lower()[:100], valid, n=1, cutoff=0)[0]
+def suggestion_for(word: str, valid: Collection[str]) -> str:
+    """Return the end of a message that names what `word` may have meant, or "" if none is close."""
+    meant = _SYNONYMS.get(word.lower())
+    if meant not in valid:
+        meant = nearest_name(word, valid) or _spelt_like(word, valid, _SIMILAR)
+    return f"; did you mean '{meant}'?" if meant else ""
+
+
+def _spelt_like(word: str, valid: Collection[str], cutoff: float) -> str | None:
+    return next(iter(difflib.get_close_matches(word.lower()[:100], valid, 1, cutoff)), None)
+
+
+def _top_level_keys(document: yaml.Node | None) -> list[str]:
+    pairs = document.value if isinstance(document, yaml.MappingNode) else []
+    return [name.value[:80] for name, _ in pairs if isinstance(name, yaml.ScalarNode)]
+
+
+def _is_for_another_tool(keys: list[str]) -> bool:
+    """Return whether a file has none of our keys, and is not just a misspelling of them either."""
+    if not keys or not {*_TOP_KEYS, "<<"}.isdisjoint(keys):
+        return False
+    others = [key for key in keys if key != _VERSION_KEY]
+    return not (others and all(_spelt_like(key, _TOP_KEYS, _MISSPELT) for key in others))
+
+
+def _another_tools_warning(file: str, keys: list[str]) -> str:
+    advice = f"if it is meant for worktreed, use these keys: {', '.join(_TOP_KEYS)}"
+    for key in keys:
+        if key in _WHERE_KEY_BELONGS:
+            advice = f"if it is meant for worktreed, '{key}' belongs {_WHERE_KEY_BELONGS[key]}"
+            break
+        if meant := _spelt_like(key, _TOP_KEYS, _MISSPELT):
+            advice = f"for '{key}', did you mean '{meant}'?"
+            break
+    return (
+        f"{file} is ignored, because it seems to be another tool's: none of its keys "
+        f"({abbreviated_list(keys)}) is worktreed's; {advice}"
+    )
 
 
 def read_config(file: str, directory: str) -> WorktreeConfig:
     reader = _ConfigReader(file)
-    top = reader.mapping(read_document(file), "", _TOP_KEYS)
+    document, warnings = read_document(file), []
+    keys = _top_level_keys(document)
+    if _is_for_another_tool(keys):
+        document = None
+        warnings.append(_another_tools_warning(file, keys))
+    top = reader.mapping(document, "", _TOP_KEYS)
+    if directory and "commands" in top:
+        warnings.append(f"{file}: `commands` are read only from the {CONFIG_NAME} at the root")
+    only_other_keys = keys and {*keys, *top} <= {*_KEYS_BESIDE_INFERENCE, _VERSION_KEY, "<<"}
     assets = reader.mapping(top.get("assets"), "assets", _ASSET_KEYS)
     source, environments = assets.get("source"), top.get("environments")
     return WorktreeConfig(
@@ -107,6 +170,9 @@ def read_config(file: str, directory: str) -> WorktreeConfig:
         root_links=reader.path_entries(top.get("root_symlinks"), "root_symlinks"),
         environments=list(reader.environments(environments)) if environments else None,
         skips_backlog=reader.boolean(top.get("skip_branch_command"), "skip_branch_command"),
+        lists_assets=not (only_other_keys or (keys and document is None)),
+        commands=reader.commands(top.get("commands")),
+        warnings=warnings,
     )
 
 
@@ -149,7 +215,7 @@ class _ConfigReader:
 
     def _unknown(self, node: yaml.Node, key: str, what: str, valid: Collection[str]) -> Failure:
         word = node.value[:80]
-        problem = f"unknown {what} '{word}'; did you mean '{closest_name(word, valid)}'?"
+        problem = f"unknown {what} '{word}'{suggestion_for(word, valid)}"
         hint = f"use one of: {', '.join(valid)}"
         if what == "key" and word in _WHERE_KEY_BELONGS:
             problem = f"the key '{word}' belongs {_WHERE_KEY_BELONGS[word]}"
@@ -173,6 +239,8 @@ class _ConfigReader:
                     merged = {**self.mapping(other, key, valid), **merged}
             elif not isinstance(name, yaml.ScalarNode):
                 raise self._wrong_type(name, key, "a key", f"use one of: {', '.join(valid)}")
+            elif name.value == _VERSION_KEY and not key:
+                continue
             elif name.value not in valid:
                 raise self._unknown(name, key, "key", valid)
             elif name.value in own:
@@ -240,6 +308,22 @@ class _ConfigReader:
         if (name := node.value.strip().lower()) not in valid:
             raise self._unknown(node, key, "type", valid)
         return ProjectType(name)
+
+    def commands(self, node: yaml.Node | None) -> dict[str, str]:
+        given = self.mapping(node, "commands", COMMAND_NAMES)
+        return {name: self._command(given[name], name) for name in COMMAND_NAMES if name in given}
+
+    def _command(self, node: yaml.Node, name: str) -> str:
+        key = f"commands.{name}"
+        # YAML reads `true` and `false` as booleans, but they are programs too.
+        tags = {*_PLAIN_TAGS, _TAG_PREFIX + "bool"}
+        if not isinstance(node, yaml.ScalarNode) or node.tag not in tags:
+            hint = "join several commands with `&&`, and put quotes around one that starts with ["
+            raise self._wrong_type(node, key, "one shell command", hint)
+        if found := re.search(r"[\x00\ud800-\udfff]", node.value):
+            problem = f"a command cannot hold the character U+{ord(found[0]):04X}"
+            raise invalid(self._position(node, key), problem, "delete that escape")
+        return str(node.value.strip(" \t\n"))
 
     def boolean(self, node: yaml.Node | None, key: str) -> bool:
         if node is None:

@@ -10,7 +10,7 @@ this module changes any file.
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
@@ -27,8 +27,8 @@ from worktreed.provision.config import (
     ConfigPath,
     ProjectType,
     WorktreeConfig,
-    closest_name,
     read_config,
+    suggestion_for,
 )
 from worktreed.provision.inventory import Inventory, is_sample, shallowest_first
 from worktreed.provision.source_checkout import SourceCheckout
@@ -104,20 +104,25 @@ async def make_plan(
         for path in _config_paths(source_checkout.files, files)
         if (file := await _config_file_to_read(git, source_checkout.files, files, path))
     ]
-    if not (configs or assets_path):
-        return await infer_plan(git, source_checkout, files)
+    if not (assets_path or any(config.lists_assets for config in configs)):
+        return await infer_plan(git, source_checkout, files, configs)
     return await read_in_thread(
         _Planner(git, source_checkout, files, assets_path).plan, configs, []
     )
 
 
-async def infer_plan(git: Git, source_checkout: SourceCheckout, files: Inventory) -> Plan:
-    """Plan the setup by inference alone, without reading any config."""
+async def infer_plan(
+    git: Git,
+    source_checkout: SourceCheckout,
+    files: Inventory,
+    configs: Sequence[WorktreeConfig] = (),
+) -> Plan:
+    """Plan the setup by inference. The given configs are ones that list no assets."""
     ignored = (
         await inference.ignored_assets(git, source_checkout.files) if source_checkout.files else []
     )
     return await read_in_thread(
-        lambda: _Planner(git, source_checkout, files, None).plan([], ignored)
+        lambda: _Planner(git, source_checkout, files, None).plan(list(configs), ignored)
     )
 
 
@@ -169,6 +174,8 @@ class _Planner:
         self._warnings: list[str] = []
 
     def plan(self, configs: list[WorktreeConfig], ignored: list[tuple[str, bool]]) -> Plan:
+        self._warnings += [warning for config in configs for warning in config.warnings]
+        lists_assets = any(config.lists_assets for config in configs)
         configured = [asset for config in configs for asset in self._assets_of(config)]
         _refuse_assets_beneath_links(configured)
         included = included_assets(self._source_checkout)
@@ -178,13 +185,13 @@ class _Planner:
                 Asset(PlacementMethod.MIRROR, f"{self._assets_path}/{name}", name) for name in names
             ]
         else:
-            found = [] if configs else list(self._inferred_assets(ignored))
+            found = [] if lists_assets else list(self._inferred_assets(ignored))
         for path in self._files.named(".worktree.yaml"):
             if not is_sample(path):
                 self._warnings.append(f"{path} is not read: the file's name is {CONFIG_NAME}")
         environments = self._environments(configs)
         return Plan(
-            mode="path" if self._assets_path else "config" if configs else "inference",
+            mode="path" if self._assets_path else "config" if lists_assets else "inference",
             configs=[config.file for config in configs],
             # If two assets have the same path, the first one wins.
             assets=[*configured, *included, *found, *self._go_workspaces(environments)],
@@ -351,9 +358,7 @@ class _Planner:
         names = [n for n in names_in(parent) if n != ".git" and os.path.isdir(f"{parent}/{n}")]
         if not project_type:
             names += list(ProjectType)
-        guess = (
-            f"; did you mean '{closest_name(os.path.basename(full_path), names)}'?" if names else ""
-        )
+        guess = suggestion_for(os.path.basename(full_path), names)
         problem = f"there is no folder {entry.path}{guess}"
         raise invalid(
             entry.position, problem, "paths are relative to the folder that holds the config"

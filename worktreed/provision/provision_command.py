@@ -116,7 +116,8 @@ async def provision(
             change, bases, source_checkout, request, None if options.reuse else ask, options
         )
     plan = await validate_config(change, source_checkout, options.assets_path)
-    if ask and plan and plan.mode == "inference" and await ask(_write_config_question(plan)):
+    lacks_config = plan and plan.mode == "inference" and not plan.configs
+    if ask and plan and lacks_config and await ask(_write_config_question(plan)):
         await change.progress(
             f"Wrote {(await write_initial_config(change.git, source_checkout)).path}"
         )

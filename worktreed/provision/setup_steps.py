@@ -71,7 +71,7 @@ class SetupResult(Model):
         Literal["path", "config", "inference"],
         about(
             "Where the list of assets came from: `path` for a folder that the caller named, "
-            "`config` for `.worktree.yml` files, and `inference` if there was neither."
+            "`config` for `.worktree.yml` files, and `inference` if neither gave one."
         ),
     ]
     configs: Annotated[

@@ -16,7 +16,7 @@ from worktreed.base.paths import UnsuitableFile, read_bytes
 MAX_BYTES = 1_000_000
 _MAX_NODES = 10_000
 _MAX_DEPTH = 20
-_SYNTAX_HINT = "indent with spaces, and put quotes around a path that starts with * or holds ': '"
+_SYNTAX_HINT = "indent with spaces, and put quotes around a value that starts with * or holds ': '"
 
 
 def invalid(position: str, problem: str, hint: str) -> Failure:
