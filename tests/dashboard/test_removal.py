@@ -77,7 +77,8 @@ async def test_nothing_is_removed_if_the_worktree_changed_after_the_question(
             box.commit(tree)
         else:
             box.git(repo, "worktree", "remove", tree)
-            await viewer.until(lambda: viewer.selected == "b")
+            # Which row is selected next depends on whether the half removed one was shown first.
+            await viewer.until(lambda: "a" not in viewer.ids)
             if change == "made again":
                 box.git(repo, "worktree", "add", "-q", tree, "a")
         await viewer.until("Move a (a) to the trash?")
