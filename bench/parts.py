@@ -14,6 +14,7 @@ from bench import (
     statusline,
     subscribe,
     subscribers,
+    switch,
     verdict,
 )
 
@@ -21,6 +22,6 @@ PARTS = {
     part.__name__.removeprefix("bench."): part.measure
     for part in (
         *(precheck, listing, status, verdict, crowd, fairness, background, growth),
-        *(guard, subscribe, subscribers, provision, lifecycle, statusline),
+        *(guard, subscribe, subscribers, provision, lifecycle, statusline, switch),
     )
 }

@@ -38,7 +38,7 @@ def test_the_short_help_starts_with_the_daily_commands_and_names_every_other(box
     assert max(map(len, overview.splitlines())) <= 80
     daily, others, for_scripts = overview.split("\n\n")[2:5]
     assert re.findall(r"\$ worktreectl (\S+)", daily) == [n for n in DAILY if n in EXAMPLES]
-    assert daily.startswith("Every day:\n  status, ls ")
+    assert daily.startswith("Every day:\n  switch ")
     assert re.split(r",?\s+", for_scripts)[4:] == list(FOR_SCRIPTS)
     named = [*DAILY, *re.findall(r"(?m)^  (\S+)", others), *FOR_SCRIPTS]
     assert set(named) >= {name.split()[0] for name in EXAMPLES}

@@ -208,6 +208,8 @@ worktreectl remove --force idle
 worktreectl rm --force idle
 worktreectl -C ../tidy remove --id busy --force
 worktreectl run busy -- git reset --hard
+worktreectl switch -c --base main busy -- git reset --hard
+cd ../tidy && worktreectl switch -- git reset --hard
 git -C ../trees/idle merge has-new
 git -C ../trees/idle rebase other --onto other~1
 git -C ../trees/idle pull -q . has-new
@@ -247,6 +249,7 @@ echo x > ../quiet/f
 """
 # These are denied but not run: they need a forge, root or a newer git, or git refuses them here.
 DENIED_UNRUN = r"""
+wcd busy -- git reset --hard
 git stash pop stash@{1}
 git stash pop
 git bisect start HEAD HEAD~1
@@ -464,6 +467,7 @@ git worktree remove ../quiet
 d=$(mktemp -d); git worktree add -d "$d" && git worktree remove --force "$d"
 worktreectl remove --force tidy
 worktreectl run busy -- git status
+worktreectl switch tidy -- git reset --hard
 git branch -D other
 git branch -f other HEAD
 git fetch . main:other
@@ -484,6 +488,8 @@ rtk echo git stash
 # These pass but are not run: they need another machine, a manual, a newer git or the
 # coworkers themselves, or never end, or stage by names that only running them reveals.
 PASSED_UNRUN = r"""
+wcd tidy -- git reset --hard
+wcd -c fresh && git reset --hard
 worktreectl remove idle
 worktreectl rm idle
 git ls-files -m | xargs git add

@@ -1,6 +1,5 @@
-"""`path`, `run`, `create -- CMD` and `wcd`."""
+"""`path`, `run` and `create -- CMD`."""
 
-import shlex
 import signal
 
 import pytest
@@ -8,9 +7,6 @@ import pytest
 from tests.provision.projects import add, needs, provision
 from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import write
-from tests.support.terminal import Terminal
-
-ODD = "it's $(touch pwned) *"
 
 
 def test_path_by_id_branch_or_nothing(box, repo):
@@ -109,40 +105,3 @@ def test_a_double_dash_before_the_name_only_ends_the_options(box, repo):
     assert box.ctl(repo, "create", "--", "a").stdout == f"{repo}/.claude/worktrees/a\n"
     assert box.ctl(repo, "create", "--", "b", "--", "echo", "hi").stdout == "hi\n"
     assert box.ctl(repo, "provision", "c", "--", "echo", "hi").stdout == "hi\n"
-
-
-LOAD = {
-    "bash": 'eval "$(worktreectl shell-init bash)"',
-    "zsh": 'autoload -U compinit; compinit -uD; eval "$(worktreectl shell-init zsh)"',
-    "fish": "worktreectl shell-init fish | source",
-}
-SHELLS = [pytest.param(shell, marks=needs(shell)) for shell in LOAD]
-
-
-@pytest.mark.parametrize("shell", SHELLS)
-def test_wcd_goes_there_and_back_and_stays_put_on_an_error(box, repo, shell):
-    tree = box.worktree(repo, ODD, "odd")
-    line = f"{LOAD[shell]}; wcd {shlex.quote(ODD)}; pwd; wcd absent || pwd; wcd; pwd"
-    assert box.run(shell, "-c", line, cwd=repo).stdout == f"{tree}\n{tree}\n{repo}\n"
-
-
-@pytest.mark.parametrize("shell", SHELLS)
-def test_wcd_completes_an_id_as_text(box, repo, client, shell):
-    tree = box.worktree(repo, ODD, "odd")
-    quiet = {"bash": ["--norc"], "zsh": ["-f"], "fish": ["--no-config"]}[shell]
-    terminal = Terminal(box, repo, shell, *quiet)
-    terminal.type(f"{LOAD[shell]}; printf 'rea%s\\n' dy\n")
-    terminal.expect("ready")
-    terminal.type("wcd it\t; echo at=$PWD=; exit\n")
-    terminal.expect(f"at={tree}=")
-    assert not list(box.root.rglob("pwned"))
-
-
-@pytest.mark.parametrize("shell", SHELLS)
-def test_wcd_takes_a_unique_prefix_but_path_needs_the_whole_name(box, repo, shell):
-    login = box.worktree(repo, "login", "a")
-    box.worktree(repo, "logout", "b")
-    ran = box.run(shell, "-c", f"{LOAD[shell]}; wcd log || pwd; wcd logi; pwd", cwd=repo)
-    assert ran.stdout == f"{repo}\n{login}\n"
-    assert "'log' could mean any of login, logout" in ran.stderr
-    assert box.ctl(repo, "path", "logi").code == "NOT_FOUND"

@@ -9,6 +9,7 @@ from worktreed.api import (
     repos,
     rescue,
     statusline,
+    switch,
     verdict,
     wait,
 )
@@ -33,6 +34,7 @@ METHODS: tuple[AnyMethod, ...] = (
     verdict.claim,
     verdict.release,
     verdict.recover,
+    switch.switch,
     changes.create,
     provisioning.provision,
     provisioning.setup,

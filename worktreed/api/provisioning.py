@@ -154,12 +154,17 @@ async def _find_existing_worktree(
     worktree = await read_in_thread(
         lambda: find_worktree(worktrees, name, cwd, allow_prefix=allow_prefix)
     )
+    await require_folder(worktree, name)
+    return worktree
+
+
+async def require_folder(worktree: Worktree, name: str) -> None:
+    """Raise NOT_FOUND if the folder of the worktree, which the caller knows as `name`, is gone."""
     if not await read_in_thread(os.path.isdir, worktree.path):
         message = f"Worktree '{name}' is missing: there is nothing at {worktree.path}"
         raise Failure(
             Code.NOT_FOUND, message, "run `worktreectl list` to see how to repair or remove it"
         )
-    return worktree
 
 
 class PathParams(QueryParams):

@@ -8,16 +8,20 @@ is sure to be in the caller's process.
 
 import argparse
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
 from worktreed.api.method import AnyMethod
+from worktreed.api.request_context import RequestContext
 from worktreed.base.errors import Failure
 from worktreed.base.text import printable
 from worktreed.base.wire import Model, to_json
 from worktreed.git.discovery import not_a_repo
+
+# These variables would point a program's git at the checkout that the caller came from.
+CHECKOUT_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 
 
 class Invocation(Model):
@@ -168,6 +172,9 @@ class Command:
     # This function renders the method's result. With --json, the result object replaces the
     # stdout that it returns, and its stderr and exit code are kept.
     show: Callable[[Any, Request], Output] = lambda _result, _request: Output()
+    # If this function returns an Output, the shim execs that Output's program, or none, in place
+    # of the program after `--`.
+    launch: Callable[[Any, Request, RequestContext], Awaitable[Output | None]] | None = None
     # This function renders any failure. After a usage error, `request.args` holds only `json`.
     show_failure: Callable[[Failure, Request], Output] = show_failure
     # If this is set, the caller's stdin is read into `args.input`. The function then returns the

@@ -5,6 +5,7 @@ The daemon and the in-process fallback both use this module, so they give the sa
 
 import argparse
 from dataclasses import replace
+from typing import Any
 
 from worktreed.api import provisioning
 from worktreed.api.request_context import RequestContext
@@ -14,6 +15,7 @@ from worktreed.base.logs import bind_log_context, flush_log
 from worktreed.base.text import printable
 from worktreed.base.wire import to_json
 from worktreed.cli.command import (
+    CHECKOUT_VARIABLES,
     Command,
     Invocation,
     Output,
@@ -67,9 +69,7 @@ async def execute(command: Command, request: Request, context: RequestContext) -
     bind_log_context(method=command.method.name)
     try:
         result = await command.method.call(context, command.params(request, command.method))
-        launch = result
-        if request.args.program and not isinstance(result, LaunchSpec):
-            launch = await provisioning.run.call(context, {"path": result.path, "id": result.path})
+        launch = await _launch(command, request, result, context)
     except Exception as error:
         if not isinstance(error, Failure):
             log_error("command", error, command=command.name)
@@ -87,17 +87,30 @@ async def execute(command: Command, request: Request, context: RequestContext) -
         return command.show_failure(failure, request)
 
 
-def _output(command: Command, request: Request, result: object, launch: LaunchSpec) -> Output:
+async def _launch(
+    command: Command, request: Request, result: Any, context: RequestContext
+) -> Output:
+    """Return the program that the shim is to exec, if there is one, with its warnings."""
+    if command.launch and (own := await command.launch(result, request, context)):
+        return own
+    if not request.args.program:
+        return Output()
+    if isinstance(result, LaunchSpec):
+        return Output(program=_program(result, request.args.program))
+    spec = await provisioning.run.call(context, {"path": result.path, "id": result.path})
+    program = _program(spec, request.args.program)
+    return Output(stderr=format_warnings(spec.warnings), program=program)
+
+
+def _output(command: Command, request: Request, result: object, launch: Output) -> Output:
     output = command.show(result, request)
     if request.args.json:
         output.stdout = to_json(result) + "\n"
-    if request.args.program:
-        if not request.args.json:
-            # The program gets stdout to itself, so the command's own output goes to stderr.
-            output.stdout, output.stderr = "", output.stderr + output.stdout
-        if launch is not result:
-            output.stderr += format_warnings(launch.warnings)
-        output.program = _program(launch, request.args.program)
+    elif launch.program:
+        # The program gets stdout to itself, so the command's own output goes to stderr.
+        output.stdout, output.stderr = "", output.stderr + output.stdout
+    output.stderr += launch.stderr
+    output.program = launch.program
     return output
 
 
@@ -106,7 +119,6 @@ def _program(launch: LaunchSpec, argv: list[str]) -> Program:
         argv=[*launch.prefix, *argv],
         cwd=launch.path,
         env={**launch.env, "PWD": launch.path},
-        # These variables would point the program's git at the checkout that the caller came from.
-        unset=["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"],
+        unset=list(CHECKOUT_VARIABLES),
         failure=printable(f"{Code.OPERATIONAL_ERROR}: cannot run {argv[0]} in {launch.path}"),
     )

@@ -89,9 +89,9 @@ def _urgency_rank(worktree: ListedWorktree) -> int:
     return min(ranks, default=len(Attention) + 1)
 
 
-def agents_by_urgency(worktree: ListedWorktree) -> list[Agent]:
-    """Return the worktree's agents, starting with the one that needs the person most."""
-    return sorted(worktree.agents, key=lambda agent: _STATE_RANKS[agent.state])
+def agents_by_urgency(agents: Sequence[Agent]) -> list[Agent]:
+    """Return the agents, starting with the one that needs the person most."""
+    return sorted(agents, key=lambda agent: _STATE_RANKS[agent.state])
 
 
 def _labels(worktrees: Sequence[ListedWorktree]) -> dict[str, str]:
@@ -121,7 +121,7 @@ def _distinguishing_folder(path: str, paths: list[str]) -> str:
 
 
 def _row(worktree: ListedWorktree, label: str, usual_target: str | None, now: float) -> StatusRow:
-    agents = agents_by_urgency(worktree)
+    agents = agents_by_urgency(worktree.agents)
     agent_texts = [_agent_text(agent, now) for agent in agents] or [_NOTHING[0]]
     agent_style = _STATE_STYLES[agents[0].state] if agents else _NOTHING[1]
     more_agents = f" +{len(agents) - 1}" if len(agents) > 1 else ""

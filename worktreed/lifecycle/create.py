@@ -40,7 +40,7 @@ from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, REMOTE
 from worktreed.git.runner import GitFailure
-from worktreed.git.worktrees import TOKEN_FILE
+from worktreed.git.worktrees import TOKEN_FILE, Worktree
 from worktreed.lifecycle.branches import branch_config, creation_reason, make_branch
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.check_out_files import check_out, track
@@ -63,6 +63,7 @@ from worktreed.worktrees.merged import has_unmerged_work
 from worktreed.worktrees.port_offsets import default_offset
 
 _PROGRESS_TIMEOUT_S = 1
+_STILL_CREATING = "worktreed is still creating it"
 
 
 class CreatedWorktree(Model):
@@ -218,7 +219,12 @@ async def _register_worktree(
 
 
 def _lock_reason(token: str) -> str:
-    return f"worktreed is still creating it ({token})"
+    return f"{_STILL_CREATING} ({token})"
+
+
+def is_being_created(worktree: Worktree) -> bool:
+    """Return whether the worktree's create is still running, or was killed."""
+    return (worktree.lock_reason or "").startswith(_STILL_CREATING)
 
 
 def write_token(git_dir: str, token: str) -> None:

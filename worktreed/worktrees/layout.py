@@ -57,7 +57,11 @@ def find_worktree(
     # An empty name, as an unset shell variable gives, must not match the current directory.
     if not matches and name:
         path = os.path.realpath(os.path.join(cwd, name))
-        matches = [worktree for worktree in worktrees if os.path.realpath(worktree.path) == path]
+        matches = [
+            worktree
+            for worktree in worktrees
+            if path in map(os.path.realpath, {worktree.path, project_dir(worktree)})
+        ]
     if not matches and name and allow_prefix:
         matches = [worktree for worktree in worktrees if worktree.id.startswith(name)]
         if len(ids := sorted({worktree.id for worktree in matches})) > 1:

@@ -52,6 +52,11 @@ def _params(request: Request, method: AnyMethod) -> dict[str, object]:
 
 
 def _show(result: CreateResult, request: Request) -> Output:
+    return Output(path_line(result.path, request), describe_created(result))
+
+
+def describe_created(result: CreateResult) -> str:
+    """Return the warnings and the summary of a create, as text for stderr."""
     kind = f"new branch {result.branch} from" if result.new_branch else "existing branch"
     summary = (
         f"Created {result.id}: {kind} {result.base} ({result.head[:10]}), "
@@ -60,9 +65,7 @@ def _show(result: CreateResult, request: Request) -> Output:
     details = setup_lines(result.setup) if result.setup else []
     if copied := [each.path for each in result.included if each.action == "copied"]:
         details.append(f"Copied {abbreviated_list(copied)}")
-    return Output(
-        path_line(result.path, request), format_warnings(result.warnings) + lines(*details, summary)
-    )
+    return format_warnings(result.warnings) + lines(*details, summary)
 
 
 COMMANDS = (

@@ -6,6 +6,7 @@ key.
 
 import asyncio
 import contextlib
+import os
 import signal
 import threading
 import time
@@ -21,9 +22,9 @@ from worktreed.agents.presence import Agent
 from worktreed.api.daemon import Changed, SubscribeResult
 from worktreed.base.errors import Code, Failure, as_failure
 from worktreed.base.event_loop import run_async
-from worktreed.cli import status_table
+from worktreed.cli import status_table, tmux_panes
 from worktreed.cli.command import Invocation, Output
-from worktreed.cli.dashboard import keys, removal, tmux
+from worktreed.cli.dashboard import keys, removal
 from worktreed.cli.dashboard.preview import Preview
 from worktreed.cli.dashboard.screen import DashboardScreen
 from worktreed.cli.dashboard.state import DashboardState, Mode
@@ -209,20 +210,20 @@ class Dashboard(App[Exception], inherit_bindings=False):
 
     def action_go_to_agent(self) -> None:
         if worktree := self.state.selected:
-            if agents := status_table.agents_by_urgency(worktree):
+            if agents := status_table.agents_by_urgency(worktree.agents):
                 self.run_worker(self._go_to_agent(agents))
             else:
                 self._say(f"No agent is in {worktree.id}")
 
     async def _go_to_agent(self, agents: list[Agent]) -> None:
         with self._showing_failure():
-            pane = await in_thread(tmux.find_pane, agents)
-            if tmux.is_inside_tmux():
-                await in_thread(tmux.switch_to, pane)
+            pane = await in_thread(tmux_panes.find_pane, agents, os.environ)
+            if tmux_panes.is_inside_tmux(os.environ):
+                await in_thread(tmux_panes.switch_to, pane)
             else:
                 # textual takes the terminal back only if no exception leaves `suspend`.
                 with self.suspend(), self._showing_failure():
-                    tmux.attach_to(pane)
+                    tmux_panes.attach_to(pane)
 
     def action_ask_to_remove(self) -> None:
         if (worktree := self.state.selected) and worktree.is_main:

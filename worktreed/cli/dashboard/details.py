@@ -75,7 +75,7 @@ def _facts(row: TableRow, now: float) -> Iterator[tuple[str, str, str]]:
         yield "problem", worktree.problem, "red"
     if worktree.verdict in _VERDICT_WARNINGS:
         yield "problem", _VERDICT_WARNINGS[worktree.verdict], "red"
-    for agent in status_table.agents_by_urgency(worktree):
+    for agent in status_table.agents_by_urgency(worktree.agents):
         state = str(agent.state)
         if agent.state_since is not None:
             state += f" for {duration(now - agent.state_since)}"

@@ -157,9 +157,9 @@ class HazardFinder:
 
     async def _examine_worktreectl(self, call: Call, callers: Callers) -> None:
         tool = WorktreectlCall(call, self._open)
-        if tool.subcommand in ("create", "undo"):
+        if tool.makes_checkout:
             self._note_new_checkout()
-        elif tool.is_forced_removal:
+        if tool.is_forced_removal:
             tool = WorktreectlCall(await self._with_patterns_expanded(call), self._open)
             self._add_path_changes(await tool.forced_removals())
         elif wrapped := await tool.wrapped_call():

@@ -61,11 +61,17 @@ class WorktreectlCall:
 
     def __init__(self, call: Call, open_repo: OpenRepo) -> None:
         self._call, self._open = call, open_repo
-        self._options = ParsedArguments(call.argv[1:], f"{_DIRECTORY_OPTIONS} --id --owner")
+        self._options = ParsedArguments(call.argv[1:], f"{_DIRECTORY_OPTIONS} --id --owner --base")
         self.subcommand, *self._operands = self._options.operands or [""]
         self._cwd = call.cwd
         for directory in self._options.values(_DIRECTORY_OPTIONS):
             self._cwd = directory_after_cd(self._cwd, directory)
+
+    @property
+    def makes_checkout(self) -> bool:
+        if self.subcommand == "switch":
+            return self._options.has("-c --create")
+        return self.subcommand in ("create", "undo")
 
     @property
     def is_forced_removal(self) -> bool:
@@ -79,15 +85,27 @@ class WorktreectlCall:
         ]
 
     async def wrapped_call(self) -> Call | None:
-        """Return the call that `run` would make in a worktree."""
-        if (
-            self.subcommand != "run"
-            or not self._options.paths
-            or UNKNOWN in "".join(self._operands)
-        ):
+        """Return the call that `run` or `switch` would make in an existing worktree."""
+        if not (argv := self._options.paths):
+            return None
+        if self.subcommand == "switch":
+            return await self._call_after_switch(argv)
+        if self.subcommand != "run" or UNKNOWN in "".join(self._operands):
             return None
         roots = await self._roots_named(self._operands[:1])
-        return replace(self._call, argv=self._options.paths, cwd=roots[0]) if roots else None
+        return replace(self._call, argv=argv, cwd=roots[0]) if roots else None
+
+    async def _call_after_switch(self, argv: list[str]) -> Call | None:
+        name = "".join(self._operands[:1])
+        # Only a name that is looked up among the worktrees themselves is followed. For `-` or a
+        # pull request, the directory counts as unknown.
+        if self._cwd is None or name == "-" or ":" in name or UNKNOWN in name:
+            return replace(self._call, argv=argv, cwd=None)
+        if self._operands:
+            roots = await self._roots_named([name])
+        else:
+            roots = [(await (await self._open(self._cwd)).worktrees())[0].path]
+        return replace(self._call, argv=argv, cwd=roots[0]) if roots else None
 
     async def _roots_named(self, names: Sequence[str]) -> list[str]:
         """Return the roots of these worktrees. An unknown name may be any linked worktree's."""

@@ -343,6 +343,10 @@ class _Reader:
         match call.program:
             case "cd" | "pushd" | "popd":
                 return self._change_directory(call, state)
+            case "wcd":
+                # This is worktreed's own shell function. Where it leads, only the repository knows.
+                self.calls.append(Call(["worktreectl", "switch", *arguments], call.cwd, call.env))
+                state.enter(None)
             case "true" | ":" | "false":
                 return call.program != "false"
             case "exit" if state.is_certain:

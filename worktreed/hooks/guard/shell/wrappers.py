@@ -72,7 +72,7 @@ _NOT_WRAPPERS = re.compile(
     r"|apt(-get|-cache)?|dpkg|dnf|yum|apk|pacman|brew|pip[0-9.x]*|npm|pnpm|yarn|bun|cargo|gem|go"
     r"|python[0-9.]*|node|deno|ruby|php|java|make|just|task|pytest|tldr|info|whatis|apropos"
     r"|hg|svn|jj|sl|dvc|ollama|pass|tmux|screen|tar|zip|fd|logger|say|notify-send"
-    r"|claude|codex|gemini|copilot|cd|pushd|eval|read|source|\.|true|false|:"
+    r"|claude|codex|gemini|copilot|cd|wcd|pushd|eval|read|source|\.|true|false|:"
 )
 
 

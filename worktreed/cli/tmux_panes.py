@@ -5,16 +5,17 @@ as a separator, and `pane-base-index` shifts its indexes.
 """
 
 import os
-import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from worktreed.agents.presence import Agent
 from worktreed.base.errors import operational_failure
+from worktreed.base.programs import find_program
 from worktreed.watch.processes import ProcessTable
 
 _TIMEOUT_S = 5
+_PANE_FORMAT = "#{pane_pid} #{session_id} #{window_id} #{pane_id}"
 
 
 class Pane(NamedTuple):
@@ -29,20 +30,20 @@ class Pane(NamedTuple):
         return f"{self.session_id}:{self.window_id}.{self.pane_id}"
 
 
-def is_inside_tmux() -> bool:
-    return bool(os.environ.get("TMUX"))
+def is_inside_tmux(env: Mapping[str, str]) -> bool:
+    return bool(env.get("TMUX"))
 
 
-def find_pane(agents: Sequence[Agent]) -> Pane:
+def find_pane(agents: Sequence[Agent], env: Mapping[str, str]) -> Pane:
     """Return the pane of the first of these agents that has one, or raise Failure."""
-    if not shutil.which("tmux"):
+    if not find_program("tmux", env.get("PATH", os.defpath)):
         raise operational_failure(
             "tmux is not installed", "this key is for agents that run in tmux"
         )
-    listed = _tmux("list-panes", "-a", "-F", "#{pane_pid} #{session_id} #{window_id} #{pane_id}")
+    listed = _tmux(env, "list-panes", "-a", "-F", _PANE_FORMAT)
     panes = [(int(pid), Pane(*ids)) for pid, *ids in map(str.split, listed.splitlines())]
-    # A window can be in several sessions. Prefer the dashboard's own, so that the user stays in it.
-    own = {pane.session_id for _, pane in panes if pane.pane_id == os.environ.get("TMUX_PANE")}
+    # A window can be in several sessions. Prefer the caller's own, so that the user stays in it.
+    own = {pane.session_id for _, pane in panes if pane.pane_id == env.get("TMUX_PANE")}
     pane_by_pid = dict(sorted(panes, key=lambda each: each[1].session_id in own))
     for agent in agents:
         for process in ProcessTable().lineage(agent.pid):
@@ -56,19 +57,20 @@ def find_pane(agents: Sequence[Agent]) -> Pane:
 
 def switch_to(pane: Pane) -> None:
     """Show the pane in the tmux client that shows the dashboard."""
-    _tmux("switch-client", "-t", pane.target)
+    _tmux(os.environ, "switch-client", "-t", pane.target)
 
 
 def attach_to(pane: Pane) -> None:
     """Show the pane on this terminal, and return when the user detaches from tmux."""
-    _tmux("attach-session", "-t", pane.target, uses_terminal=True)
+    _tmux(os.environ, "attach-session", "-t", pane.target, uses_terminal=True)
 
 
-def _tmux(*args: str, uses_terminal: bool = False) -> str:
-    hint = f"`tmux {args[0]}` has to work in the terminal of the dashboard"
+def _tmux(env: Mapping[str, str], *args: str, uses_terminal: bool = False) -> str:
+    hint = f"`tmux {args[0]}` has to work in this terminal"
     try:
         done = subprocess.run(
             ["tmux", *args],
+            env=env,
             stdin=None if uses_terminal else subprocess.DEVNULL,
             stdout=None if uses_terminal else subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -1,0 +1,37 @@
+"""A switch to an existing worktree among 50, beside a warm precheck."""
+
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from bench import trees
+from bench.listing import FILES, WORKTREES
+from bench.rig import CTL, Rig, require
+from bench.table import Row, beside, in_turns, p50
+
+_MAX_EXTRA_MS = 5
+# The start of Python drifts by more than the allowance, so the turns are many and short.
+_TURNS = 101
+
+
+def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
+    paths = trees.with_worktrees(rig, WORKTREES, FILES)
+    here, there = paths[1], paths[-1]
+    with rig.new_daemon():
+        # Until a file that the daemon checks by its times is this old, it is read as well.
+        time.sleep(3)
+        rig.warm("precheck", here)
+        said = rig.run(here, CTL, "precheck")
+        require(json.loads(said) == rig.precheck_by_git(here), "worktreectl precheck")
+        ours, precheck = in_turns(
+            _TURNS,
+            partial(rig.time_command, here, (CTL, "switch", there.name), b"%s\n" % bytes(there), 2),
+            partial(rig.time_command, here, (CTL, "precheck"), said, 2),
+        )
+    work = f"`worktreectl switch` to one of {WORKTREES} worktrees"
+    extra_ms = p50(ours) - p50(precheck)
+    target, met = f"+{_MAX_EXTRA_MS} ms", extra_ms <= _MAX_EXTRA_MS
+    row = beside(work, ours, "`worktreectl precheck`", precheck, target, met)
+    yield replace(row, ratio=f"{extra_ms:+.1f} ms")
