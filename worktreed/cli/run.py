@@ -119,6 +119,6 @@ def _program(launch: LaunchSpec, argv: list[str]) -> Program:
         argv=[*launch.prefix, *argv],
         cwd=launch.path,
         env={**launch.env, "PWD": launch.path},
-        unset=list(CHECKOUT_VARIABLES),
+        unset=[*CHECKOUT_VARIABLES, *launch.unset],
         failure=printable(f"{Code.OPERATIONAL_ERROR}: cannot run {argv[0]} in {launch.path}"),
     )

@@ -47,9 +47,10 @@ class ChangeContext:
         # The user's next prune deletes the refs, so they do not count as a copy of any work.
         self.deleted_remote_refs: set[str] = set()
 
-    def warn(self, message: str) -> None:
-        if message not in self.warnings:
-            self.warnings.append(message)
+    def warn(self, *messages: str) -> None:
+        for message in messages:
+            if message not in self.warnings:
+                self.warnings.append(message)
 
     def leave_worktree(self, git_dir: str) -> None:
         """Stop running git in a worktree that was just removed, if the caller was in it."""

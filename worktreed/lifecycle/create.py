@@ -52,6 +52,7 @@ from worktreed.lifecycle.exclude_rules import (
     update_excludes_or_warn,
 )
 from worktreed.lifecycle.fetch import fetch
+from worktreed.lifecycle.new_variables import give_variables, require_valid_ports
 from worktreed.lifecycle.port_leases import reserve_port_offset
 from worktreed.lifecycle.rollback import find_admin_dir, roll_back, unlock
 from worktreed.lifecycle.shared_exclude import read_excludes
@@ -83,6 +84,7 @@ class CreatedWorktree(Model):
     port_offset: Annotated[
         int, about("The number that the worktree's programs should add to their usual ports.")
     ]
+    ports: Annotated[dict[str, int], about("The port that was leased for each name under `ports`.")]
     owner: Annotated[
         str | None,
         about(
@@ -119,6 +121,7 @@ async def create(
         async with change.journal.lock():
             bases, worktrees = await run_both(partial(bases_of, change.repo), change.repo.worktrees)
             path = await free_path(change, bases, worktrees, request)
+            await require_valid_ports(worktrees, bases)
             start = request.start or await choose_start(
                 change, bases, branch, base, deleted_remote_refs
             )
@@ -151,6 +154,7 @@ async def create(
             await check_out(change, location, bases.config, start.commit, lock_fd, offline=offline)
             if after_checkout:
                 await after_checkout(location)
+            variables = await give_variables(change, worktrees, bases, location, token, record)
             with anyio.CancelScope(shield=True):
                 async with change.journal.lock():
                     await finish(change, token, operation)
@@ -164,6 +168,7 @@ async def create(
         base=start.name,
         new_branch=start.existing is None,
         port_offset=record.port_offset,
+        ports=variables.ports,
         owner=str(creator) if creator else None,
         warnings=change.warnings,
     )

@@ -1,41 +1,45 @@
-"""This module leases port offsets to worktrees, and passes each offset to the worktree's programs.
+"""This module leases port offsets to worktrees, and keeps the file that direnv loads.
 
 A port offset is a small number that programs add to their usual ports, so that the dev servers of
 different worktrees do not clash. A lease is an offset that is stored in a worktree's record.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 from worktreed.base.atomic_write import write_own_file
+from worktreed.base.locks import folder_lock
 from worktreed.base.paths import read_text
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.store.journal import Creating
 from worktreed.store.state import WorktreeRecord
+from worktreed.worktrees.port_config import MAX_PORT
+from worktreed.worktrees.port_names import name_problem
 from worktreed.worktrees.port_offsets import next_free_offset, offset_of
 
 # This file is in the worktree's git directory, where it cannot be committed. An `.envrc` loads it.
 PORT_FILE = "worktreed.env"
+_NAMED_PORT = re.compile(r"^(\w+)=([1-9][0-9]{0,4})$", re.MULTILINE)
 
 
-def write_port_file(git_dir: str, offset: int) -> None:
-    """Write the offset to the worktree's port file. This does blocking I/O.
+def write_port_file(git_dir: str, variables: Mapping[str, str]) -> None:
+    """Write the variables to the worktree's port file. This does blocking I/O.
 
     An unchanged file is left alone, because direnv reloads whenever the file is written.
     """
-    file, content = f"{git_dir}/{PORT_FILE}", f"WORKTREE_PORT_OFFSET={offset}\n"
+    file = f"{git_dir}/{PORT_FILE}"
+    content = "".join(f"{name}={value}\n" for name, value in variables.items())
     if read_text(file) != content:
-        write_own_file(file, content.encode(), durable=False)
+        with folder_lock(git_dir):
+            write_own_file(file, content.encode(), durable=False)
 
 
-def command_env(worktree: Worktree, offset: int) -> dict[str, str]:
-    """Return the environment variables for a user's command, such as `worktreed.preRemove`."""
+def read_port_file(git_dir: str) -> dict[str, int]:
+    """Return the named ports in the worktree's port file. This does blocking I/O."""
+    found = _NAMED_PORT.findall(read_text(f"{git_dir}/{PORT_FILE}") or "")
     return {
-        "PWD": worktree.path,
-        "WORKTREE_ID": worktree.id,
-        "WORKTREE_PATH": worktree.path,
-        "WORKTREE_BRANCH": worktree.branch or "",
-        "WORKTREE_PORT_OFFSET": str(offset),
+        name: int(port) for name, port in found if int(port) <= MAX_PORT and not name_problem(name)
     }
 
 

@@ -19,7 +19,7 @@ from worktreed.lifecycle import names
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.move_to_trash import admin_stamp, move_to_trash
 from worktreed.lifecycle.occupants import stop
-from worktreed.lifecycle.port_leases import command_env
+from worktreed.lifecycle.program_env import shell_command
 from worktreed.lifecycle.removal_checks import (
     RemovalTarget,
     RemoveOptions,
@@ -31,7 +31,6 @@ from worktreed.lifecycle.removal_checks import (
 )
 from worktreed.worktrees import settings
 from worktreed.worktrees.layout import find_worktree
-from worktreed.worktrees.port_offsets import offset_of
 
 _PRE_REMOVE_TIMEOUT_S = 600
 
@@ -171,12 +170,12 @@ async def _run_pre_remove(change: ChangeContext, target: RemovalTarget, command:
     """Run the user's command in the worktree. Return why it failed, or None if it succeeded."""
     worktree = target.worktree
     await change.progress(f"Running worktreed.preRemove in {worktree.id}")
-    env = {**change.git.env, **command_env(worktree, offset_of(worktree, target.record))}
+    shell = await shell_command(change, worktree, target.record, command)
     try:
         result = await run_program(
-            ["/bin/sh", "-c", command],
+            shell.argv,
             cwd=worktree.path,
-            env=env,
+            env=shell.env,
             timeout=_PRE_REMOVE_TIMEOUT_S,
             umask=change.git.umask,
         )

@@ -35,7 +35,8 @@ from worktreed.lifecycle.directory_trees import module_git_dirs
 from worktreed.lifecycle.exclude_rules import update_excludes_or_warn
 from worktreed.lifecycle.inert_git_dir import make_inert_git_dir
 from worktreed.lifecycle.letter_case import find_case_conflict, ignores_case
-from worktreed.lifecycle.port_leases import PORT_FILE, reserve_port_offset, write_port_file
+from worktreed.lifecycle.port_leases import PORT_FILE, reserve_port_offset
+from worktreed.lifecycle.program_env import variables_of
 from worktreed.lifecycle.trash import TrashEntry
 from worktreed.lifecycle.trash_objects import has_all_objects, unpack_objects
 from worktreed.store.journal import Restoring
@@ -207,8 +208,10 @@ async def _finish(
         offset = await reserve_port_offset(change, others, record.port_offset)
         record = msgspec.structs.replace(record, port_offset=offset)
         await change.journal.store.save(("worktrees", metadata.token or "", record))
-        if os.path.exists(f"{git_dir}/{PORT_FILE}"):
-            await finish_in_thread(write_port_file, git_dir, offset)
+    for restored in await change.repo.worktrees():
+        if restored.git_dir == git_dir and os.path.exists(f"{git_dir}/{PORT_FILE}"):
+            variables = await variables_of(change.repo, restored, record, has_been_away=True)
+            change.warn(*variables.warnings)
     await finish_in_thread(change.trash.mark_for_deletion, entry.key)
     await update_excludes_or_warn(change)
     await change.journal.end(_journal_key(entry.key))

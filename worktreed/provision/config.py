@@ -17,6 +17,7 @@ import yaml
 from worktreed.base.errors import Failure
 from worktreed.base.suggestions import nearest_name
 from worktreed.base.text import abbreviated_list
+from worktreed.worktrees.port_config import ports_in_config
 from worktreed.worktrees.yaml_file import invalid, is_null, read_document
 
 CONFIG_NAME = ".worktree.yml"
@@ -101,6 +102,7 @@ class WorktreeConfig:
     # project's files.
     environments: list[tuple[ConfigPath, ProjectType | None]] | None
     skips_backlog: bool
+    ports: dict[str, int]
     # This is false if the file leaves the choice of assets to inference.
     lists_assets: bool = True
     # These are shell commands by name. They may run only through repo_commands.py.
@@ -173,6 +175,7 @@ def read_config(file: str, directory: str) -> WorktreeConfig:
         lists_assets=not (only_other_keys or (keys and document is None)),
         commands=reader.commands(top.get("commands")),
         warnings=warnings,
+        ports=ports_in_config(file, directory, top.get("ports")),
     )
 
 

@@ -5,17 +5,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.program_env import REDIRECTING_VARIABLES, WorktreeVariables
 from worktreed.provision.ignore_setup_output import ignore_paths
 from worktreed.provision.inventory import Inventory
 from worktreed.provision.source_checkout import SourceCheckout
-
-# Installers run without these variables. An installer that saw them would install into the checkout
-# that the caller came from.
-_REDIRECTING_VARIABLES = frozenset(
-    "VIRTUAL_ENV CONDA_PREFIX PYTHONHOME PYTHONPATH POETRY_ACTIVE PIP_TARGET PIP_PREFIX PIP_USER "
-    "UV_PROJECT UV_PROJECT_ENVIRONMENT UV_WORKING_DIR UV_SYSTEM_PYTHON npm_config_local_prefix "
-    "npm_config_global BUNDLE_GEMFILE GOWORK".split()
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +19,8 @@ class SetupJob:
     source_checkout: SourceCheckout
     # These are the worktree's files as they were before setup changed anything.
     files: Inventory
+    # This is None until the assets are in place, since a copied `.env` may name a Compose project.
+    variables: WorktreeVariables | None = None
 
     @property
     def root(self) -> str:
@@ -41,7 +36,9 @@ class SetupJob:
 
     def env_in(self, directory: str) -> dict[str, str]:
         """Return the environment variables for a program that setup runs in `directory`."""
-        kept = {k: v for k, v in self.change.git.env.items() if k not in _REDIRECTING_VARIABLES}
+        kept = {k: v for k, v in self.change.git.env.items() if k not in REDIRECTING_VARIABLES}
+        if self.variables:
+            kept = self.variables.applied_to(kept)
         return {**kept, "PWD": directory, "NO_COLOR": "1"}
 
     async def ignore(self, paths: Collection[str], *, installed: bool = False) -> list[str]:

@@ -15,6 +15,7 @@ import contextlib
 import os
 import time
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Annotated, Literal
 
 import anyio
@@ -30,8 +31,7 @@ from worktreed.base.wire import Model, about
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change_context import ChangeContext
-from worktreed.lifecycle.direnv import ENVRC, Direnv
-from worktreed.lifecycle.port_leases import command_env, write_port_file
+from worktreed.lifecycle.program_env import shell_command, variables_of
 from worktreed.provision.config import ProjectType
 from worktreed.provision.envrc import DirenvResult, allow_envrcs, envrc_directories, write_envrcs
 from worktreed.provision.installs import ParallelInstaller, environments_for, run_logged
@@ -182,9 +182,11 @@ async def _run_steps(
 ) -> SetupResult:
     change, offset = job.change, offset_of(worktree, record)
     change.activity("Placing assets")
-    await finish_in_thread(write_port_file, worktree.git_dir, offset)
     assets = await place_assets(job, plan.assets)
     assets += await place_assets(job, await read_in_thread(_shared_dotenvs, job, plan))
+    variables = await variables_of(change.repo, worktree, record, is_set_up=True)
+    change.warn(*variables.warnings)
+    job = replace(job, variables=variables)
 
     environments = environments_for(job.root, plan.environments)
     if install and environments:
@@ -211,7 +213,7 @@ async def _run_steps(
         lambda: commit_setup(job, worktree, record, written),
         lambda: allow_envrcs(job, types_by_directory),
     )
-    await _run_post_setup(job, reports, worktree, offset, direnv_results)
+    await _run_post_setup(job, reports, worktree, record)
     if install:
         await finish_in_thread(reports.finish)
     return SetupResult(
@@ -282,24 +284,17 @@ async def _end_of_log(reports: Reports, name: str) -> list[str]:
 
 
 async def _run_post_setup(
-    job: SetupJob,
-    reports: Reports,
-    worktree: Worktree,
-    offset: int,
-    direnv_results: list[DirenvResult],
+    job: SetupJob, reports: Reports, worktree: Worktree, record: WorktreeRecord | None
 ) -> None:
     change = job.change
     if not (command := settings.POST_SETUP.read(job.source_checkout.config)):
         return
     await change.progress("Running worktreed.postSetup")
     change.activity("Running worktreed.postSetup")
-    direnv = Direnv.find(change.git.env)
-    loads_envrc = direnv and any(each.allowed and each.path == ENVRC for each in direnv_results)
-    prefix = direnv.prefix(job.root) if direnv and loads_envrc else []
-    argv = [*prefix, "/bin/sh", "-c", command]
-    env = {**job.env_in(job.root), **command_env(worktree, offset)}
+    shell = await shell_command(change, worktree, record, command)
     file = await finish_in_thread(reports.log_path, "postSetup")
     await finish_in_thread(delete_own_file, file)
-    if cause := await run_logged(job, argv, job.root, env, file, since=anyio.current_time()):
+    now = anyio.current_time()
+    if cause := await run_logged(job, shell.argv, job.root, shell.env, file, since=now):
         quoted = await _end_of_log(reports, "postSetup")
         raise Failure(Code.SETUP_FAILED, f"worktreed.postSetup {cause}", "", quoted)

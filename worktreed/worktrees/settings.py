@@ -182,6 +182,13 @@ PULL_REQUEST_REMOTE = Setting(
     "the remote that has the pull requests; without it, the one that `gh` or `glab` was told to "
     "use, else `upstream`, else `origin`",
 )
+COMPOSE_PROJECT = Setting(
+    "worktreed.composeProject",
+    _boolean,
+    "true",
+    "whether each worktree gets its own [Compose project](ports.md#compose-projects)",
+    if_invalid="each worktree gets its own",
+)
 NOTIFY = Setting(
     "worktreed.notify",
     _notify_command,

@@ -46,7 +46,11 @@ def is_null(node: yaml.Node) -> bool:
 
 def read_document(path: str) -> yaml.Node | None:
     """Return the file's one YAML document, or None if the file has no content."""
-    content = read_limited(path)
+    return parse_document(path, read_limited(path))
+
+
+def parse_document(path: str, content: bytes) -> yaml.Node | None:
+    """As `read_document`, for a file that has already been read."""
     try:
         check_yaml_size(path, content)
         documents = [n for n in yaml.compose_all(content, yaml.SafeLoader) if not is_null(n)]

@@ -61,6 +61,7 @@ def describe_created(result: CreateResult) -> str:
     summary = (
         f"Created {result.id}: {kind} {result.base} ({result.head[:10]}), "
         f"port offset {result.port_offset}"
+        + "".join(f", {name}={port}" for name, port in result.ports.items())
     )
     details = setup_lines(result.setup) if result.setup else []
     if copied := [each.path for each in result.included if each.action == "copied"]:

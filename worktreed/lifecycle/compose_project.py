@@ -1,0 +1,148 @@
+"""Gives each worktree its own Docker Compose project. Everything here does blocking I/O.
+
+Compose names a project after COMPOSE_PROJECT_NAME, else that variable in `.env`, else the `name` in
+its file, else the folder. The first three are usually the same in every checkout, and two
+repositories can have folders of one name, so `docker compose down` would stop another's containers.
+
+The name is stored in the worktree's git directory. It must never change afterwards, because Compose
+finds containers and volumes by it.
+"""
+
+import contextlib
+import glob
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+
+from worktreed.base.atomic_write import write_own_file
+from worktreed.base.errors import Failure
+from worktreed.base.locks import folder_lock
+from worktreed.base.paths import read_text
+from worktreed.base.text import shell_word
+from worktreed.base.wire import to_json
+from worktreed.git.worktrees import Worktree, admin_directories
+from worktreed.store.formats import Versioned, parse_versioned
+from worktreed.store.registry import Registry
+
+COMPOSE_VARIABLE = "COMPOSE_PROJECT_NAME"
+# Compose looks for these, in this order.
+COMPOSE_FILES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
+FORMAT = 1
+_STORED_FILE = "worktreed-compose.json"
+_VALUE = r"[ \t]*(.*?)[ \t\r]*(?:[ \t]#.*)?$"
+_ASSIGNMENT = re.compile(rf"^[^#\n]*?\b{COMPOSE_VARIABLE}[ \t]*[=:](?!-){_VALUE}", re.MULTILINE)
+_NAME_KEY = re.compile(rf"^\ufeff?[\"']?name[\"']?[ \t]*:{_VALUE}", re.MULTILINE)
+_DIFFERS_BY_WORKTREE = re.compile(r"\$.*(WORKTREE_(PORT_OFFSET|ID|PATH)|PWD|pwd)")
+_VALID_NAME = re.compile(r"[a-z0-9][a-z0-9_-]*")
+_MAX_FILE_BYTES = 1 << 20
+# Compose adds a service's name to make a host name, which may have 63 characters.
+_MAX_PART_LENGTH = 16
+
+
+class ComposeProject(Versioned):
+    """The content of worktreed-compose.json."""
+
+    name: str
+    # Before the worktree had `name`, it shared this project with another checkout.
+    former: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ConfiguredName:
+    """A project name as it is written in one of a checkout's own files."""
+
+    text: str
+    file: str
+
+    @property
+    def differs_by_worktree(self) -> bool:
+        return bool(_DIFFERS_BY_WORKTREE.search(self.text))
+
+
+def configured_name(root: str) -> ConfiguredName | None:
+    """Return the name that the checkout's own files give its project, if they give one."""
+    overrides = (file.replace(".", ".override.") for file in COMPOSE_FILES)
+    present = set(os.listdir(root))
+    for file in (".envrc", ".env", *overrides, *COMPOSE_FILES):
+        if file in present:
+            pattern = _ASSIGNMENT if file.startswith(".env") else _NAME_KEY
+            with contextlib.suppress(OSError):
+                text = read_text(f"{root}/{file}", _MAX_FILE_BYTES) or ""
+                lines = (line for line in text.split("\n") if len(line) < 1000)
+                values = [found[1] for line in lines if (found := pattern.match(line))]
+                if values and (value := values[-1].strip("\"'")):
+                    return ConfiguredName(value, file)
+    return None
+
+
+def stored_project(git_dir: str) -> ComposeProject | None:
+    file = f"{git_dir}/{_STORED_FILE}"
+    with contextlib.suppress(ValueError):
+        project = parse_versioned(file, read_text(file) or "", ComposeProject, FORMAT)
+        return project if _VALID_NAME.fullmatch(project.name) else None
+    return None
+
+
+def store_project(git_dir: str, project: ComposeProject) -> None:
+    with folder_lock(git_dir):
+        write_own_file(f"{git_dir}/{_STORED_FILE}", to_json(project).encode(), durable=False)
+
+
+def new_project(worktree: Worktree, repo_name: str) -> ComposeProject:
+    """Return a project such as `shop-login-3fa2c1`, which no other checkout has."""
+    parts = (re.sub(r"[^a-z0-9]+", "-", each.lower()) for each in (repo_name, worktree.id))
+    identity = os.fsencode(f"{worktree.git_dir}\0{worktree.token}")
+    digest = hashlib.sha256(identity).hexdigest()[:6]
+    shortened = (part.strip("-")[:_MAX_PART_LENGTH].rstrip("-") for part in parts)
+    return ComposeProject(FORMAT, "-".join(filter(None, (*shortened, digest))))
+
+
+def project_of_existing(
+    worktree: Worktree, repo_name: str, main_root: str | None
+) -> ComposeProject | None:
+    """Choose the project of a worktree that git, or an earlier release, made.
+
+    Its containers may be running, so it keeps the name that it has had unless another checkout has
+    that name too. Return None if nothing shows that it uses Compose.
+    """
+    root = worktree.path
+    if configured := configured_name(root):
+        name = configured.text
+        in_main = main_root and os.path.isdir(main_root) and configured_name(main_root)
+        is_shared = isinstance(in_main, ConfiguredName) and in_main.text == name
+    elif any(os.path.isfile(f"{root}/{file}") for file in COMPOSE_FILES):
+        name, is_shared = _folder_project(root), has_namesake(worktree)
+    elif nested := sorted(glob.glob("*/*compose*.y*ml", root_dir=root, include_hidden=True)):
+        folder = f"{root}/{os.path.dirname(nested[0])}"
+        configured = configured_name(folder)
+        name, is_shared = configured.text if configured else _folder_project(folder), True
+    else:
+        return None
+    if _VALID_NAME.fullmatch(name) and not is_shared:
+        return ComposeProject(FORMAT, name)
+    return ComposeProject(FORMAT, new_project(worktree, repo_name).name, name or None)
+
+
+def _folder_project(folder: str) -> str:
+    """Return the name that Compose gives the project in this folder by default."""
+    return re.sub(r"[^a-z0-9_-]", "", os.path.basename(folder).lower()).lstrip("_-")
+
+
+def has_namesake(worktree: Worktree) -> bool:
+    """Return whether another checkout, of any known repository, has a folder of the same name."""
+    name, paths = _folder_project(worktree.path), set()
+    with contextlib.suppress(Failure, OSError):
+        for entry in Registry().entries():
+            paths |= {entry.path, *admin_directories(entry.git_dir)}
+    others = paths - {worktree.path}
+    return any(_folder_project(path) == name and os.path.isdir(path) for path in others)
+
+
+def former_project_warning(worktree: Worktree, project: ComposeProject) -> str:
+    assert project.former
+    return (
+        f"{worktree.id} has its own Compose project, {project.name}, because another checkout also "
+        f"uses {project.former}. Containers that it started as {project.former} are left running, "
+        f"and their volumes stay. To see them: docker compose -p {shell_word(project.former)} ps"
+    )
