@@ -91,6 +91,12 @@ def relay(argv: list[str]) -> int:
             elif message["method"] == "cli.ask":
                 write(2, message["params"]["text"])
                 connection.send(id=message["id"], result=read_yes_or_no())
+            elif message["method"] == "cli.offerTrust":
+                # Only this process may approve. The import is late because it is slow.
+                from worktreed.cli.trust_prompt import offer_trust_from_shim
+
+                offer_trust_from_shim(message["params"]["path"])
+                connection.send(id=message["id"], result=True)
         if "error" in message and confirmed:
             write(2, _FAILED_CHANGE)
             return 2

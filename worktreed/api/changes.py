@@ -30,6 +30,7 @@ from worktreed.lifecycle.restore_from_trash import RestoredWorktree
 from worktreed.lifecycle.trash import TrashEntry
 from worktreed.lifecycle.trash_lookup import settled_entries
 from worktreed.provision.create_with_setup import CreateResult, create_and_set_up
+from worktreed.provision.repo_commands import CommandGate
 from worktreed.store.journal import UNFINISHED_MOVE_WARNING, has_unfinished_move
 
 
@@ -51,7 +52,12 @@ async def changing(
         await require_writable(context.caller, common_dir, *admin_root)
     reporter = context.reporter
     change = ChangeContext(
-        repo, context.caller, reporter.progress, context.repo_source.forget, reporter.activity
+        repo,
+        context.caller,
+        reporter.progress,
+        context.repo_source.forget,
+        reporter.activity,
+        CommandGate(reporter.offer_trust),
     )
     try:
         if recovering:
@@ -163,7 +169,8 @@ class RemoveParams(PathParam):
         about(
             "If true, the worktree is removed even if it is locked, has another owner, is in use, "
             "has uncommitted changes or other work with no copy elsewhere (such as commits on no "
-            "branch), or `worktreed.preRemove` fails. It still goes to the trash."
+            "branch), or `worktreed.preRemove` or `commands.teardown` fails. It still goes to the "
+            "trash."
         ),
     ] = False
     delete_branch: Annotated[

@@ -31,6 +31,9 @@ class Reporter:
     activity: Callable[[str], None] = field(default=lambda _text: None)
     # This asks a yes-or-no question. It is None if there is no person to answer.
     ask: Callable[[str], Awaitable[bool]] | None = None
+    # This has the caller's own process offer its person to approve the commands of the repository
+    # at a path. It is None if the caller has no terminal.
+    offer_trust: Callable[[str], Awaitable[None]] | None = None
 
 
 @dataclass(frozen=True, slots=True)

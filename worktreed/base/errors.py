@@ -34,6 +34,7 @@ class Code(StrEnum):
     SETUP_FAILED = "SETUP_FAILED"
     RESTORE_FAILED = "RESTORE_FAILED"
     TIMEOUT = "TIMEOUT"
+    NOT_TRUSTED = "NOT_TRUSTED"
 
     @property
     def exit_status(self) -> int:

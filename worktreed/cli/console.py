@@ -32,12 +32,19 @@ class Console:
         request: Request,
         write: Callable[[str], None],
         ask_yes_or_no: Callable[[str], Awaitable[bool]],
+        offer_trust: Callable[[str], Awaitable[None]],
     ) -> None:
+        self._offer_trust_in_caller = offer_trust
         self._write_to_caller, self._ask_yes_or_no = write, ask_yes_or_no
         invocation = request.invocation
         self._animates = invocation.error_terminal and invocation.env.get("TERM") != "dumb"
         can_ask = invocation.error_terminal and invocation.input_terminal and not request.args.json
-        self.reporter = Reporter(self._progress, self._set_activity, self._ask if can_ask else None)
+        self.reporter = Reporter(
+            self._progress,
+            self._set_activity,
+            self._ask if can_ask else None,
+            self._offer_trust if can_ask else None,
+        )
         self._activity = ""
         self._is_drawn = False
 
@@ -59,6 +66,12 @@ class Console:
     async def _ask(self, question: str) -> bool:
         self._activity = ""
         return await self._ask_yes_or_no(self._with_spinner_erased(f"{printable(question)} [y/N] "))
+
+    async def _offer_trust(self, path: str) -> None:
+        # The spinner stays off, so that nothing is drawn over the commands.
+        self._activity = ""
+        self._write(self._with_spinner_erased(""))
+        await self._offer_trust_in_caller(path)
 
     @contextlib.asynccontextmanager
     async def spinner(self) -> AsyncIterator[None]:

@@ -30,6 +30,7 @@ from worktreed.cli.command import (
 )
 from worktreed.cli.console import Console
 from worktreed.cli.run import execute, read_request
+from worktreed.cli.trust_prompt import offer_trust
 from worktreed.client import Unreachable
 from worktreed.store.registry import Registry
 from worktreed.tracking.repo import DirectSource
@@ -85,7 +86,7 @@ async def _in_process(command: Command, request: Request, sandboxed: bool) -> Ou
         await anyio.wait_readable(0)
         return relay.read_yes_or_no()
 
-    console = Console(request, lambda text: relay.write(2, text), ask_yes_or_no)
+    console = Console(request, lambda text: relay.write(2, text), ask_yes_or_no, offer_trust)
     caller = Caller(os.getpid(), request.invocation.env, sandboxed)
     context = RequestContext(DirectSource(), Registry(), caller, console.reporter)
     output = Output(exit_code=relay.INTERRUPTED)

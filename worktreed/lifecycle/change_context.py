@@ -6,11 +6,27 @@ A variable named `change` always holds that command's `ChangeContext`, and never
 
 import secrets
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Protocol
 
 from worktreed.agents.caller import Caller
 from worktreed.lifecycle.trash import Trash
 from worktreed.store.journal import Journal
 from worktreed.tracking.repo import DirectRepo
+
+
+@dataclass(frozen=True, slots=True)
+class CommandDecision:
+    """The script of an approved command, or why it is skipped. With no command, both are None."""
+
+    script: str | None = None
+    warning: str | None = None
+
+
+class ApprovedCommands(Protocol):
+    """The only way to a repository's `commands`. See provision/repo_commands.py."""
+
+    async def decide(self, change: "ChangeContext", name: str) -> CommandDecision: ...
 
 
 class ChangeContext:
@@ -29,6 +45,7 @@ class ChangeContext:
         progress: Callable[[str], Awaitable[None]],
         unwatch: Callable[[str], None],
         activity: Callable[[str], None],
+        commands: ApprovedCommands,
     ) -> None:
         self.repo = repo
         self.git = repo.git
@@ -37,6 +54,7 @@ class ChangeContext:
         self.progress = progress
         self.unwatch = unwatch
         self.activity = activity
+        self.commands = commands
         self.journal = Journal(repo.here.common_dir)
         self.trash = Trash(self.journal)
         # Every worktree that this command removes gets this id, so that one `undo` restores them

@@ -1,7 +1,8 @@
 """This module implements `remove`: it checks a worktree, and then moves it to the trash.
 
 removal_checks.py decides whether the worktree may go, and move_to_trash.py moves it. Before the
-final check, this module carries out --stop and runs the user's `worktreed.preRemove` command.
+final check, this module carries out --stop, and runs the user's `worktreed.preRemove` command and
+then the repository's `commands.teardown`.
 """
 
 import os
@@ -17,6 +18,7 @@ from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle import names
 from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.fork_code import has_unaccepted_code
 from worktreed.lifecycle.move_to_trash import admin_stamp, move_to_trash
 from worktreed.lifecycle.occupants import stop
 from worktreed.lifecycle.program_env import shell_command
@@ -102,7 +104,8 @@ async def remove(
     fails.
     """
     await require_writable(change.caller, os.path.dirname(worktree.path), worktree.path)
-    stopped = await _stop_and_pre_remove(change, worktree, options)
+    teardown = await change.commands.decide(change, "teardown")
+    stopped = await _stop_and_run_commands(change, worktree, options, teardown.script)
     async with change.journal.lock():
         checked_stamp = await read_in_thread(admin_stamp, worktree.git_dir)
         target = await load_target(change, worktree.git_dir)
@@ -123,6 +126,8 @@ async def remove(
             stamp = await read_in_thread(admin_stamp, nested.worktree.git_dir)
             removed.append(await _trash_worktree(change, nested, stamp, RemoveOptions(), []))
         removed.append(await _trash_worktree(change, target, checked_stamp, options, stopped))
+    if teardown.warning:
+        change.warn(teardown.warning)
 
 
 async def _check(change: ChangeContext, target: RemovalTarget, options: RemoveOptions) -> None:
@@ -133,16 +138,17 @@ async def _check(change: ChangeContext, target: RemovalTarget, options: RemoveOp
         raise refused
 
 
-async def _stop_and_pre_remove(
-    change: ChangeContext, worktree: Worktree, options: RemoveOptions
+async def _stop_and_run_commands(
+    change: ChangeContext, worktree: Worktree, options: RemoveOptions, teardown: str | None
 ) -> list[str]:
-    """Stop processes and run `worktreed.preRemove`. Return the stopped processes' names.
+    """Stop processes, and run the commands that precede a removal. Return the processes' names.
 
     Neither step can be undone, so both run only after a check that nothing else would prevent the
     removal.
     """
-    command = settings.PRE_REMOVE.read(await change.repo.config())
-    if not (options.stop or command):
+    config = await change.repo.config()
+    pre_remove = settings.PRE_REMOVE.read(config)
+    if not (options.stop or pre_remove or teardown):
         return []
     target = await load_target(change, worktree.git_dir)
     await _check(change, target, options)
@@ -154,22 +160,29 @@ async def _stop_and_pre_remove(
         for occupant in stoppable:
             await change.progress(f"Stopping {occupant}")
         await stop(stoppable)
-    if command and target.checkout and (cause := await _run_pre_remove(change, target, command)):
-        if not options.force:
-            last_resort = last_resort_hint(await read_occupancy(change, target, options))
-            raise Failure(
-                Code.GIT_REMOVE_FAILED,
-                f"kept {worktree.id}: worktreed.preRemove failed: {cause}",
-                f"fix that command; {last_resort}",
-            )
-        change.warn(f"worktreed.preRemove failed in {worktree.id}: {cause}")
+    if teardown and has_unaccepted_code(config, target.branch, target.record):
+        teardown = None
+        change.warn(
+            f"skipped commands.teardown in {worktree.id}, which may come from a fork and was never "
+            "set up: the command could run that fork's code"
+        )
+    for name, command in (("worktreed.preRemove", pre_remove), ("commands.teardown", teardown)):
+        if command and target.checkout and (cause := await _run(change, target, name, command)):
+            if not options.force:
+                last_resort = last_resort_hint(await read_occupancy(change, target, options))
+                raise Failure(
+                    Code.GIT_REMOVE_FAILED,
+                    f"kept {worktree.id}: {name} failed: {cause}",
+                    f"fix that command; {last_resort}",
+                )
+            change.warn(f"{name} failed in {worktree.id}: {cause}")
     return list(map(str, stoppable))
 
 
-async def _run_pre_remove(change: ChangeContext, target: RemovalTarget, command: str) -> str | None:
-    """Run the user's command in the worktree. Return why it failed, or None if it succeeded."""
+async def _run(change: ChangeContext, target: RemovalTarget, name: str, command: str) -> str | None:
+    """Run the command in the worktree. Return why it failed, or None if it succeeded."""
     worktree = target.worktree
-    await change.progress(f"Running worktreed.preRemove in {worktree.id}")
+    await change.progress(f"Running {name} in {worktree.id}")
     shell = await shell_command(change, worktree, target.record, command)
     try:
         result = await run_program(

@@ -1,7 +1,7 @@
 """Writes a project's first `.worktree.yml`, for `worktreectl init`.
 
 The file lists the assets (untracked files to link or copy) and the environments (folders with
-dependencies to install) that setup would have inferred without a config.
+dependencies to install) that setup would have inferred without a config, and proposes commands.
 """
 
 import json
@@ -11,12 +11,13 @@ from typing import Annotated
 
 from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.paths import apply_umask, path_and_parents
-from worktreed.base.tasks import finish_in_thread
+from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.text import printable
 from worktreed.base.wire import Model, about
 from worktreed.git.runner import Git
 from worktreed.provision.config import CONFIG_NAME
 from worktreed.provision.plan import PlacementMethod, Plan, infer_plan
+from worktreed.provision.propose_commands import propose_commands
 from worktreed.provision.source_checkout import SourceCheckout
 
 _NEEDS_NO_QUOTES = re.compile(
@@ -47,6 +48,7 @@ async def write_initial_config(
     path = f"{source_checkout.directory}/{CONFIG_NAME}"
     plan = await infer_plan(git, source_checkout, source_checkout.files)
     content = _render(plan)
+    content += _render_commands(await read_in_thread(propose_commands, source_checkout.directory))
     if not dry_run:
         await finish_in_thread(_create_file, path, content, git.umask)
     return InitResult(path, content, not dry_run, plan.warnings)
@@ -68,6 +70,13 @@ def _yaml_scalar(text: str) -> str:
     # A JSON string is also a valid YAML string, provided that no character is split into a pair
     # of surrogate escapes.
     return json.dumps(text, ensure_ascii=text != printable(text))
+
+
+def _render_commands(commands: dict[str, str]) -> str:
+    if not commands:
+        return ""
+    heading = "# None of these runs until a person approves it, with `worktreectl trust`.\n"
+    return f"{heading}commands:\n" + "".join(f"  {n}: {text}\n" for n, text in commands.items())
 
 
 def _render(plan: Plan) -> str:

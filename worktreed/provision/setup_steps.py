@@ -6,7 +6,8 @@ In order, the steps:
 2. install dependencies;
 3. write the `.envrc` files from which direnv loads the worktree's environment variables;
 4. commit those `.envrc` files where that is permitted, and run `direnv allow` on them;
-5. run the user's `worktreed.postSetup` command.
+5. run the repository's `commands.setup` if it is approved, and then the user's
+   `worktreed.postSetup`.
 
 Every step can be run again, so the next setup resumes one that failed or was stopped.
 """
@@ -40,6 +41,7 @@ from worktreed.provision.job import SetupJob
 from worktreed.provision.place_assets import PlacedAsset, place_assets
 from worktreed.provision.plan import Asset, PlacementMethod, Plan, make_plan
 from worktreed.provision.reports import Environment, Reports, tail
+from worktreed.provision.setup_command import approved_setup_command
 from worktreed.provision.setup_commit import commit_setup
 from worktreed.provision.source_checkout import SourceCheckout
 from worktreed.store.state import UnfinishedSetup, WorktreeRecord
@@ -181,6 +183,7 @@ async def _run_steps(
     install: bool,
 ) -> SetupResult:
     change, offset = job.change, offset_of(worktree, record)
+    setup_script = await approved_setup_command(job, worktree, record, install=install)
     change.activity("Placing assets")
     assets = await place_assets(job, plan.assets)
     assets += await place_assets(job, await read_in_thread(_shared_dotenvs, job, plan))
@@ -213,7 +216,10 @@ async def _run_steps(
         lambda: commit_setup(job, worktree, record, written),
         lambda: allow_envrcs(job, types_by_directory),
     )
-    await _run_post_setup(job, reports, worktree, record)
+    post_setup = settings.POST_SETUP.read(job.source_checkout.config)
+    for name, script in (("commands.setup", setup_script), ("worktreed.postSetup", post_setup)):
+        if script:
+            await _run_command(job, reports, worktree, record, name, script)
     if install:
         await finish_in_thread(reports.finish)
     return SetupResult(
@@ -283,18 +289,21 @@ async def _end_of_log(reports: Reports, name: str) -> list[str]:
     return [f"the end of {file}:", *(f"| {line}" for line in lines)] if lines else []
 
 
-async def _run_post_setup(
-    job: SetupJob, reports: Reports, worktree: Worktree, record: WorktreeRecord | None
+async def _run_command(
+    job: SetupJob,
+    reports: Reports,
+    worktree: Worktree,
+    record: WorktreeRecord | None,
+    name: str,
+    command: str,
 ) -> None:
-    change = job.change
-    if not (command := settings.POST_SETUP.read(job.source_checkout.config)):
-        return
-    await change.progress("Running worktreed.postSetup")
-    change.activity("Running worktreed.postSetup")
+    change, log_name = job.change, name.partition(".")[2]
+    await change.progress(f"Running {name}")
+    change.activity(f"Running {name}")
     shell = await shell_command(change, worktree, record, command)
-    file = await finish_in_thread(reports.log_path, "postSetup")
+    file = await finish_in_thread(reports.log_path, log_name)
     await finish_in_thread(delete_own_file, file)
     now = anyio.current_time()
     if cause := await run_logged(job, shell.argv, job.root, shell.env, file, since=now):
-        quoted = await _end_of_log(reports, "postSetup")
-        raise Failure(Code.SETUP_FAILED, f"worktreed.postSetup {cause}", "", quoted)
+        quoted = await _end_of_log(reports, log_name)
+        raise Failure(Code.SETUP_FAILED, f"{name} {cause}", "", quoted)

@@ -35,7 +35,7 @@ class SourceCheckout:
     included: list[str]
 
 
-async def _find_source_checkout(repo: Repo, worktrees: tuple[Worktree, ...]) -> Location | None:
+async def find_source_checkout(repo: Repo, worktrees: tuple[Worktree, ...]) -> Location | None:
     """Return the main checkout or, in a bare repository, the checkout of the default branch."""
     main = worktrees[0]
     if not main.bare:
@@ -49,7 +49,7 @@ async def read_source_checkout(
     repo: Repo, config: Config, worktrees: tuple[Worktree, ...]
 ) -> SourceCheckout:
     project = project_dir(worktrees[0])
-    if (checkout := await _find_source_checkout(repo, worktrees)) is None:
+    if (checkout := await find_source_checkout(repo, worktrees)) is None:
         return SourceCheckout(project, project, config, worktrees, None, [])
     files, included = await run_both(
         partial(take_full_inventory, repo.git, checkout),

@@ -178,8 +178,15 @@ class Handlers:
         async def ask_yes_or_no(question: str) -> bool:
             return await connection.ask("cli.ask", {"text": question}) is True
 
+        async def offer_trust(path: str) -> None:
+            # The reply only ends the wait. Any client could send a yes, so the daemon takes none.
+            await connection.ask("cli.offerTrust", {"path": path})
+
         console = Console(
-            request, lambda text: connection.notify("cli.stderr", {"text": text}), ask_yes_or_no
+            request,
+            lambda text: connection.notify("cli.stderr", {"text": text}),
+            ask_yes_or_no,
+            offer_trust,
         )
         self._search_path.learn_from(request.invocation.env)
         caller = Caller(connection.pid, request.invocation.env, is_in_pid_sandbox())

@@ -103,6 +103,8 @@ class WorktreeRecord(Model):
     claude_name: str | None = None
     unfinished_setup: UnfinishedSetup | None = None
     pull_request: CheckedOutRequest | None = None
+    # This is true if the worktree may come from a fork, and the user has had its installs run.
+    fork_accepted: bool = False
 
     @property
     def setup_failed(self) -> bool:

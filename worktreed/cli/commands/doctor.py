@@ -19,6 +19,7 @@ from worktreed.base.text import plural
 from worktreed.base.wire import Model, to_json
 from worktreed.cli import daemon_control, display
 from worktreed.cli.command import Command, Group, Output, Request, lines
+from worktreed.cli.doctor_commands import check_commands
 from worktreed.cli.doctor_hooks import AgentListing, Check, check_hooks, check_silent_agents
 from worktreed.cli.doctor_notify import check_notify
 from worktreed.cli.doctor_settings import check_settings
@@ -195,6 +196,7 @@ def _check_configuration(request: Request) -> Iterator[Check]:
         # The checks of git and of the repository report this.
         return
     yield from check_settings(config)
+    yield from run_async(check_commands, request.path())
     yield from check_notify(common_dir, config, request.invocation.env)
 
 

@@ -57,6 +57,8 @@ class HazardFinder:
         # could not be judged.
         self.gaps: list[str] = []
         self.failures: list[str] = []
+        # This is true if the command would approve a repository's commands, as only a person may.
+        self.approves_commands = False
         self.footprint = Footprint()
         self._earlier = EarlierCalls(self.footprint.written_paths)
         self._pattern_budget = pattern_budget()
@@ -66,7 +68,7 @@ class HazardFinder:
     @property
     def is_harmless(self) -> bool:
         is_all_read = not (self.has_unknown_target or self.gaps or self.failures)
-        return is_all_read and not (self.hazards or self.path_changes)
+        return is_all_read and not (self.hazards or self.path_changes or self.approves_commands)
 
     async def read(
         self, command: str, cwd: str | None, arguments: Sequence[str] = (), callers: Callers = ()
@@ -159,7 +161,9 @@ class HazardFinder:
         tool = WorktreectlCall(call, self._open)
         if tool.makes_checkout:
             self._note_new_checkout()
-        if tool.is_forced_removal:
+        if tool.approves_commands:
+            self.approves_commands = True
+        elif tool.is_forced_removal:
             tool = WorktreectlCall(await self._with_patterns_expanded(call), self._open)
             self._add_path_changes(await tool.forced_removals())
         elif wrapped := await tool.wrapped_call():

@@ -14,6 +14,10 @@ from worktreed.hooks.guard.coworkers import Coworkers
 from worktreed.hooks.guard.effects import EffectKind, Hazard
 
 SAFE_COMMAND_PREFIX = "Safe to run instead: "
+ONLY_A_PERSON_APPROVES = (
+    "`worktreectl trust` would approve a repository's commands, which only a person may do. Ask "
+    f"the user to run it in their own terminal. {SAFE_COMMAND_PREFIX}`worktreectl trust --list`"
+)
 _MAX_FILES_IN_COMMAND = 30
 _MAX_MESSAGE_CHARS = 200
 

@@ -77,6 +77,10 @@ class WorktreectlCall:
     def is_forced_removal(self) -> bool:
         return self.subcommand in ("remove", "rm") and self._options.has("--force")
 
+    @property
+    def approves_commands(self) -> bool:
+        return self.subcommand == "trust" and not self._options.has("--list --revoke -h --help")
+
     async def forced_removals(self) -> list[PathChange]:
         names = [*self._options.values("--id"), *self._operands, *(self._options.paths or ())]
         return [

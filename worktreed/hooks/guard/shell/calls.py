@@ -6,9 +6,10 @@ size so that they can be judged before the hook's time runs out.
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from worktreed.hooks.guard.shell.own_terminals import embedded_trust_calls
 from worktreed.hooks.guard.shell.patterns import Pattern
 from worktreed.hooks.guard.shell.programs import (
     ARCHIVE_PROGRAMS,
@@ -93,7 +94,7 @@ def select_calls(calls: Iterable[Call], gaps: list[str]) -> Reading:
     reading, signatures, chars, extra_calls = Reading(gaps=list(gaps)), set(), 0, 0
     counts: Counter[bool] = Counter()
     directories: dict[str | None, None] = {}
-    for call in calls:
+    for call in _with_embedded_calls(calls):
         if call.program in ("mkdir", *ARCHIVE_PROGRAMS):
             maker = Call([call.program], None, {})
             reading.calls += [] if maker in reading.calls else [maker]
@@ -119,6 +120,13 @@ def select_calls(calls: Iterable[Call], gaps: list[str]) -> Reading:
     reading.work_directories = list(filter(None, directories))[:_MAX_WORK_DIRECTORIES]
     reading.gaps = list(dict.fromkeys(reading.gaps))
     return reading
+
+
+def _with_embedded_calls(calls: Iterable[Call]) -> Iterator[Call]:
+    for call in calls:
+        yield call
+        for argv in embedded_trust_calls(call.program, call.argv[1:]):
+            yield Call(argv, call.cwd, {})
 
 
 def _shortened(call: Call, gaps: list[str]) -> Call:

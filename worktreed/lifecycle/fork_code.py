@@ -1,0 +1,32 @@
+"""Tracks whether the user has chosen to run the code in a worktree that may come from a fork.
+
+An approved command such as `make down` runs whatever the worktree's Makefile says. So removing a
+stranger's pull request must not run it, unless the user has already run that code by setting it up.
+"""
+
+from worktreed.git.config import Config
+from worktreed.git.worktrees import Worktree
+from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.store.state import WorktreeRecord
+
+_REQUEST_REFS = ("refs/pull/", "refs/merge-requests/")
+
+
+def has_unaccepted_code(config: Config, branch: str | None, record: WorktreeRecord | None) -> bool:
+    """Return whether the worktree may come from a fork, and was never set up with its installs."""
+    if record and record.fork_accepted:
+        return False
+    if record and record.pull_request:
+        return record.pull_request.may_be_fork
+    # `gh` and `glab` make a fork's branch follow the request's ref, or else the fork's address.
+    follows = branch and config.get(f"branch.{branch}.merge")
+    remote = branch and config.get(f"branch.{branch}.remote")
+    return (follows or "").startswith(_REQUEST_REFS) or ":" in (remote or "")
+
+
+async def accept_code(
+    change: ChangeContext, config: Config, worktree: Worktree, record: WorktreeRecord | None
+) -> None:
+    """Record that the user has asked for this worktree's installs, if it may come from a fork."""
+    if worktree.token and has_unaccepted_code(config, worktree.branch, record):
+        await change.journal.store.update_record(worktree.token, fork_accepted=True)
