@@ -54,7 +54,8 @@ class DaemonStatus(Model):
     log: Annotated[str, about("The path of the daemon's log file.")]
     uptime_seconds: Annotated[int, about("The time since the daemon started, in seconds.")]
     repos: Annotated[
-        list[WatchedRepo], about("The repositories that are registered or are being watched.")
+        list[WatchedRepo],
+        about("The repositories that are registered or being watched, and still exist."),
     ]
     activated: Annotated[bool, about("True if systemd passed the daemon its socket.")] = False
     watches: Annotated[

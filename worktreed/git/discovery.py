@@ -4,6 +4,8 @@ import os
 
 from worktreed.base.errors import Code, Failure
 from worktreed.base.paths import UnsuitableFile, read_text
+from worktreed.base.tasks import read_in_thread
+from worktreed.base.text import shell_word
 from worktreed.git.location import Location
 from worktreed.git.runner import ANY_STATUS, Git, failure_of
 
@@ -34,9 +36,37 @@ async def locate(git: Git, path: str) -> Location:
     if b"cannot change to" in result.stderr:
         cause = result.error_summary.rpartition(": ")[2].lower()
         raise not_a_repo(f"{path} is not a git repository: {cause}")
+    # git says "(or any" when its search upward met no `.git` file at all.
+    if b"(or any" not in result.stderr and (failure := await read_in_thread(_orphan_error, path)):
+        raise failure
     if b"not a git repository" in result.stderr or b"invalid gitfile" in result.stderr:
         raise not_a_repo(f"{path} is not a git repository")
     raise failure_of(result, "rev-parse", path)
+
+
+def _orphan_error(path: str) -> Failure | None:
+    """Explain a linked worktree whose git directory is gone. This function does blocking I/O."""
+    try:
+        root = top_level(os.path.realpath(path))
+        git_dir = git_dir_named_by(root) if root else ""
+    except OSError:
+        return None
+    common_dir, separator, name = git_dir.rpartition("/worktrees/")
+    if not (root and separator) or "/" in name or os.path.lexists(git_dir):
+        return None
+    repository = common_dir.removesuffix("/.git")
+    if os.path.lexists(common_dir):
+        return Failure(
+            Code.NOT_A_REPO,
+            f"{root} was a worktree of {repository}, but git there no longer has a record of it",
+            "its files are intact: make a new worktree there, and copy your changes into that",
+        )
+    return Failure(
+        Code.NOT_A_REPO,
+        f"{root} is a worktree of {repository}, and that repository is gone",
+        f"if it has moved, run this in its new place: git worktree repair {shell_word(root)}; "
+        "if it was deleted, clone it again and copy your files from here",
+    )
 
 
 def not_a_repo(message: str) -> Failure:

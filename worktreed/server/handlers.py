@@ -39,7 +39,7 @@ from worktreed.api.method_table import METHODS
 from worktreed.api.request_context import Reporter, RequestContext
 from worktreed.base.errors import Code, Failure
 from worktreed.base.logs import flush_log, log, log_path
-from worktreed.base.tasks import TaskCounter
+from worktreed.base.tasks import TaskCounter, map_concurrently, read_in_thread
 from worktreed.cli.command import Command, Invocation, Output, Request
 from worktreed.cli.console import Console
 from worktreed.cli.local import LOCAL, OTHER_BUILD, STOPPING
@@ -55,6 +55,7 @@ from worktreed.watch.processes import is_in_pid_sandbox
 
 _HEARTBEAT_S = 0.5
 _CONTEXT_LIFETIME_S = 1
+_DELETED_CHECK_S = 1
 # `daemon.settle` waits this long for the user's notify command, which may hang.
 _NOTIFY_SETTLE_S = 20
 # A command line that exceeds either limit would delay other clients, so the shim is told to run it
@@ -238,6 +239,7 @@ class Handlers:
             )
             repo.watcher = report.watcher
             repo.worktrees += report.worktrees
+        deleted = await map_concurrently(_is_deleted, list(repos), len(repos))
         watches, max_watches = self._services.tracker.budget()
         return DaemonStatus(
             pid=os.getpid(),
@@ -249,7 +251,7 @@ class Handlers:
             max_watches=max_watches,
             log=log_path(),
             uptime_seconds=int(time.monotonic() - self._started),
-            repos=list(repos.values()),
+            repos=[repo for repo, gone in zip(repos.values(), deleted, strict=True) if not gone],
         )
 
     async def _settle(self, context: RequestContext, params: Params) -> DaemonStatus:
@@ -269,6 +271,16 @@ class Handlers:
         """Stop accepting work, finish the running changes, and exit."""
         self._stop("daemon.stop")
         return StopResult(os.getpid())
+
+
+async def _is_deleted(git_dir: str) -> bool:
+    """Return whether a repository is certainly gone. One on a mount that hangs is not."""
+    with anyio.move_on_after(_DELETED_CHECK_S), contextlib.suppress(OSError):
+        try:
+            await read_in_thread(os.stat, git_dir)
+        except (FileNotFoundError, NotADirectoryError):
+            return True
+    return False
 
 
 def _is_too_large(invocation: Invocation) -> bool:
