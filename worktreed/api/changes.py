@@ -89,8 +89,9 @@ class CreateParams(PathParam):
     base: Annotated[
         str | None,
         about(
-            "The ref at which a new branch starts. An existing branch ignores it. If null, a new "
-            "branch starts from `worktreed.base`, else `develop`, else the default branch."
+            "The ref, or the id of a worktree, at which a new branch starts. An existing branch "
+            "ignores it. If null, a new branch starts from `worktreed.base`, else `develop`, else "
+            "the default branch."
         ),
     ] = None
     id: Annotated[

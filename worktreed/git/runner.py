@@ -233,8 +233,10 @@ class Git:
         cwd = str(where)
         if isinstance(where, Location):
             options.append(f"--git-dir={where.git_dir}")
-            if where.root:
-                options.append(f"--work-tree={where.root}")
+            # For an admin directory alone, git would otherwise try to enter the folder that
+            # `core.worktree` names, which may be gone.
+            if where.root or where.linked:
+                options.append(f"--work-tree={where}")
         command = args[0]
         started = time.monotonic()
         try:

@@ -15,6 +15,7 @@ from worktreed.git.location import Location
 from worktreed.git.refs import short_name
 from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, GitFailure
 from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.checkout_state import complete_git_dir
 from worktreed.lifecycle.post_checkout import run_post_checkout
 
 _SUBMODULE_TIMEOUT_S = 600
@@ -40,16 +41,16 @@ async def check_out(
     repo_config: Config,
     commit: str,
     lock_fd: int,
-    *,
     offline: bool,
-) -> None:
+) -> Config:
     """Write the worktree's files, initialise its submodules and run its post-checkout hooks.
 
     Only a failure to write the files is an error, because the worktree is usable without the rest.
     `lock_fd` is the create's lock file. git inherits it, so that crash recovery leaves the worktree
-    alone for as long as git runs.
+    alone for as long as git runs. The result is the new worktree's config.
     """
     root = location.require_root()
+    await complete_git_dir(change, location, repo_config)
     write_files = partial(
         change.git.run, location, "reset", "--quiet", "--hard", "--no-recurse-submodules",
         config={"checkout.workers": repo_config.get("checkout.workers") or str(_CHECKOUT_WORKERS)},
@@ -64,6 +65,7 @@ async def check_out(
     if os.path.exists(f"{root}/.gitmodules"):
         await _submodules(change, location, offline=offline)
     await run_post_checkout(change, location, config, commit)
+    return config
 
 
 async def _submodules(change: ChangeContext, location: Location, *, offline: bool) -> None:

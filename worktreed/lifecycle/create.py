@@ -38,7 +38,7 @@ from worktreed.base.text import shell_word
 from worktreed.base.wire import Model, about
 from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.location import Location
-from worktreed.git.refs import LOCAL, REMOTE
+from worktreed.git.refs import LOCAL, REMOTE, short_name
 from worktreed.git.runner import GitFailure
 from worktreed.git.worktrees import TOKEN_FILE, Worktree
 from worktreed.lifecycle.branches import branch_config, creation_reason, make_branch
@@ -52,6 +52,8 @@ from worktreed.lifecycle.exclude_rules import (
     update_excludes_or_warn,
 )
 from worktreed.lifecycle.fetch import fetch
+from worktreed.lifecycle.hooks_folder import provide_hooks
+from worktreed.lifecycle.mistaken_names import warn_of_mistaken_name
 from worktreed.lifecycle.new_variables import give_variables, require_valid_ports
 from worktreed.lifecycle.port_leases import reserve_port_offset
 from worktreed.lifecycle.rollback import find_admin_dir, roll_back, unlock
@@ -108,13 +110,8 @@ async def create(
     """
     branch, base, offline = request.branch, request.base, request.offline
     deleted_remote_refs: set[str] = set()
-    if request.fetch_refs_first and not offline and (bases := await bases_of(change.repo)).remotes:
-        # Check first that the path and the branch are free, so that a create that will be refused
-        # does not use the network.
-        await free_path(change, bases, await change.repo.worktrees(), request)
-        deleted_remote_refs = await fetch(
-            change, bases, [*(bases.names() if base is None else [base]), branch]
-        )
+    if request.fetch_refs_first and not offline:
+        base, deleted_remote_refs = await _fetch_first(change, request)
 
     token = secrets.token_hex(16)
     async with contextlib.AsyncExitStack() as exit_stack:
@@ -151,10 +148,17 @@ async def create(
                 location = await _register_worktree(change, token, operation, start, lock_fd)
         async with _roll_back_on_failure(change, token, operation, take_lock=True):
             change.activity(f"Checking out {branch}")
-            await check_out(change, location, bases.config, start.commit, lock_fd, offline=offline)
+            config, _ = await run_both(
+                partial(check_out, change, location, bases.config, start.commit, lock_fd, offline),
+                partial(_check_name, change, request, bases, start),
+            )
             if after_checkout:
                 await after_checkout(location)
             variables = await give_variables(change, worktrees, bases, location, token, record)
+            # Setup does this itself, after the installs that may generate the hooks. The
+            # copies run the branch's own scripts, so a pull request gets them only through setup.
+            if not request.setup:
+                await provide_hooks(change, location, config, may_copy=request.start is None)
             with anyio.CancelScope(shield=True):
                 async with change.journal.lock():
                     await finish(change, token, operation)
@@ -172,6 +176,36 @@ async def create(
         owner=str(creator) if creator else None,
         warnings=change.warnings,
     )
+
+
+async def _fetch_first(
+    change: ChangeContext, request: CreateRequest
+) -> tuple[str | None, set[str]]:
+    """Fetch the base and the branch. Return the base to use, and the refs that `fetch` returns."""
+    base = request.base
+    bases, worktrees = await run_both(partial(bases_of, change.repo), change.repo.worktrees)
+    if not bases.remotes:
+        return base, set()
+    # Check first that the path and the branch are free, so that a create that will be refused does
+    # not use the network.
+    await free_path(change, bases, worktrees, request)
+    names = bases.names() if base is None else [base]
+    deleted_remote_refs = await fetch(change, bases, [*names, request.branch])
+    if request.claude_name and f"{REMOTE}{base}" in deleted_remote_refs:
+        # Claude Code's base stands for the remote's default branch, which may have been renamed.
+        renamed = (await change.repo.refs()).symbolic.get(f"{REMOTE}{bases.remotes[0]}/HEAD")
+        base = short_name(renamed) if renamed else base
+    return base, deleted_remote_refs
+
+
+async def _check_name(
+    change: ChangeContext, request: CreateRequest, bases: Bases, start: StartPoint
+) -> None:
+    """Check the name of a new branch, if nothing but that name said where it should start."""
+    if request.base is None and request.start is None and start.existing is None:
+        await warn_of_mistaken_name(
+            change, bases, request.branch, start.name, offline=request.offline
+        )
 
 
 def _setup_options(request: CreateRequest, start: StartPoint) -> SetupOptions | None:

@@ -15,6 +15,9 @@ _PREFIXES = ("feat/", "feature/", "fix/", "hotfix/", "refactor/")
 _MAX_BYTES = 240
 _NOT_A_BRANCH = re.compile(r"-.*|refs/.*|HEAD|@|[0-9a-f]{40}|[0-9a-f]{64}")
 
+# git accepts every name of this form, so it need not be asked.
+_PLAIN_BRANCH = re.compile(r"[\w-]+(?:(?:/|\.(?!lock))[\w-]+)*", re.ASCII)
+
 
 def invalid(kind: str, name: str, rule: str) -> Failure:
     """Return the error for an invalid name. `rule` becomes its hint."""
@@ -22,13 +25,17 @@ def invalid(kind: str, name: str, rule: str) -> Failure:
 
 
 async def is_branch_name(git: Git, name: str) -> bool:
-    # Avoid `check-ref-format --branch`, which would expand @{-1} to another branch's name.
     return (
         name == printable(name)
         and not _NOT_A_BRANCH.fullmatch(name)
         and all(len(part) <= _MAX_BYTES for part in os.fsencode(name).split(b"/"))
-        and not (await git.read("/", "check-ref-format", f"refs/heads/{name}", ok=(0, 1))).status
+        and (bool(_PLAIN_BRANCH.fullmatch(name)) or await _git_accepts(git, name))
     )
+
+
+async def _git_accepts(git: Git, name: str) -> bool:
+    # Avoid `check-ref-format --branch`, which would expand @{-1} to another branch's name.
+    return not (await git.read("/", "check-ref-format", f"refs/heads/{name}", ok=(0, 1))).status
 
 
 async def check_branch(git: Git, name: str) -> None:

@@ -26,11 +26,13 @@ from worktreed.base.logs import log
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model, about
+from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL
 from worktreed.git.runner import GitFailure
 from worktreed.lifecycle import dot_git
 from worktreed.lifecycle.branches import branch_config, make_branch
 from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.checkout_state import complete_git_dir, warn_if_keys_are_gone
 from worktreed.lifecycle.directory_trees import module_git_dirs
 from worktreed.lifecycle.exclude_rules import update_excludes_or_warn
 from worktreed.lifecycle.inert_git_dir import make_inert_git_dir
@@ -203,6 +205,10 @@ async def _finish(
         await _detach_head(change, git_dir, metadata.head)
     if operation.admin_name != metadata.admin_name:
         await _reconnect_submodules(change, git_dir)
+    if metadata.has_tree:
+        await _catch_up_with_repository(
+            change, Location(path, git_dir, change.repo_location.common_dir)
+        )
     record = metadata.record
     if record:
         offset = await reserve_port_offset(change, others, record.port_offset)
@@ -218,6 +224,16 @@ async def _finish(
     await finish_in_thread(change.trash.sweep)
     log.info("worktree.restored", path=path)
     return RestoredWorktree(metadata.id, path, branch, metadata.head)
+
+
+async def _catch_up_with_repository(change: ChangeContext, location: Location) -> None:
+    """Adapt the worktree to settings and keys that have changed while it was in the trash."""
+    try:
+        config = await change.repo.config()
+        await complete_git_dir(change, location, config)
+        await warn_if_keys_are_gone(change, location, config)
+    except (Failure, OSError) as error:
+        change.warn(f"{location} is back, but git may not work there: {describe(error)}")
 
 
 async def _restore_branch(change: ChangeContext, entry: TrashEntry) -> str | None:

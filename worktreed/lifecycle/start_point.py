@@ -15,6 +15,7 @@ from worktreed.git.refs import LOCAL, REMOTE, read_head_branch, resolve_commit, 
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.worktrees import settings
 from worktreed.worktrees.bases import Bases
+from worktreed.worktrees.layout import find_worktree
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,10 +54,31 @@ async def choose_start(
             )
         existing = None
     if existing is None:
-        return given or await _default_base(change, bases)
+        start = given or await _default_base(change, bases, deleted_remote_refs)
+        refs = bases.refs_of(short_name(start.base)) if start.base else []
+        for ref in deleted_remote_refs.intersection(refs):
+            change.warn(f"{short_name(ref)} is gone from the remote, so this base may be outdated")
+        return start
     if given:
         change.warn(f"{short_name(existing)} already exists, so --base {base} was not used")
+    if len(refs := bases.refs_of(branch)) == 2 and refs[1] not in deleted_remote_refs:
+        await _warn_if_branch_is_behind(change, bases, *refs)
     return StartPoint(short_name(existing), bases.refs.commits[existing], existing=existing)
+
+
+async def _warn_if_branch_is_behind(
+    change: ChangeContext, bases: Bases, local_ref: str, remote_ref: str
+) -> None:
+    """Warn if the remote has newer commits. A create never moves a branch that already exists."""
+    ahead, behind = await _ahead_behind(change, bases, local_ref, remote_ref)
+    if behind:
+        remote = short_name(remote_ref)
+        own = f", and has {plural(ahead, 'commit')} of its own" if ahead else ""
+        change.warn(
+            f"{short_name(local_ref)} is {plural(behind, 'commit')} behind {remote}{own}; "
+            "to catch up, run this in the new worktree: "
+            f"git {'rebase' if ahead else 'merge --ff-only'} {shell_word(remote)}"
+        )
 
 
 def _existing_branch_ref(bases: Bases, branch: str) -> str | None:
@@ -79,7 +101,7 @@ def _existing_branch_ref(bases: Bases, branch: str) -> str | None:
 async def _given_base(
     change: ChangeContext, bases: Bases, name: str, hint: str = "name a branch, tag or commit"
 ) -> StartPoint:
-    """Resolve `name` exactly as git would. If that fails, use the remote's branch of that name."""
+    """Resolve `name` as git would, or else as the remote's branch, or else as a worktree's id."""
     refs = bases.refs_of(name)
     named = next((ref for ref in refs if name in (ref, short_name(ref))), None)
     if named:
@@ -90,10 +112,18 @@ async def _given_base(
     elif refs and bases.split_remote(name)[0] is None:
         return StartPoint(short_name(refs[0]), bases.refs.commits[refs[0]], name)
     else:
+        checkouts = [each for each in await change.repo.worktrees() if each.head]
+        if name in (ids := {each.id for each in checkouts}):
+            worktree = await read_in_thread(find_worktree, checkouts, name, "/")
+            # During a rebase or a bisect, HEAD is detached at a commit that is only a step.
+            branch = worktree.branch or worktree.returns_to
+            if branch and LOCAL + branch in bases.refs.commits:
+                return await _given_base(change, bases, branch, hint)
+            return StartPoint(name, worktree.head or "")
         branches = {short_name(ref) for ref in bases.refs.commits}
         # A branch that only a remote has can be named without the remote.
         branches |= {bases.split_remote(branch)[1] for branch in branches}
-        hint = await read_in_thread(hint_with_suggestion, name, branches, hint)
+        hint = await read_in_thread(hint_with_suggestion, name, branches | ids, hint)
         raise Failure(Code.BASE_NOT_FOUND, f"Base '{name}' not found", hint)
     if named.startswith(LOCAL) and len(refs) == 2:
         remote = short_name(refs[1])
@@ -105,14 +135,16 @@ async def _given_base(
     return start
 
 
-async def _default_base(change: ChangeContext, bases: Bases) -> StartPoint:
-    """Return the start point to use when no base was given.
-
-    The base's local tip is used if it is only ahead of the remote's tip. In every other case the
-    remote's tip is used.
-    """
+async def _default_base(
+    change: ChangeContext, bases: Bases, deleted_remote_refs: set[str]
+) -> StartPoint:
+    """Return the start point to use when no base was given."""
     configured = settings.BASE.read(bases.config)
-    name = configured or next(filter(bases.refs_of, bases.names()), None)
+    names = [configured] if configured else list(filter(bases.refs_of, bases.names()))
+    if len(names) > 1 and deleted_remote_refs.issuperset(refs := bases.refs_of(names[0])):
+        change.warn(f"{short_name(refs[0])} is gone from the remote, so the base is {names[1]}")
+        del names[0]
+    name = next(iter(names), None)
     if name is None:
         if commit := await resolve_commit(change.git, change.repo.here, "HEAD"):
             return StartPoint("HEAD", commit)
@@ -121,6 +153,37 @@ async def _default_base(change: ChangeContext, bases: Bases) -> StartPoint:
             "there is no commit to start a worktree from",
             "make a first commit, or name a base with --base",
         )
+    start = await _tip_of_base(change, bases, name)
+    if len(names) > 1 and not bases.default_is_a_guess:
+        await _warn_if_behind_default(change, bases, start, names[1])
+    return start
+
+
+async def _warn_if_behind_default(
+    change: ChangeContext, bases: Bases, start: StartPoint, default: str
+) -> None:
+    """Warn if `develop` lacks work that the default branch has, as it does once it is abandoned.
+
+    Merges do not count, because each release of `develop` leaves one on the default branch.
+    """
+    ref_by_commit = {bases.refs.commits[ref]: ref for ref in bases.refs_of(default)}
+    ref_by_commit.pop(start.commit, None)
+    for commit, ref in reversed(ref_by_commit.items()):
+        count = await change.git.read(
+            change.repo_location, "rev-list", "--count", "--no-merges",
+            f"{start.commit}..{commit}", "--",
+        )  # fmt: skip
+        if behind := int(count.text):
+            change.warn(
+                f"started from {start.name}, which is {plural(behind, 'commit')} behind "
+                f"{short_name(ref)}; to start from {default} in future: git config worktreed.base "
+                f"{shell_word(default)} (or set that to {start.base}, to end this warning)"
+            )
+            return
+
+
+async def _tip_of_base(change: ChangeContext, bases: Bases, name: str) -> StartPoint:
+    """Return the base's local tip if it is only ahead of the remote's, and else the remote's."""
     refs = bases.refs_of(name)
     if len(refs) < 2 or bases.split_remote(name)[0]:
         hint = "correct `git config worktreed.base`, or pass --base"

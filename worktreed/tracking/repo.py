@@ -138,8 +138,11 @@ class Repo(ABC):
         if main.path == self.here.common_dir and not main.bare:
             if self.here.root and not self.here.linked:
                 main = replace(main, path=self.here.root)
-            elif root := (await self.config()).get("core.worktree"):
-                main = replace(main, path=os.path.normpath(os.path.join(main.path, root)))
+            else:
+                # A linked worktree may not see the main checkout's setting, or may have its own.
+                config = await self.seen_from(self.here.repo_location).config()
+                if root := config.get("core.worktree"):
+                    main = replace(main, path=os.path.normpath(os.path.join(main.path, root)))
         return (main, *linked)
 
     async def checkout_of(self, worktree: Worktree) -> Location | None:

@@ -8,13 +8,14 @@ remote-tracking ref of a base. Work counts as merged once any merge target conta
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from worktreed.base.tasks import run_both
 from worktreed.git.config import Config
 from worktreed.git.history import read_reflog
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, REMOTE, Refs, read_head_branch, short_name
 from worktreed.git.runner import Git
 from worktreed.tracking import cache_topics
-from worktreed.tracking.repo import Repo
+from worktreed.tracking.repo import DirectRepo, Repo
 from worktreed.worktrees import settings
 
 _ALWAYS_PROTECTED = frozenset(("main", "master", "develop"))
@@ -102,28 +103,35 @@ class Bases:
 
 
 async def bases_of(repo: Repo) -> Bases:
-    refs, config = await repo.refs(), await repo.config()
+    if isinstance(repo, DirectRepo):
+        refs, config = await run_both(repo.refs, repo.config)
+    else:
+        # A warm cache has both answers, and starting tasks would cost more than reading them.
+        refs, config = await repo.refs(), await repo.config()
     remotes = sorted(config.subsections("remote", "url"), key=lambda name: name != "origin")
     prefix = f"{REMOTE}{remotes[0]}/" if remotes else REMOTE
 
     def exists(branch: str | None) -> bool:
         return any(f"{namespace}{branch}" in refs.commits for namespace in (LOCAL, prefix))
 
-    head = await repo.cached_by_topics(
-        cache_topics.WORKTREES, read_head_branch, repo.here.repo_location
-    )
+    async def read_head() -> str | None:
+        return await repo.cached_by_topics(
+            cache_topics.WORKTREES, read_head_branch, repo.here.repo_location
+        )
+
     candidates = (
         refs.symbolic.get(prefix + "HEAD", "").removeprefix(prefix),
         # A bare clone's HEAD names its remote's default branch. In a checkout, HEAD only names
         # whichever branch is checked out.
-        head if config.is_true("core.bare") else None,
+        await read_head() if config.is_true("core.bare") else None,
         "main",
         "master",
         config.get("init.defaultBranch"),
         "trunk",
     )
     default, is_a_guess = next(filter(exists, filter(None, candidates)), None), False
-    if default is None and (ref := f"{LOCAL}{head}") in refs.commits:
+    head = None if default else await read_head()
+    if head and (ref := LOCAL + head) in refs.commits:
         log_topics = cache_topics.of_refs(ref, f"logs/{ref}")
         default, is_a_guess = (
             head,
