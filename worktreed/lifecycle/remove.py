@@ -31,6 +31,7 @@ from worktreed.lifecycle.removal_checks import (
     load_target,
     read_occupancy,
 )
+from worktreed.lifecycle.shared_git_state import warn_of_dependents
 from worktreed.worktrees import settings
 from worktreed.worktrees.layout import find_worktree
 
@@ -220,6 +221,8 @@ async def _trash_worktree(
         deletes_branch=deletes_branch,
         forced=options.force,
     )
+    if target.checkout:
+        await warn_of_dependents(change, target.bases.config, target.checkout)
     if was_here:
         change.warn(
             f"this was run from inside {worktree.id}, which is now in the trash; "

@@ -40,6 +40,7 @@ from worktreed.provision.inventory import take_inventory
 from worktreed.provision.job import SetupJob
 from worktreed.provision.place_assets import PlacedAsset, place_assets
 from worktreed.provision.plan import Asset, PlacementMethod, Plan, make_plan
+from worktreed.provision.protect_git_state import protecting_git_state
 from worktreed.provision.reports import Environment, Reports, tail
 from worktreed.provision.setup_command import approved_setup_command
 from worktreed.provision.setup_commit import commit_setup
@@ -135,6 +136,7 @@ async def set_up(
         async with (
             locked(reports.directory + "/", change.git.tuning.install_timeout),
             _recording_outcome(change, worktree.token if record else None),
+            protecting_git_state(job),
         ):
             result = await _run_steps(job, plan, reports, worktree, record, install)
     except (Failure, OSError) as error:
