@@ -131,7 +131,8 @@ class RepoFeed:
             )
             # These come before the listing, so that a change in between leads to a new reading.
             scan = scan_for(facts)
-            reading.whereabouts = Whereabouts(scan, [each.worktree for each in facts.worktrees])
+            worktrees = [each.worktree for each in facts.worktrees]
+            reading.whereabouts = Whereabouts(scan, worktrees, facts.bases)
             reading.losses = await context.snapshots.losses.read()
             lost = await roots_with_lost_work(context.snapshots, repo)
             listing = await build_listing(repo, facts, scan, NO_CALLER, lost)

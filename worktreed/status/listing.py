@@ -19,12 +19,13 @@ from worktreed.base.paths import is_within
 from worktreed.base.tasks import read_in_thread
 from worktreed.status.attention_rules import attention_of, landing_of, last_activity_of
 from worktreed.status.overlap import Overlap
-from worktreed.status.ports import ports_by_root
+from worktreed.status.ports import ports_by_root, read_named_ports
 from worktreed.status.repo_facts import RepoFacts
 from worktreed.status.row import LastCommit, ListedWorktree
 from worktreed.status.worktree_facts import WorktreeFacts
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees.layout import creation_root, find_moved, visible_children
+from worktreed.worktrees.port_config import declaring_checkout
 from worktreed.worktrees.port_offsets import offset_of
 
 
@@ -69,6 +70,7 @@ def _build_listing(
     presence, identity = read_presence(scan, worktrees, sessions), identify_caller(scan, caller)
     ports, partners = ports_by_root(scan, scan.occupied_roots()), facts.conflicts.partners
     folder, now = creation_root(repo.git, config, worktrees[0]), time.time()
+    named_ports = read_named_ports(worktrees, declaring_checkout(worktrees, facts.bases))
     entries = []
     for each in facts.worktrees:
         worktree, present = each.worktree, presence.of(each.worktree)
@@ -77,14 +79,15 @@ def _build_listing(
         row.lock_lapsed = has_lapsed_lock(worktree, worktrees, scan, caller)
         row.moved_to = find_moved(worktree, repo.here, folder) if row.missing else None
         row.conflicts_with = partners.get(row.path) or partners.get(row.id, [])
-        row.ports = ports.get(row.path, [])
+        row.ports = named_ports.of(worktree, ports.get(row.path, []))
         row.last_activity = last_activity_of(each, present.last_agent_event(), now)
         row.attention = attention_of(row, each, row.path in with_lost_work, now)
         row.landing = landing_of(row, each, facts.bases)
         entries.append(row)
     # Without our records we cannot tell whether a folder is a leftover.
     leftovers = [] if facts.record_problems else _leftovers(folder, entries)
-    return RepoListing(entries, leftovers, facts.warnings(), facts.conflicts.files, presence)
+    problems = [*facts.warnings(), *named_ports.problems]
+    return RepoListing(entries, leftovers, problems, facts.conflicts.files, presence)
 
 
 def _leftovers(folder: str, entries: list[ListedWorktree]) -> list[str]:

@@ -178,5 +178,9 @@ class ListedWorktree(Model, kw_only=True):
         ),
     ]
     ports: Annotated[
-        list[Port], about("The TCP ports on which processes in the worktree listen, lowest first.")
+        list[Port],
+        about(
+            "The worktree's named ports, and the other TCP ports on which its processes listen, "
+            "lowest first."
+        ),
     ]

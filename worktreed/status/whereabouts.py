@@ -5,28 +5,42 @@ happens in other repositories makes no difference to the answer. Everything here
 """
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 
 from worktreed.agents.live_sessions import session_whereabouts
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.git.worktrees import Worktree
-from worktreed.status.ports import Port, listening_sockets, ports_by_root
+from worktreed.status.ports import Port, listening_sockets, ports_by_root, read_named_ports
+from worktreed.worktrees.bases import Bases
+from worktreed.worktrees.port_config import declaring_checkout
 
 
 class Whereabouts:
-    """Where one repository's agents, sessions and listening ports were when this was made."""
+    """Where one repository's agents, sessions and ports were when this was made."""
 
-    def __init__(self, scan: ProcessScan, worktrees: Sequence[Worktree]) -> None:
+    def __init__(
+        self, scan: ProcessScan, worktrees: Sequence[Worktree], bases: Bases | None = None
+    ) -> None:
         self._scan = scan
         self._git_dirs = frozenset(each.git_dir for each in worktrees)
+        # Leases are kept outside the repository, so they change without an event too.
+        self._read_named = partial(
+            read_named_ports, worktrees, declaring_checkout(worktrees, bases)
+        )
+        self._named = self._read_named()
         self._sockets: Hashable = listening_sockets()
         self._agents, self._ports = self._read_agents(scan), self._read_ports(scan)
 
     def differs_from(self, other: "Whereabouts") -> bool:
-        return (self._agents, self._ports) != (other._agents, other._ports)
+        return (self._agents, self._ports, self._named) != (
+            other._agents,
+            other._ports,
+            other._named,
+        )
 
     def is_outdated(self) -> bool:
         scan = self._scan.again()
-        if self._read_agents(scan) != self._agents:
+        if self._read_agents(scan) != self._agents or self._read_named() != self._named:
             return True
         # Finding a socket's process is the costly part, so it is done only after a socket changed.
         if (sockets := listening_sockets()) != self._sockets:
