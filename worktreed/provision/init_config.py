@@ -18,6 +18,7 @@ from worktreed.git.runner import Git
 from worktreed.provision.config import CONFIG_NAME
 from worktreed.provision.plan import PlacementMethod, Plan, infer_plan
 from worktreed.provision.propose_commands import propose_commands
+from worktreed.provision.propose_ports import propose_ports
 from worktreed.provision.source_checkout import SourceCheckout
 
 _NEEDS_NO_QUOTES = re.compile(
@@ -47,7 +48,7 @@ async def write_initial_config(
         )
     path = f"{source_checkout.directory}/{CONFIG_NAME}"
     plan = await infer_plan(git, source_checkout, source_checkout.files)
-    content = _render(plan)
+    content = _render(plan) + await read_in_thread(propose_ports, source_checkout.files)
     content += _render_commands(await read_in_thread(propose_commands, source_checkout.directory))
     if not dry_run:
         await finish_in_thread(_create_file, path, content, git.umask)
