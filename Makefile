@@ -55,6 +55,9 @@ test-tools: $(READY)
 	$(PYTHON) -m venv .venv/poetry
 	.venv/poetry/bin/python -m pip install --quiet 'poetry>=2,<3'
 	ln -sf ../poetry/bin/poetry $(BIN)
+	test -x .venv/compose/bin/docker-compose \
+		|| micromamba create --quiet --yes --prefix $(CURDIR)/.venv/compose --channel conda-forge docker-compose=5.5.1
+	ln -sf ../compose/bin/docker-compose $(BIN)
 
 docs: $(READY)
 	UPDATE_DOCS=1 $(BIN)/pytest -q -k has_not_drifted

@@ -15,6 +15,8 @@ import os
 import re
 from dataclasses import dataclass
 
+import msgspec
+
 from worktreed.base.atomic_write import write_own_file
 from worktreed.base.errors import Failure
 from worktreed.base.locks import folder_lock
@@ -34,6 +36,7 @@ _VALUE = r"[ \t]*(.*?)[ \t\r]*(?:[ \t]#.*)?$"
 _ASSIGNMENT = re.compile(rf"^[^#\n]*?\b{COMPOSE_VARIABLE}[ \t]*[=:](?!-){_VALUE}", re.MULTILINE)
 _NAME_KEY = re.compile(rf"^\ufeff?[\"']?name[\"']?[ \t]*:{_VALUE}", re.MULTILINE)
 _DIFFERS_BY_WORKTREE = re.compile(r"\$.*(WORKTREE_(PORT_OFFSET|ID|PATH)|PWD|pwd)")
+_OWN_DEFAULT = re.compile(rf"\$\{{{COMPOSE_VARIABLE}:?-([\w-]+)\}}")
 _VALID_NAME = re.compile(r"[a-z0-9][a-z0-9_-]*")
 _MAX_FILE_BYTES = 1 << 20
 # Compose adds a service's name to make a host name, which may have 63 characters.
@@ -46,6 +49,8 @@ class ComposeProject(Versioned):
     name: str
     # Before the worktree had `name`, it shared this project with another checkout.
     former: str | None = None
+    # This is where the file was written. It tells a repository that was copied from one that moved.
+    git_dir: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,11 +77,23 @@ def configured_name(root: str) -> ConfiguredName | None:
                 lines = (line for line in text.split("\n") if len(line) < 1000)
                 values = [found[1] for line in lines if (found := pattern.match(line))]
                 if values and (value := values[-1].strip("\"'")):
-                    return ConfiguredName(value, file)
+                    return ConfiguredName(_OWN_DEFAULT.sub(r"\1", value), file)
     return None
 
 
-def stored_project(git_dir: str) -> ComposeProject | None:
+def stored_project(worktree: Worktree, repo_name: str) -> ComposeProject | None:
+    """Return the worktree's project, if it has one. The copy of a worktree is given a new one."""
+    project = _read_project(worktree.git_dir)
+    if project and project.git_dir != worktree.git_dir:
+        if _read_project(project.git_dir) == project:
+            project = new_project(worktree, repo_name)
+        # In a sandbox the file cannot be written, and the next call comes to the same name.
+        with contextlib.suppress(OSError):
+            store_project(worktree.git_dir, project)
+    return project
+
+
+def _read_project(git_dir: str) -> ComposeProject | None:
     file = f"{git_dir}/{_STORED_FILE}"
     with contextlib.suppress(ValueError):
         project = parse_versioned(file, read_text(file) or "", ComposeProject, FORMAT)
@@ -85,6 +102,7 @@ def stored_project(git_dir: str) -> ComposeProject | None:
 
 
 def store_project(git_dir: str, project: ComposeProject) -> None:
+    project = msgspec.structs.replace(project, git_dir=git_dir)
     with folder_lock(git_dir):
         write_own_file(f"{git_dir}/{_STORED_FILE}", to_json(project).encode(), durable=False)
 
@@ -111,7 +129,7 @@ def project_of_existing(
         name = configured.text
         in_main = main_root and os.path.isdir(main_root) and configured_name(main_root)
         is_shared = isinstance(in_main, ConfiguredName) and in_main.text == name
-    elif any(os.path.isfile(f"{root}/{file}") for file in COMPOSE_FILES):
+    elif _has_compose_file(root):
         name, is_shared = _folder_project(root), has_namesake(worktree)
     elif nested := sorted(glob.glob("*/*compose*.y*ml", root_dir=root, include_hidden=True)):
         folder = f"{root}/{os.path.dirname(nested[0])}"
@@ -139,10 +157,34 @@ def has_namesake(worktree: Worktree) -> bool:
     return any(_folder_project(path) == name and os.path.isdir(path) for path in others)
 
 
-def former_project_warning(worktree: Worktree, project: ComposeProject) -> str:
-    assert project.former
-    return (
-        f"{worktree.id} has its own Compose project, {project.name}, because another checkout also "
-        f"uses {project.former}. Containers that it started as {project.former} are left running, "
-        f"and their volumes stay. To see them: docker compose -p {shell_word(project.former)} ps"
-    )
+def former_project_warnings(worktree: Worktree, project: ComposeProject) -> list[str]:
+    if not (former := project.former):
+        return []
+    return [
+        f"{worktree.id} now has its own Compose project, {project.name}, because another checkout "
+        f"also uses {former}. Containers that it started as {former} are left running, and their "
+        f"volumes stay. To see them: docker compose -p {shell_word(former)} ps"
+    ]
+
+
+def shared_name_warnings(worktree: Worktree, name: str | None) -> list[str]:
+    """Warn if Compose, run without the worktree's variables, would use another's project."""
+    root = worktree.path
+    if name is None:
+        return []
+    if configured := configured_name(root):
+        shared, cause = configured.text, f"{configured.file} names it in every checkout"
+    elif _has_compose_file(root) and has_namesake(worktree):
+        shared, cause = _folder_project(root), "another checkout has a folder of that name"
+    else:
+        return []
+    if shared == name:
+        return []
+    return [
+        f"a plain `docker compose` in {worktree.id} shares the project {shared}, because {cause}. "
+        f"For its own, {name}, use: worktreectl run {shell_word(worktree.id)} -- docker compose ..."
+    ]
+
+
+def _has_compose_file(folder: str) -> bool:
+    return any(os.path.isfile(f"{folder}/{file}") for file in COMPOSE_FILES)

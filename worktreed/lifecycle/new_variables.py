@@ -4,6 +4,7 @@ from worktreed.base.errors import Failure
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
+from worktreed.lifecycle import compose_project as compose
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.program_env import WorktreeVariables, variables_of
 from worktreed.store.state import WorktreeRecord
@@ -49,4 +50,8 @@ async def give_variables(
         is_new=True,
     )
     change.warn(*variables.warnings)
+    # Setup gives this warning itself, once it knows whether direnv supplies the name.
+    if record.setup is None:
+        name = variables.leased.get(compose.COMPOSE_VARIABLE)
+        change.warn(*await read_in_thread(compose.shared_name_warnings, worktree, name))
     return variables

@@ -55,16 +55,17 @@ class WorktreeVariables:
     ports: dict[str, int] = field(default_factory=dict)
     # This is false for the main checkout, and if `worktreed.composeProject` is off.
     has_own_project: bool = False
-    # This is also None if the project's own files compute a name for each worktree.
-    compose_project: str | None = None
+    compose_project: compose.ComposeProject | None = None
+    # If the project's own files compute a name for each worktree, this is the file that does so.
+    compose_named_by: str | None = None
     warnings: list[str] = field(default_factory=list)
 
     @property
     def leased(self) -> dict[str, str]:
         """The variables that must win over `.env` and `.envrc`, which hold the main checkout's."""
         found = {name: str(port) for name, port in self.ports.items()}
-        if self.compose_project:
-            found[compose.COMPOSE_VARIABLE] = self.compose_project
+        if self.compose_project and not self.compose_named_by:
+            found[compose.COMPOSE_VARIABLE] = self.compose_project.name
         return found
 
     @property
@@ -188,26 +189,23 @@ def _add_compose_project(
     variables: WorktreeVariables, repo_name: str, main_root: str | None, is_new: bool
 ) -> None:
     worktree = variables.worktree
-    project = compose.stored_project(worktree.git_dir)
-    if project is None and is_new:
-        project = compose.new_project(worktree, repo_name)
-        compose.store_project(worktree.git_dir, project)
+    stored = compose.stored_project(worktree, repo_name)
+    variables.compose_project = stored or compose.new_project(worktree, repo_name)
     configured = compose.configured_name(worktree.path)
     if configured and configured.differs_by_worktree:
+        variables.compose_named_by = configured.file
         if "WORKTREE_PORT_OFFSET" not in configured.text and compose.has_namesake(worktree):
             variables.warnings.append(
                 f"another checkout's folder is also called {worktree.id}, so the Compose project "
                 f"that {configured.file} names may be shared with it"
             )
-        return
-    if project:
-        variables.compose_project = project.name
-        return
-    project = compose.project_of_existing(worktree, repo_name, main_root)
-    variables.compose_project = (project or compose.new_project(worktree, repo_name)).name
-    if project:
-        if project.former:
-            variables.warnings.append(compose.former_project_warning(worktree, project))
+    if is_new:
+        compose.store_project(worktree.git_dir, variables.compose_project)
+    elif not (stored or variables.compose_named_by) and (
+        project := compose.project_of_existing(worktree, repo_name, main_root)
+    ):
+        variables.compose_project = project
+        variables.warnings += compose.former_project_warnings(worktree, project)
         compose.store_project(worktree.git_dir, project)
 
 
@@ -249,13 +247,17 @@ async def shell_command(
     env = variables.applied_to(caller_env, unload_direnv=True)
     env = {name: value for name, value in env.items() if name not in REDIRECTING_VARIABLES}
     env |= {"PWD": root, "NO_COLOR": "1"}
-    argv = ["/bin/sh", "-c", command]
-    if direnv := Direnv.find(caller_env):
-        if await direnv.is_allowed(root):
-            argv = [*direnv.prefix(root), *variables.after_direnv(), *argv]
-        elif os.path.isfile(f"{root}/{ENVRC}"):
-            change.warn(
-                f"commands in {worktree.id} run without its {ENVRC}, which is not allowed. "
-                f"Read it, then: direnv allow {shell_word(root)}"
-            )
+    argv, direnv = ["/bin/sh", "-c", command], Direnv.find(caller_env)
+    if project := variables.compose_project:
+        change.warn(*compose.former_project_warnings(worktree, project))
+    if direnv and await direnv.is_allowed(root):
+        return ShellCommand([*direnv.prefix(root), *variables.after_direnv(), *argv], env)
+    if direnv and os.path.isfile(f"{root}/{ENVRC}"):
+        change.warn(
+            f"commands in {worktree.id} run without its {ENVRC}, which is not allowed. "
+            f"Read it, then: direnv allow {shell_word(root)}"
+        )
+    # Without the name that the `.envrc` computes, Compose might fall back on the main checkout's.
+    if project and variables.compose_named_by == ENVRC:
+        env[compose.COMPOSE_VARIABLE] = project.name
     return ShellCommand(argv, env)
