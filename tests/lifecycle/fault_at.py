@@ -23,7 +23,7 @@ from worktreed.cli.local import run_locally
 
 WRITES = {"os.rename", "os.mkdir", "os.remove", "os.rmdir", "os.symlink", "shutil.copyfile"}
 GIT_WRITES = {"update-ref", "add", "reset", "hook", "pack-objects", "index-pack", "--add"}
-GIT_WRITES |= {"--remove-section", "commit-tree"}
+GIT_WRITES |= {"--remove-section", "commit-tree", "update-index", "checkout-index"}
 
 
 def is_a_step(event, args, repo):

@@ -12,11 +12,12 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.lifecycle import carrying
 from tests.lifecycle.states import a_bit_of_everything, collect_garbage, picture
 from tests.support import oracle
 from tests.support.client import RpcError
 from tests.support.processes import wait_for_exit
-from tests.support.sandbox import script, write
+from tests.support.sandbox import GIT, script, write
 from tests.support.users import needs_root, without_privileges
 
 DRIVER = "tests.lifecycle.fault_at"
@@ -67,8 +68,11 @@ def next_change(client, repo):
         client.call("remove", path=repo, id="nothing")
 
 
-def at_each_step(box, client, repo, fault, *words):
-    """Yields after each fault and recovery, starting each time from the repository as it is now."""
+def at_each_step(box, client, repo, fault, *words, before_recovery=None):
+    """Yields after each fault and recovery, starting each time from the repository as it is now.
+
+    `before_recovery` is called in place of a `git clean` of the main checkout.
+    """
     box.run("cp", "-a", repo, box.root / "pristine")
     for step in itertools.count(1):
         if (ran := strike(box, repo, fault, step, *words)) is None:
@@ -82,11 +86,15 @@ def at_each_step(box, client, repo, fault, *words):
             assert ran.status == -signal.SIGKILL, ran
         # Whatever the user does before the next change must find nothing to destroy.
         box.git(repo, *KEEPING_REFLOGS, "gc", "-q", "--prune=now")
-        box.git(repo, "clean", "-qfdx", "--exclude=/.env", "--exclude=/data")
+        if before_recovery:
+            before_recovery()
+        else:
+            box.git(repo, "clean", "-qfdx", "--exclude=/.env", "--exclude=/data")
         next_change(client, repo)
         yield ran
         box.git(repo, "fsck", "--no-dangling")
         assert client.call("trash.list", path=repo)["warnings"] == []
+        assert not list(repo.glob(".git/worktreed/carry-*"))
         assert "prunable" not in box.git(repo, "worktree", "list", "--porcelain")
         assert journal(repo) == []
         shutil.rmtree(repo)
@@ -115,6 +123,94 @@ def test_create(box, repo, client, fault):
             assert not (repo / ".claude").exists()
             assert not list(repo.glob(".git/worktrees/*"))
     assert "repo" in outcomes
+
+
+CARRY = "create", "t", "--carry"
+
+
+@pytest.fixture
+def work(box, repo):
+    box.commit(repo, "g")
+    carrying.begin_work(box, repo)
+    return carrying.picture(box, repo)
+
+
+@every_fault("kill", "full")
+def test_carry(box, repo, client, work, fault):
+    tree, outcomes = repo / ".claude/worktrees/t", set()
+
+    def assert_whole_somewhere():
+        assert carrying.picture(box, repo) == work or carrying.picture(box, tree) == work
+
+    sweep = at_each_step(box, client, repo, fault, *CARRY, before_recovery=assert_whole_somewhere)
+    for ran in sweep:
+        outcomes.add(tree.exists())
+        assert not (repo / ".git/index.lock").exists()
+        assert carrying.picture(box, tree if tree.exists() else repo) == work
+        if tree.exists():
+            assert carrying.changes(box, repo) == carrying.NO_CHANGES
+            assert "locked" not in box.git(repo, "worktree", "list", "--porcelain")
+        else:
+            assert ran.status != 0
+            assert box.git(repo, "branch", "--list", "t") == ""
+    assert outcomes == {True, False}
+
+
+def kill_carry(box, repo, git_command):
+    """Kills a carry, and the git that it has just started, the first time that it runs that git."""
+    env = {"PATH": f"{box.root}/killer:{box.env['PATH']}"}
+    body = f'case "$*" in *" {git_command}"*) kill -9 $PPID; exit 1;; esac; exec {GIT} "$@"'
+    script(box.root / "killer/git", body)
+    ran = box.run("worktreectl", "--no-daemon", *CARRY, cwd=repo, env=env, check=False)
+    assert ran.status == -signal.SIGKILL
+    wait_for_orphaned_gits(box)
+    return repo / ".claude/worktrees/t"
+
+
+# At the first, the files are copied. At the second, the worktree is whole and the source untouched.
+COPYING, CLEARING = "update-index -z", "checkout-index"
+
+
+def test_recovery_leaves_what_was_written_on_either_side_since(box, repo, client, work):
+    tree = kill_carry(box, repo, CLEARING)
+    assert "--carry` is running, or was interrupted" in box.ctl(repo, "status").stderr
+    write(repo / "f", "written since\n")
+    (tree / "new/notes").unlink()
+    before = carrying.picture(box, tree)
+    ran = box.ctl(repo, *CARRY)
+    assert f"the carried changes are in {tree}" in ran.stderr
+    assert carrying.short_status(box, repo) == ["MM f", "?? new/notes"]
+    assert ((repo / "f").read_text(), carrying.picture(box, tree)) == ("written since\n", before)
+    assert box.ctl(repo, "status").stderr == ""
+
+
+@pytest.mark.parametrize("since", ["a commit", "another lock", "no worktree"])
+def test_recovery_leaves_the_source_alone_after(box, repo, client, work, since):
+    tree, lock = kill_carry(box, repo, CLEARING), repo / ".git/index.lock"
+    if since == "a commit":
+        lock.unlink()
+        box.git(repo, "commit", "-qm", "since")
+    elif since == "another lock":
+        write(lock, "")
+    else:
+        box.git(repo, "worktree", "remove", "-ff", tree)
+    before = carrying.picture(box, repo)
+    next_change(client, repo)
+    assert carrying.picture(box, repo) == before
+    assert lock.exists() == bool(journal(repo)) == (since == "another lock")
+
+
+@pytest.mark.parametrize("since", ["an edit in the copy", "a reset of the source"])
+def test_a_half_made_copy_is_kept_if_it_alone_has_some_work(box, repo, client, work, since):
+    tree = kill_carry(box, repo, COPYING)
+    if since == "an edit in the copy":
+        write(tree / "f", "written since\n")
+    else:
+        box.git(repo, "reset", "-q", "--hard")
+    before = carrying.picture(box, repo), carrying.picture(box, tree)
+    assert "kept because it has work of its own" in box.ctl(repo, "remove", "nothing").stderr
+    assert (carrying.picture(box, repo), carrying.picture(box, tree)) == before
+    assert journal(repo) == []
 
 
 @pytest.fixture
@@ -338,6 +434,21 @@ def test_a_disk_that_is_really_full(box, repo):
     assert ran.stdout.split("\n") == [
         *("GIT_ADD_FAILED", "GIT_REMOVE_FAILED", "a", "main", "a", "?? new", "")
     ]
+
+
+@needs_root
+def test_a_carry_that_does_not_fit_on_the_disk(box, repo):
+    write(repo / "big", "x" * 700_000)
+    write(repo / "a", "mine\n")
+    (box.root / "disk").mkdir()
+    steps = """
+        mount -t tmpfs -o size=1200k none disk && cp -a repo disk && cd disk/repo
+        worktreectl create t --carry 2>&1 | grep -o 'No space left'
+        git branch --format='%(refname:short)'; git status --porcelain
+        cmp big ../../repo/big && cat a
+    """
+    ran = box.run("unshare", "-m", "sh", "-c", steps, env={"WORKTREED_NO_DAEMON": "1"})
+    assert ran.stdout.split("\n") == ["No space left", "main", "?? a", "?? big", "mine", ""]
 
 
 @pytest.mark.parametrize("damage", ["newer", "rubbish"])

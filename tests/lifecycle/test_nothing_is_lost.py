@@ -13,7 +13,7 @@ from tests.support.hunt import HUNT, longer
 
 BRANCHES = ["a", "b", "c"]
 # About as many steps as a short command and a long one take.
-STEP_COUNTS = [16, 34]
+STEP_COUNTS = [16, 34, 48]
 ROOTS = ["inside", "beside", "outside", "another disk", "another disk"]
 FOUND = {
     "a branch is its own base": [
@@ -73,6 +73,9 @@ def history(seed, length):
         base = dice.choice(["", "", f"--base {branch()}", f"--base origin/{name}"])
         return f"create {name} {base} {dice.choice(['', '--setup --no-install'])}"
 
+    def carry():
+        return f"-C PATH create {branch()} --carry {dice.choice(['', '', f'--only {file()}'])}"
+
     kills, usual_way = dice.choice([0, 0.3, 0.7]), dice.choice([IN_PROCESS, BY_DAEMON])
     place, branch, file = 1, one_of(*BRANCHES), one_of(*FILES)
     any_branch = one_of(*BRANCHES, "main")
@@ -82,6 +85,7 @@ def history(seed, length):
     weights = {
         ("command", how, create): 8,
         ("command", how, one_of("-C PATH setup --no-install"), at): 1,
+        ("command", how, carry, at): 4,
         ("command", how, forced, at): 4,
         ("command", how, unforced, at): 3,
         ("command", how, one_of("cleanup", "cleanup --all")): 3,
@@ -116,8 +120,8 @@ def history(seed, length):
     steps.append(("command", IN_PROCESS, create()))
     while len(steps) < length:
         (template,) = dice.choices(list(weights), favoured)
-        # A removal matters most where there is fresh work.
-        if (forced in template or unforced in template) and dice.random() < 0.7:
+        # A removal or a carry matters most where there is fresh work.
+        if {forced, unforced, carry}.intersection(template) and dice.random() < 0.7:
             place = dice.choice([1, 2, -1])
             steps.append((dice.choice(["edit", "stage", "stage", "commit"]), place, file()))
             steps.append((*drawn(template)[:-1], place))

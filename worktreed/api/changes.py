@@ -6,6 +6,7 @@ of a method that alters a repository.
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Annotated
 
 import anyio
@@ -18,9 +19,10 @@ from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle import cleanup as cleaning
-from worktreed.lifecycle import names, trash_expiry
+from worktreed.lifecycle import names, trash_expiry, trash_size
 from worktreed.lifecycle import remove as removing
 from worktreed.lifecycle import undo as undoing
+from worktreed.lifecycle.carry_plan import plan_carry
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.crash_recovery import recover
 from worktreed.lifecycle.create_request import CreateRequest
@@ -31,7 +33,7 @@ from worktreed.lifecycle.trash import TrashEntry
 from worktreed.lifecycle.trash_lookup import settled_entries
 from worktreed.provision.create_with_setup import CreateResult, create_and_set_up
 from worktreed.provision.repo_commands import CommandGate
-from worktreed.store.journal import UNFINISHED_MOVE_WARNING, has_unfinished_move
+from worktreed.store.journal import unfinished_move_warnings
 
 
 @asynccontextmanager
@@ -119,6 +121,31 @@ class CreateParams(PathParam):
         ),
     ] = None
     no_install: Annotated[bool, about("If true, setup installs no dependencies.")] = False
+    carry: Annotated[
+        bool,
+        about(
+            "If true, the branch must be new. It starts at the HEAD of the checkout at `path`, "
+            "whose uncommitted changes are moved into the worktree."
+        ),
+    ] = False
+    only: Annotated[
+        list[str],
+        about(
+            "With `carry`, the files and folders whose changes are moved, absolute or relative to "
+            "`path`. If empty, all changes are, unless a coworker is in the checkout."
+        ),
+    ] = []  # noqa: RUF012
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.only and not self.carry:
+            raise ValueError("--only chooses what --carry moves: add --carry")
+        # No branch's name has a colon, and every name of a pull request has one.
+        if self.carry and (self.base is not None or ":" in self.branch):
+            raise ValueError(
+                "--carry starts a new branch from the current HEAD, so it takes no --base or pull "
+                "request: carry the changes, commit them, and then rebase"
+            )
 
 
 @method("create", changes=True)
@@ -132,6 +159,11 @@ async def create(context: RequestContext, params: CreateParams) -> CreateResult:
         request = CreateRequest(
             params.branch, id, params.base, params.owner, offline=params.no_fetch
         )
+        if params.carry:
+            plan = await plan_carry(
+                change, params.branch, params.only, params.path, offline=params.no_fetch
+            )
+            request = replace(request, start=plan.start, fetch_refs_first=False, carry=plan)
         return await create_and_set_up(
             change, request, setup=params.setup, install=not params.no_install
         )
@@ -419,8 +451,8 @@ async def trash_list(context: RequestContext, params: PathParam) -> TrashContent
     async with changing(context, params.path, recovering=False) as change:
         for directory in await read_in_thread(change.trash.unreadable):
             change.warn(f"{directory} is left alone: it is damaged, or a newer worktreed wrote it")
-        if await has_unfinished_move(change.repo):
-            change.warn(UNFINISHED_MOVE_WARNING)
+        for warning in await unfinished_move_warnings(change.repo):
+            change.warn(warning)
         entries = await settled_entries(change)
         problems = {
             entry.key: await read_in_thread(_restore_problem, change, entry) for entry in entries
@@ -428,8 +460,8 @@ async def trash_list(context: RequestContext, params: PathParam) -> TrashContent
         for entry in entries:
             if problem := problems[entry.key]:
                 change.warn(f"{entry.name} cannot be restored: {problem}")
-        entries_with_sizes = [(entry, await finish_in_thread(entry.size)) for entry in entries]
-        return _trash_contents(change, entries_with_sizes, problems)
+        sizes = await finish_in_thread(trash_size.measure, entries)
+        return _trash_contents(change, [(entry, sizes[entry.key]) for entry in entries], problems)
 
 
 @method("trash.empty", changes=True)

@@ -1,5 +1,6 @@
 """Declares the read-only methods that describe worktrees: precheck, context, overlap and list."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from worktreed.base.errors import Code, Failure, describe, operational_failure
 from worktreed.base.logs import log_soon
 from worktreed.base.tasks import map_concurrently
 from worktreed.base.wire import Model, about
+from worktreed.lifecycle.trash_size import trash_warning
 from worktreed.rescue.lost_work import roots_with_lost_work
 from worktreed.status.listing import RepoListing, build_listing, scan_for
 from worktreed.status.overlap import Overlaps, overlaps_in
@@ -124,14 +126,15 @@ async def list_worktrees(context: RequestContext, params: ListParams) -> ListRes
 
 
 async def _list_registered(
-    context: RequestContext, fresh: bool, entry: Registration
+    context: RequestContext, fresh: bool, checks_trash: bool, entry: Registration
 ) -> RepoListing:
     # Skip `context.open`, which updates `last_used`. Listing all repositories must not keep an
     # unused one registered.
     try:
         repo = await context.repo_source.open(await context.git(), entry.path, fresh=fresh)
         if repo.here.common_dir == entry.git_dir:
-            return await _list_repository(context, repo)
+            listing = await _list_repository(context, repo)
+            return await _with_trash_warning(listing, repo, fresh) if checks_trash else listing
         cause = "it is no longer there"
     except (Failure, OSError) as error:
         cause = describe(error)
@@ -159,27 +162,39 @@ class StatusResult(Model):
     """The worktrees, with the state of their agents and of their work."""
 
     worktrees: Annotated[list[ListedWorktree], about("The same array as in the result of `list`.")]
-    warnings: Annotated[list[str], about("What could not be read, for a person to read.")]
+    warnings: Annotated[
+        list[str],
+        about("What could not be read, and a trash that is too large, for a person to read."),
+    ]
 
 
 @method("status")
 async def status(context: RequestContext, params: StatusParams) -> StatusResult:
     """Report which worktrees need a person, what each has changed, and which are ready to land."""
-    listings = await _listings(context, params.path, params.fresh)
+    listings = await _listings(context, params.path, params.fresh, checks_trash=True)
     return StatusResult(
         [entry for listing in listings for entry in listing.entries],
         [problem for listing in listings for problem in listing.problems],
     )
 
 
-async def _listings(context: RequestContext, path: str | None, fresh: bool) -> list[RepoListing]:
+async def _listings(
+    context: RequestContext, path: str | None, fresh: bool, *, checks_trash: bool = False
+) -> list[RepoListing]:
     """List the repository at `path` or, without a path, every registered one."""
     if path is None:
         await context.git()
-        list_one = partial(_list_registered, context, fresh)
+        list_one = partial(_list_registered, context, fresh, checks_trash)
         return await map_concurrently(list_one, context.registry.entries())
     repo = await context.open(path, fresh=fresh)
-    return [await _list_repository(context, repo, current_git_dir=repo.here.git_dir)]
+    listing = await _list_repository(context, repo, current_git_dir=repo.here.git_dir)
+    return [await _with_trash_warning(listing, repo, fresh) if checks_trash else listing]
+
+
+async def _with_trash_warning(listing: RepoListing, repo: Repo, fresh: bool) -> RepoListing:
+    if warning := await trash_warning(repo, fresh=fresh):
+        return replace(listing, problems=[*listing.problems, "; ".join(warning)])
+    return listing
 
 
 async def _list_repository(

@@ -65,6 +65,19 @@ def create_file(path: str, content: bytes, *, mode: int, durable: bool) -> None:
             os.fsync(file.fileno())
 
 
+def sync_to_disk(path: str) -> None:
+    """Wait until a file, or the names in a folder, would survive a power cut."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    except OSError as error:
+        # Some file systems, such as shared folders of virtual machines, cannot sync a folder.
+        if error.errno != errno.EINVAL:
+            raise
+    finally:
+        os.close(fd)
+
+
 def write_own_file(path: str, content: bytes, *, mode: int = 0o666, durable: bool = True) -> None:
     """Write one of worktreed's own files. The caller holds a lock that keeps other writers out."""
     require_own(path)

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 
 from worktreed.base.paths import is_within, state_dir
 
-_OWN_PREFIX = ".worktreed-"
+OWN_PREFIX = ".worktreed-"
 _OWN_PREFIXES_IN_GIT_DIRECTORY = ("worktreed", ".claude-")
 
 
@@ -28,7 +28,7 @@ def require_own(path: str) -> None:
         return
     folder, name = os.path.split(path)
     while name:
-        if name.startswith(_OWN_PREFIX):
+        if name.startswith(OWN_PREFIX):
             return
         if name.startswith(_OWN_PREFIXES_IN_GIT_DIRECTORY) and _is_git_directory(folder):
             return

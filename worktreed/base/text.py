@@ -42,6 +42,13 @@ def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
+def disk_size(byte_count: int) -> str:
+    for unit, length in (("GB", 10**9), ("MB", 10**6)):
+        if byte_count >= length:
+            return f"{byte_count / length:.1f} {unit}"
+    return f"{byte_count / 1000:.0f} kB"
+
+
 def abbreviated_list(names: list[str], max_names: int = 5) -> str:
     """Join the first few names with commas, and say how many more there are."""
     rest = len(names) - max_names

@@ -102,10 +102,3 @@ def duration(seconds: float) -> str:
 
 def clock_time(timestamp: int, env: Mapping[str, str]) -> str:
     return local_time("%Y-%m-%d %H:%M", timestamp, env)
-
-
-def size(byte_count: int) -> str:
-    for unit, length in (("GB", 10**9), ("MB", 10**6)):
-        if byte_count >= length:
-            return f"{byte_count / length:.1f} {unit}"
-    return f"{byte_count / 1000:.0f} kB"

@@ -25,6 +25,7 @@ from worktreed.lifecycle.removal_checks import (
     would_lose_branch_work,
 )
 from worktreed.lifecycle.remove import KeptWorktree, RemovedWorktree, describe_kept, remove
+from worktreed.lifecycle.trash_size import measure
 from worktreed.store.state import WorktreeRecord, records_of
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.layout import managed_roots
@@ -152,7 +153,7 @@ async def cleanup(
             result.removed.append(reported)
     result.removed.sort(key=lambda each: each.path)
     result.trash_bytes = await finish_in_thread(
-        lambda: sum(entry.size() for entry in change.trash.entries())
+        lambda: sum(measure(change.trash.entries()).values())
     )
     return result
 

@@ -11,7 +11,7 @@ import anyio
 from worktreed.base.errors import Failure
 from worktreed.base.logs import log
 from worktreed.base.tasks import read_in_thread
-from worktreed.lifecycle import create, move_to_trash, restore_from_trash, rollback
+from worktreed.lifecycle import carry, create, move_to_trash, restore_from_trash, rollback
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.trash import TrashEntry
 from worktreed.store.journal import Creating, Operation, Removing
@@ -53,7 +53,9 @@ async def _recover_operation(
     if isinstance(operation, Creating):
         with change.journal.try_take_create_lock(key) as lock_fd:
             # If the create's lock cannot be taken, the create is still running.
-            return None if lock_fd is None else await _recover_create(change, key, operation)
+            return (
+                None if lock_fd is None else await _recover_create(change, key, operation, lock_fd)
+            )
     if isinstance(operation, Removing):
         entry = await read_in_thread(change.trash.get, operation.trash_key)
         removed = await move_to_trash.recover_removal(change, operation.trash_key)
@@ -72,12 +74,21 @@ async def _recover_operation(
     return f"the interrupted restore of {finished[1].id} was finished"
 
 
-async def _recover_create(change: ChangeContext, token: str, operation: Creating) -> str:
+async def _recover_create(
+    change: ChangeContext, token: str, operation: Creating, lock_fd: int
+) -> str:
     name = os.path.basename(change.journal.resolve(operation.path))
     git_dir = await read_in_thread(rollback.find_admin_dir, change, token)
+    if operation.carries_from:
+        await carry.release_killed_carry(change, token, operation.carries_from)
     if git_dir and rollback.is_checked_out(git_dir):
-        await create.finish(change, token, operation)
-        return f"the interrupted creation of {name} was finished, perhaps without its hook"
+        if not operation.carries_from:
+            await create.finish(change, token, operation)
+            return f"the interrupted creation of {name} was finished, perhaps without its hook"
+        if outcome := await carry.recover_carry(change, token, operation, lock_fd, git_dir):
+            await create.finish(change, token, operation)
+            return f"the interrupted creation of {name} was finished: {outcome}"
     entry = await rollback.roll_back(change, token, operation)
     where = f"; the files that were in it are in the trash, as {entry.name}" if entry else ""
-    return f"the interrupted creation of {name} was undone{where}"
+    carried = ", and the changes to carry are where they were" if operation.carries_from else ""
+    return f"the interrupted creation of {name} was undone{carried}{where}"

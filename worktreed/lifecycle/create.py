@@ -42,6 +42,7 @@ from worktreed.git.refs import LOCAL, REMOTE, short_name
 from worktreed.git.runner import GitFailure
 from worktreed.git.worktrees import TOKEN_FILE, Worktree
 from worktreed.lifecycle.branches import branch_config, creation_reason, make_branch
+from worktreed.lifecycle.carry import Carry
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.check_out_files import check_out, track
 from worktreed.lifecycle.create_request import CreateRequest
@@ -59,6 +60,7 @@ from worktreed.lifecycle.port_leases import reserve_port_offset
 from worktreed.lifecycle.rollback import find_admin_dir, roll_back, unlock
 from worktreed.lifecycle.shared_exclude import read_excludes
 from worktreed.lifecycle.start_point import StartPoint, choose_start
+from worktreed.store.carry_list import has_carry_list
 from worktreed.store.journal import Creating
 from worktreed.store.state import SetupOptions, WorktreeRecord
 from worktreed.worktrees.bases import Bases, bases_of
@@ -140,6 +142,8 @@ async def create(
                 claude_name=request.claude_name,
             )
             operation = _journal_entry(change, bases, path, record, start)
+            if request.carry:
+                operation.carries_from = change.journal.storable(request.carry.source.git_dir)
             lock_fd = exit_stack.enter_context(change.journal.try_take_create_lock(token))
             assert lock_fd is not None
             async with _roll_back_on_failure(change, token, operation, take_lock=False):
@@ -152,15 +156,21 @@ async def create(
                 partial(check_out, change, location, bases.config, start.commit, lock_fd, offline),
                 partial(_check_name, change, request, bases, start),
             )
+            if plan := request.carry:
+                carry = Carry(change, token, lock_fd, start.commit, plan.source, location)
+                await carry.copy(plan)
             if after_checkout:
                 await after_checkout(location)
             variables = await give_variables(change, worktrees, bases, location, token, record)
             # Setup does this itself, after the installs that may generate the hooks. The
             # copies run the branch's own scripts, so a pull request gets them only through setup.
             if not request.setup:
-                await provide_hooks(change, location, config, may_copy=request.start is None)
+                is_own_work = request.start is None or plan is not None
+                await provide_hooks(change, location, config, may_copy=is_own_work)
             with anyio.CancelScope(shield=True):
                 async with change.journal.lock():
+                    if plan:
+                        await carry.hand_over(plan)
                     await finish(change, token, operation)
     log.info("worktree.created", path=path, branch=branch, base=start.name)
     return CreatedWorktree(
@@ -294,7 +304,13 @@ async def _roll_back_on_failure(
             entry = None
             try:
                 async with change.journal.lock() if take_lock else contextlib.nullcontext():
-                    if token in await change.journal.open_operations():
+                    git_dir = await read_in_thread(find_admin_dir, change, token)
+                    if git_dir and has_carry_list(git_dir):
+                        hint = (
+                            f"your changes are all in {change.journal.resolve(operation.path)}; "
+                            "fix the cause, and the next create or remove finishes the move"
+                        )
+                    elif token in await change.journal.open_operations():
                         entry = await roll_back(change, token, operation)
             except (Failure, OSError):
                 hint = "fix the cause; the next create or remove clears what was left"

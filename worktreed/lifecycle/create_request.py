@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from worktreed.lifecycle.carry_plan import CarryPlan
 from worktreed.lifecycle.start_point import StartPoint
 from worktreed.store.state import SetupOptions
 
@@ -26,3 +27,5 @@ class CreateRequest:
     setup: SetupOptions | None = None
     # If Claude Code's WorktreeCreate hook wants the worktree, this is the name that it asked for.
     claude_name: str | None = None
+    # If set, these uncommitted changes are moved into the worktree.
+    carry: CarryPlan | None = None

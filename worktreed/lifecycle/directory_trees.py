@@ -6,6 +6,8 @@ The functions here do blocking I/O, so call them in a thread.
 import contextlib
 import os
 import shutil
+import stat
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from worktreed.base.errors import operational_failure
@@ -42,13 +44,29 @@ def delete_tree(root: str) -> None:
         shutil.rmtree(root)
 
 
-def disk_bytes(root: str) -> int:
-    blocks = 0
+def freeable_bytes(groups: Iterable[Iterable[str]]) -> Iterator[int]:
+    """Yield the disk space that deleting each group of trees would free, if they went in order.
+
+    A file with several hard links is freed with the last of them. Package managers link most of an
+    install to their own cache, so deleting such an install frees next to nothing.
+    """
+    links_seen: Counter[tuple[int, int]] = Counter()
+    for roots in groups:
+        blocks = 0
+        for info in (info for root in roots for info in _statuses_within(root)):
+            if info.st_nlink > 1 and not stat.S_ISDIR(info.st_mode):
+                links_seen[inode := (info.st_dev, info.st_ino)] += 1
+                if links_seen[inode] != info.st_nlink:
+                    continue
+            blocks += info.st_blocks
+        yield blocks * 512
+
+
+def _statuses_within(root: str) -> Iterator[os.stat_result]:
     for directory, folders, files in os.walk(root):
         for name in folders + files:
             with contextlib.suppress(OSError):
-                blocks += os.lstat(f"{directory}/{name}").st_blocks
-    return blocks * 512
+                yield os.lstat(f"{directory}/{name}")
 
 
 def is_git_dir(names: Iterable[str]) -> bool:

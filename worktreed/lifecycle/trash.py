@@ -30,7 +30,7 @@ from worktreed.base.errors import Failure, describe
 from worktreed.base.paths import names_in, read_text
 from worktreed.base.wire import Model, to_json
 from worktreed.lifecycle import external_trash
-from worktreed.lifecycle.directory_trees import delete_tree, disk_bytes
+from worktreed.lifecycle.directory_trees import delete_tree
 from worktreed.store.formats import NewerFormat, parse_versioned
 from worktreed.store.journal import Journal
 from worktreed.store.state import WorktreeRecord
@@ -117,9 +117,6 @@ class TrashEntry:
 
     def save(self) -> None:
         write_own_file(f"{self.directory}/entry.json", to_json(self.metadata).encode() + b"\n")
-
-    def size(self) -> int:
-        return sum(map(disk_bytes, {self.directory, self.holder}))
 
 
 class Trash:

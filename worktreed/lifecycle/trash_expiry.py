@@ -13,6 +13,7 @@ from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.exclude_rules import update_excludes_or_warn
 from worktreed.lifecycle.trash import TrashEntry
 from worktreed.lifecycle.trash_lookup import entries_named, settled_entries
+from worktreed.lifecycle.trash_size import measure
 from worktreed.worktrees import settings
 
 
@@ -21,7 +22,7 @@ async def empty(change: ChangeContext, name: str | None, cwd: str) -> list[tuple
     async with change.journal.lock():
         entries = await settled_entries(change)
         chosen = entries if name is None else await entries_named(change, entries, name, cwd)
-        sizes = {entry.key: await finish_in_thread(entry.size) for entry in chosen}
+        sizes = await finish_in_thread(measure, chosen)
         marked = await _mark_for_deletion(change, chosen)
     await _sweep(change)
     return [(entry, sizes[entry.key]) for entry in marked]

@@ -117,7 +117,7 @@ async def _scan_files(git: Git, checkout: Location) -> _FileScan:
     """
     root = checkout.require_root()
     (changed, ignored), (flagged, gitlinks) = await run_both(
-        partial(_changed_and_ignored, git, checkout), partial(_flagged_edits, git, checkout)
+        partial(_changed_and_ignored, git, checkout), partial(flagged_edits, git, checkout)
     )
     nested = await read_in_thread(_repositories_in, root, ignored, gitlinks)
     repositories = [path for path in nested if await _nested_has_work(git, f"{root}/{path}")]
@@ -200,7 +200,7 @@ async def only_reachable_from(repo: Repo, tips: Iterable[str], but: str | None =
     return set(answer.text.split())
 
 
-async def _flagged_edits(git: Git, checkout: Location) -> tuple[list[str], list[str]]:
+async def flagged_edits(git: Git, checkout: Location) -> tuple[list[str], list[str]]:
     """Return the edited files that index flags hide from git, and the paths of the submodules."""
     listed = await git.read(checkout, "ls-files", "-z", "-v", "--stage", "--sparse")
     listing, root = b"\0" + listed.stdout, os.fsencode(checkout.require_root())

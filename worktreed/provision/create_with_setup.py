@@ -42,6 +42,13 @@ class CreateResult(CreatedWorktree):
         ),
     ]
     setup: Annotated[SetupResult | None, about("What setup did. It is null if setup did not run.")]
+    carried: Annotated[
+        list[str] | None,
+        about(
+            "The paths, from the worktree's root, whose changes `carry` put there. A warning names "
+            "any that also stay behind. It is null without `carry`."
+        ),
+    ] = None
 
 
 async def create_and_set_up(
@@ -68,7 +75,10 @@ async def create_and_set_up(
         created = await create(change, request, copy_included)
     else:
         created = await create(change, request)
-    return CreateResult(**msgspec.structs.asdict(created), included=included, setup=result)
+    carried = sorted(request.carry.paths + request.carry.newly_ignored) if request.carry else None
+    return CreateResult(
+        **msgspec.structs.asdict(created), included=included, setup=result, carried=carried
+    )
 
 
 async def validate_config(

@@ -1,19 +1,21 @@
 """This module finds uncommitted work that has moved from one worktree to another.
 
-That happens after `git stash` in one worktree and `git stash pop` in another. The work has left the
-first worktree and the stash, but must not be reported as lost.
+That happens after `git stash` in one worktree and `git stash pop` in another, and with
+`create --carry`. The work has left the first worktree, but must not be reported as lost.
 """
 
 import contextlib
 import os
 from collections.abc import Sequence
 
+from worktreed.base.errors import Failure
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
-from worktreed.git.worktrees import read_worktrees
+from worktreed.git.worktrees import Worktree, read_worktrees
 from worktreed.rescue.database import GitState, Version
 from worktreed.rescue.objects import LooseObjects, Unsavable, read_content
+from worktreed.store.carry_list import read_carry_list, source_name
 
 _MAX_MERGED_FILES = 50
 _MAX_GROWTH_BYTES = 1 << 20
@@ -32,7 +34,11 @@ async def moved_to_other_worktrees(
     if not missing:
         return set()
     worktrees = await read_worktrees(git, location.repo_location)
-    roots = [each.path for each in worktrees if each.git_dir != location.git_dir and not each.bare]
+    others = [each for each in worktrees if each.git_dir != location.git_dir and not each.bare]
+    carried = await read_in_thread(_carried_since, location, others, old_state.time)
+    carried &= {version.path for version in missing}
+    missing = [version for version in missing if version.path not in carried]
+    roots = [each.path for each in others]
     moved, rewritten = await read_in_thread(
         _find_copies, roots, missing, old_state.time - _CLOCK_LAG_S
     )
@@ -44,7 +50,23 @@ async def moved_to_other_worktrees(
             base = (await git.read(location, "cat-file", "blob", revision, ok=(0, 128))).stdout
             if await read_in_thread(_any_has_the_edits, files, version, base, objects):
                 moved.add(version.path)
-    return moved
+    return moved | carried
+
+
+def _carried_since(source: Location, others: Sequence[Worktree], since: float) -> set[str]:
+    """Return the paths that a carry is taking out of `source`, or has taken out after `since`.
+
+    The files themselves cannot tell. The last scan may have come after they were copied, or before
+    their last edit.
+    """
+    paths = set()
+    for worktree in others:
+        with contextlib.suppress(Failure, OSError):
+            found = read_carry_list(worktree.git_dir)
+            is_recent = found and (found.ended_at is None or found.ended_at >= since)
+            if found and is_recent and found.source == source_name(source):
+                paths.update(found.paths)
+    return paths
 
 
 def _find_copies(

@@ -16,7 +16,7 @@ from worktreed.git.runner import Git
 from worktreed.git.status import Status
 from worktreed.status.overlap import Overlap, Overlaps, overlaps_in
 from worktreed.status.worktree_facts import SharedFacts, WorktreeFacts, read_worktree_facts
-from worktreed.store.journal import UNFINISHED_MOVE_WARNING, has_unfinished_move
+from worktreed.store.journal import unfinished_move_warnings
 from worktreed.store.state import records_of
 from worktreed.tracking import cache_topics
 from worktreed.tracking.memo import logical_now
@@ -106,7 +106,7 @@ async def read_repo_facts(
     worktrees, bases = await repo.worktrees(), await bases_of(repo)
     try:
         records = await records_of(repo)
-        problems = [UNFINISHED_MOVE_WARNING] if await has_unfinished_move(repo) else []
+        problems = list(await unfinished_move_warnings(repo))
     except Failure as failure:
         records, problems = {}, [f"{failure.message}; {failure.hint}"]
 

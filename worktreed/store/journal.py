@@ -39,6 +39,8 @@ class Creating(Model, tag="Creating"):
     marks_reflog: bool = False
     # This is true if git's config already had settings for a branch of this name.
     had_settings: bool = False
+    # For `create --carry`, this is the git directory of the checkout whose changes are moved.
+    carries_from: str | None = None
 
 
 class Removing(Model, tag="Removing"):
@@ -58,22 +60,29 @@ class Restoring(Model, tag="Restoring"):
 Operation = Creating | Removing | Restoring
 
 
-UNFINISHED_MOVE_WARNING = (
+_UNFINISHED_MOVE_WARNING = (
     "A removal or undo is running, or was interrupted, so a worktree may be half moved. Delete "
     "nothing by hand: `worktreectl undo` puts it back."
 )
+_UNFINISHED_CARRY_WARNING = (
+    "A `create --carry` is running, or was interrupted, so some changes may be in two checkouts. "
+    "Delete nothing by hand: the next create or remove finishes it, or takes it back."
+)
 
 
-async def _has_unfinished_move(_git: Git, common_dir: str) -> bool:
-    operations = await Journal(common_dir).open_operations()
-    return any(not isinstance(operation, Creating) for operation in operations.values())
+async def _read_warnings(_git: Git, common_dir: str) -> tuple[str, ...]:
+    operations = (await Journal(common_dir).open_operations()).values()
+    warnings = []
+    if any(not isinstance(each, Creating) for each in operations):
+        warnings.append(_UNFINISHED_MOVE_WARNING)
+    if any(isinstance(each, Creating) and each.carries_from for each in operations):
+        warnings.append(_UNFINISHED_CARRY_WARNING)
+    return tuple(warnings)
 
 
-async def has_unfinished_move(repo: Repo) -> bool:
-    """Return whether a removal or a restore is running, or was interrupted."""
-    return await repo.cached_by_topics(
-        cache_topics.STORE, _has_unfinished_move, repo.here.common_dir
-    )
+async def unfinished_move_warnings(repo: Repo) -> tuple[str, ...]:
+    """Return warnings if a removal, a restore or a carry is running, or was interrupted."""
+    return await repo.cached_by_topics(cache_topics.STORE, _read_warnings, repo.here.common_dir)
 
 
 class Journal:

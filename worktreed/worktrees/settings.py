@@ -161,6 +161,14 @@ BASE = Setting(
 TRASH_RETENTION_S = Setting(
     "worktreed.trashDays", _days_in_seconds, "7", "how long the trash is kept"
 )
+TRASH_WARNING_SIZE = Setting(
+    "worktreed.trashSize",
+    _size_in_bytes,
+    "10g",
+    "past this [size of the trash](safety.md#the-size-of-the-trash), `status` and `doctor` warn; "
+    "nothing is deleted early",
+    if_invalid="the default is used",
+)
 SETUP = Setting("worktreed.setup", _boolean, "false", "the default of `create --setup`")
 POST_SETUP = Setting(
     "worktreed.postSetup",

@@ -36,6 +36,9 @@ def _arguments(parser: argparse.ArgumentParser) -> None:
     add("--setup", action=argparse.BooleanOptionalAction,
         help="also set up assets, dependencies, direnv (default: worktreed.setup)")  # fmt: skip
     add_no_install(parser)
+    add("--carry", action="store_true", help="start from HEAD, and move uncommitted changes there")
+    add("--only", action="append", default=[], metavar="PATH",
+        help="with --carry, move only this file or folder; may be repeated")  # fmt: skip
 
 
 def _take_unparsed(args: argparse.Namespace, words: list[str]) -> bool:
@@ -66,6 +69,8 @@ def describe_created(result: CreateResult) -> str:
     details = setup_lines(result.setup) if result.setup else []
     if copied := [each.path for each in result.included if each.action == "copied"]:
         details.append(f"Copied {abbreviated_list(copied)}")
+    if result.carried:
+        details.append(f"Carried {abbreviated_list(result.carried)}")
     return format_warnings(result.warnings) + lines(*details, summary)
 
 

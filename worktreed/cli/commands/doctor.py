@@ -27,6 +27,7 @@ from worktreed.client import DAEMON_SETTLE, Client, returning
 from worktreed.git.config import Config
 from worktreed.git.runner import Git
 from worktreed.hooks.guard.shell.reader import parser_fault
+from worktreed.lifecycle.trash_size import TrashWarning, trash_warning
 from worktreed.rescue.damaged_store import stores_set_aside
 from worktreed.rescue.database import snapshot_store_dir
 from worktreed.rescue.notices import recent_notices
@@ -184,19 +185,21 @@ def _check_hooks(request: Request) -> Iterator[Check]:
     return check_hooks(directory)
 
 
-async def _read_config(request: Request) -> tuple[str, Config]:
+async def _read_repository(request: Request) -> tuple[str, Config, TrashWarning | None]:
     repo = await DirectSource().open(await Git.checked(request.invocation.env), request.path())
-    return repo.here.common_dir, await repo.config()
+    return repo.here.common_dir, await repo.config(), await trash_warning(repo, fresh=True)
 
 
 def _check_configuration(request: Request) -> Iterator[Check]:
     try:
-        common_dir, config = run_async(_read_config, request)
+        common_dir, config, trash = run_async(_read_repository, request)
     except (Failure, OSError):
         # The checks of git and of the repository report this.
         return
     yield from check_settings(config)
     yield from run_async(check_commands, request.path())
+    if trash:
+        yield Check("trash", "warn", trash.message, trash.hint)
     yield from check_notify(common_dir, config, request.invocation.env)
 
 

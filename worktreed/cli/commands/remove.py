@@ -5,7 +5,7 @@ import argparse
 from worktreed.api import changes
 from worktreed.api.method import AnyMethod
 from worktreed.base.errors import Failure, operational_failure
-from worktreed.base.text import plural, shell_word
+from worktreed.base.text import disk_size, plural, shell_word
 from worktreed.cli import display
 from worktreed.cli.arguments import take_many_names
 from worktreed.cli.command import (
@@ -106,7 +106,7 @@ def _show_cleanup(result: CleanupResult, _request: Request) -> Output:
     if result.elsewhere:
         notes.append(f"--all would take {result.elsewhere} more, outside the usual folders")
     if result.trash_bytes:
-        size = display.size(result.trash_bytes)
+        size = disk_size(result.trash_bytes)
         notes.append(f"The trash holds {size}; `worktreectl trash empty` frees it")
     removed = _table("Cleanup candidates:" if result.dry_run else "Removed:", result.removed)
     can_undo = removed and not result.dry_run

@@ -10,7 +10,7 @@ import time
 from worktreed.api import rescue
 from worktreed.api.method import AnyMethod
 from worktreed.base.errors import Code
-from worktreed.base.text import abbreviated_list, plural, shell_word
+from worktreed.base.text import abbreviated_list, disk_size, plural, shell_word
 from worktreed.cli import display
 from worktreed.cli.arguments import take_many_names
 from worktreed.cli.command import (
@@ -95,7 +95,7 @@ def _show_history(history: SnapshotHistory, request: Request) -> Output:
     text += _section(
         "Skipped:",
         [
-            f"{each.path}: {each.reason}" + (f" ({display.size(each.size)})" if each.size else "")
+            f"{each.path}: {each.reason}" + (f" ({disk_size(each.size)})" if each.size else "")
             for each in history.skipped
         ],
     )
@@ -110,7 +110,7 @@ def _show_saved(shown: rescue.ShowResult, request: Request) -> Output:
         text = shown.content.replace("\r\n", "\n").removesuffix("\n")
         return Output(lines(*text.expandtabs().split("\n")))
     rows = [
-        [(str(file.snapshot), ""), (file.fate, ""), (display.size(file.size), ""), (file.path, "")]
+        [(str(file.snapshot), ""), (file.fate, ""), (disk_size(file.size), ""), (file.path, "")]
         for file in shown.files
     ]
     return Output(

@@ -5,7 +5,7 @@ import time
 
 from worktreed.api import changes
 from worktreed.api.method import AnyMethod
-from worktreed.base.text import plural
+from worktreed.base.text import disk_size, plural
 from worktreed.cli import display
 from worktreed.cli.arguments import take_one_name
 from worktreed.cli.command import Command, Group, Output, Request, format_warnings, lines
@@ -33,7 +33,7 @@ def _show_undone(result: changes.UndoResult, _request: Request) -> Output:
 
 
 def _total(contents: changes.TrashContents) -> str:
-    return f"{plural(len(contents.entries), 'worktree')}, {display.size(contents.bytes)}"
+    return f"{plural(len(contents.entries), 'worktree')}, {disk_size(contents.bytes)}"
 
 
 def _show_list(contents: changes.TrashContents, request: Request) -> Output:
@@ -44,7 +44,7 @@ def _show_list(contents: changes.TrashContents, request: Request) -> Output:
             (f"{entry.name} (cannot be restored)" if entry.problem else entry.name, "bold"),
             (entry.branch or "(detached HEAD)", ""),
             (f"{display.duration(time.time() - entry.removed_at)} ago", ""),
-            (display.size(entry.bytes), ""),
+            (disk_size(entry.bytes), ""),
             (entry.path, ""),
         ]
         for entry in contents.entries

@@ -25,6 +25,8 @@ class EffectKind(Enum):
     OVERWRITE = "overwrite"
     MOVE = "move"
     STASH = "stash away"
+    # The work goes to another worktree, as with `worktreectl create --carry`.
+    CARRY = "carry away"
     # With the remaining kinds, the work stays in the file.
     STAGE = "stage"
     COMMIT = "commit"

@@ -161,6 +161,8 @@ class HazardFinder:
         tool = WorktreectlCall(call, self._open)
         if tool.makes_checkout:
             self._note_new_checkout()
+            if tool.is_carry:
+                await self._examine_carry(await self._with_patterns_expanded(call))
         if tool.approves_commands:
             self.approves_commands = True
         elif tool.is_forced_removal:
@@ -168,6 +170,14 @@ class HazardFinder:
             self._add_path_changes(await tool.forced_removals())
         elif wrapped := await tool.wrapped_call():
             await self.read('"$@"', wrapped.cwd, wrapped.argv, [*callers, call.argv])
+
+    async def _examine_carry(self, call: Call) -> None:
+        tool = WorktreectlCall(call, self._open)
+        if checkout := await self._target_checkout(GitCall(tool.cwd, None, None)):
+            effect = await tool.carry_effect(checkout)
+            self.hazards.append(Hazard(call.display_text, await checkout.repo(), effect))
+        else:
+            self.has_unknown_target = True
 
     async def _examine_git(self, call: Call, git: GitCall, callers: Callers) -> None:
         name, *arguments = git.words or [""]

@@ -36,6 +36,7 @@ _DENIED_TO_SUBAGENTS = (
     EffectKind.DISCARD_STAGED,
     EffectKind.DELETE,
     EffectKind.STASH,
+    EffectKind.CARRY,
 )
 
 

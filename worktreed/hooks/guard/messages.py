@@ -134,6 +134,10 @@ async def _on_own_files(harm: Harm, git: str, cwd: str | None) -> str | None:
             return f"{git} restore -- {words(own)}"
         case EffectKind.DELETE if present:
             return f"rm -- {words(present, cwd)}"
+        case EffectKind.CARRY:
+            only = " ".join(f"--only={words([path])}" for path in own)
+            where = "" if cwd else f" -C {shell_word(root)}"
+            return f"worktreectl create{where} {harm.coworkers.unused_worktree_name} --carry {only}"
         case EffectKind.STAGE:
             return f"{git} add -- {words(own)}"
         case EffectKind.COMMIT:

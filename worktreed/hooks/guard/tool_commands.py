@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from worktreed.base.errors import Failure
+from worktreed.base.tasks import read_in_thread
 from worktreed.hooks.guard.arguments import ParsedArguments
-from worktreed.hooks.guard.effects import EffectKind, OpenRepo, PathChange
+from worktreed.hooks.guard.effects import Effect, EffectKind, OpenRepo, PathChange
 from worktreed.hooks.guard.shell.calls import Call, directory_after_cd
 from worktreed.hooks.guard.shell.words import UNKNOWN
+from worktreed.hooks.guard.target_checkout import TargetCheckout, WorkKind
+from worktreed.lifecycle.carry_plan import SETUP_FILES, is_selected, path_in_checkout
 from worktreed.worktrees.layout import find_worktree
 
 _FORGE_VALUE_OPTIONS = (
@@ -57,15 +60,17 @@ def git_equivalent(call: Call) -> list[str] | None:
 
 
 class WorktreectlCall:
-    """One call of `worktreectl`. It checks its own changes, unless it is forced."""
+    """One call of `worktreectl`. It checks its own changes, unless it is forced or a carry."""
 
     def __init__(self, call: Call, open_repo: OpenRepo) -> None:
         self._call, self._open = call, open_repo
-        self._options = ParsedArguments(call.argv[1:], f"{_DIRECTORY_OPTIONS} --id --owner --base")
+        self._options = ParsedArguments(
+            call.argv[1:], f"{_DIRECTORY_OPTIONS} --id --owner --base --only"
+        )
         self.subcommand, *self._operands = self._options.operands or [""]
-        self._cwd = call.cwd
+        self.cwd = call.cwd
         for directory in self._options.values(_DIRECTORY_OPTIONS):
-            self._cwd = directory_after_cd(self._cwd, directory)
+            self.cwd = directory_after_cd(self.cwd, directory)
 
     @property
     def makes_checkout(self) -> bool:
@@ -80,6 +85,29 @@ class WorktreectlCall:
     @property
     def approves_commands(self) -> bool:
         return self.subcommand == "trust" and not self._options.has("--list --revoke -h --help")
+
+    @property
+    def is_carry(self) -> bool:
+        asks_for_help = self._options.has("-h --help")
+        return self.subcommand == "create" and self._options.has("--carry") and not asks_for_help
+
+    async def carry_effect(self, checkout: TargetCheckout) -> Effect:
+        """Return what `create --carry` would take out of the checkout."""
+        root = (await checkout.repo()).here.require_root()
+        only, selected = self._options.values("--only"), {""}
+        # A path that only running the command would reveal may be any.
+        if only and UNKNOWN not in "".join(only):
+            found = [await read_in_thread(path_in_checkout, root, checkout.cwd, p) for p in only]
+            selected = {path for path in found if path is not None}
+        files = [
+            path
+            for path in await checkout.dirty_paths(WorkKind.TRACKED | WorkKind.UNTRACKED)
+            # A path that ends in a slash is another checkout, which a carry leaves alone.
+            if is_selected(path, selected)
+            and not path.endswith("/")
+            and os.path.basename(path) not in SETUP_FILES
+        ]
+        return Effect(EffectKind.CARRY, files)
 
     async def forced_removals(self) -> list[PathChange]:
         names = [*self._options.values("--id"), *self._operands, *(self._options.paths or ())]
@@ -103,24 +131,24 @@ class WorktreectlCall:
         name = "".join(self._operands[:1])
         # Only a name that is looked up among the worktrees themselves is followed. For `-` or a
         # pull request, the directory counts as unknown.
-        if self._cwd is None or name == "-" or ":" in name or UNKNOWN in name:
+        if self.cwd is None or name == "-" or ":" in name or UNKNOWN in name:
             return replace(self._call, argv=argv, cwd=None)
         if self._operands:
             roots = await self._roots_named([name])
         else:
-            roots = [(await (await self._open(self._cwd)).worktrees())[0].path]
+            roots = [(await (await self._open(self.cwd)).worktrees())[0].path]
         return replace(self._call, argv=argv, cwd=roots[0]) if roots else None
 
     async def _roots_named(self, names: Sequence[str]) -> list[str]:
         """Return the roots of these worktrees. An unknown name may be any linked worktree's."""
-        if self._cwd is None:
+        if self.cwd is None:
             return []
-        worktrees, roots = await (await self._open(self._cwd)).worktrees(), []
+        worktrees, roots = await (await self._open(self.cwd)).worktrees(), []
         for name in names:
             if UNKNOWN in name:
                 roots += [each.path for each in worktrees[1:]]
             else:
                 # `worktreectl` itself refuses a name that matches no worktree, or several.
                 with contextlib.suppress(Failure):
-                    roots.append(find_worktree(worktrees, name, self._cwd).path)
+                    roots.append(find_worktree(worktrees, name, self.cwd).path)
         return roots
