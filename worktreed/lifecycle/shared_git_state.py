@@ -20,7 +20,7 @@ from worktreed.lifecycle.change_context import ChangeContext
 _MAX_HOOK_BYTES = 1 << 20
 # Everyday work in any checkout changes these settings, and so does worktreed itself.
 _EVERYDAY_KEY = re.compile(
-    r"(branch|submodule)\..*|includeif\.gitdir:\./worktrees/.*|lfs\..*version"
+    r"(branch|submodule)\..*|includeif\.gitdir:(\./worktrees|\*\*)/.*|lfs\..*version"
 )
 _URL_PASSWORD = re.compile(r"(?<=//)[^/@]*@")
 
