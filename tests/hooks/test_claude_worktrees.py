@@ -118,6 +118,14 @@ def test_the_start_point_follows_claudes_settings(box):
     assert start() == local
 
 
+def test_it_starts_from_a_default_branch_that_the_remote_has_just_renamed(box):
+    clone, origin = box.clone()
+    box.git(origin, "branch", "-m", "main", "stable")
+    newest = box.commit(box.root / "clone-seed")
+    box.git(box.root / "clone-seed", "push", "-q", origin, "HEAD:stable")
+    assert box.git(Claude(box, clone).create("a"), "rev-parse", "HEAD") == newest
+
+
 def test_without_a_remote_it_starts_at_head(box, repo, claude):
     box.git(repo, "switch", "-qc", "topic")
     head = box.commit(repo)
