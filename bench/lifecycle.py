@@ -51,9 +51,9 @@ def _measure_one(rig: Rig, repo: Path, files: int) -> Iterator[Row]:
         require(not tree.exists(), f"the removal of {tree.name}")
     rig.run(repo, CTL, "trash", "empty")
 
-    for work, peer, ratio in (
-        ("create", "add", 1.2),
-        ("remove", "remove", 0.5 if files >= _REMOVE_TARGET_FROM else None),
+    for work, command, peer, ratio in (
+        ("create", "create --no-fetch", "add", 1.2),
+        ("remove", "remove", "remove", 0.5 if files >= _REMOVE_TARGET_FROM else None),
     ):
         ours, git = samples[work, "ours"], samples[work, "git"]
-        yield at_most(f"`{work}`, {files:,} files", ours, f"`git worktree {peer}`", git, ratio)
+        yield at_most(f"`{command}`, {files:,} files", ours, f"`git worktree {peer}`", git, ratio)
