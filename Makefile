@@ -49,7 +49,8 @@ soak: $(READY)
 # The package managers and npm libraries that Debian lacks. Without them, their tests skip.
 test-tools: $(READY)
 	npm install --silent --no-audit --prefix .venv/node pnpm@10 yarn@1 husky@9.1.7 vscode-jsonrpc@8 \
-		@open-rpc/meta-schema@1 @oven/bun-linux-$$(uname -m | sed s/x86_64/x64-baseline/)
+		@open-rpc/meta-schema@1 dotenv-flow@4.1.0 \
+		@oven/bun-linux-$$(uname -m | sed s/x86_64/x64-baseline/)
 	ln -sf ../node/node_modules/.bin/pnpm ../node/node_modules/.bin/yarn ../node/node_modules/.bin/husky $(BIN)
 	ln -sfr .venv/node/node_modules/@oven/*/bin/bun $(BIN)
 	$(PYTHON) -m venv .venv/poetry

@@ -288,8 +288,9 @@ def test_provision(box, repo, client, fault):
             client.call("setup", path=tree, noInstall=True)
             assert (tree / ".env").read_text() == "SECRET=1\n"
             assert (tree / "data").resolve() == repo / "data"
-            assert box.git(tree, "status", "--porcelain") == ""
-            assert ".envrc" in box.git(tree, "ls-tree", "--name-only", "HEAD")
+            # `setup` never commits, so what an interrupted `provision` has staged stays staged.
+            assert box.git(tree, "status", "--porcelain") in ("", "A  .envrc")
+            assert (tree / ".envrc").is_file()
         assert (repo / "data/rows").read_text() == "precious\n"
         assert (box.git(repo, "reflog"), box.git(repo, "status", "--porcelain")) == (before, "")
     assert outcomes == {0, 1}

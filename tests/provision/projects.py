@@ -1,12 +1,15 @@
 """Small projects, and the programs that install them. None needs the network."""
 
+import importlib.util
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.support.sandbox import BIN, script, write
+from tests.support.users import NODE_MODULES, needs_npm_package
 
 _SEARCH_PATH = f"{BIN}:{os.environ['PATH']}"
 _RUSTUP_HOME = os.environ.get("RUSTUP_HOME", Path.home() / ".rustup")
@@ -88,6 +91,50 @@ def provision(box, repo, *args, env=None):
     ran = box.ctl(repo, "provision", "task", *args, "--json", env=env)
     assert ran.status == 0, ran
     return Path(ran.json["path"]), ran.json
+
+
+def create_and_set_up(box, repo, *args, name="task", env=None):
+    """The new worktree, and the result of its setup."""
+    ran = box.ctl(repo, "create", name, "--setup", *args, "--json", env=env)
+    assert ran.status == 0, ran
+    return Path(ran.json["path"]), ran.json["setup"]
+
+
+# Each program loads the .env files as a test suite does, and prints the variables that it is given.
+_LOADER_COMMANDS = {
+    "python-dotenv": (
+        sys.executable,
+        "-c",
+        "import dotenv, json, os, sys\n"
+        "for name in ('.env.test.local', '.env.test', '.env.local', '.env'):\n"
+        "    dotenv.load_dotenv(name)\n"
+        "print(json.dumps({key: os.environ.get(key) for key in sys.argv[1:]}))",
+    ),
+    "dotenv-flow": (
+        shutil.which("node"),
+        "-e",
+        "process.env.NODE_ENV ??= 'test';"
+        f"require('{NODE_MODULES}/dotenv-flow').config({{silent: true}});"
+        "const pairs = process.argv.slice(1).map(key => [key, process.env[key] ?? null]);"
+        "console.log(JSON.stringify(Object.fromEntries(pairs)))",
+    ),
+}
+_needs_python_dotenv = pytest.mark.skipif(
+    not importlib.util.find_spec("dotenv"), reason="not installed: python-dotenv"
+)
+LOADERS = [
+    pytest.param("python-dotenv", marks=_needs_python_dotenv),
+    pytest.param("dotenv-flow", marks=needs_npm_package("dotenv-flow")),
+]
+
+
+def values_loaded(box, loader, checkout, keys, through=None):
+    """What a real loader makes of these keys: started directly, through `run`, or by direnv."""
+    argv = (*_LOADER_COMMANDS[loader], *keys)
+    if through == "run":
+        return box.ctl(checkout, "run", checkout, "--", *argv).json
+    prefix = ("direnv", "exec", checkout) if through == "direnv" else ()
+    return box.run(*prefix, *argv, cwd=checkout).json
 
 
 def statuses(result):

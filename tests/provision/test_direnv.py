@@ -1,12 +1,18 @@
 """What goes into `.envrc`, what is committed of it, and when it is allowed."""
 
 import os
-from pathlib import Path
 
 import pytest
 
-from tests.provision.projects import add, assert_clean, committed_since_main, needs, provision
-from tests.support.sandbox import write
+from tests.provision.projects import (
+    add,
+    assert_clean,
+    committed_since_main,
+    create_and_set_up,
+    needs,
+    provision,
+)
+from tests.support.sandbox import script, write
 from worktreed.worktrees.port_offsets import default_offset
 
 pytestmark = needs("direnv")
@@ -30,11 +36,7 @@ def test_the_offset_is_exported_but_every_branch_commits_the_same_file(box, repo
         assert loaded(box, tree, "WORKTREE_PORT_OFFSET") == str(result["portOffset"])
         assert loaded(box, tree, "PATH").startswith(f"{tree}/node_modules/.bin:")
         box.git(repo, "merge", "-q", "--no-edit", result["branch"])
-    assert (
-        (repo / ".envrc")
-        .read_text()
-        .endswith("dotenv_if_exists .env\nPATH_add node_modules/.bin\n")
-    )
+    assert (repo / ".envrc").read_text() == (tree / ".envrc").read_text()
     box.run("direnv", "allow", repo)
     assert loaded(box, repo, "WORKTREE_PORT_OFFSET") == ""
 
@@ -73,12 +75,13 @@ def test_a_branch_cannot_borrow_the_main_checkouts_trust(box, repo):
     assert "is not loaded" in box.ctl(repo, "run", "w", "--", "true").stderr
     assert not (box.root / "ran").exists()
     assert box.git(tree, "rev-parse", "HEAD") == tip
-    assert "is not committed" in "".join(result["warnings"])
+    assert_clean(box, tree)
 
 
-def test_a_tracked_activate_script_is_not_trusted(box, repo):
-    add(box, repo, {"requirements.txt": "", ".venv/bin/activate": "touch ran\n"})
-    assert loaded(box, provision(box, repo, "--no-install")[0], "HOME") is None
+@pytest.mark.parametrize("tracked", ["api/.venv/bin/activate", "api/HEAD"])
+def test_our_lines_are_not_trusted_where_they_could_run_a_tracked_script(box, repo, tracked):
+    add(box, repo, {"api/requirements.txt": "", tracked: "touch ran\n"})
+    assert loaded(box, provision(box, repo, "--no-install")[0] / "api", "HOME") is None
 
 
 @pytest.mark.parametrize("how", ["copy", "symlink", None])
@@ -95,34 +98,68 @@ def test_a_private_envrc_is_never_committed_edited_or_overwritten_by_a_merge(box
 
 def test_the_setup_commit_takes_nothing_of_the_users(box, repo):
     add(box, repo, {"a/go.mod": "", "a/.envrc": "export A=1\n"})
-    tree, _ = provision(box, repo, "--no-install", "--no-spec")
-    box.git(tree, "reset", "-q", "--hard", "main")
-    write(tree / "staged")
-    box.git(tree, "add", "staged")
-    write(tree / "a/.envrc", "export A=1 TOKEN=secret\n")
-    box.ctl(tree, "setup", "--no-install")
+    work = "touch staged; git add staged; echo export TOKEN=secret >> a/.envrc"
+    script(repo / ".git/hooks/post-checkout", work)
+    tree, result = provision(box, repo, "--no-install", "--no-spec")
     assert committed_since_main(box, tree) == {".envrc"}
     assert box.git(tree, "status", "--porcelain").splitlines() == [" M a/.envrc", "A  staged"]
     assert "TOKEN=secret" in (tree / "a/.envrc").read_text()
+    assert "a/.envrc has setup's lines in it, and is not committed" in result["warnings"]
 
 
 def test_the_setup_commit_does_not_replace_a_staged_version(box, repo):
     add(box, repo, {"go.mod": "", ".envrc": "export A=1\n"})
-    tree, _ = provision(box, repo, "--no-install", "--no-spec")
-    box.git(tree, "reset", "-q", "--hard", "main")
-    write(tree / ".envrc", "only in the index\n")
-    box.git(tree, "add", ".envrc")
-    write(tree / ".envrc", "export A=1\n")
-    assert ".envrc has staged changes" in box.ctl(tree, "setup", "--no-install").stderr
+    work = "echo only in the index > .envrc; git add .envrc; echo export A=1 > .envrc"
+    script(repo / ".git/hooks/post-checkout", work)
+    tree, result = provision(box, repo, "--no-install", "--no-spec")
+    assert ".envrc has staged changes" in "".join(result["warnings"])
     assert box.git(tree, "show", ":.envrc") == "only in the index"
 
 
-def test_create_commits_a_tracked_envrc_only_on_a_new_branch(box, repo):
+@pytest.mark.parametrize("branch", ["new", "old"])
+def test_create_leaves_a_tracked_envrc_alone_and_gives_lines_that_work(box, repo, branch):
     add(box, repo, {".envrc": "export A=1\n"})
     box.git(repo, "branch", "old")
-    for branch, committed in (("new", {".envrc"}), ("old", set())):
-        tree = Path(box.ctl(repo, "create", branch, "--setup", "--no-install").stdout.strip())
-        assert committed_since_main(box, tree) == committed
+    box.run("direnv", "allow", repo)
+    tree, result = create_and_set_up(box, repo, "--no-install", name=branch)
+    assert (result["setupCommit"], committed_since_main(box, tree)) == (None, set())
+    assert_clean(box, tree)
+    assert loaded(box, tree, "A") == "1"
+
+    (advice,) = [each for each in result["warnings"] if ".envrc is tracked" in each]
+    _run, first, last = advice.split("`")[1::2]
+    box.commit(tree, ".envrc", f"{first}\nexport A=1\n{last}\n")
+    box.run("direnv", "allow", tree)
+    assert loaded(box, tree, "WORKTREE_PORT_OFFSET") == str(result["portOffset"])
+    assert loaded(box, tree, "PATH").startswith(f"{tree}/node_modules/.bin:")
+    assert box.ctl(tree, "setup", "--no-install", "--json").json["warnings"] == []
+
+
+def test_setup_commits_nothing_even_in_a_worktree_that_provision_made(box, repo):
+    add(box, repo, {"a/go.mod": "", "a/.envrc": "export A=1\n"})
+    tree, _ = provision(box, repo, "--no-install", "--no-spec")
+    box.git(tree, "reset", "-q", "--hard", "main")
+    assert box.ctl(tree, "setup", "--no-install", "--json").json["setupCommit"] is None
+    assert box.git(tree, "rev-parse", "HEAD") == box.git(repo, "rev-parse", "HEAD")
+    assert_clean(box, tree)
+
+
+@pytest.mark.parametrize("strict", ["set -e", "set -euo pipefail", "strict_env"])
+def test_our_lines_fail_in_no_checkout(box, repo, strict):
+    files = {"requirements.txt": "", "api/requirements.txt": ""}
+    add(box, repo, {**files, ".envrc": f"{strict}\nexport A=1\n"})
+    write(box.home / "config/direnv/direnvrc", f"{strict}\n")
+    write(repo / ".env", "not an assignment\nUID=1\nB=two words\n")
+    box.run("direnv", "allow", repo)
+    tree, result = provision(box, repo, "--no-install")
+    box.git(repo, "merge", "-q", result["branch"])
+    box.git(box.root, "clone", "-q", repo, "clone")
+    for checkout in (tree, repo, box.root / "clone"):
+        for folder in (checkout, checkout / "api"):
+            box.run("direnv", "allow", folder)
+            ran = box.run("direnv", "exec", folder, "sh", "-c", "echo $A")
+            assert ran.stdout == "1\n"
+            assert all("direnv: loading" in line for line in ran.stderr.splitlines()), ran
 
 
 def test_a_worktree_made_by_hand_gets_a_free_offset_and_keeps_its_status(box, repo, client):

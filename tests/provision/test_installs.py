@@ -75,7 +75,7 @@ def test_a_failure_shows_the_logs_end_and_setup_resumes(box, repo):
     resumed = box.ctl(tree, "setup", "--json").json
     assert statuses(resumed) == [("01-a", "success"), ("02-b", "success")]
     assert called_in(calls) == ["b"]
-    assert resumed["setupCommit"] == box.git(tree, "rev-parse", "HEAD")
+    assert resumed["setupCommit"] is None
     assert_clean(box, tree)
 
     assert box.ctl(tree, "setup", "--json").json["setupCommit"] is None

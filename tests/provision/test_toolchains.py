@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -169,6 +170,27 @@ def test_poetry(box, repo, locks):
         == f"{tree}/.venv\n"
     )
     assert_clean(box, repo, tree)
+
+
+@needs("poetry")
+def test_poetry_installs_an_optional_test_group_but_no_other(box, repo):
+    only_programs(box, "direnv", "python3", "python", "poetry")
+    project = '[tool.poetry]\npackage-mode = false\n[tool.poetry.dependencies]\npython = "^3.11"\n'
+    for group in ("test", "docs"):
+        wheel = repo / f"for_{group}-1-py3-none-any.whl"
+        with zipfile.ZipFile(wheel, "w") as archive:
+            info = f"for_{group}-1.dist-info"
+            archive.writestr(f"for_{group}.py", "")
+            metadata = f"Metadata-Version: 2.1\nName: for_{group}\nVersion: 1\n"
+            archive.writestr(f"{info}/METADATA", metadata)
+            archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+            archive.writestr(f"{info}/RECORD", "")
+        project += f"[tool.poetry.group.{group}]\noptional = true\n"
+        project += f'dependencies.for_{group} = {{path = "{wheel.name}"}}\n'
+    write(repo / "pyproject.toml", project)
+    commit_all(box, repo)
+    tree, _ = provision(box, repo)
+    assert [file.stem for file in tree.glob(".venv/**/for_*.py")] == ["for_test"]
 
 
 @needs("uv")

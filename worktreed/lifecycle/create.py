@@ -62,7 +62,7 @@ from worktreed.lifecycle.shared_exclude import read_excludes
 from worktreed.lifecycle.start_point import StartPoint, choose_start
 from worktreed.store.carry_list import has_carry_list
 from worktreed.store.journal import Creating
-from worktreed.store.state import SetupOptions, WorktreeRecord
+from worktreed.store.state import WorktreeRecord
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.merged import has_unmerged_work
 from worktreed.worktrees.port_offsets import default_offset
@@ -138,7 +138,7 @@ async def create(
                 base=start.base,
                 brought_work=brought_work,
                 owner=creator,
-                setup=_setup_options(request, start),
+                setup=request.setup,
                 claude_name=request.claude_name,
             )
             operation = _journal_entry(change, bases, path, record, start)
@@ -216,17 +216,6 @@ async def _check_name(
         await warn_of_mistaken_name(
             change, bases, request.branch, start.name, offline=request.offline
         )
-
-
-def _setup_options(request: CreateRequest, start: StartPoint) -> SetupOptions | None:
-    """Return the setup options to store, with commits turned off for an existing branch.
-
-    `SetupOptions.commits` says which `.envrc` files setup may commit. `create` asks for "tracked",
-    and `provision` for "all". Only `provision` may add a commit to a branch that already existed.
-    """
-    if request.setup and request.setup.commits == "tracked" and start.existing:
-        return SetupOptions("nothing")
-    return request.setup
 
 
 def _journal_entry(

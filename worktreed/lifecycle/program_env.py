@@ -14,7 +14,8 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from worktreed.base.errors import Failure, as_failure, describe
+from worktreed.base.errors import Code, Failure, as_failure, describe
+from worktreed.base.programs import find_program
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.text import shell_word
 from worktreed.git.config import Config
@@ -24,6 +25,7 @@ from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.direnv import ENVRC, Direnv
 from worktreed.lifecycle.named_ports import LeaseRequest, lease_ports, unrecorded_ports
 from worktreed.lifecycle.port_leases import PORT_FILE, read_port_file, write_port_file
+from worktreed.lifecycle.project_programs import ProjectPrograms, project_programs
 from worktreed.store.port_table import Declaration
 from worktreed.store.state import WorktreeRecord
 from worktreed.tracking.repo import Repo
@@ -38,6 +40,11 @@ from worktreed.worktrees.port_offsets import offset_of
 NAMES_VARIABLE = "WORKTREE_VARIABLES"
 _DIRENV_STATE = ("DIRENV_DIFF", "DIRENV_DIR", "DIRENV_FILE", "DIRENV_WATCHES")
 _MAX_DIFF_BYTES = 16 << 20
+_EXEC_ARGUMENTS = (
+    '[[ $1 == */* ]] || type -P -- "$1" >/dev/null || { '
+    f"printf '{Code.OPERATIONAL_ERROR}: cannot run %q in %q: No such file or directory\\n' "
+    '"$1" "$PWD" >&2; exit 127; }; exec -- "$@"'
+)
 # An installer that saw these variables would install into the checkout that the caller came from.
 REDIRECTING_VARIABLES = frozenset(
     "VIRTUAL_ENV CONDA_PREFIX PYTHONHOME PYTHONPATH POETRY_ACTIVE PIP_TARGET PIP_PREFIX PIP_USER "
@@ -93,13 +100,20 @@ class WorktreeVariables:
             inherited.add(compose.COMPOSE_VARIABLE)
         return {name: value for name, value in unloaded.items() if name not in inherited} | self.env
 
-    def after_direnv(self) -> list[str]:
+    def after_direnv(self, programs: ProjectPrograms, env: Mapping[str, str]) -> list[str]:
         """Return the arguments that go between `direnv exec FOLDER` and a program.
 
-        They set the leased variables again, in case the `.envrc` has replaced them.
+        They set the leased variables and the project's programs again, in case the `.envrc` has
+        replaced them. They also give a missing program the exit status 127, where direnv gives 1.
         """
-        exports = (f"export {name}={shlex.quote(value)}; " for name, value in self.leased.items())
-        return ["/bin/sh", "-c", "".join(exports) + 'exec "$@"', "worktreectl"]
+        script = "".join(f"export {k}={shlex.quote(value)}; " for k, value in self.leased.items())
+        # The main checkout's `.envrc` may have chosen another virtual environment on purpose.
+        if not self.worktree.is_main:
+            script += programs.shell_exports
+        # direnv needs bash too. Unlike dash, bash passes on variables with names such as `a.b`, and
+        # with these options it reads no startup file.
+        bash = find_program("bash", env.get("PATH", os.defpath)) or "bash"
+        return [bash, "--norc", "-p", "-c", script + _EXEC_ARGUMENTS, "worktreectl"]
 
 
 async def variables_of(
@@ -239,19 +253,22 @@ async def shell_command(
     """Return how to run a configured command in the worktree's root. Problems become warnings.
 
     Setup and teardown both use this, so they get the same environment wherever the caller is: the
-    worktree's variables and its allowed `.envrc`, and nothing that another checkout has loaded.
+    worktree's variables, programs and allowed `.envrc`, and nothing that another checkout loaded.
     """
     variables = await variables_of(change.repo, worktree, record)
-    change.warn(*variables.warnings)
+    programs = await project_programs(change.repo, worktree)
+    change.warn(*variables.warnings, *programs.warnings)
     root, caller_env = worktree.path, change.git.env
     env = variables.applied_to(caller_env, unload_direnv=True)
     env = {name: value for name, value in env.items() if name not in REDIRECTING_VARIABLES}
-    env |= {"PWD": root, "NO_COLOR": "1"}
+    env |= {"PWD": root, "NO_COLOR": "1", **programs.variables(env)}
     argv, direnv = ["/bin/sh", "-c", command], Direnv.find(caller_env)
     if project := variables.compose_project:
         change.warn(*compose.former_project_warnings(worktree, project))
     if direnv and await direnv.is_allowed(root):
-        return ShellCommand([*direnv.prefix(root), *variables.after_direnv(), *argv], env)
+        return ShellCommand(
+            [*direnv.prefix(root), *variables.after_direnv(programs, env), *argv], env
+        )
     if direnv and os.path.isfile(f"{root}/{ENVRC}"):
         change.warn(
             f"commands in {worktree.id} run without its {ENVRC}, which is not allowed. "

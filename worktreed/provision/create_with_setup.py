@@ -21,6 +21,7 @@ from worktreed.lifecycle.create import CreatedWorktree, create
 from worktreed.lifecycle.create_request import CreateRequest
 from worktreed.provision.inventory import take_inventory
 from worktreed.provision.job import SetupJob
+from worktreed.provision.nested_root import warn_once_of_nested_root
 from worktreed.provision.place_assets import PlacedAsset, place_assets
 from worktreed.provision.plan import Plan, included_assets, make_plan
 from worktreed.provision.port_adoption import adopt
@@ -61,20 +62,24 @@ async def create_and_set_up(
     if settings.SETUP.read(config) if setup is None else setup:
         source_checkout = await read_source_checkout(change.repo, config, worktrees)
         await validate_config(change, source_checkout, None)
-        request = replace(request, setup=SetupOptions("tracked"))
+        request = replace(request, setup=SetupOptions("nothing"))
         created, job, plan = await create_for_setup(change, source_checkout, request)
         result = await set_up_created(job, plan, install=install)
     elif worktrees[0].bare or os.path.lexists(f"{worktrees[0].path}/{INCLUDE_NAME}"):
         source_checkout = await read_source_checkout(change.repo, config, worktrees)
 
         async def copy_included(location: Location) -> None:
-            if source_checkout.included:
+            change.warn(*source_checkout.included.warnings_for(location.require_root()))
+            if source_checkout.included.paths:
                 job = SetupJob(change, source_checkout, await take_inventory(change.git, location))
                 included.extend(await place_assets(job, included_assets(source_checkout)))
 
         created = await create(change, request, copy_included)
     else:
         created = await create(change, request)
+    if result is None and not install:
+        change.warn("--no-install had no effect, because only --setup installs anything")
+    warn_once_of_nested_root(change, config, worktrees[0], created.path)
     carried = sorted(request.carry.paths + request.carry.newly_ignored) if request.carry else None
     return CreateResult(
         **msgspec.structs.asdict(created), included=included, setup=result, carried=carried
@@ -112,7 +117,9 @@ async def create_for_setup(
     return created, *prepared[0]
 
 
-async def set_up_created(job: SetupJob, plan: Plan, *, install: bool) -> SetupResult:
+async def set_up_created(
+    job: SetupJob, plan: Plan, *, install: bool, commit: bool = False
+) -> SetupResult:
     """Set up the worktree that `create_for_setup` has just made."""
     repo = job.change.repo
     worktrees, records = await run_both(repo.worktrees, lambda: records_of(repo))
@@ -120,7 +127,8 @@ async def set_up_created(job: SetupJob, plan: Plan, *, install: bool) -> SetupRe
     if worktree is None:
         message = f"{job.root} was removed before it could be set up"
         raise Failure(Code.NOT_FOUND, message, "`worktreectl undo` may bring it back")
-    return await set_up(job, plan, worktree, records.get(worktree.token or ""), install=install)
+    record = records.get(worktree.token or "")
+    return await set_up(job, plan, worktree, record, install=install, commit=commit)
 
 
 async def set_up_existing(

@@ -1,14 +1,14 @@
 """Writes the `.envrc` file of each environment, and has direnv allow the trustworthy ones.
 
 An environment is a project folder whose dependencies setup installs. Setup adds a few fixed lines,
-called our lines here, around whatever the user has in that folder's `.envrc`.
+called our lines, around whatever the user has in that folder's `.envrc`. Only `provision`, which
+commits them, adds them to a tracked file.
 
 An `.envrc` runs as shell code. So setup allows one only if the file holds nothing but our lines, or
-if the user has already allowed the rest of it in the source checkout (normally the main one).
+if the user has already allowed the rest of it, here or in the source checkout.
 """
 
 import os
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
@@ -20,27 +20,20 @@ from worktreed.base.text import shell_word
 from worktreed.base.wire import Model, about
 from worktreed.lifecycle.asset_manifest import NO_SOURCE, AssetManifest
 from worktreed.lifecycle.direnv import ENVRC, Direnv
-from worktreed.lifecycle.port_leases import PORT_FILE
+from worktreed.lifecycle.project_programs import VENV
 from worktreed.provision.config import ProjectType
+from worktreed.provision.dotenv import DOTENV_LINE, install_dotenv_script, keys_left_out
+from worktreed.provision.envrc_lines import (
+    INHERIT_LINE,
+    PORTS_LINE,
+    has_only_our_lines,
+    inherits,
+    missing_trailing_lines,
+    outdated_lines,
+    with_our_lines,
+)
 from worktreed.provision.inventory import is_sample, shallowest_first
 from worktreed.provision.job import SetupJob
-from worktreed.provision.toolchains import VENV
-
-# These lines go before the user's own, which can then use or override the variables that these set.
-# The port offset's value is kept in the worktree's git directory, so that the line which loads it
-# is the same in every checkout.
-_LEADING_LINES = (
-    f'dotenv_if_exists "$(git rev-parse --git-path {PORT_FILE})"',
-    "dotenv_if_exists .env",
-)
-# These lines go after the user's own, so that the project's programs come first on PATH.
-_TRAILING_LINE_BY_TYPE = {
-    ProjectType.PYTHON: f"source {VENV}/bin/activate",
-    ProjectType.NODE: "PATH_add node_modules/.bin",
-}
-# direnv loads only the nearest `.envrc`. Without this line, a new file would hide the project's own
-# `.envrc` in a folder above.
-_INHERIT_LINE = "source_up_if_exists"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,13 +41,11 @@ class WrittenEnvrc:
     """An `.envrc` file that has our lines. Its path is relative to the worktree's root."""
 
     path: str
-    project_types: list[ProjectType]
+    # This is None if setup has just made the file.
+    previous_content: str | None
     content: str
-
-    @property
-    def initial_content(self) -> str:
-        """Return the text that setup would start this file with if the file were new."""
-        return f"{_INHERIT_LINE}\n" if _inherits(self.content) else ""
+    # This is true if setup changed a file that direnv allowed, which ends that permission.
+    was_allowed: bool
 
 
 class DirenvResult(Model):
@@ -67,33 +58,10 @@ class DirenvResult(Model):
     ]
 
 
-def with_our_lines(content: str, project_types: Collection[ProjectType]) -> str:
-    """Return `content` with those of our lines added that it lacks.
-
-    A first line that is a shebang, or that loads the `.envrc` above, stays first.
-    """
-    present = {line.strip() for line in content.split("\n")}
-    leading = "".join(f"{line}\n" for line in _LEADING_LINES if line not in present)
-    trailing = "".join(
-        f"{text}\n"
-        for project_type, text in _TRAILING_LINE_BY_TYPE.items()
-        if project_type in project_types and text not in present
-    )
-    if content and not content.endswith("\n") and (leading or trailing):
-        content += "\n"
-    insert_at = (
-        content.index("\n") + 1 if leading and content.startswith(("#!", _INHERIT_LINE)) else 0
-    )
-    return content[:insert_at] + leading + content[insert_at:] + trailing
-
-
-def _inherits(content: str) -> bool:
-    return _INHERIT_LINE in content.split("\n")
-
-
-def has_only_our_lines(content: str) -> bool:
-    our_lines = {"", _INHERIT_LINE, *_LEADING_LINES, *_TRAILING_LINE_BY_TYPE.values()}
-    return our_lines.issuperset(content.split("\n"))
+def _content(folder: str) -> str | None:
+    """Return the text of the folder's `.envrc`, or None if it has none. This does blocking I/O."""
+    file = f"{folder}/{ENVRC}"
+    return read_text(file) if os.path.isfile(file) else None
 
 
 def _nearest_envrc_folder(job: SetupJob, directory: str) -> str | None:
@@ -122,55 +90,97 @@ def envrc_directories(
         and not os.path.lexists(f"{job.root}/{ENVRC}")
     ):
         found[""] = []
+    # Our lines are kept up to date even where the project that they were written for has gone.
+    for directory in ["", *map(os.path.dirname, job.files.named(ENVRC))]:
+        content = _content(join_relative(job.root, directory)) or ""
+        if outdated_lines(content) and not is_sample(join_relative(directory, ENVRC)):
+            found[directory] = []
     for directory, project_type in environments:
         found.setdefault(directory, []).append(project_type)
     return found
 
 
 async def write_envrcs(
-    job: SetupJob, types_by_directory: dict[str, list[ProjectType]]
+    job: SetupJob, types_by_directory: dict[str, list[ProjectType]], *, edit_tracked: bool
 ) -> list[WrittenEnvrc]:
-    """Add our lines to each folder's `.envrc`.
+    """Add our lines to each folder's `.envrc`, or suggest them for a file that must not be edited.
 
-    Return the files that now have our lines, whether or not they had them before.
+    Return the files that are ours to edit, whether or not they had our lines before.
     """
-    top_down = sorted(types_by_directory, key=len)
-    written = [
-        await finish_in_thread(_write, job, each, types_by_directory[each]) for each in top_down
-    ]
-    return list(filter(None, written))
-
-
-def _write(job: SetupJob, directory: str, project_types: list[ProjectType]) -> WrittenEnvrc | None:
-    path = join_relative(directory, ENVRC)
-    file = f"{job.root}/{path}"
-    exists = os.path.lexists(file)
-    before = (read_text(file) or "") if os.path.isfile(file) else ""
-    above = None if exists else _nearest_envrc_folder(job, directory)
-    inherited = (
-        "" if above is None else read_text(f"{job.root}/{join_relative(above, ENVRC)}") or ""
-    )
-    must_inherit = _inherits(inherited) or not has_only_our_lines(inherited)
-    content = with_our_lines(f"{_INHERIT_LINE}\n" if must_inherit else before, project_types)
-    if os.path.islink(file) or (exists and not os.path.isfile(file)):
+    if types_by_directory:
+        await install_dotenv_script(job.change)
+    direnv, written = Direnv.find(job.change.git.env), []
+    for directory in sorted(types_by_directory, key=len):
+        path, project_types = join_relative(directory, ENVRC), types_by_directory[directory]
+        if job.files.tracks(path) and not edit_tracked:
+            await read_in_thread(_suggest_lines, job, directory, project_types)
+            continue
+        before, content = await read_in_thread(_old_and_new_content, job, directory, project_types)
+        file = f"{job.root}/{path}"
+        if os.path.islink(file) or (before is None and os.path.lexists(file)):
+            if content != before:
+                job.change.warn(f"{path} is a link or a folder, so it was left as it is")
+            continue
+        was_allowed = False
         if content != before:
-            job.change.warn(f"{path} is a link or a folder, so it was left as it is")
-        return None
-    if content != before:
-        manifest = AssetManifest(job.root, job.files.location.git_dir)
-        is_ours = not exists or manifest.is_untouched(path)
-        old = os.fsencode(before) if exists else None
-        replace_if_unchanged(file, old, os.fsencode(content), umask=job.umask)
-        # Record the file in the asset manifest. A removal must be able to tell this file from a
-        # file of the user's that our ignore rules hide.
-        if is_ours:
-            manifest.note(path, manifest.source_stamp(path) or NO_SOURCE)
-            manifest.save()
-    return WrittenEnvrc(path, project_types, content)
+            was_allowed = bool(direnv and await direnv.is_allowed(os.path.dirname(file)))
+            await finish_in_thread(_write, job, path, before, content)
+        written.append(WrittenEnvrc(path, before, content, was_allowed))
+    return written
+
+
+def _suggest_lines(job: SetupJob, directory: str, project_types: list[ProjectType]) -> None:
+    """Tell the user what a tracked `.envrc` could add or replace. This does blocking I/O."""
+    path = join_relative(directory, ENVRC)
+    if (content := _content(join_relative(job.root, directory))) is None:
+        return
+    if outdated := outdated_lines(content):
+        changes = ", and ".join(f"`{old}` with `{new}`" for old, new in outdated.items())
+        job.change.warn(
+            f"{path} is tracked, and has lines from an earlier worktreed that can override "
+            f".env.test or fail without a {VENV}. Replace {changes}"
+        )
+    elif PORTS_LINE not in content:
+        advice = f"add `{PORTS_LINE}` at its top"
+        if trailing := missing_trailing_lines(content, project_types):
+            advice += f", and {' and '.join(f'`{line}`' for line in trailing)} at its end"
+        job.change.warn(
+            f"{path} is tracked, so setup left it alone. `worktreectl run` needs no change; for "
+            f"direnv to give your shell this worktree's environment too, {advice}"
+        )
+
+
+def _old_and_new_content(
+    job: SetupJob, directory: str, project_types: list[ProjectType]
+) -> tuple[str | None, str]:
+    """Return the text of the folder's `.envrc`, and that text with our lines.
+
+    This function does blocking I/O.
+    """
+    before = _content(join_relative(job.root, directory))
+    if before is not None:
+        source_content = _content(join_relative(job.source_checkout.directory, directory))
+        return before, with_our_lines(before, project_types, source_content or "")
+    above = _nearest_envrc_folder(job, directory)
+    inherited = "" if above is None else _content(join_relative(job.root, above)) or ""
+    must_inherit = inherits(inherited) or not has_only_our_lines(inherited)
+    return None, with_our_lines(f"{INHERIT_LINE}\n" if must_inherit else "", project_types)
+
+
+def _write(job: SetupJob, path: str, before: str | None, content: str) -> None:
+    manifest = AssetManifest(job.root, job.files.location.git_dir)
+    is_ours = before is None or manifest.is_untouched(path)
+    old = None if before is None else os.fsencode(before)
+    replace_if_unchanged(f"{job.root}/{path}", old, os.fsencode(content), umask=job.umask)
+    # Record the file in the asset manifest. A removal must be able to tell this file from a file of
+    # the user's that our ignore rules hide.
+    if is_ours:
+        manifest.note(path, manifest.source_stamp(path) or NO_SOURCE)
+        manifest.save()
 
 
 async def allow_envrcs(
-    job: SetupJob, types_by_directory: dict[str, list[ProjectType]]
+    job: SetupJob, types_by_directory: dict[str, list[ProjectType]], written: list[WrittenEnvrc]
 ) -> list[DirenvResult]:
     """Have direnv allow each trustworthy `.envrc` in the worktree, and warn about the others."""
     others = (os.path.dirname(path) for path in job.files.named(ENVRC) if not is_sample(path))
@@ -190,17 +200,35 @@ async def allow_envrcs(
     for depth in sorted({len(list(path_and_parents(each))) for each in directories}):
         level = [each for each in directories if len(list(path_and_parents(each))) == depth]
         direnv_results = await map_concurrently(
-            partial(_allow, job, direnv, types_by_directory), level
+            partial(_allow, job, direnv, types_by_directory, written), level
         )
         found |= zip(level, direnv_results, strict=True)
+    await map_concurrently(partial(_name_keys_left_out, job), directories)
     return [found[each] for each in directories]
 
 
+async def _name_keys_left_out(job: SetupJob, directory: str) -> None:
+    folder = join_relative(job.root, directory)
+    if DOTENV_LINE in (await read_in_thread(_content, folder) or "") and (
+        keys := await keys_left_out(folder, job.change.git.env)
+    ):
+        job.change.warn(
+            f"direnv leaves these keys of {join_relative(directory, '.env')} for your programs to "
+            f"load themselves: {keys}"
+        )
+
+
 async def _allow(
-    job: SetupJob, direnv: Direnv, types_by_directory: dict[str, list[ProjectType]], directory: str
+    job: SetupJob,
+    direnv: Direnv,
+    types_by_directory: dict[str, list[ProjectType]],
+    written: list[WrittenEnvrc],
+    directory: str,
 ) -> DirenvResult:
     folder, path = join_relative(job.root, directory), join_relative(directory, ENVRC)
-    reason = await _reason_to_trust(job, direnv, directory, types_by_directory.get(directory, []))
+    edit = next((each for each in written if each.path == path), None)
+    project_types = types_by_directory.get(directory, [])
+    reason = await _reason_to_trust(job, direnv, directory, project_types, edit)
     if reason is None and await direnv.is_allowed(folder):
         return DirenvResult(path, True, "it was already allowed")
     cause = await direnv.allow(folder) if reason else "it runs code that you have not allowed"
@@ -213,23 +241,25 @@ async def _allow(
 
 
 async def _reason_to_trust(
-    job: SetupJob, direnv: Direnv, directory: str, project_types: list[ProjectType]
+    job: SetupJob,
+    direnv: Direnv,
+    directory: str,
+    project_types: list[ProjectType],
+    edit: WrittenEnvrc | None,
 ) -> str | None:
     """Return why the folder's `.envrc` is safe to allow, or None if it might not be safe."""
-    content = await read_in_thread(read_text, f"{job.root}/{join_relative(directory, ENVRC)}") or ""
+    content = await read_in_thread(_content, join_relative(job.root, directory)) or ""
     source_folder = join_relative(job.source_checkout.directory, directory)
-    file = f"{source_folder}/{ENVRC}"
-    source_content = await read_in_thread(read_text, file) if os.path.isfile(file) else None
-    # If git tracks the virtual environment, our line would run an `activate` script that came with
-    # the repository.
-    venv = join_relative(directory, VENV)
-    our_lines_are_safe = not (job.files.tracks(venv) or job.files.tracked_beneath(venv))
-    if _inherits(content):
+    source_content = await read_in_thread(_content, source_folder)
+    our_lines_are_safe = _are_our_lines_safe(job, directory)
+    if inherits(content):
         above = await read_in_thread(_nearest_envrc_folder, job, directory)
         if above is not None and not await direnv.is_allowed(join_relative(job.root, above)):
             return None
     if our_lines_are_safe and has_only_our_lines(content):
         return "setup wrote it"
+    if our_lines_are_safe and edit and edit.was_allowed and edit.content == content:
+        return "it was allowed before setup added its lines"
     if source_content is None:
         return None
     same = content == source_content or (
@@ -238,3 +268,14 @@ async def _reason_to_trust(
     if same and await direnv.is_allowed(source_folder):
         return "it is allowed in the main checkout"
     return None
+
+
+def _are_our_lines_safe(job: SetupJob, directory: str) -> bool:
+    """Return False if our lines could run a script that came with the repository.
+
+    That is so if git tracks the virtual environment, or files that git would take for the git
+    directory of this folder.
+    """
+    venv = join_relative(directory, VENV)
+    heads = (f"{folder}/HEAD" for folder in path_and_parents(directory))
+    return not (any(map(job.files.tracks, (venv, *heads))) or job.files.tracked_beneath(venv))

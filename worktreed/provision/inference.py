@@ -8,11 +8,13 @@ with dependencies to install, and is recognised by a file such as `package.json`
 
 import fnmatch
 import os
+import re
 from collections.abc import Iterator
 
 from worktreed.base.paths import join_relative, names_in, path_and_parents
 from worktreed.git.index import TrackedPaths, ignored_among
 from worktreed.git.runner import Git
+from worktreed.git.sandbox_placeholders import is_placeholder_on_disk
 from worktreed.provision.config import ProjectType
 from worktreed.provision.inventory import Inventory, is_sample, shallowest_first
 from worktreed.provision.projects import MARKER_FILES, is_excluded_crate, workspace_of
@@ -24,10 +26,34 @@ _PLACEHOLDERS = (".gitkeep", ".keep", ".gitignore", "readme")
 _JUNK_SUFFIXES = ("__pycache__", ".pyc", ".DS_Store")
 _THIRD_PARTY_FOLDERS = frozenset("node_modules vendor third_party testdata .venv".split())
 _MAX_SIBLING_DEPTH = 3
+_PACKAGE_MANAGER_SETTINGS = (".npmrc", ".yarnrc", ".yarnrc.yml")
+# This matches the names of examples, templates and backups, as `dotenv.bash` does.
+_UNUSED_DOTENV = re.compile(
+    r"[._-](example|sample|template)|(\.(tmpl|tpl|dist|schema|bak|backup|old|orig|sw.)|~)$"
+)
+
+
+def is_loaded_automatically(name: str) -> bool:
+    """Return whether a dotenv loader or a package manager reads a file of this name unasked."""
+    is_dotenv = name == ".env" or (name.startswith(".env.") and not _UNUSED_DOTENV.search(name))
+    return is_dotenv or name in _PACKAGE_MANAGER_SETTINGS
 
 
 def _is_local_settings_file(name: str) -> bool:
-    return name in (".env", ".env.local") or fnmatch.fnmatchcase(name, "config*.local*")
+    return is_loaded_automatically(name) or fnmatch.fnmatchcase(name, "config*.local*")
+
+
+def automatically_loaded_files(root: str, paths: list[str]) -> list[str]:
+    """Return the files among `paths` that programs read unasked. This does blocking I/O."""
+    return [
+        path
+        for path in paths
+        if is_loaded_automatically(os.path.basename(path))
+        and not is_sample(path)
+        and _THIRD_PARTY_FOLDERS.isdisjoint(path.split("/"))
+        and os.path.isfile(f"{root}/{path}")
+        and not is_placeholder_on_disk(root, path)
+    ]
 
 
 def find_sibling_folder(project: str) -> str | None:

@@ -23,6 +23,7 @@ from worktreed.base.paths import is_within, join_relative, read_text
 from worktreed.base.programs import find_program, run_program
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread
 from worktreed.base.text import abbreviated_list, shell_word
+from worktreed.lifecycle.project_programs import VENV
 from worktreed.provision.config import ProjectType
 from worktreed.provision.inference import project_types_in
 from worktreed.provision.inventory import untracked_files
@@ -32,7 +33,6 @@ from worktreed.provision.reports import Environment, Reports
 from worktreed.provision.toolchains import (
     PACKAGE_FOLDERS,
     REQUIREMENTS,
-    VENV,
     InstallCommands,
     install_commands_for,
     lock_files,

@@ -4,14 +4,19 @@ The caller starts the program. Nothing here does.
 """
 
 import os
+from collections.abc import Mapping
 from typing import Annotated
 
-from worktreed.base.paths import is_within
+from worktreed.base.paths import is_within, read_text
+from worktreed.base.tasks import read_in_thread
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.direnv import ENVRC, Direnv
 from worktreed.lifecycle.program_env import variables_of
+from worktreed.lifecycle.project_programs import project_programs
+from worktreed.provision.dotenv import keys_left_out
+from worktreed.provision.envrc_lines import OLD_DOTENV_LINE, outdated_lines
 from worktreed.store.state import records_of
 from worktreed.tracking.repo import Repo
 
@@ -21,7 +26,13 @@ class LaunchSpec(Model):
 
     id: Annotated[str, about("The worktree's id.")]
     path: Annotated[str, about("The absolute path of the folder in which to run the program.")]
-    env: Annotated[dict[str, str], about("The variables to add to the caller's own environment.")]
+    env: Annotated[
+        dict[str, str],
+        about(
+            "The variables to add to the caller's own environment. If the worktree has a `.venv` "
+            "or a `node_modules`, they include a `PATH` that starts with its programs."
+        ),
+    ]
     unset: Annotated[
         list[str],
         about("The caller's variables to leave out, because they are another checkout's."),
@@ -40,29 +51,46 @@ class LaunchSpec(Model):
 
 
 async def launch_spec_for(repo: Repo, worktree: Worktree, root: str) -> LaunchSpec:
+    """Return how to run a program in `root`. With no `.envrc` there, direnv is never started."""
     record = (await records_of(repo)).get(worktree.token or "")
     variables = await variables_of(repo, worktree, record)
-    launch = LaunchSpec(worktree.id, root, {}, [], [], variables.warnings)
-    direnv, env = Direnv.find(repo.git.env), repo.git.env
-    # Warn if one of these variables points into another checkout.
-    variables_to_check = ["PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV"]
-    if direnv and await direnv.is_allowed(root):
-        launch.prefix = [*direnv.prefix(root), *variables.after_direnv()]
-        # direnv unloads whatever it loaded for another folder (DIRENV_DIFF records that), and the
-        # worktree's `.envrc` activates the right virtual environment.
-        variables_to_check = [] if "DIRENV_DIFF" in env else ["PYTHONPATH", "NODE_PATH"]
-    elif direnv and os.path.isfile(f"{root}/{ENVRC}"):
-        launch.warnings.append(
-            f"{ENVRC} is not loaded. Read it, then: direnv allow {shell_word(root)}"
-        )
-    wanted = variables.applied_to(env, unload_direnv=bool(launch.prefix))
-    launch.env = {name: value for name, value in wanted.items() if env.get(name) != value}
-    launch.env |= variables.env
-    launch.unset = sorted(env.keys() - wanted.keys())
-    checkouts = [each.path for each in await repo.worktrees()]
-    paths = [(name, path) for name in variables_to_check for path in env.get(name, "").split(":")]
-    for name, path in paths:
-        containing = (checkout for checkout in checkouts if is_within(path, checkout))
-        if max(containing, key=len, default=worktree.path) != worktree.path:
-            launch.warnings.append(f"{name} leads to {path}, so another checkout's code may run")
-    return launch
+    programs = await project_programs(repo, worktree)
+    env, prefix, warnings = repo.git.env, [], [*variables.warnings, *programs.warnings]
+    if os.path.isfile(f"{root}/{ENVRC}") and (direnv := Direnv.find(env)):
+        if await direnv.is_allowed(root):
+            prefix = [*direnv.prefix(root), *variables.after_direnv(programs, env)]
+            warnings += await _outdated_envrc_warnings(root, env)
+        else:
+            warnings.append(
+                f"{ENVRC} is not loaded. Read it, then: direnv allow {shell_word(root)}"
+            )
+    wanted = variables.applied_to(env, unload_direnv=bool(prefix))
+    wanted |= programs.variables(wanted)
+    warnings += await _other_checkout_warnings(repo, worktree, wanted)
+    changed = {name: value for name, value in wanted.items() if env.get(name) != value}
+    unset = sorted(env.keys() - wanted.keys())
+    return LaunchSpec(worktree.id, root, changed | variables.env, unset, prefix, warnings)
+
+
+async def _outdated_envrc_warnings(root: str, env: Mapping[str, str]) -> list[str]:
+    """Warn if an earlier release's line exports keys that a program should load for itself."""
+    content = await read_in_thread(read_text, f"{root}/{ENVRC}") or ""
+    if OLD_DOTENV_LINE in outdated_lines(content) and (keys := await keys_left_out(root, env)):
+        return [
+            f"{ENVRC} exports all of .env, so a program may get the wrong value of {keys}. "
+            f"To mend that: worktreectl setup --no-install {shell_word(root)}"
+        ]
+    return []
+
+
+async def _other_checkout_warnings(
+    repo: Repo, worktree: Worktree, env: Mapping[str, str]
+) -> list[str]:
+    """Warn of each variable that makes Python or Node load code from another checkout."""
+    checkouts, warnings = [each.path for each in await repo.worktrees()], []
+    for name in ("PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV"):
+        for path in env.get(name, "").split(":"):
+            containing = (checkout for checkout in checkouts if is_within(path, checkout))
+            if max(containing, key=len, default=worktree.path) != worktree.path:
+                warnings.append(f"{name} leads to {path}, so another checkout's code may run")
+    return warnings

@@ -278,7 +278,11 @@ class _AssetPlacer:
             actions.add("copied")
         elif not is_real_folder(destination):
             return "kept"
-        for name in names_in(asset.source):
+        # A clone is copied only once: refreshing some of its files would mix two states of its
+        # repository. Its HEAD is copied last, so that a copy which was interrupted is finished.
+        if os.path.lexists(f"{destination}/.git/HEAD"):
+            return "unchanged"
+        for name in sorted(names_in(asset.source), key=lambda name: name in (".git", "HEAD")):
             inner = Asset(
                 PlacementMethod.COPY_KEEPING_LINKS, f"{asset.source}/{name}", f"{asset.path}/{name}"
             )

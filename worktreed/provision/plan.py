@@ -32,6 +32,7 @@ from worktreed.provision.config import (
 )
 from worktreed.provision.inventory import Inventory, is_sample, shallowest_first
 from worktreed.provision.source_checkout import SourceCheckout
+from worktreed.provision.worktreeinclude import INCLUDE_NAME, not_ignored_warning
 from worktreed.worktrees.yaml_file import invalid, read_limited
 
 _STAY_INSIDE_HINT = (
@@ -84,8 +85,12 @@ class Plan:
 def included_assets(source_checkout: SourceCheckout) -> list[Asset]:
     """Return an asset for each file that `.worktreeinclude` names."""
     return [
-        Asset(PlacementMethod.COPY_KEEPING_LINKS, f"{source_checkout.directory}/{path}", path)
-        for path in source_checkout.included
+        Asset(
+            PlacementMethod.COPY if path.endswith("/") else PlacementMethod.COPY_KEEPING_LINKS,
+            f"{source_checkout.directory}/{path.rstrip('/')}",
+            path.rstrip("/"),
+        )
+        for path in source_checkout.included.paths
     ]
 
 
@@ -171,7 +176,7 @@ class _Planner:
         self._git, self._source_checkout = git, source_checkout
         self._files, self._assets_path = files, assets_path
         self._sibling = inference.find_sibling_folder(source_checkout.project)
-        self._warnings: list[str] = []
+        self._warnings = source_checkout.included.warnings_for(files.root)
 
     def plan(self, configs: list[WorktreeConfig], ignored: list[tuple[str, bool]]) -> Plan:
         self._warnings += [warning for config in configs for warning in config.warnings]
@@ -190,15 +195,50 @@ class _Planner:
             if not is_sample(path):
                 self._warnings.append(f"{path} is not read: the file's name is {CONFIG_NAME}")
         environments = self._environments(configs)
+        # If two assets have the same path, the first one wins.
+        assets = [*configured, *included, *found, *self._go_workspaces(environments)]
+        self._name_settings_left_out(assets)
         return Plan(
             mode="path" if self._assets_path else "config" if lists_assets else "inference",
             configs=[config.file for config in configs],
-            # If two assets have the same path, the first one wins.
-            assets=[*configured, *included, *found, *self._go_workspaces(environments)],
+            assets=assets,
             environments=environments,
             skips_backlog=any(config.skips_backlog for config in configs),
             warnings=self._warnings,
         )
+
+    def _name_settings_left_out(self, assets: list[Asset]) -> None:
+        """Warn of each file, such as `.env.test`, that programs load only in the main checkout."""
+        source_files, root = self._source_checkout.files, self._files.root
+        if source_files is None:
+            return
+        planned = {asset.path for asset in assets}
+
+        def missing(paths: list[str]) -> list[str]:
+            return [
+                path
+                for path in inference.automatically_loaded_files(source_files.root, paths)
+                if planned.isdisjoint(path_and_parents(path))
+                and not os.path.lexists(f"{root}/{path}")
+                and os.path.isdir(os.path.dirname(f"{root}/{path}"))
+            ]
+
+        def is_surprising(path: str) -> bool:
+            # A list without `.env` is a choice. With `.env` but not `.env.test`, tests would run
+            # on the settings for development.
+            folder, name = os.path.split(path)
+            dotenv = join_relative(folder, ".env")
+            return not name.startswith(".env") or dotenv in planned or self._files.tracks(dotenv)
+
+        if unlisted := list(filter(is_surprising, missing(source_files.ignored))):
+            self._warnings.append(
+                f"left out {abbreviated_list(unlisted)}, which programs load in the main checkout: "
+                f"list what this worktree needs in {INCLUDE_NAME}, or under `assets.copy` in "
+                f"{CONFIG_NAME}"
+            )
+        already_named = self._source_checkout.included.not_ignored
+        if not_ignored := [p for p in missing(source_files.untracked) if p not in already_named]:
+            self._warnings.append(not_ignored_warning(not_ignored))
 
     def _inferred_assets(self, ignored: list[tuple[str, bool]]) -> Iterator[Asset]:
         in_sibling = list(inference.assets_in(self._sibling)) if self._sibling else []

@@ -7,9 +7,10 @@ import os
 import re
 
 from worktreed.base.paths import read_text
+from worktreed.lifecycle.project_programs import VENV
 from worktreed.provision.config import ProjectType
 from worktreed.provision.projects import lookup, read_manifest
-from worktreed.provision.toolchains import VENV, install_commands_for
+from worktreed.provision.toolchains import install_commands_for
 
 _COMPOSE_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
 _PYTEST_FILES = ("pytest.ini", "conftest.py", "tests/conftest.py")

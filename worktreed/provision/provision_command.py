@@ -139,7 +139,7 @@ async def provision(
     spec_path = f"{created.path}/{spec}" if spec_commit else None
     if wants_spec and specs:
         spec_path, spec_commit = f"{specs.clone_path}/{spec}", await specs.add_backlog(change, spec)
-    result = await set_up_created(job, plan, install=options.install)
+    result = await set_up_created(job, plan, install=options.install, commit=True)
     fields = msgspec.structs.asdict(result)
     return ProvisionResult(
         **fields, name=name, new_branch=not reused, spec_path=spec_path, spec_commit=spec_commit

@@ -1,4 +1,4 @@
-"""Commits the `.envrc` files that setup wrote, or makes git ignore them, or warns about them.
+"""Commits the `.envrc` files that `provision` wrote, and makes git ignore any others of setup's.
 
 A file is committed only if it is exactly HEAD's version plus the lines that setup adds. The commit
 therefore holds nothing of the user's: no secret, and no half-done edit.
@@ -17,9 +17,9 @@ from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.private_exclude import PRIVATE_RULES
 from worktreed.lifecycle.shared_exclude import pattern_for
 from worktreed.provision.commits import commit_blobs, store_blob
-from worktreed.provision.envrc import WrittenEnvrc, has_only_our_lines, with_our_lines
+from worktreed.provision.envrc import WrittenEnvrc
+from worktreed.provision.envrc_lines import has_only_our_lines
 from worktreed.provision.job import SetupJob
-from worktreed.store.state import WorktreeRecord
 
 # This differs from git's own reflog message for a commit, which `list` would take for work done in
 # the worktree.
@@ -27,15 +27,10 @@ _REFLOG_REASON = "worktreed: set up"
 _OUR_RULE_FILES = ("info/exclude", PRIVATE_RULES)
 
 
-async def commit_setup(
-    job: SetupJob, worktree: Worktree, record: WorktreeRecord | None, written: list[WrittenEnvrc]
+async def commit_or_ignore(
+    job: SetupJob, worktree: Worktree, written: list[WrittenEnvrc], *, commit_files: bool
 ) -> str | None:
-    """Commit the files that may be committed. Return the commit's id, or None if none was made.
-
-    The worktree's record says which files those are: all of them, only the tracked ones, or none.
-    """
-    on_our_branch = record and worktree.branch == record.branch and not worktree.operation
-    policy = record.setup.commits if record and record.setup and on_our_branch else "nothing"
+    """Keep the files out of `git status`. Return the commit's id, or None if none was made."""
     untracked = [each.path for each in written if not job.files.tracks(each.path)]
     rules = await ignoring_rules(job.change.git, job.files.location, untracked)
     # An ignore rule that another worktree's setup added does not mean that the user wants the file
@@ -65,13 +60,10 @@ async def commit_setup(
             # Do not commit a new file if the source checkout has its own at that path. A merge
             # would overwrite that one, and git would not say so.
             source_file = f"{job.source_checkout.directory}/{each.path}"
-            may_commit = policy == "all" and not os.path.lexists(source_file)
+            is_safe = each.previous_content is None and not os.path.lexists(source_file)
         else:
-            may_commit = policy != "nothing"
-        only_ours = each.content == with_our_lines(
-            head_content or each.initial_content, each.project_types
-        )
-        if may_commit and only_ours:
+            is_safe = each.previous_content == head_content
+        if commit_files and is_safe:
             to_commit.append(each)
         else:
             uncommitted.append(each)

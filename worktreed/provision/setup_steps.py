@@ -5,7 +5,7 @@ In order, the steps:
 1. place the assets, which are untracked files such as `.env`;
 2. install dependencies;
 3. write the `.envrc` files from which direnv loads the worktree's environment variables;
-4. commit those `.envrc` files where that is permitted, and run `direnv allow` on them;
+4. have git ignore those files, or for `provision` commit them, and run `direnv allow` on them;
 5. run the repository's `commands.setup` if it is approved, and then the user's
    `worktreed.postSetup`.
 
@@ -43,7 +43,7 @@ from worktreed.provision.plan import Asset, PlacementMethod, Plan, make_plan
 from worktreed.provision.protect_git_state import protecting_git_state
 from worktreed.provision.reports import Environment, Reports, tail
 from worktreed.provision.setup_command import approved_setup_command
-from worktreed.provision.setup_commit import commit_setup
+from worktreed.provision.setup_commit import commit_or_ignore
 from worktreed.provision.source_checkout import SourceCheckout
 from worktreed.store.state import UnfinishedSetup, WorktreeRecord
 from worktreed.watch.processes import process_start_id
@@ -97,7 +97,7 @@ class SetupResult(Model):
         str | None,
         about(
             "The id of the commit that holds the `.envrc` files which setup wrote. It is null if "
-            "this setup made no commit."
+            "nothing was committed. Only `provision` commits."
         ),
     ]
     warnings: Annotated[
@@ -120,10 +120,17 @@ async def prepare(
 
 
 async def set_up(
-    job: SetupJob, plan: Plan, worktree: Worktree, record: WorktreeRecord | None, *, install: bool
+    job: SetupJob,
+    plan: Plan,
+    worktree: Worktree,
+    record: WorktreeRecord | None,
+    *,
+    install: bool,
+    commit: bool = False,
 ) -> SetupResult:
     """Carry out the plan, holding a lock that keeps other setups of this worktree out.
 
+    Without `commit`, no tracked file is edited and no commit is made.
     A failure is raised as SETUP_FAILED, with a hint on how to resume. The worktree is kept.
     """
     change, reports = job.change, Reports(job.files.location)
@@ -138,7 +145,7 @@ async def set_up(
             _recording_outcome(change, worktree.token if record else None),
             protecting_git_state(job),
         ):
-            result = await _run_steps(job, plan, reports, worktree, record, install)
+            result = await _run_steps(job, plan, reports, worktree, record, install, commit)
     except (Failure, OSError) as error:
         cause = describe(error)
         hint = f"the worktree was kept. Fix the cause, then resume with: {resume_command}"
@@ -183,6 +190,7 @@ async def _run_steps(
     worktree: Worktree,
     record: WorktreeRecord | None,
     install: bool,
+    commit: bool,
 ) -> SetupResult:
     change, offset = job.change, offset_of(worktree, record)
     setup_script = await approved_setup_command(job, worktree, record, install=install)
@@ -212,11 +220,13 @@ async def _run_steps(
         worktree = next(current, worktree)
 
     change.activity("Setting up direnv")
-    types_by_directory = envrc_directories(job, plan.environments)
-    written = await write_envrcs(job, types_by_directory)
-    commit, direnv_results = await run_both(
-        lambda: commit_setup(job, worktree, record, written),
-        lambda: allow_envrcs(job, types_by_directory),
+    # Someone may have switched the branch or begun a rebase during the installs.
+    commit = bool(commit and record and worktree.branch == record.branch and not worktree.operation)
+    types_by_directory = await read_in_thread(envrc_directories, job, plan.environments)
+    written = await write_envrcs(job, types_by_directory, edit_tracked=commit)
+    setup_commit, direnv_results = await run_both(
+        lambda: commit_or_ignore(job, worktree, written, commit_files=commit),
+        lambda: allow_envrcs(job, types_by_directory, written),
     )
     post_setup = settings.POST_SETUP.read(job.source_checkout.config)
     for name, script in (("commands.setup", setup_script), ("worktreed.postSetup", post_setup)):
@@ -234,7 +244,7 @@ async def _run_steps(
         assets=assets,
         environments=environments,
         direnv=direnv_results,
-        setup_commit=commit,
+        setup_commit=setup_commit,
         warnings=change.warnings,
     )
 

@@ -12,7 +12,7 @@ from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
 from worktreed.provision.inventory import Inventory, take_full_inventory
-from worktreed.provision.worktreeinclude import included_files
+from worktreed.provision.worktreeinclude import Included, included_files
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees.bases import bases_of
 from worktreed.worktrees.layout import project_dir
@@ -31,8 +31,7 @@ class SourceCheckout:
     worktrees: tuple[Worktree, ...]
     # This is None in a bare repository that has no checkout of its default branch.
     files: Inventory | None
-    # These are the files that `.worktreeinclude` names, relative to `directory`.
-    included: list[str]
+    included: Included
 
 
 async def find_source_checkout(repo: Repo, worktrees: tuple[Worktree, ...]) -> Location | None:
@@ -50,9 +49,9 @@ async def read_source_checkout(
 ) -> SourceCheckout:
     project = project_dir(worktrees[0])
     if (checkout := await find_source_checkout(repo, worktrees)) is None:
-        return SourceCheckout(project, project, config, worktrees, None, [])
+        return SourceCheckout(project, project, config, worktrees, None, Included())
     files, included = await run_both(
         partial(take_full_inventory, repo.git, checkout),
-        partial(included_files, repo.git, checkout),
+        partial(included_files, repo.git, checkout, worktrees),
     )
     return SourceCheckout(project, files.root, config, worktrees, files, included)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from worktreed.base.paths import join_relative, read_text
 from worktreed.base.programs import find_program
+from worktreed.lifecycle.project_programs import NODE_MODULES, VENV
 from worktreed.provision.config import ProjectType
 from worktreed.provision.projects import (
     LOCK_FILES,
@@ -21,10 +22,9 @@ from worktreed.provision.projects import (
     workspace_of,
 )
 
-VENV = ".venv"
 # This gives the folder that receives the installed packages, for the types of project that keep
 # them inside the project.
-PACKAGE_FOLDERS = {ProjectType.PYTHON: VENV, ProjectType.NODE: "node_modules"}
+PACKAGE_FOLDERS = {ProjectType.PYTHON: VENV, ProjectType.NODE: NODE_MODULES}
 REQUIREMENTS = ("requirements.txt", "requirements.dev.txt", "requirements-dev.txt")
 
 # A Python project's extras and dependency groups with these names are installed too.
@@ -108,11 +108,23 @@ def _python_commands(
             folder, workspace, [sync], {"UV_PROJECT_ENVIRONMENT": f"{folder}/{VENV}"}
         )
     # Only poetry can read the dependencies in `[tool.poetry]`. pip can install such a project only
-    # if it is a package, which pip then has poetry build.
-    if "poetry" in tools or (
-        lookup(pyproject, "tool", "poetry") and not _is_package(folder, pyproject)
+    # if it is a package, which pip then has poetry build, and even then without its groups.
+    poetry = lookup(pyproject, "tool", "poetry")
+    poetry_groups = [name for name in _TEST_GROUP_NAMES if lookup(poetry, "group", name)]
+    if (
+        "poetry" in tools
+        or (poetry and not _is_package(folder, pyproject))
+        or (poetry_groups and find_tool("poetry"))
     ):
-        install = ["poetry", "install", "--no-interaction", *(f"--extras={n}" for n in extras)]
+        install = ["poetry", "install", "--no-interaction"]
+        install += [
+            f"--extras={name}"
+            for name in _TEST_GROUP_NAMES
+            if name in extras or lookup(poetry, "extras", name)
+        ]
+        install += [
+            f"--with={name}" for name in poetry_groups if lookup(poetry, "group", name, "optional")
+        ]
         env = {"POETRY_VIRTUALENVS_CREATE": "true", "POETRY_VIRTUALENVS_IN_PROJECT": "true"}
         return InstallCommands(folder, workspace, [install], env)
 

@@ -55,7 +55,7 @@ class Owner(Model):
 class SetupOptions(Model):
     """The options of a worktree's first setup, which a later setup reuses."""
 
-    # This says which of the `.envrc` files that setup writes may be committed.
+    # Only earlier releases read this field, to decide which `.envrc` files a later setup commits.
     commits: Literal["all", "tracked", "nothing"]
     assets_path: str | None = None
 

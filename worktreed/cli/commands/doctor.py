@@ -26,8 +26,14 @@ from worktreed.cli.doctor_settings import check_settings
 from worktreed.client import DAEMON_SETTLE, Client, returning
 from worktreed.git.config import Config
 from worktreed.git.runner import Git
+from worktreed.git.worktrees import Worktree
 from worktreed.hooks.guard.shell.reader import parser_fault
 from worktreed.lifecycle.trash_size import TrashWarning, trash_warning
+from worktreed.provision.nested_root import (
+    NESTED_ROOT_FIX,
+    NESTED_ROOT_PROBLEM,
+    has_nested_root_problem,
+)
 from worktreed.rescue.damaged_store import stores_set_aside
 from worktreed.rescue.database import snapshot_store_dir
 from worktreed.rescue.notices import recent_notices
@@ -185,14 +191,15 @@ def _check_hooks(request: Request) -> Iterator[Check]:
     return check_hooks(directory)
 
 
-async def _read_repository(request: Request) -> tuple[str, Config, TrashWarning | None]:
+async def _read_repository(request: Request) -> tuple[str, Config, Worktree, TrashWarning | None]:
     repo = await DirectSource().open(await Git.checked(request.invocation.env), request.path())
-    return repo.here.common_dir, await repo.config(), await trash_warning(repo, fresh=True)
+    main = (await repo.worktrees())[0]
+    return repo.here.common_dir, await repo.config(), main, await trash_warning(repo, fresh=True)
 
 
 def _check_configuration(request: Request) -> Iterator[Check]:
     try:
-        common_dir, config, trash = run_async(_read_repository, request)
+        common_dir, config, main, trash = run_async(_read_repository, request)
     except (Failure, OSError):
         # The checks of git and of the repository report this.
         return
@@ -200,6 +207,8 @@ def _check_configuration(request: Request) -> Iterator[Check]:
     yield from run_async(check_commands, request.path())
     if trash:
         yield Check("trash", "warn", trash.message, trash.hint)
+    if has_nested_root_problem(config, main):
+        yield Check("root", "warn", NESTED_ROOT_PROBLEM, NESTED_ROOT_FIX)
     yield from check_notify(common_dir, config, request.invocation.env)
 
 

@@ -74,7 +74,7 @@ COMMANDS = (
     ),
     Command(
         name="run",
-        summary="run a command in a worktree, with its port offset and direnv",
+        summary="run a command in a worktree, with its ports, programs and direnv",
         group=Group.MAKE,
         position=50,
         example="run login -- make test",
