@@ -35,10 +35,10 @@ _STORED_FILE = "worktreed-compose.json"
 _VALUE = r"[ \t]*(.*?)[ \t\r]*(?:[ \t]#.*)?$"
 _ASSIGNMENT = re.compile(rf"^[^#\n]*?\b{COMPOSE_VARIABLE}[ \t]*[=:](?!-){_VALUE}", re.MULTILINE)
 _NAME_KEY = re.compile(rf"^\ufeff?[\"']?name[\"']?[ \t]*:{_VALUE}", re.MULTILINE)
-_DIFFERS_BY_WORKTREE = re.compile(r"\$.*(WORKTREE_(PORT_OFFSET|ID|PATH)|PWD|pwd)")
+_DIFFERS_BY_WORKTREE = re.compile(r"\$.*(WORKTREE_(PORT_OFFSET|ID|PATH)|PWD|pwd|--show-toplevel)")
 _OWN_DEFAULT = re.compile(rf"\$\{{{COMPOSE_VARIABLE}:?-([\w-]+)\}}")
 _VALID_NAME = re.compile(r"[a-z0-9][a-z0-9_-]*")
-_MAX_FILE_BYTES = 1 << 20
+_MAX_FILE_BYTES, _MAX_LINE_LENGTH = 1 << 20, 1000
 # Compose adds a service's name to make a host name, which may have 63 characters.
 _MAX_PART_LENGTH = 16
 
@@ -69,14 +69,16 @@ def configured_name(root: str) -> ConfiguredName | None:
     """Return the name that the checkout's own files give its project, if they give one."""
     overrides = (file.replace(".", ".override.") for file in COMPOSE_FILES)
     present = set(os.listdir(root))
-    for file in (".envrc", ".env", *overrides, *COMPOSE_FILES):
+    for file in (".envrc.local", ".envrc", ".env", *overrides, *COMPOSE_FILES):
         if file in present:
             pattern = _ASSIGNMENT if file.startswith(".env") else _NAME_KEY
             with contextlib.suppress(OSError):
                 text = read_text(f"{root}/{file}", _MAX_FILE_BYTES) or ""
-                lines = (line for line in text.split("\n") if len(line) < 1000)
-                values = [found[1] for line in lines if (found := pattern.match(line))]
-                if values and (value := values[-1].strip("\"'")):
+                lines = (
+                    line for line in reversed(text.split("\n")) if len(line) < _MAX_LINE_LENGTH
+                )
+                last = next(filter(None, map(pattern.match, lines)), None)
+                if last and (value := last[1].strip("\"'")):
                     return ConfiguredName(_OWN_DEFAULT.sub(r"\1", value), file)
     return None
 

@@ -38,7 +38,7 @@ from worktreed.worktrees.port_offsets import offset_of
 # This variable lists the named ports and the Compose variable that were set, so that a command for
 # another worktree, started from this one, can tell which variables it must not inherit.
 NAMES_VARIABLE = "WORKTREE_VARIABLES"
-_DIRENV_STATE = ("DIRENV_DIFF", "DIRENV_DIR", "DIRENV_FILE", "DIRENV_WATCHES")
+_DIRENV_STATE = ("DIRENV_DIFF", "DIRENV_DIR", "DIRENV_FILE", "DIRENV_IN_ENVRC", "DIRENV_WATCHES")
 _MAX_DIFF_BYTES = 16 << 20
 _EXEC_ARGUMENTS = (
     '[[ $1 == */* ]] || type -P -- "$1" >/dev/null || { '
@@ -60,6 +60,8 @@ class WorktreeVariables:
     worktree: Worktree
     offset: int
     ports: dict[str, int] = field(default_factory=dict)
+    # This is true for the checkout that keeps the declared ports.
+    is_main: bool = False
     # This is false for the main checkout, and if `worktreed.composeProject` is off.
     has_own_project: bool = False
     compose_project: compose.ComposeProject | None = None
@@ -138,7 +140,7 @@ async def variables_of(
         return variables
     worktrees = worktrees or await repo.worktrees()
     main = declaring_checkout(worktrees, await bases_of(repo) if worktrees[0].bare else None)
-    is_main = main is not None and main.git_dir == worktree.git_dir
+    variables.is_main = is_main = main is not None and main.git_dir == worktree.git_dir
     main_root = main.path if main else None
     declared, earlier = await read_in_thread(
         lambda: (declared_ports(main_root), _earlier_ports(worktree.git_dir))
@@ -275,6 +277,6 @@ async def shell_command(
             f"Read it, then: direnv allow {shell_word(root)}"
         )
     # Without the name that the `.envrc` computes, Compose might fall back on the main checkout's.
-    if project and variables.compose_named_by == ENVRC:
+    if project and (variables.compose_named_by or "").startswith(ENVRC):
         env[compose.COMPOSE_VARIABLE] = project.name
     return ShellCommand(argv, env)

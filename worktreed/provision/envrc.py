@@ -32,6 +32,7 @@ from worktreed.provision.envrc_lines import (
     outdated_lines,
     with_our_lines,
 )
+from worktreed.provision.envrc_ports import needs_envrc, with_closing_line
 from worktreed.provision.inventory import is_sample, shallowest_first
 from worktreed.provision.job import SetupJob
 
@@ -89,6 +90,8 @@ def envrc_directories(
         and os.path.isfile(f"{main}/{ENVRC}")
         and not os.path.lexists(f"{job.root}/{ENVRC}")
     ):
+        found[""] = []
+    if job.variables and needs_envrc(job.variables) and Direnv.find(job.change.git.env):
         found[""] = []
     # Our lines are kept up to date even where the project that they were written for has gone.
     for directory in ["", *map(os.path.dirname, job.files.named(ENVRC))]:
@@ -160,7 +163,8 @@ def _old_and_new_content(
     before = _content(join_relative(job.root, directory))
     if before is not None:
         source_content = _content(join_relative(job.source_checkout.directory, directory))
-        return before, with_our_lines(before, project_types, source_content or "")
+        content = with_our_lines(before, project_types, source_content or "")
+        return before, with_closing_line(content, job.variables)
     above = _nearest_envrc_folder(job, directory)
     inherited = "" if above is None else _content(join_relative(job.root, above)) or ""
     must_inherit = inherits(inherited) or not has_only_our_lines(inherited)
@@ -263,7 +267,9 @@ async def _reason_to_trust(
     if source_content is None:
         return None
     same = content == source_content or (
-        our_lines_are_safe and content == with_our_lines(source_content, project_types)
+        our_lines_are_safe
+        and content
+        == with_closing_line(with_our_lines(source_content, project_types), job.variables)
     )
     if same and await direnv.is_allowed(source_folder):
         return "it is allowed in the main checkout"

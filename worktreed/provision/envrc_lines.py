@@ -14,6 +14,8 @@ from worktreed.provision.dotenv import DOTENV_LINE
 # The port offset's value is kept in the worktree's git directory, so that the line which loads it
 # is the same in every checkout.
 PORTS_LINE = f'dotenv_if_exists "$(git rev-parse --git-path {PORT_FILE})"'
+# envrc_ports.py ends a file with this line if the user's lines would replace a leased port.
+CLOSING_LINE = f"{PORTS_LINE}  # the worktree's own ports win"
 # These lines go before the user's own, which can then use or override the variables that these set.
 _LEADING_LINES = (PORTS_LINE, DOTENV_LINE)
 _VENV_LINE = f"if [ -f {VENV}/bin/activate ]; then source {VENV}/bin/activate; fi"
@@ -90,4 +92,4 @@ def inherits(content: str) -> bool:
 
 def has_only_our_lines(content: str) -> bool:
     ours = {"", INHERIT_LINE, *_LEADING_LINES, *_TRAILING_LINE_BY_TYPE.values(), *_REPLACEMENTS}
-    return ours.issuperset(content.split("\n"))
+    return (ours | {CLOSING_LINE}).issuperset(content.split("\n"))

@@ -32,9 +32,11 @@ from worktreed.base.wire import Model, about
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.compose_project import COMPOSE_VARIABLE
 from worktreed.lifecycle.program_env import shell_command, variables_of
 from worktreed.provision.config import ProjectType
 from worktreed.provision.envrc import DirenvResult, allow_envrcs, envrc_directories, write_envrcs
+from worktreed.provision.envrc_ports import warnings_after_setup
 from worktreed.provision.installs import ParallelInstaller, environments_for, run_logged
 from worktreed.provision.inventory import take_inventory
 from worktreed.provision.job import SetupJob
@@ -68,6 +70,14 @@ class SetupResult(Model):
         about(
             "The number to add to the project's ports, to keep the servers of different worktrees "
             "apart. Programs get it as `WORKTREE_PORT_OFFSET`."
+        ),
+    ]
+    ports: Annotated[dict[str, int], about("The worktree's port for each name under `ports`.")]
+    compose_project: Annotated[
+        str | None,
+        about(
+            "The worktree's `COMPOSE_PROJECT_NAME`. It is null where the project's own files "
+            "decide, as in the main checkout."
         ),
     ]
     mode: Annotated[
@@ -228,6 +238,8 @@ async def _run_steps(
         lambda: commit_or_ignore(job, worktree, written, commit_files=commit),
         lambda: allow_envrcs(job, types_by_directory, written),
     )
+    allowed = [each.path for each in direnv_results if each.allowed]
+    change.warn(*await read_in_thread(warnings_after_setup, variables, allowed))
     post_setup = settings.POST_SETUP.read(job.source_checkout.config)
     for name, script in (("commands.setup", setup_script), ("worktreed.postSetup", post_setup)):
         if script:
@@ -239,6 +251,8 @@ async def _run_steps(
         path=worktree.path,
         branch=worktree.branch,
         port_offset=offset,
+        ports=variables.ports,
+        compose_project=variables.leased.get(COMPOSE_VARIABLE),
         mode=plan.mode,
         configs=plan.configs,
         assets=assets,

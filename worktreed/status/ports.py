@@ -66,7 +66,10 @@ def read_named_ports(worktrees: Sequence[Worktree], main: Worktree | None) -> Na
     try:
         table = read_port_table()
         for each in worktrees:
-            leased = table.ports_of(each.git_dir)
+            # A create replaces the lease of any earlier worktree with the same git directory, so
+            # only a worktree that git made costs a system call.
+            lease = table.leases.get(each.git_dir)
+            leased = lease.ports if lease and each.token else table.ports_of(each.git_dir)
             # A name that was deleted from the config is leased until the worktree's next command.
             if not (declared.problem or leased.keys() <= declared.numbers.keys()):
                 leased = {name: port for name, port in leased.items() if name in declared.numbers}

@@ -71,6 +71,7 @@ def _summary(result: SetupResult, request: Request, heading: list[str]) -> Outpu
     rows = [
         *heading,
         *_section("Port offset", [str(result.port_offset)]),
+        *_section("Ports", [f"{name}={port}" for name, port in result.ports.items()]),
         *setup_lines(result),
         *_section("Warnings", result.warnings or ["none"]),
     ]
