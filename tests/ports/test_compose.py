@@ -74,7 +74,9 @@ def test_teardown_has_nothing_that_the_callers_checkout_loaded(box, repo):
     declare(other)
     add(box, other, {".envrc": "export DATABASE=other LANG=C\nPATH_add bin\n"})
     box.run("direnv", "allow", other)
-    caller = env_of_run(box, create(box, other, "parent", "--setup")[0])
+    parent, _ = create(box, other, "parent", "--setup")
+    (parent / "node_modules/.bin").mkdir(parents=True)
+    caller = env_of_run(box, parent)
     assert (caller["DATABASE"], "PORT" in caller) == ("other", True)
 
     create(box, repo, "t", "--setup")

@@ -25,7 +25,11 @@ from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.direnv import ENVRC, Direnv
 from worktreed.lifecycle.named_ports import LeaseRequest, lease_ports, unrecorded_ports
 from worktreed.lifecycle.port_leases import PORT_FILE, read_port_file, write_port_file
-from worktreed.lifecycle.project_programs import ProjectPrograms, project_programs
+from worktreed.lifecycle.project_programs import (
+    ProjectPrograms,
+    project_programs,
+    without_programs_of,
+)
 from worktreed.store.port_table import Declaration
 from worktreed.store.state import WorktreeRecord
 from worktreed.tracking.repo import Repo
@@ -263,6 +267,8 @@ async def shell_command(
     root, caller_env = worktree.path, change.git.env
     env = variables.applied_to(caller_env, unload_direnv=True)
     env = {name: value for name, value in env.items() if name not in REDIRECTING_VARIABLES}
+    if "PATH" in env and (callers_root := caller_env.get("WORKTREE_PATH")):
+        env["PATH"] = without_programs_of(callers_root, env["PATH"])
     env |= {"PWD": root, "NO_COLOR": "1", **programs.variables(env)}
     argv, direnv = ["/bin/sh", "-c", command], Direnv.find(caller_env)
     if project := variables.compose_project:

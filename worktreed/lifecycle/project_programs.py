@@ -44,6 +44,12 @@ class ProjectPrograms:
         return f'export PATH={shlex.quote(":".join(self.folders))}:"$PATH"{venv}; '
 
 
+def without_programs_of(root: str, search_path: str) -> str:
+    """Return a PATH without the folders that `run` adds for the checkout at `root`."""
+    added = {f"{root}/{name}/{bin}" for name, bin in _PROGRAM_FOLDERS.items()}
+    return ":".join(folder for folder in search_path.split(":") if folder not in added)
+
+
 async def project_programs(repo: Repo, worktree: Worktree) -> ProjectPrograms:
     """Return the programs at the worktree's root. This runs git only if there are some."""
     root = worktree.path

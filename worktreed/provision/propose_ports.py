@@ -81,7 +81,7 @@ class _Found:
 
 
 def propose_ports(files: Inventory) -> str:
-    """Return the part of the config that declares ports, with its comments."""
+    """Return the part of the config that declares ports, with its comments. It may be empty."""
     dotenvs = _read_dotenvs(files)
     published = [
         each for file in _named(files, *_COMPOSE_FILES) for each in _published(files, file, dotenvs)
@@ -108,6 +108,8 @@ def propose_ports(files: Inventory) -> str:
                 f"Port {each.port} is also in {abbreviated_list(keys)}, where it will still lead "
                 f"to the main checkout. Write ${{{each.name}}} there."
             )
+    if not (chosen or comments):
+        return ""
     lines = [
         "# The main checkout keeps these ports. Each worktree leases its own, in these variables.",
         *(f"# {_as_comment(comment)}" for comment in list(dict.fromkeys(comments))[:_MAX_COMMENTS]),
