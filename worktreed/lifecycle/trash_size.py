@@ -73,8 +73,11 @@ async def trash_warning(repo: Repo, *, fresh: bool) -> TrashWarning | None:
         level = setting.read_or(await repo.config(), setting.default_value)
         if sum(size for size, _ in sizes) <= level:
             return None
-        # The trash can shrink without a write to the journal.
-        keys = await read_in_thread(names_in, Trash(Journal(common_dir)).directory)
+        # The trash can shrink without a write to the journal. On a local disk, listing it takes
+        # less time than handing that to a thread.
+        folder = Trash(Journal(common_dir)).directory
+        is_local = repo.is_local(common_dir)
+        keys = names_in(folder) if is_local else await read_in_thread(names_in, folder)
     except (Failure, OSError) as error:
         message = f"the size of the trash is unknown: {describe(error)}"
         return TrashWarning(message, "see `worktreectl trash list`")
