@@ -187,7 +187,9 @@ def test_leases_go_with_their_worktree_or_repository_however_it_went(box, repo):
 def test_undo_brings_the_ports_back_unless_one_was_taken(box, repo, sole_listener):
     tree, result = create(box, repo, "t")
     box.ctl(repo, "remove", "t")
-    create(box, repo, "meanwhile")
+    declare(repo, "ports: {PORT: 4000, API_PORT: 4001}\n")
+    env_of_run(box, repo)
+    assert leased(box) == []
     assert box.ctl(repo, "undo", "--json").json["warnings"] == []
     assert set(leased(box)) >= set(result["ports"].values())
     assert ports_in(env_of_run(box, tree)) == result["ports"]
