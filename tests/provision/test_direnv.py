@@ -89,7 +89,8 @@ def test_a_private_envrc_is_never_committed_edited_or_overwritten_by_a_merge(box
     private = write(repo / ".envrc", "export TOKEN=secret\n")
     box.run("direnv", "allow", repo)
     write(repo / ".worktree.yml", f"assets: {{{how}: [.envrc]}}" if how else "")
-    tree, _ = provision(box, repo, "--no-install", "--no-spec", "--allow-dirty")
+    tree, result = provision(box, repo, "--no-install", "--no-spec", "--allow-dirty")
+    assert ("left out the main checkout's own .envrc" in "".join(result["warnings"])) == (not how)
     assert committed_since_main(box, tree) == set()
     assert private.read_text() == "export TOKEN=secret\n"
     assert loaded(box, tree, "TOKEN") == ("secret" if how else "")

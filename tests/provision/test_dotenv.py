@@ -1,11 +1,13 @@
 """What direnv exports of a `.env`. Real loaders, run without direnv, are the oracle."""
 
 import json
+import random
 import sys
 
 import pytest
 
 from tests.provision.projects import LOADERS, add, create_and_set_up, needs, values_loaded
+from tests.support.hunt import HUNT
 from tests.support.sandbox import write
 
 pytestmark = needs("direnv")
@@ -121,3 +123,20 @@ def test_a_virtual_environment_called_dotenv_is_no_file_to_load(box, repo):
     tree, _ = create_and_set_up(box, repo, "--no-install")
     write(tree / ".env/pyvenv.cfg", "home=/usr\n")
     assert exported(box, tree) == {}
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+def test_random_values_are_loaded_as_they_are_without_direnv(box, repo, loader):
+    pieces = [*"ab nt#$\\={}é\t", "${K0}", "\\n", "\u00a0", "\u2003", "\x0c", "''", '""', "``"]
+    chance = random.Random(HUNT)
+    keys = [f"K{number}" for number in range(600)]
+    lines = []
+    for key in keys:
+        quote = chance.choice(["", "'", '"'])
+        value = "".join(chance.choices(pieces, k=chance.randrange(5))).rstrip("\\")
+        lines.append(f"{key}={quote}{value}{quote}{chance.choice(['', '', ' ', ' # note'])}\n")
+    write(repo / ".env", "".join(lines))
+    tree, _ = create_and_set_up(box, repo, "--no-install")
+    assert len(exported(box, tree)) > 100
+    in_main = values_loaded(box, loader, repo, keys)
+    assert values_loaded(box, loader, tree, keys, through="direnv") == in_main

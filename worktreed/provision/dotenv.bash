@@ -18,6 +18,10 @@ comment="($blank*|$blank+#[^"$'\n'"]*)\$"
 unquoted="^([^\$#'\"\`]([^\$#]*[^\$# "$'\t'"])?)$comment"
 single_quoted="^'([^']*)'$comment"
 double_quoted='^"(([^"$\\]|\\n)*)"'$comment
+# Some loaders also strip control characters and Unicode's spaces, given here in UTF-8.
+other_space=$'([[:cntrl:]]|\xc2[\x85\xa0]|\xe1\x9a\x80|\xe2\x80[\x80-\x8a\xa8\xa9\xaf]'
+other_space+=$'|\xe2\x81\x9f|\xe3\x80\x80|\xef\xbb\xbf)'
+other_space_at_an_end="^$other_space|$other_space\$"
 identifier='^[A-Za-z_][A-Za-z0-9_]*$'
 keys=()
 
@@ -63,22 +67,21 @@ parse_value() {
         value=${value//\\n/$'\n'}
     elif [[ $text =~ $unquoted ]]; then
         value=${BASH_REMATCH[1]}
-        # Some loaders strip a non-breaking space from the ends.
-        [[ $value != $'\xc2\xa0'* && $value != *$'\xc2\xa0' ]]
+        [[ ! $value =~ $other_space_at_an_end ]]
     else
         false
     fi
 }
 
 read_dotenv() {
-    local index key separator text value reason seen
+    local index key separator first_line text value reason seen
     read_lines .env
     # No loader reads UTF-16, but bash would, because it drops the NULs.
     [[ ${lines[0]} == $'\xff\xfe'* || ${lines[0]} == $'\xfe\xff'* ]] && return
     for ((index = 0; index < ${#lines[@]}; index++)); do
         [[ ${lines[index]} =~ $assignment ]] || continue
         key=${BASH_REMATCH[2]} separator=${BASH_REMATCH[3]} text=${BASH_REMATCH[4]} reason=
-        local first_line=$text
+        first_line=$text
         join_quoted_lines
         # dotenvx decrypts a value that starts with `encrypted:`.
         if [[ $separator != = ]] || ! parse_value || [[ $value == encrypted:* ]]; then
@@ -95,9 +98,8 @@ read_dotenv() {
         esac
         seen=value_$key
         [[ -n ${!seen+set} ]] || keys+=("$key")
-        printf -v "value_$key" %s "$value"
-        printf -v "text_$key" %s "$first_line"
-        printf -v "reason_$key" %s "$reason"
+        # Only the key, which is an identifier, is evaluated as code.
+        eval "value_$key=\$value text_$key=\$first_line reason_$key=\$reason"
     done
 }
 

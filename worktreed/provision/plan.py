@@ -16,11 +16,12 @@ from enum import StrEnum
 from typing import Literal
 
 from worktreed.base.errors import Code, Failure
-from worktreed.base.paths import is_within, join_relative, names_in, path_and_parents
+from worktreed.base.paths import is_within, join_relative, names_in, path_and_parents, read_text
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.text import abbreviated_list, shell_word
 from worktreed.git.config import expand_path
 from worktreed.git.runner import Git
+from worktreed.lifecycle.direnv import ENVRC
 from worktreed.provision import inference
 from worktreed.provision.config import (
     CONFIG_NAME,
@@ -30,6 +31,7 @@ from worktreed.provision.config import (
     read_config,
     suggestion_for,
 )
+from worktreed.provision.envrc_lines import has_only_our_lines
 from worktreed.provision.inventory import Inventory, is_sample, shallowest_first
 from worktreed.provision.source_checkout import SourceCheckout
 from worktreed.provision.worktreeinclude import INCLUDE_NAME, not_ignored_warning
@@ -235,6 +237,16 @@ class _Planner:
                 f"left out {abbreviated_list(unlisted)}, which programs load in the main checkout: "
                 f"list what this worktree needs in {INCLUDE_NAME}, or under `assets.copy` in "
                 f"{CONFIG_NAME}"
+            )
+        if (
+            (ENVRC in source_files.ignored or ENVRC in source_files.untracked)
+            and ENVRC not in planned
+            and not os.path.lexists(f"{root}/{ENVRC}")
+            and not has_only_our_lines(read_text(f"{source_files.root}/{ENVRC}") or "")
+        ):
+            self._warnings.append(
+                f"left out the main checkout's own {ENVRC}, which may set paths into that "
+                f"checkout: to have it copied, ignore it and list it in {INCLUDE_NAME}"
             )
         already_named = self._source_checkout.included.not_ignored
         if not_ignored := [p for p in missing(source_files.untracked) if p not in already_named]:
