@@ -15,13 +15,12 @@ QUESTION = "? [y/N] "
 
 
 class Screen(Terminal):
-    """A pseudo-terminal with no program on it yet. `path` is the name of the program's end."""
+    """A pseudo-terminal with no program on it yet."""
 
     def __init__(self, box, size=(24, 80)):
         self._ours, self._theirs = pty.openpty()
         box.defer(os.close, self._ours)
         termios.tcsetwinsize(self._theirs, size)
-        self.path = os.ttyname(self._theirs)
         self._shown, self._seen = b"", 0
         self._deadline = time.monotonic() + DEADLINE_S
 
