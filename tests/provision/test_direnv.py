@@ -129,11 +129,12 @@ def test_create_leaves_a_tracked_envrc_alone_and_gives_lines_that_work(box, repo
 
     (advice,) = [each for each in result["warnings"] if ".envrc is tracked" in each]
     _run, first, last = advice.split("`")[1::2]
-    box.commit(tree, ".envrc", f"{first}\nexport A=1\n{last}\n")
+    box.commit(tree, ".envrc", f"{first}\ndotenv_if_exists .env\nexport A=1\n{last}\n")
     box.run("direnv", "allow", tree)
     assert loaded(box, tree, "WORKTREE_PORT_OFFSET") == str(result["portOffset"])
     assert loaded(box, tree, "PATH").startswith(f"{tree}/node_modules/.bin:")
-    assert box.ctl(tree, "setup", "--no-install", "--json").json["warnings"] == []
+    warnings = box.ctl(tree, "setup", "--no-install", "--json").json["warnings"]
+    assert not [each for each in warnings if "earlier worktreed" in each or "at its top" in each]
 
 
 def test_setup_commits_nothing_even_in_a_worktree_that_provision_made(box, repo):

@@ -26,6 +26,7 @@ from worktreed.provision.dotenv import DOTENV_LINE, install_dotenv_script, keys_
 from worktreed.provision.envrc_lines import (
     INHERIT_LINE,
     PORTS_LINE,
+    SUGGESTED_PORTS_LINE,
     has_only_our_lines,
     inherits,
     missing_trailing_lines,
@@ -144,7 +145,7 @@ def _suggest_lines(job: SetupJob, directory: str, project_types: list[ProjectTyp
             f".env.test or fail without a {VENV}. Replace {changes}"
         )
     elif PORTS_LINE not in content:
-        advice = f"add `{PORTS_LINE}` at its top"
+        advice = f"add `{SUGGESTED_PORTS_LINE}` at its top"
         if trailing := missing_trailing_lines(content, project_types):
             advice += f", and {' and '.join(f'`{line}`' for line in trailing)} at its end"
         job.change.warn(

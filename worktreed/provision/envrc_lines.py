@@ -16,6 +16,9 @@ from worktreed.provision.dotenv import DOTENV_LINE
 PORTS_LINE = f'dotenv_if_exists "$(git rev-parse --git-path {PORT_FILE})"'
 # envrc_ports.py ends a file with this line if the user's lines would replace a leased port.
 CLOSING_LINE = f"{PORTS_LINE}  # the worktree's own ports win"
+# Setup suggests this for a tracked file. Without the comment, the line and a user's own line for
+# `.env` below it would look like the work of an earlier release.
+SUGGESTED_PORTS_LINE = f"{PORTS_LINE}  # the worktree's ports"
 # These lines go before the user's own, which can then use or override the variables that these set.
 _LEADING_LINES = (PORTS_LINE, DOTENV_LINE)
 _VENV_LINE = f"if [ -f {VENV}/bin/activate ]; then source {VENV}/bin/activate; fi"
