@@ -59,6 +59,8 @@ test-tools: $(READY)
 	test -x .venv/compose/bin/docker-compose \
 		|| micromamba create --quiet --yes --prefix $(CURDIR)/.venv/compose --channel conda-forge docker-compose=5.5.1
 	ln -sf ../compose/bin/docker-compose $(BIN)
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/forges --channel conda-forge \
+		gh=2.102.0 glab=1.91.0
 
 docs: $(READY)
 	UPDATE_DOCS=1 $(BIN)/pytest -q -k has_not_drifted

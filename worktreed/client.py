@@ -199,10 +199,14 @@ class Client:
             yield event.typed() if event else None
 
     def subscribe_raw(
-        self, path: str | None, *, idle_s: float | None = None
+        self,
+        path: str | None,
+        *,
+        idle_s: float | None = None,
+        more_params: JsonObject | None = None,
     ) -> Iterator[RawEvent | None]:
         """Do as `subscribe` does, for a caller that passes on what a daemon of any version says."""
-        call = self._start(SUBSCRIBE.name, {"path": path}, JsonObject, None)
+        call = self._start(SUBSCRIBE.name, {"path": path, **(more_params or {})}, JsonObject, None)
         while call.reply is None and idle_s is not None:
             if not self._read_message(idle_s):
                 yield None

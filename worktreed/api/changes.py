@@ -12,7 +12,7 @@ from typing import Annotated
 import anyio
 
 from worktreed.agents.sandbox_limits import require_writable
-from worktreed.api.method import PathParam, method
+from worktreed.api.method import PathParam, PrParam, method
 from worktreed.api.request_context import RequestContext
 from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import finish_in_thread, read_in_thread
@@ -26,6 +26,7 @@ from worktreed.lifecycle.carry_plan import plan_carry
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.crash_recovery import recover
 from worktreed.lifecycle.create_request import CreateRequest
+from worktreed.lifecycle.pull_request import RequestOptions, prepare_request
 from worktreed.lifecycle.removal_checks import RemoveOptions
 from worktreed.lifecycle.remove import KeptWorktree, RemovedWorktree
 from worktreed.lifecycle.restore_from_trash import RestoredWorktree
@@ -34,6 +35,7 @@ from worktreed.lifecycle.trash_lookup import settled_entries
 from worktreed.provision.create_with_setup import CreateResult, create_and_set_up
 from worktreed.provision.repo_commands import CommandGate
 from worktreed.store.journal import unfinished_move_warnings
+from worktreed.worktrees.pull_request_names import RequestName, parse_request_name
 
 
 @asynccontextmanager
@@ -85,7 +87,7 @@ class CreateParams(PathParam):
         str,
         about(
             "The branch to check out. An existing local or remote branch is used, and otherwise a "
-            "new one is made."
+            "new one is made. `pr:42`, `mr:42` or a URL checks out a pull request."
         ),
     ]
     base: Annotated[
@@ -150,7 +152,15 @@ class CreateParams(PathParam):
 
 @method("create", changes=True)
 async def create(context: RequestContext, params: CreateParams) -> CreateResult:
-    """Create a worktree on a new or existing branch."""
+    """Create a worktree on a new or existing branch, or for a pull request."""
+    return await create_worktree(context, params, setup_by_default=False)
+
+
+async def create_worktree(
+    context: RequestContext, params: CreateParams, *, setup_by_default: bool
+) -> CreateResult:
+    if request_name := parse_request_name(params.branch):
+        return await _check_out_request(context, params, request_name, setup_by_default)
     await names.check_branch(await context.git(), params.branch)
     id = names.derive_id(params.branch) if params.id is None else params.id
     names.check_id(id)
@@ -165,8 +175,32 @@ async def create(context: RequestContext, params: CreateParams) -> CreateResult:
             )
             request = replace(request, start=plan.start, fetch_refs_first=False, carry=plan)
         return await create_and_set_up(
-            change, request, setup=params.setup, install=not params.no_install
+            change,
+            request,
+            setup=params.setup,
+            install=not params.no_install,
+            setup_by_default=setup_by_default,
         )
+
+
+async def _check_out_request(
+    context: RequestContext, params: CreateParams, name: RequestName, setup_by_default: bool
+) -> CreateResult:
+    if params.id is not None:
+        names.check_id(params.id)
+    names.check_owner(params.owner)
+    async with changing(context, params.path, moves_worktrees=True) as change:
+        options = RequestOptions(params.id, params.base, params.owner, params.no_fetch)
+        request, pull_request = await prepare_request(change, name, options)
+        result = await create_and_set_up(
+            change,
+            request,
+            setup=params.setup,
+            install=not params.no_install,
+            setup_by_default=setup_by_default,
+        )
+        result.pull_request = pull_request
+        return result
 
 
 class ExpectedCheckout(Model, forbid_unknown_fields=True):
@@ -311,6 +345,7 @@ class CleanupParams(PathParam):
             "editors, and interactive shells."
         ),
     ] = False
+    pr: PrParam = False
 
 
 @method("cleanup", changes=True)
@@ -328,6 +363,7 @@ async def cleanup(context: RequestContext, params: CleanupParams) -> cleaning.Cl
             anywhere=params.all,
             offline=params.no_fetch,
             stop=params.stop,
+            pr=params.pr,
         )
 
 

@@ -5,7 +5,7 @@ These are `daemon.*` and the subscriptions. Their handlers are in server/handler
 
 from typing import Annotated
 
-from worktreed.api.method import CallerParams
+from worktreed.api.method import CallerParams, PrParam
 from worktreed.base.wire import Model, about
 from worktreed.status.subscription_view import WatchedWorktree
 from worktreed.tracking.repo import TreeReport
@@ -90,6 +90,7 @@ class SubscribeParams(CallerParams):
             "of this connection's subscriptions."
         ),
     ] = None
+    pr: PrParam = False
 
 
 class SubscribeResult(Model):

@@ -10,6 +10,7 @@ from worktreed.api.notifier import Notifier
 from worktreed.api.request_context import Reporter, RequestContext
 from worktreed.api.subscription_feed import RepoFeed
 from worktreed.base.supervisor import Supervisor
+from worktreed.forge.answer_cache import AnswerCache
 from worktreed.git.runner import Git
 from worktreed.rescue.scheduler import SnapshotScheduler
 from worktreed.rescue.snapshots import Snapshots
@@ -25,13 +26,14 @@ class Services:
         self.tracker = Tracker(supervisor, git.tuning)
         self.registry = Registry()
         self.tasks = TaskReader()
+        self.forge_answers = AnswerCache(supervisor)
         self.snapshots = Snapshots()
         self.snapshot_scheduler = SnapshotScheduler(
             self.tracker, self.registry, self.snapshots, git, supervisor
         )
         self.notifier = Notifier(self.tracker, supervisor)
         # A feed lasts for as long as a subscriber holds it.
-        self._feeds = weakref.WeakValueDictionary[tuple[str, str, object], RepoFeed]()
+        self._feeds = weakref.WeakValueDictionary[tuple[str, str, object, bool], RepoFeed]()
 
     def context_for(self, caller: Caller, reporter: Reporter, umask: int = -1) -> RequestContext:
         return RequestContext(
@@ -41,16 +43,22 @@ class Services:
             reporter=reporter,
             umask=umask,
             tasks=self.tasks,
+            forge_answers=self.forge_answers,
             snapshots=self.snapshots,
             schedule_snapshots=self.snapshot_scheduler.start_snapshots,
             hand_over_notifications=self.notifier.hand_over,
         )
 
-    def feed_for(self, context: RequestContext, git_dir: str, path: str) -> RepoFeed:
+    def feed_for(
+        self, context: RequestContext, git_dir: str, path: str, pr: bool = False
+    ) -> RepoFeed:
         """Return the repository's feed, which all of its subscribers share.
 
         git's answers depend on the environment, so a subscriber that sent its own shares a feed
-        only with those that sent the same one.
+        only with those that sent the same one. Nor do those who ask for pull requests share one
+        with those who do not.
         """
         env = frozenset(context.caller.env.items()) if context.caller.env_is_own else None
-        return self._feeds.setdefault((git_dir, path, env), RepoFeed(context, git_dir, path))
+        return self._feeds.setdefault(
+            (git_dir, path, env, pr), RepoFeed(context, git_dir, path, pr)
+        )

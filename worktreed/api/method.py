@@ -53,6 +53,15 @@ def _check_strings(name: str, strings: list[str]) -> None:
         raise ValueError(f"`{name}` must not contain NUL")
 
 
+PrParam = Annotated[
+    bool,
+    about(
+        "If true, `gh` or `glab` is asked for each branch's pull request, as it is anyway with "
+        "`worktreed.pullRequests`."
+    ),
+]
+
+
 class CallerParams(Params, kw_only=True):
     """The params of a method that runs git or another program on the caller's behalf."""
 

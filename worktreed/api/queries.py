@@ -4,12 +4,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
-from worktreed.api.method import CallerParams, QueryParams, method
+from worktreed.api.method import CallerParams, PrParam, QueryParams, method
 from worktreed.api.request_context import RequestContext, main_path
 from worktreed.base.errors import Code, Failure, describe, operational_failure
 from worktreed.base.logs import log_soon
 from worktreed.base.tasks import map_concurrently
 from worktreed.base.wire import Model, about
+from worktreed.forge.answer_cache import Patience
+from worktreed.forge.branch_requests import NO_REQUESTS, read_branch_requests, wants_requests
+from worktreed.forge.programs import Login
 from worktreed.lifecycle.trash_size import trash_warning
 from worktreed.rescue.lost_work import roots_with_lost_work
 from worktreed.status.listing import RepoListing, build_listing, scan_for
@@ -94,6 +97,7 @@ class ListParams(CallerParams):
         bool, about("If true, only the worktrees whose `stale` field is true are listed.")
     ] = False
     fresh: Annotated[bool, about("Whether to ask git instead of using the cache.")] = False
+    pr: PrParam = False
 
 
 class ListResult(Model):
@@ -117,7 +121,7 @@ class ListResult(Model):
 async def list_worktrees(context: RequestContext, params: ListParams) -> ListResult:
     """List the worktrees of one repository or, without `path`, of every registered one."""
     result = ListResult([], [], [])
-    for repo_listing in await _listings(context, params.path, params.fresh):
+    for repo_listing in await _listings(context, params):
         shown = [entry for entry in repo_listing.entries if entry.stale or not params.stale]
         result.worktrees += shown
         result.leftovers += repo_listing.leftovers
@@ -126,15 +130,20 @@ async def list_worktrees(context: RequestContext, params: ListParams) -> ListRes
 
 
 async def _list_registered(
-    context: RequestContext, fresh: bool, checks_trash: bool, entry: Registration
+    context: RequestContext,
+    params: "ListParams | StatusParams",
+    checks_trash: bool,
+    entry: Registration,
 ) -> RepoListing:
     # Skip `context.open`, which updates `last_used`. Listing all repositories must not keep an
     # unused one registered.
     try:
-        repo = await context.repo_source.open(await context.git(), entry.path, fresh=fresh)
+        repo = await context.repo_source.open(await context.git(), entry.path, fresh=params.fresh)
         if repo.here.common_dir == entry.git_dir:
-            listing = await _list_repository(context, repo)
-            return await _with_trash_warning(listing, repo, fresh) if checks_trash else listing
+            listing = await _list_repository(context, params, repo)
+            return (
+                await _with_trash_warning(listing, repo, params.fresh) if checks_trash else listing
+            )
         cause = "it is no longer there"
     except (Failure, OSError) as error:
         cause = describe(error)
@@ -156,6 +165,7 @@ class StatusParams(CallerParams):
         ),
     ] = None
     fresh: Annotated[bool, about("Whether to ask git instead of using the cache.")] = False
+    pr: PrParam = False
 
 
 class StatusResult(Model):
@@ -171,7 +181,7 @@ class StatusResult(Model):
 @method("status")
 async def status(context: RequestContext, params: StatusParams) -> StatusResult:
     """Report which worktrees need a person, what each has changed, and which are ready to land."""
-    listings = await _listings(context, params.path, params.fresh, checks_trash=True)
+    listings = await _listings(context, params, checks_trash=True)
     return StatusResult(
         [entry for listing in listings for entry in listing.entries],
         [problem for listing in listings for problem in listing.problems],
@@ -179,16 +189,16 @@ async def status(context: RequestContext, params: StatusParams) -> StatusResult:
 
 
 async def _listings(
-    context: RequestContext, path: str | None, fresh: bool, *, checks_trash: bool = False
+    context: RequestContext, params: ListParams | StatusParams, *, checks_trash: bool = False
 ) -> list[RepoListing]:
     """List the repository at `path` or, without a path, every registered one."""
-    if path is None:
+    if params.path is None:
         await context.git()
-        list_one = partial(_list_registered, context, fresh, checks_trash)
+        list_one = partial(_list_registered, context, params, checks_trash)
         return await map_concurrently(list_one, context.registry.entries())
-    repo = await context.open(path, fresh=fresh)
-    listing = await _list_repository(context, repo, current_git_dir=repo.here.git_dir)
-    return [await _with_trash_warning(listing, repo, fresh) if checks_trash else listing]
+    repo = await context.open(params.path, fresh=params.fresh)
+    listing = await _list_repository(context, params, repo, current_git_dir=repo.here.git_dir)
+    return [await _with_trash_warning(listing, repo, params.fresh) if checks_trash else listing]
 
 
 async def _with_trash_warning(listing: RepoListing, repo: Repo, fresh: bool) -> RepoListing:
@@ -198,9 +208,22 @@ async def _with_trash_warning(listing: RepoListing, repo: Repo, fresh: bool) -> 
 
 
 async def _list_repository(
-    context: RequestContext, repo: Repo, current_git_dir: str | None = None
+    context: RequestContext,
+    params: ListParams | StatusParams,
+    repo: Repo,
+    current_git_dir: str | None = None,
 ) -> RepoListing:
-    facts = await read_repo_facts(repo)
+    requests = NO_REQUESTS
+    if await wants_requests(repo, params.pr):
+        patience = Patience.UNTIL_ANSWERED if params.pr else Patience.BRIEF
+        ask = partial(
+            context.forge_answers.answer, patience=patience, fresh=params.fresh and params.pr
+        )
+        login = Login.of(context.caller.env, context.caller.env_is_own)
+        requests = await read_branch_requests(repo, login, ask)
+        # The repository may have changed while the forge was being asked.
+        repo = await repo.renewed()
+    facts = await read_repo_facts(repo, requests=requests)
     lost = await roots_with_lost_work(context.snapshots, repo)
     listing = await build_listing(repo, facts, scan_for(facts), context.caller, lost)
     for each, row in zip(facts.worktrees, listing.entries, strict=True):

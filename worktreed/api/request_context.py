@@ -10,6 +10,7 @@ from functools import partial
 
 from worktreed.agents.caller import Caller
 from worktreed.base.tasks import run_both
+from worktreed.forge.answer_cache import AnswerCache
 from worktreed.git.runner import Git
 from worktreed.git.status import Status
 from worktreed.rescue.snapshots import Snapshots
@@ -48,6 +49,7 @@ class RequestContext:
     umask: int = -1
     # This reads the active tasks from taskwarrior.
     tasks: TaskReader = field(default_factory=TaskReader)
+    forge_answers: AnswerCache = field(default_factory=AnswerCache)
     snapshots: Snapshots = field(default_factory=Snapshots)
     # This makes the daemon take snapshots of a checkout for as long as someone is working in it.
     schedule_snapshots: Callable[[Repo], None] = field(default=lambda _repo: None)

@@ -7,6 +7,7 @@ reading. Nothing is queued, so a subscriber that falls behind skips to the newes
 
 import time
 from dataclasses import dataclass
+from functools import partial
 
 import anyio
 
@@ -16,12 +17,21 @@ from worktreed.api.request_context import RequestContext
 from worktreed.base.error_boundaries import log_error
 from worktreed.base.errors import as_reported_failure, operational_failure
 from worktreed.base.tasks import Wakeup
+from worktreed.forge.answer_cache import Patience
+from worktreed.forge.branch_requests import (
+    NO_REQUESTS,
+    BranchRequests,
+    read_branch_requests,
+    wants_requests,
+)
+from worktreed.forge.programs import Login
 from worktreed.rescue.lost_work import roots_with_lost_work
 from worktreed.status.listing import build_listing, scan_for
 from worktreed.status.repo_facts import read_repo_facts
 from worktreed.status.subscription_view import RepoState, View
 from worktreed.status.whereabouts import Whereabouts
 from worktreed.status.worktree_facts import WorktreeFacts
+from worktreed.tracking.repo import Repo
 from worktreed.watch.processes import process_start_id
 
 # No file event tells of an agent's or a server's coming or going, so they are checked each second.
@@ -80,8 +90,9 @@ class Reading:
 class RepoFeed:
     """Reads one repository whenever it changes, and hands each reading to every subscriber."""
 
-    def __init__(self, context: RequestContext, git_dir: str, path: str) -> None:
+    def __init__(self, context: RequestContext, git_dir: str, path: str, pr: bool) -> None:
         self._context, self._git_dir, self.path = context, git_dir, path
+        self._pr = pr
         self._changed = Wakeup()
         self._reader = anyio.Lock()
         self._latest: Reading | None = None
@@ -128,6 +139,7 @@ class RepoFeed:
                 earlier.facts if earlier else None,
                 read_anyway=read_anyway,
                 changed=self._changed,
+                requests=await self._known_requests(repo),
             )
             # These come before the listing, so that a change in between leads to a new reading.
             scan = scan_for(facts)
@@ -141,6 +153,14 @@ class RepoFeed:
             reading.problem = _report(error, self.path)
         reading.add_cost(reading.began)
         return reading
+
+    async def _known_requests(self, repo: Repo) -> BranchRequests:
+        """Never wait for the forge. Its answer leads to a new reading, as any change does."""
+        if not await wants_requests(repo, self._pr):
+            return NO_REQUESTS
+        caller, answers = self._context.caller, self._context.forge_answers
+        ask = partial(answers.answer, patience=Patience.NONE, on_renewal=self._changed.wake)
+        return await read_branch_requests(repo, Login.of(caller.env, caller.env_is_own), ask)
 
     def _due_for_rereading(self, last: Reading) -> set[WorktreeFacts]:
         """Return the facts to read again although no event concerns them.

@@ -13,10 +13,11 @@ from worktreed.base.text import shell_word
 from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.create import is_being_created
+from worktreed.lifecycle.pull_request import AlreadyCheckedOut
 from worktreed.provision.create_with_setup import CreateResult
 from worktreed.store.state import records_of
 from worktreed.tracking.repo import Repo
-from worktreed.worktrees import recent_switches, settings
+from worktreed.worktrees import recent_switches
 from worktreed.worktrees.layout import find_worktree, project_dir
 from worktreed.worktrees.pull_request_names import parse_request_name
 from worktreed.worktrees.pull_request_worktrees import find_request_worktree
@@ -84,12 +85,19 @@ async def switch(context: RequestContext, params: SwitchParams) -> SwitchResult:
         worktree: Worktree | None = await _previous(repo, terminal, here)
     else:
         worktree = await _find(repo, params)
+    created = None
+    if worktree is None:
+        try:
+            created = await _create(context, params)
+        except AlreadyCheckedOut as found:
+            # Only the forge could tell that one of the user's own branches is this request.
+            worktree = found.worktree
     if worktree:
         await require_folder(worktree, params.name or worktree.id)
         warnings = await _setup_warnings(repo, worktree, params)
         result = SwitchResult(worktree.id, project_dir(worktree), worktree.branch, None, warnings)
     else:
-        created = await _create(context, repo, params)
+        assert created
         result = SwitchResult(created.id, created.path, created.branch, created, [])
     if result.path != here:
         try:
@@ -184,8 +192,7 @@ async def _setup_warnings(repo: Repo, worktree: Worktree, params: SwitchParams) 
     return []
 
 
-async def _create(context: RequestContext, repo: Repo, params: SwitchParams) -> CreateResult:
-    config = await repo.config()
+async def _create(context: RequestContext, params: SwitchParams) -> CreateResult:
     request = changes.CreateParams(
         path=params.path,
         branch=params.name or "",
@@ -195,6 +202,4 @@ async def _create(context: RequestContext, repo: Repo, params: SwitchParams) -> 
         setup=params.setup,
         no_install=params.no_install,
     )
-    if params.setup is None and not settings.SETUP.is_set(config) and ":" not in request.branch:
-        request.setup = True
-    return await changes.create.handler(context, request)
+    return await changes.create_worktree(context, request, setup_by_default=True)

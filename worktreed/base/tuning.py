@@ -24,6 +24,7 @@ class Tuning(msgspec.Struct, frozen=True, rename=lambda name: f"WORKTREED_{name.
     idle_seconds: Seconds = 60
     git_timeout: Seconds = 60
     fetch_timeout: Seconds = 15
+    forge_timeout: Seconds = 10
     task_timeout: Seconds = 2
     hook_timeout: Seconds = 4
     notify_timeout: Seconds = 30

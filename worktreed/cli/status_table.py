@@ -12,6 +12,7 @@ from enum import Enum, auto
 from worktreed.agents.presence import Agent
 from worktreed.agents.session_state import SessionState
 from worktreed.base.text import abbreviated_list, printable
+from worktreed.cli import pull_request_text
 from worktreed.cli.display import Cell, duration
 from worktreed.status.attention import Attention, Landing
 from worktreed.status.row import ListedWorktree
@@ -191,6 +192,8 @@ def _notes(worktree: ListedWorktree, now: float) -> Iterator[Cell]:
         yield from _attention_notes(code, worktree, now)
     if worktree.problem:
         yield f"unreadable: {worktree.problem}", "red"
+    if worktree.pull_request:
+        yield pull_request_text.summarise(worktree.pull_request)
     if worktree.landing is Landing.READY:
         yield "ready to land", "green"
     if worktree.status is WorktreeStage.ORPHAN:

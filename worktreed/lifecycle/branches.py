@@ -3,13 +3,13 @@
 Hold the repository's lock while calling the functions that change a branch. A branch is deleted
 only for one of three reasons, which is checked at the moment of deletion:
 
-- Another ref contains the branch's work.
+- Another ref contains the branch's work, or the merge of its pull request.
 - The trash holds the branch's work, and the user forced the removal.
 - A create is being rolled back, and that create made the branch.
 """
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from worktreed.base.tasks import read_in_thread
@@ -55,6 +55,17 @@ async def make_branch(change: ChangeContext, branch: str, commit: str, reason: s
     )
 
 
+async def add_branch_settings(
+    change: ChangeContext, config: Config, branch: str, settings: Mapping[str, str]
+) -> None:
+    """Add settings to the branch's section of git's config, without replacing any that it has."""
+    for name, value in settings.items():
+        if config.get(key := f"branch.{branch}.{name}") is None:
+            await change.git.run_despite_locks(
+                change.repo_location, "config", "--local", key, value
+            )
+
+
 def creation_reason(start: str, token: str) -> str:
     """Return the reflog message for a new branch.
 
@@ -91,6 +102,8 @@ async def ref_holding_work(
         name, object_id, symref_target = line.split(" ")
         if name not in excluded and not symref_target:
             return BackupRef(name, object_id)
+    if (merge := change.merged_requests.get((branch, tip))) and merge[0] not in excluded:
+        return BackupRef(*merge)
     targets = bases.merge_targets_of(branch, record.base if record else None)
     targets = {name: commit for name, commit in targets.items() if name not in excluded}
     merged_into = await merged_target(repo, bases, targets, tip)

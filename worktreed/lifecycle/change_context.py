@@ -64,6 +64,10 @@ class ChangeContext:
         # This command found that the remote has deleted the branches of these remote-tracking refs.
         # The user's next prune deletes the refs, so they do not count as a copy of any work.
         self.deleted_remote_refs: set[str] = set()
+        # The forge has told this command that a pull request was merged at exactly a branch's tip.
+        # Each key is the branch with that tip, and its value is the ref that has the merge, with
+        # the commit at which that ref was seen to have it.
+        self.merged_requests: dict[tuple[str, str], tuple[str, str]] = {}
 
     def warn(self, *messages: str) -> None:
         for message in messages:

@@ -42,6 +42,7 @@ async def check_out(
     commit: str,
     lock_fd: int,
     offline: bool,
+    trusted: bool,
 ) -> Config:
     """Write the worktree's files, initialise its submodules and run its post-checkout hooks.
 
@@ -51,9 +52,12 @@ async def check_out(
     """
     root = location.require_root()
     await complete_git_dir(change, location, repo_config)
+    # git would look for a relative `core.hooksPath` among the very files that it is writing.
+    no_hooks = {} if trusted else {"core.hooksPath": os.devnull}
+    workers = repo_config.get("checkout.workers") or str(_CHECKOUT_WORKERS)
     write_files = partial(
         change.git.run, location, "reset", "--quiet", "--hard", "--no-recurse-submodules",
-        config={"checkout.workers": repo_config.get("checkout.workers") or str(_CHECKOUT_WORKERS)},
+        config={"checkout.workers": workers, **no_hooks},
         timeout=LONG_TIMEOUT_S, pass_fds=[lock_fd],
     )  # fmt: skip
     _, config = await run_both(write_files, partial(read_config, change.git, location))
@@ -63,8 +67,9 @@ async def check_out(
             f"git -C {shell_word(root)} sparse-checkout disable"
         )
     if os.path.exists(f"{root}/.gitmodules"):
-        await _submodules(change, location, offline=offline)
-    await run_post_checkout(change, location, config, commit)
+        await _submodules(change, location, offline=offline or not trusted)
+    if trusted:
+        await run_post_checkout(change, location, config, commit)
     return config
 
 

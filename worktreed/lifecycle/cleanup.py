@@ -14,6 +14,14 @@ from worktreed.base.paths import is_within
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread
 from worktreed.base.text import plural, shell_word
 from worktreed.base.wire import Model, about
+from worktreed.forge.answer_cache import look_up
+from worktreed.forge.branch_requests import (
+    NO_REQUESTS,
+    BranchRequests,
+    read_branch_requests,
+    wants_requests,
+)
+from worktreed.forge.programs import Login
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.fetch import fetch
@@ -98,6 +106,7 @@ async def cleanup(
     anywhere: bool,
     offline: bool,
     stop: bool,
+    pr: bool,
 ) -> CleanupResult:
     """Remove the obsolete worktrees or, in a dry run, report which ones would be removed.
 
@@ -112,12 +121,15 @@ async def cleanup(
             change, bases, [*bases.names(), *(r.base for r in linked_records if r and r.base)]
         )
         bases = await bases_of(change.repo)
+    requests = NO_REQUESTS
+    if linked and await wants_requests(change.repo, pr):
+        requests = await _read_requests(change, bases, linked, offline=offline)
     stages = (
         {WorktreeStage.MERGED}
         if merged_only
         else {WorktreeStage.MERGED, WorktreeStage.STALE, WorktreeStage.ORPHAN}
     )
-    evaluate = partial(_evaluate, change, bases, records, stages, stop)
+    evaluate = partial(_evaluate, change, bases, records, requests, stages, stop)
     candidates = list(filter(None, await map_concurrently(evaluate, linked)))
     roots = await read_in_thread(managed_roots, change.git, bases.config, main)
 
@@ -158,6 +170,24 @@ async def cleanup(
     return result
 
 
+async def _read_requests(
+    change: ChangeContext, bases: Bases, linked: list[Worktree], *, offline: bool
+) -> BranchRequests:
+    """Ask the forge itself which requests are merged, because no cache may authorise a removal."""
+    if offline:
+        change.warn("with --no-fetch, a worktree is kept if only its pull request shows it merged")
+        return NO_REQUESTS
+    login = Login.of(change.caller.env, change.caller.env_is_own)
+    requests = await read_branch_requests(change.repo, login, look_up)
+    for problem in requests.problems():
+        change.warn(problem)
+    for worktree in linked:
+        ref = requests.merged_ref_of(worktree)
+        if ref and worktree.branch and worktree.head and (commit := bases.refs.commits.get(ref)):
+            change.merged_requests[worktree.branch, worktree.head] = ref, commit
+    return requests
+
+
 async def _simulate_removal(
     change: ChangeContext, candidate: _Candidate, leaving: list[str]
 ) -> None:
@@ -180,6 +210,7 @@ async def _evaluate(
     change: ChangeContext,
     bases: Bases,
     records: dict[str, WorktreeRecord],
+    requests: BranchRequests,
     stages: set[WorktreeStage],
     stop: bool,
     worktree: Worktree,
@@ -187,7 +218,9 @@ async def _evaluate(
     """Return the worktree as a candidate if its status is one of `stages`, or else None."""
     record, now = records.get(worktree.token or ""), time.time()
     try:
-        staleness = await staleness_of(change.repo, bases, worktree, record)
+        staleness = await staleness_of(
+            change.repo, bases, worktree, record, requests.merged_ref_of(worktree)
+        )
     except (Failure, OSError) as error:
         change.warn(f"kept {worktree.id}: its status cannot be read: {error}")
         return None
@@ -205,6 +238,8 @@ async def _evaluate(
 
 
 def _reason(worktree: Worktree, staleness: Staleness, now: float) -> str:
+    if staleness.merged_by_request:
+        return f"Pull request merged into {staleness.merged_into}"
     if staleness.merged_into:
         return f"{'Branch' if worktree.branch else 'Commits'} merged into {staleness.merged_into}"
     if staleness.orphaned:

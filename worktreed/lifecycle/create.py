@@ -41,7 +41,12 @@ from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, REMOTE, short_name
 from worktreed.git.runner import GitFailure
 from worktreed.git.worktrees import TOKEN_FILE, Worktree
-from worktreed.lifecycle.branches import branch_config, creation_reason, make_branch
+from worktreed.lifecycle.branches import (
+    add_branch_settings,
+    branch_config,
+    creation_reason,
+    make_branch,
+)
 from worktreed.lifecycle.carry import Carry
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.check_out_files import check_out, track
@@ -136,9 +141,10 @@ async def create(
                 start_commit=start.commit,
                 port_offset=await reserve_port_offset(change, worktrees, default_offset(path)),
                 base=start.base,
-                brought_work=brought_work,
+                brought_work=brought_work or bool(request.pull_request),
                 owner=creator,
                 setup=request.setup,
+                pull_request=request.pull_request,
                 claude_name=request.claude_name,
             )
             operation = _journal_entry(change, bases, path, record, start)
@@ -150,10 +156,20 @@ async def create(
                 await change.journal.begin(token, operation)
                 await update_excludes(change, worktrees, new_worktree_path=path)
                 location = await _register_worktree(change, token, operation, start, lock_fd)
+                await add_branch_settings(change, bases.config, branch, request.branch_settings)
         async with _roll_back_on_failure(change, token, operation, take_lock=True):
             change.activity(f"Checking out {branch}")
             config, _ = await run_both(
-                partial(check_out, change, location, bases.config, start.commit, lock_fd, offline),
+                partial(
+                    check_out,
+                    change,
+                    location,
+                    bases.config,
+                    start.commit,
+                    lock_fd,
+                    offline,
+                    request.trusts_files,
+                ),
                 partial(_check_name, change, request, bases, start),
             )
             if plan := request.carry:
@@ -165,7 +181,7 @@ async def create(
             # Setup does this itself, after the installs that may generate the hooks. The
             # copies run the branch's own scripts, so a pull request gets them only through setup.
             if not request.setup:
-                is_own_work = request.start is None or plan is not None
+                is_own_work = request.trusts_files and (request.start is None or plan is not None)
                 await provide_hooks(change, location, config, may_copy=is_own_work)
             with anyio.CancelScope(shield=True):
                 async with change.journal.lock():

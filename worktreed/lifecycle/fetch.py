@@ -153,3 +153,16 @@ async def _over_network(change: ChangeContext, where: Location | str, *args: str
             break
         await anyio.sleep(pause)
     raise operational_failure(result.error_summary, "")
+
+
+async def list_remote_refs(change: ChangeContext, remote: str, *patterns: str) -> dict[str, str]:
+    """Return the commit of each of the remote's refs that match, or raise if it cannot be asked."""
+    where = await _where_to_fetch(change)
+    listed = await _over_network(change, where, "ls-remote", "--", remote, *patterns)
+    return {line.partition("\t")[2]: line.partition("\t")[0] for line in listed.split("\n")}
+
+
+async def fetch_objects(change: ChangeContext, remote: str, *refs: str) -> None:
+    """Fetch the commits of the remote's refs without storing any ref, or raise if that fails."""
+    where = await _where_to_fetch(change)
+    await _over_network(change, where, "fetch", *_FETCH_OPTIONS, "--", remote, *refs)

@@ -9,6 +9,8 @@ from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.store.state import WorktreeRecord
 
+# A branch that may have a fork's code has this key in its section of git's configuration.
+FORK_MARK = "worktreedFork"
 _REQUEST_REFS = ("refs/pull/", "refs/merge-requests/")
 
 
@@ -18,6 +20,8 @@ def has_unaccepted_code(config: Config, branch: str | None, record: WorktreeReco
         return False
     if record and record.pull_request:
         return record.pull_request.may_be_fork
+    if branch and config.get(f"branch.{branch}.{FORK_MARK}"):
+        return True
     # `gh` and `glab` make a fork's branch follow the request's ref, or else the fork's address.
     follows = branch and config.get(f"branch.{branch}.merge")
     remote = branch and config.get(f"branch.{branch}.remote")

@@ -19,6 +19,8 @@ from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.create import CreatedWorktree, create
 from worktreed.lifecycle.create_request import CreateRequest
+from worktreed.lifecycle.fork_limits import limit_for_fork, warn_of_fork
+from worktreed.lifecycle.pull_request import CheckedOutPullRequest
 from worktreed.provision.inventory import take_inventory
 from worktreed.provision.job import SetupJob
 from worktreed.provision.nested_root import warn_once_of_nested_root
@@ -50,16 +52,33 @@ class CreateResult(CreatedWorktree):
             "any that also stay behind. It is null without `carry`."
         ),
     ] = None
+    pull_request: Annotated[
+        CheckedOutPullRequest | None, about("The pull request that was checked out, if one was.")
+    ] = None
 
 
 async def create_and_set_up(
-    change: ChangeContext, request: CreateRequest, *, setup: bool | None, install: bool
+    change: ChangeContext,
+    request: CreateRequest,
+    *,
+    setup: bool | None,
+    install: bool,
+    setup_by_default: bool = False,
 ) -> CreateResult:
-    """Create a worktree, and set it up if asked. If `setup` is None, `worktreed.setup` decides."""
+    """Create a worktree, and set it up if asked.
+
+    If `setup` is None, `worktreed.setup` decides, and without that setting `setup_by_default` does.
+    """
     config, worktrees = await run_both(change.repo.config, change.repo.worktrees)
     included: list[PlacedAsset] = []
     result = None
-    if settings.SETUP.read(config) if setup is None else setup:
+    request = limit_for_fork(change, config, worktrees, request, setup_was_asked=bool(setup))
+    if setup is None and setup_by_default and not settings.SETUP.is_set(config):
+        setup = True
+    if not request.trusts_files:
+        created = await create(change, request)
+        warn_of_fork(change, config, created.id)
+    elif settings.SETUP.read(config) if setup is None else setup:
         source_checkout = await read_source_checkout(change.repo, config, worktrees)
         await validate_config(change, source_checkout, None)
         request = replace(request, setup=SetupOptions("nothing"))

@@ -89,7 +89,9 @@ async def subscribe(
         hint = "unsubscribe from some, or leave `path` out to have every repository"
         raise operational_failure(f"a connection may have {MAX_SUBSCRIPTIONS} subscriptions", hint)
     followers = {
-        git_dir: _Follower(services.feed_for(context, git_dir, path), context.caller, current)
+        git_dir: _Follower(
+            services.feed_for(context, git_dir, path, params.pr), context.caller, current
+        )
         for git_dir, path in paths.items()
     }
     await map_concurrently(_Follower.advance, list(followers.values()))
@@ -99,7 +101,9 @@ async def subscribe(
     scope = connection.subscriptions[key] = anyio.CancelScope()
     follows_registry = key == _EVERY_REPOSITORY
     connection.after_reply(
-        partial(_serve, services, connection, context, followers, scope, follows_registry)
+        partial(
+            _serve, services, connection, context, followers, scope, follows_registry, params.pr
+        )
     )
     return SubscribeResult(
         worktrees=[worktree for each in followers.values() for worktree in each.worktrees],
@@ -114,6 +118,7 @@ async def _serve(
     followers: dict[str, _Follower],
     subscription: anyio.CancelScope,
     follows_registry: bool,
+    pr: bool,
 ) -> None:
     scopes: dict[str, anyio.CancelScope] = {}
 
@@ -136,7 +141,7 @@ async def _serve(
                 paths = {each.git_dir: each.path for each in context.registry.entries()}
                 for git_dir, path in paths.items():
                     if git_dir not in scopes:
-                        feed = services.feed_for(context, git_dir, path)
+                        feed = services.feed_for(context, git_dir, path, pr)
                         start(git_dir, _Follower(feed, context.caller))
                 for git_dir in scopes.keys() - paths.keys():
                     scopes.pop(git_dir).cancel()

@@ -80,6 +80,7 @@ def _build_listing(
         row.moved_to = find_moved(worktree, repo.here, folder) if row.missing else None
         row.conflicts_with = partners.get(row.path) or partners.get(row.id, [])
         row.ports = named_ports.of(worktree, ports.get(row.path, []))
+        row.pull_request = facts.requests.by_git_dir.get(worktree.git_dir)
         row.last_activity = last_activity_of(each, present.last_agent_event(), now)
         row.attention = attention_of(row, each, row.path in with_lost_work, now)
         row.landing = landing_of(row, each, facts.bases)

@@ -10,6 +10,7 @@ from functools import partial
 
 from worktreed.base.errors import Failure, describe
 from worktreed.base.tasks import Wakeup, map_concurrently
+from worktreed.forge.branch_requests import NO_REQUESTS, BranchRequests
 from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
@@ -46,12 +47,16 @@ class RepoFacts:
     conflicts: Conflicts
     # These say why our own records cannot be relied on.
     record_problems: list[str]
+    requests: BranchRequests
 
     def warnings(self) -> list[str]:
-        # This setting decides whether the rows have tasks.
-        bad_setting = settings.PROMPTS.problem(self.bases.config)
+        # These settings decide what the rows have.
+        problems = (
+            each.problem(self.bases.config) for each in (settings.PROMPTS, settings.PULL_REQUESTS)
+        )
         return [
-            *([bad_setting.message] if bad_setting else []),
+            *(problem.message for problem in problems if problem),
+            *self.requests.problems(),
             *self._unknown_base(),
             *self.record_problems,
             *(f"Some conflicts may be missing: {each}" for each in self.conflicts.warnings),
@@ -92,6 +97,7 @@ async def read_repo_facts(
     *,
     read_anyway: Container[WorktreeFacts] = (),
     changed: Wakeup | None = None,
+    requests: BranchRequests = NO_REQUESTS,
 ) -> RepoFacts:
     """Read the repository, and have each later change in it wake `changed`.
 
@@ -113,16 +119,20 @@ async def read_repo_facts(
     by_git_dir = {
         each.worktree.git_dir: each
         for each in (earlier.worktrees if earlier else ())
-        if each not in read_anyway and repo.is_unchanged_since(each.location, each.began)
+        if each not in read_anyway
+        and repo.is_unchanged_since(each.location, each.began)
+        and each.request_merged_into == requests.merged_ref_of(each.worktree)
     }
     outdated = [worktree for worktree in worktrees if worktree.git_dir not in by_git_dir]
-    shared = SharedFacts(bases, records, {} if problems else known.for_config(bases.config))
+    shared = SharedFacts(
+        bases, records, {} if problems else known.for_config(bases.config), requests
+    )
     read = partial(read_worktree_facts, repo, shared, began, changed)
     by_git_dir |= {each.worktree.git_dir: each for each in await map_concurrently(read, outdated)}
     facts = [by_git_dir[worktree.git_dir] for worktree in worktrees]
     if earlier and facts == earlier.worktrees:
-        return RepoFacts(bases, facts, earlier.conflicts, problems)
-    return RepoFacts(bases, facts, await _read_conflicts(repo, facts), problems)
+        return RepoFacts(bases, facts, earlier.conflicts, problems, requests)
+    return RepoFacts(bases, facts, await _read_conflicts(repo, facts), problems, requests)
 
 
 async def _read_conflicts(repo: Repo, facts: Sequence[WorktreeFacts]) -> Conflicts:

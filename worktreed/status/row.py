@@ -4,6 +4,7 @@ from typing import Annotated
 
 from worktreed.agents.presence import Agent
 from worktreed.base.wire import Model, about
+from worktreed.forge.branch_requests import PullRequest
 from worktreed.status.attention import Attention, Landing
 from worktreed.status.base_comparison import BaseComparison
 from worktreed.status.ports import Port
@@ -184,3 +185,10 @@ class ListedWorktree(Model, kw_only=True):
             "lowest first."
         ),
     ]
+    pull_request: Annotated[
+        PullRequest | None,
+        about(
+            "The branch's pull request. It is null if there is none, and also unless `pr` or "
+            "`worktreed.pullRequests` asks for it."
+        ),
+    ] = None

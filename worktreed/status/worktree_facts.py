@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from worktreed.base.errors import Failure, describe
 from worktreed.base.paths import path_and_parents
 from worktreed.base.tasks import Wakeup, read_in_thread
+from worktreed.forge.branch_requests import BranchRequests
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.git.status import Status
@@ -32,6 +33,8 @@ class WorktreeFacts:
     staleness: Staleness
     # This is the time of the logical clock (see tracking/memo.py) before anything was read.
     began: int
+    # This is the ref that has the merge of a pull request at exactly the worktree's commit.
+    request_merged_into: str | None = None
     location: Location | None = None
     status: Status | None = None
     dirty: DirtyFiles | None = None
@@ -66,6 +69,7 @@ class SharedFacts:
     # These were worked out earlier from the same refs, records and configuration. The keys are git
     # directories.
     known: dict[str, WorktreeFacts]
+    requests: BranchRequests
 
 
 async def read_worktree_facts(
@@ -75,6 +79,7 @@ async def read_worktree_facts(
     bases, records = shared.bases, shared.records
     record = records.get(worktree.token or "")
     facts = WorktreeFacts(worktree, record, Staleness(permanent=worktree.is_main), began)
+    facts.request_merged_into = merged_into = shared.requests.merged_ref_of(worktree)
     try:
         if not worktree.bare:
             await _read_checkout(repo, facts, changed)
@@ -82,10 +87,10 @@ async def read_worktree_facts(
         facts.problem = describe(error)
     known = shared.known.get(worktree.git_dir)
     # Any change to a file gives a new status object.
-    if known and known.status is facts.status:
+    if known and known.status is facts.status and known.request_merged_into == merged_into:
         return replace(known, began=began)
     try:
-        facts.staleness = await staleness_of(repo, bases, worktree, record)
+        facts.staleness = await staleness_of(repo, bases, worktree, record, merged_into)
     except (Failure, OSError) as error:
         facts.problem = facts.problem or describe(error)
     if facts.location and facts.status and not facts.problem:

@@ -14,7 +14,7 @@ from worktreed.worktrees.bases import Bases
 from worktreed.worktrees.pull_request_names import Project, RequestName
 
 _HOST = r"(?:[^/@]*@)?(?P<host>\w[\w.-]*)"
-_PATH = r"/*(?P<path>[\w.~-]+(?:/[\w.~-]+)+?)(?:\.git)?/*"
+_PATH = r"/*(?P<path>[\w.~-]+(?:/[\w.~-]+?)+)(?:\.git)?/*"
 _URL = re.compile(rf"(?:https?|git|ssh|git\+ssh)://{_HOST}(?::[0-9]*)?/{_PATH}")
 _SCP_LIKE = re.compile(rf"{_HOST}:(?!//){_PATH}")
 # These forges take ssh on the port of https under a second name.

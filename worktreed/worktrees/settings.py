@@ -183,6 +183,13 @@ PRE_REMOVE = Setting(
     "",
     "a shell command, run in a worktree before its removal; a failure refuses the removal",
 )
+PULL_REQUESTS = Setting(
+    "worktreed.pullRequests",
+    _boolean,
+    "false",
+    "whether [pull requests](pull-requests.md) are looked up without `--pr`",
+    if_invalid="none is looked up",
+)
 PULL_REQUEST_REMOTE = Setting(
     "worktreed.pullRequestRemote",
     _optional_text,

@@ -65,6 +65,8 @@ class Staleness:
     permanent: bool = False
     # This is when a linked worktree was added.
     created_at: int | None = None
+    # This is true if `merged_into` rests on a merged pull request, and git alone cannot see it.
+    merged_by_request: bool = False
 
     def age_s(self, now: float) -> int | None:
         return None if self.active_at is None else max(0, int(now - self.active_at))
@@ -86,8 +88,13 @@ class Staleness:
 
 
 async def staleness_of(
-    repo: Repo, bases: Bases, worktree: Worktree, record: WorktreeRecord | None
+    repo: Repo,
+    bases: Bases,
+    worktree: Worktree,
+    record: WorktreeRecord | None,
+    request_merged_into: str | None = None,
 ) -> Staleness:
+    """`request_merged_into` is the ref that has the merge of a pull request at exactly HEAD."""
     repo_location, admin = repo.here.repo_location, repo.here.admin(worktree.git_dir)
     branch, tip = worktree.branch, worktree.head
     permanent = worktree.is_main or (branch is not None and bases.is_long_lived(branch))
@@ -139,12 +146,18 @@ async def staleness_of(
     # Both commits must be merged. After a reset, the tip can be in the base while the last commit
     # that was made in the worktree is not.
     merged_into = await merged_target(repo, bases, targets, tip, own_commit_id)
+    by_request = False
+    if request_merged_into and not merged_into:
+        at_tip = {request_merged_into: tip}
+        merged_into = await merged_target(repo, bases, at_tip, own_commit_id)
+        by_request = merged_into is not None
     return Staleness(
         tip_commit,
         max(tip_commit.time, own_commit.time),
         moved_at,
         merged_into,
         created_at=created_at,
+        merged_by_request=by_request,
     )
 
 

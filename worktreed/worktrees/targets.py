@@ -2,7 +2,8 @@
 
 The target is the *parent*: the branch that the worktree's branch was created from. Once the parent
 has landed, the target is the parent's own target, and the parent's commits no longer count as the
-worktree's. Without a parent, the target is the default base. docs/diff.md states the whole rule.
+worktree's. Without a parent, the target is the default base. A pull request's parent is the
+request's own base. docs/diff.md states the whole rule.
 """
 
 from collections.abc import Mapping
@@ -66,7 +67,11 @@ async def target_of(
         record = None
     target = await _target_of_branch(repo, bases, records, branch, record, ())
     merged = worktree.head if staleness.merged_into else None
-    if target and merged and await merged_target(repo, bases, target.refs, merged):
+    if (
+        target
+        and merged
+        and (staleness.merged_by_request or await merged_target(repo, bases, target.refs, merged))
+    ):
         return replace(target, landed=(merged,))
     return target
 
@@ -118,8 +123,11 @@ async def _target_of_branch(
     """Return a branch's target. `children` are the branches whose search has led to this one."""
     if record and record.base and bases.is_long_lived(_branch_named(bases, record.base)):
         return _target_named(bases, short_name(record.base)) or _default_target(bases)
-    start = await _start_of(repo, bases, branch)
-    if record and record.base:
+    start = await start_of(repo, bases, branch)
+    if record and record.base and record.pull_request:
+        # The branch started at the request's last commit, but all of the request is its own work.
+        start = BranchStart(record.base, taken=record.pull_request.merge_base)
+    elif record and record.base:
         start = replace(start, name=record.base, taken=start.taken or record.start_commit)
     name = start.name
     if name == "HEAD":
@@ -172,7 +180,7 @@ async def _present_name(repo: Repo, bases: Bases, name: str, start: BranchStart)
     return renamed.get((name, start.commit), name)
 
 
-async def _start_of(repo: Repo, bases: Bases, branch: str | None) -> BranchStart:
+async def start_of(repo: Repo, bases: Bases, branch: str | None) -> BranchStart:
     if (ref := f"{LOCAL}{branch}") not in bases.refs.commits or branch is None:
         return BranchStart()
     return await repo.cached_by_topics(
@@ -202,7 +210,7 @@ async def _parent_behind_head(
 async def _has_landed(repo: Repo, bases: Bases, branch: str, parent: Target, on: Target) -> bool:
     if not await merged_target(repo, bases, on.refs, *parent.tips):
         return False
-    if (await _start_of(repo, bases, branch)).has_own_commit:
+    if (await start_of(repo, bases, branch)).has_own_commit:
         return True
     # A branch that has no commit yet is contained in its target too, but has not landed.
     for tip in on.tips:

@@ -23,7 +23,7 @@ from worktreed.provision.create_with_setup import CreateResult
 
 def _arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("name", nargs="?", metavar="BRANCH", help="a new branch, or a local or remote one")
+    add("name", nargs="?", metavar="BRANCH", help="a new branch, a local or remote one, or pr:N")
     add("--branch", help="the same as BRANCH")
     add(
         "--base",
@@ -61,8 +61,12 @@ def _show(result: CreateResult, request: Request) -> Output:
 def describe_created(result: CreateResult) -> str:
     """Return the warnings and the summary of a create, as text for stderr."""
     kind = f"new branch {result.branch} from" if result.new_branch else "existing branch"
+    source = f"{kind} {result.base}"
+    if request := result.pull_request:
+        source = f"pull request {request.number} of {request.remote} as {result.branch}"
+        source += f", for {request.target}" if request.target else ""
     summary = (
-        f"Created {result.id}: {kind} {result.base} ({result.head[:10]}), "
+        f"Created {result.id}: {source} ({result.head[:10]}), "
         f"port offset {result.port_offset}"
         + "".join(f", {name}={port}" for name, port in result.ports.items())
     )
@@ -71,6 +75,8 @@ def describe_created(result: CreateResult) -> str:
         details.append(f"Copied {abbreviated_list(copied)}")
     if result.carried:
         details.append(f"Carried {abbreviated_list(result.carried)}")
+    if request and request.push_command:
+        details.append(f"To add commits to the request: {request.push_command}")
     return format_warnings(result.warnings) + lines(*details, summary)
 
 

@@ -12,7 +12,7 @@ from worktreed.api import queries
 from worktreed.api.method import AnyMethod
 from worktreed.base.paths import is_within
 from worktreed.base.text import markdown, plural, printable
-from worktreed.cli import display
+from worktreed.cli import display, pull_request_text
 from worktreed.cli.command import Command, Group, Output, Request, lines
 from worktreed.status.row import ListedWorktree
 from worktreed.worktrees.staleness import WorktreeStage
@@ -35,12 +35,13 @@ def _arguments(parser: argparse.ArgumentParser) -> None:
         choices=list(_FORMATS),
         help="default: table on a terminal, blocks when piped",
     )
+    pull_request_text.add_pr_option(parser)
 
 
 def _params(request: Request, _method: AnyMethod) -> dict[str, object]:
     args = request.args
     path = None if args.all_repos else request.path()
-    return {"path": path, "stale": args.stale, "fresh": args.fresh}
+    return {"path": path, "stale": args.stale, "fresh": args.fresh, "pr": args.pr}
 
 
 def _show(listing: queries.ListResult, request: Request) -> Output:
@@ -102,6 +103,8 @@ def _block(entry: ListedWorktree) -> Iterator[str]:
         return
     yield "    " + " | ".join(_summary(entry))
     yield f"    Ports: offset {entry.port_offset}"
+    if entry.pull_request:
+        yield f"    Pull request: {pull_request_text.describe(entry.pull_request)[0]}"
     notes = (
         (entry.owner, f"Owner: {entry.owner}"),
         (entry.agents, f"Agents: {_agents(entry)}"),
@@ -142,12 +145,14 @@ def _row(entry: ListedWorktree) -> list[display.Cell]:
         sync = "gone"
     else:
         sync = f"+{entry.ahead} -{entry.behind}" if entry.upstream else "-"
+    request = pull_request_text.summarise(entry.pull_request)[0] if entry.pull_request else ""
     notes = (
         (entry.missing, "missing"),
         (entry.problem, "unreadable"),
         (entry.locked, "locked (lapsed)" if entry.lock_lapsed else "locked"),
         (entry.operation, f"paused {entry.operation}"),
         (entry.agents, ", ".join(agent.name for agent in entry.agents)),
+        (request, request),
         (entry.stale, "stale"),
         (entry.is_main, "main checkout" if not entry.bare else "bare repository"),
         (entry.lock_reason, f"lock: {entry.lock_reason}"),

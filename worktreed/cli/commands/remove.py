@@ -79,6 +79,7 @@ def _cleanup_arguments(parser: argparse.ArgumentParser) -> None:
         help="look at every worktree, not only those in the usual folders",
     )
     add("--no-fetch", action="store_true", help="do not use the network")
+    add("--pr", action="store_true", help="also ask gh or glab which pull requests are merged")
     add("--stop", action="store_true", help=_STOP_HELP)
 
 

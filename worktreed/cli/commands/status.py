@@ -1,5 +1,6 @@
 """Declares `status`, the table that tells a person which worktrees need them."""
 
+import argparse
 import time
 from itertools import groupby
 
@@ -9,12 +10,19 @@ from worktreed.api import queries
 from worktreed.api.method import AnyMethod
 from worktreed.cli import display
 from worktreed.cli.command import Command, Group, Output, Request, format_warnings, lines
+from worktreed.cli.pull_request_text import add_pr_option
 from worktreed.cli.status_table import build_table
 from worktreed.status.row import ListedWorktree
 
 
+def _arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--all-repos", action="store_true", help="show every registered repository")
+    add_pr_option(parser)
+
+
 def _params(request: Request, _method: AnyMethod) -> dict[str, object]:
-    return {"path": None if request.args.all_repos else request.path(), "fresh": request.args.fresh}
+    args = request.args
+    return {"path": None if args.all_repos else request.path(), "fresh": args.fresh, "pr": args.pr}
 
 
 def _show(result: queries.StatusResult, request: Request) -> Output:
@@ -65,9 +73,7 @@ COMMANDS = (
         group=Group.LOOK,
         position=1,
         example="status --all-repos",
-        arguments=lambda parser: parser.add_argument(
-            "--all-repos", action="store_true", help="show every registered repository"
-        ),
+        arguments=_arguments,
         method=queries.status,
         params=_params,
         show=_show,

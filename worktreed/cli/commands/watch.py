@@ -14,6 +14,7 @@ from typing import TextIO
 from worktreed.base.errors import operational_failure
 from worktreed.base.wire import to_json
 from worktreed.cli.command import Command, Group, Invocation, Output, Request
+from worktreed.cli.pull_request_text import add_pr_option
 from worktreed.cli.watch_events import Event, follow_events
 from worktreed.client import RawEvent
 
@@ -96,14 +97,14 @@ def _watch(request: Request) -> Output:
         )
     path = None if request.args.all_repos else request.path()
     if request.args.json or not request.invocation.terminal:
-        _print(follow_events(path))
+        _print(follow_events(path, request.invocation.env, request.args.pr))
     elif _can_take_keys(request.invocation):
         # This import is late because textual is slow to load, and nothing else needs it.
         from worktreed.cli.dashboard.app import run_dashboard
 
-        return run_dashboard(path, request.invocation)
+        return run_dashboard(path, request.invocation, request.args.pr)
     else:
-        _draw(follow_events(path), request)
+        _draw(follow_events(path, request.invocation.env, request.args.pr), request)
     return Output()
 
 
@@ -111,6 +112,7 @@ def _arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--all-repos", action="store_true", help="watch every registered repository"
     )
+    add_pr_option(parser)
 
 
 COMMANDS = (

@@ -52,10 +52,12 @@ class Dashboard(App[Exception], inherit_bindings=False):
 
     ENABLE_COMMAND_PALETTE = False
 
-    def __init__(self, path: str | None, env: dict[str, str], umask: int | None = None) -> None:
+    def __init__(
+        self, path: str | None, env: dict[str, str], umask: int | None = None, pr: bool = False
+    ) -> None:
         # With ANSI colours, the dashboard has the terminal's own palette and background.
         super().__init__(ansi_color=True)
-        self._path, self._env, self._umask = path, env, umask
+        self._path, self._env, self._umask, self._pr = path, env, umask, pr
         self.state = DashboardState(WatchTable(show_repo_names=path is None))
         self._main_screen = DashboardScreen(self.state)
         self._preview = Preview(env, self._show_diff)
@@ -80,7 +82,7 @@ class Dashboard(App[Exception], inherit_bindings=False):
 
     def _subscribe(self) -> None:
         try:
-            for event in follow_events(self._path):
+            for event in follow_events(self._path, self._env, self._pr):
                 if self._has_ended.is_set():
                     return
                 if event:
@@ -269,9 +271,9 @@ class Dashboard(App[Exception], inherit_bindings=False):
             self._say_failure(as_failure(error))
 
 
-def run_dashboard(path: str | None, invocation: Invocation) -> Output:
+def run_dashboard(path: str | None, invocation: Invocation, pr: bool) -> Output:
     """Show the dashboard until the user quits. Raise the error that ended it, if one did."""
-    app = Dashboard(path, invocation.env, invocation.umask)
+    app = Dashboard(path, invocation.env, invocation.umask, pr)
 
     async def run() -> Exception | None:
         # These signals would otherwise leave the terminal on its alternate screen, without echo.

@@ -7,7 +7,7 @@ from rich.cells import cell_len, chop_cells
 
 from worktreed.base.paths import is_within
 from worktreed.base.text import abbreviated_list, plural, printable
-from worktreed.cli import status_table
+from worktreed.cli import pull_request_text, status_table
 from worktreed.cli.display import duration
 from worktreed.cli.watch_table import Line, TableRow
 from worktreed.status.row import ListedWorktree
@@ -86,6 +86,8 @@ def _facts(row: TableRow, now: float) -> Iterator[tuple[str, str, str]]:
             yield "agent", f"{agent.name} (pid {agent.pid}) {state}", ""
         if agent.task:
             yield "task", agent.task, ""
+    if worktree.pull_request:
+        yield "request", *pull_request_text.describe(worktree.pull_request)
     if base and base.conflicts:
         yield "conflicts", f"with {base.ref} in {abbreviated_list(base.conflicts)}", "red"
     if worktree.conflicts_with:
