@@ -62,6 +62,18 @@ def test_an_install_that_turns_husky_on_for_every_checkout_is_reported(box, husk
     assert "hook" not in create(box, husky, "u", "--setup")[1]
 
 
+@needs("husky", "node")
+def test_the_scripts_of_a_fork_do_not_become_hooks_without_setup(box):
+    clone, origin = box.clone()
+    box.run("husky", cwd=clone)
+    fork = box.root / "clone-seed"
+    box.commit(fork, ".husky/pre-commit", "echo from the fork\n")
+    box.git(fork, "push", "-q", origin, "HEAD:refs/pull/1/head")
+    tree, warnings = create(box, clone, "pr:1")
+    assert "git will not run these hooks" in warnings
+    assert commit_says(box, tree).stderr == ""
+
+
 def test_an_ignored_file_that_tracked_hooks_need_is_copied(box, repo):
     script(repo / "hooks/pre-commit", '. "$(dirname "$0")/_/helper.sh"')
     box.git(repo, "add", "hooks")

@@ -179,10 +179,9 @@ async def create(
                 await after_checkout(location)
             variables = await give_variables(change, worktrees, bases, location, token, record)
             # Setup does this itself, after the installs that may generate the hooks. The
-            # copies run the branch's own scripts, so a pull request gets them only through setup.
+            # copies run the branch's own scripts, so a fork's code gets them only through setup.
             if not request.setup:
-                is_own_work = request.trusts_files and (request.start is None or plan is not None)
-                await provide_hooks(change, location, config, may_copy=is_own_work)
+                await provide_hooks(change, location, config, may_copy=request.trusts_files)
             with anyio.CancelScope(shield=True):
                 async with change.journal.lock():
                     if plan:
