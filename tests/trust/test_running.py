@@ -195,6 +195,32 @@ def with_fork(box, repo, commands):
     return box.root / "clone"
 
 
+@pytest.mark.parametrize("options", [[], ["--setup", "--no-install"]])
+def test_looking_at_a_forks_request_runs_none_of_its_code(box, with_fork, commands, options):
+    box.git(with_fork, "config", "worktreed.setup", "true")
+    path = box.ctl(with_fork, "create", "pr:7", "--json", *options).json["path"]
+    (warning,) = skips(box.ctl(with_fork, "remove", path, "--json").json)
+    assert "may come from a fork" in warning
+    assert box.ctl(with_fork, "undo").status == 0
+    assert box.ctl(with_fork, "remove", path, "--force").status == 0
+    by_name = box.ctl(with_fork, "create", "pr/7", "--json").json["path"]
+    assert "may come from a fork" in box.ctl(with_fork, "remove", by_name).stderr
+    assert commands.ran == []
+
+
+@pytest.mark.parametrize("is_later", [False, True])
+def test_setting_up_a_forks_request_runs_only_the_approved_text(box, with_fork, commands, is_later):
+    options = [] if is_later else ["--setup"]
+    path = box.ctl(with_fork, "create", "pr:7", "--json", *options).json["path"]
+    if is_later:
+        box.ctl(with_fork, "setup", path)
+    box.ctl(with_fork, "remove", path)
+    assert [line.split()[:2] for line in commands.ran] == [
+        ["forks", "setup"],
+        ["forks", "teardown"],
+    ]
+
+
 def test_a_request_that_another_tool_checked_out_is_not_torn_down(box, with_fork, commands):
     box.git(with_fork, "fetch", "-q", "origin", "refs/pull/7/head")
     box.worktree(with_fork, "theirs", start="FETCH_HEAD")
