@@ -13,7 +13,7 @@ from tools import draw_readme
 
 PROJECT = Path(__file__).parents[1]
 README = (PROJECT / "README.md").read_text()
-SETTING_UP, LOOKING, TOUR = (
+SETTING_UP, STARTING, LOOKING, TOUR = (
     block.splitlines() for block in re.findall(r"```sh\n(.*?)```", README, re.S)
 )
 
@@ -24,6 +24,20 @@ def test_make_run(box, repo):
     made = box.run("make", "-C", PROJECT, "run", f"REPO={repo}", f"BIN={BIN}", "-o", ".venv/.ready")
     assert '"state":"CLEAN"' in made.stdout
     assert "clear" in made.stdout.partition("$ worktreectl verdict")[2].lower()
+
+
+def test_the_commands_that_start_a_task(box):
+    repo, origin = box.clone()
+    requested = box.git(repo, "commit-tree", "-p", "HEAD", "-m", "requested", "HEAD^{tree}")
+    box.git(repo, "push", "-q", origin, f"{requested}:refs/pull/42/head")
+    write(repo / ".env", "SECRET=1\n")
+    write(repo / "f", "begun\n")
+    script(box.root / "bin/claude", "pwd; cat .env")
+    box.env["PATH"] = f"{box.root}/bin:{box.env['PATH']}"
+    ran = box.run("bash", "-ec", "\n".join([*STARTING, "git rev-parse HEAD"]), cwd=repo)
+    trees = repo / ".claude/worktrees"
+    assert ran.stdout.splitlines() == [f"{trees}/login", "SECRET=1", f"{trees}/idea", requested]
+    assert ((repo / "f").read_text(), (trees / "idea/f").read_text()) == ("one\n", "begun\n")
 
 
 def test_the_commands_that_show_who_needs_you(box, repo, client):
@@ -49,8 +63,6 @@ def test_the_commands_that_show_who_needs_you(box, repo, client):
 
 
 def test_the_tour(box, repo, client):
-    script(box.root / "bin/claude", "echo $PWD > ~/agent-ran-in")
-    box.env["PATH"] = f"{box.root}/bin:{box.env['PATH']}"
     merged = Path(client.call("create", path=repo, branch="done")["path"])
     box.commit(merged)
     box.git(repo, "merge", "-q", "done")
@@ -71,7 +83,6 @@ def test_the_tour(box, repo, client):
             assert json.loads(said[name]) == json.loads(comment)
         if name == "cleanup":
             assert not merged.exists()
-    assert (box.home / "agent-ran-in").read_text() == f"{login.with_name('ui')}\n"
     assert "VERDICT=clear" in said["verdict"]
     assert "fix/login" in said["list"]
     assert (login / "notes").read_text() == "precious\n"
