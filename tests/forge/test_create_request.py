@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.lfs import needs_lfs, track_with_lfs
 from tests.support.sandbox import script, write
 
 
@@ -179,10 +180,7 @@ def test_no_command_runs_the_hooks_or_fetches_the_submodules_of_a_fork(box, remo
     box.git(remote.clone, "push", "-q")
     log = write(box.root / "hooks-run", "")
     events = "post-checkout", "post-index-change", "reference-transaction"
-    hooks = {
-        f"hooks/{name}": f"#!/bin/sh\necho {name} $(ps -o args= $PPID) >> {log}\n"
-        for name in events
-    }
+    hooks = {f"hooks/{name}": f"#!/bin/sh\necho {name} >> {log}\n" for name in events}
     for number in (1, 2):
         remote.open(number, "topic", hooks, fork="alice/app")
     # The user's own hook would run a script from the new worktree.
@@ -196,13 +194,24 @@ def test_no_command_runs_the_hooks_or_fetches_the_submodules_of_a_fork(box, remo
     write(tree / "new")
     for args in ("status", "diff pr-1", "overlap", "verdict", "cleanup --dry-run"):
         box.ctl(tree, *args.split())
-    for args in ("create other", "remove pr-1 --force --delete-branch", "undo", "status"):
+    assert box.ctl(tree, "create", "other", "--base", "main").status == 0
+    for args in ("remove pr-1 --force --delete-branch", "undo", "status"):
         assert box.ctl(remote.clone, *args.split()).status == 0
     assert log.read_text() == ""
 
     tree, _ = create(box, remote, "pr:2", "--setup")
     assert (tree / "sub/f").exists()
     assert "post-checkout" in log.read_text()
+
+
+@needs_lfs
+def test_a_fork_gets_its_large_files_although_hooks_are_off(box, remote):
+    track_with_lfs(box, remote.clone, "--local")
+    box.git(remote.clone, "push", "-q", "--no-verify")
+    remote.open(42, "topic", fork="alice/app")
+    tree, _ = create(box, remote, "pr:42")
+    assert (tree / "big.bin").read_text() == "first version\n"
+    assert box.git(tree, "status", "--porcelain", "--ignored") == ""
 
 
 def test_a_request_from_the_repository_gets_its_own_branch_and_setup(box, forge):

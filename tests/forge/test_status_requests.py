@@ -158,6 +158,25 @@ def test_a_request_merged_at_the_tip_is_merged_once_its_merge_is_fetched(box, fo
     assert box.git(tree, "rev-parse", "topic") == request.head
 
 
+def test_the_advice_to_remove_a_merged_request_works(box, github):
+    github.merge_with_changes(pushed(box, github, 1, "topic")[1])
+    box.git(github.clone, "pull", "-q", "--prune")
+    assert box.ctl(github.clone, "remove", "topic", "--delete-branch").code == "UNSAVED_WORK"
+    (advice,) = box.ctl(github.clone, "list", "--pr", "--json").json["recommendations"]
+    assert box.ctl(github.clone, *advice.partition("worktreectl ")[2].split()).status == 0
+    assert box.git(github.clone, "branch", "--list", "topic") == ""
+
+
+def test_other_commands_never_ask_the_forge(box, github):
+    tree, _ = pushed(box, github, 1, "a")
+    box.git(github.clone, "config", "worktreed.pullRequests", "true")
+    box.serve()
+    for args in ("doctor", "statusline", "verdict", "diff", "status --no-pr", "create b", "rm b"):
+        box.ctl(tree, *args.split())
+    assert (github.calls, (box.state / "pull-requests").exists()) == ([], False)
+    assert rows(box, github, "--no-daemon")["a"]["pullRequest"]["number"] == 1
+
+
 def test_cleanup_never_removes_on_the_word_of_the_cache(box, github):
     tree, request = pushed(box, github, 1, "topic")
     github.merge_with_changes(request)
@@ -300,8 +319,6 @@ def test_nothing_waits_for_a_silent_forge_and_subscribers_get_its_answer(box, gi
     assert github.was_called.wait(DEADLINE_S)
 
     assert rows(box, github)["a"]["pullRequest"]["reason"] == "the forge has not answered yet"
-    for args in ("statusline", "precheck", "verdict", "diff", "create b --no-fetch", "remove b"):
-        assert "forge" not in box.ctl(tree, *args.split()).stderr
 
     def next_row_with(condition):
         while not condition(row := client.receive()["params"]["worktrees"][1]):

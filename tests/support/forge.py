@@ -272,7 +272,7 @@ class GitLab(_ServedForge):
             found = [
                 each
                 for each in self.newest_first(None)
-                if not wanted or (str(each.number) if key == "iids" else each.branch) in wanted
+                if (str(each.number) if key == "iids" else each.branch) in wanted
             ]
             project[alias] = self.page(found, int(limit), self.node)
         return {"data": {"project": self.only_asked(project, query)}}

@@ -26,6 +26,7 @@ from worktreed.lifecycle.carry_plan import plan_carry
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.crash_recovery import recover
 from worktreed.lifecycle.create_request import CreateRequest
+from worktreed.lifecycle.merged_requests import learn_merged_requests
 from worktreed.lifecycle.pull_request import RequestOptions, prepare_request
 from worktreed.lifecycle.removal_checks import RemoveOptions
 from worktreed.lifecycle.remove import KeptWorktree, RemovedWorktree
@@ -263,6 +264,13 @@ class RemoveParams(PathParam):
             "before the answer comes."
         ),
     ] = None
+    pr: Annotated[
+        bool,
+        about(
+            "If true, `deleteBranch` also takes a branch as merged if `gh` or `glab` says that its "
+            "pull request was merged at exactly its tip."
+        ),
+    ] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -301,6 +309,8 @@ async def remove(context: RequestContext, params: RemoveParams) -> RemoveResult:
                 result.kept.append(removing.describe_kept(name, None, failure))
         if found:
             await trash_expiry.expire(change)
+            if params.pr and params.delete_branch:
+                await learn_merged_requests(change)
         # Remove the deepest first, so that naming both a worktree and one that is nested in it
         # needs no `force`.
         for worktree in sorted(found.values(), key=lambda each: -each.path.count("/")):
@@ -345,7 +355,7 @@ class CleanupParams(PathParam):
             "editors, and interactive shells."
         ),
     ] = False
-    pr: PrParam = False
+    pr: PrParam = None
 
 
 @method("cleanup", changes=True)

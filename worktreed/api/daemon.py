@@ -90,7 +90,7 @@ class SubscribeParams(CallerParams):
             "of this connection's subscriptions."
         ),
     ] = None
-    pr: PrParam = False
+    pr: PrParam = None
 
 
 class SubscribeResult(Model):

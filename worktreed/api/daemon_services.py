@@ -33,7 +33,7 @@ class Services:
         )
         self.notifier = Notifier(self.tracker, supervisor)
         # A feed lasts for as long as a subscriber holds it.
-        self._feeds = weakref.WeakValueDictionary[tuple[str, str, object, bool], RepoFeed]()
+        self._feeds = weakref.WeakValueDictionary[tuple[str, str, object, bool | None], RepoFeed]()
 
     def context_for(self, caller: Caller, reporter: Reporter, umask: int = -1) -> RequestContext:
         return RequestContext(
@@ -50,7 +50,7 @@ class Services:
         )
 
     def feed_for(
-        self, context: RequestContext, git_dir: str, path: str, pr: bool = False
+        self, context: RequestContext, git_dir: str, path: str, pr: bool | None = None
     ) -> RepoFeed:
         """Return the repository's feed, which all of its subscribers share.
 

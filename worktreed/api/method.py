@@ -54,10 +54,10 @@ def _check_strings(name: str, strings: list[str]) -> None:
 
 
 PrParam = Annotated[
-    bool,
+    bool | None,
     about(
-        "If true, `gh` or `glab` is asked for each branch's pull request, as it is anyway with "
-        "`worktreed.pullRequests`."
+        "Whether `gh` or `glab` is asked for each branch's pull request. If null, "
+        "`worktreed.pullRequests` decides."
     ),
 ]
 

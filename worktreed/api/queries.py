@@ -97,7 +97,7 @@ class ListParams(CallerParams):
         bool, about("If true, only the worktrees whose `stale` field is true are listed.")
     ] = False
     fresh: Annotated[bool, about("Whether to ask git instead of using the cache.")] = False
-    pr: PrParam = False
+    pr: PrParam = None
 
 
 class ListResult(Model):
@@ -165,7 +165,7 @@ class StatusParams(CallerParams):
         ),
     ] = None
     fresh: Annotated[bool, about("Whether to ask git instead of using the cache.")] = False
-    pr: PrParam = False
+    pr: PrParam = None
 
 
 class StatusResult(Model):
@@ -217,7 +217,7 @@ async def _list_repository(
     if await wants_requests(repo, params.pr):
         patience = Patience.UNTIL_ANSWERED if params.pr else Patience.BRIEF
         ask = partial(
-            context.forge_answers.answer, patience=patience, fresh=params.fresh and params.pr
+            context.forge_answers.answer, patience=patience, fresh=params.fresh and bool(params.pr)
         )
         login = Login.of(context.caller.env, context.caller.env_is_own)
         requests = await read_branch_requests(repo, login, ask)

@@ -90,7 +90,7 @@ class Reading:
 class RepoFeed:
     """Reads one repository whenever it changes, and hands each reading to every subscriber."""
 
-    def __init__(self, context: RequestContext, git_dir: str, path: str, pr: bool) -> None:
+    def __init__(self, context: RequestContext, git_dir: str, path: str, pr: bool | None) -> None:
         self._context, self._git_dir, self.path = context, git_dir, path
         self._pr = pr
         self._changed = Wakeup()

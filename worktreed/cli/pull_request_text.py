@@ -21,7 +21,11 @@ _REVIEWS: dict[Review | None, str] = {
 
 
 def add_pr_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--pr", action="store_true", help="show pull requests, through gh or glab")
+    parser.add_argument(
+        "--pr",
+        action=argparse.BooleanOptionalAction,
+        help="ask gh or glab about pull requests (default: worktreed.pullRequests)",
+    )
 
 
 def summarise(request: PullRequest) -> Cell:

@@ -17,7 +17,7 @@ _IDLE_S = 1
 Event = RawEvent | Literal["disconnected"] | None
 
 
-def follow_events(path: str | None, env: Mapping[str, str], pr: bool) -> Iterator[Event]:
+def follow_events(path: str | None, env: Mapping[str, str], pr: bool | None) -> Iterator[Event]:
     """Yield the subscription's events for ever, connecting again whenever the daemon goes away.
 
     A daemon is started only once, because one that has been stopped was stopped on purpose.
@@ -25,9 +25,9 @@ def follow_events(path: str | None, env: Mapping[str, str], pr: bool) -> Iterato
     daemon_control.ensure_this_build()
     # The environment has the user's login. It is sent only if it is needed, because a subscriber
     # that sends one shares no work with the others.
-    more_params = (
-        {"pr": pr, "callerEnv": dict(env)} if pr or _shows_pull_requests(path, env) else None
-    )
+    more_params: dict[str, object] = {} if pr is None else {"pr": pr}
+    if _shows_pull_requests(path, env) if pr is None else pr:
+        more_params["callerEnv"] = dict(env)
     while True:
         was_connected = False
         with contextlib.suppress(Unreachable), Client() as client:

@@ -93,9 +93,9 @@ class _Wanted:
         return PullRequest(self.number, None, RequestState.UNKNOWN, None, None, reason)
 
 
-async def wants_requests(repo: Repo, asked: bool) -> bool:
-    """Return whether to look requests up. `asked` is true if the caller gave `--pr`."""
-    return asked or settings.PULL_REQUESTS.read_or(await repo.config(), False)
+async def wants_requests(repo: Repo, asked: bool | None) -> bool:
+    """Return whether to look requests up. If `asked` is None, the setting decides."""
+    return settings.PULL_REQUESTS.read_or(await repo.config(), False) if asked is None else asked
 
 
 async def read_branch_requests(

@@ -84,7 +84,6 @@ def write_query(path: str, question: Question) -> Query:
         "iids": sorted(map(str, question.numbers)),
         "sourceBranches": sorted(question.branches),
     }
-    # GitLab takes an empty list for no filter at all.
     filters = {name: values for name, values in filters.items() if values}
     parts = (
         f"{name}: mergeRequests({name}: ${name}, first: 100, sort: CREATED_DESC) "

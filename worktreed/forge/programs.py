@@ -8,7 +8,7 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import anyio
@@ -92,7 +92,8 @@ class _Body(Model):
 class Login:
     """The environment in which `gh` and `glab` run for one caller."""
 
-    env: Mapping[str, str]
+    # This can hold a token, which must never reach the log.
+    env: Mapping[str, str] = field(repr=False)
     # This is false for a client of the socket that sent no environment.
     is_callers_own: bool
 

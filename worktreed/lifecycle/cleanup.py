@@ -14,17 +14,15 @@ from worktreed.base.paths import is_within
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread
 from worktreed.base.text import plural, shell_word
 from worktreed.base.wire import Model, about
-from worktreed.forge.answer_cache import look_up
 from worktreed.forge.branch_requests import (
     NO_REQUESTS,
     BranchRequests,
-    read_branch_requests,
     wants_requests,
 )
-from worktreed.forge.programs import Login
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.fetch import fetch
+from worktreed.lifecycle.merged_requests import learn_merged_requests
 from worktreed.lifecycle.removal_checks import (
     RemoveOptions,
     find_refusal,
@@ -106,7 +104,7 @@ async def cleanup(
     anywhere: bool,
     offline: bool,
     stop: bool,
-    pr: bool,
+    pr: bool | None,
 ) -> CleanupResult:
     """Remove the obsolete worktrees or, in a dry run, report which ones would be removed.
 
@@ -123,7 +121,10 @@ async def cleanup(
         bases = await bases_of(change.repo)
     requests = NO_REQUESTS
     if linked and await wants_requests(change.repo, pr):
-        requests = await _read_requests(change, bases, linked, offline=offline)
+        if offline:
+            change.warn("with --no-fetch, a merge that only a pull request shows does not count")
+        else:
+            requests = await learn_merged_requests(change)
     stages = (
         {WorktreeStage.MERGED}
         if merged_only
@@ -168,24 +169,6 @@ async def cleanup(
         lambda: sum(measure(change.trash.entries()).values())
     )
     return result
-
-
-async def _read_requests(
-    change: ChangeContext, bases: Bases, linked: list[Worktree], *, offline: bool
-) -> BranchRequests:
-    """Ask the forge itself which requests are merged, because no cache may authorise a removal."""
-    if offline:
-        change.warn("with --no-fetch, a worktree is kept if only its pull request shows it merged")
-        return NO_REQUESTS
-    login = Login.of(change.caller.env, change.caller.env_is_own)
-    requests = await read_branch_requests(change.repo, login, look_up)
-    for problem in requests.problems():
-        change.warn(problem)
-    for worktree in linked:
-        ref = requests.merged_ref_of(worktree)
-        if ref and worktree.branch and worktree.head and (commit := bases.refs.commits.get(ref)):
-            change.merged_requests[worktree.branch, worktree.head] = ref, commit
-    return requests
 
 
 async def _simulate_removal(

@@ -13,6 +13,8 @@ from worktreed.git.config import Config, expand_path
 from worktreed.git.location import Location
 from worktreed.git.runner import LONG_TIMEOUT_S
 from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.fork_code import has_unaccepted_code
+from worktreed.store.state import records_of
 
 _EVENT = "post-checkout"
 _MAX_LINES_SHOWN = 20
@@ -23,7 +25,7 @@ async def run_post_checkout(
     change: ChangeContext, location: Location, config: Config, commit: str
 ) -> None:
     """Run each hook. A failure is only a warning, because the worktree is still usable."""
-    if not (commands := _hook_commands(change, location, config)):
+    if not (commands := await _hook_commands(change, location, config)):
         return
     exec_path = (await change.git.read("/", "--exec-path")).text
     env = {**change.git.env, "GIT_EXEC_PATH": exec_path, "GIT_PREFIX": ""}
@@ -44,7 +46,9 @@ async def run_post_checkout(
                 await change.progress(line)
 
 
-def _hook_commands(change: ChangeContext, location: Location, config: Config) -> list[list[str]]:
+async def _hook_commands(
+    change: ChangeContext, location: Location, config: Config
+) -> list[list[str]]:
     """Return the hooks that are defined in git's config, and then the one in the hooks folder."""
     commands = []
     if change.git.version >= _FIRST_GIT_WITH_HOOKS_IN_CONFIG and _is_enabled(config, _EVENT):
@@ -59,12 +63,26 @@ def _hook_commands(change: ChangeContext, location: Location, config: Config) ->
     if configured := config.get("core.hooksPath"):
         # git resolves a relative path from the checkout in which it is run. That matters because
         # the folder is often untracked, and so absent from the new worktree.
-        folder = os.path.join(str(change.repo.here), expand_path(change.git, configured))
+        folder = os.path.join(
+            await _checkout_with_hooks(change, config), expand_path(change.git, configured)
+        )
     if os.access(file := f"{folder}/{_EVENT}", os.X_OK):
         commands.append([file])
     elif os.path.exists(file) and _is_not_false(config, "advice.ignoredHook"):
         change.warn(f"{file} was not run: it is not executable")
     return commands
+
+
+async def _checkout_with_hooks(change: ChangeContext, config: Config) -> str:
+    """Return the caller's checkout, or the main one if the caller is among a fork's files."""
+    here = change.repo.here
+    if here.linked:
+        (main, *linked), records = await change.repo.worktrees(), await records_of(change.repo)
+        for each in linked:
+            record = records.get(each.token or "")
+            if each.git_dir == here.git_dir and has_unaccepted_code(config, each.branch, record):
+                return main.path
+    return str(here)
 
 
 def _is_enabled(config: Config, name: str) -> bool:

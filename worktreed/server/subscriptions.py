@@ -118,7 +118,7 @@ async def _serve(
     followers: dict[str, _Follower],
     subscription: anyio.CancelScope,
     follows_registry: bool,
-    pr: bool,
+    pr: bool | None,
 ) -> None:
     scopes: dict[str, anyio.CancelScope] = {}
 

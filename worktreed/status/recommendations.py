@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from worktreed.base.text import abbreviated_list, plural, shell_word
+from worktreed.forge.replies import RequestState
 from worktreed.status.attention import Attention
 from worktreed.status.listing import RepoListing
 from worktreed.status.row import ListedWorktree
@@ -57,9 +58,11 @@ def _for_entry(
     elif entry.problem:
         yield f"Worktree {name} cannot be read: {entry.problem}"
     elif entry.status is WorktreeStage.MERGED:
+        # git alone may not see this merge, and would then refuse to delete the branch.
+        by_request = entry.pull_request and entry.pull_request.state is RequestState.MERGED
         yield (
             f"Worktree {name} is merged into {entry.merged_into}. "
-            + advise("removing", f"{remove_command} --delete-branch")
+            + advise("removing", f"{remove_command} --delete-branch{' --pr' if by_request else ''}")
         )
     elif entry.status is WorktreeStage.ORPHAN:
         yield f"Worktree {name} is on {entry.branch}, a branch that does not exist."

@@ -82,9 +82,9 @@ class _SnapshotHistory(Model):
     warnings: list[str]
 
 
-def _ask_about(path: str, method: AnyMethod, result: type[Result]) -> Result:
+def _ask_about(path: str, method: AnyMethod, result: type[Result], **params: object) -> Result:
     with Client(timeout_s=_TIMEOUT_S) as client:
-        return client.call(returning(method, result), method.parse({"path": path}))
+        return client.call(returning(method, result), method.parse({"path": path, **params}))
 
 
 def _check_git(request: Request) -> Check:
@@ -139,7 +139,7 @@ def _check_daemon(request: Request) -> Iterator[Check]:
 
 def _check_repository(request: Request) -> Iterator[Check]:
     try:
-        listing = _ask_about(request.path(), queries.list_worktrees, AgentListing)
+        listing = _ask_about(request.path(), queries.list_worktrees, AgentListing, pr=False)
         found = _ask_about(request.path(), verdict.verdict, _Verdict)
     except Failure as failure:
         status: Literal["note", "fail"] = "note" if failure.code is Code.NOT_A_REPO else "fail"

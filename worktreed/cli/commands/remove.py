@@ -18,6 +18,7 @@ from worktreed.cli.command import (
     lines,
     params_by_name,
 )
+from worktreed.cli.pull_request_text import add_pr_option
 from worktreed.lifecycle.cleanup import CleanupCandidate, CleanupResult, SparedWorktree
 from worktreed.lifecycle.remove import KeptWorktree
 
@@ -39,6 +40,7 @@ def _remove_arguments(parser: argparse.ArgumentParser) -> None:
         help="override refusals; the worktree still goes to the trash",
     )
     add("--delete-branch", action="store_true", help="delete its branch too")
+    add("--pr", action="store_true", help="with --delete-branch, ask gh or glab if it is merged")
     add("--stop", action="store_true", help=_STOP_HELP)
 
 
@@ -79,7 +81,7 @@ def _cleanup_arguments(parser: argparse.ArgumentParser) -> None:
         help="look at every worktree, not only those in the usual folders",
     )
     add("--no-fetch", action="store_true", help="do not use the network")
-    add("--pr", action="store_true", help="also ask gh or glab which pull requests are merged")
+    add_pr_option(parser)
     add("--stop", action="store_true", help=_STOP_HELP)
 
 

@@ -53,7 +53,11 @@ class Dashboard(App[Exception], inherit_bindings=False):
     ENABLE_COMMAND_PALETTE = False
 
     def __init__(
-        self, path: str | None, env: dict[str, str], umask: int | None = None, pr: bool = False
+        self,
+        path: str | None,
+        env: dict[str, str],
+        umask: int | None = None,
+        pr: bool | None = None,
     ) -> None:
         # With ANSI colours, the dashboard has the terminal's own palette and background.
         super().__init__(ansi_color=True)
@@ -271,7 +275,7 @@ class Dashboard(App[Exception], inherit_bindings=False):
             self._say_failure(as_failure(error))
 
 
-def run_dashboard(path: str | None, invocation: Invocation, pr: bool) -> Output:
+def run_dashboard(path: str | None, invocation: Invocation, pr: bool | None) -> Output:
     """Show the dashboard until the user quits. Raise the error that ended it, if one did."""
     app = Dashboard(path, invocation.env, invocation.umask, pr)
 
