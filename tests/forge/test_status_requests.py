@@ -195,6 +195,23 @@ def test_cleanup_never_removes_on_the_word_of_the_cache(box, github):
     assert [each["code"] for each in kept] == ["WORKTREE_DIRTY"]
 
 
+@pytest.mark.parametrize("fate", ["stays", "deleted", "rewound"])
+def test_a_merge_into_another_branch_counts_only_while_the_remote_has_it(box, github, fate):
+    parent = github.open(1, "parent")
+    _, request = pushed(box, github, 2, "topic")
+    request.base = "parent"
+    github.merge_with_changes(request)
+    box.git(github.clone, "fetch", "-q", "--prune")
+    if fate != "stays":
+        change = (
+            ["-d", "refs/heads/parent"] if fate == "deleted" else ["refs/heads/parent", parent.head]
+        )
+        box.git(github.origin, "update-ref", *change)
+    box.ctl(github.clone, "cleanup", "--all", "--pr")
+    assert (box.git(github.clone, "branch", "--list", "topic") == "") == (fate == "stays")
+    assert len(github.calls) == 1
+
+
 def test_a_commit_that_was_reset_away_keeps_a_merged_request_from_counting(box, github):
     tree, request = pushed(box, github, 1, "topic")
     github.merge_with_changes(request)
