@@ -25,11 +25,16 @@ class Screen(Terminal):
         self._deadline = time.monotonic() + DEADLINE_S
 
     def start(self, box, cwd, *args, env=None):
-        env = box.environment({"TERM": "xterm", **(env or {})})
         box.fork_daemon_for(args, box.environment())
+        return self._fork(box, "worktreectl.main", [BIN / "worktreectl", *args], cwd, env)
+
+    def start_program(self, box, cwd, *argv):
+        return self._fork(box, "tests.support.own_session", argv, cwd, None)
+
+    def _fork(self, box, entry, argv, cwd, env):
+        env = box.environment({"TERM": "xterm", **(env or {})})
         with open(self._theirs, "r+b", buffering=0) as stream:
-            argv = [BIN / "worktreectl", *args]
-            self.process = Forked("worktreectl.main", argv, cwd, env, [stream] * 3)
+            self.process = Forked(entry, argv, cwd, env, [stream] * 3)
         box.defer(self.process.close)
         return self
 

@@ -5,22 +5,15 @@ import shlex
 import pytest
 
 from tests.support.sandbox import write
+from tests.support.shells import LOAD_WCD, SHELLS, WITHOUT_CONFIG
 from tests.support.terminal import Terminal
-from tests.support.users import needs_program
 
-LOAD = {
-    "bash": 'set -u; eval "$(worktreectl shell-init bash)"',
-    "zsh": 'autoload -U compinit; compinit -uD; eval "$(worktreectl shell-init zsh)"',
-    "fish": "worktreectl shell-init fish | source",
-}
 ODD = "it's $(touch pwned) *"
-pytestmark = pytest.mark.parametrize(
-    "shell", [pytest.param(shell, marks=needs_program(shell)) for shell in LOAD]
-)
+pytestmark = pytest.mark.parametrize("shell", SHELLS)
 
 
 def run(box, shell, cwd, line):
-    return box.run(shell, "-c", f"{LOAD[shell]}; {line}", cwd=cwd)
+    return box.run(shell, "-c", f"{LOAD_WCD[shell]}; {line}", cwd=cwd)
 
 
 def status_of(shell):
@@ -89,9 +82,8 @@ def test_it_works_in_a_bare_layout(box, repo, shell):
 @pytest.mark.parametrize("option", ["", "-c "])
 def test_it_completes_an_id_as_text(box, repo, client, shell, option):
     tree = box.worktree(repo, ODD, "odd")
-    quiet = {"bash": ["--norc"], "zsh": ["-f"], "fish": ["--no-config"]}[shell]
-    terminal = Terminal(box, repo, shell, *quiet)
-    terminal.type(f"{LOAD[shell]}; printf 'rea%s\\n' dy\n")
+    terminal = Terminal(box, repo, shell, *WITHOUT_CONFIG[shell])
+    terminal.type(f"{LOAD_WCD[shell]}; printf 'rea%s\\n' dy\n")
     terminal.expect("ready")
     terminal.type(f"wcd {option}it\t; echo at=$PWD=; exit\n")
     terminal.expect(f"at={tree}=")
