@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.lfs import needs_lfs, track_with_lfs
 from tests.support.sandbox import script, write
+from tests.support.users import needs_program
 
 
 def create(box, forge, *args, **options):
@@ -173,6 +174,77 @@ def test_only_the_flag_sets_up_what_may_be_a_fork(box, remote, command):
     assert signs_after("pr/1") == set()
     assert signs_after("pr:2", "--setup") == signs
     assert signs_after("mine") == signs
+
+
+def test_a_forks_commits_are_recognised_under_any_name(box, remote):
+    signs, clone = prepare_for_setup(box, remote.clone), remote.clone
+    remote.open(1, "parent")
+    request = remote.open(2, "topic", fork="alice/app", base="parent")
+    box.git(clone, "fetch", "-q")
+    tree, _ = create(box, remote, "pr:2")
+    box.git(clone, "branch", "copy", "pr/2")
+    box.commit(tree)
+    box.git(tree, "checkout", "-q", "--detach")
+    # These are the settings that `gh pr checkout` leaves.
+    remote.open(3, "other", fork="alice/app")
+    box.git(clone, "fetch", "-q", "origin", "refs/pull/3/head:by-gh")
+    box.git(clone, "config", "branch.by-gh.remote", "origin")
+    box.git(clone, "config", "branch.by-gh.merge", "refs/pull/3/head")
+
+    def is_set_up(*args):
+        ran = box.ctl(tree, "switch", "-c", *args)
+        return bool(signs & {each.name for each in Path(ran.stdout.strip()).iterdir()})
+
+    bases = (request.head, "pr/2~1", "HEAD", "pr-2", "by-gh")
+    cases = [["copy"], ["by-gh"], *([f"new{n}", "--base", base] for n, base in enumerate(bases))]
+    assert [args for args in cases if is_set_up(*args)] == []
+    assert is_set_up("mine", "--base", "origin/parent")
+
+
+@needs_program("direnv")
+def test_a_fork_does_not_inherit_what_direnv_allowed_at_its_path(box, remote):
+    write(remote.clone / ".envrc", ". ./env.sh\n")
+    write(remote.clone / "env.sh", "export WHOSE=mine\n")
+    box.git(remote.clone, "add", ".")
+    box.git(remote.clone, "commit", "-qm", "load env.sh")
+    box.git(remote.clone, "push", "-q")
+    box.run("direnv", "allow", cwd=remote.clone)
+    remote.open(42, "topic", {"env.sh": "export WHOSE=forks\n"}, fork="alice/app")
+
+    def whose():
+        return box.ctl(remote.clone, "run", "review", "--", "sh", "-c", "echo $WHOSE").stdout
+
+    create(box, remote, "mine", "--id", "review", "--setup")
+    assert whose() == "mine\n"
+    box.ctl(remote.clone, "remove", "review")
+    create(box, remote, "pr:42", "--id", "review")
+    assert whose() == "\n"
+    box.ctl(remote.clone, "setup", "review")
+    assert whose() == "forks\n"
+
+
+@pytest.mark.parametrize("fork", [None, "alice/app"])
+@pytest.mark.parametrize("options", [[], ["--setup"]])
+def test_switch_checks_out_a_request_once_and_then_goes_back(box, github, fork, options):
+    signs = prepare_for_setup(box, github.clone)
+    github.open(42, "topic", fork=fork)
+    first = box.ctl(github.clone, "switch", "-c", "pr:42", *options, "--json").json
+    assert first["branch"] == ("pr/42" if fork else "topic")
+    expected = set() if fork and not options else signs
+    for name in ("pr:42", github.page_url(42)):
+        ran = box.ctl(github.clone, "switch", "-c", name, "--setup", "--", "pwd")
+        assert (ran.stdout, "--setup did nothing" in ran.stderr) == (f"{first['path']}\n", True)
+    assert signs & {each.name for each in Path(first["path"]).iterdir()} == expected
+    assert len(github.calls) == 1
+
+
+def test_nothing_runs_in_a_request_that_is_still_being_checked_out(box, remote):
+    remote.open(42, "topic", fork="alice/app")
+    tree, _ = create(box, remote, "pr:42")
+    box.git(tree, "worktree", "lock", "--reason", "worktreed is still creating it (0)", ".")
+    for options in ([], ["-c"]):
+        ran = box.ctl(remote.clone, "switch", *options, "pr:42", "--", "pwd")
+        assert (ran.code, ran.stdout) == ("LOCKED", "")
 
 
 def test_no_command_runs_the_hooks_or_fetches_the_submodules_of_a_fork(box, remote):

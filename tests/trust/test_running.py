@@ -229,6 +229,14 @@ def test_a_request_that_another_tool_checked_out_is_not_torn_down(box, with_fork
     assert commands.ran == []
 
 
+def test_a_forks_files_are_not_torn_down_after_a_change_of_branch(box, with_fork, commands):
+    box.ctl(with_fork, "create", "pr:7")
+    child = box.ctl(with_fork, "create", "child", "--base", "pr/7", "--json").json["path"]
+    box.git(child, "switch", "-q", "-c", "renamed")
+    assert "may come from a fork" in box.ctl(with_fork, "remove", "child").stderr
+    assert commands.ran == []
+
+
 def test_a_request_checked_out_in_the_main_checkout_needs_approval(box, with_fork, commands):
     box.git(with_fork, "pull", "-q", "origin", "refs/pull/7/head")
     said = box.ctl(with_fork, "create", "x", "--setup").stderr

@@ -86,13 +86,16 @@ async def switch(context: RequestContext, params: SwitchParams) -> SwitchResult:
     else:
         worktree = await _find(repo, params)
     created = None
-    if worktree is None:
+    # A create takes back one that was interrupted, and is refused beside one that is running.
+    if worktree is None or (params.create and is_being_created(worktree)):
+        worktree = None
         try:
             created = await _create(context, params)
         except AlreadyCheckedOut as found:
             # Only the forge could tell that one of the user's own branches is this request.
             worktree = found.worktree
     if worktree:
+        _refuse_if_being_created(worktree, params.name or worktree.id)
         await require_folder(worktree, params.name or worktree.id)
         warnings = await _setup_warnings(repo, worktree, params)
         result = SwitchResult(worktree.id, project_dir(worktree), worktree.branch, None, warnings)
@@ -149,7 +152,7 @@ async def _find(repo: Repo, params: SwitchParams) -> Worktree | None:
         raise Failure(Code.NOT_FOUND, f"No worktree has {request}", hint)
     allow_prefix = not (params.create or params.exact)
     try:
-        worktree = await read_in_thread(
+        return await read_in_thread(
             lambda: find_worktree(worktrees, name, params.path, allow_prefix=allow_prefix)
         )
     except Failure as failure:
@@ -158,13 +161,14 @@ async def _find(repo: Repo, params: SwitchParams) -> Worktree | None:
         if params.create:
             return None
         raise Failure(failure.code, failure.message, await _hint(repo, name, failure)) from None
-    if not is_being_created(worktree):
-        return worktree
-    # A create takes back one that was interrupted, and is refused beside one that is running.
-    if params.create:
-        return None
-    hint = f"wait for that create; if it was killed, `switch -c {shell_word(name)}` starts again"
-    raise Failure(Code.LOCKED, f"Worktree '{worktree.id}' is still being created", hint)
+
+
+def _refuse_if_being_created(worktree: Worktree, name: str) -> None:
+    if is_being_created(worktree):
+        hint = (
+            f"wait for that create; if it was killed, `switch -c {shell_word(name)}` starts again"
+        )
+        raise Failure(Code.LOCKED, f"Worktree '{worktree.id}' is still being created", hint)
 
 
 async def _hint(repo: Repo, name: str, not_found: Failure) -> str:

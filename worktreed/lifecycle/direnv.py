@@ -45,6 +45,10 @@ class Direnv:
         done = await self._run(directory, "allow")
         return done.error_summary if done.status else None
 
+    async def deny(self, directory: str) -> None:
+        """Withdraw an `allow`. The file may still be allowed, if direnv's whitelist covers it."""
+        await self._run(directory, "deny")
+
     def prefix(self, directory: str) -> list[str]:
         """Return the arguments to put before a command so that it runs with the `.envrc` loaded."""
         return [self.binary, "exec", directory]

@@ -14,18 +14,32 @@ FORK_MARK = "worktreedFork"
 _REQUEST_REFS = ("refs/pull/", "refs/merge-requests/")
 
 
+def fork_branches(config: Config) -> dict[str, str]:
+    """Return each branch that may have a fork's code, with the mark that its children get."""
+    found = {}
+    # `gh` and `glab` make a fork's branch follow the request's ref, or else the fork's address.
+    for branch in config.subsections("branch", "merge"):
+        remote, ref = (config.get(f"branch.{branch}.{key}") or "" for key in ("remote", "merge"))
+        if ref.startswith(_REQUEST_REFS) or ":" in remote:
+            found[branch] = ref
+    for branch in config.subsections("branch", FORK_MARK.lower()):
+        if mark := config.get(f"branch.{branch}.{FORK_MARK}"):
+            found[branch] = mark
+    return found
+
+
 def has_unaccepted_code(config: Config, branch: str | None, record: WorktreeRecord | None) -> bool:
     """Return whether the worktree may come from a fork, and was never set up with its installs."""
     if record and record.fork_accepted:
         return False
+    # A worktree usually keeps its files when it moves to a new branch, or to none.
+    branches = {branch, record.branch if record else None}
     if record and record.pull_request:
-        return record.pull_request.may_be_fork
-    if branch and config.get(f"branch.{branch}.{FORK_MARK}"):
-        return True
-    # `gh` and `glab` make a fork's branch follow the request's ref, or else the fork's address.
-    follows = branch and config.get(f"branch.{branch}.merge")
-    remote = branch and config.get(f"branch.{branch}.remote")
-    return (follows or "").startswith(_REQUEST_REFS) or ":" in (remote or "")
+        if record.pull_request.may_be_fork:
+            return True
+        # The forge said that this branch is the repository's own, whatever ref it follows.
+        branches.discard(record.branch)
+    return not branches.isdisjoint(fork_branches(config))
 
 
 async def accept_code(

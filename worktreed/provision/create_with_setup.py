@@ -7,6 +7,7 @@ configuration. The functions here gather what setup needs, for a new worktree or
 
 import os
 from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -19,7 +20,7 @@ from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.create import CreatedWorktree, create
 from worktreed.lifecycle.create_request import CreateRequest
-from worktreed.lifecycle.fork_limits import limit_for_fork, warn_of_fork
+from worktreed.lifecycle.fork_limits import limit_for_fork, revoke_direnv, warn_of_fork
 from worktreed.lifecycle.pull_request import CheckedOutPullRequest
 from worktreed.provision.inventory import take_inventory
 from worktreed.provision.job import SetupJob
@@ -72,11 +73,11 @@ async def create_and_set_up(
     config, worktrees = await run_both(change.repo.config, change.repo.worktrees)
     included: list[PlacedAsset] = []
     result = None
-    request = limit_for_fork(change, config, worktrees, request, setup_was_asked=bool(setup))
+    request = await limit_for_fork(change, config, worktrees, request, setup_was_asked=bool(setup))
     if setup is None and setup_by_default and not settings.SETUP.is_set(config):
         setup = True
     if not request.trusts_files:
-        created = await create(change, request)
+        created = await create(change, request, partial(revoke_direnv, change))
         warn_of_fork(change, config, created.id)
     elif settings.SETUP.read(config) if setup is None else setup:
         source_checkout = await read_source_checkout(change.repo, config, worktrees)
