@@ -84,6 +84,30 @@ async def ignoring_rules(
 
     A path need not exist, so the caller marks a folder with a trailing slash.
     """
+    rules = await _matching_rules(git, location, paths)
+    # git also matches patterns against the empty name after a folder's slash. `folder/*` and a
+    # blank CRLF line both match that name, and neither of them ignores the folder itself.
+    doubtful = {
+        path: rules.pop(path)
+        for path, rule in list(rules.items())
+        if path.endswith("/") and not rule.pattern.rstrip("/").rpartition("/")[2].strip("*")
+    }
+    without_slash = await _matching_rules(git, location, [path[:-1] for path in doubtful])
+    for path, rule in doubtful.items():
+        exists = await read_in_thread(os.path.isdir, f"{location.root}/{path}")
+        if not exists and rule.pattern.endswith("/"):
+            # Such a pattern matches the empty name only if git finds a folder there.
+            rules[path] = rule
+        elif (found := without_slash.get(path[:-1])) and (exists or "/" in rule.pattern):
+            # Without the slash, git takes an absent folder for a file. So a bare `*` proves
+            # nothing, because `!*/` often follows it.
+            rules[path] = found
+    return rules
+
+
+async def _matching_rules(
+    git: Git, location: Location, paths: Collection[str]
+) -> dict[str, IgnoreRule]:
     if not paths:
         return {}
     stdin = os.fsencode("".join(f"./{path}\0" for path in paths))
@@ -92,9 +116,6 @@ async def ignoring_rules(
     )
     fields, rules = split_nul(result.stdout), {}
     for file, pattern, path in zip(fields[::4], fields[2::4], fields[3::4], strict=True):
-        # `folder/*` and a blank CRLF line both match the empty name after a folder's slash. Neither
-        # of them ignores the folder itself.
-        matches_empty_name = not pattern.rstrip("/").rpartition("/")[2].strip("*")
-        if not pattern.startswith("!") and not (path.endswith("/") and matches_empty_name):
+        if not pattern.startswith("!"):
             rules[path[2:]] = IgnoreRule(file, pattern)
     return rules
