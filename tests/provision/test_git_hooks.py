@@ -149,6 +149,43 @@ def test_other_changes_stay_and_are_named_without_their_values(box, repo):
     assert (repo / ".git/hooks/pre-push").exists()
 
 
+@pytest.mark.parametrize(
+    ("by_a_person", "stays"),
+    [("", False), ("sed -i '2i echo mine' $hook;", True), ("sed -i /two/d $hook;", True)],
+)
+def test_a_hook_that_a_person_also_edited_is_not_put_back(box, repo, by_a_person, stays):
+    hook = script(repo / ".git/hooks/pre-commit", "echo one\necho two\necho three\nTOOL=/main")
+    installer = f'sed -i "s|/main|$PWD|" $hook; cp $hook {box.root}/edited'
+    box.git(repo, "config", "worktreed.postSetup", f"hook={hook}; {by_a_person} {installer}")
+    before = hook.read_text()
+    _, warnings = create(box, repo, "t", "--setup")
+    assert hook.read_text() == ((box.root / "edited").read_text() if stays else before)
+    assert ("could not be undone" if stays else "as they were before") in warnings
+
+
+def test_a_link_is_put_back_even_if_the_worktrees_hook_differs(box, repo):
+    box.commit(repo, "check", "echo one\necho two\n")
+    (hook := repo / ".git/hooks/pre-commit").symlink_to(repo / "check")
+    box.git(repo, "config", "worktreed.postSetup", f"echo true >> check; {POINTING['link']}")
+    create(box, repo, "t", "--setup")
+    assert hook.readlink() == repo / "check"
+
+
+def test_a_hook_in_a_folder_that_was_chosen_during_setup_is_not_deleted(box, repo):
+    hook = script(box.root / "my-hooks/pre-commit", "echo mine")
+    command = f'git config core.hooksPath {hook.parent}; echo "$PWD/check" >> {hook}'
+    box.git(repo, "config", "worktreed.postSetup", command)
+    assert "could not be undone" in create(box, repo, "t", "--setup")[1]
+    assert "echo mine" in hook.read_text()
+
+
+def test_a_remote_that_was_pointed_at_the_worktree_during_setup_stays(box, repo):
+    box.git(repo, "config", "worktreed.postSetup", 'git remote add mine "$PWD"')
+    tree, warnings = create(box, repo, "t", "--setup")
+    assert box.git(repo, "config", "remote.mine.url") == str(tree)
+    assert "remote.mine.url" in warnings
+
+
 def test_a_hooks_folder_that_became_a_link_is_reported_and_its_files_are_left(box, repo):
     script(repo / ".git/hooks/pre-commit", "echo checked")
     command = f'mkdir h; echo "$PWD" > h/pre-commit; rm -r {HOOKS}; ln -s "$PWD/h" {HOOKS}'

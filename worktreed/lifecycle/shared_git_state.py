@@ -39,6 +39,8 @@ class SharedState(Model):
 
     settings: dict[str, list[str]]
     hooks: dict[str, HookFile]
+    # These are the folders in which hooks were looked for.
+    folders: list[str]
 
 
 def read_shared_state(git: Git, config: Config, common_dir: str) -> SharedState:
@@ -55,7 +57,8 @@ def read_shared_state(git: Git, config: Config, common_dir: str) -> SharedState:
         for key, values in config.set_by_repository.items()
         if not _EVERYDAY_KEY.fullmatch(key)
     }
-    return SharedState(settings, {path: hook for path in paths if (hook := read_hook(path))})
+    hooks = {path: hook for path in paths if (hook := read_hook(path))}
+    return SharedState(settings, hooks, folders)
 
 
 def read_hook(path: str) -> HookFile | None:

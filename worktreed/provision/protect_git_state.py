@@ -2,7 +2,8 @@
 
 Install scripts and setup commands often install hooks, and the hooks folder and the repository's
 config are shared. So both are read before and after setup. A change that names this worktree's path
-was made for this worktree, and is undone. Any other change may be the user's, and gets a warning.
+was made for this worktree, and is undone, unless that could undo an edit of the user's too. Any
+other change may be the user's, and gets a warning.
 
 The earlier state is kept in the worktree's git directory while setup runs. There, a resumed setup
 finds what a killed one should have put back. A parallel setup finds it too, and so never takes this
@@ -13,6 +14,7 @@ import contextlib
 import hashlib
 import os
 from collections.abc import AsyncIterator
+from difflib import SequenceMatcher
 from functools import partial
 
 import anyio
@@ -50,6 +52,8 @@ from worktreed.store.formats import Versioned, parse_versioned
 
 FORMAT = 1
 _BEFORE_FILE = "worktreed-before-setup.json"
+# No installer writes these settings, and a person may well point one at a new worktree.
+_SET_BY_PEOPLE = ("remote.", "url.", "safe.", "alias.", "worktreed.")
 
 
 class _BeforeSetup(Versioned):
@@ -122,13 +126,15 @@ async def _undo_or_report(job: SetupJob, before: SharedState) -> None:
     if keys or hooks:
         saved = await finish_in_thread(_save_copies, checkout, after, keys, hooks)
         for key in keys:
-            await _put_back_setting(change, checkout, key, before, after)
+            if not key.startswith(_SET_BY_PEOPLE):
+                await _put_back_setting(change, checkout, key, before, after)
         # With `core.hooksPath` put back, a different folder may be the one that holds the hooks.
         after, config = await _read_state(change)
         for path in filter(after.hooks.__contains__, hooks):
             with contextlib.suppress(OSError):
                 old, new = before.hooks.get(path), after.hooks[path]
-                await finish_in_thread(_put_back_hook, job.root, path, old, new)
+                if _is_only_the_installers(before, path, new, checkout):
+                    await finish_in_thread(_put_back_hook, job.root, path, old, new)
         after, config = await _read_state(change)
         _report_undone(job, after, keys, hooks, saved)
     await read_in_thread(_disregard_unfinished_setups, after, checkout.common_dir)
@@ -165,6 +171,36 @@ async def _put_back_setting(
         await change.git.run_despite_locks(
             change.repo_location, "config", "--local", "--fixed-value", *edit, value, ok=ANY_STATUS
         )
+
+
+def _is_only_the_installers(
+    before: SharedState, path: str, new: HookFile, checkout: Location
+) -> bool:
+    """Return whether the hook was made or replaced, or edited only to name the worktree.
+
+    Any other edit may have been made by a person while setup ran, or since it was killed.
+    """
+    if (old := before.hooks.get(path)) is None:
+        # In a folder that git did not use before setup, the hook may be an old one.
+        return os.path.dirname(path) in before.folders or path in before.folders
+    if old.link != new.link:
+        return True
+    old_lines, new_lines = (
+        [line for line in os.fsdecode(hook.content or b"").split("\n") if line and line[:2] != "#!"]
+        for hook in (old, new)
+    )
+    edits = [
+        (old_end - old_start, new_lines[new_start:new_end])
+        for kind, old_start, old_end, new_start, new_end in SequenceMatcher(
+            None, old_lines, new_lines
+        ).get_opcodes()
+        if kind != "equal"
+    ]
+    was_replaced = 2 * sum(removed for removed, _ in edits) > len(old_lines)
+    return was_replaced or all(
+        removed <= len(added) and all(names_checkout(line, checkout) for line in added)
+        for removed, added in edits
+    )
 
 
 def _put_back_hook(root: str, path: str, old: HookFile | None, new: HookFile) -> None:
@@ -214,8 +250,10 @@ def _report_undone(
         )
     if keys_left or hooks_left:
         job.change.warn(
-            f"{cause}, and that could not be undone: {list_for_user(keys_left, hooks_left)}. "
-            "Before you remove this worktree, install the hooks again from the main checkout"
+            f"{cause}, and that could not be undone safely: "
+            f"{list_for_user(keys_left, hooks_left)}. "
+            "Before you remove this worktree, correct them, or install the hooks again from the "
+            "main checkout"
         )
 
 
