@@ -6,7 +6,8 @@
 An audit hook sees every write and every git before it happens, so the product needs no hook.
 `kill` kills this process, and `client` the one whose pid is in the file `client`, beside the
 repository. `full` fails that write and all that follow it, as a full disk does. The file
-`struck`, there too, appears if there was an nth step.
+`struck`, there too, appears if there was an nth step. N may instead be a file's name, and then
+means the step that renames such a file.
 """
 
 import errno
@@ -44,7 +45,10 @@ def main():
         if not is_a_step(event, args, repo):
             return
         with turn:
-            past = next(steps) - int(nth)
+            if nth.isdigit():
+                past = next(steps) - int(nth)
+            else:
+                past = 0 if event == "os.rename" and Path(args[0]).name == nth else -1
             if past == 0:
                 (beside / "struck").touch()
             if past == 0 and fault != "full":

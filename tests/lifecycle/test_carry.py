@@ -463,12 +463,33 @@ def test_a_file_that_cannot_be_read_takes_the_carry_back(box, repo, work):
     assert (picture(box, repo), len(oracle.worktrees(box, repo))) == (before, 1)
 
 
+def test_a_filter_that_fails_in_the_source_takes_the_carry_back(box, repo, work):
+    write(repo / ".git/info/attributes", "f filter=once\n")
+    box.git(repo, "config", "filter.once.clean", "cat")
+    box.git(repo, "config", "filter.once.smudge", f"mkdir {box.root}/once && cat")
+    box.git(repo, "config", "filter.once.required", "true")
+    before = picture(box, repo)
+    ran = box.ctl(repo, "create", "t", "--carry")
+    assert (ran.status, "smudge filter once failed" in ran.stderr) == (1, True), ran
+    assert (picture(box, repo), len(oracle.worktrees(box, repo))) == (before, 1)
+    assert not (repo / ".git/index.lock").exists()
+
+
+def test_a_setup_that_fails_says_where_the_changes_are(box, repo, work):
+    box.git(repo, "config", "worktreed.postSetup", "false")
+    before, tree = picture(box, repo), repo / ".claude/worktrees/t"
+    ran = box.ctl(repo, "create", "t", "--carry", "--setup")
+    assert (ran.status, f"Moving the changes to {tree}\n" in ran.stderr) == (1, True), ran
+    assert picture(box, tree) == before
+
+
 def test_setup_follows_the_carry(box, repo, carry, work):
     write(repo / ".worktree.yml", "assets:\n  copy: [.env, local.cfg]\n")
     write(repo / ".env", "SECRET=1\n")
     write(repo / "local.cfg", "not ignored\n")
     box.git(repo, "config", "worktreed.postSetup", f"cp f {box.root}/seen")
-    tree, _ = carry(setup=True, noInstall=True)
+    tree, warnings = carry(setup=True, noInstall=True)
+    assert "local.cfg" not in warnings
     assert short_status(box, tree) == ["MM f", " D g", "?? local.cfg", "?? new/notes"]
     assert short_status(box, repo) == ["?? .worktree.yml"]
     assert (tree / ".env").read_text() == "SECRET=1\n"

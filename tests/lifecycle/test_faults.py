@@ -167,12 +167,51 @@ def kill_carry(box, repo, git_command):
     return repo / ".claude/worktrees/t"
 
 
-# At the first, the files are copied. At the second, the worktree is whole and the source untouched.
-COPYING, CLEARING = "update-index -z", "checkout-index"
+# At the first, the files are copied. At the second, the worktree is whole and the source is locked.
+COPYING, PREPARING = "update-index -z", "checkout-index"
+
+
+def kill_while_clearing(box, repo):
+    """Kills a carry that can no longer be taken back, as it is about to replace the index."""
+    assert strike(box, repo, "kill", "index", *CARRY).status == -signal.SIGKILL
+    return repo / ".claude/worktrees/t"
+
+
+@pytest.mark.parametrize("moment", ["preparing", "clearing"])
+def test_the_step_that_status_names_ends_an_interrupted_carry(box, repo, work, moment):
+    is_late = moment == "clearing"
+    tree = kill_while_clearing(box, repo) if is_late else kill_carry(box, repo, PREPARING)
+    assert "index.lock" in box.run("git", "add", "f", cwd=repo, check=False).stderr
+    assert re.search("index.lock.*run the same command again", box.ctl(repo, "status").stderr)
+    ran = box.ctl(repo, *CARRY)
+    assert "nothing is left to do" in ran.stderr if is_late else ran.status == 0
+    assert (carrying.picture(box, tree), carrying.changes(box, repo)) == (work, carrying.NO_CHANGES)
+    box.git(repo, "add", "f")
+
+
+def test_work_that_goes_on_in_an_untouched_source_stays_together(box, repo, client, work):
+    kill_carry(box, repo, PREPARING)
+    (repo / ".git/index.lock").unlink()
+    write(repo / "f", "written since\n")
+    before = carrying.picture(box, repo)
+    next_change(client, repo)
+    assert carrying.picture(box, repo) == before
+
+
+@pytest.mark.parametrize("moment", ["preparing", "clearing"])
+def test_removing_what_looks_like_a_spare_copy_never_removes_the_only_one(box, repo, work, moment):
+    is_late = moment == "clearing"
+    tree = kill_while_clearing(box, repo) if is_late else kill_carry(box, repo, PREPARING)
+    assert carrying.picture(box, repo) == work
+    ran = box.ctl(repo, "remove", "--force", "t")
+    assert carrying.picture(box, tree if is_late else repo) == work
+    if is_late:
+        assert "the only copy" in ran.stderr
+        assert box.ctl(repo, "remove", "--force", "t").status == 0
 
 
 def test_recovery_leaves_what_was_written_on_either_side_since(box, repo, client, work):
-    tree = kill_carry(box, repo, CLEARING)
+    tree = kill_while_clearing(box, repo)
     assert "--carry` is running, or was interrupted" in box.ctl(repo, "status").stderr
     write(repo / "f", "written since\n")
     (tree / "new/notes").unlink()
@@ -186,7 +225,7 @@ def test_recovery_leaves_what_was_written_on_either_side_since(box, repo, client
 
 @pytest.mark.parametrize("since", ["a commit", "another lock", "no worktree"])
 def test_recovery_leaves_the_source_alone_after(box, repo, client, work, since):
-    tree, lock = kill_carry(box, repo, CLEARING), repo / ".git/index.lock"
+    tree, lock = kill_while_clearing(box, repo), repo / ".git/index.lock"
     if since == "a commit":
         lock.unlink()
         box.git(repo, "commit", "-qm", "since")

@@ -6,9 +6,11 @@ in the journal names the source:
 
 1. Copy the files and the index entries to the worktree, and wait until they are on disk. The source
    is only read.
-2. Take git's lock on the source's index, and check that its HEAD has not moved.
+2. Take git's lock on the source's index, check that its HEAD has not moved, and prepare the
+   committed files in a scratch folder.
 3. Write the carry list (see store/carry_list.py). A failure before this step rolls the create back.
-   From now on the worktree is kept, whatever happens.
+   From now on the worktree is kept, whatever happens. This step comes as late as it can, because a
+   person who finds the source untouched after a kill will go on working there.
 4. Clear the source: give each carried path its committed index entry, and then its committed file.
 
 Step 4 remembers nothing about the content that was copied. It changes an entry or a file only if
@@ -50,7 +52,13 @@ from worktreed.lifecycle.carry_index import (
 )
 from worktreed.lifecycle.carry_plan import CarryPlan, is_own_file, read_changes
 from worktreed.lifecycle.change_context import ChangeContext
-from worktreed.store.carry_list import CarryList, read_carry_list, source_name, write_carry_list
+from worktreed.store.carry_list import (
+    CarryList,
+    has_carry_list,
+    read_carry_list,
+    source_name,
+    write_carry_list,
+)
 from worktreed.store.journal import Creating
 
 _DIFFERS_FROM_COPY = "it changed after it was copied"
@@ -103,7 +111,6 @@ class Carry:
         async with index_lock(self._source, self._token):
             if not await self._is_source_at_start():
                 raise self._source_moved()
-            await finish_in_thread(write_carry_list, self._worktree.git_dir, carried)
             cleared = await self._clear_source_or_warn(carried)
         await self._end(carried, cleared)
 
@@ -151,11 +158,16 @@ class Carry:
         )
 
     async def _clear_source_or_warn(self, carried: CarryList) -> list[str]:
-        """Clear the source, and return the paths that left it. A failure is only a warning."""
+        """Clear the source, and return the paths that left it.
+
+        Once the carry list is written, a failure is only a warning.
+        """
         try:
             async with self._using_scratch():
                 return await self._clear_source(carried)
         except (Failure, OSError) as error:
+            if not await finish_in_thread(has_carry_list, self._worktree.git_dir):
+                raise
             self._warn_not_cleared(describe(error))
             return []
 
@@ -190,9 +202,11 @@ class Carry:
         left |= dict.fromkeys(blocked, "a staged file or folder that stays is in its place")
         clearing -= blocked
 
-        if any(originals.get(path) != committed.get(path) for path in clearing):
-            if len(clearing) < len(paths):
-                await writer.draft(source, clearing, committed)
+        changes_index = any(originals.get(path) != committed.get(path) for path in clearing)
+        if changes_index and len(clearing) < len(paths):
+            await writer.draft(source, clearing, committed)
+        await finish_in_thread(write_carry_list, self._worktree.git_dir, carried)
+        if changes_index:
             await finish_in_thread(writer.install_draft, source)
         left |= await finish_in_thread(
             revert_files, self._source_root, self._worktree_root, committed_root, clearing,
@@ -206,6 +220,8 @@ class Carry:
         return sorted(clearing - left.keys())
 
     async def _end(self, carried: CarryList, cleared: list[str]) -> None:
+        if cleared:
+            self._change.carried_into.add(self._worktree_root)
         await self._writer.refresh(self._source)
         await _record_end(self._worktree.git_dir, carried, cleared)
         log.info("carry.ended", source=self._source_root, paths=len(cleared))

@@ -243,7 +243,9 @@ async def _require_new_branch(change: ChangeContext, branch: str, *, offline: bo
         raise Failure(
             Code.BRANCH_EXISTS,
             f"--carry needs a new branch, but {short_name(existing[0])} exists",
-            "choose another name",
+            "if this repeats the interrupted carry, nothing is left to do"
+            if change.carried_into
+            else "choose another name",
         )
     return bases
 

@@ -61,6 +61,9 @@ class ChangeContext:
         # all.
         self.batch = secrets.token_hex(8)
         self.warnings: list[str] = []
+        # This command has moved uncommitted changes into the worktrees at these paths, by a carry
+        # of its own or by finishing an interrupted one.
+        self.carried_into: set[str] = set()
         # This command found that the remote has deleted the branches of these remote-tracking refs.
         # The user's next prune deletes the refs, so they do not count as a copy of any work.
         self.deleted_remote_refs: set[str] = set()

@@ -182,6 +182,9 @@ async def create(
             # copies run the branch's own scripts, so a fork's code gets them only through setup.
             if not request.setup:
                 await provide_hooks(change, location, config, may_copy=request.trusts_files)
+            if plan and plan.paths:
+                # Ctrl-C cannot stop what follows, and it leaves the caller without the result.
+                await change.progress(f"Moving the changes to {path}")
             with anyio.CancelScope(shield=True):
                 async with change.journal.lock():
                     if plan:

@@ -104,6 +104,14 @@ async def remove(
     Each worktree is appended to `removed` at once, so that it is reported even if a later one
     fails.
     """
+    # Whoever gave --force saw those changes still in their source, and took these for a spare copy.
+    if any(is_within(path, worktree.path) for path in change.carried_into):
+        raise Failure(
+            Code.WORKTREE_DIRTY,
+            f"kept {worktree.id}: an interrupted `create --carry` has only now been finished, so "
+            "it has the only copy of the carried changes",
+            "look at them there; if you do not want them, remove it again with --force",
+        )
     await require_writable(change.caller, os.path.dirname(worktree.path), worktree.path)
     teardown = await change.commands.decide(change, "teardown")
     stopped = await _stop_and_run_commands(change, worktree, options, teardown.script)

@@ -84,6 +84,9 @@ async def create_and_set_up(
         await validate_config(change, source_checkout, None)
         request = replace(request, setup=SetupOptions("nothing"))
         created, job, plan = await create_for_setup(change, source_checkout, request)
+        if request.carry:
+            # An untracked asset may have been carried since the plan was made.
+            plan = replace(plan, assets=[a for a in plan.assets if os.path.lexists(a.source)])
         result = await set_up_created(job, plan, install=install)
     elif worktrees[0].bare or os.path.lexists(f"{worktrees[0].path}/{INCLUDE_NAME}"):
         source_checkout = await read_source_checkout(change.repo, config, worktrees)

@@ -65,8 +65,9 @@ _UNFINISHED_MOVE_WARNING = (
     "nothing by hand: `worktreectl undo` puts it back."
 )
 _UNFINISHED_CARRY_WARNING = (
-    "A `create --carry` is running, or was interrupted, so some changes may be in two checkouts. "
-    "Delete nothing by hand: the next create or remove finishes it, or takes it back."
+    "A `create --carry` is running, or was interrupted, so some changes may be in two checkouts, "
+    "and git may say that index.lock exists. Delete nothing by hand: if it was interrupted, run "
+    "the same command again."
 )
 
 
