@@ -86,3 +86,29 @@ def test_direnv_is_not_started_where_there_is_no_envrc(box, repo):
     calls = pretend(box, "direnv")
     assert box.ctl(repo, "run", "main", "--", "true").status == 0
     assert calls.read_text() == ""
+
+
+@needs("direnv")
+@pytest.mark.parametrize("through", ["direnv", "run", "run without direnv"])
+def test_nothing_of_one_worktree_reaches_a_command_in_a_checkout_without_an_envrc(
+    box, repo, through
+):
+    one, two = box.worktree(repo, "one"), box.worktree(repo, "two")
+    script(one / ".venv/bin/tool", "true")
+    if through != "run without direnv":
+        envrc = "export DB=one VIRTUAL_ENV=$PWD/.venv\nPATH_add .venv/bin\n"
+        box.run("direnv", "allow", write(one / ".envrc", envrc))
+    enter = ["direnv", "exec", one] if through == "direnv" else ["worktreectl", "run", one, "--"]
+    show = ["sh", "-c", 'echo "$DB,$VIRTUAL_ENV,$(command -v tool)"']
+    assert f",{one}/.venv,{one}/.venv/bin/tool" in box.run(*enter, *show, cwd=one).stdout
+    for target in (repo, two):
+        ran = box.run(*enter, "worktreectl", "switch", target, "--", *show, cwd=one)
+        assert (ran.stdout, "warning" in ran.stderr) == (",,\n", False)
+
+
+@needs("direnv")
+def test_a_worktree_without_an_envrc_keeps_what_the_main_checkouts_loaded(box, repo):
+    box.worktree(repo)
+    box.run("direnv", "allow", write(repo / ".envrc", "export KEY=shared\n"))
+    run = ["worktreectl", "run", "w", "--", "printenv", "KEY"]
+    assert box.run("direnv", "exec", repo, *run, cwd=repo).stdout == "shared\n"

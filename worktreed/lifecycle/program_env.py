@@ -267,8 +267,7 @@ async def shell_command(
     root, caller_env = worktree.path, change.git.env
     env = variables.applied_to(caller_env, unload_direnv=True)
     env = {name: value for name, value in env.items() if name not in REDIRECTING_VARIABLES}
-    if "PATH" in env and (callers_root := caller_env.get("WORKTREE_PATH")):
-        env["PATH"] = without_programs_of(callers_root, env["PATH"])
+    env = without_programs_of(caller_env.get("WORKTREE_PATH"), env)
     env |= {"PWD": root, "NO_COLOR": "1", **programs.variables(env)}
     argv, direnv = ["/bin/sh", "-c", command], Direnv.find(caller_env)
     if project := variables.compose_project:

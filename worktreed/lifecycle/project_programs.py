@@ -44,10 +44,15 @@ class ProjectPrograms:
         return f'export PATH={shlex.quote(":".join(self.folders))}:"$PATH"{venv}; '
 
 
-def without_programs_of(root: str, search_path: str) -> str:
-    """Return a PATH without the folders that `run` adds for the checkout at `root`."""
-    added = {f"{root}/{name}/{bin}" for name, bin in _PROGRAM_FOLDERS.items()}
-    return ":".join(folder for folder in search_path.split(":") if folder not in added)
+def without_programs_of(root: str | None, env: Mapping[str, str]) -> dict[str, str]:
+    """Return `env` without the programs that `run` adds for the checkout at `root`, if any."""
+    kept = dict(env)
+    if root and "PATH" in kept:
+        added = {f"{root}/{name}/{bin}" for name, bin in _PROGRAM_FOLDERS.items()}
+        kept["PATH"] = ":".join(each for each in kept["PATH"].split(":") if each not in added)
+    if root and kept.get("VIRTUAL_ENV") == f"{root}/{VENV}":
+        del kept["VIRTUAL_ENV"]
+    return kept
 
 
 async def project_programs(repo: Repo, worktree: Worktree) -> ProjectPrograms:

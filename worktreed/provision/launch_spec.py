@@ -4,7 +4,7 @@ The caller starts the program. Nothing here does.
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 from worktreed.base.paths import is_within, read_text
@@ -14,7 +14,7 @@ from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.direnv import ENVRC, Direnv
 from worktreed.lifecycle.program_env import variables_of
-from worktreed.lifecycle.project_programs import project_programs
+from worktreed.lifecycle.project_programs import project_programs, without_programs_of
 from worktreed.provision.dotenv import keys_left_out
 from worktreed.provision.envrc_lines import OLD_DOTENV_LINE, outdated_lines
 from worktreed.store.state import records_of
@@ -64,9 +64,15 @@ async def launch_spec_for(repo: Repo, worktree: Worktree, root: str) -> LaunchSp
             warnings.append(
                 f"{ENVRC} is not loaded. Read it, then: direnv allow {shell_word(root)}"
             )
-    wanted = variables.applied_to(env, unload_direnv=bool(prefix))
+    worktrees = await repo.worktrees()
+    # What direnv loaded for another linked worktree is never right here. The main checkout's
+    # `.envrc` is kept unless this one replaces it, as it may hold keys that all checkouts need.
+    loaded = _checkout_with(env.get("DIRENV_DIR", "").removeprefix("-"), worktrees) or worktree
+    is_foreign = loaded.path != worktree.path and not loaded.is_main
+    wanted = variables.applied_to(env, unload_direnv=bool(prefix) or is_foreign)
+    wanted = without_programs_of(env.get("WORKTREE_PATH"), wanted)
     wanted |= programs.variables(wanted)
-    warnings += await _other_checkout_warnings(repo, worktree, wanted)
+    warnings += _other_checkout_warnings(worktrees, worktree, wanted)
     changed = {name: value for name, value in wanted.items() if env.get(name) != value}
     unset = sorted(env.keys() - wanted.keys())
     return LaunchSpec(worktree.id, root, changed | variables.env, unset, prefix, warnings)
@@ -83,14 +89,19 @@ async def _outdated_envrc_warnings(root: str, env: Mapping[str, str]) -> list[st
     return []
 
 
-async def _other_checkout_warnings(
-    repo: Repo, worktree: Worktree, env: Mapping[str, str]
+def _checkout_with(path: str, worktrees: Sequence[Worktree]) -> Worktree | None:
+    """Return the innermost checkout that holds `path`."""
+    containing = (each for each in worktrees if is_within(path, each.path))
+    return max(containing, key=lambda each: len(each.path), default=None)
+
+
+def _other_checkout_warnings(
+    worktrees: Sequence[Worktree], worktree: Worktree, env: Mapping[str, str]
 ) -> list[str]:
     """Warn of each variable that makes Python or Node load code from another checkout."""
-    checkouts, warnings = [each.path for each in await repo.worktrees()], []
+    warnings = []
     for name in ("PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV"):
         for path in env.get(name, "").split(":"):
-            containing = (checkout for checkout in checkouts if is_within(path, checkout))
-            if max(containing, key=len, default=worktree.path) != worktree.path:
+            if (_checkout_with(path, worktrees) or worktree).path != worktree.path:
                 warnings.append(f"{name} leads to {path}, so another checkout's code may run")
     return warnings
