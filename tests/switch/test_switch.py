@@ -177,3 +177,31 @@ def test_a_history_that_is_damaged_or_cannot_be_written_does_not_stop_a_switch(b
     history.parent.write_text("")
     ran = box.ctl(repo, "switch", "w")
     assert (ran.stdout, "`switch -` will not lead back" in ran.stderr) == (f"{tree}\n", True)
+
+
+def test_a_new_task_is_reported_in_few_lines(box, repo):
+    write(repo / ".git/info/exclude", ".env\ndata\n")
+    write(repo / ".env", "SECRET=1\n")
+    write(repo / "data/rows", "1\n")
+    *details, summary = box.ctl(repo, "switch", "-c", "w").stderr.splitlines()
+    assert (details, summary.startswith("Created w: ")) == (["Copied .env", "Linked data"], True)
+
+
+def test_a_second_branch_with_the_same_id_can_follow_the_hint_and_be_resumed(box, repo):
+    box.ctl(repo, "switch", "-c", "fix/login")
+    assert "another --id" in box.ctl(repo, "switch", "-c", "feat/login").stderr
+    for _ in range(2):
+        ran = box.ctl(repo, "switch", "-c", "feat/login", "--id", "other")
+        assert ran.stdout == f"{repo}/.claude/worktrees/other\n"
+
+
+@pytest.mark.parametrize("name", ["..", "login/", "a b", "/absent", ""])
+def test_a_name_that_no_branch_can_have_is_not_offered_for_creation(box, repo, name):
+    ran = box.ctl(repo, "switch", name)
+    assert (ran.code, "switch -c" in ran.stderr) == ("NOT_FOUND", False)
+
+
+@pytest.mark.parametrize("command", ["switch", "run", "create"])
+def test_a_command_without_its_dashes_gets_the_way_to_write_it(box, repo, command):
+    ran = box.ctl(repo, command, "w", "npm", "test", "--watch")
+    assert (ran.status, "put `--` before it" in ran.stderr) == (2, True)

@@ -1,6 +1,5 @@
 """Declares `switch`, which finds the worktree that a person means, or creates it."""
 
-import os
 from typing import Annotated
 
 from worktreed.api import changes
@@ -13,6 +12,7 @@ from worktreed.base.text import shell_word
 from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.create import is_being_created
+from worktreed.lifecycle.names import is_branch_name
 from worktreed.lifecycle.pull_request import AlreadyCheckedOut
 from worktreed.provision.create_with_setup import CreateResult
 from worktreed.store.state import records_of
@@ -26,7 +26,7 @@ _PREVIOUS = "-"
 
 
 class SwitchParams(QueryParams):
-    """The params of `switch`. `base`, `owner`, `noFetch`, `setup` and `noInstall` need `create`."""
+    """The params of `switch`. Those that describe a new worktree need `create`."""
 
     name: Annotated[
         str | None,
@@ -44,6 +44,7 @@ class SwitchParams(QueryParams):
     ] = False
     exact: Annotated[bool, about("If true, the start of an id is not enough.")] = False
     base: Annotated[str | None, about("The ref at which a new branch starts.")] = None
+    id: Annotated[str | None, about("The name of a new worktree's folder.")] = None
     owner: Annotated[str | None, about("The name of a new worktree's owner.")] = None
     no_fetch: Annotated[bool, about("If true, a create fetches nothing.")] = False
     setup: Annotated[
@@ -118,6 +119,7 @@ def _check_usage(params: SwitchParams) -> None:
         raise Failure(Code.INVALID_PARAMS, message, "for example: worktreectl switch -c fix/login")
     for_create = {
         "--base": params.base is not None,
+        "--id": params.id is not None,
         "--owner": params.owner is not None,
         "--no-fetch": params.no_fetch,
         "--setup" if params.setup else "--no-setup": params.setup is not None,
@@ -176,7 +178,7 @@ async def _hint(repo: Repo, name: str, not_found: Failure) -> str:
     ids = [worktree.id for worktree in await repo.worktrees()]
     if name and (longer := [id for id in ids if id.startswith(name)]):
         return f"with a command, give the whole id, such as {shell_word(longer[0])}"
-    if not name or os.path.isabs(name):
+    if not await is_branch_name(repo.git, name):
         return not_found.hint
     return f"{not_found.hint}; `worktreectl switch -c {shell_word(name)}` creates it"
 
@@ -201,6 +203,7 @@ async def _create(context: RequestContext, params: SwitchParams) -> CreateResult
         path=params.path,
         branch=params.name or "",
         base=params.base,
+        id=params.id,
         owner=params.owner,
         no_fetch=params.no_fetch,
         setup=params.setup,

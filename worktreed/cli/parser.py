@@ -177,5 +177,7 @@ def _parse_without_program(argv: list[str]) -> argparse.Namespace:
         raise kind(Code.OPERATIONAL_ERROR, message, _parser().hint_for_unknown(extra))
     if extra and not args.command.take_unparsed(args, extra):
         hint = args.command_parser.hint_for_unknown(extra)
+        if args.command.takes_program and "--" not in argv and not extra[0].startswith("-"):
+            hint = f"to run a command in the worktree, put `--` before it. Otherwise, {hint}"
         raise operational_failure(f"unknown argument: {' '.join(extra)}", hint)
     return args

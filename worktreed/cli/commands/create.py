@@ -58,8 +58,11 @@ def _show(result: CreateResult, request: Request) -> Output:
     return Output(path_line(result.path, request), describe_created(result))
 
 
-def describe_created(result: CreateResult) -> str:
-    """Return the warnings and the summary of a create, as text for stderr."""
+def describe_created(result: CreateResult, *, is_brief: bool = False) -> str:
+    """Return the warnings and the summary of a create, as text for stderr.
+
+    The brief form names the assets in place of setup's table. Installs report as they run.
+    """
     kind = f"new branch {result.branch} from" if result.new_branch else "existing branch"
     source = f"{kind} {result.base}"
     if request := result.pull_request:
@@ -70,9 +73,11 @@ def describe_created(result: CreateResult) -> str:
         f"port offset {result.port_offset}"
         + "".join(f", {name}={port}" for name, port in result.ports.items())
     )
-    details = setup_lines(result.setup) if result.setup else []
-    if copied := [each.path for each in result.included if each.action == "copied"]:
-        details.append(f"Copied {abbreviated_list(copied)}")
+    details = setup_lines(result.setup) if result.setup and not is_brief else []
+    assets = result.setup.assets if result.setup and is_brief else result.included
+    for action in ("copied", "linked"):
+        if paths := [each.path for each in assets if each.action == action]:
+            details.append(f"{action.capitalize()} {abbreviated_list(paths)}")
     if result.carried:
         details.append(f"Carried {abbreviated_list(result.carried)}")
     if request and request.push_command:

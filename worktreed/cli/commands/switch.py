@@ -36,6 +36,7 @@ def _arguments(parser: argparse.ArgumentParser) -> None:
     add("--wcd", action="store_true", help=argparse.SUPPRESS)
     add = parser.add_argument_group("if it is created").add_argument
     add("--base", metavar="REF", help="start a new branch from REF")
+    add("--id", help="the folder's name (default: made from the branch's name)")
     add("--owner", metavar="OWNER", help="who may remove it (default: the calling agent)")
     add("--no-fetch", action="store_true", help="do not use the network")
     add("--setup", action=argparse.BooleanOptionalAction,
@@ -68,7 +69,7 @@ def _way_out_of_removed_worktree(invocation: Invocation) -> str | None:
 def _show(result: switch.SwitchResult, request: Request) -> Output:
     args = request.args
     goes_on = args.program or args.tmux
-    stderr = describe_created(result.created) if result.created else ""
+    stderr = describe_created(result.created, is_brief=True) if result.created else ""
     # To start a program, `wcd` runs `switch` a second time, which then gives these warnings.
     if not (args.wcd and goes_on):
         stderr += format_warnings(result.warnings)
@@ -91,7 +92,7 @@ COMMANDS = (
         position=5,
         example="switch -c fix/login -- claude",
         arguments=_arguments,
-        name_options=("--base", "--owner"),
+        name_options=("--base", "--id", "--owner"),
         take_unparsed=take_one_name,
         takes_program=lambda _args: True,
         method=switch.switch,
