@@ -5,14 +5,13 @@ import json
 import subprocess
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from bench import trees
 from bench.listing import FILES, WORKTREES
 from bench.rig import CTL, Rig, require
-from bench.table import Row, beside, in_turns, p50
+from bench.table import Row, adds_at_most, in_turns
 
 _SESSIONS = 10
 _MAX_EXTRA_MS = 2
@@ -58,7 +57,4 @@ def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
             partial(rig.time_command, tree, (CTL, "precheck"), said, 2),
         )
     work = f"warm `worktreectl statusline`, {WORKTREES} worktrees, {_SESSIONS} sessions"
-    extra_ms = p50(ours) - p50(precheck)
-    target, met = f"+{_MAX_EXTRA_MS} ms", extra_ms <= _MAX_EXTRA_MS
-    row = beside(work, ours, "`worktreectl precheck`", precheck, target, met)
-    yield replace(row, ratio=f"{extra_ms:+.1f} ms")
+    yield adds_at_most(work, ours, "`worktreectl precheck`", precheck, _MAX_EXTRA_MS)

@@ -3,13 +3,12 @@
 import json
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 from bench import trees
 from bench.listing import FILES, WORKTREES
 from bench.rig import CTL, Rig, require
-from bench.table import Row, beside, in_turns, p50
+from bench.table import Row, adds_at_most, in_turns
 
 _MAX_EXTRA_MS = 5
 # The start of Python drifts by more than the allowance, so the turns are many and short.
@@ -31,7 +30,4 @@ def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
             partial(rig.time_command, here, (CTL, "precheck"), said, 2),
         )
     work = f"`worktreectl switch` to one of {WORKTREES} worktrees"
-    extra_ms = p50(ours) - p50(precheck)
-    target, met = f"+{_MAX_EXTRA_MS} ms", extra_ms <= _MAX_EXTRA_MS
-    row = beside(work, ours, "`worktreectl precheck`", precheck, target, met)
-    yield replace(row, ratio=f"{extra_ms:+.1f} ms")
+    yield adds_at_most(work, ours, "`worktreectl precheck`", precheck, _MAX_EXTRA_MS)

@@ -4,7 +4,7 @@ import re
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bench.turns import hand_over
 
@@ -62,6 +62,12 @@ def beside(
     return Row(
         work, ms(p50(ours)), ms(p99(ours)), peer, ms(p50(theirs)), shown, target, met, p50(ours)
     )
+
+
+def adds_at_most(work: str, ours: Samples, peer: str, theirs: Samples, max_ms: float) -> Row:
+    extra_ms = p50(ours) - p50(theirs)
+    row = beside(work, ours, peer, theirs, f"+{max_ms:g} ms", extra_ms <= max_ms)
+    return replace(row, ratio=f"{extra_ms:+.1f} ms")
 
 
 def at_most(work: str, ours: Samples, peer: str, theirs: Samples, ratio: float | None) -> Row:

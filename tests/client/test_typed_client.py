@@ -10,7 +10,8 @@ from tests.support.processes import DEADLINE_S, wait_for_exit
 from tests.support.sandbox import script, write
 from worktreectl import connection
 from worktreed import client as typed
-from worktreed.api import changes, provisioning, queries, rescue, verdict
+from worktreed.api import provisioning, queries, rescue, verdict
+from worktreed.api.create import create
 from worktreed.api.daemon import Changed, SubscribeParams, SubscribeResult
 from worktreed.api.method import Params, QueryParams
 from worktreed.base.errors import Code, Failure
@@ -36,7 +37,7 @@ def test_a_call_returns_the_declared_type(box, daemon):
 
 def test_an_error_is_a_failure_and_the_connection_goes_on(repo, daemon):
     with pytest.raises(Failure) as refused:
-        daemon.call(changes.create, changes.create.params(path=str(repo), branch="main"))
+        daemon.call(create, create.params(path=str(repo), branch="main"))
     assert refused.value.code is Code.PROTECTED_BRANCH
     assert refused.value.hint
     with pytest.raises(Failure, match="Method not found") as unknown:
@@ -59,7 +60,7 @@ def test_the_signatures_are_those_that_the_daemon_declares(client):
 def test_a_cancelled_change_is_rolled_back(box, repo, daemon):
     gate = box.gate()
     script(repo / ".git/hooks/post-checkout", gate.shell)
-    creating = daemon.start(changes.create, changes.create.params(path=str(repo), branch="t"))
+    creating = daemon.start(create, create.params(path=str(repo), branch="t"))
     hook = gate.wait()
     assert daemon.call(queries.precheck, QueryParams(path=str(repo))).dirty_count == 0
     daemon.cancel(creating)

@@ -2,6 +2,7 @@
 
 from worktreed.api import (
     changes,
+    create,
     diff,
     hooks,
     provisioning,
@@ -35,7 +36,7 @@ METHODS: tuple[AnyMethod, ...] = (
     verdict.release,
     verdict.recover,
     switch.switch,
-    changes.create,
+    create.create,
     provisioning.provision,
     provisioning.setup,
     provisioning.init,

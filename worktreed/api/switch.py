@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from worktreed.api import changes
+from worktreed.api.create import CreateParams, create_worktree
 from worktreed.api.method import QueryParams, method
 from worktreed.api.provisioning import require_folder
 from worktreed.api.request_context import RequestContext
@@ -199,7 +199,7 @@ async def _setup_warnings(repo: Repo, worktree: Worktree, params: SwitchParams) 
 
 
 async def _create(context: RequestContext, params: SwitchParams) -> CreateResult:
-    request = changes.CreateParams(
+    request = CreateParams(
         path=params.path,
         branch=params.name or "",
         base=params.base,
@@ -209,4 +209,4 @@ async def _create(context: RequestContext, params: SwitchParams) -> CreateResult
         setup=params.setup,
         no_install=params.no_install,
     )
-    return await changes.create_worktree(context, request, setup_by_default=True)
+    return await create_worktree(context, request, setup_by_default=True)

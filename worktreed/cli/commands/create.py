@@ -2,7 +2,7 @@
 
 import argparse
 
-from worktreed.api import changes
+from worktreed.api import create
 from worktreed.api.method import AnyMethod
 from worktreed.base.errors import operational_failure
 from worktreed.base.text import abbreviated_list
@@ -96,7 +96,7 @@ COMMANDS = (
         name_options=("--branch", "--base", "--id", "--owner"),
         take_unparsed=_take_unparsed,
         takes_program=lambda args: bool(args.name or args.branch),
-        method=changes.create,
+        method=create.create,
         params=_params,
         show=_show,
     ),
