@@ -25,6 +25,14 @@ class Location(msgspec.Struct, frozen=True):
         return self.git_dir != self.common_dir
 
     @property
+    def holds_repository(self) -> bool:
+        """Return whether the repository is this checkout's own `.git` folder.
+
+        Such a checkout is the main one, which is thus known without listing the worktrees.
+        """
+        return self.root is not None and self.git_dir == self.common_dir == f"{self.root}/.git"
+
+    @property
     def repo_location(self) -> "Location":
         """Return a location for commands that concern the repository and none of its checkouts."""
         return self.admin(self.common_dir)

@@ -7,7 +7,7 @@ whatever name a create reaches them.
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from worktreed.base.tasks import map_concurrently
@@ -16,7 +16,6 @@ from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, resolve_commit
 from worktreed.git.runner import split_nul
-from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.create_request import CreateRequest
 from worktreed.lifecycle.direnv import ENVRC, Direnv
@@ -30,12 +29,7 @@ def fork_mark(remote: str, number: int) -> dict[str, str]:
 
 
 async def limit_for_fork(
-    change: ChangeContext,
-    config: Config,
-    worktrees: Sequence[Worktree],
-    request: CreateRequest,
-    *,
-    setup_was_asked: bool,
+    change: ChangeContext, config: Config, request: CreateRequest, *, setup_was_asked: bool
 ) -> CreateRequest:
     """Return the request, with `trusts_files` off if it may have a fork's files.
 
@@ -43,17 +37,14 @@ async def limit_for_fork(
     with their own branches in mind.
     """
     if not (
-        mark := request.branch_settings.get(FORK_MARK)
-        or await _inherited(change, config, worktrees, request)
+        mark := request.branch_settings.get(FORK_MARK) or await _inherited(change, config, request)
     ):
         return request
     branch_settings = {**request.branch_settings, FORK_MARK: mark}
     return replace(request, branch_settings=branch_settings, trusts_files=setup_was_asked)
 
 
-async def _inherited(
-    change: ChangeContext, config: Config, worktrees: Sequence[Worktree], request: CreateRequest
-) -> str | None:
+async def _inherited(change: ChangeContext, config: Config, request: CreateRequest) -> str | None:
     """Return the mark of the fork's branch from which the new worktree gets its files, if any."""
     if request.pull_request:
         # The forge said that these commits are the repository's own.
@@ -67,7 +58,7 @@ async def _inherited(
     )
     if base and not start:
         start = await resolve_commit(change.git, change.repo.here, base)
-    for worktree in worktrees:
+    for worktree in await change.repo.worktrees():
         is_here = worktree.git_dir == change.repo.here.git_dir
         if base == worktree.id or (is_here and base in ("HEAD", "@")):
             branches.append(worktree.branch)

@@ -32,6 +32,7 @@ from worktreed.provision.setup_steps import SetupResult, prepare, set_up
 from worktreed.provision.source_checkout import SourceCheckout, read_source_checkout
 from worktreed.provision.worktreeinclude import INCLUDE_NAME
 from worktreed.store.state import SetupOptions, records_of
+from worktreed.tracking.repo import Repo
 from worktreed.worktrees import settings
 
 
@@ -70,16 +71,17 @@ async def create_and_set_up(
 
     If `setup` is None, `worktreed.setup` decides, and without that setting `setup_by_default` does.
     """
-    config, worktrees = await run_both(change.repo.config, change.repo.worktrees)
+    config, main_root = await run_both(change.repo.config, partial(_main_root, change.repo))
     included: list[PlacedAsset] = []
     result = None
-    request = await limit_for_fork(change, config, worktrees, request, setup_was_asked=bool(setup))
+    request = await limit_for_fork(change, config, request, setup_was_asked=bool(setup))
     if setup is None and setup_by_default and not settings.SETUP.is_set(config):
         setup = True
     if not request.trusts_files:
         created = await create(change, request, partial(revoke_direnv, change))
         warn_of_fork(change, config, created.id)
     elif settings.SETUP.read(config) if setup is None else setup:
+        worktrees = await change.repo.worktrees()
         source_checkout = await read_source_checkout(change.repo, config, worktrees)
         await validate_config(change, source_checkout, None)
         request = replace(request, setup=SetupOptions("nothing"))
@@ -88,7 +90,8 @@ async def create_and_set_up(
             # An untracked asset may have been carried since the plan was made.
             plan = replace(plan, assets=[a for a in plan.assets if os.path.lexists(a.source)])
         result = await set_up_created(job, plan, install=install)
-    elif worktrees[0].bare or os.path.lexists(f"{worktrees[0].path}/{INCLUDE_NAME}"):
+    elif main_root is None or os.path.lexists(f"{main_root}/{INCLUDE_NAME}"):
+        worktrees = await change.repo.worktrees()
         source_checkout = await read_source_checkout(change.repo, config, worktrees)
 
         async def copy_included(location: Location) -> None:
@@ -102,11 +105,20 @@ async def create_and_set_up(
         created = await create(change, request)
     if result is None and not install:
         change.warn("--no-install had no effect, because only --setup installs anything")
-    warn_once_of_nested_root(change, config, worktrees[0], created.path)
+    if main_root:
+        warn_once_of_nested_root(change, config, main_root, created.path)
     carried = sorted(request.carry.paths + request.carry.newly_ignored) if request.carry else None
     return CreateResult(
         **msgspec.structs.asdict(created), included=included, setup=result, carried=carried
     )
+
+
+async def _main_root(repo: Repo) -> str | None:
+    """Return the main checkout's path, or None in a bare repository."""
+    if repo.here.holds_repository:
+        return repo.here.root
+    main = (await repo.worktrees())[0]
+    return None if main.bare else main.path
 
 
 async def validate_config(

@@ -10,7 +10,6 @@ import os
 from worktreed.base.atomic_write import create_file
 from worktreed.base.paths import is_within
 from worktreed.git.config import Config
-from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.worktrees import settings
 
@@ -22,20 +21,16 @@ NESTED_ROOT_FIX = f"git config {settings.ROOT.key} '../{{repo}}.worktrees'"
 _WARNED_FILE = "warned-of-nested-root"
 
 
-def has_nested_root_problem(config: Config, main: Worktree) -> bool:
+def has_nested_root_problem(config: Config, main_root: str) -> bool:
     """Return whether this is a Node project whose user has not chosen where worktrees go."""
-    return (
-        not main.bare
-        and config.get(settings.ROOT.key) is None
-        and os.path.isfile(f"{main.path}/package.json")
-    )
+    return config.get(settings.ROOT.key) is None and os.path.isfile(f"{main_root}/package.json")
 
 
 def warn_once_of_nested_root(
-    change: ChangeContext, config: Config, main: Worktree, new_path: str
+    change: ChangeContext, config: Config, main_root: str, new_path: str
 ) -> None:
     """Warn about the worktree at `new_path`, unless an earlier create in the repository did."""
-    if not (has_nested_root_problem(config, main) and is_within(new_path, main.path)):
+    if not (has_nested_root_problem(config, main_root) and is_within(new_path, main_root)):
         return
     marker = f"{change.journal.store.directory}/{_WARNED_FILE}"
     if not os.path.lexists(marker):

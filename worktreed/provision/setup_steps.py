@@ -207,7 +207,11 @@ async def _run_steps(
     change.activity("Placing assets")
     assets = await place_assets(job, plan.assets)
     assets += await place_assets(job, await read_in_thread(_shared_dotenvs, job, plan))
-    variables = await variables_of(change.repo, worktree, record, is_set_up=True)
+    # A worktree that was just created is not yet in the source checkout's list.
+    worktrees, config = (*job.source_checkout.worktrees, worktree), job.source_checkout.config
+    variables = await variables_of(
+        change.repo, worktree, record, worktrees=worktrees, config=config, is_set_up=True
+    )
     change.warn(*variables.warnings)
     job = replace(job, variables=variables)
 

@@ -207,7 +207,7 @@ def _check_configuration(request: Request) -> Iterator[Check]:
     yield from run_async(check_commands, request.path())
     if trash:
         yield Check("trash", "warn", trash.message, trash.hint)
-    if has_nested_root_problem(config, main):
+    if not main.bare and has_nested_root_problem(config, main.path):
         yield Check("root", "warn", NESTED_ROOT_PROBLEM, NESTED_ROOT_FIX)
     yield from check_notify(common_dir, config, request.invocation.env)
 
