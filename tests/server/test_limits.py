@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import socket
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -199,7 +200,11 @@ def test_hundreds_of_connections_that_each_need_git_are_all_answered(box, repo, 
 def test_slow_gits_are_limited_in_each_directory_and_hold_up_no_other(box, repo):
     gate, trees = box.gate(), [box.worktree(repo, f"slow{number}") for number in range(8)]
     calls = spy_on_git(box, f'case "$*" in *slow*" status "*) {gate.shell};; esac')
-    start_capped_daemon(box)
+    if hasattr(os, "pidfd_open"):
+        start_capped_daemon(box)
+    else:
+        # Such a Python waits for each git in a thread, and the stacks of 128 exceed the cap.
+        box.start_daemon()
     client = box.connect()
     asked = {client.begin("precheck", path=tree, fresh=True) for tree in trees * 20}
     wait_for_change(box.root, lambda: calls.read_text().count(" status ") >= 8 * 16)
