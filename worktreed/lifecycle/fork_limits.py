@@ -7,7 +7,7 @@ whatever name a create reaches them.
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from worktreed.base.tasks import map_concurrently
@@ -16,6 +16,7 @@ from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, resolve_commit
 from worktreed.git.runner import split_nul
+from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.create_request import CreateRequest
 from worktreed.lifecycle.direnv import ENVRC, Direnv
@@ -29,22 +30,30 @@ def fork_mark(remote: str, number: int) -> dict[str, str]:
 
 
 async def limit_for_fork(
-    change: ChangeContext, config: Config, request: CreateRequest, *, setup_was_asked: bool
+    change: ChangeContext,
+    config: Config,
+    worktrees: Sequence[Worktree],
+    request: CreateRequest,
+    *,
+    setup_was_asked: bool,
 ) -> CreateRequest:
     """Return the request, with `trusts_files` off if it may have a fork's files.
 
     Only `--setup` on this very command says that the user trusts them. A setting was made earlier,
-    with their own branches in mind.
+    with their own branches in mind. If `worktrees` is empty, they are listed when needed.
     """
     if not (
-        mark := request.branch_settings.get(FORK_MARK) or await _inherited(change, config, request)
+        mark := request.branch_settings.get(FORK_MARK)
+        or await _inherited(change, config, worktrees, request)
     ):
         return request
     branch_settings = {**request.branch_settings, FORK_MARK: mark}
     return replace(request, branch_settings=branch_settings, trusts_files=setup_was_asked)
 
 
-async def _inherited(change: ChangeContext, config: Config, request: CreateRequest) -> str | None:
+async def _inherited(
+    change: ChangeContext, config: Config, worktrees: Sequence[Worktree], request: CreateRequest
+) -> str | None:
     """Return the mark of the fork's branch from which the new worktree gets its files, if any."""
     if request.pull_request:
         # The forge said that these commits are the repository's own.
@@ -58,7 +67,7 @@ async def _inherited(change: ChangeContext, config: Config, request: CreateReque
     )
     if base and not start:
         start = await resolve_commit(change.git, change.repo.here, base)
-    for worktree in await change.repo.worktrees():
+    for worktree in worktrees or await change.repo.worktrees():
         is_here = worktree.git_dir == change.repo.here.git_dir
         if base == worktree.id or (is_here and base in ("HEAD", "@")):
             branches.append(worktree.branch)

@@ -71,17 +71,17 @@ async def create_and_set_up(
 
     If `setup` is None, `worktreed.setup` decides, and without that setting `setup_by_default` does.
     """
-    config, main_root = await run_both(change.repo.config, partial(_main_root, change.repo))
+    config, main = await run_both(change.repo.config, partial(_find_main, change.repo))
+    main_root, worktrees = main
     included: list[PlacedAsset] = []
     result = None
-    request = await limit_for_fork(change, config, request, setup_was_asked=bool(setup))
+    request = await limit_for_fork(change, config, worktrees, request, setup_was_asked=bool(setup))
     if setup is None and setup_by_default and not settings.SETUP.is_set(config):
         setup = True
     if not request.trusts_files:
         created = await create(change, request, partial(revoke_direnv, change))
         warn_of_fork(change, config, created.id)
     elif settings.SETUP.read(config) if setup is None else setup:
-        worktrees = await change.repo.worktrees()
         source_checkout = await read_source_checkout(change.repo, config, worktrees)
         await validate_config(change, source_checkout, None)
         request = replace(request, setup=SetupOptions("nothing"))
@@ -91,7 +91,6 @@ async def create_and_set_up(
             plan = replace(plan, assets=[a for a in plan.assets if os.path.lexists(a.source)])
         result = await set_up_created(job, plan, install=install)
     elif main_root is None or os.path.lexists(f"{main_root}/{INCLUDE_NAME}"):
-        worktrees = await change.repo.worktrees()
         source_checkout = await read_source_checkout(change.repo, config, worktrees)
 
         async def copy_included(location: Location) -> None:
@@ -113,12 +112,15 @@ async def create_and_set_up(
     )
 
 
-async def _main_root(repo: Repo) -> str | None:
-    """Return the main checkout's path, or None in a bare repository."""
+async def _find_main(repo: Repo) -> tuple[str | None, tuple[Worktree, ...]]:
+    """Return the main checkout's path, which is None in a bare repository, and the worktrees.
+
+    The worktrees are empty if the path was known without listing them.
+    """
     if repo.here.holds_repository:
-        return repo.here.root
-    main = (await repo.worktrees())[0]
-    return None if main.bare else main.path
+        return repo.here.root, ()
+    worktrees = await repo.worktrees()
+    return None if worktrees[0].bare else worktrees[0].path, worktrees
 
 
 async def validate_config(

@@ -13,7 +13,6 @@ from typing import Literal
 from worktreed.base.errors import Failure, as_failure
 from worktreed.base.paths import state_dir
 from worktreed.base.tasks import read_in_thread
-from worktreed.git.location import Location
 from worktreed.lifecycle.change_context import ChangeContext, CommandDecision
 from worktreed.provision.config import CONFIG_NAME, read_config
 from worktreed.provision.source_checkout import find_source_checkout
@@ -45,9 +44,7 @@ class RepoCommands:
 
 async def read_repo_commands(repo: Repo) -> RepoCommands:
     """Read the commands, or raise CONFIG_INVALID."""
-    source: Location | None = repo.here
-    if not repo.here.holds_repository:
-        source = await find_source_checkout(repo, await repo.worktrees())
+    source = await find_source_checkout(repo)
     if source is None:
         return RepoCommands()
     file = f"{source.require_root()}/{CONFIG_NAME}"

@@ -34,8 +34,11 @@ class SourceCheckout:
     included: Included
 
 
-async def find_source_checkout(repo: Repo, worktrees: tuple[Worktree, ...]) -> Location | None:
+async def find_source_checkout(repo: Repo, worktrees: tuple[Worktree, ...] = ()) -> Location | None:
     """Return the main checkout or, in a bare repository, the checkout of the default branch."""
+    if repo.here.holds_repository:
+        return repo.here
+    worktrees = worktrees or await repo.worktrees()
     main = worktrees[0]
     if not main.bare:
         return repo.here if repo.here.root == main.path else await repo.checkout_of(main)
@@ -47,6 +50,8 @@ async def find_source_checkout(repo: Repo, worktrees: tuple[Worktree, ...]) -> L
 async def read_source_checkout(
     repo: Repo, config: Config, worktrees: tuple[Worktree, ...]
 ) -> SourceCheckout:
+    """Read the source checkout. If `worktrees` is empty, they are listed first."""
+    worktrees = worktrees or await repo.worktrees()
     project = project_dir(worktrees[0])
     if (checkout := await find_source_checkout(repo, worktrees)) is None:
         return SourceCheckout(project, project, config, worktrees, None, Included())
