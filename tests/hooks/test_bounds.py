@@ -1,7 +1,10 @@
 """No command can use up the daemon, and the guard says what it could not read."""
 
 import contextlib
+import json
 import resource
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -60,6 +63,16 @@ def test_past_a_bound_plain_git_commands_are_still_judged(capped, name):
     assert (alone["action"], SKIPPED in alone["message"]) == ("warn", True)
     followed = capped(PAST_THE_BOUNDS[name] + "\ngit reset --hard")
     assert (followed["action"], SKIPPED in followed["message"]) == ("deny", True)
+
+
+def test_a_slow_processor_does_not_cut_the_search_for_plain_commands_short():
+    program = f"import {reader_child.__name__} as c; c._MAX_CPU_S = 0.001; c.main()"
+    request = [PAST_THE_BOUNDS["deep nesting"] + "\ngit reset --hard", "/r", {}, [], 60]
+    child = subprocess.run(
+        [sys.executable, "-c", program], input=json.dumps(request), capture_output=True, text=True
+    )
+    found = json.loads(child.stdout.splitlines()[0])
+    assert [call["argv"] for call in found["calls"]] == [["git", "reset", "--hard"]]
 
 
 @pytest.mark.parametrize(

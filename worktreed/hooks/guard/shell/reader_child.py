@@ -13,6 +13,7 @@ import json
 import resource
 import signal
 import sys
+import time
 from dataclasses import asdict
 
 from worktreed.hooks.guard.shell.budget import full_budget
@@ -42,12 +43,15 @@ def main() -> None:
     for alarm in (signal.SIGALRM, signal.SIGPROF):
         signal.signal(alarm, signal.SIG_DFL)
     signal.setitimer(signal.ITIMER_REAL, seconds)
-    signal.setitimer(signal.ITIMER_PROF, _MAX_CPU_S)
-    budget = full_budget(seconds * _READING_SHARE, _MAX_CPU_S * _READING_SHARE)
+    read_by = time.monotonic() + seconds * _READING_SHARE
     is_too_long = len(command) > MAX_COMMAND_CHARS
     gap = "it is over a million characters" if is_too_long else "it takes too much time or memory"
     _print(select_calls(plain_calls(command, cwd), [gap]))
     if not is_too_long:
+        # The limit on CPU time starts only now. The quick search takes time in proportion to the
+        # command's length, and without its result a plain `git reset --hard` would be let through.
+        signal.setitimer(signal.ITIMER_PROF, _MAX_CPU_S)
+        budget = full_budget(read_by - time.monotonic(), _MAX_CPU_S * _READING_SHARE)
         _print(read_script(command, cwd, env, arguments, budget)[0])
 
 
