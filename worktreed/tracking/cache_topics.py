@@ -19,7 +19,11 @@ GLOBAL_INVALIDATION = ""
 ANY_REF = "<refs>"
 ANY_REFLOG = "<reflogs>"
 ANY_WORKTREE = "<worktrees>"
+ANY_TICKET = "<tickets>"
 STORE_DIRECTORY = "worktreed"
+# The landing queue's files in STORE_DIRECTORY start like this. They have a topic of their own, so
+# that a moving queue outdates no other fact.
+TICKET_PREFIX = "ticket-"
 
 # HISTORY is for facts about commits that are given by id, such as a merge base. Those facts change
 # only if a shallow clone's depth changes or `git replace` substitutes an object, and both of those
@@ -29,6 +33,7 @@ HISTORY: Topics = (GLOBAL_INVALIDATION, "reftable")
 REFS: Topics = (GLOBAL_INVALIDATION, ANY_REF)
 WORKTREES: Topics = (GLOBAL_INVALIDATION, ANY_REF, ANY_WORKTREE)
 STORE: Topics = (GLOBAL_INVALIDATION, STORE_DIRECTORY)
+LANDING_QUEUE: Topics = (*STORE, ANY_TICKET)
 # This covers everything in the git directory that a fact about a worktree can depend on, apart from
 # that worktree's index.
 SHARED_BY_WORKTREES: Topics = (*WORKTREES, ANY_REFLOG, STORE_DIRECTORY)

@@ -23,9 +23,11 @@ from worktreed.tracking import cache_topics
 from worktreed.tracking.cache_topics import (
     ANY_REF,
     ANY_REFLOG,
+    ANY_TICKET,
     ANY_WORKTREE,
     GLOBAL_INVALIDATION,
     STORE_DIRECTORY,
+    TICKET_PREFIX,
     Topics,
 )
 from worktreed.tracking.memo import Memo, logical_now
@@ -206,7 +208,7 @@ class RepoWatch:
         elif path == "packed-refs" or path.startswith("refs/"):
             self.mark_changed(path, ANY_REF)
         elif directory == STORE_DIRECTORY:
-            self.mark_changed(directory)
+            self.mark_changed(ANY_TICKET if name.startswith(TICKET_PREFIX) else directory)
         elif own := _ADMIN_AND_REST.fullmatch(path):
             if own[2] in _DESCRIBES_WORKTREE or own[2] == "config.worktree":
                 self.mark_changed(path, ANY_WORKTREE)
