@@ -40,6 +40,8 @@ class HookSupport:
     state_events: tuple[HookEvent, ...]
     # The event that comes before a shell command runs.
     shell_event: str
+    # The agent shows its model the text with which a hook answers one of these events.
+    notice_events: tuple[str, ...] = ()
     # Whether the id of a session can change midway, so that only its transcript identifies it.
     has_unstable_session_id: bool = False
     # Whether a window sends no event at all until it is given a prompt.
@@ -129,6 +131,7 @@ KNOWN_AGENTS = (
                 ("PostToolUse", ("AskUserQuestion", "ExitPlanMode", "Web.*", "mcp__.*")),
             ),
             shell_event="PreToolUse",
+            notice_events=("UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure"),
             accepts_byte_order_mark=True,
             has_worktree_events=True,
             takes_skills=True,
@@ -165,6 +168,7 @@ KNOWN_AGENTS = (
             trusts_by_position=True,
             is_silent_until_prompt=True,
             shell_event="PreToolUse",
+            notice_events=("UserPromptSubmit", "PostToolUse"),
             note_after_install="Codex skips hooks until you trust them: run /hooks in it.",
         ),
     ),
@@ -187,6 +191,7 @@ KNOWN_AGENTS = (
             ),
             state_events=_always("BeforeAgent", "Notification", "AfterAgent"),
             shell_event="BeforeTool",
+            notice_events=("BeforeAgent", "AfterTool"),
             has_unstable_session_id=True,
             timeout=10_000,
             accepts_comments=True,
@@ -211,6 +216,7 @@ KNOWN_AGENTS = (
             ),
             state_events=_always("beforeSubmitPrompt", "stop"),
             shell_event="beforeShellExecution",
+            notice_events=("beforeShellExecution",),
             lists_bare_commands=True,
             has_version_field=True,
             # Cursor has not been run, so nothing is refused on its behalf.
@@ -250,6 +256,7 @@ KNOWN_AGENTS = (
                 ("PostToolUseFailure", ("AskUserQuestion",)),
             ),
             shell_event="PreToolUse",
+            notice_events=("UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure"),
             is_silent_until_prompt=True,
             note_after_install="Sessions that start from now on have the hooks.",
         ),

@@ -12,6 +12,7 @@ and no changed file counts as theirs. Everything here does blocking I/O.
 import contextlib
 import json
 import os
+from collections.abc import Iterator
 
 import msgspec
 
@@ -32,6 +33,7 @@ MAIN_THREAD = ""
 # An agent may never announce the end of a subagent or of a cleared session. So one that has been
 # silent for this long may be taken as ended.
 MAX_SILENCE_S = 1800
+SESSIONS_LOCK_TIMEOUT_S = 2
 
 
 class Worker(Model):
@@ -46,6 +48,8 @@ class Worker(Model):
     last_command: float = 0
     # These files were changed already when a subagent began. None means that they are unknown.
     changed_at_start: list[str] | None = None
+    # Its model has yet to be told these. See `session_notices.py`.
+    notices: list[str] = msgspec.field(default_factory=list)
 
 
 class Edit(Model):
@@ -265,6 +269,18 @@ def read_host_for_update(pid: int) -> Host:
     return host if host and host.birth == birth else Host(FORMAT, birth)
 
 
+@contextlib.contextmanager
+def change_stored_host(pid: int) -> Iterator[Host | None]:
+    """Yield what is stored for a process, if anything, and store it again after the block.
+
+    This is for writers other than the process's own hooks. It does not ask which processes run, as
+    a sandbox would hide them all. The caller holds the lock of the sessions folder.
+    """
+    yield (host := _parse(f"{sessions_dir()}/{pid}"))
+    if host:
+        _write(pid, host)
+
+
 def stored_pids() -> list[int]:
     """Return the pids that have a file, whether or not they still run."""
     with contextlib.suppress(OSError):
@@ -285,13 +301,17 @@ def _parse(path: str) -> Host | None:
 _hosts = FileCache[Host](lambda path, _before: _parse(path))
 
 
+def _write(pid: int, host: Host) -> None:
+    write_own_file(f"{sessions_dir()}/{pid}", to_json(host).encode(), durable=False)
+    _hosts.forget(f"{sessions_dir()}/{pid}")
+
+
 def write_host(pid: int, host: Host) -> None:
     """Store a process's sessions, and delete the files of processes that have ended.
 
     The caller must hold the lock of the sessions folder.
     """
-    write_own_file(f"{sessions_dir()}/{pid}", to_json(host).encode(), durable=False)
-    _hosts.forget(f"{sessions_dir()}/{pid}")
+    _write(pid, host)
     for other in stored_pids():
         if other != pid and process_start_id(other) is None:
             if ended := stored_host(other):

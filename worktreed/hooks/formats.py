@@ -72,6 +72,11 @@ class Event:
     # This is what the event says about the session's turn, if it says anything.
     turn: TurnEvent | None = None
 
+    @property
+    def can_carry_notice(self) -> bool:
+        """Whether text in the answer to this event reaches the agent's model."""
+        return self.name in HOOKS_BY_AGENT[self.agent].notice_events
+
 
 # The keys are in lower case.
 _KIND_BY_EVENT_NAME = {
@@ -185,7 +190,7 @@ def _codex_answer(event: Event, action: Action, message: str) -> object:
 
 
 def _copilot_answer(event: Event, action: Action, message: str) -> object:
-    # At the start of a session, Copilot reads the context only from the top level.
+    # Copilot reads the context only from the top level.
     if action == "inform":
         return {"additionalContext": message}
     return _claude_answer(event, action, message)
@@ -209,6 +214,8 @@ def _cursor_answer(event: Event, action: Action, message: str) -> object:
         return {"continue": True}
     if event.name.lower().startswith("after") or event.kind is EventKind.TURN:
         return {}
+    if action == "inform" and event.can_carry_notice:
+        return {"permission": "allow", "agent_message": message}
     if action in ("none", "inform"):
         return {"permission": "allow"}
     permission = "deny" if action == "deny" else "allow"

@@ -2,8 +2,8 @@
 
 Before a shell command, the handler has the guard judge whether the command would harm someone
 else's work, and takes snapshots of the files that the command could destroy. It also records
-where the session works, what it edits and how its turn stands, and tells a new session who else is
-working there.
+where the session works, what it edits and how its turn stands, tells a new session who else is
+working there, and passes on the notices that were left for the session.
 
 A gap in protection is a step that failed or ran out of time. Gaps are reported as warnings.
 """
@@ -80,6 +80,8 @@ class HookHandler:
         self._protection_gaps: list[str] = []
         # These are not stored as notices, because `Snapshots` keeps its own record of them.
         self._snapshot_warnings: list[str] = []
+        # These were left for the session's model. See `agents/session_notices.py`.
+        self._session_notices: list[str] = []
 
     async def decide(self, seconds: float) -> Decision:
         """Handle the event within `seconds`, and return what to tell the agent.
@@ -101,7 +103,10 @@ class HookHandler:
         if self._protection_gaps:
             with anyio.move_on_after(_NOTICE_TIMEOUT_S):
                 await read_in_thread(self._post_notices)
-        if is_shell:
+        return self._decision().with_notices(self._session_notices)
+
+    def _decision(self) -> Decision:
+        if self._event.kind is EventKind.SHELL:
             return self._guard.decision.with_protection_gaps(
                 self._protection_gaps + self._snapshot_warnings
             )
@@ -164,6 +169,8 @@ class HookHandler:
                 await recorder.note_turn(repo)
             with self._step("the session's work could not be recorded"):
                 await self._record_call(recorder, finder.footprint)
+            with self._step("the session could not be given its notices"):
+                await recorder.take_notices(self._session_notices)
             for checkout in recorder.checkouts.values():
                 self._start_snapshots(checkout)
         if repo and repo.here.root and event.kind is EventKind.END:

@@ -57,9 +57,16 @@ def is_already_recorded(event: Event, caller: Caller) -> bool:
     session = host.session(event.session, event.transcript) if host else None
     if event.kind is EventKind.TURN or (session and changes_turn(session.turn, event)):
         return False
+    if _has_notices(session, event):
+        return False
     if event.kind is not EventKind.TOOL_ENDED:
         return True
     return bool(session and session.reports_edits and not unended_call(session, event))
+
+
+def _has_notices(session: Session | None, event: Event) -> bool:
+    worker = session and session.workers.get(event.subagent)
+    return bool(worker and worker.notices and event.can_carry_notice)
 
 
 def _may_follow_the_end(event: Event) -> bool:
@@ -114,6 +121,21 @@ class SessionRecorder:
                 recorder.record(host, session)
 
         await update_host(self._pid, record)
+
+    async def take_notices(self, into: list[str]) -> None:
+        """Move the worker's notices to `into`, if the answer to this event can carry them.
+
+        They are taken under the lock, so that only one of several hooks at once passes them on.
+        They are not returned, because a hook that runs out of time here would then lose them.
+        """
+
+        def take(host: Host) -> None:
+            if worker := self._place.mark_seen(host):
+                into.extend(worker.notices)
+                worker.notices = []
+
+        if _has_notices(self.session, self._event):
+            await update_host(self._pid, take)
 
     def _sender(self) -> int:
         """Return the pid of the agent's process that ran the hook. This does blocking I/O."""

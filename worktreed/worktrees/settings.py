@@ -248,6 +248,14 @@ PROMPTS = Setting(
     "whether the first line of a session's first prompt is kept as its [task](states.md#the-task)",
     if_invalid="no text of a prompt is kept",
 )
+NOTICES = Setting(
+    "worktreed.notices",
+    _boolean,
+    "true",
+    "whether an agent is [told](coworkers.md#notices-to-agents) when `land`, `sync` or `undo` "
+    "changes its checkout",
+    if_invalid="agents are told",
+)
 AGENT = Setting(
     "worktreed.agent",
     _name_and_program,

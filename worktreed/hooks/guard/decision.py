@@ -1,6 +1,6 @@
 """Defines a hook's answer, and applies the setting that softens the guard's objections."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from worktreed.base.text import printable
 from worktreed.git.config import Config
@@ -28,6 +28,13 @@ class Decision:
         text = printable(f"worktreed warns: {_join_gaps(gaps)}.")
         action = "warn" if self.action == "none" else self.action
         return Decision(action, f"{self.message} {text}".lstrip(), reports_protection_gap=True)
+
+    def with_notices(self, notices: list[str]) -> "Decision":
+        """Return this decision with text added for the model. A notice stops nothing."""
+        if not notices:
+            return self
+        action = "inform" if self.action == "none" else self.action
+        return replace(self, action=action, message="\n".join([self.message, *notices]).lstrip())
 
 
 def _join_gaps(gaps: list[str]) -> str:
