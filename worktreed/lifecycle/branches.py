@@ -27,7 +27,7 @@ from worktreed.worktrees.merged import merged_target
 
 _CREATED_PREFIX = "branch: Created from "
 # Another git process may hold a ref's lock file for a moment. These timeouts are in milliseconds.
-_WAIT_FOR_LOCKS = {"core.filesRefLockTimeout": "1000", "reftable.lockTimeout": "1000"}
+WAIT_FOR_LOCKS = {"core.filesRefLockTimeout": "1000", "reftable.lockTimeout": "1000"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,7 +181,7 @@ async def _delete_ref(
     commands.append(f"delete {LOCAL}{branch} {tip}\n")
     result = await change.git.run(
         change.repo_location, "update-ref", "--no-deref", "--stdin",
-        stdin=os.fsencode("".join(commands)), config=_WAIT_FOR_LOCKS, ok=ANY_STATUS,
+        stdin=os.fsencode("".join(commands)), config=WAIT_FOR_LOCKS, ok=ANY_STATUS,
     )  # fmt: skip
     return f"it has just moved, or is locked ({result.error_summary})" if result.status else None
 

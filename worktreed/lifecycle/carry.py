@@ -45,13 +45,13 @@ from worktreed.lifecycle.carry_ignore_rules import kept_for_ignore_rules
 from worktreed.lifecycle.carry_index import (
     Entries,
     IndexWriter,
-    index_lock,
+    lock_text,
     read_committed,
     read_entries,
-    unlock_index,
 )
 from worktreed.lifecycle.carry_plan import CarryPlan, is_own_file, read_changes
 from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.index_lock import index_lock, unlock_index
 from worktreed.store.carry_list import (
     CarryList,
     has_carry_list,
@@ -108,7 +108,7 @@ class Carry:
             untracked=plan.untracked,
             caller_folder=plan.caller_folder,
         )
-        async with index_lock(self._source, self._token):
+        async with index_lock(self._source, lock_text(self._token)):
             if not await self._is_source_at_start():
                 raise self._source_moved()
             cleared = await self._clear_source_or_warn(carried)
@@ -117,7 +117,7 @@ class Carry:
     async def resume(self, carried: CarryList) -> None:
         """Finish a hand-over that was interrupted. The caller holds the repository's lock."""
         await finish_in_thread(delete_half_written, self._source_root, carried.paths)
-        async with index_lock(self._source, self._token):
+        async with index_lock(self._source, lock_text(self._token)):
             if await self._is_source_at_start():
                 cleared = await self._clear_source_or_warn(carried)
             else:
@@ -261,7 +261,7 @@ def _blocked_in_index(clearing: Collection[str], index: Entries, committed: Entr
 
 async def release_killed_carry(change: ChangeContext, token: str, carries_from: str) -> None:
     """Delete the lock on the source's index and the scratch folder, if a kill has left them."""
-    await finish_in_thread(unlock_index, change.journal.resolve(carries_from), token)
+    await finish_in_thread(unlock_index, change.journal.resolve(carries_from), lock_text(token))
     await finish_in_thread(delete_own_folder, _scratch_folder(change, token))
 
 

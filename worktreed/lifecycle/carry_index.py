@@ -1,4 +1,4 @@
-"""This module reads, writes and locks the indexes of a carry (see carry.py).
+"""This module reads and writes the indexes of a carry (see carry.py).
 
 The source checkout's index is never edited in place. A copy is edited, and then renamed over the
 index while we hold git's own lock on it, `index.lock`.
@@ -7,22 +7,18 @@ index while we hold git's own lock on it, `index.lock`.
 import contextlib
 import os
 import shutil
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import anyio
 import msgspec
 
-from worktreed.base.atomic_write import content_of, create_file, sync_to_disk
-from worktreed.base.errors import Code, Failure
+from worktreed.base.atomic_write import create_file, sync_to_disk
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, Git, split_nul
+from worktreed.lifecycle.index_lock import DRAFT_CONFIG, index_of
 
-# An editor or a prompt holds the lock for a moment whenever it runs `git status`.
-_LOCK_PAUSES_S = (0.02, 0.05, 0.1, 0.3, 0.5, 1, 0)
-_INDEX_CONFIG = {"core.splitIndex": "false", "core.hooksPath": os.devnull}
 _LINK_MODE, _EXECUTABLE_MODE = "120000", "100755"
 # These are the starts of the empty blob's ids in SHA-1 and in SHA-256.
 _EMPTY_BLOBS = ("e69de29bb2d1d6434b8b", "473a0f4c3be8a93681a2")
@@ -132,7 +128,7 @@ class IndexWriter:
     def install_draft(self, source: Location) -> None:
         """Replace the source's index with the draft. Call this only under `index_lock`."""
         sync_to_disk(self._draft)
-        os.replace(self._draft, _index_of(source.git_dir))
+        os.replace(self._draft, index_of(source.git_dir))
 
     async def refresh(self, checkout: Location) -> None:
         """Record the files' sizes and times in the index. This only spares later gits that work."""
@@ -148,7 +144,7 @@ class IndexWriter:
     def _copy_index(self, source: Location) -> None:
         # The copy keeps the index's time, by which git knows which entries it cannot yet trust.
         with contextlib.suppress(FileNotFoundError):
-            shutil.copy2(_index_of(source.git_dir), self._draft)
+            shutil.copy2(index_of(source.git_dir), self._draft)
 
     async def _set_entries(
         self, checkout: Location, paths: Collection[str], entries: Entries, index: str | None = None
@@ -169,7 +165,7 @@ class IndexWriter:
         config: Mapping[str, str] = {},
     ) -> None:
         await self.git.run(
-            where, *args, stdin=stdin, config={**_INDEX_CONFIG, **config},
+            where, *args, stdin=stdin, config={**DRAFT_CONFIG, **config},
             env={"GIT_INDEX_FILE": index} if index else {},
             timeout=LONG_TIMEOUT_S, pass_fds=[self.lock_fd],
         )  # fmt: skip
@@ -185,63 +181,6 @@ def _make_empty_files(root: str, entries: Entries) -> None:
             create_file(file, b"", mode=mode, durable=False)
 
 
-def _index_of(git_dir: str) -> str:
-    """Like git, follow a link, so that the lock is the one that git would take."""
-    return os.path.realpath(f"{git_dir}/index")
-
-
-def _lock_text(token: str) -> bytes:
+def lock_text(token: str) -> bytes:
+    """Return the content of `index.lock` while the create with this token holds it."""
     return f"worktreed is carrying changes to a new worktree ({token})\n".encode()
-
-
-async def wait_until_index_is_free(checkout: Location) -> None:
-    await _retry_while_locked(checkout, lambda lock: not os.path.lexists(lock))
-
-
-@contextlib.asynccontextmanager
-async def index_lock(checkout: Location, token: str) -> AsyncIterator[None]:
-    """Hold git's lock on the index, which keeps out every git that stages, commits or switches.
-
-    The lock file holds the create's token, so that after a kill it can be told from another git's.
-    """
-    await _retry_while_locked(checkout, lambda lock: _try_to_lock(lock, token))
-    try:
-        yield
-    finally:
-        with anyio.CancelScope(shield=True):
-            await finish_in_thread(unlock_index, checkout.git_dir, token)
-
-
-async def _retry_while_locked(checkout: Location, attempt: Callable[[str], bool]) -> None:
-    lock = await read_in_thread(_index_of, checkout.git_dir) + ".lock"
-    for pause_s in _LOCK_PAUSES_S:
-        if await finish_in_thread(attempt, lock):
-            return
-        await anyio.sleep(pause_s)
-    raise Failure(
-        Code.LOCKED,
-        f"another git is at work in {checkout}: {lock} exists",
-        "let that git finish; if none is running, delete that file",
-    )
-
-
-def _try_to_lock(lock: str, token: str) -> bool:
-    try:
-        fd = os.open(lock, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
-    except FileExistsError:
-        return False
-    try:
-        with open(fd, "wb") as file:
-            file.write(_lock_text(token))
-    except OSError:
-        os.unlink(lock)
-        raise
-    return True
-
-
-def unlock_index(git_dir: str, token: str) -> None:
-    """Delete the lock on the index, but only if the create with this token took it."""
-    lock, text = _index_of(git_dir) + ".lock", _lock_text(token)
-    with contextlib.suppress(FileNotFoundError):
-        if os.path.getsize(lock) == len(text) and content_of(lock) == text:
-            os.unlink(lock)

@@ -26,10 +26,11 @@ from worktreed.git.runner import Git
 from worktreed.git.status import Status, StatusEntry, read_status
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.carry_files import file_at
-from worktreed.lifecycle.carry_index import read_entries, wait_until_index_is_free
+from worktreed.lifecycle.carry_index import read_entries
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.fetch import fetch
 from worktreed.lifecycle.hidden_path_list import read_hidden
+from worktreed.lifecycle.index_lock import wait_until_index_is_free
 from worktreed.lifecycle.start_point import StartPoint
 from worktreed.lifecycle.unsaved_work import flagged_edits
 from worktreed.worktrees.bases import Bases, bases_of

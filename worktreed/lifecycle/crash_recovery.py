@@ -1,7 +1,7 @@
 """This module finishes or undoes the operations that a killed command left in the journal.
 
-The journal records each create, removal and restore before it starts (see store/journal.py). Every
-command that changes a repository's worktrees calls `recover` first.
+The journal records each operation before it starts (see store/journal.py). Every command that
+changes a repository's worktrees calls `recover` first.
 """
 
 import os
@@ -11,10 +11,17 @@ import anyio
 from worktreed.base.errors import Failure
 from worktreed.base.logs import log
 from worktreed.base.tasks import read_in_thread
-from worktreed.lifecycle import carry, create, move_to_trash, restore_from_trash, rollback
+from worktreed.lifecycle import (
+    branch_move,
+    carry,
+    create,
+    move_to_trash,
+    restore_from_trash,
+    rollback,
+)
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.trash import TrashEntry
-from worktreed.store.journal import Creating, Operation, Removing
+from worktreed.store.journal import Creating, Moving, Operation, Removing
 
 RestoredByName = dict[str, tuple[TrashEntry, restore_from_trash.RestoredWorktree]]
 
@@ -51,11 +58,13 @@ async def _recover_operation(
 ) -> str | None:
     """Recover one operation. Return a message for the user, or None if there is nothing to say."""
     if isinstance(operation, Creating):
-        with change.journal.try_take_create_lock(key) as lock_fd:
+        with change.journal.try_take_own_lock(key) as lock_fd:
             # If the create's lock cannot be taken, the create is still running.
             return (
                 None if lock_fd is None else await _recover_create(change, key, operation, lock_fd)
             )
+    if isinstance(operation, Moving):
+        return await branch_move.recover_move(change, key, operation)
     if isinstance(operation, Removing):
         entry = await read_in_thread(change.trash.get, operation.trash_key)
         removed = await move_to_trash.recover_removal(change, operation.trash_key)

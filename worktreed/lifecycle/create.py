@@ -150,7 +150,7 @@ async def create(
             operation = _journal_entry(change, bases, path, record, start)
             if request.carry:
                 operation.carries_from = change.journal.storable(request.carry.source.git_dir)
-            lock_fd = exit_stack.enter_context(change.journal.try_take_create_lock(token))
+            lock_fd = exit_stack.enter_context(change.journal.try_take_own_lock(token))
             assert lock_fd is not None
             async with _roll_back_on_failure(change, token, operation, take_lock=False):
                 await change.journal.begin(token, operation)

@@ -11,7 +11,7 @@ from worktreed.base.tasks import read_in_thread
 from worktreed.lifecycle import names
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.trash import TrashEntry
-from worktreed.store.journal import Creating
+from worktreed.store.journal import Removing, Restoring
 
 SEE_LIST_HINT = "`worktreectl trash list` shows what can be restored"
 
@@ -19,7 +19,7 @@ SEE_LIST_HINT = "`worktreectl trash list` shows what can be restored"
 async def settled_entries(change: ChangeContext) -> list[TrashEntry]:
     """Return the trash entries, newest first, except those that are being removed or restored."""
     operations = (await change.journal.open_operations()).values()
-    busy = {op.trash_key for op in operations if not isinstance(op, Creating)}
+    busy = {op.trash_key for op in operations if isinstance(op, Removing | Restoring)}
     return [entry for entry in await read_in_thread(change.trash.entries) if entry.key not in busy]
 
 

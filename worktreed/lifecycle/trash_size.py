@@ -23,7 +23,7 @@ from worktreed.base.wire import Model, from_json, to_json
 from worktreed.git.runner import Git
 from worktreed.lifecycle.directory_trees import freeable_bytes
 from worktreed.lifecycle.trash import Trash, TrashEntry
-from worktreed.store.journal import Creating, Journal
+from worktreed.store.journal import Journal, Removing, Restoring
 from worktreed.tracking import cache_topics
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees import settings
@@ -102,7 +102,7 @@ async def _read_sizes(
         return []
     # The journal is read second, so that an entry that was still being filled is never remembered.
     operations = (await journal.open_operations()).values()
-    busy = {each.trash_key for each in operations if not isinstance(each, Creating)}
+    busy = {each.trash_key for each in operations if isinstance(each, Removing | Restoring)}
     entries = [entry for entry in entries if entry.key not in busy]
     sizes = await finish_in_thread(_remembered_or_measured, common_dir, entries, fresh)
     return sorted(((sizes[_identity(e)], e) for e in entries), key=lambda each: -each[0])

@@ -200,9 +200,13 @@ async def only_reachable_from(repo: Repo, tips: Iterable[str], but: str | None =
     return set(answer.text.split())
 
 
-async def flagged_edits(git: Git, checkout: Location) -> tuple[list[str], list[str]]:
+async def flagged_edits(
+    git: Git, checkout: Location, *pathspecs: str
+) -> tuple[list[str], list[str]]:
     """Return the edited files that index flags hide from git, and the paths of the submodules."""
-    listed = await git.read(checkout, "ls-files", "-z", "-v", "--stage", "--sparse")
+    listed = await git.read(
+        checkout, "ls-files", "-z", "-v", "--stage", "--sparse", "--", *pathspecs
+    )
     listing, root = b"\0" + listed.stdout, os.fsencode(checkout.require_root())
     gitlinks = list(map(os.fsdecode, _GITLINK.findall(listing)))
 

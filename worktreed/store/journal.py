@@ -1,4 +1,4 @@
-"""The journal records each create, removal and restore that is in progress.
+"""The journal records each create, removal, restore and move of a branch that is in progress.
 
 An operation is written to the journal before it starts, and its row is deleted when it is complete.
 lifecycle/crash_recovery.py finishes or undoes the operations that a crash left behind.
@@ -6,7 +6,8 @@ lifecycle/crash_recovery.py finishes or undoes the operations that a crash left 
 A process that changes a repository's worktrees holds the repository's lock, so any row that the
 next process to take the lock finds was left by a crash. The one exception is a create, which
 releases the lock during its checkout. A create therefore holds a lock file of its own, which its
-git child processes inherit. It counts as abandoned only when all of those processes have exited.
+git child processes inherit. It counts as abandoned only when all of those processes have exited. A
+move has such a lock file too, because its git may go on writing files after a kill.
 """
 
 import contextlib
@@ -25,7 +26,7 @@ from worktreed.tracking.repo import Repo
 _LOCK_TIMEOUT_S = 300
 
 
-# The tags of these three classes are stored in the journal, so a tag must never change.
+# The tags of these classes are stored in the journal, so a tag must never change.
 class Creating(Model, tag="Creating"):
     """A create that is in progress. The row's key is the new worktree's token, a random id."""
 
@@ -57,7 +58,18 @@ class Restoring(Model, tag="Restoring"):
     admin_name: str
 
 
-Operation = Creating | Removing | Restoring
+class Moving(Model, tag="Moving"):
+    """A move in progress, of a branch and its checkout. The row's key is a random id."""
+
+    # This is None for a detached HEAD.
+    branch: str | None
+    root: str
+    git_dir: str
+    before: str
+    after: str
+
+
+Operation = Creating | Removing | Restoring | Moving
 
 
 _UNFINISHED_MOVE_WARNING = (
@@ -69,20 +81,27 @@ _UNFINISHED_CARRY_WARNING = (
     "and git may say that index.lock exists. Delete nothing by hand: if it was interrupted, run "
     "the same command again."
 )
+_UNFINISHED_BRANCH_MOVE_WARNING = (
+    "A `land`, `sync` or `undo` is updating a checkout, or was interrupted, so git may show its "
+    "changes as uncommitted, and say that index.lock exists. Delete nothing by hand: if it was "
+    "interrupted, run the same command again."
+)
 
 
 async def _read_warnings(_git: Git, common_dir: str) -> tuple[str, ...]:
     operations = (await Journal(common_dir).open_operations()).values()
     warnings = []
-    if any(not isinstance(each, Creating) for each in operations):
+    if any(isinstance(each, Removing | Restoring) for each in operations):
         warnings.append(_UNFINISHED_MOVE_WARNING)
     if any(isinstance(each, Creating) and each.carries_from for each in operations):
         warnings.append(_UNFINISHED_CARRY_WARNING)
+    if any(isinstance(each, Moving) for each in operations):
+        warnings.append(_UNFINISHED_BRANCH_MOVE_WARNING)
     return tuple(warnings)
 
 
 async def unfinished_move_warnings(repo: Repo) -> tuple[str, ...]:
-    """Return warnings if a removal, a restore or a carry is running, or was interrupted."""
+    """Return warnings if an operation that moves files is running, or was interrupted."""
     return await repo.cached_by_topics(cache_topics.STORE, _read_warnings, repo.here.common_dir)
 
 
@@ -120,11 +139,11 @@ class Journal:
             await self.store.save(("journal", key, None))
 
     @contextlib.contextmanager
-    def try_take_create_lock(self, key: str) -> Iterator[int | None]:
-        """Try to take a create's own lock file, and yield its descriptor while holding it.
+    def try_take_own_lock(self, key: str) -> Iterator[int | None]:
+        """Try to take an operation's own lock file, and yield its descriptor while holding it.
 
-        Yield None if the create that took the lock is still running. Enter this context only while
-        holding the repository's lock.
+        Yield None if the operation that took the lock is still running. Enter this context only
+        while holding the repository's lock.
         """
         os.makedirs(self.store.directory, exist_ok=True)
         path = f"{self.store.directory}/{key}.lock"

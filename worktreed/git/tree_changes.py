@@ -1,0 +1,40 @@
+"""Lists how the files of two commits differ."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from worktreed.git.location import Location
+from worktreed.git.runner import Git, split_nul
+
+NO_FILE, LINK, SUBMODULE = "000000", "120000", "160000"
+_MAX_PATHSPECS = 200
+
+
+class FileChange(NamedTuple):
+    """The mode and the object id that one path has in each commit."""
+
+    old_mode: str
+    new_mode: str
+    old_id: str
+    new_id: str
+
+
+FileChanges = Mapping[str, FileChange]
+
+
+async def read_tree_changes(git: Git, location: Location, old: str, new: str) -> FileChanges:
+    """Return the changes by path. A rename is a deletion and an addition."""
+    listed = await git.read(
+        location, "diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new,
+        "--",
+    )  # fmt: skip
+    fields = split_nul(listed.stdout)
+    return {
+        path: FileChange(*header[1:].split(" ")[:4])
+        for header, path in zip(fields[::2], fields[1::2], strict=True)
+    }
+
+
+def literal_pathspecs(paths: Collection[str]) -> list[str]:
+    """Return a pathspec for each path. For very many, return none, which means all files."""
+    return [f":(literal){path}" for path in paths] if len(paths) <= _MAX_PATHSPECS else []

@@ -1,0 +1,287 @@
+"""This module moves a branch to another commit, together with the checkout that has it.
+
+Uncommitted changes in that checkout stay as they are, and one that is in the way refuses the move.
+The checkout's `index.lock` is held throughout (see index_lock.py). The steps are:
+
+1. Record the move in the journal, take the lock, and look for anything in the way.
+2. Copy the index to a draft, and have git update the files and the draft. For as long as the draft
+   exists, some files may have changed.
+3. Move the ref, unless someone else has moved it. Until then, a failure puts the files back.
+4. Replace the index with the draft.
+
+The ref moves before the index does. A `git commit` that began before we took the lock then either
+commits the old index and wins the race for the ref, or loses that race and commits nothing.
+"""
+
+import contextlib
+import os
+import re
+import secrets
+import shutil
+from dataclasses import dataclass
+from functools import partial
+
+import anyio
+
+from worktreed.base.deleting import delete_own_file
+from worktreed.base.errors import Code, Failure, describe
+from worktreed.base.logs import log
+from worktreed.base.tasks import finish_in_thread, read_in_thread, run_both
+from worktreed.base.text import abbreviated_list, shell_word
+from worktreed.git.config import Config
+from worktreed.git.location import Location
+from worktreed.git.refs import LOCAL, read_head_branch, resolve_commit
+from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, failure_of
+from worktreed.git.tree_changes import FileChanges, read_tree_changes
+from worktreed.git.worktrees import OPERATION_FILES
+from worktreed.lifecycle.branches import WAIT_FOR_LOCKS
+from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.index_lock import (
+    DRAFT_CONFIG,
+    holds_index_lock,
+    index_lock,
+    index_of,
+    unlock_index,
+)
+from worktreed.lifecycle.move_obstacles import read_obstacles
+from worktreed.lifecycle.move_repair import catch_up_index, put_files_back
+from worktreed.lifecycle.submodule_move import move_submodules
+from worktreed.store.journal import Moving
+
+# git gives these errors before it has written any file.
+_REFUSED_PATH = re.compile(
+    r"'(.*)' (?:not uptodate|would be overwritten|would be removed|would lose untracked)", re.DOTALL
+)
+
+
+@dataclass(frozen=True, slots=True)
+class BranchMove:
+    """A move of a branch or, if `branch` is None, of the checkout's detached HEAD."""
+
+    branch: str | None
+    # This is None if no checkout has the branch.
+    checkout: Location | None
+    before: str
+    after: str
+
+    @property
+    def ref(self) -> str:
+        return LOCAL + self.branch if self.branch else "HEAD"
+
+
+class InTheWay(Failure):
+    """Raised when a checkout has its own version of files that a move would change."""
+
+    def __init__(self, checkout: Location, paths: list[str]) -> None:
+        super().__init__(
+            Code.TARGET_DIRTY,
+            f"{checkout} has its own version of {abbreviated_list(paths)}, which would change",
+            "commit that work, or move it away, and try again",
+        )
+        self.paths = paths
+
+
+class BranchMoved(Failure):
+    """Raised when the branch or its checkout is no longer as it was when the move was planned."""
+
+    def __init__(self, move: BranchMove) -> None:
+        message = f"{move.branch or move.checkout} has just been changed by someone else"
+        super().__init__(Code.IN_USE, message, "try again")
+
+
+async def find_obstacles(change: ChangeContext, move: BranchMove) -> list[str]:
+    """Return the paths that would refuse the move. This changes nothing."""
+    if move.checkout is None or not (changes := await _changes_of(change, move)):
+        return []
+    return (await read_obstacles(change.git, move.checkout, changes))[1]
+
+
+async def move_branch(change: ChangeContext, config: Config, move: BranchMove, reason: str) -> None:
+    """Carry out the move, or raise and leave all as it was. Hold the repository's lock for this.
+
+    `reason` goes into the reflog.
+    """
+    await anyio.lowlevel.checkpoint_if_cancelled()
+    with anyio.CancelScope(shield=True):
+        if (checkout := move.checkout) is None:
+            await _update_ref(change, move, reason)
+            return
+        journal, key = change.journal, secrets.token_hex(16)
+        root, git_dir = map(journal.storable, (checkout.require_root(), checkout.git_dir))
+        operation = Moving(move.branch, root, git_dir, move.before, move.after)
+        with journal.try_take_own_lock(key) as lock_fd:
+            assert lock_fd is not None
+            try:
+                changes, _ = await run_both(
+                    partial(_changes_of, change, move), partial(journal.begin, key, operation)
+                )
+                async with index_lock(checkout, _lock_text(key)):
+                    await _move_under_lock(change, move, checkout, changes, key, lock_fd, reason)
+            finally:
+                # While the draft exists, the checkout still needs repair, so the row stays.
+                if not os.path.lexists(_draft_of(checkout, key)):
+                    with contextlib.suppress(Failure, OSError):
+                        await journal.end(key)
+        log.info("branch.moved", path=checkout.root, before=move.before, after=move.after)
+        await move_submodules(change, checkout.require_root(), changes)
+
+
+async def _changes_of(change: ChangeContext, move: BranchMove) -> FileChanges:
+    return await read_tree_changes(change.git, change.repo_location, move.before, move.after)
+
+
+def _lock_text(key: str) -> bytes:
+    return f"worktreed is updating this checkout ({key})\n".encode()
+
+
+def _draft_of(checkout: Location, key: str) -> str:
+    """The draft lies beside the index, so that it can be renamed over it."""
+    return f"{os.path.dirname(index_of(checkout.git_dir))}/.worktreed-index-{key}"
+
+
+async def _move_under_lock(
+    change: ChangeContext,
+    move: BranchMove,
+    checkout: Location,
+    changes: FileChanges,
+    key: str,
+    lock_fd: int,
+    reason: str,
+) -> None:
+    status, obstacles = await read_obstacles(change.git, checkout, changes)
+    is_paused = any(os.path.lexists(f"{checkout.git_dir}/{name}") for name in OPERATION_FILES)
+    if (status.branch, status.head) != (move.branch, move.before) or is_paused:
+        raise BranchMoved(move)
+    if obstacles:
+        raise InTheWay(checkout, obstacles)
+    draft = _draft_of(checkout, key)
+    try:
+        await _write_files(change, move, checkout, draft, lock_fd)
+        await _update_ref(change, move, reason, lock_fd)
+    except (Failure, OSError):
+        try:
+            # git may have moved the ref before it failed.
+            if await resolve_commit(change.git, checkout, move.ref) != move.after:
+                await _roll_back(change, checkout, changes, draft)
+        except (Failure, OSError) as error:
+            change.warn(
+                f"some files in {checkout} could not be put back yet: {describe(error)}; the next "
+                "`land`, `sync` or `undo` does that"
+            )
+            raise
+        if not os.path.lexists(draft):
+            raise
+    try:
+        await finish_in_thread(_install_draft, checkout, draft)
+    except OSError as error:
+        change.warn(
+            f"the index of {checkout} is out of date: {describe(error)}; commit nothing there "
+            "until the next `land`, `sync` or `undo` has repaired it"
+        )
+
+
+async def _write_files(
+    change: ChangeContext, move: BranchMove, checkout: Location, draft: str, lock_fd: int
+) -> None:
+    await finish_in_thread(_copy_index, checkout, draft)
+    run = partial(
+        change.git.run, checkout, config=DRAFT_CONFIG, env={"GIT_INDEX_FILE": draft},
+        ok=ANY_STATUS, timeout=LONG_TIMEOUT_S, pass_fds=[lock_fd],
+    )  # fmt: skip
+    update = partial(
+        run, "read-tree", "-m", "-u", "--no-recurse-submodules", move.before, move.after
+    )
+    done = await update()
+    if done.status and _REFUSED_PATH.search(os.fsdecode(done.stderr)):
+        # git refuses a file that was only touched, until the index has its new times.
+        await run("update-index", "-q", "--refresh")
+        done = await update()
+    if done.status and (refused := _REFUSED_PATH.search(os.fsdecode(done.stderr))):
+        await finish_in_thread(delete_own_file, draft)
+        raise InTheWay(checkout, [refused[1]])
+    # git only warns if it cannot delete a file, which would leave that file behind as untracked.
+    if done.status or b"unable to unlink" in done.stderr:
+        raise failure_of(done, "read-tree", str(checkout))
+
+
+def _copy_index(checkout: Location, draft: str) -> None:
+    # The copy keeps the index's time, by which git knows which entries it cannot yet trust.
+    shutil.copy2(index_of(checkout.git_dir), draft)
+
+
+def _install_draft(checkout: Location, draft: str) -> None:
+    os.replace(draft, index_of(checkout.git_dir))
+
+
+async def _update_ref(change: ChangeContext, move: BranchMove, reason: str, *lock_fds: int) -> None:
+    # Run in the checkout, git also records the move in the reflog of its HEAD.
+    where = move.checkout or change.repo_location
+    done = await change.git.run(
+        where, "update-ref", "--create-reflog", "-m", reason, move.ref, move.after, move.before,
+        config=WAIT_FOR_LOCKS, ok=ANY_STATUS, pass_fds=lock_fds,
+    )  # fmt: skip
+    if done.status and b"but expected" in done.stderr:
+        raise BranchMoved(move)
+    if done.status:
+        raise failure_of(done, "update-ref", str(where))
+
+
+async def _roll_back(
+    change: ChangeContext, checkout: Location, changes: FileChanges, draft: str
+) -> None:
+    if not os.path.lexists(draft):
+        return
+    # git leaves this if it is killed, and on a full disk the old files need the room.
+    await finish_in_thread(delete_own_file, draft + ".lock")
+    if edited := await put_files_back(change.git, checkout, changes):
+        change.warn(
+            f"these files in {checkout} were edited during an update that failed, so they were "
+            f"not put back, and may have some of its changes: {abbreviated_list(edited)}"
+        )
+    await finish_in_thread(delete_own_file, draft)
+
+
+async def recover_move(change: ChangeContext, key: str, operation: Moving) -> str | None:
+    """Finish or undo a move that was killed. Return a message for the user, if there is one."""
+    journal = change.journal
+    root, git_dir = map(journal.resolve, (operation.root, operation.git_dir))
+    checkout = Location(root, git_dir, journal.common_dir)
+    move = BranchMove(operation.branch, checkout, operation.before, operation.after)
+    with journal.try_take_own_lock(key) as lock_fd:
+        if lock_fd is None:
+            return None
+        draft, outcome = _draft_of(checkout, key), None
+        if await read_in_thread(os.path.lexists, draft):
+            outcome = await _repair(change, move, checkout, draft, _lock_text(key))
+        await finish_in_thread(unlock_index, git_dir, _lock_text(key))
+        await journal.end(key)
+    return outcome
+
+
+async def _repair(
+    change: ChangeContext, move: BranchMove, checkout: Location, draft: str, lock_text: bytes
+) -> str:
+    git, what = change.git, f"the interrupted update of {checkout}"
+    exists = await read_in_thread(os.path.isdir, checkout.require_root())
+    is_on_branch = exists and await read_head_branch(git, checkout) == move.branch
+    head = await resolve_commit(git, checkout, "HEAD") if is_on_branch else None
+    is_still_locked = await read_in_thread(holds_index_lock, checkout.git_dir, lock_text)
+    if head == move.after:
+        changes = await _changes_of(change, move)
+        if is_still_locked:
+            await finish_in_thread(_install_draft, checkout, draft)
+        else:
+            # Someone has deleted the lock, and may have staged files since the draft was made.
+            await catch_up_index(git, checkout, move.before, changes)
+            await finish_in_thread(delete_own_file, draft)
+        await move_submodules(change, checkout.require_root(), changes)
+        return f"{what} was finished"
+    if head == move.before or (head and is_still_locked):
+        await _roll_back(change, checkout, await _changes_of(change, move), draft)
+        return f"{what} was undone"
+    for file in (draft + ".lock", draft):
+        await finish_in_thread(delete_own_file, file)
+    return (
+        f"{what} was left as it is, because that checkout has moved on; to see whether it has all "
+        f"of that update, or only a part: git -C {shell_word(str(checkout))} diff {move.after[:12]}"
+    )
