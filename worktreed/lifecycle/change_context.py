@@ -11,6 +11,7 @@ from typing import Protocol
 
 from worktreed.agents.caller import Caller
 from worktreed.lifecycle.trash import Trash
+from worktreed.store.change_log import ChangeLog
 from worktreed.store.journal import Journal
 from worktreed.tracking.repo import DirectRepo
 
@@ -60,6 +61,10 @@ class ChangeContext:
         # Every worktree that this command removes gets this id, so that one `undo` restores them
         # all.
         self.batch = secrets.token_hex(8)
+        self.log = ChangeLog(repo.here.common_dir)
+        # This is the name that `undo` knows the change by, such as "@12". It is None until the
+        # first step is recorded (see change_names.py).
+        self.name: str | None = None
         self.warnings: list[str] = []
         # This command has moved uncommitted changes into the worktrees at these paths, by a carry
         # of its own or by finishing an interrupted one.

@@ -7,6 +7,7 @@ are linked or copied into the worktree's trash entry.
 import os
 import re
 import shutil
+from collections.abc import Collection
 from functools import partial
 
 from worktreed.base.atomic_write import STAGING_PREFIX, replace_atomically
@@ -44,6 +45,18 @@ async def keep_lfs_objects(
         ids = set(map(os.fsdecode, _POINTER_LINE.findall(blobs.stdout)))
         pairs = [(_object_path(storage, id), f"{directory}/lfs/{id}") for id in ids]
         await finish_in_thread(_link_missing, pairs)
+
+
+async def keep_lfs_objects_of(
+    git: Git, repo_location: Location, config: Config, revisions: Collection[str], directory: str
+) -> None:
+    """Save in `directory` the git-lfs objects of `revisions`, which `git rev-list` is given."""
+    if os.path.isdir(_storage_dir(repo_location, config)):
+        listed = await git.read(
+            repo_location, "rev-list", "--objects", "--no-object-names", "--missing=allow-promisor",
+            "--stdin", stdin="".join(f"{each}\n" for each in revisions).encode(),
+        )  # fmt: skip
+        await keep_lfs_objects(git, repo_location, config, listed.stdout, directory)
 
 
 async def return_lfs_objects(repo_location: Location, config: Config, directory: str) -> None:

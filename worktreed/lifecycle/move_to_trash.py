@@ -62,6 +62,7 @@ async def move_to_trash(
     checked_stamp: list[tuple[int, int, int]],
     *,
     batch: str | None,
+    change_name: str | None = None,
     deletes_branch: bool = False,
     forced: bool = False,
 ) -> tuple[TrashEntry, bool]:
@@ -81,6 +82,7 @@ async def move_to_trash(
         removed_at=int(time.time()),
         clock=clock_setting(),
         batch=batch,
+        change=change_name,
         has_tree=target.checkout is not None,
         head=worktree.head,
         branch=target.branch,

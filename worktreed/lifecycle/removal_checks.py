@@ -47,6 +47,9 @@ class RemoveOptions:
     by_cleanup: bool = False
     # This is true if nobody asked for the removal. `undo` then restores it only by name.
     is_automatic: bool = False
+    # This is true if `land` has just put the worktree's work on its target. `undo` then restores it
+    # only by name, or as part of that landing.
+    landed: bool = False
     # In a dry run, these are the branches that a real run would have deleted by now.
     leaving: tuple[str, ...] = ()
 

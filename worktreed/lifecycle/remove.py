@@ -18,6 +18,7 @@ from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle import names
 from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.change_names import forget_steps, record_removal
 from worktreed.lifecycle.fork_code import has_unaccepted_code
 from worktreed.lifecycle.move_to_trash import admin_stamp, move_to_trash
 from worktreed.lifecycle.occupants import stop
@@ -32,6 +33,7 @@ from worktreed.lifecycle.removal_checks import (
     read_occupancy,
 )
 from worktreed.lifecycle.shared_git_state import warn_of_dependents
+from worktreed.store.change_log import Removed
 from worktreed.worktrees import settings
 from worktreed.worktrees.layout import find_worktree
 
@@ -123,9 +125,8 @@ async def remove(
             worktree.token,
         )
         chosen_for = (worktree.head, worktree.branch)
-        if not same_worktree or (
-            options.by_cleanup and (target.worktree.head, target.worktree.branch) != chosen_for
-        ):
+        has_moved = (target.worktree.head, target.worktree.branch) != chosen_for
+        if not same_worktree or (has_moved and (options.by_cleanup or options.landed)):
             raise Failure(
                 Code.IN_USE, f"kept {worktree.id}: it changed while being checked", "try again"
             )
@@ -221,14 +222,24 @@ async def _trash_worktree(
     if change.caller.sandboxed:
         change.warn("other processes cannot be seen from this sandbox, so none were checked for")
     was_here = is_within(str(change.repo.here), worktree.path)
-    entry, branch_deleted = await move_to_trash(
-        change,
-        target,
-        checked_stamp,
-        batch=None if options.is_automatic else change.batch,
-        deletes_branch=deletes_branch,
-        forced=options.force,
-    )
+    # A landing has recorded its own step, and a removal that nobody asked for gets no name.
+    was_requested = not (options.is_automatic or options.landed)
+    steps = [Removed(worktree.id, worktree.git_dir)] if was_requested else []
+    for step in steps:
+        await record_removal(change, step, "cleanup" if options.by_cleanup else "remove")
+    try:
+        entry, branch_deleted = await move_to_trash(
+            change,
+            target,
+            checked_stamp,
+            batch=change.batch if was_requested else None,
+            change_name=None if options.is_automatic else change.name,
+            deletes_branch=deletes_branch,
+            forced=options.force,
+        )
+    except Failure:
+        await forget_steps(change, *steps)
+        raise
     if target.checkout:
         await warn_of_dependents(change, target.bases.config, target.checkout)
     if was_here:

@@ -49,9 +49,12 @@ class TrashMetadata(Model, kw_only=True):
     admin_name: str
     removed_at: int
     clock: ClockSetting
-    # This identifies the command that removed the worktree. It is None for the remains of a create
-    # that was rolled back.
+    # This identifies the command that removed the worktree. It is None unless that was a `remove`
+    # or a `cleanup`, as for the remains of a create that was rolled back.
     batch: str | None
+    # This is the name of that command, such as "@12", if it has one. A landing's entry has a name
+    # and no batch, so that `undo` without an argument passes it over.
+    change: str | None = None
     # This is false if the worktree's files were already missing.
     has_tree: bool
     # This is the folder that holds the worktree's files, if they are not in the entry's own folder.
