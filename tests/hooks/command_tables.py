@@ -492,6 +492,10 @@ wcd tidy -- git reset --hard
 wcd -c fresh && git reset --hard
 worktreectl remove idle
 worktreectl rm idle
+worktreectl land
+worktreectl land busy idle --squash --push
+worktreectl sync --all
+worktreectl undo @12
 git ls-files -m | xargs git add
 git loop
 git help reset

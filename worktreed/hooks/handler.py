@@ -146,9 +146,9 @@ class HookHandler:
         if event.cwd:
             with self._step("the session's checkout could not be opened"):
                 repo = await self._open(event.cwd)
-        if finder.approves_commands:
-            with self._step("the guard could not judge `worktreectl trust`"):
-                await self._guard.object_to_approval(repo)
+        if finder.only_for_a_person:
+            with self._step("the guard could not judge a command that only a person may run"):
+                await self._guard.leave_to_a_person(finder.only_for_a_person, repo)
         if finder.path_changes:
             await self._add_path_effects(finder, repo, seconds * _PATHS_SHARE)
         await self._record_unread_parts(finder, repo)

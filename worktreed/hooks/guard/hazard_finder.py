@@ -14,6 +14,7 @@ import anyio
 
 from worktreed.base.errors import Code, Failure, describe
 from worktreed.base.tasks import read_in_thread
+from worktreed.hooks.guard import messages
 from worktreed.hooks.guard.arguments import ParsedArguments
 from worktreed.hooks.guard.earlier_calls import EarlierCalls, IndexChange
 from worktreed.hooks.guard.effects import Effect, EffectKind, Hazard, OpenRepo, PathChange
@@ -26,6 +27,7 @@ from worktreed.hooks.guard.related_checkouts import checkout_at, original_of_cop
 from worktreed.hooks.guard.shell import programs
 from worktreed.hooks.guard.shell.budget import OverBudget, pattern_budget
 from worktreed.hooks.guard.shell.calls import Call, directory_after_cd
+from worktreed.hooks.guard.shell.check_setting import changes_check_setting
 from worktreed.hooks.guard.shell.reader import read_command
 from worktreed.hooks.guard.shell.words import UNKNOWN
 from worktreed.hooks.guard.target_checkout import TargetCheckout
@@ -57,8 +59,8 @@ class HazardFinder:
         # could not be judged.
         self.gaps: list[str] = []
         self.failures: list[str] = []
-        # This is true if the command would approve a repository's commands, as only a person may.
-        self.approves_commands = False
+        # If the command would do what only a person may, such as `trust`, this is the objection.
+        self.only_for_a_person = ""
         self.footprint = Footprint()
         self._earlier = EarlierCalls(self.footprint.written_paths)
         self._pattern_budget = pattern_budget()
@@ -68,7 +70,7 @@ class HazardFinder:
     @property
     def is_harmless(self) -> bool:
         is_all_read = not (self.has_unknown_target or self.gaps or self.failures)
-        return is_all_read and not (self.hazards or self.path_changes or self.approves_commands)
+        return is_all_read and not (self.hazards or self.path_changes or self.only_for_a_person)
 
     async def read(
         self, command: str, cwd: str | None, arguments: Sequence[str] = (), callers: Callers = ()
@@ -115,6 +117,8 @@ class HazardFinder:
             self._earlier.makes_checkouts = True
         elif call.program == "worktreectl":
             await self._examine_worktreectl(call, callers)
+        elif changes_check_setting(call.program, call.argv[1:]):
+            self.only_for_a_person = messages.ONLY_A_PERSON_SETS_THE_CHECK
         elif call.program != "git" and call.argv[1:3] == ["repo", "clone"]:
             self._note_new_checkout()
         elif argv := call.argv if call.program == "git" else git_equivalent(call):
@@ -164,7 +168,9 @@ class HazardFinder:
             if tool.is_carry:
                 await self._examine_carry(await self._with_patterns_expanded(call))
         if tool.approves_commands:
-            self.approves_commands = True
+            self.only_for_a_person = messages.ONLY_A_PERSON_APPROVES
+        elif tool.skips_check:
+            self.only_for_a_person = messages.ONLY_A_PERSON_SKIPS_THE_CHECK
         elif tool.is_forced_removal:
             tool = WorktreectlCall(await self._with_patterns_expanded(call), self._open)
             self._add_path_changes(await tool.forced_removals())

@@ -24,7 +24,7 @@ from worktreed.hooks.formats import Action
 from worktreed.hooks.guard.coworkers import Coworkers
 from worktreed.hooks.guard.decision import Decision, objection
 from worktreed.hooks.guard.effects import Effect, EffectKind, Hazard, OpenRepo
-from worktreed.hooks.guard.messages import ONLY_A_PERSON_APPROVES, Harm, Victim, explain
+from worktreed.hooks.guard.messages import Harm, Victim, explain
 from worktreed.hooks.guard.related_checkouts import checkout_around, checkout_at, original_of_copy
 from worktreed.hooks.guard.stash_origin import possible_origins
 from worktreed.rescue.assume_unchanged_edits import index_marks
@@ -80,10 +80,10 @@ class Guard:
                 if position + pushed in effect.dropped_stash_positions:
                     await self._judge_stash_entry(hazard, position, entry)
 
-    async def object_to_approval(self, repo: Repo | None) -> None:
-        """Deny `worktreectl trust`. `repo` is the asker's, whose settings may soften that."""
+    async def leave_to_a_person(self, message: str, repo: Repo | None) -> None:
+        """Deny what no agent may do. `repo` is the asker's, whose settings may soften that."""
         config = await repo.config() if repo else Config({}, frozenset(), {})
-        self.decision = objection(config, "deny", ONLY_A_PERSON_APPROVES)
+        self.decision = objection(config, "deny", message)
 
     async def _coworkers_in_and_around(self, repo: Repo) -> Coworkers:
         """Return who is in the checkout, or in the one that it is a part of."""

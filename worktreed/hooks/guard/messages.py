@@ -18,6 +18,16 @@ ONLY_A_PERSON_APPROVES = (
     "`worktreectl trust` would approve a repository's commands, which only a person may do. Ask "
     f"the user to run it in their own terminal. {SAFE_COMMAND_PREFIX}`worktreectl trust --list`"
 )
+ONLY_A_PERSON_SKIPS_THE_CHECK = (
+    "this would skip or replace the check that `worktreectl land` runs, which only a person may "
+    "do. If the check fails, fix the cause. If the check itself is wrong, tell the user. "
+    f"{SAFE_COMMAND_PREFIX}`worktreectl land`"
+)
+ONLY_A_PERSON_SETS_THE_CHECK = (
+    "this would change `worktreed.check`, the check that `worktreectl land` runs, which only a "
+    "person may do. Ask the user to run it in their own terminal. "
+    f"{SAFE_COMMAND_PREFIX}`git config --get worktreed.check`"
+)
 _MAX_FILES_IN_COMMAND = 30
 _MAX_MESSAGE_CHARS = 200
 

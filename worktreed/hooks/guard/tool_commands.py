@@ -11,6 +11,7 @@ from worktreed.base.tasks import read_in_thread
 from worktreed.hooks.guard.arguments import ParsedArguments
 from worktreed.hooks.guard.effects import Effect, EffectKind, OpenRepo, PathChange
 from worktreed.hooks.guard.shell.calls import Call, directory_after_cd
+from worktreed.hooks.guard.shell.check_setting import variables_overriding_check
 from worktreed.hooks.guard.shell.words import UNKNOWN
 from worktreed.hooks.guard.target_checkout import TargetCheckout, WorkKind
 from worktreed.lifecycle.carry_plan import SETUP_FILES, is_selected, path_in_checkout
@@ -60,12 +61,16 @@ def git_equivalent(call: Call) -> list[str] | None:
 
 
 class WorktreectlCall:
-    """One call of `worktreectl`. It checks its own changes, unless it is forced or a carry."""
+    """One call of `worktreectl`. It checks its own changes, unless it is forced or a carry.
+
+    So `land`, `sync` and `undo` pass beside a coworker, where git's own merge or rebase would not.
+    They also leave no footprint, so that the files which they bring in are no session's edits.
+    """
 
     def __init__(self, call: Call, open_repo: OpenRepo) -> None:
         self._call, self._open = call, open_repo
         self._options = ParsedArguments(
-            call.argv[1:], f"{_DIRECTORY_OPTIONS} --id --owner --base --only"
+            call.argv[1:], f"{_DIRECTORY_OPTIONS} --id --owner --base --only --into -m --message"
         )
         self.subcommand, *self._operands = self._options.operands or [""]
         self.cwd = call.cwd
@@ -85,6 +90,12 @@ class WorktreectlCall:
     @property
     def approves_commands(self) -> bool:
         return self.subcommand == "trust" and not self._options.has("--list --revoke -h --help")
+
+    @property
+    def skips_check(self) -> bool:
+        if self.subcommand != "land" or self._options.has("--dry-run -h --help"):
+            return False
+        return self._options.has("--no-check") or bool(variables_overriding_check(self._call.env))
 
     @property
     def is_carry(self) -> bool:

@@ -9,7 +9,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from worktreed.hooks.guard.shell.own_terminals import embedded_trust_calls
+from worktreed.hooks.guard.shell.check_setting import (
+    changes_check_setting,
+    variables_overriding_check,
+)
+from worktreed.hooks.guard.shell.own_terminals import embedded_calls_for_people
 from worktreed.hooks.guard.shell.patterns import Pattern
 from worktreed.hooks.guard.shell.programs import (
     ARCHIVE_PROGRAMS,
@@ -98,7 +102,8 @@ def select_calls(calls: Iterable[Call], gaps: list[str]) -> Reading:
         if call.program in ("mkdir", *ARCHIVE_PROGRAMS):
             maker = Call([call.program], None, {})
             reading.calls += [] if maker in reading.calls else [maker]
-        if only_reads(call.program, call.argv[1:]):
+        program, arguments = call.program, call.argv[1:]
+        if only_reads(program, arguments) and not changes_check_setting(program, arguments):
             continue
         if call.program not in JUDGED_PROGRAMS:
             directories[call.cwd] = None
@@ -125,7 +130,7 @@ def select_calls(calls: Iterable[Call], gaps: list[str]) -> Reading:
 def _with_embedded_calls(calls: Iterable[Call]) -> Iterator[Call]:
     for call in calls:
         yield call
-        for argv in embedded_trust_calls(call.program, call.argv[1:]):
+        for argv in embedded_calls_for_people(call.program, call.argv[1:]):
             yield Call(argv, call.cwd, {})
 
 
@@ -142,6 +147,7 @@ def _shortened(call: Call, gaps: list[str]) -> Call:
             argv.append(UNKNOWN)
             gaps.append(TOO_MANY_WORDS)
             break
-    env = {name: call.env[name][:_MAX_PATH_CHARS] for name in _GIT_VARIABLES if name in call.env}
+    names = [*_GIT_VARIABLES, *variables_overriding_check(call.env)[:1]]
+    env = {name: call.env[name][:_MAX_PATH_CHARS] for name in names if name in call.env}
     words = zip(call.argv, argv, strict=False)
     return Call(argv, call.cwd, env, [str(short) for word, short in words if type(word) is Pattern])
