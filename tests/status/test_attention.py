@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from tests.support.landing_queue import InQueue
 from tests.support.sandbox import days_ago, write
 from tests.support.sessions import Session
 
@@ -176,3 +177,40 @@ def test_a_file_dated_in_the_future_hides_no_other_edit(box, repo, rows):
     assert rows()["w"]["attention"] == ["stale"]
     edited = int(write(tree / "present").stat().st_mtime)
     assert rows()["w"]["lastActivity"] == edited
+
+
+def test_a_worktree_in_the_queue_is_queued_or_checking_until_its_landing_ends(
+    box, repo, client, rows
+):
+    trees = [box.worktree(repo, id) for id in "ab"]
+    for tree in trees:
+        box.commit(tree, tree.name)
+    subscriber = box.connect()
+    seen = subscriber.call("subscribe", path=repo)
+
+    def require_shown(*wanted):
+        nonlocal seen
+        assert tuple(rows()[id]["landing"] for id in "ab") == wanted
+        while tuple(each["landing"] for each in seen["worktrees"][1:]) != wanted:
+            seen = subscriber.receive()["params"]
+        for tree, landing in zip(trees, wanted, strict=True):
+            mark = "" if landing == "ready" else f" ({landing})"
+            line = client.call("statusline", path=tree, wait=60)["line"]
+            assert line == f"{tree.name}{mark} +1"
+
+    require_shown("ready", "ready")
+    a, b = InQueue(box, repo, "a").until("turn"), InQueue(box, repo, "b")
+    require_shown("queued", "queued")
+    a.tell("check")
+    require_shown("checking", "queued")
+    table = box.ctl(repo, "status").stdout.splitlines()
+    assert [line.split("  ")[-1].strip() for line in table[1:3]] == [
+        "being checked",
+        "queued to land",
+    ]
+    a.kill()
+    b.until("turn").tell("check")
+    require_shown("ready", "checking")
+    # Nobody is left to delete this ticket.
+    b.kill()
+    require_shown("ready", "ready")

@@ -86,6 +86,14 @@ class Reading:
         pids = (agent.pid for row in rows for agent in row.agents if agent.name == "claim")
         return set(filter(process_start_id, pids))
 
+    def shows_ended_landing(self) -> bool:
+        """Return whether a landing that was in the queue has ended, perhaps by being killed."""
+        landings = self.state.listing.landings if self.state else ()
+        try:
+            return not all(each.is_live() for each in landings)
+        except OSError:
+            return True
+
 
 class RepoFeed:
     """Reads one repository whenever it changes, and hands each reading to every subscriber."""
@@ -206,6 +214,8 @@ class RepoFeed:
         has_moved = last.whereabouts.is_outdated()
         self._check_cost_s = time.thread_time() - began
         if has_moved or not all(map(process_start_id, self._claimants)):
+            return True
+        if last.shows_ended_landing():
             return True
         return await self._context.snapshots.losses.read() != last.losses
 

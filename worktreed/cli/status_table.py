@@ -59,6 +59,7 @@ _STATE_RANKS = {state: rank for rank, state in enumerate(_STATE_STYLES)}
 _ATTENTION_RANKS = {code: rank for rank, code in enumerate(Attention)}
 # These call for tidying up some day, so they do not lift a row above the work in progress.
 _NOT_URGENT = (Attention.MERGED, Attention.STALE)
+_QUEUE_NOTES = {Landing.QUEUED: "queued to land", Landing.CHECKING: "being checked"}
 _NOTHING: Cell = ("-", "dim")
 _UNKNOWN: Cell = ("?", "")
 
@@ -83,7 +84,7 @@ def _urgency_rank(worktree: ListedWorktree) -> int:
     ranks = [_ATTENTION_RANKS[code] for code in worktree.attention if code not in _NOT_URGENT]
     if worktree.missing or worktree.problem:
         ranks.append(_ATTENTION_RANKS[Attention.SETUP_FAILED])
-    if worktree.landing is Landing.READY:
+    if worktree.landing:
         ranks.append(_ATTENTION_RANKS[Attention.DONE])
     if worktree.agents:
         ranks.append(len(Attention))
@@ -188,6 +189,8 @@ def _notes(worktree: ListedWorktree, now: float) -> Iterator[Cell]:
     """Yield the notes, most urgent first, because a narrow terminal cuts off the last ones."""
     if worktree.missing:
         yield f"moved to {worktree.moved_to}" if worktree.moved_to else "missing", "red"
+    if worktree.landing in _QUEUE_NOTES:
+        yield _QUEUE_NOTES[worktree.landing], "cyan"
     for code in worktree.attention:
         yield from _attention_notes(code, worktree, now)
     if worktree.problem:

@@ -27,6 +27,7 @@ from worktreed.lifecycle.branches import ref_holding_work
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.directory_trees import mounts_within
 from worktreed.lifecycle.ignored_user_files import hidden_by_our_rules
+from worktreed.lifecycle.needed_by_landing import why_a_landing_needs
 from worktreed.lifecycle.occupants import Occupant, occupants_of
 from worktreed.lifecycle.unsaved_work import UnsavedWork, find_unsaved, only_reachable_from
 from worktreed.store.journal import Creating
@@ -100,6 +101,8 @@ class RemovalFacts:
     # This is the number of commits that deleting the branch would leave unreachable.
     branch_only_commits: int
     moved_to: str | None
+    # This says why a landing in the queue needs the worktree or its branch, if one does.
+    needed_by_landing: str | None
 
 
 def _kept_error(code: Code, worktree: Worktree, cause: str, hint: str) -> Failure:
@@ -171,9 +174,12 @@ async def gather_facts(
     if target.checkout is None:
         root = await read_in_thread(creation_root, repo.git, bases.config, target.main)
         moved_to = await read_in_thread(find_moved, worktree, repo.here, root)
-    return RemovalFacts(
-        target, await read_occupancy(change, target, options), unsaved, branch_only, moved_to
+    occupancy = await read_occupancy(change, target, options)
+    deleted_branch = target.branch if options.delete_branch else None
+    needed = await why_a_landing_needs(
+        repo, bases, worktree, deleted_branch, has_landed=options.landed
     )
+    return RemovalFacts(target, occupancy, unsaved, branch_only, moved_to, needed)
 
 
 async def would_lose_branch_work(
@@ -276,6 +282,8 @@ def _reasons_to_keep(
         if options.by_cleanup:
             hint = f"to remove only the worktree: worktreectl remove {shell_word(worktree.path)}"
         yield Code.UNSAVED_WORK, cause, hint
+    if facts.needed_by_landing:
+        yield Code.IN_USE, facts.needed_by_landing, f"let that landing end; {last_resort}"
     if occupancy.claims:
         pids = abbreviated_list([f"pid {pid}" for pid in occupancy.claims])
         yield Code.IN_USE, f"it is claimed by {pids}", f"let that session end; {last_resort}"

@@ -32,7 +32,10 @@ class Landing(StrEnum):
     """How far a worktree is on its way to landing.
 
     `ready` means that it is clean, is ahead of its target and does not conflict with it, and that
-    no session there is `working` or `waiting`.
+    no session there is `working` or `waiting`. `queued` means that a `land` has put it in the
+    repository's queue, and `checking` that the check of its result is running.
     """
 
     READY = "ready"
+    QUEUED = "queued"
+    CHECKING = "checking"

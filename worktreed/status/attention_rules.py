@@ -1,9 +1,10 @@
-"""Decides why a worktree needs a person, and whether it is ready to land."""
+"""Decides why a worktree needs a person, and how far it is on its way to landing."""
 
 from worktreed.agents.session_state import SessionState
 from worktreed.status.attention import Attention, Landing
 from worktreed.status.row import ListedWorktree
 from worktreed.status.worktree_facts import WorktreeFacts
+from worktreed.store.landing_queue import QueuedLanding
 from worktreed.worktrees.bases import Bases
 from worktreed.worktrees.staleness import FLAGGED_FROM_S, WorktreeStage
 
@@ -38,7 +39,15 @@ def attention_of(
     return [reason for reason, holds in applies if holds]
 
 
-def landing_of(row: ListedWorktree, facts: WorktreeFacts, bases: Bases) -> Landing | None:
+def landing_in_queue(queued: QueuedLanding) -> Landing:
+    return Landing.CHECKING if queued.is_checking else Landing.QUEUED
+
+
+def landing_of(
+    row: ListedWorktree, facts: WorktreeFacts, bases: Bases, queued: QueuedLanding | None
+) -> Landing | None:
+    if queued:
+        return landing_in_queue(queued)
     # git can be configured to leave untracked files out of `dirty_count`.
     is_clean = row.dirty_count == 0 and facts.dirty and not facts.dirty.untracked
     if not (is_clean and row.base and row.base.ahead) or row.base.conflicts or row.operation:

@@ -5,7 +5,7 @@ A row joins the facts from git (repo_facts.py) with who is in the worktree now.
 
 import os
 import time
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from worktreed.agents.caller import Caller, identify_caller
@@ -15,6 +15,7 @@ from worktreed.agents.owners import current_owner
 from worktreed.agents.presence import Presence, read_presence
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds
+from worktreed.base.errors import describe
 from worktreed.base.paths import is_within
 from worktreed.base.tasks import read_in_thread
 from worktreed.status.attention_rules import attention_of, landing_of, last_activity_of
@@ -23,6 +24,7 @@ from worktreed.status.ports import ports_by_root, read_named_ports
 from worktreed.status.repo_facts import RepoFacts
 from worktreed.status.row import LastCommit, ListedWorktree
 from worktreed.status.worktree_facts import WorktreeFacts
+from worktreed.store.landing_queue import QueuedLanding, landings_of
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees.layout import creation_root, find_moved, visible_children
 from worktreed.worktrees.port_config import declaring_checkout
@@ -39,6 +41,7 @@ class RepoListing:
     problems: list[str]
     conflicts: Sequence[Overlap] = ()
     presence: Presence = field(default_factory=lambda: Presence({}))
+    landings: Sequence[QueuedLanding] = ()
 
 
 def scan_for(facts: RepoFacts) -> ProcessScan:
@@ -55,7 +58,15 @@ async def build_listing(
     `with_lost_work` has the roots of the checkouts that have lost uncommitted work.
     """
     sessions = await read_live_sessions(repo, [each.worktree for each in facts.worktrees])
-    return await read_in_thread(_build_listing, repo, facts, scan, caller, sessions, with_lost_work)
+    try:
+        landings, problems = await landings_of(repo), []
+    except OSError as error:
+        landings, problems = {}, [f"The landing queue cannot be read: {describe(error)}"]
+    listing = await read_in_thread(
+        _build_listing, repo, facts, scan, caller, sessions, with_lost_work, landings
+    )
+    listing.problems.extend(problems)
+    return listing
 
 
 def _build_listing(
@@ -65,6 +76,7 @@ def _build_listing(
     caller: Caller,
     sessions: LiveSessions,
     with_lost_work: Container[str],
+    landings: Mapping[str, QueuedLanding],
 ) -> RepoListing:
     worktrees, config = [each.worktree for each in facts.worktrees], facts.bases.config
     presence, identity = read_presence(scan, worktrees, sessions), identify_caller(scan, caller)
@@ -83,12 +95,14 @@ def _build_listing(
         row.pull_request = facts.requests.by_git_dir.get(worktree.git_dir)
         row.last_activity = last_activity_of(each, present.last_agent_event(), now)
         row.attention = attention_of(row, each, row.path in with_lost_work, now)
-        row.landing = landing_of(row, each, facts.bases)
+        row.landing = landing_of(row, each, facts.bases, landings.get(worktree.git_dir))
         entries.append(row)
     # Without our records we cannot tell whether a folder is a leftover.
     leftovers = [] if facts.record_problems else _leftovers(folder, entries)
     problems = [*facts.warnings(), *named_ports.problems]
-    return RepoListing(entries, leftovers, problems, facts.conflicts.files, presence)
+    return RepoListing(
+        entries, leftovers, problems, facts.conflicts.files, presence, list(landings.values())
+    )
 
 
 def _leftovers(folder: str, entries: list[ListedWorktree]) -> list[str]:

@@ -19,8 +19,11 @@ from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, read_head_branch, resolve_commit
 from worktreed.git.runner import Git
+from worktreed.status.attention import Landing
+from worktreed.status.attention_rules import landing_in_queue
 from worktreed.status.base_comparison import ahead_and_behind
 from worktreed.status.statusline_template import Value
+from worktreed.store.landing_queue import landings_of
 from worktreed.store.state import records_of
 from worktreed.tracking import cache_topics
 from worktreed.tracking.memo import logical_now
@@ -46,6 +49,10 @@ class Statusline(Model, kw_only=True):
     ]
     operation: Annotated[
         str | None, about("The git operation that is paused, such as `rebase`, or null.")
+    ] = None
+    landing: Annotated[
+        Landing | None,
+        about("`queued` or `checking` while the worktree is in the landing queue, or else null."),
     ] = None
     dirty_count: Annotated[
         int | None,
@@ -75,6 +82,7 @@ class Statusline(Model, kw_only=True):
         return {
             "branch": self.branch,
             "operation": self.operation,
+            "landing": self.landing,
             "id": self.id,
             "dirty": self.dirty_count,
             "target": self.target,
@@ -104,6 +112,8 @@ async def read_statusline(repo: Repo, wait_s: float) -> Statusline:
     here, began = repo.here, logical_now()
     last = await repo.cached_by_topics(cache_topics.SHARED_BY_WORKTREES, _no_reading, here)
     sessions = _count_sessions(here.common_dir)
+    queued = (await landings_of(repo)).get(here.git_dir)
+    landing = landing_in_queue(queued) if queued else None
     if (
         last.values
         and repo.is_unchanged_since(here, last.began)
@@ -111,11 +121,14 @@ async def read_statusline(repo: Repo, wait_s: float) -> Statusline:
     ):
         # The status is cached. Asking for it keeps up the check for changes that raise no event.
         dirty_count = (await repo.status(here)).dirty_count
-        return msgspec.structs.replace(last.values, dirty_count=dirty_count, sessions=sessions)
+        return msgspec.structs.replace(
+            last.values, dirty_count=dirty_count, sessions=sessions, landing=landing
+        )
     result = Statusline(
         id=os.path.basename(str(here)),
         branch=await repo.cached_by_topics(cache_topics.of_head(here), _read_head_name, here),
         sessions=sessions,
+        landing=landing,
     )
 
     async def read_dirty_count() -> None:

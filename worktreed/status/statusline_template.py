@@ -14,11 +14,12 @@ from worktreed.base.suggestions import nearest_name
 from worktreed.base.text import printable
 
 DEFAULT_TEMPLATE = (
-    "{branch}{operation: ({})}{dirty: *{}}{ahead: +{}}{behind: -{}}{attention: | {}}{pending: {}}"
+    "{branch}{operation: ({})}{landing: ({})}{dirty: *{}}{ahead: +{}}{behind: -{}}"
+    "{attention: | {}}{pending: {}}"
 )
 FIELDS = (
     "branch", "id", "dirty", "target", "ahead", "behind", "attention", "waiting", "failed", "done",
-    "working", "operation", "pending",
+    "working", "operation", "landing", "pending",
 )  # fmt: skip
 _MAX_CHARACTERS = 1000
 

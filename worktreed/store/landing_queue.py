@@ -46,7 +46,7 @@ class _TicketText(Model):
     id: str
     # This is relative to the common git directory, which a container may see at another path.
     git_dir: str
-    target: str | None = None
+    into: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +55,8 @@ class QueuedLanding:
 
     id: str
     git_dir: str
-    # This is the branch that it will land on, if its landing has said so.
-    target: str | None
+    # This is the branch that it was told to land on. None stands for its own target.
+    into: str | None
     is_checking: bool
     ticket_path: str
 
@@ -68,11 +68,11 @@ class QueuedLanding:
 class Ticket:
     """One worktree's place in the queue."""
 
-    def __init__(self, common_dir: str, number: int, worktree: Worktree, target: str | None):
+    def __init__(self, common_dir: str, number: int, worktree: Worktree, into: str | None) -> None:
         self._common_dir, self._number = common_dir, number
         name = f"{TICKET_PREFIX}{number}-{os.urandom(6).hex()}"
         self._path = f"{common_dir}/{STORE_DIRECTORY}/{name}"
-        text = _TicketText(worktree.id, os.path.relpath(worktree.git_dir, common_dir), target)
+        text = _TicketText(worktree.id, os.path.relpath(worktree.git_dir, common_dir), into)
         self._file = open(self._path, "xb")  # noqa: SIM115
         try:
             # Others test the lock only once the text is there, so none of them is in the way.
@@ -120,12 +120,12 @@ class Ticket:
 
 @contextlib.asynccontextmanager
 async def join_queue(
-    common_dir: str, worktrees: Sequence[Worktree], targets: Sequence[str | None] | None = None
+    common_dir: str, worktrees: Sequence[Worktree], into: str | None = None
 ) -> AsyncIterator[list[Ticket]]:
     """Yield a ticket for each worktree, adjacent and in order. They all leave with the block.
 
-    A ticket's turn comes only after the one before it has left. `targets` has the branch that each
-    worktree will land on, which no removal then deletes.
+    A ticket's turn comes only after the one before it has left. `into` is the branch that they
+    land on in place of their own targets, which a removal then does not delete.
     """
     directory = f"{common_dir}/{STORE_DIRECTORY}"
     os.makedirs(directory, exist_ok=True)
@@ -134,9 +134,9 @@ async def join_queue(
         async with locked(directory + "/", _ISSUE_TIMEOUT_S):
             ahead = _locked_tickets(common_dir)
             number = _number_of(ahead[-1]) if ahead else 0
-            for worktree, target in zip(worktrees, targets or [None] * len(worktrees), strict=True):
+            for worktree in worktrees:
                 number += 1
-                tickets.append(Ticket(common_dir, number, worktree, target))
+                tickets.append(Ticket(common_dir, number, worktree, into))
         yield list(tickets)
     finally:
         for ticket in reversed(tickets):
@@ -178,7 +178,7 @@ def _read_ticket(common_dir: str, path: str) -> QueuedLanding | None:
     except (FileNotFoundError, ValueError):
         return None
     git_dir = os.path.normpath(os.path.join(common_dir, text.git_dir))
-    return QueuedLanding(text.id, git_dir, text.target, content[:1] == _CHECKING, path)
+    return QueuedLanding(text.id, git_dir, text.into, content[:1] == _CHECKING, path)
 
 
 def _ticket_paths(common_dir: str) -> list[str]:
