@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO
 
@@ -65,11 +65,12 @@ async def run_program(
     umask: int = -1,
     pass_fds: Sequence[int] = (),
     output: IO[bytes] | None = None,
+    on_start: Callable[[int], None] | None = None,
 ) -> ProgramResult:
     """Run a program to its end, or raise TimeoutError after `timeout` seconds.
 
     If `output` is given, the program's stdout and stderr both go to that file, and are not
-    returned.
+    returned. `on_start` is given the program's pid, which is also the id of its process group.
     """
     # The streams are files, because a hook that leaves a background job would keep a pipe open for
     # good.
@@ -92,6 +93,8 @@ async def run_program(
                 start_new_session=True,
             )
         try:
+            if on_start:
+                on_start(process.pid)
             with anyio.fail_after(timeout):
                 status = await process.wait()
         except BaseException:

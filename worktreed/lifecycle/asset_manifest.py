@@ -69,6 +69,10 @@ class AssetManifest:
             return path in self._placed and self._placed[path][1] == stamp(f"{self._root}/{path}")
         return False
 
+    def paths(self) -> list[str]:
+        """Return every path that setup has placed, including the files that it generated."""
+        return list(self._placed)
+
     def assets(self) -> list[str]:
         return [path for path, (source, _) in self._placed.items() if source != NO_SOURCE]
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from worktreed.agents.caller import Caller
+from worktreed.base.errors import Failure
 from worktreed.lifecycle.trash import Trash
 from worktreed.store.change_log import ChangeLog
 from worktreed.store.journal import Journal
@@ -22,6 +23,8 @@ class CommandDecision:
 
     script: str | None = None
     warning: str | None = None
+    # This goes with `warning`, for a caller that must not go on without the command.
+    refusal: Failure | None = None
 
 
 class ApprovedCommands(Protocol):

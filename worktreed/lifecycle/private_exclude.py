@@ -9,7 +9,7 @@ file, with our lines added.
 """
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from worktreed.base.atomic_write import content_of, write_own_file
 from worktreed.base.deleting import delete_own_file
@@ -41,7 +41,20 @@ async def write_private_rules(
     change: ChangeContext, checkout: Location, patterns: Sequence[str]
 ) -> None:
     """Make `patterns` the checkout's private rules. Only files that would change are written."""
-    config, root = await change.repo.config(), checkout.require_root()
+    config = await change.repo.config()
+    await write_rule_files(change, config, checkout, patterns)
+    key, value = _include_for(checkout)
+    if value not in config.get_all(key):
+        await change.git.run_despite_locks(
+            change.repo_location, "config", "--local", "--add", key, value
+        )
+
+
+async def write_rule_files(
+    change: ChangeContext, config: Config, checkout: Location, patterns: Sequence[str]
+) -> None:
+    """Write the files in the checkout's git directory. They do nothing until they are included."""
+    root = checkout.require_root()
     global_rules = await read_in_thread(read_text, global_ignore_file(change.git, config, root))
     rules = f"{checkout.git_dir}/{PRIVATE_RULES}"
     our_rules = os.fsencode("".join(f"{pattern}\n" for pattern in patterns))
@@ -52,11 +65,22 @@ async def write_private_rules(
     ):
         if await read_in_thread(content_of, file) != content:
             await finish_in_thread(write_own_file, file, content)
-    key, value = _include_for(checkout)
-    if value not in config.get_all(key):
-        await change.git.run_despite_locks(
-            change.repo_location, "config", "--local", "--add", key, value
-        )
+
+
+def with_rules_included(env: Mapping[str, str], checkout: Location) -> dict[str, str]:
+    """Return `env` with the checkout's rule files included, for a checkout that no config may name.
+
+    The condition keeps the rules out of any other repository in which a program runs git.
+    """
+    count = env.get("GIT_CONFIG_COUNT", "")
+    number = int(count) if count.isdecimal() else 0
+    condition = checkout.git_dir.translate(_CONDITION_ESCAPES)
+    return {
+        **env,
+        "GIT_CONFIG_COUNT": str(number + 1),
+        f"GIT_CONFIG_KEY_{number}": f"includeIf.gitdir:{condition}.path",
+        f"GIT_CONFIG_VALUE_{number}": f"{checkout.git_dir}/{_IN_PLACE_CONFIG_FILE}",
+    }
 
 
 def _excludes_file_config(rules: str) -> bytes:

@@ -254,14 +254,19 @@ class ShellCommand:
 
 
 async def shell_command(
-    change: ChangeContext, worktree: Worktree, record: WorktreeRecord | None, command: str
+    change: ChangeContext,
+    worktree: Worktree,
+    record: WorktreeRecord | None,
+    command: str,
+    variables: WorktreeVariables | None = None,
 ) -> ShellCommand:
     """Return how to run a configured command in the worktree's root. Problems become warnings.
 
-    Setup and teardown both use this, so they get the same environment wherever the caller is: the
-    worktree's variables, programs and allowed `.envrc`, and nothing that another checkout loaded.
+    Setup, teardown and the check use this, so they get the same environment wherever the caller is:
+    the worktree's variables, programs and allowed `.envrc`, and nothing that another checkout
+    loaded. A caller that already has the worktree's `variables` passes them.
     """
-    variables = await variables_of(change.repo, worktree, record)
+    variables = variables or await variables_of(change.repo, worktree, record)
     programs = await project_programs(change.repo, worktree)
     change.warn(*variables.warnings, *programs.warnings)
     root, caller_env = worktree.path, change.git.env

@@ -44,6 +44,25 @@ _ARTEFACT = re.compile(
     r"(.*?/)??([^/]+\.egg-info|__pycache__|node_modules|\.venv|\.bundle|vendor/bundle"
     r"|\.yarn/(cache|unplugged|install-state\.gz)|\.pnp\.[^/]+)(?=/|$)"
 )
+# An install also depends on these tracked files: the manifests of a workspace's members, the
+# installer's settings, and the files that a manifest includes.
+_OTHER_INPUTS = {
+    ProjectType.PYTHON: re.compile(
+        r"(^|/)(pyproject\.toml|uv\.toml|setup\.py|setup\.cfg|\.python-version"
+        r"|[^/]*(requirements|constraints)[^/]*(/[^/]+)?\.(txt|in))$"
+    ),
+    ProjectType.NODE: re.compile(
+        r"(^|/)(package\.json|pnpm-workspace\.yaml|\.npmrc|\.yarnrc(\.yml)?|patches/[^/]+\.patch)$"
+    ),
+    ProjectType.RUST: re.compile(r"(^|/)Cargo\.toml$"),
+    ProjectType.GO: re.compile(r"(^|/)go\.work$"),
+    ProjectType.RUBY: re.compile(r"(\.gemspec|(^|/)\.ruby-version)$"),
+}
+# A path that matches one of those patterns has one of these endings, which is quicker to test.
+_INPUT_ENDINGS = (
+    ".toml", "setup.py", ".cfg", "-version", ".txt", ".in", "package.json", ".yaml", ".yml", "rc",
+    ".patch", ".work", ".gemspec",
+)  # fmt: skip
 
 
 def environments_for(root: str, projects: list[tuple[str, ProjectType]]) -> list[Environment]:
@@ -127,17 +146,24 @@ class ParallelInstaller:
     def _relative(self, path: str) -> str:
         return path[len(self._job.root) + 1 :]
 
+    async def prepare(self, environment: Environment) -> None:
+        """Get out of the way whatever the install must not build on."""
+        if environment.type is ProjectType.PYTHON:
+            await self._move_copied_venv_aside(environment.target)
+
+    def is_up_to_date(self, environment: Environment) -> bool:
+        """Return whether an earlier setup's install will be kept. This does blocking I/O."""
+        fingerprint = self._fingerprint(environment, self._commands_for(environment))
+        return self._fingerprints.get(environment.worker_id) == fingerprint
+
+    def _commands_for(self, environment: Environment) -> InstallCommands:
+        job, directory = self._job, self._relative(environment.target)
+        return install_commands_for(job.root, directory, environment.type, job.search_path)
+
     async def _install(self, environment: Environment) -> None:
         job, worker_id, project_type = self._job, environment.worker_id, environment.type
-        if project_type is ProjectType.PYTHON:
-            await self._move_copied_venv_aside(environment.target)
-        commands = await read_in_thread(
-            install_commands_for,
-            job.root,
-            self._relative(environment.target),
-            project_type,
-            job.search_path,
-        )
+        await self.prepare(environment)
+        commands = await read_in_thread(self._commands_for, environment)
         async with self._workspace_locks[commands.workspace, project_type]:
             self._running.append(worker_id)
             self._show_activity()
@@ -248,7 +274,13 @@ class ParallelInstaller:
         been deleted.
         """
         manifests = (f"{environment.target}/{name}" for name in (*MARKER_FILES, *REQUIREMENTS))
-        inputs = _read_files([*manifests, *lock_files(commands, environment.type)])
+        workspace, tracked = self._relative(commands.workspace), self._job.files.tracked
+        others = (
+            f"{self._job.root}/{path}"
+            for path in (self._job.files.tracked_beneath(workspace) if workspace else tracked)
+            if path.endswith(_INPUT_ENDINGS) and _OTHER_INPUTS[environment.type].search(path)
+        )
+        inputs = _read_files([*manifests, *lock_files(commands, environment.type), *others])
         output = os.path.exists(f"{commands.directory}/{PACKAGE_FOLDERS.get(environment.type, '')}")
         dot_git_ctime_ns = os.stat(f"{self._job.root}/.git").st_ctime_ns
         return hashlib.sha256(ascii((inputs, output, dot_git_ctime_ns)).encode()).hexdigest()

@@ -63,8 +63,11 @@ class _BeforeSetup(Versioned):
 
 
 @contextlib.asynccontextmanager
-async def protecting_git_state(job: SetupJob) -> AsyncIterator[None]:
-    """Run a setup, and then, however it ends, check the shared state and the worktree's hooks."""
+async def protecting_git_state(job: SetupJob, *, needs_hooks: bool = True) -> AsyncIterator[None]:
+    """Run a setup, and then, however it ends, check the shared state and the worktree's hooks.
+
+    `needs_hooks` is false for a worktree in which nobody commits.
+    """
     change, checkout = job.change, job.files.location
     # The main checkout, or the worktree that stands for it, is where hooks should be installed.
     if not checkout.linked or job.root == job.source_checkout.directory:
@@ -84,7 +87,8 @@ async def protecting_git_state(job: SetupJob) -> AsyncIterator[None]:
                 async with change.journal.lock():
                     await _undo_or_report(job, before)
                     await finish_in_thread(delete_own_file, file)
-                await provide_hooks(change, checkout, await read_config(change.git, checkout))
+                if needs_hooks:
+                    await provide_hooks(change, checkout, await read_config(change.git, checkout))
             except (Failure, OSError) as error:
                 change.warn(f"could not check git's settings and hooks: {describe(error)}")
 

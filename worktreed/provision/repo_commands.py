@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from worktreed.base.errors import Failure, as_failure
+from worktreed.base.errors import Code, Failure, as_failure
 from worktreed.base.paths import state_dir
 from worktreed.base.tasks import read_in_thread
 from worktreed.lifecycle.change_context import ChangeContext, CommandDecision
@@ -58,6 +58,11 @@ def describe_unapproved(approval: Approval) -> str:
     return "has changed since it was approved" if approval == "changed" else "is not approved"
 
 
+def as_script(text: str) -> str:
+    """Without `set -e`, only a failure of a command's last line would be noticed."""
+    return f"set -e; {text}" if "\n" in text else text
+
+
 class CommandGate:
     """Decides which of the repository's commands one change may run.
 
@@ -76,7 +81,7 @@ class CommandGate:
         except (Failure, OSError) as error:
             failure = as_failure(error)
             warning = f"any commands.{name} was skipped: {failure.message}; {failure.hint}"
-            return CommandDecision(warning=warning)
+            return CommandDecision(warning=warning, refusal=failure)
 
     async def _decide(self, change: ChangeContext, name: str) -> CommandDecision:
         commands = self._commands = self._commands or await read_repo_commands(change.repo)
@@ -90,14 +95,13 @@ class CommandGate:
             await offer_trust(os.path.dirname(commands.file))
             approval = (await read_in_thread(commands.approvals, common_dir))[name]
         if approval == "approved":
-            text = commands.texts[name]
-            # Without `set -e`, only a failure of the last line would be noticed.
-            return CommandDecision(script=f"set -e; {text}" if "\n" in text else text)
+            return CommandDecision(script=as_script(commands.texts[name]))
         # The text is left out, because an agent may read the warning and take it as an instruction.
-        warning = (
-            f"skipped commands.{name} of {commands.file}, which {describe_unapproved(approval)}; "
-            "a person can read and approve it with `worktreectl trust`"
-        )
+        subject, state = f"commands.{name} of {commands.file}", describe_unapproved(approval)
+        hint = "a person can read and approve it with `worktreectl trust`"
         if any(change.caller.env.get(v) != os.environ.get(v) for v in ("HOME", "XDG_STATE_HOME")):
-            warning += f" (the daemon sees only the approvals in {state_dir()})"
-        return CommandDecision(warning=warning)
+            hint += f" (the daemon sees only the approvals in {state_dir()})"
+        return CommandDecision(
+            warning=f"skipped {subject}, which {state}; {hint}",
+            refusal=Failure(Code.NOT_TRUSTED, f"{subject} {state}", hint),
+        )

@@ -66,10 +66,10 @@ class Environment(Model):
 class Reports:
     """The folder that holds one worktree's install reports, results and logs."""
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, directory: str | None = None) -> None:
         self._common_dir, self._git_dir = location.common_dir, location.git_dir
         name = os.path.basename(location.git_dir) if location.linked else _MAIN_CHECKOUT_FOLDER
-        self.directory = f"{location.common_dir}/{STORE_DIRECTORY}/setup/{name}"
+        self.directory = directory or f"{location.common_dir}/{STORE_DIRECTORY}/setup/{name}"
         self._unfinished_path = f"{self.directory}/unfinished.json"
 
     def create_folder(self) -> None:

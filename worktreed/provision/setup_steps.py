@@ -206,7 +206,7 @@ async def _run_steps(
     setup_script = await approved_setup_command(job, worktree, record, install=install)
     change.activity("Placing assets")
     assets = await place_assets(job, plan.assets)
-    assets += await place_assets(job, await read_in_thread(_shared_dotenvs, job, plan))
+    assets += await place_assets(job, await read_in_thread(shared_dotenvs, job, plan))
     # A worktree that was just created is not yet in the source checkout's list.
     worktrees, config = (*job.source_checkout.worktrees, worktree), job.source_checkout.config
     variables = await variables_of(
@@ -287,7 +287,7 @@ async def _refresh_new_index(job: SetupJob, installs_finished: anyio.Event) -> N
             await job.change.git.run(location, "update-index", "-q", "--refresh")
 
 
-def _shared_dotenvs(job: SetupJob, plan: Plan) -> list[Asset]:
+def shared_dotenvs(job: SetupJob, plan: Plan) -> list[Asset]:
     """Return a link to the root's `.env` for each nested Python project that has no `.env`."""
     nested = (
         directory

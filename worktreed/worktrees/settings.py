@@ -19,7 +19,7 @@ GuardMode = Literal["deny", "warn", "off"]
 DESKTOP = "desktop"
 
 _DAY_S = 86400
-_MAX_DAYS = 1_000_000
+_MAX_DAYS = _MAX_MINUTES = 1_000_000
 _FALSE_WORDS = ("false", "no", "off", "0")
 _TRUE_WORDS = ("true", "yes", "on")
 _INTEGER = re.compile(r"[-+]?[0-9]{1,15}")
@@ -120,6 +120,13 @@ def _days_in_seconds(text: str) -> float:
     raise ValueError("a number of days, such as 7")
 
 
+def _minutes_in_seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < (minutes := float(text)) <= _MAX_MINUTES:
+            return minutes * 60
+    raise ValueError("a number of minutes above 0, such as 30")
+
+
 def _size_in_bytes(text: str) -> int:
     if not (match := _SIZE.fullmatch(text.strip().lower())):
         raise ValueError("a size, such as 10m or 1g")
@@ -182,6 +189,18 @@ PRE_REMOVE = Setting(
     _optional_text,
     "",
     "a shell command, run in a worktree before its removal; a failure refuses the removal",
+)
+CHECK = Setting(
+    "worktreed.check",
+    lambda text: text.strip() or None,
+    "",
+    "a shell command that must [pass](checks.md) before a landing; it wins over `commands.check`",
+)
+CHECK_TIMEOUT_S = Setting(
+    "worktreed.checkMinutes",
+    _minutes_in_seconds,
+    "30",
+    "how long a [check](checks.md#the-deadline) may run",
 )
 PULL_REQUESTS = Setting(
     "worktreed.pullRequests",

@@ -1,0 +1,145 @@
+"""Chooses a repository's check, and runs it on the commit that a landing has built.
+
+The check is the command that must pass before the target moves. It runs in the scratch worktree
+(see scratch.py), and never in a checkout that someone works in.
+"""
+
+from dataclasses import dataclass
+
+from worktreed.base.errors import Code, Failure, as_failure
+from worktreed.base.logs import log
+from worktreed.base.tasks import finish_in_thread, run_both
+from worktreed.git.config import Config
+from worktreed.git.worktrees import Worktree
+from worktreed.landing.check_processes import CheckProcesses, check_processes, describe_exit
+from worktreed.landing.missed_check import refuse_unreachable_check, warn_if_check_is_missed
+from worktreed.landing.scratch import (
+    ScratchInUse,
+    delete_abandoned_folders,
+    delete_scratch_path,
+    using_scratch,
+)
+from worktreed.landing.scratch_files import ScratchFiles
+from worktreed.landing.scratch_setup import logged_failure, set_up_scratch
+from worktreed.landing.scratch_submodules import SubmoduleSources
+from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.program_env import ShellCommand
+from worktreed.provision.repo_commands import as_script
+from worktreed.provision.source_checkout import SourceCheckout, read_source_checkout
+from worktreed.worktrees import settings
+
+__all__ = ["Check", "choose_check", "run_check", "warn_if_check_is_missed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """The commands of a check, as they were when they were chosen."""
+
+    # This is `worktreed.check` or `commands.check`.
+    name: str
+    script: str
+    timeout_s: float
+    # These run after the installs, in order. The keys are their names.
+    setup_scripts: dict[str, str]
+
+
+async def choose_check(change: ChangeContext, config: Config) -> Check | None:
+    """Return the check, or None if there is none. Raise NOT_TRUSTED or CONFIG_INVALID.
+
+    Call this before joining the queue, because it may wait for a person to approve the commands.
+    """
+    if text := settings.CHECK.read(config):
+        name, script = settings.CHECK.key, as_script(text)
+    else:
+        decision = await change.commands.decide(change, "check")
+        if decision.refusal:
+            raise decision.refusal
+        if decision.script is None:
+            await refuse_unreachable_check(change, config)
+            return None
+        name, script = "commands.check", decision.script
+    timeout_s = settings.CHECK_TIMEOUT_S.read(config)
+    setup = await change.commands.decide(change, "setup")
+    if setup.refusal and setup.refusal.code is not Code.NOT_TRUSTED:
+        raise setup.refusal
+    if setup.warning:
+        change.warn(setup.warning)
+    scripts = {
+        "commands.setup": setup.script,
+        settings.POST_SETUP.key: settings.POST_SETUP.read(config),
+    }
+    return Check(name, script, timeout_s, {key: each for key, each in scripts.items() if each})
+
+
+async def run_check(
+    change: ChangeContext, config: Config, check: Check, commit: str, source: Worktree
+) -> None:
+    """Check `commit`, which was built from `source`. Raise CHECK_FAILED or SETUP_FAILED.
+
+    The caller has the queue's turn, and does not hold the repository's lock.
+    """
+    try:
+        async with (
+            using_scratch(change.repo.here.common_dir) as held,
+            check_processes(change.git.umask) as processes,
+        ):
+            change.activity(f"Preparing to check {source.id}")
+            shell = await _prepare(change, config, check, commit, source, held, processes)
+            await change.progress(f"Checking {source.id} with {check.name}")
+            log_path = await finish_in_thread(held.scratch.new_log, source.id)
+            change.activity(f"Checking {source.id}; the log is {log_path}")
+            await _run(check, shell, source, held.scratch.root, log_path, processes)
+    except (Failure, OSError) as error:
+        failure = as_failure(error)
+        if failure.code is Code.CHECK_FAILED:
+            raise
+        message = f"{source.id} could not be set up for its check: {failure.message}"
+        hint = failure.hint or "fix the cause, then land again"
+        raise Failure(Code.SETUP_FAILED, message, hint, failure.quoted) from None
+
+
+async def _prepare(
+    change: ChangeContext,
+    config: Config,
+    check: Check,
+    commit: str,
+    source: Worktree,
+    held: ScratchInUse,
+    processes: CheckProcesses,
+) -> ShellCommand:
+    """Bring the scratch worktree to the commit, set it up, and return how to start the check."""
+
+    async def read_source() -> SourceCheckout:
+        found = await read_source_checkout(change.repo, config, ())
+        await finish_in_thread(delete_abandoned_folders)
+        return found
+
+    files = ScratchFiles(change, config, held, commit, SubmoduleSources(change, source.path))
+    tracked, source_checkout = await run_both(files.check_out, read_source)
+    job = await set_up_scratch(files, tracked, source_checkout, check.setup_scripts, processes)
+    return await job.command(check.script)
+
+
+async def _run(
+    check: Check,
+    shell: ShellCommand,
+    source: Worktree,
+    root: str,
+    log_path: str,
+    processes: CheckProcesses,
+) -> None:
+    hint = (
+        f"the check ran on the target and {source.id} together: bring {source.id} up to date with "
+        "`worktreectl sync`, fix the failure there, commit, and land again"
+    )
+    try:
+        status = await processes.run(shell, root, log_path, check.timeout_s)
+        cause = describe_exit(status) if status else None
+    except TimeoutError:
+        cause = f"did not finish in {check.timeout_s / 60:g} min, and was stopped"
+        hint = f"fix what hangs, or allow more time: git config {settings.CHECK_TIMEOUT_S.key} N"
+    log.info("check.ended", worktree=source.path, passed=cause is None)
+    if cause:
+        message = f"the check of {source.id} {cause}"
+        raise await logged_failure(Code.CHECK_FAILED, message, hint, log_path)
+    await finish_in_thread(delete_scratch_path, log_path)

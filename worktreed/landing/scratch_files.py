@@ -1,0 +1,198 @@
+"""Makes the scratch worktree hold exactly one commit, whatever the last check did to it.
+
+git works from an index of our own, which no check knows of. So a check that commits, stages files
+or sets skip-worktree cannot make git overlook a file. Whatever else goes wrong, the worktree is
+deleted and made again.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from worktreed.base.errors import Failure, describe, operational_failure
+from worktreed.base.logs import log
+from worktreed.base.paths import is_real_folder, read_text
+from worktreed.base.programs import ProgramResult
+from worktreed.base.tasks import finish_in_thread, read_in_thread, run_both
+from worktreed.git.config import Config
+from worktreed.git.location import Location
+from worktreed.git.runner import LONG_TIMEOUT_S, Git, failure_of, split_nul
+from worktreed.landing.scratch import (
+    ScratchInUse,
+    delete_scratch_path,
+    has_unfinished_work,
+    write_scratch_file,
+)
+from worktreed.landing.scratch_submodules import Submodule, SubmoduleSources
+from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.checkout_state import complete_git_dir
+from worktreed.lifecycle.hidden_path_list import read_hidden
+from worktreed.lifecycle.shared_exclude import pattern_for
+
+_OWN_INDEX, _FINGERPRINT_FILE = "worktreed-index", "worktreed-fingerprint"
+# With other values, git would leave files out, miss a change, or run a hook.
+_GIT_SETTINGS = {
+    "core.sparseCheckout": "false",
+    "index.sparse": "false",
+    "core.splitIndex": "false",
+    "core.untrackedCache": "false",
+    "core.ignoreStat": "false",
+    "core.trustctime": "true",
+    "core.checkStat": "default",
+    "core.hooksPath": os.devnull,
+}
+# These settings decide what git writes for a blob.
+_CONVERSION_KEY = re.compile(r"filter\..*|core\.(autocrlf|eol|symlinks|attributesfile)")
+# An entry of `ls-files --stage` has a mode, an object id, a stage, a tab and a path.
+_GITLINK_MODE = "160000"
+
+
+class _Outdated(Failure):
+    """Raised if the worktree cannot be brought to the commit by changing only what differs."""
+
+    def __init__(self, cause: str) -> None:
+        failure = operational_failure(cause, "try again")
+        super().__init__(failure.code, failure.message, failure.hint)
+
+
+@dataclass(frozen=True, slots=True)
+class ScratchFiles:
+    """Checks one commit out in the scratch worktree. Each method returns the tracked paths."""
+
+    change: ChangeContext
+    config: Config
+    held: ScratchInUse
+    commit: str
+    submodules: SubmoduleSources
+
+    async def check_out(self) -> list[str]:
+        """Bring the tracked files to the commit, and delete the untracked ones."""
+        if await read_in_thread(self.held.scratch.is_intact):
+            try:
+                return await self._update_root(clean=True)
+            except (Failure, OSError) as error:
+                log.info("scratch.rebuilt", path=self.held.scratch.root, cause=describe(error))
+        await self.change.progress("Making the scratch worktree")
+        await finish_in_thread(self.held.rebuild)
+        return await self._update_root(clean=False)
+
+    async def put_back(self) -> list[str]:
+        """Undo what setup did to tracked files and to HEAD. Return the files that it changed."""
+        location = self.held.scratch.location
+        # Without the refresh, a file that was only touched would be named too.
+        await _run_git(self.change.git, location, "update-index", "-q", "--refresh")
+        changed = await _run_git(
+            self.change.git, location, "diff-files", "--name-only", "-z",
+            "--ignore-submodules=untracked",
+        )  # fmt: skip
+        await self._update_root(clean=False)
+        return split_nul(changed.stdout)
+
+    async def _update_root(self, *, clean: bool) -> list[str]:
+        location = self.held.scratch.location
+        await finish_in_thread(_prepare_git_dir, location, self.commit)
+        await complete_git_dir(self.change, location, self.config)
+        hidden = await read_in_thread(read_hidden, location.git_dir) or []
+        spared = [pattern_for(each.path) for each in hidden]
+        return await self._update(Submodule("", location, self.commit, {}), spared, clean=clean)
+
+    async def _update(
+        self, checkout: Submodule, spared: Sequence[str], *, clean: bool
+    ) -> list[str]:
+        """Update the worktree or one of its submodules, and then the submodules inside that."""
+        git, location = self.change.git, checkout.location
+
+        async def remove_untracked() -> None:
+            if clean:
+                options = (f"--exclude={pattern}" for pattern in spared)
+                done = await _run_git(git, location, "clean", "-ffdq", *options)
+                # git only warns of a folder that it cannot read.
+                if b"could not open directory" in done.stderr:
+                    raise failure_of(done, "clean", str(location))
+
+        await _write_files(git, location, checkout.commit, checkout.env)
+        listed, _ = await run_both(
+            partial(_run_git, git, location, "ls-files", "-z", "--stage"), remove_untracked
+        )
+        tracked, gitlinks = await finish_in_thread(self._finish, location, listed.stdout)
+        for path, commit in gitlinks.items():
+            if submodule := await self.submodules.prepare(checkout, path, commit):
+                await finish_in_thread(_prepare_git_dir, submodule.location, commit)
+                await self._update(submodule, (), clean=clean)
+        return tracked
+
+    def _finish(self, location: Location, listing: bytes) -> tuple[list[str], dict[str, str]]:
+        """Return the tracked paths and each submodule's commit, and give the check its index.
+
+        git does not rewrite an unchanged file when the rules for converting it change, and does not
+        delete the files of a submodule that has gone. So a change to either raises `_Outdated`.
+        """
+        entries = split_nul(listing)
+        start = entries[0].index("\t") + 1 if entries else 0
+        gitlinks = {e[start:]: e.split()[1] for e in entries if e.startswith(_GITLINK_MODE)}
+        inputs = (
+            [entry for entry in entries if entry.endswith(".gitattributes")],
+            sorted(gitlinks),
+            [item for item in self.config.values.items() if _CONVERSION_KEY.fullmatch(item[0])],
+            read_text(f"{location.common_dir}/info/attributes"),
+        )
+        fingerprint = hashlib.sha256(ascii(inputs).encode()).hexdigest()
+        if (earlier := read_text(file := f"{location.git_dir}/{_FINGERPRINT_FILE}")) is None:
+            write_scratch_file(file, fingerprint)
+        elif earlier != fingerprint:
+            raise _Outdated("its attributes, filters or submodules have changed")
+        _copy_index(location.git_dir)
+        return [entry[start:] for entry in entries], gitlinks
+
+
+def _prepare_git_dir(location: Location, commit: str) -> None:
+    """Detach HEAD, which moves no branch that a check switched to. This does blocking I/O."""
+    git_dir = location.git_dir
+    if has_unfinished_work(git_dir):
+        raise _Outdated(f"a git command was left unfinished in {location}")
+    has_index = os.path.exists(f"{git_dir}/{_OWN_INDEX}")
+    if has_index != os.path.exists(f"{git_dir}/{_FINGERPRINT_FILE}"):
+        raise _Outdated(f"the last checkout in {location} was not finished")
+    # A check may have made the worktree sparse, or given it settings of its own.
+    for name in ("config.worktree", "info/sparse-checkout"):
+        delete_scratch_path(f"{git_dir}/{name}")
+    if not _uses_reftable(location):
+        write_scratch_file(f"{git_dir}/HEAD", f"{commit}\n")
+    elif not os.path.exists(f"{git_dir}/HEAD"):
+        # git recognises a git directory by this file, and keeps the real HEAD in the table.
+        write_scratch_file(f"{git_dir}/HEAD", "ref: refs/heads/.invalid\n")
+        os.makedirs(f"{git_dir}/reftable", exist_ok=True)
+
+
+def _uses_reftable(location: Location) -> bool:
+    return is_real_folder(f"{location.common_dir}/reftable")
+
+
+async def _write_files(git: Git, location: Location, commit: str, env: Mapping[str, str]) -> None:
+    if _uses_reftable(location):
+        await _run_git(git, location, "update-ref", "--no-deref", "HEAD", commit)
+    done = await _run_git(
+        git, location, "read-tree", "--reset", "-u", "--no-recurse-submodules", commit, env=env
+    )
+    # git only warns of a file that it cannot delete.
+    if b"unable to unlink" in done.stderr:
+        raise failure_of(done, "read-tree", str(location))
+
+
+def _copy_index(git_dir: str) -> None:
+    """The copy keeps its time, from which git tells which entries it cannot trust."""
+    delete_scratch_path(index := f"{git_dir}/index")
+    shutil.copy2(f"{git_dir}/{_OWN_INDEX}", index)
+
+
+async def _run_git(
+    git: Git, location: Location, *args: str, env: Mapping[str, str] = {}
+) -> ProgramResult:
+    own_env = {"GIT_INDEX_FILE": f"{location.git_dir}/{_OWN_INDEX}", "GIT_LFS_SKIP_SMUDGE": "0"}
+    return await git.run(
+        location, *args, config=_GIT_SETTINGS, env={**own_env, **env}, timeout=LONG_TIMEOUT_S
+    )
