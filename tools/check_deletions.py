@@ -44,6 +44,10 @@ _ONLY_ADDING = [
     {"pack-objects"},
     {"update-index", "--refresh"},
     {"worktree", "add"},
+    # These three only read or add objects, which a partial clone may have to fetch.
+    {"cat-file"},
+    {"merge-tree"},
+    {"rev-list"},
 ]
 # `Git.read` may be given anything but these.
 _CHANGING = set(
