@@ -20,12 +20,13 @@ from worktreed.landing.scratch import (
     using_scratch,
 )
 from worktreed.landing.scratch_files import ScratchFiles
+from worktreed.landing.scratch_needs import read_source_if_needed
 from worktreed.landing.scratch_setup import logged_failure, set_up_scratch
 from worktreed.landing.scratch_submodules import SubmoduleSources
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.program_env import ShellCommand
 from worktreed.provision.repo_commands import as_script
-from worktreed.provision.source_checkout import SourceCheckout, read_source_checkout
+from worktreed.provision.source_checkout import SourceCheckout
 from worktreed.worktrees import settings
 
 __all__ = ["Check", "choose_check", "run_check", "warn_if_check_is_missed"]
@@ -110,13 +111,13 @@ async def _prepare(
     """Bring the scratch worktree to the commit, set it up, and return how to start the check."""
 
     async def read_source() -> SourceCheckout:
-        found = await read_source_checkout(change.repo, config, ())
+        found = await read_source_if_needed(change.repo, config)
         await finish_in_thread(delete_abandoned_folders)
         return found
 
     files = ScratchFiles(change, config, held, commit, SubmoduleSources(change, source.path))
-    tracked, source_checkout = await run_both(files.check_out, read_source)
-    job = await set_up_scratch(files, tracked, source_checkout, check.setup_scripts, processes)
+    listing, source_checkout = await run_both(files.check_out, read_source)
+    job = await set_up_scratch(files, listing, source_checkout, check.setup_scripts, processes)
     return await job.command(check.script)
 
 

@@ -44,11 +44,14 @@ _GIT_SETTINGS = {
     "core.trustctime": "true",
     "core.checkStat": "default",
     "core.hooksPath": os.devnull,
+    "core.logAllRefUpdates": "false",
 }
 # These settings decide what git writes for a blob.
 _CONVERSION_KEY = re.compile(r"filter\..*|core\.(autocrlf|eol|symlinks|attributesfile)")
-# An entry of `ls-files --stage` has a mode, an object id, a stage, a tab and a path.
-_GITLINK_MODE = "160000"
+# An entry of `ls-files --stage` has a mode, an object id, a stage, a tab and a path. The listing is
+# searched and not split, because most landings need only a few of its entries.
+_GITLINK = re.compile(rb"\x00160000 ([0-9a-f]+) 0\t([^\0]+)")
+_ATTRIBUTES_END = re.compile(rb"\.gitattributes\0")
 
 
 class _Outdated(Failure):
@@ -61,7 +64,7 @@ class _Outdated(Failure):
 
 @dataclass(frozen=True, slots=True)
 class ScratchFiles:
-    """Checks one commit out in the scratch worktree. Each method returns the tracked paths."""
+    """Checks one commit out in the scratch worktree."""
 
     change: ChangeContext
     config: Config
@@ -69,8 +72,11 @@ class ScratchFiles:
     commit: str
     submodules: SubmoduleSources
 
-    async def check_out(self) -> list[str]:
-        """Bring the tracked files to the commit, and delete the untracked ones."""
+    async def check_out(self) -> bytes:
+        """Bring the tracked files to the commit, and delete the untracked ones.
+
+        Return the listing of the tracked files, which `paths_in` can read.
+        """
         if await read_in_thread(self.held.scratch.is_intact):
             try:
                 return await self._update_root(clean=True)
@@ -92,7 +98,7 @@ class ScratchFiles:
         await self._update_root(clean=False)
         return split_nul(changed.stdout)
 
-    async def _update_root(self, *, clean: bool) -> list[str]:
+    async def _update_root(self, *, clean: bool) -> bytes:
         location = self.held.scratch.location
         await finish_in_thread(_prepare_git_dir, location, self.commit)
         await complete_git_dir(self.change, location, self.config)
@@ -100,9 +106,7 @@ class ScratchFiles:
         spared = [pattern_for(each.path) for each in hidden]
         return await self._update(Submodule("", location, self.commit, {}), spared, clean=clean)
 
-    async def _update(
-        self, checkout: Submodule, spared: Sequence[str], *, clean: bool
-    ) -> list[str]:
+    async def _update(self, checkout: Submodule, spared: Sequence[str], *, clean: bool) -> bytes:
         """Update the worktree or one of its submodules, and then the submodules inside that."""
         git, location = self.change.git, checkout.location
 
@@ -118,24 +122,24 @@ class ScratchFiles:
         listed, _ = await run_both(
             partial(_run_git, git, location, "ls-files", "-z", "--stage"), remove_untracked
         )
-        tracked, gitlinks = await finish_in_thread(self._finish, location, listed.stdout)
+        gitlinks = await finish_in_thread(self._finish, location, listed.stdout)
         for path, commit in gitlinks.items():
             if submodule := await self.submodules.prepare(checkout, path, commit):
                 await finish_in_thread(_prepare_git_dir, submodule.location, commit)
                 await self._update(submodule, (), clean=clean)
-        return tracked
+        return listed.stdout
 
-    def _finish(self, location: Location, listing: bytes) -> tuple[list[str], dict[str, str]]:
-        """Return the tracked paths and each submodule's commit, and give the check its index.
+    def _finish(self, location: Location, listing: bytes) -> dict[str, str]:
+        """Return each submodule's commit by its path, and give the check its index.
 
         git does not rewrite an unchanged file when the rules for converting it change, and does not
         delete the files of a submodule that has gone. So a change to either raises `_Outdated`.
         """
-        entries = split_nul(listing)
-        start = entries[0].index("\t") + 1 if entries else 0
-        gitlinks = {e[start:]: e.split()[1] for e in entries if e.startswith(_GITLINK_MODE)}
+        listing = b"\0" + listing
+        gitlinks = {os.fsdecode(path): id.decode() for id, path in _GITLINK.findall(listing)}
+        ends = (found.start() for found in _ATTRIBUTES_END.finditer(listing))
         inputs = (
-            [entry for entry in entries if entry.endswith(".gitattributes")],
+            [listing[listing.rindex(b"\0", 0, end) : end] for end in ends],
             sorted(gitlinks),
             [item for item in self.config.values.items() if _CONVERSION_KEY.fullmatch(item[0])],
             read_text(f"{location.common_dir}/info/attributes"),
@@ -146,7 +150,14 @@ class ScratchFiles:
         elif earlier != fingerprint:
             raise _Outdated("its attributes, filters or submodules have changed")
         _copy_index(location.git_dir)
-        return [entry[start:] for entry in entries], gitlinks
+        return gitlinks
+
+
+def paths_in(listing: bytes) -> list[str]:
+    """Return the sorted paths in the listing that `check_out` gave."""
+    entries = split_nul(listing)
+    start = entries[0].index("\t") + 1 if entries else 0
+    return sorted(entry[start:] for entry in entries)
 
 
 def _prepare_git_dir(location: Location, commit: str) -> None:
@@ -175,12 +186,14 @@ def _uses_reftable(location: Location) -> bool:
 async def _write_files(git: Git, location: Location, commit: str, env: Mapping[str, str]) -> None:
     if _uses_reftable(location):
         await _run_git(git, location, "update-ref", "--no-deref", "HEAD", commit)
+    # Unlike `read-tree`, `checkout` looks at the unchanged files with several threads.
     done = await _run_git(
-        git, location, "read-tree", "--reset", "-u", "--no-recurse-submodules", commit, env=env
-    )
+        git, location, "checkout", "--quiet", "--force", "--detach", "--no-recurse-submodules",
+        commit, "--", env=env,
+    )  # fmt: skip
     # git only warns of a file that it cannot delete.
     if b"unable to unlink" in done.stderr:
-        raise failure_of(done, "read-tree", str(location))
+        raise failure_of(done, "checkout", str(location))
 
 
 def _copy_index(git_dir: str) -> None:

@@ -19,7 +19,8 @@ from worktreed.base.text import abbreviated_list
 from worktreed.git.index import ignoring_rules
 from worktreed.landing.check_processes import CheckProcesses, describe_exit
 from worktreed.landing.scratch import Scratch, delete_scratch_path
-from worktreed.landing.scratch_files import ScratchFiles
+from worktreed.landing.scratch_files import ScratchFiles, paths_in
+from worktreed.landing.scratch_needs import may_need_setup
 from worktreed.lifecycle import compose_project as compose
 from worktreed.lifecycle.asset_manifest import FOLDER_STAMP, NO_SOURCE, AssetManifest
 from worktreed.lifecycle.change_context import ChangeContext
@@ -37,6 +38,7 @@ from worktreed.lifecycle.project_programs import VENV
 from worktreed.lifecycle.shared_exclude import pattern_for
 from worktreed.provision.config import ProjectType
 from worktreed.provision.envrc import allow_envrcs, envrc_directories, write_envrcs
+from worktreed.provision.inference import find_sibling_folder
 from worktreed.provision.installs import ParallelInstaller, environments_for
 from worktreed.provision.inventory import Inventory
 from worktreed.provision.job import SetupJob
@@ -91,14 +93,23 @@ class _ScratchInstaller(ParallelInstaller):
 
 async def set_up_scratch(
     files: ScratchFiles,
-    tracked: list[str],
+    listing: bytes,
     source_checkout: SourceCheckout,
     scripts: Mapping[str, str],
     processes: CheckProcesses,
 ) -> ScratchJob:
     """Set up the worktree that `files` has just checked out, and run `scripts`, given by name."""
     change, scratch = files.change, files.held.scratch
-    inventory = Inventory(scratch.location, sorted(tracked), [])
+    has_assets = source_checkout.files or await read_in_thread(
+        lambda: (
+            find_sibling_folder(source_checkout.project)
+            or AssetManifest(scratch.root, scratch.git_dir).paths()
+        )
+    )
+    if not (scripts or has_assets or may_need_setup(listing)):
+        job = ScratchJob(change, source_checkout, Inventory(scratch.location, [], []))
+        return replace(job, variables=await _variables(job, scratch, files.commit))
+    inventory = Inventory(scratch.location, paths_in(listing), [])
     plan = await make_plan(change.git, source_checkout, inventory, None)
     change.warn(*plan.warnings)
     job = ScratchJob(change, source_checkout, inventory)

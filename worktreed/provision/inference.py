@@ -43,6 +43,12 @@ def _is_local_settings_file(name: str) -> bool:
     return is_loaded_automatically(name) or fnmatch.fnmatchcase(name, "config*.local*")
 
 
+def may_be_asset(ignored_path: str) -> bool:
+    """Return False if `ignored_assets` is sure to make nothing of a path with this name."""
+    parts = ignored_path.rstrip("/").split("/")
+    return _is_local_settings_file(parts[-1]) or not _SHARED_FOLDER_NAMES.isdisjoint(parts)
+
+
 def automatically_loaded_files(root: str, paths: list[str]) -> list[str]:
     """Return the files among `paths` that programs read unasked. This does blocking I/O."""
     return [
