@@ -41,7 +41,8 @@ async def read_source_if_needed(repo: Repo, config: Config) -> SourceCheckout:
         has_assets = checkout is None or await _may_have_assets(repo.seen_from(checkout))
         repo = repo.seen_from(checkout or repo.here)
     project = project_dir(worktrees[0])
-    if has_assets or await read_in_thread(inference.find_sibling_folder, project):
+    sibling = await read_in_thread(inference.find_sibling_folder, project)
+    if has_assets or sibling:
         return await read_source_checkout(repo, config, worktrees)
     return SourceCheckout(project, repo.here.require_root(), config, worktrees, None, Included())
 

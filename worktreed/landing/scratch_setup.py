@@ -16,7 +16,6 @@ from worktreed.base.errors import Code, Failure
 from worktreed.base.paths import is_real_folder, path_and_parents
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.text import abbreviated_list
-from worktreed.git.index import ignoring_rules
 from worktreed.landing.check_processes import CheckProcesses, describe_exit
 from worktreed.landing.scratch import Scratch, delete_scratch_path
 from worktreed.landing.scratch_files import ScratchFiles, paths_in
@@ -58,14 +57,13 @@ class ScratchJob(SetupJob):
 
     async def ignore(self, paths: Collection[str], *, installed: bool = False) -> list[str]:
         location = self.files.location
-        rules = await ignoring_rules(self.change.git, location, paths)
         before = await read_in_thread(read_hidden, location.git_dir) or []
-        new = (
-            HiddenPath(p.rstrip("/"), p.endswith("/"), installed) for p in paths if p not in rules
-        )
-        if (hidden := list(dict.fromkeys([*before, *new]))) != before:
+        new = (HiddenPath(path.rstrip("/"), path.endswith("/"), installed) for path in paths)
+        hidden = list(dict.fromkeys([*before, *new]))
+        if paths:
             patterns = [pattern_for(each.path) for each in hidden]
             await write_rule_files(self.change, self.source_checkout.config, location, patterns)
+        if hidden != before:
             await finish_in_thread(write_hidden, location.git_dir, hidden)
         # Nothing is committed here, so a path that a `!` rule exposes does no harm.
         return []
@@ -100,12 +98,7 @@ async def set_up_scratch(
 ) -> ScratchJob:
     """Set up the worktree that `files` has just checked out, and run `scripts`, given by name."""
     change, scratch = files.change, files.held.scratch
-    has_assets = source_checkout.files or await read_in_thread(
-        lambda: (
-            find_sibling_folder(source_checkout.project)
-            or AssetManifest(scratch.root, scratch.git_dir).paths()
-        )
-    )
+    has_assets = await read_in_thread(_may_have_assets, scratch, source_checkout)
     if not (scripts or has_assets or may_need_setup(listing)):
         job = ScratchJob(change, source_checkout, Inventory(scratch.location, [], []))
         return replace(job, variables=await _variables(job, scratch, files.commit))
@@ -132,6 +125,15 @@ async def set_up_scratch(
                 f"{abbreviated_list(changed)}"
             )
     return job
+
+
+def _may_have_assets(scratch: Scratch, source_checkout: SourceCheckout) -> bool:
+    """Return whether there may be assets to place, or to delete. This does blocking I/O."""
+    return bool(
+        source_checkout.files
+        or find_sibling_folder(source_checkout.project)
+        or AssetManifest(scratch.root, scratch.git_dir).paths()
+    )
 
 
 def _with_own_ignore_rules(job: ScratchJob) -> ScratchJob:

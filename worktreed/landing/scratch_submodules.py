@@ -54,7 +54,8 @@ class SubmoduleSources:
         checkouts = [self.landed_root, *(each.path for each in await self.change.repo.worktrees())]
         copies = await read_in_thread(_copies, checkouts, path)
         location = Location(root, git_dir, git_dir)
-        if not await read_in_thread(os.path.isdir, git_dir):
+        # The `.git` file is written last, so without it the clone may be incomplete.
+        if await read_in_thread(git_dir_named_by, root) != git_dir or not os.path.isdir(git_dir):
             if not copies:
                 self.change.warn(
                     f"the check ran without the submodule {path}, which no checkout has "
@@ -71,6 +72,7 @@ class SubmoduleSources:
 
     async def _clone(self, copy: str, git_dir: str) -> None:
         git, clone = self.change.git, Location(None, git_dir, git_dir)
+        await finish_in_thread(delete_scratch_path, git_dir)
         await git.run(
             "/", "clone", "--quiet", "--bare", "--origin=origin", "--", copy, git_dir,
             config=_LOCAL_ONLY, timeout=_TIMEOUT_S,
