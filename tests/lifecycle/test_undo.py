@@ -128,7 +128,7 @@ def test_a_conflict_can_be_brought_back_after_it_was_resolved_and_committed(box,
 def test_an_unforced_removal_keeps_ignored_files_too(box, repo):
     tree = box.worktree(repo)
     write(tree / ".env", "SECRET=1\n")
-    assert "worktreectl undo w" in succeed(box, repo, "remove", "w").stderr
+    assert "worktreectl undo @1\n" in succeed(box, repo, "remove", "w").stderr
     succeed(box, repo, "undo", "w")
     assert (tree / ".env").read_text() == "SECRET=1\n"
 

@@ -17,11 +17,13 @@ from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
+from worktreed.landing import undo as undoing
+from worktreed.landing.undo_steps import MovedBack, TargetLeftAlone
 from worktreed.lifecycle import cleanup as cleaning
 from worktreed.lifecycle import names, trash_expiry, trash_size
 from worktreed.lifecycle import remove as removing
-from worktreed.lifecycle import undo as undoing
 from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.change_names import UndoName
 from worktreed.lifecycle.crash_recovery import recover
 from worktreed.lifecycle.merged_requests import learn_merged_requests
 from worktreed.lifecycle.removal_checks import RemoveOptions
@@ -30,6 +32,7 @@ from worktreed.lifecycle.restore_from_trash import RestoredWorktree
 from worktreed.lifecycle.trash import TrashEntry
 from worktreed.lifecycle.trash_lookup import settled_entries
 from worktreed.provision.repo_commands import CommandGate
+from worktreed.store.change_log import LoggedChange
 from worktreed.store.journal import unfinished_move_warnings
 
 
@@ -159,6 +162,7 @@ class RemoveResult(Model):
     warnings: Annotated[
         list[str], about("Problems that did not stop the method, for a person to read.")
     ]
+    undo: UndoName = None
 
 
 @method("remove", changes=True)
@@ -190,6 +194,7 @@ async def remove(context: RequestContext, params: RemoveParams) -> RemoveResult:
             except (Failure, OSError) as error:
                 result.kept.append(removing.describe_kept(worktree.id, worktree.path, error))
         _fail_if_nothing_done(result.removed, result.kept)
+        result.undo = change.name
         return result
 
 
@@ -249,38 +254,98 @@ async def cleanup(context: RequestContext, params: CleanupParams) -> cleaning.Cl
 
 
 class TrashParams(PathParam):
-    """The params of `undo` and `trash.empty`."""
+    """The params of `trash.empty`."""
 
     id: Annotated[
         str | None,
         about(
             "A `name` from `trash.list`, or a removed worktree's id, branch or path. If several "
-            "entries match, `undo` restores the newest and `trash.empty` deletes them all. If "
-            "null, `undo` restores all that the last `remove` or `cleanup` removed, and "
-            "`trash.empty` deletes everything."
+            "entries match, all are deleted. If null, everything is deleted."
         ),
     ] = None
 
 
+class UndoParams(PathParam):
+    """The params of `undo`."""
+
+    id: Annotated[
+        str | None,
+        about(
+            "The name of a change, such as `@12`, a `name` from `trash.list`, or a removed "
+            "worktree's id, branch or path. If several entries match, the newest is restored. If "
+            "null, all that the last `remove` or `cleanup` removed is restored. Only the name of a "
+            "change can move a branch."
+        ),
+    ] = None
+    dry_run: Annotated[
+        bool, about("If true, nothing is changed, and the result says what would be.")
+    ] = False
+    list: Annotated[
+        bool, about("If true, nothing is changed, and the result has `changes`. It takes no `id`.")
+    ] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.list and self.id is not None:
+            raise ValueError("`list` shows every change, so it takes no `id`")
+
+
+class NamedChange(Model):
+    """A `remove`, `cleanup`, `land` or `sync` that `undo` knows by name."""
+
+    name: Annotated[str, about("The change's name, such as `@12`.")]
+    command: Annotated[str, about("`remove`, `cleanup`, `land` or `sync`.")]
+    made_at: Annotated[int, about("The time of the change, in seconds since the Unix epoch.")]
+    ids: Annotated[list[str], about("The ids of the worktrees that it was about to change.")]
+    undone_ids: Annotated[list[str], about("Those of `ids` for which it has been undone.")]
+
+
 class UndoResult(Model):
-    """What `undo` did. If it could restore nothing, it fails instead."""
+    """What `undo` did. If it could do nothing, it fails instead."""
 
     restored: Annotated[list[RestoredWorktree], about("The worktrees that were restored.")]
     kept: Annotated[
-        list[KeptWorktree], about("The worktrees that stay in the trash, each with the reason.")
+        list[KeptWorktree],
+        about("The worktrees that stay in the trash or as they are, each with the reason."),
     ]
     warnings: Annotated[
         list[str], about("Problems that did not stop the method, for a person to read.")
     ]
+    dry_run: Annotated[bool, about("True if this was a dry run, which changes nothing.")] = False
+    name: Annotated[
+        str | None, about("The name of the change that was undone, if `id` was such a name.")
+    ] = None
+    moved: Annotated[list[MovedBack], about("The branches that were moved back, in order.")] = []  # noqa: RUF012
+    left_alone: Annotated[
+        list[TargetLeftAlone],
+        about("The targets that keep a landing, in the order in which to revert the landings."),
+    ] = []  # noqa: RUF012
+    changes: Annotated[
+        list[NamedChange], about("With `list`, the named changes, newest first.")
+    ] = []  # noqa: RUF012
 
 
 @method("undo", changes=True)
-async def undo(context: RequestContext, params: TrashParams) -> UndoResult:
-    """Restore the named worktree, or all that the last `remove` or `cleanup` removed."""
-    async with changing(context, params.path, recovering=False, moves_worktrees=True) as change:
-        restored, kept = await undoing.undo(change, params.id, params.path)
-        _fail_if_nothing_done(restored, kept)
-        return UndoResult(restored, kept, change.warnings)
+async def undo(context: RequestContext, params: UndoParams) -> UndoResult:
+    """Take back a named change, or restore a worktree or the last `remove` or `cleanup`."""
+    is_real = not (params.dry_run or params.list)
+    async with changing(context, params.path, recovering=False, moves_worktrees=is_real) as change:
+        if params.list:
+            history = await read_in_thread(change.log.read)
+            named = [_named_change(each) for each in reversed(history.changes)]
+            return UndoResult([], [], change.warnings, changes=named)
+        done = await undoing.undo(change, params.id, params.path, dry_run=params.dry_run)
+        if not done.steps:
+            _fail_if_nothing_done(done.restored, done.kept)
+        return UndoResult(
+            done.restored, done.kept, change.warnings, params.dry_run, done.name, done.moved,
+            done.left_alone,
+        )  # fmt: skip
+
+
+def _named_change(logged: LoggedChange) -> NamedChange:
+    ids, undone = [s.id for s in logged.steps], [s.id for s in logged.steps if s.undone]
+    return NamedChange(logged.name, logged.command, int(logged.corrected_made_at), ids, undone)
 
 
 class TrashedWorktree(Model):
@@ -319,6 +384,9 @@ class TrashedWorktree(Model):
             "always in the result of `trash.empty`."
         ),
     ] = None
+    change: Annotated[
+        str | None, about("The name of the change that removed it, such as `@12`, if it has one.")
+    ] = None
 
 
 class TrashContents(Model):
@@ -347,6 +415,7 @@ def _trash_contents(
             bytes=size,
             files=entry.tree if entry.metadata.has_tree and not problems.get(entry.key) else None,
             problem=problems.get(entry.key),
+            change=entry.metadata.change,
         )
         for entry, size in entries_with_sizes
     ]

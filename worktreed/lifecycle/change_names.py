@@ -7,8 +7,9 @@ into the change log (see store/change_log.py), where `undo @12` finds them.
 import contextlib
 import os
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from typing import Annotated
 
 import anyio
 
@@ -17,10 +18,12 @@ from worktreed.base.deleting import delete_own_folder
 from worktreed.base.errors import Failure, describe
 from worktreed.base.paths import names_in
 from worktreed.base.tasks import finish_in_thread, run_both
+from worktreed.base.wire import about
 from worktreed.git.config import Config
 from worktreed.lifecycle.change_context import ChangeContext
-from worktreed.lifecycle.kept_commits import keep_commits, release_expired
+from worktreed.lifecycle.kept_packs import keep_commits, release_packs
 from worktreed.lifecycle.lfs import keep_lfs_objects_of
+from worktreed.lifecycle.trash import TrashEntry
 from worktreed.store.change_log import (
     ChangeHistory,
     Landed,
@@ -28,9 +31,18 @@ from worktreed.store.change_log import (
     Removed,
     Step,
     Synced,
+    is_step_of,
     number_of,
 )
 from worktreed.worktrees import settings
+
+UndoName = Annotated[
+    str | None,
+    about(
+        "The name of this change, such as `@12`. Pass it to `undo` as `id` to take back exactly "
+        "this change. Null if nothing changed, or if a warning says why there is no name."
+    ),
+]
 
 
 async def record_steps(change: ChangeContext, config: Config, *steps: Landed | Synced) -> None:
@@ -45,6 +57,8 @@ async def record_steps(change: ChangeContext, config: Config, *steps: Landed | S
     pairs = [(step.head if isinstance(step, Landed) else step.before, step.after) for step in steps]
     revisions = [each for old, new in pairs if old != new for each in (old, f"^{new}")]
     append = partial(finish_in_thread, _append, change, command, steps, cutoff)
+    if change.name is None:
+        await finish_in_thread(release_packs, change, cutoff)
     try:
         if revisions:
             await run_both(partial(keep_commits, change, revisions), append)
@@ -76,6 +90,40 @@ async def forget_steps(change: ChangeContext, *steps: Step) -> None:
     if change.name and steps:
         with anyio.CancelScope(shield=True), contextlib.suppress(Failure, OSError):
             await finish_in_thread(_forget, change, steps)
+
+
+async def mark_undone(change: ChangeContext, name: str, is_undone: Callable[[Step], bool]) -> None:
+    """Record which steps of the change `name` have been undone. A failure is only a warning."""
+
+    def mark() -> None:
+        with change.log.editing() as history:
+            for step in logged.steps if (logged := history.named(name)) else ():
+                step.undone = step.undone or is_undone(step)
+
+    try:
+        with anyio.CancelScope(shield=True):
+            await finish_in_thread(mark)
+    except (Failure, OSError) as error:
+        change.warn(f"could not record that {name} was undone: {describe(error)}")
+
+
+async def mark_restored(change: ChangeContext, entry: TrashEntry) -> None:
+    """Record that the removal which made this entry is undone. A landing is more than that."""
+    metadata = entry.metadata
+    if metadata.change and metadata.batch:
+        await mark_undone(change, metadata.change, lambda s: is_step_of(s, metadata.admin_name))
+
+
+async def keep_undone_commits(
+    change: ChangeContext, config: Config, name: str, revisions: Collection[str]
+) -> None:
+    """Keep the commits that undoing the change `name` is about to take off a branch."""
+    await keep_commits(change, revisions)
+    folder = folder_of(change, name)
+    await keep_lfs_objects_of(change.git, change.repo_location, config, revisions, folder)
+    # The folder's time makes it last for `worktreed.trashDays` from now, and so outlive its change.
+    with contextlib.suppress(FileNotFoundError):
+        os.utime(folder)
 
 
 def folder_of(change: ChangeContext, name: str) -> str:
@@ -124,23 +172,20 @@ def expire_changes(change: ChangeContext, cutoff: float) -> None:
 
     The caller holds the repository's lock. This does blocking I/O.
     """
-    if any(_is_expired(change, each, cutoff) for each in change.log.read().changes):
+    release_packs(change, cutoff)
+    if any(each.corrected_made_at < cutoff for each in change.log.read().changes):
         with change.log.editing() as history:
             _drop_expired(change, history, cutoff)
-    else:
-        release_expired(change, cutoff)
-
-
-def _is_expired(change: ChangeContext, logged: LoggedChange, cutoff: float) -> bool:
-    return logged.batch != change.batch and logged.corrected_made_at < cutoff
 
 
 def _drop_expired(change: ChangeContext, history: ChangeHistory, cutoff: float) -> None:
-    history.changes = [each for each in history.changes if not _is_expired(change, each, cutoff)]
-    release_expired(change, int(cutoff))
+    history.changes = [
+        each
+        for each in history.changes
+        if each.batch == change.batch or each.corrected_made_at >= cutoff
+    ]
     live = {str(each.number) for each in history.changes}
     for folder in names_in(change.log.directory):
         path = f"{change.log.directory}/{folder}"
-        with contextlib.suppress(FileNotFoundError):
-            if folder not in live and os.stat(path).st_mtime < int(cutoff):
-                delete_own_folder(path)
+        if folder.isdigit() and folder not in live and os.stat(path).st_mtime < cutoff:
+            delete_own_folder(path)

@@ -21,6 +21,7 @@ from worktreed.forge.branch_requests import (
 )
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.change_names import UndoName
 from worktreed.lifecycle.fetch import fetch
 from worktreed.lifecycle.merged_requests import learn_merged_requests
 from worktreed.lifecycle.removal_checks import (
@@ -84,6 +85,7 @@ class CleanupResult(Model):
     warnings: Annotated[
         list[str], about("Problems that did not stop the cleanup, for a person to read.")
     ]
+    undo: UndoName = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,6 +166,7 @@ async def cleanup(
             result.kept.append(spared)
         else:
             result.removed.append(reported)
+    result.undo = change.name
     result.removed.sort(key=lambda each: each.path)
     result.trash_bytes = await finish_in_thread(
         lambda: sum(measure(change.trash.entries()).values())

@@ -20,6 +20,7 @@ from worktreed.lifecycle import (
     rollback,
 )
 from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.change_names import mark_restored
 from worktreed.lifecycle.trash import TrashEntry
 from worktreed.store.journal import Creating, Moving, Operation, Removing
 
@@ -69,6 +70,7 @@ async def _recover_operation(
         entry = await read_in_thread(change.trash.get, operation.trash_key)
         removed = await move_to_trash.recover_removal(change, operation.trash_key)
         if entry and not removed:
+            await mark_restored(change, entry)
             metadata, path = entry.metadata, entry.path
             restored[entry.name] = (
                 entry,

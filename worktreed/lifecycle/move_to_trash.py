@@ -97,14 +97,7 @@ async def move_to_trash(
     try:
         await change.journal.begin(_journal_key(key), Removing(key))
         await finish_in_thread(_write_entry, change, entry)
-        admin = change.repo_location.admin(worktree.git_dir)
-        await pack_objects(
-            change.git,
-            admin,
-            replace(worktree, branch=target.branch),
-            target.bases,
-            entry.directory,
-        )
+        await pack_objects(change, replace(worktree, branch=target.branch), target.bases, entry)
         change.unwatch(path)
         with anyio.CancelScope(shield=True):
             entry = await finish_in_thread(_move_admin_and_files, change, entry, checked_stamp)

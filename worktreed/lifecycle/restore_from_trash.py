@@ -32,6 +32,7 @@ from worktreed.git.runner import GitFailure
 from worktreed.lifecycle import dot_git
 from worktreed.lifecycle.branches import branch_config, make_branch
 from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.change_names import mark_restored
 from worktreed.lifecycle.checkout_state import complete_git_dir, warn_if_keys_are_gone
 from worktreed.lifecycle.directory_trees import module_git_dirs
 from worktreed.lifecycle.exclude_rules import update_excludes_or_warn
@@ -66,7 +67,7 @@ class RestoredWorktree(Model):
 
 async def restore(change: ChangeContext, entry: TrashEntry) -> RestoredWorktree:
     metadata, path = entry.metadata, entry.path
-    await _check_restorable(change, entry, path)
+    await check_restorable(change, entry)
     await require_writable(change.caller, path)
     await unpack_objects(change.repo, entry.directory)
     if metadata.head and not await has_all_objects(change.git, change.repo_location, metadata.head):
@@ -139,9 +140,22 @@ def _journal_key(key: str) -> str:
     return f"restore-{key}"
 
 
-async def _check_restorable(change: ChangeContext, entry: TrashEntry, path: str) -> None:
+async def predict_restore(change: ChangeContext, entry: TrashEntry) -> RestoredWorktree:
+    """Return what `restore` would, or raise its refusal, without changing anything."""
+    await check_restorable(change, entry)
+    metadata, branch = entry.metadata, entry.metadata.branch
+    if branch and metadata.branch_tip:
+        tip = (await change.repo.refs()).commits.get(LOCAL + branch, metadata.branch_tip)
+        is_in_use = any(worktree.holds(branch) for worktree in await change.repo.worktrees())
+        if is_in_use or tip != metadata.branch_tip:
+            change.warn(f"{branch} has moved or is in use, so {metadata.id} would be detached")
+            branch = None
+    return RestoredWorktree(metadata.id, entry.path, branch, metadata.head)
+
+
+async def check_restorable(change: ChangeContext, entry: TrashEntry) -> None:
     """Raise Failure if the path is taken, or the entry is incomplete or another repository's."""
-    metadata = entry.metadata
+    metadata, path = entry.metadata, entry.path
     registered = any(worktree.path == path for worktree in await change.repo.worktrees())
     if registered or (metadata.has_tree and await read_in_thread(os.path.lexists, path)):
         raise Failure(
@@ -218,6 +232,7 @@ async def _finish(
         if restored.git_dir == git_dir and os.path.exists(f"{git_dir}/{PORT_FILE}"):
             variables = await variables_of(change.repo, restored, record, has_been_away=True)
             change.warn(*variables.warnings)
+    await mark_restored(change, entry)
     await finish_in_thread(change.trash.mark_for_deletion, entry.key)
     await update_excludes_or_warn(change)
     await change.journal.end(_journal_key(entry.key))

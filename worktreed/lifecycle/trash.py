@@ -14,7 +14,8 @@ the entry's key. An entry contains:
 
 A worktree's files are only ever renamed, and never copied. Files on another file system stay on it,
 in a holder: a folder near the place that they came from (see external_trash.py). An entry describes
-itself completely, and needs nothing from the repository's database.
+itself completely, and needs nothing from the repository's database. If it needs much of the base's
+unpushed history, that is kept once for all entries (see kept_packs.py).
 """
 
 import contextlib
@@ -172,7 +173,7 @@ class Trash:
         )
 
     def next_key(self) -> str:
-        return str(max(map(int, self._keys()), default=0) + 1)
+        return str(max(map(int, self.keys()), default=0) + 1)
 
     def get(self, key: str) -> TrashEntry | None:
         """Return the entry with this key, or None if it is incomplete or in an unknown format."""
@@ -192,11 +193,11 @@ class Trash:
 
     def entries(self) -> list[TrashEntry]:
         """Return the readable entries, newest first."""
-        return list(filter(None, map(self.get, sorted(self._keys(), key=int, reverse=True))))
+        return list(filter(None, map(self.get, sorted(self.keys(), key=int, reverse=True))))
 
     def unreadable(self) -> list[str]:
         """Return the entries' folders that we leave alone, since we cannot tell what they hold."""
-        return [f"{self.directory}/{key}" for key in self._keys() if not self.get(key)]
+        return [f"{self.directory}/{key}" for key in self.keys() if not self.get(key)]
 
     def missing_part(self, entry: TrashEntry) -> str | None:
         """Return the path of a folder that the entry needs for a restore and lacks, if any."""
@@ -271,5 +272,6 @@ class Trash:
             or external_trash.belongs_to(entry.holder, self._journal.common_dir, entry.directory)
         )
 
-    def _keys(self) -> list[str]:
+    def keys(self) -> list[str]:
+        """Return the keys of all entries, even of those that cannot be read."""
         return [name for name in names_in(self.directory) if name.isascii() and name.isdigit()]

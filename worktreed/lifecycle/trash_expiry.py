@@ -8,9 +8,12 @@ repository's lock. The slow deletion of its files follows without that lock.
 import os
 import time
 
+from worktreed.base.errors import Failure, describe
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.change_names import expire_changes
 from worktreed.lifecycle.exclude_rules import update_excludes_or_warn
+from worktreed.lifecycle.kept_packs import release_packs
 from worktreed.lifecycle.trash import TrashEntry
 from worktreed.lifecycle.trash_lookup import entries_named, settled_entries
 from worktreed.lifecycle.trash_size import measure
@@ -24,6 +27,7 @@ async def empty(change: ChangeContext, name: str | None, cwd: str) -> list[tuple
         chosen = entries if name is None else await entries_named(change, entries, name, cwd)
         sizes = await finish_in_thread(measure, chosen)
         marked = await _mark_for_deletion(change, chosen)
+        await finish_in_thread(release_packs, change, None)
     await _sweep(change)
     return [(entry, sizes[entry.key]) for entry in marked]
 
@@ -34,12 +38,17 @@ async def expire(change: ChangeContext, *, dry_run: bool = False) -> None:
     A dry run only reads that setting, so that an invalid value fails it as it would a real run.
     """
     cutoff = time.time() - settings.TRASH_RETENTION_S.read(await change.repo.config())
-    if not dry_run and os.path.isdir(change.trash.directory):
+    if not dry_run and any(map(os.path.isdir, (change.trash.directory, change.log.directory))):
         async with change.journal.lock():
             entries = await settled_entries(change)
             await _mark_for_deletion(
                 change, [each for each in entries if each.metadata.corrected_removed_at < cutoff]
             )
+            # A removal may be meant to free a full disk, so it does not depend on this write.
+            try:
+                await finish_in_thread(expire_changes, change, cutoff)
+            except (Failure, OSError) as error:
+                change.warn(f"old changes could not be forgotten: {describe(error)}")
         await _sweep(change)
 
 

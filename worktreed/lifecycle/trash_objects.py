@@ -3,20 +3,27 @@
 The objects go into a pack file in the worktree's trash entry. If they were only left in the
 repository, `git gc` would delete them. Refs could protect them there, but `git push --mirror` would
 then publish those refs.
+
+Commits of the base that are not pushed can still be amended, so they are saved too. But every
+worktree needs the same ones, so unless they are small, they go into packs that all entries share.
 """
 
 import glob
 import os
 import re
+from collections.abc import Iterable
 from functools import partial
 
-from worktreed.base.tasks import read_in_thread
+from worktreed.base.tasks import finish_in_thread, read_in_thread, run_both
 from worktreed.git.history import read_reflog
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, REMOTE
 from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, Git, GitFailure
 from worktreed.git.worktrees import Worktree
+from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.kept_packs import keep_for_trash, reuse_for_trash
 from worktreed.lifecycle.lfs import keep_lfs_objects, return_lfs_objects
+from worktreed.lifecycle.trash import TrashEntry
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees.bases import Bases
 
@@ -24,6 +31,7 @@ from worktreed.worktrees.bases import Bases
 _OBJECT_ID = re.compile(rb"\b[0-9a-f]{7,64}\b")
 _HOLDS_NO_IDS = re.compile(r"modules|reftable|index|sharedindex\..*|\.claude-.*|\.?worktreed-.*")
 _MAX_STATE_FILE_BYTES = 64 << 20
+_MIN_SHARED_BYTES = 256 << 10
 # In the usual ref format these refs are files, which `_ids_mentioned_in` reads. A reftable
 # repository has no such files, so the refs are also looked up by name.
 _PSEUDO_REFS = (
@@ -34,9 +42,71 @@ _PRIVATE_REFS = ("refs/worktree", "refs/bisect", "refs/rewritten")
 
 
 async def pack_objects(
-    git: Git, admin: Location, worktree: Worktree, bases: Bases, directory: str
+    change: ChangeContext, worktree: Worktree, bases: Bases, entry: TrashEntry
 ) -> None:
-    """Pack the objects that the worktree needs beyond its base into the trash entry `directory`.
+    """Save the objects that the worktree needs beyond its base, for its trash entry."""
+    git, admin = change.git, change.repo_location.admin(worktree.git_dir)
+    needed, unpushed = await run_both(
+        partial(_needed_objects, git, admin, worktree, bases),
+        partial(_large_unpushed_history, git, admin, worktree, bases),
+    )
+    own = needed
+    if of_base := [id for id in needed if id in unpushed]:
+        shared = await _share(change, of_base, entry)
+        own = [id for id in needed if id not in shared]
+    if own:
+        await git.run(
+            admin, "pack-objects", "--quiet", f"{entry.directory}/objects",
+            stdin=_as_lines(own), timeout=LONG_TIMEOUT_S,
+        )  # fmt: skip
+    if needed:
+        await keep_lfs_objects(git, admin, bases.config, _as_lines(needed), entry.directory)
+
+
+def _as_lines(words: Iterable[str]) -> bytes:
+    return "".join(f"{word}\n" for word in words).encode()
+
+
+async def _large_unpushed_history(
+    git: Git, admin: Location, worktree: Worktree, bases: Bases
+) -> set[str]:
+    """Return the objects that only the local bases have, or none if they take little space."""
+    lasting = _lasting_commits(bases, worktree)
+    if not (local := {*bases.merge_targets().values()} - lasting):
+        return set()
+    list_objects = partial(
+        git.read, admin, "rev-list", "--objects", "--missing=allow-promisor", "--stdin",
+        stdin=_as_lines([*local, *(f"^{commit}" for commit in lasting)]),
+        env={"GIT_NO_REPLACE_OBJECTS": "1"},
+    )  # fmt: skip
+    try:
+        if int((await list_objects("--disk-usage")).text) < _MIN_SHARED_BYTES:
+            return set()
+        return set((await list_objects("--no-object-names")).text.split())
+    except GitFailure:
+        # A damaged base must not prevent the removal of a worktree that does not need it.
+        return set()
+
+
+async def _share(change: ChangeContext, objects: list[str], entry: TrashEntry) -> set[str]:
+    """Keep objects of the base in packs that entries share. Return those that are now kept.
+
+    A small remainder is left to the entry's own pack, because each shared pack slows git a little.
+    """
+    kept = await finish_in_thread(reuse_for_trash, change, objects, entry.key)
+    if new := [id for id in objects if id not in kept]:
+        sizes = await change.git.read(
+            change.repo_location, "cat-file", "--batch-check=%(objectsize:disk)", "--buffer",
+            stdin=_as_lines(new),
+        )  # fmt: skip
+        if sum(map(int, sizes.text.split())) >= _MIN_SHARED_BYTES:
+            await keep_for_trash(change, new, entry.key)
+            kept.update(new)
+    return kept
+
+
+async def _needed_objects(git: Git, admin: Location, worktree: Worktree, bases: Bases) -> list[str]:
+    """Return the ids of the objects that the worktree needs beyond the lasting commits.
 
     That covers the worktree's HEAD, reflogs, private refs, index and any paused operation. `admin`
     locates the worktree's admin directory, `.git/worktrees/<name>`.
@@ -66,7 +136,7 @@ async def pack_objects(
     list_objects = partial(
         git.read, admin, "rev-list", "--objects", "--no-object-names", "--missing=allow-promisor",
         "--single-worktree", "--stdin", *reflog_options,
-        stdin="".join(f"{line}\n" for line in wanted + excluded).encode(),
+        stdin=_as_lines(wanted + excluded),
         env={"GIT_NO_REPLACE_OBJECTS": "1"},
     )  # fmt: skip
     try:
@@ -77,12 +147,7 @@ async def pack_objects(
         if (await git.read(admin, "ls-files", "--unmerged", ok=ANY_STATUS)).status == 0:
             raise
         listed = await list_objects()
-    if listed.stdout:
-        await git.run(
-            admin, "pack-objects", "--quiet", f"{directory}/objects",
-            stdin=listed.stdout, timeout=LONG_TIMEOUT_S,
-        )  # fmt: skip
-        await keep_lfs_objects(git, admin, bases.config, listed.stdout, directory)
+    return listed.text.split()
 
 
 def _lasting_commits(bases: Bases, worktree: Worktree) -> set[str]:

@@ -70,6 +70,11 @@ class Removed(Model, tag="Removed"):
 Step = Landed | Synced | Removed
 
 
+def is_step_of(step: Step, admin_name: str) -> bool:
+    """Return whether the step's worktree had the admin directory `.git/worktrees/<admin_name>`."""
+    return step.git_dir.endswith(f"/worktrees/{admin_name}")
+
+
 class LoggedChange(Model, kw_only=True):
     """One run of `remove`, `cleanup`, `land` or `sync`."""
 
@@ -85,6 +90,10 @@ class LoggedChange(Model, kw_only=True):
     @property
     def name(self) -> str:
         return f"@{self.number}"
+
+    @property
+    def is_undone(self) -> bool:
+        return all(step.undone for step in self.steps)
 
     @property
     def corrected_made_at(self) -> float:

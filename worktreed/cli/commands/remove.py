@@ -63,7 +63,8 @@ def _remove_params(request: Request, method: AnyMethod) -> dict[str, object]:
 def _show_removal(result: changes.RemoveResult, _request: Request) -> Output:
     notes = [f"Deleted branch {each.branch}" for each in result.removed if each.branch_deleted]
     id_argument = f" {shell_word(result.removed[0].id)}" if len(result.removed) == 1 else ""
-    notes.append(f"hint: to bring it back: worktreectl undo{id_argument}")
+    argument = f" {result.undo}" if result.undo else id_argument
+    notes.append(f"hint: to bring it back: worktreectl undo{argument}")
     return Output(
         lines(*(f"Worktree '{each.id}' removed" for each in result.removed)),
         format_warnings(result.warnings) + lines(*notes) + refusals(result.kept),
@@ -113,7 +114,8 @@ def _show_cleanup(result: CleanupResult, _request: Request) -> Output:
         notes.append(f"The trash holds {size}; `worktreectl trash empty` frees it")
     removed = _table("Cleanup candidates:" if result.dry_run else "Removed:", result.removed)
     can_undo = removed and not result.dry_run
-    undo = ["hint: to bring them back: worktreectl undo"] if can_undo else []
+    argument = f" {result.undo}" if result.undo else ""
+    undo = [f"hint: to bring them back: worktreectl undo{argument}"] if can_undo else []
     return Output(
         removed + _table("Kept:", result.kept) + lines(total, *notes),
         format_warnings(result.warnings) + lines(*undo),

@@ -1,10 +1,11 @@
-"""Declares `undo`, `trash list` and `trash empty`, which work on removed worktrees."""
+"""Declares `undo`, `trash list` and `trash empty`, which take back or finalise changes."""
 
 import argparse
 import time
 
 from worktreed.api import changes
 from worktreed.api.method import AnyMethod
+from worktreed.base.errors import operational_failure
 from worktreed.base.text import disk_size, plural
 from worktreed.cli import display
 from worktreed.cli.arguments import take_one_name
@@ -24,12 +25,61 @@ def _params(request: Request, _method: AnyMethod) -> dict[str, object]:
     return {"path": request.path(), "id": request.args.name}
 
 
-def _show_undone(result: changes.UndoResult, _request: Request) -> Output:
+def _undo_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "name",
+        nargs="?",
+        metavar="ID",
+        help="a change's name, such as @12; or a removed worktree's id, branch, path or trash name",
+    )
+    add("--dry-run", action="store_true", help="only say what would be done")
+    add("--list", action="store_true", help="list the changes that have a name")
+
+
+def _undo_params(request: Request, method: AnyMethod) -> dict[str, object]:
+    if request.args.list and request.args.name is not None:
+        raise operational_failure("undo --list takes no ID", "leave out one of the two")
+    return _params(request, method) | {"dryRun": request.args.dry_run, "list": request.args.list}
+
+
+def _show_undone(result: changes.UndoResult, request: Request) -> Output:
+    if request.args.list:
+        return _show_changes(result, request)
+    would_be = "would be " if result.dry_run else ""
+    done = [
+        f"{each.branch or f'The HEAD of {each.id}'} {would_be}moved back from {each.before[:10]} "
+        f"to {each.after[:10]}"
+        for each in result.moved
+    ]
+    done += (f"Worktree '{each.id}' {would_be}restored to {each.path}" for each in result.restored)
+    for target in result.left_alone:
+        done.append(f"{target.reason}, so it {would_be or 'is '}left alone")
+        if target.revert:
+            where = f"in {target.path}" if target.path else f"with {target.into} checked out"
+            done += (f"To take {target.id} off it, run this {where}:", f"  {target.revert}")
     return Output(
-        lines(*(f"Worktree '{each.id}' restored to {each.path}" for each in result.restored)),
+        lines(*done or [f"Nothing of {result.name} is left to move back"]),
         format_warnings(result.warnings) + refusals(result.kept),
         int(bool(result.kept)),
     )
+
+
+def _show_changes(result: changes.UndoResult, request: Request) -> Output:
+    if not result.changes:
+        return Output(lines("No change has a name"))
+    rows = [
+        [
+            (each.name, "bold"),
+            (each.command, ""),
+            (f"{display.duration(time.time() - each.made_at)} ago", ""),
+            ("yes" if each.undone_ids == each.ids else "partly" if each.undone_ids else "no", ""),
+            (", ".join(each.ids), ""),
+        ]
+        for each in result.changes
+    ]
+    headings = ("NAME", "COMMAND", "WHEN", "UNDONE", "WORKTREES")
+    return Output(display.table(request.invocation, headings, rows, shrink_last=1))
 
 
 def _total(contents: changes.TrashContents) -> str:
@@ -65,14 +115,14 @@ def _show_emptied(contents: changes.TrashContents, _request: Request) -> Output:
 COMMANDS = (
     Command(
         name="undo",
-        summary="restore one removed worktree, or all from the last remove or cleanup",
+        summary="restore removed worktrees, or take back a landing or sync by its name",
         group=Group.RECOVER,
         position=10,
         example="undo login",
-        arguments=_arguments,
+        arguments=_undo_arguments,
         take_unparsed=take_one_name,
         method=changes.undo,
-        params=_params,
+        params=_undo_params,
         show=_show_undone,
     ),
     Command(

@@ -86,7 +86,7 @@ def undo(removal: Removal, env: dict[str, str], umask: int | None) -> changes.Un
                 f"the {removed.id} that was removed here is no longer in the trash",
                 SEE_LIST_HINT,
             )
-        params = changes.TrashParams(
+        params = changes.UndoParams(
             path=removal.repo, id=removed.trash_name, caller_env=env, umask=umask
         )
         return client.call(changes.undo, params)
