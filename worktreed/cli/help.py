@@ -13,7 +13,7 @@ from worktreed.cli.command import Command
 
 COLUMNS = 80
 # The short overview starts with these commands, in the order in which a task needs them.
-DAILY = ("switch", "status", "watch", "create", "wait", "diff", "remove", "undo")
+DAILY = ("switch", "status", "watch", "create", "wait", "diff", "sync", "land", "remove", "undo")
 # It lists these by name only. Any other command gets its summary, without an example.
 FOR_SCRIPTS = (
     "precheck", "verdict", "list", "detect-context", "provision", "path", "ids", "claim",

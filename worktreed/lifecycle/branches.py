@@ -94,8 +94,10 @@ async def ref_holding_work(
     """
     repo = change.repo
     excluded = {LOCAL + name for name in (branch, *leaving)} | change.deleted_remote_refs
+    # git lists the refs that contain either commit.
+    contains = {f"--contains={commit}" for commit in (tip, change.landed_as.get(tip, tip))}
     listed = await repo.git.read(
-        repo.here.repo_location, "for-each-ref", f"--contains={tip}",
+        repo.here.repo_location, "for-each-ref", *contains,
         "--format=%(refname) %(objectname) %(symref)", LOCAL, REMOTE, "refs/tags/",
     )  # fmt: skip
     for line in filter(None, listed.text.split("\n")):

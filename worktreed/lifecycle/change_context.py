@@ -79,6 +79,8 @@ class ChangeContext:
         # Each key is the branch with that tip, and its value is the ref that has the merge, with
         # the commit at which that ref was seen to have it.
         self.merged_requests: dict[tuple[str, str], tuple[str, str]] = {}
+        # This command has landed the work at each of these tips, as the commit that it maps to.
+        self.landed_as: dict[str, str] = {}
 
     def warn(self, *messages: str) -> None:
         for message in messages:

@@ -73,7 +73,7 @@ async def _compare(
     ahead, behind = await ahead_and_behind(repo, work.head, target)
     counts, conflicts = await run_both(
         partial(count_lines, repo, location, work),
-        partial(_conflicts, repo, bases, location, status, work, target),
+        partial(conflicts_with_target, repo, bases, location, status, work, target),
     )
     return BaseComparison(target.name, ahead, behind, *counts, conflicts)
 
@@ -97,7 +97,7 @@ async def _count_commits(
     return ahead, behind
 
 
-async def _conflicts(
+async def conflicts_with_target(
     repo: Repo, bases: Bases, location: Location, status: Status, work: Work, target: Target
 ) -> list[str]:
     """Return the paths that would conflict. No merge is tried unless some path is contested."""
