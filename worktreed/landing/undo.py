@@ -123,6 +123,9 @@ async def _undo_moves(
         else:
             if not trash.dry_run:
                 await mark_undone(change, logged.name, partial(operator.eq, step))
+    # The undo has happened, so a failure to give this advice must not be reported in its place.
+    with contextlib.suppress(Failure):
+        await undoer.warn_of_branches_built_on_it()
 
 
 def _require_not_repeated(

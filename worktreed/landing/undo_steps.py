@@ -92,6 +92,7 @@ class StepUndoer:
         self._worktrees: tuple[Worktree, ...] = ()
         # In a dry run, this is where the branches would be after the steps so far.
         self._simulated_tips: dict[str, str] = {}
+        self._moved: list[tuple[Landed | Synced, BranchMove]] = []
 
     async def undo_sync(self, step: Synced) -> None:
         await self._look()
@@ -138,6 +139,27 @@ class StepUndoer:
         self._undone.steps += 1
         if not (entry or own_move):
             await self._account_for_worktree(step)
+
+    async def warn_of_branches_built_on_it(self) -> None:
+        """Name the branches that keep commits which were taken back, and so could land them."""
+        git, location = self._change.git, self._change.repo_location
+        known = {each for step, move in self._moved for each in (step.branch, move.branch)}
+        for step, move in self._moved:
+            # The commits that a worktree got from its target were not taken back.
+            if isinstance(step, Landed) and move.branch != step.into:
+                continue
+            listed = await git.read(
+                location, "for-each-ref", f"--contains={move.before}", "--format=%(refname)",
+                LOCAL, *self._bases.merge_targets(),
+            )  # fmt: skip
+            refs = [ref for ref in listed.text.split("\n") if ref and short_name(ref) not in known]
+            if refs and self._bases.merge_targets().keys().isdisjoint(refs):
+                known.update(names := list(map(short_name, refs)))
+                self._change.warn(
+                    f"the commits taken off {move.branch or step.id} are still in "
+                    f"{abbreviated_list(names)}; to drop them there too, run this in each: "
+                    f"git rebase --onto {move.after[:12]} {move.before[:12]}"
+                )
 
     def path_of(self, step: Landed | Synced) -> str | None:
         """Return the path of the step's worktree, if it is there or in the trash."""
@@ -313,6 +335,7 @@ class StepUndoer:
 
     async def _report(self, step: Landed | Synced, move: BranchMove) -> None:
         self._undone.moved.append(MovedBack(step.id, move.branch, move.before, move.after))
+        self._moved.append((step, move))
         if not self._trash.dry_run:
             await tell_sessions(self._change, move, f"undo {self._name}")
 
