@@ -1,6 +1,7 @@
 """`undo @N` takes back a landing, or says how to revert it, and overwrites nothing."""
 
 import re
+import signal
 
 import pytest
 
@@ -15,8 +16,9 @@ from tests.landing.scene import (
     tip,
 )
 from tests.lifecycle.states import collect_garbage
+from tests.lifecycle.test_faults import wait_for_orphaned_gits
 from tests.support.lfs import needs_lfs, track_with_lfs
-from tests.support.sandbox import write
+from tests.support.sandbox import script, write
 from tests.support.sessions import Session
 
 
@@ -60,7 +62,10 @@ def test_all_of_a_landing_goes_back_beside_uncommitted_work_and_after_gc(box, re
     assert (everything(box, repo), a.exists()) == (untouched, False)
     done = undo(box, repo, name)
     assert done == preview | {"dryRun": False}
-    assert [(each["id"], each["branch"]) for each in done["moved"]] == [("b", "main"), ("a", "main")]
+    assert [(each["id"], each["branch"]) for each in done["moved"]] == [
+        ("b", "main"),
+        ("a", "main"),
+    ]
     assert (branches(box, repo), status(box, repo)) == before
     assert (status(box, a), status(box, b), other.exists()) == ("!! .env", "", False)
     assert "undone already" in box.ctl(repo, "undo", name).stderr
@@ -131,7 +136,10 @@ def test_each_refusal_changes_nothing_and_can_be_retried(box, repo):
     box.commit(repo, "meanwhile")
     before = branches(box, repo)
     name = land(box, repo, "w", "--keep")["undo"]
-    for checkout, file, code in (repo, "w.txt", "TARGET_DIRTY"), (tree, "meanwhile", "WORKTREE_DIRTY"):
+    for checkout, file, code in (
+        (repo, "w.txt", "TARGET_DIRTY"),
+        (tree, "meanwhile", "WORKTREE_DIRTY"),
+    ):
         write(checkout / file, "mine\n")
         assert refused(box, repo, [tree], name) == code
         box.git(checkout, "checkout", "--", file)
@@ -142,7 +150,7 @@ def test_each_refusal_changes_nothing_and_can_be_retried(box, repo):
     session = Session(box, tree)
     session.prompt()
     assert refused(box, repo, [tree], name) == "IN_USE"
-    session.stop()
+    session.finish_turn()
 
     # This refusal shows only once the target has moved, so the target goes forward again.
     landed = branches(box, repo)
@@ -153,7 +161,7 @@ def test_each_refusal_changes_nothing_and_can_be_retried(box, repo):
 
     write(tree / "f", "mine\n")
     undo(box, repo, name)
-    assert (branches(box, repo), status(box, tree)) == (before, "M f")
+    assert (branches(box, repo), status(box, tree)) == (before, " M f")
     assert f"`worktreectl undo {name}` moved w" in str(session.prompt())
 
 
@@ -209,23 +217,17 @@ def test_the_target_goes_back_whatever_became_of_the_worktree(box, repo, since):
 
 def test_a_landing_that_never_happened_takes_back_nothing(box, repo):
     tree, before = task(box, repo), tip(box, repo)
+    killer = repo / ".git/hooks/reference-transaction"
+    script(killer, f'[ "$1" = prepared ] && kill -9 $(cat {box.root}/pid); exit 1')
     for _ in range(2):
-        # The change has its name before it has taken the lock of the target's index.
-        killer = write(repo / ".git/hooks/reference-transaction", KILL_CALLER)
-        killer.chmod(0o755)
-        assert box.run("worktreectl", "--no-daemon", "land", "w", cwd=repo, check=False).status == -9
+        words = f"echo $$ > {box.root}/pid; exec worktreectl --no-daemon land w"
+        assert box.run("sh", "-c", words, cwd=repo, check=False).status == -signal.SIGKILL
+        wait_for_orphaned_gits(box)
     killer.unlink()
     assert undo(box, repo, "@2")["moved"] == []
     assert (tip(box, repo), status(box, repo), tree.exists()) == (before, "", True)
     assert land(box, repo, "w")["undo"] == "@3"
     assert refused(box, repo, [], "@1") == "UNDO_FAILED"
-
-
-KILL_CALLER = """#!/bin/sh
-[ "$1" = prepared ] || exit 0
-kill -9 $(cut -d' ' -f4 /proc/$PPID/stat)
-exit 1
-"""
 
 
 @needs_lfs
