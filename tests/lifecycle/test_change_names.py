@@ -45,7 +45,7 @@ def test_a_name_takes_back_its_own_removal_once_and_is_never_used_again(box, rep
     assert box.ctl(repo, "remove", "d").code == "WORKTREE_DIRTY"
     assert remove(box, repo, "c") == "@5"
     assert "older than worktreed.trashDays" in box.ctl(repo, "undo", "@4").stderr
-    assert not (b.exists() or c.exists())
+    assert (b.exists(), c.exists()) == (False, False)
 
 
 def test_the_hint_of_a_cleanup_has_its_name(box, repo):
