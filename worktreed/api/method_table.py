@@ -12,6 +12,7 @@ from worktreed.api import (
     rescue,
     statusline,
     switch,
+    sync,
     verdict,
     wait,
 )
@@ -45,6 +46,7 @@ METHODS: tuple[AnyMethod, ...] = (
     provisioning.ids,
     provisioning.run,
     land.land,
+    sync.sync,
     changes.remove,
     changes.cleanup,
     changes.undo,

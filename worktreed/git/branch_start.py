@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from worktreed.git.history import is_new_commit, read_reflog
@@ -17,6 +18,15 @@ _REBASED_ONTO = re.compile(r"rebase[^:]*\(finish\): \S+ onto ([0-9a-f]+)$")
 _RENAMED_FROM = re.compile(r"Branch: renamed refs/heads/(\S+) to ")
 # This matches a start point that cannot be a branch: a commit id, or an expression such as `x~2`.
 _NOT_A_BRANCH = re.compile(r"[0-9a-f]{7,}$|refs/tags/|.*([~^:]|@\{)|[A-Z_]+_HEAD$|$")
+_REWRITTEN = re.compile(r"commit \(amend\)|(rebase|pull)[^:]*\(finish\)")
+
+
+class Rewrite(NamedTuple):
+    """A move of a branch that replaced some of its commits, by an amend or else by a rebase."""
+
+    old: str
+    new: str
+    is_amend: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,17 +41,31 @@ class BranchStart:
     # later rebase or fast-forward to its start point.
     taken: str | None = None
     has_own_commit: bool = False
+    # These are the commits that the branch has moved to since its start.
+    later_tips: frozenset[str] = frozenset()
+    # The newest rewrite comes first.
+    rewrites: tuple[Rewrite, ...] = ()
 
 
 async def read_branch_start(git: Git, repo_location: Location, ref: str) -> BranchStart:
     reflog = await read_reflog(git, repo_location, ref)
+    rewrites = tuple(
+        Rewrite(earlier.commit, entry.commit, is_amend=entry.reason.startswith("commit"))
+        for entry, earlier in pairwise(reflog)
+        if _REWRITTEN.match(entry.reason)
+    )
     for count, first in enumerate(reflog):
         if started := BRANCH_START.match(first.reason):
             name, later = started[2], reflog[:count]
             break
     else:
-        return BranchStart(has_own_commit=any(map(is_new_commit, reflog)))
+        return BranchStart(
+            has_own_commit=any(map(is_new_commit, reflog)),
+            later_tips=frozenset(entry.commit for entry in reflog),
+            rewrites=rewrites,
+        )
     taken = first.commit
+    taken_at = {first.commit: taken}
     for entry in reversed(later):
         if rebased := _REBASED_ONTO.match(entry.reason):
             # A rebase onto one of the branch's own commits only rewrites its last few.
@@ -49,12 +73,18 @@ async def read_branch_start(git: Git, repo_location: Location, ref: str) -> Bran
             taken = taken if is_own else rebased[1]
         elif entry.reason in (f"merge {name}: Fast-forward", f"reset: moving to {name}"):
             taken = taken if name == "HEAD" else entry.commit
+        else:
+            # Going back to an earlier tip, as the undo of a sync does, gives back what was taken.
+            taken = taken_at.get(entry.commit, taken)
+        taken_at[entry.commit] = taken
     return BranchStart(
         name=None if _NOT_A_BRANCH.match(name) else "HEAD" if name == "@" else name,
         commit=first.commit,
         time=first.time,
         taken=taken,
         has_own_commit=any(map(is_new_commit, later)),
+        later_tips=frozenset(entry.commit for entry in later),
+        rewrites=rewrites,
     )
 
 

@@ -5,7 +5,7 @@ nothing to abort. A dry run builds the same trees, but signs nothing and runs no
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -192,14 +192,25 @@ async def _read(
 
 
 async def rebase(
-    change: ChangeContext, config: Config, own: OwnCommits, onto: str, *, dry_run: bool = False
+    change: ChangeContext,
+    config: Config,
+    own: OwnCommits,
+    onto: str,
+    *,
+    dry_run: bool = False,
+    require_rewritable: Callable[[OwnHistory], Awaitable[None]] | None = None,
 ) -> Built:
-    """Put the own commits on top of `onto`, as `git rebase` would."""
+    """Put the own commits on top of `onto`, as `git rebase` would.
+
+    If there are any, `require_rewritable` is shown them first, and may raise to refuse.
+    """
     read, already_applied = await run_both(
         partial(_read, change, config, own, onto),
         partial(find_already_applied, change.git, own, onto),
     )
     history, tree = read
+    if require_rewritable and history.commits:
+        await require_rewritable(history)
     with tree_merger(change.git, config, own.location) as merger:
         build = _Build(change, config, own, onto, dry_run, history, tree, merger)
         return await build.rebase(already_applied)

@@ -137,6 +137,15 @@ async def find_already_applied(git: Git, own: OwnCommits, onto: str) -> set[str]
     return {line[1:] for line in listed.text.split() if line[0] == "="}
 
 
+async def has_pushed_commits(git: Git, own: OwnCommits, history: OwnHistory) -> bool:
+    """Return whether a remote-tracking branch has any of the own commits."""
+    unpushed = await git.read(
+        own.location.repo_location, "rev-list", "--count", own.head, "--not", *history.starts,
+        "--remotes", "--",
+    )  # fmt: skip
+    return int(unpushed.text) < len(history.commits)
+
+
 async def holds_others_commits(git: Git, own: OwnCommits, history: OwnHistory, onto: str) -> bool:
     """Return whether the worktree has commits that are neither its own nor in `onto`."""
     if set(own.not_own) <= {onto} or history.starts == [onto]:

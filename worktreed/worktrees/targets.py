@@ -6,6 +6,7 @@ worktree's. Without a parent, the target is the default base. A pull request's p
 request's own base. docs/diff.md states the whole rule.
 """
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -17,17 +18,20 @@ from worktreed.git.branch_start import (
     renamed_branches,
 )
 from worktreed.git.history import is_on_mainline
-from worktreed.git.location import Location
 from worktreed.git.merge_detection import changed_paths
 from worktreed.git.refs import LOCAL, short_name
-from worktreed.git.runner import Git
+from worktreed.git.runner import GitFailure
 from worktreed.git.worktrees import Worktree
 from worktreed.store.state import WorktreeRecord
 from worktreed.tracking import cache_topics
 from worktreed.tracking.repo import Repo
+from worktreed.worktrees import replaced_commits
+from worktreed.worktrees.ancestry import is_ancestor, merge_bases
 from worktreed.worktrees.bases import Bases
 from worktreed.worktrees.merged import merged_target
 from worktreed.worktrees.staleness import Staleness
+
+__all__ = ["Target", "fork_of", "merge_bases", "start_of", "target_of"]
 
 Records = Mapping[str, WorktreeRecord]
 
@@ -39,7 +43,7 @@ class Target:
     # This maps the branch's local and remote-tracking refs to their commits. The first is the
     # target itself. What only the second has is upstream's work, and not the worktree's.
     refs: Mapping[str, str]
-    # The work of these commits and their ancestors has landed, though perhaps as other commits.
+    # The work of these commits and their ancestors is in the branch, though as other commits.
     landed: tuple[str, ...] = ()
 
     @property
@@ -73,7 +77,14 @@ async def target_of(
         and (staleness.merged_by_request or await merged_target(repo, bases, target.refs, merged))
     ):
         return replace(target, landed=(merged,))
+    if target and worktree.head:
+        old_tips = await replaced_commits.replaced_in(repo, bases, worktree.head, target.tips)
+        return _with_landed(target, *old_tips)
     return target
+
+
+def _with_landed(target: Target, *commits: str) -> Target:
+    return replace(target, landed=(*target.landed, *commits)) if commits else target
 
 
 async def fork_of(repo: Repo, head: str, target: Target) -> str | None:
@@ -85,22 +96,6 @@ async def fork_of(repo: Repo, head: str, target: Target) -> str | None:
         later = await merge_bases(repo, head, *target.tips, *target.landed)
         return forks[0] if forks[0] in later else later[0]
     return forks[0]
-
-
-async def merge_bases(repo: Repo, head: str, *others: str) -> tuple[str, ...]:
-    """Return the newest commits that `head` shares with any of `others`."""
-    if head in others:
-        return (head,)
-    return await repo.cached_by_topics(
-        cache_topics.HISTORY, _read_merge_bases, repo.here.repo_location, head, others
-    )
-
-
-async def _read_merge_bases(
-    git: Git, repo_location: Location, head: str, others: tuple[str, ...]
-) -> tuple[str, ...]:
-    result = await git.read(repo_location, "merge-base", "--all", head, *others, ok=(0, 1))
-    return tuple(result.text.split())
 
 
 def _target_named(bases: Bases, name: str) -> Target | None:
@@ -154,14 +149,48 @@ async def _target_of_branch(
         repo, bases, records, parent_branch, parent_record, (*children, branch)
     )
     if parent is None:
+        if beyond and (landed := await _taken_if_landed(repo, bases, parent_branch, start, beyond)):
+            return _with_landed(beyond, *landed)
         was_tag = await repo.cached_by_topics(
             cache_topics.of_refs(f"refs/tags/{name}"), is_tag, repo.here.repo_location, name
         )
         return await _without_parent(repo, bases, beyond, start, was_deleted=not was_tag)
     if beyond and await _has_landed(repo, bases, parent_branch, parent, beyond):
         taken = (start.taken,) if start.taken else ()
-        return replace(beyond, landed=(*beyond.landed, parent.tip, *taken))
-    return parent
+        return _with_landed(beyond, parent.tip, *taken)
+    if (tip := bases.refs.commits.get(f"{LOCAL}{branch}") or start.taken) is None:
+        return parent
+    parent_start = await start_of(repo, bases, parent_branch)
+    if beyond and await _has_landed_before(repo, parent_branch, parent_start, beyond):
+        # The parent has gone on since it landed. That only concerns a child that has its new work.
+        landed = await _taken_if_landed(repo, bases, parent_branch, start, beyond)
+        shared = await merge_bases(repo, tip, *parent.tips)
+        if landed and all(
+            [await is_ancestor(repo, each, *beyond.tips, *landed) for each in shared]
+        ):
+            return _with_landed(beyond, *landed)
+    rewritten = await replaced_commits.rewritten_in(repo, tip, parent.tips, parent_start.rewrites)
+    return _with_landed(parent, *rewritten)
+
+
+async def _has_landed_before(repo: Repo, branch: str, start: BranchStart, on: Target) -> bool:
+    """Return whether `land` has put this very branch, and no earlier one of its name, on `on`."""
+    for step in reversed(await replaced_commits.steps_of(repo, branch)):
+        if step.is_landing and step.old in start.later_tips:
+            with contextlib.suppress(GitFailure):
+                if await is_ancestor(repo, step.new, *on.tips):
+                    return True
+    return False
+
+
+async def _taken_if_landed(
+    repo: Repo, bases: Bases, parent: str, start: BranchStart, on: Target
+) -> tuple[str, ...]:
+    """Return what a child took from `parent`, if the change log shows that it has reached `on`."""
+    if start.taken is None or not (steps := await replaced_commits.steps_of(repo, parent)):
+        return ()
+    successor = await replaced_commits.follow_steps(repo, steps, start.taken, on.tips)
+    return (start.taken,) if await merged_target(repo, bases, on.refs, successor) else ()
 
 
 def _branch_named(bases: Bases, name: str) -> str:
@@ -188,16 +217,16 @@ async def start_of(repo: Repo, bases: Bases, branch: str | None) -> BranchStart:
     )
 
 
-async def _is_in(repo: Repo, commit: str, target: Target) -> bool:
-    return await merge_bases(repo, commit, *target.tips) == (commit,)
-
-
 async def _parent_behind_head(
     repo: Repo, bases: Bases, branch: str | None, start: BranchStart
 ) -> str | None:
     """Return the branch that HEAD was on when `branch` was created from it, unless it is a base."""
     default = _default_target(bases)
-    if start.commit is None or default is None or await _is_in(repo, start.commit, default):
+    if (
+        start.commit is None
+        or default is None
+        or await is_ancestor(repo, start.commit, *default.tips)
+    ):
         return None
     others = tuple(each for each in bases.local_branches() if each != branch)
     # The answer lies in the past, so later commits on those branches do not change it.
@@ -244,4 +273,4 @@ async def _without_parent(
             for commit in (taken, *target.tips)
         ]
         has_landed = any(parents_files <= files for files in targets_files)
-    return replace(target, landed=(*target.landed, taken)) if has_landed else target
+    return _with_landed(target, taken) if has_landed else target
