@@ -313,7 +313,7 @@ def test_doctor_names_each_command_that_does_not_run(box, repo, commands):
     commands.write(setup="a", check="c", teardown="d")
     assert found() == [
         ("ok", " is approved"),
-        ("warn", " has changed since it was approved, so it does not run"),
+        ("warn", " has changed since it was approved, so every landing is refused"),
         ("warn", " is not approved, so it does not run"),
     ]
     commands.write(stup="a")

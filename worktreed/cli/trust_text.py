@@ -11,7 +11,7 @@ import re
 _ESCAPED = re.compile(r"[^ -~]|<(?=U\+)")
 _WHEN_IT_RUNS = {
     "setup": "runs after a worktree's installs",
-    "check": "nothing runs it yet",
+    "check": "runs before a landing",
     "teardown": "runs before a worktree's removal",
 }
 _MARGIN_COLUMNS = len("  1 | ")

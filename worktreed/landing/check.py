@@ -12,7 +12,11 @@ from worktreed.base.tasks import finish_in_thread, run_both
 from worktreed.git.config import Config
 from worktreed.git.worktrees import Worktree
 from worktreed.landing.check_processes import CheckProcesses, check_processes, describe_exit
-from worktreed.landing.missed_check import refuse_unreachable_check, warn_if_check_is_missed
+from worktreed.landing.missed_check import (
+    refuse_unreachable_check,
+    warn_if_check_is_missed,
+    warn_of_misspelt_setting,
+)
 from worktreed.landing.scratch import (
     ScratchInUse,
     delete_abandoned_folders,
@@ -21,7 +25,7 @@ from worktreed.landing.scratch import (
 )
 from worktreed.landing.scratch_files import ScratchFiles
 from worktreed.landing.scratch_needs import read_source_if_needed
-from worktreed.landing.scratch_setup import logged_failure, set_up_scratch
+from worktreed.landing.scratch_setup import logged_failure, set_up_scratch, undo_abandoned_setup
 from worktreed.landing.scratch_submodules import SubmoduleSources
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.program_env import ShellCommand
@@ -56,7 +60,8 @@ async def choose_check(change: ChangeContext, config: Config) -> Check | None:
         if decision.refusal:
             raise decision.refusal
         if decision.script is None:
-            await refuse_unreachable_check(change, config)
+            warn_of_misspelt_setting(change, config)
+            await refuse_unreachable_check(change)
             return None
         name, script = "commands.check", decision.script
     timeout_s = settings.CHECK_TIMEOUT_S.read(config)
@@ -115,6 +120,8 @@ async def _prepare(
         await finish_in_thread(delete_abandoned_folders)
         return found
 
+    if held.abandoned:
+        await undo_abandoned_setup(change, config, held.abandoned)
     files = ScratchFiles(change, config, held, commit, SubmoduleSources(change, source.path))
     listing, source_checkout = await run_both(files.check_out, read_source)
     job = await set_up_scratch(files, listing, source_checkout, check.setup_scripts, processes)

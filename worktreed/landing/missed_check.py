@@ -24,17 +24,20 @@ _WRONG_NAME = ".worktree.yaml"
 _SECTION = "worktreed."
 
 
-async def refuse_unreachable_check(change: ChangeContext, config: Config) -> None:
-    """Raise if the default branch has a check, and no checkout exists to read it from.
-
-    Otherwise, removing one worktree of a bare repository would turn its check off for good.
-    """
+def warn_of_misspelt_setting(change: ChangeContext, config: Config) -> None:
     for key in config.values:
         name = key.removeprefix(_SECTION)
         if name != key and name != "check" and nearest_name(name, ["check"]):
             change.warn(
                 f"{key} is not a setting, so no check ran; did you mean {settings.CHECK.key}?"
             )
+
+
+async def refuse_unreachable_check(change: ChangeContext) -> None:
+    """Raise if the default branch has a check, and no checkout exists to read it from.
+
+    Otherwise, removing one worktree of a bare repository would turn its check off for good.
+    """
     if await find_source_checkout(change.repo):
         return
     default = (await bases_of(change.repo)).default_branch
@@ -54,23 +57,29 @@ async def warn_if_check_is_missed(change: ChangeContext, commit: str) -> None:
         lambda: read_repo_commands(change.repo), lambda: _commit_has_check(change, commit)
     )
     change.warn(*commands.warnings)
-    file = commands.file
-    wrong_file = f"{os.path.dirname(file)}/{_WRONG_NAME}"
-    is_in_file, is_in_wrong_file = await read_in_thread(
-        lambda: [bool(file) and _file_has_check(each) for each in (file, wrong_file)]
-    )
+    file, slip = commands.file, await read_in_thread(slip_in_config, commands.file)
     if "check" in commands.texts:
         change.warn(f"no check ran: {file} got its commands.check only after this landing began")
-    elif is_in_file:
-        change.warn(f"no check ran: the `check` in {file} is empty, or is not under `commands`")
-    elif is_in_wrong_file:
-        change.warn(f"no check ran: {wrong_file} is not read, because the name is {CONFIG_NAME}")
+    elif slip:
+        change.warn(f"no check ran: {slip}")
     elif is_in_commit:
         where = f"{file}, which has none" if file else "a checkout of the default branch"
         change.warn(
             f"no check ran, although the {CONFIG_NAME} in the landed commit has one: commands are "
             f"read only from {where}"
         )
+
+
+def slip_in_config(file: str) -> str | None:
+    """Say how a config that gives no check seems to have meant one. This does blocking I/O.
+
+    `file` is the source checkout's config, which may not exist, or "" if there is no such checkout.
+    """
+    if file and _file_has_check(file):
+        return f"the `check` in {file} is empty, or is not under `commands`"
+    if file and _file_has_check(wrong_file := f"{os.path.dirname(file)}/{_WRONG_NAME}"):
+        return f"{wrong_file} is not read, because the file's name is {CONFIG_NAME}"
+    return None
 
 
 async def _commit_has_check(change: ChangeContext, revision: str) -> bool:

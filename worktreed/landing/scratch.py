@@ -136,6 +136,8 @@ class ScratchInUse:
     """The scratch worktree that one landing holds. A rebuild may replace it with another."""
 
     scratch: Scratch
+    # worktreed was killed while it used this earlier one, which the next rebuild deletes.
+    abandoned: Scratch | None
 
     def rebuild(self) -> None:
         try:
@@ -158,7 +160,7 @@ async def using_scratch(common_dir: str) -> AsyncIterator[ScratchInUse]:
     """Hold the scratch worktree. The block must end every program that it starts there."""
     folder = await finish_in_thread(_make_folder, common_dir)
     async with locked(f"{folder}/", _LOCK_TIMEOUT_S):
-        held = ScratchInUse(await finish_in_thread(_take, folder, common_dir))
+        held = await finish_in_thread(_take, folder, common_dir)
         try:
             yield held
         finally:
@@ -173,14 +175,15 @@ def _make_folder(common_dir: str) -> str:
     return folder
 
 
-def _take(folder: str, common_dir: str) -> Scratch:
+def _take(folder: str, common_dir: str) -> ScratchInUse:
     state = _read_state(folder)
     # A program of a killed landing may live on, and write by the paths that it knows. It cannot
     # reach a worktree that has a new name.
     name = state.name if state and not state.is_in_use else _new_name()
     scratch = Scratch(folder, common_dir, name)
     scratch.save_state(is_in_use=True)
-    return scratch
+    abandoned = Scratch(folder, common_dir, state.name) if state and state.is_in_use else None
+    return ScratchInUse(scratch, abandoned)
 
 
 def _read_state(folder: str) -> _State | None:

@@ -9,13 +9,14 @@ import hashlib
 import os
 import re
 import shutil
+import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from worktreed.base.errors import Failure, describe, operational_failure
 from worktreed.base.logs import log
-from worktreed.base.paths import is_real_folder, read_text
+from worktreed.base.paths import is_real_folder, join_relative, path_and_parents, read_text
 from worktreed.base.programs import ProgramResult
 from worktreed.base.tasks import finish_in_thread, read_in_thread, run_both
 from worktreed.git.config import Config
@@ -51,6 +52,7 @@ _CONVERSION_KEY = re.compile(r"filter\..*|core\.(autocrlf|eol|symlinks|attribute
 # An entry of `ls-files --stage` has a mode, an object id, a stage, a tab and a path. The listing is
 # searched and not split, because most landings need only a few of its entries.
 _GITLINK = re.compile(rb"\x00160000 ([0-9a-f]+) 0\t([^\0]+)")
+_FOLDER = re.compile(rb"\t([^\0]*)/")
 _ATTRIBUTES_END = re.compile(rb"\.gitattributes\0")
 
 
@@ -122,6 +124,8 @@ class ScratchFiles:
         listed, _ = await run_both(
             partial(_run_git, git, location, "ls-files", "-z", "--stage"), remove_untracked
         )
+        if clean:
+            await finish_in_thread(_repair_folders, str(location), listed.stdout)
         gitlinks = await finish_in_thread(self._finish, location, listed.stdout)
         for path, commit in gitlinks.items():
             if submodule := await self.submodules.prepare(checkout, path, commit):
@@ -177,6 +181,19 @@ def _prepare_git_dir(location: Location, commit: str) -> None:
         # git recognises a git directory by this file, and keeps the real HEAD in the table.
         write_scratch_file(f"{git_dir}/HEAD", "ref: refs/heads/.invalid\n")
         os.makedirs(f"{git_dir}/reftable", exist_ok=True)
+
+
+def _repair_folders(root: str, listing: bytes) -> None:
+    """Undo what git overlooks in a tracked folder: its mode, and a repository made inside it."""
+    innermost = map(os.fsdecode, set(_FOLDER.findall(listing)))
+    for folder in sorted({"", *(up for each in innermost for up in path_and_parents(each))}):
+        path = join_relative(root, folder)
+        if not stat.S_ISDIR(mode := os.lstat(path).st_mode):
+            raise _Outdated(f"{path} is no longer a folder")
+        if mode & stat.S_IRWXU != stat.S_IRWXU:
+            os.chmod(path, stat.S_IMODE(mode) | stat.S_IRWXU)
+        if folder:
+            delete_scratch_path(f"{path}/.git")
 
 
 def _uses_reftable(location: Location) -> bool:

@@ -16,10 +16,11 @@ from worktreed.base.errors import Code, Failure
 from worktreed.base.paths import is_real_folder, path_and_parents
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.text import abbreviated_list
+from worktreed.git.config import Config
 from worktreed.landing.check_processes import CheckProcesses, describe_exit
 from worktreed.landing.scratch import Scratch, delete_scratch_path
 from worktreed.landing.scratch_files import ScratchFiles, paths_in
-from worktreed.landing.scratch_needs import may_need_setup
+from worktreed.landing.scratch_needs import may_need_setup, read_source_if_needed
 from worktreed.lifecycle import compose_project as compose
 from worktreed.lifecycle.asset_manifest import FOLDER_STAMP, NO_SOURCE, AssetManifest
 from worktreed.lifecycle.change_context import ChangeContext
@@ -43,7 +44,7 @@ from worktreed.provision.inventory import Inventory
 from worktreed.provision.job import SetupJob
 from worktreed.provision.place_assets import place_assets
 from worktreed.provision.plan import Asset, Plan, make_plan
-from worktreed.provision.protect_git_state import protecting_git_state
+from worktreed.provision.protect_git_state import protecting_git_state, undo_killed_setup
 from worktreed.provision.reports import Environment, Reports, tail
 from worktreed.provision.setup_steps import shared_dotenvs
 from worktreed.provision.source_checkout import SourceCheckout
@@ -54,6 +55,11 @@ from worktreed.worktrees.port_offsets import default_offset
 @dataclass(frozen=True, slots=True)
 class ScratchJob(SetupJob):
     """A setup whose ignore rules reach git through the environment, and change no shared file."""
+
+    @property
+    def saved_folder(self) -> str:
+        """A copy may hold an edit of the user's, so it must outlast the scratch worktree."""
+        return f"{self.change.journal.store.directory}/saved-by-checks"
 
     async def ignore(self, paths: Collection[str], *, installed: bool = False) -> list[str]:
         location = self.files.location
@@ -125,6 +131,14 @@ async def set_up_scratch(
                 f"{abbreviated_list(changed)}"
             )
     return job
+
+
+async def undo_abandoned_setup(change: ChangeContext, config: Config, abandoned: Scratch) -> None:
+    """Put back the shared hooks and settings that point at a worktree about to be deleted."""
+    source_checkout = await read_source_if_needed(change.repo, config)
+    await undo_killed_setup(
+        ScratchJob(change, source_checkout, Inventory(abandoned.location, [], []))
+    )
 
 
 def _may_have_assets(scratch: Scratch, source_checkout: SourceCheckout) -> bool:

@@ -34,6 +34,11 @@ class SetupJob:
     def umask(self) -> int:
         return self.change.git.umask
 
+    @property
+    def saved_folder(self) -> str:
+        """The folder that keeps a copy of each shared hook and setting that setup puts back."""
+        return f"{self.files.location.git_dir}/worktreed-saved"
+
     def env_in(self, directory: str) -> dict[str, str]:
         """Return the environment variables for a program that setup runs in `directory`."""
         kept = {k: v for k, v in self.change.git.env.items() if k not in REDIRECTING_VARIABLES}

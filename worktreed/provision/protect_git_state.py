@@ -93,6 +93,19 @@ async def protecting_git_state(job: SetupJob, *, needs_hooks: bool = True) -> As
                 change.warn(f"could not check git's settings and hooks: {describe(error)}")
 
 
+async def undo_killed_setup(job: SetupJob) -> None:
+    """Put back what a killed setup changed, for a worktree whose setup will not be resumed."""
+    file = f"{job.files.location.git_dir}/{_BEFORE_FILE}"
+    try:
+        text = await read_in_thread(read_text, file) or ""
+        before = parse_versioned(file, text, _BeforeSetup, FORMAT).state
+    except (Failure, ValueError):
+        # No setup was running, or none from which anything can be put back.
+        return
+    async with job.change.journal.lock():
+        await _undo_or_report(job, before, reports_others=False)
+
+
 async def _read_state(change: ChangeContext) -> tuple[SharedState, Config]:
     config, common_dir = (
         await read_config(change.git, change.repo_location),
@@ -120,7 +133,9 @@ def _disregard_unfinished_setups(state: SharedState, common_dir: str) -> None:
                 state.hooks[path] = earlier.hooks[path]
 
 
-async def _undo_or_report(job: SetupJob, before: SharedState) -> None:
+async def _undo_or_report(
+    job: SetupJob, before: SharedState, *, reports_others: bool = True
+) -> None:
     change, checkout = job.change, job.files.location
     after, config = await _read_state(change)
     if after == before:
@@ -128,7 +143,7 @@ async def _undo_or_report(job: SetupJob, before: SharedState) -> None:
     keys = sorted({*keys_naming(after, checkout)} - {*keys_naming(before, checkout)})
     hooks = sorted({*hooks_naming(after, checkout)} - {*hooks_naming(before, checkout)})
     if keys or hooks:
-        saved = await finish_in_thread(_save_copies, checkout, after, keys, hooks)
+        saved = await finish_in_thread(_save_copies, job.saved_folder, after, keys, hooks)
         for key in keys:
             if not key.startswith(_SET_BY_PEOPLE):
                 await _put_back_setting(change, checkout, key, before, after)
@@ -141,18 +156,19 @@ async def _undo_or_report(job: SetupJob, before: SharedState) -> None:
                     await finish_in_thread(_put_back_hook, job.root, path, old, new)
         after, config = await _read_state(change)
         _report_undone(job, after, keys, hooks, saved)
-    await read_in_thread(_disregard_unfinished_setups, after, checkout.common_dir)
-    await read_in_thread(_report_other_changes, job, before, after, config)
+    if reports_others:
+        await read_in_thread(_disregard_unfinished_setups, after, checkout.common_dir)
+        await read_in_thread(_report_other_changes, job, before, after, config)
 
 
-def _save_copies(checkout: Location, after: SharedState, keys: list[str], hooks: list[str]) -> str:
+def _save_copies(folder: str, after: SharedState, keys: list[str], hooks: list[str]) -> str:
     """Save what is about to be undone, as text for a person. Return the file's path."""
     parts = [os.fsencode(f"{key} = {value}\n") for key in keys for value in after.settings[key]]
     for path in hooks:
         hook = after.hooks[path]
         parts.append(os.fsencode(f"\n==> {path}{f' -> {hook.link}' if hook.link else ''}\n"))
         parts.append(hook.content or b"")
-    content, folder = b"".join(parts), f"{checkout.git_dir}/worktreed-saved"
+    content = b"".join(parts)
     os.makedirs(folder, exist_ok=True)
     file = f"{folder}/{hashlib.sha256(content).hexdigest()[:12]}-hooks-and-settings"
     write_own_file(file, content, mode=0o600)

@@ -204,7 +204,7 @@ def _check_configuration(request: Request) -> Iterator[Check]:
         # The checks of git and of the repository report this.
         return
     yield from check_settings(config)
-    yield from run_async(check_commands, request.path())
+    yield from run_async(check_commands, request.path(), config)
     if trash:
         yield Check("trash", "warn", trash.message, trash.hint)
     if not main.bare and has_nested_root_problem(config, main.path):
