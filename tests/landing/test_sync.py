@@ -299,3 +299,99 @@ def test_lfs_files_and_a_sparse_checkout_in_a_bare_layout(box, repo):
     assert tip(box, tree, "HEAD~") == tip(box, repo)
     assert (tree / "big.bin").read_text() == (tree / "wanted/file").read_text() == "new\n"
     assert (box.git(tree, "status", "--short"), (tree / "other").exists()) == ("", False)
+
+
+def land(box, cwd, *args):
+    ran = box.ctl(cwd, "land", "--json", *args)
+    assert ran.status == 0, ran
+    return ran.json
+
+
+def test_a_worktree_in_the_landing_queue_is_left_alone(box, repo):
+    tree, gate = with_commit(box, repo, "w"), box.gate()
+    box.commit(repo, "incoming")
+    box.git(repo, "config", "worktreed.check", gate.shell)
+    landing = box.popen("worktreectl", "land", "--keep", "w", cwd=repo)
+    gate.wait()
+    before = state(box, tree)
+    assert (
+        sync(box, repo, "w", status=1)["skipped"][0]["reason"] == "it is being checked for landing"
+    )
+    assert state(box, tree) == before
+    gate.open()
+    assert landing.wait() == 0
+
+
+@pytest.mark.parametrize("options", [[], ["--squash"]], ids=["fast-forward", "squash"])
+def test_a_parent_that_goes_on_after_landing_is_the_target_of_new_children_only(box, repo, options):
+    parent, child = stack(box, repo)
+    land(box, repo, "parent", "--keep", *options)
+    box.commit(parent, "later")
+    late_child = with_commit(box, repo, "late-child", "parent")
+    box.commit(repo, "incoming")
+    for _ in range(2):
+        assert own_commits(box, child) == ("main", 1, 1, [])
+        assert own_commits(box, late_child) == ("parent", 1, 1, [])
+        assert sync(box, repo, "--all")["skipped"] == []
+    assert subjects(box, child) == ["child"]
+    assert subjects(box, late_child) == ["change later", "late-child"]
+
+
+def test_a_new_branch_with_a_landed_ones_name_has_not_landed(box, repo):
+    with_commit(box, repo, "parent")
+    land(box, repo, "parent")
+    parent = box.worktree(repo, "parent", start="main")
+    child = with_commit(box, repo, "child", "parent")
+    box.commit(parent, "later")
+    assert own_commits(box, child) == ("parent", 1, 1, [])
+
+
+def test_a_child_follows_a_parent_that_was_synced_and_then_landed(box, repo):
+    """The parent deletes a file that the child took, so only the change log knows that it landed."""
+    parent, child = stack(box, repo)
+    box.git(parent, "mv", "parent", "renamed")
+    box.git(parent, "commit", "-m", "rename")
+    box.commit(repo, "incoming")
+    sync(box, parent)
+    land(box, repo, "parent", "--squash")
+    assert own_commits(box, child) == ("main", 1, 1, [])
+    sync(box, child)
+    assert subjects(box, child) == ["child"]
+
+
+def test_a_commit_made_during_a_squash_landing_is_all_that_is_left(box, repo):
+    tree = with_commit(box, repo, "w")
+    box.commit(tree, "w", "revised\n")
+    commit = f"cd {tree} && echo again > w && git commit -qam meanwhile"
+    box.git(repo, "config", "worktreed.check", commit)
+    land(box, repo, "w", "--squash")
+    assert own_commits(box, tree) == ("main", 1, 1, [])
+    sync(box, tree)
+    assert subjects(box, tree) == ["meanwhile"]
+
+    box.commit(repo, "incoming")
+    write(repo / ".git/worktreed/changes.json", "damaged")
+    assert own_commits(box, tree) == ("main", 1, 1, [])
+    before = state(box, tree)
+    assert "is damaged" in sync(box, tree, status=1)["skipped"][0]["reason"]
+    assert state(box, tree) == before
+
+
+def test_a_parents_commits_have_not_landed_with_a_child_that_went_past_it(box, repo):
+    parent = with_commit(box, repo, "parent")
+    head = tip(box, with_commit(box, repo, "child", "parent"))
+    land(box, repo, "child", "--into", "main")
+    box.git(parent, "merge", head)
+    sync(box, parent)
+    assert subjects(box, parent) == ["parent"]
+
+
+def test_a_stack_that_was_synced_and_undone_syncs_again(box, repo):
+    parent, child = stack(box, repo)
+    box.commit(repo, "incoming")
+    before = state(box, parent), state(box, child)
+    assert box.ctl(repo, "undo", sync(box, repo, "--all")["undo"]).status == 0
+    assert (state(box, parent), state(box, child)) == before
+    land(box, repo, "parent", "--squash")
+    sync(box, child)
+    assert subjects(box, child) == ["child"]
