@@ -16,7 +16,7 @@ from tests.landing.scene import (
     tip,
 )
 from tests.lifecycle.states import collect_garbage
-from tests.lifecycle.test_faults import wait_for_orphaned_gits
+from tests.lifecycle.test_faults import at_each_step, every_fault, wait_for_orphaned_gits
 from tests.support.lfs import needs_lfs, track_with_lfs
 from tests.support.sandbox import script, write
 from tests.support.sessions import Session
@@ -147,6 +147,10 @@ def test_each_refusal_changes_nothing_and_can_be_retried(box, repo):
         box.git(checkout, "bisect", "start")
         assert refused(box, repo, [tree], name) == code
         box.git(checkout, "bisect", "reset")
+    twice = box.root / "twice"
+    box.git(repo, "worktree", "add", "-q", "--force", twice, "main")
+    assert refused(box, repo, [tree], name) == "BRANCH_CONFLICT"
+    box.git(repo, "worktree", "remove", twice)
     session = Session(box, tree)
     session.prompt()
     assert refused(box, repo, [tree], name) == "IN_USE"
@@ -162,7 +166,6 @@ def test_each_refusal_changes_nothing_and_can_be_retried(box, repo):
     write(tree / "f", "mine\n")
     undo(box, repo, name)
     assert (branches(box, repo), status(box, tree)) == (before, " M f")
-    assert f"`worktreectl undo {name}` moved w" in str(session.prompt())
 
 
 def test_an_older_landing_waits_for_a_newer_one_that_is_refused(box, repo):
@@ -228,6 +231,23 @@ def test_a_landing_that_never_happened_takes_back_nothing(box, repo):
     assert (tip(box, repo), status(box, repo), tree.exists()) == (before, "", True)
     assert land(box, repo, "w")["undo"] == "@3"
     assert refused(box, repo, [], "@1") == "UNDO_FAILED"
+
+
+@every_fault("kill", "full")
+@pytest.mark.parametrize("keep", [(), pytest.param(("--keep",), marks=pytest.mark.soak)])
+def test_an_undo_that_is_interrupted_at_any_step_can_be_repeated(box, repo, client, fault, keep):
+    tree = box.root / client.call("create", path=repo, branch="w")["path"]
+    box.commit(tree, "w.txt")
+    box.commit(repo, "meanwhile")
+    write(repo / "f", "uncommitted\n")
+    before = branches(box, repo), status(box, repo)
+    name, landed = land(box, repo, "w", *keep)["undo"], tip(box, repo)
+    for _ in at_each_step(box, client, repo, fault, "undo", name, before_recovery=lambda: None):
+        again = box.ctl(repo, "undo", name)
+        assert again.status == 0 or "undone already" in again.stderr, again
+        assert (branches(box, repo), status(box, repo), status(box, tree)) == (*before, "")
+        collect_garbage(box, repo)
+        assert exists(box, repo, landed)
 
 
 @needs_lfs

@@ -33,6 +33,7 @@ from worktreed.lifecycle.trash import TrashEntry
 from worktreed.lifecycle.trash_objects import has_all_objects
 from worktreed.lifecycle.undo import OpenTrash
 from worktreed.store.change_log import Landed, Synced, is_step_of
+from worktreed.store.landing_queue import landings_of
 from worktreed.worktrees.bases import Bases, bases_of
 
 _BUSY_FOR_LANDING = (SessionState.WORKING, SessionState.WAITING)
@@ -95,7 +96,7 @@ class StepUndoer:
         self._moved: list[tuple[Landed | Synced, BranchMove]] = []
 
     async def undo_sync(self, step: Synced) -> None:
-        await self._look()
+        await self._look(step)
         tip = self._own_tip(step)
         if tip == step.after:
             move = await self._plan_own_move(step, step.before, _BUSY_FOR_SYNC)
@@ -112,7 +113,7 @@ class StepUndoer:
         self._undone.steps += 1
 
     async def undo_landing(self, step: Landed) -> None:
-        await self._look()
+        await self._look(step)
         target_move, left_alone = await self._plan_target(step)
         if entry := self._entry_of(step):
             await self._require_restorable(entry)
@@ -166,15 +167,18 @@ class StepUndoer:
         found = self._entry_of(step) or self._own_worktree(step)
         return found.path if found else None
 
-    async def _look(self) -> None:
+    async def _look(self, step: Landed | Synced) -> None:
+        """Read the refs and worktrees, and refuse a worktree whose landing has not ended."""
         repo = self._change.repo
         self._bases, self._worktrees = await run_both(lambda: bases_of(repo), repo.worktrees)
+        if (own := self._own_worktree(step)) and own.git_dir in await landings_of(repo):
+            raise Failure(Code.IN_USE, "it is being landed", "let that end, then undo again")
 
     def _tip(self, branch: str) -> str | None:
         return self._simulated_tips.get(branch) or self._bases.refs.commits.get(LOCAL + branch)
 
     def _holder_of(self, branch: str) -> Worktree | None:
-        return next((w for w in self._worktrees if w.holds(branch) and not w.bare), None)
+        return next((w for w in self._worktrees if w.holds(branch)), None)
 
     def _own_worktree(self, step: Landed | Synced) -> Worktree | None:
         if step.branch:
@@ -288,6 +292,9 @@ class StepUndoer:
         self, branch: str | None, holder: Worktree | None, tip: str, to: str
     ) -> BranchMove:
         change = self._change
+        if branch and len(paths := [w.path for w in self._worktrees if w.holds(branch)]) > 1:
+            message = f"{branch} is checked out in each of {abbreviated_list(paths)}"
+            raise Failure(Code.BRANCH_CONFLICT, message, "switch all but one to another branch")
         checkout = await change.repo.checkout_of(holder) if holder else None
         if holder and checkout is None:
             raise Failure(
