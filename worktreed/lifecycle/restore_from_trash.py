@@ -132,6 +132,9 @@ async def recover_restore(
         )
     if entry:
         await finish_in_thread(dot_git.set_aside, entry)
+    else:
+        # The restore was whole except for its last step, which makes git ignore a nested worktree.
+        await update_excludes_or_warn(change)
     await change.journal.end(_journal_key(operation.trash_key))
     return None
 
