@@ -347,7 +347,7 @@ def test_a_new_branch_with_a_landed_ones_name_has_not_landed(box, repo):
 
 
 def test_a_child_follows_a_parent_that_was_synced_and_then_landed(box, repo):
-    """The parent deletes a file that the child took, so only the change log knows that it landed."""
+    """The parent deletes a file that the child took, so only the change log shows its landing."""
     parent, child = stack(box, repo)
     box.git(parent, "mv", "parent", "renamed")
     box.git(parent, "commit", "-m", "rename")

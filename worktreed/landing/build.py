@@ -12,7 +12,7 @@ from functools import partial
 from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import run_both
 from worktreed.base.text import abbreviated_list
-from worktreed.git.config import Config
+from worktreed.git.config import Config, read_config
 from worktreed.git.scratch_objects import empty_object_id, hash_name_of
 from worktreed.landing import commit_messages
 from worktreed.landing.new_commits import CommitWriter, NewCommit
@@ -20,7 +20,7 @@ from worktreed.landing.own_commits import (
     OwnCommit,
     OwnCommits,
     OwnHistory,
-    find_already_applied,
+    compare_patches,
     holds_others_commits,
     read_own_history,
 )
@@ -180,15 +180,17 @@ class _Build:
         return conflict
 
 
-async def _read(
-    change: ChangeContext, config: Config, own: OwnCommits, onto: str
-) -> tuple[OwnHistory, str]:
-    """Return the own commits, and the tree of `onto`."""
-    history = await read_own_history(change.git, config, own, onto)
-    if onto in history.trees or not history.commits:
-        return history, history.trees.get(onto, "")
-    tree = await change.git.read(change.repo_location, "rev-parse", f"{onto}^{{tree}}")
-    return history, tree.text
+async def _config_in(change: ChangeContext, config: Config, own: OwnCommits) -> Config:
+    """Return the worktree's own configuration, which may sign where the caller's does not."""
+    if config.follows_branch or config.is_true("extensions.worktreeConfig"):
+        return await read_config(change.git, own.location)
+    return config
+
+
+async def _tree_of(change: ChangeContext, history: OwnHistory, onto: str) -> str:
+    if onto in history.trees:
+        return history.trees[onto]
+    return (await change.git.read(change.repo_location, "rev-parse", f"{onto}^{{tree}}")).text
 
 
 async def rebase(
@@ -204,16 +206,19 @@ async def rebase(
 
     If there are any, `require_rewritable` is shown them first, and may raise to refuse.
     """
-    read, already_applied = await run_both(
-        partial(_read, change, config, own, onto),
-        partial(find_already_applied, change.git, own, onto),
+    config = await _config_in(change, config, own)
+    history, patches = await run_both(
+        partial(read_own_history, change.git, config, own, onto),
+        partial(compare_patches, change.git, own, onto),
     )
-    history, tree = read
-    if require_rewritable and history.commits:
+    if not history.commits:
+        return Built(onto, 0)
+    if require_rewritable:
         await require_rewritable(history)
+    tree = patches.onto_tree or await _tree_of(change, history, onto)
     with tree_merger(change.git, config, own.location) as merger:
         build = _Build(change, config, own, onto, dry_run, history, tree, merger)
-        return await build.rebase(already_applied)
+        return await build.rebase(patches.already_applied)
 
 
 async def squash(
@@ -227,9 +232,11 @@ async def squash(
 ) -> Built:
     """Put the sum of the own commits on top of `onto` as one commit, by the first one's author."""
     given = None if message is None else commit_messages.given_message(message)
-    history, onto_tree = await _read(change, config, own, onto)
+    config = await _config_in(change, config, own)
+    history = await read_own_history(change.git, config, own, onto)
     if not history.commits:
         return Built(onto, 0)
+    onto_tree = await _tree_of(change, history, onto)
     with tree_merger(change.git, config, own.location) as merger:
         build = _Build(change, config, own, onto, dry_run, history, onto_tree, merger)
         if (tree := build.clean_tree(await build.merge_all_work())) == onto_tree:
@@ -254,9 +261,11 @@ async def merge(
     merged = f"branch '{own.branch}'" if own.branch else f"commit '{own.head}'"
     text = commit_messages.merge_message(config, merged, into)
     text = text if message is None else commit_messages.given_message(message)
-    history, onto_tree = await _read(change, config, own, onto)
+    config = await _config_in(change, config, own)
+    history = await read_own_history(change.git, config, own, onto)
     if not history.commits:
         return Built(onto, 0)
+    onto_tree = await _tree_of(change, history, onto)
     with tree_merger(change.git, config, own.location) as merger:
         build = _Build(change, config, own, onto, dry_run, history, onto_tree, merger)
         if (tree := build.clean_tree(await build.merge_all_work())) == onto_tree:
@@ -265,7 +274,8 @@ async def merge(
         if await build.holds_others_commits():
             # As ancestors of a merge that lacks their changes, those commits would count as merged
             # and reverted. So the own commits are taken off them first.
-            side = await build.rebase(await find_already_applied(change.git, own, onto))
+            patches = await compare_patches(change.git, own, onto)
+            side = await build.rebase(patches.already_applied)
         commit = await build.commit_with_hook(onto, NewCommit(tree, None, text, side.commit))
         return Built(commit, side.count)
 
@@ -285,9 +295,11 @@ async def merge_target_in(
     has replaced it. The branch is fast-forwarded if `tip` contains it.
     """
     whole_branch = OwnCommits(own.location, own.branch, own.head, ())
-    history, tip_tree = await _read(change, config, whole_branch, tip)
+    config = await _config_in(change, config, own)
+    history = await read_own_history(change.git, config, whole_branch, tip)
     if not history.commits:
         return Built(tip, 0)
+    tip_tree = await _tree_of(change, history, tip)
     with tree_merger(change.git, config, own.location) as merger:
         build = _Build(change, config, own, tip, dry_run, history, tip_tree, merger)
         theirs = merger.with_ancestors(tip, tip_tree, own.not_own)

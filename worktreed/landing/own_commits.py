@@ -80,6 +80,15 @@ class OwnHistory:
         return [commit for commit in self.commits if not commit.is_merge]
 
 
+class PatchComparison(NamedTuple):
+    """What a comparison of the worktree's commits with the target's has found."""
+
+    # The other side has the patch of each of these commits, so `git rebase` would drop them.
+    already_applied: set[str]
+    # This saves a run of git. It is None if the worktree contains the target.
+    onto_tree: str | None
+
+
 def commit_encoding(config: Config) -> str | None:
     """Return the encoding that the user's git writes commits in, or None for UTF-8."""
     encoding = config.get("i18n.commitEncoding")
@@ -127,14 +136,17 @@ async def _require_known_start(own: OwnCommits, history: OwnHistory, roots: set[
         )
 
 
-async def find_already_applied(git: Git, own: OwnCommits, onto: str) -> set[str]:
-    """Return the commits whose patch `onto` has in another commit, as `git rebase` finds them."""
+async def compare_patches(git: Git, own: OwnCommits, onto: str) -> PatchComparison:
     # This is no `read`, because a partial clone may have to fetch the files that it compares.
     listed = await git.run(
-        own.location, "rev-list", "--cherry-mark", "--right-only", "--no-merges",
+        own.location, "rev-list", "--cherry-mark", "--no-commit-header", "--format=%m %H %T",
         f"{onto}...{own.head}", "--", timeout=LONG_TIMEOUT_S,
     )  # fmt: skip
-    return {line[1:] for line in listed.text.split() if line[0] == "="}
+    rows = [line.split() for line in listed.text.splitlines()]
+    return PatchComparison(
+        already_applied={id for mark, id, _tree in rows if mark == "="},
+        onto_tree=next((tree for _mark, id, tree in rows if id == onto), None),
+    )
 
 
 async def has_pushed_commits(git: Git, own: OwnCommits, history: OwnHistory) -> bool:

@@ -6,8 +6,7 @@ lock, and then takes the repository's lock to move the branches. Whatever goes w
 only skips that one, and leaves it as it was.
 """
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated
@@ -21,8 +20,8 @@ from worktreed.base.text import shell_word
 from worktreed.base.wire import Model, about
 from worktreed.git.refs import LOCAL, short_name
 from worktreed.git.worktrees import Worktree
-from worktreed.landing import build, sync_refusals
-from worktreed.landing.destination import Destination, destination_of
+from worktreed.landing import build, sync_plan, sync_refusals
+from worktreed.landing.destination import Destination
 from worktreed.landing.own_commits import OwnCommits, OwnHistory, has_pushed_commits
 from worktreed.lifecycle.branch_move import BranchMove, InTheWay, find_obstacles, move_branch
 from worktreed.lifecycle.change_context import ChangeContext
@@ -33,8 +32,6 @@ from worktreed.store.state import records_of
 from worktreed.tracking.read_once import ReadOnceRepo
 from worktreed.worktrees.ancestry import is_ancestor, merge_bases
 from worktreed.worktrees.bases import Bases, bases_of
-from worktreed.worktrees.staleness import Staleness
-from worktreed.worktrees.targets import target_of
 
 # This many worktrees move at once, directly after one look at their sessions.
 _MAX_MOVES_AT_ONCE = 8
@@ -118,25 +115,10 @@ async def sync(
     repo = ReadOnceRepo(change.git, change.repo.here)
     bases = await bases_of(change.repo)
     if options.fetch and bases.remotes:
-        await fetch(change, bases, await _target_names(repo, bases, chosen))
+        await fetch(change, bases, await sync_plan.branches_to_fetch(repo, bases, chosen))
         bases = await bases_of(change.repo)
     # The worktrees are read again after the fetch, in which an agent has had time to commit.
     return await _Sync(change, repo, bases, await repo.worktrees(), options).run(chosen)
-
-
-async def _target_names(repo: ReadOnceRepo, bases: Bases, chosen: Sequence[Worktree]) -> list[str]:
-    """Return the branches to fetch. The bases are among them, to show if a parent has landed."""
-    records = await records_of(repo)
-
-    async def name_of(worktree: Worktree) -> str | None:
-        # The planning meets the same failure again, and skips the worktree for it.
-        with contextlib.suppress(Failure):
-            if target := await target_of(repo, bases, records, worktree, Staleness()):
-                return short_name([*target.refs][-1])
-        return None
-
-    names = [name for name in bases.names() if bases.refs_of(name)]
-    return [*names, *filter(None, await map_concurrently(name_of, chosen))]
 
 
 class _Sync:
@@ -166,7 +148,7 @@ class _Sync:
             self._read_activity, partial(map_concurrently, self._destination_of, worktrees)
         )
         planned = {each: to for each, to in zip(worktrees, destinations, strict=True) if to}
-        rounds = list(_parents_first(planned))
+        rounds = list(sync_plan.parents_first(planned))
         for ready in rounds:
             built = await map_concurrently(
                 lambda each: self._try_to_build(each, planned[each], activity), ready
@@ -196,8 +178,8 @@ class _Sync:
 
     async def _destination_of(self, worktree: Worktree) -> Destination | None:
         try:
-            sync_refusals.require_movable(worktree, self._worktrees)
-            return await destination_of(self._repo, self._bases, worktree)
+            head = sync_refusals.require_movable(worktree, self._worktrees)
+            return await sync_plan.find_destination(self._repo, self._bases, worktree, head)
         except (Failure, OSError) as error:
             self._skip(worktree, error)
             return None
@@ -216,9 +198,7 @@ class _Sync:
                 upstream = short_name(destination.upstream_ref or "")
                 raise sync_refusals.base_has_diverged(destination.branch, upstream)
             self._warn_if_diverged(destination)
-            if await merge_bases(self._repo, worktree.head, destination.onto) == (
-                destination.onto,
-            ):
+            if await sync_plan.contains(self._repo, worktree.head, destination.onto):
                 self._result.up_to_date.append(worktree.id)
                 return None
             if self._options.all:
@@ -238,9 +218,7 @@ class _Sync:
 
     async def _build(self, worktree: Worktree, destination: Destination) -> _Update:
         assert worktree.head
-        if (checkout := await self._repo.checkout_of(worktree)) is None:
-            cause = f"its folder {worktree.path} is missing, or is no longer this worktree"
-            raise Failure(Code.NOT_FOUND, cause, "if it has moved, run `git worktree repair` there")
+        checkout = await sync_plan.require_checkout(self._repo, worktree)
         own = OwnCommits(checkout, worktree.branch, worktree.head, destination.not_own)
         is_local = destination.onto == destination.local_tip
         target = destination.branch if is_local else short_name(destination.upstream_ref or "")
@@ -361,19 +339,3 @@ class _Sync:
         except (Failure, OSError) as error:
             for update in untried:
                 self._skip(update.worktree, error)
-
-
-def _parents_first(destinations: Mapping[Worktree, Destination]) -> Iterator[list[Worktree]]:
-    """Yield the worktrees in rounds, so that each comes after the one that has its target."""
-    waiting = dict(destinations)
-    while waiting:
-        branches = {worktree.branch for worktree in waiting}
-        ready = [
-            worktree
-            for worktree, destination in waiting.items()
-            if destination.branch == worktree.branch or destination.branch not in branches
-        ]
-        # Branches that were reset onto each other can be each other's parents.
-        yield (ready := ready or [next(iter(waiting))])
-        for worktree in ready:
-            del waiting[worktree]

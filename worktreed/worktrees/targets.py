@@ -31,7 +31,7 @@ from worktreed.worktrees.bases import Bases
 from worktreed.worktrees.merged import merged_target
 from worktreed.worktrees.staleness import Staleness
 
-__all__ = ["Target", "fork_of", "merge_bases", "start_of", "target_of"]
+__all__ = ["Target", "fork_of", "merge_bases", "start_of", "target_of", "target_of_branch_in"]
 
 Records = Mapping[str, WorktreeRecord]
 
@@ -63,13 +63,9 @@ async def target_of(
     repo: Repo, bases: Bases, records: Records, worktree: Worktree, staleness: Staleness
 ) -> Target | None:
     """Return the worktree's target, or None if the repository has no branch that could be one."""
-    branch = worktree.branch or worktree.returns_to
-    if branch and bases.is_long_lived(branch):
-        return _target_named(bases, branch)
-    record = records.get(worktree.token or "")
-    if record and (record.adopted or branch not in (None, record.branch)):
-        record = None
-    target = await _target_of_branch(repo, bases, records, branch, record, ())
+    target = await target_of_branch_in(repo, bases, records, worktree)
+    if (branch := worktree.branch or worktree.returns_to) and bases.is_long_lived(branch):
+        return target
     merged = worktree.head if staleness.merged_into else None
     if (
         target
@@ -81,6 +77,19 @@ async def target_of(
         old_tips = await replaced_commits.replaced_in(repo, bases, worktree.head, target.tips)
         return _with_landed(target, *old_tips)
     return target
+
+
+async def target_of_branch_in(
+    repo: Repo, bases: Bases, records: Records, worktree: Worktree
+) -> Target | None:
+    """As `target_of`, but without asking whether the worktree's own commits have landed."""
+    branch = worktree.branch or worktree.returns_to
+    if branch and bases.is_long_lived(branch):
+        return _target_named(bases, branch)
+    record = records.get(worktree.token or "")
+    if record and (record.adopted or branch not in (None, record.branch)):
+        record = None
+    return await _target_of_branch(repo, bases, records, branch, record, ())
 
 
 def _with_landed(target: Target, *commits: str) -> Target:
