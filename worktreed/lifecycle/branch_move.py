@@ -109,17 +109,19 @@ async def move_branch(change: ChangeContext, config: Config, move: BranchMove, r
         journal, key = change.journal, secrets.token_hex(16)
         root, git_dir = map(journal.storable, (checkout.require_root(), checkout.git_dir))
         operation = Moving(move.branch, root, git_dir, move.before, move.after)
+        # While the draft exists, the checkout still needs repair. The journal's row then stays, and
+        # so does the lock, because a `git commit -a` would commit a part of the move, or revert it.
+        needs_repair = partial(os.path.lexists, _draft_of(checkout, key))
         with journal.try_take_own_lock(key) as lock_fd:
             assert lock_fd is not None
             try:
                 changes, _ = await run_both(
                     partial(_changes_of, change, move), partial(journal.begin, key, operation)
                 )
-                async with index_lock(checkout, _lock_text(key)):
+                async with index_lock(checkout, _lock_text(key), needs_repair):
                     await _move_under_lock(change, move, checkout, changes, key, lock_fd, reason)
             finally:
-                # While the draft exists, the checkout still needs repair, so the row stays.
-                if not os.path.lexists(_draft_of(checkout, key)):
+                if not needs_repair():
                     with contextlib.suppress(Failure, OSError):
                         await journal.end(key)
         log.info("branch.moved", path=checkout.root, before=move.before, after=move.after)
@@ -165,8 +167,8 @@ async def _move_under_lock(
                 await _roll_back(change, checkout, changes, draft)
         except (Failure, OSError) as error:
             change.warn(
-                f"some files in {checkout} could not be put back yet: {describe(error)}; the next "
-                "`land`, `sync` or `undo` does that"
+                f"some files in {checkout} could not be put back yet: {describe(error)}; its "
+                "index stays locked until the next `land`, `sync` or `undo` has done that"
             )
             raise
         if not os.path.lexists(draft):
@@ -175,7 +177,7 @@ async def _move_under_lock(
         await finish_in_thread(_install_draft, checkout, draft)
     except OSError as error:
         change.warn(
-            f"the index of {checkout} is out of date: {describe(error)}; commit nothing there "
+            f"the index of {checkout} is out of date: {describe(error)}; it stays locked "
             "until the next `land`, `sync` or `undo` has repaired it"
         )
 

@@ -39,14 +39,20 @@ async def wait_until_index_is_free(checkout: Location, timeout_s: float = _BRIEF
 
 
 @contextlib.asynccontextmanager
-async def index_lock(checkout: Location, text: bytes) -> AsyncIterator[None]:
-    """Hold the lock during the block, or raise LOCKED."""
+async def index_lock(
+    checkout: Location, text: bytes, needs_repair: Callable[[], bool] = lambda: False
+) -> AsyncIterator[None]:
+    """Hold the lock during the block, or raise LOCKED.
+
+    If the checkout then `needs_repair`, the lock stays until recovery, as it would after a kill.
+    """
     await _retry_while_locked(checkout, lambda lock: _try_to_lock(lock, text), _BRIEF_WAIT_S)
     try:
         yield
     finally:
         with anyio.CancelScope(shield=True):
-            await finish_in_thread(unlock_index, checkout.git_dir, text)
+            if not needs_repair():
+                await finish_in_thread(unlock_index, checkout.git_dir, text)
 
 
 async def _retry_while_locked(
