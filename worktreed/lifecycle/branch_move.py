@@ -14,6 +14,7 @@ commits the old index and wins the race for the ref, or loses that race and comm
 """
 
 import contextlib
+import json
 import os
 import re
 import secrets
@@ -23,16 +24,18 @@ from functools import partial
 
 import anyio
 
+from worktreed.base.atomic_write import create_file
 from worktreed.base.deleting import delete_own_file
 from worktreed.base.errors import Code, Failure, describe
 from worktreed.base.logs import log
+from worktreed.base.paths import read_bytes
 from worktreed.base.tasks import finish_in_thread, read_in_thread, run_both
 from worktreed.base.text import abbreviated_list, shell_word
 from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, read_head_branch, resolve_commit
 from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, failure_of
-from worktreed.git.tree_changes import FileChanges, read_tree_changes
+from worktreed.git.tree_changes import FileChange, FileChanges, read_tree_changes
 from worktreed.git.worktrees import OPERATION_FILES
 from worktreed.lifecycle.branches import WAIT_FOR_LOCKS
 from worktreed.lifecycle.change_context import ChangeContext
@@ -123,7 +126,7 @@ async def move_branch(change: ChangeContext, config: Config, move: BranchMove, r
             finally:
                 if not needs_repair():
                     with contextlib.suppress(Failure, OSError):
-                        await journal.end(key)
+                        await _end(change, checkout, key)
         log.info("branch.moved", path=checkout.root, before=move.before, after=move.after)
         await move_submodules(change, checkout.require_root(), changes)
 
@@ -139,6 +142,19 @@ def _lock_text(key: str) -> bytes:
 def _draft_of(checkout: Location, key: str) -> str:
     """The draft lies beside the index, so that it can be renamed over it."""
     return f"{os.path.dirname(index_of(checkout.git_dir))}/.worktreed-index-{key}"
+
+
+def _saved_changes_of(draft: str) -> str:
+    """No ref has the new commit yet, so after a kill `git gc` may delete it before the repair.
+
+    This file then still says which files the move may have written.
+    """
+    return draft + ".changes"
+
+
+async def _end(change: ChangeContext, checkout: Location, key: str) -> None:
+    await finish_in_thread(delete_own_file, _saved_changes_of(_draft_of(checkout, key)))
+    await change.journal.end(key)
 
 
 async def _move_under_lock(
@@ -158,6 +174,7 @@ async def _move_under_lock(
         raise InTheWay(checkout, obstacles)
     draft = _draft_of(checkout, key)
     try:
+        await finish_in_thread(_make_draft, checkout, draft, changes)
         await _write_files(change, move, checkout, draft, lock_fd)
         await _update_ref(change, move, reason, lock_fd)
     except (Failure, OSError):
@@ -185,7 +202,6 @@ async def _move_under_lock(
 async def _write_files(
     change: ChangeContext, move: BranchMove, checkout: Location, draft: str, lock_fd: int
 ) -> None:
-    await finish_in_thread(_copy_index, checkout, draft)
     run = partial(
         change.git.run, checkout, config=DRAFT_CONFIG, env={"GIT_INDEX_FILE": draft},
         ok=ANY_STATUS, timeout=LONG_TIMEOUT_S, pass_fds=[lock_fd],
@@ -206,7 +222,8 @@ async def _write_files(
         raise failure_of(done, "read-tree", str(checkout))
 
 
-def _copy_index(checkout: Location, draft: str) -> None:
+def _make_draft(checkout: Location, draft: str, changes: FileChanges) -> None:
+    create_file(_saved_changes_of(draft), json.dumps(changes).encode(), mode=0o666, durable=False)
     # The copy keeps the index's time, by which git knows which entries it cannot yet trust.
     shutil.copy2(index_of(checkout.git_dir), draft)
 
@@ -256,8 +273,16 @@ async def recover_move(change: ChangeContext, key: str, operation: Moving) -> st
         if await read_in_thread(os.path.lexists, draft):
             outcome = await _repair(change, move, checkout, draft, _lock_text(key))
         await finish_in_thread(unlock_index, git_dir, _lock_text(key))
-        await journal.end(key)
+        await _end(change, checkout, key)
     return outcome
+
+
+def _read_saved_changes(draft: str) -> FileChanges | None:
+    """A power cut may have left the file incomplete."""
+    with contextlib.suppress(OSError, ValueError):
+        saved = json.loads(read_bytes(_saved_changes_of(draft)))
+        return {path: FileChange(*fields) for path, fields in saved.items()}
+    return None
 
 
 async def _repair(
@@ -279,7 +304,10 @@ async def _repair(
         await move_submodules(change, checkout.require_root(), changes)
         return f"{what} was finished"
     if head == move.before or (head and is_still_locked):
-        await _roll_back(change, checkout, await _changes_of(change, move), draft)
+        changes = await read_in_thread(_read_saved_changes, draft) or await _changes_of(
+            change, move
+        )
+        await _roll_back(change, checkout, changes, draft)
         return f"{what} was undone"
     for file in (draft + ".lock", draft):
         await finish_in_thread(delete_own_file, file)

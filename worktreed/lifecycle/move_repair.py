@@ -71,14 +71,22 @@ async def _delete_if_written(git: Git, checkout: Location, path: str, change: Fi
     kind = ["blob"] if change.new_mode == LINK else ["--filters", f"--path={path}"]
     new = await git.read(checkout, "cat-file", *kind, change.new_id, ok=ANY_STATUS)
     file = f"{checkout.require_root()}/{path}"
+    # `git gc` may have deleted a version that a merge made, but a whole copy still has its id.
+    has_new_id = (
+        bool(new.status)
+        and change.new_id
+        == (
+            await git.read(checkout, "hash-object", f"--path={path}", "--", file, ok=ANY_STATUS)
+        ).text
+    )
 
     def delete() -> bool:
         if os.path.islink(file):
             is_written = os.fsencode(os.readlink(file)) == new.stdout
         else:
             size = len(new.stdout)
-            is_written = os.path.getsize(file) <= size and new.stdout.startswith(
-                read_bytes(file, size)
+            is_written = has_new_id or (
+                os.path.getsize(file) <= size and new.stdout.startswith(read_bytes(file, size))
             )
         if is_written:
             with contextlib.suppress(FileNotFoundError):
