@@ -13,7 +13,7 @@ from tools import draw_readme
 
 PROJECT = Path(__file__).parents[1]
 README = (PROJECT / "README.md").read_text()
-SETTING_UP, STARTING, LOOKING, TOUR = (
+SETTING_UP, STARTING, LOOKING, LANDING, TOUR = (
     block.splitlines() for block in re.findall(r"```sh\n(.*?)```", README, re.S)
 )
 
@@ -60,6 +60,18 @@ def test_the_commands_that_show_who_needs_you(box, repo, client):
             terminal.type("q")
         assert terminal.finish() == 0
     assert not expected
+
+
+def test_the_commands_that_land_the_work(box, repo, client):
+    box.commit(repo, "Makefile", "test:\n\ttest -f login\n")
+    box.commit(login := box.worktree(repo, "login"), "login")
+    before = box.commit(repo, "meanwhile")
+    *landing, undoing = LANDING
+    said = box.run("bash", "-ec", "\n".join(landing), cwd=repo)
+    assert ("Rebased login" in said.stdout, "check passed" in said.stdout) == (True, True)
+    assert ((repo / "login").exists(), login.exists()) == (True, False)
+    box.run("bash", "-ec", undoing.replace("@12", said.stderr.split()[-1]), cwd=repo)
+    assert (box.git(repo, "rev-parse", "main"), (login / "meanwhile").exists()) == (before, True)
 
 
 def test_the_tour(box, repo, client):
