@@ -6,6 +6,7 @@ from bench import (
     fairness,
     growth,
     guard,
+    landing,
     lifecycle,
     listing,
     precheck,
@@ -22,6 +23,6 @@ PARTS = {
     part.__name__.removeprefix("bench."): part.measure
     for part in (
         *(precheck, listing, status, verdict, crowd, fairness, background, growth),
-        *(guard, subscribe, subscribers, provision, lifecycle, statusline, switch),
+        *(guard, subscribe, subscribers, provision, lifecycle, statusline, switch, landing),
     )
 }

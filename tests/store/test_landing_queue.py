@@ -2,13 +2,13 @@
 
 import fcntl
 import os
-import shutil
 
 import anyio
 import pytest
 
 from tests.support.landing_queue import InQueue
 from tests.support.processes import DEADLINE_S
+from tests.support.users import needs_root
 from worktreed.git.worktrees import Worktree
 from worktreed.store.landing_queue import join_queue
 
@@ -51,10 +51,9 @@ def test_processes_take_turns_in_order_whoever_is_killed(box, repo):
     assert files_left(repo) == []
 
 
+@needs_root
 def test_another_pid_namespace_shares_the_queue(box, repo):
-    unshare = "unshare", "--user", "--map-root-user", "--pid", "--kill-child"
-    if not shutil.which("unshare") or box.run(*unshare, "true", check=False).status:
-        pytest.skip("this user cannot make a pid namespace")
+    unshare = "unshare", "--pid", "--kill-child"
     inside = InQueue(box, repo, "inside", prefix=unshare).until("turn")
     outside = InQueue(box, repo, "outside").until(waiting(1, "inside is landing"))
     inside.kill()
