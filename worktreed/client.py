@@ -4,7 +4,8 @@
         state = client.call(queries.precheck, QueryParams(path="/src/shop")).state
 
 The client starts no daemon; cli/daemon_control.py does that. It sends nothing to a socket on which
-another user listens. Apart from `interrupt`, a client must be used by one thread at a time.
+another user listens. A client must be used by one thread at a time, except that another thread may
+call `interrupt`, or `cancel` while the first one only waits.
 
 The daemon may be older or newer than this code. So the client leaves out each param that has its
 default value, ignores the fields and notifications that it does not know, and reports an unknown

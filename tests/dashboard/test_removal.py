@@ -113,7 +113,7 @@ async def test_undo_leaves_another_removal_that_has_the_same_name(box, repo, cli
         (theirs,) = client.call("remove", path=repo, id="w")["removed"]
         assert theirs["trashName"] == ours["name"]
         await viewer.press("u")
-        await viewer.until("no longer in the trash")
+        await viewer.until("undone already")
         assert not tree.exists()
 
 

@@ -1,6 +1,7 @@
 """`remove` and `cleanup` leave alone what a landing in the queue still needs."""
 
 from tests.support.landing_queue import InQueue
+from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import days_ago
 
 
@@ -43,3 +44,16 @@ def test_the_target_of_a_queued_landing_is_not_deleted(box, repo):
     assert "parent is the target of a queued landing (guest, child)" in refused.stderr
     assert box.ctl(repo, "remove", "parent").status == 0
     assert box.git(repo, "rev-parse", "parent") == box.git(repo, "rev-parse", "saved")
+
+
+def test_a_worktree_that_is_removed_by_force_during_its_check_does_not_land(box, repo, client):
+    box.commit(box.worktree(repo))
+    main, gate = box.git(repo, "rev-parse", "main"), box.gate()
+    box.git(repo, "config", "worktreed.check", gate.shell)
+    landing = box.popen("worktreectl", "land", "w", cwd=repo)
+    gate.wait()
+    assert client.listed(repo)["w"]["landing"] == "checking"
+    client.call("remove", path=repo, id="w", force=True)
+    gate.open()
+    assert landing.wait(DEADLINE_S) == 1
+    assert box.git(repo, "rev-parse", "main") == main

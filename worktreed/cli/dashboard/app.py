@@ -10,7 +10,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from textual import events
 from textual.app import App
@@ -22,17 +22,22 @@ from worktreed.agents.presence import Agent
 from worktreed.api.daemon import Changed, SubscribeResult
 from worktreed.base.errors import Code, Failure, as_failure
 from worktreed.base.event_loop import run_async
+from worktreed.base.text import printable
 from worktreed.cli import status_table, tmux_panes
-from worktreed.cli.command import Invocation, Output
-from worktreed.cli.dashboard import keys, removal
+from worktreed.cli.command import Invocation, Output, lines
+from worktreed.cli.dashboard import changes, keys
+from worktreed.cli.dashboard.changes import Outcome, OwnChange
+from worktreed.cli.dashboard.landing import RunningLanding
 from worktreed.cli.dashboard.preview import Preview
+from worktreed.cli.dashboard.question import Action, Question, question_about
 from worktreed.cli.dashboard.screen import DashboardScreen
-from worktreed.cli.dashboard.state import DashboardState, Mode
+from worktreed.cli.dashboard.state import QUOTED_STYLE, DashboardState, Mode
 from worktreed.cli.dashboard.threads import in_thread
 from worktreed.cli.display import Cell
 from worktreed.cli.watch_events import follow_events
 from worktreed.cli.watch_table import Line, WatchTable
 from worktreed.client import RawEvent
+from worktreed.status.attention import Landing
 
 # Times are shown in seconds for their first minute. After that, a rare redraw is enough.
 _FAST_TICK_S, _SLOW_TICK_S = 1, 10
@@ -45,6 +50,14 @@ class DaemonEvent(Message):
     def __init__(self, event: SubscribeResult | Changed | Exception | None) -> None:
         super().__init__()
         self.event = event
+
+
+class LandingChanged(Message):
+    """Says that a landing has made progress, or has ended."""
+
+    def __init__(self, landing: RunningLanding) -> None:
+        super().__init__()
+        self.landing = landing
 
 
 class Dashboard(App[Exception], inherit_bindings=False):
@@ -65,8 +78,8 @@ class Dashboard(App[Exception], inherit_bindings=False):
         self.state = DashboardState(WatchTable(show_repo_names=path is None))
         self._main_screen = DashboardScreen(self.state)
         self._preview = Preview(env, self._show_diff)
-        self._removals: list[removal.Removal] = []
-        # Removals and undos run in the order of their keys.
+        self._changes: list[OwnChange] = []
+        # Removals, syncs and undos run in the order of their keys. Landings run beside them.
         self._change_lock = asyncio.Lock()
         self._tick: Timer | None = None
         self._has_ended = threading.Event()
@@ -135,11 +148,11 @@ class Dashboard(App[Exception], inherit_bindings=False):
             view.top = 0
         view.show(lines)
 
-    def _say(self, text: str, warnings: Sequence[str] = ()) -> None:
-        self._show_message([(text, ""), *((f"warning: {each}", "yellow") for each in warnings)])
+    def _say(self, text: str) -> None:
+        self._show_message([(text, "")])
 
     def _say_failure(self, failure: Failure) -> None:
-        self._show_message([(failure.message, "bold red"), (f"hint: {failure.hint}", "")])
+        self._show_message(_refusal(failure))
 
     def _show_message(self, paragraphs: list[Cell]) -> None:
         self.state.message = paragraphs
@@ -162,7 +175,7 @@ class Dashboard(App[Exception], inherit_bindings=False):
             self._edit_filter(event)
         elif mode is Mode.QUESTION:
             if event.key == "y" and state.question:
-                self.run_worker(self._remove(state.question))
+                self._act_on(state.question)
         elif mode is Mode.TABLE and event.key in keys.ACTIONS:
             await self.run_action(keys.ACTIONS[event.key])
         self._draw()
@@ -209,7 +222,9 @@ class Dashboard(App[Exception], inherit_bindings=False):
         self.state.shows_diff = not self.state.shows_diff
 
     def action_go_back(self) -> None:
-        if self.state.filter:
+        if self.state.refused_landings:
+            self.state.refused_landings.popitem()
+        elif self.state.filter:
             self.state.filter = ""
         else:
             self.state.shows_diff = False
@@ -231,41 +246,96 @@ class Dashboard(App[Exception], inherit_bindings=False):
                 with self.suspend(), self._showing_failure():
                     tmux_panes.attach_to(pane)
 
-    def action_ask_to_remove(self) -> None:
-        if (worktree := self.state.selected) and worktree.is_main:
+    def action_ask(self, name: str) -> None:
+        if not (worktree := self.state.selected):
+            return
+        action = Action(name)
+        if worktree.is_main and action is Action.REMOVE:
             self._say(f"{worktree.id} is the main checkout; only linked worktrees can be removed")
-        elif worktree:
-            self.state.mode, self.state.question = Mode.QUESTION, removal.question_about(worktree)
+        elif worktree.landing in (Landing.QUEUED, Landing.CHECKING) and action is Action.LAND:
+            self._say(f"{worktree.id} is in the queue already")
+        else:
+            self.state.mode, self.state.question = Mode.QUESTION, question_about(action, worktree)
 
-    async def _remove(self, question: removal.RemovalQuestion) -> None:
+    def _act_on(self, question: Question) -> None:
+        match question.action:
+            case Action.REMOVE:
+                self.run_worker(self._change(changes.remove, question, "Removing"))
+            case Action.SYNC:
+                self.run_worker(self._change(changes.sync, question, "Syncing"))
+            case Action.LAND:
+                self.state.refused_landings.pop(question.worktree.path, None)
+                self.state.landings.append(
+                    RunningLanding(question, self._env, self._umask, self._post_landing_change)
+                )
+
+    async def _change(
+        self,
+        make: Callable[[Question, dict[str, str], int | None], Outcome],
+        question: Question,
+        verb: str,
+    ) -> None:
         async with self._change_lock:
-            self._say(f"Removing {question.worktree.id}…")
+            self._say(f"{verb} {question.worktree.id}…")
             with self._showing_failure():
-                done = await in_thread(removal.remove, question, self._env, self._umask)
-                self._removals.append(done)
-                self._say(f"Moved {done.removed.id} to the trash; u brings it back", done.warnings)
+                outcome = await in_thread(make, question, self._env, self._umask)
+                self._show_message(self._take_outcome(outcome))
+
+    def _take_outcome(self, outcome: Outcome) -> list[Cell]:
+        """Remember the outcome's change for `u`, and return what to say about it."""
+        if outcome.change:
+            self._changes.append(outcome.change)
+        return [*((each, "") for each in outcome.paragraphs), *_warnings(outcome.warnings)]
+
+    def _post_landing_change(self, landing: RunningLanding) -> None:
+        # The event loop is closed once the user has quit.
+        with contextlib.suppress(RuntimeError):
+            self.post_message(LandingChanged(landing))
+
+    def on_landing_changed(self, message: LandingChanged) -> None:
+        landing, state = message.landing, self.state
+        if landing.outcome and landing in state.landings and self.return_code is None:
+            state.landings.remove(landing)
+            if isinstance(landing.outcome, Failure):
+                refusal = [*_warnings(landing.warnings), *_refusal(landing.outcome)]
+                state.refused_landings[landing.question.worktree.path] = refusal
+            else:
+                # Several landings can end between two keys.
+                state.message = [*self._take_outcome(landing.outcome), *state.message]
+        self._draw()
 
     def action_undo(self) -> None:
         self.run_worker(self._undo())
 
     async def _undo(self) -> None:
+        """Take back what was asked for last. For a landing that still runs, that is to stop it."""
         async with self._change_lock:
-            if not self._removals:
-                self._say("Nothing to undo here; `worktreectl trash list` shows other removals")
-                return
-            last = self._removals[-1]
-            self._say(f"Restoring {last.removed.id}…")
-            try:
-                result = await in_thread(removal.undo, last, self._env, self._umask)
-            except Failure as failure:
-                # After any other failure the worktree is still in the trash, and `u` tries again.
-                if failure.code is Code.NOT_FOUND:
-                    self._removals.pop()
-                self._say_failure(failure)
-                return
-            self._removals.pop()
-            self.state.awaited_path = last.removed.path
-            self._say(f"Restored {last.removed.id}", result.warnings)
+            last = self._changes[-1] if self._changes else None
+            running = [each for each in self.state.landings if not each.is_stopping]
+            if running and (not last or running[-1].question.number > last.question.number):
+                running[-1].stop()
+                self._draw()
+            elif any(each.is_stopping for each in self.state.landings):
+                # It may yet turn out to have landed, and would then be the last change.
+                self._say("A landing is still stopping; press u again when it has")
+            elif last:
+                await self._take_back(last)
+            else:
+                self._say("Nothing to undo here; `worktreectl undo --list` shows other changes")
+
+    async def _take_back(self, change: OwnChange) -> None:
+        self._say(f"Undoing {change}…")
+        try:
+            outcome = await in_thread(changes.undo, change, self._env, self._umask)
+        except Failure as failure:
+            # After any other failure the change can still be undone, and `u` tries again.
+            if failure.code is Code.NOT_FOUND:
+                self._changes.remove(change)
+            self._say_failure(failure)
+            return
+        self._changes.remove(change)
+        self.state.awaited_path = change.question.worktree.path
+        self._show_message(self._take_outcome(outcome))
 
     @contextlib.contextmanager
     def _showing_failure(self) -> Iterator[None]:
@@ -273,6 +343,16 @@ class Dashboard(App[Exception], inherit_bindings=False):
             yield
         except (Failure, OSError) as error:
             self._say_failure(as_failure(error))
+
+
+def _warnings(warnings: Sequence[str]) -> list[Cell]:
+    return [(f"warning: {each}", "yellow") for each in warnings]
+
+
+def _refusal(failure: Failure) -> list[Cell]:
+    cause, *quoted = failure.whole_message.split("\n")
+    hint = (f"hint: {failure.hint}", "")
+    return [(cause, "bold red"), *((each, QUOTED_STYLE) for each in quoted), hint]
 
 
 def run_dashboard(path: str | None, invocation: Invocation, pr: bool | None) -> Output:
@@ -288,4 +368,9 @@ def run_dashboard(path: str | None, invocation: Invocation, pr: bool | None) -> 
 
     if error := run_async(run):
         raise error
-    return Output(exit_code=app.return_code or 0)
+    # Ctrl-C stops a landing here as it does on the command line. Any other way out lets it finish.
+    if app.return_code == INTERRUPTED:
+        for landing in reversed(app.state.landings):
+            landing.stop()
+    said = [printable(line) for landing in app.state.landings for line in landing.last_words()]
+    return Output(stderr=lines(*said), exit_code=app.return_code or 0)

@@ -24,10 +24,19 @@ KEYS = (
     Key(("pageup", "b"), "page(-1)", "PgUp b", "go a page up"),
     Key(("slash",), "filter", "/", "filter by id, branch, agent, state, task or note", "filter"),
     Key(("d",), "toggle_diff", "d", "show or hide all that the worktree changes", "diff"),
-    Key(("enter",), "go_to_agent", "Enter", "go to the agent's tmux pane", "go to agent"),
-    Key(("x",), "ask_to_remove", "x", "move the worktree to the trash, after asking", "remove"),
-    Key(("u",), "undo", "u", "bring back the last worktree that was removed here", "undo"),
-    Key(("escape",), "go_back", "Esc", "clear the filter, or else hide the diff"),
+    Key(("enter",), "go_to_agent", "Enter", "go to the agent's tmux pane", "agent"),
+    Key(("s",), "ask('sync')", "s", "rebase the worktree onto its target, after asking", "sync"),
+    Key(
+        ("l",), "ask('land')", "l", "check the work and land it on its target, after asking", "land"
+    ),
+    Key(("x",), "ask('remove')", "x", "move the worktree to the trash, after asking", "remove"),
+    Key(("u",), "undo", "u", "take back the last change made here, or stop its landing", "undo"),
+    Key(
+        ("escape",),
+        "go_back",
+        "Esc",
+        "dismiss a refused landing, clear the filter, or hide the diff",
+    ),
     Key(("question_mark",), "help", "?", "show this help", "help"),
     Key(("q",), "quit", "q", "quit", "quit"),
 )

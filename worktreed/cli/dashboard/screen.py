@@ -13,14 +13,18 @@ from worktreed.agents.session_state import SessionState
 from worktreed.base.text import plural, printable
 from worktreed.cli.dashboard import details, keys
 from worktreed.cli.dashboard.lines_view import LinesView
-from worktreed.cli.dashboard.state import DashboardState, Mode
+from worktreed.cli.dashboard.question import Action, Question
+from worktreed.cli.dashboard.state import QUOTED_STYLE, DashboardState, Mode
+from worktreed.cli.display import Cell
 from worktreed.cli.watch_table import DISCONNECTED, Line, TableRow
 
 # From this width on, the diff is beside the table and not below it.
 _SIDE_BY_SIDE_COLUMNS = 160
 _MARKER_WIDTH = 2
 _MIN_DETAILS_LINES = 6
+# A message may take this many lines, or half of the screen if that is more.
 _MAX_MESSAGE_LINES = 8
+_MAX_LANDINGS_SHOWN = 2
 _COUNTED_STATES = {
     SessionState.WAITING: "bold yellow",
     SessionState.FAILED: "bold red",
@@ -74,7 +78,7 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         table_width = width // 2 if is_beside else width
         headings, rows = state.table.lay_out(now, table_width - _MARKER_WIDTH, state.filter)
         state.set_rows([row.worktree for row in rows])
-        message = self._message(width)
+        message = self._message(width, height)
         body_height = height - len(message) - 2
         selected = state.selected
         described = details.describe(rows[state.position], now, table_width) if selected else []
@@ -149,28 +153,43 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
                 title.append((f"  {counts[counted]} {counted}", style))
         return title
 
-    def _message(self, width: int) -> list[Line]:
+    def _message(self, width: int, height: int) -> list[Line]:
         state = self._state
         # What the user has just asked for comes first, in case there is no room for the rest.
         paragraphs = []
         if state.mode is Mode.QUESTION and state.question:
-            worktree = state.question.worktree
-            named = f"{worktree.id} ({details.describe_checkout(worktree)})"
             paragraphs += [
-                (f"Move {named} to the trash?", "bold yellow"),
-                (details.short_path(worktree.path), "yellow"),
+                (_ask(state.question), "bold yellow"),
+                (details.short_path(state.question.worktree.path), "yellow"),
             ]
         paragraphs += state.message
         if state.table.is_disconnected:
             paragraphs.append((DISCONNECTED, "bold red"))
         for repo, problem in state.table.problems.items():
             paragraphs.append((f"{details.short_path(repo)}: {problem}", "red"))
-        lines = [
-            [(part, style)] for text, style in paragraphs for part in details.wrap(text, width)
+        lines = _wrapped(paragraphs, width) + self._progress_lines()
+        max_lines = max(_MAX_MESSAGE_LINES, height // 2)
+        if state.refused_landings:
+            *older, newest = state.refused_landings.values()
+            more = f", and shows {plural(len(older), 'more refusal')}" if older else ""
+            refusal = [*_wrapped(newest, width), [(f"Esc dismisses this{more}", "dim")]]
+            # A refusal ends with the end of its log, which says more than the start does.
+            while len(lines) + len(refusal) > max_lines and (cut := _first_quoted(refusal)):
+                del refusal[cut]
+            lines += refusal
+        if len(lines) > max_lines:
+            return [*lines[: max_lines - 1], [("…", "")]]
+        return lines
+
+    def _progress_lines(self) -> list[Line]:
+        landings = self._state.landings
+        lines: list[Line] = [
+            [(f"Landing {each.id}: {'stopping' if each.is_stopping else each.progress}", "cyan")]
+            for each in landings[:_MAX_LANDINGS_SHOWN]
         ]
-        if len(lines) > _MAX_MESSAGE_LINES:
-            return [*lines[: _MAX_MESSAGE_LINES - 1], [("…", "")]]
-        return [*lines]
+        if rest := landings[_MAX_LANDINGS_SHOWN:]:
+            lines.append([(f"Also landing: {', '.join(each.id for each in rest)}", "cyan")])
+        return lines
 
     def _keys(self, width: int) -> Line:
         match self._state.mode:
@@ -178,7 +197,10 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
                 typed = [(f"/{self._state.filter}", "bold"), (" ", "reverse"), ("  ", "")]
                 return [*typed, *keys.hints(("Enter", "keep"), ("Esc", "clear"))]
             case Mode.QUESTION:
-                return keys.hints(("y", "remove it"), ("any other key", "keep it"))
+                assert self._state.question
+                action = self._state.question.action
+                other = "keep it" if action is Action.REMOVE else "leave it"
+                return keys.hints(("y", f"{action} it"), ("any other key", other))
             case Mode.HELP:
                 return keys.hints(("any key", "close the help"))
             case Mode.TABLE:
@@ -190,3 +212,26 @@ def _rule(title: str, end: str, width: int) -> Line:
     title, end = (f" {text} " if text else "" for text in (title, end))
     fill = "─" * (width - cell_len(printable(title)) - len(end) - 4)
     return [("──", "dim"), (title, "bold"), (f"{fill}{end}──", "dim")]
+
+
+def _ask(question: Question) -> str:
+    worktree = question.worktree
+    named = f"{worktree.id} ({details.describe_checkout(worktree)})"
+    target = worktree.base.ref if worktree.base else "its target"
+    match question.action:
+        case Action.REMOVE:
+            return f"Move {named} to the trash?"
+        case Action.SYNC:
+            return f"Rebase {named} onto {target}?"
+        case Action.LAND if worktree.is_main:
+            return f"Land {named} on {target}?"
+        case Action.LAND:
+            return f"Land {named} on {target}, and then move it to the trash?"
+
+
+def _wrapped(paragraphs: list[Cell], width: int) -> list[Line]:
+    return [[(part, style)] for text, style in paragraphs for part in details.wrap(text, width)]
+
+
+def _first_quoted(lines: list[Line]) -> int | None:
+    return next((i for i, line in enumerate(lines) if line[0][1] == QUOTED_STYLE), None)

@@ -4,10 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from worktreed.cli.dashboard.removal import RemovalQuestion
+from worktreed.cli.dashboard.landing import RunningLanding
+from worktreed.cli.dashboard.question import Question
 from worktreed.cli.display import Cell
 from worktreed.cli.watch_table import Line, WatchTable
 from worktreed.status.subscription_view import WatchedWorktree
+
+# This style marks the lines of a message that are another program's output.
+QUOTED_STYLE = "italic"
 
 
 class Mode(Enum):
@@ -27,9 +31,13 @@ class DashboardState:
     shows_diff: bool = False
     diff: Sequence[Line] = ()
     # This is the worktree that the dashboard asks about while the mode is QUESTION.
-    question: RemovalQuestion | None = None
+    question: Question | None = None
     # Each element is one paragraph of the outcome of the last action.
     message: list[Cell] = field(default_factory=list)
+    landings: list[RunningLanding] = field(default_factory=list)
+    # A landing can end while the user is typing or away. So what was said about one that was
+    # refused stays, by its worktree's path, until it is dismissed. The newest comes last.
+    refused_landings: dict[str, list[Cell]] = field(default_factory=dict)
     # These are the worktrees that pass the filter, in the order in which they are shown.
     rows: list[WatchedWorktree] = field(default_factory=list)
     position: int = 0
