@@ -191,7 +191,7 @@ def _precheck_during_a_check(project: _Project) -> Row:
         # Until a file that the daemon checks by its times is this old, it is read as well.
         time.sleep(3)
         rig.warm("precheck", asked)
-        return rig.line.time(message, lambda reply: reply["result"] == expected, 5000)
+        return rig.line.time(message, lambda reply: reply["result"] == expected, 1000)
 
     def is_queue_full() -> bool:
         states = [row["landing"] for row in rig.call("list", path=project.main)["worktrees"]]
