@@ -395,3 +395,30 @@ def test_a_stack_that_was_synced_and_undone_syncs_again(box, repo):
     land(box, repo, "parent", "--squash")
     sync(box, child)
     assert subjects(box, child) == ["child"]
+
+
+def test_work_that_only_a_merge_attribute_combines_is_merged_once_it_lands(box, repo):
+    def stage():
+        return box.ctl(tree, "list", "--json").json["worktrees"][1]["status"]
+
+    box.commit(repo, ".gitattributes", "f merge=union\n")
+    tree = box.worktree(repo)
+    for by_land in (False, True):
+        for each in (tree, repo):
+            box.commit(each, "f", f"{(each / 'f').read_text()}{each.name} {by_land}\n")
+        if by_land:
+            land(box, tree, "--keep")
+        else:
+            sync(box, tree)
+            assert stage() == "ACTIVE"
+            box.git(repo, "merge", "--ff-only", "w")
+        assert stage() == "MERGED"
+
+
+def test_a_worktree_that_signs_by_its_own_settings_gets_no_unsigned_commit(box, repo):
+    tree = with_commit(box, repo, "w")
+    box.commit(repo, "incoming")
+    box.git(repo, "config", "extensions.worktreeConfig", "true")
+    for setting in (("commit.gpgSign", "true"), ("gpg.program", "false")):
+        box.git(tree, "config", "--worktree", *setting)
+    assert "could not sign" in sync(box, repo, "w", status=1)["skipped"][0]["reason"]

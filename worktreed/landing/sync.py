@@ -104,8 +104,8 @@ class _Update:
     def reflog_message(self) -> str:
         """The words are git's, because git/branch_start.py reads from them what a branch took."""
         if self.report.how == "merge":
-            return f"merge {self.report.target}: Merge made by worktreectl sync"
-        return f"rebase by worktreectl sync (finish): {self.move.ref} onto {self.onto}"
+            return f"merge {self.report.target}: Merge made by worktreed sync"
+        return f"rebase (worktreed sync) (finish): {self.move.ref} onto {self.onto}"
 
 
 async def sync(

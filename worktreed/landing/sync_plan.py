@@ -14,6 +14,7 @@ from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.location import Location
 from worktreed.git.merge_detection import changed_paths
 from worktreed.git.refs import short_name
+from worktreed.git.runner import GitFailure
 from worktreed.git.worktrees import Worktree
 from worktreed.landing.destination import Destination, destination_of
 from worktreed.store.state import records_of
@@ -65,12 +66,16 @@ async def _change_the_same_file(repo: Repo, head: str, tip: str) -> bool:
     forks = await merge_bases(repo, head, tip)
     if len(forks) != 1 or forks[0] in (head, tip):
         return len(forks) > 1
-    ours, theirs = [
-        await repo.cached_by_topics(
-            cache_topics.HISTORY, changed_paths, repo.here.repo_location, forks[0], commit
-        )
-        for commit in (head, tip)
-    ]
+    try:
+        ours, theirs = [
+            await repo.cached_by_topics(
+                cache_topics.HISTORY, changed_paths, repo.here.repo_location, forks[0], commit
+            )
+            for commit in (head, tip)
+        ]
+    except GitFailure:
+        # A partial clone may lack the trees until the build fetches them.
+        return True
     return not ours.isdisjoint(theirs)
 
 

@@ -6,10 +6,11 @@ commit of its own. The evidence comes from its reflogs, or from our record of it
 such evidence, the worktree counts as new.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import chain, takewhile
+from itertools import takewhile
 
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.branch_start import BRANCH_START
@@ -34,6 +35,7 @@ from worktreed.worktrees.merged import merged_target
 DAY_S = 86400
 FLAGGED_FROM_S = 3 * DAY_S
 STALE_AFTER_S = 7 * DAY_S
+_OUR_REBASE = re.compile(r"rebase \(worktreed \w+\) \(finish\)")
 
 
 class WorktreeStage(StrEnum):
@@ -188,9 +190,28 @@ def _last_own_commit(
         lambda entry: not BRANCH_START.match(entry.reason) and entry.commit != already_merged,
         branch_reflog,
     )
-    return next(
-        (entry.commit for entry in chain(in_worktree, on_branch) if is_new_commit(entry)), None
-    )
+    return _newest_made_commit(in_worktree) or _newest_made_commit(on_branch)
+
+
+def _newest_made_commit(reflog: Iterable[ReflogEntry]) -> str | None:
+    """Return the newest commit that was made, or the one that a sync or a landing put in its place.
+
+    `git rebase` logs each commit that it makes, but worktreed logs only the move of the branch.
+    """
+    later = []
+    for made in reflog:
+        if is_new_commit(made):
+            break
+        later.append(made)
+    else:
+        return None
+    own = previous = made.commit
+    versions = {own}
+    for entry in reversed(later):
+        if entry.commit in versions or (previous == own and _OUR_REBASE.match(entry.reason)):
+            versions.add(own := entry.commit)
+        previous = entry.commit
+    return own
 
 
 def _starts_new_work(entry: ReflogEntry) -> bool:
