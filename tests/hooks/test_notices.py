@@ -15,7 +15,8 @@ TOLD = "Your uncommitted changes are untouched"
 
 def land(box, tree, name):
     box.commit(tree, name)
-    assert (ran := box.ctl(tree, "land", "--keep", "--json")).status == 0, ran
+    ran = box.ctl(tree, "land", "--keep", "--json")
+    assert ran.status == 0, ran
     return ran.json
 
 
@@ -56,7 +57,8 @@ def test_a_sync_and_each_undo_are_told_and_a_denial_still_stands(box, repo):
     landing = land(box, tree, "landed")["undo"]
     sync = box.ctl(repo, "sync", "other", "--json").json["undo"]
     for name in (sync, landing):
-        assert (ran := box.ctl(repo, "undo", name)).status == 0, ran
+        ran = box.ctl(repo, "undo", name)
+        assert ran.status == 0, ran
     moves = re.compile(r"`worktreectl ([^`]+)` moved (\w+) .* It changed landed\.$", re.MULTILINE)
     assert moves.findall(told(behind)) == [("sync", "other"), (f"undo {sync}", "other")]
 
