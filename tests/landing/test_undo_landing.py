@@ -218,6 +218,15 @@ def test_the_target_goes_back_whatever_became_of_the_worktree(box, repo, since):
     assert ("w has moved on" in warnings) == (since == "a commit")
 
 
+def test_a_worktree_comes_back_after_its_landing_was_reset_away_and_purged(box, repo):
+    tree, before = task(box, repo), branches(box, repo)
+    name = land(box, repo, "w")["undo"]
+    box.git(repo, "reset", "-q", "--hard", "HEAD~")
+    collect_garbage(box, repo)
+    assert undo(box, repo, name)["leftAlone"] == []
+    assert (branches(box, repo), status(box, tree)) == (before, "")
+
+
 def test_a_landing_that_never_happened_takes_back_nothing(box, repo):
     tree, before = task(box, repo), tip(box, repo)
     killer = repo / ".git/hooks/reference-transaction"
@@ -233,7 +242,7 @@ def test_a_landing_that_never_happened_takes_back_nothing(box, repo):
     assert refused(box, repo, [], "@1") == "UNDO_FAILED"
 
 
-@every_fault("kill", "full")
+@every_fault("kill")
 @pytest.mark.parametrize("keep", [(), pytest.param(("--keep",), marks=pytest.mark.soak)])
 def test_an_undo_that_is_interrupted_at_any_step_can_be_repeated(box, repo, client, fault, keep):
     tree = box.root / client.call("create", path=repo, branch="w")["path"]

@@ -25,7 +25,7 @@ Run several coding agents in one git repository, without losing anyone's work.
 On a terminal, `worktreectl` alone shows the status."""
 _WHICH_RESTORES = """\
 Which command gets it back?
-  undo     restores a whole worktree that was removed; `undo @N` takes back a landing or sync
+  undo     restores a whole worktree that was removed, or undoes a land or sync
   rescue   restores uncommitted files that git reset, git clean or rm wiped
   recover  repairs a checkout that git suddenly calls bare; it restores no files"""
 FOOTER = """\

@@ -6,6 +6,7 @@ the trash (see lifecycle/undo.py).
 
 import contextlib
 import operator
+import os
 from functools import partial
 
 from worktreed.base.errors import Code, Failure
@@ -41,6 +42,9 @@ async def undo(change: ChangeContext, name: str | None, cwd: str, *, dry_run: bo
 
 
 async def _undo_named(change: ChangeContext, trash: OpenTrash, name: str, cwd: str) -> Undone:
+    # This comes before any refusal, because it is the only way to that content.
+    if not trash.dry_run and os.path.isdir(folder := folder_of(change, name)):
+        await return_lfs_objects(change.repo_location, await change.repo.config(), folder)
     entries = [entry for entry in trash.entries if entry.metadata.change == name]
     removals = [entry for entry in entries if entry.metadata.batch]
     try:
@@ -63,9 +67,6 @@ async def _undo_named(change: ChangeContext, trash: OpenTrash, name: str, cwd: s
         raise _unknown_name(history, name, has_entries=bool(entries))
     if logged is None:
         return undone
-    if not trash.dry_run:
-        config = await change.repo.config()
-        await return_lfs_objects(change.repo_location, config, folder_of(change, name))
     if logged.is_undone and not removals:
         raise Failure(Code.NOT_FOUND, f"{name} was undone already", _SEE_CHANGES_HINT)
     for step in logged.steps:

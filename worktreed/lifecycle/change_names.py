@@ -54,23 +54,26 @@ async def record_steps(change: ChangeContext, config: Config, *steps: Landed | S
         return
     cutoff = time.time() - settings.TRASH_RETENTION_S.read(config)
     command = "land" if isinstance(steps[0], Landed) else "sync"
-    pairs = [(step.head if isinstance(step, Landed) else step.before, step.after) for step in steps]
-    revisions = [each for old, new in pairs if old != new for each in (old, f"^{new}")]
+    revisions = [each for step in steps for each in _revisions_to_keep(step)]
     append = partial(finish_in_thread, _append, change, command, steps, cutoff)
     if change.name is None:
         await finish_in_thread(release_packs, change, cutoff)
     try:
-        if revisions:
-            await run_both(partial(keep_commits, change, revisions), append)
-            assert change.name
-            await keep_lfs_objects_of(
-                change.git, change.repo_location, config, revisions, folder_of(change, change.name)
-            )
-        else:
-            await append()
+        await run_both(partial(keep_commits, change, revisions), append)
+        assert change.name
+        folder = folder_of(change, change.name)
+        await keep_lfs_objects_of(change.git, change.repo_location, config, revisions, folder)
     except BaseException:
         await forget_steps(change, *steps)
         raise
+
+
+def _revisions_to_keep(step: Landed | Synced) -> tuple[str, str]:
+    # Commits that land unchanged are kept too. Their branch is deleted, so after a reset of the
+    # target nothing else would have them.
+    if isinstance(step, Landed):
+        return step.head, f"^{step.onto}"
+    return step.before, f"^{step.after}"
 
 
 async def record_removal(change: ChangeContext, step: Removed, command: str) -> None:
