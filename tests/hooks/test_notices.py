@@ -25,7 +25,8 @@ def told(session):
     said = session.send("PreToolUse", tool_name="Bash", tool_input={"command": "ls"})
     if not said:
         return ""
-    assert list(output := json.loads(said)) == ["hookSpecificOutput"]
+    output = json.loads(said)
+    assert list(output) == ["hookSpecificOutput"]
     assert "permissionDecision" not in output["hookSpecificOutput"]
     return output["hookSpecificOutput"]["additionalContext"]
 
