@@ -1,9 +1,11 @@
 """Plain `git rebase` and `git merge` are the oracle for everything that a build makes."""
 
 import os
+import random
 
 import pytest
 
+from tests.support.hunt import HUNT, longer
 from tests.support.lfs import needs_lfs, track_with_lfs
 from tests.support.sandbox import script, write
 from tests.support.users import needs_program
@@ -268,3 +270,41 @@ async def test_a_bare_partial_clone_fetches_the_files_that_it_merges(box, repo, 
     box.git(box.root, "clone", "--bare", "--filter=blob:none", f"file://{repo}", "bare.git")
     box.git(box.root / "bare.git", "worktree", "add", box.root / "linked", "w")
     await rebases_as_git_does(box, box.root / "linked")
+
+
+def commit_at_random(box, rng, tree):
+    """Add, delete, rename or edit a file, or nothing. Few choices make the two sides meet often."""
+    files, kind = sorted(tree.rglob("*.txt")), rng.random()
+    new = tree / f"{rng.choice('abc')}/{rng.choice('pqr')}.txt"
+    if not files or kind < 0.15:
+        write(new, LINES.replace("line", rng.choice("xy")))
+    elif kind < 0.25:
+        rng.choice(files).unlink()
+    elif kind < 0.4:
+        rng.choice(files).rename(write(new) if not new.exists() else new)
+    elif kind < 0.95:
+        lines = (file := rng.choice(files)).read_text().split("\n")
+        lines[rng.choice([1, 6, 11, 16])] = rng.choice("mn")
+        write(file, "\n".join(lines))
+    box.git(tree, "add", "-A")
+    box.git(tree, "commit", "--allow-empty", "-m", tree.name)
+
+
+async def test_random_histories_rebase_or_conflict_as_with_git(box, repo, tree):
+    for name in ("a/1", "a/2", "b/3"):
+        start = box.commit(repo, f"{name}.txt", LINES.replace("line", name))
+    for case in range(longer(15)):
+        rng = random.Random(f"{HUNT} {case}")
+        for each in (repo, tree):
+            box.git(each, "reset", "--hard", start)
+            for _ in range(rng.randint(1, 4)):
+                commit_at_random(box, rng, each)
+        try:
+            built = (await make(box, tree, build.rebase)).commit
+        except build.Conflict:
+            built = None
+        if box.run("git", "rebase", "main", cwd=tree, check=False).status:
+            assert built is None, case
+            box.git(tree, "rebase", "--abort")
+        else:
+            assert built == box.git(tree, "rev-parse", "HEAD"), case

@@ -18,7 +18,7 @@ from worktreed.base.errors import Code, Failure, as_failure
 from worktreed.base.tasks import map_concurrently, run_both
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model, about
-from worktreed.git.refs import LOCAL, short_name
+from worktreed.git.refs import REMOTE, short_name
 from worktreed.git.worktrees import Worktree
 from worktreed.landing import build, sync_plan, sync_refusals
 from worktreed.landing.destination import Destination
@@ -274,9 +274,10 @@ class _Sync:
 
         async def require_not_pushed(history: OwnHistory) -> None:
             record = (await records_of(self._repo)).get(worktree.token or "")
-            has_remote_refs = any(not ref.startswith(LOCAL) for ref in bases.refs.commits)
+            remote_tips = {id for ref, id in bases.refs.commits.items() if ref.startswith(REMOTE)}
+            may_be_pushed = not remote_tips <= {onto, *own.not_own}
             if sync_refusals.is_pushed_out_of_sight(bases, own.branch, record) or (
-                has_remote_refs and await has_pushed_commits(change.git, own, history)
+                may_be_pushed and await has_pushed_commits(change.git, own, history)
             ):
                 raise sync_refusals.already_pushed()
 
