@@ -38,6 +38,7 @@ _ONLY_ADDING = [
     {"clone"},
     {"commit-tree"},
     {"config", "--add"},
+    {"diff-tree"},
     {"hash-object"},
     {"index-pack"},
     {"mktree"},

@@ -1,6 +1,7 @@
 """What a landing does to the target, to the target's checkout and to the worktree."""
 
 import os
+import signal
 
 import pytest
 
@@ -135,6 +136,27 @@ def test_it_starts_again_if_what_was_checked_is_out_of_date(box, repo, moves):
     code, _, stderr = finish(process, gate)
     assert (code, "starting again" in stderr) == (0, True)
     assert (tip(box, repo, "main^{tree}"), status(box, repo)) == (expected, "")
+
+
+def test_a_landing_that_is_stopped_too_late_says_so_with_its_name(box, repo):
+    tree, gate = task(box, repo), box.gate()
+    box.git(repo, "config", "worktreed.preRemove", gate.shell)
+    process = box.popen("worktreectl", "land", "w", "--no-daemon", cwd=repo, text=True)
+    gate.wait()
+    process.send_signal(signal.SIGINT)
+    said = "w had already landed on main; to take it back: worktreectl undo @1"
+    assert said in process.communicate(timeout=60)[1]
+    assert (tip(box, repo), tree.exists()) == (tip(box, repo, "w"), True)
+
+
+def test_a_treeless_clone_fetches_what_its_checkout_needs(box, repo):
+    box.git(repo, "config", "uploadpack.allowFilter", "true")
+    box.git(box.root, "clone", "-q", "--filter=tree:0", f"file://{repo}", clone := box.root / "c")
+    task(box, clone)
+    box.commit(repo, "folder/theirs")
+    land(box, clone, "w")
+    assert ((clone / "folder/theirs").exists(), (clone / "w.txt").exists()) == (True, True)
+    assert status(box, clone) == ""
 
 
 def test_a_target_that_never_holds_still_is_given_up(box, repo):

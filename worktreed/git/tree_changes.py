@@ -24,7 +24,8 @@ FileChanges = Mapping[str, FileChange]
 
 async def read_tree_changes(git: Git, location: Location, old: str, new: str) -> FileChanges:
     """Return the changes by path. A rename is a deletion and an addition."""
-    listed = await git.read(
+    # This is not `git.read`, because a partial clone may have to fetch the trees.
+    listed = await git.run(
         location, "diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new,
         "--",
     )  # fmt: skip

@@ -4,18 +4,24 @@ The branch is the worktree's target (see worktrees/targets.py). It has a local r
 remote-tracking ref called its upstream, or both.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from worktreed.base.errors import Code, Failure
 from worktreed.base.suggestions import hint_with_suggestion
-from worktreed.base.tasks import read_in_thread
+from worktreed.base.tasks import map_concurrently, read_in_thread
+from worktreed.base.text import shell_word
+from worktreed.git.merge_detection import changed_paths
 from worktreed.git.refs import LOCAL, short_name
+from worktreed.git.runner import GitFailure
 from worktreed.git.worktrees import Worktree
 from worktreed.store.state import records_of
+from worktreed.tracking import cache_topics
 from worktreed.tracking.repo import Repo
+from worktreed.worktrees.ancestry import merge_bases
 from worktreed.worktrees.bases import Bases
+from worktreed.worktrees.replaced_commits import replaced_in
 from worktreed.worktrees.staleness import staleness_of
-from worktreed.worktrees.targets import merge_bases, target_of
+from worktreed.worktrees.targets import Target, target_of, target_of_branch_in
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +44,7 @@ async def destination_of(
     repo: Repo, bases: Bases, worktree: Worktree, into: str | None = None
 ) -> Destination:
     """Return the worktree's target, or else the branch `into`. Raise BASE_NOT_FOUND if none."""
-    records = await records_of(repo)
-    staleness = await staleness_of(repo, bases, worktree, records.get(worktree.token or ""))
-    target = await target_of(repo, bases, records, worktree, staleness)
+    target = await _target_of(repo, bases, worktree)
     if into is None and target is None:
         raise Failure(
             Code.BASE_NOT_FOUND,
@@ -53,6 +57,53 @@ async def destination_of(
     if target and list(target.refs) != refs and target.name != worktree.branch:
         not_own += target.tips
     return await _destination(repo, bases, refs, not_own)
+
+
+async def _target_of(repo: Repo, bases: Bases, worktree: Worktree) -> Target | None:
+    """Return what `target_of` does, with a quicker test of whether the work is merged.
+
+    Work that was squashed into the target has changed the same files there. If no file is shared,
+    the worktree's reflogs need not be read, and no merge need be tried.
+    """
+    records, head = await records_of(repo), worktree.head
+    target = await target_of_branch_in(repo, bases, records, worktree)
+    if target is None or head is None or target.name == worktree.branch:
+        return target
+    for tip in target.tips:
+        if await _change_the_same_file(repo, head, tip):
+            staleness = await staleness_of(repo, bases, worktree, records.get(worktree.token or ""))
+            return await target_of(repo, bases, records, worktree, staleness)
+    old_tips = await replaced_in(repo, bases, head, target.tips)
+    return replace(target, landed=(*target.landed, *old_tips))
+
+
+async def _change_the_same_file(repo: Repo, head: str, tip: str) -> bool:
+    forks = await merge_bases(repo, head, tip)
+    if len(forks) != 1 or forks[0] in (head, tip):
+        return len(forks) > 1
+
+    async def changed_since_fork(commit: str) -> set[str]:
+        return await repo.cached_by_topics(
+            cache_topics.HISTORY, changed_paths, repo.here.repo_location, forks[0], commit
+        )
+
+    try:
+        ours, theirs = await map_concurrently(changed_since_fork, (head, tip))
+    except GitFailure:
+        # A partial clone may lack the trees until the build fetches them.
+        return True
+    return not ours.isdisjoint(theirs)
+
+
+async def rebase_command(
+    repo: Repo, head: str, onto: str, not_own: tuple[str, ...], name: str
+) -> str:
+    """Return git's arguments for rebasing only the own commits onto `onto`, called `name`."""
+    plain = await merge_bases(repo, head, onto)
+    forks = await merge_bases(repo, head, onto, *not_own)
+    if left_out := [fork for fork in forks if fork not in plain]:
+        return f"rebase --onto {shell_word(name)} {left_out[0][:12]}"
+    return f"rebase {shell_word(name)}"
 
 
 async def _refs_named(bases: Bases, name: str) -> list[str]:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+import anyio
 import msgspec
 
 from worktreed.base.errors import Code, Failure, as_failure
@@ -71,12 +72,27 @@ async def land(
     change: ChangeContext, names: Sequence[str], cwd: str, options: LandOptions
 ) -> Outcome:
     """Land the named worktrees in order or, with no name, the one that the caller is in."""
-    outcome, state = Outcome(), await read_repo_state(change)
+    outcome = Outcome()
+    try:
+        await _land_each(change, names, cwd, options, outcome)
+    except anyio.get_cancelled_exc_class():
+        # No result will say what had landed by then.
+        for each in () if options.dry_run else outcome.landed:
+            undo = f"to take it back: worktreectl undo {change.name}"
+            change.warn(f"{each.id} had already landed on {each.into}; {undo}")
+        raise
+    return outcome
+
+
+async def _land_each(
+    change: ChangeContext, names: Sequence[str], cwd: str, options: LandOptions, outcome: Outcome
+) -> None:
+    state = await read_repo_state(change)
     named = await read_in_thread(_find_named, change, state, names, cwd, outcome)
     # What can be refused at once is refused before it waits in the queue.
     plans = await map_concurrently(partial(_plan_or_refuse, change, options, state, outcome), named)
     if not (planned := list(filter(None, plans))):
-        return outcome
+        return
     check = await _choose_check(change, options, planned[0])
     is_fetched = not options.no_fetch and bool(state.bases.remotes)
     if is_fetched:
@@ -84,7 +100,7 @@ async def land(
         await fetch(change, state.bases, targets)
     if options.dry_run:
         await _preview(change, options, check, planned, outcome)
-        return outcome
+        return
     sources = [each.source.worktree for each in planned]
     into = planned[0].destination.branch if options.into else None
     async with join_queue(change.journal.common_dir, sources, into) as tickets:
@@ -96,12 +112,11 @@ async def land(
                 outcome.refuse(plan.source.worktree, error)
             finally:
                 await ticket.leave()
-    if outcome.landed:
+    if any(each.removed for each in outcome.landed):
         try:
             await trash_expiry.expire(change)
         except (Failure, OSError) as error:
             change.warn(f"old entries of the trash were not deleted: {as_failure(error).message}")
-    return outcome
 
 
 def _find_named(

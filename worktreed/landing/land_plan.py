@@ -16,13 +16,14 @@ from worktreed.git.refs import LOCAL, short_name
 from worktreed.git.status import read_status
 from worktreed.git.worktrees import Worktree
 from worktreed.landing import build
-from worktreed.landing.destination import Destination, destination_of
+from worktreed.landing.checkouts import require_checkout
+from worktreed.landing.destination import Destination, destination_of, rebase_command
 from worktreed.landing.land_request import LandedWorktree, LandOptions
 from worktreed.landing.sessions import Company, read_company
 from worktreed.lifecycle.branch_move import BranchMove, InTheWay, find_obstacles
 from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.tracking.read_once import ReadOnceRepo
 from worktreed.worktrees.bases import Bases, bases_of
-from worktreed.worktrees.targets import merge_bases
 
 _BUSY = (SessionState.WORKING, SessionState.WAITING)
 
@@ -79,10 +80,10 @@ async def read_plan(
     change: ChangeContext, options: LandOptions, state: RepoState, named: Worktree
 ) -> LandPlan:
     """`named` is the source as it was when the caller named it."""
-    worktree = _same_worktree(state, named)
+    worktree, repo = _same_worktree(state, named), ReadOnceRepo(change.git, change.repo.here)
     source, destination = await run_both(
         partial(read_source, change, state, named),
-        partial(destination_of, change.repo, state.bases, worktree, options.into),
+        partial(destination_of, repo, state.bases, worktree, options.into),
     )
     if destination.branch == worktree.branch:
         raise Failure(
@@ -117,17 +118,12 @@ def _same_worktree(state: RepoState, named: Worktree) -> Worktree:
     return worktree
 
 
-async def read_source(
-    change: ChangeContext, state: RepoState, named: Worktree, checkout: Location | None = None
-) -> Source:
-    """Read the source, or raise if it may not land. Pass `checkout` if it is known already."""
+async def read_source(change: ChangeContext, state: RepoState, named: Worktree) -> Source:
+    """Read the source, or raise if it may not land."""
     worktree = _same_worktree(state, named)
-    if worktree.bare or not (checkout := checkout or await change.repo.checkout_of(worktree)):
-        raise Failure(
-            Code.NOT_FOUND,
-            f"there is no checkout at {worktree.path}",
-            "name a worktree; `worktreectl list` shows their state",
-        )
+    if worktree.bare:
+        raise Failure(Code.NOT_FOUND, "it is a bare repository", "name the worktree to land")
+    checkout = await require_checkout(change.repo, worktree)
     # These options override any of the user's settings that could hide a change.
     show_all = ("--untracked-files=normal", "--ignore-submodules=none")
     status, company = await run_both(
@@ -211,7 +207,8 @@ async def build_result(change: ChangeContext, options: LandOptions, plan: LandPl
     except build.MergeCommitInTheWay:
         raise
     except build.Conflict as conflict:
-        command = await _rebase_command(change, plan, base)
+        rebase = await rebase_command(change.repo, own.head, onto, own.not_own, base)
+        command = f"git -C {shell_word(source.worktree.path)} {rebase}"
         hint = f"resolve that in the worktree, and land again: {command}"
         raise Failure(conflict.code, conflict.message, hint) from None
     if built.commit == onto:
@@ -221,16 +218,6 @@ async def build_result(change: ChangeContext, options: LandOptions, plan: LandPl
             f"if you are done with it: worktreectl remove {shell_word(source.worktree.id)}",
         )
     return built
-
-
-async def _rebase_command(change: ChangeContext, plan: LandPlan, base: str) -> str:
-    """Return the command that rebases the source's own commits, and no others, onto `base`."""
-    source, destination, words = plan.source, plan.destination, shell_word(base)
-    forks = await merge_bases(change.repo, source.head, destination.onto)
-    later = await merge_bases(change.repo, source.head, destination.onto, *destination.not_own)
-    if later and set(later).isdisjoint(forks):
-        words = f"--onto {words} {later[0][:12]}"
-    return f"git -C {shell_word(source.worktree.path)} rebase {words}"
 
 
 async def plan_move(

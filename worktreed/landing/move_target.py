@@ -99,7 +99,7 @@ async def _test_again(
     change: ChangeContext, plan: LandPlan, commit: str
 ) -> tuple[BranchMove, Source]:
     state, source = await read_repo_state(change), plan.source
-    now = await read_source(change, state, source.worktree, source.checkout)
+    now = await read_source(change, state, source.worktree)
     move = await plan_move(change, plan, state, commit)
     if has_target_moved(plan, state):
         raise BranchMoved(move)

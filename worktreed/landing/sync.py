@@ -21,7 +21,8 @@ from worktreed.base.wire import Model, about
 from worktreed.git.refs import REMOTE, short_name
 from worktreed.git.worktrees import Worktree
 from worktreed.landing import build, sync_plan, sync_refusals
-from worktreed.landing.destination import Destination
+from worktreed.landing.checkouts import require_checkout
+from worktreed.landing.destination import Destination, destination_of, rebase_command
 from worktreed.landing.own_commits import OwnCommits, OwnHistory, has_pushed_commits
 from worktreed.lifecycle.branch_move import BranchMove, InTheWay, find_obstacles, move_branch
 from worktreed.lifecycle.change_context import ChangeContext
@@ -30,7 +31,7 @@ from worktreed.lifecycle.fetch import fetch
 from worktreed.store.change_log import Synced
 from worktreed.store.state import records_of
 from worktreed.tracking.read_once import ReadOnceRepo
-from worktreed.worktrees.ancestry import is_ancestor, merge_bases
+from worktreed.worktrees.ancestry import is_ancestor
 from worktreed.worktrees.bases import Bases, bases_of
 
 # This many worktrees move at once, directly after one look at their sessions.
@@ -178,8 +179,8 @@ class _Sync:
 
     async def _destination_of(self, worktree: Worktree) -> Destination | None:
         try:
-            head = sync_refusals.require_movable(worktree, self._worktrees)
-            return await sync_plan.find_destination(self._repo, self._bases, worktree, head)
+            sync_refusals.require_movable(worktree, self._worktrees)
+            return await destination_of(self._repo, self._bases, worktree)
         except (Failure, OSError) as error:
             self._skip(worktree, error)
             return None
@@ -218,7 +219,7 @@ class _Sync:
 
     async def _build(self, worktree: Worktree, destination: Destination) -> _Update:
         assert worktree.head
-        checkout = await sync_plan.require_checkout(self._repo, worktree)
+        checkout = await require_checkout(self._repo, worktree)
         own = OwnCommits(checkout, worktree.branch, worktree.head, destination.not_own)
         is_local = destination.onto == destination.local_tip
         target = destination.branch if is_local else short_name(destination.upstream_ref or "")
@@ -290,11 +291,7 @@ class _Sync:
         """Return the git command that does the same, and stops at the conflict."""
         if self._options.merge:
             return f"git merge {shell_word(target)}"
-        plain = await merge_bases(self._repo, own.head, onto)
-        forks = await merge_bases(self._repo, own.head, onto, *own.not_own)
-        if left_out := [fork for fork in forks if fork not in plain]:
-            return f"git rebase --onto {shell_word(target)} {left_out[0][:12]}"
-        return f"git rebase {shell_word(target)}"
+        return f"git {await rebase_command(self._repo, own.head, onto, own.not_own, target)}"
 
     def _add_synced(self, update: _Update) -> None:
         self._result.synced.append(update.report)

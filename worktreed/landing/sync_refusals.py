@@ -51,8 +51,8 @@ async def read_activity(
     return Activity(company, landings)
 
 
-def require_movable(worktree: Worktree, worktrees: tuple[Worktree, ...]) -> str:
-    """Return the worktree's commit, or raise if its HEAD must not move."""
+def require_movable(worktree: Worktree, worktrees: tuple[Worktree, ...]) -> None:
+    """Raise if the worktree's HEAD must not move."""
     if worktree.operation:
         cause = f"a {worktree.operation} is paused there"
         raise Failure(Code.UNSAVED_WORK, cause, "finish it or abort it with git, then try again")
@@ -62,7 +62,6 @@ def require_movable(worktree: Worktree, worktrees: tuple[Worktree, ...]) -> str:
         if worktree.branch and other is not worktree and other.holds(worktree.branch):
             cause = f"its branch is also checked out in {other.path}"
             raise Failure(Code.BRANCH_CONFLICT, cause, "switch one of the two to another branch")
-    return worktree.head
 
 
 def require_part_of_all(worktree: Worktree, bases: Bases, caller_git_dir: str) -> None:

@@ -304,10 +304,8 @@ async def _repair(
         await move_submodules(change, checkout.require_root(), changes)
         return f"{what} was finished"
     if head == move.before or (head and is_still_locked):
-        changes = await read_in_thread(_read_saved_changes, draft) or await _changes_of(
-            change, move
-        )
-        await _roll_back(change, checkout, changes, draft)
+        saved = await read_in_thread(_read_saved_changes, draft)
+        await _roll_back(change, checkout, saved or await _changes_of(change, move), draft)
         return f"{what} was undone"
     for file in (draft + ".lock", draft):
         await finish_in_thread(delete_own_file, file)
