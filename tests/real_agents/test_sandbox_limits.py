@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.real_agents.rig.steps import Shell, Tool, Write
 from tests.support.placeholders import PLACEHOLDERS
 
@@ -66,3 +68,20 @@ def test_codex_is_told_what_its_sandbox_forbids(box, lab):
         assert f"{REFUSED} {lab.repo}/.git" in refusal
         assert "escalated permissions" in refusal
     assert "CLEAN" in precheck
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_an_agent_is_told_that_its_sandbox_forbids_landing_its_own_worktree(box, lab, name):
+    lab.turn_on_sandbox(name)
+    lab.trust_folder(tree := box.worktree(lab.repo))
+    box.commit(tree, "own")
+    box.worktree(lab.repo, "other")
+    box.commit(lab.repo, "meanwhile")
+    before = box.git(tree, "rev-parse", "main", "other")
+    steps = [Shell(f"worktreectl {each}") for each in ("land", "sync other", "sync")]
+    results = lab.run(name, steps, cwd=tree).results
+    # Claude Code's sandbox lets an agent move the branch of the worktree that it was started in.
+    assert [REFUSED in each for each in results] == [True, True, name == "codex"], results
+    assert box.git(tree, "rev-parse", "main", "other") == before
+    assert (tree / "meanwhile").exists() == (name == "claude")
+    assert box.git(tree, "status", "--porcelain") == ""

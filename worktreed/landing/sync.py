@@ -14,6 +14,7 @@ from typing import Annotated
 import anyio
 
 from worktreed.agents.checkout_notices import tell_sessions
+from worktreed.agents.sandbox_limits import require_writable
 from worktreed.base.errors import Code, Failure, as_failure
 from worktreed.base.tasks import map_concurrently, run_both
 from worktreed.base.text import shell_word
@@ -220,6 +221,8 @@ class _Sync:
     async def _build(self, worktree: Worktree, destination: Destination) -> _Update:
         assert worktree.head
         checkout = await require_checkout(self._repo, worktree)
+        if not self._options.dry_run:
+            await require_writable(self._change.caller, worktree.path, worktree.git_dir)
         own = OwnCommits(checkout, worktree.branch, worktree.head, destination.not_own)
         is_local = destination.onto == destination.local_tip
         target = destination.branch if is_local else short_name(destination.upstream_ref or "")

@@ -153,7 +153,9 @@ def _saved_changes_of(draft: str) -> str:
 
 
 async def _end(change: ChangeContext, checkout: Location, key: str) -> None:
-    await finish_in_thread(delete_own_file, _saved_changes_of(_draft_of(checkout, key)))
+    # On a read-only file system, even deleting a file that is not there is an error.
+    if os.path.lexists(saved := _saved_changes_of(_draft_of(checkout, key))):
+        await finish_in_thread(delete_own_file, saved)
     await change.journal.end(key)
 
 
