@@ -106,3 +106,20 @@ def picture(box, tree):
         "history": git("log", "--format=%H", "--stat"),
         "reflog": git("log", "-g", "--format=%H %gs", "--stat"),
     }
+
+
+def uncommitted_work(box, tree):
+    """All that is staged, edited, untracked or ignored, apart from the worktrees inside.
+
+    It stays the same when HEAD moves, if the index and the files follow HEAD.
+    """
+
+    def git(*args):
+        return box.git(tree, "--no-optional-locks", *args)
+
+    others = git("ls-files", "-z", "--others", "--exclude=/.claude/").split("\0")[:-1]
+    return {
+        "staged": git("diff-index", "--cached", "--patch", "HEAD"),
+        "edited": git("diff", "--binary"),
+        "others": {name: (tree / name).read_bytes() for name in others},
+    }

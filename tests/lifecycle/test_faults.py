@@ -68,13 +68,14 @@ def next_change(client, repo):
         client.call("remove", path=repo, id="nothing")
 
 
-def at_each_step(box, client, repo, fault, *words, before_recovery=None):
+def at_each_step(box, client, repo, fault, *words, before_recovery=None, steps=None):
     """Yields after each fault and recovery, starting each time from the repository as it is now.
 
-    `before_recovery` is called in place of a `git clean` of the main checkout.
+    `before_recovery` is called in place of a `git clean` of the main checkout. `steps` are the
+    rising numbers of the steps to strike at, if not all.
     """
     box.run("cp", "-a", repo, box.root / "pristine")
-    for step in itertools.count(1):
+    for step in steps or itertools.count(1):
         if (ran := strike(box, repo, fault, step, *words)) is None:
             assert step > 8, "the driver no longer sees the steps"
             return

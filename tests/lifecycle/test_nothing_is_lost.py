@@ -15,6 +15,7 @@ BRANCHES = ["a", "b", "c"]
 # About as many steps as a short command and a long one take.
 STEP_COUNTS = [16, 34, 48]
 ROOTS = ["inside", "beside", "outside", "another disk", "another disk"]
+LANDING_OPTIONS = ["", "", "--keep", "--squash", "--squash --keep", "--merge", "--push"]
 FOUND = {
     "a branch is its own base": [
         ("command", IN_PROCESS, "create a --base origin/a"),
@@ -81,6 +82,9 @@ def history(seed, length):
     any_branch = one_of(*BRANCHES, "main")
     forced = one_of("remove PATH --force", "remove PATH --force --delete-branch")
     unforced = one_of("remove PATH", "remove PATH --delete-branch")
+    land = one_of(*(f"land PATH {option}" for option in LANDING_OPTIONS))
+    sync = one_of("sync PATH", "sync PATH --merge", "sync PATH --rewrite", "sync --all")
+    undo_by_name = ("command", how, one_of("undo NAME"), one_of(0, 0, 0, 1, -1))
     in_copy = one_of("trash empty", "trash empty", "cleanup --all", "undo", "remove a --force")
     weights = {
         ("command", how, create): 8,
@@ -90,6 +94,9 @@ def history(seed, length):
         ("command", how, unforced, at): 3,
         ("command", how, one_of("cleanup", "cleanup --all")): 3,
         ("command", how, one_of("undo", "undo", *(f"undo {name}" for name in BRANCHES))): 4,
+        ("command", how, land, at): 5,
+        ("command", how, sync, at): 3,
+        undo_by_name: 2,
         ("empty_trash",): 1,
         ("command_in_a_copy", in_copy): 2,
         ("edit", at, file): 4,
@@ -125,6 +132,18 @@ def history(seed, length):
             place = dice.choice([1, 2, -1])
             steps.append((dice.choice(["edit", "stage", "stage", "commit"]), place, file()))
             steps.append((*drawn(template)[:-1], place))
+        elif {land, sync}.intersection(template):
+            # These need commits on both sides, and matter most beside uncommitted work.
+            place, ours, theirs = dice.choice([1, 2, -1]), *dice.sample(FILES[:3], 2)
+            steps += [("commit", place, ours), ("commit", 0, theirs)][: dice.choice([1, 2, 2])]
+            moved = 0 if land in template else place
+            steps.append((dice.choice(["edit", "stage"]), moved, file()))
+            steps.append((*drawn(template)[:-1], place))
+            if dice.random() < 0.5:
+                steps += [
+                    *map(drawn, dice.choices(hazards, k=dice.randint(0, 1))),
+                    drawn(undo_by_name),
+                ]
         else:
             steps.append(drawn(template))
         action, *args = steps[-1]
@@ -143,6 +162,25 @@ def test_a_short_history(box, seed):
 @pytest.mark.parametrize("seed", range(100, 100 + int(os.environ.get("SOAK_HISTORIES", 200))))
 def test_a_long_history(box, seed):
     World(box).play(history(seed, 60))
+
+
+def test_a_history_in_which_a_sync_and_a_landing_are_undone(box):
+    steps = [
+        ("command", IN_PROCESS, "create a"),
+        ("commit", 1, "notes"),
+        ("commit", 1, "notes"),
+        ("commit", 0, "f"),
+        ("stage", 0, "local.cfg"),
+        ("edit", 1, ".env"),
+        ("command", IN_PROCESS, "sync PATH", 1),
+        ("command", BY_DAEMON, "land PATH --squash", 1),
+        ("collect_garbage",),
+        ("command", IN_PROCESS, "undo NAME", 0),
+        ("command", IN_PROCESS, "undo NAME", 1),
+    ]
+    (world := World(box)).play(steps)
+    assert (world.names, len(world.work)) == (["@1", "@2"], 8)
+    assert world.work.keys() <= world.in_place()
 
 
 @pytest.mark.parametrize("steps", FOUND.values(), ids=FOUND)

@@ -2,7 +2,8 @@
 
 Every file that the user writes has bytes of its own, so each piece of work is known by one object
 id, be it a commit or a file. Plain git and the file system say which pieces are in place. The rest
-must come back when everything in the trash is restored, which is tried on a copy.
+must come back when everything in the trash is restored, which is tried on a copy. A commit that
+`land` or `sync` may have replaced, and its files, need only stay in git's store of objects.
 """
 
 import contextlib
@@ -55,6 +56,10 @@ class World:
         self.work = {}
         # Even an unforced removal may leave these to the trash: ignored files and squashed commits.
         self._expendable = set()
+        # A `land` or a `sync` was asked to rewrite the commits that hold these.
+        self._replaceable = set()
+        # These are the names of the landings and syncs that have succeeded, such as `@3`.
+        self.names = []
         # Whether the next change may be finishing a forced removal, or undoing a create.
         self._is_interrupted = False
         self._in_place = self.in_place()
@@ -78,9 +83,18 @@ class World:
             self._forget(displaced)
         elif not (was_interrupted or "--force" in str(args)):
             # The trash expires, so only --force may leave the last copy of anything there.
-            self._require_none(displaced - self._expendable, "taken out of its place, unforced")
-        if missing := self.work.keys() - now:
+            taken = displaced - self._expendable - self._replaceable
+            self._require_none(taken, "taken out of its place, unforced")
+        missing = self.work.keys() - now
+        if missing := missing - self._stored(missing & self._replaceable):
             self._require_none(missing - self.restorable(), "not in place, nor restorable")
+
+    def _stored(self, ids):
+        asked = "".join(f"{id}\n" for id in ids)
+        found = ids and self.box.git(
+            self.repo, "cat-file", "--batch-check=%(objectname)", stdin=asked
+        )
+        return ids.intersection(found.split("\n")) if found else set()
 
     def _forget(self, ids):
         self.work = {id: about for id, about in self.work.items() if id not in ids}
@@ -147,8 +161,26 @@ class World:
     def command(self, how, line, at=0):
         """`how` is IN_PROCESS, BY_DAEMON, or the number of the step at which it is killed."""
         words = [str(self._checkout(at)) if word == "PATH" else word for word in line.split()]
-        ran = self._run(how, *words)
+        if words == ["undo", "NAME"]:
+            words[1] = self._name(at)
+        if rewrites := words[0] in ("land", "sync"):
+            self._allow_rewriting(self.checkouts() if "--all" in words else [self._checkout(at)])
+        ran = self._run(how, *words, *["--json"] * rewrites)
+        if rewrites and ran.status == 0 and ran.json["undo"]:
+            self.names.append(ran.json["undo"])
         self._is_interrupted = ran.status < 0 or (self._is_interrupted and ran.status != 0)
+
+    def _name(self, at):
+        """Count back from the last name that was printed. Killed commands took names too."""
+        return f"@{max(1, int(self.names[-1][1:]) - at)}" if self.names else "@1"
+
+    def _allow_rewriting(self, trees):
+        """Nothing that the main checkout has committed may be replaced for another's sake."""
+        kept = self._git(self.repo, "rev-parse", "HEAD")
+        for tree in trees:
+            own = "HEAD" if tree == self.repo else f"{kept}..HEAD"
+            listed = self._git(tree, "rev-list", "--objects", "--no-object-names", own, "--")
+            self._replaceable.update(listed.split())
 
     def command_in_a_copy(self, line):
         """A copy has the original's trash and its list of worktrees, but owns none of that work."""
