@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import pytest
 
@@ -157,6 +158,15 @@ def test_a_treeless_clone_fetches_what_its_checkout_needs(box, repo):
     land(box, clone, "w")
     assert ((clone / "folder/theirs").exists(), (clone / "w.txt").exists()) == (True, True)
     assert status(box, clone) == ""
+
+
+def test_quick_checks_never_run_the_cached_code_of_the_landing_before(box, repo):
+    names = [task(box, repo, f"w{n}", **{"m.py": f"value = {n}\n"}).name for n in range(4)]
+    record = f'{sys.executable} -S -c "import m; print(m.value)" >> {box.root}/seen; false'
+    write(repo / ".git/info/exclude", "__pycache__\n")
+    box.git(repo, "config", "worktreed.check", record)
+    assert box.ctl(repo, "land", *names).code == "CHECK_FAILED"
+    assert (box.root / "seen").read_text().split() == ["0", "1", "2", "3"]
 
 
 def test_a_target_that_never_holds_still_is_given_up(box, repo):

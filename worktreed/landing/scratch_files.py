@@ -10,9 +10,13 @@ import os
 import re
 import shutil
 import stat
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+
+import anyio
 
 from worktreed.base.errors import Failure, describe, operational_failure
 from worktreed.base.logs import log
@@ -35,6 +39,8 @@ from worktreed.lifecycle.hidden_path_list import read_hidden
 from worktreed.lifecycle.shared_exclude import pattern_for
 
 _OWN_INDEX, _FINGERPRINT_FILE = "worktreed-index", "worktreed-fingerprint"
+# The clock that stamps files lags the system's clock by up to one tick of the kernel.
+_FILE_CLOCK_LAG_S = 0.02
 # With other values, git would leave files out, miss a change, or run a hook.
 _GIT_SETTINGS = {
     "core.sparseCheckout": "false",
@@ -81,6 +87,8 @@ class ScratchFiles:
         """
         if await read_in_thread(self.held.scratch.is_intact):
             try:
+                git_dir = self.held.scratch.location.git_dir
+                await anyio.sleep(await read_in_thread(_pause_for_python_caches, git_dir))
                 return await self._update_root(clean=True)
             except (Failure, OSError) as error:
                 log.info("scratch.rebuilt", path=self.held.scratch.root, cause=describe(error))
@@ -162,6 +170,18 @@ def paths_in(listing: bytes) -> list[str]:
     entries = split_nul(listing)
     start = entries[0].index("\t") + 1 if entries else 0
     return sorted(entry[start:] for entry in entries)
+
+
+def _pause_for_python_caches(git_dir: str) -> float:
+    """Return how long to wait until no file can get the same whole second as in the last checkout.
+
+    Python and mypy trust their caches while a source file keeps its size and its second. After a
+    quick check, they could otherwise test the code of the landing before.
+    """
+    index = Path(git_dir, _OWN_INDEX)
+    pause_s = int(index.stat().st_mtime) + 1 + _FILE_CLOCK_LAG_S - time.time()
+    is_needed = 0 < pause_s <= 1 + _FILE_CLOCK_LAG_S and b".py\0" in index.read_bytes()
+    return pause_s if is_needed else 0
 
 
 def _prepare_git_dir(location: Location, commit: str) -> None:
