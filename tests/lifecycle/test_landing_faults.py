@@ -114,8 +114,8 @@ class Scene:
             steps=itertools.count(first, stride),
         ):  # fmt: skip
             outcomes.append(now := self.assert_is_between(before, after))
-            # With `--all`, a worktree that is skipped is no failure.
-            if now == before and "--all" not in words:
+            # With `--all` a skip is no failure, and work that was pushed has landed.
+            if now == before and "--all" not in words and "work was pushed" not in ran.stderr:
                 assert ran.status != 0, ran
             yield now, before, after
         if stride == 1 and fault != "client":
