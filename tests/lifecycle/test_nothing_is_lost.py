@@ -13,7 +13,7 @@ from tests.support.hunt import HUNT, longer
 
 BRANCHES = ["a", "b", "c"]
 # About as many steps as a short command and a long one take.
-STEP_COUNTS = [16, 34, 48]
+STEP_COUNTS = [16, 34, 48, 64]
 ROOTS = ["inside", "beside", "outside", "another disk", "another disk"]
 LANDING_OPTIONS = ["", "", "--keep", "--squash", "--squash --keep", "--merge", "--push"]
 FOUND = {
@@ -96,7 +96,7 @@ def history(seed, length):
         ("command", how, one_of("undo", "undo", *(f"undo {name}" for name in BRANCHES))): 4,
         ("command", how, land, at): 5,
         ("command", how, sync, at): 3,
-        undo_by_name: 2,
+        undo_by_name: 1,
         ("empty_trash",): 1,
         ("command_in_a_copy", in_copy): 2,
         ("edit", at, file): 4,
@@ -134,8 +134,9 @@ def history(seed, length):
             steps.append((*drawn(template)[:-1], place))
         elif {land, sync}.intersection(template):
             # These need commits on both sides, and matter most beside uncommitted work.
-            place, ours, theirs = dice.choice([1, 2, -1]), *dice.sample(FILES[:3], 2)
-            steps += [("commit", place, ours), ("commit", 0, theirs)][: dice.choice([1, 2, 2])]
+            place = dice.choice([1, -1])
+            steps += [("command", IN_PROCESS, create())][: dice.choice([0, 1])]
+            steps += [("finish", place), ("finish", 0)][: dice.choice([1, 2, 2])]
             moved = 0 if land in template else place
             steps.append((dice.choice(["edit", "stage"]), moved, file()))
             steps.append((*drawn(template)[:-1], place))

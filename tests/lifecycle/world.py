@@ -229,6 +229,12 @@ class World:
         self.stage(at, name)
         self._commit(self._checkout(at))
 
+    def finish(self, at):
+        """Commit all that is there, along with a file that no other commit has."""
+        write(self._checkout(at) / f"feature-{next(self._numbers)}")
+        self._git(self._checkout(at), "add", "--all", "--", ":!inner")
+        self._commit(self._checkout(at))
+
     def _commit(self, tree):
         message = f"commit {next(self._numbers)}"
         if self.box.run("git", "commit", "-qm", message, cwd=tree, check=False).status == 0:
