@@ -19,6 +19,7 @@ from worktreed.base.errors import Failure
 from worktreed.base.text import printable
 from worktreed.base.wire import Model, to_json
 from worktreed.git.discovery import not_a_repo
+from worktreed.tracking.cache_topics import STORE_DIRECTORY
 
 # These variables would point a program's git at the checkout that the caller came from.
 CHECKOUT_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
@@ -80,7 +81,18 @@ class Request:
 
     def path(self) -> str:
         """Return the directory in which the command acts: that of -C, or else the caller's."""
-        return self.absolute(self.args.directory)
+        directory = self.args.directory
+        # A `land` or `remove` that takes away the shell's own worktree ends with a hint to `undo`.
+        if directory is None and self.args.command.name == "undo":
+            directory = self.git_dir_of_trash()
+        return self.absolute(directory)
+
+    def git_dir_of_trash(self) -> str | None:
+        """Return the repository's git directory, if the caller's own directory is in its trash."""
+        git_dir, is_in_trash, _ = (self.invocation.cwd or "").partition(
+            f"/{STORE_DIRECTORY}/trash/"
+        )
+        return git_dir if is_in_trash and os.path.isdir(f"{git_dir}/objects") else None
 
 
 def params_by_name(request: Request, method: AnyMethod) -> dict[str, object]:

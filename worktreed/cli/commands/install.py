@@ -19,6 +19,7 @@ from worktreed.cli.command import Command, Group, Output, Request, format_warnin
 from worktreed.install import agent_hooks, service, settings_file
 from worktreed.install.file_edits import FileEdit, InstallRecord, InstallStep
 from worktreed.install.statusline_entry import has_other_statusline
+from worktreed.lifecycle.directory_trees import delete_tree
 
 _TARGETS = [service.INSTALL_TARGET_NAME, *HOOKS_BY_AGENT]
 _SERVICE_MANAGER_TIMEOUT_S = 120
@@ -163,8 +164,15 @@ def _uninstall(request: Request) -> Output:
     if request.args.purge and os.path.isdir(state_dir()):
         installer.steps.append(InstallStep("delete", state_dir(), "with the snapshots"))
         if not installer.is_dry_run:
-            delete_own_folder(state_dir())
+            _delete_state_directory()
     return installer.output()
+
+
+def _delete_state_directory() -> None:
+    # A check may have left read-only folders in its scratch worktree, as Go does.
+    if os.path.lexists(checks := f"{state_dir()}/checks"):
+        delete_tree(checks)
+    delete_own_folder(state_dir())
 
 
 def _arguments(parser: argparse.ArgumentParser, targets: list[str]) -> None:
@@ -191,7 +199,7 @@ def _uninstall_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--purge",
         action="store_true",
-        help="with `all`: also delete the snapshots, the registry and the log",
+        help="with `all`: also delete the state directory: snapshots, approvals, logs and the rest",
     )
 
 

@@ -22,7 +22,6 @@ from worktreed.cli.command import (
 from worktreed.cli.commands.create import describe_created
 from worktreed.cli.commands.provision import add_no_install
 from worktreed.cli.tmux_switch import show_in_tmux
-from worktreed.tracking.cache_topics import STORE_DIRECTORY
 
 
 def _arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,15 +50,12 @@ def _params(request: Request, method: AnyMethod) -> dict[str, object]:
     if args.tmux and not find_program("tmux", invocation.env.get("PATH", os.defpath)):
         raise operational_failure("tmux is not installed", "install it, or leave out --tmux")
     if args.directory is None:
-        args.directory = _way_out_of_removed_worktree(invocation)
+        args.directory = request.git_dir_of_trash() or _way_out_of_deleted_folder(invocation)
     return {**params_by_name(request, method), "exact": bool(args.program)}
 
 
-def _way_out_of_removed_worktree(invocation: Invocation) -> str | None:
-    """Return a folder of the repository, if the shell's worktree was removed under it."""
-    git_dir, is_in_trash, _ = (invocation.cwd or "").partition(f"/{STORE_DIRECTORY}/trash/")
-    if is_in_trash and os.path.isdir(f"{git_dir}/objects"):
-        return git_dir
+def _way_out_of_deleted_folder(invocation: Invocation) -> str | None:
+    """Return the nearest folder that is left, if the shell's own was deleted under it."""
     path = "" if invocation.cwd else invocation.env.get("PWD", "")
     while path.startswith("/") and not os.path.isdir(path):
         path = os.path.dirname(path)
