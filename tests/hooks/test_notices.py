@@ -137,3 +137,15 @@ def test_files_that_a_landing_brings_are_nobodys_edits_and_never_lost_work(box, 
     Session(box, repo).write(repo / "theirs")
     write(repo / "landed", "a person's edit\n")
     assert (session.asks("rm landed"), session.asks("rm mine")) == ("deny", "none")
+
+
+def test_a_session_is_told_when_its_worktree_follows_its_landed_work(box, repo):
+    session = Session(box, tree := box.worktree(repo))
+    session.prompt()
+    session.finish_turn()
+    box.commit(tree, "own")
+    box.commit(repo, "incoming")
+    ran = box.ctl(repo, "land", "w")
+    assert "is in it" in ran.stdout, ran
+    assert box.git(tree, "rev-parse", "HEAD") == box.git(repo, "rev-parse", "HEAD")
+    assert re.search(r"land` moved w from .* It changed incoming\.$", told(session))
