@@ -109,6 +109,7 @@ def test_a_failure_quotes_a_log_that_outlasts_later_landings(box, checked):
     assert "| 100\n" in failed.stderr
     assert "| 1\n" not in failed.stderr
     assert "\033" not in failed.stderr
+    assert "[2J" not in failed.stderr
     log = log_of(failed)
     content = log.read_bytes()
     assert content.startswith(b"1\n2\n")

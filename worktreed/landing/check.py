@@ -99,7 +99,7 @@ async def run_check(
         failure = as_failure(error)
         if failure.code is Code.CHECK_FAILED:
             raise
-        message = f"{source.id} could not be set up for its check: {failure.message}"
+        message = f"the check could not be set up: {failure.message}"
         hint = failure.hint or "fix the cause, then land again"
         raise Failure(Code.SETUP_FAILED, message, hint, failure.quoted) from None
 
@@ -148,6 +148,5 @@ async def _run(
         hint = f"fix what hangs, or allow more time: git config {settings.CHECK_TIMEOUT_S.key} N"
     log.info("check.ended", worktree=source.path, passed=cause is None)
     if cause:
-        message = f"the check of {source.id} {cause}"
-        raise await logged_failure(Code.CHECK_FAILED, message, hint, log_path)
+        raise await logged_failure(Code.CHECK_FAILED, f"the check {cause}", hint, log_path)
     await finish_in_thread(delete_scratch_path, log_path)

@@ -8,6 +8,7 @@ changes.
 
 import copy
 import os
+import re
 import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -51,6 +52,10 @@ from worktreed.provision.source_checkout import SourceCheckout
 from worktreed.store.state import WorktreeRecord
 from worktreed.worktrees.port_offsets import default_offset
 
+# Some programs colour their output in spite of NO_COLOR.
+_STYLE = re.compile(r"\x1b(\[[0-9;?]*[A-Za-z]|\(B)")
+_DIRENV_NOTE = re.compile(r"direnv: (loading|export) ")
+
 
 @dataclass(frozen=True, slots=True)
 class ScratchJob(SetupJob):
@@ -82,9 +87,13 @@ class ScratchJob(SetupJob):
 
 
 class _ScratchInstaller(ParallelInstaller):
-    """pip and uv keep a package that is no longer required, and the check must not find it."""
+    """Installs for a check."""
+
+    async def announce_end(self, environment: Environment) -> None:
+        """Most landings install nothing. Those that do name each command, and any failure."""
 
     async def prepare(self, environment: Environment) -> None:
+        """pip and uv keep a package that is no longer required, and the check must not find it."""
         venv = f"{environment.target}/{VENV}"
         if (
             environment.type is ProjectType.PYTHON
@@ -258,5 +267,6 @@ async def _run_script(
 
 async def logged_failure(code: Code, cause: str, hint: str, log_path: str) -> Failure:
     """Return a failure that gives the path of a log, and quotes its last lines."""
-    lines = await read_in_thread(tail, log_path)
-    return Failure(code, f"{cause}; its log is {log_path}", hint, [f"| {line}" for line in lines])
+    lines = (_STYLE.sub("", line) for line in await read_in_thread(tail, log_path))
+    quoted = [f"| {line}" for line in lines if line and not _DIRENV_NOTE.match(line)]
+    return Failure(code, f"{cause}; its log is {log_path}", hint, quoted)

@@ -181,7 +181,10 @@ class ParallelInstaller:
             self._reports.save_fingerprints(self._fingerprints)
         elif environment.status == "warn":
             job.change.warn(f"{worker_id}: {environment.summary}")
-        await job.change.progress(f"{worker_id}: {environment.status}")
+        await self.announce_end(environment)
+
+    async def announce_end(self, environment: Environment) -> None:
+        await self._job.change.progress(f"{environment.worker_id}: {environment.status}")
 
     def _show_activity(self) -> None:
         count = f"{self._ended_count}/{len(self._environments)}"
