@@ -103,6 +103,23 @@ async def test_commits_that_are_on_the_target_stay_and_those_of_others_go(box, r
         assert theirs not in box.git(tree, "rev-list", built.commit)
 
 
+@pytest.mark.parametrize("fate", ["reverted", "indented otherwise"])
+async def test_a_patch_that_the_target_had_and_lacks_is_not_dropped(box, repo, tree, fate):
+    picked = edit(box, tree, "line 1\n", "line 1\n  mine\n")
+    box.commit(repo)
+    if fate == "reverted":
+        box.git(repo, "cherry-pick", picked)
+        box.git(repo, "revert", "--no-edit", "HEAD")
+    else:
+        edit(box, repo, "line 1\n", "line 1\nmine\n")
+    assert box.git(tree, "cherry", "main") == f"- {picked}"
+    box.commit(tree, "more")
+    landed = box.ctl(repo, "land", "--json", "w").json
+    assert ("\n  mine\n" in (repo / "f").read_text()) == (fate == "reverted")
+    (warning,) = landed["warnings"]
+    assert f"the same patch as {picked[:7]}" in warning
+
+
 async def test_a_conflict_names_its_files(box, repo, tree):
     for each in (repo, tree):
         edit(box, each, "line 1\n", f"{each.name}\n")

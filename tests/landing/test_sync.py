@@ -258,6 +258,46 @@ def test_commits_that_a_parent_gave_up_stay_with_the_child(box, repo, how):
     assert subjects(box, child, "parent") == ["given", "child"]
 
 
+@pytest.mark.parametrize("options", [["--keep"], []], ids=["kept", "removed"])
+def test_commits_that_a_parent_gave_up_stay_with_the_child_after_it_lands(box, repo, options):
+    parent = with_commit(box, repo, "parent")
+    box.commit(parent, "parent", "given\n", message="given")
+    child = with_commit(box, repo, "child", "parent")
+    box.git(parent, "reset", "--hard", "HEAD~")
+    assert box.ctl(repo, "land", "--squash", "-m", "landed", "parent", *options).status == 0
+    sync(box, child)
+    assert subjects(box, child) == ["given", "child"]
+
+
+@pytest.mark.parametrize("line", ["1", "4"], ids=["another version", "other work"])
+def test_a_deleted_parents_commits_are_never_left_out_in_silence(box, repo, line):
+    box.commit(repo, "f", "1\n2\n3\n4\n")
+    draft = box.commit(parent := box.worktree(repo, "parent"), "f", "a\n2\n3\n4\n", message="draft")
+    child = with_commit(box, repo, "child", "parent")
+    box.git(repo, "worktree", "remove", parent)
+    box.git(repo, "branch", "-D", "parent")
+    box.commit(repo, "f", "1\n2\n3\n4\n".replace(line, "main"))
+    warnings = sync(box, child)["warnings"]
+    assert subjects(box, child) == (["child"] if line == "1" else ["draft", "child"])
+    assert (f"up to {draft[:12]} are left out" in str(warnings)) == (line == "1")
+
+
+def test_a_commit_that_a_branch_was_rebased_onto_is_still_its_own(box, repo):
+    parent = with_commit(box, repo, "parent")
+    child = box.worktree(repo, "child", start="parent")
+    box.commit(child, "parent", "first\n", message="first")
+    box.commit(child, "second", message="second")
+    box.commit(parent, "later")
+    sync(box, child)
+    box.git(child, "rebase", "--signoff", "HEAD~")
+    box.git(repo, "merge", "--squash", "parent")
+    box.git(repo, "commit", "-m", "squashed")
+    box.git(repo, "worktree", "remove", parent)
+    box.git(repo, "branch", "-D", "parent")
+    sync(box, child)
+    assert subjects(box, child) == ["first", "second"]
+
+
 @pytest.mark.parametrize("fate", ["kept", "deleted"])
 @pytest.mark.parametrize("options", [[], ["--merge"]], ids=["rebase", "merge"])
 def test_a_child_does_not_replay_a_parent_that_was_squashed(box, repo, fate, options):

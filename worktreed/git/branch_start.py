@@ -2,11 +2,12 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from worktreed.git.history import is_new_commit, read_reflog
+from worktreed.git.history import ReflogEntry, is_new_commit, merge_base, read_reflog
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL
 from worktreed.git.runner import Git, split_nul
@@ -14,6 +15,7 @@ from worktreed.git.runner import Git, split_nul
 # This matches the reflog entry that starts a branch. The pattern stops at a space, because our own
 # create adds a mark after the name of the start point.
 BRANCH_START = re.compile(r"branch: (Created from|Reset to) (\S*)")
+OUR_REBASE = re.compile(r"rebase \(worktreed \w+\) \(finish\)")
 _REBASED_ONTO = re.compile(r"rebase[^:]*\(finish\): \S+ onto ([0-9a-f]+)$")
 _RENAMED_FROM = re.compile(r"Branch: renamed refs/heads/(\S+) to ")
 # This matches a start point that cannot be a branch: a commit id, or an expression such as `x~2`.
@@ -64,28 +66,39 @@ async def read_branch_start(git: Git, repo_location: Location, ref: str) -> Bran
             later_tips=frozenset(entry.commit for entry in reflog),
             rewrites=rewrites,
         )
-    taken = first.commit
-    taken_at = {first.commit: taken}
-    for entry in reversed(later):
-        if rebased := _REBASED_ONTO.match(entry.reason):
-            # A rebase onto one of the branch's own commits only rewrites its last few.
-            is_own = any(each.commit == rebased[1] and is_new_commit(each) for each in later)
-            taken = taken if is_own else rebased[1]
-        elif entry.reason in (f"merge {name}: Fast-forward", f"reset: moving to {name}"):
-            taken = taken if name == "HEAD" else entry.commit
-        else:
-            # Going back to an earlier tip, as the undo of a sync does, gives back what was taken.
-            taken = taken_at.get(entry.commit, taken)
-        taken_at[entry.commit] = taken
     return BranchStart(
         name=None if _NOT_A_BRANCH.match(name) else "HEAD" if name == "@" else name,
         commit=first.commit,
         time=first.time,
-        taken=taken,
+        taken=await _last_taken(git, repo_location, name, reflog[: count + 1]),
         has_own_commit=any(map(is_new_commit, later)),
         later_tips=frozenset(entry.commit for entry in later),
         rewrites=rewrites,
     )
+
+
+async def _last_taken(
+    git: Git, repo_location: Location, name: str, reflog: Sequence[ReflogEntry]
+) -> str:
+    """Return `BranchStart.taken`. The reflog ends with the branch's start from `name`."""
+    moves_to_start = (f"merge {name}: Fast-forward", f"reset: moving to {name}")
+    returned_to = None
+    for index, (entry, earlier) in enumerate(pairwise(reflog)):
+        if returned_to not in (None, entry.commit):
+            continue
+        returned_to = None
+        if rebased := _REBASED_ONTO.match(entry.reason):
+            # A rebase onto a commit that the branch already had only rewrites its last few.
+            if OUR_REBASE.match(entry.reason) or rebased[1] != await merge_base(
+                git, repo_location, rebased[1], earlier.commit
+            ):
+                return rebased[1]
+        elif entry.reason in moves_to_start and name != "HEAD":
+            return entry.commit
+        elif any(each.commit == entry.commit for each in reflog[index + 1 :]):
+            # Going back to an earlier tip, as the undo of a sync does, gives back what was taken.
+            returned_to = entry.commit
+    return reflog[-1].commit
 
 
 async def branch_that_made(

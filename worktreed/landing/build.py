@@ -102,7 +102,7 @@ class _Build:
     async def rebase(self, already_applied: set[str]) -> Built:
         merges = [commit for commit in self.history.commits if commit.is_merge]
         try:
-            kept, new = await self._replay(already_applied)
+            kept, new = await self._replay_what_is_missing(already_applied)
             if merges:
                 await self._require_merges_kept(merges, kept, new)
         except Conflict as conflict:
@@ -120,6 +120,37 @@ class _Build:
             raise self._merge_commit_in_the_way(conflict.paths) from None
         commit = await self.writer.write(kept[-1].id if kept else self.onto, new)
         return Built(commit, len(kept) + len(new))
+
+    async def _replay_what_is_missing(
+        self, already_applied: set[str]
+    ) -> tuple[list[OwnCommit], list[NewCommit]]:
+        """Replay without the commits whose patches the target has had, unless it lacks them now.
+
+        git drops them even if the target has reverted them, or if its patches differ in whitespace.
+        Here the branch is deleted afterwards, so the change would be lost.
+        """
+        replayed = await self._replay(already_applied)
+        dropped = [each.label for each in self.history.commits if each.id in already_applied]
+        if not dropped:
+            return replayed
+        whole, tree = await self.merge_all_work(), self._last_tree(*replayed)
+        if whole.is_clean and whole.tree == tree:
+            return replayed
+        try:
+            complete = await self._replay(set())
+            if self._last_tree(*complete) == tree:
+                return replayed
+            replayed, outcome = complete, "what it now lacks of that is applied again"
+        except Conflict:
+            outcome = "it has changed those lines since, and its version stays"
+        self.change.warn(
+            f"the target of {self.own.name} once took the same patch as "
+            f"{abbreviated_list(dropped)}; {outcome}"
+        )
+        return replayed
+
+    def _last_tree(self, kept: list[OwnCommit], new: list[NewCommit]) -> str:
+        return new[-1].tree if new else kept[-1].tree if kept else self.tree
 
     async def _replay(self, already_applied: set[str]) -> tuple[list[OwnCommit], list[NewCommit]]:
         """Return the commits that are on `onto` as they are, and the ones to write after those."""
@@ -157,7 +188,7 @@ class _Build:
         A rebase leaves merge commits out. That is safe if it ends with the same files as a merge of
         the whole branch, or if git would make each merge commit again by itself.
         """
-        tree = new[-1].tree if new else kept[-1].tree if kept else self.tree
+        tree = self._last_tree(kept, new)
         whole = await self.merge_all_work()
         if whole.is_clean and whole.tree == tree:
             return

@@ -17,7 +17,7 @@ from worktreed.git.worktrees import Worktree
 from worktreed.store.state import records_of
 from worktreed.tracking import cache_topics
 from worktreed.tracking.repo import Repo
-from worktreed.worktrees.ancestry import merge_bases
+from worktreed.worktrees.ancestry import is_ancestor, merge_bases
 from worktreed.worktrees.bases import Bases
 from worktreed.worktrees.replaced_commits import replaced_in
 from worktreed.worktrees.staleness import staleness_of
@@ -38,6 +38,8 @@ class Destination:
     has_diverged: bool
     # These commits and their ancestors are not the worktree's own work, even if `onto` lacks them.
     not_own: tuple[str, ...]
+    # Whatever builds on this destination gives these warnings.
+    warnings: tuple[str, ...] = ()
 
 
 async def destination_of(
@@ -56,7 +58,17 @@ async def destination_of(
     # On another branch too, only the worktree's own commits land. A base is its own target.
     if target and list(target.refs) != refs and target.name != worktree.branch:
         not_own += target.tips
-    return await _destination(repo, bases, refs, not_own)
+    destination = await _destination(repo, bases, refs, not_own)
+    if target and target.presumed and worktree.head:
+        commit = target.presumed[:12]
+        warning = (
+            f"the commits of {worktree.id} up to {commit} are left out: they came from its parent, "
+            f"and {target.name} seems to have another version of them; to keep them: "
+            f"git branch NAME {commit}"
+        )
+        if await is_ancestor(repo, target.presumed, worktree.head):
+            return replace(destination, warnings=(warning,))
+    return destination
 
 
 async def _target_of(repo: Repo, bases: Bases, worktree: Worktree) -> Target | None:

@@ -190,6 +190,7 @@ def judge_divergence(change: ChangeContext, options: LandOptions, plan: LandPlan
 async def build_result(change: ChangeContext, options: LandOptions, plan: LandPlan) -> build.Built:
     """Build the commit that the target would move to, or raise if there is none."""
     source, destination, config = plan.source, plan.destination, plan.state.bases.config
+    change.warn(*destination.warnings)
     own = build.OwnCommits(
         source.checkout, source.worktree.branch, source.head, destination.not_own
     )

@@ -223,6 +223,7 @@ class _Sync:
         checkout = await require_checkout(self._repo, worktree)
         if not self._options.dry_run:
             await require_writable(self._change.caller, worktree.path, worktree.git_dir)
+        self._change.warn(*destination.warnings)
         own = OwnCommits(checkout, worktree.branch, worktree.head, destination.not_own)
         is_local = destination.onto == destination.local_tip
         target = destination.branch if is_local else short_name(destination.upstream_ref or "")

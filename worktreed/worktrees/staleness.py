@@ -6,14 +6,13 @@ commit of its own. The evidence comes from its reflogs, or from our record of it
 such evidence, the worktree counts as new.
 """
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import takewhile
 
 from worktreed.base.tasks import read_in_thread
-from worktreed.git.branch_start import BRANCH_START
+from worktreed.git.branch_start import BRANCH_START, OUR_REBASE
 from worktreed.git.history import (
     Commit,
     ReflogEntry,
@@ -35,7 +34,6 @@ from worktreed.worktrees.merged import merged_target
 DAY_S = 86400
 FLAGGED_FROM_S = 3 * DAY_S
 STALE_AFTER_S = 7 * DAY_S
-_OUR_REBASE = re.compile(r"rebase \(worktreed \w+\) \(finish\)")
 
 
 class WorktreeStage(StrEnum):
@@ -208,7 +206,7 @@ def _newest_made_commit(reflog: Iterable[ReflogEntry]) -> str | None:
     own = previous = made.commit
     versions = {own}
     for entry in reversed(later):
-        if entry.commit in versions or (previous == own and _OUR_REBASE.match(entry.reason)):
+        if entry.commit in versions or (previous == own and OUR_REBASE.match(entry.reason)):
             versions.add(own := entry.commit)
         previous = entry.commit
     return own

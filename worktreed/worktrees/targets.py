@@ -18,9 +18,11 @@ from worktreed.git.branch_start import (
     renamed_branches,
 )
 from worktreed.git.history import is_on_mainline
+from worktreed.git.location import Location
 from worktreed.git.merge_detection import changed_paths
 from worktreed.git.refs import LOCAL, short_name
-from worktreed.git.runner import GitFailure
+from worktreed.git.runner import Git, GitFailure
+from worktreed.git.trial_merges import trial_merges
 from worktreed.git.worktrees import Worktree
 from worktreed.store.state import WorktreeRecord
 from worktreed.tracking import cache_topics
@@ -45,6 +47,8 @@ class Target:
     refs: Mapping[str, str]
     # The work of these commits and their ancestors is in the branch, though as other commits.
     landed: tuple[str, ...] = ()
+    # This one of `landed` only seems to have landed, so whatever leaves it out must say so.
+    presumed: str | None = None
 
     @property
     def name(self) -> str:
@@ -137,7 +141,7 @@ async def _target_of_branch(
     if name == "HEAD":
         name = await _parent_behind_head(repo, bases, branch, start)
     if name is None:
-        return await _without_parent(repo, bases, _default_target(bases), start, was_deleted=False)
+        return await _without_parent(repo, bases, _default_target(bases), start, may_guess=False)
 
     # A remote's HEAD stands for the branch that it points at.
     symbolic = bases.refs.symbolic
@@ -163,13 +167,23 @@ async def _target_of_branch(
         was_tag = await repo.cached_by_topics(
             cache_topics.of_refs(f"refs/tags/{name}"), is_tag, repo.here.repo_location, name
         )
-        return await _without_parent(repo, bases, beyond, start, was_deleted=not was_tag)
-    if beyond and await _has_landed(repo, bases, parent_branch, parent, beyond):
-        taken = (start.taken,) if start.taken else ()
-        return _with_landed(beyond, parent.tip, *taken)
-    if (tip := bases.refs.commits.get(f"{LOCAL}{branch}") or start.taken) is None:
-        return parent
+        may_guess = not (was_tag or await _landed_less(repo, parent_branch, start, beyond))
+        return await _without_parent(repo, bases, beyond, start, may_guess=may_guess)
+    tip = bases.refs.commits.get(f"{LOCAL}{branch}") or start.taken
     parent_start = await start_of(repo, bases, parent_branch)
+    if beyond and await _has_landed(repo, bases, parent_branch, parent, beyond):
+        # The child may also have commits that the parent gave up before it landed.
+        beyond = _with_landed(beyond, parent.tip)
+        if tip and start.taken and not await is_ancestor(repo, start.taken, parent.tip):
+            old_tips = await replaced_commits.rewritten_in(
+                repo, tip, parent.tips, parent_start.rewrites
+            )
+            may_guess = not (old_tips or parent_start.has_own_commit)
+            beyond = _with_landed(beyond, *old_tips)
+            return await _without_parent(repo, bases, beyond, start, may_guess=may_guess)
+        return beyond
+    if tip is None:
+        return parent
     if beyond and await _has_landed_before(repo, parent_branch, parent_start, beyond):
         # The parent has gone on since it landed. That only concerns a child that has its new work.
         landed = await _taken_if_landed(repo, bases, parent_branch, start, beyond)
@@ -189,6 +203,21 @@ async def _has_landed_before(repo: Repo, branch: str, start: BranchStart, on: Ta
             with contextlib.suppress(GitFailure):
                 if await is_ancestor(repo, step.new, *on.tips):
                     return True
+    return False
+
+
+async def _landed_less(repo: Repo, parent: str, start: BranchStart, on: Target | None) -> bool:
+    """Return whether `land` has replaced only the first of the commits that a child took."""
+    for step in await replaced_commits.steps_of(repo, parent):
+        with contextlib.suppress(GitFailure):
+            if (
+                step.is_landing
+                and start.taken
+                and on
+                and await is_ancestor(repo, step.old, start.taken)
+                and not await is_ancestor(repo, step.old, *on.tips)
+            ):
+                return True
     return False
 
 
@@ -260,7 +289,7 @@ async def _has_landed(repo: Repo, bases: Bases, branch: str, parent: Target, on:
 
 
 async def _without_parent(
-    repo: Repo, bases: Bases, target: Target | None, start: BranchStart, *, was_deleted: bool
+    repo: Repo, bases: Bases, target: Target | None, start: BranchStart, *, may_guess: bool
 ) -> Target | None:
     """Return `target`, with the commits that the branch started from marked if they have landed.
 
@@ -271,15 +300,29 @@ async def _without_parent(
     forks = await merge_bases(repo, taken, *target.tips)
     if forks in ((), (taken,)):
         return target
-    has_landed = bool(await merged_target(repo, bases, target.refs, taken))
-    if was_deleted and not has_landed:
-        # The parent may have been revised before it was squashed, and its last commit is no longer
-        # known. It is taken to have landed if the target has since changed each of its files.
-        parents_files, *targets_files = [
-            await repo.cached_by_topics(
-                cache_topics.HISTORY, changed_paths, repo.here.repo_location, forks[0], commit
-            )
-            for commit in (taken, *target.tips)
-        ]
-        has_landed = any(parents_files <= files for files in targets_files)
-    return _with_landed(target, taken) if has_landed else target
+    if await merged_target(repo, bases, target.refs, taken):
+        return _with_landed(target, taken)
+    drivers = tuple(bases.config.subsections("merge", "driver"))
+    for tip in target.tips if may_guess else ():
+        with contextlib.suppress(GitFailure):
+            if await repo.cached_by_topics(
+                cache_topics.HISTORY, _seems_revised, repo.here.repo_location, forks[0], taken, tip,
+                drivers,
+            ):  # fmt: skip
+                return replace(_with_landed(target, taken), presumed=taken)
+    return target
+
+
+async def _seems_revised(
+    git: Git, repo_location: Location, fork: str, taken: str, tip: str, drivers: tuple[str, ...]
+) -> bool:
+    """Return whether `tip` seems to have another version of the work between `fork` and `taken`.
+
+    A parent may be revised before it is squashed, and its last commit may no longer be known. But
+    work that still merges cleanly has no other version there, whatever else changed in its files.
+    """
+    files = await changed_paths(git, repo_location, fork, taken)
+    if not files <= await changed_paths(git, repo_location, fork, tip):
+        return False
+    with trial_merges(git, repo_location, drivers) as merges:
+        return await merges.merged_trees([tip], taken) == [None]
