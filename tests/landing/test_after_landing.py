@@ -1,5 +1,6 @@
 """What a landing leaves behind does not trip up the commands that follow it."""
 
+import json
 import shlex
 
 from tests.landing.scene import land, task, tip
@@ -22,3 +23,13 @@ def test_a_purge_deletes_what_a_check_made_read_only_and_follows_no_link(box, re
     land(box, task(box, repo), "--no-daemon")
     box.run(*without_privileges("worktreectl", "uninstall", "all", "--purge"), cwd=repo)
     assert (box.state.exists(), outside.exists()) == (False, True)
+
+
+def test_a_landing_deletes_the_trash_that_has_expired(box, repo):
+    land(box, repo, task(box, repo, "old").name)
+    (file,) = repo.glob(".git/worktreed/trash/*/entry.json")
+    entry = json.loads(file.read_text())
+    file.write_text(json.dumps({**entry, "removedAt": entry["removedAt"] - 8 * 86400}))
+    land(box, repo, task(box, repo, "new").name)
+    entries = box.ctl(repo, "trash", "list", "--json").json["entries"]
+    assert [each["id"] for each in entries] == ["new"]
