@@ -14,6 +14,7 @@ from tests.landing.scene import (
     task,
     tip,
 )
+from tests.lifecycle.test_faults import wait_for_orphaned_gits
 from tests.support.sandbox import GIT, script, spy_on_git, write
 from tests.support.sessions import Session
 
@@ -217,6 +218,8 @@ def test_no_commit_falls_between_the_files_and_the_ref(box, repo, tree):
     gate.wait()
     tried = box.run("git", "commit", "--allow-empty", "-m", "mine", cwd=repo, check=False)
     assert (tried.status, "index.lock" in tried.stderr) == (128, True)
+    # `git commit` reads these two before it takes the lock, so it may commit what they hold now.
+    assert box.git(repo, "diff-index", "--cached", "HEAD") == ""
     assert (finish(process, gate)[0], status(box, repo)) == (0, "")
 
 
@@ -224,9 +227,31 @@ def test_a_commit_that_wins_the_race_for_the_ref_is_built_on(box, repo, tree):
     racing = box.git(repo, "commit-tree", "-p", "main", "-m", "racing", "main^{tree}")
     once = box.root / "raced"
     move = f"{GIT} -C {repo} update-ref refs/heads/main {racing}"
-    spy_on_git(box, f'case "$*" in *"update-ref"*heads/main*) mkdir {once} 2>&- && {move};; esac')
+    spy_on_git(box, f'case "$*" in *update-ref*" land "*) mkdir {once} 2>&- && {move};; esac')
     assert land(box, repo, "w")["landed"][0]["before"] == racing
     assert (status(box, repo), (repo / "new/file").exists()) == ("", True)
+
+
+@pytest.mark.parametrize("dies", ["git", "both", "both, and the lock is deleted"])
+def test_a_death_between_the_index_and_the_ref_puts_all_back(box, repo, tree, dies):
+    stage(box, repo, "staged")
+    before, witness = (tip(box, repo), status(box, repo)), box.root / "index-then"
+    # git gets every command but the last, which is sent once the index has been replaced.
+    last = f"read -r line; {GIT} -C {repo} diff-index --cached --name-only HEAD > {witness}"
+    relay = f'(for n in 1 2 3; do read -r line; echo "$line"; done; {last}) | {GIT} "$@"'
+    death = "exit 1" if dies == "git" else "kill -9 $PPID; exit 1"
+    body = f'case "$*" in *update-ref*" land "*) {relay}; {death};; esac; exec {GIT} "$@"'
+    env = {"PATH": f"{script(box.root / 'dying/git', body).parent}:{box.env['PATH']}"}
+    ran = box.run("worktreectl", "--no-daemon", "land", "w", cwd=repo, env=env, check=False)
+    assert (ran.status != 0, witness.read_text()) == (True, ".env\nf\nnew/file\nstaged\n"), ran
+    if "deleted" in dies:
+        (repo / ".git/index.lock").unlink()
+    if dies != "git":
+        wait_for_orphaned_gits(box)
+        assert "was undone" in box.ctl(repo, "--no-daemon", "land", "none").stderr
+    assert (tip(box, repo), status(box, repo)) == before
+    land(box, repo, "w")
+    assert (status(box, repo), (repo / "f").read_text()) == (before[1], "two\n")
 
 
 def test_a_ref_that_cannot_move_leaves_the_files_as_they_were(box, repo, tree):

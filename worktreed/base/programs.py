@@ -66,11 +66,13 @@ async def run_program(
     pass_fds: Sequence[int] = (),
     output: IO[bytes] | None = None,
     on_start: Callable[[int], None] | None = None,
+    stdout_to: IO[bytes] | None = None,
 ) -> ProgramResult:
     """Run a program to its end, or raise TimeoutError after `timeout` seconds.
 
     If `output` is given, the program's stdout and stderr both go to that file, and are not
     returned. `on_start` is given the program's pid, which is also the id of its process group.
+    `stdout_to` takes only the program's stdout.
     """
     # The streams are files, because a hook that leaves a background job would keep a pipe open for
     # good.
@@ -84,7 +86,7 @@ async def run_program(
             process = await anyio.open_process(
                 argv,
                 stdin=source if isinstance(stdin, bytes) else stdin,
-                stdout=output or stdout,
+                stdout=output or stdout_to or stdout,
                 stderr=output or stderr,
                 cwd=cwd,
                 env=env,

@@ -211,6 +211,7 @@ class Git:
         pass_fds: Sequence[int] = (),
         is_read: bool = False,
         lfs_scratch: str | None = None,
+        stdout_to: IO[bytes] | None = None,
     ) -> ProgramResult:
         """Run git, and raise GitFailure unless its exit status is in `ok`.
 
@@ -249,6 +250,7 @@ class Git:
                     stdin=stdin,
                     umask=umask,
                     pass_fds=pass_fds,
+                    stdout_to=stdout_to,
                 )
         except TimeoutError:
             raise GitFailure(

@@ -18,6 +18,9 @@ class FileChange(NamedTuple):
     old_id: str
     new_id: str
 
+    def reversed(self) -> "FileChange":
+        return FileChange(self.new_mode, self.old_mode, self.new_id, self.old_id)
+
 
 FileChanges = Mapping[str, FileChange]
 

@@ -4,13 +4,15 @@ Uncommitted changes in that checkout stay as they are, and one that is in the wa
 The checkout's `index.lock` is held throughout (see index_lock.py). The steps are:
 
 1. Record the move in the journal, take the lock, and look for anything in the way.
-2. Copy the index to a draft, and have git update the files and the draft. For as long as the draft
-   exists, some files may have changed.
-3. Move the ref, unless someone else has moved it. Until then, a failure puts the files back.
-4. Replace the index with the draft.
+2. Copy the index to a draft, and save the list of changes. For as long as that list exists, the
+   checkout may have only some of them.
+3. Have git update the files and the draft.
+4. Lock the ref, unless someone else has moved it, and replace the index with the draft.
+5. Move the ref. Until then, a failure puts the index and the files back.
 
-The ref moves before the index does. A `git commit` that began before we took the lock then either
-commits the old index and wins the race for the ref, or loses that race and commits nothing.
+The lock on the index is not enough, because `git commit` reads HEAD and the index before it takes
+that lock. If the ref moved first, a commit could put the old index on top of the new commit, and so
+revert it. If the ref were not locked, a commit could put the new index on top of the old commit.
 """
 
 import contextlib
@@ -19,6 +21,7 @@ import os
 import re
 import secrets
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -33,6 +36,7 @@ from worktreed.base.tasks import finish_in_thread, read_in_thread, run_both
 from worktreed.base.text import abbreviated_list, shell_word
 from worktreed.git.config import Config
 from worktreed.git.location import Location
+from worktreed.git.ref_transaction import run_transaction
 from worktreed.git.refs import LOCAL, read_head_branch, resolve_commit
 from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, failure_of
 from worktreed.git.tree_changes import FileChange, FileChanges, read_tree_changes
@@ -47,7 +51,7 @@ from worktreed.lifecycle.index_lock import (
     unlock_index,
 )
 from worktreed.lifecycle.move_obstacles import read_obstacles
-from worktreed.lifecycle.move_repair import catch_up_index, put_files_back
+from worktreed.lifecycle.move_repair import outdated_entries, put_files_back, reset_entries
 from worktreed.lifecycle.submodule_move import move_submodules
 from worktreed.store.journal import Moving
 
@@ -112,9 +116,9 @@ async def move_branch(change: ChangeContext, config: Config, move: BranchMove, r
         journal, key = change.journal, secrets.token_hex(16)
         root, git_dir = map(journal.storable, (checkout.require_root(), checkout.git_dir))
         operation = Moving(move.branch, root, git_dir, move.before, move.after)
-        # While the draft exists, the checkout still needs repair. The journal's row then stays, and
-        # so does the lock, because a `git commit -a` would commit a part of the move, or revert it.
-        needs_repair = partial(os.path.lexists, _draft_of(checkout, key))
+        # If the checkout still needs repair, the journal's row stays. So does the lock, because a
+        # `git commit -a` would commit a part of the move, or revert it.
+        needs_repair = partial(_needs_repair, _draft_of(checkout, key))
         with journal.try_take_own_lock(key) as lock_fd:
             assert lock_fd is not None
             try:
@@ -152,10 +156,19 @@ def _saved_changes_of(draft: str) -> str:
     return draft + ".changes"
 
 
-async def _end(change: ChangeContext, checkout: Location, key: str) -> None:
+def _needs_repair(draft: str) -> bool:
+    return os.path.lexists(_saved_changes_of(draft))
+
+
+def _delete_files(*files: str) -> None:
     # On a read-only file system, even deleting a file that is not there is an error.
-    if os.path.lexists(saved := _saved_changes_of(_draft_of(checkout, key))):
-        await finish_in_thread(delete_own_file, saved)
+    for file in filter(os.path.lexists, files):
+        delete_own_file(file)
+
+
+async def _end(change: ChangeContext, checkout: Location, key: str) -> None:
+    draft = _draft_of(checkout, key)
+    await finish_in_thread(_delete_files, draft + ".lock", draft, _saved_changes_of(draft))
     await change.journal.end(key)
 
 
@@ -176,28 +189,33 @@ async def _move_under_lock(
         raise InTheWay(checkout, obstacles)
     draft = _draft_of(checkout, key)
     try:
-        await finish_in_thread(_make_draft, checkout, draft, changes)
+        await finish_in_thread(_begin_writing, checkout, draft, changes)
         await _write_files(change, move, checkout, draft, lock_fd)
-        await _update_ref(change, move, reason, lock_fd)
+        install = partial(_install_draft, checkout, draft)
+        await _update_ref(change, move, reason, lock_fd, while_locked=install)
     except (Failure, OSError):
+        if not _needs_repair(draft):
+            raise
         try:
             # git may have moved the ref before it failed.
-            if await resolve_commit(change.git, checkout, move.ref) != move.after:
-                await _roll_back(change, checkout, changes, draft)
+            if has_moved := await resolve_commit(change.git, checkout, move.ref) == move.after:
+                await _catch_up_index(change, checkout, changes, draft, is_locked=True)
+            else:
+                await _roll_back(change, checkout, changes, draft, is_locked=True)
         except (Failure, OSError) as error:
             change.warn(
                 f"some files in {checkout} could not be put back yet: {describe(error)}; its "
                 "index stays locked until the next `land`, `sync` or `undo` has done that"
             )
             raise
-        if not os.path.lexists(draft):
+        if not has_moved:
             raise
     try:
-        await finish_in_thread(_install_draft, checkout, draft)
+        await finish_in_thread(delete_own_file, _saved_changes_of(draft))
     except OSError as error:
         change.warn(
-            f"the index of {checkout} is out of date: {describe(error)}; it stays locked "
-            "until the next `land`, `sync` or `undo` has repaired it"
+            f"the index of {checkout} stays locked until the next `land`, `sync` or `undo`: "
+            f"{describe(error)}"
         )
 
 
@@ -217,15 +235,19 @@ async def _write_files(
         await run("update-index", "-q", "--refresh")
         done = await update()
     if done.status and (refused := _REFUSED_PATH.search(os.fsdecode(done.stderr))):
-        await finish_in_thread(delete_own_file, draft)
+        await finish_in_thread(delete_own_file, _saved_changes_of(draft))
         raise InTheWay(checkout, [refused[1]])
     # git only warns if it cannot delete a file, which would leave that file behind as untracked.
     if done.status or b"unable to unlink" in done.stderr:
         raise failure_of(done, "read-tree", str(checkout))
 
 
-def _make_draft(checkout: Location, draft: str, changes: FileChanges) -> None:
+def _begin_writing(checkout: Location, draft: str, changes: FileChanges) -> None:
+    _make_draft(checkout, draft)
     create_file(_saved_changes_of(draft), json.dumps(changes).encode(), mode=0o666, durable=False)
+
+
+def _make_draft(checkout: Location, draft: str) -> None:
     # The copy keeps the index's time, by which git knows which entries it cannot yet trust.
     shutil.copy2(index_of(checkout.git_dir), draft)
 
@@ -234,32 +256,53 @@ def _install_draft(checkout: Location, draft: str) -> None:
     os.replace(draft, index_of(checkout.git_dir))
 
 
-async def _update_ref(change: ChangeContext, move: BranchMove, reason: str, *lock_fds: int) -> None:
+async def _update_ref(
+    change: ChangeContext,
+    move: BranchMove,
+    reason: str,
+    *lock_fds: int,
+    while_locked: Callable[[], None] = lambda: None,
+) -> None:
     # Run in the checkout, git also records the move in the reflog of its HEAD.
     where = move.checkout or change.repo_location
-    done = await change.git.run(
-        where, "update-ref", "--create-reflog", "-m", reason, move.ref, move.after, move.before,
+    run = partial(
+        change.git.run, where, "update-ref", "--create-reflog", "-m", reason, "--stdin",
         config=WAIT_FOR_LOCKS, ok=ANY_STATUS, pass_fds=lock_fds,
     )  # fmt: skip
+    done = await run_transaction(run, f"update {move.ref} {move.after} {move.before}", while_locked)
     if done.status and b"but expected" in done.stderr:
         raise BranchMoved(move)
     if done.status:
         raise failure_of(done, "update-ref", str(where))
 
 
-async def _roll_back(
-    change: ChangeContext, checkout: Location, changes: FileChanges, draft: str
+async def _catch_up_index(
+    change: ChangeContext, checkout: Location, changes: FileChanges, draft: str, *, is_locked: bool
 ) -> None:
-    if not os.path.lexists(draft):
+    """Give HEAD's entry to each changed path that the index has in its old version."""
+    # git leaves the lock if it is killed, and on a full disk the repair needs the room.
+    await finish_in_thread(_delete_files, draft + ".lock", draft)
+    if not (paths := await outdated_entries(change.git, checkout, changes)):
         return
-    # git leaves this if it is killed, and on a full disk the old files need the room.
-    await finish_in_thread(delete_own_file, draft + ".lock")
+    if is_locked:
+        await finish_in_thread(_make_draft, checkout, draft)
+        await reset_entries(change.git, checkout, paths, {"GIT_INDEX_FILE": draft})
+        await finish_in_thread(_install_draft, checkout, draft)
+    else:
+        await reset_entries(change.git, checkout, paths)
+
+
+async def _roll_back(
+    change: ChangeContext, checkout: Location, changes: FileChanges, draft: str, *, is_locked: bool
+) -> None:
+    backwards = {path: each.reversed() for path, each in changes.items()}
+    await _catch_up_index(change, checkout, backwards, draft, is_locked=is_locked)
     if edited := await put_files_back(change.git, checkout, changes):
         change.warn(
             f"these files in {checkout} were edited during an update that failed, so they were "
             f"not put back, and may have some of its changes: {abbreviated_list(edited)}"
         )
-    await finish_in_thread(delete_own_file, draft)
+    await finish_in_thread(delete_own_file, _saved_changes_of(draft))
 
 
 async def recover_move(change: ChangeContext, key: str, operation: Moving) -> str | None:
@@ -272,7 +315,7 @@ async def recover_move(change: ChangeContext, key: str, operation: Moving) -> st
         if lock_fd is None:
             return None
         draft, outcome = _draft_of(checkout, key), None
-        if await read_in_thread(os.path.lexists, draft):
+        if await read_in_thread(_needs_repair, draft):
             outcome = await _repair(change, move, checkout, draft, _lock_text(key))
         await finish_in_thread(unlock_index, git_dir, _lock_text(key))
         await _end(change, checkout, key)
@@ -294,23 +337,18 @@ async def _repair(
     exists = await read_in_thread(os.path.isdir, checkout.require_root())
     is_on_branch = exists and await read_head_branch(git, checkout) == move.branch
     head = await resolve_commit(git, checkout, "HEAD") if is_on_branch else None
+    # Someone may have deleted the lock, and staged files since.
     is_still_locked = await read_in_thread(holds_index_lock, checkout.git_dir, lock_text)
     if head == move.after:
         changes = await _changes_of(change, move)
-        if is_still_locked:
-            await finish_in_thread(_install_draft, checkout, draft)
-        else:
-            # Someone has deleted the lock, and may have staged files since the draft was made.
-            await catch_up_index(git, checkout, move.before, changes)
-            await finish_in_thread(delete_own_file, draft)
+        await _catch_up_index(change, checkout, changes, draft, is_locked=is_still_locked)
         await move_submodules(change, checkout.require_root(), changes)
         return f"{what} was finished"
     if head == move.before or (head and is_still_locked):
         saved = await read_in_thread(_read_saved_changes, draft)
-        await _roll_back(change, checkout, saved or await _changes_of(change, move), draft)
+        changes = saved or await _changes_of(change, move)
+        await _roll_back(change, checkout, changes, draft, is_locked=is_still_locked)
         return f"{what} was undone"
-    for file in (draft + ".lock", draft):
-        await finish_in_thread(delete_own_file, file)
     return (
         f"{what} was left as it is, because that checkout has moved on; to see whether it has all "
         f"of that update, or only a part: git -C {shell_word(str(checkout))} diff {move.after[:12]}"

@@ -1,11 +1,12 @@
 """This module repairs a checkout whose move failed or was killed halfway (see branch_move.py).
 
 Someone may have edited a file since. So a file is deleted only if it holds what the move was
-writing, and an index entry is changed only if it is still the old commit's.
+writing, and an index entry is changed only if it is exactly that of the commit that HEAD is not at.
 """
 
 import contextlib
 import os
+from collections.abc import Mapping
 from functools import partial
 
 from worktreed.base.deleting import remove_empty_folders
@@ -14,6 +15,7 @@ from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thr
 from worktreed.git.location import Location
 from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, Git, split_nul
 from worktreed.git.tree_changes import LINK, NO_FILE, SUBMODULE, FileChange, FileChanges
+from worktreed.lifecycle.index_lock import DRAFT_CONFIG
 from worktreed.lifecycle.move_obstacles import status_of_tracked
 
 
@@ -57,9 +59,7 @@ async def put_files_back(git: Git, checkout: Location, changes: FileChanges) -> 
         except BaseException:
             # A later attempt would take a file that git left unfinished for somebody's edit.
             for path in await read_in_thread(lambda: list(filter(is_file, missing))):
-                old = changes[path]
-                reverse = FileChange(old.new_mode, old.old_mode, old.new_id, old.old_id)
-                await _delete_if_written(git, checkout, path, reverse)
+                await _delete_if_written(git, checkout, path, changes[path].reversed())
             raise
     return sorted(edited)
 
@@ -96,17 +96,27 @@ async def _delete_if_written(git: Git, checkout: Location, path: str, change: Fi
     return await finish_in_thread(delete)
 
 
-async def catch_up_index(git: Git, checkout: Location, before: str, changes: FileChanges) -> None:
-    """Give HEAD's entry to each changed path whose index entry is still that of `before`."""
-    staged = await git.read(
-        checkout, "diff-index", "--cached", "-z", "--name-only", "--no-renames",
-        "--ignore-submodules=none", before, "--",
+async def outdated_entries(git: Git, checkout: Location, changes: FileChanges) -> list[str]:
+    """Return the changed paths that the index has in their old version."""
+    listed = await git.read(checkout, "ls-files", "--stage", "-z")
+    rows = (row.split("\t", 1) for row in split_nul(listed.stdout))
+    entries = {path: entry for entry, path in rows}
+    return [
+        path
+        for path, each in changes.items()
+        if entries.get(path)
+        == (None if each.old_mode == NO_FILE else f"{each.old_mode} {each.old_id} 0")
+    ]
+
+
+async def reset_entries(
+    git: Git, checkout: Location, paths: list[str], env: Mapping[str, str] = {}
+) -> None:
+    """Give these paths HEAD's entries in the index."""
+    await git.run(
+        checkout, "reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul",
+        stdin=_as_stdin(paths), config=DRAFT_CONFIG, env={"GIT_LITERAL_PATHSPECS": "1", **env},
     )  # fmt: skip
-    if outdated := sorted(changes.keys() - split_nul(staged.stdout)):
-        await git.run(
-            checkout, "reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul",
-            stdin=_as_stdin(outdated), env={"GIT_LITERAL_PATHSPECS": "1"},
-        )  # fmt: skip
 
 
 def _as_stdin(paths: list[str]) -> bytes:
