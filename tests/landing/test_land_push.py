@@ -1,5 +1,7 @@
 """`land --push`, against a real remote on disk."""
 
+import signal
+
 import pytest
 
 from tests.landing.scene import (
@@ -94,6 +96,27 @@ def test_a_push_that_arrives_but_reports_a_failure_has_landed(box, clone):
     assert (
         land(box, repo, "w", "--push")["landed"][0]["after"] == tip(box, origin) == tip(box, repo)
     )
+
+
+def test_a_push_that_is_stopped_says_that_it_may_have_arrived(box, clone):
+    (repo, origin, _tree), gate = clone, box.gate()
+    script(origin / "hooks/post-receive", gate.shell)
+    process = box.popen("worktreectl", "land", "w", "--push", "--no-daemon", cwd=repo, text=True)
+    gate.wait()
+    process.send_signal(signal.SIGINT)
+    assert "may have arrived" in process.communicate(timeout=60)[1]
+    assert tip(box, origin) == tip(box, repo, "w")
+    assert box.ctl(repo, "land", "w", "--push").code == "NOTHING_TO_LAND"
+
+
+def test_a_target_that_tracks_another_name_is_not_published_under_its_own(box, clone):
+    repo, origin, tree = clone
+    box.git(repo, "branch", "-q", "--track", "mine", "origin/main")
+    ran = refused(box, repo, [tree], "w", "--into", "mine", "--push")
+    assert (ran.code, tip(box, origin, "mine")) == ("PUSH_REJECTED", "")
+    box.git(repo, "config", "push.default", "current")
+    after = land(box, repo, "w", "--into", "mine", "--push")["landed"][0]["after"]
+    assert tip(box, origin, "mine") == after
 
 
 def test_a_bare_clone_pushes_and_learns_where_the_remote_is(box, repo):

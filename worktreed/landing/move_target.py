@@ -62,7 +62,14 @@ async def _push_and_move(
             move, now = await _test_again(change, plan, commit)
             await refuse_obstacles(change, move)
             await stack.enter_async_context(_recorded(change, plan, move, is_pushed=True))
-        await push_commit(change, plan, push, move.checkout, commit)
+        try:
+            await push_commit(change, plan, push, move.checkout, commit)
+        except anyio.get_cancelled_exc_class():
+            change.warn(
+                f"the push of {commit[:12]} was stopped, but may have arrived; if it has, "
+                f"{plan.source.worktree.id} has landed, and landing it again will say so"
+            )
+            raise
     stays = reason_to_stay(plan, now)
     with anyio.CancelScope(shield=True):
         try:

@@ -42,6 +42,19 @@ async def plan_push(change: ChangeContext, plan: LandPlan) -> Push:
     if not (remote := remote or bases.remote_of(branch)):
         hint = "add one with `git remote add`, or leave out --push"
         raise Failure(Code.PUSH_REJECTED, "the repository has no remote to push to", hint)
+    upstream = (bases.config.get(f"branch.{branch}.merge") or branch).removeprefix(LOCAL)
+    is_new = f"{REMOTE}{remote}/{branch}" not in bases.refs.commits
+    if (
+        is_new
+        and upstream != branch
+        and remote == bases.config.get(f"branch.{branch}.remote")
+        and bases.config.get("push.default") != "current"
+    ):
+        raise Failure(
+            Code.PUSH_REJECTED,
+            f"{branch} tracks {remote}/{upstream}, but the push would make a new {remote}/{branch}",
+            "leave out --push, and then push with git to the branch that you mean",
+        )
     published = bases.refs.commits.get(f"{REMOTE}{remote}/{branch}") or f"--remotes={remote}"
     listed = await change.git.read(
         change.repo_location, "rev-list", "--oneline", "--encoding=UTF-8", plan.destination.onto,
