@@ -105,6 +105,7 @@ def test_a_target_that_has_moved_on_gets_a_revert_line_that_works(box, repo, way
     ran = box.ctl(repo, "undo", name)
     assert (ran.status, tip(box, repo), tip(box, tree, "HEAD")) == (0, later, head), ran
     assert "main has moved on" in ran.stdout
+    assert "first revert the revert" in ran.stdout
     box.run("sh", "-c", re.search("git revert .*", ran.stdout)[0], cwd=repo)
     assert (box.git(repo, "diff", "--name-only", before), status(box, repo)) == ("later", "")
 
@@ -230,7 +231,7 @@ def test_a_worktree_comes_back_after_its_landing_was_reset_away_and_purged(box, 
 def test_a_landing_that_never_happened_takes_back_nothing(box, repo):
     tree, before = task(box, repo), tip(box, repo)
     killer = repo / ".git/hooks/reference-transaction"
-    script(killer, f'[ "$1" = prepared ] && kill -9 $(cat {box.root}/pid); exit 1')
+    script(killer, f'[ "$1" = prepared ] || exit 0; kill -9 $(cat {box.root}/pid); exit 1')
     for _ in range(2):
         words = f"echo $$ > {box.root}/pid; exec worktreectl --no-daemon land w"
         assert box.run("sh", "-c", words, cwd=repo, check=False).status == -signal.SIGKILL

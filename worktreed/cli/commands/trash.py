@@ -58,6 +58,7 @@ def _show_undone(result: changes.UndoResult, request: Request) -> Output:
         if target.revert:
             where = f"in {target.path}" if target.path else f"with {target.into} checked out"
             done += (f"To take {target.id} off it, run this {where}:", f"  {target.revert}")
+            done.append(f"To land {target.id} again after that, first revert the revert")
     return Output(
         lines(*done or [f"Nothing of {result.name} is left to move back"]),
         format_warnings(result.warnings) + refusals(result.kept),
