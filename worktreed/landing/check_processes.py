@@ -22,6 +22,8 @@ _GRACE_S, _POLL_S = 2, 0.01
 # The watchdog reads a list of process groups each time that the list changes. Its input ends when
 # worktreed closes the pipe or dies, and it then kills the groups in the last list.
 _WATCHDOG = 'while read -r line; do last=$line; done; for id in $last; do kill -9 "-$id"; done'
+# A command waits until the watchdog has been told of it, and never starts if worktreed dies first.
+_ONCE_WATCHED = ("/bin/sh", "-c", 'read -r _ && exec "$@" </dev/null', "sh")
 
 
 class CheckProcesses:
@@ -37,10 +39,20 @@ class CheckProcesses:
         What it leaves in the background runs on until `end_all`, because a setup command may start
         a server for the check.
         """
-        with await finish_in_thread(open, log_path, "ab") as output:
+        reading, writing = os.pipe()
+
+        def release(pid: int) -> None:
+            self._watch([*self._sessions, pid])
+            os.write(writing, b"\n")
+
+        with (
+            os.fdopen(reading, "rb") as stdin,
+            os.fdopen(writing, "wb"),
+            await finish_in_thread(open, log_path, "ab") as output,
+        ):
             done = await run_program(
-                shell.argv, cwd=cwd, env=shell.env, timeout=timeout_s, umask=self._umask,
-                output=output, on_start=lambda pid: self._watch([*self._sessions, pid]),
+                [*_ONCE_WATCHED, *shell.argv], cwd=cwd, env=shell.env, timeout=timeout_s,
+                umask=self._umask, stdin=stdin, output=output, on_start=release,
             )  # fmt: skip
         # The id of an empty session may be given to another program.
         self._watch(list(set((await finish_in_thread(_members, self._sessions)).values())))
