@@ -89,6 +89,16 @@ def test_the_check_imports_the_commit_and_no_package_that_it_has_dropped(box, re
     assert "No module named 'old'" in checked.land("python -c 'import old' 2>&1 || true")
 
 
+@pytest.mark.parametrize("folder", ["env/bin", "node_modules/.bin"])
+def test_it_cannot_run_the_programs_of_another_checkout(box, repo, checked, folder):
+    write(repo / "env/pyvenv.cfg")
+    script(repo / folder / "run-tests", "true")
+    checked.set_check("run-tests")
+    failed = checked.try_to_land(env={"PATH": f"{repo / folder}:{box.env['PATH']}"})
+    assert failed.code == "CHECK_FAILED"
+    assert "a program is missing" in failed.stderr
+
+
 def test_it_has_ports_and_a_compose_project_of_its_own(box, repo, checked):
     write(repo / ".worktree.yml", "ports: {PORT: 3000}\n")
     show = "echo $PORT $WORKTREE_PORT_OFFSET $COMPOSE_PROJECT_NAME"
@@ -110,6 +120,8 @@ def test_it_loads_only_an_envrc_that_is_allowed(box, repo):
     checked = Checked(box, repo)
     assert checked.land("echo $GREETING") == "hello"
     assert checked.warnings == []
+    checked.set_check("false")
+    assert "direnv:" not in checked.try_to_land().stderr
     box.commit(checked.tree, ".envrc", "export GREETING=changed\n")
     assert checked.land("echo $GREETING") == ""
     assert "run without its .envrc" in checked.warnings[0]

@@ -10,6 +10,7 @@ import shlex
 # This matches control characters, line separators, overrides of text direction, and the surrogates
 # that stand for bytes that are not UTF-8.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_TERMINAL_CODE = re.compile(r"\x1b(\[[0-9;?]*[A-Za-z]|\(B)")
 _NAMED_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 # An underscore inside a word is never emphasis, and is too common in branch names to escape.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~]|(?<![^\W_])_|_(?![^\W_])")
@@ -25,6 +26,11 @@ def _escape(match: re.Match[str]) -> str:
 def printable(text: str) -> str:
     """Escape text so that it cannot move the cursor, recolour a terminal or start another line."""
     return _UNSAFE.sub(_escape, text)
+
+
+def without_colours(output: str) -> str:
+    """Remove the terminal codes from a program's output, which would only be shown escaped."""
+    return _TERMINAL_CODE.sub("", output)
 
 
 def markdown(text: str) -> str:

@@ -35,6 +35,8 @@ from worktreed.worktrees import settings
 
 __all__ = ["Check", "choose_check", "run_check", "warn_if_check_is_missed"]
 
+_NOT_FOUND_STATUS = 127
+
 
 @dataclass(frozen=True, slots=True)
 class Check:
@@ -143,6 +145,11 @@ async def _run(
     try:
         status = await processes.run(shell, root, log_path, check.timeout_s)
         cause = describe_exit(status) if status else None
+        if status == _NOT_FOUND_STATUS:
+            hint = (
+                "a program is missing; the check cannot use those in another checkout's `.venv` or "
+                "`node_modules`, so install it with commands.setup or worktreed.postSetup"
+            )
     except TimeoutError:
         cause = f"did not finish in {check.timeout_s / 60:g} min, and was stopped"
         hint = f"fix what hangs, or allow more time: git config {settings.CHECK_TIMEOUT_S.key} N"

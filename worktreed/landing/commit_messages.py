@@ -9,6 +9,7 @@ from worktreed.base.atomic_write import create_file
 from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.paths import read_bytes
 from worktreed.base.tasks import finish_in_thread, read_in_thread, run_both
+from worktreed.base.text import without_colours
 from worktreed.git.config import Config
 from worktreed.git.runner import LONG_TIMEOUT_S
 from worktreed.landing.own_commits import Author, OwnCommit, OwnCommits
@@ -95,14 +96,12 @@ async def pass_through_hook(
                 f"the commit-msg hook did not finish in {LONG_TIMEOUT_S} s", "fix the hook"
             ) from None
         if finished.status:
-            lines = os.fsdecode(finished.stdout + finished.stderr).splitlines()[-_MAX_LINES_SHOWN:]
-            cause = f"the commit-msg hook rejected the message for {own.name}"
-            raise Failure(Code.CHECK_FAILED, cause, hint, lines)
+            output = without_colours(os.fsdecode(finished.stdout + finished.stderr))
+            cause = "the commit-msg hook rejected the message"
+            raise Failure(Code.CHECK_FAILED, cause, hint, output.splitlines()[-_MAX_LINES_SHOWN:])
     edited = _tidy(await read_in_thread(read_bytes, file))
     if b"\0" in edited or (message and not edited):
-        raise Failure(
-            Code.CHECK_FAILED, f"the commit-msg hook left no message for {own.name}", hint
-        )
+        raise Failure(Code.CHECK_FAILED, "the commit-msg hook left no message", hint)
     return edited
 
 

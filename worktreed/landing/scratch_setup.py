@@ -14,9 +14,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from worktreed.base.errors import Code, Failure
-from worktreed.base.paths import is_real_folder, path_and_parents
+from worktreed.base.paths import is_real_folder, is_within, path_and_parents
 from worktreed.base.tasks import finish_in_thread, read_in_thread
-from worktreed.base.text import abbreviated_list
+from worktreed.base.text import abbreviated_list, without_colours
 from worktreed.git.config import Config
 from worktreed.landing.check_processes import CheckProcesses, describe_exit
 from worktreed.landing.scratch import Scratch, delete_scratch_path
@@ -52,8 +52,6 @@ from worktreed.provision.source_checkout import SourceCheckout
 from worktreed.store.state import WorktreeRecord
 from worktreed.worktrees.port_offsets import default_offset
 
-# Some programs colour their output in spite of NO_COLOR.
-_STYLE = re.compile(r"\x1b(\[[0-9;?]*[A-Za-z]|\(B)")
 _DIRENV_NOTE = re.compile(r"direnv: (loading|export) ")
 
 
@@ -81,9 +79,27 @@ class ScratchJob(SetupJob):
 
     async def command(self, script: str) -> ShellCommand:
         assert self.variables
-        return await shell_command(
+        shell = await shell_command(
             self.change, self.variables.worktree, None, script, self.variables
         )
+        if foreign := await read_in_thread(self._programs_of_other_checkouts):
+            kept = (each for each in shell.env["PATH"].split(":") if each not in foreign)
+            return replace(shell, env={**shell.env, "PATH": ":".join(kept)})
+        return shell
+
+    def _programs_of_other_checkouts(self) -> set[str]:
+        """Return the folders on the caller's PATH that hold a checkout's installed programs.
+
+        The `pytest` of the main checkout's virtual environment imports the main checkout's code, so
+        it would pass whatever the commit has. This does blocking I/O.
+        """
+        env, roots = self.change.git.env, [each.path for each in self.source_checkout.worktrees]
+        return {
+            folder
+            for folder in env.get("PATH", "").split(":")
+            if (folder.endswith("/node_modules/.bin") or os.path.isfile(f"{folder}/../pyvenv.cfg"))
+            and any(is_within(os.path.realpath(folder), root) for root in roots)
+        }
 
 
 class _ScratchInstaller(ParallelInstaller):
@@ -267,6 +283,6 @@ async def _run_script(
 
 async def logged_failure(code: Code, cause: str, hint: str, log_path: str) -> Failure:
     """Return a failure that gives the path of a log, and quotes its last lines."""
-    lines = (_STYLE.sub("", line) for line in await read_in_thread(tail, log_path))
+    lines = map(without_colours, await read_in_thread(tail, log_path))
     quoted = [f"| {line}" for line in lines if line and not _DIRENV_NOTE.match(line)]
     return Failure(code, f"{cause}; its log is {log_path}", hint, quoted)
