@@ -282,6 +282,17 @@ def test_a_deleted_parents_commits_are_never_left_out_in_silence(box, repo, line
     assert (f"up to {draft[:12]} are left out" in str(warnings)) == (line == "1")
 
 
+def test_a_child_follows_a_parent_that_landed_in_the_middle_of_a_stack(box, repo):
+    with_commit(box, repo, "bottom")
+    with_commit(box, repo, "middle", "bottom")
+    top = with_commit(box, repo, "top", "middle")
+    for name, target in (("middle", "bottom"), ("bottom", "main")):
+        assert box.ctl(repo, "land", "--squash", name).status == 0
+        assert own_commits(box, top) == (target, 1, 1, [])
+    sync(box, top)
+    assert subjects(box, top) == ["top"]
+
+
 def test_a_commit_that_a_branch_was_rebased_onto_is_still_its_own(box, repo):
     parent = with_commit(box, repo, "parent")
     child = box.worktree(repo, "child", start="parent")

@@ -33,7 +33,8 @@ class BranchStep(NamedTuple):
 
     old: str
     new: str
-    is_landing: bool
+    # This is the branch that it landed on, or None for a sync.
+    into: str | None
 
 
 async def replaced_in(
@@ -130,8 +131,10 @@ async def _read_steps(_git: Git, common_dir: str) -> dict[str | None, list[Branc
     for change in (await read_in_thread(ChangeLog(common_dir).read)).changes:
         for step in change.steps:
             if not (isinstance(step, Removed) or step.undone):
-                old = step.head if isinstance(step, Landed) else step.before
-                moved = BranchStep(old, step.after, isinstance(step, Landed))
+                if isinstance(step, Landed):
+                    moved = BranchStep(step.head, step.after, step.into)
+                else:
+                    moved = BranchStep(step.before, step.after, None)
                 found.setdefault(step.branch, []).append(moved)
     return found
 

@@ -142,7 +142,19 @@ async def _target_of_branch(
         name = await _parent_behind_head(repo, bases, branch, start)
     if name is None:
         return await _without_parent(repo, bases, _default_target(bases), start, may_guess=False)
+    return await _target_through_parent(repo, bases, records, branch, name, start, children)
 
+
+async def _target_through_parent(
+    repo: Repo,
+    bases: Bases,
+    records: Records,
+    branch: str | None,
+    name: str,
+    start: BranchStart,
+    children: tuple[str | None, ...],
+) -> Target | None:
+    """Return the target of a branch whose parent is, or was, called `name`."""
     # A remote's HEAD stands for the branch that it points at.
     symbolic = bases.refs.symbolic
     name = short_name(name)
@@ -158,9 +170,17 @@ async def _target_of_branch(
         (each for each in records.values() if each.branch == parent_branch and not each.adopted),
         None,
     )
-    beyond = await _target_of_branch(
-        repo, bases, records, parent_branch, parent_record, (*children, branch)
-    )
+    children = (*children, branch)
+    if parent is None and (landing := await _landing_in_stack(repo, bases, parent_branch, start)):
+        # The parent's reflog went with it, but the change log knows its own parent.
+        assert landing.name
+        beyond = await _target_through_parent(
+            repo, bases, records, parent_branch, landing.name, landing, children
+        )
+    else:
+        beyond = await _target_of_branch(
+            repo, bases, records, parent_branch, parent_record, children
+        )
     if parent is None:
         if beyond and (landed := await _taken_if_landed(repo, bases, parent_branch, start, beyond)):
             return _with_landed(beyond, *landed)
@@ -199,11 +219,30 @@ async def _target_of_branch(
 async def _has_landed_before(repo: Repo, branch: str, start: BranchStart, on: Target) -> bool:
     """Return whether `land` has put this very branch, and no earlier one of its name, on `on`."""
     for step in reversed(await replaced_commits.steps_of(repo, branch)):
-        if step.is_landing and step.old in start.later_tips:
+        if step.into and step.old in start.later_tips:
             with contextlib.suppress(GitFailure):
                 if await is_ancestor(repo, step.new, *on.tips):
                     return True
     return False
+
+
+async def _landing_in_stack(
+    repo: Repo, bases: Bases, parent: str, start: BranchStart
+) -> BranchStart | None:
+    """If `land` put a child's parent on a branch that is no base, return that branch and commit."""
+    steps, default = await replaced_commits.steps_of(repo, parent), _default_target(bases)
+    if start.taken is None or default is None:
+        return None
+    for index, step in reversed([*enumerate(steps)]):
+        if step.into is None or bases.is_long_lived(step.into):
+            continue
+        with contextlib.suppress(GitFailure):
+            # Another branch of the same name would share nothing with the child but the base.
+            old_tips = (each.old for each in steps[: index + 1])
+            for shared in await merge_bases(repo, start.taken, *old_tips):
+                if not await is_ancestor(repo, shared, *default.tips):
+                    return BranchStart(step.into, taken=step.new)
+    return None
 
 
 async def _landed_less(repo: Repo, parent: str, start: BranchStart, on: Target | None) -> bool:
@@ -211,7 +250,7 @@ async def _landed_less(repo: Repo, parent: str, start: BranchStart, on: Target |
     for step in await replaced_commits.steps_of(repo, parent):
         with contextlib.suppress(GitFailure):
             if (
-                step.is_landing
+                step.into
                 and start.taken
                 and on
                 and await is_ancestor(repo, step.old, start.taken)
