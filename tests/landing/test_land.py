@@ -364,3 +364,9 @@ def test_a_dry_run_changes_nothing_and_names_who_would_then_conflict(box, repo):
     )
     assert (ran.status, ran.code, "undo" in ran.stderr) == (1, "MERGE_CONFLICT", False)
     assert (everything(box, *trees), (box.root / "ran").exists()) == (before, False)
+
+
+def test_a_long_message_is_kept_whole(box, repo):
+    task(box, repo)
+    land(box, repo, "w", "--squash", "-m", message := "Subject\n\n" + "a line\n" * 2000)
+    assert box.git(repo, "log", "-1", "--format=%B") == message

@@ -262,3 +262,27 @@ def test_a_ref_that_cannot_move_leaves_the_files_as_they_were(box, repo, tree):
     assert box.ctl(repo, "land", "w").status == 2
     assert (tip(box, repo), status(box, repo), (repo / "new").exists()) == (before, "", False)
     assert box.ctl(repo, "undo", "@1").code == "NOT_FOUND"
+
+
+def test_unresolved_conflicts_in_the_target_are_named(box, repo, tree):
+    box.commit(repo, "g", "one\n")
+    write(repo / "g", "stashed\n")
+    box.git(repo, "stash", "-q")
+    box.commit(repo, "g", "two\n")
+    box.git(repo, "stash", "pop", check=False)
+    ran = refused(box, repo, [tree], "w")
+    assert (ran.code, "unresolved conflicts" in ran.stderr) == ("TARGET_DIRTY", True)
+
+
+def test_a_landing_repairs_what_a_killed_one_left_once_its_git_has_ended(box, repo, tree):
+    gate, hook = box.gate(), repo / ".git/hooks/reference-transaction"
+    script(hook, f'[ "$1" = prepared ] && grep -q heads/main && {{ rm "$0"; {gate.shell}; }}; :')
+    task(box, repo, "next")
+    killed = box.popen("worktreectl", "land", "w", "--no-daemon", cwd=repo)
+    gate.wait()
+    killed.kill()
+    killed.wait()
+    process = box.popen("worktreectl", "land", "next", "--no-daemon", cwd=repo, text=True)
+    assert any(line.startswith("Waiting for another git") for line in process.stderr)
+    assert finish(process, gate)[0] == 0
+    assert (box.git(repo, "ls-files"), status(box, repo)) == (".gitignore\nf\nnext.txt", "")

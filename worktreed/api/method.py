@@ -18,6 +18,7 @@ from worktreed.base.logs import log
 from worktreed.base.wire import Model, about
 
 _MAX_STRING_CHARACTERS = 4096
+_MAX_MESSAGE_CHARACTERS = 65536
 # `ids` is limited because each id is looked up while the repository is locked against other
 # changes.
 _MAX_IDS = 1000
@@ -47,8 +48,9 @@ class Params(Model, forbid_unknown_fields=True):
 
 
 def _check_strings(name: str, strings: list[str]) -> None:
-    if max(map(len, strings), default=0) > _MAX_STRING_CHARACTERS:
-        raise ValueError(f"`{name}` is longer than {_MAX_STRING_CHARACTERS} characters")
+    limit = _MAX_MESSAGE_CHARACTERS if name == "message" else _MAX_STRING_CHARACTERS
+    if max(map(len, strings), default=0) > limit:
+        raise ValueError(f"`{name}` is longer than {limit} characters")
     if b"\0" in os.fsencode("".join(strings)):
         raise ValueError(f"`{name}` must not contain NUL")
 

@@ -28,8 +28,10 @@ from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.change_names import forget_steps, record_steps
 from worktreed.lifecycle.check_out_files import track
 from worktreed.lifecycle.crash_recovery import recover
-from worktreed.lifecycle.index_lock import is_index_locked, wait_until_index_is_free
+from worktreed.lifecycle.index_lock import is_index_locked
 from worktreed.store.change_log import Landed
+
+_LOCK_POLL_S = 0.02
 
 
 async def move_target(
@@ -94,12 +96,14 @@ async def _wait_for_index(change: ChangeContext, move: BranchMove) -> None:
     if (checkout := move.checkout) is None:
         return
     is_locked = partial(read_in_thread, is_index_locked, checkout.git_dir)
-    if await is_locked():
-        # The lock may be that of a command which was killed while this one ran its check.
-        await recover(change)
-        if await is_locked():
-            await change.progress(f"Waiting for another git to finish in {checkout}")
-            await wait_until_index_is_free(checkout, change.git.tuning.git_timeout)
+    if not await is_locked():
+        return
+    await change.progress(f"Waiting for another git to finish in {checkout}")
+    with anyio.move_on_after(change.git.tuning.git_timeout):
+        while await is_locked():
+            # The lock may be that of a killed command, which is repaired once its git has ended.
+            await recover(change)
+            await anyio.sleep(_LOCK_POLL_S)
 
 
 async def _test_again(

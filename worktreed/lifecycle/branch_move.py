@@ -237,6 +237,9 @@ async def _write_files(
     if done.status and (refused := _REFUSED_PATH.search(os.fsdecode(done.stderr))):
         await finish_in_thread(delete_own_file, _saved_changes_of(draft))
         raise InTheWay(checkout, [refused[1]])
+    if b"resolve your current index first" in done.stderr:
+        cause = f"{checkout} has unresolved conflicts"
+        raise Failure(Code.TARGET_DIRTY, cause, "resolve them, and try again")
     # git only warns if it cannot delete a file, which would leave that file behind as untracked.
     if done.status or b"unable to unlink" in done.stderr:
         raise failure_of(done, "read-tree", str(checkout))

@@ -21,7 +21,7 @@ from worktreed.git.location import Location
 # With these settings, git writes a draft as one file, and tells no hook of it.
 DRAFT_CONFIG = {"core.splitIndex": "false", "core.hooksPath": os.devnull}
 # An editor or a prompt holds the lock for a moment whenever it runs `git status`.
-_BRIEF_WAIT_S = 2
+_MAX_WAIT_S = 2
 _FIRST_PAUSE_S, _MAX_PAUSE_S = 0.005, 0.1
 
 
@@ -34,8 +34,8 @@ def is_index_locked(git_dir: str) -> bool:
     return os.path.lexists(index_of(git_dir) + ".lock")
 
 
-async def wait_until_index_is_free(checkout: Location, timeout_s: float = _BRIEF_WAIT_S) -> None:
-    await _retry_while_locked(checkout, lambda lock: not os.path.lexists(lock), timeout_s)
+async def wait_until_index_is_free(checkout: Location) -> None:
+    await _retry_while_locked(checkout, lambda lock: not os.path.lexists(lock))
 
 
 @contextlib.asynccontextmanager
@@ -46,7 +46,7 @@ async def index_lock(
 
     If the checkout then `needs_repair`, the lock stays until recovery, as it would after a kill.
     """
-    await _retry_while_locked(checkout, lambda lock: _try_to_lock(lock, text), _BRIEF_WAIT_S)
+    await _retry_while_locked(checkout, lambda lock: _try_to_lock(lock, text))
     try:
         yield
     finally:
@@ -55,11 +55,9 @@ async def index_lock(
                 await finish_in_thread(unlock_index, checkout.git_dir, text)
 
 
-async def _retry_while_locked(
-    checkout: Location, attempt: Callable[[str], bool], timeout_s: float
-) -> None:
+async def _retry_while_locked(checkout: Location, attempt: Callable[[str], bool]) -> None:
     lock = await read_in_thread(index_of, checkout.git_dir) + ".lock"
-    deadline, pause_s = anyio.current_time() + timeout_s, _FIRST_PAUSE_S
+    deadline, pause_s = anyio.current_time() + _MAX_WAIT_S, _FIRST_PAUSE_S
     while not await finish_in_thread(attempt, lock):
         if anyio.current_time() > deadline:
             raise Failure(

@@ -245,7 +245,7 @@ async def _trash_worktree(
     if was_here:
         change.warn(
             f"this was run from inside {worktree.id}, which is now in the trash; "
-            f"run further commands, including undo, in {target.main.path}"
+            f"run further commands in {target.main.path}"
         )
     return RemovedWorktree(
         worktree.id, worktree.path, branch, worktree.head, branch_deleted, entry.name, stopped

@@ -4,7 +4,7 @@ import argparse
 
 from worktreed.api import land
 from worktreed.api.method import AnyMethod
-from worktreed.base.errors import Code, Failure
+from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.text import abbreviated_list, plural
 from worktreed.cli.arguments import take_many_names
 from worktreed.cli.command import (
@@ -37,6 +37,10 @@ def _arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _params(request: Request, method: AnyMethod) -> dict[str, object]:
+    args = request.args
+    if args.message is not None and not (args.squash or args.merge):
+        cause = "-m needs --squash or --merge, since a rebase keeps each commit's message"
+        raise operational_failure(cause, "add one of them, or leave out -m")
     return {**params_by_name(request, method), "ids": request.args.name}
 
 
