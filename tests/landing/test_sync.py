@@ -282,12 +282,16 @@ def test_a_deleted_parents_commits_are_never_left_out_in_silence(box, repo, line
     assert (f"up to {draft[:12]} are left out" in str(warnings)) == (line == "1")
 
 
-def test_a_child_follows_a_parent_that_landed_in_the_middle_of_a_stack(box, repo):
+@pytest.mark.parametrize("is_synced", [False, True], ids=["as it is", "synced"])
+def test_a_child_follows_a_parent_that_landed_in_the_middle_of_a_stack(box, repo, is_synced):
     with_commit(box, repo, "bottom")
     with_commit(box, repo, "middle", "bottom")
     top = with_commit(box, repo, "top", "middle")
     for name, target in (("middle", "bottom"), ("bottom", "main")):
         assert box.ctl(repo, "land", "--squash", name).status == 0
+        if is_synced:
+            box.commit(repo, f"after-{name}")
+            sync(box, repo, "--all")
         assert own_commits(box, top) == (target, 1, 1, [])
     sync(box, top)
     assert subjects(box, top) == ["top"]

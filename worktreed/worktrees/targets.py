@@ -236,12 +236,14 @@ async def _landing_in_stack(
     for index, step in reversed([*enumerate(steps)]):
         if step.into is None or bases.is_long_lived(step.into):
             continue
-        with contextlib.suppress(GitFailure):
-            # Another branch of the same name would share nothing with the child but the base.
-            old_tips = (each.old for each in steps[: index + 1])
-            for shared in await merge_bases(repo, start.taken, *old_tips):
-                if not await is_ancestor(repo, shared, *default.tips):
-                    return BranchStart(step.into, taken=step.new)
+        old_tips = [each.old for each in steps[: index + 1]]
+        # A child that has been rebased since has already taken its commits from that branch.
+        for commit, taken in ((start.taken, step.new), (start.commit, start.taken)):
+            with contextlib.suppress(GitFailure):
+                # Another branch of the same name would share nothing with the child but the base.
+                for shared in await merge_bases(repo, commit or taken, *old_tips):
+                    if not await is_ancestor(repo, shared, *default.tips):
+                        return BranchStart(step.into, taken=taken)
     return None
 
 
