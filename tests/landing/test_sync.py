@@ -108,7 +108,7 @@ def test_a_skipped_worktree_is_left_as_it_was_and_the_others_are_synced(box, rep
     ran = box.ctl(repo, "sync", "conflict", "detached")
     assert (ran.status, ran.stdout) == (1, "Rebased detached onto main (1 commit)\n"), ran
     assert "MERGE_CONFLICT: skipped conflict: commit " in ran.stderr
-    assert " in f\nhint: resolve it there: git rebase main\n" in ran.stderr
+    assert f" in f\nhint: resolve it there: git -C {trees['conflict']} rebase main\n" in ran.stderr
     assert tip(box, trees["detached"], "HEAD~") == tip(box, repo)
     assert sync(box, repo, "edited", status=1)["undo"] is None
     assert sync(box, repo, "fien", status=1)["error"]["code"] == "NOT_FOUND"

@@ -293,9 +293,10 @@ class _Sync:
 
     async def _by_hand(self, own: OwnCommits, onto: str, target: str) -> str:
         """Return the git command that does the same, and stops at the conflict."""
+        git = f"git -C {shell_word(str(own.location))}"
         if self._options.merge:
-            return f"git merge {shell_word(target)}"
-        return f"git {await rebase_command(self._repo, own.head, onto, own.not_own, target)}"
+            return f"{git} merge {shell_word(target)}"
+        return f"{git} {await rebase_command(self._repo, own.head, onto, own.not_own, target)}"
 
     def _add_synced(self, update: _Update) -> None:
         self._result.synced.append(update.report)
