@@ -21,5 +21,7 @@ class SessionState(StrEnum):
     UNKNOWN = "unknown"
 
 
+# In these states a turn is going on.
+BUSY_STATES = (SessionState.WORKING, SessionState.WAITING)
 # In these states no turn is going on.
 ENDED_STATES = (SessionState.DONE, SessionState.FAILED, SessionState.IDLE)

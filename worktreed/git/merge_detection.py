@@ -12,12 +12,12 @@ import re
 from worktreed.git.history import merge_base
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, split_nul
+from worktreed.git.tree_changes import literal_pathspecs
 from worktreed.git.trial_merges import TrialMerges, trial_merges
 
 # The search for a squash goes back this many commits, both among the base's edits of the same files
 # and in the branch.
 _MAX_COMMITS = 100
-_MAX_PATHSPECS = 200
 _DIFF = ("diff-tree", "-r", "--no-renames", "--ignore-submodules=none")
 _HUNK = re.compile(rb"^(diff --git .*)|^@@ .*\n((?:[-+\\].*\n)*)", re.MULTILINE)
 
@@ -83,7 +83,7 @@ async def _pathspecs(
         stdin=_as_stdin(commits),
     )
     paths = sorted(ours.union(split_nul(touched.stdout)))
-    return [f":(literal){path}" for path in paths] if len(paths) <= _MAX_PATHSPECS else []
+    return literal_pathspecs(paths)
 
 
 def _as_stdin(commits: list[str]) -> bytes:

@@ -7,7 +7,7 @@ tested again just before the target moves, since a check can take a long time.
 from dataclasses import dataclass
 from functools import partial
 
-from worktreed.agents.session_state import SessionState
+from worktreed.agents.session_state import BUSY_STATES
 from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import run_both
 from worktreed.base.text import abbreviated_list, plural, shell_word
@@ -19,13 +19,11 @@ from worktreed.landing import build
 from worktreed.landing.checkouts import require_checkout
 from worktreed.landing.destination import Destination, destination_of, rebase_command
 from worktreed.landing.land_request import LandedWorktree, LandOptions
-from worktreed.landing.sessions import Company, read_company
 from worktreed.lifecycle.branch_move import BranchMove, InTheWay, find_obstacles
 from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.company import Company, read_company
 from worktreed.tracking.read_once import ReadOnceRepo
 from worktreed.worktrees.bases import Bases, bases_of
-
-_BUSY = (SessionState.WORKING, SessionState.WAITING)
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +131,7 @@ async def read_source(change: ChangeContext, state: RepoState, named: Worktree) 
     if worktree.head is None:
         raise Failure(Code.NOTHING_TO_LAND, "its branch has no commit", "commit the work first")
     # A busy session comes first, because its uncommitted changes are not the caller's to commit.
-    if busy := [each for each in company.others_in(worktree) if each.state in _BUSY]:
+    if busy := [each for each in company.others_in(worktree) if each.state in BUSY_STATES]:
         who = abbreviated_list([f"{each.name} (pid {each.pid}) is {each.state}" for each in busy])
         hint = f"let it finish: worktreectl wait {shell_word(worktree.id)} --until done,idle,failed"
         raise Failure(Code.IN_USE, f"{who} there", hint)

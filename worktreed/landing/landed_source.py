@@ -8,7 +8,6 @@ import contextlib
 from worktreed.agents.checkout_notices import tell_sessions
 from worktreed.base.errors import Code, Failure, as_failure
 from worktreed.base.text import shell_word
-from worktreed.git.refs import LOCAL
 from worktreed.landing.land_plan import LandPlan, Source, read_repo_state, read_source
 from worktreed.lifecycle import remove as removing
 from worktreed.lifecycle.branch_move import BranchMove, move_branch
@@ -69,9 +68,7 @@ async def follow_target(
         if now.head != source.head:
             raise Failure(Code.IN_USE, CHANGED_MEANWHILE, "")
         move = BranchMove(worktree.branch, source.checkout, source.head, commit)
-        # git/branch_start.py reads this form, as it does git's own message for a rebase.
-        reason = f"rebase (worktreed land) (finish): {LOCAL}{worktree.branch} onto {commit}"
-        await move_branch(change, plan.state.bases.config, move, reason)
+        await move_branch(change, move, move.rebase_reason("land", commit))
         await tell_sessions(change, move, "land")
     except (Failure, OSError) as error:
         change.warn(

@@ -155,5 +155,5 @@ async def _move(change: ChangeContext, plan: LandPlan, move: BranchMove) -> None
         await make_branch(change, destination.branch, move.before, reason)
         await track(change, destination.branch, destination.upstream_ref)
     reason = f"worktreed: land {worktree.branch or worktree.id}"
-    await move_branch(change, plan.state.bases.config, move, reason)
+    await move_branch(change, move, reason)
     await tell_sessions(change, move, "land")

@@ -107,7 +107,7 @@ class _Update:
         """The words are git's, because git/branch_start.py reads from them what a branch took."""
         if self.report.how == "merge":
             return f"merge {self.report.target}: Merge made by worktreed sync"
-        return f"rebase (worktreed sync) (finish): {self.move.ref} onto {self.onto}"
+        return self.move.rebase_reason("sync", self.onto)
 
 
 async def sync(
@@ -317,7 +317,7 @@ class _Sync:
         async def move(activity: sync_refusals.Activity, update: _Update) -> None:
             try:
                 activity.require_quiet(update.worktree)
-                await move_branch(change, config, update.move, update.reflog_message)
+                await move_branch(change, update.move, update.reflog_message)
             except (Failure, OSError) as error:
                 failed.append(update.step)
                 if isinstance(error, InTheWay):

@@ -3,20 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from worktreed.agents.session_state import SessionState
+from worktreed.agents.session_state import BUSY_STATES, SessionState
 from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import run_both
 from worktreed.base.text import abbreviated_list, shell_word
 from worktreed.git.config import Config
 from worktreed.git.refs import LOCAL, REMOTE
 from worktreed.git.worktrees import Worktree
-from worktreed.landing.sessions import Company, read_company
 from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.company import Company, read_company
 from worktreed.store.landing_queue import QueuedLanding, landings_of
 from worktreed.store.state import WorktreeRecord
 from worktreed.worktrees.bases import Bases
-
-_BUSY_STATES = (SessionState.WORKING, SessionState.WAITING, SessionState.UNKNOWN)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +34,7 @@ class Activity:
                 raise Failure(
                     Code.IN_USE, cause, "end it, or have it run `worktreectl sync` itself"
                 )
-            if agent.state in _BUSY_STATES:
+            if agent.state in BUSY_STATES:
                 cause = f"{agent.name} (pid {agent.pid}) is {agent.state} there"
                 hint = f"`worktreectl wait {shell_word(worktree.id)}` returns when its turn ends"
                 raise Failure(Code.IN_USE, cause, hint)

@@ -13,7 +13,7 @@ import anyio
 
 from worktreed.agents.checkout_notices import tell_sessions
 from worktreed.agents.sandbox_limits import require_writable
-from worktreed.agents.session_state import SessionState
+from worktreed.agents.session_state import BUSY_STATES, SessionState
 from worktreed.base.errors import Code, Failure, describe
 from worktreed.base.tasks import run_both
 from worktreed.base.text import abbreviated_list, shell_word
@@ -22,11 +22,11 @@ from worktreed.git.refs import LOCAL, REMOTE, short_name
 from worktreed.git.runner import ANY_STATUS
 from worktreed.git.worktrees import Worktree
 from worktreed.landing.revert_line import revert_line
-from worktreed.landing.sessions import read_company
 from worktreed.lifecycle.branch_move import BranchMove, InTheWay, find_obstacles, move_branch
 from worktreed.lifecycle.branches import make_branch
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.change_names import keep_undone_commits
+from worktreed.lifecycle.company import read_company
 from worktreed.lifecycle.remove import KeptWorktree
 from worktreed.lifecycle.restore_from_trash import RestoredWorktree, check_restorable
 from worktreed.lifecycle.trash import TrashEntry
@@ -36,8 +36,7 @@ from worktreed.store.change_log import Landed, Synced, is_step_of
 from worktreed.store.landing_queue import landings_of
 from worktreed.worktrees.bases import Bases, bases_of
 
-_BUSY_FOR_LANDING = (SessionState.WORKING, SessionState.WAITING)
-_BUSY_FOR_SYNC = (*_BUSY_FOR_LANDING, SessionState.UNKNOWN)
+_BUSY_FOR_SYNC = (*BUSY_STATES, SessionState.UNKNOWN)
 
 
 class MovedBack(Model):
@@ -265,7 +264,7 @@ class StepUndoer:
         """Return the move for a worktree that stayed, if it still is at the landed commit."""
         if step.head == step.after or self._own_tip(step) != step.after:
             return None
-        return await self._plan_own_move(step, step.head, _BUSY_FOR_LANDING)
+        return await self._plan_own_move(step, step.head, BUSY_STATES)
 
     async def _plan_own_move(
         self, step: Landed | Synced, to: str, busy: tuple[SessionState, ...]
@@ -319,7 +318,7 @@ class StepUndoer:
     async def _move(self, move: BranchMove) -> None:
         if not self._trash.dry_run:
             reason = f"worktreed: undo {self._name}"
-            await move_branch(self._change, self._bases.config, move, reason)
+            await move_branch(self._change, move, reason)
         elif move.branch:
             self._simulated_tips[move.branch] = move.after
 

@@ -34,7 +34,6 @@ from worktreed.base.logs import log
 from worktreed.base.paths import read_bytes
 from worktreed.base.tasks import finish_in_thread, read_in_thread, run_both
 from worktreed.base.text import abbreviated_list, shell_word
-from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.ref_transaction import run_transaction
 from worktreed.git.refs import LOCAL, read_head_branch, resolve_commit
@@ -75,6 +74,10 @@ class BranchMove:
     def ref(self) -> str:
         return LOCAL + self.branch if self.branch else "HEAD"
 
+    def rebase_reason(self, command: str, onto: str) -> str:
+        """Return a message for the reflog in git's own form, which git/branch_start.py reads."""
+        return f"rebase (worktreed {command}) (finish): {self.ref} onto {onto}"
+
 
 class InTheWay(Failure):
     """Raised when a checkout has its own version of files that a move would change."""
@@ -103,7 +106,7 @@ async def find_obstacles(change: ChangeContext, move: BranchMove) -> list[str]:
     return (await read_obstacles(change.git, move.checkout, changes))[1]
 
 
-async def move_branch(change: ChangeContext, config: Config, move: BranchMove, reason: str) -> None:
+async def move_branch(change: ChangeContext, move: BranchMove, reason: str) -> None:
     """Carry out the move, or raise and leave all as it was. Hold the repository's lock for this.
 
     `reason` goes into the reflog.

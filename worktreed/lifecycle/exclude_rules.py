@@ -19,6 +19,7 @@ from worktreed.base.paths import is_real_folder, is_within, names_in, path_and_p
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.runner import GitFailure, split_nul
+from worktreed.git.tree_changes import literal_pathspecs
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.external_trash import HOLDERS_FOLDER
@@ -44,7 +45,6 @@ from worktreed.store.state import WorktreeRecord
 # This hides the half-written files that a killed setup can leave. It is among the rules for as long
 # as any checkout is set up.
 SETUP_PATTERN = f"{STAGING_PREFIX}*"
-_MAX_PATHSPECS = 200
 
 
 async def update_excludes(
@@ -113,7 +113,7 @@ async def list_unignored_files(
     git, root = change.git, checkout.require_root()
     global_rules = global_ignore_file(git, await change.repo.config(), root)
     sources = [global_rules] if await read_in_thread(os.path.isfile, global_rules) else []
-    pathspecs = [f":(literal){path}" for path in paths] if len(paths) <= _MAX_PATHSPECS else []
+    pathspecs = literal_pathspecs(paths)
     listed = await git.read(
         checkout, "ls-files", "-z", "--exclude-per-directory=.gitignore",
         *(f"--exclude-from={source}" for source in (*sources, "/dev/stdin")),

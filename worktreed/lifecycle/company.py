@@ -1,4 +1,4 @@
-"""Finds out who is working in the worktrees that a landing, a sync or their undo would change."""
+"""Finds out who is working in the worktrees that `land`, `sync`, `undo` or `rewind` changes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +22,9 @@ class Company:
     _presence: Presence
     _identity: CallerIdentity
 
+    def agents_in(self, worktree: Worktree) -> list[Agent]:
+        return self._presence.of(worktree).agents(self._identity)
+
     def others_in(self, worktree: Worktree) -> list[Agent]:
         """Return the sessions and agents in the worktree, except for the caller's own."""
         return self._presence.of(worktree).other_agents(self._identity)
@@ -29,7 +32,7 @@ class Company:
     def is_caller_in(self, worktree: Worktree) -> bool:
         """Return whether the caller's own agent is in the worktree. A shell does not count."""
         here = self._presence.of(worktree)
-        is_own_listed = len(here.agents(self._identity)) > len(self.others_in(worktree))
+        is_own_listed = len(self.agents_in(worktree)) > len(self.others_in(worktree))
         return is_own_listed or here.holds_process_of(self._identity)
 
     @property
