@@ -54,6 +54,13 @@ def test_worktrees_beneath_a_deleted_folder_are_saved(box, repo, run_hooked, com
     assert not any(map(is_wiped, files))
 
 
+def test_a_folder_that_replaced_a_tracked_file_is_saved(box, repo, run_hooked):
+    (repo / "f").unlink()
+    file = write(repo / "f/inside", "work\n")
+    run_hooked("git reset --hard")
+    assert (is_wiped(file), saved(box, file)) == (True, "work\n")
+
+
 def test_another_repository_beneath_a_deleted_folder_is_saved(box, repo, run_hooked):
     file = write(box.repo("repo/vendor/deep/clone") / "f", "work\n")
     run_hooked("rm -rf vendor")

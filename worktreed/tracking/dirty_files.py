@@ -9,6 +9,7 @@ import os
 import re
 from dataclasses import dataclass
 
+from worktreed.base.paths import is_real_folder
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, split_nul
@@ -48,11 +49,21 @@ async def dirty_files(repo: Repo, checkout: Location, status: Status) -> DirtyFi
 async def _read_from_status(git: Git, checkout: Location, status: Status) -> DirtyFiles:
     shown = [entry.path for entry in status.entries if entry.is_untracked]
     folders = [path for path in shown if path[-1] == "/"]
+    folders += await _folders_in_place_of_files(checkout.require_root(), status)
     if len(folders) > _MAX_PATHSPECS:
         return await _read_all(git, checkout, status)
     files = [path for path in shown if path[-1] != "/"]
     inside = await _list_untracked(git, checkout, folders) if folders else []
     return await read_in_thread(_stamp_all, checkout.require_root(), status, files + inside)
+
+
+async def _folders_in_place_of_files(root: str, status: Status) -> list[str]:
+    """git shows such a folder only as the deletion of the tracked file that it has replaced."""
+    deleted = [e.path for e in status.entries if e.unstaged_change == "D" or e.is_conflicted]
+    deleted += [e.origin for e in status.entries if e.origin and e.unstaged_change == "R"]
+    if not deleted:
+        return []
+    return await read_in_thread(lambda: [f"{p}/" for p in deleted if is_real_folder(f"{root}/{p}")])
 
 
 async def _read_all(git: Git, checkout: Location, status: Status) -> DirtyFiles:
