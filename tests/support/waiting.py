@@ -12,7 +12,7 @@ def wait_for_change(folder, condition):
     folder.mkdir(parents=True, exist_ok=True)
     deadline = time.monotonic() + DEADLINE_S
     with INotify() as events:
-        events.add_watch(folder, flags.MODIFY | flags.CREATE | flags.MOVED_TO)
+        events.add_watch(folder, flags.MODIFY | flags.CREATE | flags.MOVED_TO | flags.DELETE)
         while not (found := condition()):
             left_ms = int((deadline - time.monotonic()) * 1000)
             assert left_ms > 0, f"it never happened in {folder}"

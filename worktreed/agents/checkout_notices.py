@@ -1,12 +1,13 @@
-"""Tells the sessions in a checkout that a command has moved its branch, and so changed its files.
+"""Tells the sessions in a checkout that a command has changed its files under them.
 
-An agent remembers files as it last read them. If it wrote one back from memory after a landing or a
-sync, it would revert what had come in.
+An agent remembers files as it last read them. If it wrote one back from memory after a landing, a
+sync or a rewind, it would revert that change.
 """
 
 import contextlib
-import os
 import time
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Protocol
 
 from worktreed.agents.caller import Caller, identify_caller
@@ -20,14 +21,16 @@ from worktreed.base.errors import Failure, describe
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.text import abbreviated_list
 from worktreed.git.location import Location
+from worktreed.git.merge_detection import changed_paths
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees import settings
 
 _MAX_PATHS_SHOWN = 20
+_READ_AGAIN = "Read a changed file again before you edit it or rely on it."
 
 
 class Change(Protocol):
-    """The command that moved the branch. See lifecycle/change_context.py."""
+    """The command that changed the files. See lifecycle/change_context.py."""
 
     @property
     def repo(self) -> Repo: ...
@@ -55,8 +58,26 @@ async def tell_sessions(change: Change, move: Move, command: str) -> None:
     Call this after the move. `command` is what moved the branch, such as `land` or `undo @12`. No
     git runs unless there is a session to tell. This never raises: a failure becomes a warning.
     """
-    if not (checkout := move.checkout) or move.before == move.after:
-        return
+    if (checkout := move.checkout) and move.before != move.after:
+        await _tell(change, checkout, partial(_describe, change.repo, checkout, move, command))
+
+
+async def tell_of_rewind(change: Change, checkout: Location, turn: int, paths: list[str]) -> None:
+    """Leave a notice of a rewind that changed these files, as `tell_sessions` does of a move."""
+
+    async def describe_rewind() -> str:
+        return (
+            f"`worktreectl rewind` put the files in {checkout}, where you are working, back as "
+            f"they were at the start of turn {turn} there, so changes that you remember may be "
+            f"gone or back. Do not redo them unless you are asked to. {_READ_AGAIN} "
+            f"It changed {abbreviated_list(paths, _MAX_PATHS_SHOWN)}."
+        )
+
+    if paths:
+        await _tell(change, checkout, describe_rewind)
+
+
+async def _tell(change: Change, checkout: Location, notice: Callable[[], Awaitable[str]]) -> None:
     try:
         if not (recipients := await read_in_thread(_workers_in, checkout.git_dir)):
             return
@@ -69,7 +90,7 @@ async def tell_sessions(change: Change, move: Move, command: str) -> None:
         if len(caller.sessions) == 1:
             recipients = [each for each in recipients if not caller.is_own_session(each.session)]
         if recipients:
-            await leave_notice(recipients, await _describe(change.repo, checkout, move, command))
+            await leave_notice(recipients, await notice())
     except Exception as error:
         log_error("checkout_notice", error, path=str(checkout))
         cause = describe(error) if isinstance(error, Failure | OSError) else repr(error)
@@ -96,13 +117,8 @@ async def _describe(repo: Repo, checkout: Location, move: Move, command: str) ->
     )
     files = "Files there have changed."
     with contextlib.suppress(Failure, OSError):
-        names = ("-r", "-z", "--name-only", "--no-renames")
-        diff = await repo.git.read(checkout, "diff-tree", *names, move.before, move.after)
-        if not (paths := os.fsdecode(diff.stdout).split("\0")[:-1]):
+        if not (paths := sorted(await changed_paths(repo.git, checkout, move.before, move.after))):
             return f"{moved} No file has changed."
         files = f"It changed {abbreviated_list(paths, _MAX_PATHS_SHOWN)}."
     # The files come last, because a notice that is too long loses its end.
-    return (
-        f"{moved} Your uncommitted changes are untouched. Read a changed file again before you "
-        f"edit it or rely on it. {files}"
-    )
+    return f"{moved} Your uncommitted changes are untouched. {_READ_AGAIN} {files}"

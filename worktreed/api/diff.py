@@ -1,24 +1,34 @@
 """Declares the method `diff`, which shows all that a worktree changes."""
 
+import contextlib
 import os
-from typing import Annotated
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from typing import Annotated, Literal
 
 import msgspec
 
 from worktreed.api.method import QueryParams, method
+from worktreed.api.named_checkout import named_checkout
 from worktreed.api.request_context import RequestContext
+from worktreed.api.rewind import TurnNumber
 from worktreed.base.errors import operational_failure
-from worktreed.base.tasks import read_in_thread
+from worktreed.base.text import abbreviated_list
 from worktreed.base.wire import Model, about
 from worktreed.git.config import Config, is_true
+from worktreed.git.location import Location
 from worktreed.git.scratch_objects import empty_object_id
-from worktreed.git.work_diff import ChangedFile, work_diff
+from worktreed.git.work_diff import ChangedFile, WorkDiff, work_diff
 from worktreed.git.worktrees import Worktree
+from worktreed.rescue.limits import limits_from
+from worktreed.rewind.differences import compare
+from worktreed.rewind.history import choose_turn
+from worktreed.rewind.present_state import read_present_state
+from worktreed.rewind.turn_diff import turn_diff
 from worktreed.status.line_counts import is_too_large
 from worktreed.store.state import records_of
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees.bases import bases_of
-from worktreed.worktrees.layout import find_worktree
 from worktreed.worktrees.staleness import staleness_of
 from worktreed.worktrees.targets import fork_of, target_of
 from worktreed.worktrees.work import work_of
@@ -60,11 +70,20 @@ class DiffParams(QueryParams):
             "no limit, does a patch include the content of binary files."
         ),
     ] = 1 << 18
+    turn: Annotated[
+        TurnNumber | Literal["latest"] | None,
+        about(
+            "If given, the diff shows what changed during this turn, which `rewind` lists. A turn "
+            "lasts until the next one begins."
+        ),
+    ] = None
 
     def __post_init__(self) -> None:
         QueryParams.__post_init__(self)
         if self.stat and self.name_only:
             raise ValueError("`stat` and `nameOnly` cannot both be true")
+        if self.uncommitted and self.turn:
+            raise ValueError("ask for either `uncommitted` or a `turn`, but not both")
 
 
 class DiffResult(Model):
@@ -75,8 +94,8 @@ class DiffResult(Model):
     ref: Annotated[
         str | None,
         about(
-            "The branch that the work will land on. It is null with `uncommitted`, and before the "
-            "first commit."
+            "The branch that the work will land on. It is null with `uncommitted` or `turn`, and "
+            "before the first commit."
         ),
     ]
     since: Annotated[
@@ -94,24 +113,44 @@ class DiffResult(Model):
         ),
     ]
     truncated: Annotated[bool, about("Whether `text` was cut to `maxBytes`.")]
+    turn: Annotated[int | None, about("The turn that is shown, or null if none was asked for.")]
+    warnings: Annotated[
+        list[str], about("Which files a turn's diff leaves out, and why, for a person to read.")
+    ]
 
 
 @method("diff", waits=True)
 async def diff(context: RequestContext, params: DiffParams) -> DiffResult:
-    """Show all that a worktree changes since it left the branch that it will land on."""
+    """Show all that a worktree changes since it left its target, or what one turn changed."""
     repo = await context.open(params.path, fresh=params.fresh)
-    worktree = await _chosen_worktree(repo, params)
-    if worktree.bare or not (location := await repo.checkout_of(worktree)):
-        raise operational_failure(
-            f"there is no working tree at {worktree.path}",
-            "name another worktree; `worktreectl list` shows them all",
-        )
+    worktree, location = await named_checkout(repo, params.id, params.path, allow_prefix=True)
+    result = DiffResult(worktree.id, worktree.path, None, None, [], 0, 0, "", False, None, [])
+    prepare = _diff_of_work if params.turn is None else _diff_of_turn
+    async with prepare(repo, worktree, location, params, result) as prepared:
+        result.files = await prepared.files()
+        # This variable would override `--unified`, and git cannot apply a patch without context.
+        env = {} if params.color else {"GIT_DIFF_OPTS": ""}
+        options = _format_options(params, await repo.config())
+        text = whole = (await prepared.run(*options, env=env)).stdout
+    if params.max_bytes is not None and len(whole) > params.max_bytes:
+        text = whole[: whole.rfind(b"\n", 0, params.max_bytes) + 1]
+    result.added = sum(file.added for file in result.files)
+    result.deleted = sum(file.deleted for file in result.files)
+    result.text, result.truncated = os.fsdecode(text), len(text) < len(whole)
+    return result
+
+
+@contextlib.asynccontextmanager
+async def _diff_of_work(
+    repo: Repo, worktree: Worktree, location: Location, params: DiffParams, result: DiffResult
+) -> AsyncIterator[WorkDiff]:
+    """Prepare the diff, and note in the result what it is measured from."""
     status, config = await repo.status(location), await repo.config()
-    ref, since = None, status.head
+    result.since = status.head
     # Before the first commit, all of the work is uncommitted.
     if status.head and not params.uncommitted:
-        ref, since = await _target_and_fork(repo, worktree, status.head)
-    old = since or empty_object_id("tree", config.get("extensions.objectFormat") or "sha1")
+        result.ref, result.since = await _target_and_fork(repo, worktree, status.head)
+    old = result.since or empty_object_id("tree", config.get("extensions.objectFormat") or "sha1")
     work = await work_of(repo, location, status, old)
     if params.max_bytes is not None and await is_too_large(repo, location, work):
         raise operational_failure(
@@ -119,33 +158,27 @@ async def diff(context: RequestContext, params: DiffParams) -> DiffResult:
             "run `worktreectl diff --stat` there, and have git ignore what is generated",
         )
     async with work_diff(repo.git, location, old, work.changes, work.on_disk) as prepared:
-        files = await prepared.files()
-        # This variable would override `--unified`, and git cannot apply a patch without context.
-        env = {} if params.color else {"GIT_DIFF_OPTS": ""}
-        whole = (await prepared.run(*_format_options(params, config), env=env)).stdout
-    text = whole
-    if params.max_bytes is not None and len(whole) > params.max_bytes:
-        text = whole[: whole.rfind(b"\n", 0, params.max_bytes) + 1]
-    return DiffResult(
-        id=worktree.id,
-        path=worktree.path,
-        ref=ref,
-        since=since,
-        files=files,
-        added=sum(file.added for file in files),
-        deleted=sum(file.deleted for file in files),
-        text=os.fsdecode(text),
-        truncated=len(text) < len(whole),
-    )
+        yield prepared
 
 
-async def _chosen_worktree(repo: Repo, params: DiffParams) -> Worktree:
-    worktrees = await repo.worktrees()
-    if (name := params.id) is not None:
-        return await read_in_thread(
-            lambda: find_worktree(worktrees, name, params.path, allow_prefix=True)
-        )
-    return next((each for each in worktrees if each.git_dir == repo.here.git_dir), worktrees[0])
+@contextlib.asynccontextmanager
+async def _diff_of_turn(
+    repo: Repo, _worktree: Worktree, location: Location, params: DiffParams, result: DiffResult
+) -> AsyncIterator[WorkDiff]:
+    """Prepare the diff, and note in the result which turn it shows and what it leaves out."""
+    repo = repo.seen_from(location)
+    chosen = await choose_turn(repo, params.turn if isinstance(params.turn, int) else None)
+    start, end = chosen.start, chosen.require_end() or await read_present_state(repo)
+    differences = await compare(repo.git, location, start, end)
+    max_bytes = limits_from(await repo.config()).file_bytes
+    async with turn_diff(repo.git, location, start, differences, max_bytes) as prepared:
+        result.turn, result.since = chosen.mark.number, start.head
+        paths_by_reason = defaultdict(list)
+        for path, reason in sorted(differences.unknown.items()):
+            paths_by_reason[reason].append(path)
+        for reason, paths in paths_by_reason.items():
+            result.warnings.append(f"left out {abbreviated_list(paths)}: {reason}")
+        yield prepared
 
 
 async def _target_and_fork(repo: Repo, worktree: Worktree, head: str) -> tuple[str, str]:

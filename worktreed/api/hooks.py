@@ -32,6 +32,7 @@ from worktreed.hooks.subagent_worktrees import (
     worktree_to_remove,
 )
 from worktreed.hooks.turn_events import Step
+from worktreed.hooks.turn_marks import TurnMarker
 from worktreed.install.hook_health import lacks_prompt_hook
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.rescue.notices import post_notice
@@ -119,6 +120,8 @@ async def hook(context: RequestContext, params: HookParams) -> HookResult:
         if name := await worktree_to_bring_back(event, params.event):
             await _change_subagent_worktree(context, event, bring_back, name, deadline - seconds)
         decision = await handler.decide(seconds)
+        marker = TurnMarker(event, request, context.open, context.snapshots)
+        decision = decision.with_protection_gaps(await marker.mark(deadline - seconds))
         await notify_after_event(context, event, deadline)
         if name := worktree_to_remove(event):
             await _change_subagent_worktree(context, event, remove_if_untouched, name, deadline)

@@ -6,6 +6,7 @@ words that argparse left over in the positional argument `name`, and returns whe
 
 import argparse
 import re
+from collections.abc import Callable
 from typing import Any
 
 # This matches a word such as -x, which starts with a dash but is none of our options.
@@ -43,3 +44,15 @@ def take_many_names(args: argparse.Namespace, words: list[str]) -> bool:
 def subcommands_of(parser: argparse.ArgumentParser) -> Any:
     """Return the argparse action that holds the parser's subcommands, or None if it has none."""
     return next((a for a in parser._actions if isinstance(a, argparse._SubParsersAction)), None)
+
+
+def number_from(listing_command: str) -> Callable[[str], int]:
+    """Return the argparse type of a positive number that this command of ours lists."""
+
+    def number(text: str) -> int:
+        if not re.fullmatch(r"[1-9][0-9]{0,17}", text):
+            message = f"'{text}' is not a number from `worktreectl {listing_command}`"
+            raise argparse.ArgumentTypeError(message)
+        return int(text)
+
+    return number

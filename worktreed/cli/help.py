@@ -13,7 +13,19 @@ from worktreed.cli.command import Command
 
 COLUMNS = 80
 # The short overview starts with these commands, in the order in which a task needs them.
-DAILY = ("switch", "status", "watch", "create", "wait", "diff", "sync", "land", "remove", "undo")
+DAILY = (
+    "switch",
+    "status",
+    "watch",
+    "create",
+    "wait",
+    "diff",
+    "rewind",
+    "sync",
+    "land",
+    "remove",
+    "undo",
+)
 # It lists these by name only. Any other command gets its summary, without an example.
 FOR_SCRIPTS = (
     "precheck", "verdict", "list", "detect-context", "provision", "path", "ids", "claim",
@@ -26,6 +38,7 @@ On a terminal, `worktreectl` alone shows the status."""
 _WHICH_RESTORES = """\
 Which command gets it back?
   undo     restores a whole worktree that was removed, or undoes a land or sync
+  rewind   undoes all that an agent's turn did to the files
   rescue   restores uncommitted files that git reset, git clean or rm wiped
   recover  repairs a checkout that git suddenly calls bare; it restores no files"""
 FOOTER = """\

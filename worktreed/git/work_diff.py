@@ -7,7 +7,7 @@ neither reads nor writes the real index.
 import contextlib
 import tempfile
 from collections.abc import AsyncIterator, Container, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from worktreed.base.programs import ProgramResult
@@ -48,19 +48,21 @@ class WorkDiff:
     git: Git
     location: Location
     index: str
-    # These are the old commit and the pathspecs.
+    # These are the old commit and the pathspecs, or two trees.
     operands: tuple[str, ...]
+    # These variables tell git where the trees are, if the repository does not have them.
+    env: Mapping[str, str] = field(default_factory=dict)
 
     async def run(self, *options: str, env: Mapping[str, str] = {}) -> ProgramResult:
         return await self.git.read(
             self.location, "diff", *_OPTIONS, *options, *self.operands,
-            config=_CONFIG, env={**env, "GIT_INDEX_FILE": self.index},
+            config=_CONFIG, env={**self.env, **env, "GIT_INDEX_FILE": self.index},
         )  # fmt: skip
 
     async def files(self) -> list[ChangedFile]:
         fields, files = iter(split_nul((await self.run("--numstat", "-z")).stdout)), []
-        for field in fields:
-            added, deleted, path = field.split("\t", 2)
+        for counts_and_path in fields:
+            added, deleted, path = counts_and_path.split("\t", 2)
             old_path, path = (None, path) if path else (next(fields), next(fields))
             counts = (0, 0) if added == "-" else (int(added), int(deleted))
             files.append(ChangedFile(path, old_path, *counts, binary=added == "-"))

@@ -17,12 +17,13 @@ from worktreed.lifecycle import (
     create,
     move_to_trash,
     restore_from_trash,
+    rewind,
     rollback,
 )
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.change_names import mark_restored
 from worktreed.lifecycle.trash import TrashEntry
-from worktreed.store.journal import Creating, Moving, Operation, Removing
+from worktreed.store.journal import Creating, Moving, Operation, Removing, Rewinding
 
 RestoredByName = dict[str, tuple[TrashEntry, restore_from_trash.RestoredWorktree]]
 
@@ -66,6 +67,8 @@ async def _recover_operation(
             )
     if isinstance(operation, Moving):
         return await branch_move.recover_move(change, key, operation)
+    if isinstance(operation, Rewinding):
+        return await rewind.recover_rewind(change, key, operation)
     if isinstance(operation, Removing):
         entry = await read_in_thread(change.trash.get, operation.trash_key)
         removed = await move_to_trash.recover_removal(change, operation.trash_key)

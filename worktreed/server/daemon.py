@@ -23,6 +23,7 @@ from worktreed.base.logs import flush_log, log
 from worktreed.base.supervisor import Supervisor
 from worktreed.base.wire import to_json
 from worktreed.git.runner import Git
+from worktreed.rewind.marks import expire_marks_periodically
 from worktreed.server import memory
 from worktreed.server.connection import Connection
 from worktreed.server.handlers import Handlers
@@ -93,6 +94,7 @@ class Daemon:
         self._supervisor.run_until_done("registry", self._warm_pinned_repositories)
         self._supervisor.run_until_done("notify.following", self._services.notifier.follow)
         self._services.snapshot_scheduler.start()
+        self._supervisor.run_until_done("turns.expiry", expire_marks_periodically)
 
     def _stop(self, reason: str) -> None:
         if not self._handlers.stopping:

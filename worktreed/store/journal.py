@@ -1,4 +1,4 @@
-"""The journal records each create, removal, restore and move of a branch that is in progress.
+"""The journal records each create, removal, restore, rewind and move of a branch in progress.
 
 An operation is written to the journal before it starts, and its row is deleted when it is complete.
 lifecycle/crash_recovery.py finishes or undoes the operations that a crash left behind.
@@ -69,7 +69,31 @@ class Moving(Model, tag="Moving"):
     after: str
 
 
-Operation = Creating | Removing | Restoring | Moving
+class RewoundFile(Model, array_like=True):
+    """One file that a rewind changes. Each version is a blob id and a mode, or None for no file."""
+
+    path: str
+    before: tuple[str, int] | None
+    after: tuple[str, int] | None
+    # If this is true, `after` comes from the turn's commit, and otherwise from the snapshot store.
+    is_committed: bool
+
+
+class Rewinding(Model, tag="Rewinding"):
+    """A rewind in progress, to the start of `turn`. The row's key is a random id."""
+
+    root: str
+    git_dir: str
+    # These are the commits that HEAD is at now, and was at when the turn began.
+    head: str | None
+    commit: str | None
+    turn: int
+    # This turn has the files as they were before the rewind.
+    saved_as: int
+    files: list[RewoundFile]
+
+
+Operation = Creating | Removing | Restoring | Moving | Rewinding
 
 
 _UNFINISHED_MOVE_WARNING = (
@@ -86,6 +110,10 @@ _UNFINISHED_BRANCH_MOVE_WARNING = (
     "changes as uncommitted, and say that index.lock exists. Delete nothing by hand: if it was "
     "interrupted, run the same command again."
 )
+_UNFINISHED_REWIND_WARNING = (
+    "A `rewind` is running, or was interrupted, so only some files may be rewound. Nothing is "
+    "lost: if it was interrupted, run the same command again."
+)
 
 
 async def _read_warnings(_git: Git, common_dir: str) -> tuple[str, ...]:
@@ -97,6 +125,8 @@ async def _read_warnings(_git: Git, common_dir: str) -> tuple[str, ...]:
         warnings.append(_UNFINISHED_CARRY_WARNING)
     if any(isinstance(each, Moving) for each in operations):
         warnings.append(_UNFINISHED_BRANCH_MOVE_WARNING)
+    if any(isinstance(each, Rewinding) for each in operations):
+        warnings.append(_UNFINISHED_REWIND_WARNING)
     return tuple(warnings)
 
 

@@ -12,10 +12,14 @@ from worktreed.api.diff import DiffResult, diff
 from worktreed.api.request_context import Reporter, RequestContext
 from worktreed.base.event_loop import run_async
 from worktreed.base.wire import to_json
+from worktreed.cli.arguments import number_from
 from worktreed.cli.command import Command, Group, Output, Request, format_warnings, lines
 from worktreed.cli.pager import for_terminal, page, pager_for
 from worktreed.store.registry import Registry
 from worktreed.tracking.repo import DirectSource
+
+# No turn has this number, so it stands for a `--turn` without one.
+_LATEST = 0
 
 
 async def _ignore_progress(_message: str) -> None:
@@ -44,6 +48,7 @@ async def _read(request: Request) -> tuple[DiffResult, str | None, bool]:
         "stat": args.stat,
         "nameOnly": args.name_only,
         "uncommitted": args.uncommitted,
+        "turn": "latest" if args.turn == _LATEST else args.turn,
         "color": has_colours,
         "columns": invocation.columns or 80,
         "maxBytes": None,
@@ -53,19 +58,21 @@ async def _read(request: Request) -> tuple[DiffResult, str | None, bool]:
 
 def _diff(request: Request) -> Output:
     result, pager, has_colours = run_async(_read, request)
+    notes = format_warnings(result.warnings)
     if request.args.json:
-        return Output(to_json(result) + "\n")
+        return Output(to_json(result) + "\n", notes)
     if not request.invocation.terminal:
-        return Output(result.text)
+        return Output(result.text, notes)
     if not result.files:
         changes = f"changes against {result.ref}" if result.ref else "uncommitted changes"
-        return Output(stderr=lines(f"{result.id} has no {changes}"))
+        changes = f"changes in turn {result.turn}" if result.turn else changes
+        return Output(stderr=notes + lines(f"{result.id} has no {changes}"))
     text = for_terminal(result.text, keep_colours=has_colours)
     if pager is None:
-        return Output(text)
+        return Output(text, notes)
     if page(pager, text, request.invocation.env):
-        return Output()
-    return Output(text, format_warnings([f"cannot run git's pager, {pager}"]))
+        return Output(stderr=notes)
+    return Output(text, notes + format_warnings([f"cannot run git's pager, {pager}"]))
 
 
 def _arguments(parser: argparse.ArgumentParser) -> None:
@@ -76,9 +83,12 @@ def _arguments(parser: argparse.ArgumentParser) -> None:
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--stat", action="store_true", help="show a table of the changed lines")
     formats.add_argument("--name-only", action="store_true", help="list the changed files")
-    parser.add_argument(
-        "--uncommitted", action="store_true", help="leave out what has been committed"
-    )
+    either = parser.add_mutually_exclusive_group().add_argument
+    either("--uncommitted", action="store_true", help="leave out what has been committed")
+    either(
+        "--turn", nargs="?", const=_LATEST, type=number_from("rewind --list"), metavar="TURN",
+        help="show what changed during one turn of an agent (default: the latest)",
+    )  # fmt: skip
 
 
 COMMANDS = (

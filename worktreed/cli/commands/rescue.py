@@ -4,7 +4,6 @@ These commands work on snapshots, which are the saved copies of a worktree's unc
 """
 
 import argparse
-import re
 import time
 
 from worktreed.api import rescue
@@ -12,7 +11,7 @@ from worktreed.api.method import AnyMethod
 from worktreed.base.errors import Code
 from worktreed.base.text import abbreviated_list, disk_size, plural, shell_word
 from worktreed.cli import display
-from worktreed.cli.arguments import take_many_names
+from worktreed.cli.arguments import number_from, take_many_names
 from worktreed.cli.command import (
     Command,
     Group,
@@ -30,12 +29,6 @@ _MAX_NAMES = 3
 _PARENT_SUMMARY = "list, show or restore the snapshots of uncommitted work"
 
 
-def _snapshot_id(text: str) -> int:
-    if not re.fullmatch(r"[1-9][0-9]{0,17}", text):
-        raise argparse.ArgumentTypeError(f"'{text}' is not a number from `worktreectl rescue list`")
-    return int(text)
-
-
 def _file_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", nargs="*", metavar="PATH", help="files or folders")
 
@@ -43,7 +36,10 @@ def _file_arguments(parser: argparse.ArgumentParser) -> None:
 def _file_and_snapshot_arguments(parser: argparse.ArgumentParser) -> None:
     _file_arguments(parser)
     parser.add_argument(
-        "--at", type=_snapshot_id, metavar="SNAPSHOT", help="use the files as of this snapshot"
+        "--at",
+        type=number_from("rescue list"),
+        metavar="SNAPSHOT",
+        help="use the files as of this snapshot",
     )
 
 

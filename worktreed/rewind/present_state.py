@@ -1,0 +1,150 @@
+"""Reads how a checkout's files differ from its HEAD at this moment. Nothing is written."""
+
+import errno
+import math
+import os
+import stat
+import time
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass
+
+from worktreed.base.caches import cached_while_busy
+from worktreed.base.paths import path_and_parents
+from worktreed.base.tasks import read_in_thread
+from worktreed.git.location import Location
+from worktreed.git.runner import split_nul
+from worktreed.git.status import Status, read_status
+from worktreed.rescue.assume_unchanged_edits import hidden_edits, index_marks
+from worktreed.rescue.database import VersionOutcome, open_snapshot_store, snapshot_store_dir
+from worktreed.rescue.limits import limits_from
+from worktreed.rescue.objects import Unsavable, read_content
+from worktreed.rescue.protection_report import NESTED_REPOSITORY
+from worktreed.rewind.marks import CheckoutState
+from worktreed.tracking.dirty_files import Stamp, dirty_files
+from worktreed.tracking.repo import Repo
+
+_NOT_REACHED = "there was no time to read it"
+_LIST_IGNORED = ("--ignored=matching", "-uall", "--ignore-submodules=all", "--no-renames")
+
+
+async def read_present_state(repo: Repo, seconds: float = math.inf) -> CheckoutState:
+    """Describe the checkout `repo.here`. Files that are unread after `seconds` count as unsaved."""
+    location, deadline = repo.here, time.monotonic() + seconds
+    root, status = location.require_root(), await repo.status(location)
+    dirty = await dirty_files(repo, location, status)
+    stamps = {path: stamp for path, stamp in dirty.stamps.items() if not path.endswith("/")}
+    stamps |= await hidden_edits(repo, location)
+    state = CheckoutState(head=status.head, branch=status.branch)
+    gone = _gone_from_disk(status, set(dirty.untracked))
+    tracked = {entry.path for entry in status.entries if entry.is_tracked_file}
+    state.ignored = list(await _ignored_paths(repo, stamps.keys() | tracked))
+    state.unsaved = {f"{e.path}/": NESTED_REPOSITORY for e in status.entries if e.is_submodule}
+    if nested := [path for path in dirty.untracked if path.endswith("/")]:
+        worktrees = {f"{worktree.path}/" for worktree in await repo.worktrees()}
+        state.ignored += [path for path in nested if f"{root}/{path}" in worktrees]
+        state.unsaved |= {p: NESTED_REPOSITORY for p in nested if f"{root}/{p}" not in worktrees}
+    # git does not report the deletion of a file that it assumes to be unchanged.
+    assumed = (await index_marks(repo, location)).assume_unchanged
+    max_bytes = limits_from(await repo.config()).file_bytes
+
+    def read() -> None:
+        missing = [path for path in assumed if not os.path.lexists(f"{root}/{path}")]
+        state.deleted = sorted({*gone, *missing, *(tracked - stamps.keys())})
+        on_disk = {path: stamp for path, stamp in stamps.items() if path not in gone}
+        _add_files(state, root, on_disk, max_bytes, deadline)
+
+    await read_in_thread(read)
+    state.deleted += await _tracked_behind_looping_links(repo, state)
+    return state
+
+
+async def _tracked_behind_looping_links(repo: Repo, state: CheckoutState) -> list[str]:
+    """git does not report a file as deleted if its folder is now a link that leads to itself."""
+
+    def is_loop(path: str) -> bool:
+        try:
+            os.stat(f"{repo.here.root}/{path}")
+        except OSError as error:
+            return error.errno == errno.ELOOP
+        return False
+
+    links = [path for path, (_, mode) in state.files.items() if stat.S_ISLNK(mode)]
+    if not (links and (loops := await read_in_thread(lambda: set(filter(is_loop, links))))):
+        return []
+    tracked = split_nul((await repo.git.read(repo.here, "ls-files", "-z")).stdout)
+    return [p for p in tracked if not loops.isdisjoint(path_and_parents(os.path.dirname(p)))]
+
+
+def _gone_from_disk(status: Status, untracked: Container[str]) -> set[str]:
+    """Return the paths that git has found to be deleted.
+
+    The disk alone would not tell: such a path can still lead to a file, through a link that has
+    replaced its folder, or as another spelling where letter case is ignored.
+    """
+    gone = set()
+    for entry in status.entries:
+        if entry.is_tracked_file and not entry.is_conflicted:
+            if "D" in (entry.staged_change, entry.unstaged_change):
+                gone.add(entry.path)
+            if entry.origin and "R" in (entry.staged_change, entry.unstaged_change):
+                gone.add(entry.origin)
+    # The old name of a renamed file can be in use again.
+    in_use = {e.path for e in status.entries if "D" not in (e.staged_change, e.unstaged_change)}
+    return {path for path in gone if path not in untracked and path not in in_use}
+
+
+def _add_files(
+    state: CheckoutState, root: str, stamps: Mapping[str, Stamp], max_bytes: int, deadline: float
+) -> None:
+    """Add each file's blob id and mode to the state. This does blocking I/O."""
+    if not stamps:
+        return
+    with open_snapshot_store(snapshot_store_dir()) as store:
+        saved = store.with_outcome(store.worktree_id(root), VersionOutcome.CURRENT)
+    for path, stamp in stamps.items():
+        if (version := saved.get(path)) and version.stamp == " ".join(map(str, stamp)):
+            state.files[path] = version.blob, version.mode
+        elif time.monotonic() > deadline:
+            state.unsaved[path] = _NOT_REACHED
+        else:
+            try:
+                if content := read_content(f"{root}/{path}", max_bytes):
+                    state.files[path] = content.blob, content.mode
+                else:
+                    state.deleted.append(path)
+            except Unsavable as unsavable:
+                state.unsaved[path] = unsavable.reason
+
+
+@dataclass(slots=True)
+class _LastListing:
+    """The last list of a checkout's ignored paths, which takes a walk of the whole checkout."""
+
+    # This is the cache's change counter just before the walk. Zero means that there is no list.
+    change_counter: int = 0
+    ignored: tuple[str, ...] = ()
+
+
+@cached_while_busy
+def _last_listing(_location: Location, _git_fingerprint: object) -> _LastListing:
+    return _LastListing()
+
+
+async def _ignored_paths(repo: Repo, changed: Container[str]) -> tuple[str, ...]:
+    """List the ignored paths again, unless all that was touched since is `changed` or is gone.
+
+    A path that has been deleted may stay in the list, where it does no harm.
+    """
+    location, last = repo.here, _last_listing(repo.here, repo.git.fingerprint)
+    change_counter, touched = repo.touched_since(location, last.change_counter)
+    ignored = last.ignored
+    if not last.change_counter or touched is None or await _any_is_new(location, touched, changed):
+        entries = (await read_status(repo.git, location, *_LIST_IGNORED)).entries
+        ignored = tuple(entry.path for entry in entries if entry.is_ignored)
+    last.change_counter, last.ignored = change_counter, ignored
+    return ignored
+
+
+async def _any_is_new(location: Location, touched: Iterable[str], changed: Container[str]) -> bool:
+    others = [f"{location.root}/{path}" for path in touched if path not in changed]
+    return bool(others) and await read_in_thread(lambda: any(map(os.path.lexists, others)))
