@@ -31,14 +31,17 @@ class Session:
         return ran.stdout
 
     def use(self, tool, tool_input, act, cwd=None):
-        """Send the events before and after a tool call, and call `act` between them."""
+        """Send the events before and after a tool call, and call `act` between them.
+
+        Return the answer to the second event.
+        """
         call = {"tool_name": tool, "tool_input": tool_input, "tool_use_id": f"t{next(_numbers)}"}
         assert "denied" not in (said := self.send("PreToolUse", cwd, **call)), said
         act()
-        self.send("PostToolUse", cwd, **call)
+        return self.send("PostToolUse", cwd, **call)
 
     def write(self, path, content="mine\n"):
-        self.use(
+        return self.use(
             "Write", {"file_path": str(path), "content": content}, lambda: write(path, content)
         )
 
@@ -47,7 +50,7 @@ class Session:
             meanwhile()
             Path(path).write_text(Path(path).read_text().replace(old, new, 1))
 
-        self.use("Edit", {"file_path": str(path), "old_string": old, "new_string": new}, act)
+        return self.use("Edit", {"file_path": str(path), "old_string": old, "new_string": new}, act)
 
     def run(self, command, cwd=None, meanwhile=lambda: None):
         def act():
@@ -55,7 +58,7 @@ class Session:
             assert self.host.tell(f"{line} </dev/null >/dev/null 2>&1; echo $?") == "0", command
             meanwhile()
 
-        self.use("Bash", {"command": command}, act, cwd)
+        return self.use("Bash", {"command": command}, act, cwd)
 
     def prompt(self, text="do it"):
         self.send("BeforeAgent" if self.format == "gemini" else "UserPromptSubmit", prompt=text)

@@ -36,6 +36,30 @@ MAX_SILENCE_S = 1800
 SESSIONS_LOCK_TIMEOUT_S = 2
 
 
+class UncheckedEdits(Model):
+    """A worker's edits in one checkout, which have yet to be checked for conflicts."""
+
+    root: str
+    # The tool calls named these files. The paths start at the root.
+    paths: list[str]
+    # A command may change files that it does not name, so any file that has changed since this time
+    # counts too. It is None if no command ran.
+    since: float | None
+    # These parties have been checked already. See `status/edit_conflicts.py`.
+    checked: list[str] = msgspec.field(default_factory=list)
+    # This many hooks have run out of time while checking.
+    attempts: int = 0
+
+
+class ToldConflicts(Model):
+    """What a worker's model has been told about the conflicts of one checkout."""
+
+    # This maps each other party to the files that conflicted with it at the last check.
+    files: dict[str, list[str]] = msgspec.field(default_factory=dict)
+    # The last check against each of these parties failed.
+    failures: list[str] = msgspec.field(default_factory=list)
+
+
 class Worker(Model):
     """A session's main thread, or one of its subagents. Times are in seconds since the epoch."""
 
@@ -50,6 +74,9 @@ class Worker(Model):
     changed_at_start: list[str] | None = None
     # Its model has yet to be told these. See `session_notices.py`.
     notices: list[str] = msgspec.field(default_factory=list)
+    # The keys of these two are git directories. See `hooks/conflict_notices.py`.
+    unchecked: dict[str, UncheckedEdits] = msgspec.field(default_factory=dict)
+    told: dict[str, ToldConflicts] = msgspec.field(default_factory=dict)
 
 
 class Edit(Model):
@@ -115,6 +142,8 @@ class ToolCall(Model):
     # The command works in these checkouts, which are not the session's own, and were clean.
     found_clean: list[str] = msgspec.field(default_factory=list)
     pending: list[PendingEdit] = msgspec.field(default_factory=list)
+    # Until the call ends, these are the git directories of the checkouts that it may change.
+    checkouts: list[str] = msgspec.field(default_factory=list)
 
 
 class Window(Model):

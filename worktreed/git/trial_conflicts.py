@@ -67,6 +67,10 @@ class Conflicts:
     unmerged: frozenset[str]
     # These are all the paths that the conflicts concern, such as both names of a renamed file.
     involved: frozenset[str]
+    # This is the merged tree, in the scratch folder. Its files have conflict markers.
+    tree: str = ""
+    # Each of git's reports has the kind of a conflict, such as `modify/delete`, and its paths.
+    reports: Sequence[tuple[str, Sequence[str]]] = ()
 
 
 # The outcome for one pair is either its conflicts, or why the merge could not be tried.
@@ -86,7 +90,7 @@ async def trial_conflicts(
     async def commit(number: int) -> None:
         side = sides[number]
         try:
-            commits[side] = await _commit(merges, side, number, disabled_filters)
+            commits[side] = await commit_side(merges, side, number, disabled_filters)
         except (Failure, OSError) as error:
             failures[side] = describe(error)
 
@@ -95,12 +99,12 @@ async def trial_conflicts(
         # file's new name alone.
         with contextlib.suppress(Failure):
             if side.renames_since:
-                old_names[side] = await _renames(merges, side.renames_since, commits[side])
+                old_names[side] = await old_names_in(merges, side.renames_since, commits[side])
 
     with trial_merges(git, sides[0].location.repo_location, drivers) as merges:
         await map_concurrently(commit, range(len(sides)))
         possible = [pair for pair in pairs if failures.keys().isdisjoint(pair)]
-        merged = dict(zip(possible, await _merge_all(merges, possible, commits), strict=True))
+        merged = dict(zip(possible, await merge_all(merges, possible, commits), strict=True))
         conflicting = (
             pair for pair, found in merged.items() if not isinstance(found, str) and found.involved
         )
@@ -118,7 +122,7 @@ async def trial_conflicts(
     return list(map(outcome_of, pairs))
 
 
-async def _commit(
+async def commit_side(
     merges: TrialMerges, side: MergeSide, number: int, disabled_filters: Sequence[str]
 ) -> str:
     """Return a scratch commit that includes the side's changes, or its head if it has none."""
@@ -175,7 +179,7 @@ async def _store_files(
     return stored
 
 
-async def _merge_all(
+async def merge_all(
     merges: TrialMerges, pairs: list[Pair], commits: dict[MergeSide, str]
 ) -> list[TrialOutcome]:
     """Merge each pair. git stops at a merge that it cannot do, and is restarted after that one."""
@@ -200,18 +204,20 @@ def _conflicts(fields: Iterator[str]) -> Iterator[Conflicts]:
     Each result has a status and a tree. If the merge is not clean, its paths and messages follow.
     """
     for is_clean in fields:
-        next(fields)
+        tree = next(fields)
         unmerged = frozenset(_SIDE_SUFFIX.sub("", path) for path in iter(fields.__next__, ""))
-        involved = set(unmerged)
+        involved, reports = set(unmerged), []
         if is_clean == "0":
             for count in iter(fields.__next__, ""):
                 named = [_SIDE_SUFFIX.sub("", next(fields)) for _ in range(int(count))]
                 kind, _message = next(fields), next(fields)
-                involved.update(named if kind.startswith("CONFLICT") else ())
-        yield Conflicts(unmerged, frozenset(involved))
+                if kind.startswith("CONFLICT"):
+                    involved.update(named)
+                    reports.append((kind.removeprefix("CONFLICT").strip(" ()"), named))
+        yield Conflicts(unmerged, frozenset(involved), tree, reports)
 
 
-async def _renames(merges: TrialMerges, old: str, new: str) -> dict[str, str]:
+async def old_names_in(merges: TrialMerges, old: str, new: str) -> dict[str, str]:
     """Map the new name of each file that was renamed between two commits to its old name."""
     result = await merges.git.read(
         merges.repo_location, "diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status",

@@ -54,7 +54,8 @@ class TrialMerges:
         # Custom merge drivers are disabled, because one such as "keep ours" would drop one side's
         # changes and call the merge clean.
         disabled = {f"merge.{driver}.driver": "false" for driver in self.drivers}
-        return {**disabled, "merge.renormalize": "false"}
+        # The style of the markers is fixed, because conflict_lines.py reads them.
+        return {**disabled, "merge.renormalize": "false", "merge.conflictStyle": "merge"}
 
     @property
     def objects(self) -> str:

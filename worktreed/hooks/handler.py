@@ -3,7 +3,8 @@
 Before a shell command, the handler has the guard judge whether the command would harm someone
 else's work, and takes snapshots of the files that the command could destroy. It also records
 where the session works, what it edits and how its turn stands, tells a new session who else is
-working there, and passes on the notices that were left for the session.
+working there, passes on the notices that were left for the session, and tells it of the conflicts
+that its edits make.
 
 A gap in protection is a step that failed or ran out of time. Gaps are reported as warnings.
 """
@@ -25,6 +26,7 @@ from worktreed.base.logs import log
 from worktreed.base.tasks import map_concurrently, read_in_thread
 from worktreed.base.text import printable
 from worktreed.git.discovery import top_level
+from worktreed.hooks.conflict_notices import ConflictNotices
 from worktreed.hooks.formats import Event, EventKind
 from worktreed.hooks.guard.checkouts_at_risk import CheckoutAtRisk, CheckoutsAtRisk
 from worktreed.hooks.guard.coworkers import Coworkers, coworkers_in
@@ -50,6 +52,8 @@ _READING_SHARE, _SAVING_SHARE = 0.6, 0.9
 _JUDGING_SHARE = 0.5
 # It may spend this fraction on finding the checkouts that deleted or overwritten paths are in.
 _PATHS_SHARE = 0.4
+# The search for conflicts must end when this fraction has passed. The next event continues it.
+_CONFLICTS_SHARE = 0.75
 _MAX_CONCURRENT_SNAPSHOTS = 4
 _NOTICE_TIMEOUT_S = 0.5
 _MAX_NOTICES = 3
@@ -82,6 +86,7 @@ class HookHandler:
         self._snapshot_warnings: list[str] = []
         # These were left for the session's model. See `agents/session_notices.py`.
         self._session_notices: list[str] = []
+        self._conflicts = ConflictNotices(event, self._session_notices)
 
     async def decide(self, seconds: float) -> Decision:
         """Handle the event within `seconds`, and return what to tell the agent.
@@ -100,6 +105,8 @@ class HookHandler:
             self._protection_gaps.append(
                 f"a hook ran out of time after {seconds:g} s, and {consequence}"
             )
+        with self._step("an edit may go unchecked for conflicts"):
+            await self._conflicts.leave_rest_for_next_event()
         if self._protection_gaps:
             with anyio.move_on_after(_NOTICE_TIMEOUT_S):
                 await read_in_thread(self._post_notices)
@@ -139,6 +146,7 @@ class HookHandler:
     async def _handle(self, seconds: float) -> None:
         event, repo, recorder = self._event, None, None
         save_by = anyio.current_time() + seconds * _SAVING_SHARE
+        check_by = anyio.current_time() + seconds * _CONFLICTS_SHARE
         finder = await self._read_command(seconds * _READING_SHARE)
         only_reads = finder.is_harmless and not finder.footprint
         if only_reads and is_already_recorded(event, self._request.caller):
@@ -173,6 +181,8 @@ class HookHandler:
                 await recorder.take_notices(self._session_notices)
             for checkout in recorder.checkouts.values():
                 self._start_snapshots(checkout)
+            with self._step("an edit could not be checked for conflicts"):
+                await self._conflicts.check(check_by)
         if repo and repo.here.root and event.kind is EventKind.END:
             await self._snapshots.take_within(
                 repo, repo.here, EDITS_REASON, _FINAL_SNAPSHOT_TIMEOUT_S
@@ -192,6 +202,7 @@ class HookHandler:
         if not pid:
             return None
         recorder = SessionRecorder(pid, self._event, caller, self._open, scan)
+        self._conflicts.place = recorder.place
         await recorder.note_event(repo)
         # The session keeps its first id, even if its agent now gives another.
         if session := recorder.session:

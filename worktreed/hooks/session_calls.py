@@ -65,6 +65,7 @@ async def begin_call(place: SessionPlace, footprint: Footprint) -> None:
         makes_checkouts=footprint.makes_checkouts,
         found_clean=found_clean,
         pending=pending,
+        checkouts=list(repos),
     )
     if footprint.pushes_stash:
         call.stash_roots = [repo.here.require_root() for repo in repos.values()]
@@ -91,6 +92,7 @@ async def finish_call(place: SessionPlace) -> None:
         return
     edited, first_to_change, stashed = {}, [], set[str]()
     if call := unended_call(known, event):
+        place.ending_call = call
         stashed = (await _stash_commits(place, call)).difference(call.stash_before or ())
         for git_dir in {*call.found_clean, *(pending.git_dir for pending in call.pending)}:
             visit = known.visit_to(git_dir)
@@ -110,6 +112,7 @@ async def finish_call(place: SessionPlace) -> None:
             session.reports_edits = True
             if ended := unended_call(session, event):
                 ended.ended, ended.pending, ended.stash_before = place.now, [], None
+                ended.checkouts = []
                 ended.stashed = min(stashed) if len(stashed) == 1 else None
             for git_dir, records in edited.items():
                 if visit := session.visits.get(git_dir):

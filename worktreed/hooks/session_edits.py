@@ -117,7 +117,7 @@ def _is_all_the_calls(root: str, pending: PendingEdit, session: Session, call: T
     changed_after_s = last_change(f"{root}/{pending.path}") - call.began
     if pending.before != ABSENT and changed_after_s > _MAX_UNCHECKED_S:
         return False
-    for other in _other_sessions(session):
+    for other in other_sessions(session):
         visit = other.visits.get(pending.git_dir)
         if visit and (edit := visit.edits.get(pending.path)) and edit.time >= call.began:
             return False
@@ -135,7 +135,7 @@ async def has_changed_only_at_start(repo: Repo, call: ToolCall) -> bool:
     return bool(changed) and await read_in_thread(max, times) - call.began <= _MAX_UNCHECKED_S
 
 
-def _other_sessions(session: Session) -> Sequence[Session]:
+def other_sessions(session: Session) -> Sequence[Session]:
     running = (each.stored for each in all_running_sessions()[0])
     return [each for each in running if (each.id, each.began) != (session.id, session.began)]
 
@@ -156,7 +156,7 @@ async def edits_left_behind(repo: Repo, session: Session, visit: Visit) -> dict[
     changed = await changed_files(repo, repo.here)
 
     def add_recently_changed() -> dict[str, Edit]:
-        others = [OwnWork(each, MAIN_THREAD, git_dir, root) for each in _other_sessions(session)]
+        others = [OwnWork(each, MAIN_THREAD, git_dir, root) for each in other_sessions(session)]
         for path in changed.keys() - edits.keys():
             if len(edits) >= MAX_EDITS_IN_CHECKOUT:
                 break

@@ -42,6 +42,8 @@ class SessionPlace:
         self.now = time.time()
         # The event has the session working in these checkouts. The keys are git directories.
         self.checkouts: dict[str, Repo] = {}
+        # If the event ends a tool call, this is that call's record from before its end.
+        self.ending_call: ToolCall | None = None
         self._checkouts_by_directory: dict[str, Repo | None] = {}
 
     def session_in(self, host: Host) -> Session | None:

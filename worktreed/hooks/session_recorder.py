@@ -29,6 +29,7 @@ from worktreed.hooks.session_place import SessionPlace, arrive, leave
 from worktreed.hooks.session_store import update_host
 from worktreed.hooks.turn_events import Step
 from worktreed.hooks.turn_recorder import TurnRecorder, changes_turn
+from worktreed.hooks.unchecked_edits import add_unchecked, has_edits_to_check
 from worktreed.tracking.repo import Repo
 from worktreed.watch.processes import is_descendant
 
@@ -57,7 +58,7 @@ def is_already_recorded(event: Event, caller: Caller) -> bool:
     session = host.session(event.session, event.transcript) if host else None
     if event.kind is EventKind.TURN or (session and changes_turn(session.turn, event)):
         return False
-    if _has_notices(session, event):
+    if _has_notices(session, event) or has_edits_to_check(session, event):
         return False
     if event.kind is not EventKind.TOOL_ENDED:
         return True
@@ -82,21 +83,21 @@ class SessionRecorder:
     def __init__(
         self, pid: int, event: Event, caller: Caller, open_repo: OpenRepo, scan: ProcessScan
     ) -> None:
-        self._place = SessionPlace(pid, event, caller, open_repo)
-        self._pid, self._event, self._now = pid, event, self._place.now
+        self.place = SessionPlace(pid, event, caller, open_repo)
+        self._pid, self._event, self._now = pid, event, self.place.now
         self._caller, self._scan = caller, scan
         # The event has the session working in these checkouts. The keys are git directories.
-        self.checkouts = self._place.checkouts
+        self.checkouts = self.place.checkouts
 
     @property
     def session(self) -> Session | None:
-        return self._place.session
+        return self.place.session
 
     async def begin_call(self, footprint: Footprint) -> None:
-        await begin_call(self._place, footprint)
+        await begin_call(self.place, footprint)
 
     async def finish_call(self) -> None:
-        await finish_call(self._place)
+        await finish_call(self.place)
 
     async def note_turn(self, repo: Repo | None) -> None:
         """Record what the event says about the session's turn, once the session is recorded."""
@@ -116,8 +117,8 @@ class SessionRecorder:
         )
 
         def record(host: Host) -> None:
-            if session := self._place.session_in(host):
-                self._place.mark_seen(host)
+            if session := self.place.session_in(host):
+                self.place.mark_seen(host)
                 recorder.record(host, session)
 
         await update_host(self._pid, record)
@@ -130,7 +131,7 @@ class SessionRecorder:
         """
 
         def take(host: Host) -> None:
-            if worker := self._place.mark_seen(host):
+            if worker := self.place.mark_seen(host):
                 into.extend(worker.notices)
                 worker.notices = []
 
@@ -149,12 +150,12 @@ class SessionRecorder:
         if event.kind is EventKind.END:
             await self._end(repo)
             return
-        session = self._place.session_in(host)
+        session = self.place.session_in(host)
         is_running = any(s.stored is session for s in running_sessions(self._pid, host, self._now))
         worker = session.workers.get(event.subagent) if session and is_running else None
         if session and worker:
             if self._now - worker.seen > _RENEW_AFTER_S:
-                await update_host(self._pid, self._place.mark_seen)
+                await update_host(self._pid, self.place.mark_seen)
             await self._follow_process(session, repo)
         # An event may arrive after its session's end, and must not bring that session back.
         elif _may_follow_the_end(event):
@@ -172,14 +173,14 @@ class SessionRecorder:
     async def _checkout_of_process(self) -> Repo | None:
         """Return the checkout that the host's directory is in, if the host is itself an agent."""
         directory = (await read_in_thread(self._scan.all_agent_directories)).get(self._pid)
-        return await self._place.checkout_holding(directory) if directory else None
+        return await self.place.checkout_holding(directory) if directory else None
 
     async def _follow_process(self, session: Session, repo: Repo | None) -> None:
         """Move the session if the agent itself has entered a new checkout, as Claude Code can."""
         if repo and repo.here.root and not session.visit_to(repo.here.git_dir):
             entered = await self._checkout_of_process()
             if entered and entered.here.git_dir == repo.here.git_dir:
-                await self._place.move([repo], None)
+                await self.place.move([repo], None)
 
     async def _start(self, known: Session | None, repo: Repo | None) -> None:
         event, now, scan = self._event, self._now, self._scan
@@ -193,7 +194,7 @@ class SessionRecorder:
         if here and event.subagent and event.kind is EventKind.START:
             changed = await changed_files(here, here.here)
             changed_at_start = list(changed) if len(changed) <= _MAX_CHANGED_AT_START else None
-        await self._place.claim(
+        await self.place.claim(
             filter(None, [None if known else home, here if event.subagent else None])
         )
 
@@ -205,7 +206,7 @@ class SessionRecorder:
         def start(host: Host) -> None:
             if is_replacement:
                 host.sessions = [each for each in host.sessions if each.id == event.session]
-            if not (session := self._place.session_in(host)):
+            if not (session := self.place.session_in(host)):
                 name = KIND_BY_HOOK_NAME[event.agent].name
                 workers = {MAIN_THREAD: Worker([], now, now)}
                 session = Session(event.session, name, workers, event.transcript, windows)
@@ -223,19 +224,21 @@ class SessionRecorder:
                     # An agent makes a worktree for a subagent without any command that we see.
                     is_new = creation_time(here.here.git_dir) > session.began
                     arrive(session, here, now).is_own |= is_new and event.kind is EventKind.START
-            self._place.mark_seen(host)
+            self.place.mark_seen(host)
 
         await update_host(self._pid, start)
 
     async def _end(self, repo: Repo | None) -> None:
-        subagent, known = self._event.subagent, self._place.session
+        subagent, known = self._event.subagent, self.place.session
         # A subagent's edits stay with its session.
-        left = await self._place.edits_left_behind(known, set()) if known and subagent else {}
+        left = await self.place.edits_left_behind(known, set()) if known and subagent else {}
 
         def end(host: Host) -> None:
-            session = self._place.session_in(host)
+            session = self.place.session_in(host)
             if session and subagent:
-                session.workers.pop(subagent, None)
+                # The main thread is told of the conflicts that the subagent never heard of.
+                if ended := session.workers.pop(subagent, None):
+                    add_unchecked(session.workers[MAIN_THREAD].unchecked, ended.unchecked)
                 leave(session, left, self._now)
             elif not subagent:
                 host.sessions = [each for each in host.sessions if each is not session]

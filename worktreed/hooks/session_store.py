@@ -54,12 +54,14 @@ def _rewrite(pid: int, change: Callable[[Host], object]) -> None:
         session.workers = session.running_workers(now)
         session.calls = session.calls[-_MAX_CALLS:]
         for call in session.calls[:-_MAX_RUNNING_CALLS]:
-            call.pending = []
+            call.pending, call.checkouts = [], []
         held = session.working_checkouts(now) | {
             git_dir for git_dir, visit in session.visits.items() if visit.edits
         }
         for git_dir in [each for each in session.visits if each not in held][:-_MAX_VISITS]:
             del session.visits[git_dir]
+        for worker in session.workers.values():
+            worker.told = {key: told for key, told in worker.told.items() if key in session.visits}
         if session.id in running:
             occupied |= held
     for abandoned in set(host.claimed) - occupied:

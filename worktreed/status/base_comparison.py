@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from worktreed.base.tasks import run_both
 from worktreed.base.wire import Model, about
@@ -101,6 +101,31 @@ async def conflicts_with_target(
     repo: Repo, bases: Bases, location: Location, status: Status, work: Work, target: Target
 ) -> list[str]:
     """Return the paths that would conflict. No merge is tried unless some path is contested."""
+    if (merge := await merge_with_target(repo, location, status, work, target)) is None:
+        return []
+    key = await merge.fingerprint()
+    return await cached_for_checkout(repo, location, _try_merge, key, repo.git, bases, merge.sides)
+
+
+class TargetMerge(NamedTuple):
+    """A trial merge of a worktree with its target, which has yet to be tried."""
+
+    # The worktree's side comes first.
+    sides: tuple[MergeSide, MergeSide]
+    # This is the worktree's work since the merge base, and `contested` has its paths that matter.
+    work: Work
+    contested: frozenset[str]
+
+    async def fingerprint(self) -> object:
+        """Return a value that differs whenever the outcome of the merge may differ."""
+        ours, theirs = self.sides
+        return theirs.head, ours.parent, await fingerprint(ours.location, self.work, self.contested)
+
+
+async def merge_with_target(
+    repo: Repo, location: Location, status: Status, work: Work, target: Target
+) -> TargetMerge | None:
+    """Return the merge to try, or None if the work cannot conflict with the target."""
     tip, parent = target.tip, None
     forks = await merge_bases(repo, work.head, tip)
     if target.landed and work.fork not in await merge_bases(repo, work.head, *target.tips):
@@ -110,23 +135,21 @@ async def conflicts_with_target(
         if await merge_bases(repo, tip, target.tips[-1]) == (tip,):
             tip = target.tips[-1]
     if forks == (tip,):
-        return []
+        return None
     if forks and work.fork not in forks:
         work = await work_of(repo, location, status, forks[0])
 
     if len(forks) == 1:
         theirs = await committed_work(repo, work.fork, tip)
         if not may_collide(work, theirs):
-            return []
+            return None
         contested = contested_paths(work, theirs)
         shared = contested.intersection(theirs.changes)
     else:
         # git merges several merge bases into one, and what that one holds is not known here.
         contested = shared = frozenset(work.changes)
     ours = replace(merge_side(location, work, contested, shared), parent=parent, renames_since=None)
-    pair = ours, MergeSide(location, tip, parent=parent)
-    key = tip, parent, await fingerprint(location, work, contested)
-    return await cached_for_checkout(repo, location, _try_merge, key, repo.git, bases, pair)
+    return TargetMerge((ours, MergeSide(location, tip, parent=parent)), work, contested)
 
 
 async def _try_merge(git: Git, bases: Bases, pair: tuple[MergeSide, MergeSide]) -> list[str]:

@@ -21,13 +21,13 @@ from worktreed.git.runner import Git
 from worktreed.git.status import Status
 from worktreed.git.worktrees import Worktree
 from worktreed.status.pair_merges import PairMerges, Participant
-from worktreed.store.state import records_of
+from worktreed.store.state import WorktreeRecord, records_of
 from worktreed.tracking import cache_topics
 from worktreed.tracking.repo import Repo
-from worktreed.worktrees.bases import bases_of
+from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.staleness import Staleness, staleness_of
 from worktreed.worktrees.targets import merge_bases
-from worktreed.worktrees.work import work_of
+from worktreed.worktrees.work import Work, work_of
 
 
 class Overlap(Model):
@@ -125,10 +125,7 @@ async def overlaps_in(
                 return None
             # The commits of a merged worktree are ignored. After a squash merge they are still not
             # in the base branch, although their changes are.
-            tips: tuple[str, ...] = ()
-            if not staleness.merged_into:
-                targets = bases.merge_targets_of(worktree.branch, record.base if record else None)
-                tips = tuple(targets.values()) or tuple(filter(None, [main.head]))
+            tips = () if staleness.merged_into else base_tips(bases, worktree, record, main)
             reading = earlier.readings.get(name)
             # Any change to a file gives a new status object.
             if reading is None or reading.status is not status or reading.tips != tips:
@@ -151,14 +148,32 @@ async def overlaps_in(
     return Overlaps(result.overlaps, [*warnings, *result.warnings])
 
 
-async def _participant(
-    repo: Repo, name: str, location: Location, status: Status, tips: tuple[str, ...]
-) -> Participant | None:
+def base_tips(
+    bases: Bases, worktree: Worktree, record: WorktreeRecord | None, main: Worktree
+) -> tuple[str, ...]:
+    """Return the commits whose history is not the worktree's own work."""
+    targets = bases.merge_targets_of(worktree.branch, record.base if record else None)
+    return tuple(targets.values()) or tuple(filter(None, [main.head]))
+
+
+async def work_beyond(
+    repo: Repo, location: Location, status: Status, tips: tuple[str, ...]
+) -> Work | None:
+    """Return the checkout's work that none of `tips` has, or None before its first commit.
+
+    Without `tips`, that is only its uncommitted work.
+    """
     if (head := status.head) is None:
         return None
     forks = await merge_bases(repo, head, *dict.fromkeys(tips)) if tips else ()
-    work = await work_of(repo, location, status, forks[0] if forks else head)
-    return Participant(name, location, work) if work.changes else None
+    return await work_of(repo, location, status, forks[0] if forks else head)
+
+
+async def _participant(
+    repo: Repo, name: str, location: Location, status: Status, tips: tuple[str, ...]
+) -> Participant | None:
+    work = await work_beyond(repo, location, status, tips)
+    return Participant(name, location, work) if work and work.changes else None
 
 
 def _summarise(participants: list[Participant], merges: PairMerges) -> Overlaps:

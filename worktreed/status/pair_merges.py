@@ -6,6 +6,7 @@ contested paths (see worktrees/collisions.py).
 
 import contextlib
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -115,7 +116,10 @@ class PairMerges:
                 for name in names:
                     self._sides.pop(name, None)
             else:
-                pair.conflicts = await self._between_the_two(repo, names, pair, outcome.involved)
+                forks = [self._participants[name].work.fork for name in names]
+                pair.conflicts = await between_the_two(
+                    repo, outcome.involved, pair.shared, frozenset.union(*pair.contested), forks
+                )
                 pair.failure = None
                 self._due.discard(names)
 
@@ -127,21 +131,25 @@ class PairMerges:
             known = self._sides[name] = (contested, shared), side
         return known[1]
 
-    async def _between_the_two(
-        self, repo: Repo, names: Names, pair: PairMerge, paths: frozenset[str]
-    ) -> frozenset[str]:
-        """Return those conflicting paths that concern both worktrees."""
-        # A conflict between a file and a folder is at a path that only one of the two changes. But
-        # so is a conflict between one worktree and the base branch, which does not concern the
-        # other worktree. So the paths that differ between the two fork points are left out.
-        one_sided = (paths & (pair.contested[0] | pair.contested[1])) - pair.shared
-        forks = [self._participants[name].work.fork for name in names]
-        if one_sided and forks[0] != forks[1]:
-            # If git cannot tell which kind it is, the path is reported, since the merge does
-            # conflict there.
-            with contextlib.suppress(Failure):
-                one_sided = one_sided.difference((await committed_work(repo, *forks)).changes)
-        return (paths & pair.shared) | one_sided
+
+async def between_the_two(
+    repo: Repo,
+    paths: frozenset[str],
+    shared: frozenset[str],
+    contested: frozenset[str],
+    forks: Sequence[str],
+) -> frozenset[str]:
+    """Return those conflicting paths that concern both worktrees, whose work starts at `forks`."""
+    # A conflict between a file and a folder is at a path that only one of the two changes. But so
+    # is a conflict between one worktree and the base branch, which does not concern the other
+    # worktree. So the paths that differ between the two fork points are left out.
+    one_sided = (paths & contested) - shared
+    if one_sided and forks[0] != forks[1]:
+        # If git cannot tell which kind it is, the path is reported, since the merge does conflict
+        # there.
+        with contextlib.suppress(Failure):
+            one_sided = one_sided.difference((await committed_work(repo, *forks)).changes)
+    return (paths & shared) | one_sided
 
 
 async def _pairs_of(changed: set[str], participants: list[Participant]) -> dict[Names, PairMerge]:

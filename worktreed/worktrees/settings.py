@@ -271,8 +271,8 @@ NOTICES = Setting(
     "worktreed.notices",
     _boolean,
     "true",
-    "whether an agent is [told](coworkers.md#notices-to-agents) when `land`, `sync` or `undo` "
-    "changes its checkout",
+    "whether an agent is [told](notices.md) when its edit will conflict, and when `land`, `sync`, "
+    "`undo` or `rewind` changes its checkout",
     if_invalid="agents are told",
 )
 AGENT = Setting(

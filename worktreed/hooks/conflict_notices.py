@@ -1,0 +1,241 @@
+"""Tells an agent's model when an edit that it has made will conflict with someone else's work.
+
+A *party* is another worktree, or the branch that the work will land on. Each worker (a session's
+main thread or a subagent) is told once for each file and party, for as long as that conflict lasts.
+What it has been told is stored with its session, and is updated under the lock of the sessions. So
+neither a restart of the daemon nor two hooks at once repeat a notice.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import anyio
+import msgspec
+
+from worktreed.agents.live_sessions import read_live_sessions
+from worktreed.agents.sessions import (
+    Host,
+    Session,
+    ToldConflicts,
+    UncheckedEdits,
+    Worker,
+    read_host,
+    stored_pids,
+)
+from worktreed.base.error_boundaries import log_error
+from worktreed.base.errors import operational_failure
+from worktreed.base.tasks import read_in_thread
+from worktreed.hooks.conflict_text import Author, describe_conflicts, describe_failures
+from worktreed.hooks.formats import Event, EventKind
+from worktreed.hooks.session_calls import unended_call
+from worktreed.hooks.session_place import SessionPlace
+from worktreed.hooks.session_store import update_host
+from worktreed.hooks.unchecked_edits import add_unchecked, edited_among, edits_of_call
+from worktreed.rescue.notices import post_notice
+from worktreed.status.edit_conflicts import EVERY_PARTY, Finding, find_conflicts
+from worktreed.tracking.read_once import ReadOnceRepo
+from worktreed.tracking.repo import DirectRepo, Repo
+from worktreed.worktrees import settings
+
+# If this many hooks in a row run out of time, the check is given up, so that it delays no more.
+_MAX_ATTEMPTS = 3
+# Once a worker knows of this many files that conflict with one party, it is told of no more.
+_MAX_TOLD_FILES = 200
+
+
+@dataclass(slots=True)
+class _Check:
+    """The check of one checkout, as far as it has come. The dictionaries' keys are parties."""
+
+    edits: UncheckedEdits
+    findings: dict[str, Finding] = field(default_factory=dict)
+    authors: dict[str, Author] = field(default_factory=dict)
+    is_finished: bool = False
+
+
+class ConflictNotices:
+    """Checks the edits that one event ends or inherits, and adds any notice to `notices`."""
+
+    def __init__(self, event: Event, notices: list[str]) -> None:
+        self._event, self._notices = event, notices
+        # The handler sets this once it has found the process that hosts the session.
+        self.place: SessionPlace | None = None
+        self._is_settled = False
+
+    async def check(self, deadline: float) -> None:
+        """Tell of the conflicts that are found by the deadline. Call this after `finish_call`."""
+        place, event = self.place, self._event
+        if not (place and event.can_carry_notice and (session := place.session)):
+            return
+        if not (worker := session.workers.get(event.subagent)):
+            return
+        due = dict(worker.unchecked)
+        if place.ending_call:
+            add_unchecked(due, edits_of_call(session, place.ending_call))
+        checks = {}
+        for git_dir, edits in due.items():
+            told = worker.told.get(git_dir, ToldConflicts())
+            checks[git_dir] = await _check_until(deadline, place, session, git_dir, edits, told)
+        # The usual edit conflicts with nothing, and leaves nothing to store.
+        if not worker.unchecked and all(
+            _changes_nothing(each, worker.told.get(git_dir)) for git_dir, each in checks.items()
+        ):
+            self._is_settled = True
+            return
+        gaps: list[tuple[str, str]] = []
+
+        def record(host: Host) -> None:
+            if latest := place.mark_seen(host):
+                for git_dir, each in checks.items():
+                    _store_rest(latest, git_dir, each, worker.unchecked.get(git_dir))
+                    gaps.extend(self._tell(latest, git_dir, each))
+            self._is_settled = True
+
+        await update_host(place.pid, record)
+        for root, gap in gaps:
+            await read_in_thread(post_notice, root, gap)
+
+    def _tell(self, worker: Worker, git_dir: str, check: _Check) -> list[tuple[str, str]]:
+        """Add what the worker does not know yet to the notices. Return the new failures."""
+        earlier = worker.told.pop(git_dir, ToldConflicts())
+        told, conflicts, failures = _compare(earlier, check)
+        if told != ToldConflicts():
+            worker.told[git_dir] = told
+        root = check.edits.root
+        if conflicts:
+            is_elsewhere = not f"{self._event.cwd}/".startswith(f"{root}/")
+            where = root if is_elsewhere else None
+            self._notices.append(describe_conflicts(conflicts, check.authors, where))
+        if not failures:
+            return []
+        self._notices.append(f"worktreed: {(gap := describe_failures(failures))}.")
+        return [(root, gap)]
+
+    async def leave_rest_for_next_event(self) -> None:
+        """Store the edits of the call that the event ends, unless `check` has dealt with them.
+
+        This also works if the hook ran out of time before it could record the call's end.
+        """
+        event, place = self._event, self.place
+        if self._is_settled or event.kind is not EventKind.TOOL_ENDED:
+            return
+        for pid in [place.pid] if place else stored_pids():
+            if session := read_host(pid).session(event.session, event.transcript):
+                call = (place and place.ending_call) or unended_call(session, event)
+                if call and (edits := edits_of_call(session, call)):
+                    await update_host(pid, partial(_store_edits, event, edits))
+
+
+def _store_edits(event: Event, edits: Mapping[str, UncheckedEdits], host: Host) -> None:
+    session = host.session(event.session, event.transcript)
+    if session and (worker := session.workers.get(event.subagent)):
+        add_unchecked(worker.unchecked, edits)
+
+
+async def _check_until(
+    deadline: float,
+    place: SessionPlace,
+    session: Session,
+    git_dir: str,
+    edits: UncheckedEdits,
+    told: ToldConflicts,
+) -> _Check:
+    """Return what is known by the deadline. The daemon goes on, and so warms its cache."""
+    check = _Check(edits)
+
+    async def search(repo: Repo) -> None:
+        try:
+            edited = partial(edited_among, session, git_dir, edits)
+            await find_conflicts(repo, edited, told.files, edits.checked, check.findings)
+        except Exception as error:
+            check.findings[EVERY_PARTY] = Finding(error=error)
+        check.is_finished = True
+
+    repo = await place.checkout_holding(edits.root)
+    if not (repo and repo.here.git_dir == git_dir):
+        return replace(check, is_finished=True)
+    if not settings.NOTICES.read_or(await repo.config(), True):
+        return replace(check, is_finished=True)
+    if isinstance(repo, DirectRepo):
+        repo = ReadOnceRepo(repo.git, repo.here)
+    with anyio.CancelScope(deadline=deadline):
+        await repo.wait_at_most(deadline - anyio.current_time(), partial(search, repo))
+    # The findings are copied, because the search may still be adding to them.
+    result = replace(check, findings=dict(check.findings))
+    if not result.is_finished and edits.attempts + 1 >= _MAX_ATTEMPTS:
+        cause = operational_failure("the hooks ran out of time", "raise WORKTREED_HOOK_TIMEOUT")
+        result.findings[EVERY_PARTY], result.is_finished = Finding(error=cause), True
+    for party, finding in result.findings.items():
+        if finding.error and party not in told.failures:
+            log_error("conflict_notice", finding.error, path=edits.root)
+        is_new = any(not each.is_among(told.files.get(party, ())) for each in finding.conflicts)
+        if is_new and (author := await _author_of(repo, finding)):
+            result.authors[party] = author
+    return result
+
+
+async def _author_of(repo: Repo, finding: Finding) -> Author | None:
+    """Return the session in the other worktree that has edited the files, or else its latest."""
+    if not (worktree := finding.worktree):
+        return None
+    sessions = await read_live_sessions(repo, [worktree])
+    names = {name for each in finding.conflicts for name in each.names}
+    there = [each.stored for each in sessions.by_git_dir.get(worktree.git_dir, ())]
+
+    def likelihood(session: Session) -> tuple[bool, float]:
+        return not names.isdisjoint(session.visits[worktree.git_dir].edits), session.seen
+
+    if not (session := max(there, key=likelihood, default=None)):
+        return None
+    return Author(session.agent, session.turn.task if sessions.shows_tasks else None)
+
+
+def _changes_nothing(check: _Check, told: ToldConflicts | None) -> bool:
+    earlier = told or ToldConflicts()
+    return check.is_finished and _compare(earlier, check)[0] == earlier
+
+
+def _compare(
+    earlier: ToldConflicts, check: _Check
+) -> tuple[ToldConflicts, dict[str, Finding], list[Finding]]:
+    """Return what the worker knows after this check, and the new conflicts and failures."""
+    files, failed = dict(earlier.files), set(earlier.failures)
+    new_conflicts, new_failures = {}, []
+    if check.is_finished and check.findings and EVERY_PARTY not in check.findings:
+        # A worktree that has been removed is forgotten, as a new one may take its name.
+        parties = {*check.findings, *check.edits.checked}
+        files = {party: paths for party, paths in files.items() if party in parties}
+        failed &= parties
+    for party, finding in check.findings.items():
+        if finding.error:
+            if party not in failed:
+                new_failures.append(finding)
+            failed.add(party)
+            continue
+        # The cause of a failure may lie in a file that this check had no need to read.
+        if not finding.untried:
+            failed.discard(party)
+        # A conflict that has been resolved is forgotten, so that making it again is news.
+        conflicting = {name for each in finding.conflicts for name in each.names}
+        known = [p for p in files.pop(party, ()) if p in conflicting or p in finding.untried]
+        new = [each for each in finding.conflicts if not each.is_among(known)]
+        if new and len(known) < _MAX_TOLD_FILES:
+            new_conflicts[party] = replace(finding, conflicts=new)
+            known = [*known, *(each.path for each in new)][:_MAX_TOLD_FILES]
+        if known:
+            files[party] = known
+    return ToldConflicts(files, sorted(failed)), new_conflicts, new_failures
+
+
+def _store_rest(worker: Worker, git_dir: str, check: _Check, taken: UncheckedEdits | None) -> None:
+    """Leave with the worker only what is still to be checked. `taken` is what the hook found."""
+    # Another hook may have added edits meanwhile, and those must stay.
+    if worker.unchecked.get(git_dir) == taken:
+        worker.unchecked.pop(git_dir, None)
+    if not check.is_finished:
+        edits = check.edits
+        rest = msgspec.structs.replace(
+            edits, checked=[*edits.checked, *check.findings], attempts=edits.attempts + 1
+        )
+        add_unchecked(worker.unchecked, {git_dir: rest})
