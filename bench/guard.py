@@ -11,7 +11,7 @@ from bench.rig import CTL, STATUS, Rig, require
 from bench.table import Row, at_most, in_turns, timed
 from bench.trees import file_name
 
-_HARMLESS = 'cd d0 && git status --short | head -5 && git add d0/f1.txt && git commit -m "no stash"'
+HARMLESS = 'cd d0 && git status --short | head -5 && git add d0/f1.txt && git commit -m "no stash"'
 _SNAPSHOT_TARGET_FROM = 100_000
 
 
@@ -32,7 +32,7 @@ def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
 
 def _hook(rig: Rig, repo: Path, files: int) -> Row:
     def hook(name: str) -> None:
-        event = json.dumps(_event(name, repo, _HARMLESS)).encode()
+        event = json.dumps(_event(name, repo, HARMLESS)).encode()
         said = rig.run(repo, CTL, "hook", "claude", stdin=event)
         require(said == b"", "the hook's silence")
 

@@ -9,6 +9,7 @@ from bench import (
     landing,
     lifecycle,
     listing,
+    notices,
     precheck,
     provision,
     status,
@@ -24,5 +25,6 @@ PARTS = {
     for part in (
         *(precheck, listing, status, verdict, crowd, fairness, background, growth),
         *(guard, subscribe, subscribers, provision, lifecycle, statusline, switch, landing),
+        notices,
     )
 }
