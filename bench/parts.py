@@ -2,6 +2,7 @@
 
 from bench import (
     background,
+    client,
     crowd,
     fairness,
     growth,
@@ -23,7 +24,7 @@ from bench import (
 PARTS = {
     part.__name__.removeprefix("bench."): part.measure
     for part in (
-        *(precheck, listing, status, verdict, crowd, fairness, background, growth),
+        *(precheck, client, listing, status, verdict, crowd, fairness, background, growth),
         *(guard, subscribe, subscribers, provision, lifecycle, statusline, switch, landing),
         notices,
     )

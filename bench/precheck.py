@@ -1,13 +1,11 @@
 """precheck: the first, a warm one, and one straight after an edit, a commit or a switch."""
 
-import json
-import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
 from bench import peers, trees
-from bench.rig import CTL, STATUS, Rig, request, require
+from bench.rig import STATUS, Rig, request
 from bench.table import Row, Samples, at_most, in_turns
 from bench.trees import Tree
 
@@ -59,17 +57,6 @@ def _warm(rig: Rig, tree: Tree, watchman: peers.Watchman) -> Iterator[Row]:
     )
     yield at_most(f"warm, socket, {tree}", ours, "watchman's query", query, 1.5)
     yield at_most("", ours, "`git status`", git, _if_large(tree, 1 / 1000))
-
-    said, changes = rig.run(tree.path, CTL, "precheck"), rig.run(tree.path, *STATUS)
-    require(json.loads(said) == expected, "worktreectl precheck")
-    ours, python, shell = in_turns(
-        _ROUNDS,
-        partial(rig.time_command, tree.path, (CTL, "precheck"), said, 10),
-        partial(rig.time_command, tree.path, (sys.executable, "-c", "pass"), b"", 10),
-        partial(rig.time_command, tree.path, peers.SHELL_PRECHECK, changes),
-    )
-    yield at_most(f"warm, `worktreectl`, {tree}", ours, "`python -c pass`", python, 1.25)
-    yield at_most("", ours, "the shell script", shell, _if_large(tree, 1 / 15))
 
 
 def _edit(tree: Tree, number: int) -> None:
