@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar, TypeVarTuple
 
-from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, split_nul
 from worktreed.git.scratch_objects import (
@@ -25,7 +24,7 @@ from worktreed.git.scratch_objects import (
 )
 from worktreed.git.status import Status
 from worktreed.tracking import cache_topics
-from worktreed.tracking.dirty_files import DirtyFiles, Stamp, dirty_files, is_editor_temp_file
+from worktreed.tracking.dirty_files import DirtyFiles, Stamp, dirty_files
 from worktreed.tracking.memo import Memo, Memos
 from worktreed.tracking.repo import Repo
 
@@ -134,7 +133,6 @@ async def _read_work(repo: Repo, location: Location, status: Status, fork: str) 
     dirty = await dirty_files(repo, location, status)
     if not status.entries and not dirty.untracked:
         return committed
-    dirty = await _with_files_under_deleted(repo.git, location, status, dirty)
     uncommitted, on_disk, in_head = _read_uncommitted(status, dirty, hash_name_of(head))
     changes = {**committed.changes, **uncommitted}
 
@@ -186,7 +184,8 @@ def _read_uncommitted(
         elif entry.committed_blob and not entry.origin:
             in_head.add(path)
         if entry.is_conflicted:
-            exists = path in dirty.stamps or entry.is_submodule
+            is_folder = any(each.startswith(f"{path}/") for each in dirty.untracked)
+            exists = (path in dirty.stamps and not is_folder) or entry.is_submodule
             changes[path] = new_file if exists else None
         elif "D" in (staged, unstaged) and unstaged not in ("A", "R"):
             changes[path] = None
@@ -202,32 +201,6 @@ def _read_uncommitted(
         if path[-1] != "/" and path in dirty.stamps:
             changes[path], on_disk[path] = new_file, dirty.stamps[path]
     return changes, on_disk, in_head
-
-
-async def _with_files_under_deleted(
-    git: Git, location: Location, status: Status, dirty: DirtyFiles
-) -> DirtyFiles:
-    """Add the files of each folder that has replaced a tracked file, which a status leaves out."""
-    root = location.require_root()
-    deleted = [e.path for e in status.entries if e.unstaged_change == "D" or e.is_conflicted]
-    deleted += [e.origin for e in status.entries if e.origin and e.unstaged_change == "R"]
-
-    def find_folders() -> list[str]:
-        return [f":(literal){path}" for path in deleted if os.path.isdir(f"{root}/{path}")]
-
-    if not deleted or not (folders := await read_in_thread(find_folders)):
-        return dirty
-    listed = await git.read(location, "ls-files", "-z", "-o", "--exclude-standard", "--", *folders)
-    found = [path for path in split_nul(listed.stdout) if not is_editor_temp_file(path)]
-
-    def stamp_all() -> dict[str, Stamp]:
-        infos = {path: os.lstat(f"{root}/{path}") for path in found}
-        return {p: (info.st_size, info.st_mtime_ns, info.st_ctime_ns) for p, info in infos.items()}
-
-    stamps = {**dirty.stamps, **await read_in_thread(stamp_all)}
-    for folder in folders_above(found):
-        stamps.pop(folder, None)
-    return DirtyFiles([*dirty.untracked, *found], stamps)
 
 
 async def _emptied_folders(
