@@ -1,4 +1,4 @@
-"""The hook after an edit, which looks for conflicts, beside the hook for a harmless command."""
+"""The hooks that look for conflicts and that mark a turn, beside that for a harmless command."""
 
 import contextlib
 import itertools
@@ -15,7 +15,8 @@ from bench.trees import file_name
 
 WORKTREES, FILES = 20, 10_000
 _ROUNDS = 61
-_MAX_EXTRA_MS = 5
+_MAX_EXTRA_MS, _MAX_EXTRA_FOR_PROMPT_MS = 5, 10
+_DIRTY_FILES = 50
 # Only the session changes the first file. Another worktree changes the first line of the second.
 _OWN_FILE, _SHARED_FILE = file_name(100), file_name(5000)
 
@@ -94,6 +95,26 @@ def session_among_worktrees(rig: Rig) -> Iterator[Session]:
 def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
     with session_among_worktrees(rig) as session:
         yield from _after_edits(rig, session)
+        yield _prompt(rig, session)
+
+
+def _prompt(rig: Rig, session: Session) -> Row:
+    dirty = [file_name(number * 97) for number in range(1, _DIRTY_FILES + 1)]
+    for name in dirty:
+        (session.tree / name).write_text(f"edited {name}\n")
+
+    def time_prompt() -> Samples:
+        rig.call("daemon.settle")
+        samples = session.time_hook("UserPromptSubmit", prompt="go on")
+        session.hook("Stop")
+        return samples
+
+    harmless, prompts = in_turns(_ROUNDS, session.time_harmless_command, time_prompt)
+    rig.run(session.tree, "git", "checkout", "-q", "--", *dirty)
+    rewound = rig.call("rewind", path=session.tree)
+    require(rewound["restored"] == sorted(dirty), "the rewind to the last prompt")
+    work = f"hook for a prompt, which marks a turn, {_DIRTY_FILES} changed files"
+    return adds_at_most(work, prompts, "a harmless hook", harmless, _MAX_EXTRA_FOR_PROMPT_MS)
 
 
 def _after_edits(rig: Rig, session: Session) -> Iterator[Row]:
