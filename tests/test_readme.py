@@ -13,7 +13,7 @@ from tools import draw_readme
 
 PROJECT = Path(__file__).parents[1]
 README = (PROJECT / "README.md").read_text()
-SETTING_UP, STARTING, LOOKING, LANDING, TOUR = (
+SETTING_UP, STARTING, LOOKING, REWINDING, LANDING, TOUR = (
     block.splitlines() for block in re.findall(r"```sh\n(.*?)```", README, re.S)
 )
 
@@ -60,6 +60,16 @@ def test_the_commands_that_show_who_needs_you(box, repo, client):
             terminal.type("q")
         assert terminal.finish() == 0
     assert not expected
+
+
+def test_the_commands_that_take_back_a_turn(box, repo, client):
+    session = Session(box, login := box.worktree(repo, "login"))
+    session.prompt()
+    session.run("sed -i s/one/wrecked/ f")
+    session.finish_turn()
+    showing, rewinding = (box.ctl(repo, *line.partition("#")[0].split()[1:]) for line in REWINDING)
+    assert ("+wrecked" in showing.stdout, rewinding.status) == (True, 0)
+    assert (login / "f").read_text() == "one\n"
 
 
 def test_the_commands_that_land_the_work(box, repo, client):

@@ -37,7 +37,17 @@ def test_the_task_is_the_first_line_of_the_first_prompt_as_plain_text(box, repo,
     assert not (repo / "x").exists()
 
 
-def test_no_other_text_of_a_prompt_is_kept_and_none_after_the_session(box, repo):
+def test_only_the_first_line_of_a_prompt_is_kept(box, repo):
+    session = RecordedSession(box, repo, "claude")
+    session.send("prompt", prompt=f"the-first-line\n{SECRET}")
+    session.send("stop", last_assistant_message=SECRET)
+    assert files_with(box, SECRET) == []
+    session.send("end")
+    assert [path.name for path in files_with(box, "the-first-line")] == ["1.prompt"]
+
+
+def test_without_snapshots_only_the_task_is_kept_and_not_after_the_session(box, repo):
+    box.git(repo, "config", "worktreed.snapshots", "false")
     session = RecordedSession(box, repo, "claude")
     session.send("prompt", prompt=f"the-first-line\n{SECRET}")
     session.send("stop", "prompt", prompt=SECRET, last_assistant_message=SECRET)

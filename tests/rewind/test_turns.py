@@ -1,6 +1,7 @@
 """How turns are marked, listed, shown and expired."""
 
 import json
+import os
 
 import pytest
 
@@ -15,7 +16,7 @@ from worktreed.rewind.marks import MAX_TURNS
 
 
 def marks(box):
-    return sorted(box.state.glob("snapshots/turns/*/*"), key=lambda path: int(path.name))
+    return sorted(box.state.glob("snapshots/turns/*/*[0-9]"), key=lambda path: int(path.name))
 
 
 def test_the_list_has_each_turn_with_its_prompt_and_how_much_it_changed(scene):
@@ -44,7 +45,7 @@ def test_no_prompt_is_kept_or_shown_if_the_setting_forbids_it(box, repo, scene):
     box.git(repo, "config", "worktreed.prompts", "false")
     scene.turn("true", "a secret plan")
     assert [each["prompt"] for each in scene.turns()] == [None, None]
-    assert "secret" not in marks(box)[-1].read_text()
+    assert list(marks(box)[0].parent.glob("*.prompt")) == []
 
 
 @pytest.mark.parametrize("daemon", [True, False])
@@ -117,7 +118,7 @@ def test_turns_expire_with_the_snapshots(box, scene):
     file.write_text(json.dumps(old | {"time": old["time"] - old["keepS"] - 60}))
     assert "has no turn 1" in scene.refusal("--to", "1")
     assert [scene.ctl("daemon", each).status for each in ("stop", "start")] == [0, 0]
-    wait_for_change(file.parent, lambda: [each.name for each in marks(box)] == ["2"])
+    wait_for_change(file.parent, lambda: sorted(os.listdir(file.parent)) == ["2", "2.prompt"])
 
 
 def test_the_diff_of_a_turn_is_a_patch_from_its_start_to_the_next(box, repo, scene):

@@ -123,8 +123,11 @@ class TurnMarker:
             session=session.id if session else self._event.session,
             agent=KIND_BY_HOOK_NAME[self._event.agent].name,
         )
-        if self._is_prompt and self._event.turn and await keeps_prompts(repo):
-            mark.prompt = self._event.turn.task
+        prompt = None
+        if not await keeps_prompts(repo):
+            await finish_in_thread(marks.forget_prompts)
+        elif self._is_prompt and self._event.turn:
+            prompt = self._event.turn.task
         # A mark is stored whatever fails. Without it, `rewind` would undo the turn before this too.
         try:
             mark.problem = _OUT_OF_TIME
@@ -137,7 +140,7 @@ class TurnMarker:
         except (Failure, OSError) as error:
             mark.problem = describe_for_warning(error)
         with anyio.CancelScope(shield=True):
-            await finish_in_thread(marks.add, mark)
+            await finish_in_thread(marks.add, mark, prompt)
         if mark.problem not in ("", _NO_PROMPTS):
             await self._report(root, mark.problem)
 

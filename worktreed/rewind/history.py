@@ -107,7 +107,8 @@ async def why_no_turns(repo: Repo) -> str:
 async def list_turns(repo: Repo, warnings: list[str]) -> list[ListedTurn]:
     """Return the turns of the checkout `repo.here`, newest first."""
     root, shows_prompts = repo.here.require_root(), await keeps_prompts(repo)
-    marks = await read_in_thread(lambda: list(TurnMarks.of_checkout(root).newest_first()))
+    stored = await read_in_thread(TurnMarks.of_checkout, root)
+    marks = await read_in_thread(lambda: list(stored.newest_first()))
     end, spans = await read_present_state(repo) if marks else None, []
     for mark in marks:
         if isinstance(mark, UnreadableMark):
@@ -123,9 +124,10 @@ async def list_turns(repo: Repo, warnings: list[str]) -> list[ListedTurn]:
             # git fails if it has deleted a commit that was amended or rebased.
             with contextlib.suppress(GitFailure):
                 files = len((await compare(repo.git, repo.here, mark.state, end)).files)
+        prompt = await read_in_thread(stored.prompt_of, mark.number) if shows_prompts else None
         return ListedTurn(
             mark.number, int(mark.corrected_time), mark.cause, mark.agent or None,
-            mark.session or None, mark.prompt if shows_prompts else None, files, mark.shared_with,
+            mark.session or None, prompt, files, mark.shared_with,
             mark.problem or None,
         )  # fmt: skip
 

@@ -34,6 +34,8 @@ MAX_TURNS = 200
 _MAX_TOTAL_BYTES, _MIN_TURNS = 32 << 20, 5
 _MAX_MARK_BYTES = 1 << 28
 _EXPIRE_EVERY_S = 3600
+# The first line of a prompt has a file of its own, so that it can be erased without the mark.
+_PROMPT_SUFFIX = ".prompt"
 
 # A turn begins with a prompt, or when a session that was prompted elsewhere comes to work in the
 # checkout, or with a rewind.
@@ -70,8 +72,6 @@ class TurnMark(Versioned, kw_only=True):
     # These are empty for a rewind.
     session: str = ""
     agent: str = ""
-    # This is the first line of the prompt, if it may be kept.
-    prompt: str | None = None
     # These name the other agents that were in the checkout.
     shared_with: list[str] = msgspec.field(default_factory=list)
     # The turns of a checkout are numbered from 1. `TurnMarks.add` sets this.
@@ -130,7 +130,15 @@ class TurnMarks:
         except ValueError:
             return UnreadableMark(number)
 
-    def add(self, mark: TurnMark) -> int:
+    def prompt_of(self, number: int) -> str | None:
+        return read_text(f"{self._folder}/{number}{_PROMPT_SUFFIX}") or None
+
+    def forget_prompts(self) -> None:
+        for name in names_in(self._folder):
+            if name.endswith(_PROMPT_SUFFIX):
+                delete_own_file(f"{self._folder}/{name}")
+
+    def add(self, mark: TurnMark, prompt: str | None = None) -> int:
         """Store the mark as the next turn, and return that turn's number."""
         if not os.path.isdir(self._folder):
             make_store_dir(snapshot_store_dir())
@@ -141,15 +149,22 @@ class TurnMarks:
             # The mark of a rewind is the only way back, so it must survive a power cut.
             content, durable = to_json(mark).encode(), mark.cause == "rewind"
             write_own_file(f"{self._folder}/{mark.number}", content, durable=durable)
+            if prompt:
+                path = f"{self._folder}/{mark.number}{_PROMPT_SUFFIX}"
+                write_own_file(path, os.fsencode(prompt), durable=False)
             self._delete_oldest([*numbers, mark.number])
         return mark.number
 
     def _delete_oldest(self, numbers: list[int]) -> None:
         total_bytes = 0
         for count, number in enumerate(reversed(numbers), 1):
-            total_bytes += os.path.getsize(path := f"{self._folder}/{number}")
+            total_bytes += os.path.getsize(f"{self._folder}/{number}")
             if count > MAX_TURNS or (count > _MIN_TURNS and total_bytes > _MAX_TOTAL_BYTES):
-                delete_own_file(path)
+                self._delete(number)
+
+    def _delete(self, number: int) -> None:
+        for suffix in (_PROMPT_SUFFIX, ""):
+            delete_own_file(f"{self._folder}/{number}{suffix}")
 
     def delete_expired(self) -> None:
         """An unreadable mark goes with the next one that has expired."""
@@ -160,7 +175,7 @@ class TurnMarks:
                     unreadable.append(number)
                 elif mark and mark.has_expired:
                     for each in (*unreadable, number):
-                        delete_own_file(f"{self._folder}/{each}")
+                        self._delete(each)
                 else:
                     return
             remove_empty_folders([self._folder])

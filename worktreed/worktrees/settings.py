@@ -264,7 +264,8 @@ PROMPTS = Setting(
     "worktreed.prompts",
     _boolean,
     "true",
-    "whether the first line of a session's first prompt is kept as its [task](states.md#the-task)",
+    "whether the first line of each prompt is kept, for `rewind --list` and as a session's "
+    "[task](states.md#the-task)",
     if_invalid="no text of a prompt is kept",
 )
 NOTICES = Setting(
