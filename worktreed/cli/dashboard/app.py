@@ -25,7 +25,7 @@ from worktreed.base.event_loop import run_async
 from worktreed.base.text import printable
 from worktreed.cli import status_table, tmux_panes
 from worktreed.cli.command import Invocation, Output, lines
-from worktreed.cli.dashboard import changes, keys
+from worktreed.cli.dashboard import changes, keys, rewinding
 from worktreed.cli.dashboard.changes import Outcome, OwnChange
 from worktreed.cli.dashboard.landing import RunningLanding
 from worktreed.cli.dashboard.preview import Preview
@@ -79,7 +79,9 @@ class Dashboard(App[Exception], inherit_bindings=False):
         self._main_screen = DashboardScreen(self.state)
         self._preview = Preview(env, self._show_diff)
         self._changes: list[OwnChange] = []
-        # Removals, syncs and undos run in the order of their keys. Landings run beside them.
+        # This is the question about a rewind whose dry run has not ended yet.
+        self._rehearsed: Question | None = None
+        # Changes and undos run in the order of their keys, except that landings run beside them.
         self._change_lock = asyncio.Lock()
         self._tick: Timer | None = None
         self._has_ended = threading.Event()
@@ -130,7 +132,9 @@ class Dashboard(App[Exception], inherit_bindings=False):
             return
         self._main_screen.draw()
         state = self.state
-        self._preview.follow(state.selected if state.shows_diff else None)
+        self._preview.follow(
+            state.selected if state.shows_diff else None, is_turn_diff=state.is_turn_diff
+        )
         times = [agent.state_since for row in state.rows for agent in row.agents]
         if state.selected and state.selected.last_commit:
             times.append(state.selected.last_commit.time)
@@ -167,6 +171,10 @@ class Dashboard(App[Exception], inherit_bindings=False):
         event.prevent_default()
         state = self.state
         mode, state.mode, state.message = state.mode, Mode.TABLE, []
+        if self._rehearsed:
+            # A question that appeared later could take a key that was meant for something else.
+            state.message = [(f"Did not rewind {self._rehearsed.worktree.id}", "")]
+            self._rehearsed = None
         if event.key == "ctrl+c":
             self.exit(return_code=INTERRUPTED)
         elif event.key == "ctrl+z":
@@ -219,7 +227,15 @@ class Dashboard(App[Exception], inherit_bindings=False):
         self.state.mode = Mode.HELP
 
     def action_toggle_diff(self) -> None:
-        self.state.shows_diff = not self.state.shows_diff
+        self._toggle_diff(is_turn_diff=False)
+
+    def action_toggle_turn_diff(self) -> None:
+        self._toggle_diff(is_turn_diff=True)
+
+    def _toggle_diff(self, *, is_turn_diff: bool) -> None:
+        state = self.state
+        state.shows_diff = not state.shows_diff or state.is_turn_diff != is_turn_diff
+        state.is_turn_diff = is_turn_diff
 
     def action_go_back(self) -> None:
         if self.state.refused_landings:
@@ -257,8 +273,35 @@ class Dashboard(App[Exception], inherit_bindings=False):
         else:
             self.state.mode, self.state.question = Mode.QUESTION, question_about(action, worktree)
 
+    def action_ask_rewind(self) -> None:
+        if worktree := self.state.selected:
+            self._rehearsed = question_about(Action.REWIND, worktree)
+            self._say(f"Finding out what a rewind of {worktree.id} would change…")
+            self.run_worker(self._ask_after_dry_run(self._rehearsed))
+
+    async def _ask_after_dry_run(self, question: Question) -> None:
+        found: Question | Outcome | Failure
+        try:
+            async with self._change_lock:
+                found = await in_thread(rewinding.rehearse, question, self._env)
+        except (Failure, OSError) as error:
+            found = as_failure(error)
+        if self._rehearsed is not question:
+            return
+        self._rehearsed = None
+        match found:
+            case Question():
+                self.state.mode, self.state.question = Mode.QUESTION, found
+                self._show_message([])
+            case Outcome():
+                self._show_message(self._take_outcome(found))
+            case Failure():
+                self._say_failure(found)
+
     def _act_on(self, question: Question) -> None:
         match question.action:
+            case Action.REWIND:
+                self.run_worker(self._change(rewinding.rewind, question, "Rewinding"))
             case Action.REMOVE:
                 self.run_worker(self._change(changes.remove, question, "Removing"))
             case Action.SYNC:
@@ -325,8 +368,9 @@ class Dashboard(App[Exception], inherit_bindings=False):
 
     async def _take_back(self, change: OwnChange) -> None:
         self._say(f"Undoing {change}…")
+        undo = rewinding.undo if change.saved_as else changes.undo
         try:
-            outcome = await in_thread(changes.undo, change, self._env, self._umask)
+            outcome = await in_thread(undo, change, self._env, self._umask)
         except Failure as failure:
             # After any other failure the change can still be undone, and `u` tries again.
             if failure.code is Code.NOT_FOUND:

@@ -12,7 +12,12 @@ from worktreed.base.errors import Code, Failure
 from worktreed.cli.dashboard.question import Action, Question
 from worktreed.client import Client
 
-_NOUNS = {Action.REMOVE: "removal", Action.SYNC: "sync", Action.LAND: "landing"}
+_NOUNS = {
+    Action.REMOVE: "removal",
+    Action.SYNC: "sync",
+    Action.LAND: "landing",
+    Action.REWIND: "rewind",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +26,8 @@ class OwnChange:
 
     question: Question
     name: str | None
+    # A rewind has no name. It is taken back by going to this turn, which has the earlier files.
+    saved_as: int | None = None
 
     def __str__(self) -> str:
         return f"the {_NOUNS[self.question.action]} of {self.question.worktree.id}"

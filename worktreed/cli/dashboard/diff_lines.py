@@ -18,21 +18,27 @@ _HUNK_STYLES = {"+": "green", "-": "red", "@": "cyan", "\\": "dim"}
 _OMITTED_HEADERS = ("index ", "--- ", "+++ ")
 
 
-def read_diff_lines(client: Client, worktree: ListedWorktree, env: dict[str, str]) -> list[Line]:
+def read_diff_lines(
+    client: Client, worktree: ListedWorktree, env: dict[str, str], is_turn_diff: bool
+) -> list[Line]:
     """Return a summary, the changed files and the patch. This function blocks."""
     params = diff.DiffParams(
         path=worktree.repo,
         id=worktree.path,
         # Without a target there is no merge base, and only the uncommitted work can be shown.
-        uncommitted=worktree.base is None,
+        uncommitted=worktree.base is None and not is_turn_diff,
+        turn="latest" if is_turn_diff else None,
         caller_env=env,
     )
     result = client.call(diff.diff, params)
     against = f"against {result.ref}" if result.ref else "since the last commit"
+    if result.turn:
+        against = f"in turn {result.turn}"
+    warnings: list[Line] = [[(f"warning: {each}", "yellow")] for each in result.warnings]
     if not result.files:
-        return [[(f"No changes {against}", "dim")]]
+        return [[(f"No changes {against}", "dim")], *warnings]
     summary = f"{plural(len(result.files), 'file')} changed {against}"
-    lines: list[Line] = [[(summary, "bold"), *_counts(result.added, result.deleted)]]
+    lines: list[Line] = [[(summary, "bold"), *_counts(result.added, result.deleted)], *warnings]
     for file in result.files[:_MAX_LISTED_FILES]:
         name = f"{file.old_path} → {file.path}" if file.old_path else file.path
         counts = [(" binary", "dim")] if file.binary else _counts(file.added, file.deleted)

@@ -24,6 +24,7 @@ KEYS = (
     Key(("pageup", "b"), "page(-1)", "PgUp b", "go a page up"),
     Key(("slash",), "filter", "/", "filter by id, branch, agent, state, task or note", "filter"),
     Key(("d",), "toggle_diff", "d", "show or hide all that the worktree changes", "diff"),
+    Key(("t",), "toggle_turn_diff", "t", "show or hide what the agent's latest turn changed"),
     Key(("enter",), "go_to_agent", "Enter", "go to the agent's tmux pane", "agent"),
     Key(("s",), "ask('sync')", "s", "rebase the worktree onto its target, after asking", "sync"),
     Key(
@@ -31,6 +32,7 @@ KEYS = (
     ),
     Key(("x",), "ask('remove')", "x", "move the worktree to the trash, after asking", "remove"),
     Key(("u",), "undo", "u", "take back the last change made here, or stop its landing", "undo"),
+    Key(("r",), "ask_rewind", "r", "undo the agent's latest turn, after asking", "rewind"),
     Key(
         ("escape",),
         "go_back",

@@ -28,14 +28,16 @@ class Preview:
     def __init__(self, env: dict[str, str], show: Callable[[list[Line], bool], None]) -> None:
         self._env, self._show = env, show
         self._worktree: ListedWorktree | None = None
+        self._is_turn_diff = False
         self._is_outdated = asyncio.Event()
         self._is_redirected = asyncio.Event()
         self._following: anyio.CancelScope | None = None
 
-    def follow(self, worktree: ListedWorktree | None) -> None:
+    def follow(self, worktree: ListedWorktree | None, *, is_turn_diff: bool) -> None:
         """Turn to this worktree, or to none. A diff that is still being read is abandoned."""
         before, self._worktree = self._worktree, worktree
-        if (worktree and worktree.path) != (before and before.path):
+        is_other_kind, self._is_turn_diff = is_turn_diff != self._is_turn_diff, is_turn_diff
+        if is_other_kind or (worktree and worktree.path) != (before and before.path):
             if self._following:
                 self._following.cancel()
             self._is_redirected.set()
@@ -68,7 +70,9 @@ class Preview:
         try:
             with await in_thread(Client) as client:
                 try:
-                    return await in_thread(read_diff_lines, client, worktree, self._env)
+                    return await in_thread(
+                        read_diff_lines, client, worktree, self._env, self._is_turn_diff
+                    )
                 finally:
                     # This frees the thread, and tells the daemon that nobody wants the answer.
                     client.interrupt()

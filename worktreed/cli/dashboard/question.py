@@ -6,12 +6,14 @@ A path can be reused, and an agent can commit while the question is on the scree
 import itertools
 import os
 import stat
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from worktreed.api import queries
 from worktreed.base.errors import Code, Failure
 from worktreed.client import Client
+from worktreed.rewind.history import ListedTurn
 from worktreed.status.row import ListedWorktree
 
 
@@ -21,6 +23,19 @@ class Action(StrEnum):
     REMOVE = "remove"
     SYNC = "sync"
     LAND = "land"
+    REWIND = "rewind"
+
+
+@dataclass(frozen=True, slots=True)
+class RewindOffer:
+    """What the dry run of a rewind found."""
+
+    turn: ListedTurn
+    # This is later than `turn` if a rewind has followed that turn.
+    newest_turn: int
+    # This sentence says how many files would change.
+    counts: str
+    warnings: Sequence[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,24 +47,28 @@ class Question:
     git_file_stamp: tuple[int, int] | None
     # A later question has a higher number.
     number: int = field(default_factory=itertools.count().__next__)
+    rewind: RewindOffer | None = None
+
+    def is_same_folder(self) -> bool:
+        return _git_file_stamp(self.worktree.path) == self.git_file_stamp
 
     def require_same_folder(self) -> None:
-        if _git_file_stamp(self.worktree.path) != self.git_file_stamp:
-            raise self._outdated("was removed or replaced")
+        if not self.is_same_folder():
+            raise self.outdated("was removed or replaced")
 
     def require_same_checkout(self, client: Client, env: dict[str, str]) -> None:
         """Also compare the branch and the commit, for a method that cannot be told to do so."""
         asked, row = self.worktree, self.present_row(client, env)
         self.require_same_folder()
         if row is None or (row.branch, row.head) != (asked.branch, asked.head):
-            raise self._outdated("got another branch or commit")
+            raise self.outdated("got another branch or commit")
 
     def present_row(self, client: Client, env: dict[str, str]) -> ListedWorktree | None:
         params = queries.ListParams(path=self.worktree.repo, pr=False, caller_env=env)
         rows = client.call(queries.list_worktrees, params).worktrees
         return next((row for row in rows if row.path == self.worktree.path), None)
 
-    def _outdated(self, what: str) -> Failure:
+    def outdated(self, what: str) -> Failure:
         return Failure(
             Code.IN_USE,
             f"{self.worktree.id} {what} after the question, so nothing was done",

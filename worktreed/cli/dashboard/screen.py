@@ -13,7 +13,7 @@ from worktreed.agents.session_state import SessionState
 from worktreed.base.text import plural, printable
 from worktreed.cli.dashboard import details, keys
 from worktreed.cli.dashboard.lines_view import LinesView
-from worktreed.cli.dashboard.question import Action, Question
+from worktreed.cli.dashboard.question import Action, Question, RewindOffer
 from worktreed.cli.dashboard.state import QUOTED_STYLE, DashboardState, Mode
 from worktreed.cli.display import Cell
 from worktreed.cli.watch_table import DISCONNECTED, Line, TableRow
@@ -94,7 +94,8 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         self.view("details-rule").show([_rule(name, position, table_width)])
         self.view("details").show(described)
         diff_width = width - table_width - 2 if is_beside else width
-        diff_title = f"diff of {name}" if selected else ""
+        subject = "latest turn" if state.is_turn_diff else "diff"
+        diff_title = f"{subject} of {name}" if selected else ""
         self.view("diff-rule").show([_rule(diff_title, position if is_below else "", diff_width)])
         self.view("diff").show(state.diff)
         self.view("help").show(keys.HELP)
@@ -162,6 +163,8 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
                 (_ask(state.question), "bold yellow"),
                 (details.short_path(state.question.worktree.path), "yellow"),
             ]
+            if offer := state.question.rewind:
+                paragraphs += _describe_rewind(offer)
         paragraphs += state.message
         if state.table.is_disconnected:
             paragraphs.append((DISCONNECTED, "bold red"))
@@ -223,10 +226,19 @@ def _ask(question: Question) -> str:
             return f"Move {named} to the trash?"
         case Action.SYNC:
             return f"Rebase {named} onto {target}?"
+        case Action.REWIND:
+            assert question.rewind
+            return f"Rewind {named} to the start of turn {question.rewind.turn.turn}?"
         case Action.LAND if worktree.is_main:
             return f"Land {named} on {target}?"
         case Action.LAND:
             return f"Land {named} on {target}, and then move it to the trash?"
+
+
+def _describe_rewind(offer: RewindOffer) -> list[Cell]:
+    prompt = f"Prompt: {offer.turn.prompt}" if offer.turn.prompt else "No prompt was kept"
+    warnings = [(f"warning: {each}", "yellow") for each in offer.warnings]
+    return [(prompt, ""), (offer.counts, ""), *warnings]
 
 
 def _wrapped(paragraphs: list[Cell], width: int) -> list[Line]:

@@ -29,6 +29,8 @@ class DashboardState:
     mode: Mode = Mode.TABLE
     filter: str = ""
     shows_diff: bool = False
+    # While this is true, the diff is that of the agent's latest turn.
+    is_turn_diff: bool = False
     diff: Sequence[Line] = ()
     # This is the worktree that the dashboard asks about while the mode is QUESTION.
     question: Question | None = None
