@@ -119,6 +119,8 @@ def test_a_command_an_option_and_an_id_complete(box, repo, client, shell):
     terminal.expect('"inWorktree"')
     terminal.type("worktreectl path --js\tzeb\t\n")
     terminal.expect(f'"path":"{tree}"')
+    terminal.type("worktreectl rewi\t--dry\tzeb\t\n")
+    terminal.expect(f"no turn has been marked in {tree}")
     terminal.type("worktreectl ls --all-r\t\n")
     terminal.expect(f"{repo}:")
     assert not list(box.root.rglob("pwned"))

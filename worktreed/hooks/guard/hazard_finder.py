@@ -174,8 +174,16 @@ class HazardFinder:
         elif tool.is_forced_removal:
             tool = WorktreectlCall(await self._with_patterns_expanded(call), self._open)
             self._add_path_changes(await tool.forced_removals())
+        elif tool.is_rewind:
+            await self._examine_rewind(call, tool)
         elif wrapped := await tool.wrapped_call():
             await self.read('"$@"', wrapped.cwd, wrapped.argv, [*callers, call.argv])
+
+    async def _examine_rewind(self, call: Call, tool: WorktreectlCall) -> None:
+        for directory in await tool.rewound_directories():
+            if checkout := await self._target_checkout(GitCall(directory, None, None)):
+                effect = await tool.rewind_effect(checkout)
+                self.hazards.append(Hazard(call.display_text, await checkout.repo(), effect))
 
     async def _examine_carry(self, call: Call) -> None:
         tool = WorktreectlCall(call, self._open)

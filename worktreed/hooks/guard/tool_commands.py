@@ -61,16 +61,18 @@ def git_equivalent(call: Call) -> list[str] | None:
 
 
 class WorktreectlCall:
-    """One call of `worktreectl`. It checks its own changes, unless it is forced or a carry.
+    """One call of `worktreectl`. Only a forced removal, a carry and a rewind need the guard.
 
-    So `land`, `sync` and `undo` pass beside a coworker, where git's own merge or rebase would not.
-    They also leave no footprint, so that the files which they bring in are no session's edits.
+    The others check their own changes. So `land`, `sync` and `undo` pass beside a coworker, where
+    git's own merge or rebase would not. They also leave no footprint, so that the files which they
+    bring in are no session's edits.
     """
 
     def __init__(self, call: Call, open_repo: OpenRepo) -> None:
         self._call, self._open = call, open_repo
         self._options = ParsedArguments(
-            call.argv[1:], f"{_DIRECTORY_OPTIONS} --id --owner --base --only --into -m --message"
+            call.argv[1:],
+            f"{_DIRECTORY_OPTIONS} --id --owner --base --only --into --to -m --message",
         )
         self.subcommand, *self._operands = self._options.operands or [""]
         self.cwd = call.cwd
@@ -101,6 +103,26 @@ class WorktreectlCall:
     def is_carry(self) -> bool:
         asks_for_help = self._options.has("-h --help")
         return self.subcommand == "create" and self._options.has("--carry") and not asks_for_help
+
+    @property
+    def is_rewind(self) -> bool:
+        return self.subcommand == "rewind" and not self._options.has("--list --dry-run -h --help")
+
+    async def rewound_directories(self) -> list[str]:
+        """Return a directory in each checkout that `rewind` may change."""
+        if self.cwd is None:
+            return []
+        if not (names := self._options.all_operands[1:2]):
+            return [self.cwd]
+        if UNKNOWN in names[0]:
+            return [each.path for each in await (await self._open(self.cwd)).worktrees()]
+        return await self._roots_named(names)
+
+    async def rewind_effect(self, checkout: TargetCheckout) -> Effect:
+        """Any uncommitted file counts, because planning the rewind would take a hook too long."""
+        dirty = await checkout.dirty_paths(WorkKind.TRACKED | WorkKind.UNTRACKED)
+        # A path that ends in a slash is another checkout, which a rewind leaves alone.
+        return Effect(EffectKind.DISCARD, [path for path in dirty if not path.endswith("/")])
 
     async def carry_effect(self, checkout: TargetCheckout) -> Effect:
         """Return what `create --carry` would take out of the checkout."""
