@@ -9,12 +9,14 @@ import os
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from worktreed.base.tasks import map_concurrently
 from worktreed.git.config import Config
 from worktreed.git.file_conflicts import MAX_DESCRIBED, FileConflict, Wanted, file_conflicts
 from worktreed.git.filters import clean_filters
 from worktreed.git.location import Location
+from worktreed.git.runner import Git
 from worktreed.git.status import Status
 from worktreed.git.trial_conflicts import MergeSide, Pair
 from worktreed.git.worktrees import Worktree
@@ -22,6 +24,8 @@ from worktreed.status.base_comparison import merge_with_target
 from worktreed.status.overlap import base_tips, work_beyond
 from worktreed.status.pair_merges import between_the_two
 from worktreed.store.state import WorktreeRecord, records_of
+from worktreed.tracking import cache_topics
+from worktreed.tracking.memo import logical_now
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.collisions import contested_paths, fingerprint, may_collide, merge_side
@@ -55,6 +59,19 @@ class Finding:
     error: Exception | None = None
 
 
+class _Reading(NamedTuple):
+    """Another worktree's work beyond `tips`, as it was read after the logical time `began`."""
+
+    began: int
+    location: Location
+    tips: tuple[str, ...]
+    work: Work
+
+
+async def _no_readings(_git: Git, _edited: Location) -> dict[str, _Reading]:
+    return {}
+
+
 async def find_conflicts(
     repo: Repo,
     edited_among: EditedAmong,
@@ -67,6 +84,10 @@ async def find_conflicts(
     Each finding is put `into` the dictionary as soon as it is ready, so that a caller that runs out
     of time can use it. `known` has the files of each party whose conflicts need no description.
     """
+    began = logical_now()
+    readings = await repo.cached_by_topics(
+        cache_topics.SHARED_BY_WORKTREES, _no_readings, repo.here
+    )
     worktrees = await repo.worktrees()
     own = next((each for each in worktrees if each.git_dir == repo.here.git_dir), None)
     # During a paused merge or rebase the files hold a part of the other side, and HEAD does not yet
@@ -84,7 +105,10 @@ async def find_conflicts(
     tips = base_tips(bases, own, records.get(own.token or ""), worktrees[0])
     if (work := await work_beyond(repo, repo.here, status, tips)) is None:
         return
-    search = _Search(repo, bases, records, worktrees[0], target, status, work, edited_among)
+    search = _Search(
+        repo, bases, records, worktrees[0], target, status, work, edited_among, readings, began
+    )
+    into |= dict.fromkeys(filter(search.is_known_to_be_apart, others), Finding())
 
     async def check(party: str) -> None:
         worktree, already_known = others.get(party), frozenset(known.get(party, ()))
@@ -96,7 +120,8 @@ async def find_conflicts(
         except Exception as error:
             into[party] = Finding(worktree, target.name if target else "", error=error)
 
-    await map_concurrently(check, [each for each in (TARGET, *others) if each not in skipped])
+    rest = [each for each in (TARGET, *others) if each not in skipped and each not in into]
+    await map_concurrently(check, rest)
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +136,9 @@ class _Search:
     status: Status
     work: Work
     edited_among: EditedAmong
+    # These are kept from one edit to the next. The keys are git directories.
+    readings: dict[str, _Reading]
+    began: int
 
     async def against_target(self, known: frozenset[str]) -> Finding:
         repo, here, target, work = self.repo, self.repo.here, self.target, self.work
@@ -134,21 +162,17 @@ class _Search:
 
     async def against_worktree(self, worktree: Worktree, known: frozenset[str]) -> Finding:
         repo, here = self.repo, self.repo.here
-        if not (location := await repo.checkout_of(worktree)):
+        if not (reading := self._unchanged(worktree.git_dir) or await self._read(worktree)):
             return Finding()
-        status, record = await repo.status(location), self.records.get(worktree.token or "")
-        # The commits of our target are checked as the target's, even where it is checked out.
-        is_target = self.target and self.target.tip == status.head
-        tips = () if is_target else base_tips(self.bases, worktree, record, self.main)
-        if not (theirs := await work_beyond(repo, location, status, tips)):
-            return Finding()
-        ours = await self._our_work_against(theirs, tips)
+        _, location, tips, theirs = reading
+        record = self.records.get(worktree.token or "")
+        ours = await self._our_work_against(reading)
         if not may_collide(ours, theirs):
             return Finding()
         # The commits of a merged worktree are no longer its own. That takes several runs of git to
         # find out, so it is asked only now.
         if tips and (await staleness_of(repo, self.bases, worktree, record)).merged_into:
-            theirs = await work_of(repo, location, status, theirs.head)
+            theirs = await work_of(repo, location, await repo.status(location), theirs.head)
         contested = contested_paths(ours, theirs)
         if not (edited := await self.edited_among(contested)):
             return Finding(untried=contested)
@@ -170,13 +194,42 @@ class _Search:
         conflicts = [each for each in conflicts if each.is_among(mutual)]
         return Finding(worktree, "", conflicts, contested - edited)
 
-    async def _our_work_against(self, theirs: Work, their_tips: tuple[str, ...]) -> Work:
+    def is_known_to_be_apart(self, git_dir: str) -> bool:
+        """Return whether an earlier reading still shows that this worktree cannot conflict."""
+        if not (reading := self._unchanged(git_dir)):
+            return False
+        return not (self._has_new_base_commits(reading) or may_collide(self.work, reading.work))
+
+    def _unchanged(self, git_dir: str) -> _Reading | None:
+        known = self.readings.get(git_dir)
+        return (
+            known if known and self.repo.is_unchanged_since(known.location, known.began) else None
+        )
+
+    async def _read(self, worktree: Worktree) -> _Reading | None:
+        if not (location := await self.repo.checkout_of(worktree)):
+            return None
+        status = await self.repo.status(location)
+        record = self.records.get(worktree.token or "")
+        # The commits of our target are checked as the target's, even where it is checked out.
+        is_target = self.target and self.target.tip == status.head
+        tips = () if is_target else base_tips(self.bases, worktree, record, self.main)
+        if not (work := await work_beyond(self.repo, location, status, tips)):
+            return None
+        reading = self.readings[worktree.git_dir] = _Reading(self.began, location, tips, work)
+        return reading
+
+    def _has_new_base_commits(self, theirs: _Reading) -> bool:
+        """Return whether we are on their base branch, and it has moved on since their fork."""
+        return self.work.head in theirs.tips and theirs.work.fork != self.work.head
+
+    async def _our_work_against(self, reading: _Reading) -> Work:
         """Return our work, with our commits since their fork if we are on their base branch.
 
         An edit that is committed there is no longer our own work, and conflicts all the same.
         """
-        ours = self.work
-        if ours.head in their_tips and theirs.fork not in (ours.fork, ours.head):
+        ours, theirs = self.work, reading.work
+        if self._has_new_base_commits(reading):
             commits = await committed_work(self.repo, theirs.fork, ours.head)
             if may_collide(commits, theirs) and await self.edited_among(
                 contested_paths(commits, theirs)
