@@ -87,7 +87,7 @@ def test_a_whole_session(box, repo, me, agent, flags):
     to_model = {"hookEventName": "PreToolUse", "additionalContext": who}
     assert json.loads(answer(shell(agent, "git reset --hard", repo))) == {
         "claude": {"hookSpecificOutput": to_model, "systemMessage": who},
-        "copilot": {"hookSpecificOutput": to_model, "systemMessage": who},
+        "copilot": {"hookSpecificOutput": to_model, "systemMessage": who, "additionalContext": who},
         "cursor": {"permission": "allow", "user_message": who, "agent_message": who},
     }.get(agent, {"systemMessage": who})
     box.git(repo, "config", "worktreed.guard", "off")

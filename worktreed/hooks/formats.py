@@ -190,10 +190,13 @@ def _codex_answer(event: Event, action: Action, message: str) -> object:
 
 
 def _copilot_answer(event: Event, action: Action, message: str) -> object:
-    # Copilot reads the context only from the top level.
+    # Copilot reads the context only from the top level. A warning may carry notices.
     if action == "inform":
         return {"additionalContext": message}
-    return _claude_answer(event, action, message)
+    answer = _claude_answer(event, action, message)
+    if action == "warn" and isinstance(answer, dict):
+        return {**answer, "additionalContext": message}
+    return answer
 
 
 def _gemini_answer(event: Event, action: Action, message: str) -> object:
