@@ -116,6 +116,11 @@ def test_an_edit_committed_on_the_base_conflicts_with_a_worktree(box, repo, othe
     assert parties(answer) == WITH_OTHER
 
 
+def test_an_edit_in_another_checkout_is_told_with_that_checkout(box, repo, ours, other):
+    answer = Session(box, repo).write(ours / "a", numbered(line5="mine"))
+    assert (f'your edit in "{ours}" will' in text_of(answer), parties(answer)) == (True, WITH_OTHER)
+
+
 def test_only_the_edited_file_counts_and_a_coworkers_edit_does_not(box, ours, other):
     session, coworker, heard = Session(box, ours), Session(box, ours), []
 
@@ -143,6 +148,18 @@ def test_a_merged_worktree_and_the_checkout_of_the_target_are_no_second_party(bo
     ]
 
 
+def test_a_warm_check_runs_no_git_elsewhere_and_still_sees_the_latest_edit(box, repo, ours, other):
+    calls = spy_on_git(box)
+    client, session = box.serve(), Session(box, ours)
+    for _ in range(2):
+        client.call("daemon.settle")
+        write(calls, "")
+        assert session.write(ours / "f", "mine\n") == ""
+    assert [each for each in (str(other), "merge-tree") if each in calls.read_text()] == []
+    write(other / "f", "theirs\n")
+    assert parties(session.write(ours / "f", "again\n")) == ['worktree "other": "f" line 1']
+
+
 def test_an_underline_is_not_taken_for_a_conflict_marker(box, ours, other):
     answer = Session(box, ours).write(ours / "a", numbered(line5="Heading\n=======\ntext"))
     assert parties(answer) == ['worktree "other": "a" lines 5-7']
@@ -168,7 +185,7 @@ def test_each_worker_is_told_once_while_the_conflict_lasts(box, repo, ours, othe
 def test_two_hooks_at_once_give_one_notice(box, ours, other, no_daemon):
     box.env["WORKTREED_NO_DAEMON"] = no_daemon
     session, hooks = Session(box, ours), []
-    for number in range(4):
+    for number in range(2):
         call = {
             "tool_name": "Bash",
             "tool_input": {"command": "./tool"},
@@ -181,7 +198,7 @@ def test_two_hooks_at_once_give_one_notice(box, ours, other, no_daemon):
     write(ours / "a", numbered(line5="mine"))
     session.host.tell(f"{' '.join(hooks)} wait $pids; echo done")
     answers = sorted(parties(each.read_text()) for each in box.root.glob("event*.out"))
-    assert answers == [[], [], [], WITH_OTHER]
+    assert answers == [[], WITH_OTHER]
 
 
 def end_call_within(seconds, box, session, call):

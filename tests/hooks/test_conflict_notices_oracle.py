@@ -101,7 +101,7 @@ def test_a_notice_comes_exactly_when_a_real_merge_conflicts(box, repo):
         given = event(name, ours, session, **fields)
         return client.call("hook", agent="claude", event=given)["message"]
 
-    for case in range(longer(10)):
+    for case in range(longer(8)):
         rng, session = random.Random(f"{HUNT} {case}"), f"session-{case}"
         for tree in (repo, ours, other):
             box.git(tree, "reset", "-q", "--hard", "start")

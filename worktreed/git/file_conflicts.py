@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
-from worktreed.base.tasks import map_concurrently
+from worktreed.base.tasks import map_concurrently, read_in_thread
 from worktreed.git.conflict_lines import LineRange, lines_in, read_files, resolve
 from worktreed.git.runner import Git, GitFailure
 from worktreed.git.trial_conflicts import Conflicts, Pair, commit_side, merge_all, old_names_in
@@ -109,7 +109,7 @@ async def _with_lines(
         merged, ours = files[f"{tree}:{conflict.names[0]}"], files[f"{commits[0]}:{conflict.path}"]
         if merged is None or ours is None:
             return conflict.path, conflict
-        as_ours, as_theirs = resolve(merged, commits, ours)
+        as_ours, as_theirs = await read_in_thread(resolve, merged, commits, ours)
         conflict = replace(conflict, lines=await lines_in(merges, as_ours, ours, commits[0]))
         for name in conflict.names:
             if theirs := files.get(f"{commits[1]}:{name}"):

@@ -6,6 +6,8 @@ What it has been told is stored with its session, and is updated under the lock 
 neither a restart of the daemon nor two hooks at once repeat a notice.
 """
 
+import os
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,7 +15,7 @@ from functools import partial
 import anyio
 import msgspec
 
-from worktreed.agents.live_sessions import read_live_sessions
+from worktreed.agents.live_sessions import all_running_sessions
 from worktreed.agents.sessions import (
     Host,
     Session,
@@ -24,8 +26,9 @@ from worktreed.agents.sessions import (
     stored_pids,
 )
 from worktreed.base.error_boundaries import log_error
-from worktreed.base.errors import operational_failure
+from worktreed.base.errors import Failure, operational_failure
 from worktreed.base.tasks import read_in_thread
+from worktreed.git.discovery import top_level
 from worktreed.hooks.conflict_text import Author, describe_conflicts, describe_failures
 from worktreed.hooks.formats import Event, EventKind
 from worktreed.hooks.session_calls import unended_call
@@ -46,11 +49,11 @@ _MAX_TOLD_FILES = 200
 
 @dataclass(slots=True)
 class _Check:
-    """The check of one checkout, as far as it has come. The dictionaries' keys are parties."""
+    """The check of one checkout, as far as it has come. The keys of `findings` are parties."""
 
     edits: UncheckedEdits
     findings: dict[str, Finding] = field(default_factory=dict)
-    authors: dict[str, Author] = field(default_factory=dict)
+    shows_tasks: bool = False
     is_finished: bool = False
 
 
@@ -97,16 +100,19 @@ class ConflictNotices:
             await read_in_thread(post_notice, root, gap)
 
     def _tell(self, worker: Worker, git_dir: str, check: _Check) -> list[tuple[str, str]]:
-        """Add what the worker does not know yet to the notices. Return the new failures."""
+        """Add what the worker does not know yet to the notices. This does blocking I/O.
+
+        Return each new failure, with the root of its checkout.
+        """
         earlier = worker.told.pop(git_dir, ToldConflicts())
         told, conflicts, failures = _compare(earlier, check)
         if told != ToldConflicts():
             worker.told[git_dir] = told
         root = check.edits.root
         if conflicts:
-            is_elsewhere = not f"{self._event.cwd}/".startswith(f"{root}/")
-            where = root if is_elsewhere else None
-            self._notices.append(describe_conflicts(conflicts, check.authors, where))
+            is_here = top_level(os.path.realpath(self._event.cwd or "/")) == root
+            authors = _authors(conflicts, shows_tasks=check.shows_tasks)
+            self._notices.append(describe_conflicts(conflicts, authors, None if is_here else root))
         if not failures:
             return []
         self._notices.append(f"worktreed: {(gap := describe_failures(failures))}.")
@@ -152,15 +158,9 @@ async def _check_until(
             check.findings[EVERY_PARTY] = Finding(error=error)
         check.is_finished = True
 
-    repo = await place.checkout_holding(edits.root)
-    if not (repo and repo.here.git_dir == git_dir):
-        return replace(check, is_finished=True)
-    if not settings.NOTICES.read_or(await repo.config(), True):
-        return replace(check, is_finished=True)
-    if isinstance(repo, DirectRepo):
-        repo = ReadOnceRepo(repo.git, repo.here)
     with anyio.CancelScope(deadline=deadline):
-        await repo.wait_at_most(deadline - anyio.current_time(), partial(search, repo))
+        if repo := await _checkout_to_check(place, git_dir, check):
+            await repo.wait_at_most(deadline - anyio.current_time(), partial(search, repo))
     # The findings are copied, because the search may still be adding to them.
     result = replace(check, findings=dict(check.findings))
     if not result.is_finished and edits.attempts + 1 >= _MAX_ATTEMPTS:
@@ -169,26 +169,41 @@ async def _check_until(
     for party, finding in result.findings.items():
         if finding.error and party not in told.failures:
             log_error("conflict_notice", finding.error, path=edits.root)
-        is_new = any(not each.is_among(told.files.get(party, ())) for each in finding.conflicts)
-        if is_new and (author := await _author_of(repo, finding)):
-            result.authors[party] = author
     return result
 
 
-async def _author_of(repo: Repo, finding: Finding) -> Author | None:
-    """Return the session in the other worktree that has edited the files, or else its latest."""
-    if not (worktree := finding.worktree):
-        return None
-    sessions = await read_live_sessions(repo, [worktree])
-    names = {name for each in finding.conflicts for name in each.names}
-    there = [each.stored for each in sessions.by_git_dir.get(worktree.git_dir, ())]
+async def _checkout_to_check(place: SessionPlace, git_dir: str, check: _Check) -> Repo | None:
+    """Open the checkout. If it is gone or wants no notices, finish the check and return None."""
+    try:
+        repo = await place.checkout_holding(check.edits.root)
+        if repo and repo.here.git_dir == git_dir:
+            config = await repo.config()
+            check.shows_tasks = settings.PROMPTS.read_or(config, False)
+            if settings.NOTICES.read_or(config, True):
+                return ReadOnceRepo(repo.git, repo.here) if isinstance(repo, DirectRepo) else repo
+    except (Failure, OSError) as error:
+        check.findings[EVERY_PARTY] = Finding(error=error)
+    check.is_finished = True
+    return None
 
-    def likelihood(session: Session) -> tuple[bool, float]:
-        return not names.isdisjoint(session.visits[worktree.git_dir].edits), session.seen
 
-    if not (session := max(there, key=likelihood, default=None)):
-        return None
-    return Author(session.agent, session.turn.task if sessions.shows_tasks else None)
+def _authors(findings: Mapping[str, Finding], *, shows_tasks: bool) -> dict[str, Author]:
+    """For each worktree, name the session that has edited its files, or else the latest there."""
+    authors, now = {}, time.time()
+    sessions = sorted((each.stored for each in all_running_sessions()[0]), key=lambda s: -s.seen)
+    for git_dir, finding in findings.items():
+        editors = (
+            session
+            for session in sessions
+            if (visit := session.visit_to(git_dir))
+            and any(each.is_among(visit.edits) for each in finding.conflicts)
+        )
+        present = (
+            s for s in sessions if git_dir in s.working_checkouts(now) and s.visit_to(git_dir)
+        )
+        if session := next(editors, None) or next(present, None):
+            authors[git_dir] = Author(session.agent, session.turn.task if shows_tasks else None)
+    return authors
 
 
 def _changes_nothing(check: _Check, told: ToldConflicts | None) -> bool:

@@ -67,7 +67,7 @@ def describe_conflicts(
     if TARGET in findings:
         lines.append(
             "`git show COMMIT` shows the other side. To resolve it now, commit your work and run "
-            "`worktreectl sync`, which names the git command for that."
+            f"`worktreectl sync`{' there' if root else ''}, which names the git command for that."
         )
     if worktree := next(filter(None, (findings[party].worktree for party in parties)), None):
         command = f"diff {worktree.id}" if _PLAIN_ID.fullmatch(worktree.id) else "overlap"
