@@ -1,7 +1,7 @@
 """A typed, blocking client for the daemon's socket: call, cancel and subscribe.
 
     with Client() as client:
-        state = client.call(queries.precheck, QueryParams(path="/src/shop")).state
+        state = client.call(precheck.precheck, QueryParams(path="/src/shop")).state
 
 The client starts no daemon; cli/daemon_control.py does that. It sends nothing to a socket on which
 another user listens. A client must be used by one thread at a time, except that another thread may

@@ -52,7 +52,7 @@ def test_help_with_a_name_is_the_help_of_that_command(box, name):
 
 
 NEW_COMMAND = """
-from worktreed.api import queries
+from worktreed.api import precheck
 from worktreed.cli.command import Command, Group, Output
 
 COMMANDS = (
@@ -61,7 +61,7 @@ COMMANDS = (
         summary="count the changes",
         group=Group.LOOK,
         example="dirt --fresh",
-        method=queries.precheck,
+        method=precheck.precheck,
         show=lambda result, _request: Output(f"{result.dirty_count} changed"),
     ),
 )

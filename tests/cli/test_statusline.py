@@ -150,6 +150,7 @@ def test_a_prompt_does_not_wait_for_the_daemon_to_start(box, login, real_starts)
         assert line(box, login) == "fix/login *2 +1 -2\n"
         assert not box.log("daemon.unavailable")
         assert not box.socket.exists()
+    assert line(box, login) == "fix/login *2 +1 -2\n"
     wait_for_log(box, "daemon.started")
 
 

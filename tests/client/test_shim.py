@@ -24,15 +24,11 @@ runpy.run_path(sys.argv[0])
 """
 
 
-def test_the_first_command_starts_the_daemon_which_answers_it(box, repo):
-    assert box.ctl(repo, "precheck").json["state"] == "CLEAN"
-    assert box.connect().tree(repo)["fullRefreshes"] >= 1
-
-
 def test_racing_first_commands_start_one_daemon(box, repo):
     racers = [box.popen("worktreectl", "precheck", cwd=repo) for _ in range(32)]
     answers = {racer.communicate(timeout=DEADLINE_S) for racer in racers}
     assert answers == {(b'{"state":"CLEAN","dirtyCount":0,"ahead":0,"behind":0}\n', b"")}
+    assert box.ctl(repo, "daemon", "status").status == 0
     assert len(box.log("daemon.started")) == 1
 
 

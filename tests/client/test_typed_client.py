@@ -10,7 +10,7 @@ from tests.support.processes import DEADLINE_S, wait_for_exit
 from tests.support.sandbox import script, write
 from worktreectl import connection
 from worktreed import client as typed
-from worktreed.api import provisioning, queries, rescue, verdict
+from worktreed.api import precheck, provisioning, queries, rescue, verdict
 from worktreed.api.create import create
 from worktreed.api.daemon import Changed, SubscribeParams, SubscribeResult
 from worktreed.api.method import Params, QueryParams
@@ -28,7 +28,7 @@ def daemon(client):
 def test_a_call_returns_the_declared_type(box, daemon):
     repo = box.repo("é \udcff")
     write(repo / "new")
-    answer = daemon.call(queries.precheck, QueryParams(path=str(repo)))
+    answer = daemon.call(precheck.precheck, QueryParams(path=str(repo)))
     assert (answer.state, answer.dirty_count) == (PrecheckState.DIRTY, 1)
     for method in (queries.list_worktrees, queries.overlap, verdict.verdict, rescue.rescue_list):
         assert type(daemon.call(method, method.params(path=str(repo)))) is method.result
@@ -43,7 +43,7 @@ def test_an_error_is_a_failure_and_the_connection_goes_on(repo, daemon):
     with pytest.raises(Failure, match="Method not found") as unknown:
         daemon.call(Signature("from.the.future", Params, object), Params())
     assert unknown.value.code is Code.OPERATIONAL_ERROR
-    assert daemon.call(queries.precheck, QueryParams(path=str(repo))).dirty_count == 0
+    assert daemon.call(precheck.precheck, QueryParams(path=str(repo))).dirty_count == 0
 
 
 def test_the_signatures_are_those_that_the_daemon_declares(client):
@@ -62,7 +62,7 @@ def test_a_cancelled_change_is_rolled_back(box, repo, daemon):
     script(repo / ".git/hooks/post-checkout", gate.shell)
     creating = daemon.start(create, create.params(path=str(repo), branch="t"))
     hook = gate.wait()
-    assert daemon.call(queries.precheck, QueryParams(path=str(repo))).dirty_count == 0
+    assert daemon.call(precheck.precheck, QueryParams(path=str(repo))).dirty_count == 0
     daemon.cancel(creating)
     with pytest.raises(Cancelled):
         daemon.wait(creating)
@@ -71,10 +71,10 @@ def test_a_cancelled_change_is_rolled_back(box, repo, daemon):
 
 
 def test_a_late_cancellation_changes_nothing(repo, daemon):
-    asking = daemon.start(queries.precheck, QueryParams(path=str(repo)))
+    asking = daemon.start(precheck.precheck, QueryParams(path=str(repo)))
     answer = daemon.wait(asking)
     daemon.cancel(asking)
-    assert daemon.call(queries.precheck, QueryParams(path=str(repo))) == answer
+    assert daemon.call(precheck.precheck, QueryParams(path=str(repo))) == answer
 
 
 def test_progress_goes_to_the_request_that_it_is_about(box):
@@ -153,7 +153,7 @@ def test_an_older_daemon_gets_no_default_params_and_its_progress_needs_no_id(scr
     say(method="progress", params={"method": "precheck", "message": "half"})
     say(id=1, result=CLEAN)
     steps = []
-    daemon.call(queries.precheck, QueryParams(path="/r"), on_progress=steps.append)
+    daemon.call(precheck.precheck, QueryParams(path="/r"), on_progress=steps.append)
     assert json.loads(requests.readline())["params"] == {"path": "/r"}
     assert [(step.id, step.message) for step in steps] == [(1, "half")]
 
@@ -162,10 +162,10 @@ def test_a_newer_daemon_may_say_more(scripted):
     daemon, say, _ = scripted
     say(method="news", params={})
     say(id=1, result={**CLEAN, "mood": "fine"})
-    assert daemon.call(queries.precheck, QueryParams(path="/r")).state is PrecheckState.CLEAN
+    assert daemon.call(precheck.precheck, QueryParams(path="/r")).state is PrecheckState.CLEAN
     say(id=2, result={**CLEAN, "state": "NEW"})
     with pytest.raises(Failure, match="cannot read the daemon's answer to precheck"):
-        daemon.call(queries.precheck, QueryParams(path="/r"))
+        daemon.call(precheck.precheck, QueryParams(path="/r"))
     say(id=3, result={"of": "any shape"})
     assert next(daemon.subscribe_raw(None)) == ("state", {"of": "any shape"})
 

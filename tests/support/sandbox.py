@@ -1,6 +1,8 @@
 """A private world for one test: its own HOME, XDG directories, socket and repositories."""
 
 import contextlib
+import fcntl
+import glob
 import json
 import os
 import select
@@ -91,6 +93,11 @@ class Sandbox:
 
     def close(self):
         self._cleanups.close()
+        # A first command leaves a daemon starting behind it, under a lock beside the socket.
+        for depth in range(3):
+            for path in glob.glob(f"{self.root}/{'*/' * depth}*.start"):
+                with contextlib.suppress(OSError), open(path) as start_lock:
+                    fcntl.flock(start_lock, fcntl.LOCK_EX)
         # Daemons that the shim started are nobody's children, but each logs its pid.
         for pid in [event["pid"] for event in self.log("daemon.started")]:
             with contextlib.suppress(psutil.Error):

@@ -10,7 +10,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Protocol
 
-from worktreed.agents.caller import Caller, identify_caller
+from worktreed.agents.caller import Caller
+from worktreed.agents.caller_identity import identify_caller
 from worktreed.agents.live_sessions import all_running_sessions
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds

@@ -12,7 +12,8 @@ from dataclasses import astuple
 from datetime import UTC, datetime
 from typing import Annotated
 
-from worktreed.agents.caller import Caller, identify_caller
+from worktreed.agents.caller import Caller
+from worktreed.agents.caller_identity import identify_caller
 from worktreed.agents.claim_digests import MAX_DIGESTED_FILE_BYTES, config_digests, content_digest
 from worktreed.agents.claim_files import (
     COMPANION_NAME,

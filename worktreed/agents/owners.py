@@ -6,7 +6,7 @@ worktree, for as long as that agent runs. Checking an agent's process is blockin
 
 import time
 
-from worktreed.agents.caller import CallerIdentity
+from worktreed.agents.caller_identity import CallerIdentity
 from worktreed.agents.claim_liveness import UNVERIFIABLE_LIFETIME_S
 from worktreed.store.state import Owner, WorktreeRecord
 from worktreed.watch.processes import pid_space, process_start_id

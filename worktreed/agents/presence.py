@@ -21,7 +21,7 @@ from typing import Annotated
 
 import msgspec
 
-from worktreed.agents.caller import CallerIdentity
+from worktreed.agents.caller_identity import CallerIdentity
 from worktreed.agents.claim_liveness import ClaimState, claiming_pids, read_claims
 from worktreed.agents.current_state import CurrentState, current_state, state_of_claude_process
 from worktreed.agents.live_sessions import LiveSession, LiveSessions

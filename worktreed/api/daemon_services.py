@@ -3,14 +3,19 @@
 An in-process run needs none of them: it uses the defaults of `RequestContext`.
 """
 
+import contextlib
 import weakref
 
 from worktreed.agents.caller import Caller
 from worktreed.api.notifier import Notifier
 from worktreed.api.request_context import Reporter, RequestContext
+from worktreed.api.shared_state import SharedState
 from worktreed.api.subscription_feed import RepoFeed
+from worktreed.base.errors import Failure
+from worktreed.base.logs import log
 from worktreed.base.supervisor import Supervisor
 from worktreed.forge.answer_cache import AnswerCache
+from worktreed.git.discovery import locate
 from worktreed.git.runner import Git
 from worktreed.rescue.scheduler import SnapshotScheduler
 from worktreed.rescue.snapshots import Snapshots
@@ -25,9 +30,10 @@ class Services:
     def __init__(self, supervisor: Supervisor, git: Git) -> None:
         self.tracker = Tracker(supervisor, git.tuning)
         self.registry = Registry()
-        self.tasks = TaskReader()
-        self.forge_answers = AnswerCache(supervisor)
-        self.snapshots = Snapshots()
+        self._shared = SharedState()
+        self.tasks = self._shared.tasks = TaskReader()
+        self.forge_answers = self._shared.forge_answers = AnswerCache(supervisor)
+        self.snapshots = self._shared.snapshots = Snapshots()
         self.snapshot_scheduler = SnapshotScheduler(
             self.tracker, self.registry, self.snapshots, git, supervisor
         )
@@ -42,12 +48,20 @@ class Services:
             caller=caller,
             reporter=reporter,
             umask=umask,
-            tasks=self.tasks,
-            forge_answers=self.forge_answers,
-            snapshots=self.snapshots,
+            shared=self._shared,
             schedule_snapshots=self.snapshot_scheduler.start_snapshots,
             hand_over_notifications=self.notifier.hand_over,
         )
+
+    async def watch_if_registered(self, git: Git, path: str) -> None:
+        """Watch the checkout at `path`, unless no command has used its repository."""
+        # The command that started the daemon has met any such failure too, and has reported it.
+        with contextlib.suppress(Failure):
+            here = await locate(git, path)
+            if here.root and any(e.git_dir == here.common_dir for e in self.registry.entries()):
+                repo = await self.tracker.open(git, path)
+                await repo.status(repo.here)
+                log.info("first_checkout.watched", path=here.root)
 
     def feed_for(
         self, context: RequestContext, git_dir: str, path: str, pr: bool | None = None

@@ -6,6 +6,7 @@ from worktreed.api import (
     diff,
     hooks,
     land,
+    precheck,
     provisioning,
     queries,
     repos,
@@ -16,11 +17,12 @@ from worktreed.api import (
     sync,
     verdict,
     wait,
+    worktree_hooks,
 )
 from worktreed.api.method import AnyMethod
 
 METHODS: tuple[AnyMethod, ...] = (
-    queries.precheck,
+    precheck.precheck,
     queries.detect_context,
     queries.list_worktrees,
     queries.status,
@@ -29,7 +31,7 @@ METHODS: tuple[AnyMethod, ...] = (
     diff.diff,
     wait.wait,
     hooks.hook,
-    hooks.worktree_hook,
+    worktree_hooks.worktree_hook,
     rescue.rescue_list,
     rescue.rescue_show,
     rescue.rescue_restore,

@@ -1,4 +1,4 @@
-"""Declares the read-only methods that describe worktrees: precheck, context, overlap and list."""
+"""Declares the read-only methods that describe worktrees: context, overlap, list and status."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,8 +6,7 @@ from typing import Annotated
 
 from worktreed.api.method import CallerParams, PrParam, QueryParams, method
 from worktreed.api.request_context import RequestContext, main_path
-from worktreed.base.errors import Code, Failure, describe, operational_failure
-from worktreed.base.logs import log_soon
+from worktreed.base.errors import Failure, describe
 from worktreed.base.tasks import map_concurrently
 from worktreed.base.wire import Model, about
 from worktreed.forge.answer_cache import Patience
@@ -17,38 +16,11 @@ from worktreed.lifecycle.trash_size import trash_warning
 from worktreed.rescue.lost_work import roots_with_lost_work
 from worktreed.status.listing import RepoListing, build_listing, scan_for
 from worktreed.status.overlap import Overlaps, overlaps_in
-from worktreed.status.precheck import Precheck, classify
 from worktreed.status.recommendations import recommend
 from worktreed.status.repo_facts import read_repo_facts
 from worktreed.status.row import ListedWorktree
 from worktreed.store.registry import Registration
 from worktreed.tracking.repo import Repo
-
-_PHASE = "worktree-precheck"
-
-
-@method("precheck")
-async def precheck(context: RequestContext, params: QueryParams) -> Precheck:
-    """Report whether a worktree is dirty, and whether it has diverged from its upstream."""
-    log_soon("phase.start", phase=_PHASE, path=params.path)
-    outcome = "error"
-    try:
-        result = classify(await context.status(params.path, fresh=params.fresh))
-        outcome = result.state
-    except Failure as failure:
-        raise as_precheck_failure(failure) from None
-    finally:
-        log_soon("phase.end", phase=_PHASE, path=params.path, outcome=outcome)
-    return result
-
-
-def as_precheck_failure(failure: Failure) -> Failure:
-    """Turn NOT_A_REPO into OPERATIONAL_ERROR, the only failure that precheck's callers know."""
-    return (
-        operational_failure(failure.message, failure.hint)
-        if failure.code is Code.NOT_A_REPO
-        else failure
-    )
 
 
 class ContextResult(Model):
@@ -217,14 +189,16 @@ async def _list_repository(
     if await wants_requests(repo, params.pr):
         patience = Patience.UNTIL_ANSWERED if params.pr else Patience.BRIEF
         ask = partial(
-            context.forge_answers.answer, patience=patience, fresh=params.fresh and bool(params.pr)
+            context.shared.forge_answers.answer,
+            patience=patience,
+            fresh=params.fresh and bool(params.pr),
         )
         login = Login.of(context.caller.env, context.caller.env_is_own)
         requests = await read_branch_requests(repo, login, ask)
         # The repository may have changed while the forge was being asked.
         repo = await repo.renewed()
     facts = await read_repo_facts(repo, requests=requests)
-    lost = await roots_with_lost_work(context.snapshots, repo)
+    lost = await roots_with_lost_work(context.shared.snapshots, repo)
     listing = await build_listing(repo, facts, scan_for(facts), context.caller, lost)
     for each, row in zip(facts.worktrees, listing.entries, strict=True):
         row.current = each.worktree.git_dir == current_git_dir

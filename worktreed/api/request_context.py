@@ -7,19 +7,20 @@ itself, where the context always asks git.
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from worktreed.agents.caller import Caller
+from worktreed.api.shared_state import SharedState
 from worktreed.base.tasks import run_both
-from worktreed.forge.answer_cache import AnswerCache
 from worktreed.git.runner import Git
 from worktreed.git.status import Status
-from worktreed.rescue.snapshots import Snapshots
-from worktreed.status.notified_states import FollowedSession
 from worktreed.store.registry import Registry
 from worktreed.tracking.repo import DirectRepo, DirectSource, Repo, RepoSource
-from worktreed.verdict.taskwarrior import TaskReader
 
-HandOver = Callable[[list[FollowedSession], list[FollowedSession], Mapping[str, str]], None]
+if TYPE_CHECKING:
+    from worktreed.status.notified_states import FollowedSession
+
+HandOver = Callable[[list["FollowedSession"], list["FollowedSession"], Mapping[str, str]], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,10 +48,7 @@ class RequestContext:
     reporter: Reporter
     # The value -1 leaves this process's umask in effect.
     umask: int = -1
-    # This reads the active tasks from taskwarrior.
-    tasks: TaskReader = field(default_factory=TaskReader)
-    forge_answers: AnswerCache = field(default_factory=AnswerCache)
-    snapshots: Snapshots = field(default_factory=Snapshots)
+    shared: SharedState = field(default_factory=SharedState)
     # This makes the daemon take snapshots of a checkout for as long as someone is working in it.
     schedule_snapshots: Callable[[Repo], None] = field(default=lambda _repo: None)
     # This gives a hook's notifications to the daemon's `Notifier`. It is None without the daemon.

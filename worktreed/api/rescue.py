@@ -104,7 +104,7 @@ def _locate(store_dir: str, params: FilesParams) -> tuple[list[str], str, str | 
 async def _find_target(context: RequestContext, params: FilesParams) -> _Target:
     if "" in params.files:
         raise operational_failure("a file's path cannot be empty", "use `.` for the whole folder")
-    store_dir = context.snapshots.directory
+    store_dir = context.shared.snapshots.directory
     files, folder, root = await read_in_thread(_locate, store_dir, params)
     repo: Repo | None
     try:
@@ -135,7 +135,7 @@ async def _catch_up(context: RequestContext, target: _Target) -> None:
     """Take a snapshot now if the worktree is in use, so that the answer includes recent changes."""
     if (repo := target.repo) is None or not are_enabled(await repo.config()):
         return
-    snapshots = context.snapshots
+    snapshots = context.shared.snapshots
     try:
         status = await snapshots.protection_status(repo.here)
         is_in_use = status.has_current or status.lost or status.warnings
@@ -151,7 +151,7 @@ async def _catch_up(context: RequestContext, target: _Target) -> None:
 @method("rescue.list")
 async def rescue_list(context: RequestContext, params: SnapshotParams) -> SnapshotHistory:
     """A worktree's snapshots, the work that has gone missing, and what was skipped."""
-    target, store_dir = await _find_target(context, params), context.snapshots.directory
+    target, store_dir = await _find_target(context, params), context.shared.snapshots.directory
     await _catch_up(context, target)
 
     def read() -> SnapshotHistory:
@@ -192,7 +192,7 @@ async def rescue_show(context: RequestContext, params: SnapshotParams) -> ShowRe
     await _catch_up(context, target)
 
     def read() -> ShowResult:
-        with open_snapshot_store(context.snapshots.directory) as store:
+        with open_snapshot_store(context.shared.snapshots.directory) as store:
             chosen = history.choose_versions(
                 store, target.root, target.wanted, params.at, lost=False
             )
@@ -230,7 +230,7 @@ async def rescue_restore(context: RequestContext, params: RestoreParams) -> rest
         )
     if not params.lost:
         _require_files(params, "restore")
-    target, snapshots = await _find_target(context, params), context.snapshots
+    target, snapshots = await _find_target(context, params), context.shared.snapshots
     await require_writable(context.caller, snapshots.directory, target.root)
     await _catch_up(context, target)
     async with snapshots.lock_worktree(target.root):
@@ -264,7 +264,7 @@ class ForgetResult(Model):
 async def rescue_forget(context: RequestContext, params: FilesParams) -> ForgetResult:
     """Delete every saved version of these files for good, as of a secret."""
     _require_files(params, "forget")
-    target, snapshots = await _find_target(context, params), context.snapshots
+    target, snapshots = await _find_target(context, params), context.shared.snapshots
     await require_writable(context.caller, snapshots.directory)
 
     def forget() -> list[str]:

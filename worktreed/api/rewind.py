@@ -101,7 +101,7 @@ async def rewind(context: RequestContext, params: RewindParams) -> RewindResult:
     ):
         worktree, checkout = await named_checkout(change.repo, params.id, params.path)
         done = await rewinding.rewind(
-            change, context.snapshots, worktree, checkout, params.to, dry_run=params.dry_run
+            change, context.shared.snapshots, worktree, checkout, params.to, dry_run=params.dry_run
         )
     if done.has_head_moved:
         since = (

@@ -153,10 +153,10 @@ class RepoFeed:
             scan = scan_for(facts)
             worktrees = [each.worktree for each in facts.worktrees]
             reading.whereabouts = Whereabouts(scan, worktrees, facts.bases)
-            reading.losses = await context.snapshots.losses.read()
-            lost = await roots_with_lost_work(context.snapshots, repo)
+            reading.losses = await context.shared.snapshots.losses.read()
+            lost = await roots_with_lost_work(context.shared.snapshots, repo)
             listing = await build_listing(repo, facts, scan, NO_CALLER, lost)
-            reading.state = RepoState(repo, facts, scan, listing, context.tasks, earlier)
+            reading.state = RepoState(repo, facts, scan, listing, context.shared.tasks, earlier)
         except Exception as error:
             reading.problem = _report(error, self.path)
         reading.add_cost(reading.began)
@@ -166,7 +166,7 @@ class RepoFeed:
         """Never wait for the forge. Its answer leads to a new reading, as any change does."""
         if not await wants_requests(repo, self._pr):
             return NO_REQUESTS
-        caller, answers = self._context.caller, self._context.forge_answers
+        caller, answers = self._context.caller, self._context.shared.forge_answers
         ask = partial(answers.answer, patience=Patience.NONE, on_renewal=self._changed.wake)
         return await read_branch_requests(repo, Login.of(caller.env, caller.env_is_own), ask)
 
@@ -217,7 +217,7 @@ class RepoFeed:
             return True
         if last.shows_ended_landing():
             return True
-        return await self._context.snapshots.losses.read() != last.losses
+        return await self._context.shared.snapshots.losses.read() != last.losses
 
 
 def _idle_interval_s(last: Reading) -> float:

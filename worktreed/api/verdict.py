@@ -109,14 +109,14 @@ async def verdict(context: RequestContext, params: VerdictParams) -> Verdict:
         caller=replace(context.caller, pid=params.pid) if params.pid else context.caller,
         variables=_variables_to_check(context, params.env),
         fresh=params.fresh,
-        tasks=TaskReader() if params.fresh else context.tasks,
+        tasks=TaskReader() if params.fresh else context.shared.tasks,
         self_agent=params.self_agent,
         baseline_status=status,
         baseline_stash=stash,
     )
     result = await judging.verdict(repo, request)
     log_soon("verdict", path=result.repo_root, verdict=result.verdict, blind=result.blind_signals)
-    lost, warnings = await read_lost_work(context.snapshots, repo)
+    lost, warnings = await read_lost_work(context.shared.snapshots, repo)
     return Verdict(**msgspec.structs.asdict(result), lost=lost, warnings=warnings)
 
 

@@ -10,7 +10,7 @@ import anyio
 import msgspec
 
 from worktreed.agents import process_cache
-from worktreed.agents.caller import identify_caller
+from worktreed.agents.caller_identity import identify_caller
 from worktreed.agents.catalog import AgentKind
 from worktreed.agents.live_sessions import LiveSessions, read_live_sessions
 from worktreed.agents.presence import read_presence

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import sys
 import threading
 from collections.abc import Awaitable, Callable
 from contextvars import Context
@@ -17,6 +18,20 @@ Args = TypeVarTuple("Args")
 def run_async(work: Callable[[*Args], Awaitable[Result]], *args: *Args) -> Result:
     """Run `work` to its end. Use this in place of `anyio.run`, which hangs in such a sandbox."""
     return anyio.run(work, *args, backend_options={"loop_factory": _PipeWokenLoop})  # noqa: TID251
+
+
+def wait_for_children_without_threads() -> None:
+    """Make asyncio wait for child processes with pidfds.
+
+    Python 3.11 otherwise starts a thread for each child. Later versions use pidfds by default.
+    """
+    if sys.version_info < (3, 12):
+        # Other systems, old kernels and some sandboxes have no pidfd.
+        with contextlib.suppress(AttributeError, OSError):
+            os.close(os.pidfd_open(os.getpid()))
+            watcher = asyncio.PidfdChildWatcher()
+            watcher.attach_loop(asyncio.get_running_loop())
+            asyncio.set_child_watcher(watcher)
 
 
 class _PipeWokenLoop(asyncio.SelectorEventLoop):

@@ -4,10 +4,17 @@
 """
 
 import contextlib
-import ctypes
 import os
 import struct
 import sys
+from typing import TYPE_CHECKING
+
+from worktreed.base.late_imports import LateModule
+
+if TYPE_CHECKING:
+    import ctypes
+else:
+    ctypes = LateModule("ctypes")
 
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
 _STATX_BYTES, _BTIME_OFFSET = 256, 80

@@ -1,6 +1,8 @@
 """Writes the log, which has one JSON object on each line.
 
 The daemon shares the log file with the commands that run in their own process, without a daemon.
+Most of those log only with `log_soon`, so structlog, which is slow to import, is loaded when `log`
+is first used.
 """
 
 import asyncio
@@ -13,29 +15,40 @@ import logging
 import os
 import sys
 import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, cast
 
 from worktreed.base.paths import state_dir
 
-# structlog imports rich if it can, for a renderer that we never use. That import takes a fifth of
-# our start-up time, so rich is hidden while structlog loads.
-_rich = sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
-try:
-    import structlog
-    from structlog.contextvars import merge_contextvars
-finally:
-    if _rich is None:
-        del sys.modules["rich"]
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
 
 _MAX_OLD_FILES = 3
 _MAX_DEFERRAL_S, _MAX_DEFERRED = 0.02, 16
 # This list holds the context, event, time and fields of each line that `log_soon` has deferred.
-_deferred: list[tuple[contextvars.Context, str, float, dict[str, object]]] = []
+_deferred: list[tuple[Mapping[str, object], str, float, dict[str, object]]] = []
+# These are the fields that every line of the current task carries. A value is never changed in
+# place, so a deferred line can keep it.
+_context = contextvars.ContextVar[Mapping[str, object]]("log context")
 
-log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
-# From this call on, every line of the current task carries the given fields. The next request
-# overwrites them, because unbinding them too would add a tenth to the time of a warm answer.
-bind_log_context = structlog.contextvars.bind_contextvars
-clear_log_context = structlog.contextvars.clear_contextvars
+
+class _LateLogger:
+    """Stands for structlog's logger, which it loads when the first line is logged."""
+
+    def __getattr__(self, level: str) -> Any:
+        return getattr(load_logger(), level)
+
+
+log = cast("FilteringBoundLogger", _LateLogger())
+
+
+def bind_log_context(**fields: object) -> None:
+    """Add the fields to every later line of the current task. The next request overwrites them."""
+    _context.set({**_context.get({}), **fields})
+
+
+def clear_log_context() -> None:
+    _context.set({})
 
 
 def log_path() -> str:
@@ -48,7 +61,7 @@ def log_soon(event: str, **fields: object) -> None:
     Use this where a request is answered from the cache, because such an answer takes only about as
     long as writing two log lines.
     """
-    _deferred.append((contextvars.copy_context(), event, time.time(), fields))
+    _deferred.append((_context.get({}), event, time.time(), fields))
     if len(_deferred) == 1:
         asyncio.get_running_loop().call_later(_MAX_DEFERRAL_S, flush_log)
     elif len(_deferred) == _MAX_DEFERRED:
@@ -57,16 +70,12 @@ def log_soon(event: str, **fields: object) -> None:
 
 def flush_log() -> None:
     """Write the lines that `log_soon` has deferred, in one system call."""
-    lines, previous_context = [], None
-    bound: structlog.typing.EventDict = {}
-    for context, event, logged_at, fields in _deferred:
-        # The lines of one request follow each other, so they can share the work of this step.
-        if context != previous_context:
-            previous_context, bound = context, context.run(merge_contextvars, None, "info", {})
+    lines = []
+    for bound, event, logged_at, fields in _deferred:
         timestamp = f"{_iso_second(int(logged_at))}.{int(logged_at % 1 * 1e6):06}Z"
         line = {**bound, **fields, "event": event, "level": "info", "time": timestamp}
-        # Such a line has no exception and already has its time, so it only needs rendering.
-        lines.append(str(_render(None, "info", line)))
+        # Such a line has no exception and already has its time, so it only needs encoding.
+        lines.append(_encode(line))
     _deferred.clear()
     if lines:
         _file.write("\n".join(lines))
@@ -126,22 +135,34 @@ class _SharedLogFile:
 _file = _SharedLogFile()
 
 
+# `json.dumps` would build a new encoder for each line.
 _encode = json.JSONEncoder(default=str).encode
-# `json.dumps`, the default, would build a new encoder for each line.
-_render = structlog.processors.JSONRenderer(lambda event, **_options: _encode(event))
 
 
 def start_logging(max_bytes: int) -> None:
     _file.start(log_path(), max_bytes)
-    structlog.configure(
+
+
+@functools.cache
+def load_logger() -> "FilteringBoundLogger":
+    """Import structlog, and return the logger that writes to the log file."""
+    # structlog imports rich if it can, for a renderer that we never use. That import is slower than
+    # structlog's own, so rich is hidden meanwhile.
+    rich = sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+    try:
+        import structlog
+    finally:
+        if rich is None:
+            sys.modules.pop("rich", None)
+    logger = structlog.wrap_logger(
+        _file,
         processors=[
-            merge_contextvars,
+            lambda _logger, _level, line: {**_context.get({}), **line},
             structlog.processors.add_log_level,
             structlog.processors.format_exc_info,
             structlog.processors.TimeStamper(fmt="iso", key="time"),
-            _render,
+            structlog.processors.JSONRenderer(lambda line, **_options: _encode(line)),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
-        logger_factory=lambda *_: _file,
-        cache_logger_on_first_use=True,
     )
+    return cast("FilteringBoundLogger", logger.bind())

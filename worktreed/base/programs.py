@@ -6,11 +6,17 @@ import signal
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import anyio
-import psutil
 from anyio.abc import Process
+
+from worktreed.base.late_imports import LateModule
+
+if TYPE_CHECKING:
+    import psutil
+else:
+    psutil = LateModule("psutil")
 
 _KILL_GRACE_S = 2
 

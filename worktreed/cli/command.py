@@ -192,7 +192,7 @@ class Command:
     # If this is set, the caller's stdin is read into `args.input`. The function then returns the
     # command to run, which may depend on that input.
     choose_from_stdin: "Callable[[Request], Command] | None" = None
-    # A shell's prompt runs such a command, so it never warns, nor waits for a daemon to start.
+    # A shell's prompt runs such a command, so it never warns.
     runs_in_prompt: bool = False
 
     # A command that needs the caller's own process, as `watch` does, runs this function there.

@@ -6,9 +6,6 @@ another build than the command that calls it.
 
 import contextlib
 import os
-import select
-import subprocess
-import sys
 import time
 from typing import TypeVar
 
@@ -17,11 +14,11 @@ import psutil
 from worktreectl import build, connection
 from worktreectl.address import socket_path
 from worktreed.api.method import Params
-from worktreed.base.errors import Failure, operational_failure
+from worktreed.base.errors import operational_failure
 from worktreed.base.event_loop import run_async
 from worktreed.base.locks import locked
-from worktreed.base.logs import log
 from worktreed.base.socket_dir import can_send_on_sockets, prepare_socket_dir
+from worktreed.cli.daemon_start import START_TIMEOUT_S, spawn, start_lock_path
 from worktreed.client import (
     DAEMON_STATUS,
     DAEMON_STOP,
@@ -34,15 +31,7 @@ from worktreed.client import (
 
 Result = TypeVar("Result")
 
-_START_TIMEOUT_S = 20
 _STOP_TIMEOUT_S = 60
-# These variables describe one command, so a daemon that outlives the command must not inherit them.
-_PER_COMMAND_VARIABLES = (
-    "GIT_CONFIG_PARAMETERS",
-    "WORKTREED_NO_DAEMON",
-    "EXT_SPECS_REPO_URL",
-    "EXT_SPECS_LOCAL_PATH",
-)
 
 
 # Another build's status may have any shape, so it is read as plain JSON.
@@ -50,7 +39,14 @@ RAW_STATUS = returning(DAEMON_STATUS, JsonObject)
 
 
 def call_if_running(method: Signature[Params, Result]) -> Result | None:
-    """Call a method that the daemon answers at once. Return None if no daemon is running."""
+    """Call a method that the daemon answers at once. Return None if no daemon is running.
+
+    A daemon that is still starting is waited for, so that it is neither missed nor left running.
+    """
+    # The lock's file may be missing or, in a sandbox, out of reach. The call then says the rest.
+    with contextlib.suppress(OSError):
+        if os.path.exists(start_lock_path()):
+            run_async(_wait_for_start)
     try:
         with Client(timeout_s=connection.TIMEOUT_S) as client:
             return client.call(method, Params())
@@ -58,6 +54,11 @@ def call_if_running(method: Signature[Params, Result]) -> Result | None:
         if unreachable.reason == connection.ABSENT:
             return None
         raise
+
+
+async def _wait_for_start() -> None:
+    async with locked(start_lock_path(), 2 * START_TIMEOUT_S):
+        pass
 
 
 def ensure_this_build() -> None:
@@ -76,65 +77,15 @@ def start() -> None:
     run_async(_start_under_lock)
 
 
-def start_in_background() -> None:
-    """Have a child process do `start`, and return at once. Call this before any thread starts."""
-    try:
-        if os.fork():
-            return
-    except OSError as error:
-        log.warning("daemon.unavailable", cause=str(error))
-        return
-    try:
-        os.setsid()
-        # A shell reads a command's output until every process has closed it.
-        nothing = os.open(os.devnull, os.O_RDWR)
-        for stream in range(3):
-            os.dup2(nothing, stream)
-        start()
-    except (Failure, OSError) as error:
-        log.warning("daemon.unavailable", cause=str(error))
-    finally:
-        os._exit(0)
-
-
 async def _start_under_lock() -> None:
     # When many clients race, one starts the daemon, and the rest find it running.
-    async with locked(socket_path() + ".start", _START_TIMEOUT_S):
+    async with locked(start_lock_path(), START_TIMEOUT_S):
         try:
             Client().close()
         except Unreachable as unreachable:
             if unreachable.reason != connection.ABSENT:
                 raise
-            _spawn()
-
-
-def _spawn() -> None:
-    env = {name: value for name, value in os.environ.items() if name not in _PER_COMMAND_VARIABLES}
-    env["WORKTREED_SOCKET"] = socket_path()
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "worktreed", "--detach"],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        cwd="/",
-        env=env,
-        start_new_session=True,
-    )
-    assert process.stderr
-    # The daemon closes stderr once it is listening, and writes to stderr only if it fails.
-    with process.stderr:
-        if not select.select([process.stderr], [], [], _START_TIMEOUT_S)[0]:
-            raise operational_failure(
-                f"the daemon did not start in {_START_TIMEOUT_S} s", "run `worktreed` to see why"
-            )
-        error_text = os.fsdecode(process.stderr.read())
-    process.wait()
-    if error_text:
-        cause = error_text.partition("\nhint: ")[0].strip().rpartition("\n")[2]
-        raise operational_failure(
-            f"the daemon did not start: {cause.removeprefix('OPERATIONAL_ERROR: ')}",
-            error_text.partition("\nhint: ")[2].strip() or "run `worktreed` to see why",
-        )
+            spawn()
 
 
 def stop() -> int | None:

@@ -1,13 +1,10 @@
-"""Runs a command line: parses it, calls the command's API method, and renders the result.
+"""Runs a parsed command line: calls the command's API method, and renders the result.
 
 The daemon and the in-process fallback both use this module, so they give the same answers.
 """
 
-import argparse
-from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from worktreed.api import provisioning
 from worktreed.api.request_context import RequestContext
 from worktreed.base.error_boundaries import log_error
 from worktreed.base.errors import Code, Failure, as_reported_failure
@@ -17,50 +14,14 @@ from worktreed.base.wire import to_json
 from worktreed.cli.command import (
     CHECKOUT_VARIABLES,
     Command,
-    Invocation,
     Output,
     Program,
     Request,
     format_warnings,
-    show_failure,
 )
-from worktreed.cli.parser import COMMANDS, Answered, NoCommand, parse
-from worktreed.provision.launch_spec import LaunchSpec
 
-
-def read_request(invocation: Invocation) -> Request | Output:
-    """Return the parsed request, or an Output for help, a fixed text or bad usage."""
-    try:
-        return Request(parse(invocation.argv), invocation)
-    except Answered as answered:
-        return answered.output
-    except Failure as failure:
-        if isinstance(failure, NoCommand) and invocation.terminal and "--" not in invocation.argv:
-            return _implied_status(invocation, failure)
-        args = argparse.Namespace(json="--json" in invocation.argv)
-        command = _command_named_in(invocation.argv)
-        show = command.show_failure if command else show_failure
-        return show(failure, Request(args, invocation))
-
-
-def _implied_status(invocation: Invocation, usage_error: Failure) -> Request:
-    """Return the request for `worktreectl` alone. Outside a repository it is a usage error."""
-
-    def show(failure: Failure, request: Request) -> Output:
-        return show_failure(usage_error if failure.code is Code.NOT_A_REPO else failure, request)
-
-    args = parse(["status", *invocation.argv])
-    args.command = replace(args.command, show_failure=show)
-    return Request(args, invocation)
-
-
-def _command_named_in(argv: list[str]) -> Command | None:
-    """Return the one-word command that a command line names, even if the line does not parse."""
-    for word in argv:
-        for command in COMMANDS:
-            if word in (command.name.partition(" ")[0], *command.aliases):
-                return None if " " in command.name else command
-    return None
+if TYPE_CHECKING:
+    from worktreed.provision.launch_spec import LaunchSpec
 
 
 async def execute(command: Command, request: Request, context: RequestContext) -> Output:
@@ -95,6 +56,10 @@ async def _launch(
         return own
     if not request.args.program:
         return Output()
+    # These imports are late because they load all of setup, and few commands run a program.
+    from worktreed.api import provisioning
+    from worktreed.provision.launch_spec import LaunchSpec
+
     if isinstance(result, LaunchSpec):
         return Output(program=_program(result, request.args.program))
     spec = await provisioning.run.call(context, {"path": result.path, "id": result.path})
@@ -114,7 +79,7 @@ def _output(command: Command, request: Request, result: object, launch: Output) 
     return output
 
 
-def _program(launch: LaunchSpec, argv: list[str]) -> Program:
+def _program(launch: "LaunchSpec", argv: list[str]) -> Program:
     return Program(
         argv=[*launch.prefix, *argv],
         cwd=launch.path,

@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-from worktreed.agents.caller import identify_caller
+from worktreed.agents.caller_identity import identify_caller
 from worktreed.agents.live_sessions import read_live_sessions
 from worktreed.agents.presence import Agent, read_presence
 from worktreed.agents.process_scan import ProcessScan

@@ -16,7 +16,7 @@ from dataclasses import replace
 
 import anyio
 
-from worktreed.agents.caller import identify_caller
+from worktreed.agents.caller_identity import identify_caller
 from worktreed.agents.catalog import KNOWN_AGENTS
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds

@@ -7,16 +7,13 @@ worktree is missing, so we restore it first.
 """
 
 import os
-import re
 
 import anyio
 
 from worktreed.base.errors import Code, Failure
 from worktreed.base.logs import log
-from worktreed.base.tasks import read_in_thread
 from worktreed.git.history import read_reflog
 from worktreed.hooks.claude_worktrees import branch_for
-from worktreed.hooks.formats import Event
 from worktreed.lifecycle import trash_expiry
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.removal_checks import RemoveOptions
@@ -25,33 +22,9 @@ from worktreed.lifecycle.trash_lookup import settled_entries
 from worktreed.lifecycle.undo import undo
 from worktreed.store.state import records_of
 
-_SUBAGENT_ID = re.compile(r"a[0-9a-f]{7,32}")
 # The user's own SubagentStop hooks run in the worktree beside ours, so a worktree that is in use is
 # tried again after each of these pauses.
 _RETRY_PAUSES_S = (0.2, 0.5, 1)
-
-
-def _own_worktree(event: Event) -> str | None:
-    """Return the name of the subagent's worktree, if the event comes from inside one."""
-    name = f"agent-{event.subagent}"
-    return name if event.subagent and name in (event.cwd or "").split("/") else None
-
-
-def worktree_to_remove(event: Event) -> str | None:
-    """Return the name of the worktree in which a subagent has stopped, if it has one of its own."""
-    return _own_worktree(event) if event.name == "SubagentStop" else None
-
-
-async def worktree_to_bring_back(event: Event, payload: object) -> str | None:
-    """Return the name of the worktree that a subagent needs, if the event shows it going on."""
-    if event.name != "PreToolUse":
-        return None
-    if (name := _own_worktree(event)) and not await read_in_thread(os.path.isdir, event.cwd or ""):
-        return name
-    match payload:
-        case {"tool_name": "SendMessage", "tool_input": {"to": str(subagent)}}:
-            return f"agent-{subagent}" if _SUBAGENT_ID.fullmatch(subagent) else None
-    return None
 
 
 async def remove_if_untouched(change: ChangeContext, name: str) -> None:

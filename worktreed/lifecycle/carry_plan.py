@@ -9,7 +9,7 @@ import stat
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from worktreed.agents.caller import identify_caller
+from worktreed.agents.caller_identity import identify_caller
 from worktreed.agents.live_sessions import read_live_sessions
 from worktreed.agents.presence import read_presence
 from worktreed.agents.process_scan import ProcessScan

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from worktreed.agents.caller import CallerIdentity, identify_caller
+from worktreed.agents.caller_identity import CallerIdentity, identify_caller
 from worktreed.agents.live_sessions import read_live_sessions
 from worktreed.agents.person import agent_variable_in
 from worktreed.agents.presence import Agent, Presence, read_presence

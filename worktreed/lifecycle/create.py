@@ -26,7 +26,7 @@ from typing import Annotated
 
 import anyio
 
-from worktreed.agents.caller import identify_caller
+from worktreed.agents.caller_identity import identify_caller
 from worktreed.agents.owners import calling_owner
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds

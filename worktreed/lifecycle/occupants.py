@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import anyio
 
-from worktreed.agents.caller import CallerIdentity
+from worktreed.agents.caller_identity import CallerIdentity
 from worktreed.agents.catalog import AgentKind
 from worktreed.agents.live_sessions import running_sessions
 from worktreed.agents.process_scan import ProcessScan

@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from worktreed.agents.caller import CallerIdentity, identify_caller
+from worktreed.agents.caller_identity import CallerIdentity, identify_caller
 from worktreed.agents.claude_locks import has_lapsed_lock
 from worktreed.agents.live_sessions import read_live_sessions
 from worktreed.agents.owners import calling_owner, current_owner

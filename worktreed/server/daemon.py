@@ -79,6 +79,11 @@ class Daemon:
             exit_timer.start()
             self._supervisor.cancel_all()
 
+    def watch_soon(self, path: str) -> None:
+        """Watch the checkout at `path` in the background, as if a command had asked about it."""
+        watch = partial(self._services.watch_if_registered, self._git, path)
+        self._supervisor.run_once("warming", watch, path=path)
+
     def _start_background_work(self) -> None:
         """Start each job in its own task, so that a job that fails or hangs delays no other."""
         periodic_jobs = {

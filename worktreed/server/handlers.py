@@ -43,7 +43,8 @@ from worktreed.base.tasks import TaskCounter, map_concurrently, read_in_thread
 from worktreed.cli.command import Command, Invocation, Output, Request
 from worktreed.cli.console import Console
 from worktreed.cli.local import LOCAL, OTHER_BUILD, STOPPING
-from worktreed.cli.run import execute, read_request
+from worktreed.cli.parser import read_request
+from worktreed.cli.run import execute
 from worktreed.git.runner import Git
 from worktreed.server import memory, subscriptions
 from worktreed.server.connection import Connection

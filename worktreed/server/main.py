@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import contextlib
 import gc
+import importlib
 import os
 import resource
 import sys
@@ -16,7 +17,9 @@ from worktreectl import VERSION
 from worktreectl.address import socket_path
 from worktreed.base.error_boundaries import log_error
 from worktreed.base.errors import Failure, as_failure, operational_failure
-from worktreed.base.logs import log, start_logging
+from worktreed.base.event_loop import wait_for_children_without_threads
+from worktreed.base.late_imports import import_late_modules
+from worktreed.base.logs import load_logger, log, start_logging
 from worktreed.base.socket_dir import can_send_on_sockets
 from worktreed.base.supervisor import Supervisor
 from worktreed.base.tuning import Tuning, read_tuning
@@ -28,6 +31,16 @@ from worktreed.server.listener import Listener
 from worktreed.server.systemd import ServiceManager
 
 _WANTED_OPEN_FILES = 8192
+# Requests import these inside functions, and nothing else that the daemon loads imports them.
+_IMPORTED_IN_FUNCTIONS = (
+    "encodings.utf_8_sig",
+    "rich.console",
+    "shtab",
+    "tree_sitter",
+    "tree_sitter_bash",
+    "tree_sitter_json",
+    "worktreed.cli.status_layout",
+)
 
 # While another thread computes, the event loop waits this long after each system call to get the
 # interpreter lock back. An answer from the cache makes dozens of system calls, so at Python's
@@ -45,8 +58,10 @@ def main() -> None:
     # worktreectl passes --detach. The daemon then forks, so that it is not its starter's child, and
     # prints nothing unless it fails to start.
     parser.add_argument("--detach", action="store_true", help=argparse.SUPPRESS)
-    detach = parser.parse_args().detach
-    if detach and os.fork():
+    # This is the directory of the command that started the daemon, and was answered without it.
+    parser.add_argument("--watch", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.detach and os.fork():
         os._exit(0)
     # Start with the default log size, so that an invalid setting can be logged too.
     start_logging(Tuning().log_bytes)
@@ -56,11 +71,12 @@ def main() -> None:
             raise operational_failure(
                 "this process may not send on a socket", "start the daemon outside the sandbox"
             )
+        _import_everything()
         _raise_file_limit()
         memory.limit_thread_memory()
         sys.setswitchinterval(_THREAD_SWITCH_S)
         # anyio.run would hang where sending is denied, but the check above has ruled that out.
-        anyio.run(_serve, detach)  # noqa: TID251
+        anyio.run(_serve, args.detach, args.watch)  # noqa: TID251
     except (Failure, OSError) as error:
         log_error("daemon", error)
         failure = as_failure(error)
@@ -72,9 +88,9 @@ def main() -> None:
         raise
 
 
-async def _serve(detach: bool) -> None:
+async def _serve(detach: bool, first_directory: str | None) -> None:
     _log_stray_errors()
-    memory.wait_for_children_without_threads()
+    wait_for_children_without_threads()
     service_manager = ServiceManager()
     # Leave the starter's directory. Otherwise the daemon would keep that directory busy, and would
     # look like a process that is working in it.
@@ -97,9 +113,21 @@ async def _serve(detach: bool) -> None:
 
     with contextlib.closing(listener):
         async with anyio.create_task_group() as tasks:
-            await Daemon(listener, git, Supervisor(tasks)).run(
-                on_ready, lambda: service_manager.notify("STOPPING=1")
-            )
+            daemon = Daemon(listener, git, Supervisor(tasks))
+            if first_directory:
+                daemon.watch_soon(first_directory)
+            await daemon.run(on_ready, lambda: service_manager.notify("STOPPING=1"))
+
+
+def _import_everything() -> None:
+    """Load what a command loads only on first use.
+
+    No request then waits for an import, and an upgrade in place cannot mix two versions.
+    """
+    load_logger()
+    import_late_modules()
+    for name in _IMPORTED_IN_FUNCTIONS:
+        importlib.import_module(name)
 
 
 def _log_stray_errors() -> None:

@@ -1,11 +1,8 @@
 """Keeps the daemon's memory use low, and returns memory to the system after a busy period."""
 
-import asyncio
 import contextlib
 import ctypes
 import gc
-import os
-import sys
 import threading
 import time
 
@@ -25,20 +22,6 @@ def limit_thread_memory() -> None:
     # By default each thread gets its own heap, which stays at the largest size that it reached.
     _call_glibc("mallopt", _M_ARENA_MAX, 1)
     threading.stack_size(_THREAD_STACK_BYTES)
-
-
-def wait_for_children_without_threads() -> None:
-    """Make asyncio wait for child processes with pidfds.
-
-    Python 3.11 otherwise starts a thread for each child. Later versions use pidfds by default.
-    """
-    if sys.version_info < (3, 12):
-        # Other systems, old kernels and some sandboxes have no pidfd.
-        with contextlib.suppress(AttributeError, OSError):
-            os.close(os.pidfd_open(os.getpid()))
-            watcher = asyncio.PidfdChildWatcher()
-            watcher.attach_loop(asyncio.get_running_loop())
-            asyncio.set_child_watcher(watcher)
 
 
 def release_unused() -> None:

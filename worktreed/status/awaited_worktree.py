@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 
 from msgspec.structs import replace
 
-from worktreed.agents.caller import CallerIdentity
+from worktreed.agents.caller_identity import CallerIdentity
 from worktreed.agents.current_state import current_state, state_of_claude_process
 from worktreed.agents.live_sessions import LiveSessions
 from worktreed.agents.presence import Agent, WorktreePresence

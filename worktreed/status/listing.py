@@ -8,7 +8,8 @@ import time
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from worktreed.agents.caller import Caller, identify_caller
+from worktreed.agents.caller import Caller
+from worktreed.agents.caller_identity import identify_caller
 from worktreed.agents.claude_locks import has_lapsed_lock
 from worktreed.agents.live_sessions import LiveSessions, read_live_sessions
 from worktreed.agents.owners import current_owner

@@ -14,7 +14,8 @@ import anyio
 import msgspec
 from anyio.lowlevel import checkpoint
 
-from worktreed.agents.caller import Caller, CallerIdentity, identify_caller
+from worktreed.agents.caller import Caller
+from worktreed.agents.caller_identity import CallerIdentity, identify_caller
 from worktreed.agents.presence import WorktreePresence
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.base.errors import Failure

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, TypeVar, TypeVarTuple
 
-from worktreed.agents.caller import Caller, CallerIdentity, identify_caller
+from worktreed.agents.caller import Caller
+from worktreed.agents.caller_identity import CallerIdentity, identify_caller
 from worktreed.agents.claim_files import ClaimFiles, files_of
 from worktreed.agents.live_sessions import LiveSessions, read_live_sessions
 from worktreed.agents.presence import Presence, WorktreePresence, read_presence

@@ -12,13 +12,17 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Set
 from dataclasses import dataclass
 from itertools import filterfalse
-from typing import TypeVar
-
-import psutil
+from typing import TYPE_CHECKING, TypeVar
 
 from worktreed.base.caches import cached_while_busy
 from worktreed.base.clock_jumps import boot_id
+from worktreed.base.late_imports import LateModule
 from worktreed.base.paths import is_within
+
+if TYPE_CHECKING:
+    import psutil
+else:
+    psutil = LateModule("psutil")
 
 Value = TypeVar("Value")
 

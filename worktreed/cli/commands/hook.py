@@ -7,6 +7,7 @@ command may run. It never exits 2, because that status would deny every command 
 import contextlib
 import json
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from worktreed.agents.catalog import HOOKS_BY_AGENT
 from worktreed.api import hooks
@@ -15,6 +16,9 @@ from worktreed.base.errors import Failure
 from worktreed.cli.command import Command, Group, Output, Request, format_failure, format_warnings
 from worktreed.hooks import formats
 from worktreed.hooks.guard.decision import Decision
+
+if TYPE_CHECKING:
+    from worktreed.api.worktree_hooks import WorktreeHookResult
 
 
 def _event(request: Request) -> object:
@@ -64,7 +68,7 @@ def _worktree_failed(failure: Failure, _request: Request) -> Output:
     return Output("", format_failure(failure), 1)
 
 
-def _show_worktree(result: hooks.WorktreeHookResult, request: Request) -> Output:
+def _show_worktree(result: "WorktreeHookResult", request: Request) -> Output:
     is_new = _event_name(request) == "WorktreeCreate"
     return Output(f"{result.path}\n" if is_new else "", format_warnings(result.warnings))
 
@@ -76,9 +80,10 @@ def _command_for(request: Request) -> Command:
         or _event_name(request) not in formats.WORKTREE_EVENTS
     ):
         return _HOOK
-    return replace(
-        _HOOK, method=hooks.worktree_hook, show=_show_worktree, show_failure=_worktree_failed
-    )
+    # This import is late because it loads all of `create` and `remove`, which no other event needs.
+    from worktreed.api.worktree_hooks import worktree_hook
+
+    return replace(_HOOK, method=worktree_hook, show=_show_worktree, show_failure=_worktree_failed)
 
 
 _HOOK = Command(

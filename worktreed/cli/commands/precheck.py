@@ -2,7 +2,7 @@
 
 import argparse
 
-from worktreed.api import queries
+from worktreed.api import precheck
 from worktreed.base.errors import Failure
 from worktreed.base.text import plural
 from worktreed.base.wire import to_json
@@ -40,7 +40,7 @@ def _show(result: Precheck, request: Request) -> Output:
 
 
 def _show_failure(failure: Failure, request: Request) -> Output:
-    return show_failure(queries.as_precheck_failure(failure), request)
+    return show_failure(precheck.as_precheck_failure(failure), request)
 
 
 COMMANDS = (
@@ -51,7 +51,7 @@ COMMANDS = (
         position=10,
         example="precheck --allow-dirty",
         arguments=_arguments,
-        method=queries.precheck,
+        method=precheck.precheck,
         show=_show,
         show_failure=_show_failure,
     ),

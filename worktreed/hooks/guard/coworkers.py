@@ -8,7 +8,7 @@ import contextlib
 import time
 from dataclasses import dataclass
 
-from worktreed.agents.caller import CallerIdentity
+from worktreed.agents.caller_identity import CallerIdentity
 from worktreed.agents.live_sessions import uncommitted_edits
 from worktreed.agents.own_work import OwnWork
 from worktreed.agents.presence import WorktreePresence

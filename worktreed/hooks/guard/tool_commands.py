@@ -14,7 +14,6 @@ from worktreed.hooks.guard.shell.calls import Call, directory_after_cd
 from worktreed.hooks.guard.shell.check_setting import variables_overriding_check
 from worktreed.hooks.guard.shell.words import UNKNOWN
 from worktreed.hooks.guard.target_checkout import TargetCheckout, WorkKind
-from worktreed.lifecycle.carry_plan import SETUP_FILES, is_selected, path_in_checkout
 from worktreed.worktrees.layout import find_worktree
 
 _FORGE_VALUE_OPTIONS = (
@@ -126,6 +125,9 @@ class WorktreectlCall:
 
     async def carry_effect(self, checkout: TargetCheckout) -> Effect:
         """Return what `create --carry` would take out of the checkout."""
+        # This import is late because it loads much of `create`, and a carry is a rare command.
+        from worktreed.lifecycle.carry_plan import SETUP_FILES, is_selected, path_in_checkout
+
         root = (await checkout.repo()).here.require_root()
         only, selected = self._options.values("--only"), {""}
         # A path that only running the command would reveal may be any.

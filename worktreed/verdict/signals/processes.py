@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from worktreed.agents.caller import CallerIdentity
+from worktreed.agents.caller_identity import CallerIdentity
 from worktreed.agents.presence import Agent, WorktreePresence
 from worktreed.base.text import abbreviated_list
 from worktreed.base.wire import about
