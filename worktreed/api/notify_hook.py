@@ -14,7 +14,6 @@ from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds
 from worktreed.agents.session_state import SessionState
 from worktreed.agents.sessions import MAIN_THREAD, read_host, stored_host, stored_pids
-from worktreed.api.notifier import hand_over_to_new_process
 from worktreed.api.request_context import RequestContext
 from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.tasks import finish_in_thread, read_in_thread
@@ -50,6 +49,9 @@ async def notify_after_event(context: RequestContext, event: Event, deadline: fl
             if scope.cancelled_caught:
                 raise operational_failure("a hook ran out of time", "raise WORKTREED_HOOK_TIMEOUT")
         if new or known:
+            # This import is late because it is slow, and nearly all events have returned by now.
+            from worktreed.api.notifier import hand_over_to_new_process
+
             due = await finish_in_thread(look_at_sessions, is_of_event, new)
             hand_over = context.hand_over_notifications or hand_over_to_new_process
             hand_over(list(filter(is_of_event, followed_sessions())), due, caller.env)

@@ -8,10 +8,16 @@ that is not listed.
 import contextlib
 import errno
 import os
-import shutil
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
+from worktreed.base.late_imports import LateModule
 from worktreed.base.paths import is_within, state_dir
+
+if TYPE_CHECKING:
+    import shutil
+else:
+    shutil = LateModule("shutil")
 
 OWN_PREFIX = ".worktreed-"
 _OWN_PREFIXES_IN_GIT_DIRECTORY = ("worktreed", ".claude-")

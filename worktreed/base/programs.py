@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING
@@ -14,9 +13,12 @@ from anyio.abc import Process
 from worktreed.base.late_imports import LateModule
 
 if TYPE_CHECKING:
+    import tempfile
+
     import psutil
 else:
     psutil = LateModule("psutil")
+    tempfile = LateModule("tempfile")
 
 _KILL_GRACE_S = 2
 

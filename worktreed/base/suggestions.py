@@ -1,9 +1,15 @@
 """Suggests the valid name that is nearest to a mistyped one."""
 
-import difflib
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
+from worktreed.base.late_imports import LateModule
 from worktreed.base.text import shell_word
+
+if TYPE_CHECKING:
+    import difflib
+else:
+    difflib = LateModule("difflib")
 
 # Comparing takes quadratic time, and no slip of the finger makes a name this long.
 _MAX_LENGTH = 300

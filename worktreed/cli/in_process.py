@@ -13,6 +13,7 @@ from worktreed.cli.command import Command, Output, Request
 from worktreed.cli.console import Console
 from worktreed.cli.run import execute
 from worktreed.store.registry import Registry
+from worktreed.tracking.query_source import QuerySource
 from worktreed.tracking.repo import DirectSource
 from worktreed.watch.processes import is_in_pid_sandbox
 
@@ -41,7 +42,9 @@ async def _execute(command: Command, request: Request, sandboxed: bool) -> Outpu
     wait_for_children_without_threads()
     console = Console(request, lambda text: relay.write(2, text), ask_yes_or_no, _offer_trust)
     caller = Caller(os.getpid(), request.invocation.env, sandboxed)
-    context = RequestContext(DirectSource(), Registry(), caller, console.reporter)
+    is_short_query = command.method and not (command.method.changes or command.method.waits)
+    source = QuerySource() if is_short_query else DirectSource()
+    context = RequestContext(source, Registry(), caller, console.reporter)
     output = Output(exit_code=relay.INTERRUPTED)
     # A signal cancels the work, which then rolls itself back.
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:

@@ -3,22 +3,27 @@
 import contextlib
 import os
 import re
-import shutil
 import time
 import weakref
 from collections.abc import AsyncIterator, Container, Mapping, Sequence
 from functools import partial
-from typing import IO, Self
+from typing import IO, TYPE_CHECKING, Self
 
 import anyio
 
 from worktreed.base.errors import Code, Failure, operational_failure
+from worktreed.base.late_imports import LateModule
 from worktreed.base.logs import log
 from worktreed.base.programs import ProgramResult, find_program, run_program
 from worktreed.base.tasks import finish_in_thread
 from worktreed.base.text import shell_word
 from worktreed.base.tuning import read_tuning
 from worktreed.git.location import Location
+
+if TYPE_CHECKING:
+    import shutil
+else:
+    shutil = LateModule("shutil")
 
 MIN_VERSION = (2, 39)
 # Pass this as `ok` to accept every exit status.

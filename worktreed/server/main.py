@@ -40,6 +40,7 @@ _IMPORTED_IN_FUNCTIONS = (
     "tree_sitter_bash",
     "tree_sitter_json",
     "worktreed.cli.status_layout",
+    "worktreed.hooks.conflict_check",
 )
 
 # While another thread computes, the event loop waits this long after each system call to get the
