@@ -40,6 +40,8 @@ test-agents: $(READY) $(AGENTS)/.ready
 	CI=true $(BIN)/pytest -n $(WORKERS) --dist worksteal tests/real_agents $(ARGS)
 
 # The fast tests on the newest Python, and on the oldest with the lowest versions that we allow.
+# The second is installed with no C compiler, so its tests run through the Python client.
+test-lowest: FAST_TESTS += tests/switch tests/trust
 test-newest test-lowest: test-%: .venv/%/.ready
 	.venv/$*/bin/pytest -n $(WORKERS) --dist worksteal $(FAST_TESTS) $(ARGS)
 
@@ -89,7 +91,8 @@ lock:
 clean:
 	rm -rf .venv dist
 
-$(READY): pyproject.toml requirements-dev.lock client/bin/worktreectl
+$(READY): pyproject.toml requirements-dev.lock client/bin/worktreectl client/hatch_build.py \
+		$(wildcard client/native/*)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --requirement requirements-dev.lock
@@ -118,11 +121,11 @@ $(AGENTS)/.ready: | $(READY)
 	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/python-$* --channel conda-forge python=$*
 
 # Makes the environment .venv/NAME from a Python and a list of requirements. The npm libraries of
-# `make test-tools` are shared.
+# `make test-tools` are shared. The third argument sets variables for the build.
 define make_environment
 	$(1) -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $(2)
-	$(@D)/bin/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	$(3) $(@D)/bin/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	ln -s ../node $(@D)/node
 	@touch $@
 endef
@@ -136,4 +139,4 @@ endef
 		> .venv/lowest-versions.txt
 	$(BIN)/uv pip compile --quiet --python $| --constraints .venv/lowest-versions.txt --extra dev \
 		pyproject.toml > .venv/lowest-requirements.txt
-	$(call make_environment,$|,.venv/lowest-requirements.txt)
+	$(call make_environment,$|,.venv/lowest-requirements.txt,CC=false)

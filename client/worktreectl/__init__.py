@@ -2,6 +2,9 @@
 
 The shim hands its command line to the daemon and relays the answer. It knows no command itself.
 
+Where a C compiler has built the native client (client/native/), that program is `worktreectl`. It
+answers plain queries, and execs this one for everything else.
+
 Nearly all of the shim's run time goes to imports, so it uses only modules that the interpreter has
 already loaded or that are written in C. Importing `socket`, `json` and `argparse` would double its
 run time.

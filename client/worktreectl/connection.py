@@ -43,12 +43,15 @@ def encode(value: object) -> str:
 class Connection:
     """A connection to a daemon of the same user. Any failure raises `Unreachable`."""
 
-    def __init__(self) -> None:
+    def __init__(self, inherited: int | None = None) -> None:
         self._received = bytearray()
         try:
-            self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+            self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, inherited)
             self.socket.settimeout(TIMEOUT_S)
-            self.socket.connect(socket_path())
+            if inherited is None:
+                self.socket.connect(socket_path())
+            else:
+                os.set_inheritable(inherited, False)
         except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
             raise Unreachable(ABSENT) from None
         except (TimeoutError, BlockingIOError):

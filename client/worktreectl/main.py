@@ -3,7 +3,8 @@
 import os
 import sys
 
-from worktreectl.connection import Unreachable
+from worktreectl.connection import NO_ANSWER, Unreachable
+from worktreectl.handover import DAEMON_IS_SILENT, UNKNOWN_CLIENT, take_over
 from worktreectl.relay import INTERRUPTED, relay
 
 TYPE_CHECKING = False
@@ -28,12 +29,25 @@ def is_daemon_unwanted(argv: list[str], env: "Mapping[str, str]") -> bool:
     return "--no-daemon" in own_words or env.get("WORKTREED_NO_DAEMON", "") not in ("", "0")
 
 
+def _relay(argv: list[str], inherited: int) -> int:
+    if inherited >= 0:
+        try:
+            return relay(argv, inherited)
+        except Unreachable as unreachable:
+            if unreachable.reason != UNKNOWN_CLIENT:
+                raise
+    return relay(argv)
+
+
 def _run(argv: list[str]) -> int:
+    inherited = take_over()
     if is_daemon_unwanted(argv, os.environ):
         reason = DISABLED
+    elif inherited == DAEMON_IS_SILENT:
+        reason = NO_ANSWER
     else:
         try:
-            return relay(argv)
+            return _relay(argv, inherited)
         except Unreachable as unreachable:
             reason = unreachable.reason
 

@@ -73,12 +73,16 @@ def write(fd: int, text: str) -> None:
         pass
 
 
-def relay(argv: list[str]) -> int:
-    """Return the command's exit status, or raise Unreachable if the caller must run it instead."""
-    connection = Connection()
+def relay(argv: list[str], inherited: int | None = None) -> int:
+    """Return the command's exit status, or raise Unreachable if the caller must run it instead.
+
+    `inherited` is a socket on which the native client has already sent the request.
+    """
+    connection = Connection(inherited)
     confirmed = False
     try:
-        connection.send(id=1, method="cli.run", params=invocation(argv))
+        if inherited is None:
+            connection.send(id=1, method="cli.run", params=invocation(argv))
         while "method" in (message := connection.receive()):
             if message["method"] == "cli.confirm":
                 confirmed = True

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import worktreectl
-from tests.support.sandbox import BIN
+from tests.support.sandbox import PYTHON_CLIENT
 
 # Only the shim is deceived, since Python's public modules need the real private ones.
 CHANGED_PYTHON = """
@@ -40,7 +40,7 @@ def test_it_reaches_the_daemon_and_runs_a_program_without_them(box, client, chan
     repo = box.repo('é "\udcff')
 
     def ctl(*args):
-        argv = [sys.executable, "-c", CHANGED_PYTHON, change, BIN / "worktreectl", *args]
+        argv = [sys.executable, "-c", CHANGED_PYTHON, change, PYTHON_CLIENT, *args]
         return box.run(*argv, cwd=repo)
 
     assert ctl("precheck").json["state"] == "CLEAN"

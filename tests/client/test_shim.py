@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import oracle
 from tests.support.processes import DEADLINE_S, wait_for_exit
-from tests.support.sandbox import BIN, script, write
+from tests.support.sandbox import PYTHON_CLIENT, script, write
 
 pytestmark = pytest.mark.usefixtures("real_starts")
 
@@ -37,7 +37,7 @@ def test_it_imports_next_to_nothing(box, repo, client):
         report = box.run(sys.executable, "-X", "importtime", *args, cwd=repo).stderr
         return {line.rpartition("|")[2].strip() for line in report.splitlines()}
 
-    extra = imported(BIN / "worktreectl", "precheck") - imported("-c", "pass")
+    extra = imported(PYTHON_CLIENT, "precheck") - imported("-c", "pass")
     assert {name.partition(".")[0] for name in extra} == {"worktreectl", "_socket", "_json"}
 
 
@@ -62,7 +62,7 @@ def test_in_process_answers_are_the_daemons(box, repo, client):
 
 def test_with_sockets_forbidden_it_answers_quietly_and_admits_it_cannot_see(box, repo):
     def sandboxed(*args):
-        argv = [sys.executable, "-c", NO_SOCKETS, BIN / "worktreectl", *args]
+        argv = [sys.executable, "-c", NO_SOCKETS, PYTHON_CLIENT, *args]
         return box.run(*argv, cwd=repo, check=False)
 
     answer = sandboxed("precheck")

@@ -26,7 +26,7 @@ from tests.support.processes import DEADLINE_S, open_pidfd
 
 _PRELOADED = (
     *("worktreed.server.main", "worktreed.cli.local", "worktreectl.main"),
-    *("anyio._backends._asyncio", "rich.console"),
+    *("anyio._backends._asyncio", "rich.console", "tests.support.installed_client"),
 )
 _ordering = threading.Lock()
 

@@ -8,7 +8,7 @@ import time
 
 from tests.support.nursery import Forked
 from tests.support.processes import DEADLINE_S
-from tests.support.sandbox import BIN
+from tests.support.sandbox import BIN, CLIENT_ENTRY
 from tests.support.terminal import Terminal
 
 QUESTION = "? [y/N] "
@@ -26,7 +26,7 @@ class Screen(Terminal):
 
     def start(self, box, cwd, *args, env=None):
         box.fork_daemon_for(args, box.environment())
-        return self._fork(box, "worktreectl.main", [BIN / "worktreectl", *args], cwd, env)
+        return self._fork(box, CLIENT_ENTRY, [BIN / "worktreectl", *args], cwd, env)
 
     def start_program(self, box, cwd, *argv):
         return self._fork(box, "tests.support.own_session", argv, cwd, None)

@@ -23,6 +23,8 @@ from tests.support.nursery import Forked
 from tests.support.processes import DEADLINE_S, Ran, StandIn, detach, wait_for_exit
 
 BIN = Path(sys.executable).parent
+PYTHON_CLIENT = BIN / "worktreectl-python"
+CLIENT_ENTRY = "tests.support.installed_client"
 GIT = shutil.which("git")
 _FORMATS = {name: value for name, value in os.environ.items() if name.startswith("GIT_DEFAULT_")}
 
@@ -143,7 +145,7 @@ class Sandbox:
         """Run worktreectl as a person would: with no agent above it, whoever runs the suite."""
         if self.forks:
             self.fork_daemon_for(args, self.environment(env))
-            ran = self.run_forked("worktreectl.main", BIN / "worktreectl", *args, cwd=cwd, env=env)
+            ran = self.run_forked(CLIENT_ENTRY, BIN / "worktreectl", *args, cwd=cwd, env=env)
         else:
             ran = self.run_detached("worktreectl", *args, cwd=cwd, env=env)
         assert "Traceback" not in ran.stderr, ran.stderr

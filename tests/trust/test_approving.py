@@ -139,6 +139,7 @@ def test_the_guard_denies_an_approval_however_it_is_given_a_terminal(box, repo):
     agent = box.stand_in(repo)
     expected = {
         "worktreectl trust": "deny",
+        "worktreectl-python trust": "deny",
         "cd / && yes | env -i /opt/bin/worktreectl -C ~/shop --json trust": "deny",
         "worktreectl run repo -- worktreectl trust": "deny",
         "script -qec 'worktreectl trust' /dev/null": "deny",

@@ -36,7 +36,7 @@ _INTERACTIVE_PROGRAMS = re.compile(
     r"|gnome-terminal|sshd|mosh)([-.:].*|\d+)?"
 )
 _SHELL = re.compile(r"-?(a|ba|da|z|k|mk|c|tc|fi|elvi|xon|pw)?sh|-?nu")
-_OUR_PROGRAMS = (AgentKind("worktreed", ("worktreed", "worktreectl")),)
+_OUR_PROGRAMS = (AgentKind("worktreed", ("worktreed", "worktreectl", "worktreectl-python")),)
 _GRACE_PERIOD_S = 5
 _POLL_INTERVAL_S = 0.02
 

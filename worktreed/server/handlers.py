@@ -20,6 +20,7 @@ import anyio
 import msgspec
 
 from worktreectl import VERSION, build
+from worktreectl.handover import UNKNOWN_CLIENT
 from worktreed.agents import process_cache
 from worktreed.agents.caller import Caller
 from worktreed.api.daemon import (
@@ -46,6 +47,7 @@ from worktreed.cli.local import LOCAL, OTHER_BUILD, STOPPING
 from worktreed.cli.parser import read_request
 from worktreed.cli.run import execute
 from worktreed.git.runner import Git
+from worktreed.install.native_client import NATIVE_BUILD_PREFIX, native_build
 from worktreed.server import memory, subscriptions
 from worktreed.server.connection import Connection
 from worktreed.server.dispatch import Dispatcher, Handler, current_request
@@ -79,6 +81,7 @@ class Handlers:
         self._listener = listener
         self._stop = stop
         self._build = build()
+        self._native_build = native_build()
         self._env = dict(os.environ)
         self._search_path = DaemonSearchPath(self._env, git)
         self._started = time.monotonic()
@@ -148,7 +151,11 @@ class Handlers:
     async def _run_command(self, connection: Connection, params: object) -> Output:
         """Answer `cli.run`: run the shim's command line, or decline it and say why."""
         # Compare the builds first, because another build's params may differ from this one's.
-        if isinstance(params, dict) and params.get("build") not in (None, self._build):
+        theirs = params.get("build") if isinstance(params, dict) else None
+        if isinstance(theirs, str) and theirs.startswith(NATIVE_BUILD_PREFIX):
+            if theirs != self._native_build or not self._is_still_installed():
+                return Output(declined=UNKNOWN_CLIENT)
+        elif theirs not in (None, self._build):
             # Stopping would not help under systemd, which would start this same build again, unless
             # the installation has been upgraded since this daemon started.
             if self._listener.is_inherited and build() == self._build:
@@ -175,6 +182,13 @@ class Handlers:
             output = await self._execute(command, request, connection)
             tasks.cancel_scope.cancel()
         return output
+
+    def _is_still_installed(self) -> bool:
+        """Whether this daemon's installation has been neither upgraded nor removed."""
+        try:
+            return build() == self._build
+        except OSError:
+            return False
 
     async def _execute(self, command: Command, request: Request, connection: Connection) -> Output:
         async def ask_yes_or_no(question: str) -> bool:

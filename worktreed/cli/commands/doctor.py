@@ -28,6 +28,7 @@ from worktreed.git.config import Config
 from worktreed.git.runner import Git
 from worktreed.git.worktrees import Worktree
 from worktreed.hooks.guard.shell.reader import parser_fault
+from worktreed.install.native_client import installed_client, is_native, native_build
 from worktreed.lifecycle.trash_size import TrashWarning, trash_warning
 from worktreed.provision.nested_root import (
     NESTED_ROOT_FIX,
@@ -93,6 +94,16 @@ def _check_git(request: Request) -> Check:
     except Failure as failure:
         return Check("git", "fail", failure.message, failure.hint)
     return Check("git", "ok", "{}.{}".format(*git.version) + f" at {git.binary}")
+
+
+def _check_client() -> Check:
+    client, slower = installed_client(), "so every command and hook waits for Python to start"
+    if not (client and is_native(client)):
+        fix = "install a C compiler, then reinstall worktreed without the installer's cache"
+        return Check("client", "note", f"the native client was not built, {slower}", fix)
+    if not native_build():
+        return Check("client", "note", f"the locale is not UTF-8, {slower}", "use a UTF-8 locale")
+    return Check("client", "ok", f"native, at {client}")
 
 
 def _check_daemon(request: Request) -> Iterator[Check]:
@@ -223,6 +234,7 @@ def _check_optional_tools() -> Iterator[Check]:
 def _doctor(request: Request) -> Output:
     checks = [
         git := _check_git(request),
+        _check_client(),
         *(_check_daemon(request) if git.status == "ok" else ()),
         *_check_damaged_stores(),
         *_check_shell_parser(),

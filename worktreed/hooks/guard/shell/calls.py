@@ -51,7 +51,9 @@ class Call:
 
     @property
     def program(self) -> str:
-        return os.path.basename(self.argv[0])
+        name = os.path.basename(self.argv[0])
+        # The Python client has a name of its own, and does all that `worktreectl` does.
+        return "worktreectl" if name == "worktreectl-python" else name
 
     @property
     def display_text(self) -> str:

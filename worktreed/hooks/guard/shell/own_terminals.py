@@ -31,7 +31,7 @@ def embedded_calls_for_people(program: str, arguments: Sequence[str]) -> list[li
         return []
     words, calls = _WORD_OR_SEPARATOR.findall(text), []
     for start, word in enumerate(words, 1):
-        if word.rpartition("/")[2] == "worktreectl":
+        if word.rpartition("/")[2] in ("worktreectl", "worktreectl-python"):
             following = words[start : start + _MAX_WORDS_AFTER]
             end = next((at for at, each in enumerate(following) if each in ";&|\n"), None)
             if any(each in _ONLY_FOR_PEOPLE for each in following[:end]):

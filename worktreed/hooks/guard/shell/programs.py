@@ -27,7 +27,7 @@ FILE_PROGRAMS = _names(
 )
 SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
 FORGE_PROGRAMS = ("gh", "glab")
-JUDGED_PROGRAMS = FILE_PROGRAMS | {"git", "worktreectl", *FORGE_PROGRAMS}
+JUDGED_PROGRAMS = FILE_PROGRAMS | {"git", "worktreectl", "worktreectl-python", *FORGE_PROGRAMS}
 # After one of these programs has run, a folder that does not exist yet may be a checkout.
 ARCHIVE_PROGRAMS = ("tar", "unzip")
 
