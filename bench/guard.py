@@ -12,6 +12,7 @@ from bench.table import Row, at_most, in_turns, timed
 from bench.trees import file_name
 
 HARMLESS = 'cd d0 && git status --short | head -5 && git add d0/f1.txt && git commit -m "no stash"'
+_READING = "cd d0 && git status --short | head -5 && grep -rn stash . | wc -l"
 _SNAPSHOT_TARGET_FROM = 100_000
 
 
@@ -25,22 +26,22 @@ def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
     with trees.borrowed(rig, trees.generated(rig, files)) as repo, rig.new_daemon():
         rig.call("hook", agent="claude", event=_event("SessionStart", repo))
         rig.call("daemon.settle")
-        yield _hook(rig, repo, files)
+        yield _hook(rig, repo, _READING, f"a command that only reads, {files:,} files")
+        yield _hook(rig, repo, HARMLESS, f"harmless command, {files:,} files")
         yield _snapshot(rig, repo, files)
         rig.call("hook", agent="claude", event=_event("SessionEnd", repo))
 
 
-def _hook(rig: Rig, repo: Path, files: int) -> Row:
+def _hook(rig: Rig, repo: Path, command: str, work: str) -> Row:
     def hook(name: str) -> None:
-        event = json.dumps(_event(name, repo, HARMLESS)).encode()
+        event = json.dumps(_event(name, repo, command)).encode()
         said = rig.run(repo, CTL, "hook", "claude", stdin=event)
         require(said == b"", "the hook's silence")
 
     bare = partial(rig.run, repo, sys.executable, "-c", "pass", stdin=b"{}")
     ours, python = in_turns(200, partial(timed, partial(hook, "PreToolUse")), partial(timed, bare))
     hook("SessionEnd")
-    work = f"`worktreectl hook`, harmless command, {files:,} files"
-    return at_most(work, ours, "`python -c pass`", python, 1.25)
+    return at_most(f"`worktreectl hook`, {work}", ours, "`python -c pass`", python, 1 / 3)
 
 
 def _snapshot(rig: Rig, repo: Path, files: int) -> Row:

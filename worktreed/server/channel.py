@@ -24,6 +24,8 @@ class Channel:
     def __init__(self, client: socket.socket, quota: MemoryQuota) -> None:
         client.setblocking(False)
         self._socket = client
+        # The event loop is given the number, because each failed look-up of a socket formats it.
+        self._fd = client.fileno()
         self._quota = quota
         self._loop = asyncio.get_running_loop()
         self._received: asyncio.Future[bytes] | None = None
@@ -33,8 +35,10 @@ class Channel:
         self._drained: anyio.Event | None = None
 
     def close(self) -> None:
-        self._loop.remove_reader(self._socket)
-        self._loop.remove_writer(self._socket)
+        if self._is_reading:
+            self._loop.remove_reader(self._fd)
+        if self._drained:
+            self._loop.remove_writer(self._fd)
 
     def is_disconnected(self) -> bool:
         """Return whether the client has closed both directions, and not only stopped sending."""
@@ -47,16 +51,20 @@ class Channel:
 
         Only one task may read at a time.
         """
-        self._received = self._loop.create_future()
-        if not self._is_reading:
+        is_first, self._received = self._received is None, self._loop.create_future()
+        # A command's request is usually there by the time that its connection is accepted. Later
+        # reads go through the event loop, so that a client that never pauses delays no other.
+        if is_first:
+            self._read()
+        if not (self._is_reading or self._received.done()):
             self._is_reading = True
-            self._loop.add_reader(self._socket, self._read)
+            self._loop.add_reader(self._fd, self._read)
         return self._received
 
     def _read(self) -> None:
         if self._received is None or self._received.done():
             self._is_reading = False
-            self._loop.remove_reader(self._socket)
+            self._loop.remove_reader(self._fd)
             return
         try:
             self._received.set_result(self._socket.recv(_READ_BYTES))
@@ -87,7 +95,7 @@ class Channel:
         self._unsent += data
         if self._drained is None:
             self._drained = anyio.Event()
-            self._loop.add_writer(self._socket, self._write_unsent)
+            self._loop.add_writer(self._fd, self._write_unsent)
 
     async def drain(self, max_unsent_bytes: int) -> None:
         """If more than this many bytes are unsent, wait until all of them have been sent."""
@@ -99,7 +107,7 @@ class Channel:
         del self._unsent[:written]
         self._quota.release(written)
         if self._drained and not self._unsent:
-            self._loop.remove_writer(self._socket)
+            self._loop.remove_writer(self._fd)
             self._drained.set()
             self._drained = None
 

@@ -50,6 +50,7 @@ class Connection:
         # This event is set when no more messages will arrive. The client may still be waiting for
         # replies.
         self.input_ended = anyio.Event()
+        self.cancelled_when_input_ends: set[anyio.CancelScope] = set()
         self.in_flight = 0
         # These scopes cancel the requests in flight, and are keyed by request id.
         self.cancellable: dict[object, anyio.CancelScope] = {}
@@ -78,7 +79,7 @@ class Connection:
         """Serve the client until its input has ended and all work and replies are finished."""
         try:
             async with anyio.create_task_group() as self._tasks:
-                self._start_reader()
+                await self._read(self._current_reader)
             await self.flush()
         finally:
             self._channel.close()
@@ -146,6 +147,8 @@ class Connection:
                 self._split_messages(await self._channel.receive())
             if not self._unhandled:
                 self.input_ended.set()
+                for scope in self.cancelled_when_input_ends:
+                    scope.cancel()
                 if self._final_error:
                     self.send(self._final_error)
                 return

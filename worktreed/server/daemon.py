@@ -4,6 +4,7 @@ On shutdown the daemon stops accepting, finishes every running change (a method 
 repository), and gives the other requests and the notifications a moment to end.
 """
 
+import asyncio
 import contextlib
 import os
 import signal
@@ -110,17 +111,27 @@ class Daemon:
             self._accepting.cancel()
 
     async def _accept(self) -> None:
+        """Accept connections in a callback, which costs less than waking a task for each."""
+        loop, fd = asyncio.get_running_loop(), self._listener.socket.fileno()
         while True:
-            await anyio.wait_readable(self._listener.socket)
+            failed: asyncio.Future[Exception] = loop.create_future()
+            loop.add_reader(fd, self._accept_one, failed)
             try:
-                client, _ = self._listener.socket.accept()
-            except (BlockingIOError, ConnectionAbortedError):
-                continue
-            except OSError as error:
-                log_error("accept", error)
-                await anyio.sleep(_ACCEPT_RETRY_S)
-            else:
-                self._supervisor.run_once("connection", partial(self._serve, client))
+                log_error("accept", await failed)
+            finally:
+                loop.remove_reader(fd)
+            await anyio.sleep(_ACCEPT_RETRY_S)
+
+    def _accept_one(self, failed: asyncio.Future[Exception]) -> None:
+        if failed.done():
+            return
+        try:
+            client, _ = self._listener.socket.accept()
+            self._supervisor.run_once("connection", partial(self._serve, client))
+        except (BlockingIOError, ConnectionAbortedError):
+            pass
+        except Exception as error:
+            failed.set_result(error)
 
     async def _serve(self, client: socket.socket) -> None:
         with client:

@@ -44,19 +44,19 @@ from worktreed.base.tasks import TaskCounter, map_concurrently, read_in_thread
 from worktreed.cli.command import Command, Invocation, Output, Request
 from worktreed.cli.console import Console
 from worktreed.cli.local import LOCAL, OTHER_BUILD, STOPPING
-from worktreed.cli.parser import read_request
 from worktreed.cli.run import execute
 from worktreed.git.runner import Git
 from worktreed.install.native_client import NATIVE_BUILD_PREFIX, native_build
 from worktreed.server import memory, subscriptions
 from worktreed.server.connection import Connection
 from worktreed.server.dispatch import Dispatcher, Handler, current_request
+from worktreed.server.heartbeat import Heartbeat
 from worktreed.server.listener import Listener
+from worktreed.server.parsed_lines import read_repeated_request
 from worktreed.server.search_path import DaemonSearchPath
 from worktreed.server.waiting_calls import call_while_wanted, stopping_failure
 from worktreed.watch.processes import is_in_pid_sandbox
 
-_HEARTBEAT_S = 0.5
 _CONTEXT_LIFETIME_S = 1
 _DELETED_CHECK_S = 1
 # `daemon.settle` waits this long for the user's notify command, which may hang.
@@ -167,7 +167,7 @@ class Handlers:
             invocation = msgspec.convert(params, Invocation)
             if _is_too_large(invocation):
                 return Output(declined=LOCAL)
-            request = read_request(invocation)
+            request = read_repeated_request(invocation)
         except ValueError as error:
             raise Failure(
                 Code.INVALID_PARAMS, str(error), "cli.run is private to worktreectl"
@@ -176,12 +176,10 @@ class Handlers:
             return request
         if (command := request.args.command).run or (command.method and command.method.waits):
             return Output(declined=LOCAL)
-        output = Output(exit_code=130)
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(_heartbeat_until_hangup, connection, tasks.cancel_scope)
-            output = await self._execute(command, request, connection)
-            tasks.cancel_scope.cancel()
-        return output
+        with anyio.CancelScope() as running, Heartbeat(connection, running):
+            return await self._execute(command, request, connection)
+        # Only a command that was cancelled gets here.
+        return Output(exit_code=130)
 
     def _is_still_installed(self) -> bool:
         """Whether this daemon's installation has been neither upgraded nor removed."""
@@ -303,16 +301,3 @@ def _is_too_large(invocation: Invocation) -> bool:
     if len(argv) > _MAX_ARGUMENTS or sum(map(len, argv)) > _MAX_ARGV_CHARACTERS:
         return True
     return is_environment_too_large(invocation.env)
-
-
-async def _heartbeat_until_hangup(connection: Connection, command: anyio.CancelScope) -> None:
-    """Send heartbeats while a command runs, and cancel the command if the shim hangs up.
-
-    The heartbeats let the shim tell a slow command from a daemon that is stuck.
-    """
-    while not connection.input_ended.is_set():
-        with anyio.move_on_after(_HEARTBEAT_S) as waited:
-            await connection.input_ended.wait()
-        if waited.cancelled_caught:
-            connection.notify("cli.alive")
-    command.cancel()
