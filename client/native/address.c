@@ -98,7 +98,7 @@ static bool peer_is_this_user(int connection) {
 #endif
 }
 
-/* Returns a socket that never blocks, or NOT_CONNECTED. The Python client finds out why not. */
+/* Returns a socket that never blocks, or NOT_CONNECTED, or PEER_IS_OTHER_USER. */
 int connect_to_daemon(void) {
     char path[PATH_MAX];
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -108,13 +108,13 @@ int connect_to_daemon(void) {
     int connection = socket(AF_UNIX, SOCK_STREAM, 0);
     if (connection < 0)
         return NOT_CONNECTED;
-    /* If a standard stream is closed, the socket has taken its number and would get its output.
-     * The peer is checked before anything is sent, because a request carries the caller's whole
+    /* If a standard stream is closed, the socket has taken its number and would get its output. */
+    bool is_connected = connection > STDERR_FILENO && !fcntl(connection, F_SETFL, O_NONBLOCK) &&
+                        !connect(connection, (struct sockaddr *)&address, sizeof address);
+    /* The peer is checked before anything is sent, because a request carries the caller's whole
      * environment. */
-    if (connection > STDERR_FILENO && !fcntl(connection, F_SETFL, O_NONBLOCK) &&
-        !connect(connection, (struct sockaddr *)&address, sizeof address) &&
-        peer_is_this_user(connection))
+    if (is_connected && peer_is_this_user(connection))
         return connection;
     close(connection);
-    return NOT_CONNECTED;
+    return is_connected ? PEER_IS_OTHER_USER : NOT_CONNECTED;
 }

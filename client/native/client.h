@@ -24,6 +24,9 @@ struct cursor {
     const char *next, *end;
 };
 
+/* These stand in place of the socket when there is no connection to use. */
+enum { NOT_CONNECTED = -1, DAEMON_IS_SILENT = -2, PEER_IS_OTHER_USER = -3 };
+
 /* address.c */
 int connect_to_daemon(void);
 
@@ -38,7 +41,6 @@ bool take_number(struct cursor *cursor, unsigned max, unsigned *number);
 bool take_json_string(struct cursor *cursor, struct buffer *decoded);
 
 /* handover.c */
-enum { NOT_CONNECTED = -1, DAEMON_IS_SILENT = -2 };
 const char *own_executable(void);
 int write_all(int fd, const char *bytes, size_t size);
 _Noreturn void hand_over(char **argv, int connection, const struct buffer *input);

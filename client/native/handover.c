@@ -84,7 +84,7 @@ static bool put_back_input(const struct buffer *input, int connection) {
     return child > 0;
 }
 
-/* `connection` is the open socket, NOT_CONNECTED or DAEMON_IS_SILENT. `input` has been read from
+/* `connection` is the open socket, or the reason why there is none. `input` has been read from
  * stdin. The socket is handed over as a new one would be, so it blocks. */
 void hand_over(char **argv, int connection, const struct buffer *input) {
     char text[PATH_MAX + 32];

@@ -208,8 +208,8 @@ int main(int count, char **argv) {
     if (count < 1)
         return 127;
     arguments = argv;
-    if (is_daemon_unwanted() || (connection = connect_to_daemon()) == NOT_CONNECTED)
-        hand_over(arguments, NOT_CONNECTED, &input);
+    if (is_daemon_unwanted() || (connection = connect_to_daemon()) < 0)
+        hand_over(arguments, connection, &input);
     /* Python treats these three signals in the same way, so a handover changes none of them. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);

@@ -8,14 +8,14 @@ import os
 import sys
 
 # These stand in place of the socket's file descriptor when there is no open connection.
-NOT_CONNECTED, DAEMON_IS_SILENT = -1, -2
+NOT_CONNECTED, DAEMON_IS_SILENT, PEER_IS_OTHER_USER = -1, -2, -3
 # The daemon gives this reason for declining a native client that it cannot tell to be of its own
 # installation. The Python client then asks again, with a build that the daemon can compare.
 UNKNOWN_CLIENT = "unknown client"
 
 
 def take_over() -> int:
-    """Return the inherited socket's file descriptor, or one of the two constants above."""
+    """Return the inherited socket's file descriptor, or one of the three constants above."""
     # The variable is removed, so that no program that this one starts inherits it.
     state, _, program = os.environ.pop("WORKTREED_HANDOVER", "").partition(":")
     if program:

@@ -3,8 +3,8 @@
 import os
 import sys
 
-from worktreectl.connection import NO_ANSWER, Unreachable
-from worktreectl.handover import DAEMON_IS_SILENT, UNKNOWN_CLIENT, take_over
+from worktreectl.connection import NO_ANSWER, OTHER_USER, Unreachable
+from worktreectl.handover import DAEMON_IS_SILENT, PEER_IS_OTHER_USER, UNKNOWN_CLIENT, take_over
 from worktreectl.relay import INTERRUPTED, relay
 
 TYPE_CHECKING = False
@@ -45,6 +45,8 @@ def _run(argv: list[str]) -> int:
         reason = DISABLED
     elif inherited == DAEMON_IS_SILENT:
         reason = NO_ANSWER
+    elif inherited == PEER_IS_OTHER_USER:
+        reason = OTHER_USER
     else:
         try:
             return _relay(argv, inherited)

@@ -61,6 +61,7 @@ def test_an_installed_copy_runs_and_replaces_the_daemon_of_another(box, repo, co
     assert "import re" not in (venv / "bin/worktreectl-python").read_text()
     assert box.run(venv / "bin/worktreectl", "precheck", cwd=repo).json["state"] == "CLEAN"
     wait_for_exit(older)
+    box.run(venv / "bin/worktreectl", "daemon", "start")
     newer = box.connect().call("daemon.status")["pid"]
     assert Path(f"/proc/{newer}/cmdline").read_text().startswith(str(venv))
 

@@ -20,7 +20,7 @@ from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import write
 from tests.support.users import as_nobody, needs_root
 from worktreectl.address import socket_path
-from worktreectl.handover import DAEMON_IS_SILENT, NOT_CONNECTED
+from worktreectl.handover import DAEMON_IS_SILENT, NOT_CONNECTED, PEER_IS_OTHER_USER
 
 HANDED_OVER = 99
 PYTHON_CLIENT = f"""#!/bin/sh
@@ -291,7 +291,7 @@ def test_it_sends_nothing_to_another_users_socket(box, program):
     box.defer(other.kill)
     other.stdout.readline()
     ran = box.run(program, "query", env=SANITIZER_ENV, check=False)
-    assert (ran.status, ran.stdout) == (HANDED_OVER, f"{NOT_CONNECTED}\n")
+    assert (ran.status, ran.stdout) == (HANDED_OVER, f"{PEER_IS_OTHER_USER}\n")
     assert other.communicate(timeout=DEADLINE_S)[0] == b"b''\n"
 
 
