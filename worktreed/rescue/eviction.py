@@ -14,7 +14,7 @@ import operator
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from enum import IntEnum, auto
 from itertools import takewhile
@@ -57,6 +57,7 @@ class _Rank(IntEnum):
     SUPERSEDED_AND_LIGHTER = auto()
     IRREPLACEABLE_BUT_OLD = auto()
     CURRENT_AND_HEAVIER = auto()
+    START_OF_RECENT_TURN = auto()
     BEING_REPLACED = auto()
     CURRENT_AND_NOT_AT_RISK = auto()
 
@@ -93,7 +94,9 @@ class EvictionPlan:
         *,
         within_repo: bool,
         is_at_risk: Callable[[str], bool],
+        blobs_of_turns: Container[str],
     ) -> None:
+        self._blobs_of_turns = blobs_of_turns
         self._tree_path, self._is_at_risk = tree_path, is_at_risk
         self._limit, self._large_bytes = limit, limit * _LARGE_SHARE
         self._new_file_is_at_risk, self._now = is_at_risk("/".join(tree_path[2:])), time.time()
@@ -191,6 +194,8 @@ class EvictionPlan:
         is_small = usage[ours[: _TOP_LEVEL_LENGTH if is_same_repo else 1]] <= self._large_bytes
         if not (is_heavier or is_own or is_small):
             return None
+        if stored.blob in self._blobs_of_turns and not is_in_large_folder:
+            return _Rank.START_OF_RECENT_TURN
         if stored.outcome in _IRREPLACEABLE:
             return _Rank.IRREPLACEABLE_BUT_OLD
         if is_in_large_folder:

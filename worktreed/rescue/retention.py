@@ -8,6 +8,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterable
+from functools import cached_property
 
 from worktreed.base.paths import path_and_parents
 from worktreed.rescue.database import SnapshotStore, VersionOutcome
@@ -16,6 +17,7 @@ from worktreed.rescue.files_at_risk import FilesAtRisk
 from worktreed.rescue.limits import SnapshotLimits
 from worktreed.rescue.objects import BLOCK_BYTES, Content
 from worktreed.rescue.protection_report import STORE_IS_FULL
+from worktreed.rescue.turn_contents import blobs_of_recent_turns
 
 # An eviction reads every row, so it frees this share of the limit beyond what is needed. The next
 # few files then fit without another eviction.
@@ -140,6 +142,10 @@ class SpaceAllocator:
         )
         return int(self._store.query_value(query, os.fsencode(self._repo)))
 
+    @cached_property
+    def _blobs_of_turns(self) -> set[str]:
+        return blobs_of_recent_turns(self._store.directory)
+
     def _find_room(self, path: str, needed_bytes: int) -> list[StoredVersion] | None:
         """Return the versions to evict, or None if no room can be made."""
         if self._used_bytes is None:
@@ -156,6 +162,7 @@ class SpaceAllocator:
             limit,
             within_repo=self._limits.total_is_for_this_repo,
             is_at_risk=self._at_risk.covers,
+            blobs_of_turns=self._blobs_of_turns,
         )
         if (excess := excess - eviction.allowance()) <= 0:
             return []

@@ -26,6 +26,7 @@ from worktreed.base.wire import Model, to_json
 from worktreed.git.discovery import not_a_repo
 from worktreed.rescue.database import make_store_dir, snapshot_store_dir
 from worktreed.rescue.moved_checkouts import fingerprint_of
+from worktreed.rescue.turn_contents import turn_marks_dir
 from worktreed.store.formats import Versioned, parse_versioned
 
 FORMAT = 1
@@ -94,7 +95,7 @@ class UnreadableMark(Model):
 
 
 def _all_marks_dir() -> str:
-    return f"{snapshot_store_dir()}/turns"
+    return turn_marks_dir(snapshot_store_dir())
 
 
 class TurnMarks:
