@@ -3,6 +3,7 @@
 import pytest
 
 from tests.rewind.turns import Scene, files_in
+from tests.support.sandbox import write
 from tests.support.sessions import Session
 
 
@@ -54,8 +55,28 @@ def test_a_session_whose_hooks_report_no_prompts_shared_it(box, repo, scene):
     other.write(repo / "theirs")
     other.send("SessionEnd")
     other.host.kill()
-    assert "shared repo" in scene.refusal("--to", "1")
-    assert "hooks report no prompts" in scene.refusal()
+    for words in ((), ("--to", "1")):
+        assert "shared repo" in scene.refusal(*words)
+    assert "hooks report no prompts" in scene.turns()[0]["problem"]
+
+
+@pytest.mark.parametrize("is_prompted", [True, False])
+def test_a_session_that_reports_an_edit_only_afterwards_shared_it(box, repo, scene, is_prompted):
+    def edit(session, name):
+        given = {"file_path": str(write(repo / name))}
+        session.send("PostToolUse", tool_name="Write", tool_input=given)
+
+    other = Session(box, box.worktree(repo))
+    if is_prompted:
+        other.prompt()
+    scene.turn("echo first > f")
+    edit(scene.session, "ours")
+    assert len(scene.turns()) == 1
+    edit(other, "theirs")
+    other.send("SessionEnd")
+    other.host.kill()
+    for words in ((), ("--to", "1")):
+        assert "shared repo" in scene.refusal(*words)
 
 
 def test_an_agent_without_hooks_shares_it_while_it_is_there_and_if_it_was(box, repo, scene):

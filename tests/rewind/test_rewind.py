@@ -193,8 +193,36 @@ def test_a_file_that_is_ignored_now_is_left_alone_in_both_directions(repo, scene
     later = files_in(repo)
     ran = scene.ctl("rewind")
     assert ((repo / "log").read_text(), scene.status()) == ("2\n", ["?? build/x", "?? log"])
+    assert scene.rewind()["savedAs"] is None
     scene.follow_hint(ran)
     assert files_in(repo) == later
+
+
+def test_the_ignored_files_that_the_turn_deleted_are_named(client, repo, scene):
+    scene.sh("printf 'data/\\n*.o\\n' >> .gitignore; mkdir data old; touch .env a.o b.o data/rows")
+    scene.sh("touch old/c.o old/c")
+    client.call("daemon.settle")
+    scene.turn("rm a.o; mv old ..")
+    scene.turn("rm -r data f; mv .env env")
+    assert scene.rewind()["warnings"] == [
+        "ignored files are not saved, so these stay deleted: .env, data/"
+    ]
+
+
+def test_a_full_store_gives_up_older_versions_before_those_of_the_turn(box, repo, scene):
+    def write_and_save(*names):
+        for name in names:
+            (repo / name).write_bytes(os.urandom(100))
+        assert scene.ctl("rescue", "list").status == 0
+
+    # The store has room for 25 versions, as each takes one disk block.
+    box.git(repo, "config", "worktreed.snapshotTotalSize", "100k")
+    write_and_save(*"ABCDEGHIJKLM")
+    write_and_save(*"ABCDEGHIJKLM", "notes")
+    start = scene.turn("true")
+    write_and_save("notes")
+    write_and_save("notes")
+    assert (scene.left_alone(), files_in(repo)) == ({}, start)
 
 
 def test_nested_repositories_submodules_and_worktrees_are_left_alone(box, repo, scene):
@@ -226,12 +254,14 @@ def test_a_folder_comes_back_in_place_of_a_link_that_leads_to_itself(box, repo, 
     assert files_in(repo) == start
 
 
-def test_edits_that_git_assumes_away_are_rewound(box, repo, scene):
+@pytest.mark.parametrize("mark", ["assume-unchanged", "skip-worktree"])
+def test_edits_that_git_assumes_away_are_rewound(box, repo, scene, mark):
     box.commit(repo, "g")
-    scene.sh("git update-index --assume-unchanged f g; echo local > f")
-    start = scene.turn("echo wrecked > f; rm g")
+    box.commit(repo, "h")
+    scene.sh(f"git update-index --{mark} f g h; echo local | tee f h")
+    start = scene.turn("echo wrecked > f; rm g h")
     scene.rewind()
-    assert files_in(repo) == start
+    assert (files_in(repo), scene.status()) == (start, [])
 
 
 def test_a_sparse_checkout_gains_no_files(box, repo, scene):

@@ -168,7 +168,7 @@ async def _diff_of_turn(
     """Prepare the diff, and note in the result which turn it shows and what it leaves out."""
     repo = repo.seen_from(location)
     chosen = await choose_turn(repo, params.turn if isinstance(params.turn, int) else None)
-    start, end = chosen.start, chosen.require_end() or await read_present_state(repo)
+    start, end = chosen.require_start(), chosen.require_end() or await read_present_state(repo)
     differences = await compare(repo.git, location, start, end)
     max_bytes = limits_from(await repo.config()).file_bytes
     async with turn_diff(repo.git, location, start, differences, max_bytes) as prepared:

@@ -37,6 +37,7 @@ _SHARE = 0.5
 _GRACE_S = 0.5
 _OUT_OF_TIME = "the hook ran out of time"
 _NO_PROMPTS = "its agent's hooks report no prompts, which `worktreectl install` mends"
+_EDITED_FIRST = "no hook ran before its first edit"
 
 
 @dataclass(slots=True)
@@ -60,11 +61,14 @@ class TurnMarker:
         self._event, self._request, self._open = event, request, open_repo
         self._snapshots = snapshots
         self._is_prompt = bool(event.turn and event.turn.step is Step.PROMPT and not event.subagent)
+        # This finds a mark missing only if no event came before the edit.
+        self._is_after_edit = event.kind is EventKind.TOOL_ENDED and bool(event.file_changes)
         self._gaps: list[str] = []
 
     async def mark(self, deadline: float) -> list[str]:
         """Return the gaps in protection: the checkouts where the turn could not be marked whole."""
-        if not (self._is_prompt or self._event.kind in (EventKind.SHELL, EventKind.EDIT)):
+        is_before_call = self._event.kind in (EventKind.SHELL, EventKind.EDIT)
+        if not (self._is_prompt or is_before_call or self._is_after_edit):
             return []
         host = stored_host(pid) if (pid := recent_host(self._event, self._request.caller)) else None
         session = host.session(self._event.session, self._event.transcript) if host else None
@@ -79,7 +83,9 @@ class TurnMarker:
                 if not (isinstance(error, Failure) and error.code is Code.NOT_A_REPO):
                     log_error("turn_mark", error, path=directory)
                     await self._report(directory, describe_for_warning(error))
-            last.turn_began = session.turn.began if session else None
+            # The event after an edit marks less than the one before the next edit must.
+            if not self._is_after_edit:
+                last.turn_began = session.turn.began if session else None
         return self._gaps
 
     def _places(self, session: Session | None) -> list[tuple[str, _LastMarked]]:
@@ -113,6 +119,9 @@ class TurnMarker:
             and not await read_in_thread(_lacks_turn, marks, session)
         ):
             return
+        # It is too late to read the files. A mark only serves to end another session's turn.
+        if self._is_after_edit and not await read_in_thread(_follows_other, marks, session):
+            return
         mark = TurnMark(
             FORMAT,
             cause="prompt" if self._is_prompt else "arrival",
@@ -133,15 +142,17 @@ class TurnMarker:
             mark.problem = _OUT_OF_TIME
             with anyio.CancelScope(deadline=deadline):
                 mark.shared_with = await self._others_in(repo, mark.session)
-                if self._is_prompt or (session and session.turn.began):
-                    await self._add_state(mark, repo)
-                else:
+                if not (self._is_prompt or (session and session.turn.began)):
                     mark.problem = _NO_PROMPTS
+                elif self._is_after_edit:
+                    mark.problem = _EDITED_FIRST
+                else:
+                    await self._add_state(mark, repo)
         except (Failure, OSError) as error:
             mark.problem = describe_for_warning(error)
         with anyio.CancelScope(shield=True):
             await finish_in_thread(marks.add, mark, prompt)
-        if mark.problem not in ("", _NO_PROMPTS):
+        if mark.problem not in ("", _NO_PROMPTS, _EDITED_FIRST):
             await self._report(root, mark.problem)
 
     async def _others_in(self, repo: Repo, session: str) -> list[str]:
@@ -162,6 +173,14 @@ class TurnMarker:
         self._gaps.append(gap := f"this turn cannot be rewound in {root}: {cause}")
         with anyio.CancelScope(shield=True):
             await finish_in_thread(post_notice, root, gap)
+
+
+def _follows_other(marks: TurnMarks, session: Session | None) -> bool:
+    """Return whether the latest turn of an agent is another session's. This does blocking I/O."""
+    for mark in marks.newest_first():
+        if isinstance(mark, TurnMark) and mark.cause != "rewind":
+            return session is not None and mark.session != session.id
+    return False
 
 
 def _lacks_turn(marks: TurnMarks, session: Session) -> bool:

@@ -18,6 +18,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 import anyio
+import msgspec
 
 from worktreed.agents.checkout_notices import tell_of_rewind
 from worktreed.agents.sandbox_limits import require_writable
@@ -46,7 +47,7 @@ from worktreed.rewind import refusals
 from worktreed.rewind.differences import compare
 from worktreed.rewind.history import choose_turn
 from worktreed.rewind.marks import FORMAT, CheckoutState, TurnMark, TurnMarks
-from worktreed.rewind.plan import RewindPlan, plan_rewind
+from worktreed.rewind.plan import RewindPlan, ignored_and_gone, plan_rewind
 from worktreed.rewind.present_state import read_present_state
 from worktreed.rewind.write_files import (
     SNAPSHOT_REASON,
@@ -97,7 +98,7 @@ async def rewind(
     turns = [each for each in (chosen.mark, *chosen.later) if isinstance(each, TurnMark)]
     refusals.require_unshared(worktree, turns, company.agents_in(worktree))
     refusals.require_no_paused_operation(worktree)
-    turn, then = chosen.mark.number, chosen.start
+    turn, then = chosen.mark.number, chosen.require_start()
     gained = await refusals.commits_since(change.git, checkout, worktree, turn, then)
     if not are_enabled(config):
         cause = "worktreed.snapshots is false, so the present files could not be saved first"
@@ -111,9 +112,13 @@ async def rewind(
     now = await read_present_state(repo)
     if (now.head, now.branch) != (worktree.head, worktree.branch):
         raise Failure(Code.IN_USE, f"someone has just moved HEAD in {worktree.id}", "try again")
-    differences = await compare(change.git, checkout, then, now)
-    outside = (await index_marks(repo, checkout)).skip_worktree
+    now_for_plan = msgspec.structs.replace(now, ignored=[*now.ignored, *chosen.spared_before()])
+    differences = await compare(change.git, checkout, then, now_for_plan)
+    is_sparse = config.is_true("core.sparseCheckout")
+    outside = (await index_marks(repo, checkout)).skip_worktree if is_sparse else {}
     plan = await read_in_thread(plan_rewind, root, differences, outside, limits.file_bytes)
+    if gone := await read_in_thread(ignored_and_gone, root, then):
+        change.warn(f"ignored files are not saved, so these stay deleted: {abbreviated_list(gone)}")
     result = Rewound(turn, plan, len(gained), then.head != now.head)
     if dry_run or not plan.files:
         return result

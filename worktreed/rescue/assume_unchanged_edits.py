@@ -58,15 +58,20 @@ def _parse_marks(listing: bytes) -> IndexMarks:
     return marks
 
 
+async def unchecked_files(repo: Repo, location: Location) -> dict[str, str]:
+    """Return the blob id of each file that belongs on disk, but that git does not check."""
+    marks = await index_marks(repo, location)
+    # In a sparse checkout, git itself disregards the mark of any file that is present.
+    is_sparse = (await repo.config()).is_true("core.sparseCheckout")
+    return marks.assume_unchanged | ({} if is_sparse else marks.skip_worktree)
+
+
 async def hidden_edits(repo: Repo, location: Location) -> dict[str, Stamp]:
     """Return the size and timestamps of each marked file whose bytes differ from the index.
 
     The comparison runs none of git's filters.
     """
-    marks = await index_marks(repo, location)
-    # In a sparse checkout, git itself disregards the mark of any file that is present.
-    is_sparse = (await repo.config()).is_true("core.sparseCheckout")
-    blobs = marks.assume_unchanged | ({} if is_sparse else marks.skip_worktree)
+    blobs = await unchecked_files(repo, location)
     return await read_in_thread(_edited_files, location.require_root(), blobs) if blobs else {}
 
 

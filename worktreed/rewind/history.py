@@ -48,12 +48,25 @@ class ListedTurn(Model):
 
 @dataclass(frozen=True, slots=True)
 class ChosenTurn:
-    """A turn whose files at its start are known."""
+    """The turn that a command names."""
 
     mark: TurnMark
-    start: CheckoutState
     # These come oldest first.
     later: list[TurnMark | UnreadableMark]
+
+    def spared_before(self) -> list[str]:
+        """Return what git ignored at the earlier rewinds of this turn, if no other has begun.
+
+        Such a rewind may have undone the rule that ignored a file. Repeating the rewind, as after
+        a failure, must still leave that file alone.
+        """
+        rewinds = [m for m in self.later if isinstance(m, TurnMark) and m.cause == "rewind"]
+        if self.mark.cause == "rewind" or len(rewinds) < len(self.later):
+            return []
+        return [path for mark in rewinds if mark.state for path in mark.state.ignored]
+
+    def require_start(self) -> CheckoutState:
+        return _require_state(self.mark)
 
     def require_end(self) -> CheckoutState | None:
         """Return the files at the start of the next turn, or None if there is no next turn."""
@@ -63,8 +76,12 @@ class ChosenTurn:
 def _require_state(mark: TurnMark | UnreadableMark) -> CheckoutState:
     if isinstance(mark, TurnMark) and mark.state:
         return mark.state
+    raise _unknown_files(mark)
+
+
+def _unknown_files(mark: TurnMark | UnreadableMark) -> Failure:
     cause = mark.problem if isinstance(mark, TurnMark) else _DAMAGED
-    raise Failure(
+    return Failure(
         Code.RESTORE_FAILED,
         f"the files at the start of turn {mark.number} are unknown: {cause}",
         "choose another turn from `worktreectl rewind --list`",
@@ -83,9 +100,9 @@ async def choose_turn(repo: Repo, number: int | None) -> ChosenTurn:
         for mark in TurnMarks.of_checkout(root).newest_first():
             is_rewind = isinstance(mark, TurnMark) and mark.cause == "rewind"
             if mark.number == number or (number is None and not is_rewind):
-                start = _require_state(mark)
-                assert isinstance(mark, TurnMark)
-                return ChosenTurn(mark, start, later[::-1])
+                if isinstance(mark, UnreadableMark):
+                    raise _unknown_files(mark)
+                return ChosenTurn(mark, later[::-1])
             later.append(mark)
         if later:
             what = f"no turn {number}" if number else "no turn of an agent left"

@@ -12,6 +12,7 @@ from worktreed.base.paths import is_real_folder, path_and_parents
 from worktreed.rescue.database import snapshot_store_dir
 from worktreed.rescue.objects import LooseObjects, Unsavable, read_content
 from worktreed.rewind.differences import Differences, FileVersion
+from worktreed.rewind.marks import CheckoutState
 from worktreed.store.journal import RewoundFile
 
 NOT_IN_STORE = "that version was not saved, or has left the snapshot store"
@@ -43,6 +44,11 @@ def plan_rewind(
         except Unsavable as unsavable:
             planner.plan.left_alone[path] = unsavable.reason
     return planner.plan
+
+
+def ignored_and_gone(root: str, then: CheckoutState) -> list[str]:
+    """Return the ignored paths that have been deleted since. No rewind can bring them back."""
+    return [path for path in then.ignored if not os.path.lexists(f"{root}/{path.rstrip('/')}")]
 
 
 class _Planner:

@@ -14,7 +14,7 @@ from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.runner import split_nul
 from worktreed.git.status import Status, read_status
-from worktreed.rescue.assume_unchanged_edits import hidden_edits, index_marks
+from worktreed.rescue.assume_unchanged_edits import hidden_edits, unchecked_files
 from worktreed.rescue.database import VersionOutcome, open_snapshot_store, snapshot_store_dir
 from worktreed.rescue.limits import limits_from
 from worktreed.rescue.objects import Unsavable, read_content
@@ -43,12 +43,12 @@ async def read_present_state(repo: Repo, seconds: float = math.inf) -> CheckoutS
         worktrees = {f"{worktree.path}/" for worktree in await repo.worktrees()}
         state.ignored += [path for path in nested if f"{root}/{path}" in worktrees]
         state.unsaved |= {p: NESTED_REPOSITORY for p in nested if f"{root}/{p}" not in worktrees}
-    # git does not report the deletion of a file that it assumes to be unchanged.
-    assumed = (await index_marks(repo, location)).assume_unchanged
+    # git does not report the deletion of a file that it has been told not to check.
+    unchecked = await unchecked_files(repo, location)
     max_bytes = limits_from(await repo.config()).file_bytes
 
     def read() -> None:
-        missing = [path for path in assumed if not os.path.lexists(f"{root}/{path}")]
+        missing = [path for path in unchecked if not os.path.lexists(f"{root}/{path}")]
         state.deleted = sorted({*gone, *missing, *(tracked - stamps.keys())})
         on_disk = {path: stamp for path, stamp in stamps.items() if path not in gone}
         _add_files(state, root, on_disk, max_bytes, deadline)
@@ -131,20 +131,26 @@ def _last_listing(_location: Location, _git_fingerprint: object) -> _LastListing
 
 
 async def _ignored_paths(repo: Repo, changed: Container[str]) -> tuple[str, ...]:
-    """List the ignored paths again, unless all that was touched since is `changed` or is gone.
-
-    A path that has been deleted may stay in the list, where it does no harm.
-    """
+    """List the ignored paths again, unless nothing that was touched since can be among them."""
     location, last = repo.here, _last_listing(repo.here, repo.git.fingerprint)
     change_counter, touched = repo.touched_since(location, last.change_counter)
     ignored = last.ignored
-    if not last.change_counter or touched is None or await _any_is_new(location, touched, changed):
+    others = tuple(path.rstrip("/") for path in touched or () if path not in changed)
+    if not last.change_counter or touched is None or await _is_outdated(location, ignored, others):
         entries = (await read_status(repo.git, location, *_LIST_IGNORED)).entries
         ignored = tuple(entry.path for entry in entries if entry.is_ignored)
     last.change_counter, last.ignored = change_counter, ignored
     return ignored
 
 
-async def _any_is_new(location: Location, touched: Iterable[str], changed: Container[str]) -> bool:
-    others = [f"{location.root}/{path}" for path in touched if path not in changed]
-    return bool(others) and await read_in_thread(lambda: any(map(os.path.lexists, others)))
+async def _is_outdated(
+    location: Location, ignored: Iterable[str], touched: tuple[str, ...]
+) -> bool:
+    """Return whether the touched paths may have added to the ignored ones, or taken from them."""
+
+    def check() -> bool:
+        return any(os.path.lexists(f"{location.root}/{path}") for path in touched) or any(
+            path.startswith(touched) for path in ignored
+        )
+
+    return bool(touched) and await read_in_thread(check)
