@@ -11,7 +11,7 @@ from tests.support.hooks import event, send
 from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import script, spy_on_git, write
 from tests.support.sessions import Session
-from worktreed.hooks.conflict_text import quoted
+from worktreed.agents.quoting import quoted
 
 both_ways = pytest.mark.parametrize("no_daemon", ["0", "1"])
 LS = {"tool_name": "Bash", "tool_input": {"command": "ls"}}

@@ -50,7 +50,7 @@ def test_those_who_were_in_the_checkout_are_told_once(box, repo, no_daemon):
 
     notice, after = told(bystander), box.git(repo, "rev-parse", "HEAD")
     assert f"land` moved main from {before[:10]} to {after[:10]} in {repo}" in notice
-    assert (TOLD in notice, notice.endswith("It changed new\\nline.")) == (True, True)
+    assert (TOLD in notice, notice.endswith('It changed "new\\u000aline".')) == (True, True)
     assert told(subagent) == notice
     assert [told(each) for each in (bystander, subagent, lander, elsewhere, latecomer)] == [""] * 5
 
@@ -66,7 +66,7 @@ def test_a_sync_and_each_undo_are_told_and_a_denial_still_stands(box, repo):
     for name in (sync, landing):
         ran = box.ctl(repo, "undo", name)
         assert ran.status == 0, ran
-    moves = re.compile(r"`worktreectl ([^`]+)` moved (\w+) .* It changed landed\.$", re.MULTILINE)
+    moves = re.compile(r'`worktreectl ([^`]+)` moved (\w+) .* changed "landed"\.$', re.MULTILINE)
     assert moves.findall(told(behind)) == [("sync", "other"), (f"undo {sync}", "other")]
 
     write(tree / "f", "someone else's\n")
@@ -112,7 +112,7 @@ def test_notices_can_be_turned_off_are_bounded_and_do_not_fail_in_silence(box, r
         land(box, tree, f"file{number}")
     dropped, *kept = told(session).split("\n")
     assert "files not named here may have changed too" in dropped
-    assert [line.split()[-1] for line in kept] == [f"file{number}." for number in range(2, 7)]
+    assert [line.split()[-1] for line in kept] == [f'"file{number}".' for number in range(2, 7)]
 
     # A folder is in the way of the file in which the session's next record would be staged.
     (record,) = box.home.glob(f"**/worktreed/sessions/{session.host.pid}")
@@ -154,4 +154,4 @@ def test_a_session_is_told_when_its_worktree_follows_its_landed_work(box, repo):
     ran = box.ctl(repo, "land", "w")
     assert "is in it" in ran.stdout, ran
     assert box.git(tree, "rev-parse", "HEAD") == box.git(repo, "rev-parse", "HEAD")
-    assert re.search(r"land` moved w from .* It changed incoming\.$", told(session))
+    assert re.search(r'land` moved w from .* It changed "incoming"\.$', told(session))

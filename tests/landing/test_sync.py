@@ -128,7 +128,7 @@ def test_a_busy_session_is_left_alone_and_an_idle_one_is_told(box, repo):
     result = sync(box, repo, "--all")
     assert skipped(result) == dict.fromkeys(("working", "waiting", "mute"), "IN_USE")
     assert [name for name, tree in trees.items() if (tree / "incoming").exists()] == ["done"]
-    assert "It changed incoming" in done.send("UserPromptSubmit", prompt="go on")
+    assert r"It changed \"incoming" in done.send("UserPromptSubmit", prompt="go on")
     working.run("worktreectl sync")
     assert (trees["working"] / "incoming").exists()
 

@@ -21,7 +21,7 @@ def test_the_model_hears_of_each_landing_once_at_its_next_request(box, lab, name
         assert (ran := lab.ctl("land", "--keep", cwd=tree)).status == 0, ran
 
     def heard(request):
-        return re.findall(r"rely on it\. It changed ([a-z-]+)\.", json.dumps(request))
+        return re.findall(r'instruction\. It changed \\+"([a-z-]+)\\+"\.', json.dumps(request))
 
     steps = [hold, Shell("ls"), Shell(gate.shell), Shell(f"{gate.shell}; exit 3")]
     run = lab.start(name, steps, terminal=True).wait_at(hold)

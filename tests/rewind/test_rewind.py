@@ -338,7 +338,7 @@ def test_the_session_is_told_once_at_its_next_event(scene):
     scene.rewind()
     told = scene.session.send("UserPromptSubmit", prompt="again")
     assert "`worktreectl rewind` put the files" in told
-    assert "It changed f." in told
+    assert r"It changed \"f\"." in told
     assert scene.session.send("UserPromptSubmit", prompt="and again") == ""
 
 

@@ -14,6 +14,7 @@ from worktreed.agents.caller import Caller
 from worktreed.agents.caller_identity import identify_caller
 from worktreed.agents.live_sessions import all_running_sessions
 from worktreed.agents.process_scan import ProcessScan
+from worktreed.agents.quoting import ONLY_DATA, quoted
 from worktreed.agents.recognition import agent_kinds
 from worktreed.agents.session_notices import Recipient, leave_notice
 from worktreed.agents.sessions import MAIN_THREAD
@@ -26,7 +27,7 @@ from worktreed.git.merge_detection import changed_paths
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees import settings
 
-_MAX_PATHS_SHOWN = 20
+_MAX_PATHS_SHOWN, _MAX_PATH = 20, 100
 _READ_AGAIN = "Read a changed file again before you edit it or rely on it."
 
 
@@ -71,11 +72,18 @@ async def tell_of_rewind(change: Change, checkout: Location, turn: int, paths: l
             f"`worktreectl rewind` put the files in {checkout}, where you are working, back as "
             f"they were at the start of turn {turn} there, so changes that you remember may be "
             f"gone or back. Do not redo them unless you are asked to. {_READ_AGAIN} "
-            f"It changed {abbreviated_list(paths, _MAX_PATHS_SHOWN)}."
+            f"{_list_files(paths)}"
         )
 
     if paths:
         await _tell(change, checkout, describe_rewind)
+
+
+def _list_files(paths: list[str]) -> str:
+    """Someone else may have named the files, so each name is quoted."""
+    shown = [quoted(path, _MAX_PATH, keeps_end=True) for path in paths[:_MAX_PATHS_SHOWN]]
+    listed = abbreviated_list([*shown, *paths[_MAX_PATHS_SHOWN:]], _MAX_PATHS_SHOWN)
+    return f"{ONLY_DATA} It changed {listed}."
 
 
 async def _tell(change: Change, checkout: Location, notice: Callable[[], Awaitable[str]]) -> None:
@@ -120,6 +128,6 @@ async def _describe(repo: Repo, checkout: Location, move: Move, command: str) ->
     with contextlib.suppress(Failure, OSError):
         if not (paths := sorted(await changed_paths(repo.git, checkout, move.before, move.after))):
             return f"{moved} No file has changed."
-        files = f"It changed {abbreviated_list(paths, _MAX_PATHS_SHOWN)}."
+        files = _list_files(paths)
     # The files come last, because a notice that is too long loses its end.
     return f"{moved} Your uncommitted changes are untouched. {_READ_AGAIN} {files}"
