@@ -13,6 +13,7 @@ from bench import (
     notices,
     precheck,
     provision,
+    start_up,
     status,
     statusline,
     subscribe,
@@ -26,6 +27,6 @@ PARTS = {
     for part in (
         *(precheck, client, listing, status, verdict, crowd, fairness, background, growth),
         *(guard, subscribe, subscribers, provision, lifecycle, statusline, switch, landing),
-        notices,
+        *(notices, start_up),
     )
 }
