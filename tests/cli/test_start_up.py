@@ -110,7 +110,7 @@ main()
 
 
 def test_the_daemon_starts_with_every_module_that_a_function_imports(box):
-    script = "import sys, worktreed.server.main as m; m._import_everything(); print(*sys.modules)"
+    script = "import sys, worktreed.server.main as m; m.import_everything(); print(*sys.modules)"
     loaded = set(box.run(sys.executable, "-c", script).stdout.split())
     late = {
         node.module if isinstance(node, ast.ImportFrom) else node.names[0].name

@@ -19,6 +19,7 @@ def test_closing_the_network_ends_agents_and_daemons(lab, real_starts):
     hold = Hold()
     window = lab.start("codex", [Shell("true")], terminal=True)
     window.prompt([hold]).wait_at(hold)
+    lab.box.wait_for_start()
     started = {process.pid for process in lab.network.processes()}
     daemon = lab.box.log("daemon.started")[0]["pid"]
     assert {window.pid, daemon} < started

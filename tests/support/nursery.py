@@ -26,7 +26,7 @@ from tests.support.processes import DEADLINE_S, open_pidfd
 
 _PRELOADED = (
     *("worktreed.server.main", "worktreed.cli.local", "worktreectl.main"),
-    *("anyio._backends._asyncio", "rich.console", "tests.support.installed_client"),
+    *("anyio._backends._asyncio", "worktreed.cli.fallback", "tests.support.installed_client"),
 )
 _ordering = threading.Lock()
 
@@ -73,6 +73,7 @@ def _serve():
     """Ends when the suite does."""
     for module in _PRELOADED:
         importlib.import_module(module)
+    sys.modules["worktreed.server.main"].import_everything()
     sys.modules["worktreed.cli.parser"].parse(["list"])
     gc.freeze()
     if os.fork():

@@ -95,11 +95,10 @@ class Sandbox:
 
     def close(self):
         self._cleanups.close()
-        # A first command leaves a daemon starting behind it, under a lock beside the socket.
+        # A test may have moved the socket.
         for depth in range(3):
-            for path in glob.glob(f"{self.root}/{'*/' * depth}*.start"):
-                with contextlib.suppress(OSError), open(path) as start_lock:
-                    fcntl.flock(start_lock, fcntl.LOCK_EX)
+            for lock in glob.glob(f"{self.root}/{'*/' * depth}*.start"):
+                self.wait_for_start(lock)
         # Daemons that the shim started are nobody's children, but each logs its pid.
         for pid in [event["pid"] for event in self.log("daemon.started")]:
             with contextlib.suppress(psutil.Error):
@@ -112,6 +111,11 @@ class Sandbox:
             subprocess.run(["chmod", "-R", "u+rwX", self.root], check=False, capture_output=True)
             shutil.rmtree(self.root, ignore_errors=True)
         assert self.expects_crashes or not crashes, crashes[0].get("exception")
+
+    def wait_for_start(self, lock=None):
+        """A first command leaves a daemon starting behind it, under a lock beside the socket."""
+        with contextlib.suppress(OSError), open(lock or f"{self.socket}.start") as held:
+            fcntl.flock(held, fcntl.LOCK_EX)
 
     def log(self, event=None):
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
@@ -183,7 +187,9 @@ class Sandbox:
             env.keys() & {"WORKTREED_SOCKET", "WORKTREED_NO_DAEMON"}
         )
         if self.forks and is_usual and not is_local and not self.socket.exists():
-            self.fork_daemon(env)
+            self.wait_for_start()
+            if not self.socket.exists():
+                self.fork_daemon(env)
 
     def popen(self, *argv, cwd=None, env=None, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -202,6 +208,7 @@ class Sandbox:
         return process
 
     def connect(self, **options):
+        self.wait_for_start()
         return self._cleanups.enter_context(contextlib.closing(Client(self.socket, **options)))
 
     def serve(self, **tuning):

@@ -48,7 +48,7 @@ def _run(request: Request, reason: str, may_start_daemon: bool) -> Output:
 
     if may_start_daemon and not can_send_on_sockets():
         reason = connection.FORBIDDEN
-    elif may_start_daemon and not command.changes:
+    elif may_start_daemon and not _waits_for_start(command, reason):
         with start_after(_directory_of(request)):
             return run_in_process(request, is_socket_forbidden=False)
     elif may_start_daemon:
@@ -66,6 +66,12 @@ def _run(request: Request, reason: str, may_start_daemon: bool) -> Output:
 
         relay.write(2, format_warnings([f"{Unreachable(reason).message}; running without it"]))
     return run_in_process(request, is_socket_forbidden=reason == connection.FORBIDDEN)
+
+
+def _waits_for_start(command: Command, reason: str) -> bool:
+    # A daemon that has just stepped aside may have clients, which expect its socket to come back.
+    is_replacement = reason != connection.ABSENT
+    return command.changes or (is_replacement and not command.runs_in_prompt)
 
 
 def _directory_of(request: Request) -> str | None:

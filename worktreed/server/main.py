@@ -72,7 +72,7 @@ def main() -> None:
             raise operational_failure(
                 "this process may not send on a socket", "start the daemon outside the sandbox"
             )
-        _import_everything()
+        import_everything()
         _raise_file_limit()
         memory.limit_thread_memory()
         sys.setswitchinterval(_THREAD_SWITCH_S)
@@ -120,7 +120,7 @@ async def _serve(detach: bool, first_directory: str | None) -> None:
             await daemon.run(on_ready, lambda: service_manager.notify("STOPPING=1"))
 
 
-def _import_everything() -> None:
+def import_everything() -> None:
     """Load what a command loads only on first use.
 
     No request then waits for an import, and an upgrade in place cannot mix two versions.
@@ -128,7 +128,12 @@ def _import_everything() -> None:
     load_logger()
     import_late_modules()
     for name in _IMPORTED_IN_FUNCTIONS:
-        importlib.import_module(name)
+        # A broken library must not keep the daemon from starting. The request that needs it fails
+        # or does without it, and says so.
+        try:
+            importlib.import_module(name)
+        except Exception as error:
+            log.warning("import.failed", module=name, cause=str(error))
 
 
 def _log_stray_errors() -> None:
