@@ -209,6 +209,15 @@ def test_the_ignored_files_that_the_turn_deleted_are_named(client, repo, scene):
     ]
 
 
+def test_editors_files_that_came_or_went_are_named(client, repo, scene):
+    scene.sh("touch .f.swp old~")
+    client.call("daemon.settle")
+    scene.turn("touch early~")
+    scene.turn("rm old~; mkdir new; touch new/4913")
+    assert scene.left_alone().keys() == {"old~", "new/4913"}
+    assert (repo / "new/4913").exists()
+
+
 def test_a_full_store_gives_up_older_versions_before_those_of_the_turn(box, repo, scene):
     def write_and_save(*names):
         for name in names:

@@ -138,10 +138,11 @@ class LooseObjects:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_own_file(str(path), compressed, durable=False)
 
-    def flush(self, blob: str) -> None:
-        """Make the blob survive a power cut. Call this before overwriting the only other copy."""
-        path = self._path(blob)
-        for each in (path, path.parent, path.parent.parent):
+    def flush(self, *blobs: str) -> None:
+        """Make the blobs survive a power cut. Call this before overwriting the only other copy."""
+        files = set(map(self._path, blobs))
+        folders = {file.parent for file in files}
+        for each in (*files, *folders, *{folder.parent for folder in folders}):
             fd = os.open(each, os.O_RDONLY)
             try:
                 os.fsync(fd)

@@ -210,10 +210,13 @@ class Recorder:
             )
         self._delete_skip_notes(path)
 
-    def save_before_overwrite(self, path: str, content: Content, reason: str) -> None:
+    def save_before_overwrite(
+        self, path: str, content: Content, reason: str, *, caller_flushes: bool = False
+    ) -> None:
         """Save a file that a restore is about to replace, ignoring the store's size limit."""
         self._admit(path, content, ignore_size_limit=True)
-        self._store.objects.flush(content.blob)
+        if not caller_flushes:
+            self._store.objects.flush(content.blob)
         self._insert_version(path, content, reason, VersionOutcome.OVERWRITTEN)
         if current := self._current_version(path):
             self._end_version(current, VersionOutcome.EDITED)

@@ -26,6 +26,7 @@ from worktreed.rewind.marks import CheckoutState
 from worktreed.tracking.dirty_files import is_editor_temp_file
 
 IGNORED = "git ignores it now, or did then"
+_EDITOR_FILE = "named like an editor's swap or backup file, and so never saved"
 
 
 class FileVersion(NamedTuple):
@@ -86,7 +87,10 @@ async def compare(
     for head in filter(None, {old.head, new.head} if paths else ()):
         committed[head] = await list_folders(git, location, head, folders_above(paths))
     before, after = (_Files(state, committed.get(state.head, {})) for state in (old, new))
-    return await read_in_thread(_compare_paths, paths, before, after, old.unsaved | new.unsaved)
+    # An open editor's swap file is there at both times, and naming it would only be noise.
+    unsaved = dict.fromkeys(set(old.editor_files) ^ set(new.editor_files), _EDITOR_FILE)
+    unsaved |= old.unsaved | new.unsaved
+    return await read_in_thread(_compare_paths, paths, before, after, unsaved)
 
 
 def _compare_paths(
@@ -104,8 +108,8 @@ def _compare_paths(
         elif old.ignores(path) or new.ignores(path):
             found.unknown[path] = IGNORED
         elif before is None and is_editor_temp_file(path):
-            # It has been added to git since. No state lists such a file while it is untracked.
-            found.unknown[path] = "editors' backup files are never saved"
+            # It has been added to git since, and no snapshot would save it once it is untracked.
+            found.unknown[path] = _EDITOR_FILE
         else:
             found.files[path] = before, after
     return found

@@ -57,6 +57,8 @@ class CheckoutState(Model, kw_only=True):
     unsaved: dict[str, str] = msgspec.field(default_factory=dict)
     # These were on disk, and git ignored them.
     ignored: list[str] = msgspec.field(default_factory=list)
+    # These were untracked, and named like an editor's swap or backup file. No snapshot saves them.
+    editor_files: list[str] = msgspec.field(default_factory=list)
 
 
 class TurnMark(Versioned, kw_only=True):

@@ -5,7 +5,7 @@ import math
 import os
 import stat
 import time
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 from worktreed.base.caches import cached_while_busy
@@ -20,7 +20,7 @@ from worktreed.rescue.limits import limits_from
 from worktreed.rescue.objects import Unsavable, read_content
 from worktreed.rescue.protection_report import NESTED_REPOSITORY
 from worktreed.rewind.marks import CheckoutState
-from worktreed.tracking.dirty_files import Stamp, dirty_files
+from worktreed.tracking.dirty_files import Stamp, dirty_files, is_editor_temp_file
 from worktreed.tracking.repo import Repo
 
 _NOT_REACHED = "there was no time to read it"
@@ -37,7 +37,8 @@ async def read_present_state(repo: Repo, seconds: float = math.inf) -> CheckoutS
     state = CheckoutState(head=status.head, branch=status.branch)
     gone = _gone_from_disk(status, set(dirty.untracked))
     tracked = {entry.path for entry in status.entries if entry.is_tracked_file}
-    state.ignored = list(await _ignored_paths(repo, stamps.keys() | tracked))
+    listing = await _list_unsaved_kinds(repo, stamps.keys() | tracked)
+    state.ignored, state.editor_files = list(listing.ignored), list(listing.editor_files)
     state.unsaved = {f"{e.path}/": NESTED_REPOSITORY for e in status.entries if e.is_submodule}
     if nested := [path for path in dirty.untracked if path.endswith("/")]:
         worktrees = {f"{worktree.path}/" for worktree in await repo.worktrees()}
@@ -116,13 +117,19 @@ def _add_files(
                 state.unsaved[path] = unsavable.reason
 
 
+@dataclass(frozen=True, slots=True)
+class _Listing:
+    """The paths that no snapshot saves. Finding them takes a walk of the whole checkout."""
+
+    ignored: tuple[str, ...] = ()
+    editor_files: tuple[str, ...] = ()
+
+
 @dataclass(slots=True)
 class _LastListing:
-    """The last list of a checkout's ignored paths, which takes a walk of the whole checkout."""
-
     # This is the cache's change counter just before the walk. Zero means that there is no list.
     change_counter: int = 0
-    ignored: tuple[str, ...] = ()
+    listing: _Listing = _Listing()
 
 
 @cached_while_busy
@@ -130,27 +137,29 @@ def _last_listing(_location: Location, _git_fingerprint: object) -> _LastListing
     return _LastListing()
 
 
-async def _ignored_paths(repo: Repo, changed: Container[str]) -> tuple[str, ...]:
-    """List the ignored paths again, unless nothing that was touched since can be among them."""
+async def _list_unsaved_kinds(repo: Repo, changed: Container[str]) -> _Listing:
+    """Walk the checkout again, unless nothing that was touched since can be in the listing."""
     location, last = repo.here, _last_listing(repo.here, repo.git.fingerprint)
     change_counter, touched = repo.touched_since(location, last.change_counter)
-    ignored = last.ignored
+    listing = last.listing
     others = tuple(path.rstrip("/") for path in touched or () if path not in changed)
-    if not last.change_counter or touched is None or await _is_outdated(location, ignored, others):
+    if not last.change_counter or touched is None or await _is_outdated(location, listing, others):
         entries = (await read_status(repo.git, location, *_LIST_IGNORED)).entries
-        ignored = tuple(entry.path for entry in entries if entry.is_ignored)
-    last.change_counter, last.ignored = change_counter, ignored
-    return ignored
+        untracked = (each.path for each in entries if each.is_untracked)
+        listing = _Listing(
+            tuple(each.path for each in entries if each.is_ignored),
+            tuple(filter(is_editor_temp_file, untracked)),
+        )
+    last.change_counter, last.listing = change_counter, listing
+    return listing
 
 
-async def _is_outdated(
-    location: Location, ignored: Iterable[str], touched: tuple[str, ...]
-) -> bool:
-    """Return whether the touched paths may have added to the ignored ones, or taken from them."""
+async def _is_outdated(location: Location, listing: _Listing, touched: tuple[str, ...]) -> bool:
+    """Return whether the touched paths may have added to the listing, or taken from it."""
 
     def check() -> bool:
         return any(os.path.lexists(f"{location.root}/{path}") for path in touched) or any(
-            path.startswith(touched) for path in ignored
+            path.startswith(touched) for path in (*listing.ignored, *listing.editor_files)
         )
 
     return bool(touched) and await read_in_thread(check)

@@ -115,6 +115,9 @@ class FileWriter:
                     self.failed[file.path] = unsavable.reason
                 if time.monotonic() > deadline:
                     break
+        # Waiting for the disk is most of the work, so it is done for many files at once, and after
+        # the store has been released.
+        store.objects.flush(*(file.before[0] for file in saved if file.before))
         return count, saved
 
     def _save(self, recorder: Recorder, file: RewoundFile) -> bool:
@@ -129,7 +132,7 @@ class FileWriter:
         if identity_of(content) != file.before:
             raise Unsavable("someone has changed it meanwhile")
         if content:
-            recorder.save_before_overwrite(file.path, content, SNAPSHOT_REASON)
+            recorder.save_before_overwrite(file.path, content, SNAPSHOT_REASON, caller_flushes=True)
         return True
 
     def _is_file_in_checkout(self, path: str) -> bool:
