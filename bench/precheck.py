@@ -9,7 +9,8 @@ from bench.rig import STATUS, Rig, request
 from bench.table import Row, Samples, at_most, in_turns
 from bench.trees import Tree
 
-_LARGE = 100_000
+_MEDIUM, _LARGE = 10_000, 100_000
+_SWITCHED_FILES = 10
 _ROUNDS = 21
 
 
@@ -41,7 +42,8 @@ def _first(rig: Rig, tree: Tree) -> Row:
             return rig.time_precheck(tree.path)
 
     first, git = in_turns(11, ours, partial(_time_status, rig, tree))
-    return at_most(f"first answer, {tree}", first, "`git status`", git, 1.5)
+    target = 1.2 if len(tree.files) >= _MEDIUM else None
+    return at_most(f"first answer, {tree}", first, "`git status`", git, target)
 
 
 def _warm(rig: Rig, tree: Tree, watchman: peers.Watchman) -> Iterator[Row]:
@@ -55,7 +57,7 @@ def _warm(rig: Rig, tree: Tree, watchman: peers.Watchman) -> Iterator[Row]:
         partial(watchman.time_query, 200),
         partial(_time_status, rig, tree),
     )
-    yield at_most(f"warm, socket, {tree}", ours, "watchman's query", query, 1.5)
+    yield at_most(f"warm, socket, {tree}", ours, "watchman's query", query, 1)
     yield at_most("", ours, "`git status`", git, _if_large(tree, 1 / 1000))
 
 
@@ -78,6 +80,10 @@ def _after_an_edit(rig: Rig, tree: Tree) -> Iterator[Row]:
 
 
 def _after_git(rig: Rig, tree: Tree) -> Iterator[Row]:
+    def add(number: int) -> None:
+        _edit(tree, number)
+        rig.run(tree.path, "git", "add", "-u")
+
     def commit(number: int) -> None:
         _edit(tree, number)
         rig.run(tree.path, "git", "commit", "-qam", "edit")
@@ -96,7 +102,15 @@ def _after_git(rig: Rig, tree: Tree) -> Iterator[Row]:
             git += _time_status(rig, tree)
         return ours, git
 
-    rig.run(tree.path, "git", "branch", "-f", "other", "start")
-    for name, change in (("a commit", commit), ("a switch", switch)):
+    def row(name: str, change: Callable[[int], None]) -> Row:
         ours, git = after(change)
-        yield at_most(f"after {name}, {tree}", ours, "`git status`", git, 1.2)
+        target = _if_large(tree, 1 / 8) or (1 / 2 if len(tree.files) >= _MEDIUM else None)
+        return at_most(f"after {name}, {tree}", ours, "`git status`", git, target)
+
+    yield row("`git add`", add)
+    yield row("a commit", commit)
+    rig.run(tree.path, "git", "branch", "-f", "other")
+    for number in range(_SWITCHED_FILES):
+        _edit(tree, number)
+    rig.run(tree.path, "git", "commit", "-qam", "edits")
+    yield row(f"a switch of {_SWITCHED_FILES} files", switch)

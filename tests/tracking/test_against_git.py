@@ -7,6 +7,7 @@ background work, so that the step lands on a warm cache, where a missed change w
 import contextlib
 import itertools
 import os
+import random
 import shutil
 
 import anyio
@@ -22,8 +23,14 @@ from tests.support.sandbox import write
 from worktreed.agents.caller import Caller
 from worktreed.api.method_table import METHODS
 from worktreed.api.request_context import RequestContext
+from worktreed.base.supervisor import Supervisor
+from worktreed.base.tuning import Tuning
+from worktreed.git.index import read_tracked
+from worktreed.git.runner import Git
+from worktreed.git.status import read_status
 from worktreed.store.registry import Registry
 from worktreed.tracking.repo import DirectSource
+from worktreed.tracking.tracker import Tracker
 
 FILES = ["f", "a/f", "a/b/f", "a/b/g", "c/f", "build/kept"]
 PATHS = [*FILES, "a", "a/b", "c", "n", "n/x", "n/m/x", "a/n/x", "x.log", "build", "build/d/x"]
@@ -249,3 +256,110 @@ def test_every_answer_equals_gits(box, tuning, examples):
             phases=[Phase.generate],
         ),
     )
+
+
+# Each layout has its options for `git init`, the commands that set it up, and whether the cache can
+# follow a change to such an index without a full status.
+LAYOUTS = {
+    "version 2": ("", [], True),
+    "version 4": ("", ["update-index --index-version=4", "config index.threads 3"], True),
+    "SHA-256": ("--object-format=sha256", ["config status.showUntrackedFiles all"], True),
+    "copies": ("", ["config status.renames copies"], True),
+    "split": ("", ["config core.splitIndex true", "update-index --split-index"], False),
+    "sparse": ("", ["sparse-checkout set --cone --sparse-index a c n wide"], False),
+}
+MOVES = [
+    *["add -A", "add -f -- {}", "add -- {}", "commit -qm staged", "commit -qam all"] * 3,
+    *["switch -q main", "switch -q other", "switch -qd HEAD~", "switch -qm other"],
+    *["reset -q", "reset -q --hard", "reset -q --soft HEAD~", "reset -q --soft other"],
+    *["rm -rq --cached -- {}", "rm -rqf -- {}", "mv -- {} {}", "checkout -q other -- {}"],
+    *["stash -q", "stash pop -q", "merge -q --no-edit other", "commit -q --amend -m again"],
+    *["update-index --assume-unchanged -- {}", "update-index --no-assume-unchanged -- {}"],
+    *["update-index --chmod=+x -- {}", "add -N -- {}", "status", "read-tree HEAD"],
+]
+
+
+def wide_path(number):
+    """These fill many blocks of the index, so that a change can fall on a block's edge."""
+    return f"wide/{number // 50}/{number}"
+
+
+class MovingCheckout:
+    """A checkout whose cached status is compared with git's, entry by entry."""
+
+    def __init__(self, box, layout):
+        options, commands, _ = LAYOUTS[layout]
+        self.box, self.root = box, box.repo("repo", *options.split())
+        for name in (*FILES, "far/f", *map(wide_path, range(0, 600, 2))):
+            write(self.root / name, f"{name}\n" * 20)
+        write(self.root / ".gitignore", "build/\n*.log\n")
+        self.git("add -f .", "commit -qm files", "switch -qc other")
+        for name in ("a/f", "n/m/x", *map(wide_path, range(0, 600, 75))):
+            write(self.root / name, "other\n")
+        self.git("rm -q c/f", "add -A", "commit -qm other", "switch -q main", "branch -u other")
+        self.git(*commands)
+
+    def git(self, *commands, check=True):
+        for command in commands:
+            self.box.git(self.root, *command.split(), check=check)
+
+    async def compare(self, tracker, git, step):
+        """Return the number of full statuses so far."""
+        repo = await tracker.open(git, str(self.root))
+        ours, gits = await repo.status(repo.here), await read_status(git, repo.here)
+        assert ours == gits, f"{step}: {set(ours.entries) ^ set(gits.entries)}"
+        await tracker.settle()
+        (cache,) = tracker._all_caches()
+        assert cache.trees[repo.here].watch.dirs.tracked == await read_tracked(git, repo.here), step
+        return tracker.report()[0].worktrees[0].full_refreshes
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("layout", LAYOUTS)
+async def test_every_entry_equals_gits_after_the_index_or_head_moves(box, layout):
+    rng, checkout = random.Random(f"{layout}{HUNT}"), MovingCheckout(box, layout)
+    git, is_followed = await Git.checked(box.env), LAYOUTS[layout][2]
+
+    def random_path():
+        kinds = [rng.choice(PATHS), wide_path(rng.randrange(600)), f"wide/{rng.randrange(13)}"]
+        return rng.choices(kinds, [6, 3, 1])[0]
+
+    async with anyio.create_task_group() as tasks:
+        tracker = Tracker(Supervisor(tasks), Tuning(partial_files=0))
+        # The first status is read before the watches exist, so a second one follows it.
+        for _ in range(2):
+            full = await checkout.compare(tracker, git, "start")
+        for edited, command in [
+            (None, "switch -q other"),
+            (None, "switch -q main"),
+            ("a/f", "add a/f"),
+            (None, "commit -qm edit"),
+            ("a/b/g", "commit -qam edit"),
+            (None, "reset -q --soft HEAD~"),
+            (None, "reset -q"),
+            (None, "rm -q c/f"),
+            (None, "commit -qm removal"),
+            (None, "stash -q"),
+        ]:
+            if edited:
+                write(checkout.root / edited, f"{command}\n")
+            checkout.git(command)
+            before, full = full, await checkout.compare(tracker, git, command)
+            assert (full == before) == is_followed, command
+        steps, shortcuts = longer(40 if is_followed else 10), 0
+        for step in range(steps):
+            for _ in range(rng.randint(0, 3)):
+                path = checkout.root / random_path()
+                with contextlib.suppress(OSError):
+                    if rng.random() < 0.8:
+                        write(path, rng.choice([f"{step}\n", "a/b/f\n" * 20]))
+                    elif path.is_dir():
+                        shutil.rmtree(path)
+                    else:
+                        path.unlink()
+            moves = [m.format(random_path(), random_path()) for m in rng.sample(MOVES, 2)]
+            checkout.git(*moves[: rng.randint(1, 2)], check=False)
+            before, full = full, await checkout.compare(tracker, git, (step, moves))
+            shortcuts += full == before
+        tasks.cancel_scope.cancel()
+    assert shortcuts >= steps // 5 or not is_followed

@@ -31,6 +31,9 @@ UPHEAVALS = [
     "rm -rq --cached a/a",
     "mv b/a b/moved",
     "commit -qm staged",
+    "commit -qam all",
+    "reset --soft HEAD~",
+    "reset",
 ]
 
 
@@ -80,13 +83,13 @@ async def test_partial_refreshes_list_the_same_entries_as_git(
     async with anyio.create_task_group() as tasks:
         tracker = Tracker(Supervisor(tasks), Tuning(partial_files=0))
         for step in range(longer(160)):
-            if step % 16 == 1:
+            if step % 4 == 1:
                 box.git(repo, *rng.choice(UPHEAVALS).split(), check=False)
             for _ in range(rng.randint(1, 4)):
                 disturb(rng, repo)
             opened = await tracker.open(git, str(repo))
             assert await opened.status(opened.here) == await read_status(git, opened.here), step
-            if step % 16 == 1:
+            if step % 8 == 1:
                 await tracker.settle()
         (tree,) = tracker.report()[0].worktrees
         tasks.cancel_scope.cancel()

@@ -2,20 +2,21 @@
 
 git loads an excerpt much faster than the whole index. An entry's fields are copied without being
 interpreted, so only git needs to know what they mean. This module understands versions 2 to 4 of
-the format, but not a split or sparse index.
+the format, but not a split or sparse index. It also finds the entries in which two versions of an
+index differ, without parsing the parts that they share.
 """
 
 import bisect
 import contextlib
 import hashlib
-import itertools
 import os
-import re
 import struct
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import anyio
+
+from worktreed.git.index_tree_cache import TreeNode, parse_tree_cache
 
 _HEADER = struct.Struct(">4sII")
 _EXTENSION = struct.Struct(">4sI")
@@ -27,14 +28,19 @@ _FILE, _GITLINK = (0o100644).to_bytes(4), (0o160000).to_bytes(4)
 _SLASH = ord("/")
 # A placeholder entry gets this name inside its directory, because no real entry can have it.
 _PLACEHOLDER_NAME = b"/.git"
-# A node of the tree cache has a name, the number of entries that it covers or -1, and the number of
-# its subdirectories.
-_TREE_NODE = re.compile(rb"([^\0]*)\0(-1|[0-9]+) ([0-9]{1,7})\n")
-_ENTRIES_PER_SEEK_POINT = 64
-_SEEK_POINTS_PER_CHECKPOINT = 8
+# Every excerpt has an entry with this path, which no real entry can have. git lists it as added,
+# which proves that git has read the excerpt: git takes an index that it cannot find to be empty.
+MARKER_PATH = ".git/excerpt"
+_ENTRIES_PER_SEEK_POINT = 32
+_SEEK_POINTS_PER_CHECKPOINT = 16
+_MAX_PARSED_BLOCKS = 128
+# Two indexes are compared this many blocks at a time. A block lies between two seek points.
+_BLOCKS_PER_COMPARISON = 32
+# A comparison holds up the daemon, so it is given up once it has parsed this many entries.
+_MAX_COMPARED_ENTRIES = 20_000
 # The first size nearly always covers the entries between two seek points. The second size covers
 # them even with the longest paths.
-_CHUNK_BYTES = 16 << 10, 1 << 20
+_CHUNK_BYTES = 8 << 10, 1 << 20
 
 
 class UnsupportedIndex(Exception):
@@ -86,34 +92,116 @@ class IndexMap:
     def __init__(self, hash_name: str) -> None:
         self._hash_name = hash_name
         self._hash_bytes = hashlib.new(hash_name).digest_size
-        self._version = self._count = 0
+        self._version = self.entry_count = 0
+        # The last seek point is the end of the entries.
         self._seek_points = [_SeekPoint(b"", _HEADER.size, 0)]
-        # This holds the tree cache. For each directory there is one record per subdirectory: its
-        # name, a NUL, and the id of its tree if the index knows that id.
-        self._subtrees: dict[bytes, list[bytes]] = {}
+        self._tree_cache = TreeNode()
+        self._tree_cache_offset = 0
+        self._checksum = b""
+        self._parsed_blocks: dict[int, list[_RawEntry]] = {}
 
     async def load(self, fd: int) -> None:
         """Read the whole file once, to record its seek points and its tree cache.
 
         Raise UnsupportedIndex if the format is not understood.
         """
-        try:
-            signature, self._version, self._count = _HEADER.unpack(os.pread(fd, _HEADER.size, 0))
-            if signature != b"DIRC" or self._version not in (2, 3, 4):
+        self._read_header(fd)
+        while (last := self._seek_points[-1]).number < self.entry_count:
+            self._seek_points.append(self._read(fd, last, _ENTRIES_PER_SEEK_POINT)[1])
+            if len(self._seek_points) % _SEEK_POINTS_PER_CHECKPOINT == 0:
+                await anyio.lowlevel.checkpoint()
+        self._read_extensions(fd, TreeNode(), b"")
+
+    def compare(self, fd: int, new_fd: int) -> tuple["IndexMap", set[IndexEntry], set[IndexEntry]]:
+        """Return the map of a later index, the entries that it has lost, and those it has gained.
+
+        Raise UnsupportedIndex if the later one is not understood, or if it differs too much.
+        """
+        new = IndexMap(self._hash_name)
+        new._read_header(new_fd)
+        if new._version != self._version or self._read_checksum(fd) != self._checksum:
+            raise UnsupportedIndex
+        # Each entry of either file is in a block that both share, or else in one of these lists.
+        ours: list[_RawEntry] = []
+        theirs: list[_RawEntry] = []
+        blocks = len(self._seek_points) - 1
+        # Each span of blocks that differs is halved, until single blocks are left.
+        step = _BLOCKS_PER_COMPARISON
+        spans = [(first, min(first + step, blocks)) for first in range(0, blocks, step)][::-1]
+        while spans:
+            first, last = spans.pop()
+            if new._adopt_if_same(new_fd, fd, self._seek_points[first : last + 1]):
+                continue
+            if last - first > 1:
+                spans += [(middle := (first + last) // 2, last), (first, middle)]
+                continue
+            start, end = self._seek_points[first], self._seek_points[last]
+            ours += self._read(fd, start, end.number - start.number)[0]
+            theirs += new._map_further(new_fd, end.path_before)
+            if len(ours) + len(theirs) > _MAX_COMPARED_ENTRIES:
                 raise UnsupportedIndex
-            while (last := self._seek_points[-1]).number < self._count:
-                self._seek_points.append(self._read(fd, last)[1])
-                if len(self._seek_points) % _SEEK_POINTS_PER_CHECKPOINT == 0:
-                    await anyio.lowlevel.checkpoint()
-            self._read_extensions(fd, last.offset)
-        except struct.error:
-            raise UnsupportedIndex from None
+        theirs += new._map_further(new_fd, None)
+        old_trees = os.pread(fd, self._tree_cache.size, self._tree_cache_offset)
+        new._read_extensions(new_fd, self._tree_cache, old_trees)
+        lost, gained = set(ours).difference(theirs), set(theirs).difference(ours)
+        return new, set(map(IndexEntry._make, lost)), set(map(IndexEntry._make, gained))
+
+    def _adopt_if_same(self, fd: int, old_fd: int, old_points: list[_SeekPoint]) -> bool:
+        """Take over an older index's seek points, if the bytes between them come next here too."""
+        here, start, end = self._seek_points[-1], old_points[0], old_points[-1]
+        size = end.offset - start.offset
+        moved, renumbered = here.offset - start.offset, here.number - start.number
+        if (
+            here.path_before != start.path_before
+            or end.number + renumbered > self.entry_count
+            or os.pread(fd, size, here.offset) != os.pread(old_fd, size, start.offset)
+        ):
+            return False
+        if moved or renumbered:
+            old_points = [_SeekPoint(p, at + moved, n + renumbered) for p, at, n in old_points]
+        self._seek_points += old_points[1:]
+        return True
+
+    def _map_further(self, fd: int, last_path: bytes | None) -> list[_RawEntry]:
+        """Add seek points as far as `last_path`, or to the end. Return the entries on the way."""
+        found: list[_RawEntry] = []
+        # A block may grow to twice the usual size before it is split. Otherwise each added file
+        # would leave a tiny block behind.
+        limit = 2 * _ENTRIES_PER_SEEK_POINT
+        while len(found) <= _MAX_COMPARED_ENTRIES:
+            entries, end = self._read(fd, self._seek_points[-1], limit, last_path)
+            if not entries:
+                return found
+            if len(entries) == 2 * _ENTRIES_PER_SEEK_POINT:
+                limit = _ENTRIES_PER_SEEK_POINT
+            else:
+                found += entries
+                self._parsed_blocks[len(self._seek_points) - 1] = entries
+                self._seek_points.append(end)
+        raise UnsupportedIndex
 
     def starting_at(self, fd: int, path: bytes) -> Iterator[IndexEntry]:
         """Yield the entries in order, starting with the first that does not sort before `path`."""
-        first = bisect.bisect_left(self._seek_points, (path,), 1) - 1
-        for seek_point in itertools.islice(self._seek_points, first, None):
-            yield from (IndexEntry(*raw) for raw in self._read(fd, seek_point)[0] if raw[0] >= path)
+        points = self._seek_points
+        for block in range(bisect.bisect_left(points, (path,), 1) - 1, len(points) - 1):
+            entries = self._block(fd, block)
+            yield from map(IndexEntry._make, entries[bisect.bisect_left(entries, (path,)) :])
+
+    def has_prefix(self, fd: int, prefix: bytes) -> bool:
+        first = next(self.starting_at(fd, prefix), None)
+        return first is not None and first.path.startswith(prefix)
+
+    def _block(self, fd: int, block: int) -> list[_RawEntry]:
+        if block not in self._parsed_blocks:
+            if len(self._parsed_blocks) >= _MAX_PARSED_BLOCKS:
+                self.forget_parsed_blocks()
+            start, end = self._seek_points[block : block + 2]
+            self._parsed_blocks[block] = self._read(fd, start, end.number - start.number)[0]
+        return self._parsed_blocks[block]
+
+    def forget_parsed_blocks(self) -> None:
+        """Free the entries that lookups have parsed. One refresh looks into the same few blocks."""
+        self._parsed_blocks.clear()
 
     def build_excerpt(self, entries: Iterable[IndexEntry], scopes: Collection[bytes]) -> bytes:
         """Return an index of `entries` that can replace the real one for a status of `scopes`.
@@ -129,40 +217,49 @@ class IndexMap:
         }
         placeholder_dirs = list(ancestors)
 
-        def tree_cache_node(name: bytes, tree: bytes, path: bytes) -> bytes:
-            if tree and path not in ancestors:
-                placeholder_dirs.append(path)
-                return name + b"\x001 0\n" + tree
-            prefix = path and path + b"/"
-            named = (record.partition(b"\0") for record in self._subtrees.get(path, ()))
-            below = [
-                tree_cache_node(n, t, prefix + n) for n, _, t in named if prefix + n not in scopes
-            ]
-            return name + b"\0-1 %d\n" % len(below) + b"".join(below)
+        def tree_cache_node(node: TreeNode, path: bytes) -> bytes:
+            prefix, below = path and path + b"/", []
+            for child in node.children:
+                if (child_path := prefix + child.name) in scopes:
+                    continue
+                if child.tree and child_path not in ancestors:
+                    placeholder_dirs.append(child_path)
+                    below.append(child.name + b"\x001 0\n" + child.tree)
+                else:
+                    below.append(tree_cache_node(child, child_path))
+            return node.name + b"\0-1 %d\n" % len(below) + b"".join(below)
 
-        trees = tree_cache_node(b"", b"", b"")
-        fields = (
-            bytes(_MODE_OFFSET) + _FILE + bytes(_STAT_BYTES - _MODE_OFFSET - 4 + self._hash_bytes)
-        )
+        trees = tree_cache_node(self._tree_cache, b"")
+        fields = bytes(_MODE_OFFSET) + _FILE + bytes(_STAT_BYTES - _MODE_OFFSET - 4)
+        fields += b"\1" * self._hash_bytes
         records = [(entry.path, entry.fields) for entry in entries]
-        for path in (directory + _PLACEHOLDER_NAME for directory in placeholder_dirs):
+        placeholders = [directory + _PLACEHOLDER_NAME for directory in placeholder_dirs]
+        for path in (MARKER_PATH.encode(), *placeholders):
             records.append((path, fields + min(len(path), _MAX_NAME_LENGTH).to_bytes(2)))
         body = _HEADER.pack(b"DIRC", 3, len(records))
         body += b"".join([f + p + bytes(8 - len(f + p) % 8) for p, f in sorted(records)])
         body += _EXTENSION.pack(b"TREE", len(trees)) + trees
         return body + hashlib.new(self._hash_name, body).digest()
 
-    def _read(self, fd: int, start: _SeekPoint) -> tuple[list[_RawEntry], _SeekPoint]:
-        """Return the entries from `start` up to the next seek point, and that seek point."""
-        count = min(_ENTRIES_PER_SEEK_POINT, self._count - start.number)
+    def _read(
+        self, fd: int, start: _SeekPoint, limit: int, last_path: bytes | None = None
+    ) -> tuple[list[_RawEntry], _SeekPoint]:
+        """Return up to `limit` entries from `start`, and the seek point after them.
+
+        No entry is returned that sorts after `last_path`.
+        """
+        count = min(limit, self.entry_count - start.number)
         for size in _CHUNK_BYTES:
             with contextlib.suppress(ValueError, IndexError):
-                entries, length = self._parse(os.pread(fd, size, start.offset), start, count)
+                data = os.pread(fd, size, start.offset)
+                entries, length = self._parse(data, start, count, last_path)
                 last = entries[-1][0] if entries else start.path_before
-                return entries, _SeekPoint(last, start.offset + length, start.number + count)
+                return entries, _SeekPoint(last, start.offset + length, start.number + len(entries))
         raise UnsupportedIndex
 
-    def _parse(self, data: bytes, start: _SeekPoint, count: int) -> tuple[list[_RawEntry], int]:
+    def _parse(
+        self, data: bytes, start: _SeekPoint, count: int, last_path: bytes | None
+    ) -> tuple[list[_RawEntry], int]:
         entries, path, at = [], start.path_before, 0
         flags_at = _STAT_BYTES + self._hash_bytes
         for _ in range(count):
@@ -172,39 +269,45 @@ class IndexMap:
             if self._version == 4:
                 dropped, name_at = _varint(data, name_at)
                 end = data.index(0, name_at)
-                path, at = path[: len(path) - dropped] + data[name_at:end], end + 1
+                path, after = path[: len(path) - dropped] + data[name_at:end], end + 1
             else:
                 end = data.index(0, name_at)
-                path, at = data[name_at:end], end + 8 - (end - at) % 8
+                path, after = data[name_at:end], end + 8 - (end - at) % 8
+            if last_path is not None and path > last_path:
+                break
             entries.append((path, fields, flags))
+            at = after
         return entries, at
 
-    def _read_extensions(self, fd: int, offset: int) -> None:
-        end = os.fstat(fd).st_size - self._hash_bytes
-        while offset < end:
-            name, size = _EXTENSION.unpack(os.pread(fd, _EXTENSION.size, offset))
-            # Only an extension whose name has a capital initial may be left out.
-            if not name[:1].isupper():
-                raise UnsupportedIndex
-            if name == b"TREE":
-                self._read_tree_cache(os.pread(fd, size, offset + _EXTENSION.size))
-            offset += _EXTENSION.size + size
-        if offset != end:
+    def _read_header(self, fd: int) -> None:
+        header = os.pread(fd, _HEADER.size, 0)
+        if len(header) < _HEADER.size:
+            raise UnsupportedIndex
+        signature, self._version, self.entry_count = _HEADER.unpack(header)
+        if signature != b"DIRC" or self._version not in (2, 3, 4):
             raise UnsupportedIndex
 
-    def _read_tree_cache(self, data: bytes) -> None:
-        # This stack holds the parent directory of each node that is still to be read.
-        parents: list[bytes | None] = [None]
-        at = 0
-        while parents:
-            if not (node := _TREE_NODE.match(data, at)):
-                raise UnsupportedIndex
-            name, parent, path = node[1], parents.pop(), b""
-            at = node.end() + (0 if node[2] == b"-1" else self._hash_bytes)
-            if parent is not None:
-                path = parent + b"/" + name if parent else name
-                self._subtrees.setdefault(parent, []).append(name + b"\0" + data[node.end() : at])
-            parents += [path] * int(node[3])
+    def _read_checksum(self, fd: int) -> bytes:
+        return os.pread(fd, self._hash_bytes, max(os.fstat(fd).st_size - self._hash_bytes, 0))
+
+    def _read_extensions(self, fd: int, old_trees: TreeNode, old_data: bytes) -> None:
+        offset, end = self._seek_points[-1].offset, os.fstat(fd).st_size - self._hash_bytes
+        try:
+            while offset < end:
+                name, size = _EXTENSION.unpack(os.pread(fd, _EXTENSION.size, offset))
+                offset += _EXTENSION.size
+                # Only an extension whose name has a capital initial may be left out.
+                if not name[:1].isupper() or offset + size > end:
+                    raise UnsupportedIndex
+                if name == b"TREE":
+                    data, self._tree_cache_offset = os.pread(fd, size, offset), offset
+                    self._tree_cache = parse_tree_cache(data, self._hash_bytes, old_trees, old_data)
+                offset += size
+        except (struct.error, ValueError, RecursionError):
+            raise UnsupportedIndex from None
+        if offset != end:
+            raise UnsupportedIndex
+        self._checksum = self._read_checksum(fd)
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:

@@ -39,6 +39,18 @@ async def read_tree_changes(git: Git, location: Location, old: str, new: str) ->
     }
 
 
+async def read_changed_paths(git: Git, location: Location, old: str, new: str) -> list[str]:
+    """Return the paths that differ, without using the network. A rename gives both its ends."""
+    # git would spend most of its time loading the index, which cannot affect this list. It takes a
+    # missing index to be empty.
+    listed = await git.read(
+        location, "diff-tree", "-r", "-z", "--name-only", "--no-renames",
+        "--ignore-submodules=none", old, new, "--",
+        env={"GIT_INDEX_FILE": f"{location.git_dir}/worktreed-no-index"},
+    )  # fmt: skip
+    return split_nul(listed.stdout)
+
+
 def literal_pathspecs(paths: Collection[str]) -> list[str]:
     """Return a pathspec for each path. For very many, return none, which means all files."""
     return [f":(literal){path}" for path in paths] if len(paths) <= _MAX_PATHSPECS else []

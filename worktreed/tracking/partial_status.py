@@ -1,9 +1,12 @@
 """Updates a cached status by running `git status` on the changed paths alone.
 
-While HEAD, the index and the ignore and attribute rules are unchanged, a changed path can affect
-the status entries of only one *scope*. The scope is the shallowest path at or above the changed
-path that is not a tracked directory. If there is no such path, the scope is the changed directory
-itself. git gives the status of those scopes, and all other entries are kept.
+While the ignore and attribute rules are unchanged, a changed path can affect the status entries of
+only one *scope*. The scope is the shallowest path at or above the changed path that is not a
+tracked directory. If there is no such path, the scope is the changed directory itself. git gives
+the status of those scopes, and all other entries are kept.
+
+A path has changed if its file was touched, if its entry differs between the old index and the new
+(see held_index.py), or if it differs between the old HEAD and the new.
 
 Loading the index takes most of git's time, so git is given an excerpt that has only the entries in
 the scopes. Wherever entries can depend on one another, as with renames, the caller has to run a
@@ -13,16 +16,24 @@ full status instead.
 import bisect
 import contextlib
 import itertools
+import math
 import os
+import re
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
-from worktreed.base.paths import join_relative, open_regular, outermost, path_and_parents
+from worktreed.base.paths import join_relative, open_regular, outermost, path_and_parents, read_text
 from worktreed.base.programs import anonymous_file
-from worktreed.git.index_file import IndexEntry, IndexMap, UnsupportedIndex
+from worktreed.base.tasks import run_both
+from worktreed.git.index_file import MARKER_PATH, IndexEntry, IndexMap, UnsupportedIndex
+from worktreed.git.location import Location
 from worktreed.git.runner import Git, GitFailure
 from worktreed.git.status import Status, StatusEntry, read_status
+from worktreed.git.tree_changes import read_changed_paths
+from worktreed.tracking import cache_topics
+from worktreed.tracking.held_index import HeldIndexes, IndexVersion, stamp_of
 from worktreed.tracking.memo import logical_now
 from worktreed.tracking.tree_watch import TreeWatch
 
@@ -30,27 +41,56 @@ from worktreed.tracking.tree_watch import TreeWatch
 _MAX_SCOPES = 100
 _MAX_ENTRIES = 2000
 _CONFIG = {"core.splitIndex": "false", "core.untrackedCache": "false"}
-# This pathspec matches nothing, since no entry can have the path. It is used when there is no
-# scope, because with no pathspec at all git would scan everything.
-_MATCH_NOTHING = ".git"
+# git can read these files from the index or from HEAD, and they affect the entries of other paths.
+_RULE_FILES = (".gitattributes", ".gitignore", ".gitmodules")
+_COMMIT_ID_LINE = re.compile(r"([0-9a-f]{40}|[0-9a-f]{64})\n")
 # git prints changes, then conflicts, then untracked files, each in the order of their bytes.
 _SECTIONS = _CHANGES, _CONFLICTS, _UNTRACKED = range(3)
+
+
+class _NeedsFullStatus(Exception):
+    """Raised when the status of the scopes cannot be trusted to bring the rest up to date."""
 
 
 class PartialStatus:
     """Runs partial statuses for one worktree, and keeps the map of its index that they need."""
 
-    def __init__(self, watch: TreeWatch, min_files: int) -> None:
+    def __init__(self, watch: TreeWatch, min_files: int, held: HeldIndexes) -> None:
         self._watch = watch
         self._min_files = min_files
+        self._held = held
         self._index_path = f"{watch.location.git_dir}/index"
-        self._map: tuple[IndexMap, tuple[int, ...]] | None = None
-        self._mapped_at = 0
+        self._index: IndexVersion | None = None
+        self._mapped_at = self._compared_at = 0
+        # This is the version that has replaced `_index`, and the paths in which the two differ.
+        self._next: tuple[IndexVersion, set[str]] | None = None
+        # This status is known to describe exactly `_index` and the commit that it names. Only such
+        # a status can be carried across a change to either.
+        self._baseline: Status | None = None
+        self._closed = False
+
+    def close(self) -> None:
+        self._closed = True
+        self._use(None)
+
+    def _use(self, index: IndexVersion | None) -> None:
+        self._held.release(self._index)
+        if index:
+            index.map.forget_parsed_blocks()
+        self._index, self._next, self._baseline = index, None, None
 
     def can_update(self, began: int) -> bool:
         """Return whether a status read at the logical time `began` may be partially updated."""
-        is_mapped = self._map is not None and not self.needs_index_map
-        return is_mapped and self._is_supported() and began > self._watch.last_full_invalidation()
+        if not (self._index and self._is_supported()):
+            return False
+        if began < self._watch.last_change_of_rules():
+            return False
+        if self._next:
+            return self._is_current(self._next[0])
+        return self._is_current(self._index) and began > self._watch.last_index_change()
+
+    def _is_current(self, index: IndexVersion) -> bool:
+        return index.opened_at > self._watch.last_index_change()
 
     @property
     def needs_index_map(self) -> bool:
@@ -67,14 +107,54 @@ class PartialStatus:
         )
 
     async def map_index(self) -> None:
+        """Read the whole index. Call this method only while the watch is complete."""
         assert self._watch.config
-        began, self._map = logical_now(), None
+        began, tracked = logical_now(), self._watch.dirs.tracked
+        self._use(None)
         with contextlib.suppress(OSError, UnsupportedIndex), open_regular(self._index_path) as file:
-            stamp = _stamp(file.fileno())
+            stamp = stamp_of(os.fstat(file.fileno()))
             index = IndexMap(self._watch.config.get("extensions.objectFormat") or "sha1")
             await index.load(file.fileno())
-            self._map = index, stamp
+            self._use(IndexVersion(index, stamp, tracked, began))
         self._mapped_at = began
+
+    def follow_index(self) -> None:
+        """Compare a new index with the one that the cached status describes, if that is held."""
+        index = self._index
+        if not (index and self._baseline) or self._is_current(index):
+            return
+        if self._compared_at > self._watch.last_index_change():
+            return
+        self._compared_at = now = logical_now()
+        try:
+            self._next = self._held.compare(index, self._index_path, now)
+        except (OSError, UnsupportedIndex):
+            self._use(None)
+        else:
+            self._watch.offer_tracked(self._next[0].tracked, now)
+
+    def note_read(self, status: Status, began: int, ref_topics: cache_topics.Topics) -> None:
+        """Make the cached status the baseline, unless HEAD or the index moved after `began`.
+
+        git may have seen either side of such a move, so no later comparison could be relied on.
+        """
+        if not self._index or self._closed:
+            return
+        watch = self._watch
+        watch.repo_watch.poll()
+        self.follow_index()
+        if self._next and self._is_current(self._next[0]):
+            self._mapped_at = self._next[0].opened_at
+            self._use(self._next[0])
+        if not (self._index and self._is_current(self._index)):
+            self._use(None)
+            return
+        self._baseline = None
+        head = (*cache_topics.of_head(watch.location), *ref_topics)
+        if began > max(watch.last_index_change(), watch.repo_watch.last_change(head)):
+            with contextlib.suppress(OSError, UnsupportedIndex):
+                self._held.hold(self._index, self._index_path)
+                self._baseline = status
 
     async def status(self, git: Git, before: Status, began: int) -> Status | None:
         """Return `before` brought up to date, or None if a full status is needed.
@@ -86,66 +166,120 @@ class PartialStatus:
         if not self.can_update(began):
             return None
         touched = watch.dirs.touched_since(began)
-        scopes = outermost({self._scope_of(path.rstrip("/")) for path in touched})
-        if (
-            len(scopes) > _MAX_SCOPES
-            or ".gitmodules" in scopes
-            or _may_affect_a_rename(before, scopes)
-        ):
+        if len(touched) > _MAX_SCOPES and len(self._scopes_of(touched)) > _MAX_SCOPES:
             return None
         if _may_have_hard_links(watch.location.require_root(), touched):
             watch.dirs.invalidate_all()
             return None
         try:
-            part = await self._status_of(git, scopes)
-        except (OSError, UnsupportedIndex, GitFailure, RecursionError):
+            return await self._updated(git, before, began, touched)
+        except (_NeedsFullStatus, OSError, UnsupportedIndex, GitFailure, RecursionError):
             return None
+
+    async def _updated(self, git: Git, before: Status, began: int, paths: set[str]) -> Status:
+        assert self._index
+        watch, started, replaced = self._watch, logical_now(), self._next
+        index, is_baseline = self._index, before is self._baseline
+        if replaced:
+            _require(is_baseline)
+            paths = paths | _paths_after_move(before, replaced[1]) | self._racily_modified(before)
+            index = replaced[0]
+        scopes = self._scopes_of(paths)
+        _require(replaced or not _may_affect_a_rename(before, scopes))
+        read_part = partial(self._status_of, git, index, scopes)
+        read_committed = partial(read_changed_paths, git, watch.location, before.head or "")
+        guess = _guess_head(watch.location) if is_baseline and before.head else None
+        if guess and guess != before.head:
+            part, committed = await run_both(read_part, partial(read_committed, guess))
+        else:
+            part, committed = await read_part(), []
+        if (head := part.head) != before.head:
+            if not (is_baseline and head and before.head):
+                raise _NeedsFullStatus
+            if head != guess:
+                committed = await read_committed(head)
+            wider = self._scopes_of(paths | _paths_after_move(before, committed))
+            if wider != scopes:
+                scopes, part = wider, await self._status_of(git, index, wider)
         # Check that HEAD, the index and the rules did not change while git ran. Otherwise the
         # result would be a mixture of two states.
         watch.repo_watch.poll()
-        if part.head != before.head or not self.can_update(began):
-            return None
+        _require(part.head == head and self._is_current(index) and self.can_update(began))
         kept, outdated = _split(before.entries, scopes)
-        # Nothing has been staged, so a difference means that git did not read the excerpt.
-        if _staged(outdated) != _staged(part.entries):
-            return None
         for entry in part.entries:
             bisect.insort(kept, entry, key=_sort_key)
+        if replaced or head != before.head:
+            refs = (*cache_topics.of_head(watch.location), *cache_topics.REFS)
+            _require(started > watch.repo_watch.last_change(refs) and not self._may_pair(kept))
+        else:
+            _require(_staged(outdated) == _staged(part.entries))
         return replace(part, entries=tuple(kept))
 
-    def _scope_of(self, path: str) -> str:
-        directories = self._watch.dirs.tracked.directories
-        return min(
-            (ancestor for ancestor in path_and_parents(path) if ancestor not in directories),
-            key=len,
-            default=path,
-        )
+    def _racily_modified(self, before: Status) -> set[str]:
+        """Return the modified files that are no older than the old index.
 
-    async def _status_of(self, git: Git, scopes: Collection[str]) -> Status:
+        git reads such a file even if its size and times match its entry. Under a newer index it may
+        trust the entry instead, although neither the entry nor the file has changed.
+        """
+        assert self._index
+        root, written_s = self._watch.location.require_root(), self._index.written_ns // 10**9
+        return {
+            entry.path
+            for entry in before.entries
+            if entry.unstaged_change == "M"
+            and entry.is_tracked_file
+            and _modified_s(f"{root}/{entry.path}") >= written_s
+        }
+
+    def _may_pair(self, entries: list[StatusEntry]) -> bool:
+        """Return whether git might take a staged new file for a rename or a copy of another."""
+        config = self._watch.config
+        assert config
+        letters = {entry.staged_change for entry in entries}
+        settings = (config.get(key) or "" for key in ("status.renames", "diff.renames"))
+        finds_copies = any(setting.lower().startswith("cop") for setting in settings)
+        return "A" in letters and (finds_copies or not letters.isdisjoint("DT"))
+
+    def _scopes_of(self, paths: Iterable[str]) -> set[str]:
+        # git lists an untracked directory as one entry. So a directory that only one of the two
+        # indexes tracks has to be a scope as a whole.
+        now = self._watch.dirs.tracked.directories
+        earlier = self._index.tracked.directories if self._index else now
+
+        def scope_of(path: str) -> str:
+            untracked = (p for p in path_and_parents(path) if p not in now or p not in earlier)
+            return min(untracked, key=len, default=path)
+
+        return outermost({scope_of(path.rstrip("/")) for path in paths})
+
+    async def _status_of(self, git: Git, index: IndexVersion, scopes: Collection[str]) -> Status:
+        _require(len(scopes) <= _MAX_SCOPES and ".gitmodules" not in scopes)
+        try:
+            content = self._excerpt(index, scopes)
+        finally:
+            index.map.forget_parsed_blocks()
         with anonymous_file() as excerpt:
-            content, written_ns = self._excerpt(scopes)
             if excerpt.write(content) != len(content):
                 raise UnsupportedIndex
             # git distrusts entries that are as new as the index, so the excerpt keeps its time.
-            os.utime(fd := excerpt.fileno(), ns=(written_ns, written_ns))
-            return await read_status(
+            os.utime(fd := excerpt.fileno(), ns=(index.written_ns, index.written_ns))
+            part = await read_status(
                 git,
                 self._watch.location,
                 "--no-renames",
                 "--",
-                *(f":(literal){scope}" for scope in scopes or [_MATCH_NOTHING]),
+                *(f":(literal){scope}" for scope in (MARKER_PATH, *scopes)),
                 config=_CONFIG,
                 env={"GIT_INDEX_FILE": f"/proc/self/fd/{fd}"},
                 pass_fds=[fd],
             )
+        entries = tuple(entry for entry in part.entries if entry.path != MARKER_PATH)
+        _require(len(entries) < len(part.entries))
+        return replace(part, entries=entries)
 
-    def _excerpt(self, scopes: Collection[str]) -> tuple[bytes, int]:
-        """Return an index excerpt for the scopes, and the real index's mtime in nanoseconds."""
-        assert self._map
-        index, stamp = self._map
-        with open_regular(self._index_path) as file:
-            if _stamp(file.fileno()) != stamp:
-                raise UnsupportedIndex
+    def _excerpt(self, version: IndexVersion, scopes: Collection[str]) -> bytes:
+        index = version.map
+        with version.open(self._index_path) as file:
 
             def entries_with_prefix(prefix: str) -> Iterator[IndexEntry]:
                 start = os.fsencode(prefix)
@@ -174,12 +308,43 @@ class PartialStatus:
                 entries.update(entries_at(join_relative(directory, ".gitattributes")))
             if not all(entry.is_merged for entry in entries):
                 raise UnsupportedIndex
-        return index.build_excerpt(entries, set(map(os.fsencode, scopes))), stamp[0]
+        return index.build_excerpt(entries, set(map(os.fsencode, scopes)))
 
 
-def _stamp(file: int) -> tuple[int, ...]:
-    info = os.fstat(file)
-    return info.st_mtime_ns, info.st_ctime_ns, info.st_ino, info.st_size
+def _require(condition: object) -> None:
+    if not condition:
+        raise _NeedsFullStatus
+
+
+def _guess_head(location: Location) -> str | None:
+    """Return the commit that HEAD probably names, so that two git calls can run side by side."""
+    text = read_text(f"{location.git_dir}/HEAD") or ""
+    if text.startswith("ref: refs/"):
+        text = read_text(f"{location.common_dir}/{text[5:-1]}") or ""
+    return text[:-1] if _COMMIT_ID_LINE.fullmatch(text) else None
+
+
+def _modified_s(path: str) -> float:
+    try:
+        return os.lstat(path).st_mtime_ns // 10**9
+    except OSError:
+        return math.inf
+
+
+def _paths_after_move(before: Status, changed: Collection[str]) -> set[str]:
+    """Return the paths to ask git about, after these have changed in the index or in HEAD."""
+    _require(max(len(changed), len(before.entries)) <= _MAX_ENTRIES)
+    _require(not any(os.path.basename(path) in _RULE_FILES for path in changed))
+    paths, staged = set(changed), set()
+    for entry in before.entries:
+        # An intent-to-add file shows as an unstaged addition, rename or copy.
+        _require(not entry.is_conflicted and entry.unstaged_change not in ("A", "R", "C"))
+        if entry.origin:
+            paths |= {entry.path, entry.origin}
+        elif entry.staged_change:
+            staged.add(entry.path)
+    # A commit changes the staged paths in HEAD. Asking about them at once saves a second status.
+    return paths | staged if len(paths | staged) <= _MAX_SCOPES else paths
 
 
 def _may_affect_a_rename(status: Status, scopes: Collection[str]) -> bool:

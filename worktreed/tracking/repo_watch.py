@@ -132,6 +132,8 @@ class RepoWatch:
                 self._watches.schedule_rescan("")
 
     async def config(self, location: Location) -> Config:
+        if (known := self.last_config(location)) and not known.follows_branch:
+            return known
         memo = self._configs.get(location) or self._configs.setdefault(location, Memo())
         return await memo.get(
             partial(self.changed_at, cache_topics.of_head(location)),
@@ -142,7 +144,7 @@ class RepoWatch:
         """Return the cached configuration, or None if more than HEAD has changed since its read."""
         memo, files = (
             self._configs.get(location),
-            cache_topics.of_admin(location, "config.worktree"),
+            cache_topics.of_admin(location, "commondir", "config.worktree"),
         )
         return memo.value if memo and memo.began > self.changed_at(files) else None
 

@@ -15,6 +15,7 @@ from worktreed.git import discovery
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.tracking.cache_topics import GLOBAL_INVALIDATION
+from worktreed.tracking.held_index import HeldIndexes
 from worktreed.tracking.repo import DirectRepo, Repo, RepoReport
 from worktreed.tracking.repo_cache import CachedRepo, RepoCache
 from worktreed.tracking.tree_cache import SharedResources
@@ -40,7 +41,7 @@ class Tracker:
         self._supervisor = supervisor
         self._tuning = tuning
         self._mounts = Mounts()
-        self._resources = SharedResources(tuning, self._mounts, self._free_watches)
+        self._resources = SharedResources(tuning, self._mounts, self._free_watches, HeldIndexes())
         use_inotify = tuning.watcher != "watchfiles" and sys.platform == "linux"
         self._budget = WatchBudget(tuning.max_watches) if use_inotify else None
         self._caches: dict[str, list[RepoCache]] = {}
@@ -109,6 +110,7 @@ class Tracker:
 
     def tidy(self) -> None:
         """Close the caches of deleted repositories, and trim the other caches."""
+        self._resources.held_indexes.release_quiet()
         for cache in self._all_caches():
             with error_boundary("cache_tidy", path=cache.watch.common_dir):
                 if cache.watch.watcher.exact and not os.path.isdir(cache.watch.common_dir):

@@ -28,6 +28,7 @@ from worktreed.git.runner import Git
 from worktreed.git.status import Status, read_status
 from worktreed.tracking import cache_topics
 from worktreed.tracking.cache_topics import Topics
+from worktreed.tracking.held_index import HeldIndexes
 from worktreed.tracking.memo import Memo, logical_now
 from worktreed.tracking.partial_status import PartialStatus
 from worktreed.tracking.repo import Derivation, TreeReport
@@ -56,6 +57,7 @@ class SharedResources:
     # This function tries to free the given number of watches, from idle worktrees that were last
     # used before the given time. It returns whether it freed any.
     free_watches: Callable[[int, float], bool]
+    held_indexes: HeldIndexes
 
 
 class TreeCache:
@@ -101,7 +103,9 @@ class TreeCache:
         self.watch = TreeWatch(
             self._repo_watch, self._watcher, resources.mounts, self.location, self.note_change
         )
-        self._partial = PartialStatus(self.watch, resources.tuning.partial_files)
+        self._partial = PartialStatus(
+            self.watch, resources.tuning.partial_files, resources.held_indexes
+        )
 
     def note_change(self) -> None:
         self.wakeup.wake()
@@ -116,6 +120,7 @@ class TreeCache:
     def _stop_watch(self, reason: str) -> None:
         self._problem = reason, time.monotonic()
         self.watch.close()
+        self._partial.close()
 
     async def status(self, git: Git) -> Status:
         """Return the status as `git` would give it. The caller has polled the repository."""
@@ -188,6 +193,7 @@ class TreeCache:
             self._start_watch()
         # Completing the watch first is worth its cost only if that can avoid a full status.
         began = self._status.began
+        self._partial.follow_index()
         may_avoid_full_status = self._partial.can_update(began) or began > self._last_change()
         if (
             may_avoid_full_status
@@ -229,7 +235,7 @@ class TreeCache:
     async def _read(self, git: Git | None = None) -> Status:
         # The Git is copied, since the PATH of the daemon's own Git can grow later.
         git = self._last_tried_git = copy.copy(git or self.git)
-        status = None
+        status, began = None, logical_now()
         if self._status.began and await self._gives_same_status(git) and self._trusted():
             status = await self._partial.status(git, self._status.value, self._status.began)
         if status:
@@ -239,6 +245,7 @@ class TreeCache:
         self.git = git
         if self.watch.exact:
             self._ref_topics = _ref_topics_of(self.location, status)
+            self._partial.note_read(status, began, self._ref_topics)
         return status
 
     async def _read_full_status(self, git: Git) -> Status:
@@ -252,6 +259,7 @@ class TreeCache:
         watch = self.watch
         if self._problem or watch.complete:
             return None
+        self._partial.follow_index()
         try:
             await watch.update()
         except (CannotWatch, OSError) as error:
@@ -291,6 +299,7 @@ class TreeCache:
                 await self._recheck()
             if self._trusted() and self._partial.needs_index_map:
                 await self._partial.map_index()
+                self._partial.note_read(self._status.value, self._status.began, self._ref_topics)
             if self._after_refresh and self._repo_watch.trusted and self._after_refresh_is_due():
                 self._after_refresh_ran_at = logical_now()
                 # A failure is only logged. The next request meets the same failure, and can report

@@ -12,7 +12,7 @@ from worktreed.base.paths import join_relative
 from worktreed.git.config import Config
 from worktreed.git.discovery import locate
 from worktreed.git.filters import filters_that_may_differ, is_filter_in_use
-from worktreed.git.index import read_tracked
+from worktreed.git.index import TrackedPaths, read_tracked
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.tracking import cache_topics
@@ -44,7 +44,12 @@ class TreeWatch:
         self._on_change = on_change
         self._index_topics = cache_topics.of_admin(location, "index", "info/sparse-checkout")
         self._own_topics = tuple({*self._index_topics, *cache_topics.of_head(location)})
+        self._rule_topics = (
+            *cache_topics.HISTORY,
+            *cache_topics.of_admin(location, "info/sparse-checkout"),
+        )
         self._classified_at = 0
+        self._offered: tuple[TrackedPaths, int] | None = None
         self._submodules: dict[str, TreeWatch] = {}
         self._filters_in_use: dict[str, Memo[bool]] = {}
         self._updating = False
@@ -72,12 +77,16 @@ class TreeWatch:
 
     def last_full_invalidation(self) -> int:
         """Return the time of the last change that a list of changed paths cannot describe."""
-        own = (
-            self.dirs.invalidated_at,
-            self.last_index_change(),
-            self.repo_watch.last_change(cache_topics.HISTORY),
-        )
-        return max(*own, self._last_submodule_change())
+        return max(self.last_change_of_rules(), self.last_index_change())
+
+    def last_change_of_rules(self) -> int:
+        """Return the same as `last_full_invalidation`, but leave out changes to the index file."""
+        own = max(self.dirs.invalidated_at, self.repo_watch.last_change(self._rule_topics))
+        return max(own, self._last_submodule_change())
+
+    def offer_tracked(self, tracked: TrackedPaths, read_at: int) -> None:
+        """Take a summary of the index, which spares the next update from asking git for one."""
+        self._offered = tracked, read_at
 
     def _last_submodule_change(self) -> int:
         watches = self._submodules.values()
@@ -157,9 +166,13 @@ class TreeWatch:
             self.config = config
             self.dirs.invalidate_all()
         tracked = self.dirs.tracked
-        if self._classified_at < self.last_index_change():
+        offered, self._offered = self._offered, None
+        if offered and offered[1] > self.last_index_change():
+            tracked = offered[0]
+        elif self._classified_at < self.last_index_change():
             tracked = await read_tracked(self.repo_watch.git, self.location)
-        await self.dirs.reclassify(tracked)
+        has_same_rules = self._classified_at > self.last_change_of_rules()
+        await self.dirs.reclassify(tracked, has_same_rules=has_same_rules)
         self._classified_at = began
 
     async def _update_submodules(self) -> None:

@@ -101,9 +101,12 @@ class WatchedDirs:
         self.changed_at = self.invalidated_at = logical_now()
         self._on_change()
 
-    async def reclassify(self, tracked: TrackedPaths) -> None:
+    async def reclassify(self, tracked: TrackedPaths, *, has_same_rules: bool) -> None:
         """Decide again which directories to skip, after a change to the index or the rules."""
         before = self.tracked
+        if has_same_rules and self._skips_the_same(tracked):
+            self.tracked = tracked
+            return
         untracked = [directory for directory in self._kinds if not tracked.holds(directory)]
         ignored = await ignored_among(self._git, self._location, untracked, tracked)
         for directory, kind in self._kinds.items():
@@ -113,6 +116,16 @@ class WatchedDirs:
             ):
                 self._schedule_rescan(directory)
         self.tracked = tracked
+
+    def _skips_the_same(self, tracked: TrackedPaths) -> bool:
+        """Return whether the same rules would skip the same directories under this index."""
+        before = self.tracked
+        # With skip-worktree entries, git may read ignore rules from the index.
+        if before.skips_worktree or tracked.skips_worktree or before.gitlinks != tracked.gitlinks:
+            return False
+        return (
+            tracked.directories is before.directories or tracked.directories == before.directories
+        )
 
     async def update(self) -> None:
         """Watch the directories that have appeared."""
