@@ -166,6 +166,16 @@ def test_an_unusual_index(box, repo, client, preparation):
         assert client.precheck(repo) == oracle.precheck(box, repo)
 
 
+def test_a_deleted_file_that_resembles_a_conflicted_one(box, repo, client):
+    box.commit(repo, "twin")
+    merge = "git switch -qc x && echo x > f && git commit -qam x && git switch -q main"
+    box.run("sh", "-c", f"{merge} && echo y > f && git commit -qam y && ! git merge x", cwd=repo)
+    shutil.copy(repo / "twin", repo / "f")
+    client.warm(repo)
+    (repo / "twin").unlink()
+    assert client.precheck(repo) == oracle.precheck(box, repo)
+
+
 def test_a_git_that_cannot_open_the_excerpt_is_not_believed(box, repo):
     spy_on_git(box, before='[ -z "$GIT_INDEX_FILE" ] || GIT_INDEX_FILE=/absent')
     client = box.serve(partial_files=0)

@@ -163,7 +163,7 @@ class PartialStatus:
         the watch is complete.
         """
         watch = self._watch
-        if not self.can_update(began):
+        if not self.can_update(began) or _has_conflicts(before):
             return None
         touched = watch.dirs.touched_since(began)
         if len(touched) > _MAX_SCOPES and len(self._scopes_of(touched)) > _MAX_SCOPES:
@@ -338,13 +338,23 @@ def _paths_after_move(before: Status, changed: Collection[str]) -> set[str]:
     paths, staged = set(changed), set()
     for entry in before.entries:
         # An intent-to-add file shows as an unstaged addition, rename or copy.
-        _require(not entry.is_conflicted and entry.unstaged_change not in ("A", "R", "C"))
+        _require(entry.unstaged_change not in ("A", "R", "C"))
         if entry.origin:
             paths |= {entry.path, entry.origin}
         elif entry.staged_change:
             staged.add(entry.path)
     # A commit changes the staged paths in HEAD. Asking about them at once saves a second status.
     return paths | staged if len(paths | staged) <= _MAX_SCOPES else paths
+
+
+def _has_conflicts(status: Status) -> bool:
+    """Return whether any path is in conflict.
+
+    git can take a deleted file to have been renamed to a conflicted one that resembles it, and then
+    does not list the deletion. So any entry may depend on a conflict.
+    """
+    first = bisect.bisect_left(status.entries, (_CONFLICTS, b""), key=_sort_key)
+    return any(entry.is_conflicted for entry in status.entries[first : first + 1])
 
 
 def _may_affect_a_rename(status: Status, scopes: Collection[str]) -> bool:
