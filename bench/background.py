@@ -14,7 +14,7 @@ _IDLE_S = 30
 _REWRITE_S = 10
 _CALMING_S = 3
 _BUILT = 100_000
-_MAX_IDLE_PERCENT, _MAX_BUSY_PERCENT, _MAX_MB = 0.5, 10, 80
+_MAX_IDLE_PERCENT, _MAX_BUSY_PERCENT, _MAX_MB = 0.3, 10, 80
 
 
 def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:

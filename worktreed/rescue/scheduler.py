@@ -42,6 +42,8 @@ _TIDY_EVERY_S = 3600
 # The search skips a checkout for this long if the agent that it found there turns out not to count.
 _SKIP_UNOCCUPIED_S = 60
 _RETRY_AFTER_S = 5
+# This is the key of the job that runs all searches in one thread. No git directory has this path.
+_ALL_SEARCHES = "all"
 
 
 class SnapshotScheduler:
@@ -112,6 +114,10 @@ class SnapshotScheduler:
         }
         if registrations:
             searches[""] = partial(agent_checkouts, registrations, roots)
+        # Waking a thread for each repository would be half of an idle daemon's work. So they share
+        # one, unless the last round is still running, when each gets its own.
+        if searches and _ALL_SEARCHES not in self._searching:
+            searches = {_ALL_SEARCHES: partial(_run_searches, searches)}
         for key, search in searches.items():
             job = partial(self._search_once, key, search)
             supervisor.run_once("snapshots.search", job, path=key)
@@ -119,8 +125,9 @@ class SnapshotScheduler:
     async def _search_once(self, key: str, search: Callable[[], set[str]]) -> None:
         """Run one search, unless the previous search with this key is still running.
 
-        The key is a repository's git directory, or empty for the search for agents. Without this
-        check, a hung mount would tie up another thread on every round.
+        The key is a repository's git directory, empty for the search for agents, or
+        `_ALL_SEARCHES`. Without this check, a hung mount would tie up another thread on every
+        round.
         """
         if key in self._searching:
             return
@@ -193,6 +200,14 @@ class SnapshotScheduler:
         elif changed:
             self._watched_roots.discard(root)
         return occupied
+
+
+def _run_searches(searches: dict[str, Callable[[], set[str]]]) -> set[str]:
+    found: set[str] = set()
+    for key, search in searches.items():
+        with error_boundary("snapshots.search", path=key):
+            found |= search()
+    return found
 
 
 async def _wait_for_change_and_quiet(changed: Wakeup, recheck_s: float) -> bool:
