@@ -13,7 +13,21 @@ from bench.rig import Rig, request
 from bench.table import Row, Samples, at_most, in_turns
 from bench.trees import file_name
 
-_FEW_WORKTREES = 5
+_FEW_WORKTREES, _FIRST_WORKTREES = 5, 20
+# These are the calls of `peers.SHELL_STATUS`, for as many worktrees at once as there are cores.
+_STATUS_ON_ALL_CORES = (
+    "bash",
+    "-c",
+    """git worktree list --porcelain | sed -n 's/^worktree //p' |
+    xargs -d '\\n' -n 1 -P "$(nproc)" sh -c '
+        cd "$0"
+        git --no-optional-locks status --porcelain --untracked-files=all
+        git log -1 --format="%ct %s"
+        git rev-list --count --left-right "@{u}...HEAD" 2>/dev/null
+        git merge-base --is-ancestor HEAD main
+        git rev-list --count --left-right main...HEAD
+        git --no-optional-locks diff --numstat --merge-base main'""",
+)
 
 
 def fields_by_git(rig: Rig, path: Path) -> dict[str, int]:
@@ -47,7 +61,25 @@ def editing(rig: Rig, tree: Path) -> Iterator[Path]:
         rig.refresh_index(tree)
 
 
+def _first(rig: Rig) -> Row:
+    paths = trees.with_worktrees(rig, _FIRST_WORKTREES, FILES)
+    expected = {path: fields_by_git(rig, path) for path in paths[1:]}
+
+    def ours() -> Samples:
+        with rig.new_daemon():
+            rig.call("daemon.settle")
+            return rig.line.time(
+                request("status", path=paths[0]),
+                lambda reply: agrees(reply["result"]["worktrees"], expected),
+            )
+
+    first, git = in_turns(7, ours, lambda: rig.hyperfine(paths[0], _STATUS_ON_ALL_CORES, 1)[0])
+    work = f"first `status`, socket, {_FIRST_WORKTREES} worktrees of {FILES:,} files"
+    return at_most(work, first, "git, for the same fields, on all cores", git, 1.2)
+
+
 def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
+    yield _first(rig)
     many = trees.with_worktrees(rig, WORKTREES, FILES)
     few = trees.with_worktrees(rig, _FEW_WORKTREES, FILES)
     expected = {path: fields_by_git(rig, path) for path in many[1:]}

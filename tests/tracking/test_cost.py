@@ -11,6 +11,7 @@ from tests.support import oracle
 from tests.support.processes import stopped
 from tests.support.sandbox import spy_on_git, write
 from tests.support.users import needs_program, needs_ref_files, without_privileges
+from tests.support.waiting import wait_for_change
 from worktreed.base.errors import Failure, operational_failure
 from worktreed.base.supervisor import Supervisor
 from worktreed.base.tuning import Tuning
@@ -38,6 +39,22 @@ def test_warm_answers_start_no_git(box, repo):
     ask_everything()
     assert box.ctl(tree, "precheck").status == 0
     assert calls.read_text() == ""
+
+
+def test_a_first_answer_from_a_subfolder_takes_one_status_and_starts_the_watch(box, repo):
+    box.commit(repo, "src/f")
+    write(repo / "f", "edited\n")
+    write(repo / "new")
+    calls = spy_on_git(box)
+    client = box.serve()
+    assert client.precheck(repo / "src") == oracle.precheck(box, repo)
+    first = next(call for call in calls.read_text().splitlines() if " status " in call)
+    assert first.startswith(f"-C {repo}/src ")
+    wait_for_change(calls.parent, lambda: " ls-files " in calls.read_text())
+    client.call("daemon.settle")
+    write(calls, "")
+    assert client.precheck(repo)["dirtyCount"] == 2
+    assert " status " not in calls.read_text()
 
 
 def test_facts_are_kept_for_every_worktree_and_let_go_with_them(box, repo):

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 from worktreed.agents.caller import Caller
 from worktreed.api.shared_state import SharedState
 from worktreed.base.tasks import run_both
+from worktreed.git.location import Location
 from worktreed.git.runner import Git
-from worktreed.git.status import Status
+from worktreed.git.status import Status, read_status_while_locating
 from worktreed.store.registry import Registry
 from worktreed.tracking.repo import DirectRepo, DirectSource, Repo, RepoSource
 
@@ -73,10 +74,26 @@ class RequestContext:
 
     async def status(self, path: str, *, fresh: bool = False) -> Status:
         """Return the status at `path`. git runs while the registry is written, not afterwards."""
-        repo = await self.repo_source.open(await self.git(), path, fresh=fresh)
+        git = await self.git()
+        is_first = not fresh and self.repo_source.note_request(git, path)
+        if is_first and (status := await self._first_status(git, path)):
+            return status
+        repo = await self.repo_source.open(git, path, fresh=fresh)
         if not self.registry.needs_recording(repo.here.common_dir):
             return await repo.status(repo.here)
         return (await run_both(partial(repo.status, repo.here), partial(self._record_use, repo)))[0]
+
+    async def _first_status(self, git: Git, path: str) -> Status | None:
+        """Ask git at once, and open the repository meanwhile. No cache could answer sooner."""
+        opened: list[Repo] = []
+
+        async def locate() -> Location:
+            opened.append(await self.open(path))
+            return opened[0].here
+
+        if status := await read_status_while_locating(git, path, locate):
+            opened[0].note_direct_status()
+        return status
 
     async def open_for_change(self, path: str) -> DirectRepo:
         """Open the repository without the cache, because cached facts never authorise a change."""

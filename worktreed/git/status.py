@@ -12,14 +12,15 @@ from functools import partial
 import msgspec
 
 from worktreed.base.programs import ProgramResult
-from worktreed.base.tasks import read_in_thread
+from worktreed.base.tasks import read_in_thread, run_both
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, split_nul
+from worktreed.git.runner import ANY_STATUS, Git, split_nul
 from worktreed.git.sandbox_placeholders import is_placeholder_on_disk, may_hold_placeholders
 
 # This gives the number of space-separated fields before the path, for each kind of porcelain v2
 # entry.
 _FIELDS_BEFORE_PATH = {"1": 8, "2": 9, "u": 10, "?": 1, "!": 1}
+_STATUS = ("status", "--porcelain=v2", "--branch", "-z")
 # The clock that stamps files lags the system's clock by up to one tick of the kernel.
 _FILE_CLOCK_LAG_NS = 20_000_000
 
@@ -136,7 +137,27 @@ async def read_status(
 ) -> Status:
     root, began_ns = location.require_root(), time.time_ns() - _FILE_CLOCK_LAG_NS
     read = partial(git.read, location, config=config, env=env, pass_fds=pass_fds)
-    result = await read("status", "--porcelain=v2", "--branch", "-z", *options)
+    return await _parse(await read(*_STATUS, *options), read, root, began_ns)
+
+
+async def read_status_while_locating(
+    git: Git, path: str, locate: Callable[[], Awaitable[Location]]
+) -> Status | None:
+    """Return the status of the checkout that `path` is in, without waiting for `locate` first.
+
+    git finds the checkout by itself, so it makes its usual check of who owns the repository. Return
+    None if git fails. `read_status` then gives the reason.
+    """
+    began_ns = time.time_ns() - _FILE_CLOCK_LAG_NS
+    result, location = await run_both(partial(git.read, path, *_STATUS, ok=ANY_STATUS), locate)
+    if result.status or not location.root:
+        return None
+    return await _parse(result, partial(git.read, location), location.root, began_ns)
+
+
+async def _parse(
+    result: ProgramResult, read: Callable[..., Awaitable[ProgramResult]], root: str, began_ns: int
+) -> Status:
     headers: dict[str, str] = {}
     entries = []
     # Each field is freed as it is parsed, so that a long status is never in memory twice.

@@ -77,6 +77,9 @@ class Repo(ABC):
         """Return `read(git, location, status)`, or its earlier result if no file has changed."""
         return await read(self.git, location, status)
 
+    def note_direct_status(self) -> None:  # noqa: B027
+        """If there is a cache, have it watch this checkout, whose status git has just given."""
+
     def keep_fresh(  # noqa: B027
         self, location: Location, work: Callable[["Repo"], Awaitable[None]]
     ) -> None:
@@ -231,6 +234,9 @@ class RepoSource(Protocol):
         A shell's prompt opens repositories `in_passing`. Only a few caches are kept for it alone.
         """
 
+    def note_request(self, git: Git, path: str) -> bool:
+        """Return whether this is the first request about a path that no cache covers."""
+
     def forget(self, path: str) -> None:
         """Stop watching the worktree with this root, or the repository with this git directory."""
 
@@ -245,6 +251,9 @@ class DirectSource:
         self, git: Git, path: str, *, fresh: bool = False, in_passing: bool = False
     ) -> DirectRepo:
         return DirectRepo(git, await discovery.locate(git, path))
+
+    def note_request(self, git: Git, path: str) -> bool:
+        return False
 
     def forget(self, path: str) -> None:
         """Do nothing, because nothing is watched without the daemon."""

@@ -25,6 +25,7 @@ from worktreed.tracking import cache_topics
 from worktreed.tracking.cache_topics import Topics
 from worktreed.tracking.location_cache import LocationCache
 from worktreed.tracking.memo import Memo, Memos
+from worktreed.tracking.recent_work import RecentWork
 from worktreed.tracking.repo import Derivation, Repo, RepoReport
 from worktreed.tracking.repo_watch import RepoWatch
 from worktreed.tracking.tree_cache import SharedResources, TreeCache
@@ -60,6 +61,7 @@ class RepoCache:
         self._resources = resources
         self._supervisor = supervisor
         self._memos = Memos()
+        self._cold_reads = RecentWork()
         self._cancel_scopes: list[anyio.CancelScope] = []
         # This watcher polls the worktrees that are on a network mount when the repository is not.
         self._polling_watcher: Watcher | None = None
@@ -118,7 +120,10 @@ class RepoCache:
         if (tree := self.tree(git, location)) is None:
             return await read_status(git, location)
         try:
-            return await tree.status(git)
+            if tree.was_read:
+                return await tree.status(git)
+            with self._cold_reads:
+                return await tree.status(git)
         except Failure:
             # The worktree is dropped only if the PATHs match. Otherwise the fault may lie in this
             # caller's PATH, and not in the worktree.
@@ -142,7 +147,9 @@ class RepoCache:
         )
         if memo.began > self.watch.changed_at(depends_on):
             return memo.value
-        return await memo.get(partial(self.watch.changed_at, depends_on), lambda: read(git, *args))
+        changed_at = partial(self.watch.changed_at, depends_on)
+        with contextlib.nullcontext() if memo.began else self._cold_reads:
+            return await memo.get(changed_at, lambda: read(git, *args))
 
     async def wait_at_most(self, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
         """Implement `Repo.wait_at_most`. A failure is raised only if it comes in time."""
@@ -215,7 +222,7 @@ class RepoCache:
         """
         try:
             with tree.cancel_scope:
-                await tree.refresh_continuously(partial(self._still_exists, tree))
+                await tree.refresh_continuously(partial(self._still_exists, tree), self._cold_reads)
         finally:
             self.drop(tree)
 
@@ -287,6 +294,10 @@ class CachedRepo(Repo):
             return True
         tree = self._cache.trees.get(checkout)
         return tree is not None and tree.is_unchanged_since(since)
+
+    def note_direct_status(self) -> None:
+        if tree := self._cache.tree(self.git, self.here):
+            tree.note_direct_status()
 
     def keep_fresh(self, location: Location, work: Callable[[Repo], Awaitable[None]]) -> None:
         if tree := self._cache.tree(self.git, location):

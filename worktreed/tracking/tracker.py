@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from worktreed.base.error_boundaries import error_boundary
 from worktreed.base.errors import describe
 from worktreed.base.logs import log
+from worktreed.base.paths import is_within
 from worktreed.base.supervisor import Supervisor
 from worktreed.base.tuning import Tuning
 from worktreed.git import discovery
@@ -48,6 +49,8 @@ class Tracker:
         # This is only a guess at which cache to try first. That cache's LocationCache checks the
         # guess.
         self._last_found: dict[tuple[object, str], RepoCache] = {}
+        # These are hashes of such keys, which also cover the paths that are in no repository.
+        self._requested: set[int] = set()
 
     async def open(
         self, git: Git, path: str, *, fresh: bool = False, in_passing: bool = False
@@ -82,6 +85,16 @@ class Tracker:
         cache.locations.add(path, location)
         cache.watch.poll()
         return CachedRepo(cache, git, location)
+
+    def note_request(self, git: Git, path: str) -> bool:
+        key = git.fingerprint, path
+        if key in self._last_found or hash(key) in self._requested:
+            return False
+        if len(self._requested) >= _MAX_PATHS:
+            self._requested.clear()
+        self._requested.add(hash(key))
+        checkouts = (location for cache in self._all_caches() for location in cache.trees)
+        return not any(is_within(path, str(location)) for location in checkouts)
 
     def forget(self, path: str) -> None:
         for cache in self._all_caches():

@@ -31,6 +31,7 @@ from worktreed.tracking.cache_topics import Topics
 from worktreed.tracking.held_index import HeldIndexes
 from worktreed.tracking.memo import Memo, logical_now
 from worktreed.tracking.partial_status import PartialStatus
+from worktreed.tracking.recent_work import RecentWork
 from worktreed.tracking.repo import Derivation, TreeReport
 from worktreed.tracking.repo_watch import RepoWatch
 from worktreed.tracking.tree_watch import TreeWatch
@@ -41,6 +42,7 @@ Value = TypeVar("Value")
 
 _SETTLE_S = 0.05
 _MAX_SETTLE_ROUNDS = 20
+_MAX_ROUNDS_BEFORE_WATCHING = 100
 # After a background refresh, the task rests this many times as long as the refresh took. The rest
 # doubles each time that it passes without a request.
 _REST_FACTOR = 10
@@ -137,6 +139,15 @@ class TreeCache:
             self._recheck_due = True
             self.wakeup.wake()
         return status
+
+    @property
+    def was_read(self) -> bool:
+        return self._full_refreshes > 0
+
+    def note_direct_status(self) -> None:
+        """Count a status that a request has read by itself, and start watching as after any."""
+        self._full_refreshes += 1
+        self.wakeup.wake()
 
     def is_unchanged_since(self, since: int) -> bool:
         """Implement `Repo.is_unchanged_since`. The caller has polled the repository."""
@@ -274,7 +285,7 @@ class TreeCache:
             self._stop_watch(reason)
 
     def _has_work(self) -> bool:
-        if self._problem or not (self._status.began or self._after_refresh):
+        if self._problem or not (self.was_read or self._after_refresh):
             return False
         if not self.watch.complete:
             return True
@@ -317,7 +328,9 @@ class TreeCache:
         if await self._read_full_status(self.git) != self._status.value:
             self.watch.dirs.invalidate_all()
 
-    async def refresh_continuously(self, still_exists: Callable[[], Awaitable[bool]]) -> None:
+    async def refresh_continuously(
+        self, still_exists: Callable[[], Awaitable[bool]], cold_reads: RecentWork
+    ) -> None:
         """Refresh after each burst of changes. Return when the worktree is gone or git fails."""
         idle_rounds = 0
         while True:
@@ -325,6 +338,7 @@ class TreeCache:
             if not self._has_work():
                 continue
             await self._wait_for_quiet()
+            await self._give_way_to(cold_reads)
             await anyio.sleep(max(self.watch.paused_until() - time.monotonic(), 0))
             began = time.monotonic()
             try:
@@ -340,6 +354,18 @@ class TreeCache:
             with anyio.move_on_after(min(rest_s, _MAX_REST_S)) as resting:
                 await self._requested.wait()
             idle_rounds = min(idle_rounds + 1, 16) if resting.cancelled_caught else 0
+
+    async def _give_way_to(self, cold_reads: RecentWork) -> None:
+        """Put off the first watch while a first answer about the repository is being worked out.
+
+        Setting up the watches of many worktrees costs as much as that answer. They are not put off
+        if someone is waiting for this worktree's events, or has asked about it again.
+        """
+        for _ in range(_MAX_ROUNDS_BEFORE_WATCHING):
+            is_needed = self.listeners or self._after_refresh or self._full_refreshes != 1
+            if is_needed or not cold_reads.was_active_within(_SETTLE_S):
+                return
+            await anyio.sleep(_SETTLE_S)
 
     async def _wait_for_quiet(self) -> None:
         for _ in range(_MAX_SETTLE_ROUNDS):
