@@ -1,11 +1,13 @@
 """precheck: the first, a warm one, and one straight after an edit, a commit or a switch."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
 from bench import peers, trees
-from bench.rig import STATUS, Rig, request
+from bench.agent import Agent
+from bench.rig import STATUS, Rig, request, require
 from bench.table import Row, Samples, at_most, in_turns
 from bench.trees import Tree
 
@@ -20,9 +22,10 @@ def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
     ):
         yield _first(rig, tree)
         with trees.borrowed(rig, tree), rig.new_daemon():
-            (tree.path / "untracked").touch()
+            (tree.path / "untracked").write_text(f"{time.time()}\n")
             with peers.watchman(rig, tree.path) as watchman:
-                yield from _warm(rig, tree, watchman)
+                with _agent_at_work(rig, tree):
+                    yield from _warm(rig, tree, watchman)
                 yield from _after_an_edit(rig, tree)
             yield from _after_git(rig, tree)
 
@@ -44,6 +47,26 @@ def _first(rig: Rig, tree: Tree) -> Row:
     first, git = in_turns(11, ours, partial(_time_status, rig, tree))
     target = 1.2 if len(tree.files) >= _MEDIUM else None
     return at_most(f"first answer, {tree}", first, "`git status`", git, target)
+
+
+@contextlib.contextmanager
+def _agent_at_work(rig: Rig, tree: Tree) -> Iterator[None]:
+    """A session is in a turn, with notifications and snapshots on."""
+    with contextlib.ExitStack() as stack:
+        rig.run(tree.path, "git", "config", "worktreed.notify", "true")
+        stack.callback(rig.run, tree.path, "git", "config", "--unset", "worktreed.notify")
+        agent = Agent(rig, tree.path, stack)
+        for event in ("SessionStart", "UserPromptSubmit"):
+            agent.start_hook(event)
+            agent.finish_hook()
+        rig.call("daemon.settle")
+        (row,) = rig.call("list", path=tree.path)["worktrees"]
+        require([each["state"] for each in row["agents"]] == ["working"], "the session")
+        require(rig.call("rescue.list", path=tree.path)["snapshots"], "the snapshots")
+        yield
+        agent.start_hook("SessionEnd")
+        agent.finish_hook()
+    rig.call("daemon.settle")
 
 
 def _warm(rig: Rig, tree: Tree, watchman: peers.Watchman) -> Iterator[Row]:

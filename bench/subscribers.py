@@ -3,14 +3,14 @@
 import contextlib
 import itertools
 import json
-import subprocess
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from bench import trees
-from bench.rig import CTL, Line, Rig, request, require
+from bench.agent import Agent
+from bench.rig import Line, Rig, request, require
 from bench.status import agrees, editing, fields_by_git
 from bench.table import Row, Samples, ms, p50, p99
 
@@ -20,30 +20,6 @@ _ROUNDS = 21
 # This is long enough for the messages about one change to end before the next change is made.
 _APART_S = 0.6
 _CALMING_S, _IDLE_S = 5, 60
-
-
-class _Agent:
-    """A shell that is named as Claude Code is, and runs the real hook."""
-
-    def __init__(self, rig: Rig, tree: Path, stack: contextlib.ExitStack) -> None:
-        self._tree, self._event_file = tree, rig.root / f"event-{tree.name}"
-        pipe = subprocess.PIPE
-        self._shell = stack.enter_context(
-            subprocess.Popen([rig.root / "claude"], cwd=tree, env=rig.env, stdin=pipe, stdout=pipe)
-        )
-
-    def start_hook(self, name: str) -> None:
-        event = {"hook_event_name": name, "session_id": self._tree.name, "cwd": str(self._tree)}
-        self._event_file.write_text(json.dumps({**event, "prompt": "Fix the login"}))
-        assert self._shell.stdin
-        self._shell.stdin.write(
-            f"{CTL} hook claude <{self._event_file} >/dev/null; echo\n".encode()
-        )
-        self._shell.stdin.flush()
-
-    def finish_hook(self) -> None:
-        assert self._shell.stdout
-        self._shell.stdout.readline()
 
 
 def _time_until_all_hear(
@@ -82,7 +58,7 @@ def _edits(rig: Rig, lines: list[Line], tree: Path, file: Path) -> Iterator[floa
     return map(time_edit, range(1, 1 + _ROUNDS))
 
 
-def _events(lines: list[Line], tree: Path, agent: _Agent) -> Iterator[float]:
+def _events(lines: list[Line], tree: Path, agent: Agent) -> Iterator[float]:
     def time_event(name: str, state: str) -> float:
         def is_news(rows: list[Any]) -> bool:
             return [each["state"] for each in _row_of(rows, tree)["agents"]] == [state]
@@ -105,10 +81,8 @@ def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
     paths = trees.with_worktrees(rig, _WORKTREES, _FILES)
     tree = paths[2]
     with rig.new_daemon(), contextlib.ExitStack() as stack:
-        (program := rig.root / "claude").symlink_to("/bin/sh")
-        stack.callback(program.unlink)
         file = stack.enter_context(editing(rig, tree))
-        agents = [_Agent(rig, path, stack) for path in paths[2 : 2 + _AGENTS]]
+        agents = [Agent(rig, path, stack) for path in paths[2 : 2 + _AGENTS]]
         for agent in agents:
             agent.start_hook("SessionStart")
             agent.finish_hook()
