@@ -1,5 +1,7 @@
 """The background snapshots go on after an error, and in a checkout that raises no events."""
 
+import threading
+
 import anyio
 import pytest
 
@@ -69,6 +71,31 @@ async def test_a_failed_search_and_a_failed_snapshot_are_tried_again(box, monkey
             await visited_again.wait()
             tasks.cancel_scope.cancel()
     assert (logged, snapshots.failures) == (["snapshots.search"], [("/repo", error)])
+
+
+@pytest.mark.anyio
+async def test_a_search_that_hangs_hides_no_other_checkout(box, monkeypatch):
+    released, visited = threading.Event(), anyio.Event()
+
+    def hang(*_):
+        released.wait()
+        return set()
+
+    class Source:
+        async def open(self, _git, _root):
+            visited.set()
+            await anyio.sleep_forever()
+
+    monkeypatch.setattr(scheduler, "claimed_checkouts", hang)
+    monkeypatch.setattr(scheduler, "agent_checkouts", lambda *_: {"/repo"})
+    monkeypatch.setattr(scheduler, "_SEARCH_EVERY_S", 0.01)
+    box.defer(released.set)
+    with anyio.fail_after(DEADLINE_S):
+        async with anyio.create_task_group() as tasks:
+            supervisor = Supervisor(tasks)
+            scheduler.SnapshotScheduler(Source(), Registry(), Snapshots(), None, supervisor).start()
+            await visited.wait()
+            tasks.cancel_scope.cancel()
 
 
 @pytest.mark.anyio

@@ -43,6 +43,7 @@ _MAX_ENTRIES = 2000
 _CONFIG = {"core.splitIndex": "false", "core.untrackedCache": "false"}
 # git can read these files from the index or from HEAD, and they affect the entries of other paths.
 _RULE_FILES = (".gitattributes", ".gitignore", ".gitmodules")
+_BRANCH_LINE = re.compile(r"ref: (refs/[^\0\s]+)\n")
 _COMMIT_ID_LINE = re.compile(r"([0-9a-f]{40}|[0-9a-f]{64})\n")
 # git prints changes, then conflicts, then untracked files, each in the order of their bytes.
 _SECTIONS = _CHANGES, _CONFLICTS, _UNTRACKED = range(3)
@@ -319,8 +320,8 @@ def _require(condition: object) -> None:
 def _guess_head(location: Location) -> str | None:
     """Return the commit that HEAD probably names, so that two git calls can run side by side."""
     text = read_text(f"{location.git_dir}/HEAD") or ""
-    if text.startswith("ref: refs/"):
-        text = read_text(f"{location.common_dir}/{text[5:-1]}") or ""
+    if branch := _BRANCH_LINE.fullmatch(text):
+        text = read_text(f"{location.common_dir}/{branch[1]}") or ""
     return text[:-1] if _COMMIT_ID_LINE.fullmatch(text) else None
 
 
