@@ -131,7 +131,8 @@ def test_a_caller_that_waits_behind_anothers_failure_does_not_share_it(box, repo
     box.git(repo, "config", "filter.convert.required", "true")
     write(repo / ".git/info/attributes", "f filter=convert\n")
     os.utime(repo / "f", (1, 1))
-    slow = box.popen("worktreectl", "precheck", cwd=repo, env=with_folder(box, "slow"))
+    # Nobody would wait behind a first precheck, which goes straight to git.
+    slow = box.popen("worktreectl", "list", cwd=repo, env=with_folder(box, "slow"))
     gate.wait()
     waiting = {name: box.connect() for name in ("broken", "good")}
     for name, each in waiting.items():

@@ -7,7 +7,7 @@ does not use git, so a daemon with no agent around runs no git at all.
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import anyio
@@ -202,7 +202,7 @@ class SnapshotScheduler:
         return occupied
 
 
-def _run_searches(searches: dict[str, Callable[[], set[str]]]) -> set[str]:
+def _run_searches(searches: Mapping[str, Callable[[], set[str]]]) -> set[str]:
     found: set[str] = set()
     for key, search in searches.items():
         with error_boundary("snapshots.search", path=key):
