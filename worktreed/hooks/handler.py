@@ -20,6 +20,7 @@ from worktreed.agents.caller_identity import identify_caller
 from worktreed.agents.catalog import KNOWN_AGENTS
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds
+from worktreed.agents.sessions import stored_host, stored_pids
 from worktreed.base.error_boundaries import log_error
 from worktreed.base.errors import Code, Failure
 from worktreed.base.logs import log
@@ -77,7 +78,11 @@ class HookHandler:
         self._opened: dict[str, Repo] = {}
         self._coworkers: dict[str, Coworkers] = {}
         self._snapshots, self._start_snapshots = snapshots, start_snapshots
-        self._guard = Guard(self._open, self._coworkers_in, event.runs_in)
+        self._guard = Guard(
+            self._open, self._coworkers_in, self._may_have_others_edits, event.runs_in
+        )
+        # Once the session is recorded, this holds the pid of its host and its id.
+        self._own_session: tuple[int, str] | None = None
         self._start_decision = Decision()
         # These say where the hook itself fell short. They are also stored as notices, which
         # `verdict` and `doctor` show.
@@ -207,6 +212,7 @@ class HookHandler:
         # The session keeps its first id, even if its agent now gives another.
         if session := recorder.session:
             self._request = replace(self._request, caller=replace(caller, session=session.id))
+            self._own_session = pid, session.id
         return recorder
 
     async def _record_call(self, recorder: SessionRecorder, footprint: Footprint) -> None:
@@ -220,6 +226,16 @@ class HookHandler:
             request = replace(self._request, path=path)
             self._coworkers[path] = await coworkers_in(repo, request, self._event)
         return self._coworkers[path]
+
+    def _may_have_others_edits(self, repo: Repo) -> bool:
+        """Whether any other stored session, running or not, has an edit in the checkout."""
+        return any(
+            (visit := session.visits.get(repo.here.git_dir)) and visit.edits
+            for pid in stored_pids()
+            if (host := stored_host(pid))
+            for session in host.sessions
+            if (pid, session.id) != self._own_session
+        )
 
     async def _read_command(self, seconds: float) -> HazardFinder:
         """Find the parts of the event's shell command that could destroy work, within `seconds`."""

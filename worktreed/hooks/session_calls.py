@@ -44,7 +44,8 @@ async def begin_call(place: SessionPlace, footprint: Footprint) -> None:
         if repo := await place.checkout_holding(directory):
             repos[repo.here.git_dir] = repo
     working_in, by_checkout = set(repos), dict[str, dict[str, FileChange | None]]()
-    for path, real_path in zip(changes, await read_in_thread(_resolved, changes), strict=True):
+    real_paths = await read_in_thread(_resolved, changes) if changes else []
+    for path, real_path in zip(changes, real_paths, strict=True):
         if repo := await place.checkout_holding(os.path.dirname(real_path)):
             relative = os.path.relpath(real_path, repo.here.require_root())
             if relative.partition("/")[0] != ".git":

@@ -47,9 +47,11 @@ class Guard:
         self,
         open_repo: OpenRepo,
         coworkers_in: Callable[[Repo], Awaitable[Coworkers]],
+        may_have_others_edits: Callable[[Repo], bool],
         cwd: str | None,
     ) -> None:
         self._open, self._coworkers_in, self._cwd = open_repo, coworkers_in, cwd
+        self._may_have_others_edits = may_have_others_edits
         # This is the first denial, or else the first warning.
         self.decision = Decision()
         # For each repository, this counts the stash entries that the command will have pushed so
@@ -133,6 +135,9 @@ class Guard:
         self, hazard: Hazard, list_files: Callable[[], Awaitable[list[str]]]
     ) -> None:
         """Object to staging or committing, by name, a file that only another session has edited."""
+        # Agents commit all day, and finding the coworkers takes a scan of the processes.
+        if not self._may_have_others_edits(hazard.repo):
+            return
         coworkers = await self._coworkers_in(hazard.repo)
         if coworkers.certain and coworkers.edited_only_by_others:
             files = await list_files()
