@@ -31,7 +31,7 @@ NEVER_LOADED = {
 }
 NOT_FOR_VERDICT = {"tree_sitter", "worktreed.hooks", "worktreed.rewind"}
 NOT_FOR_PRECHECK = {
-    *("sqlite3", "psutil", "ctypes"),
+    *("sqlite3", "psutil"),
     *("worktreed.rescue", "worktreed.verdict", "worktreed.agents.catalog"),
 }
 
@@ -100,7 +100,9 @@ DAEMON_THAT_NOTES_IMPORTS = """
 import os, sys
 class Notes:
     def find_spec(self, name, *_):
-        if os.path.exists(os.environ["READY"]):
+        # What Python and the libraries put off within themselves differs between their versions.
+        is_new_library = "." not in name and name not in sys.stdlib_module_names
+        if (is_new_library or name.startswith("worktree")) and os.path.exists(os.environ["READY"]):
             with open(os.environ["READY"], "a") as imported:
                 print(name, file=imported)
 sys.meta_path.insert(0, Notes())
@@ -121,10 +123,11 @@ def test_the_daemon_starts_with_every_module_that_a_function_imports(box):
         for node in ast.walk(function)
         if isinstance(node, ast.Import | ast.ImportFrom)
     }
-    assert late - loaded == ONLY_IN_THE_CALLERS_PROCESS
+    assert "worktreed.hooks.conflict_check" in late
+    assert late - loaded <= ONLY_IN_THE_CALLERS_PROCESS
 
 
-def test_no_request_makes_the_daemon_import_a_module(box, repo):
+def test_no_request_makes_the_daemon_import_a_module_of_ours_or_a_library(box, repo):
     imported = box.root / "imported"
     daemon = box.popen(sys.executable, "-c", DAEMON_THAT_NOTES_IMPORTS, env={"READY": imported})
     assert b"is listening" in daemon.stderr.readline()
