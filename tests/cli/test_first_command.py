@@ -37,7 +37,7 @@ sys.exit(run_locally(sys.argv[1:], "absent"))
 
 @pytest.fixture
 def gate(box):
-    """Until this is closed, a daemon that a command starts does not get as far as its socket."""
+    """Until this is closed, a daemon that a command starts answers nothing."""
     box.env["PYTHONPATH"] = str(write(box.root / "site/sitecustomize.py", HOLD_THE_DAEMON).parent)
     box.env["GATE"] = str(box.root / "gate")
     with open(box.env["GATE"], "w") as held:
@@ -47,15 +47,31 @@ def gate(box):
 
 @pytest.mark.parametrize(("action", "said"), [("status", b"is running"), ("stop", b"stopped")])
 def test_queries_do_not_wait_for_the_start_but_daemon_commands_do(box, repo, gate, action, said):
-    for _ in range(2):
-        assert box.ctl(repo, "precheck").json["state"] == "CLEAN"
+    assert box.ctl(repo, "precheck").json["state"] == "CLEAN"
     asking = box.popen(sys.executable, "-c", TELL_OF_WAITING, "daemon", action)
     assert asking.stderr.readline() == b"waiting\n"
-    assert not box.socket.exists()
+    assert box.log("daemon.started") == []
     gate.close()
     assert said in asking.communicate(timeout=DEADLINE_S)[0]
     assert len(box.log("daemon.started")) == 1
     assert box.socket.exists() == (action == "status")
+
+
+def test_a_program_may_use_the_socket_as_soon_as_the_first_command_returns(box, repo, gate):
+    assert box.ctl(repo, "precheck").json["state"] == "CLEAN"
+    (early := box.connect()).begin("precheck", path=repo)
+    gate.close()
+    assert early.receive()["result"]["state"] == "CLEAN"
+    pid = str(early.call("daemon.status")["pid"])
+    assert box.socket.with_name("socket.lock").read_text() == f"{pid}\n"
+
+
+def test_a_daemon_that_fails_to_start_takes_its_socket_away(box, repo):
+    refusing = "import os, sys\nif '--detach' in sys.orig_argv: os.write(2, b'no'); os._exit(1)"
+    box.env["PYTHONPATH"] = str(write(box.root / "site/sitecustomize.py", refusing).parent)
+    assert box.ctl(repo, "precheck").json["state"] == "CLEAN"
+    assert "did not start: no" in wait_for_log(box, "daemon.unavailable")["cause"]
+    assert not box.socket.exists()
 
 
 def test_the_start_holds_none_of_the_callers_pipes(box, repo, gate):

@@ -37,7 +37,7 @@ class Bug:
 @pytest.mark.parametrize(
     ("job", "target"),
     [
-        ("socket_check", "worktreed.server.listener:Listener.is_reachable"),
+        ("socket_check", "worktreed.base.listener:Listener.is_reachable"),
         ("cache_tidy", "worktreed.tracking.tracker:Tracker.tidy"),
         ("registry", "worktreed.store.registry:Registry.dropped_since_last_asked"),
         ("taskwarrior", "worktreed.verdict.taskwarrior:TaskReader.refresh"),

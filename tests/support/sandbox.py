@@ -208,7 +208,6 @@ class Sandbox:
         return process
 
     def connect(self, **options):
-        self.wait_for_start()
         return self._cleanups.enter_context(contextlib.closing(Client(self.socket, **options)))
 
     def serve(self, **tuning):

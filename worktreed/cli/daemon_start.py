@@ -9,12 +9,13 @@ import os
 import select
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from worktreectl import connection
 from worktreectl.address import socket_path
 from worktreed.base.errors import Failure, operational_failure
+from worktreed.base.listener import Listener
 from worktreed.base.locks import try_lock
 from worktreed.base.logs import log
 from worktreed.base.socket_dir import prepare_socket_dir
@@ -36,11 +37,14 @@ def start_lock_path() -> str:
 
 
 @contextlib.contextmanager
-def start_after(directory: str | None) -> Iterator[None]:
+def start_after(directory: str | None, *, listens_at_once: bool) -> Iterator[None]:
     """Have another process start a daemon when the block ends, or when this process is killed.
 
     The daemon watches the checkout at `directory` from its start. Nothing is done if a daemon is
     already being started, and a failure is only logged. Enter the block before any thread starts.
+
+    With `listens_at_once`, the socket is made now and handed to the daemon. A program may then
+    connect as soon as the command has returned, and is answered once the daemon is up.
     """
     with contextlib.ExitStack() as until_block_ends:
         try:
@@ -51,36 +55,50 @@ def start_after(directory: str | None) -> Iterator[None]:
                     block_ended, block_running = os.pipe()
                     until_forked.callback(os.close, block_ended)
                     until_block_ends.callback(os.close, block_running)
-                    _fork_starter(lock, block_ended, directory)
+                    listener = None
+                    if listens_at_once and _is_daemon_absent():
+                        listener = Listener(socket_path())
+                        until_forked.callback(listener.let_go)
+                    _fork_starter(lock, block_ended, directory, listener)
         except (Failure, OSError) as error:
             log.warning("daemon.unavailable", cause=str(error))
         yield
 
 
-def _fork_starter(lock: int, block_ended: int, directory: str | None) -> None:
+def _fork_starter(
+    lock: int, block_ended: int, directory: str | None, listener: Listener | None
+) -> None:
     """Fork twice, so that a program which this process execs does not inherit a child."""
     if not (child := os.fork()):
-        _run_starter(lock, block_ended, directory)
+        _run_starter(lock, block_ended, directory, listener)
     # If the caller has SIGCHLD ignored, the wait ends with this error once the child has gone.
     with contextlib.suppress(ChildProcessError):
         os.waitpid(child, 0)
 
 
-def _run_starter(lock: int, block_ended: int, directory: str | None) -> NoReturn:
+def _run_starter(
+    lock: int, block_ended: int, directory: str | None, listener: Listener | None
+) -> NoReturn:
     try:
         os.setsid()
         # A relative path to the socket must be resolved before the directory changes.
         os.environ["WORKTREED_SOCKET"] = socket_path()
         # The command may look for the processes in its checkout, and must not find this one.
         os.chdir("/")
-        _close_all_but(lock, block_ended)
+        handed_over = listener.descriptors if listener else ()
+        _close_all_but(lock, block_ended, *handed_over)
         if not os.fork():
             waiting = select.poll()
             waiting.register(block_ended)
+            if listener:
+                # A client that has connected is waiting for the daemon.
+                waiting.register(listener.socket, select.POLLIN)
             waiting.poll(_MAX_DELAY_S * 1000)
-            if _is_daemon_absent():
-                spawn(directory)
+            if listener or _is_daemon_absent():
+                spawn(directory, handed_over)
     except (Failure, OSError) as error:
+        if listener:
+            listener.close()
         log.warning("daemon.unavailable", cause=str(error))
     finally:
         os._exit(0)
@@ -111,13 +129,15 @@ def _is_daemon_absent() -> bool:
     return False
 
 
-def spawn(directory: str | None = None) -> None:
+def spawn(directory: str | None = None, handed_over: Sequence[int] = ()) -> None:
     """Start a daemon, and return once it listens. The caller must hold the start lock."""
     env = {name: value for name, value in os.environ.items() if name not in _PER_COMMAND_VARIABLES}
     env["WORKTREED_SOCKET"] = socket_path()
     watch = [f"--watch={directory}"] if directory else []
+    adopt = ["--adopt", *map(str, handed_over)] if handed_over else []
     process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "worktreed", "--detach", *watch],
+        [sys.executable, "-P", "-m", "worktreed", "--detach", *watch, *adopt],
+        pass_fds=handed_over,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,

@@ -49,7 +49,8 @@ def _run(request: Request, reason: str, may_start_daemon: bool) -> Output:
     if may_start_daemon and not can_send_on_sockets():
         reason = connection.FORBIDDEN
     elif may_start_daemon and not _waits_for_start(command, reason):
-        with start_after(_directory_of(request)):
+        # A shell's next prompt would wait for the daemon if it found a socket.
+        with start_after(_directory_of(request), listens_at_once=not command.runs_in_prompt):
             return run_in_process(request, is_socket_forbidden=False)
     elif may_start_daemon:
         from worktreed.cli import daemon_control

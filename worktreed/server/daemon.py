@@ -20,6 +20,7 @@ from worktreectl.address import peer
 from worktreed.agents import process_cache
 from worktreed.api.daemon_services import Services
 from worktreed.base.error_boundaries import log_error, restart_on_error
+from worktreed.base.listener import Listener
 from worktreed.base.logs import flush_log, log
 from worktreed.base.supervisor import Supervisor
 from worktreed.base.wire import to_json
@@ -29,7 +30,6 @@ from worktreed.server import memory
 from worktreed.server.connection import Connection
 from worktreed.server.handlers import Handlers
 from worktreed.server.limits import MAX_CONNECTIONS
-from worktreed.server.listener import Listener
 from worktreed.server.messages import limit_exceeded_reply
 
 _HOUSEKEEPING_S = 2

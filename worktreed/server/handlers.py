@@ -39,6 +39,7 @@ from worktreed.api.method import AnyMethod, Params, is_environment_too_large, me
 from worktreed.api.method_table import METHODS
 from worktreed.api.request_context import Reporter, RequestContext
 from worktreed.base.errors import Code, Failure
+from worktreed.base.listener import Listener
 from worktreed.base.logs import flush_log, log, log_path
 from worktreed.base.tasks import TaskCounter, map_concurrently, read_in_thread
 from worktreed.cli.command import Command, Invocation, Output, Request
@@ -51,7 +52,6 @@ from worktreed.server import memory, subscriptions
 from worktreed.server.connection import Connection
 from worktreed.server.dispatch import Dispatcher, Handler, current_request
 from worktreed.server.heartbeat import Heartbeat
-from worktreed.server.listener import Listener
 from worktreed.server.parsed_lines import read_repeated_request
 from worktreed.server.search_path import DaemonSearchPath
 from worktreed.server.waiting_calls import call_while_wanted, stopping_failure

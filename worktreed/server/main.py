@@ -9,6 +9,7 @@ import os
 import resource
 import sys
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import anyio
@@ -19,6 +20,7 @@ from worktreed.base.error_boundaries import log_error
 from worktreed.base.errors import Failure, as_failure, operational_failure
 from worktreed.base.event_loop import wait_for_children_without_threads
 from worktreed.base.late_imports import import_late_modules
+from worktreed.base.listener import Listener
 from worktreed.base.logs import load_logger, log, start_logging
 from worktreed.base.socket_dir import can_send_on_sockets
 from worktreed.base.supervisor import Supervisor
@@ -27,7 +29,6 @@ from worktreed.cli.command import format_failure
 from worktreed.git.runner import Git
 from worktreed.server import memory
 from worktreed.server.daemon import Daemon
-from worktreed.server.listener import Listener
 from worktreed.server.systemd import ServiceManager
 
 _WANTED_OPEN_FILES = 8192
@@ -61,6 +62,8 @@ def main() -> None:
     parser.add_argument("--detach", action="store_true", help=argparse.SUPPRESS)
     # This is the directory of the command that started the daemon, and was answered without it.
     parser.add_argument("--watch", help=argparse.SUPPRESS)
+    # These are the descriptors of the socket and its lock, if that command has already made them.
+    parser.add_argument("--adopt", type=int, nargs=2, default=(), help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.detach and os.fork():
         os._exit(0)
@@ -77,7 +80,7 @@ def main() -> None:
         memory.limit_thread_memory()
         sys.setswitchinterval(_THREAD_SWITCH_S)
         # anyio.run would hang where sending is denied, but the check above has ruled that out.
-        anyio.run(_serve, args.detach, args.watch)  # noqa: TID251
+        anyio.run(_serve, args.detach, args.watch, args.adopt)  # noqa: TID251
     except (Failure, OSError) as error:
         log_error("daemon", error)
         failure = as_failure(error)
@@ -89,7 +92,7 @@ def main() -> None:
         raise
 
 
-async def _serve(detach: bool, first_directory: str | None) -> None:
+async def _serve(detach: bool, first_directory: str | None, handed_over: Sequence[int]) -> None:
     _log_stray_errors()
     wait_for_children_without_threads()
     service_manager = ServiceManager()
@@ -97,7 +100,7 @@ async def _serve(detach: bool, first_directory: str | None) -> None:
     # look like a process that is working in it.
     os.chdir("/")
     git = await Git.checked(os.environ)
-    listener = Listener(socket_path(), service_manager.socket)
+    listener = Listener(socket_path(), service_manager.socket, handed_over)
 
     def on_ready() -> None:
         # Imported objects live until exit, so having the garbage collector scan them would only

@@ -1,4 +1,4 @@
-"""Creates the daemon's listening socket, or adopts the one that systemd passed.
+"""Creates the daemon's listening socket, or adopts the one that systemd or its starter passed.
 
 A lock file beside the socket ensures that only one daemon uses the path at a time. The socket's
 permissions let only this user connect.
@@ -9,6 +9,7 @@ import errno
 import os
 import socket
 import stat
+from collections.abc import Sequence
 
 from worktreed.base.errors import operational_failure
 from worktreed.base.locks import try_lock
@@ -28,17 +29,29 @@ def _is_listened_on(path: str) -> bool:
         return probe.connect_ex(path) in (0, errno.EAGAIN)
 
 
+def _write_own_pid(lock_fd: int) -> None:
+    os.ftruncate(lock_fd, 0)
+    # The pid is only there for information, so a full disk need not stop the daemon's start.
+    with contextlib.suppress(OSError):
+        os.pwrite(lock_fd, b"%d\n" % os.getpid(), 0)
+
+
 class Listener:
     """The listening socket, and the lock on its path."""
 
-    def __init__(self, path: str, inherited: socket.socket | None) -> None:
+    def __init__(
+        self, path: str, inherited: socket.socket | None = None, handed_over: Sequence[int] = ()
+    ) -> None:
         """Bind a socket at `path`, unless systemd passed one as `inherited`.
 
         An inherited socket still belongs to systemd. It is never unlinked, and outlives the daemon.
+        `handed_over` has the `descriptors` of the starter's Listener, which become this one's own.
         """
         self.is_inherited = inherited is not None
         self._lock: int | None = None
-        if inherited is None:
+        if handed_over:
+            self._adopt(path, *handed_over)
+        elif inherited is None:
             self._bind(path)
         elif (inherited.family, inherited.type) != (socket.AF_UNIX, socket.SOCK_STREAM):
             raise operational_failure(
@@ -58,10 +71,7 @@ class Listener:
                 f"a daemon is already running on {path}", "`worktreectl daemon stop` stops it"
             )
         last_pid = os.pread(self._lock, 20, 0).strip()
-        os.ftruncate(self._lock, 0)
-        # The pid is only there for information, so a full disk need not stop the daemon's start.
-        with contextlib.suppress(OSError):
-            os.write(self._lock, b"%d\n" % os.getpid())
+        _write_own_pid(self._lock)
         self._clear_dead_socket(int(last_pid) if last_pid.isdigit() else None)
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
         umask = os.umask(0o177)
@@ -71,6 +81,25 @@ class Listener:
             os.umask(umask)
         self.socket.listen(_BACKLOG)
         self._bound = os.lstat(path)
+
+    def _adopt(self, path: str, socket_fd: int, lock_fd: int) -> None:
+        self.path, self.socket, self._lock = path, socket.socket(fileno=socket_fd), lock_fd
+        for fd in (socket_fd, lock_fd):
+            os.set_inheritable(fd, False)
+        _write_own_pid(lock_fd)
+        # The kernel tells each client which process last called `listen`.
+        self.socket.listen(_BACKLOG)
+        self._bound = os.lstat(path)
+
+    @property
+    def descriptors(self) -> tuple[int, int]:
+        assert self._lock is not None
+        return self.socket.fileno(), self._lock
+
+    def let_go(self) -> None:
+        """Close this process's descriptors, and leave the socket to its other process."""
+        os.close(self.descriptors[1])
+        self.socket.close()
 
     def _clear_dead_socket(self, last_pid: int | None) -> None:
         """Delete a leftover socket. This process holds the lock, so the socket's daemon is dead."""
