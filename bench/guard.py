@@ -11,8 +11,8 @@ from bench.rig import CTL, STATUS, Rig, require
 from bench.table import Row, at_most, in_turns, timed
 from bench.trees import file_name
 
-HARMLESS = 'cd d0 && git status --short | head -5 && git add d0/f1.txt && git commit -m "no stash"'
-_READING = "cd d0 && git status --short | head -5 && grep -rn stash . | wc -l"
+_STAGING = 'cd d0 && git status --short | head -5 && git add d0/f1.txt && git commit -m "no stash"'
+READING = "cd d0 && git status --short | head -5 && grep -rn stash . | wc -l"
 _SNAPSHOT_TARGET_FROM = 100_000
 
 
@@ -26,8 +26,8 @@ def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
     with trees.borrowed(rig, trees.generated(rig, files)) as repo, rig.new_daemon():
         rig.call("hook", agent="claude", event=_event("SessionStart", repo))
         rig.call("daemon.settle")
-        yield _hook(rig, repo, _READING, f"a command that only reads, {files:,} files")
-        yield _hook(rig, repo, HARMLESS, f"harmless command, {files:,} files")
+        yield _hook(rig, repo, READING, f"a command that only reads, {files:,} files")
+        yield _hook(rig, repo, _STAGING, f"one that stages and commits, {files:,} files")
         yield _snapshot(rig, repo, files)
         rig.call("hook", agent="claude", event=_event("SessionEnd", repo))
 

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import trees
-from bench.guard import HARMLESS
+from bench.guard import READING
 from bench.rig import CTL, STATUS, Rig, require
 from bench.table import Row, Samples, adds_at_most, in_turns, p50, timed
 from bench.trees import file_name
@@ -45,7 +45,7 @@ class Session:
         return {"tool_name": tool, "tool_input": tool_input, "tool_use_id": call_id}
 
     def time_harmless_command(self) -> Samples:
-        call = self._call("Bash", command=HARMLESS)
+        call = self._call("Bash", command=READING)
         self.rig.call("daemon.settle")
         samples = self.time_hook("PreToolUse", "", **call)
         self.hook("PostToolUse", **call)
