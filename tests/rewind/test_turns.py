@@ -8,7 +8,7 @@ import pytest
 from tests.rewind.turns import Scene, files_in
 from tests.support.hooks import event, send
 from tests.support.oracle import contents
-from tests.support.sandbox import script, write
+from tests.support.sandbox import script, spy_on_git, write
 from tests.support.sessions import Session
 from tests.support.snapshots import doctor_findings
 from tests.support.waiting import wait_for_change
@@ -62,6 +62,20 @@ def test_a_session_that_goes_to_work_in_a_worktree_marks_its_turn_there(box, rep
     listed = box.ctl(tree, "rewind", "--list", "--json").json["turns"]
     assert [(each["cause"], each["files"]) for each in listed] == [("arrival", 2)]
     assert (box.ctl(tree, "rewind").status, files_in(tree)) == (0, start)
+
+
+def test_a_prompt_after_a_rest_does_not_walk_the_checkout_again(box, repo):
+    calls = spy_on_git(box)
+    client, scene = box.serve(), Scene(box, repo)
+    client.warm(repo)
+    scene.turn("echo edited > f")
+    assert "--ignored" in calls.read_text()
+    client.call("daemon.settle")
+    calls.write_text("")
+    start = scene.turn("echo again > f")
+    assert "--ignored" not in calls.read_text()
+    scene.rewind()
+    assert files_in(repo) == start
 
 
 def test_commands_and_subagents_begin_no_further_turn(repo, scene):

@@ -4,6 +4,7 @@ A turn is all that an agent does for one prompt. The prompt marks it where the s
 session then goes to work in another checkout, its first command or edit there marks it there too.
 """
 
+import functools
 import time
 from dataclasses import dataclass, replace
 
@@ -12,7 +13,6 @@ import anyio
 from worktreed.agents.catalog import KIND_BY_HOOK_NAME
 from worktreed.agents.live_sessions import keeps_prompts
 from worktreed.agents.sessions import Session, stored_host
-from worktreed.base.caches import cached_while_busy
 from worktreed.base.clock_jumps import clock_setting
 from worktreed.base.error_boundaries import log_error
 from worktreed.base.errors import Code, Failure
@@ -35,6 +35,7 @@ _SNAPSHOT_REASON = "the start of a turn"
 _SHARE = 0.5
 # A hook that is out of time still has this long to store a mark that says so.
 _GRACE_S = 0.5
+_MAX_REMEMBERED = 256
 _OUT_OF_TIME = "the hook ran out of time"
 _NO_PROMPTS = "its agent's hooks report no prompts, which `worktreectl install` mends"
 _EDITED_FIRST = "no hook ran before its first edit"
@@ -47,7 +48,7 @@ class _LastMarked:
     turn_began: float | None = None
 
 
-@cached_while_busy
+@functools.lru_cache(_MAX_REMEMBERED)
 def _last_marked(_session: str, _git_dir: str, _checkout_stamp: int | None) -> _LastMarked:
     return _LastMarked()
 

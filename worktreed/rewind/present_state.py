@@ -1,6 +1,7 @@
 """Reads how a checkout's files differ from its HEAD at this moment. Nothing is written."""
 
 import errno
+import functools
 import math
 import os
 import stat
@@ -8,7 +9,6 @@ import time
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
-from worktreed.base.caches import cached_while_busy
 from worktreed.base.paths import path_and_parents
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
@@ -23,6 +23,9 @@ from worktreed.rewind.marks import CheckoutState
 from worktreed.tracking.dirty_files import Stamp, dirty_files, is_editor_temp_file
 from worktreed.tracking.repo import Repo
 
+# Minutes pass between two prompts, so what is kept here for the next one must outlast the caches
+# that the daemon empties at rest.
+_MAX_KEPT_CHECKOUTS, _MAX_KNOWN_FILES = 64, 500
 _NOT_REACHED = "there was no time to read it"
 _LIST_IGNORED = ("--ignored=matching", "-uall", "--ignore-submodules=all", "--no-renames")
 
@@ -98,23 +101,37 @@ def _add_files(
     state: CheckoutState, root: str, stamps: Mapping[str, Stamp], max_bytes: int, deadline: float
 ) -> None:
     """Add each file's blob id and mode to the state. This does blocking I/O."""
-    if not stamps:
-        return
-    with open_snapshot_store(snapshot_store_dir()) as store:
-        saved = store.with_outcome(store.worktree_id(root), VersionOutcome.CURRENT)
-    for path, stamp in stamps.items():
-        if (version := saved.get(path)) and version.stamp == " ".join(map(str, stamp)):
-            state.files[path] = version.blob, version.mode
+    texts, known = (
+        {path: " ".join(map(str, each)) for path, each in stamps.items()},
+        _known_in(root),
+    )
+    identities = dict(known)
+    if any(each not in identities for each in texts.items()):
+        with open_snapshot_store(snapshot_store_dir()) as store:
+            saved = store.with_outcome(store.worktree_id(root), VersionOutcome.CURRENT)
+        identities |= {(v.path, v.stamp): (v.blob, v.mode) for v in saved.values()}
+    for path, stamp in texts.items():
+        if identity := identities.get((path, stamp)):
+            state.files[path] = identity
         elif time.monotonic() > deadline:
             state.unsaved[path] = _NOT_REACHED
         else:
             try:
                 if content := read_content(f"{root}/{path}", max_bytes):
-                    state.files[path] = content.blob, content.mode
+                    state.files[path] = identities[path, content.stamp] = content.blob, content.mode
                 else:
                     state.deleted.append(path)
             except Unsavable as unsavable:
                 state.unsaved[path] = unsavable.reason
+    known.clear()
+    if len(texts) <= _MAX_KNOWN_FILES:
+        known |= {each: identities[each] for each in texts.items() if each in identities}
+
+
+@functools.lru_cache(_MAX_KEPT_CHECKOUTS)
+def _known_in(_root: str) -> dict[tuple[str, str], tuple[str, int]]:
+    """Return the blob id and mode that the checkout's files last had, by path and stamp."""
+    return {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,7 +149,7 @@ class _LastListing:
     listing: _Listing = _Listing()
 
 
-@cached_while_busy
+@functools.lru_cache(_MAX_KEPT_CHECKOUTS)
 def _last_listing(_location: Location, _git_fingerprint: object) -> _LastListing:
     return _LastListing()
 
