@@ -9,11 +9,12 @@ import pytest
 
 from tests.provision.projects import only_programs
 from tests.support.pages import generated_part
-from tests.support.sandbox import script, write
+from tests.support.sandbox import BIN, script, write
 from tests.support.terminal import Terminal
 from tests.support.users import needs_program
 from worktreed.cli.help import DAILY, FOR_SCRIPTS
 from worktreed.cli.parser import COMMANDS, Answered, parse
+from worktreed.install.native_client import is_native
 
 EXAMPLES = {command.name: f"worktreectl {command.example}" for command in COMMANDS}
 
@@ -138,7 +139,10 @@ def test_doctor_on_a_healthy_machine(box, repo):
     box.ctl(repo, "install", "claude")
     status, found = checks(box, repo)
     assert status == 0
-    assert {name for name, status in found if status != "ok"} == {"direnv", "uv", "task"}
+    absent = {"direnv", "uv", "task"} | (
+        set() if is_native(str(BIN / "worktreectl")) else {"client"}
+    )
+    assert {name for name, status in found if status != "ok"} == absent
     assert (found["cache", "ok"], found["hooks", "ok"]) == (
         "1 worktree cached",
         "installed for claude",

@@ -52,13 +52,19 @@ class Viewer:
     def selected(self):
         return next((line.split()[1] for line in self.lines if line.startswith("> ")), None)
 
+    @property
+    def shows_whole_message(self):
+        """A message gets its height a frame after its lines, so that frame shows only some."""
+        view = self.app.screen.view("message")
+        return view.size.height >= min(view.styles.height.cells or 0, self.app.size.height // 2)
+
     async def until(self, condition):
         """Wait until the function returns true, or until the text is on the screen."""
         is_met = condition if callable(condition) else lambda: condition in self.text
         deadline = time.monotonic() + DEADLINE_S
         while True:
             self.app.painted.clear()
-            if is_met():
+            if is_met() and self.shows_whole_message:
                 return
             try:
                 await asyncio.wait_for(self.app.painted.wait(), deadline - time.monotonic())
