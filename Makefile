@@ -8,7 +8,7 @@ NEWEST_PYTHON := 3.15
 OLDEST_PYTHON := 3.11
 # Quick tests that between them use every dependency, and every kind of command. The tests of
 # compatibility are not among them: they run the released commit, which needs an older Python.
-FAST_TESTS := tests/hooks tests/base tests/cli tests/client tests/git tests/store tests/watch \
+FAST_TESTS := tests/base tests/cli tests/client tests/git tests/store tests/watch \
 	tests/dashboard tests/install tests/agents/test_presence.py tests/verdict/test_verdict.py \
 	tests/lifecycle/test_undo.py tests/provision/test_config.py tests/rescue/test_rescue.py \
 	$(patsubst %,tests/server/test_%.py,daemon discover protocol subscribe wire) \
@@ -41,7 +41,8 @@ test-agents: $(READY) $(AGENTS)/.ready
 
 # The fast tests on the newest Python, and on the oldest with the lowest versions that we allow.
 # The second is installed with no C compiler, so its tests run through the Python client.
-test-lowest: FAST_TESTS += tests/switch tests/trust
+test-newest: FAST_TESTS += $(patsubst %,tests/hooks/test_%.py,bounds formats judge sessions)
+test-lowest: FAST_TESTS += tests/hooks tests/switch tests/trust
 test-newest test-lowest: test-%: .venv/%/.ready
 	.venv/$*/bin/pytest -n $(WORKERS) --dist worksteal $(FAST_TESTS) $(ARGS)
 
