@@ -51,6 +51,15 @@ def test_queries_start_no_python_and_answer_as_the_python_client_does(box, nativ
     assert (python_starts(native), daemon.poll()) == (0, None)
 
 
+def test_only_a_switch_that_is_safe_to_repeat_starts_no_python(box, repo, native, daemon):
+    tree = box.worktree(repo)
+    assert box.run(native, "switch", "w", cwd=repo).stdout == f"{tree}\n"
+    assert python_starts(native) == 0
+    assert box.run(native, "switch", "-", cwd=tree).stdout == f"{repo}\n"
+    box.run(native, "switch", "-c", "new", cwd=repo)
+    assert python_starts(native) == 2
+
+
 def test_a_change_is_made_once_by_the_daemon(box, repo, native, daemon):
     gate = box.gate()
     script(repo / ".git/hooks/post-checkout", gate.shell)

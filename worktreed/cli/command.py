@@ -192,6 +192,9 @@ class Command:
     # If this is set, the caller's stdin is read into `args.input`. The function then returns the
     # command to run, which may depend on that input.
     choose_from_stdin: "Callable[[Request], Command] | None" = None
+    # This function returns whether these arguments make a change safe to run twice. The shim then
+    # need not confirm it, so the native client answers without starting Python.
+    is_safe_to_repeat: Callable[[argparse.Namespace], bool] = lambda _args: False
     # A shell's prompt runs such a command, so it never warns.
     runs_in_prompt: bool = False
 

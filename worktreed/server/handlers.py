@@ -208,7 +208,7 @@ class Handlers:
         if command.choose_from_stdin:
             request.args.input = str(await connection.ask("cli.input"))
             command = command.choose_from_stdin(request)
-        if not command.changes:
+        if not command.changes or command.is_safe_to_repeat(request.args):
             return await execute(command, request, context)
         # A shim that has stopped waiting for the daemon is running this change itself. It will not
         # confirm, so the change does not run twice.

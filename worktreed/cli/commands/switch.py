@@ -95,5 +95,6 @@ COMMANDS = (
         params=_params,
         show=_show,
         launch=_launch,
+        is_safe_to_repeat=lambda args: not (args.create or args.tmux or args.name == "-"),
     ),
 )
