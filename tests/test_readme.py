@@ -1,6 +1,7 @@
 """The README's examples, run as they are written."""
 
 import json
+import os
 import re
 from pathlib import Path
 from xml.etree import ElementTree
@@ -9,7 +10,7 @@ from tests.support.sandbox import BIN, script, write
 from tests.support.sessions import Session
 from tests.support.terminal import Terminal
 from tests.support.users import needs_program
-from tools import draw_readme
+from tools import draw_readme, draw_speed_chart
 
 PROJECT = Path(__file__).parents[1]
 README = (PROJECT / "README.md").read_text()
@@ -126,6 +127,13 @@ def test_a_real_run_draws_its_table_and_a_picture_that_needs_nothing_else(box):
             "http://www.w3.org/2000/svg",
             "~/shop/.claude/worktrees/login",
         ]
+
+
+def test_the_chart_of_speed_has_not_drifted():
+    chart, page = PROJECT / "docs/speed.svg", (PROJECT / "docs/performance.md").read_text()
+    if os.environ.get("UPDATE_DOCS"):
+        chart.write_text(draw_speed_chart.draw(page))
+    assert chart.read_text() == draw_speed_chart.draw(page), "run `make docs`"
 
 
 def test_every_link_in_the_manual_leads_somewhere():
