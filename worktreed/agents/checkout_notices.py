@@ -23,7 +23,7 @@ from worktreed.base.errors import Failure, describe
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.text import abbreviated_list
 from worktreed.git.location import Location
-from worktreed.git.merge_detection import changed_paths
+from worktreed.git.tree_changes import changed_paths
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees import settings
 

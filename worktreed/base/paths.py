@@ -53,6 +53,13 @@ def is_real_folder(path: str) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
 
 
+def is_file_in(root: str, path: str) -> bool:
+    """Return whether the path under `root` has anything but a folder, and is not behind a link."""
+    folder = os.path.dirname(full := f"{root}/{path}")
+    is_behind_link = os.path.realpath(folder) != folder
+    return os.path.lexists(full) and not is_real_folder(full) and not is_behind_link
+
+
 def open_regular(path: str | os.PathLike[str]) -> BufferedReader:
     """Open a regular file for reading. Raise UnsuitableFile if reading it might never end.
 

@@ -11,6 +11,7 @@ from worktreed.base.clock import local_time
 from worktreed.base.text import markdown, printable
 from worktreed.cli.command import Invocation
 
+MAX_ROWS = 30
 _UNLIMITED_COLUMNS = 10_000
 _DEFAULT_COLUMNS = 80
 _WIDE_COLUMN = 14
@@ -102,3 +103,9 @@ def duration(seconds: float) -> str:
 
 def clock_time(timestamp: int, env: Mapping[str, str]) -> str:
     return local_time("%Y-%m-%d %H:%M", timestamp, env)
+
+
+def first_rows(rows: list[str]) -> list[str]:
+    """Return the start of a long list, with a last row that counts the rest."""
+    rest = len(rows) - MAX_ROWS
+    return rows if rest <= 0 else [*rows[:MAX_ROWS], f"and {rest} more, which --json lists"]

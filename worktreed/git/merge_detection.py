@@ -12,7 +12,7 @@ import re
 from worktreed.git.history import merge_base
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, split_nul
-from worktreed.git.tree_changes import literal_pathspecs
+from worktreed.git.tree_changes import changed_paths, literal_pathspecs
 from worktreed.git.trial_merges import TrialMerges, trial_merges
 
 # The search for a squash goes back this many commits, both among the base's edits of the same files
@@ -54,14 +54,6 @@ async def contains_work(
             return False
     return merged_in == base or not await _was_reverted(
         git, repo_location, merged_in, base, fork, tip, paths
-    )
-
-
-async def changed_paths(git: Git, repo_location: Location, old: str, new: str) -> set[str]:
-    return set(
-        split_nul(
-            (await git.read(repo_location, *_DIFF, "-z", "--name-only", old, new, "--")).stdout
-        )
     )
 
 

@@ -39,7 +39,7 @@ async def read_tree_changes(git: Git, location: Location, old: str, new: str) ->
     }
 
 
-async def read_changed_paths(git: Git, location: Location, old: str, new: str) -> list[str]:
+async def changed_paths(git: Git, location: Location, old: str, new: str) -> set[str]:
     """Return the paths that differ, without using the network. A rename gives both its ends."""
     # git would spend most of its time loading the index, which cannot affect this list. It takes a
     # missing index to be empty.
@@ -48,7 +48,7 @@ async def read_changed_paths(git: Git, location: Location, old: str, new: str) -
         "--ignore-submodules=none", old, new, "--",
         env={"GIT_INDEX_FILE": f"{location.git_dir}/worktreed-no-index"},
     )  # fmt: skip
-    return split_nul(listed.stdout)
+    return set(split_nul(listed.stdout))
 
 
 def literal_pathspecs(paths: Collection[str]) -> list[str]:

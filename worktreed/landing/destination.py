@@ -10,9 +10,9 @@ from worktreed.base.errors import Code, Failure
 from worktreed.base.suggestions import hint_with_suggestion
 from worktreed.base.tasks import map_concurrently, read_in_thread
 from worktreed.base.text import shell_word
-from worktreed.git.merge_detection import changed_paths
 from worktreed.git.refs import LOCAL, short_name
 from worktreed.git.runner import GitFailure
+from worktreed.git.tree_changes import changed_paths
 from worktreed.git.worktrees import Worktree
 from worktreed.store.state import records_of
 from worktreed.tracking import cache_topics

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from worktreed.base.deleting import remove_empty_folders
-from worktreed.base.paths import is_real_folder, path_and_parents, read_bytes
+from worktreed.base.paths import is_file_in, path_and_parents, read_bytes
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread, run_both
 from worktreed.git.location import Location
 from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, Git, split_nul
@@ -29,10 +29,7 @@ async def put_files_back(git: Git, checkout: Location, changes: FileChanges) -> 
     differing = [e.path for e in status.entries if e.unstaged_change and e.path in changes]
     suspects = [*differing, *changes.keys() - split_nul(listed.stdout)]
 
-    def is_file(path: str) -> bool:
-        folder = os.path.dirname(full := f"{root}/{path}")
-        is_behind_link = os.path.realpath(folder) != folder
-        return os.path.lexists(full) and not is_real_folder(full) and not is_behind_link
+    is_file = partial(is_file_in, root)
 
     async def delete(path: str) -> bool:
         return await _delete_if_written(git, checkout, path, changes[path])

@@ -26,7 +26,13 @@ from worktreed.rescue.objects import LooseObjects, Unsavable, blob_id, read_cont
 from worktreed.rescue.outcomes import outcomes_of, wiped_among
 from worktreed.rescue.protection_report import NESTED_REPOSITORY
 from worktreed.rescue.recording import Scan
-from worktreed.tracking.dirty_files import DirtyFiles, Stamp, dirty_files, is_editor_temp_file
+from worktreed.tracking.dirty_files import (
+    DirtyFiles,
+    Stamp,
+    dirty_files,
+    is_editor_temp_file,
+    stamp_text,
+)
 from worktreed.tracking.repo import Repo
 
 _MAX_TOUCHED_FILES = 100
@@ -94,7 +100,7 @@ async def scan_all(
         gone = [version for path, version in saved.items() if path not in still_there]
         if old_state:
             edited = [
-                v for p, v in saved.items() if p in still_there and v.stamp != _stamp_text(files[p])
+                v for p, v in saved.items() if p in still_there and v.stamp != stamp_text(files[p])
             ]
             gone += await wiped_among(
                 repo.git, location, edited, status, old_state, LooseObjects(store_dir)
@@ -116,7 +122,7 @@ async def scan_all(
             for path, version in saved.items()
             if path not in outcomes
             and path not in damaged
-            and version.stamp == _stamp_text(files[path])
+            and version.stamp == stamp_text(files[path])
         }
         untracked = set(dirty.untracked)
 
@@ -147,10 +153,6 @@ def _stamps_of_changed_files(root: str, status: Status) -> dict[str, Stamp]:
             file_stat = os.lstat(f"{root}/{path}")
             stamps[path] = file_stat.st_size, file_stat.st_mtime_ns, file_stat.st_ctime_ns
     return stamps
-
-
-def _stamp_text(stamp: Stamp) -> str:
-    return " ".join(map(str, stamp))
 
 
 async def scan_touched(

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from worktreed.base.paths import path_and_parents
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
-from worktreed.git.merge_detection import changed_paths
 from worktreed.git.runner import Git
 from worktreed.git.scratch_objects import (
     FOLDER_MODE,
@@ -18,7 +17,7 @@ from worktreed.git.scratch_objects import (
     hash_name_of,
     list_folders,
 )
-from worktreed.git.tree_changes import SUBMODULE
+from worktreed.git.tree_changes import SUBMODULE, changed_paths
 from worktreed.rescue.database import snapshot_store_dir
 from worktreed.rescue.objects import LooseObjects
 from worktreed.rescue.protection_report import NESTED_REPOSITORY

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from worktreed.base.paths import is_real_folder, path_and_parents
 from worktreed.rescue.database import snapshot_store_dir
 from worktreed.rescue.objects import LooseObjects, Unsavable, read_content
+from worktreed.rescue.overwrite import identity_of
 from worktreed.rewind.differences import Differences, FileVersion
 from worktreed.rewind.marks import CheckoutState
 from worktreed.store.journal import RewoundFile
@@ -61,7 +62,7 @@ class _Planner:
 
     def add(self, path: str, then: FileVersion | None, now: FileVersion | None) -> None:
         content = read_content(f"{self._root}/{path}", self._max_bytes) if now else None
-        before = (content.blob, content.mode) if content else None
+        before = identity_of(content)
         if then is None:
             if before:
                 self.plan.files.append(RewoundFile(path, before, None, False))

@@ -20,7 +20,7 @@ from worktreed.rescue.limits import limits_from
 from worktreed.rescue.objects import Unsavable, read_content
 from worktreed.rescue.protection_report import NESTED_REPOSITORY
 from worktreed.rewind.marks import CheckoutState
-from worktreed.tracking.dirty_files import Stamp, dirty_files, is_editor_temp_file
+from worktreed.tracking.dirty_files import Stamp, dirty_files, is_editor_temp_file, stamp_text
 from worktreed.tracking.repo import Repo
 
 # Minutes pass between two prompts, so what is kept here for the next one must outlast the caches
@@ -101,10 +101,8 @@ def _add_files(
     state: CheckoutState, root: str, stamps: Mapping[str, Stamp], max_bytes: int, deadline: float
 ) -> None:
     """Add each file's blob id and mode to the state. This does blocking I/O."""
-    texts, known = (
-        {path: " ".join(map(str, each)) for path, each in stamps.items()},
-        _known_in(root),
-    )
+    texts = {path: stamp_text(each) for path, each in stamps.items()}
+    known = _known_in(root)
     identities = dict(known)
     if any(each not in identities for each in texts.items()):
         with open_snapshot_store(snapshot_store_dir()) as store:

@@ -16,7 +16,7 @@ import msgspec
 
 from worktreed.base.deleting import delete_own_file, remove_empty_folders
 from worktreed.base.errors import describe
-from worktreed.base.paths import is_real_folder
+from worktreed.base.paths import is_file_in, is_real_folder
 from worktreed.base.tasks import finish_in_thread
 from worktreed.git.location import Location
 from worktreed.git.runner import LONG_TIMEOUT_S, Git
@@ -122,7 +122,8 @@ class FileWriter:
 
     def _save(self, recorder: Recorder, file: RewoundFile) -> bool:
         """Save what is at the file's path, and return whether it still has to change."""
-        if file.after is None and not self._is_file_in_checkout(file.path):
+        # After a kill, the path of a deleted file may lead to a folder, or through a link.
+        if file.after is None and not is_file_in(self.root, file.path):
             return False
         if file.after and is_real_folder(folder := f"{self.root}/{file.path}"):
             remove_empty_folders(each for each, _, _ in os.walk(folder, topdown=False))
@@ -134,12 +135,6 @@ class FileWriter:
         if content:
             recorder.save_before_overwrite(file.path, content, SNAPSHOT_REASON, caller_flushes=True)
         return True
-
-    def _is_file_in_checkout(self, path: str) -> bool:
-        """After a kill, the path of a deleted file may lead to a folder, or through a link."""
-        full = f"{self.root}/{path}"
-        is_behind_link = os.path.realpath(folder := os.path.dirname(full)) != folder
-        return os.path.lexists(full) and not (is_real_folder(full) or is_behind_link)
 
     def _max_bytes(self, file: RewoundFile) -> int:
         """A file that came from a commit can be larger than any that is saved."""

@@ -1,14 +1,12 @@
 """Decides why a worktree needs a person, and how far it is on its way to landing."""
 
-from worktreed.agents.session_state import SessionState
+from worktreed.agents.session_state import BUSY_STATES, SessionState
 from worktreed.status.attention import Attention, Landing
 from worktreed.status.row import ListedWorktree
 from worktreed.status.worktree_facts import WorktreeFacts
 from worktreed.store.landing_queue import QueuedLanding
 from worktreed.worktrees.bases import Bases
 from worktreed.worktrees.staleness import FLAGGED_FROM_S, WorktreeStage
-
-_BUSY = (SessionState.WORKING, SessionState.WAITING)
 
 
 def last_activity_of(facts: WorktreeFacts, agent_event: float | None, now: float) -> int | None:
@@ -55,4 +53,4 @@ def landing_of(
     # After a squash merge, a worktree is still ahead of its target, but has nothing to land.
     if row.status is WorktreeStage.MERGED or (row.branch and bases.is_long_lived(row.branch)):
         return None
-    return None if any(agent.state in _BUSY for agent in row.agents) else Landing.READY
+    return None if any(agent.state in BUSY_STATES for agent in row.agents) else Landing.READY

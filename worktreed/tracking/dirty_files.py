@@ -94,3 +94,8 @@ def _stamp_all(root: str, status: Status, untracked: list[str]) -> DirtyFiles:
                 (0, 0, 0) if is_folder else (info.st_size, info.st_mtime_ns, info.st_ctime_ns)
             )
     return DirtyFiles(untracked, stamps)
+
+
+def stamp_text(stamp: Stamp) -> str:
+    """Return the stamp as the snapshot store keeps it."""
+    return " ".join(map(str, stamp))

@@ -31,7 +31,7 @@ from worktreed.git.index_file import MARKER_PATH, IndexEntry, IndexMap, Unsuppor
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, GitFailure
 from worktreed.git.status import Status, StatusEntry, read_status
-from worktreed.git.tree_changes import read_changed_paths
+from worktreed.git.tree_changes import changed_paths
 from worktreed.tracking import cache_topics
 from worktreed.tracking.held_index import HeldIndexes, IndexVersion, stamp_of
 from worktreed.tracking.memo import logical_now
@@ -188,12 +188,12 @@ class PartialStatus:
         scopes = self._scopes_of(paths)
         _require(replaced or not _may_affect_a_rename(before, scopes))
         read_part = partial(self._status_of, git, index, scopes)
-        read_committed = partial(read_changed_paths, git, watch.location, before.head or "")
+        read_committed = partial(changed_paths, git, watch.location, before.head or "")
         guess = _guess_head(watch.location) if is_baseline and before.head else None
         if guess and guess != before.head:
             part, committed = await run_both(read_part, partial(read_committed, guess))
         else:
-            part, committed = await read_part(), []
+            part, committed = await read_part(), set()
         if (head := part.head) != before.head:
             if not (is_baseline and head and before.head):
                 raise _NeedsFullStatus

@@ -16,8 +16,8 @@ from worktreed.base.errors import Failure
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.branch_start import Rewrite
 from worktreed.git.location import Location
-from worktreed.git.merge_detection import changed_paths
 from worktreed.git.runner import Git, GitFailure
+from worktreed.git.tree_changes import changed_paths
 from worktreed.store.change_log import ChangeLog, Landed, Removed, replacements_of
 from worktreed.tracking import cache_topics
 from worktreed.tracking.repo import Repo

@@ -19,9 +19,9 @@ from worktreed.git.branch_start import (
 )
 from worktreed.git.history import is_on_mainline
 from worktreed.git.location import Location
-from worktreed.git.merge_detection import changed_paths
 from worktreed.git.refs import LOCAL, short_name
 from worktreed.git.runner import Git, GitFailure
+from worktreed.git.tree_changes import changed_paths
 from worktreed.git.trial_merges import trial_merges
 from worktreed.git.worktrees import Worktree
 from worktreed.store.state import WorktreeRecord

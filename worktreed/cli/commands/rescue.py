@@ -24,7 +24,6 @@ from worktreed.cli.command import (
 from worktreed.rescue.history import SnapshotHistory
 from worktreed.rescue.restore import RescueResult
 
-_MAX_ROWS = 30
 _MAX_NAMES = 3
 _PARENT_SUMMARY = "list, show or restore the snapshots of uncommitted work"
 
@@ -57,10 +56,7 @@ def _params(request: Request, method: AnyMethod) -> dict[str, object]:
 def _section(heading: str, rows: list[str]) -> str:
     if not rows:
         return ""
-    shown = rows[:_MAX_ROWS]
-    if len(rows) > _MAX_ROWS:
-        shown.append(f"and {len(rows) - _MAX_ROWS} more, which --json lists")
-    return lines("", heading, *(f"  {row}" for row in shown))
+    return lines("", heading, *(f"  {row}" for row in display.first_rows(rows)))
 
 
 def _show_history(history: SnapshotHistory, request: Request) -> Output:
@@ -71,7 +67,7 @@ def _show_history(history: SnapshotHistory, request: Request) -> Output:
             (snapshot.reason, ""),
             (abbreviated_list(snapshot.changed, _MAX_NAMES), ""),
         ]
-        for snapshot in history.snapshots[:_MAX_ROWS]
+        for snapshot in history.snapshots[: display.MAX_ROWS]
     ]
     if rows:
         text = display.table(

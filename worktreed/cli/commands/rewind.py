@@ -20,7 +20,6 @@ from worktreed.cli.command import (
 )
 from worktreed.rewind.history import ListedTurn
 
-_MAX_ROWS = 30
 _TEXT_BY_CAUSE = {"prompt": "", "arrival": "(came to work here)", "rewind": "(a rewind)"}
 
 
@@ -57,13 +56,8 @@ def _table(turns: list[ListedTurn], request: Request) -> str:
     return display.table(request.invocation, headings, rows, shrink_last=1) if rows else ""
 
 
-def _limited(rows: list[str]) -> list[str]:
-    rest = len(rows) - _MAX_ROWS
-    return rows if rest <= 0 else [*rows[:_MAX_ROWS], f"and {rest} more, which --json lists"]
-
-
 def _with_reasons(files: list[UnrewoundFile]) -> list[str]:
-    return _limited([f"{each.path}: {each.reason}" for each in files])
+    return display.first_rows([f"{each.path}: {each.reason}" for each in files])
 
 
 def _show(result: RewindResult, request: Request) -> Output:
@@ -71,8 +65,8 @@ def _show(result: RewindResult, request: Request) -> Output:
     if result.turn is None:
         return Output(_table(result.turns, request), notes)
     start = f"the start of turn {result.turn}"
-    rows = _limited([f"restored {path}" for path in result.restored])
-    rows += _limited([f"deleted  {path}" for path in result.deleted])
+    rows = display.first_rows([f"restored {path}" for path in result.restored])
+    rows += display.first_rows([f"deleted  {path}" for path in result.deleted])
     if rows or result.failed:
         heading = f"{'Would rewind' if result.dry_run else 'Rewound'} {result.id} to {start}"
     else:
