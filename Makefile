@@ -23,7 +23,7 @@ AGENTS := .venv/agents
 # Through the environment, so that no character in the path is special to the shell.
 export REPO
 
-.PHONY: run test test-agents test-newest test-lowest soak test-tools docs readme lint bench bench-compare lock clean
+.PHONY: run test test-portable test-agents test-newest test-lowest soak test-tools docs readme lint bench bench-compare lock clean
 
 # precheck's exit status 15 is an answer (the branch has diverged), not a failure.
 run: $(READY)
@@ -34,6 +34,11 @@ run: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+# The code that runs on a Mac: the portable implementations, and the cache on git's fsmonitor daemon.
+test-portable: $(READY)
+	TEST_SYSTEM=portable PATH="$(CURDIR)/.venv/git/bin:$$PATH" \
+		$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 # CI=true makes a skipped test fail.
 test-agents: $(READY) $(AGENTS)/.ready
@@ -64,6 +69,8 @@ test-tools: $(READY)
 	ln -sf ../compose/bin/docker-compose $(BIN)
 	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/forges --channel conda-forge \
 		gh=2.102.0 glab=1.91.0
+	test -x .venv/git/bin/git || micromamba create --quiet --yes --prefix $(CURDIR)/.venv/git \
+		--channel conda-forge git=2.56.0 actionlint=1.7.12
 
 docs: $(READY)
 	UPDATE_DOCS=1 $(BIN)/pytest -q -k has_not_drifted

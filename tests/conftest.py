@@ -1,12 +1,14 @@
 import os
+import shutil
 import signal
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support.sandbox import Sandbox  # noqa: E402
+from tests.support.sandbox import BIN, IS_PORTABLE, NEW_GIT, Sandbox  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
@@ -36,6 +38,17 @@ def real_starts(box):
 
 
 @pytest.fixture
+def new_git(box, monkeypatch):
+    """Put first on PATH a git that has the fsmonitor daemon."""
+    for git in filter(None, (shutil.which("git"), shutil.which(NEW_GIT))):
+        if "fsmonitor--daemon" in box.run(git, "version", "--build-options").stdout:
+            box.env["PATH"] = f"{BIN}:{Path(git).parent}:{box.env['PATH']}"
+            monkeypatch.setenv("PATH", box.env["PATH"])
+            return Path(git)
+    return pytest.skip("git has no fsmonitor daemon; `make test-tools` installs one that has")
+
+
+@pytest.fixture
 def repo(box):
     return box.repo()
 
@@ -48,6 +61,13 @@ def client(box):
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
+
+
+def pytest_collection_modifyitems(config, items):
+    if IS_PORTABLE:
+        left_out = [item for item in items if item.get_closest_marker("linux_only")]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if not item.get_closest_marker("linux_only")]
 
 
 @pytest.hookimpl(wrapper=True)

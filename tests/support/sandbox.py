@@ -26,7 +26,12 @@ BIN = Path(sys.executable).parent
 PYTHON_CLIENT = BIN / "worktreectl-python"
 CLIENT_ENTRY = "tests.support.installed_client"
 GIT = shutil.which("git")
+# `make test-tools` installs a git here that has the fsmonitor daemon on Linux.
+NEW_GIT = Path(__file__).parents[2] / ".venv/git/bin/git"
 _FORMATS = {name: value for name, value in os.environ.items() if name.startswith("GIT_DEFAULT_")}
+# `make test-portable` runs the product with the code that it runs on a Mac.
+IS_PORTABLE = os.environ.get("TEST_SYSTEM") == "portable"
+_SYSTEM = {"WORKTREED_SYSTEM": "portable", "WORKTREED_WATCHER": "fsmonitor"} if IS_PORTABLE else {}
 
 
 def days_ago(days):
@@ -57,14 +62,33 @@ def damage_database(path):
         write(path, "rubbish" * 1000)
 
 
+def _new_folder(parent=None):
+    # Not pytest's tmp_path, which is too long for a socket.
+    return Path(tempfile.mkdtemp(prefix="wt-", dir=parent)).resolve()
+
+
+def _remove_folder(folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        subprocess.run(["chmod", "-R", "u+rwX", folder], check=False, capture_output=True)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 class Sandbox:
+    """`root` holds the repositories, and `private` holds HOME, the socket and the gates.
+
+    They are one folder, unless `parent` puts the repositories on another kind of disk.
+    """
+
+    parent = None
+
     def __init__(self):
-        # Not pytest's tmp_path, which is too long for a socket.
-        self.root = Path(tempfile.mkdtemp(prefix="wt-")).resolve()
-        self.home = self.root / "home"
-        self.socket = self.root / "run/worktreed/socket"
+        self.private = _new_folder()
+        self.root = _new_folder(self.parent) if self.parent else self.private
+        self.home = self.private / "home"
+        self.socket = self.private / "run/worktreed/socket"
         self.state = self.home / "state/worktreed"
-        for directory in (self.home, self.root / "run", self.root / "tmp"):
+        for directory in (self.home, self.private / "run", self.private / "tmp"):
             directory.mkdir()
         self.env = {
             "HOME": str(self.home),
@@ -72,14 +96,15 @@ class Sandbox:
             "XDG_STATE_HOME": str(self.home / "state"),
             "XDG_CACHE_HOME": str(self.home / "cache"),
             "XDG_DATA_HOME": str(self.home / "data"),
-            "XDG_RUNTIME_DIR": str(self.root / "run"),
-            "TMPDIR": str(self.root / "tmp"),
+            "XDG_RUNTIME_DIR": str(self.private / "run"),
+            "TMPDIR": str(self.private / "tmp"),
             "PATH": f"{BIN}:{Path(GIT).parent}:/usr/local/bin:/usr/bin:/bin",
             "LANG": "C.UTF-8",
             "TZ": "UTC",
             "GIT_CONFIG_SYSTEM": str(self.home / "system-gitconfig"),
             "GIT_CEILING_DIRECTORIES": str(self.root.parent),
             **_FORMATS,
+            **_SYSTEM,
         }
         write(
             self.home / ".gitconfig",
@@ -97,7 +122,7 @@ class Sandbox:
         self._cleanups.close()
         # A test may have moved the socket.
         for depth in range(3):
-            for lock in glob.glob(f"{self.root}/{'*/' * depth}*.start"):
+            for lock in glob.glob(f"{self.private}/{'*/' * depth}*.start"):
                 self.wait_for_start(lock)
         # Daemons that the shim started are nobody's children, but each logs its pid.
         for pid in [event["pid"] for event in self.log("daemon.started")]:
@@ -106,10 +131,8 @@ class Sandbox:
                     os.kill(pid, signal.SIGKILL)
                     wait_for_exit(pid)
         crashes = [event for event in self.log() if event["event"].endswith(".crashed")]
-        shutil.rmtree(self.root, ignore_errors=True)
-        if self.root.exists():
-            subprocess.run(["chmod", "-R", "u+rwX", self.root], check=False, capture_output=True)
-            shutil.rmtree(self.root, ignore_errors=True)
+        for folder in {self.root, self.private}:
+            _remove_folder(folder)
         assert self.expects_crashes or not crashes, crashes[0].get("exception")
 
     def wait_for_start(self, lock=None):
@@ -156,14 +179,16 @@ class Sandbox:
         return ran
 
     def run_detached(self, *argv, cwd, env=None):
-        with tempfile.NamedTemporaryFile("r", dir=self.root) as status:
+        with tempfile.NamedTemporaryFile("r", dir=self.private) as status:
             process = detach(argv, cwd, self.environment(env), status.name)
             stdout, stderr = process.communicate(timeout=DEADLINE_S)
             return Ran(int(status.read()), os.fsdecode(stdout), os.fsdecode(stderr))
 
     def run_forked(self, entry, *argv, cwd, env=None):
         with contextlib.ExitStack() as stack:
-            streams = [stack.enter_context(tempfile.TemporaryFile(dir=self.root)) for _ in range(3)]
+            streams = [
+                stack.enter_context(tempfile.TemporaryFile(dir=self.private)) for _ in range(3)
+            ]
             process = Forked(entry, argv, cwd, self.environment(env), streams)
             stack.callback(process.close)
             status = process.wait()
@@ -217,7 +242,7 @@ class Sandbox:
 
     def stand_in(self, cwd, name="claude"):
         """A shell that looks like the program `name`, outside this process's tree."""
-        program = self.root / "programs" / name
+        program = self.private / "programs" / name
         if not program.exists():
             program.parent.mkdir(parents=True, exist_ok=True)
             program.symlink_to("/bin/sh")
@@ -271,7 +296,7 @@ class Sandbox:
         return Path(folder).resolve()
 
     def gate(self, name="gate"):
-        gate = Gate(self.root / name)
+        gate = Gate(self.private / name)
         self.defer(gate.close)
         return gate
 
