@@ -6,7 +6,7 @@ from worktreed.agents.catalog import KNOWN_AGENTS
 from worktreed.agents.recognition import agent_kinds, agent_name
 from worktreed.base.errors import Failure
 from worktreed.git.config import Config
-from worktreed.watch.processes import Process
+from worktreed.system.processes import Process
 
 NODE, PYTHON, MODULES = "/usr/bin/node", "/usr/bin/python3.12", "/usr/lib/node_modules"
 

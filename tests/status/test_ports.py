@@ -13,7 +13,7 @@ from tests.support.sandbox import write
 from worktreed.agents.catalog import KNOWN_AGENTS
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.status.ports import listening_sockets, ports_by_root
-from worktreed.watch import listeners
+from worktreed.system import listeners
 
 # This runs each line that it reads, and answers with one line.
 SERVER = """

@@ -9,7 +9,7 @@ import time
 
 from worktreed.agents.turns import Request
 from worktreed.base.caches import cached_while_busy
-from worktreed.watch.child_processes import children_of
+from worktreed.system.child_processes import children_of
 
 # Other hooks for the same request start at once, and a person takes longer than this to answer.
 MIN_ANSWER_S = 0.3

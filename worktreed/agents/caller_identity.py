@@ -15,7 +15,7 @@ from worktreed.agents.catalog import KNOWN_AGENTS
 from worktreed.agents.live_sessions import LiveSession, all_running_sessions, running_sessions
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.sessions import read_host, stored_pids
-from worktreed.watch.processes import Process, is_fork
+from worktreed.system.processes import Process, is_fork
 
 # These programs end with the command that they run, so a claim in their name would end at once.
 _WRAPPERS = frozenset(("timeout", "time", "sudo", "doas", "xargs", "flock", "uv", "uvx", "strace"))

@@ -22,7 +22,7 @@ from worktreed.agents.process_scan import ProcessScan
 from worktreed.base.caches import cached_while_busy
 from worktreed.base.file_age import has_reliable_timestamps
 from worktreed.base.paths import names_in
-from worktreed.watch.processes import is_in_pid_sandbox, pid_space, process_start_id
+from worktreed.system.processes import is_in_pid_sandbox, pid_space, process_start_id
 
 # A claim or an owner whose process we cannot see counts as alive for this long after it was made.
 UNVERIFIABLE_LIFETIME_S = 86400

@@ -36,9 +36,9 @@ from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.text import printable
 from worktreed.base.wire import Model, about, to_json
 from worktreed.git.stash import read_stash, stash_line
+from worktreed.system.processes import pid_space, process_start_id
 from worktreed.tracking.dirty_files import Stamp, dirty_files
 from worktreed.tracking.repo import Repo
-from worktreed.watch.processes import pid_space, process_start_id
 
 _LOCK_TIMEOUT_S = 60
 _MAX_DIGESTED_TOTAL_BYTES = 16 * MAX_DIGESTED_FILE_BYTES

@@ -20,7 +20,7 @@ from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.sessions import read_host
 from worktreed.base.paths import is_within, read_text
 from worktreed.git.worktrees import Worktree
-from worktreed.watch.processes import Process, is_in_pid_sandbox, process_start_id
+from worktreed.system.processes import Process, is_in_pid_sandbox, process_start_id
 
 # The start is in clock ticks since boot on Linux, and is a date on macOS. Old releases omit it.
 _REASON = re.compile(r"claude (?:session|agent) .+ \(pid ([1-9][0-9]{0,8})(?: start ([^()]+))?\)")

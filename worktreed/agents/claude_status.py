@@ -19,7 +19,7 @@ from worktreed.agents.catalog import HOOKS_BY_AGENT
 from worktreed.base.file_cache import FileCache
 from worktreed.base.paths import names_in, read_bytes
 from worktreed.base.wire import Model
-from worktreed.watch.processes import process_start_id
+from worktreed.system.processes import process_start_id
 
 _MAX_BYTES = 1 << 16
 _MAX_TIME_MS = 1e14

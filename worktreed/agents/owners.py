@@ -9,7 +9,7 @@ import time
 from worktreed.agents.caller_identity import CallerIdentity
 from worktreed.agents.claim_liveness import UNVERIFIABLE_LIFETIME_S
 from worktreed.store.state import Owner, WorktreeRecord
-from worktreed.watch.processes import pid_space, process_start_id
+from worktreed.system.processes import pid_space, process_start_id
 
 
 def calling_owner(caller: CallerIdentity, given_name: str | None) -> Owner | None:

@@ -11,7 +11,7 @@ from worktreed.agents.catalog import KNOWN_AGENTS
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds
 from worktreed.git.config import Config
-from worktreed.watch.processes import is_in_pid_sandbox
+from worktreed.system.processes import is_in_pid_sandbox
 
 _AGENT_VARIABLES = (
     *(kind.session_variable for kind in KNOWN_AGENTS if kind.session_variable),

@@ -31,7 +31,7 @@ from worktreed.agents.sessions import Edit
 from worktreed.base.errors import Failure, as_failure
 from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
-from worktreed.watch.processes import Process, user_of
+from worktreed.system.processes import Process, user_of
 
 
 class Agent(Model):

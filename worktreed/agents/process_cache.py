@@ -17,7 +17,7 @@ from worktreed.agents.catalog import AgentKind
 from worktreed.agents.recognition import agent_name, agent_program, program_name
 from worktreed.base.caches import cached_while_busy
 from worktreed.base.tasks import finish_in_thread
-from worktreed.watch.processes import (
+from worktreed.system.processes import (
     ProcessTable,
     executable_of,
     program_stamp,

@@ -11,7 +11,7 @@ from functools import cached_property
 from worktreed.agents.catalog import AgentKind
 from worktreed.agents.process_cache import process_cache_for
 from worktreed.agents.recognition import AgentProgram, is_launcher
-from worktreed.watch.processes import Process, ProcessTable, is_fork, working_directories
+from worktreed.system.processes import Process, ProcessTable, is_fork, working_directories
 
 _IN_A_REMOVED_WORKTREE = re.compile(
     r"/(\.git/worktreed/trash|\.worktreed-trash)/|/(\.claude/worktrees|trees)/.* \(deleted\)$"

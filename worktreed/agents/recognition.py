@@ -12,7 +12,7 @@ from itertools import pairwise
 
 from worktreed.agents.catalog import KNOWN_AGENTS, AgentKind
 from worktreed.git.config import Config
-from worktreed.watch.processes import Process
+from worktreed.system.processes import Process
 from worktreed.worktrees import settings
 
 _WITH_LAUNCHER = {kind.name for kind in KNOWN_AGENTS if kind.has_launcher}

@@ -25,7 +25,7 @@ from worktreed.base.paths import names_in, read_text, state_dir
 from worktreed.base.wire import Model, to_json
 from worktreed.git.worktrees import added_at_ns
 from worktreed.store.formats import NewerFormat, Versioned, parse_versioned
-from worktreed.watch.processes import is_in_pid_sandbox, process_start_id
+from worktreed.system.processes import is_in_pid_sandbox, process_start_id
 
 FORMAT = 2
 # This is the key of the main thread among a session's workers. A subagent's key is its id.

@@ -11,7 +11,7 @@ from worktreed.agents.live_sessions import all_running_sessions
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.sessions import Window
 from worktreed.base.paths import is_within
-from worktreed.watch.processes import process_start_id
+from worktreed.system.processes import process_start_id
 
 
 def possible_windows(

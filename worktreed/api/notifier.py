@@ -17,7 +17,6 @@ import anyio
 from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.event_loop import run_async
 from worktreed.base.logs import log, start_logging
-from worktreed.base.programs import anonymous_file
 from worktreed.base.supervisor import Supervisor
 from worktreed.base.tasks import Wakeup, finish_in_thread
 from worktreed.base.tuning import read_tuning
@@ -31,6 +30,7 @@ from worktreed.status.notified_states import (
 )
 from worktreed.status.notify_command import Notification, run_notify_command
 from worktreed.status.notify_failures import note_failure, note_success
+from worktreed.system.nameless_files import anonymous_file
 from worktreed.tracking.repo import DirectSource, RepoSource
 from worktreed.worktrees import settings
 

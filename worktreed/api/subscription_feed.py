@@ -31,8 +31,8 @@ from worktreed.status.repo_facts import read_repo_facts
 from worktreed.status.subscription_view import RepoState, View
 from worktreed.status.whereabouts import Whereabouts
 from worktreed.status.worktree_facts import WorktreeFacts
+from worktreed.system.processes import process_start_id
 from worktreed.tracking.repo import Repo
-from worktreed.watch.processes import process_start_id
 
 # No file event tells of an agent's or a server's coming or going, so they are checked each second.
 # Among many processes the pause grows to this many times the check's cost, up to a limit.

@@ -11,14 +11,12 @@ import anyio
 from anyio.abc import Process
 
 from worktreed.base.late_imports import LateModule
+from worktreed.system.nameless_files import anonymous_file as anonymous_file
 
 if TYPE_CHECKING:
-    import tempfile
-
     import psutil
 else:
     psutil = LateModule("psutil")
-    tempfile = LateModule("tempfile")
 
 _KILL_GRACE_S = 2
 
@@ -53,14 +51,6 @@ def find_program(name: str, search_path: str) -> str | None:
     """Find a program as `shutil.which` does, which is too slow for every command to call."""
     paths = [name] if "/" in name else (f"{folder}/{name}" for folder in path_folders(search_path))
     return next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)
-
-
-def anonymous_file() -> IO[bytes]:
-    """Return a temporary file that has no name on disk, and is held in memory where possible."""
-    # Not every Python for Linux has `memfd_create`: conda's does not.
-    if hasattr(os, "memfd_create"):
-        return open(os.memfd_create("worktreed"), "r+b", buffering=0)
-    return tempfile.TemporaryFile(buffering=0)
 
 
 async def run_program(

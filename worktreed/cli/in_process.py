@@ -13,9 +13,9 @@ from worktreed.cli.command import Command, Output, Request
 from worktreed.cli.console import Console
 from worktreed.cli.run import execute
 from worktreed.store.registry import Registry
+from worktreed.system.processes import is_in_pid_sandbox
 from worktreed.tracking.query_source import QuerySource
 from worktreed.tracking.repo import DirectSource
-from worktreed.watch.processes import is_in_pid_sandbox
 
 
 def run_in_process(request: Request, *, is_socket_forbidden: bool) -> Output:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from worktreed.agents.presence import Agent
 from worktreed.base.errors import operational_failure
 from worktreed.base.programs import find_program
-from worktreed.watch.processes import ProcessTable
+from worktreed.system.processes import ProcessTable
 
 _TIMEOUT_S = 5
 _PANE_FORMAT = "#{pane_pid} #{session_id} #{window_id} #{pane_id}"

@@ -30,8 +30,8 @@ from worktreed.hooks.session_store import update_host
 from worktreed.hooks.turn_events import Step
 from worktreed.hooks.turn_recorder import TurnRecorder, changes_turn
 from worktreed.hooks.unchecked_edits import add_unchecked, has_edits_to_check
+from worktreed.system.processes import is_descendant
 from worktreed.tracking.repo import Repo
-from worktreed.watch.processes import is_descendant
 
 _RENEW_AFTER_S = 60
 _MAX_CHANGED_AT_START = 500

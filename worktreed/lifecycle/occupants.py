@@ -17,7 +17,7 @@ from worktreed.agents.live_sessions import running_sessions
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_name, program_name
 from worktreed.agents.sessions import read_host
-from worktreed.watch.processes import (
+from worktreed.system.processes import (
     Process,
     descendants,
     pids_using,

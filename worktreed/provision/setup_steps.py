@@ -48,7 +48,7 @@ from worktreed.provision.setup_command import approved_setup_command
 from worktreed.provision.setup_commit import commit_or_ignore
 from worktreed.provision.source_checkout import SourceCheckout
 from worktreed.store.state import UnfinishedSetup, WorktreeRecord
-from worktreed.watch.processes import process_start_id
+from worktreed.system.processes import process_start_id
 from worktreed.worktrees import settings
 from worktreed.worktrees.port_offsets import offset_of
 

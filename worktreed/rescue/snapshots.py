@@ -50,8 +50,8 @@ from worktreed.rescue.protection_report import (
 from worktreed.rescue.recording import Progress, Recorder, Scan
 from worktreed.rescue.scan import scan_all, scan_touched
 from worktreed.rescue.staged import save_staged
+from worktreed.system.processes import is_in_pid_sandbox
 from worktreed.tracking.repo import Repo
-from worktreed.watch.processes import is_in_pid_sandbox
 
 EDITS_REASON = "edits"
 # Verdicts repeat a loss or a notice for this long. Deleting a scratch file counts as a loss too,

@@ -55,7 +55,7 @@ from worktreed.server.heartbeat import Heartbeat
 from worktreed.server.parsed_lines import read_repeated_request
 from worktreed.server.search_path import DaemonSearchPath
 from worktreed.server.waiting_calls import call_while_wanted, stopping_failure
-from worktreed.watch.processes import is_in_pid_sandbox
+from worktreed.system.processes import is_in_pid_sandbox
 
 _CONTEXT_LIFETIME_S = 1
 _DELETED_CHECK_S = 1

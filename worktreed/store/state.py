@@ -19,9 +19,9 @@ from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.wire import Model, from_json, to_json
 from worktreed.git.runner import Git
 from worktreed.store.formats import require_known_format
+from worktreed.system.processes import process_start_id
 from worktreed.tracking import cache_topics
 from worktreed.tracking.repo import Repo
-from worktreed.watch.processes import process_start_id
 
 Document = TypeVar("Document")
 Table = Literal["worktrees", "journal"]

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from worktreed.watch.processes import process_start_id, read_proc_file
+from worktreed.system.processes import process_start_id, read_proc_file
 
 
 @dataclass(frozen=True, slots=True)
