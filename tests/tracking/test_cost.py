@@ -41,6 +41,20 @@ def test_warm_answers_start_no_git(box, repo):
     assert calls.read_text() == ""
 
 
+def test_requests_that_locate_a_checkout_at_once_leave_it_cached(box, repo):
+    calls = spy_on_git(box)
+    client = box.serve()
+    client.warm(repo)
+    for mode in (0o750, 0o755, 0o700):
+        # A new mode could change what git discovers, so each of the requests asks it again.
+        repo.chmod(mode)
+        asked = [client.begin("context", path=repo) for _ in range(4)]
+        assert all("result" in client.receive() for _ in asked)
+        write(calls, "")
+        client.call("context", path=repo)
+        assert " rev-parse " not in calls.read_text()
+
+
 def test_a_first_answer_from_a_subfolder_takes_one_status_and_starts_the_watch(box, repo):
     box.commit(repo, "src/f")
     write(repo / "f", "edited\n")

@@ -55,9 +55,14 @@ class LocationCache:
             )
         ):
             return entry.location
-        self._entries.pop(path, None)
-        asked_at = logical_now()
-        location = await discovery.locate(self._repo_watch.git, path)
+        # The outdated entry stays while git is asked, so that a request which comes meanwhile can
+        # take a stamp too.
+        asked_at, location = logical_now(), None
+        try:
+            location = await discovery.locate(self._repo_watch.git, path)
+        finally:
+            if (latest := self._entries.get(path)) and latest.location != location:
+                del self._entries[path]
         self.add(path, location, stamp if entry and entry.location == location else None, asked_at)
         return location
 
@@ -89,6 +94,9 @@ class LocationCache:
     def add(
         self, path: str, location: Location, stamp: list[object] | None = None, asked_at: int = 0
     ) -> None:
+        # An answer without a stamp cannot be checked, so it must not replace one that can.
+        if stamp is None and (known := self._entries.get(path)) and known.location == location:
+            return
         if (
             self._repo_watch.watcher.exact
             and location.common_dir == self._repo_watch.common_dir
