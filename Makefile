@@ -37,7 +37,7 @@ test: $(READY)
 
 # The code that runs on a Mac: the portable implementations, and the cache on git's fsmonitor daemon.
 test-portable: $(READY)
-	TEST_SYSTEM=portable PATH="$(CURDIR)/.venv/git/bin:$$PATH" \
+	TEST_SYSTEM=portable WORKTREED_SYSTEM=portable PATH="$(CURDIR)/.venv/git/bin:$$PATH" \
 		$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 # CI=true makes a skipped test fail.

@@ -28,6 +28,7 @@ _PRELOADED = (
     *("worktreed.server.main", "worktreed.cli.local", "worktreectl.main"),
     *("anyio._backends._asyncio", "worktreed.cli.fallback", "tests.support.installed_client"),
 )
+_SYSTEM = os.environ.get("TEST_SYSTEM", "")
 _ordering = threading.Lock()
 
 
@@ -64,7 +65,9 @@ def _nursery():
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
         argv, project = [sys.executable, "-m", __name__], Path(__file__).parents[2]
-        subprocess.run(argv, stdin=theirs, cwd=project, env={"LANG": "C.UTF-8"}, check=True)
+        # The product chooses its system's implementations as it is imported.
+        env = {"LANG": "C.UTF-8", "WORKTREED_SYSTEM": _SYSTEM}
+        subprocess.run(argv, stdin=theirs, cwd=project, env=env, check=True)
     atexit.register(ours.close)
     return ours
 
