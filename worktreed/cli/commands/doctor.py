@@ -5,6 +5,7 @@ signal is one kind of evidence that someone else works in a checkout, and a sign
 could not be checked. The guard is the hook that judges agents' shell commands.
 """
 
+import argparse
 import shutil
 import time
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from worktreed.cli.doctor_commands import check_commands
 from worktreed.cli.doctor_hooks import AgentListing, Check, check_hooks, check_silent_agents
 from worktreed.cli.doctor_notify import check_notify
 from worktreed.cli.doctor_settings import check_settings
+from worktreed.cli.self_test.run import DEFAULT_EDITS, self_test
 from worktreed.client import DAEMON_SETTLE, Client, returning
 from worktreed.git.config import Config
 from worktreed.git.runner import Git
@@ -231,7 +233,30 @@ def _check_optional_tools() -> Iterator[Check]:
             yield Check(name, "note", f"not installed, so {consequence}", f"if you want it: {url}")
 
 
+def _arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--self-test",
+        action="store_true",
+        help="test the cache and the trash in a scratch repository, and print a report",
+    )
+    parser.add_argument(
+        "--seed", type=int, metavar="N", help="with --self-test, repeat an earlier run's edits"
+    )
+    parser.add_argument(
+        "--edits",
+        type=int,
+        metavar="N",
+        help=f"with --self-test, make this many edits (default: {DEFAULT_EDITS})",
+    )
+
+
 def _doctor(request: Request) -> Output:
+    if request.args.self_test:
+        return self_test(request)
+    if (request.args.seed, request.args.edits) != (None, None):
+        raise Failure(
+            Code.INVALID_PARAMS, "--seed and --edits are for the self-test", "add --self-test"
+        )
     checks = [
         git := _check_git(request),
         _check_client(),
@@ -258,6 +283,7 @@ COMMANDS = (
         group=Group.SET_UP,
         position=30,
         example="doctor",
+        arguments=_arguments,
         run=_doctor,
     ),
 )

@@ -1,0 +1,1 @@
+"""Implements `doctor --self-test`, which proves the product's promises on the user's own system."""
