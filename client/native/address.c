@@ -85,19 +85,6 @@ static bool find_socket(char path[PATH_MAX]) {
     return strlen(path) <= MAX_PATH_BYTES || make_absolute("/tmp", rest, path);
 }
 
-static bool peer_is_this_user(int connection) {
-#ifdef __linux__
-    struct ucred peer;
-    socklen_t size = sizeof peer;
-    return !getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == geteuid();
-#else
-    /* This branch is for macOS, where it has not been run. */
-    uid_t uid;
-    gid_t gid;
-    return !getpeereid(connection, &uid, &gid) && uid == geteuid();
-#endif
-}
-
 /* Returns a socket that never blocks, or NOT_CONNECTED, or PEER_IS_OTHER_USER. */
 int connect_to_daemon(void) {
     char path[PATH_MAX];

@@ -41,8 +41,12 @@ bool take_number(struct cursor *cursor, unsigned max, unsigned *number);
 bool take_json_string(struct cursor *cursor, struct buffer *decoded);
 
 /* handover.c */
-const char *own_executable(void);
 int write_all(int fd, const char *bytes, size_t size);
 _Noreturn void hand_over(char **argv, int connection, const struct buffer *input);
+
+/* system.c */
+bool peer_is_this_user(int connection);
+const char *invoked_path(void);
+const char *own_executable(void);
 
 #endif

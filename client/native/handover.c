@@ -8,42 +8,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#ifdef __APPLE__
-#include <mach-o/dyld.h>
-#else
-#include <sys/auxv.h>
-#endif
-
 #define PYTHON_CLIENT "worktreectl-python"
-
-/* Returns the path by which this program was run, which a script would get as its argv[0]. */
-static const char *invoked_path(void) {
-#ifdef __APPLE__
-    /* This branch has not been run. */
-    static char path[PATH_MAX];
-    uint32_t size = sizeof path;
-    return _NSGetExecutablePath(path, &size) ? "" : path;
-#else
-    const char *path = (const char *)getauxval(AT_EXECFN);
-    return path ? path : "";
-#endif
-}
-
-/* Returns this program's path with no symbolic link in it, or "" if that cannot be found. */
-const char *own_executable(void) {
-    static char path[PATH_MAX];
-    /* macOS has no /proc, and nor do some sandboxes. */
-    if (!*path && readlink("/proc/self/exe", path, sizeof path - 1) < 0 &&
-        !realpath(invoked_path(), path))
-        *path = '\0';
-    return path;
-}
 
 /* Returns 0, or the number of the error. */
 int write_all(int fd, const char *bytes, size_t size) {

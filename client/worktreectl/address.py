@@ -1,15 +1,12 @@
-"""Finds the path of the daemon's socket, and the process at the other end of a connection.
+"""Finds the path of the daemon's socket.
 
 The shim and the daemon both use this module, so that they agree on the path.
 """
 
 import os
-import sys
 
-from worktreectl.quick_imports import socket
+from worktreectl.system import MAX_SOCKET_PATH_BYTES
 
-# sun_path holds 108 bytes on Linux and 104 on macOS, the final NUL included.
-_MAX_PATH_BYTES = 107 if sys.platform == "linux" else 103
 _HASH_MODULUS = (1 << 64) - 59
 
 
@@ -34,19 +31,4 @@ def _private_directory(parent: str) -> str:
 
 
 def _fits(path: str) -> bool:
-    return len(os.fsencode(path)) <= _MAX_PATH_BYTES
-
-
-def peer(connection: socket.socket) -> tuple[int, int]:
-    """Return the pid and uid of the process at the other end, as the kernel reports them.
-
-    The pid is 0 when that process is outside our pid namespace.
-    """
-    if sys.platform == "linux":
-        ucred = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        pid, uid = ucred[:4], ucred[4:8]
-    else:
-        sol_local, local_peercred, local_peerpid, xucred_bytes = 0, 1, 2, 76
-        pid = connection.getsockopt(sol_local, local_peerpid, 4)
-        uid = connection.getsockopt(sol_local, local_peercred, xucred_bytes)[4:8]
-    return int.from_bytes(pid, sys.byteorder), int.from_bytes(uid, sys.byteorder)
+    return len(os.fsencode(path)) <= MAX_SOCKET_PATH_BYTES

@@ -2,8 +2,9 @@
 
 import os
 
-from worktreectl.address import peer, socket_path
+from worktreectl.address import socket_path
 from worktreectl.quick_imports import decode_json, encode_json_string, socket
+from worktreectl.system import peer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

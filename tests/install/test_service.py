@@ -1,7 +1,6 @@
 """The systemd units, and the daemon under socket activation."""
 
 import contextlib
-import plistlib
 import socket
 
 import pytest
@@ -9,7 +8,6 @@ import pytest
 from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import BIN, script
 from tests.support.users import needs_program
-from worktreed.install.service import launchd_plist
 
 
 @pytest.fixture(autouse=True)
@@ -46,12 +44,6 @@ def test_with_no_manager_it_gives_the_commands(box):
     ran = box.ctl(box.home, "install", "service")
     assert ran.status == 0
     assert "no bus. Where it works, run: systemctl --user daemon-reload &&" in ran.stderr
-
-
-def test_the_launchd_plist_runs_the_daemon_on_our_socket(box):
-    job = plistlib.loads(launchd_plist("/a b/worktreed").encode())
-    assert job["ProgramArguments"] == ["/a b/worktreed"]
-    assert job["EnvironmentVariables"]["WORKTREED_SOCKET"] == str(box.socket)
 
 
 @needs_program("systemd-socket-activate")

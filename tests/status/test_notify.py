@@ -14,9 +14,9 @@ from tests.support.waiting import wait_for_change, wait_for_log
 from worktreed.agents.current_state import CurrentState
 from worktreed.agents.session_state import SessionState
 from worktreed.agents.turns import Turn
-from worktreed.status import notify_command
 from worktreed.status.notified_states import FollowedSession, advanced
 from worktreed.status.notify_command import Notification, desktop_argv
+from worktreed.system import desktop
 
 BUS = "DBUS_SESSION_BUS_ADDRESS"
 # The bus lists no services, so it starts no program of the machine's.
@@ -321,7 +321,7 @@ def test_a_shell_command_of_a_service_is_given_the_address_of_the_bus(box, repo)
 
 
 def test_on_macos_the_text_is_an_argument_and_no_part_of_the_script(box, monkeypatch):
-    monkeypatch.setattr(notify_command, "sys", type("sys", (), {"platform": "darwin"}))
+    monkeypatch.setattr(desktop, "IS_MACOS", True)
     program = script(box.root / "bin/osascript", "")
     news = Notification('/a/-e" & beep & "', "claude", "waiting", "question")
     argv = desktop_argv(news, {"PATH": str(program.parent)})

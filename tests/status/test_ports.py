@@ -41,11 +41,10 @@ def source(request, monkeypatch):
     def unsupported():
         raise OSError(errno.EPROTONOSUPPORT, "no sock_diag")
 
+    monkeypatch.setattr(listeners, "IS_PORTABLE", request.param == "psutil")
     if request.param == "proc":
         monkeypatch.setattr(listeners, "_ask_sock_diag", unsupported)
-    elif request.param == "psutil":
-        monkeypatch.setattr(listeners, "sys", type("sys", (), {"platform": "darwin"}))
-    else:
+    elif request.param == "sock_diag":
         monkeypatch.setattr(listeners, "_read_proc_net", None)
 
 

@@ -35,6 +35,8 @@ class ClaimIdentity(Versioned):
     # This is the `process_start_id`, which is unique to the process even if its pid is reused. It
     # is None if it is unknown.
     birth: str | None
+    # This is the `machine_id`, which outlasts the name of the host. Earlier releases omit it.
+    machine: str | None = None
 
 
 class BaselineDetails(Versioned):

@@ -22,7 +22,8 @@ from worktreed.agents.process_scan import ProcessScan
 from worktreed.base.caches import cached_while_busy
 from worktreed.base.file_age import has_reliable_timestamps
 from worktreed.base.paths import names_in
-from worktreed.system.processes import is_in_pid_sandbox, pid_space, process_start_id
+from worktreed.system.pid_spaces import is_our_host_name, is_our_pid_space
+from worktreed.system.processes import is_in_pid_sandbox, process_start_id
 
 # A claim or an owner whose process we cannot see counts as alive for this long after it was made.
 UNVERIFIABLE_LIFETIME_S = 86400
@@ -108,9 +109,13 @@ def _read_claim(pid: int, files: ClaimFiles, written: float, scan: ProcessScan) 
     identity = read_companion_file(files.identity, ClaimIdentity)
     if identity and identity.marker != contents:
         identity = None
-    host = pid_space().partition("/")[0].partition(".")[0]
-    same_host = (fields.get("host") or host).partition(".")[0] == host
-    same_space = identity is None or identity.pid_space in (None, pid_space())
+    same_host = not fields.get("host") or is_our_host_name(fields["host"])
+    same_space = identity is None or identity.pid_space is None
+    # The companion file can show that the claim was made here, under another name of the host.
+    if identity and is_our_pid_space(
+        identity.pid_space or "", identity.machine, pid, identity.birth
+    ):
+        same_host = same_space = True
     is_verified = same_host and same_space and not is_in_pid_sandbox()
 
     process = scan.table.get(pid)

@@ -36,7 +36,9 @@ from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.text import printable
 from worktreed.base.wire import Model, about, to_json
 from worktreed.git.stash import read_stash, stash_line
-from worktreed.system.processes import pid_space, process_start_id
+from worktreed.system.machine import host_name, machine_id
+from worktreed.system.pid_spaces import pid_space
+from worktreed.system.processes import process_start_id
 from worktreed.tracking.dirty_files import Stamp, dirty_files
 from worktreed.tracking.repo import Repo
 
@@ -80,7 +82,7 @@ async def claim(repo: Repo, caller: Caller, pid: int | None) -> Claim:
     dirty = await dirty_files(repo, here, await repo.status(here))
     stamps_and_digests = await finish_in_thread(_stamps_and_digests, root, dirty.stamps)
     started = datetime.now(UTC).isoformat(timespec="seconds")
-    marker = f"pid={pid}\nstarted={started}\nhost={os.uname().nodename}\ncwd={printable(root)}\n"
+    marker = f"pid={pid}\nstarted={started}\nhost={host_name()}\ncwd={printable(root)}\n"
     identity = await read_in_thread(_claim_identity, marker, pid, caller)
 
     def write() -> None:
@@ -145,8 +147,8 @@ def _claim_identity(marker: str, pid: int, caller: Caller) -> ClaimIdentity:
         return ClaimIdentity(FORMAT, marker, "unknown", None)
     if caller.sandboxed and str(pid) == caller.env.get("CLAUDE_PID"):
         # The pid belongs to a process outside the sandbox, so we can learn nothing more about it.
-        return ClaimIdentity(FORMAT, marker, None, None)
-    return ClaimIdentity(FORMAT, marker, pid_space(), process_start_id(pid))
+        return ClaimIdentity(FORMAT, marker, None, None, machine_id())
+    return ClaimIdentity(FORMAT, marker, pid_space(), process_start_id(pid), machine_id())
 
 
 def _stamps_and_digests(root: str, stamps: dict[str, Stamp]) -> dict[str, tuple[Stamp, str | None]]:

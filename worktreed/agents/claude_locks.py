@@ -5,26 +5,27 @@ leaves the lock behind when it exits. Such a lock has lapsed once that process i
 lock holds, and so does one whose process we cannot check. Everything here does blocking I/O.
 """
 
-import contextlib
 import os
 import re
-import sys
 import time
 from collections.abc import Sequence
-
-import psutil
 
 from worktreed.agents.caller import Caller
 from worktreed.agents.live_sessions import running_sessions
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.sessions import read_host
-from worktreed.base.paths import is_within, read_text
+from worktreed.base.paths import is_within
 from worktreed.git.worktrees import Worktree
-from worktreed.system.processes import Process, is_in_pid_sandbox, process_start_id
+from worktreed.system.processes import (
+    Process,
+    directory_of,
+    is_in_pid_sandbox,
+    pids_in_containers,
+    started_at_tick,
+)
 
 # The start is in clock ticks since boot on Linux, and is a date on macOS. Old releases omit it.
 _REASON = re.compile(r"claude (?:session|agent) .+ \(pid ([1-9][0-9]{0,8})(?: start ([^()]+))?\)")
-_PIDS_BY_NAMESPACE = re.compile(r"^NSpid:(.*)$", re.MULTILINE)
 # A file's time and a process's start are each only exact to about a second.
 _START_TOLERANCE_S = 2
 
@@ -44,9 +45,8 @@ def has_lapsed_lock(
 
     def may_hold_lock(process: Process) -> bool:
         """A process with another start has only inherited the pid."""
-        if sys.platform == "linux" and start.isdigit():
-            is_same = (process_start_id(process.pid) or "").endswith(f"/{start}")
-        else:
+        is_same = started_at_tick(process.pid, start) if start.isdigit() else None
+        if is_same is None:
             is_same = process.started <= locked_at + _START_TOLERANCE_S
         return is_same and not _is_pooled(process, worktrees, scan)
 
@@ -55,27 +55,16 @@ def has_lapsed_lock(
             return False
     elif _is_hidden(pid):
         return False
-    return not any(map(may_hold_lock, filter(None, map(scan.table.get, _in_containers(pid)))))
+    return not any(map(may_hold_lock, filter(None, map(scan.table.get, pids_in_containers(pid)))))
 
 
 def _is_hidden(pid: int) -> bool:
-    """Return whether another user's process has the pid, although /proc may not show it."""
+    """Return whether another user's process has the pid, although we may not be shown it."""
     try:
         os.kill(pid, 0)
     except OSError as error:
         return isinstance(error, PermissionError)
     return False
-
-
-def _in_containers(pid: int) -> list[int]:
-    """Return our pids for the processes that have `pid` in a pid namespace below ours."""
-    found = []
-    for ours in psutil.pids() if sys.platform == "linux" else ():
-        with contextlib.suppress(OSError):
-            line = _PIDS_BY_NAMESPACE.search(read_text(f"/proc/{ours}/status") or "")
-            if line and str(pid) in line[1].split()[1:]:
-                found.append(ours)
-    return found
 
 
 def _is_pooled(process: Process, worktrees: Sequence[Worktree], scan: ProcessScan) -> bool:
@@ -86,9 +75,7 @@ def _is_pooled(process: Process, worktrees: Sequence[Worktree], scan: ProcessSca
     program = scan.agent_program(process)
     if not (program and program.is_helper and "bg-spare" in " ".join(process.argv)):
         return False
-    try:
-        folder = psutil.Process(process.pid).cwd()
-    except psutil.Error:
+    if (folder := directory_of(process.pid)) is None:
         return False
     if any(is_within(folder, os.path.realpath(worktree.path)) for worktree in worktrees):
         return False

@@ -8,7 +8,6 @@ import contextlib
 import json
 import os
 import re
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -19,10 +18,11 @@ from worktreed.agents.catalog import HOOKS_BY_AGENT
 from worktreed.base.file_cache import FileCache
 from worktreed.base.paths import names_in, read_bytes
 from worktreed.base.wire import Model
-from worktreed.system.processes import process_start_id
+from worktreed.system.processes import start_time, started_at_tick
 
 _MAX_BYTES = 1 << 16
 _MAX_TIME_MS = 1e14
+_START_TOLERANCE_S = 2
 
 
 class _File(Model):
@@ -73,10 +73,10 @@ def status_of_process(pid: int) -> ClaudeStatus | None:
     if not (status := _statuses.get(status_file(pid, os.environ))):
         return None
     # A process that crashes leaves its file behind, and another may then get its pid.
-    start_id = process_start_id(pid)
-    is_same = start_id and (
-        sys.platform != "linux" or start_id.endswith(f"/{status.process_start}")
-    )
+    if (is_same := started_at_tick(pid, status.process_start)) is None:
+        # A process that began after the status was set has only inherited the pid.
+        started = start_time(pid)
+        is_same = started is not None and started <= status.since + _START_TOLERANCE_S
     return status if is_same else None
 
 

@@ -9,7 +9,9 @@ import time
 from worktreed.agents.caller_identity import CallerIdentity
 from worktreed.agents.claim_liveness import UNVERIFIABLE_LIFETIME_S
 from worktreed.store.state import Owner, WorktreeRecord
-from worktreed.system.processes import pid_space, process_start_id
+from worktreed.system.machine import machine_id
+from worktreed.system.pid_spaces import is_our_pid_space, pid_space
+from worktreed.system.processes import process_start_id
 
 
 def calling_owner(caller: CallerIdentity, given_name: str | None) -> Owner | None:
@@ -17,8 +19,12 @@ def calling_owner(caller: CallerIdentity, given_name: str | None) -> Owner | Non
     if given_name is not None:
         return Owner(given_name)
     if pid := caller.agent_pid:
-        return Owner(caller.agent_name or "", pid, process_start_id(pid), pid_space())
+        return _running_agent(caller.agent_name or "", pid)
     return None
+
+
+def _running_agent(name: str, pid: int) -> Owner:
+    return Owner(name, pid, process_start_id(pid), pid_space(), machine_id())
 
 
 def current_owner(record: WorktreeRecord | None) -> Owner | None:
@@ -27,6 +33,9 @@ def current_owner(record: WorktreeRecord | None) -> Owner | None:
         return None
     if owner.pid is None:
         return owner
-    if owner.pid_space != pid_space():
+    if not is_our_pid_space(owner.pid_space or "", owner.machine, owner.pid, owner.birth):
         return owner if time.time() - record.created_at < UNVERIFIABLE_LIFETIME_S else None
-    return owner if process_start_id(owner.pid) == owner.birth else None
+    # The owner is described afresh, so that it equals the `calling_owner` of the same agent even if
+    # the host has been renamed since.
+    running = _running_agent(owner.name, owner.pid)
+    return running if running.birth == owner.birth else None

@@ -4,14 +4,11 @@ Saved work expires by age. Callers correct ages for a jump, so that setting the 
 not make work expire early.
 """
 
-import functools
 import time
 
-from worktreed.base.paths import read_text
 from worktreed.base.wire import Model
+from worktreed.system.machine import boot_id, seconds_since_boot
 
-# This clock keeps counting while the machine is suspended, as the monotonic clock of macOS does.
-_SINCE_BOOT = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 # A smaller change is ordinary clock synchronisation, and does not count as a jump.
 _MIN_JUMP_S = 60
 
@@ -35,10 +32,4 @@ class ClockSetting(Model):
 
 
 def clock_setting() -> ClockSetting:
-    return ClockSetting(boot_id(), time.time() - time.clock_gettime(_SINCE_BOOT))
-
-
-@functools.cache
-def boot_id() -> str:
-    """Return the kernel's id for the current boot, or an empty string if this is not Linux."""
-    return (read_text("/proc/sys/kernel/random/boot_id", max_bytes=100) or "").strip()
+    return ClockSetting(boot_id(), time.time() - seconds_since_boot())

@@ -11,6 +11,8 @@ from typing import TypeVar, TypeVarTuple
 
 import anyio
 
+from worktreed.system.descriptors import can_open_pidfd
+
 Result = TypeVar("Result")
 Args = TypeVarTuple("Args")
 
@@ -25,13 +27,10 @@ def wait_for_children_without_threads() -> None:
 
     Python 3.11 otherwise starts a thread for each child. Later versions use pidfds by default.
     """
-    if sys.version_info < (3, 12):
-        # Other systems, old kernels and some sandboxes have no pidfd.
-        with contextlib.suppress(AttributeError, OSError):
-            os.close(os.pidfd_open(os.getpid()))
-            watcher = asyncio.PidfdChildWatcher()
-            watcher.attach_loop(asyncio.get_running_loop())
-            asyncio.set_child_watcher(watcher)
+    if sys.version_info < (3, 12) and can_open_pidfd():
+        watcher = asyncio.PidfdChildWatcher()
+        watcher.attach_loop(asyncio.get_running_loop())
+        asyncio.set_child_watcher(watcher)
 
 
 class _PipeWokenLoop(asyncio.SelectorEventLoop):

@@ -4,18 +4,10 @@ import errno
 import functools
 import os
 import stat
-import sys
 from collections.abc import Collection, Iterator
 from io import BufferedReader
-from typing import TYPE_CHECKING
 
-from worktreed.base.late_imports import LateModule
-
-if TYPE_CHECKING:
-    import platformdirs
-else:
-    platformdirs = LateModule("platformdirs")
-
+from worktreed.system.folders import user_state_folder
 
 MAX_TEXT_BYTES = 32 << 20
 
@@ -29,15 +21,9 @@ def state_dir() -> str:
 
 
 @functools.lru_cache(1)
-def _state_dir_for(xdg_state_home: str | None, _home: str | None) -> str:
+def _state_dir_for(_xdg_state_home: str | None, _home: str | None) -> str:
     """A warm verdict needs the folder several times, and it depends only on these variables."""
-    # Every command needs this folder, and importing platformdirs takes a twentieth of a `precheck`.
-    # So the two plain cases of the XDG specification are answered here.
-    if sys.platform == "linux":
-        base = os.path.expanduser("~/.local/state") if xdg_state_home is None else xdg_state_home
-        if base.startswith("/") and base == os.path.normpath(base).strip():
-            return os.path.join(base, "worktreed")
-    return platformdirs.user_state_dir("worktreed")
+    return user_state_folder("worktreed")
 
 
 def is_within(path: str, directory: str) -> bool:

@@ -19,6 +19,7 @@ from worktreed.base.listener import Listener
 from worktreed.base.locks import try_lock
 from worktreed.base.logs import log
 from worktreed.base.socket_dir import prepare_socket_dir
+from worktreed.system.descriptors import open_descriptors
 
 START_TIMEOUT_S = 20
 # A start would take processor time from the command, so it waits for the command, but only so long.
@@ -89,7 +90,7 @@ def _run_starter(
         _close_all_but(lock, block_ended, *handed_over)
         if not os.fork():
             waiting = select.poll()
-            waiting.register(block_ended)
+            waiting.register(block_ended, select.POLLIN)
             if listener:
                 # A client that has connected is waiting for the daemon.
                 waiting.register(listener.socket, select.POLLIN)
@@ -107,11 +108,7 @@ def _run_starter(
 def _close_all_but(*kept: int) -> None:
     """Let go of the caller's pipes, since a reader waits until every process has closed them."""
     nothing = os.open(os.devnull, os.O_RDWR)
-    descriptors = {0, 1, 2}
-    # A system without /proc mounted may have no such listing.
-    with contextlib.suppress(OSError):
-        descriptors.update(map(int, os.listdir("/dev/fd")))
-    for fd in descriptors - {nothing, *kept}:
+    for fd in open_descriptors() - {nothing, *kept}:
         if fd <= 2:
             os.dup2(nothing, fd)
         else:

@@ -4,7 +4,6 @@ A verdict says whether anyone else is working in a checkout, and each of its sig
 evidence. Scripts parse these lines, so keys may be added, but none may be moved.
 """
 
-import sys
 from collections.abc import Iterator
 from typing import TypeVar
 
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 
 from worktreed.api.verdict import Verdict
 from worktreed.base.text import printable
+from worktreed.system.processes import SCAN_METHOD
 from worktreed.verdict.signals.bare_flip import BareFlip
 from worktreed.verdict.signals.drift import Drift
 from worktreed.verdict.signals.leaks import Leak, Leaks
@@ -125,7 +125,7 @@ def _processes(processes: Processes) -> Iterator[str]:
     yield "=== PROCESS_SCAN ==="
     for agent in processes.others:
         yield from _pairs(PROC_PID=agent.pid, PROC_COMM=agent.name, PROC_CWD=agent.cwd)
-    yield f"PROC_SCAN_METHOD={'proc' if sys.platform == 'linux' else 'lsof'}"
+    yield f"PROC_SCAN_METHOD={SCAN_METHOD}"
     yield f"ANCESTORS_EXCLUDED= {' '.join(map(str, processes.ancestors))} "
     yield f"OTHER_PROC_COUNT={len(processes.others)}"
 

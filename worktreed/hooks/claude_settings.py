@@ -6,15 +6,11 @@ Everything here does blocking I/O.
 import contextlib
 import json
 import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from worktreed.base.paths import read_text
-
-_MANAGED_FOLDER = (
-    "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
-)
+from worktreed.system.folders import CLAUDE_MANAGED_FOLDER
 
 
 def read_base_ref(
@@ -38,7 +34,7 @@ def _sources(
     env: Mapping[str, str], argv: Sequence[str], project: str, main_checkout: str
 ) -> Iterator[str]:
     """Yield each settings file, or the JSON given in place of one, highest precedence first."""
-    yield f"{_MANAGED_FOLDER}/managed-settings.json"
+    yield f"{CLAUDE_MANAGED_FOLDER}/managed-settings.json"
     for word, following in pairwise([*argv, ""]):
         option, is_joined, value = word.partition("=")
         if option == "--settings":

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 
 from worktreed.base.errors import operational_failure
 from worktreed.base.paths import is_within
-from worktreed.watch.mounts import read_mounts
+from worktreed.system.mounts import read_mounts
 
 
 def mounts_within(root: str) -> list[str]:

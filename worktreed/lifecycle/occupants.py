@@ -17,11 +17,10 @@ from worktreed.agents.live_sessions import running_sessions
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_name, program_name
 from worktreed.agents.sessions import read_host
+from worktreed.system.open_files import pids_using, pipeline_after
 from worktreed.system.processes import (
     Process,
     descendants,
-    pids_using,
-    pipeline_after,
     process_start_id,
     send_signal,
 )

@@ -5,21 +5,17 @@ Everything here does blocking I/O, so async code calls it in a thread.
 """
 
 import contextlib
-import fcntl
 import os
 import shutil
-import sys
 from collections.abc import Callable
 from functools import partial
 
 from worktreed.base.atomic_write import ChangedMeanwhile, replace_atomically
 from worktreed.base.paths import apply_umask
+from worktreed.system.reflinks import create_reflink_or_empty
 
 # This callback says whether the destination still holds what an earlier setup put there, unedited.
 IsUntouched = Callable[[], bool]
-
-# This Linux ioctl makes a reflink: a copy that shares its blocks with the original.
-_FICLONE = 0x40049409
 
 
 def make_folders(root: str, directory: str, umask: int) -> None:
@@ -57,26 +53,12 @@ def put_copy(source: str, destination: str, is_untouched: IsUntouched) -> None:
 
     def create(staged: str) -> None:
         # The file may hold a secret, so the copy is private until it has the source's mode.
-        with open(source, "rb") as old, open(staged, "xb", opener=_open_private) as new:
-            source_stat, reflinked = (
-                os.fstat(old.fileno()),
-                _try_reflink(old.fileno(), new.fileno()),
-            )
+        with open(source, "rb") as old:
+            source_stat = os.fstat(old.fileno())
+            reflinked = create_reflink_or_empty(old.fileno(), staged)
         if not reflinked:
             shutil.copyfile(source, staged)
         os.chmod(staged, source_stat.st_mode & 0o777)
         os.utime(staged, ns=(source_stat.st_atime_ns, source_stat.st_mtime_ns))
 
     _replace_untouched(destination, create, is_untouched)
-
-
-def _open_private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
-
-
-def _try_reflink(source: int, destination: int) -> bool:
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):
-            fcntl.ioctl(destination, _FICLONE, source)
-            return True
-    return False

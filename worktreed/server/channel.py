@@ -7,13 +7,13 @@ from the cache does.
 
 import asyncio
 import contextlib
-import select
 import socket
 
 import anyio
 
 from worktreed.base.logs import log
 from worktreed.server.limits import LimitExceeded, MemoryQuota
+from worktreed.system.peers import has_reader_gone, widen_send_buffer
 
 _READ_BYTES = 1 << 16
 
@@ -23,6 +23,7 @@ class Channel:
 
     def __init__(self, client: socket.socket, quota: MemoryQuota) -> None:
         client.setblocking(False)
+        widen_send_buffer(client)
         self._socket = client
         # The event loop is given the number, because each failed look-up of a socket formats it.
         self._fd = client.fileno()
@@ -42,9 +43,7 @@ class Channel:
 
     def is_disconnected(self) -> bool:
         """Return whether the client has closed both directions, and not only stopped sending."""
-        hangup = select.poll()
-        hangup.register(self._socket, 0)
-        return bool(hangup.poll(0))
+        return (fd := self._socket.fileno()) < 0 or has_reader_gone(fd)
 
     def receive(self) -> "asyncio.Future[bytes]":
         """Return a future for the next bytes, which are empty at the end of the stream.

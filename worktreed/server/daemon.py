@@ -16,7 +16,6 @@ from functools import partial
 import anyio
 
 from worktreectl import VERSION
-from worktreectl.address import peer
 from worktreed.agents import process_cache
 from worktreed.api.daemon_services import Services
 from worktreed.base.error_boundaries import log_error, restart_on_error
@@ -31,6 +30,7 @@ from worktreed.server.connection import Connection
 from worktreed.server.handlers import Handlers
 from worktreed.server.limits import MAX_CONNECTIONS
 from worktreed.server.messages import limit_exceeded_reply
+from worktreed.system.peers import peer
 
 _HOUSEKEEPING_S = 2
 _ACCEPT_RETRY_S = 0.1

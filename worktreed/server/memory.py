@@ -1,15 +1,12 @@
 """Keeps the daemon's memory use low, and returns memory to the system after a busy period."""
 
-import contextlib
-import ctypes
 import gc
 import threading
 import time
 
 from worktreed.base.caches import empty_caches
+from worktreed.system.libc import return_free_heap, share_one_heap
 
-# This is the number of a `mallopt` parameter in glibc's malloc.h.
-_M_ARENA_MAX = -8
 # This is half of the usual size. At 2 MiB, deep recursion crashes Python 3.12 and 3.13.
 _THREAD_STACK_BYTES = 4 << 20
 _TRIM_AFTER_CPU_S = 1
@@ -20,7 +17,7 @@ _MAX_IDLE_CPU_FRACTION = 0.02
 def limit_thread_memory() -> None:
     """Make threads share one heap and use smaller stacks. Call this before any thread starts."""
     # By default each thread gets its own heap, which stays at the largest size that it reached.
-    _call_glibc("mallopt", _M_ARENA_MAX, 1)
+    share_one_heap()
     threading.stack_size(_THREAD_STACK_BYTES)
 
 
@@ -28,7 +25,7 @@ def release_unused() -> None:
     """Empty the small caches, collect garbage, and return free heap memory to the system."""
     empty_caches()
     gc.collect()
-    _call_glibc("malloc_trim", 0)
+    return_free_heap()
 
 
 class Trimmer:
@@ -52,9 +49,3 @@ class Trimmer:
             # That is why the caches are emptied even while the daemon is busy.
             empty_caches()
             self._emptied_at = used
-
-
-def _call_glibc(function: str, *arguments: int) -> None:
-    # C libraries other than glibc lack these functions.
-    with contextlib.suppress(AttributeError):
-        getattr(ctypes.CDLL(None), function)(*arguments)

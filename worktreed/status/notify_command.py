@@ -5,9 +5,7 @@ only as arguments. They are never part of the text that a shell or AppleScript r
 """
 
 import contextlib
-import html
 import os
-import sys
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
@@ -18,6 +16,7 @@ from worktreed.base.locks import try_lock
 from worktreed.base.paths import state_dir
 from worktreed.base.programs import find_program, run_program
 from worktreed.base.text import printable
+from worktreed.system import desktop
 from worktreed.worktrees.settings import DESKTOP
 
 # The command and all that it starts have this variable, and their hooks notify nobody. Otherwise a
@@ -25,12 +24,6 @@ from worktreed.worktrees.settings import DESKTOP
 INSIDE_NOTIFY_VARIABLE = "WORKTREED_NOTIFYING"
 MAX_RUNNING = 8
 _SLOT_RETRY_S = 0.1
-_BUS_ADDRESS = "DBUS_SESSION_BUS_ADDRESS"
-_APPLESCRIPT = (
-    "on run argv",
-    "display notification (item 2 of argv) with title (item 1 of argv)",
-    "end run",
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +51,7 @@ async def run_notify_command(
     """Run the command with this environment. Raise Failure or OSError unless it succeeds."""
     variables = {
         **env,
-        **_bus_variables(env),
+        **desktop.bus_variables(env),
         INSIDE_NOTIFY_VARIABLE: "1",
         "WORKTREE_ID": notification.worktree_id,
         "WORKTREE_PATH": notification.path,
@@ -81,7 +74,7 @@ async def run_notify_command(
 
 def desktop_program(env: Mapping[str, str]) -> str:
     """Return the path of the system's command for notifications, or raise Failure."""
-    name = "osascript" if sys.platform == "darwin" else "notify-send"
+    name = desktop.notifier_name()
     if program := find_program(name, env.get("PATH", os.defpath)):
         return program
     hint = "install it (on Debian, libnotify-bin), or set worktreed.notify to another command"
@@ -90,30 +83,7 @@ def desktop_program(env: Mapping[str, str]) -> str:
 
 def desktop_argv(notification: Notification, env: Mapping[str, str]) -> list[str]:
     program, body = desktop_program(env), printable(notification.detail or notification.path)
-    if sys.platform == "darwin":
-        script = [word for line in _APPLESCRIPT for word in ("-e", line)]
-        return [program, *script, "--", notification.title, body]
-    # A desktop reads the body as markup, and notify-send expands the backslashes in it.
-    body = html.escape(body, quote=False).replace("\\", "\\\\")
-    return [program, "--app-name=worktreed", "--", notification.title, body]
-
-
-def _bus_variables(env: Mapping[str, str]) -> dict[str, str]:
-    """Return the address of the desktop's bus, if `env` lacks it, as a service's may."""
-    if env.get(_BUS_ADDRESS):
-        return {}
-    if address := os.environ.get(_BUS_ADDRESS):
-        return {_BUS_ADDRESS: address}
-    folder = env.get("XDG_RUNTIME_DIR") or os.environ.get("XDG_RUNTIME_DIR")
-    path = f"{folder or f'/run/user/{os.getuid()}'}/bus"
-    if not os.path.exists(path):
-        return {}
-    # An address escapes its special characters as a URL does, and may escape any other.
-    escaped = "".join(
-        chr(byte) if byte < 128 and (chr(byte).isalnum() or chr(byte) in "/-_.") else f"%{byte:02x}"
-        for byte in os.fsencode(path)
-    )
-    return {_BUS_ADDRESS: f"unix:path={escaped}"}
+    return [program, *desktop.notifier_arguments(notification.title, body)]
 
 
 @contextlib.asynccontextmanager

@@ -47,6 +47,8 @@ class Owner(Model):
     birth: str | None = None
     # This names the host and the pid namespace in which `pid` is valid.
     pid_space: str | None = None
+    # This is the `machine_id`, which outlasts the name of the host. Earlier releases omit it.
+    machine: str | None = None
 
     def __str__(self) -> str:
         return self.name if self.pid is None else f"{self.name} (pid {self.pid})"

@@ -10,13 +10,13 @@ import functools
 import os
 import socket
 import struct
-import sys
 import time
 from collections.abc import Collection, Hashable, Iterator
 
 import psutil
 
 from worktreed.base.caches import cached_while_busy
+from worktreed.system.platform import IS_PORTABLE
 
 # These constants and layouts are from the kernel's netlink.h, sock_diag.h and inet_diag.h.
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _REQUEST_A_DUMP = 4, 20, 0x301
@@ -35,7 +35,7 @@ def listening_sockets() -> Hashable:
 
     Where the system has no sock_diag, the value can be five seconds old.
     """
-    if sys.platform == "linux":
+    if not IS_PORTABLE:
         with contextlib.suppress(OSError):
             return frozenset(_ask_sock_diag())
     return _slow_reading(time.monotonic() // _SLOW_READING_EVERY_S)
@@ -43,14 +43,14 @@ def listening_sockets() -> Hashable:
 
 @functools.lru_cache(1)
 def _slow_reading(_period: float) -> Hashable:
-    if sys.platform == "linux":
+    if not IS_PORTABLE:
         return frozenset(_read_proc_net())
     return frozenset((pid, port) for pid in psutil.pids() for port in _ask_psutil(pid))
 
 
 def ports_by_pid(pids: Collection[int]) -> dict[int, set[int]]:
     """Return the ports on which each of these processes listens, leaving out those with none."""
-    if sys.platform != "linux":
+    if IS_PORTABLE:
         return {pid: ports for pid in pids if (ports := _ask_psutil(pid))}
     if not pids:
         return {}

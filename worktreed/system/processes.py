@@ -6,31 +6,31 @@ Every function here does blocking I/O, so callers should run it in a thread.
 import contextlib
 import functools
 import os
-import sys
+import re
 import time
-from collections import defaultdict
-from collections.abc import Callable, Collection, Set
+from collections.abc import Set
 from dataclasses import dataclass
-from itertools import filterfalse
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from worktreed.base.caches import cached_while_busy
-from worktreed.base.clock_jumps import boot_id
-from worktreed.base.late_imports import LateModule
-from worktreed.base.paths import is_within
+from worktreed.base.paths import read_text
+from worktreed.system import linux_processes, portable_processes
+from worktreed.system.machine import pid_namespace
+from worktreed.system.platform import IS_LINUX, IS_PORTABLE
+from worktreed.system.portable_processes import psutil, started_at, unless_denied
 
-if TYPE_CHECKING:
-    import psutil
+if TYPE_CHECKING or not IS_PORTABLE:  # noqa: SIM108
+    _source = linux_processes
 else:
-    psutil = LateModule("psutil")
+    _source = portable_processes
 
-Value = TypeVar("Value")
+# The verdict reports this, in the words of the shell script whose output it keeps.
+SCAN_METHOD = "lsof" if IS_PORTABLE else "proc"
 
-_MAX_READ_BYTES = 16_384
-_FORKED_WITHOUT_EXEC = 0x40
 # The kernel gives the machine's own namespace this fixed number.
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
 _SANDBOX_INITS = ("bwrap", "codex-linux-sandbox", "firejail", "nsjail")
+_PIDS_BY_NAMESPACE = r"(?m)^NSpid:(.*)$"
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,123 +50,55 @@ class Process:
         return os.path.basename(words[0] if words else self.exe) or "?"
 
 
-class _PidListing:
-    """Caches the names in /proc, and reads them again only if a process has been created since.
-
-    The list can therefore include processes that have ended.
-    """
-
-    def __init__(self) -> None:
-        self._last: tuple[bytes, list[str]] = b"", []
-        # An emulated /proc may report a constant fork count, so the count is trusted only once it
-        # has been seen to change.
-        self._fork_count_works = False
-
-    def names(self, proc: int) -> list[str]:
-        # The kernel counts a fork only once the process is listed, so any process that our listing
-        # misses will change the count.
-        forks = b""
-        with contextlib.suppress(OSError), open("/proc/stat", "rb", buffering=0) as file:
-            forks = file.read().partition(b"\nprocesses ")[2].partition(b"\n")[0]
-        before, names = self._last
-        if not (forks and forks == before and self._fork_count_works):
-            self._fork_count_works |= bool(before) and forks != before
-            self._last = forks, (names := os.listdir(proc))
-        return names
-
-
-_listing = _PidListing()
-
-
 def working_directories(skip: Set[str] = frozenset()) -> dict[str | None, list[int]]:
     """Map each working directory to the pids that are in it right now.
 
-    Processes that we may not inspect are listed under None. On Linux, the pids in `skip` are left
-    out. They are strings, as in /proc, since converting hundreds of them would cost as much as
-    skipping saves.
+    Processes that we may not inspect are listed under None. The pids in `skip` are left out. They
+    are strings, as in /proc, since converting hundreds of them would cost as much as skipping
+    saves.
     """
-    found: dict[str | None, list[int]] = defaultdict(list)
-    if sys.platform != "linux":
-        for process in psutil.process_iter(["cwd"]):
-            found[process.info["cwd"]].append(process.pid)
-        return found
-    proc = os.open("/proc", os.O_RDONLY)
-    try:
-        for pid in filter(str.isdigit, filterfalse(skip.__contains__, _listing.names(proc))):
-            try:
-                cwd = os.readlink(f"{pid}/cwd", dir_fd=proc)
-            except PermissionError:
-                cwd = None
-            except OSError:
-                continue
-            found[cwd].append(int(pid))
-    finally:
-        os.close(proc)
-    return found
+    return _source.working_directories(skip)
 
 
-def read_proc_file(pid: int, name: str) -> bytes:
-    """Return the first 16 KiB of a file in the process's folder of /proc."""
-    fd = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
-    try:
-        return os.read(fd, _MAX_READ_BYTES)
-    finally:
-        os.close(fd)
+def directory_of(pid: int) -> str | None:
+    """Return a process's working directory, or None if it has ended or we may not inspect it."""
+    return _source.directory_of(pid)
 
 
-def _stat(pid: int) -> list[bytes]:
-    """Return the fields of /proc/PID/stat after the name, which may hold spaces and parentheses."""
-    return read_proc_file(pid, "stat").rpartition(b")")[2].split()
+def start_time(pid: int) -> float | None:
+    """Return when a process started, in Unix seconds, more exactly than `Process.started` does."""
+    return _source.start_time(pid)
 
 
-def _parent_and_start(pid: int) -> tuple[int, int] | None:
-    """Return the parent's pid and the start in ticks since boot, or None for an ended process."""
-    try:
-        fields = _stat(pid)
-    except OSError:
-        return None
-    return (int(fields[1]), int(fields[19])) if fields and fields[0] not in b"ZX" else None
+def child_pids(pid: int) -> list[int]:
+    return _source.child_pids(pid)
 
 
 def is_descendant(pid: int, ancestor: int) -> bool:
-    """Return whether `pid` is `ancestor` or one of its descendants.
-
-    Only Linux is searched. Elsewhere no descendant is found, because the search would be no cheaper
-    than `ProcessTable.lineage`.
-    """
+    """Return whether `pid` is `ancestor` or one of its descendants."""
     while pid > 1 and pid != ancestor:
-        pid = parent_and_start[0] if (parent_and_start := _parent_and_start(pid)) else 0
+        pid = found[0] if (found := _source.parent_and_start_id(pid)) else 0
     return pid == ancestor
 
 
 def executable_of(pid: int | str) -> str:
     """Return the path of a process's executable.
 
-    The result is empty for a kernel thread, for a process that hides its executable or has ended,
-    and on systems other than Linux.
+    The result is empty for a kernel thread, and for a process that hides its executable or has
+    ended.
     """
-    try:
-        return os.readlink(f"/proc/{pid}/exe")
-    except OSError:
-        return ""
+    return _source.executable_of(pid)
 
 
 def program_stamp(pid: int) -> int | None:
-    """Return a hash of the executable and command line, far more cheaply than a full inspection."""
-    try:
-        return hash((read_proc_file(pid, "cmdline"), executable_of(pid)))
-    except OSError:
-        return None
+    """Return a hash of the executable and command line, more cheaply than a full inspection."""
+    return _source.program_stamp(pid)
 
 
 def is_fork(process: Process, parent: Process) -> bool:
     """Return whether the process is a copy of its parent that never ran exec, as a subshell is."""
-    if (process.exe, process.argv) != (parent.exe, parent.argv):
-        return False
-    try:
-        return bool(int(_stat(process.pid)[6]) & _FORKED_WITHOUT_EXEC)
-    except (OSError, IndexError):
-        return True
+    is_alike = (process.exe, process.argv) == (parent.exe, parent.argv)
+    return is_alike and not _source.is_known_to_have_run_exec(process.pid)
 
 
 def user_of(pid: int) -> int | None:
@@ -183,10 +115,21 @@ def is_in_pid_sandbox() -> bool:
     A container does not count as such a sandbox, because its sessions begin inside it, as do its
     agents.
     """
-    if sys.platform != "linux" or pid_space().endswith(_FIRST_PID_NAMESPACE):
+    if pid_namespace() in ("", _FIRST_PID_NAMESPACE):
         return False
     init = _inspect(1)
     return os.getsid(1) == 0 or (init is not None and init.name in _SANDBOX_INITS)
+
+
+def pids_in_containers(pid: int) -> list[int]:
+    """Return our pids for the processes that have `pid` in a pid namespace below ours."""
+    found = []
+    for ours in psutil.pids() if IS_LINUX else ():
+        with contextlib.suppress(OSError):
+            line = re.search(_PIDS_BY_NAMESPACE, read_text(f"/proc/{ours}/status") or "")
+            if line and str(pid) in line[1].split()[1:]:
+                found.append(ours)
+    return found
 
 
 class ProcessTable:
@@ -213,11 +156,14 @@ class ProcessTable:
 def _inspect_if_changed(pid: int) -> Process | None:
     """Inspect a process, or reuse the earlier result if nothing about the process has changed.
 
-    Inspecting costs ten times as much as checking for a change.
+    With /proc, inspecting costs ten times as much as checking for a change. Without it, the two
+    cost the same.
     """
-    if (parent_and_start := _parent_and_start(pid)) is None and sys.platform == "linux":
+    if IS_PORTABLE:
+        return _inspect(pid)
+    if (parent_and_start := _source.parent_and_start_id(pid)) is None:
         return None
-    if parent_and_start is None or (stamp := program_stamp(pid)) is None:
+    if (stamp := program_stamp(pid)) is None:
         return _inspect(pid)
     # The offset is part of the cache key, because `Process.started` shifts when the wall clock is
     # set.
@@ -241,67 +187,32 @@ def _inspect(pid: int) -> Process | None:
             return Process(
                 pid=pid,
                 parent=process.ppid(),
-                started=process.create_time(),
-                exe=_unless_denied(process.exe, ""),
-                argv=tuple(_unless_denied(process.cmdline, [])),
+                started=started_at(process),
+                exe=unless_denied(process.exe, ""),
+                argv=tuple(unless_denied(process.cmdline, [])),
             )
     except (psutil.Error, OSError):
         return None
 
 
-def _unless_denied(read: Callable[[], Value], default: Value) -> Value:
-    try:
-        return read()
-    except psutil.AccessDenied:
-        return default
-
-
-@functools.cache
-def pid_space() -> str:
-    """Return a name for our host and pid namespace, outside which our pids mean nothing."""
-    namespace = os.readlink("/proc/self/ns/pid") if sys.platform == "linux" else ""
-    return f"{os.uname().nodename}/{namespace}"
-
-
 def process_start_id(pid: int) -> str | None:
     """Return an id that tells this process from every other that had or will have its pid.
 
-    Return None if the process has ended. On Linux the id uses the time since boot, because a start
-    time by the wall clock shifts when that clock is set.
+    Return None if the process has ended. Setting the clock does not change the id.
     """
-    if sys.platform != "linux":
-        process = _inspect(pid)
-        return process and repr(process.started)
-    parent_and_start = _parent_and_start(pid)
-    return parent_and_start and f"{boot_id()}/{parent_and_start[1]}"
+    found = _source.parent_and_start_id(pid)
+    return found and found[1]
 
 
-def pids_using(root: str) -> set[int]:
-    """Scan all processes for those that run a program beneath `root`, or write to a file there."""
-    found = set()
-    for pid in psutil.pids():
-        with contextlib.suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            written = [f.path for f in process.open_files() if getattr(f, "mode", "w") != "r"]
-            if any(is_within(path, root) for path in (process.exe(), *written)):
-                found.add(pid)
-    return found
+def started_at_tick(pid: int, ticks: str | None) -> bool | None:
+    """Return whether a running process started this many clock ticks after the boot.
 
-
-def pipeline_after(pid: int, among: Collection[int]) -> set[int]:
-    """Return the pids in `among` that read the output of `pid`, directly or through each other."""
-
-    def pipe(pid: int, fd: int) -> str | None:
-        with contextlib.suppress(OSError):
-            if (target := os.readlink(f"/proc/{pid}/fd/{fd}")).startswith("pipe:"):
-                return target
-        return None
-
-    chain = [pid]
-    for writer in chain:
-        if output := pipe(writer, 1):
-            chain += [other for other in among if other not in chain and pipe(other, 0) == output]
-    return set(chain[1:])
+    Claude Code records a start in that form on Linux. Return None on a system that does not count
+    in ticks.
+    """
+    if (start_id := process_start_id(pid)) is None:
+        return False
+    return start_id.endswith(f"/{ticks}") if "/" in start_id else None
 
 
 def descendants(pid: int) -> list[int]:
@@ -315,5 +226,5 @@ def send_signal(process: Process, signum: int) -> None:
     """Signal this very process, and never another one that has since been given its pid."""
     with contextlib.suppress(psutil.Error):
         target = psutil.Process(process.pid)
-        if target.create_time() == process.started:
+        if started_at(target) == process.started:
             target.send_signal(signum)

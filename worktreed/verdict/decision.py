@@ -5,7 +5,6 @@ outcome. A signal that could not see all that it should have is called blind.
 """
 
 import itertools
-import os
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -17,6 +16,7 @@ from worktreed.base.errors import Failure, describe
 from worktreed.base.text import shell_word
 from worktreed.base.wire import Model, about
 from worktreed.git.refs import Refs
+from worktreed.system.machine import host_name
 from worktreed.tracking.dirty_files import dirty_files
 from worktreed.tracking.repo import Repo
 from worktreed.verdict.context import (
@@ -157,7 +157,7 @@ async def verdict(repo: Repo, request: VerdictRequest) -> Verdict:
         advice=advice.format(root=shell_word(context.root), branch=branch),
         repo_root=context.root,
         self_pid=request.caller.pid,
-        hostname=os.uname().nodename,
+        hostname=host_name(),
         timestamp=datetime.now(UTC).isoformat(timespec="seconds"),
     )
 

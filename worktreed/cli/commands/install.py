@@ -20,6 +20,7 @@ from worktreed.install import agent_hooks, service, settings_file
 from worktreed.install.file_edits import FileEdit, InstallRecord, InstallStep
 from worktreed.install.statusline_entry import has_other_statusline
 from worktreed.lifecycle.directory_trees import delete_tree
+from worktreed.system.services import manager
 
 _TARGETS = [service.INSTALL_TARGET_NAME, *HOOKS_BY_AGENT]
 _SERVICE_MANAGER_TIMEOUT_S = 120
@@ -60,6 +61,12 @@ class _Installer:
                 )
                 return
             self.steps.append(InstallStep("run", shlex.join(argv)))
+
+    def try_commands(self, commands: list[list[str]]) -> None:
+        """Run commands that fail when they have nothing to do, and list those that succeed."""
+        for argv in commands:
+            if self.is_dry_run or not _run_and_explain_failure(argv):
+                self.steps.append(InstallStep("run", shlex.join(argv)))
 
     def output(self, closing_note: str = "") -> Output:
         def describe(step: InstallStep) -> str:
@@ -115,9 +122,10 @@ def _install(request: Request) -> Output:
     if target == service.INSTALL_TARGET_NAME:
         daemon = f"{os.path.dirname(os.path.realpath(program))}/worktreed"
         installer.apply_edits(service.install_edits(daemon))
-        if sys.platform == "darwin" and not installer.is_dry_run:
+        if not (manager.PASSES_THE_SOCKET or installer.is_dry_run):
             daemon_control.stop()
-        installer.run_commands(service.start_commands())
+        installer.try_commands(manager.unload_commands())
+        installer.run_commands(manager.start_commands())
     else:
         edits = agent_hooks.install_edits(
             target, program, worktrees=request.args.worktrees, statusline=request.args.statusline
@@ -151,7 +159,7 @@ def _uninstall(request: Request) -> Output:
     if service.INSTALL_TARGET_NAME in targets and (
         units := installer.installs.paths_of(service.INSTALL_TARGET_NAME)
     ):
-        installer.run_commands(service.stop_commands())
+        installer.run_commands(manager.stop_commands())
         edits += [
             FileEdit(
                 service.INSTALL_TARGET_NAME, path, None, is_wholly_ours=True, is_uninstall=True

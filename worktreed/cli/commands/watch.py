@@ -7,7 +7,6 @@ import argparse
 import contextlib
 import errno
 import os
-import select
 from collections.abc import Iterator
 from typing import TextIO
 
@@ -17,6 +16,7 @@ from worktreed.cli.command import Command, Group, Invocation, Output, Request
 from worktreed.cli.pull_request_text import add_pr_option
 from worktreed.cli.watch_events import Event, follow_events
 from worktreed.client import RawEvent
+from worktreed.system.peers import has_reader_gone
 
 _DEFAULT_COLUMNS, _DEFAULT_LINES = 80, 24
 _WRITE_ERRORS = (errno.EBADF, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
@@ -38,13 +38,11 @@ def _stdout() -> Iterator[TextIO]:
 
 
 def _print(events: Iterator[Event]) -> None:
-    reader = select.poll()
-    reader.register(1, 0)
     with _stdout() as out:
         for event in events:
             # Stop once stdout's reader has gone, as under `| head`. There may never be another
             # write that would find that out.
-            if reader.poll(0):
+            if has_reader_gone(1):
                 return
             if isinstance(event, RawEvent):
                 out.write(to_json({"event": event.kind, **event.fields}) + "\n")
