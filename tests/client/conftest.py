@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.macos import NATIVE_CLIENT_ARGUMENTS
 from tests.support.processes import DEADLINE_S
+from tests.support.sandbox import IS_PORTABLE
 
 SOURCES = sorted((Path(__file__).parents[2] / "client/native").glob("*.c"))
 STRICT = "-std=c11 -O2 -Wall -Wextra -Wpedantic -Wconversion -Wshadow -Wformat=2 -Werror".split()
@@ -30,4 +32,6 @@ def compile_sanitized(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def sanitized_client(compile_sanitized):
-    return compile_sanitized(f"-DTIMEOUT_MS={DEADLINE_S * 1000}", *SOURCES)
+    """In `make test-portable`, this is the client's branch for macOS."""
+    branch = NATIVE_CLIENT_ARGUMENTS if IS_PORTABLE else ()
+    return compile_sanitized(f"-DTIMEOUT_MS={DEADLINE_S * 1000}", *branch, *SOURCES)
