@@ -14,7 +14,7 @@ Seconds = Annotated[float, msgspec.Meta(ge=0)]
 class Tuning(msgspec.Struct, frozen=True, rename=lambda name: f"WORKTREED_{name.upper()}"):
     """The limits and their defaults. docs/configuration.md describes each one."""
 
-    watcher: Literal["auto", "inotify", "watchfiles"] = "auto"
+    watcher: Literal["auto", "inotify", "fsmonitor", "watchfiles"] = "auto"
     max_watches: Count | None = None
     # Below this many tracked files, a full `git status` is as quick as one of the changed paths
     # alone.
@@ -23,6 +23,7 @@ class Tuning(msgspec.Struct, frozen=True, rename=lambda name: f"WORKTREED_{name.
     # A worktree that has had no request for this long may lose its watches to another worktree.
     idle_seconds: Seconds = 60
     git_timeout: Seconds = 60
+    fsmonitor_timeout: Seconds = 2
     fetch_timeout: Seconds = 15
     forge_timeout: Seconds = 10
     task_timeout: Seconds = 2

@@ -195,6 +195,7 @@ class SnapshotScheduler:
             await self._snapshots.take_snapshot(
                 repo, repo.here, EDITS_REASON, retry_skipped=changed is None
             )
+        await repo.collect_changes([repo.here])
         if changed and repo.is_unchanged_since(repo.here, logical_now()):
             self._watched_roots.add(root)
         elif changed:

@@ -239,6 +239,7 @@ class Snapshots:
         stored, last = await self._verify_last_scan(job)
         # Catch up with the changes on disk, because we may have waited for the lock.
         began, repo = time.time(), await job.repo.renewed()
+        await repo.collect_changes([location])
         change_counter, touched = _touched_since(repo, location, last)
         if touched == set():
             return True
@@ -407,6 +408,7 @@ class Snapshots:
     async def status_for_verdict(self, repo: Repo, location: Location) -> ProtectionStatus:
         """Return the up-to-date status, with only the losses that a verdict should still report."""
         root, status = location.require_root(), await self.protection_status(location)
+        await repo.collect_changes([location])
         if self._needs_scan(repo, location, status):
             await self.take_within(repo, location, EDITS_REASON, _VERDICT_TIMEOUT_S)
             status = await self.protection_status(location)

@@ -155,6 +155,7 @@ def _last_listing(_location: Location, _git_fingerprint: object) -> _LastListing
 async def _list_unsaved_kinds(repo: Repo, changed: Container[str]) -> _Listing:
     """Walk the checkout again, unless nothing that was touched since can be in the listing."""
     location, last = repo.here, _last_listing(repo.here, repo.git.fingerprint)
+    await repo.collect_changes([location])
     change_counter, touched = repo.touched_since(location, last.change_counter)
     listing = last.listing
     others = tuple(path.rstrip("/") for path in touched or () if path not in changed)

@@ -108,6 +108,7 @@ async def find_conflicts(
     search = _Search(
         repo, bases, records, worktrees[0], target, status, work, edited_among, readings, began
     )
+    await repo.collect_changes(each.location for each in readings.values())
     into |= dict.fromkeys(filter(search.is_known_to_be_apart, others), Finding())
 
     async def check(party: str) -> None:

@@ -116,6 +116,7 @@ async def read_repo_facts(
     except Failure as failure:
         records, problems = {}, [f"{failure.message}; {failure.hint}"]
 
+    await repo.collect_changes(each.location for each in (earlier.worktrees if earlier else ()))
     by_git_dir = {
         each.worktree.git_dir: each
         for each in (earlier.worktrees if earlier else ())

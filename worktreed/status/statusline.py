@@ -114,6 +114,7 @@ async def read_statusline(repo: Repo, wait_s: float) -> Statusline:
     sessions = _count_sessions(here.common_dir)
     queued = (await landings_of(repo)).get(here.git_dir)
     landing = landing_in_queue(queued) if queued else None
+    await repo.collect_changes([here])
     if (
         last.values
         and repo.is_unchanged_since(here, last.began)

@@ -25,13 +25,13 @@ from dataclasses import replace
 from functools import partial
 
 from worktreed.base.paths import join_relative, open_regular, outermost, path_and_parents, read_text
-from worktreed.base.programs import anonymous_file
 from worktreed.base.tasks import run_both
 from worktreed.git.index_file import MARKER_PATH, IndexEntry, IndexMap, UnsupportedIndex
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, GitFailure
 from worktreed.git.status import Status, StatusEntry, read_status
 from worktreed.git.tree_changes import changed_paths
+from worktreed.system.nameless_files import anonymous_file, inherited_path
 from worktreed.tracking import cache_topics
 from worktreed.tracking.held_index import HeldIndexes, IndexVersion, stamp_of
 from worktreed.tracking.memo import logical_now
@@ -271,7 +271,7 @@ class PartialStatus:
                 "--",
                 *(f":(literal){scope}" for scope in (MARKER_PATH, *scopes)),
                 config=_CONFIG,
-                env={"GIT_INDEX_FILE": f"/proc/self/fd/{fd}"},
+                env={"GIT_INDEX_FILE": inherited_path(fd)},
                 pass_fds=[fd],
             )
         entries = tuple(entry for entry in part.entries if entry.path != MARKER_PATH)

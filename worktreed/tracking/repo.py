@@ -8,7 +8,7 @@ something that it depends on changes.
 import copy
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from typing import Annotated, Protocol, Self, TypeVar, TypeVarTuple
 
@@ -93,6 +93,12 @@ class Repo(ABC):
     async def renewed(self) -> Self:
         """Return the repository as a request that arrived now would see it."""
         return self
+
+    async def collect_changes(self, checkouts: Iterable[Location | None]) -> None:  # noqa: B027
+        """Learn of the changes in these checkouts, where git's fsmonitor has to be asked for them.
+
+        Without this call, `touched_since` and `is_unchanged_since` may answer "unknown".
+        """
 
     def touched_since(self, location: Location, since: int) -> tuple[int, set[str] | None]:
         """Return the current time, and the paths that had file events after the time `since`.

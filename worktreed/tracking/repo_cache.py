@@ -6,7 +6,7 @@ whatever a request needs is read with that request's own `Git`.
 
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Self, TypeVar, TypeVarTuple
 
@@ -15,8 +15,7 @@ import anyio
 from worktreed.base.error_boundaries import error_boundary
 from worktreed.base.errors import Failure
 from worktreed.base.paths import is_within, names_in
-from worktreed.base.supervisor import Supervisor
-from worktreed.base.tasks import Wakeup
+from worktreed.base.tasks import Wakeup, map_concurrently
 from worktreed.git.config import Config
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
@@ -49,7 +48,6 @@ class RepoCache:
         common_dir: str,
         watcher: Watcher,
         resources: SharedResources,
-        supervisor: Supervisor,
     ) -> None:
         self.watch = RepoWatch(watcher, git, common_dir, self._notify_trees)
         self.locations = LocationCache(self.watch, resources.mounts)
@@ -59,7 +57,7 @@ class RepoCache:
         self.closed = False
         self.mounts = resources.mounts
         self._resources = resources
-        self._supervisor = supervisor
+        self._supervisor = resources.supervisor
         self._memos = Memos()
         self._cold_reads = RecentWork()
         self._cancel_scopes: list[anyio.CancelScope] = []
@@ -116,14 +114,14 @@ class RepoCache:
             return None
         return self.trees.get(location) or self._open_tree(git, location)
 
-    async def status(self, git: Git, location: Location) -> Status:
+    async def status(self, git: Git, location: Location, polled_ns: int) -> Status:
         if (tree := self.tree(git, location)) is None:
             return await read_status(git, location)
         try:
             if tree.was_read:
-                return await tree.status(git)
+                return await tree.status(git, polled_ns)
             with self._cold_reads:
-                return await tree.status(git)
+                return await tree.status(git, polled_ns)
         except Failure:
             # The worktree is dropped only if the PATHs match. Otherwise the fault may lie in this
             # caller's PATH, and not in the worktree.
@@ -148,8 +146,13 @@ class RepoCache:
         if memo.began > self.watch.changed_at(depends_on):
             return memo.value
         changed_at = partial(self.watch.changed_at, depends_on)
+
+        async def read_for_cache() -> Value:
+            with self.watch.reading():
+                return await read(git, *args)
+
         with contextlib.nullcontext() if memo.began else self._cold_reads:
-            return await memo.get(changed_at, lambda: read(git, *args))
+            return await memo.get(changed_at, read_for_cache)
 
     async def wait_at_most(self, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
         """Implement `Repo.wait_at_most`. A failure is raised only if it comes in time."""
@@ -177,7 +180,7 @@ class RepoCache:
         for tree in list(self.trees.values()):
             with contextlib.suppress(Failure):
                 if await self._still_exists(tree):
-                    await tree.catch_up()
+                    await tree.catch_up(retry_now=True)
                     continue
             self.drop(tree)
 
@@ -222,7 +225,12 @@ class RepoCache:
         """
         try:
             with tree.cancel_scope:
-                await tree.refresh_continuously(partial(self._still_exists, tree), self._cold_reads)
+                async with anyio.create_task_group() as tasks:
+                    if tree.monitor:
+                        tasks.start_soon(tree.monitor.run)
+                    still_exists = partial(self._still_exists, tree)
+                    await tree.refresh_continuously(still_exists, self._cold_reads)
+                    tasks.cancel_scope.cancel()
         finally:
             self.drop(tree)
 
@@ -237,12 +245,13 @@ class CachedRepo(Repo):
     def __init__(self, cache: RepoCache, git: Git, here: Location) -> None:
         super().__init__(git, here)
         self._cache = cache
+        self._polled_ns = time.monotonic_ns()
 
     async def locate(self, path: str) -> Location:
         return await self._cache.locations.locate(path)
 
     async def status(self, location: Location) -> Status:
-        return await self._cache.status(self.git, location)
+        return await self._cache.status(self.git, location, self._polled_ns)
 
     async def config(self) -> Config:
         await self._cache.complete_watch()
@@ -274,11 +283,19 @@ class CachedRepo(Repo):
 
     async def renewed(self) -> Self:
         await self._cache.barrier()
+        self._polled_ns = time.monotonic_ns()
         return self
+
+    async def collect_changes(self, checkouts: Iterable[Location | None]) -> None:
+        trees = (self._cache.trees.get(checkout) for checkout in checkouts if checkout)
+        if monitors := [tree.monitor for tree in trees if tree and tree.monitor]:
+            await map_concurrently(
+                lambda each: each.collect(self._polled_ns), monitors, len(monitors)
+            )
 
     def touched_since(self, location: Location, since: int) -> tuple[int, set[str] | None]:
         tree = self._cache.tree(self.git, location)
-        return tree.touched_since(since) if tree else (0, None)
+        return tree.touched_since(since, self._polled_ns) if tree else (0, None)
 
     def listen(self, location: Location, wakeup: Wakeup) -> None:
         if tree := self._cache.tree(self.git, location):
@@ -293,7 +310,7 @@ class CachedRepo(Repo):
         if checkout is None:
             return True
         tree = self._cache.trees.get(checkout)
-        return tree is not None and tree.is_unchanged_since(since)
+        return tree is not None and tree.is_unchanged_since(since, self._polled_ns)
 
     def note_direct_status(self) -> None:
         if tree := self._cache.tree(self.git, self.here):

@@ -4,6 +4,7 @@ Each change is recorded under its topics (see cache_topics.py), with the time of
 (see memo.py). The caches compare those times with the times of their own reads.
 """
 
+import contextlib
 import os
 import re
 import weakref
@@ -32,6 +33,7 @@ from worktreed.tracking.cache_topics import (
 )
 from worktreed.tracking.memo import Memo, logical_now
 from worktreed.tracking.watch_set import WatchSet
+from worktreed.watch.stat_backend import StatWatcher
 from worktreed.watch.stat_probe import Probe
 from worktreed.watch.watcher import CannotWatch, FileEventKind, Watcher
 
@@ -42,6 +44,7 @@ _WATCHED = re.compile(
 )
 # This splits a path into the worktree's own git directory, if any, and the rest.
 _ADMIN_AND_REST = re.compile(r"(worktrees/[^/]+/)?(.*)", re.DOTALL)
+_GIT_DIRECTORY = re.compile(r"|worktrees/[^/]+")
 _INVALIDATES_EVERYTHING = re.compile(r"config|shallow|objects|refs/replace(/.*)?", re.DOTALL)
 _DESCRIBES_WORKTREE = {"HEAD", "locked", "gitdir", "commondir", TOKEN_FILE, *OPERATION_FILES}
 # None of these files may be a symbolic link, because changes to the link's target would go unseen.
@@ -106,6 +109,11 @@ class RepoWatch:
         # state.
         if any([probe.changed() for probe in self._probes.values()]):  # noqa: C419
             self.mark_changed(GLOBAL_INVALIDATION)
+
+    def reading(self) -> contextlib.AbstractContextManager[None]:
+        """Enclose a read of the git directory whose result will be cached."""
+        watcher = self.watcher
+        return watcher.reading() if isinstance(watcher, StatWatcher) else contextlib.nullcontext()
 
     def mark_changed(self, *changed: str) -> None:
         """Record that these topics have just changed."""
@@ -194,7 +202,21 @@ class RepoWatch:
         if path != STORE_DIRECTORY:
             self.mark_changed(ANY_REF, ANY_WORKTREE)
 
+    def _mark_entries_changed(self, directory: str) -> None:
+        """Outdate the facts that a short-lived file in this directory can have affected."""
+        if directory.partition("/")[0] == "refs" or directory == "worktrees":
+            self._mark_directory_changed(directory)
+        elif directory.partition("/")[0] == "logs":
+            self.mark_changed(directory, ANY_REFLOG)
+        elif directory == STORE_DIRECTORY:
+            self.mark_changed(ANY_TICKET)
+        elif _GIT_DIRECTORY.fullmatch(directory):
+            self.mark_changed(ANY_WORKTREE)
+
     def _on_event(self, directory: str, name: str, event_kind: FileEventKind) -> None:
+        if event_kind is FileEventKind.ENTRIES:
+            self._mark_entries_changed(directory)
+            return
         path = join_relative(directory, name)
         for listener in () if name.endswith(".lock") else self.listeners:
             listener.wake()

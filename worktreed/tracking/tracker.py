@@ -1,7 +1,6 @@
 """Keeps the daemon's caches: one for each repository that a client has asked about."""
 
 import os
-import sys
 import time
 from functools import partial
 from typing import TYPE_CHECKING
@@ -15,16 +14,18 @@ from worktreed.base.tuning import Tuning
 from worktreed.git import discovery
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
+from worktreed.system.file_events import HAS_INOTIFY, PREFERS_INOTIFY
 from worktreed.tracking.cache_topics import GLOBAL_INVALIDATION
 from worktreed.tracking.held_index import HeldIndexes
 from worktreed.tracking.repo import DirectRepo, Repo, RepoReport
 from worktreed.tracking.repo_cache import CachedRepo, RepoCache
 from worktreed.tracking.tree_cache import SharedResources
 from worktreed.watch.mounts import Mounts
+from worktreed.watch.stat_backend import StatWatcher
 from worktreed.watch.watcher import Watcher
 from worktreed.watch.watchfiles_backend import PortableWatcher
 
-if TYPE_CHECKING or sys.platform == "linux":
+if TYPE_CHECKING or HAS_INOTIFY:
     from worktreed.watch.inotify import InotifyWatcher, WatchBudget
 
 # Callers whose environments differ in a way that git notices each get their own cache of a
@@ -42,8 +43,11 @@ class Tracker:
         self._supervisor = supervisor
         self._tuning = tuning
         self._mounts = Mounts()
-        self._resources = SharedResources(tuning, self._mounts, self._free_watches, HeldIndexes())
-        use_inotify = tuning.watcher != "watchfiles" and sys.platform == "linux"
+        self._resources = SharedResources(
+            tuning, self._mounts, self._free_watches, HeldIndexes(), supervisor
+        )
+        wanted = "inotify" if tuning.watcher == "auto" and PREFERS_INOTIFY else tuning.watcher
+        use_inotify = wanted == "inotify" and HAS_INOTIFY
         self._budget = WatchBudget(tuning.max_watches) if use_inotify else None
         self._caches: dict[str, list[RepoCache]] = {}
         # This is only a guess at which cache to try first. That cache's LocationCache checks the
@@ -188,7 +192,7 @@ class Tracker:
         except OSError as error:
             log.warning("watch.unavailable", path=common_dir, reason=describe(error))
             return None
-        cache = RepoCache(git, common_dir, watcher, self._resources, self._supervisor)
+        cache = RepoCache(git, common_dir, watcher, self._resources)
         self._caches.setdefault(common_dir, []).append(cache)
         log.info("watch.started", path=common_dir, watcher=watcher.name)
         return cache
@@ -197,6 +201,8 @@ class Tracker:
         local = self._mounts.is_local(common_dir)
         if local and self._budget:
             return InotifyWatcher(self._budget)
+        if local and self._tuning.watcher != "watchfiles":
+            return StatWatcher()
         return PortableWatcher(polling=not local)
 
     def _free_watches(self, watches: int, used_before: float) -> bool:

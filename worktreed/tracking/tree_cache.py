@@ -20,6 +20,7 @@ from worktreed.base.error_boundaries import error_boundary
 from worktreed.base.errors import Failure, describe
 from worktreed.base.logs import log
 from worktreed.base.paths import read_text
+from worktreed.base.supervisor import Supervisor
 from worktreed.base.tasks import Wakeup
 from worktreed.base.tuning import Tuning
 from worktreed.git.location import Location
@@ -35,7 +36,9 @@ from worktreed.tracking.recent_work import RecentWork
 from worktreed.tracking.repo import Derivation, TreeReport
 from worktreed.tracking.repo_watch import RepoWatch
 from worktreed.tracking.tree_watch import TreeWatch
+from worktreed.watch.fsmonitor_backend import MonitorWatcher
 from worktreed.watch.mounts import Mounts
+from worktreed.watch.stat_backend import StatWatcher
 from worktreed.watch.watcher import CannotWatch, OverBudget, Watcher
 
 Value = TypeVar("Value")
@@ -60,6 +63,7 @@ class SharedResources:
     # used before the given time. It returns whether it freed any.
     free_watches: Callable[[int, float], bool]
     held_indexes: HeldIndexes
+    supervisor: Supervisor
 
 
 class TreeCache:
@@ -84,6 +88,15 @@ class TreeCache:
         self.cancel_scope = anyio.CancelScope()
         self._repo_watch = repo_watch
         self._watcher = watcher
+        self.monitor: MonitorWatcher | None = None
+        # `stat` suits only git directories. The tree is left to git's fsmonitor, and to watchfiles
+        # for as long as no monitor answers.
+        if isinstance(watcher, StatWatcher):
+            self._watcher = watcher.wake_ups
+            on_loss = partial(self._switch_to, watcher.wake_ups)
+            self.monitor = MonitorWatcher(
+                git, location, watcher, resources.supervisor, resources.tuning, on_loss
+            )
         self._resources = resources
         self._status: Memo[Status] = Memo()
         self._ref_topics = cache_topics.REFS
@@ -109,6 +122,15 @@ class TreeCache:
             self.watch, resources.tuning.partial_files, resources.held_indexes
         )
 
+    def _switch_to(self, watcher: Watcher) -> None:
+        """Start again with another backend. Nothing that is cached counts as current after this."""
+        self._watcher = watcher
+        if not self._problem:
+            self.watch.close()
+            self._partial.close()
+            self._start_watch()
+            self.note_change()
+
     def note_change(self) -> None:
         self.wakeup.wake()
         for listener in self.listeners or ():
@@ -118,15 +140,25 @@ class TreeCache:
         self.note_change()
         self.cancel_scope.cancel()
         self._stop_watch("no longer watched")
+        if self.monitor:
+            self.monitor.close()
 
     def _stop_watch(self, reason: str) -> None:
         self._problem = reason, time.monotonic()
         self.watch.close()
         self._partial.close()
 
-    async def status(self, git: Git) -> Status:
-        """Return the status as `git` would give it. The caller has polled the repository."""
+    def _has_collected(self, polled_ns: int) -> bool:
+        return not self.monitor or self.monitor.has_collected(polled_ns)
+
+    async def status(self, git: Git, polled_ns: int) -> Status:
+        """Return the status as `git` would give it.
+
+        The caller polled the repository at `polled_ns`, a time of `time.monotonic_ns`.
+        """
         self.last_used_at = time.monotonic()
+        if self.monitor:
+            await self.monitor.collect(polled_ns)
         self.watch.poll()
         if self._trusted() and self._status.began > self._last_change():
             status = self._status.value
@@ -149,17 +181,17 @@ class TreeCache:
         self._full_refreshes += 1
         self.wakeup.wake()
 
-    def is_unchanged_since(self, since: int) -> bool:
+    def is_unchanged_since(self, since: int, polled_ns: int) -> bool:
         """Implement `Repo.is_unchanged_since`. The caller has polled the repository."""
         self.last_used_at = time.monotonic()
         self.watch.poll()
-        return self._trusted() and since > self._last_change()
+        return self._trusted() and self._has_collected(polled_ns) and since > self._last_change()
 
-    def touched_since(self, since: int) -> tuple[int, set[str] | None]:
+    def touched_since(self, since: int, polled_ns: int) -> tuple[int, set[str] | None]:
         """Implement `Repo.touched_since`. The caller has polled the repository."""
         self.last_used_at = time.monotonic()
         self.watch.poll()
-        if not self._trusted():
+        if not (self._trusted() and self._has_collected(polled_ns)):
             return logical_now(), None
         if since > self._last_change():
             return logical_now(), set()
@@ -247,12 +279,13 @@ class TreeCache:
         # The Git is copied, since the PATH of the daemon's own Git can grow later.
         git = self._last_tried_git = copy.copy(git or self.git)
         status, began = None, logical_now()
-        if self._status.began and await self._gives_same_status(git) and self._trusted():
-            status = await self._partial.status(git, self._status.value, self._status.began)
-        if status:
-            self._partial_refreshes += 1
-        else:
-            status = await self._read_full_status(git)
+        with self._repo_watch.reading():
+            if self._status.began and await self._gives_same_status(git) and self._trusted():
+                status = await self._partial.status(git, self._status.value, self._status.began)
+            if status:
+                self._partial_refreshes += 1
+            else:
+                status = await self._read_full_status(git)
         self.git = git
         if self.watch.exact:
             self._ref_topics = _ref_topics_of(self.location, status)
@@ -287,7 +320,7 @@ class TreeCache:
     def _has_work(self) -> bool:
         if self._problem or not (self.was_read or self._after_refresh):
             return False
-        if not self.watch.complete:
+        if not self.watch.complete or (self.monitor and self.monitor.is_due_to_connect):
             return True
         return self.watch.exact and (
             self._recheck_due
@@ -296,9 +329,18 @@ class TreeCache:
             or (self._repo_watch.trusted and self._after_refresh_is_due())
         )
 
-    async def catch_up(self) -> None:
-        """Complete the watch, refresh the status and do any other pending background work."""
+    async def catch_up(self, *, retry_now: bool = False) -> None:
+        """Complete the watch, refresh the status and do any other pending background work.
+
+        With `retry_now`, a monitor that has failed is tried again without the usual pause.
+        """
         async with self._catching_up:
+            if monitor := self.monitor:
+                await monitor.collect(time.monotonic_ns())
+                if monitor.is_due_to_connect or (monitor.problem and retry_now):
+                    await monitor.connect()
+                    if not monitor.problem:
+                        self._switch_to(monitor)
             for _ in range(2):
                 self._repo_watch.poll()
                 self.watch.poll()
@@ -378,6 +420,8 @@ class TreeCache:
         reason: str | None
         if self._problem:
             reason = self._problem[0]
+        elif self.monitor and self.monitor.problem:
+            reason = self.monitor.problem
         elif not self.watch.exact:
             reason = "watchfiles may miss a change, so git answers"
         elif self.watch.complete:

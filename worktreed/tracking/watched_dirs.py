@@ -173,8 +173,8 @@ class WatchedDirs:
         self._schedule_rescan("")
         self.watches.drop_all()
 
-    def _on_nested_event(self, directory: str, name: str, _change: FileEventKind) -> None:
-        if name in _GIT_DIRECTORY_MARKERS:
+    def _on_nested_event(self, directory: str, name: str, event_kind: FileEventKind) -> None:
+        if name in _GIT_DIRECTORY_MARKERS and event_kind is not FileEventKind.ENTRIES:
             self._schedule_rescan(directory)
 
     async def _scan(self, directories: set[str]) -> None:

@@ -1,4 +1,4 @@
-"""Watches directories with Linux's inotify, the only backend that the cache can rely on.
+"""Watches directories with Linux's inotify, the only backend that needs no other process.
 
 The kernel queues an event before the call that caused it returns. So once the queue has been
 drained, every change that finished earlier in a watched directory has been delivered.
@@ -7,12 +7,12 @@ drained, every change that finished earlier in a watched directory has been deli
 import contextlib
 import errno
 import threading
-from pathlib import Path
 
 import anyio
 from inotify_simple import INotify, flags
 
 from worktreed.base.logs import log
+from worktreed.system.file_events import max_inotify_watches
 from worktreed.watch.watcher import CannotWatch, FileEventKind, OverBudget, Watch
 
 # CLOSE_WRITE is the only sign of a write through a memory mapping.
@@ -41,7 +41,7 @@ class WatchBudget:
     def __init__(self, limit: int | None) -> None:
         if limit is None:
             # The kernel's limit is per user, and editors need their share.
-            limit = int(Path("/proc/sys/fs/inotify/max_user_watches").read_text()) // 2
+            limit = max_inotify_watches() // 2
         self.limit = limit
         self.used = 0
         self.lock = threading.Lock()

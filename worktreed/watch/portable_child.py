@@ -12,6 +12,10 @@ import sys
 import watchfiles
 
 _POLL_MS = 2000
+# git's fsmonitor makes a file here for each question that it is asked.
+_COOKIES = "/fsmonitor--daemon/cookies/"
+# watchfiles holds changes back for this long while more keep coming, as those files may.
+_MAX_DELAY_MS = 200
 
 
 class _StopEvent:
@@ -38,6 +42,7 @@ def main() -> None:
         stop_event=_StopEvent(),
         # There is no timeout, because on a timeout watchfiles would drop the changes that it holds.
         rust_timeout=0,
+        debounce=_MAX_DELAY_MS,
         force_polling=polling,
         poll_delay_ms=_POLL_MS,
         # When polling, `roots` lists every directory, so that ignored directories are not polled.
@@ -45,6 +50,8 @@ def main() -> None:
         ignore_permission_denied=True,
     ):
         for event_kind, path in events:
+            if _COOKIES in path:
+                continue
             is_directory = os.path.isdir(path)
             if not (is_directory and event_kind is watchfiles.Change.modified):
                 print(json.dumps([path, is_directory]))

@@ -1,4 +1,4 @@
-"""Defines the interface that both file-event backends, inotify and watchfiles, implement."""
+"""Defines the interface that every file-event backend implements."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +14,9 @@ class FileEventKind(Enum):
     # about its contents is valid any more. With an empty name, the event is about the watched
     # directory itself. Lost events are reported in that way too.
     DIRECTORY = auto()
+    # The watched directory may have had a file that came and went without an event of its own. Only
+    # stat_backend.py reports this, always with an empty name.
+    ENTRIES = auto()
 
 
 # A handler receives the watch's label, the name of the changed entry in the watched directory, and
@@ -50,7 +53,8 @@ class Watcher(Protocol):
 
     name: str
     # A backend is exact if `drain` delivers every change that finished before the call. Without
-    # that guarantee the cache cannot be trusted, and answers have to come from git.
+    # that guarantee the cache cannot be trusted, and answers have to come from git. For git's
+    # fsmonitor, which has to be waited for, `MonitorWatcher.collect` gives the guarantee.
     exact: bool
 
     def watch(self, directory: str, watch: Watch) -> None:
