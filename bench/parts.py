@@ -5,6 +5,7 @@ from bench import (
     client,
     crowd,
     fairness,
+    fsmonitor,
     growth,
     guard,
     landing,
@@ -27,6 +28,6 @@ PARTS = {
     for part in (
         *(precheck, client, listing, status, verdict, crowd, fairness, background, growth),
         *(guard, subscribe, subscribers, provision, lifecycle, statusline, switch, landing),
-        *(notices, start_up),
+        *(notices, start_up, fsmonitor),
     )
 }

@@ -30,11 +30,11 @@ def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
             yield from _after_git(rig, tree)
 
 
-def _if_large(tree: Tree, ratio: float) -> float | None:
+def if_large(tree: Tree, ratio: float) -> float | None:
     return ratio if len(tree.files) >= _LARGE else None
 
 
-def _time_status(rig: Rig, tree: Tree, runs: int = 1) -> Samples:
+def time_status(rig: Rig, tree: Tree, runs: int = 1) -> Samples:
     return rig.hyperfine(tree.path, STATUS, runs)[0]
 
 
@@ -44,7 +44,7 @@ def _first(rig: Rig, tree: Tree) -> Row:
             rig.call("daemon.settle")
             return rig.time_precheck(tree.path)
 
-    first, git = in_turns(11, ours, partial(_time_status, rig, tree))
+    first, git = in_turns(11, ours, partial(time_status, rig, tree))
     target = 1.2 if len(tree.files) >= _MEDIUM else None
     return at_most(f"first answer, {tree}", first, "`git status`", git, target)
 
@@ -78,13 +78,13 @@ def _warm(rig: Rig, tree: Tree, watchman: peers.Watchman) -> Iterator[Row]:
         _ROUNDS,
         partial(rig.line.time, asked, lambda reply: reply["result"] == expected, 200),
         partial(watchman.time_query, 200),
-        partial(_time_status, rig, tree),
+        partial(time_status, rig, tree),
     )
     yield at_most(f"warm, socket, {tree}", ours, "watchman's query", query, 1)
-    yield at_most("", ours, "`git status`", git, _if_large(tree, 1 / 1000))
+    yield at_most("", ours, "`git status`", git, if_large(tree, 1 / 1000))
 
 
-def _edit(tree: Tree, number: int) -> None:
+def edit(tree: Tree, number: int) -> None:
     with open(tree.path / tree.files[number * 7919 % len(tree.files)], "a") as file:
         file.write(f"edit {number}\n")
 
@@ -94,21 +94,21 @@ def _after_an_edit(rig: Rig, tree: Tree) -> Iterator[Row]:
     ours, git, best = [], [], []
     for number in range(_ROUNDS):
         rig.call("daemon.settle")
-        _edit(tree, number)
+        edit(tree, number)
         ours += rig.time_precheck(tree.path)
-        git += _time_status(rig, tree)
+        git += time_status(rig, tree)
         best += rig.time_command(tree.path, at_its_best, rig.run(tree.path, *STATUS))
-    yield at_most(f"after an edit, {tree}", ours, "`git status`", git, _if_large(tree, 1 / 8))
-    yield at_most("", ours, "git at its best", best, _if_large(tree, 1))
+    yield at_most(f"after an edit, {tree}", ours, "`git status`", git, if_large(tree, 1 / 8))
+    yield at_most("", ours, "git at its best", best, if_large(tree, 1))
 
 
 def _after_git(rig: Rig, tree: Tree) -> Iterator[Row]:
     def add(number: int) -> None:
-        _edit(tree, number)
+        edit(tree, number)
         rig.run(tree.path, "git", "add", "-u")
 
     def commit(number: int) -> None:
-        _edit(tree, number)
+        edit(tree, number)
         rig.run(tree.path, "git", "commit", "-qam", "edit")
 
     def switch(number: int) -> None:
@@ -122,18 +122,18 @@ def _after_git(rig: Rig, tree: Tree) -> Iterator[Row]:
             ours += rig.time_precheck(tree.path)
             # So that git has the machine to itself.
             rig.call("daemon.settle")
-            git += _time_status(rig, tree)
+            git += time_status(rig, tree)
         return ours, git
 
     def row(name: str, change: Callable[[int], None]) -> Row:
         ours, git = after(change)
-        target = _if_large(tree, 1 / 8) or (1 / 2 if len(tree.files) >= _MEDIUM else None)
+        target = if_large(tree, 1 / 8) or (1 / 2 if len(tree.files) >= _MEDIUM else None)
         return at_most(f"after {name}, {tree}", ours, "`git status`", git, target)
 
     yield row("`git add`", add)
     yield row("a commit", commit)
     rig.run(tree.path, "git", "branch", "-f", "other")
     for number in range(_SWITCHED_FILES):
-        _edit(tree, number)
+        edit(tree, number)
     rig.run(tree.path, "git", "commit", "-qam", "edits")
     yield row(f"a switch of {_SWITCHED_FILES} files", switch)

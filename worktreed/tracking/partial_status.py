@@ -10,7 +10,7 @@ A path has changed if its file was touched, if its entry differs between the old
 
 Loading the index takes most of git's time, so git is given an excerpt that has only the entries in
 the scopes. Wherever entries can depend on one another, as with renames, the caller has to run a
-full status instead.
+full status instead. The same goes for a path that is spelled in two ways (see other_spellings.py).
 """
 
 import bisect
@@ -32,7 +32,7 @@ from worktreed.git.runner import Git, GitFailure
 from worktreed.git.status import Status, StatusEntry, read_status
 from worktreed.git.tree_changes import changed_paths
 from worktreed.system.nameless_files import anonymous_file, inherited_path
-from worktreed.tracking import cache_topics
+from worktreed.tracking import cache_topics, other_spellings
 from worktreed.tracking.held_index import HeldIndexes, IndexVersion, stamp_of
 from worktreed.tracking.memo import logical_now
 from worktreed.tracking.tree_watch import TreeWatch
@@ -103,7 +103,6 @@ class PartialStatus:
             config is not None
             and tracked.file_count >= max(self._min_files, 1)
             and not tracked.skips_worktree
-            and not config.is_true("core.ignoreCase")
             and not config.is_true("core.sparseCheckout")
         )
 
@@ -207,6 +206,9 @@ class PartialStatus:
         watch.repo_watch.poll()
         _require(part.head == head and self._is_current(index) and self.can_update(began))
         kept, outdated = _split(before.entries, scopes)
+        if self._ignores_spelling():
+            _require(not other_spellings.any_within(kept, scopes))
+            _require(not _split(part.entries, scopes)[0])
         for entry in part.entries:
             bisect.insort(kept, entry, key=_sort_key)
         if replaced or head != before.head:
@@ -215,6 +217,17 @@ class PartialStatus:
         else:
             _require(_staged(outdated) == _staged(part.entries))
         return replace(part, entries=tuple(kept))
+
+    def _ignores_spelling(self) -> bool:
+        assert self._watch.config
+        return other_spellings.ignores_spelling(self._watch.config)
+
+    def _require_one_spelling(self, version: IndexVersion, scopes: Collection[str]) -> None:
+        root, directories = self._watch.location.require_root(), version.tracked.directories
+        _require(not other_spellings.differs_on_disk(root, scopes))
+        with version.open(self._index_path) as file:
+            fd = file.fileno()
+            _require(not other_spellings.differs_in_index(version.map, fd, directories, scopes))
 
     def _racily_modified(self, before: Status) -> set[str]:
         """Return the modified files that are no older than the old index.
@@ -254,8 +267,10 @@ class PartialStatus:
         return outermost({scope_of(path.rstrip("/")) for path in paths})
 
     async def _status_of(self, git: Git, index: IndexVersion, scopes: Collection[str]) -> Status:
-        _require(len(scopes) <= _MAX_SCOPES and ".gitmodules" not in scopes)
+        _require(len(scopes) <= _MAX_SCOPES and ".gitmodules" not in map(str.lower, scopes))
         try:
+            if self._ignores_spelling():
+                self._require_one_spelling(index, scopes)
             content = self._excerpt(index, scopes)
         finally:
             index.map.forget_parsed_blocks()

@@ -10,17 +10,19 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import Enum, auto
 
 from worktreed.base.logs import log
 from worktreed.base.paths import join_relative
+from worktreed.base.spelling import fold_name
 from worktreed.base.tasks import finish_in_thread
 from worktreed.git.discovery import git_dir_named_by, holds_repository
 from worktreed.git.index import TrackedPaths, ignored_among
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.tracking.memo import logical_now
+from worktreed.tracking.other_spellings import count_spellings
 from worktreed.tracking.watch_set import WatchSet
 from worktreed.watch.mounts import Mounts
 from worktreed.watch.stat_probe import Probe
@@ -107,8 +109,7 @@ class WatchedDirs:
         if has_same_rules and self._skips_the_same(tracked):
             self.tracked = tracked
             return
-        untracked = [directory for directory in self._kinds if not tracked.holds(directory)]
-        ignored = await ignored_among(self._git, self._location, untracked, tracked)
+        ignored = await self._skipped_among(self._kinds, tracked)
         for directory, kind in self._kinds.items():
             special = kind is _DirectoryKind.UNREADABLE or directory in self._git_dirs
             if (directory in ignored) != (kind is _DirectoryKind.IGNORED) or (
@@ -116,6 +117,12 @@ class WatchedDirs:
             ):
                 self._schedule_rescan(directory)
         self.tracked = tracked
+
+    async def _skipped_among(self, directories: Iterable[str], tracked: TrackedPaths) -> set[str]:
+        """Return the directories that a rule ignores, and that have nothing tracked in them."""
+        untracked = [directory for directory in directories if not tracked.holds(directory)]
+        ignored = await ignored_among(self._git, self._location, untracked, tracked)
+        return {directory for directory in ignored if not _holds_in_any_case(tracked, directory)}
 
     def _skips_the_same(self, tracked: TrackedPaths) -> bool:
         """Return whether the same rules would skip the same directories under this index."""
@@ -148,13 +155,13 @@ class WatchedDirs:
         self._touch_directory(directory)
 
     def _on_event(self, directory: str, name: str, event_kind: FileEventKind) -> None:
-        if not name or name == ".git":
+        if not name or name.lower() == ".git":
             self._schedule_rescan(directory)
         elif self._kinds.get(directory) is _DirectoryKind.NESTED:
             return
         elif event_kind is FileEventKind.DIRECTORY:
             self._schedule_rescan(join_relative(directory, name))
-        elif name in (".gitignore", ".gitattributes"):
+        elif name.lower() in (".gitignore", ".gitattributes"):
             self.rules_changed_at = logical_now()
             self.invalidate_all()
         else:
@@ -185,8 +192,7 @@ class WatchedDirs:
         level = await finish_in_thread(self._still_watchable, directories)
         watched = list(directories)
         while level:
-            untracked = [directory for directory in level if not self.tracked.holds(directory)]
-            ignored = await ignored_among(self._git, self._location, untracked, self.tracked)
+            ignored = await self._skipped_among(level, self.tracked)
             found = await finish_in_thread(self._watch_level, level, ignored)
             watched += found
             level = []
@@ -194,6 +200,10 @@ class WatchedDirs:
                 if self._may_be_nested(directory) and await holds_repository(
                     self._git, join_relative(self._root, directory)
                 ):
+                    if not self.tracked.holds(directory) and _holds_in_any_case(
+                        self.tracked, directory
+                    ):
+                        raise CannotWatch(f"the index spells {directory} in another way")
                     self._kinds[directory] = _DirectoryKind.NESTED
                 else:
                     level += undecided
@@ -276,5 +286,12 @@ class WatchedDirs:
             self._dangling[directory] = probe
 
 
-def _index_role(tracked: TrackedPaths, directory: str) -> tuple[bool, bool]:
-    return directory in tracked.directories, directory in tracked.gitlinks
+def _holds_in_any_case(tracked: TrackedPaths, directory: str) -> bool:
+    """On a disk that ignores case, git finds tracked files through any spelling of a directory."""
+    folded = fold_name(directory)
+    return any(folded in count_spellings(each) for each in (tracked.directories, tracked.gitlinks))
+
+
+def _index_role(tracked: TrackedPaths, directory: str) -> tuple[bool, ...]:
+    is_held = _holds_in_any_case(tracked, directory)
+    return directory in tracked.directories, directory in tracked.gitlinks, is_held
