@@ -4,6 +4,8 @@ import os
 import shutil
 import stat
 
+from tests.support.sandbox import IS_PORTABLE
+
 _STATES = {(0, 0): "CLEAN", (1, 0): "DIRTY", (0, 1): "DIVERGENT", (1, 1): "AMBIGUOUS"}
 
 
@@ -27,9 +29,16 @@ def worktrees(box, repo):
 
 
 def contents(root, *, times=False):
-    """Every name beneath `root`, with its mode and its bytes or link target."""
+    """Every name beneath `root`, with its mode and its bytes or link target.
+
+    git's fsmonitor keeps a socket and a folder in each git directory. In the run that uses it,
+    those are left out, and so is the time of a git directory.
+    """
     found = {}
     for directory, folders, files in os.walk(root):
+        if IS_PORTABLE and "HEAD" in files:
+            for names in (folders, files):
+                names[:] = [name for name in names if not name.startswith("fsmonitor--daemon")]
         for path in (os.path.join(directory, name) for name in folders + files):
             seen = os.lstat(path)
             if stat.S_ISREG(seen.st_mode):
@@ -37,7 +46,8 @@ def contents(root, *, times=False):
                     content = file.read()
             else:
                 content = os.readlink(path) if stat.S_ISLNK(seen.st_mode) else None
-            stamp = seen.st_mtime_ns if times else None
+            is_timed = times and not (IS_PORTABLE and os.path.exists(f"{path}/HEAD"))
+            stamp = seen.st_mtime_ns if is_timed else None
             found[os.path.relpath(path, root)] = (seen.st_mode, content, stamp)
     return found
 

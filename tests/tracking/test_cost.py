@@ -141,6 +141,7 @@ def test_ignored_folders_are_not_watched(box, repo, client):
     assert client.tree(repo) == before
 
 
+@pytest.mark.linux_only
 def test_a_flood_of_changes_suspends_the_watch_and_costs_no_answer(box, repo):
     box.commit(repo, "src/f")
     box.commit(repo, "gone/f")
@@ -160,6 +161,7 @@ def test_a_flood_of_changes_suspends_the_watch_and_costs_no_answer(box, repo):
     assert client.precheck(repo)["dirtyCount"] == 3
 
 
+@pytest.mark.linux_only
 def test_past_the_watch_budget_git_answers_and_the_status_says_why(box, repo):
     for number in range(30):
         write(repo / f"folder{number}/f")
@@ -173,6 +175,7 @@ def test_past_the_watch_budget_git_answers_and_the_status_says_why(box, repo):
     assert client.precheck(repo) == oracle.precheck(box, repo)
 
 
+@pytest.mark.linux_only
 def test_a_budget_too_small_even_for_the_git_directory(box, repo):
     client = box.serve(max_watches=1)
     for _ in range(2):
@@ -183,6 +186,7 @@ def test_a_budget_too_small_even_for_the_git_directory(box, repo):
     assert (client.listed(repo)["repo"]["head"], client.precheck(repo)["dirtyCount"]) == (head, 1)
 
 
+@pytest.mark.linux_only
 def test_the_least_used_worktree_gives_up_its_watches(box, repo):
     for number in range(30):
         write(repo / f"folder{number}/f")
@@ -208,6 +212,7 @@ def test_a_linked_refs_folder_is_not_cached(box, repo, client):
 
 
 @needs_program("setpriv")
+@pytest.mark.linux_only
 def test_folders_that_the_user_cannot_read(box, repo):
     box.commit(repo, "tracked/f")
     write(repo / "private/f").parent.chmod(0)

@@ -148,6 +148,7 @@ def test_a_write_through_a_mapping_once_it_is_closed(repo, noticed):
     noticed(repo, write_mapped)
 
 
+@pytest.mark.linux_only
 def test_events_lost_when_the_kernels_queue_overflows(box, repo):
     daemon = box.start_daemon(partial_files=0)
     client = box.connect()
