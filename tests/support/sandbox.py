@@ -31,7 +31,12 @@ NEW_GIT = Path(__file__).parents[2] / ".venv/git/bin/git"
 _FORMATS = {name: value for name, value in os.environ.items() if name.startswith("GIT_DEFAULT_")}
 # `make test-portable` runs the product with the code that it runs on a Mac.
 IS_PORTABLE = os.environ.get("TEST_SYSTEM") == "portable"
-_SYSTEM = {"WORKTREED_SYSTEM": "portable", "WORKTREED_WATCHER": "fsmonitor"} if IS_PORTABLE else {}
+_PORTABLE = {
+    "WORKTREED_SYSTEM": "portable",
+    "WORKTREED_WATCHER": "fsmonitor",
+    # A loaded machine could miss the usual deadline, and tests that count refreshes would fail.
+    "WORKTREED_FSMONITOR_TIMEOUT": str(DEADLINE_S),
+}
 
 
 def days_ago(days):
@@ -104,7 +109,7 @@ class Sandbox:
             "GIT_CONFIG_SYSTEM": str(self.home / "system-gitconfig"),
             "GIT_CEILING_DIRECTORIES": str(self.root.parent),
             **_FORMATS,
-            **_SYSTEM,
+            **(_PORTABLE if IS_PORTABLE else {}),
         }
         write(
             self.home / ".gitconfig",
