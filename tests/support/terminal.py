@@ -38,6 +38,7 @@ class Terminal:
 
     def expect(self, text):
         """Wait until it appears, after what was last expected."""
+        self._deadline = time.monotonic() + DEADLINE_S
         while (at := self._shown.find(text.encode(), self._seen)) < 0:
             assert self._read(), f"{text!r} was never shown in {self.shown!r}"
         self._seen = at + len(text.encode())
@@ -46,6 +47,7 @@ class Terminal:
         os.write(self._ours, keys.encode())
 
     def finish(self):
+        self._deadline = time.monotonic() + DEADLINE_S
         while self._read():
             pass
         return self.process.wait(DEADLINE_S)

@@ -2,7 +2,7 @@
 
 import fcntl
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 import anyio
@@ -30,8 +30,13 @@ def try_lock(path: str) -> int | None:
 
 
 @asynccontextmanager
-async def locked(path: str, timeout_s: float) -> AsyncIterator[None]:
-    """Hold the lock during the block. Raise a Failure if it is not free within `timeout_s`."""
+async def locked(
+    path: str, timeout_s: float, on_wait: Callable[[], None] | None = None
+) -> AsyncIterator[None]:
+    """Hold the lock during the block. Raise a Failure if it is not free within `timeout_s`.
+
+    `on_wait` is called once, if someone else has the lock.
+    """
     # The lock is polled, because a blocking flock can be neither cancelled nor given a deadline.
     deadline = anyio.current_time() + timeout_s
     pause_s = _FIRST_RETRY_S
@@ -41,6 +46,9 @@ async def locked(path: str, timeout_s: float) -> AsyncIterator[None]:
                 f"another worktreed process has held {path} for over {timeout_s:g} s",
                 "wait for that process to finish, then try again",
             )
+        if on_wait:
+            on_wait()
+            on_wait = None
         await anyio.sleep(pause_s)
         pause_s = min(pause_s * 2, _MAX_RETRY_S)
     try:

@@ -17,6 +17,7 @@ import os
 import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Literal
 
 import anyio
@@ -149,9 +150,9 @@ async def set_up(
         change.warn(message)
     try:
         await finish_in_thread(reports.create_folder)
-        change.activity("Waiting for another setup of this worktree")
+        say_waiting = partial(change.activity, "Waiting for another setup of this worktree")
         async with (
-            locked(reports.directory + "/", change.git.tuning.install_timeout),
+            locked(reports.directory + "/", change.git.tuning.install_timeout, say_waiting),
             _recording_outcome(change, worktree.token if record else None),
             protecting_git_state(job),
         ):
