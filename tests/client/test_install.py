@@ -67,7 +67,7 @@ def test_an_installed_copy_runs_and_replaces_the_daemon_of_another(box, repo, co
 
     for target in ("claude", "service"):
         box.run(venv / "bin/worktreectl", "install", target)
-    assert len(list(box.home.glob(".claude/skills/*/SKILL.md"))) == 6
+    assert len(list(box.home.glob(".claude/skills/*/SKILL.md"))) == 7
     assert f"{venv}/bin/worktreectl hook claude" in (box.home / ".claude/settings.json").read_text()
     unit = box.home / "config/systemd/user/worktreed.service"
     assert f"ExecStart={venv}/bin/worktreed\n" in unit.read_text()

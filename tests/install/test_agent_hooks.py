@@ -226,7 +226,7 @@ def test_the_plugins_hooks_are_those_that_install_writes():
 
 def test_every_command_that_a_skill_gives_is_one_of_ours():
     skills = list(PLUGIN.glob("skills/*/SKILL.md"))
-    assert len(skills) == 6
+    assert len(skills) == 7
     for skill in skills:
         _, front, body = skill.read_text().split("---\n", 2)
         assert yaml.safe_load(front)["name"] == skill.parent.name
