@@ -1,4 +1,4 @@
-"""The recipes of docs/status.md keep a name as text, in real shells and a real tmux."""
+"""The recipes of docs/recipes.md keep a name as text, in real shells and a real tmux."""
 
 import re
 import time
@@ -11,7 +11,7 @@ from tests.support.sandbox import write
 from tests.support.terminal import Terminal
 from tests.support.users import needs_program
 
-PAGE = Path(__file__).parents[2] / "docs/status.md"
+PAGE = Path(__file__).parents[2] / "docs/recipes.md"
 BRANCH = "$(touch${IFS}pwned)`>pwned`%F{red}%n!!#(>pwned)#{pid}#H##x'\";"
 # A branch cannot have a bracket, a backslash, a space or a line break, but a folder can.
 FOLDER = "#[fg=red]a##[b \\u\\$(touch pwned)\ntouch pwned\n'\"#"
