@@ -11,7 +11,7 @@ import anyio
 from anyio.abc import Process
 
 from worktreed.base.late_imports import LateModule
-from worktreed.system.nameless_files import anonymous_file as anonymous_file
+from worktreed.system.nameless_files import anonymous_file
 
 if TYPE_CHECKING:
     import psutil
