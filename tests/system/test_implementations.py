@@ -3,10 +3,11 @@
 import os
 import sys
 
+import psutil
 import pytest
 
 from tests.support.sandbox import write
-from worktreed.system import linux_processes, portable_processes, reflinks
+from worktreed.system import linux_processes, open_files, portable_processes, processes, reflinks
 
 
 def test_both_sources_of_facts_about_processes_agree(box, repo):
@@ -26,6 +27,22 @@ def test_both_sources_of_facts_about_processes_agree(box, repo):
         assert str(repo) not in source.working_directories({str(shell.pid)})
         assert source.program_stamp(shell.pid) == source.program_stamp(shell.pid)
         assert source.program_stamp(shell.pid) != source.program_stamp(child)
+
+
+@pytest.mark.parametrize("error", [RuntimeError(), SystemError(), OSError(0, "Undefined error")])
+def test_a_call_that_fails_without_a_reason_hides_no_process(box, repo, monkeypatch, error):
+    """psutil's bug tracker has each of these errors from macOS."""
+
+    def fail(_process):
+        raise error
+
+    shell = box.stand_in(repo)
+    for method in ("cmdline", "open_files", "cwd"):
+        monkeypatch.setattr(psutil.Process, method, fail)
+    process = processes.ProcessTable().get(shell.pid)
+    assert (process.exe, process.argv) == (os.path.realpath("/bin/sh"), ())
+    assert shell.pid in portable_processes.working_directories(frozenset())[None]
+    assert open_files.pids_using(str(repo)) == set()
 
 
 def test_clonefile_makes_the_copy_and_never_replaces_a_file(box, like_macos):

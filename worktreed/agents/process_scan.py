@@ -11,11 +11,16 @@ from functools import cached_property
 from worktreed.agents.catalog import AgentKind
 from worktreed.agents.process_cache import process_cache_for
 from worktreed.agents.recognition import AgentProgram, is_launcher
-from worktreed.system.processes import Process, ProcessTable, is_fork, working_directories
-
-_IN_A_REMOVED_WORKTREE = re.compile(
-    r"/(\.git/worktreed/trash|\.worktreed-trash)/|/(\.claude/worktrees|trees)/.* \(deleted\)$"
+from worktreed.system.processes import (
+    Process,
+    ProcessTable,
+    is_deleted,
+    is_fork,
+    working_directories,
 )
+
+_IN_THE_TRASH = re.compile(r"/(\.git/worktreed/trash|\.worktreed-trash)/")
+_IN_A_FOLDER_OF_WORKTREES = re.compile(r"/(\.claude/worktrees|trees)/")
 
 
 class ProcessScan:
@@ -123,4 +128,7 @@ class ProcessScan:
             if root == (root := root.rpartition("/")[0] or "/"):
                 return None
         # The trash lies inside the main checkout, but a process that went there has left it.
-        return None if _IN_A_REMOVED_WORKTREE.search(directory, len(root)) else root
+        has_left = _IN_THE_TRASH.search(directory, len(root)) or (
+            _IN_A_FOLDER_OF_WORKTREES.search(directory, len(root)) and is_deleted(directory)
+        )
+        return None if has_left else root

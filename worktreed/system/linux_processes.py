@@ -99,6 +99,10 @@ def directory_of(pid: int) -> str | None:
         return None
 
 
+def is_deleted(directory: str) -> bool:
+    return directory.endswith(" (deleted)")
+
+
 def executable_of(pid: int | str) -> str:
     try:
         return os.readlink(f"/proc/{pid}/exe")

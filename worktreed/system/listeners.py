@@ -17,6 +17,7 @@ import psutil
 
 from worktreed.base.caches import cached_while_busy
 from worktreed.system.platform import IS_PORTABLE
+from worktreed.system.portable_processes import psutil_errors
 
 # These constants and layouts are from the kernel's netlink.h, sock_diag.h and inet_diag.h.
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _REQUEST_A_DUMP = 4, 20, 0x301
@@ -146,6 +147,6 @@ def _ask_psutil(pid: int) -> set[int]:
     # Each process is asked by itself, because macOS gives the machine's whole list only to root.
     try:
         connections = psutil.Process(pid).net_connections("tcp")
-    except (psutil.Error, OSError):
+    except psutil_errors():
         return set()
     return {each.laddr.port for each in connections if each.status == psutil.CONN_LISTEN}

@@ -12,6 +12,7 @@ import psutil
 from worktreed.base.paths import is_within
 from worktreed.system import lsof
 from worktreed.system.platform import IS_PORTABLE
+from worktreed.system.portable_processes import psutil_errors
 
 _STDIN, _STDOUT = 0, 1
 
@@ -21,7 +22,7 @@ def pids_using(root: str) -> set[int]:
     found: set[int] = set()
     of_unknown_mode: dict[int, list[int]] = {}
     for pid in psutil.pids():
-        with contextlib.suppress(psutil.Error, OSError):
+        with contextlib.suppress(*psutil_errors()):
             process = psutil.Process(pid)
             files = [file for file in process.open_files() if is_within(file.path, root)]
             if not IS_PORTABLE and any(file.mode != "r" for file in files):

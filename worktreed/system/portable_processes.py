@@ -23,19 +23,31 @@ Value = TypeVar("Value")
 
 # A start that is later than this is a date. No machine has been up for so many seconds.
 _EARLIEST_DATE = 1e9
+# Some calls of macOS fail without giving a reason. Depending on its release, psutil then raises one
+# of these, or an OSError with the number 0.
+_UNEXPLAINED_ERRORS = (RuntimeError, SystemError)
+
+
+def psutil_errors() -> tuple[type[Exception], ...]:
+    """Return every error by which psutil says that it cannot inspect a process."""
+    return psutil.Error, OSError, *_UNEXPLAINED_ERRORS
 
 
 def unless_denied(read: Callable[[], Value], default: Value) -> Value:
     try:
         return read()
-    except psutil.AccessDenied:
+    except (psutil.AccessDenied, *_UNEXPLAINED_ERRORS):
+        return default
+    except OSError as error:
+        if error.errno:
+            raise
         return default
 
 
 def _ask(pid: int, read: Callable[["psutil.Process"], Value]) -> Value | None:
     """Return a fact about a process, or None if it has ended or we may not inspect it."""
     if 0 < pid < 1 << 31:
-        with contextlib.suppress(psutil.Error, OSError):
+        with contextlib.suppress(*psutil_errors()):
             process = psutil.Process(pid)
             with process.oneshot():
                 return None if process.status() == psutil.STATUS_ZOMBIE else read(process)
@@ -88,13 +100,17 @@ def working_directories(skip: Set[str]) -> dict[str | None, list[int]]:
                     found[directory].append(pid)
             except psutil.NoSuchProcess:
                 continue
-            except (psutil.Error, OSError):
+            except psutil_errors():
                 found[None].append(pid)
     return found
 
 
 def directory_of(pid: int) -> str | None:
     return _ask(pid, psutil.Process.cwd) or None
+
+
+def is_deleted(directory: str) -> bool:
+    return not os.path.lexists(directory)
 
 
 def executable_of(pid: int | str) -> str:

@@ -17,7 +17,7 @@ from worktreed.base.paths import read_text
 from worktreed.system import linux_processes, portable_processes
 from worktreed.system.machine import pid_namespace
 from worktreed.system.platform import IS_LINUX, IS_PORTABLE
-from worktreed.system.portable_processes import psutil, started_at, unless_denied
+from worktreed.system.portable_processes import psutil, psutil_errors, started_at, unless_denied
 
 if TYPE_CHECKING or not IS_PORTABLE:  # noqa: SIM108
     _source = linux_processes
@@ -63,6 +63,11 @@ def working_directories(skip: Set[str] = frozenset()) -> dict[str | None, list[i
 def directory_of(pid: int) -> str | None:
     """Return a process's working directory, or None if it has ended or we may not inspect it."""
     return _source.directory_of(pid)
+
+
+def is_deleted(directory: str) -> bool:
+    """Return whether a directory that `working_directories` gave has been deleted."""
+    return _source.is_deleted(directory)
 
 
 def start_time(pid: int) -> float | None:
@@ -191,7 +196,7 @@ def _inspect(pid: int) -> Process | None:
                 exe=unless_denied(process.exe, ""),
                 argv=tuple(unless_denied(process.cmdline, [])),
             )
-    except (psutil.Error, OSError):
+    except psutil_errors():
         return None
 
 
