@@ -8,7 +8,8 @@ from functools import partial
 
 from worktreed.base.caches import cached_while_busy
 from worktreed.base.paths import is_within
-from worktreed.system.mounts import MountChanges, read_mounts
+from worktreed.system.mounts import MountChanges
+from worktreed.system.mounts import read_mounts as read_mounts
 
 # Any other file system (NFS, SMB, 9p, virtiofs, FUSE) can be changed from its other side, which
 # raises no event here.
