@@ -104,3 +104,13 @@ def test_doctor_answers_in_a_folder_that_has_been_deleted(box):
     box.ctl(box.home, "install", "claude")
     ran = box.run("sh", "-c", "mkdir x; cd x; rmdir ../x; worktreectl doctor --json", check=False)
     assert findings(ran, "hooks")[0]["detail"] == "installed for claude"
+
+
+@pytest.mark.parametrize(
+    ("watcher", "warned"), [("fsmonitor", []), ("watchfiles", ["watches", "cache"])]
+)
+def test_without_inotify_it_warns_only_if_there_is_no_cache(box, new_git, repo, watcher, warned):
+    box.env |= {"WORKTREED_SYSTEM": "portable", "WORKTREED_WATCHER": watcher}
+    box.serve()
+    checks = doctor(box, repo).json["checks"]
+    assert [check["name"] for check in checks if check["status"] == "warn"] == warned

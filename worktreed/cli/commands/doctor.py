@@ -55,6 +55,10 @@ _FIX_FOR_WATCHES = (
     "ignore large generated folders; or raise WORKTREED_MAX_WATCHES, and the kernel's "
     "fs.inotify.max_user_watches, then `worktreectl daemon stop`"
 )
+_FIX_FOR_CACHE = (
+    "answers are still right, only slower; the cache needs a local disk, and either inotify or a "
+    "git that has the fsmonitor daemon"
+)
 _FIX_FOR_BLIND_SIGNAL = {
     "processes": "run outside the sandbox, or install the hooks, which run outside it",
     "taskwarrior": "see that `task +ACTIVE export` works, or raise WORKTREED_TASK_TIMEOUT",
@@ -122,13 +126,15 @@ def _check_daemon(request: Request) -> Iterator[Check]:
     yield Check(
         "socket", "ok", f"{socket_path()}: daemon {status.version}, pid {status.pid}, {how}"
     )
-    if status.max_watches is None:
+    if any(repo.watcher == "watchfiles" for repo in status.repos):
         yield Check(
             "watches",
             "warn",
-            "inotify is not in use, so git answers every query",
-            "on Linux, unset WORKTREED_WATCHER, then `worktreectl daemon stop`",
+            "only watchfiles is in use, so git answers every query",
+            "unset WORKTREED_WATCHER, then `worktreectl daemon stop`",
         )
+    elif status.max_watches is None:
+        yield Check("watches", "ok", "there is no budget, since inotify is not in use")
     else:
         is_nearly_full = status.watches >= status.max_watches * _WATCH_WARNING_RATIO
         used = f"{status.watches:,} of a budget of {status.max_watches:,} in use"
@@ -143,8 +149,8 @@ def _check_daemon(request: Request) -> Iterator[Check]:
         reason = tree.reason or ""
         fix = (
             _FIX_FOR_WATCHES
-            if "budget" in reason or "limit" in reason
-            else "answers are still right, only slower; the cache needs a local disk and inotify"
+            if status.max_watches is not None and ("budget" in reason or "limit" in reason)
+            else _FIX_FOR_CACHE
         )
         yield Check("cache", "warn", f"{tree.path} is not cached: {reason}", fix)
     yield from repository_checks
