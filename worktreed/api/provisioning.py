@@ -13,6 +13,7 @@ from worktreed.agents.sandbox_limits import require_writable
 from worktreed.api.changes import changing
 from worktreed.api.method import PathParam, QueryParams, method
 from worktreed.api.request_context import RequestContext
+from worktreed.base.disk_spelling import real_path
 from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.tasks import read_in_thread, run_both
 from worktreed.base.wire import Model, about
@@ -85,7 +86,7 @@ async def provision(
         )
         options = provisioning.ProvisionOptions(
             name=params.name,
-            assets_path=assets and await read_in_thread(os.path.realpath, assets),
+            assets_path=assets and await read_in_thread(real_path, assets),
             owner=params.owner,
             reuse=params.reuse,
             spec=not params.no_spec,

@@ -1,10 +1,10 @@
 """Declares the methods for the registry, the list of repositories that the daemon knows."""
 
-import os
 from typing import Annotated
 
 from worktreed.api.method import Params, PathParam, method
 from worktreed.api.request_context import RequestContext, main_path
+from worktreed.base.disk_spelling import real_path
 from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import Model, about
@@ -36,8 +36,8 @@ async def register(context: RequestContext, params: PathParam) -> Registration:
 async def unregister(context: RequestContext, params: PathParam) -> Registration:
     """Forget a repository, even one that no longer exists, without changing anything in it."""
     entries = context.registry.entries()
-    real_path = await read_in_thread(os.path.realpath, params.path)
-    entry = next((entry for entry in entries if real_path in (entry.path, entry.git_dir)), None)
+    path = await read_in_thread(real_path, params.path)
+    entry = next((entry for entry in entries if path in (entry.path, entry.git_dir)), None)
     if entry is None:
         common_dir = (await locate(await context.git(), params.path)).common_dir
         entry = next((entry for entry in entries if entry.git_dir == common_dir), None)

@@ -5,6 +5,7 @@ so each method also accepts a path that no longer exists.
 """
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -13,6 +14,7 @@ import msgspec
 from worktreed.agents.sandbox_limits import require_writable
 from worktreed.api.method import PathParam, method
 from worktreed.api.request_context import RequestContext
+from worktreed.base.disk_spelling import ListedSpellings, real_path, stored_spelling
 from worktreed.base.error_boundaries import error_boundary
 from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.logs import log
@@ -75,12 +77,12 @@ class _Target:
 
 
 def _resolve_folders(path: str) -> str:
-    """Resolve the links in a path's folders.
+    """Resolve the links in a path's folders, and spell the path as the disk does.
 
     A link at the end of the path is kept, unless it is written as a folder, as in `link/`.
     """
     folder, name = os.path.split(path)
-    return (
+    return stored_spelling(
         os.path.realpath(path)
         if name in ("", ".", "..")
         else os.path.join(os.path.realpath(folder), name)
@@ -94,7 +96,7 @@ def _locate(store_dir: str, params: FilesParams) -> tuple[list[str], str, str | 
     The root is None if the store knows no such worktree.
     """
     files = [_resolve_folders(os.path.join(params.path, file)) for file in params.files]
-    folder = first = files[0] if files else os.path.realpath(params.path)
+    folder = first = files[0] if files else real_path(params.path)
     while os.path.islink(folder) or not os.path.isdir(folder):
         folder = os.path.dirname(folder)
     with open_snapshot_store(store_dir) as store:
@@ -128,7 +130,19 @@ async def _find_target(context: RequestContext, params: FilesParams) -> _Target:
     limits = limits_from(await repo.config(), warnings) if repo else SnapshotLimits()
     if repo and not are_enabled(await repo.config()):
         warnings.append("worktreed.snapshots is false, so no new snapshots are taken here")
-    return _Target(root, {file[len(root) + 1 :] for file in files} or {""}, repo, limits, warnings)
+    wanted = await read_in_thread(_as_saved, store_dir, root, files) if files else {""}
+    return _Target(root, wanted, repo, limits, warnings)
+
+
+def _as_saved(store_dir: str, root: str, files: list[str]) -> set[str]:
+    """Return the files' paths from the root, spelled as the snapshots have them."""
+
+    def saved_paths() -> Iterator[str]:
+        with open_snapshot_store(store_dir) as store:
+            yield from store.versions(store.worktree_id(root))
+
+    spellings = ListedSpellings(root, saved_paths())
+    return {spellings.of(file[len(root) + 1 :]) for file in files}
 
 
 async def _catch_up(context: RequestContext, target: _Target) -> None:

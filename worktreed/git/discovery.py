@@ -2,6 +2,7 @@
 
 import os
 
+from worktreed.base.disk_spelling import DiskSpellings, real_path
 from worktreed.base.errors import Code, Failure
 from worktreed.base.paths import UnsuitableFile, read_text
 from worktreed.base.tasks import read_in_thread
@@ -32,7 +33,10 @@ async def locate(git: Git, path: str) -> Location:
     fields = os.fsdecode(result.stdout).split(f"\n{_SEPARATOR}\n")
     if len(fields) == 3:
         git_dir, common_dir, root = fields
-        return Location(root.removesuffix("\n") or None, git_dir, common_dir)
+        # git may spell a path as it was typed, now or when the worktree was added. git has just
+        # read these folders, so reading them again here will not hang.
+        spell = DiskSpellings().of
+        return Location(spell(root.removesuffix("\n")) or None, spell(git_dir), spell(common_dir))
     if b"cannot change to" in result.stderr:
         cause = result.error_summary.rpartition(": ")[2].lower()
         raise not_a_repo(f"{path} is not a git repository: {cause}")
@@ -47,7 +51,7 @@ async def locate(git: Git, path: str) -> Location:
 def _orphan_error(path: str) -> Failure | None:
     """Explain a linked worktree whose git directory is gone. This function does blocking I/O."""
     try:
-        root = top_level(os.path.realpath(path))
+        root = top_level(real_path(path))
         git_dir = git_dir_named_by(root) if root else ""
     except OSError:
         return None
@@ -96,8 +100,8 @@ def git_dir_named_by(root: str) -> str:
         # git does not follow such a file either.
         content = ""
     if content.startswith("gitdir: "):
-        return os.path.realpath(os.path.join(root, content[8:].rstrip("\r\n")))
-    return os.path.realpath(dot_git)
+        return real_path(os.path.join(root, content[8:].rstrip("\r\n")))
+    return real_path(dot_git)
 
 
 async def holds_repository(git: Git, root: str) -> bool:

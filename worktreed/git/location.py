@@ -7,7 +7,7 @@ from worktreed.base.errors import operational_failure
 
 # The caches are keyed by location, and a Struct hashes and compares far faster than a dataclass.
 class Location(msgspec.Struct, frozen=True):
-    """The real paths of a checkout, with symbolic links resolved.
+    """The real paths of a checkout, with symbolic links resolved, and spelled as on disk.
 
     `root` is the top of the working tree. It is None in a bare repository, and inside a git
     directory. `git_dir` holds this checkout's own HEAD and index. `common_dir` holds what all

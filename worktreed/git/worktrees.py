@@ -5,8 +5,10 @@ repository's. It holds the worktree's HEAD and index, and the state of any pause
 """
 
 import os
+import unicodedata
 from dataclasses import dataclass, replace
 
+from worktreed.base.disk_spelling import DiskSpellings, repository_ignores_case
 from worktreed.base.paths import names_in, read_text
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
@@ -53,10 +55,13 @@ class Worktree:
     token: str | None
     # This is the branch or commit that a paused rebase or bisect has left, and will go back to.
     returns_to: str | None
+    # Where case is ignored, `git switch MAIN` works, and commits then move `main`. This is the
+    # branch's own spelling, if that differs from `branch`.
+    stored_branch: str | None = None
 
     def holds(self, branch: str) -> bool:
         """Return whether the branch is checked out here, or will be after a paused operation."""
-        return branch in (self.branch, self.returns_to)
+        return branch in (self.branch, self.returns_to, self.stored_branch)
 
     @property
     def id(self) -> str:
@@ -104,6 +109,8 @@ def _parse_worktrees(common_dir: str, fields: list[str]) -> tuple[Worktree, ...]
         if name == "worktree":
             listed.append({})
         listed[-1][name] = value
+    if repository_ignores_case(common_dir):
+        _respell(common_dir, listed)
     git_dirs = admin_directories(common_dir)
     worktrees = [_read_worktree(listed[0], common_dir, is_main=True)]
     for entry in listed[1:]:
@@ -113,6 +120,20 @@ def _parse_worktrees(common_dir: str, fields: list[str]) -> tuple[Worktree, ...]
     return tuple(worktrees)
 
 
+def _respell(common_dir: str, listed: list[dict[str, str]]) -> None:
+    """Find how the disk spells each folder and branch. git records both as they were typed."""
+    disk = DiskSpellings()
+    for entry in listed:
+        entry["worktree"] = disk.of(entry["worktree"])
+        if (ref := entry.get("branch")) and os.path.isfile(file := f"{common_dir}/{ref}"):
+            stored = "/".join(disk.of(file).split("/")[-1 - ref.count("/") :])
+            # On macOS, git lists a ref with composed accents, whichever form its file has.
+            if unicodedata.is_normalized("NFC", ref):
+                stored = unicodedata.normalize("NFC", stored)
+            if stored != ref:
+                entry["stored branch"] = stored.removeprefix(LOCAL)
+
+
 def admin_directories(common_dir: str) -> dict[str, list[str]]:
     """Map the path of each linked worktree to the admin directories that point at it.
 
@@ -120,10 +141,11 @@ def admin_directories(common_dir: str) -> dict[str, list[str]]:
     function does blocking I/O.
     """
     found: dict[str, list[str]] = {}
+    disk = DiskSpellings() if repository_ignores_case(common_dir) else None
     for name in names_in(f"{common_dir}/worktrees"):
         git_dir = f"{common_dir}/worktrees/{name}"
         if path := linked_worktree_path(git_dir):
-            found.setdefault(path, []).append(git_dir)
+            found.setdefault(disk.of(path) if disk else path, []).append(git_dir)
     return found
 
 
@@ -153,6 +175,7 @@ def _read_worktree(entry: dict[str, str], git_dir: str, *, is_main: bool) -> Wor
         returns_to=next(
             (name.strip().removeprefix(LOCAL) for name in return_targets if name), None
         ),
+        stored_branch=entry.get("stored branch"),
     )
 
 

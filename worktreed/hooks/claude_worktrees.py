@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds
+from worktreed.base.disk_spelling import real_path
 from worktreed.base.errors import Failure
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.refs import REMOTE, short_name
@@ -65,7 +66,7 @@ async def _find(
 ) -> Worktree | None:
     """Return the worktree that was made for this name, or that is where Claude Code would look."""
     records = await records_of(change.repo)
-    root = await read_in_thread(os.path.realpath, f"{project_dir(main)}/{_CLAUDES_ROOT}")
+    root = await read_in_thread(real_path, f"{project_dir(main)}/{_CLAUDES_ROOT}")
     with_records = [(worktree, records.get(worktree.token or "")) for worktree in linked]
     candidates = [
         *(worktree for worktree, record in with_records if record and record.claude_name == name),

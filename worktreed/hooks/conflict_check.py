@@ -1,6 +1,5 @@
 """Checks one checkout's edits for conflicts, and works out which of those are news to a worker."""
 
-import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -16,6 +15,7 @@ from worktreed.agents.sessions import (
     UncheckedEdits,
     Worker,
 )
+from worktreed.base.disk_spelling import real_path
 from worktreed.base.error_boundaries import log_error
 from worktreed.base.errors import Failure, operational_failure
 from worktreed.git.discovery import top_level
@@ -57,7 +57,7 @@ def tell(
         worker.told[git_dir] = told
     root = check.edits.root
     if conflicts:
-        is_here = top_level(os.path.realpath(event.cwd or "/")) == root
+        is_here = top_level(real_path(event.cwd or "/")) == root
         authors = _authors(conflicts, shows_tasks=check.shows_tasks)
         notices.append(describe_conflicts(conflicts, authors, None if is_here else root))
     if not failures:

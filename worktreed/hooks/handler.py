@@ -10,7 +10,6 @@ A gap in protection is a step that failed or ran out of time. Gaps are reported 
 """
 
 import contextlib
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -21,6 +20,7 @@ from worktreed.agents.catalog import KNOWN_AGENTS
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds
 from worktreed.agents.sessions import stored_host, stored_pids
+from worktreed.base.disk_spelling import real_path
 from worktreed.base.error_boundaries import log_error
 from worktreed.base.errors import Code, Failure
 from worktreed.base.logs import log
@@ -129,7 +129,7 @@ class HookHandler:
         return self._start_decision
 
     def _post_notices(self) -> None:
-        root = self._event.cwd and top_level(os.path.realpath(self._event.cwd))
+        root = self._event.cwd and top_level(real_path(self._event.cwd))
         for gap in list(dict.fromkeys(self._protection_gaps))[:_MAX_NOTICES]:
             post_notice(root or self._event.cwd, gap)
 

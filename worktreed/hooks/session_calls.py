@@ -15,6 +15,7 @@ from worktreed.agents.sessions import (
     ToolCall,
     Visit,
 )
+from worktreed.base.disk_spelling import DiskSpellings
 from worktreed.base.tasks import read_in_thread
 from worktreed.hooks import session_edits
 from worktreed.hooks.edit_tools import FileChange
@@ -139,11 +140,17 @@ async def _record_unannounced_edit(place: SessionPlace) -> None:
 
 
 def _resolved(changes: dict[str, FileChange | None]) -> list[str]:
-    """Resolve the links in each path. An editing tool also follows a link at the path's end."""
+    """Resolve the links in each path, and spell it as the disk does.
+
+    An editing tool also follows a link at the path's end.
+    """
+    disk = DiskSpellings()
     return [
-        os.path.realpath(path)
-        if change
-        else os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+        disk.of(
+            os.path.realpath(path)
+            if change
+            else os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+        )
         for given, change in changes.items()
         for path in [os.path.normpath(given)]
     ]

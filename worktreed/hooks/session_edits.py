@@ -20,6 +20,7 @@ from worktreed.agents.own_work import (
     last_change,
 )
 from worktreed.agents.sessions import MAIN_THREAD, Edit, PendingEdit, Session, ToolCall, Visit
+from worktreed.base.disk_spelling import ListedSpellings
 from worktreed.base.paths import is_real_folder, read_text
 from worktreed.base.tasks import read_in_thread
 from worktreed.hooks.edit_tools import FileChange, line_digest
@@ -47,6 +48,8 @@ async def prepare_edits(
                 named[path] = change
             elif files := files_beneath(root, path, _MAX_FILES_IN_CALL):
                 named |= dict.fromkeys(files)
+        as_git_lists = ListedSpellings(root, changed).of
+        named = {as_git_lists(path): change for path, change in named.items()}
         return [
             PendingEdit(
                 git_dir,
@@ -86,12 +89,15 @@ async def finish_edits(
             for each in named
             if each.before != ABSENT
         )
+        as_git_lists = ListedSpellings(root, changed).of
         for pending in named:
             paths = [pending.path]
             if pending.before == ABSENT and is_real_folder(f"{root}/{pending.path}"):
                 paths = files_beneath(root, pending.path, _MAX_FILES_IN_CALL) or []
-            for path in paths:
-                if (version := file_version(f"{root}/{path}")) == pending.before:
+            for path in map(as_git_lists, paths):
+                # A file that has only been renamed from `a` to `A` needs a record under that name.
+                version = file_version(f"{root}/{path}")
+                if (path, version) == (pending.path, pending.before):
                     continue
                 previous = None if pending.was_clean else earlier.get(path)
                 editors = sorted({worker, *(previous.editors if previous else ())})

@@ -24,6 +24,7 @@ from worktreed.agents.sessions import (
     checkout_stamp,
     read_host,
 )
+from worktreed.base.disk_spelling import real_path
 from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.git.discovery import top_level
@@ -124,7 +125,7 @@ class SessionPlace:
 
     async def _find_checkout(self, directory: str) -> Repo | None:
         with contextlib.suppress(ValueError):
-            if root := await read_in_thread(lambda: top_level(os.path.realpath(directory))):
+            if root := await read_in_thread(lambda: top_level(real_path(directory))):
                 try:
                     repo = await self._open(root)
                 except Failure as failure:

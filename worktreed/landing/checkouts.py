@@ -3,6 +3,7 @@
 import contextlib
 import os
 
+from worktreed.base.disk_spelling import real_path
 from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.discovery import git_dir_named_by
@@ -17,7 +18,7 @@ async def require_checkout(repo: Repo, worktree: Worktree) -> Location:
     def is_ordinary() -> bool:
         with contextlib.suppress(OSError):
             return (
-                os.path.realpath(worktree.path) == worktree.path
+                real_path(worktree.path) == worktree.path
                 and git_dir_named_by(worktree.path) == worktree.git_dir
                 and os.stat(worktree.path).st_uid == os.geteuid()
                 and not os.path.lexists(f"{worktree.git_dir}/config.worktree")

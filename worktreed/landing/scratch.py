@@ -22,6 +22,7 @@ import anyio
 
 from worktreed.base.atomic_write import write_own_file
 from worktreed.base.deleting import delete_own_file, require_own
+from worktreed.base.disk_spelling import real_path
 from worktreed.base.errors import Failure
 from worktreed.base.locks import locked, try_lock
 from worktreed.base.paths import is_real_folder, is_within, names_in, read_text, state_dir
@@ -230,7 +231,7 @@ def delete_scratch_path(path: str) -> None:
     A linked asset leads into the main checkout, where nothing may be deleted.
     """
     parent = os.path.dirname(path)
-    if os.path.lexists(path) and os.path.realpath(parent) == parent:
+    if os.path.lexists(path) and real_path(parent) == parent:
         require_own(path := _spelt_as_own(path))
         if is_real_folder(path):
             delete_tree(path)
@@ -245,7 +246,7 @@ def _spelt_as_own(path: str) -> str:
 
 
 def _all_folders() -> str:
-    return os.path.realpath(f"{state_dir()}/checks")
+    return real_path(f"{state_dir()}/checks")
 
 
 def _new_name() -> str:

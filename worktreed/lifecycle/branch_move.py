@@ -29,15 +29,18 @@ import anyio
 
 from worktreed.base.atomic_write import create_file
 from worktreed.base.deleting import delete_own_file
+from worktreed.base.disk_spelling import repository_ignores_case
 from worktreed.base.errors import Code, Failure, describe
 from worktreed.base.logs import log
 from worktreed.base.paths import read_bytes
+from worktreed.base.spelling import fold_name
 from worktreed.base.tasks import finish_in_thread, read_in_thread, run_both
 from worktreed.base.text import abbreviated_list, shell_word
 from worktreed.git.location import Location
 from worktreed.git.ref_transaction import run_transaction
 from worktreed.git.refs import LOCAL, read_head_branch, resolve_commit
 from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, failure_of
+from worktreed.git.status import Status
 from worktreed.git.tree_changes import FileChange, FileChanges, read_tree_changes
 from worktreed.git.worktrees import OPERATION_FILES
 from worktreed.lifecycle.branches import WAIT_FOR_LOCKS
@@ -186,7 +189,7 @@ async def _move_under_lock(
 ) -> None:
     status, obstacles = await read_obstacles(change.git, checkout, changes)
     is_paused = any(os.path.lexists(f"{checkout.git_dir}/{name}") for name in OPERATION_FILES)
-    if (status.branch, status.head) != (move.branch, move.before) or is_paused:
+    if not _is_on_branch(checkout, status, move.branch) or status.head != move.before or is_paused:
         raise BranchMoved(move)
     if obstacles:
         raise InTheWay(checkout, obstacles)
@@ -220,6 +223,13 @@ async def _move_under_lock(
             f"the index of {checkout} stays locked until the next `land`, `sync` or `undo`: "
             f"{describe(error)}"
         )
+
+
+def _is_on_branch(checkout: Location, status: Status, branch: str | None) -> bool:
+    """Where case is ignored, HEAD keeps the branch's name as it was typed for `git switch`."""
+    if branch and status.branch and repository_ignores_case(checkout.common_dir):
+        return fold_name(status.branch) == fold_name(branch)
+    return status.branch == branch
 
 
 async def _write_files(

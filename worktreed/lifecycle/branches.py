@@ -12,13 +12,14 @@ import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from worktreed.base.disk_spelling import repository_ignores_case
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.config import Config
 from worktreed.git.history import read_reflog
 from worktreed.git.refs import LOCAL, REMOTE, resolve_commit, short_name
 from worktreed.git.runner import ANY_STATUS
 from worktreed.lifecycle.change_context import ChangeContext
-from worktreed.lifecycle.letter_case import find_case_conflict, ignores_case
+from worktreed.lifecycle.letter_case import find_case_conflict
 from worktreed.lifecycle.trash import TrashEntry
 from worktreed.store.journal import Creating
 from worktreed.store.state import WorktreeRecord
@@ -175,7 +176,7 @@ async def _delete_ref(
     """
     if any(worktree.holds(branch) for worktree in await change.repo.worktrees()):
         return "it is in use"
-    if await read_in_thread(ignores_case, change.repo_location.common_dir) and (
+    if await read_in_thread(repository_ignores_case, change.repo_location.common_dir) and (
         conflict := find_case_conflict(branch, bases.local_branches(), whole_names=True)
     ):
         return f"this file system cannot tell it from {conflict}"

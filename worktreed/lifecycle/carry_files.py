@@ -4,6 +4,7 @@ A file is given as a root folder and a path from there. Files are copied byte fo
 git's filters, and no symbolic link is ever followed. Every function here does blocking I/O.
 """
 
+import contextlib
 import errno
 import os
 import stat
@@ -18,6 +19,7 @@ from worktreed.base.atomic_write import (
     sync_to_disk,
 )
 from worktreed.base.deleting import delete_own_file, remove_empty_folders
+from worktreed.base.disk_spelling import DiskSpellings, checkout_ignores_case
 from worktreed.base.errors import describe
 from worktreed.base.paths import is_real_folder, open_regular, path_and_parents
 
@@ -71,6 +73,7 @@ def copy_files(source: str, worktree: str, paths: Collection[str], deleted: Iter
     _remove_emptied_folders(worktree, absent)
     for path in present:
         _put_copy(source, worktree, path, 0o777, lambda: None)
+    _copy_spellings(source, worktree, present)
     folders = {folder for path in present for folder in ("", *_folders_above(path))}
     for path in (*present, *folders):
         if not os.path.islink(f"{worktree}/{path}"):
@@ -112,7 +115,26 @@ def revert_files(
     _remove_emptied_folders(source, new, kept_folder)
     for path in sorted(set(paths) - new):
         revert(path)
+    _copy_spellings(committed, source, set(paths) - new - left.keys())
     return left
+
+
+def _copy_spellings(origin: str, root: str, paths: Iterable[str]) -> None:
+    """Where `root` ignores case, spell these files and their folders as `origin` does.
+
+    Writing over a file keeps its old spelling, so a rename from `a` to `A` needs this step. A name
+    that cannot be changed still leads to the file, so a failure is ignored.
+    """
+    if not checkout_ignores_case(root):
+        return
+    wanted_names, present_names = DiskSpellings(), DiskSpellings()
+    # A folder comes after its files, so that no rename outdates a path that is still needed.
+    for path in sorted({part for each in paths for part in path_and_parents(each)}, reverse=True):
+        wanted = os.path.basename(wanted_names.of(f"{origin}/{path}"))
+        folder, name = os.path.split(present := present_names.of(f"{root}/{path}"))
+        if name != wanted and present_names.of(f"{folder}/{wanted}") == present:
+            with contextlib.suppress(OSError):
+                os.rename(present, f"{folder}/{wanted}")
 
 
 def delete_half_written(root: str, paths: Iterable[str]) -> None:

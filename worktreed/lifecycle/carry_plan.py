@@ -16,6 +16,7 @@ from worktreed.agents.process_scan import ProcessScan
 from worktreed.agents.recognition import agent_kinds
 from worktreed.agents.sandbox_limits import require_writable
 from worktreed.base.deleting import OWN_PREFIX
+from worktreed.base.disk_spelling import ListedSpellings, real_path
 from worktreed.base.errors import Code, Failure
 from worktreed.base.paths import is_within, path_and_parents
 from worktreed.base.tasks import read_in_thread
@@ -62,7 +63,7 @@ async def plan_carry(
     source = change.repo.here
     root = source.require_root()
     await require_writable(change.caller, root, source.git_dir)
-    cwd = await read_in_thread(os.path.realpath, cwd)
+    cwd = await read_in_thread(real_path, cwd)
     selected = await read_in_thread(_selected_paths, root, cwd, only)
     bases = await _require_new_branch(change, branch, offline=offline)
     worktrees = await change.repo.worktrees()
@@ -82,7 +83,7 @@ async def plan_carry(
         if f"{root}/{entry.path}" not in nested_worktrees and not is_own_file(entry)
     ]
     changed = {entry.path.rstrip("/") for entry in changes}.union(hidden)
-    chosen = _apply_selection(changed, selected) if only else changed
+    chosen = await read_in_thread(_apply_selection, root, changed, selected) if only else changed
     index = await read_entries(change.git, source)
     marked = {*hidden, *(path for path in changed if path in index and index[path].is_marked)}
     staying = await read_in_thread(_staying_paths, root, changes, marked, worktrees)
@@ -93,7 +94,7 @@ async def plan_carry(
 
     untracked = {entry.path for entry in changes if entry.is_untracked} & moving
     unlisted = moving - untracked - index.keys()
-    ignored = await read_in_thread(lambda: {path for path in unlisted if file_at(root, path)})
+    ignored = await read_in_thread(_still_on_disk, root, unlisted, changed - unlisted)
     if ignored:
         change.warn(
             f"the staged deletion of {abbreviated_list(sorted(ignored))} is copied, but is also "
@@ -110,6 +111,15 @@ async def plan_carry(
         newly_ignored=sorted(ignored),
         caller_folder=os.path.relpath(cwd, root),
     )
+
+
+def _still_on_disk(root: str, deleted: set[str], other_changes: set[str]) -> set[str]:
+    """Return the deleted paths that still have a file of their own. This does blocking I/O.
+
+    After `git mv a A` where case is ignored, the file that is found at `a` is that of `A`.
+    """
+    spellings = ListedSpellings(root, other_changes)
+    return {p for p in deleted if file_at(root, p) and spellings.of(p) not in other_changes}
 
 
 async def read_changes(git: Git, checkout: Location) -> Status:
@@ -131,7 +141,7 @@ def path_in_checkout(root: str, cwd: str, given: str) -> str | None:
     """
     parts = os.path.normpath(os.path.join(cwd, given)).split("/")
     for length in range(1, len(parts) + 1):
-        if is_within(start := os.path.realpath("/".join(parts[:length]) or "/"), root):
+        if is_within(start := real_path("/".join(parts[:length]) or "/"), root):
             return "/".join([start, *parts[length:]])[len(root) + 1 :]
     return None
 
@@ -154,8 +164,11 @@ def _selected_paths(root: str, cwd: str, only: Sequence[str]) -> dict[str, str]:
     return selected
 
 
-def _apply_selection(changed: set[str], selected: dict[str, str]) -> set[str]:
+def _apply_selection(root: str, changed: set[str], selected: dict[str, str]) -> set[str]:
     """Return the changed paths that `--only` selects. Each of its values must select one."""
+    # After a rename from `a` to `A`, either name selects both halves of the rename.
+    spellings = ListedSpellings(root, changed)
+    selected = {each: given for path, given in selected.items() for each in spellings.all_of(path)}
     matchable = {part for path in changed for part in ("", *path_and_parents(path))}
     if unmatched := [given for path, given in selected.items() if path not in matchable]:
         raise Failure(
@@ -222,7 +235,7 @@ def _staying_paths(
 def _linked_assets(root: str, worktrees: Sequence[Worktree]) -> set[str]:
     """Return the paths in `root` to which setup has made a link from another worktree."""
     links = (f"{w.path}/{each.path}" for w in worktrees for each in read_hidden(w.git_dir) or ())
-    targets = (os.path.realpath(link) for link in links if os.path.islink(link))
+    targets = (real_path(link) for link in links if os.path.islink(link))
     return {target[len(root) + 1 :] for target in targets if target.startswith(f"{root}/")}
 
 

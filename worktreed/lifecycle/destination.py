@@ -7,8 +7,10 @@ import os
 from collections.abc import Sequence
 
 from worktreed.agents.sandbox_limits import require_writable
+from worktreed.base.disk_spelling import real_path, repository_ignores_case
 from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.paths import is_within, path_and_parents
+from worktreed.base.spelling import fold_name
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.text import shell_word
 from worktreed.git.refs import LOCAL
@@ -17,7 +19,7 @@ from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle import names
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.create_request import CreateRequest
-from worktreed.lifecycle.letter_case import find_case_conflict, fold_case, ignores_case
+from worktreed.lifecycle.letter_case import find_case_conflict
 from worktreed.worktrees import settings
 from worktreed.worktrees.bases import Bases
 from worktreed.worktrees.layout import DEFAULT_ROOT, creation_root, project_dir
@@ -30,7 +32,7 @@ async def free_path(
     path = f"{await _choose_root(change, bases, worktrees[0], request.folder)}/{request.id}"
     await read_in_thread(_refuse_conflicts, bases, worktrees, request, path)
     await require_writable(change.caller, path)
-    if await read_in_thread(ignores_case, change.repo_location.common_dir):
+    if await read_in_thread(repository_ignores_case, change.repo_location.common_dir):
         _refuse_case_conflicts(bases, worktrees, request, path)
     return path
 
@@ -42,7 +44,7 @@ async def _choose_root(
     unresolved = f"{project_dir(main)}/{folder or DEFAULT_ROOT}"
     if folder:
         root, hint = (
-            await read_in_thread(os.path.realpath, unresolved),
+            await read_in_thread(real_path, unresolved),
             "use `create --setup` instead",
         )
     else:
@@ -121,7 +123,7 @@ def _refuse_case_conflicts(
         )
         raise names.invalid("branch name here", branch, rule)
     for worktree in worktrees:
-        if fold_case(worktree.path) == fold_case(path):
+        if fold_name(worktree.path) == fold_name(path):
             message = f"Worktree directory already exists: {worktree.path}"
             raise Failure(Code.WORKTREE_EXISTS, message, _conflict_hint(worktree, "another name"))
 

@@ -20,6 +20,7 @@ from worktreed.base.atomic_write import (
     write_own_file,
 )
 from worktreed.base.deleting import delete_own_file, move_without_replacing
+from worktreed.base.disk_spelling import real_path
 from worktreed.base.paths import is_real_folder, read_text
 from worktreed.git.discovery import git_dir_named_by
 from worktreed.lifecycle.trash import TrashEntry
@@ -70,7 +71,7 @@ def reconnect(entry: TrashEntry, git_dir: str) -> None:
         return
     saved = None if os.path.islink(entry.dot_git) else content_of(entry.dot_git)
     saved_git_dir = os.fsdecode(saved or b"").removeprefix("gitdir: ").rstrip("\r\n")
-    saved_is_valid = saved and os.path.realpath(os.path.join(entry.path, saved_git_dir)) == git_dir
+    saved_is_valid = saved and real_path(os.path.join(entry.path, saved_git_dir)) == git_dir
     pointer = saved if saved_is_valid else os.fsencode(f"gitdir: {git_dir}\n")
     replace_if_unchanged(file, content_of(file), pointer)
     if saved_is_valid:

@@ -4,13 +4,14 @@
 file in silence, brings back a file that was deleted, and deletes a submodule that a file replaces.
 """
 
-import contextlib
 import os
 import stat
 from collections.abc import Iterator
 from functools import partial
 
+from worktreed.base.disk_spelling import DiskSpellings
 from worktreed.base.paths import path_and_parents
+from worktreed.base.spelling import fold_name
 from worktreed.base.tasks import read_in_thread, run_both
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
@@ -57,16 +58,13 @@ async def read_obstacles(
 def _untracked_obstacles(root: str, changes: FileChanges) -> Iterator[str]:
     """Yield the files that git would replace, though the old commit lacks them."""
     leaving = {path for path, each in changes.items() if each.new_mode == NO_FILE}
-    leaving_by_folded_name = {path.casefold(): path for path in leaving}
+    leaving_by_folded_name = {fold_name(path): path for path in leaving}
+    disk = DiskSpellings()
 
     def is_leaving(path: str) -> bool:
         # On a file system that ignores case, a renamed file is also found under its new name.
-        old = path if path in leaving else leaving_by_folded_name.get(path.casefold())
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            return old is not None and os.path.samestat(
-                os.lstat(f"{root}/{old}"), os.lstat(f"{root}/{path}")
-            )
-        return False
+        old = path if path in leaving else leaving_by_folded_name.get(fold_name(path))
+        return old is not None and disk.of(f"{root}/{old}") == disk.of(f"{root}/{path}")
 
     for path, change in changes.items():
         if change.new_mode == NO_FILE:

@@ -21,6 +21,7 @@ import msgspec
 from worktreed.agents.sandbox_limits import require_writable
 from worktreed.base.atomic_write import content_of, replace_if_unchanged
 from worktreed.base.deleting import delete_own_file, move_without_replacing
+from worktreed.base.disk_spelling import repository_ignores_case
 from worktreed.base.errors import Code, Failure, describe, operational_failure
 from worktreed.base.logs import log
 from worktreed.base.tasks import finish_in_thread, read_in_thread
@@ -37,7 +38,7 @@ from worktreed.lifecycle.checkout_state import complete_git_dir, warn_if_keys_ar
 from worktreed.lifecycle.directory_trees import module_git_dirs
 from worktreed.lifecycle.exclude_rules import update_excludes_or_warn
 from worktreed.lifecycle.inert_git_dir import make_inert_git_dir
-from worktreed.lifecycle.letter_case import find_case_conflict, ignores_case
+from worktreed.lifecycle.letter_case import find_case_conflict
 from worktreed.lifecycle.port_leases import PORT_FILE, reserve_port_offset
 from worktreed.lifecycle.program_env import variables_of
 from worktreed.lifecycle.trash import TrashEntry
@@ -265,7 +266,7 @@ async def _restore_branch(change: ChangeContext, entry: TrashEntry) -> str | Non
     bases = await bases_of(change.repo)
     if (current := bases.refs.commits.get(LOCAL + metadata.branch)) is not None:
         return None if current == metadata.branch_tip else "has moved since"
-    if await read_in_thread(ignores_case, change.repo_location.common_dir) and (
+    if await read_in_thread(repository_ignores_case, change.repo_location.common_dir) and (
         conflict := find_case_conflict(metadata.branch, bases.local_branches())
     ):
         return f"cannot exist beside {conflict} on this file system"

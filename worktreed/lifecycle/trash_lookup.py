@@ -5,7 +5,9 @@ The trash keeps removed worktrees so that `undo` can restore them. Each has one 
 
 import os
 
+from worktreed.base.disk_spelling import real_path, repository_ignores_case
 from worktreed.base.errors import Code, Failure
+from worktreed.base.spelling import fold_name
 from worktreed.base.suggestions import hint_with_suggestion
 from worktreed.base.tasks import read_in_thread
 from worktreed.lifecycle import names
@@ -27,12 +29,16 @@ async def entries_named(
     change: ChangeContext, entries: list[TrashEntry], name: str, cwd: str
 ) -> list[TrashEntry]:
     """Return the entries that match `name` as a trash name or, failing that, id, branch or path."""
-    path = await read_in_thread(os.path.realpath, os.path.join(cwd, name)) if name else None
+    path = await read_in_thread(real_path, os.path.join(cwd, name)) if name else None
+    # The folder is gone, so the disk cannot say how the path's end was spelled.
+    ignores_case = await read_in_thread(repository_ignores_case, change.repo_location.common_dir)
+    folded = fold_name(path) if path and ignores_case else None
     for matches in (
         [entry for entry in entries if name == entry.name],
         [entry for entry in entries if name == entry.metadata.id],
         [entry for entry in entries if name == entry.metadata.branch],
         [entry for entry in entries if path == entry.path],
+        [entry for entry in entries if folded == fold_name(entry.path)],
     ):
         if matches:
             return matches

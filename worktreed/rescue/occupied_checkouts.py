@@ -4,7 +4,6 @@
 finds candidates without git, and a daemon with no agent around runs no git at all.
 """
 
-import os
 from collections.abc import Container, Sequence
 
 from worktreed.agents import process_cache
@@ -12,6 +11,7 @@ from worktreed.agents.caller import NO_CALLER, Caller
 from worktreed.agents.catalog import KNOWN_AGENTS
 from worktreed.agents.claim_liveness import read_claims
 from worktreed.agents.process_scan import ProcessScan
+from worktreed.base.disk_spelling import real_path
 from worktreed.base.error_boundaries import error_boundary
 from worktreed.base.paths import names_in
 from worktreed.git.discovery import git_dir_named_by, top_level
@@ -56,4 +56,4 @@ def claimed_checkouts(registration: Registration, skip: Container[str]) -> set[s
         for git_dir in (common_dir, *linked)
         if git_dir not in skip and any(claim.is_live for claim in read_claims(git_dir, scan))
     )
-    return {os.path.realpath(path) for path in paths if path}
+    return {real_path(path) for path in paths if path}

@@ -9,6 +9,7 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 
 from worktreed.base.paths import is_real_folder, path_and_parents
+from worktreed.base.spelling import fold_name
 from worktreed.rescue.database import snapshot_store_dir
 from worktreed.rescue.objects import LooseObjects, Unsavable, read_content
 from worktreed.rescue.overwrite import identity_of
@@ -67,7 +68,7 @@ class _Planner:
             if before:
                 self.plan.files.append(RewoundFile(path, before, None, False))
                 self._deleted.add(path)
-                self._deleted_in_any_case.add(path.casefold())
+                self._deleted_in_any_case.add(fold_name(path))
         elif then.is_committed or before != (then.blob, then.mode):
             if not (then.is_committed or self._objects.read(then.blob) is not None):
                 raise Unsavable(NOT_IN_STORE)
@@ -83,7 +84,7 @@ class _Planner:
             # Where letter case is ignored, the file that is in the way may be spelled differently.
             is_file = not is_real_folder(full)
             if not os.path.lexists(full) or (
-                is_file and each.casefold() in self._deleted_in_any_case
+                is_file and fold_name(each) in self._deleted_in_any_case
             ):
                 return
             if is_file:

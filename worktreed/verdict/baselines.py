@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 from worktreed.agents.claim_files import BaselineDetails, files_of_baseline, read_companion_file
 from worktreed.agents.claim_liveness import contents_of, parse_marker
+from worktreed.base.disk_spelling import real_path
 from worktreed.base.errors import describe
 from worktreed.base.paths import is_within, open_regular
 from worktreed.git.sandbox_placeholders import has_placeholder_name
@@ -117,9 +118,7 @@ def _parse_status(path: str, root: str, written_ns: int, _cache_key: object) -> 
         details = None
     # The paths in a script's baseline are relative to the directory in which the script ran. The
     # claim's marker records that directory.
-    ran_in = os.path.realpath(
-        (files and parse_marker(contents_of(files.marker)).get("cwd", "")) or root
-    )
+    ran_in = real_path((files and parse_marker(contents_of(files.marker)).get("cwd", "")) or root)
     directory = ran_in[len(root) + 1 :] if is_within(ran_in, root) else ""
     headers, entries = {}, set()
     for number, line in _nonblank_lines(path, _MAX_STATUS_BYTES, _MAX_STATUS_LINES):

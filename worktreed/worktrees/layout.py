@@ -8,6 +8,7 @@ import contextlib
 import os
 from collections.abc import Sequence
 
+from worktreed.base.disk_spelling import real_path
 from worktreed.base.errors import Code, Failure
 from worktreed.base.paths import names_in
 from worktreed.base.suggestions import hint_with_suggestion
@@ -33,13 +34,13 @@ def creation_root(git: Git, config: Config, main: Worktree) -> str:
     project = project_dir(main)
     name = os.path.basename(project).removesuffix(".git")
     root = expand_path(git, settings.ROOT.read(config))
-    return os.path.realpath(os.path.join(project, root.replace("{repo}", name)))
+    return real_path(os.path.join(project, root.replace("{repo}", name)))
 
 
 def managed_roots(git: Git, config: Config, main: Worktree) -> list[str]:
     """Return the configured root and the other folders that hold worktrees by convention."""
     usual = (f"{project_dir(main)}/{root}" for root in (DEFAULT_ROOT, PROVISIONED_ROOT))
-    return list(dict.fromkeys([creation_root(git, config, main), *map(os.path.realpath, usual)]))
+    return list(dict.fromkeys([creation_root(git, config, main), *map(real_path, usual)]))
 
 
 def find_worktree(
@@ -56,11 +57,11 @@ def find_worktree(
     matches = [worktree for worktree in worktrees if name == worktree.id or worktree.holds(name)]
     # An empty name, as an unset shell variable gives, must not match the current directory.
     if not matches and name:
-        path = os.path.realpath(os.path.join(cwd, name))
+        path = real_path(os.path.join(cwd, name))
         matches = [
             worktree
             for worktree in worktrees
-            if path in map(os.path.realpath, {worktree.path, project_dir(worktree)})
+            if path in map(real_path, {worktree.path, project_dir(worktree)})
         ]
     if not matches and name and allow_prefix:
         matches = [worktree for worktree in worktrees if worktree.id.startswith(name)]

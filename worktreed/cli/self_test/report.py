@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import platform
 import pwd
 import re
 from typing import Literal
@@ -13,7 +12,8 @@ from worktreed.base.wire import Model
 from worktreed.cli.command import lines
 from worktreed.cli.self_test.scratch import Scratch
 from worktreed.install.native_client import installed_client, is_native
-from worktreed.watch.mounts import read_mounts
+from worktreed.system.description import describe_system, python_version
+from worktreed.system.mounts import read_mounts
 
 
 class Step(Model):
@@ -43,10 +43,7 @@ class Report(Model):
 def new_report(seed: int, edits: int) -> Report:
     client = installed_client()
     kind = "native" if client and is_native(client) else "Python"
-    system = platform.platform()
-    if chosen := os.environ.get("WORKTREED_SYSTEM"):
-        system += f", with WORKTREED_SYSTEM={chosen}"
-    return Report(seed, edits, VERSION, kind, platform.python_version(), system)
+    return Report(seed, edits, VERSION, kind, python_version(), describe_system())
 
 
 def describe_file_system(folder: str) -> str:

@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from worktreed.base.disk_spelling import real_path
 from worktreed.base.errors import Failure, operational_failure
 from worktreed.cli import daemon_control
 from worktreed.install.native_client import installed_client
@@ -113,7 +114,7 @@ def open_scratch() -> Iterator[Scratch]:
 
 @contextlib.contextmanager
 def _new_folder(parent: str | None) -> Iterator[str]:
-    folder = os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+    folder = real_path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
     try:
         yield folder
     finally:

@@ -36,9 +36,10 @@ class WorktreeRoundTrip:
         folder, name = os.path.split(self._path)
         if not os.path.exists(other := f"{folder}/{name.upper()}"):
             return "the file system tells letter case apart, so there is nothing to test"
-        answer = json.loads(self._scratch.worktreectl("context", "--json", "-C", other))
-        if answer["worktreePath"] != self._path:
-            raise step_failure(f"{other} was taken for {answer['worktreePath']}")
+        rows = json.loads(self._scratch.worktreectl("list", "--json", "-C", other))["worktrees"]
+        found = [(row["path"], row["dirtyCount"]) for row in rows if row["current"]]
+        if found != [(self._path, 0)]:
+            raise step_failure(f"{other} was not taken for that clean worktree, but for {found}")
         return "a path in another letter case names the same worktree"
 
     def remove(self) -> str:

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from worktreed.base.disk_spelling import real_path
 from worktreed.hooks.guard.arguments import ParsedArguments
 from worktreed.hooks.guard.effects import Effect, EffectKind, PathChange
 from worktreed.hooks.guard.shell.words import UNKNOWN
@@ -47,7 +48,7 @@ async def _worktrees_named(checkout: TargetCheckout, name: str) -> list[str]:
         return [path for path in linked if fnmatchcase(path, f"*{ending}")]
     # git also accepts the last components of a worktree's path, if they match only one worktree.
     by_ending = [path for path in linked if path.endswith(f"/{name}")]
-    named = os.path.realpath(os.path.join(checkout.cwd, name))
+    named = real_path(os.path.join(checkout.cwd, name))
     return by_ending if len(by_ending) == 1 else [path for path in linked if path == named]
 
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
+from worktreed.base.disk_spelling import real_path
 from worktreed.base.paths import is_within
 from worktreed.hooks.guard.arguments import ParsedArguments
 from worktreed.hooks.guard.earlier_calls import IndexChange
@@ -59,7 +60,7 @@ def _names_everything(checkout: TargetCheckout, paths: Sequence[str]) -> bool:
         _MATCH_ALL_PATHSPEC.fullmatch(path)
         or (
             UNKNOWN not in path
-            and is_within(checkout.cwd, os.path.realpath(os.path.join(checkout.cwd, path)))
+            and is_within(checkout.cwd, real_path(os.path.join(checkout.cwd, path)))
         )
         for path in paths
     )

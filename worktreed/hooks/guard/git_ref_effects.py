@@ -7,6 +7,7 @@ would move, and the judge finds the worktrees that have them checked out.
 import os
 from collections.abc import Iterable, Sequence
 
+from worktreed.base.disk_spelling import real_path
 from worktreed.git.refs import LOCAL
 from worktreed.git.stash import STASH
 from worktreed.hooks.guard.arguments import ParsedArguments
@@ -188,7 +189,7 @@ async def push(checkout: TargetCheckout, arguments: Sequence[str]) -> Effect | N
     remote, *refspecs = options.all_operands or [""]
     if not remote.startswith((".", "/")) or UNKNOWN in remote or options.has("-n --dry-run"):
         return None
-    repo, path = await checkout.repo(), os.path.realpath(os.path.join(checkout.cwd, remote))
+    repo, path = await checkout.repo(), real_path(os.path.join(checkout.cwd, remote))
     if path not in (repo.here.common_dir, *(each.path for each in await repo.worktrees())):
         return None
     return Effect(

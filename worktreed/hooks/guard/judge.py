@@ -16,6 +16,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
+from worktreed.base.disk_spelling import real_path
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.config import Config
 from worktreed.git.discovery import top_level
@@ -170,7 +171,7 @@ class Guard:
     async def _object(self, action: Action, harm: Harm) -> None:
         if self.decision.action in ("deny", action):
             return
-        cwd, repo = self._cwd and os.path.realpath(self._cwd), harm.hazard.repo
+        cwd, repo = self._cwd and real_path(self._cwd), harm.hazard.repo
         is_here = bool(cwd) and await read_in_thread(top_level, cwd or "/") == repo.here.root
         message = await explain(harm, cwd if is_here else None)
         found = objection(await repo.config(), action, message)

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from worktreed.base.disk_spelling import DiskSpellings, checkout_ignores_case
 from worktreed.base.errors import Failure, describe
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.discovery import top_level
@@ -41,7 +42,8 @@ def _parts(path: str) -> Parts:
 class _Target:
     """A changed path, split at its slashes, in which unknown text is a wildcard.
 
-    The first `literal_parts` parts have no wildcard, and links among their folders are resolved.
+    The first `literal_parts` parts have no wildcard. They are spelled as on disk, and links among
+    their folders are resolved.
     """
 
     parts: Parts
@@ -65,6 +67,7 @@ class _Targets:
 
     def __init__(self, changes: Iterable[PathChange]) -> None:
         self._real_folder = functools.cache(os.path.realpath)
+        self._disk = DiskSpellings()
         self.all = [self._target_of(each) for each in changes if _may_take_work(each)]
         self.recursive = [each for each in self.all if each.change.is_recursive]
         self._by_parts: dict[Parts, list[PathChange]] = defaultdict(list)
@@ -80,7 +83,9 @@ class _Targets:
         folder = path if is_followed else os.path.dirname(path)
         real = _parts(self._real_folder(folder))
         rest = _parts(change.path[len(folder) :].replace(UNKNOWN, "*"))
-        return _Target(real + rest, len(real if unknown else real + rest), change)
+        literal, pattern = (real, rest) if unknown else (real + rest, ())
+        spelled = _parts(self._disk.of("".join(f"/{part}" for part in literal)))
+        return _Target(spelled + pattern, len(literal), change)
 
     def _find_checkouts(self) -> list[str]:
         """Return the roots of the checkouts around and inside the targets."""
@@ -128,12 +133,16 @@ class _Targets:
         """Return each command's effect on a checkout whose uncommitted files are `work`."""
         root, effects = location.require_root(), dict[tuple[str, EffectKind], Effect]()
         if removal := self.removal_of(location):
-            is_refused = removal.spares_work and _parts(removal.path) == _parts(root)
+            is_refused = removal.spares_work and _parts(self._disk.of(removal.path)) == _parts(root)
             effect = Effect(removal.kind, [] if is_refused else list(work), removes_checkout=True)
             effect.at_risk = FilesAtRisk({""}, includes_index=True)
             return [(removal.command, effect)]
+        ignores_case = checkout_ignores_case(root)
         for path in work:
-            if change := next(self.changes_to(f"{root}/{path}"), None):
+            # git's spelling of a file need not be the disk's, which the targets have.
+            full = f"{root}/{path}"
+            full = self._disk.of(full) if ignores_case or not path.isascii() else full
+            if change := next(self.changes_to(full), None):
                 key = change.command, change.kind
                 effects.setdefault(key, Effect(change.kind)).files.append(path)
         for effect in effects.values():

@@ -2,6 +2,7 @@
 
 import os
 
+from worktreed.base.disk_spelling import real_path
 from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.discovery import top_level
@@ -20,7 +21,7 @@ async def checkout_at(open_repo: OpenRepo, root: str) -> Repo | None:
         if failure.code is Code.NOT_A_REPO:
             return None
         raise
-    return repo if repo.here.root in (root, os.path.realpath(root)) else None
+    return repo if repo.here.root in (root, real_path(root)) else None
 
 
 async def checkout_around(open_repo: OpenRepo, repo: Repo) -> Repo | None:

@@ -11,6 +11,7 @@ from enum import Flag, auto
 from fnmatch import fnmatchcase
 from functools import cached_property
 
+from worktreed.base.disk_spelling import real_path, with_spelling_of
 from worktreed.base.paths import is_within
 from worktreed.git.history import blobs_at
 from worktreed.git.refs import LOCAL, resolve_commit
@@ -79,7 +80,7 @@ class TargetCheckout:
 
     @cached_property
     def cwd(self) -> str:
-        return os.path.realpath(self._given_cwd)
+        return real_path(self._given_cwd)
 
     async def commit_of(self, name: str) -> str | None:
         if UNKNOWN in name:
@@ -141,7 +142,8 @@ class TargetCheckout:
         """Return whether an earlier call writes a file in the checkout."""
         repo = await self.repo()
         root = repo.here.require_root()
-        written = [path for path in self.earlier.written_paths if is_within(path, root)]
+        spelled = (with_spelling_of(root, path) for path in self.earlier.written_paths)
+        written = [path for path in spelled if is_within(path, root)]
         if not (written and only_tracked):
             return bool(written)
         pathspecs = (
@@ -165,7 +167,9 @@ class TargetCheckout:
 
         def rooted(path: str) -> str:
             folder, name = os.path.split(os.path.join(cwd, path))
-            return os.path.relpath(os.path.join(os.path.realpath(folder), name), root)
+            # Inside the checkout, git matches the spelling as it was typed, so that is kept.
+            full = with_spelling_of(root, os.path.join(os.path.realpath(folder), name))
+            return os.path.relpath(full, root)
 
         return [
             f":!{rooted(each[2:])}"

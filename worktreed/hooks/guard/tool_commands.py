@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from worktreed.base.disk_spelling import ListedSpellings
 from worktreed.base.errors import Failure
 from worktreed.base.tasks import read_in_thread
 from worktreed.hooks.guard.arguments import ParsedArguments
@@ -129,14 +130,18 @@ class WorktreectlCall:
         from worktreed.lifecycle.carry_plan import SETUP_FILES, is_selected, path_in_checkout
 
         root = (await checkout.repo()).here.require_root()
+        dirty = await checkout.dirty_paths(WorkKind.TRACKED | WorkKind.UNTRACKED)
         only, selected = self._options.values("--only"), {""}
         # A path that only running the command would reveal may be any.
         if only and UNKNOWN not in "".join(only):
             found = [await read_in_thread(path_in_checkout, root, checkout.cwd, p) for p in only]
-            selected = {path for path in found if path is not None}
+            spellings = ListedSpellings(root, dirty)
+            selected = await read_in_thread(
+                lambda: {each for p in found if p is not None for each in spellings.all_of(p)}
+            )
         files = [
             path
-            for path in await checkout.dirty_paths(WorkKind.TRACKED | WorkKind.UNTRACKED)
+            for path in dirty
             # A path that ends in a slash is another checkout, which a carry leaves alone.
             if is_selected(path, selected)
             and not path.endswith("/")

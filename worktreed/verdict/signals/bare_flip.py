@@ -8,6 +8,7 @@ import os
 from collections.abc import Mapping
 from typing import Annotated
 
+from worktreed.base.disk_spelling import real_path
 from worktreed.base.paths import names_in, read_text
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import about
@@ -102,7 +103,7 @@ async def _flipped_checkout(context: VerdictContext) -> str | None:
 def _possible_roots(context: VerdictContext) -> list[str]:
     """Return the folders whose `.git` is the repository's common directory, or leads to it."""
     common_dir = context.repo.here.common_dir
-    folders = [os.path.dirname(common_dir), os.path.realpath(context.request.path)]
+    folders = [os.path.dirname(common_dir), real_path(context.request.path)]
     while folders[-1] != "/":
         folders.append(os.path.dirname(folders[-1]))
     if configured := context.config.get("core.worktree"):
@@ -120,10 +121,10 @@ def _leaked_variables(context: VerdictContext, given: dict[str, str]) -> dict[st
 
     git sets these variables itself when it runs a hook, so merely being set is not a fault.
     """
-    git_dir, root = context.worktree.git_dir, os.path.realpath(context.root)
+    git_dir, root = context.worktree.git_dir, real_path(context.root)
 
     def leads_here(name: str, value: str, start: str) -> bool:
-        path = os.path.realpath(os.path.join(start, value))
+        path = real_path(os.path.join(start, value))
         if name == "GIT_DIR":
             is_gitfile = path == f"{root}/.git" and read_text(path) is not None
             return path == git_dir or is_gitfile

@@ -7,6 +7,7 @@ The tasks come from taskwarrior, a to-do list. A task belongs to a checkout by i
 import os
 from typing import Annotated
 
+from worktreed.base.disk_spelling import real_path
 from worktreed.base.paths import is_within
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.wire import about
@@ -64,7 +65,7 @@ def _is_here(task: Task, context: VerdictContext) -> bool:
     holds that folder. Otherwise its project decides.
     """
     given = str(task.worktree).replace("\0", "")
-    named = os.path.realpath(os.path.join(context.worktrees[0].path, given))
+    named = real_path(os.path.join(context.worktrees[0].path, given))
     if given and os.path.isdir(named):
         roots = (context.root, *(worktree.path for worktree in context.worktrees))
         enclosing_roots = (root for root in roots if is_within(named, root))
