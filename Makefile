@@ -23,7 +23,7 @@ AGENTS := .venv/agents
 # Through the environment, so that no character in the path is special to the shell.
 export REPO
 
-.PHONY: run test test-portable test-agents test-newest test-lowest soak test-tools docs readme lint bench bench-compare lock clean
+.PHONY: run test test-portable test-ignore-case test-agents test-newest test-lowest soak test-tools docs readme lint bench bench-compare lock clean
 
 # precheck's exit status 15 is an answer (the branch has diverged), not a failure.
 run: $(READY)
@@ -39,6 +39,12 @@ test: $(READY)
 test-portable: $(READY)
 	TEST_SYSTEM=portable WORKTREED_SYSTEM=portable PATH="$(CURDIR)/.venv/git/bin:$$PATH" \
 		$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+# With the repositories on exFAT, which ignores case. It needs root.
+IGNORE_CASE_TESTS ?= $(patsubst %,tests/lifecycle/test_%.py,branches carry create undo) \
+	tests/rescue/test_rescue.py tests/landing/test_land.py tests/hooks/test_guard.py
+test-ignore-case: $(READY)
+	TEST_DISK=ignore-case $(BIN)/pytest -n $(WORKERS) --dist worksteal $(IGNORE_CASE_TESTS) $(ARGS)
 
 # CI=true makes a skipped test fail.
 test-agents: $(READY) $(AGENTS)/.ready

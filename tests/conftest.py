@@ -18,6 +18,7 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # `make test-agents` installs what these need. They run only when they are named.
 collect_ignore = ["real_agents"]
+pytest_plugins = ["tests.support.ignore_case_run"]
 
 
 @pytest.fixture(autouse=True)

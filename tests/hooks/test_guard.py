@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from tests.support.disks import ON_EXFAT, link_if_the_disk_can
 from tests.support.hooks import ask, event, send
 from tests.support.sandbox import damage_database, write
 from tests.support.users import needs_program
@@ -28,13 +29,13 @@ def test_a_wipe_is_denied_and_if_run_anyway_is_undone_byte_for_byte(box, repo, f
         "f": b"changed\r\nwith mixed\nendings",
         "new/deep/binary": bytes(range(256)) * 100,
         "empty": b"",
-        "odd \udcff\n-name": b"x",
+        "odd -name" if ON_EXFAT else "odd \udcff\n-name": b"x",
         "staged": b"staged\n",
     }
     for name, content in work.items():
         write(repo / name, "").write_bytes(content)
     (repo / "staged").chmod(0o750)
-    (repo / "link").symlink_to("../nowhere")
+    link_if_the_disk_can(repo / "link", "../nowhere")
     box.git(repo, "add", "staged")
     before = box.git(repo, "ls-files", "-o"), box.git(repo, "count-objects")
 
@@ -50,8 +51,9 @@ def test_a_wipe_is_denied_and_if_run_anyway_is_undone_byte_for_byte(box, repo, f
     assert len(writer.ctl("verdict", *flags).values("LOST_FILE")) == len(work) + 1
     assert box.ctl(repo, "rescue", "restore", ".", *flags).status == 0
     assert {name: (repo / name).read_bytes() for name in work} == work
-    assert (repo / "staged").stat().st_mode & 0o777 == 0o750
-    assert str((repo / "link").readlink()) == "../nowhere"
+    if not ON_EXFAT:
+        assert (repo / "staged").stat().st_mode & 0o777 == 0o750
+        assert str((repo / "link").readlink()) == "../nowhere"
     assert writer.ctl("verdict", *flags).values("LOST_FILE") == []
 
 

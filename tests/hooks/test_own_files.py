@@ -43,6 +43,7 @@ def test_a_file_that_was_changed_before_its_first_edit_is_not_its_own_until_it_i
 
 
 @pytest.mark.parametrize("change", [lambda f: write(f, "two\ntheirs\n"), lambda f: f.chmod(0o755)])
+@pytest.mark.needs_posix_disk("<lambda>1")
 def test_a_later_change_by_someone_else_takes_the_file_away_for_good(repo, me, change):
     me.edit(repo / "f", "one", "two")
     change(repo / "f")
@@ -76,6 +77,7 @@ def test_an_edit_that_was_refused_or_never_announced_gives_no_file(repo, me):
     assert not may_discard(me, "f")
 
 
+@pytest.mark.needs_posix_disk
 def test_an_edit_through_a_link_belongs_to_the_file_behind_it(box, repo, me):
     (box.root / "shortcut").symlink_to(repo)
     me.write(box.root / "shortcut/f")
@@ -129,6 +131,7 @@ def test_someone_elses_work_does_not_become_its_own_by_being_renamed(box, repo):
         "perl -e 'system q(git clone . ../made)'",
     ],
 )
+@pytest.mark.needs_posix_disk
 def test_a_checkout_that_the_session_created_is_its_own(box, repo, command):
     session = Session(box, repo)
     session.run(command)

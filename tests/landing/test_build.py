@@ -39,7 +39,7 @@ async def make(box, tree, how, *args, onto="main", not_own=(), **options):
         return await how(change, await repo.config(), own, onto, *args, **options)
     finally:
         assert box.git(tree, "status", "--porcelain=2", "--branch", "--ignored") == before
-        assert not list((box.root / "tmp").glob(".worktreed-*"))
+        assert not list((box.private / "tmp").glob(".worktreed-*"))
 
 
 async def rebases_as_git_does(box, tree):
@@ -60,6 +60,7 @@ def field(box, tree, commit, format):
 
 
 @pytest.mark.parametrize("encoding", ["UTF-8", "ISO-8859-1"])
+@pytest.mark.needs_posix_disk
 async def test_a_rebase_makes_the_commits_that_git_makes(box, repo, tree, encoding):
     def commit(message, *config, env=None):
         write(tree / f"file{len(list(tree.iterdir()))}", message)
@@ -246,6 +247,7 @@ async def test_the_commit_msg_hook_edits_or_rejects_the_message(box, repo, tree,
 
 
 @needs_program("ssh-keygen")
+@pytest.mark.needs_posix_disk
 async def test_new_commits_are_signed_or_not_made(box, repo, tree):
     box.commit(tree, "a", env=ANN)
     box.commit(tree, "b")

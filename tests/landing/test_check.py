@@ -57,6 +57,7 @@ def test_an_edit_to_the_config_during_setup_does_not_change_the_check(box, repo,
     assert "echo second" in file.read_text()
 
 
+@pytest.mark.needs_posix_disk
 def test_a_slip_in_the_config_never_turns_the_check_off_in_silence(box, repo, checked):
     file, before = repo / ".worktree.yml", checked.main
     for text in ("commands: [", "commands:\n  chek: x\n", "comands:\n  check: x\n"):

@@ -326,6 +326,7 @@ def test_a_submodule_that_cannot_follow_keeps_its_work_and_is_named(box, repo):
     assert (module / ".env").read_text() == "mine\n"
 
 
+@pytest.mark.needs_posix_disk
 def test_odd_names_and_changes_of_kind_land_as_git_would_check_them_out(box, repo):
     odd = ["-dash", "new\nline", "caf\udce9", "*", ":(top)x", "it's"]
     for name in ("was-file", "was-folder/inner", "becomes-link", "tool"):

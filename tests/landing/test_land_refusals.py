@@ -87,6 +87,7 @@ def test_a_source_that_is_not_finished_is_refused(box, repo, tree, fault):
 
 
 @pytest.mark.parametrize("fault", TARGET_FAULTS)
+@pytest.mark.needs_posix_disk("a link where")
 def test_the_targets_own_work_is_never_overwritten(box, repo, tree, fault):
     cause, arrange = TARGET_FAULTS[fault]
     arrange(box, repo)

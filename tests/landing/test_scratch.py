@@ -167,6 +167,7 @@ def test_it_has_the_content_of_lfs_files(box, repo):
 
 
 @needs("git-crypt")
+@pytest.mark.needs_posix_disk
 def test_it_is_decrypted(box, repo):
     box.run("git-crypt", "init", cwd=repo)
     box.commit(repo, ".gitattributes", "secret filter=git-crypt diff=git-crypt\n")

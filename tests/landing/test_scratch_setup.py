@@ -79,6 +79,7 @@ def test_an_install_runs_again_only_when_its_inputs_change(box, repo, checked):
 
 
 @needs("uv")
+@pytest.mark.needs_posix_disk
 def test_the_check_imports_the_commit_and_no_package_that_it_has_dropped(box, repo, checked):
     only_programs(box, "uv", "python3")
     files = {**python_package("vendor/old", "old"), "vendor/old/old.py": "", "app.py": ""}

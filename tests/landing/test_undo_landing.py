@@ -245,6 +245,7 @@ def test_a_landing_that_never_happened_takes_back_nothing(box, repo):
 
 @every_fault("kill")
 @pytest.mark.parametrize("keep", [(), pytest.param(("--keep",), marks=pytest.mark.soak)])
+@pytest.mark.needs_posix_disk
 def test_an_undo_that_is_interrupted_at_any_step_can_be_repeated(box, repo, client, fault, keep):
     tree = box.root / client.call("create", path=repo, branch="w")["path"]
     box.commit(tree, "w.txt")

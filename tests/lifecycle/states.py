@@ -4,6 +4,7 @@ import contextlib
 from pathlib import Path
 
 from tests.support import oracle
+from tests.support.disks import link_if_the_disk_can
 from tests.support.sandbox import write
 
 EDIT_FIRST = {"GIT_SEQUENCE_EDITOR": "sed -i 1s/^pick/edit/"}
@@ -79,7 +80,7 @@ def a_bit_of_everything(box, tree):
     write(tree / "f", "edited\n")
     write(tree / "untracked").chmod(0o750)
     write(tree / ".env", "SECRET=1\n").chmod(0o600)
-    (tree / "link").symlink_to("nowhere")
+    link_if_the_disk_can(tree / "link", "nowhere")
 
 
 def collect_garbage(box, repo):

@@ -112,11 +112,13 @@ def test_where_case_is_ignored_no_branch_is_deleted_under_another_spelling(box):
     assert box.git(repo, "branch", "--format=%(refname:short)").split() == ["Topic", "main"]
 
 
+@pytest.mark.needs_posix_disk
 def test_where_case_matters_names_may_differ_in_it(box, repo):
     box.git(repo, "branch", "PROJ-12")
     assert box.git(create(box, repo, "proj-12"), "branch", "--show-current") == "proj-12"
 
 
+@pytest.mark.needs_posix_disk
 def test_a_branch_whose_name_is_not_utf8_is_removed_and_restored(box, repo):
     tree = box.worktree(repo, "w", branch="caf\udce9")
     commit = box.commit(tree)

@@ -73,6 +73,7 @@ def act_at_random(box, repo, dice):
 
 
 @pytest.mark.parametrize("seed", range(longer(12)))
+@pytest.mark.needs_posix_disk
 def test_any_changes_arrive_as_they_were(box, repo, carry, seed):
     dice = random.Random(f"{HUNT} {seed}")
     for _ in range(12):
@@ -86,6 +87,7 @@ def test_any_changes_arrive_as_they_were(box, repo, carry, seed):
     assert box.git(repo, "stash", "list") == ""
 
 
+@pytest.mark.needs_posix_disk
 def test_intents_to_add_and_renames(box, repo, carry):
     box.commit(repo, "old", "a line to find again\n")
     box.git(repo, "mv", "old", "renamed")
@@ -127,6 +129,7 @@ def test_a_clean_checkout_gets_a_worktree_and_a_warning(carry):
     assert "nothing was carried" in warnings
 
 
+@pytest.mark.needs_posix_disk
 def test_private_files_stay_private_on_both_sides(repo, carry):
     write(repo / "f", "a password\n").chmod(0o600)
     write(repo / "keys/one").parent.chmod(0o700)
@@ -243,6 +246,7 @@ def test_submodules_and_nested_checkouts_stay(box, repo, carry):
     assert "nested repository: .gitmodules, added, clone, sub\n" in warnings
 
 
+@pytest.mark.needs_posix_disk
 def test_sandbox_placeholders_and_pipes_stay(box, repo, carry):
     add_placeholders(repo)
     (repo / "f").unlink()
@@ -309,6 +313,7 @@ def test_an_ignored_file_is_not_cleared_out_of_a_committed_files_way(box, repo, 
     assert f"also left in {repo}: f (" in warnings
 
 
+@pytest.mark.needs_posix_disk
 def test_nothing_is_written_through_an_ignored_link(box, repo, carry):
     box.commit(repo, "x.db/f")
     shutil.rmtree(repo / "x.db")
@@ -318,6 +323,7 @@ def test_nothing_is_written_through_an_ignored_link(box, repo, carry):
     assert "x.db/f (a file is in place of its folder)" in warnings
 
 
+@pytest.mark.needs_posix_disk
 def test_only_takes_paths_from_the_callers_folder(box, repo, work):
     for name in ("new/deep/one", "new/[n]otes", "new/deeper"):
         write(repo / name)
@@ -453,6 +459,7 @@ def test_a_commit_or_a_lock_meanwhile_takes_the_carry_back(box, repo, work, mean
     assert (repo / ".git/index.lock").exists() == (code == "LOCKED")
 
 
+@pytest.mark.needs_posix_disk
 def test_a_file_that_cannot_be_read_takes_the_carry_back(box, repo, work):
     before = picture(box, repo)
     (repo / "new/notes").chmod(0)
@@ -497,6 +504,7 @@ def test_setup_follows_the_carry(box, repo, carry, work):
     assert box.git(tree, "rev-parse", "HEAD") == box.git(repo, "rev-parse", "HEAD")
 
 
+@pytest.mark.needs_posix_disk
 def test_an_asset_that_another_worktree_links_to_stays(box, repo, client, carry):
     box.commit(repo, ".worktree.yml", "assets:\n  symlink: [models]\n")
     write(repo / "models/weights")

@@ -85,7 +85,7 @@ def test_a_spare_holds_it_only_while_it_has_a_session(box, repo, tree, has_sessi
     folder = repo if has_session else box.root
     box.stand_in(box.root)
     script(folder / "bg-spare", "echo; read _")
-    spare = box.popen(box.root / "programs/claude", "bg-spare", cwd=folder)
+    spare = box.popen(box.private / "programs/claude", "bg-spare", cwd=folder)
     spare.stdout.readline()
     lock(box, tree, f"claude session w (pid {spare.pid} start {start_of(spare.pid)})")
     assert has_lapsed(box, repo) != has_session

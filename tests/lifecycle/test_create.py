@@ -307,6 +307,7 @@ def test_a_root_shared_with_the_users_files_does_not_hide_them(box, repo):
     assert box.git(repo, "status", "--porcelain", "-z") == "?? work [1]/new\0"
 
 
+@pytest.mark.needs_posix_disk
 def test_a_tracked_link_cannot_send_worktrees_elsewhere(box, repo):
     (box.root / "outside").mkdir()
     (repo / ".claude").symlink_to("../outside")

@@ -49,6 +49,7 @@ def test_a_clean_worktree_goes_and_its_branch_stays(box, repo, tree, removed):
 @pytest.mark.parametrize(
     "change", ["echo x >> f", "rm f", "touch new", "git mv f new", "chmod +x f"]
 )
+@pytest.mark.needs_posix_disk("chmod")
 def test_uncommitted_changes(box, tree, refused, change):
     box.run("sh", "-c", change, cwd=tree)
     refused("WORKTREE_DIRTY", "1 uncommitted change", "--force")
@@ -60,6 +61,7 @@ def test_untracked_files_that_a_setting_hides(box, tree, refused):
     refused("WORKTREE_DIRTY", "new")
 
 
+@pytest.mark.needs_posix_disk
 def test_an_edit_that_the_cache_could_not_see(box, tree, client, refused):
     (box.root / "outside").hardlink_to(tree / "f")
     client.warm(tree)

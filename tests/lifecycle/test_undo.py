@@ -218,6 +218,7 @@ def other_disk(box):
     return box.other_file_system()
 
 
+@pytest.mark.needs_posix_disk
 def test_a_worktree_on_another_file_system(box, repo, other_disk):
     tree = box.worktree(repo, other_disk / "w")
     a_bit_of_everything(box, tree)
@@ -291,6 +292,7 @@ def test_lfs_content_survives_a_prune(box, storage):
         assert box.git(tree, "cat-file", "--filters", f"{revision}:big.bin") == content
 
 
+@pytest.mark.needs_posix_disk
 def test_a_failure_after_a_nested_worktree_has_gone_reports_that_too(box, repo):
     outer, inner = box.worktree(repo, "parent/outer"), box.worktree(repo, "parent/outer/inner")
     outer.parent.chmod(0o555)
@@ -324,6 +326,7 @@ def test_each_removal_of_one_name_can_be_chosen(box, repo):
 
 
 @pytest.mark.parametrize("made", ["mkdir ../w", "ln -s x ../w", "git worktree add -b new ../w"])
+@pytest.mark.needs_posix_disk("ln -s")
 def test_a_path_taken_since_is_not_overwritten(box, repo, tree, made):
     succeed(box, repo, "remove", "--force", "w")
     box.run("sh", "-c", made, cwd=repo)
@@ -390,6 +393,7 @@ def test_the_next_removal_expires_what_is_over_seven_days_old(box, repo):
     assert [entry["id"] for entry in trash(box, repo)] == ["c"]
 
 
+@pytest.mark.needs_posix_disk
 def test_emptying_follows_no_link_and_passes_read_only_folders(box, repo, tree):
     shared = write(box.root / "shared/dataset", "precious\n").parent
     (tree / "data").symlink_to(shared)

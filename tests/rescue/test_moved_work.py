@@ -38,6 +38,7 @@ def test_a_stash_popped_in_another_worktree_is_not_lost(
     assert saved(box, repo / "f") == LINES + "mine\n"
 
 
+@pytest.mark.needs_posix_disk
 def test_the_daemon_takes_a_popped_stash_for_no_loss(box, repo, settle):
     box.worktree(repo, "other")
     write(repo / "f", "edited\n")
@@ -106,6 +107,7 @@ def test_a_copy_takes_nothing_from_its_original(box, repo, wiped):
 
 
 @pytest.mark.parametrize("name", ["w", "not-utf-8-\udcff"], ids=ascii)
+@pytest.mark.needs_posix_disk("not-utf-8")
 def test_snapshots_follow_a_moved_worktree(box, repo, name):
     tree, moved = box.worktree(repo, name, "w"), box.root / "moved"
     write(tree / "f", "work\n")

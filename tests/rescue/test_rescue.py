@@ -137,6 +137,7 @@ def test_a_folder_leaves_out_what_was_committed_and_a_repeat_changes_nothing(box
 
 
 @pytest.mark.parametrize("obstacle", ["link", "folder", "large"])
+@pytest.mark.needs_posix_disk("link")
 def test_it_overwrites_nothing_that_it_cannot_save_and_follows_no_link(box, repo, work, obstacle):
     box.run("sh", "-c", "git reset --hard; git clean -fd", cwd=repo)
     assert lost(box, repo) == ["d/new", "f"]
@@ -160,6 +161,7 @@ def test_snapshots_outlive_a_wiped_checkout(box, repo, work):
     assert [(repo / name).read_text() for name in ("f", "d/new")] == ["edited\n", "new\n"]
 
 
+@pytest.mark.needs_posix_disk
 def test_a_removed_worktrees_work_is_no_loss_to_the_next_at_its_path(box, repo, client):
     tree = box.worktree(repo, "repo/.claude/worktrees/w")
     write(tree / "new", "new\n")
@@ -236,6 +238,7 @@ def test_another_commits_files_seen_in_mid_checkout_are_no_work(box, repo, work,
     assert lost(box, repo) == []
 
 
+@pytest.mark.needs_posix_disk
 def test_a_folder_leaves_out_a_stashed_file_that_has_moved_on(box, repo, work, settle):
     box.git(repo, "stash")
     settle()

@@ -117,6 +117,7 @@ def test_what_is_skipped_is_named(box, repo, client, settle):
     assert [each["path"] for each in history(client, repo)["skipped"]] == ["nested/"]
 
 
+@pytest.mark.needs_posix_disk
 def test_an_unreadable_file_is_skipped_and_the_rest_saved(box, repo):
     box.stand_in(repo).ctl("claim", "--no-daemon")
     write(repo / "private").chmod(0)

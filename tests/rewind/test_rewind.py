@@ -245,6 +245,7 @@ def test_nested_repositories_submodules_and_worktrees_are_left_alone(box, repo, 
     ]  # fmt: skip
 
 
+@pytest.mark.needs_posix_disk
 def test_nothing_is_written_or_deleted_through_a_link(box, repo, scene):
     box.commit(repo, "d/inside")
     write(box.root / "outside/inside", "not ours\n")
@@ -256,6 +257,7 @@ def test_nothing_is_written_or_deleted_through_a_link(box, repo, scene):
     assert (files_in(repo), contents(box.root / "outside")) == (later, outside)
 
 
+@pytest.mark.needs_posix_disk
 def test_a_folder_comes_back_in_place_of_a_link_that_leads_to_itself(box, repo, scene):
     box.commit(repo, "d/inside")
     start = scene.turn("rm -r d; ln -s d d")
@@ -302,6 +304,7 @@ def test_an_lfs_file_comes_back_with_its_content(box, repo, scene):
     assert (files_in(repo), scene.status()) == (start, [])
 
 
+@pytest.mark.needs_posix_disk
 def test_any_name_is_rewound_and_shown_as_text(repo, scene):
     names = ["-dash", "a b\nc", ":(top)*", "\x1b[2Jé", os.fsdecode(b"\xff")]
     for name in names:
@@ -321,6 +324,7 @@ def test_a_rename_of_only_the_letter_case_is_undone_where_case_is_ignored(box):
     assert (sorted(os.listdir(tree)), scene.status()) == ([".git", ".gitignore", "f"], [])
 
 
+@pytest.mark.needs_posix_disk
 def test_a_file_that_cannot_be_written_fails_the_rewind_but_not_the_other_files(box, repo, scene):
     box.commit(repo, "locked/a")
     start = scene.turn("echo wrecked | tee f locked/a; chmod 555 locked")

@@ -102,7 +102,7 @@ def codex_daemon(box, cwd):
     """A shell whose command line looks like that of the daemon of interactive Codex."""
     box.stand_in(box.home, "codex").kill()
     reads_commands = 'while read -r line; do eval "$line"; done'
-    argv = [box.root / "programs/codex", "-c", reads_commands, "app-server", "--managed-daemon"]
+    argv = [box.private / "programs/codex", "-c", reads_commands, "app-server", "--managed-daemon"]
     daemon = StandIn(argv, cwd, box)
     box.defer(daemon.kill)
     return daemon
