@@ -1,26 +1,20 @@
-"""Sixteen agents at work for ten minutes, or for SOAK_SECONDS. HUNT is the seed."""
+"""Agents create worktrees, work in them, and remove and restore them, without a pause."""
 
 import itertools
-import os
 import random
 import shutil
-import threading
-import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.lifecycle.states import picture
+from tests.soak.load import AGENTS, FILES, SECONDS, commit_files, holdings, work
 from tests.support import oracle
 from tests.support.hunt import HUNT
 from tests.support.sandbox import write
 
 pytestmark = pytest.mark.soak
-SECONDS = float(os.environ.get("SOAK_SECONDS", 600))
-FILES = [f"src/{folder}/{name}" for folder in range(60) for name in range(20)]
 
 
 class Agent:
@@ -102,43 +96,10 @@ class Agent:
             assert ran.status == 0, ran
 
 
-def work(agents, seconds):
-    end, failed = time.monotonic() + seconds, threading.Event()
-
-    def keep_at_it(agent):
-        try:
-            agent.do_a_job()
-            while time.monotonic() < end and not failed.is_set():
-                agent.do_a_job()
-        except BaseException:
-            failed.set()
-            raise
-
-    with ThreadPoolExecutor(len(agents)) as pool:
-        list(pool.map(keep_at_it, agents))
-
-
-def holdings(client, repo):
-    client.warm(repo)
-    status = client.call("daemon.settle")
-    daemon = psutil.Process(status["pid"])
-    kernel = (Path(f"/proc/{daemon.pid}/fdinfo", fd) for fd in os.listdir(f"/proc/{daemon.pid}/fd"))
-    return {
-        "descriptors": daemon.num_fds(),
-        "watches": status["watches"],
-        "kernel watches": sum(file.read_text().count("inotify wd:") for file in kernel),
-        "children": len(daemon.children(recursive=True)),
-        "megabytes": daemon.memory_info().rss >> 20,
-    }
-
-
 def test_no_answer_differs_no_work_is_lost_and_nothing_leaks(box, repo):
-    for name in FILES:
-        write(repo / name, f"{name}\n")
-    box.git(repo, "add", ".")
-    box.git(repo, "commit", "-qm", "files")
+    commit_files(box, repo)
     box.start_daemon()
-    client, agents = box.connect(), [Agent(box, repo, number) for number in range(16)]
+    client, agents = box.connect(), [Agent(box, repo, number) for number in range(AGENTS)]
     # One job each first, so that what is loaded once and kept does not count as a leak.
     work(agents, 0)
     before = holdings(client, repo)
