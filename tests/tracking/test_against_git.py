@@ -12,6 +12,7 @@ import shutil
 
 import anyio
 import msgspec
+import psutil
 import pytest
 from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
@@ -19,6 +20,7 @@ from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_a
 
 from tests.support import oracle
 from tests.support.hunt import HUNT, longer
+from tests.support.monitors import ON_FSMONITOR, monitors_of
 from tests.support.sandbox import write
 from worktreed.agents.caller import Caller
 from worktreed.api.method_table import METHODS
@@ -230,23 +232,44 @@ class Checkouts(RuleBasedStateMachine):
                 self.trees.remove(tree)
 
 
+class CheckoutsWithFailingMonitors(Checkouts):
+    """The edit follows the failure at once, so the monitor that replaces it never sees the edit."""
+
+    @rule(at=choices, path=st.sampled_from(FILES))
+    def edit_without_the_monitor(self, at, path):
+        with self.acting(at, warm=True) as tree:
+            with contextlib.suppress(KeyError, psutil.NoSuchProcess):
+                monitors_of(self.client)[str(tree)].kill()
+            write(tree / path, f"{next(self.counter)}\n")
+
+
 @pytest.mark.parametrize(
     ("tuning", "examples"),
     [
-        pytest.param({}, 5, id="inotify"),
-        pytest.param({"partial_files": 0}, 10, id="inotify with partial refreshes"),
+        pytest.param({}, 5, id="inotify", marks=pytest.mark.linux_only),
+        pytest.param(
+            {"partial_files": 0},
+            10,
+            id="inotify with partial refreshes",
+            marks=pytest.mark.linux_only,
+        ),
+        pytest.param({**ON_FSMONITOR, "partial_files": 0}, 6, id="fsmonitor"),
         pytest.param({"watcher": "watchfiles"}, 2, id="watchfiles"),
         pytest.param(None, 2, id="in-process"),
         pytest.param({"partial_files": 0}, 100, id="at length", marks=pytest.mark.soak),
     ],
 )
-def test_every_answer_equals_gits(box, tuning, examples):
+def test_every_answer_equals_gits(box, request, tuning, examples):
+    has_monitors = tuning and tuning.get("watcher") == "fsmonitor"
+    if has_monitors:
+        request.getfixturevalue("new_git")
     client = InProcess(box.env) if tuning is None else box.serve(**tuning)
     numbers = itertools.count()
 
     @seed(HUNT + examples)
     def machine():
-        return Checkouts(box, client, next(numbers))
+        kind = CheckoutsWithFailingMonitors if has_monitors else Checkouts
+        return kind(box, client, next(numbers))
 
     run_state_machine_as_test(
         machine,

@@ -140,6 +140,7 @@ def test_a_file_deep_in_folders_that_were_just_made(repo, noticed):
     noticed(repo, (deep / "file").unlink)
 
 
+@pytest.mark.linux_only
 def test_a_write_through_a_mapping_once_it_is_closed(repo, noticed):
     def write_mapped():
         with open(repo / "f", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:

@@ -11,6 +11,7 @@ import pytest
 
 from tests.support import oracle
 from tests.support.hunt import HUNT, longer
+from tests.support.monitors import ON_FSMONITOR
 from tests.support.processes import stopped
 from tests.support.sandbox import script, spy_on_git, write
 from worktreed.base.supervisor import Supervisor
@@ -94,6 +95,63 @@ async def test_partial_refreshes_list_the_same_entries_as_git(
         (tree,) = tracker.report()[0].worktrees
         tasks.cancel_scope.cancel()
     assert tree.partial_refreshes > longer(30)
+
+
+SPELLINGS = ["a", "a", "a", "A", "b", "b", "c", "\u00e9", "e\u0301", "\u00c9"]
+
+
+@pytest.mark.anyio
+@pytest.mark.usefixtures("new_git")
+async def test_partial_refreshes_on_fsmonitor_where_git_ignores_case(box):
+    rng, repo = random.Random(f"case{HUNT}"), box.repo()
+    box.git(repo, "config", "core.ignoreCase", "true")
+    for name in ("a/a", "a/b/a", "a/b/b", "b/a", "b/\u00e9", "c/c/c"):
+        write(repo / name, "tracked\n")
+    box.git(repo, "add", ".")
+    box.git(repo, "commit", "-qm", "files")
+    git = await Git.checked(box.env)
+
+    def spelled_path():
+        return repo.joinpath(*rng.choices(SPELLINGS, k=rng.randint(1, 3)))
+
+    def change():
+        path = spelled_path()
+        actions = [
+            lambda: write(path, rng.choice(["tracked\n", "changed\n"])),
+            lambda: write(path, "new\n"),
+            lambda: path.unlink(),
+            lambda: shutil.rmtree(path),
+            lambda: path.rename(path.with_name(path.name.swapcase())),
+            lambda: path.rename(spelled_path()),
+        ]
+        with contextlib.suppress(OSError):
+            rng.choice(actions)()
+
+    async with anyio.create_task_group() as tasks:
+        tracker = Tracker(Supervisor(tasks), Tuning(**ON_FSMONITOR, partial_files=0))
+        for step in range(longer(100)):
+            if step % 5 == 4:
+                box.git(repo, *rng.choice([*UPHEAVALS, *["clean -fd"] * 4]).split(), check=False)
+            for _ in range(2):
+                change()
+            opened = await tracker.open(git, str(repo))
+            assert await opened.status(opened.here) == await read_status(git, opened.here), step
+            await tracker.settle()
+        (tree,) = tracker.report()[0].worktrees
+        tasks.cancel_scope.cancel()
+    assert tree.partial_refreshes > longer(10)
+
+
+@pytest.mark.parametrize(
+    ("tracked", "edited"), [("f", "F"), ("src/f", "SRC/f"), ("src/deep/f", "src/DEEP/f")]
+)
+def test_a_second_spelling_of_a_tracked_path_is_not_untracked(box, repo, client, tracked, edited):
+    box.commit(repo, tracked)
+    box.git(repo, "config", "core.ignoreCase", "true")
+    (repo / tracked).unlink()
+    client.warm(repo)
+    write(repo / edited)
+    assert client.precheck(repo)["dirtyCount"] == oracle.precheck(box, repo)["dirtyCount"] == 1
 
 
 @pytest.fixture
