@@ -14,6 +14,7 @@ from bench.table import Row, at_most, in_turns
 from bench.trees import Tree
 
 _ROUNDS = 21
+_BRANCHES = 1000
 # `make test-tools` installs a git here that has the fsmonitor daemon on Linux.
 _NEW_GIT_FOLDER = BIN.parent / "git/bin"
 
@@ -24,8 +25,11 @@ def measure(rig: Rig, sizes: list[int], _real: bool) -> Iterator[Row]:
             (tree.path / "untracked").write_text(f"{time.time()}\n")
             rig.warm("precheck", tree.path)
             _require_monitor(rig)
-            yield _warm(rig, tree)
+            yield _warm(rig, tree, "warm, socket", if_large(tree, 1 / 100))
             yield _after_an_edit(rig, tree)
+            with _many_branches(rig, tree):
+                rig.warm("precheck", tree.path)
+                yield _warm(rig, tree, f"warm, {_BRANCHES:,} loose branches", None)
             _require_monitor(rig)
 
 
@@ -49,15 +53,29 @@ def _require_monitor(rig: Rig) -> None:
     require(repo["watcher"] == "fsmonitor" and repo["worktrees"][0]["cached"], f"the cache: {repo}")
 
 
-def _warm(rig: Rig, tree: Tree) -> Row:
+@contextlib.contextmanager
+def _many_branches(rig: Rig, tree: Tree) -> Iterator[None]:
+    """Each has a file and a reflog, which the daemon checks before every answer."""
+
+    def update(line: bytes) -> None:
+        lines = b"".join(line % number for number in range(_BRANCHES))
+        rig.run(tree.path, "git", "update-ref", "--stdin", stdin=lines)
+
+    update(b"update refs/heads/many/%d HEAD\n")
+    try:
+        yield
+    finally:
+        update(b"delete refs/heads/many/%d\n")
+
+
+def _warm(rig: Rig, tree: Tree, name: str, target: float | None) -> Row:
     expected, asked = rig.precheck_by_git(tree.path), request("precheck", path=tree.path)
     ours, git = in_turns(
         _ROUNDS,
-        partial(rig.line.time, asked, lambda reply: reply["result"] == expected, 200),
+        partial(rig.line.time, asked, lambda reply: reply["result"] == expected, 50),
         partial(time_status, rig, tree),
     )
-    work = f"fsmonitor: warm, socket, {tree}"
-    return at_most(work, ours, "`git status`", git, if_large(tree, 1 / 100))
+    return at_most(f"fsmonitor: {name}, {tree}", ours, "`git status`", git, target)
 
 
 def _after_an_edit(rig: Rig, tree: Tree) -> Row:

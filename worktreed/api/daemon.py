@@ -29,8 +29,9 @@ class WatchedRepo(Model):
     watcher: Annotated[
         str | None,
         about(
-            "The source of file events: `inotify`, `watchfiles` or `watchfiles (polling)`. It is "
-            "null while the repository is not watched, as before the first request about it."
+            "The source of file events: `inotify`, `fsmonitor`, `watchfiles` or "
+            "`watchfiles (polling)`. It is null while the repository is not watched, as before the "
+            "first request about it."
         ),
     ]
     worktrees: Annotated[

@@ -79,6 +79,13 @@ class _Directory:
         self._identity: tuple[int, ...] | None = info.st_dev, info.st_ino, info.st_uid, info.st_mode
         self._check([], time.time_ns())
 
+    def has_new_stamp(self) -> bool:
+        """Return whether the directory itself has changed, without looking at its files."""
+        try:
+            return _stamp_of(os.lstat(self._path)) != self._stamp
+        except OSError:
+            return True
+
     def changes(self, now_ns: int) -> list[_Event]:
         """Return what has changed since the last call. `now_ns` was read before this call."""
         events: list[_Event] = []
@@ -164,9 +171,14 @@ class StatWatcher:
             self.wake_ups.unwatch(self._directories.pop(watch).wake_up_watch)
 
     def drain(self) -> None:
+        self._deliver(only_new_stamps=False)
+
+    def _deliver(self, *, only_new_stamps: bool) -> None:
         now_ns = time.time_ns()
         with self._lock:
             for watch, directory in self._directories.items():
+                if only_new_stamps and not directory.has_new_stamp():
+                    continue
                 for name, event_kind in directory.changes(now_ns):
                     if self._running_reads or event_kind is not FileEventKind.ENTRIES:
                         watch.handler(watch.label, name, event_kind)
@@ -183,7 +195,7 @@ class StatWatcher:
             yield
         finally:
             try:
-                self.drain()
+                self._deliver(only_new_stamps=True)
             finally:
                 self._running_reads -= 1
 
