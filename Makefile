@@ -91,6 +91,7 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python tools/check_deletions.py
+	$(BIN)/python tools/check_system.py
 
 bench: $(READY)
 	$(BIN)/python -m bench $(ARGS)

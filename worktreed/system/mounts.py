@@ -3,7 +3,6 @@
 import os
 import re
 import select
-import time
 
 import psutil
 
@@ -11,7 +10,6 @@ from worktreed.system.platform import IS_PORTABLE
 
 _MOUNTINFO = "/proc/self/mountinfo"
 _OCTAL = re.compile(rb"\\([0-7]{3})")
-_READ_AGAIN_AFTER_S = 1
 
 
 def read_mounts() -> dict[str, tuple[str, str]]:
@@ -30,18 +28,16 @@ def read_mounts() -> dict[str, tuple[str, str]]:
 
 
 class MountChanges:
-    """Linux reports each change of the table. Elsewhere, a change is assumed once a second."""
+    """Linux reports each change of the table. Elsewhere, a change must always be assumed.
+
+    A table that is even a second old could take a network mount for a local disk.
+    """
 
     def __init__(self) -> None:
-        self._reported_at = time.monotonic()
         self._poller = select.poll()
         if not IS_PORTABLE:
             self._poller.register(os.open(_MOUNTINFO, os.O_RDONLY), select.POLLPRI)
 
     def may_have_happened(self) -> bool:
         """Return whether the table may have changed since this last returned True."""
-        if not IS_PORTABLE:
-            return bool(self._poller.poll(0))
-        if is_due := time.monotonic() - self._reported_at >= _READ_AGAIN_AFTER_S:
-            self._reported_at = time.monotonic()
-        return is_due
+        return IS_PORTABLE or bool(self._poller.poll(0))

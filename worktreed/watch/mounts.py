@@ -8,8 +8,7 @@ from functools import partial
 
 from worktreed.base.caches import cached_while_busy
 from worktreed.base.paths import is_within
-from worktreed.system.mounts import MountChanges
-from worktreed.system.mounts import read_mounts as read_mounts
+from worktreed.system.mounts import MountChanges, read_mounts
 
 # Any other file system (NFS, SMB, 9p, virtiofs, FUSE) can be changed from its other side, which
 # raises no event here.
@@ -43,8 +42,9 @@ class Mounts:
             return set()
         before, self._table = self._table, read_mounts()
         self._is_outdated = False
-        if self._table != before:
-            self._is_local = cached_while_busy(partial(_is_local_in, self._table))
+        if self._table == before:
+            return set()
+        self._is_local = cached_while_busy(partial(_is_local_in, self._table))
         return {point for point, _ in before.items() ^ self._table.items()}
 
     def is_local(self, path: str) -> bool:
