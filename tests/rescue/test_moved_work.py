@@ -1,5 +1,6 @@
 """Work that has moved is not lost, and snapshots follow a checkout that has moved."""
 
+import os
 import shutil
 
 import pytest
@@ -98,6 +99,21 @@ def test_a_new_repository_at_the_old_path_takes_none_of_them(box, repo, wiped):
     box.repo()
     assert saved(box, moved / "f") == "work\n"
     assert saved(box, repo / "f") is None
+
+
+@pytest.mark.parametrize("place", ["beside", "repo/vendor/inside"])
+def test_a_repository_made_in_the_same_second_takes_none_of_a_deleted_ones(box, repo, place):
+    box.env["WORKTREED_NO_DAEMON"] = "1"
+    deleted = box.repo(place)
+    for each in (repo, deleted):
+        os.utime(each / ".git/description", (1_700_000_000, 1_700_000_000))
+    if place == "beside":
+        write(repo / "other")
+        box.stand_in(repo).ctl("rescue", "list")
+    write(deleted / "f", "work\n")
+    box.stand_in(deleted).ctl("rescue", "list")
+    shutil.rmtree(deleted)
+    assert (saved(box, repo / "f"), saved(box, deleted / "f")) == (None, "work\n")
 
 
 def test_a_copy_takes_nothing_from_its_original(box, repo, wiped):

@@ -12,6 +12,7 @@ import os
 import time
 from typing import NamedTuple
 
+from worktreed.base.disk_spelling import stored_spelling
 from worktreed.base.file_age import existed_since_ns
 from worktreed.base.logs import log
 from worktreed.base.paths import is_within, read_text
@@ -33,6 +34,11 @@ class Fingerprint(NamedTuple):
     # This holds the modification time of a file that git writes only once, which `mv` keeps even
     # across file systems.
     created: str | None
+
+    @property
+    def has_coarse_time(self) -> bool:
+        """Whether the disk keeps whole seconds, so that another checkout may share `created`."""
+        return bool(self.created and self.created.endswith("0" * 9))
 
 
 def fingerprint_of(root: str) -> Fingerprint | None:
@@ -100,7 +106,9 @@ def _old_common_dirs(store: SnapshotStore, location: Location) -> list[str]:
     )
     named = (os.fsdecode(name) for (name,) in rows)
     return [
-        old for old in named if not _fingerprints_match(_fingerprint_of_git_dir(old), fingerprint)
+        old
+        for old in named
+        if _was_respelled(old) or not _fingerprints_match(_fingerprint_of_git_dir(old), fingerprint)
     ]
 
 
@@ -113,20 +121,30 @@ def _snapshots_at_old_roots(store: SnapshotStore, location: Location) -> dict[st
     own = store.worktree_id(root)
     if store.has_fingerprints():
         rows = store.execute(
-            "SELECT w.root, s.id FROM origins o JOIN snapshots s ON s.id = o.snapshot "
+            "SELECT w.root, s.id, inode FROM origins o JOIN snapshots s ON s.id = o.snapshot "
             "JOIN worktrees w ON w.id = s.worktree "
             "WHERE (inode = ? OR created = ?) AND w.id IS NOT ?",
             [*fingerprint, own],
         )
-        for old_root, snapshot in rows:
-            found.setdefault(os.fsdecode(old_root), set()).add(snapshot)
+        for name, snapshot, inode in rows:
+            old_root = os.fsdecode(name)
+            # A shared second is weak evidence. It must not give a deleted checkout's snapshots to
+            # one that is known at its own path, or that was around the deleted one.
+            is_weak = fingerprint.has_coarse_time and inode != fingerprint.inode
+            if not (is_weak and (own is not None or is_within(old_root, root))):
+                found.setdefault(old_root, set()).add(snapshot)
     if not found and own is None:
         found = _recognised_by_history(store, location)
     return {
         old: ids
         for old, ids in found.items()
-        if not _fingerprints_match(fingerprint_of(old), fingerprint)
+        if _was_respelled(old) or not _fingerprints_match(fingerprint_of(old), fingerprint)
     }
+
+
+def _was_respelled(old_path: str) -> bool:
+    """After `mv app App` where case is ignored, the old path still leads to the checkout."""
+    return stored_spelling(old_path) != old_path
 
 
 def _fingerprints_match(other: Fingerprint | None, fingerprint: Fingerprint) -> bool:
