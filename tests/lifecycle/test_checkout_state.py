@@ -36,6 +36,7 @@ def keys_in(folder):
 
 
 @needs("git-crypt")
+@pytest.mark.needs_posix_disk
 def test_an_unlocked_repository_gives_a_decrypted_worktree_that_survives_the_trash(box, encrypted):
     tree, said = create(box, encrypted, "t")
     assert "warning" not in said
@@ -51,6 +52,7 @@ def test_an_unlocked_repository_gives_a_decrypted_worktree_that_survives_the_tra
 
 
 @needs("git-crypt")
+@pytest.mark.needs_posix_disk
 def test_nothing_that_happens_to_a_worktree_deletes_the_main_checkouts_keys(box, encrypted):
     tree, _ = create(box, encrypted, "t")
     box.run("git-crypt", "lock", "--all", cwd=tree)
@@ -60,6 +62,7 @@ def test_nothing_that_happens_to_a_worktree_deletes_the_main_checkouts_keys(box,
 
 
 @needs("git-crypt")
+@pytest.mark.needs_posix_disk
 def test_undo_follows_a_lock_or_an_unlock_that_happened_meanwhile(box, encrypted):
     create(box, encrypted, "open")
     box.ctl(encrypted, "remove", "open")

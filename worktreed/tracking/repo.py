@@ -14,6 +14,7 @@ from typing import Annotated, Protocol, Self, TypeVar, TypeVarTuple
 
 import anyio
 
+from worktreed.base.disk_spelling import real_path
 from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import Wakeup, read_in_thread
 from worktreed.base.wire import Model, about
@@ -170,8 +171,7 @@ class Repo(ABC):
             return None
         if location.root == worktree.path:
             return location
-        real_path = await read_in_thread(os.path.realpath, worktree.path)
-        return location if location.root == real_path else None
+        return location if location.root == await read_in_thread(real_path, worktree.path) else None
 
 
 class DirectRepo(Repo):
