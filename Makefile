@@ -6,13 +6,30 @@ BIN := .venv/bin
 READY := .venv/.ready
 NEWEST_PYTHON := 3.15
 OLDEST_PYTHON := 3.11
+# $(call tests,FOLDER,NAMES) gives those test files of one folder.
+tests = $(patsubst %,tests/$(1)/test_%.py,$(2))
 # Quick tests that between them use every dependency, and every kind of command. The tests of
 # compatibility are not among them: they run the released commit, which needs an older Python.
-FAST_TESTS := tests/base tests/cli tests/client tests/git tests/store tests/watch \
-	tests/dashboard tests/install tests/agents/test_presence.py tests/verdict/test_verdict.py \
-	tests/lifecycle/test_undo.py tests/provision/test_config.py tests/rescue/test_rescue.py \
-	$(patsubst %,tests/server/test_%.py,daemon discover protocol subscribe wire) \
-	tests/status/test_precheck.py tests/tracking/test_invisibility.py
+FAST_TESTS := tests/base tests/git tests/store tests/system tests/watch tests/test_tour.py \
+	$(call tests,agents,presence) $(call tests,cli,first_command help start_up status) \
+	$(call tests,client,private_modules shim typed_client) $(call tests,dashboard,preview table) \
+	$(call tests,hooks,bounds judge) $(call tests,install,doctor settings_text) \
+	$(call tests,provision,config) $(call tests,rescue,snapshots) \
+	$(call tests,server,daemon discover protocol subscribe wire) $(call tests,status,precheck) \
+	$(call tests,tracking,invisibility) $(call tests,verdict,verdict)
+# The black-box tests whose outcome can depend on the cache or on the system's processes.
+PORTABLE_TESTS ?= tests/agents tests/api tests/server tests/spelling tests/system tests/tracking \
+	tests/verdict tests/watch tests/test_readme.py tests/test_recipes.py tests/test_tour.py \
+	$(call tests,cli,first_command listing status statusline) \
+	$(call tests,client,native_client sandbox shim typed_client) $(call tests,dashboard,table) \
+	$(call tests,hooks,claude_worktrees conflict_notices guard notices own_files sessions) \
+	$(call tests,install,doctor self_test) $(call tests,landing,after_landing check land) \
+	$(call tests,lifecycle,claude_locks cleanup held_files nothing_is_lost occupants undo) \
+	$(call tests,ports,leases) $(call tests,provision,assets) \
+	$(call tests,rescue,background mid_wipe moved_work rescue snapshots) \
+	$(call tests,rewind,rewind turns) \
+	$(call tests,status,attention base listing ports precheck wait whereabouts) \
+	$(call tests,store,deleted_repository registry) $(call tests,switch,switch)
 # The real agents that `make test-agents` runs, from their makers' npm packages.
 CLAUDE := @anthropic-ai/claude-code@2.1.358
 CODEX := @openai/codex@0.177.3
@@ -38,10 +55,10 @@ test: $(READY)
 # The code that runs on a Mac: the portable implementations, and the cache on git's fsmonitor daemon.
 test-portable: $(READY)
 	TEST_SYSTEM=portable WORKTREED_SYSTEM=portable PATH="$(CURDIR)/.venv/git/bin:$$PATH" \
-		$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+		$(BIN)/pytest -n $(WORKERS) --dist worksteal $(PORTABLE_TESTS) $(ARGS)
 
 # With the repositories on exFAT, which ignores case. It needs root.
-IGNORE_CASE_TESTS ?= $(patsubst %,tests/lifecycle/test_%.py,branches carry create undo) \
+IGNORE_CASE_TESTS ?= $(call tests,lifecycle,branches carry create undo) \
 	tests/rescue/test_rescue.py tests/landing/test_land.py tests/hooks/test_guard.py
 test-ignore-case: $(READY)
 	TEST_DISK=ignore-case $(BIN)/pytest -n $(WORKERS) --dist worksteal $(IGNORE_CASE_TESTS) $(ARGS)
@@ -52,8 +69,8 @@ test-agents: $(READY) $(AGENTS)/.ready
 
 # The fast tests on the newest Python, and on the oldest with the lowest versions that we allow.
 # The second is installed with no C compiler, so its tests run through the Python client.
-test-newest: FAST_TESTS += $(patsubst %,tests/hooks/test_%.py,bounds formats judge sessions)
-test-lowest: FAST_TESTS += tests/hooks tests/switch tests/trust
+test-lowest: FAST_TESTS += $(call tests,hooks,commands formats) $(call tests,switch,switch) \
+	$(call tests,trust,wcd_question)
 test-newest test-lowest: test-%: .venv/%/.ready
 	.venv/$*/bin/pytest -n $(WORKERS) --dist worksteal $(FAST_TESTS) $(ARGS)
 
