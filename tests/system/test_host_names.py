@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.compatibility.releases import RELEASED_COMMITS, Release
 from tests.support.sandbox import write
 from tests.support.users import needs_program, needs_root
 
@@ -22,10 +23,14 @@ os.execvp(sys.argv[2], sys.argv[2:])
 OTHER_BOOT = "00000000-0000-0000-0000-000000000000"
 
 
-@pytest.fixture(params=["linux", "macos"])
-def system(request, box):
+@pytest.fixture(autouse=True)
+def needs_namespaces():
     if subprocess.run(["unshare", "--uts", "true"], capture_output=True).returncode:
         pytest.skip("a namespace for the host name cannot be made here")
+
+
+@pytest.fixture(params=["linux", "macos"])
+def system(request):
     if request.param == "macos":
         request.getfixturevalue("like_macos")
     return request.param
@@ -118,3 +123,21 @@ def test_an_agent_owns_its_worktree_under_a_new_name_until_it_exits(box, repo, s
     assert creator.ctl("remove", "a").status == 0
     creator.kill()
     assert other.ctl("remove", "b").status == 0
+
+
+@pytest.mark.parametrize("commit", RELEASED_COMMITS)
+def test_claims_and_owners_of_a_release_are_judged_under_a_new_name(box, repo, tmp_path, commit):
+    release = Release(commit, tmp_path)
+    # The release does not know every watcher.
+    box.env.pop("WORKTREED_WATCHER", None)
+    released_daemon = release.start_daemon(box)
+    live, dead = (release.stand_in(box, repo) for _ in range(2))
+    for agent, name in ((live, "a"), (dead, "b")):
+        assert (agent.ctl("create", name).status, agent.ctl("claim").status) == (0, 0)
+    released_daemon.terminate()
+    released_daemon.wait()
+    dead.kill()
+    NamedDaemon(box, "renamed")
+    assert claimants(box, repo) == {live.pid}
+    listed = box.connect().listed(repo)
+    assert (listed["a"]["owner"], listed["b"]["owner"]) == (f"claude (pid {live.pid})", None)
