@@ -27,6 +27,7 @@ def far(box):
 
 
 @pytest.mark.parametrize("around", ["a worktree", "another repository"])
+@pytest.mark.needs_posix_disk
 def test_git_clean_in_the_checkout_around_them_spares_them(box, repo, far, around):
     outer = box.worktree(repo, far / "outer") if around == "a worktree" else box.repo(far / "outer")
     before = removed_from(box, repo, tree := outer / "trees/w")
@@ -36,6 +37,7 @@ def test_git_clean_in_the_checkout_around_them_spares_them(box, repo, far, aroun
     assert picture(box, tree) == before
 
 
+@pytest.mark.needs_posix_disk
 def test_they_survive_the_deletion_of_the_worktree_that_they_were_in(box, repo, far):
     outer = box.worktree(repo, far / "outer")
     before = removed_from(box, repo, tree := outer / "w")
@@ -46,6 +48,7 @@ def test_they_survive_the_deletion_of_the_worktree_that_they_were_in(box, repo, 
     assert picture(box, tree) == before
 
 
+@pytest.mark.needs_posix_disk
 def test_another_repository_does_not_delete_them_with_its_own_worktree(box, repo, far):
     outer = box.worktree(other := box.repo("other"), far / "outer")
     before = removed_from(box, repo, tree := outer / "w")
@@ -55,6 +58,7 @@ def test_another_repository_does_not_delete_them_with_its_own_worktree(box, repo
     assert picture(box, tree) == before
 
 
+@pytest.mark.needs_posix_disk
 def test_a_copy_of_the_repository_neither_deletes_nor_takes_them(box, repo, far):
     before = removed_from(box, repo, tree := far / "w")
     box.run("cp", "-a", repo, copy := box.root / "copy")

@@ -4,6 +4,8 @@ import os
 import re
 import shlex
 
+import pytest
+
 from tests.support.sandbox import write
 
 MB = 1 << 20
@@ -62,6 +64,7 @@ def test_an_invalid_level_is_reported_and_stops_nothing(box, repo, client):
     assert "worktreed.trashSize is set to 'lots'" in box.ctl(repo, "doctor").stdout
 
 
+@pytest.mark.needs_posix_disk
 def test_a_file_counts_once_and_only_if_all_its_links_are_in_the_trash(box, repo, client):
     def megabytes():
         return [each["bytes"] // MB for each in client.call("trash.list", path=repo)["entries"]]

@@ -22,6 +22,7 @@ def hook(client, command, tree):
     return client.call("hook", agent="claude", event=shell_event(command, tree, session=tree.name))
 
 
+@pytest.mark.needs_posix_disk
 def test_an_edit_is_saved_ahead_of_thirty_thousand_new_files(box, repo):
     box.env["WORKTREED_NO_DAEMON"] = "1"
     agent = box.stand_in(repo)
@@ -220,7 +221,7 @@ def test_a_store_that_was_set_aside_keeps_its_contents(box, repo, settle):
 def test_saving_that_has_stopped_is_told_and_starts_again(box, repo, client, settle):
     store = box.state / "snapshots"
     client.call("daemon.settle")
-    store.rename(box.root / "away")
+    store.rename(box.private / "away")
     write(store, "in the way")
     write(repo / "f", "work\n")
     settle()
