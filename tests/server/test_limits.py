@@ -12,7 +12,7 @@ import pytest
 from tests.support.client import RpcError
 from tests.support.memory import start_capped_daemon
 from tests.support.processes import DEADLINE_S
-from tests.support.sandbox import script, spy_on_git
+from tests.support.sandbox import IS_PORTABLE, script, spy_on_git
 from tests.support.waiting import wait_for_change
 
 MIB = 1 << 20
@@ -128,7 +128,9 @@ def test_string_params_and_lists_of_ids(repo, client):
     assert (len(result["removed"]), len(result["kept"])) == (1, 999)
 
 
-def test_subscriptions(box, client):
+def test_subscriptions(box, request):
+    # Without pidfds, each monitor and watchfiles process has a thread, whose stacks exceed the cap.
+    client = box.serve() if IS_PORTABLE else request.getfixturevalue("client")
     *allowed, last = (box.root / f"r{number}" for number in range(65))
     for path in (*allowed, last):
         box.git(box.root, "init", "-q", "--template=", path)
@@ -200,7 +202,7 @@ def test_hundreds_of_connections_that_each_need_git_are_all_answered(box, repo, 
 def test_slow_gits_are_limited_in_each_directory_and_hold_up_no_other(box, repo):
     gate, trees = box.gate(), [box.worktree(repo, f"slow{number}") for number in range(8)]
     calls = spy_on_git(box, f'case "$*" in *slow*" status "*) {gate.shell};; esac')
-    if hasattr(os, "pidfd_open"):
+    if hasattr(os, "pidfd_open") and not IS_PORTABLE:
         start_capped_daemon(box)
     else:
         # Such a Python waits for each git in a thread, and the stacks of 128 exceed the cap.
