@@ -128,9 +128,10 @@ def test_string_params_and_lists_of_ids(repo, client):
     assert (len(result["removed"]), len(result["kept"])) == (1, 999)
 
 
-def test_subscriptions(box, request):
-    # Without pidfds, each monitor and watchfiles process has a thread, whose stacks exceed the cap.
-    client = box.serve() if IS_PORTABLE else request.getfixturevalue("client")
+# Without inotify, each repository has two child processes. Without pidfds, each of those has a
+# thread, and the stacks of 128 exceed the cap.
+@pytest.mark.linux_only
+def test_subscriptions(box, client):
     *allowed, last = (box.root / f"r{number}" for number in range(65))
     for path in (*allowed, last):
         box.git(box.root, "init", "-q", "--template=", path)
