@@ -151,11 +151,18 @@ def test_a_socket_whose_path_is_too_long_for_an_address(box, client):
     client.warm(repo)
     write(repo / "new")
     assert client.warm(repo)["dirtyCount"] == 1
-    shutil.rmtree(box.env["TMPDIR"], ignore_errors=True)
-    (repo / "new").unlink()
-    assert client.precheck(repo)["dirtyCount"] == 0
+
+
+def test_git_answers_where_even_a_link_to_the_socket_is_too_long(box):
+    repo = box.repo("long" * 30)
+    (temporary := box.private / "tmp" / repo.name).mkdir()
+    box.env["TMPDIR"] = str(temporary)
+    client = box.serve(**ON_FSMONITOR)
+    client.precheck(repo)
     client.call("daemon.settle")
     assert "too long for a socket" in client.tree(repo)["reason"]
+    write(repo / "new")
+    assert client.precheck(repo)["dirtyCount"] == 1
 
 
 def test_a_monitor_is_nobodys_coworker_and_ends_with_its_worktree(box, repo, client):

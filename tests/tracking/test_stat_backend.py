@@ -63,7 +63,11 @@ async def test_changes_that_leave_every_stamp_as_it_was(box):
 
 @pytest.mark.parametrize(
     ("path", "topics"),
-    [("refs/heads/brief", cache_topics.REFS), ("MERGE_HEAD", cache_topics.WORKTREES)],
+    [
+        ("refs/heads/brief", cache_topics.REFS),
+        ("refs/heads/brief", cache_topics.of_refs("refs/heads/brief")),
+        ("MERGE_HEAD", cache_topics.WORKTREES),
+    ],
 )
 async def test_a_file_that_comes_and_goes_during_a_read_outdates_it(box, repo, path, topics):
     os.utime((file := repo / ".git" / path).parent, (1, 1))
@@ -71,9 +75,10 @@ async def test_a_file_that_comes_and_goes_during_a_read_outdates_it(box, repo, p
     watch = RepoWatch(StatWatcher(), git, str(repo / ".git"), lambda: None)
     await watch.update()
     began = logical_now()
-    with watch.reading():
+    with watch.reading(topics):
         pass
     assert watch.changed_at(topics) < began
-    with watch.reading():
+    with watch.reading(topics):
         write(file).unlink()
     assert watch.changed_at(topics) > began
+    assert watch.changed_at(cache_topics.of_refs("refs/heads/main")) < began

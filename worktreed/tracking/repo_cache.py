@@ -148,7 +148,7 @@ class RepoCache:
         changed_at = partial(self.watch.changed_at, depends_on)
 
         async def read_for_cache() -> Value:
-            with self.watch.reading():
+            with self.watch.reading(depends_on):
                 return await read(git, *args)
 
         with contextlib.nullcontext() if memo.began else self._cold_reads:

@@ -8,7 +8,7 @@ import contextlib
 import os
 import re
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import anyio
@@ -73,6 +73,7 @@ class RepoWatch:
         self.any_changed_at = 0
         self._probes: dict[str, Probe] = {}
         self._probe_added_at = 0
+        self._running_reads: list[Topics] = []
         self._configs: dict[Location, Memo[Config]] = {}
         self._lock = anyio.Lock(fast_acquire=True)
 
@@ -110,10 +111,18 @@ class RepoWatch:
         if any([probe.changed() for probe in self._probes.values()]):  # noqa: C419
             self.mark_changed(GLOBAL_INVALIDATION)
 
-    def reading(self) -> contextlib.AbstractContextManager[None]:
-        """Enclose a read of the git directory whose result will be cached."""
-        watcher = self.watcher
-        return watcher.reading() if isinstance(watcher, StatWatcher) else contextlib.nullcontext()
+    @contextlib.contextmanager
+    def reading(self, depends_on: Topics) -> Iterator[None]:
+        """Enclose the read of a fact that will be cached until one of these topics changes."""
+        if not isinstance(self.watcher, StatWatcher):
+            yield
+            return
+        self._running_reads.append(depends_on)
+        try:
+            with self.watcher.reading():
+                yield
+        finally:
+            self._running_reads.remove(depends_on)
 
     def mark_changed(self, *changed: str) -> None:
         """Record that these topics have just changed."""
@@ -204,13 +213,19 @@ class RepoWatch:
 
     def _mark_entries_changed(self, directory: str) -> None:
         """Outdate the facts that a short-lived file in this directory can have affected."""
-        if directory.partition("/")[0] == "refs" or directory == "worktrees":
-            self._mark_directory_changed(directory)
-        elif directory.partition("/")[0] == "logs":
-            self.mark_changed(directory, ANY_REFLOG)
+        if (top := directory.partition("/")[0]) in ("refs", "logs"):
+            # Marking the directory's own topic would make one commit outdate every branch's facts.
+            absent = {
+                path
+                for depends_on in self._running_reads
+                for path in depends_on
+                if os.path.dirname(path) == directory
+                and not os.path.lexists(f"{self.common_dir}/{path}")
+            }
+            self.mark_changed(*absent, ANY_REF if top == "refs" else ANY_REFLOG)
         elif directory == STORE_DIRECTORY:
             self.mark_changed(ANY_TICKET)
-        elif _GIT_DIRECTORY.fullmatch(directory):
+        elif directory == "worktrees" or _GIT_DIRECTORY.fullmatch(directory):
             self.mark_changed(ANY_WORKTREE)
 
     def _on_event(self, directory: str, name: str, event_kind: FileEventKind) -> None:

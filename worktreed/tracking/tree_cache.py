@@ -279,7 +279,7 @@ class TreeCache:
         # The Git is copied, since the PATH of the daemon's own Git can grow later.
         git = self._last_tried_git = copy.copy(git or self.git)
         status, began = None, logical_now()
-        with self._repo_watch.reading():
+        with self._repo_watch.reading(self._ref_topics):
             if self._status.began and await self._gives_same_status(git) and self._trusted():
                 status = await self._partial.status(git, self._status.value, self._status.began)
             if status:

@@ -88,6 +88,8 @@ def _connect(connection: socket.socket, path: str) -> None:
     temporary = os.path.join("/", os.environ.get("TMPDIR") or "/tmp")
     link = f"{temporary.rstrip('/')}/{OWN_PREFIX}{os.urandom(12).hex()}"
     try:
+        if len(os.fsencode(link)) > _MAX_ADDRESS_BYTES:
+            raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
         os.symlink(path, link)
     except OSError as error:
         raise MonitorError(
