@@ -154,7 +154,7 @@ def test_doctor_names_what_is_not_cached_or_blind(box, repo):
     script(box.root / "bin/task", "exit 3")
     write(box.home / ".taskrc")
     box.env["PATH"] = f"{box.root}/bin:{box.env['PATH']}"
-    box.serve(max_watches=1)
+    box.serve(watcher="inotify", max_watches=1)
     write(box.home / ".claude/settings.json", "{")
     status, found = checks(box, repo)
     assert status == 0
