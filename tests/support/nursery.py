@@ -22,6 +22,7 @@ import time
 import traceback
 from pathlib import Path
 
+from tests.support.macos import c_library
 from tests.support.processes import DEADLINE_S, open_pidfd
 
 _PRELOADED = (
@@ -67,6 +68,9 @@ def _nursery():
         argv, project = [sys.executable, "-m", __name__], Path(__file__).parents[2]
         # The product chooses its system's implementations as it is imported.
         env = {"LANG": "C.UTF-8", "WORKTREED_SYSTEM": _SYSTEM}
+        # A fork replaces its environment, so the programs that it starts do not get the doubles.
+        if _SYSTEM == "portable" and (doubles := c_library()):
+            env["LD_PRELOAD"] = doubles
         subprocess.run(argv, stdin=theirs, cwd=project, env=env, check=True)
     atexit.register(ours.close)
     return ours
