@@ -120,6 +120,7 @@ def test_an_agents_own_listener_is_left_out_but_its_dev_server_is_not(box, repo)
     assert ports(repo) == [[int(port)]]
 
 
+@pytest.mark.linux_only
 def test_descriptors_are_searched_again_only_for_a_new_listener(box, repo, monkeypatch):
     tell = server(box, repo)
     kept, _closed = tell("listen()"), tell("listen()")
@@ -134,6 +135,7 @@ def test_descriptors_are_searched_again_only_for_a_new_listener(box, repo, monke
     assert listeners._descriptors_of.cache_info().misses == searches
 
 
+@pytest.mark.linux_only
 def test_the_polled_value_changes_when_a_listener_comes_or_goes(box, repo):
     tell = server(box, repo)
     before = listening_sockets()

@@ -34,19 +34,20 @@ _SLOW_READING_EVERY_S = 5
 def listening_sockets() -> Hashable:
     """Return a value that changes when a listener comes or goes. It is cheap enough to poll.
 
-    Where the system has no sock_diag, the value can be five seconds old.
+    On a Linux without sock_diag, the value can be five seconds old. On other systems it differs on
+    every call, because asking each process on the machine costs more than asking the few that the
+    caller cares about.
     """
-    if not IS_PORTABLE:
-        with contextlib.suppress(OSError):
-            return frozenset(_ask_sock_diag())
+    if IS_PORTABLE:
+        return object()
+    with contextlib.suppress(OSError):
+        return frozenset(_ask_sock_diag())
     return _slow_reading(time.monotonic() // _SLOW_READING_EVERY_S)
 
 
 @functools.lru_cache(1)
 def _slow_reading(_period: float) -> Hashable:
-    if not IS_PORTABLE:
-        return frozenset(_read_proc_net())
-    return frozenset((pid, port) for pid in psutil.pids() for port in _ask_psutil(pid))
+    return frozenset(_read_proc_net())
 
 
 def ports_by_pid(pids: Collection[int]) -> dict[int, set[int]]:
