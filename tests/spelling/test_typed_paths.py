@@ -101,11 +101,14 @@ def test_rescue_finds_a_file_typed_in_another_case(box, disk, repo):
     assert box.git(repo, "status", "--porcelain", "-uall") == "?? sub/Notes"
 
 
-def test_snapshots_follow_a_repository_whose_folder_changed_case(box, disk, repo):
+def test_snapshots_follow_a_repository_whose_folder_changed_case_and_not_its_copy(box, disk, repo):
     write(repo / "notes", "work\n")
     box.stand_in(repo).ctl("rescue", "list")
     box.git(repo, "clean", "-f")
-    assert saved(box, repo.rename(disk / "Repo") / "notes") == "work\n"
+    box.run("cp", "-r", "--preserve=timestamps", repo, disk / "backup")
+    renamed = repo.rename(disk / "Repo")
+    assert "notes" not in box.ctl(disk / "backup", "rescue", "list").stdout
+    assert saved(box, renamed / "notes") == "work\n"
 
 
 def test_a_carry_selects_a_path_typed_in_another_case(box, disk, repo):

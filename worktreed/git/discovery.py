@@ -33,8 +33,8 @@ async def locate(git: Git, path: str) -> Location:
     fields = os.fsdecode(result.stdout).split(f"\n{_SEPARATOR}\n")
     if len(fields) == 3:
         git_dir, common_dir, root = fields
-        # git may spell a path as it was typed, now or when the worktree was added. git has just
-        # read these folders, so reading them again here will not hang.
+        # git may spell a path as it was typed, now or when the worktree was added. This looks only
+        # in folders that git has just passed through, so it is not worth a thread.
         spell = DiskSpellings().of
         return Location(spell(root.removesuffix("\n")) or None, spell(git_dir), spell(common_dir))
     if b"cannot change to" in result.stderr:

@@ -108,7 +108,8 @@ def _old_common_dirs(store: SnapshotStore, location: Location) -> list[str]:
     return [
         old
         for old in named
-        if _was_respelled(old) or not _fingerprints_match(_fingerprint_of_git_dir(old), fingerprint)
+        if _is_spelling_of(old, location.common_dir)
+        or not _fingerprints_match(_fingerprint_of_git_dir(old), fingerprint)
     ]
 
 
@@ -138,13 +139,13 @@ def _snapshots_at_old_roots(store: SnapshotStore, location: Location) -> dict[st
     return {
         old: ids
         for old, ids in found.items()
-        if _was_respelled(old) or not _fingerprints_match(fingerprint_of(old), fingerprint)
+        if _is_spelling_of(old, root) or not _fingerprints_match(fingerprint_of(old), fingerprint)
     }
 
 
-def _was_respelled(old_path: str) -> bool:
+def _is_spelling_of(old_path: str, path: str) -> bool:
     """After `mv app App` where case is ignored, the old path still leads to the checkout."""
-    return stored_spelling(old_path) != old_path
+    return old_path != path and stored_spelling(old_path) == path
 
 
 def _fingerprints_match(other: Fingerprint | None, fingerprint: Fingerprint) -> bool:
