@@ -9,7 +9,7 @@ import pytest
 from tests.support import oracle
 from tests.support.monitors import ON_FSMONITOR, StandInMonitor, monitors_of, packets
 from tests.support.processes import is_running, wait_for_exit
-from tests.support.sandbox import script, write
+from tests.support.sandbox import script, spy_on_git, write
 from tests.support.waiting import wait_for_change
 from worktreed.watch.fsmonitor_protocol import MonitorError, ask_monitor
 
@@ -68,6 +68,35 @@ def test_a_subscriber_hears_of_an_edit_and_a_commit(box, repo, client):
     wait_for(1)
     box.git(repo, "commit", "-qam", "edit")
     wait_for(0)
+
+
+def test_an_edit_wakes_the_cache_with_nobody_asking(box, repo, new_git):
+    calls = spy_on_git(box)
+    client = box.serve(**ON_FSMONITOR)
+    client.warm(repo)
+    # The second edit comes after watchfiles has started, which itself wakes the cache once.
+    for content in ("edited\n", "again\n"):
+        write(calls, "")
+        write(repo / "f", content)
+        wait_for_change(calls.parent, lambda: " status " in calls.read_text())
+        client.call("daemon.settle")
+
+
+@pytest.mark.parametrize("is_repaired", [False, True])
+@pytest.mark.parametrize("command", ["cp -a", "mv"])
+def test_the_monitor_of_another_folder_is_not_believed(box, repo, client, command, is_repaired):
+    client.warm(box.worktree(repo, "trees/w"))
+    box.run(*command.split(), box.root / "trees", box.root / "others")
+    other = box.root / "others/w"
+    if is_repaired:
+        box.git(repo, "worktree", "repair", other)
+    for number, name in enumerate(("f", "new/file", "more/file"), 1):
+        client.precheck(other)
+        client.call("daemon.settle")
+        write(other / name, "edited\n")
+        assert client.precheck(other)["dirtyCount"] == number
+    client.call("daemon.settle")
+    assert client.tree(other)["cached"] == (command == "mv" and is_repaired)
 
 
 @pytest.mark.parametrize("signum", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "hung"])

@@ -22,7 +22,7 @@ from worktreed.base.tasks import Wakeup
 from worktreed.base.tuning import Tuning
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
-from worktreed.watch.fsmonitor_process import MonitorProcess
+from worktreed.watch.fsmonitor_process import MonitorProcess, require_own_socket
 from worktreed.watch.fsmonitor_protocol import FIRST_TOKEN, MonitorError, NoMonitor, ask_monitor
 from worktreed.watch.stat_backend import StatWatcher
 from worktreed.watch.stat_probe import directory_identity
@@ -126,6 +126,7 @@ class MonitorWatcher:
             if identity != self._root_identity:
                 await self._stop_process()
             self._root_identity = identity
+            await require_own_socket(self._location)
             try:
                 token = await self._greet()
             except MonitorError as error:
@@ -133,6 +134,8 @@ class MonitorWatcher:
                     raise
                 await self._stop_process()
                 token = await self._start_process()
+            # Another folder's monitor may have started meanwhile, and given that token.
+            await require_own_socket(self._location)
         except MonitorError as error:
             await self._stop_process()
             if str(error) != self.problem:

@@ -14,15 +14,18 @@ import anyio
 from anyio.abc import Process
 
 from worktreed.base.deleting import remove_empty_folders
+from worktreed.base.disk_spelling import real_path
 from worktreed.base.programs import ProgramResult
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
+from worktreed.git.worktrees import linked_worktree_path
 from worktreed.watch.fsmonitor_protocol import (
     SOCKET_NAME,
     MonitorError,
     NoMonitor,
     connect_to_monitor,
 )
+from worktreed.watch.stat_probe import directory_identity
 
 # The shell gives up its stderr, so that the end of that stream tells us that git has ended. SIGCONT
 # lets a suspended monitor act on the SIGTERM.
@@ -31,6 +34,10 @@ _SHELL_SCRIPT = (
 )
 _STOP_TIMEOUT_S = 2
 _KEPT_ERROR_BYTES = 4000
+
+
+# These are the monitors that this daemon has started, and that have not ended.
+_running: "set[MonitorProcess]" = set()
 
 
 class MonitorProcess:
@@ -42,6 +49,18 @@ class MonitorProcess:
         self._git = git
         self._location = location
         self._scope = anyio.CancelScope()
+        self._git_dir_identity = directory_identity(location.git_dir)
+        self._folder = _folder_of(location)
+        _running.add(self)
+
+    def has_socket_of(self, location: Location) -> bool:
+        return self._git_dir_identity == directory_identity(location.git_dir)
+
+    def watches(self, location: Location) -> bool:
+        return self._folder == _folder_of(location)
+
+    def has_lost_its_folder(self) -> bool:
+        return not self.watches(self._location)
 
     def stop(self) -> None:
         self._scope.cancel()
@@ -64,6 +83,7 @@ class MonitorProcess:
         except OSError as error:
             self.error = error.strerror or str(error)
         finally:
+            _running.discard(self)
             self.ended.set()
 
     async def _start(self) -> Process:
@@ -81,6 +101,30 @@ class MonitorProcess:
             env={**self._git.env, "LANGUAGE": "en", "HOME": "/"},
             start_new_session=True,
         )
+
+
+def _folder_of(location: Location) -> object:
+    return location.root, directory_identity(location.require_root())
+
+
+async def require_own_socket(location: Location) -> None:
+    """Raise MonitorError if the monitor on this checkout's socket may watch another folder.
+
+    The socket is in the git directory, and the protocol does not name the folder. A linked worktree
+    that was copied, or moved without git, shares its git directory with the old path.
+    """
+    if location.linked:
+        recorded = None
+        with contextlib.suppress(OSError):
+            recorded = linked_worktree_path(location.git_dir)
+        if not recorded or real_path(recorded) != location.root:
+            raise MonitorError("git has another folder on record for this worktree")
+    for monitor in tuple(_running):
+        if monitor.has_socket_of(location) and not monitor.watches(location):
+            if not monitor.has_lost_its_folder():
+                raise MonitorError("git's fsmonitor watches another folder of this git directory")
+            monitor.stop()
+            await monitor.ended.wait()
 
 
 async def _last_words(shell: Process) -> str:

@@ -9,13 +9,14 @@ import json
 import subprocess
 import sys
 import threading
+from collections.abc import Collection
 
 import anyio
 from anyio.abc import TaskStatus
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from worktreed.base.error_boundaries import error_boundary, log_error
-from worktreed.base.paths import outermost
+from worktreed.base.paths import is_within, outermost
 from worktreed.watch.watcher import FileEventKind, Watch
 
 _CHECK_ROOTS_EVERY_S = 0.25
@@ -74,8 +75,7 @@ class PortableWatcher:
                 if wanted:
                     await children.start(self._run_child, sorted(wanted), child)
                 previous.cancel()
-                for root in wanted - roots:
-                    self._deliver(root, "", FileEventKind.DIRECTORY)
+                self._report_unwatched_time(wanted - roots)
                 roots = wanted
 
     async def _run_child(
@@ -98,8 +98,7 @@ class PortableWatcher:
                     log_error("watch", OSError("the watchfiles process ended"), path=roots[0])
             ready.set()
             await anyio.sleep(_RESTART_PAUSE_S)
-            for root in roots:
-                self._deliver(root, "", FileEventKind.DIRECTORY)
+            self._report_unwatched_time(roots)
 
     async def _listen(self, roots: list[str], ready: anyio.Event) -> None:
         argv = [sys.executable, "-P", "-m", "worktreed.watch.portable_child"]
@@ -118,6 +117,18 @@ class PortableWatcher:
                     self._deliver(path, "", FileEventKind.DIRECTORY)
                 else:
                     self._deliver(directory, name, FileEventKind.FILE)
+
+    def _report_unwatched_time(self, roots: Collection[str]) -> None:
+        """Say that anything beneath these roots may have changed.
+
+        A root can hold a git directory and other worktrees, and the top watch of each is told too.
+        """
+        with self._lock:
+            watches = [each for of_directory in self._watches.values() for each in of_directory]
+        for watch in watches:
+            is_top = not watch.label and any(is_within(watch.key, root) for root in roots)
+            if is_top or watch.key in roots:
+                watch.handler(watch.label, "", FileEventKind.DIRECTORY)
 
     def _deliver(self, directory: str, name: str, event_kind: FileEventKind) -> None:
         for watch in tuple(self._watches.get(directory, ())):
