@@ -14,22 +14,23 @@ FAST_TESTS := tests/base tests/git tests/store tests/system tests/watch tests/te
 	$(call tests,agents,presence) $(call tests,cli,first_command help start_up status) \
 	$(call tests,client,private_modules shim typed_client) $(call tests,dashboard,preview table) \
 	$(call tests,hooks,bounds judge) $(call tests,install,doctor settings_text) \
-	$(call tests,provision,config) $(call tests,rescue,snapshots) \
+	$(call tests,lifecycle,undo) $(call tests,provision,config) $(call tests,rescue,snapshots) \
 	$(call tests,server,daemon discover protocol subscribe wire) $(call tests,status,precheck) \
 	$(call tests,tracking,invisibility) $(call tests,verdict,verdict)
-# The black-box tests whose outcome can depend on the cache or on the system's processes.
-PORTABLE_TESTS ?= tests/agents tests/api tests/server tests/spelling tests/system tests/tracking \
-	tests/verdict tests/watch tests/test_readme.py tests/test_recipes.py tests/test_tour.py \
+# The black-box tests of what depends most on the cache or on the system's processes.
+PORTABLE_TESTS ?= tests/api tests/spelling tests/system tests/watch tests/test_tour.py \
+	$(call tests,agents,claims presence recognition states) \
 	$(call tests,cli,first_command listing status statusline) \
-	$(call tests,client,native_client sandbox shim typed_client) $(call tests,dashboard,table) \
-	$(call tests,hooks,claude_worktrees conflict_notices guard notices own_files sessions) \
+	$(call tests,client,native_client sandbox shim typed_client) \
+	$(call tests,hooks,conflict_notices guard own_files sessions) \
 	$(call tests,install,doctor self_test) $(call tests,landing,after_landing check land) \
 	$(call tests,lifecycle,claude_locks cleanup held_files nothing_is_lost occupants undo) \
-	$(call tests,ports,leases) $(call tests,provision,assets) \
-	$(call tests,rescue,background mid_wipe moved_work rescue snapshots) \
-	$(call tests,rewind,rewind turns) \
-	$(call tests,status,attention base listing ports precheck wait whereabouts) \
-	$(call tests,store,deleted_repository registry) $(call tests,switch,switch)
+	$(call tests,rescue,background mid_wipe moved_work snapshots) $(call tests,rewind,rewind turns) \
+	$(call tests,server,caller_context daemon subscribe survival) \
+	$(call tests,status,attention listing ports precheck wait whereabouts) \
+	$(call tests,store,deleted_repository registry) $(call tests,switch,switch) \
+	$(call tests,tracking,cost freshness fsmonitor index_changes invisibility partial_status) \
+	$(call tests,verdict,leaks verdict)
 # The real agents that `make test-agents` runs, from their makers' npm packages.
 CLAUDE := @anthropic-ai/claude-code@2.1.358
 CODEX := @openai/codex@0.177.3
