@@ -160,7 +160,7 @@ def test_a_lease_outlasts_its_own_server_a_restart_and_a_move(box, repo, sole_li
 
 def test_a_copy_of_a_repository_gets_leases_of_its_own(box, repo):
     tree, result = create(box, repo, "t")
-    copy = shutil.copytree(repo, box.root / "copy")
+    copy = shutil.copytree(repo, box.root / "copy", ignore=shutil.ignore_patterns("fsmonitor--*"))
     copied_tree = copy / tree.relative_to(repo)
     write(copied_tree / ".git", f"gitdir: {copy}/.git/worktrees/t\n")
     write(copy / ".git/worktrees/t/gitdir", f"{copied_tree}/.git\n")

@@ -223,6 +223,7 @@ def test_an_include_file_that_cannot_be_used_is_refused(box, repo, saved):
 
 @needs_root
 @needs_program("mkfs.xfs")
+@pytest.mark.linux_only
 def test_copies_share_their_blocks_where_the_file_system_can(box):
     image, disk = box.root / "image", box.root / "disk"
     disk.mkdir()

@@ -10,6 +10,7 @@ import sqlite3
 import inotify_simple
 import pytest
 
+from tests.support import oracle
 from tests.support.hunt import HUNT, longer
 from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import write
@@ -40,7 +41,7 @@ def test_changed_and_untracked_files_are_saved_and_ignored_ones_never(box, repo,
 
 def test_the_repository_is_untouched(box, repo, settle):
     def files():
-        return {path: path.stat().st_mtime_ns for path in (repo / ".git").rglob("*")}
+        return oracle.contents(repo / ".git", times=True)
 
     before = files()
     write(repo / "f", "edited")

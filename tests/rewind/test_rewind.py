@@ -364,5 +364,5 @@ def test_turns_follow_a_moved_checkout_but_not_a_copy_or_a_successor(box, repo):
     box.git(repo, "worktree", "remove", "--force", moved)
     assert "no turn has been marked" in box.ctl(box.worktree(repo, "w", "next"), "rewind").stderr
     Scene(box, repo).turn("rm f")
-    shutil.copytree(repo, box.root / "copy")
+    shutil.copytree(repo, box.root / "copy", ignore=shutil.ignore_patterns("fsmonitor--*"))
     assert "no turn has been marked" in box.ctl(box.root / "copy", "rewind").stderr

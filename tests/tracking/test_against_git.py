@@ -137,6 +137,11 @@ class Checkouts(RuleBasedStateMachine):
             (tree / one).rename(f"{outside}.new")
             outside.rename(tree / one)
             os.rename(f"{outside}.new", outside)
+        # On Linux, git's fsmonitor reports that such a directory came, but no later change in it.
+        self.kill_monitor(tree)
+
+    def kill_monitor(self, tree):
+        """Only git's fsmonitor has one."""
 
     @rule(**step, path=paths, link=st.sampled_from([None, None, "nowhere"]))
     def delete(self, at, warm, path, link):
@@ -238,9 +243,12 @@ class CheckoutsWithFailingMonitors(Checkouts):
     @rule(at=choices, path=st.sampled_from(FILES))
     def edit_without_the_monitor(self, at, path):
         with self.acting(at, warm=True) as tree:
-            with contextlib.suppress(KeyError, psutil.NoSuchProcess):
-                monitors_of(self.client)[str(tree)].kill()
+            self.kill_monitor(tree)
             write(tree / path, f"{next(self.counter)}\n")
+
+    def kill_monitor(self, tree):
+        with contextlib.suppress(KeyError, psutil.NoSuchProcess):
+            monitors_of(self.client)[str(tree)].kill()
 
 
 @pytest.mark.parametrize(

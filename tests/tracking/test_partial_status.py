@@ -12,8 +12,8 @@ import pytest
 from tests.support import oracle
 from tests.support.hunt import HUNT, longer
 from tests.support.monitors import ON_FSMONITOR
-from tests.support.processes import stopped
-from tests.support.sandbox import script, spy_on_git, write
+from tests.support.processes import DEADLINE_S, stopped
+from tests.support.sandbox import IS_PORTABLE, script, spy_on_git, write
 from worktreed.base.supervisor import Supervisor
 from worktreed.base.tuning import Tuning
 from worktreed.git.runner import Git
@@ -43,7 +43,13 @@ def random_path(rng, root):
 
 
 def disturb(rng, root):
+    """On Linux, git's fsmonitor itself loses a folder that comes from outside, or that is renamed
+    twice between two questions. So tests on it leave out the first, and ask after each change."""
     path, other = random_path(rng, root), random_path(rng, root)
+    from_outside = [
+        lambda: (path.rename(root.parent / "out"), (root.parent / "out").rename(other)),
+        lambda: (root.parent / "out").rename(path),
+    ]
     actions = [
         lambda: write(path, rng.choice(["tracked\n", "changed\n", "tracked\r\n"])),
         lambda: write(path, "new\n"),
@@ -51,13 +57,17 @@ def disturb(rng, root):
         lambda: path.unlink(),
         lambda: shutil.rmtree(path),
         lambda: path.rename(other),
-        lambda: (path.rename(root.parent / "out"), (root.parent / "out").rename(other)),
-        lambda: (root.parent / "out").rename(path),
+        *(() if IS_PORTABLE else from_outside),
         lambda: path.symlink_to("nowhere"),
         lambda: path.chmod(0o755),
     ]
     with contextlib.suppress(OSError):
         rng.choice(actions)()
+
+
+async def assert_equals_git(tracker, git, repo, step):
+    opened = await tracker.open(git, str(repo))
+    assert await opened.status(opened.here) == await read_status(git, opened.here), step
 
 
 @pytest.mark.anyio
@@ -82,14 +92,15 @@ async def test_partial_refreshes_list_the_same_entries_as_git(
     (repo / "a/.gitattributes").unlink()
     git = await Git.checked(box.env)
     async with anyio.create_task_group() as tasks:
-        tracker = Tracker(Supervisor(tasks), Tuning(partial_files=0))
+        tracker = Tracker(Supervisor(tasks), Tuning(partial_files=0, fsmonitor_timeout=DEADLINE_S))
         for step in range(longer(160)):
             if step % 4 == 1:
                 box.git(repo, *rng.choice(UPHEAVALS).split(), check=False)
             for _ in range(rng.randint(1, 4)):
+                if IS_PORTABLE:
+                    await assert_equals_git(tracker, git, repo, step)
                 disturb(rng, repo)
-            opened = await tracker.open(git, str(repo))
-            assert await opened.status(opened.here) == await read_status(git, opened.here), step
+            await assert_equals_git(tracker, git, repo, step)
             if step % 8 == 1:
                 await tracker.settle()
         (tree,) = tracker.report()[0].worktrees
@@ -132,10 +143,10 @@ async def test_partial_refreshes_on_fsmonitor_where_git_ignores_case(box):
         for step in range(longer(100)):
             if step % 5 == 4:
                 box.git(repo, *rng.choice([*UPHEAVALS, *["clean -fd"] * 4]).split(), check=False)
+                await assert_equals_git(tracker, git, repo, step)
             for _ in range(2):
                 change()
-            opened = await tracker.open(git, str(repo))
-            assert await opened.status(opened.here) == await read_status(git, opened.here), step
+                await assert_equals_git(tracker, git, repo, step)
             await tracker.settle()
         (tree,) = tracker.report()[0].worktrees
         tasks.cancel_scope.cancel()
