@@ -10,7 +10,8 @@ OLDEST_PYTHON := 3.11
 tests = $(patsubst %,tests/$(1)/test_%.py,$(2))
 # Quick tests that between them use every dependency, and every kind of command. The tests of
 # compatibility are not among them: they run the released commit, which needs an older Python.
-FAST_TESTS := tests/base tests/git tests/store tests/system tests/watch tests/test_tour.py \
+FAST_TESTS := tests/base tests/git tests/store tests/watch tests/test_tour.py \
+	$(call tests,system,clock_steps departed_peers implementations open_files) \
 	$(call tests,agents,presence) $(call tests,cli,first_command help start_up status) \
 	$(call tests,client,private_modules shim typed_client) $(call tests,dashboard,preview table) \
 	$(call tests,hooks,bounds judge) $(call tests,install,doctor settings_text) \
