@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.hunt import HUNT, longer
 from tests.support.sandbox import write
+from tests.support.spelled_files import commit_files_to_respell
 from worktreed.base.supervisor import Supervisor
 from worktreed.base.tuning import Tuning
 from worktreed.git.runner import Git
@@ -43,10 +44,7 @@ def events_from_the_backing_disk(box, disk, monkeypatch):
 async def test_every_entry_equals_gits(box):
     rng, repo = random.Random(f"spelling{HUNT}"), box.repo()
     assert box.git(repo, "config", "core.ignoreCase") == "true"
-    for name in ("a/a", "a/b/a", "a/b/b", "b/a", "b/\u00e9", "c/c/c"):
-        write(repo / name, "tracked\n")
-    box.git(repo, "add", ".")
-    box.git(repo, "commit", "-qm", "files")
+    commit_files_to_respell(box, repo)
     git = await Git.checked(box.env)
 
     def change():

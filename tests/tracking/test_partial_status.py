@@ -14,6 +14,7 @@ from tests.support.hunt import HUNT, longer
 from tests.support.monitors import ON_FSMONITOR
 from tests.support.processes import DEADLINE_S, stopped
 from tests.support.sandbox import IS_PORTABLE, script, spy_on_git, write
+from tests.support.spelled_files import commit_files_to_respell
 from worktreed.base.supervisor import Supervisor
 from worktreed.base.tuning import Tuning
 from worktreed.git.runner import Git
@@ -116,10 +117,7 @@ SPELLINGS = ["a", "a", "a", "A", "b", "b", "c", "\u00e9", "e\u0301", "\u00c9"]
 async def test_partial_refreshes_on_fsmonitor_where_git_ignores_case(box):
     rng, repo = random.Random(f"case{HUNT}"), box.repo()
     box.git(repo, "config", "core.ignoreCase", "true")
-    for name in ("a/a", "a/b/a", "a/b/b", "b/a", "b/\u00e9", "c/c/c"):
-        write(repo / name, "tracked\n")
-    box.git(repo, "add", ".")
-    box.git(repo, "commit", "-qm", "files")
+    commit_files_to_respell(box, repo)
     git = await Git.checked(box.env)
 
     def spelled_path():
