@@ -45,6 +45,7 @@ def new_git(box, monkeypatch):
         if "fsmonitor--daemon" in box.run(git, "version", "--build-options").stdout:
             box.env["PATH"] = f"{BIN}:{Path(git).parent}:{box.env['PATH']}"
             monkeypatch.setenv("PATH", box.env["PATH"])
+            box.real_git = git
             return Path(git)
     return pytest.skip("git has no fsmonitor daemon; `make test-tools` installs one that has")
 

@@ -48,8 +48,10 @@ def test_it_shows_what_is_running_until_control_c(box, repo, start):
     terminal.type("\x03")
     assert terminal.finish() == 130
     wait_for_exit(installer)
-    assert "\x1b[KStopped. The worktree stays" in terminal.shown
-    assert "Installing" not in terminal.shown.rpartition("\x1b[K")[2]
+    # The quick install's own line may come between the spinner's last frame and the message.
+    after_the_spinner = terminal.shown.rpartition("\x1b[K")[2]
+    assert after_the_spinner.splitlines()[-1].startswith("Stopped. The worktree stays")
+    assert "Installing" not in after_the_spinner
 
 
 def test_piped_there_is_no_question_and_no_escape(box, repo):

@@ -116,6 +116,8 @@ class Sandbox:
             "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n"
             '[protocol "file"]\nallow = always\n[maintenance]\nauto = false\n[gc]\nauto = 0\n',
         )
+        # The git that is first on PATH, unless a test puts a script in front of it.
+        self.real_git = GIT
         # Off where a test is about how the programs start.
         self.forks = True
         # On where a test simulates a bug. Otherwise a crash in the log fails the test.
@@ -332,6 +334,6 @@ class Gate:
 def spy_on_git(box, before=""):
     """Put a git first on PATH that notes each call, and runs the shell line `before`."""
     calls = write(box.root / "git-calls", "")
-    script(box.root / "spy/git", f'echo "$*" >> {calls}\n{before}\nexec {GIT} "$@"')
+    script(box.root / "spy/git", f'echo "$*" >> {calls}\n{before}\nexec {box.real_git} "$@"')
     box.env["PATH"] = f"{box.root / 'spy'}:{box.env['PATH']}"
     return calls
