@@ -1,4 +1,4 @@
-"""Asks git which directories the index tracks, and which paths the ignore rules match."""
+"""Finds the index, and asks git which directories it tracks and which paths are ignored."""
 
 import os
 import re
@@ -39,6 +39,15 @@ class IgnoreRule:
 
     file: str
     pattern: str
+
+
+def index_of(git_dir: str) -> str:
+    """Like git, follow a link, so that the lock is the one that git would take."""
+    return os.path.realpath(f"{git_dir}/index")
+
+
+def is_index_locked(git_dir: str) -> bool:
+    return os.path.lexists(index_of(git_dir) + ".lock")
 
 
 async def read_tracked(git: Git, location: Location) -> TrackedPaths:

@@ -11,6 +11,7 @@ from worktreed.base.errors import Failure, describe
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.text import shell_word
 from worktreed.git.history import merge_base
+from worktreed.git.index import is_index_locked
 from worktreed.landing.land_plan import (
     LandPlan,
     Source,
@@ -28,7 +29,6 @@ from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.change_names import forget_steps, record_steps
 from worktreed.lifecycle.check_out_files import track
 from worktreed.lifecycle.crash_recovery import recover
-from worktreed.lifecycle.index_lock import is_index_locked
 from worktreed.store.change_log import Landed
 
 _LOCK_POLL_S = 0.02

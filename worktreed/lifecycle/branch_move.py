@@ -36,6 +36,7 @@ from worktreed.base.paths import read_bytes
 from worktreed.base.spelling import fold_name
 from worktreed.base.tasks import finish_in_thread, read_in_thread, run_both
 from worktreed.base.text import abbreviated_list, shell_word
+from worktreed.git.index import index_of
 from worktreed.git.location import Location
 from worktreed.git.ref_transaction import run_transaction
 from worktreed.git.refs import LOCAL, read_head_branch, resolve_commit
@@ -49,7 +50,6 @@ from worktreed.lifecycle.index_lock import (
     DRAFT_CONFIG,
     holds_index_lock,
     index_lock,
-    index_of,
     unlock_index,
 )
 from worktreed.lifecycle.move_obstacles import read_obstacles

@@ -15,9 +15,10 @@ import msgspec
 
 from worktreed.base.atomic_write import create_file, sync_to_disk
 from worktreed.base.tasks import finish_in_thread, read_in_thread
+from worktreed.git.index import index_of
 from worktreed.git.location import Location
 from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, Git, split_nul
-from worktreed.lifecycle.index_lock import DRAFT_CONFIG, index_of
+from worktreed.lifecycle.index_lock import DRAFT_CONFIG
 
 _LINK_MODE, _EXECUTABLE_MODE = "120000", "100755"
 # These are the starts of the empty blob's ids in SHA-1 and in SHA-256.

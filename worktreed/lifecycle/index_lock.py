@@ -16,6 +16,7 @@ import anyio
 from worktreed.base.atomic_write import content_of
 from worktreed.base.errors import Code, Failure
 from worktreed.base.tasks import finish_in_thread, read_in_thread
+from worktreed.git.index import index_of
 from worktreed.git.location import Location
 
 # With these settings, git writes a draft as one file, and tells no hook of it.
@@ -23,15 +24,6 @@ DRAFT_CONFIG = {"core.splitIndex": "false", "core.hooksPath": os.devnull}
 # An editor or a prompt holds the lock for a moment whenever it runs `git status`.
 _MAX_WAIT_S = 2
 _FIRST_PAUSE_S, _MAX_PAUSE_S = 0.005, 0.1
-
-
-def index_of(git_dir: str) -> str:
-    """Like git, follow a link, so that the lock is the one that git would take."""
-    return os.path.realpath(f"{git_dir}/index")
-
-
-def is_index_locked(git_dir: str) -> bool:
-    return os.path.lexists(index_of(git_dir) + ".lock")
 
 
 async def wait_until_index_is_free(checkout: Location) -> None:

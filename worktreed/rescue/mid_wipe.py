@@ -64,6 +64,30 @@ async def versions_before_wipe(
     return found
 
 
+async def versions_before_half_written(
+    location: Location, store_dir: str, edited: Collection[Version]
+) -> list[Version]:
+    """For each of `edited` that git may have been halfway through, return the version before it.
+
+    These files are still dirty, as after a checkout from the index. A version that is the whole
+    file may be the user's own edit, so only a shorter one is passed over.
+    """
+    root = location.require_root()
+
+    def read() -> list[Version]:
+        shorter = [version for version in edited if _may_be_half_written(root, version)]
+        return _versions_before_partial_writes(store_dir, root, shorter) if shorter else []
+
+    return await read_in_thread(read) if edited else []
+
+
+def _may_be_half_written(root: str, version: Version) -> bool:
+    with contextlib.suppress(OSError):
+        is_whole_pages = version.size % _PAGE_BYTES == 0
+        return is_whole_pages and version.size < os.lstat(f"{root}/{version.path}").st_size
+    return False
+
+
 def _versions_before_partial_writes(
     store_dir: str, root: str, gone: Collection[Version]
 ) -> list[Version]:

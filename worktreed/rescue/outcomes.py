@@ -16,10 +16,17 @@ from worktreed.git.history import ReflogEntry, blobs_at, read_reflog
 from worktreed.git.location import Location
 from worktreed.git.runner import Git, split_nul
 from worktreed.git.stash import read_stash, stashed_on
-from worktreed.git.status import Status
+from worktreed.git.status import Status, StatusEntry
 from worktreed.rescue.database import GitState, Version, VersionOutcome
 from worktreed.rescue.moved_work import moved_to_other_worktrees
-from worktreed.rescue.objects import LooseObjects, Unsavable, is_on_disk, read_content, stamp_of
+from worktreed.rescue.objects import (
+    LooseObjects,
+    Unsavable,
+    blob_id,
+    is_on_disk,
+    read_content,
+    stamp_of,
+)
 
 _MAX_REFLOG_ENTRIES = 200
 _MAX_VISITED_COMMITS = 10
@@ -124,8 +131,13 @@ async def wiped_among(
     reflog = await read_reflog(git, location, "HEAD", _MAX_VISITED_COMMITS)
     recent = (entry.reason for entry in reflog if entry.time >= int(old_state.time))
     was_reset = any(reason.startswith(("reset:", "checkout:")) for reason in recent)
+    if not was_reset:
+        root = location.require_root()
+        changed = await read_in_thread(
+            lambda: [v for v in changed if _equals_staged(root, entries[v.path], v.size)]
+        )
     wiped = []
-    for version in (v for v in changed if was_reset or not entries[v.path].unstaged_change):
+    for version in changed:
         base = await git.read(
             location, "cat-file", "blob", f"{old_state.head}:{version.path}", ok=(0, 128)
         )
@@ -133,6 +145,20 @@ async def wiped_among(
         if await read_in_thread(_lost_its_edits, version, objects, base.stdout, path):
             wiped.append(version)
     return wiped
+
+
+def _equals_staged(root: str, entry: StatusEntry, saved_size: int) -> bool:
+    """Return whether the file has its staged content.
+
+    git may have written the file since the status was read, so its bytes are compared too.
+    """
+    if not entry.unstaged_change:
+        return True
+    _, staged = entry.staged_mode_and_blob
+    with contextlib.suppress(Unsavable):
+        content = read_content(f"{root}/{entry.path}", 2 * saved_size + _MAX_GROWTH_BYTES)
+        return content is not None and blob_id(content.data, staged) == staged
+    return False
 
 
 def _lost_its_edits(version: Version, objects: LooseObjects, base: bytes, path: str) -> bool:

@@ -20,7 +20,7 @@ from worktreed.rescue.assume_unchanged_edits import hidden_edits
 from worktreed.rescue.database import GitState, Version, VersionOutcome, open_snapshot_store
 from worktreed.rescue.files_at_risk import FilesAtRisk
 from worktreed.rescue.limits import SnapshotLimits
-from worktreed.rescue.mid_wipe import versions_before_wipe
+from worktreed.rescue.mid_wipe import versions_before_half_written, versions_before_wipe
 from worktreed.rescue.moved_checkouts import added_at_of
 from worktreed.rescue.objects import LooseObjects, Unsavable, blob_id, read_content
 from worktreed.rescue.outcomes import outcomes_of, wiped_among
@@ -90,6 +90,7 @@ async def scan_all(
     )
     if state_to_record is old_state:
         saved = {path: version for path, version in saved.items() if path in files}
+    reinstated: list[Version] = []
     if old_state and old_state.added_at != added_at:
         gone = list(saved.values())
     else:
@@ -102,13 +103,17 @@ async def scan_all(
             edited = [
                 v for p, v in saved.items() if p in still_there and v.stamp != stamp_text(files[p])
             ]
-            gone += await wiped_among(
+            earlier = await versions_before_half_written(location, store_dir, edited)
+            edited = list({version.path: version for version in (*edited, *earlier)}.values())
+            wiped = await wiped_among(
                 repo.git, location, edited, status, old_state, LooseObjects(store_dir)
             )
-    outcomes, reinstated = {}, []
+            gone += wiped
+            reinstated += [version for version in earlier if version in wiped]
+    outcomes = {}
     if old_state and gone:
         clean = [version for version in gone if version.path not in files]
-        reinstated = await versions_before_wipe(
+        reinstated += await versions_before_wipe(
             repo.git, location, store_dir, clean, old_state, new_state
         )
         gone = list({version.path: version for version in (*gone, *reinstated)}.values())

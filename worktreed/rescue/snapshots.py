@@ -22,6 +22,7 @@ from worktreed.base.error_boundaries import error_boundary, log_error
 from worktreed.base.errors import Failure, describe
 from worktreed.base.locks import locked
 from worktreed.base.tasks import finish_in_thread, read_in_thread
+from worktreed.git.index import is_index_locked
 from worktreed.git.location import Location
 from worktreed.rescue import retention
 from worktreed.rescue.database import (
@@ -244,7 +245,7 @@ class Snapshots:
         if touched == set():
             return True
         scan = None
-        if touched:
+        if touched and not await _may_git_have_written(repo, location, last):
             scan = await scan_touched(
                 repo, location, self.directory, job.reason, touched, job.limits, began
             )
@@ -460,6 +461,18 @@ def describe_for_warning(error: Exception) -> str:
     if isinstance(error, Failure | OSError):
         return describe(error)
     return f"an unexpected {type(error).__name__}, which `worktreectl daemon log` shows"
+
+
+async def _may_git_have_written(repo: Repo, location: Location, last: _LastScan) -> bool:
+    """Return whether the touched files may be git's doing, which only a full scan can judge.
+
+    git writes files while it holds the index's lock, and replaces the index afterwards. So either
+    the lock is still there, or a second look at the changes shows the new index.
+    """
+    if is_index_locked(location.git_dir):
+        return True
+    await repo.collect_changes([location])
+    return _touched_since(repo, location, last)[1] is None
 
 
 def _touched_since(repo: Repo, location: Location, last: _LastScan) -> tuple[int, set[str] | None]:
