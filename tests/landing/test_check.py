@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -41,6 +42,29 @@ def test_only_the_approved_text_of_the_main_checkout_runs(box, repo, checked):
     assert changed.code == "NOT_TRUSTED"
     assert "has changed since it was approved" in changed.stderr
     assert checked.land("echo own") == "own"
+
+
+@pytest.mark.parametrize("flags", MODES.values(), ids=MODES)
+def test_status_shows_a_failed_check_until_the_commit_changes_or_passes(box, repo, flags):
+    checked = Checked(box, repo, Path(box.ctl(repo, "create", "task").stdout.strip()))
+
+    def attention():
+        rows = box.ctl(repo, "status", "--json").json["worktrees"]
+        return next(row["attention"] for row in rows if row["id"] == "task")
+
+    checked.set_check("false")
+    assert checked.try_to_land(*flags).code == "CHECK_FAILED"
+    shown = box.ctl(repo, "status").stdout
+    assert ("check failed" in shown, "ready to land" in shown) == (True, False)
+    assert attention() == ["check_failed"]
+    box.commit(checked.tree, "fix")
+    assert attention() == []
+
+    assert checked.try_to_land(*flags).code == "CHECK_FAILED"
+    # The check passes now, and the landing is then refused for another cause.
+    checked.set_check(f"echo mine > {repo}/fix")
+    assert box.ctl(checked.tree, "land", *flags).code == "TARGET_DIRTY"
+    assert "check_failed" not in attention()
 
 
 def test_an_edit_to_the_config_during_setup_does_not_change_the_check(box, repo, checked):

@@ -53,7 +53,9 @@ def test_all_of_a_landing_goes_back_beside_uncommitted_work_and_after_gc(box, re
     before = branches(box, repo), status(box, repo)
     name, landed = land(box, repo, "a", "b", *WAYS[way])["undo"], tip(box, repo)
     other = box.worktree(repo, "other")
-    assert box.ctl(repo, "undo").code == "NOT_FOUND"
+    plain = box.ctl(repo, "undo")
+    assert plain.code == "NOT_FOUND"
+    assert f"to take back `land` of a, b: worktreectl undo {name}" in plain.stderr
     box.ctl(repo, "remove", "other", "--delete-branch")
     collect_garbage(box, repo)
 

@@ -197,7 +197,7 @@ def _notes(worktree: ListedWorktree, now: float) -> Iterator[Cell]:
         yield f"unreadable: {worktree.problem}", "red"
     if worktree.pull_request:
         yield pull_request_text.summarise(worktree.pull_request)
-    if worktree.landing is Landing.READY:
+    if worktree.landing is Landing.READY and Attention.CHECK_FAILED not in worktree.attention:
         yield "ready to land", "green"
     if worktree.status is WorktreeStage.ORPHAN:
         yield "branch gone", "yellow"
@@ -224,6 +224,8 @@ def _attention_notes(code: Attention, worktree: ListedWorktree, now: float) -> I
             yield f"paused {worktree.operation}", "yellow"
         case Attention.SETUP_FAILED:
             yield "setup failed", "red"
+        case Attention.CHECK_FAILED:
+            yield "check failed", "red"
         case Attention.BASE_CONFLICT:
             yield f"conflicts with {worktree.base.ref if worktree.base else 'its target'}", "red"
         case Attention.CONFLICT:

@@ -31,6 +31,7 @@ from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.program_env import ShellCommand
 from worktreed.provision.repo_commands import as_script
 from worktreed.provision.source_checkout import SourceCheckout
+from worktreed.store.state import records_of
 from worktreed.worktrees import settings
 
 __all__ = ["Check", "choose_check", "run_check", "warn_if_check_is_missed"]
@@ -100,10 +101,23 @@ async def run_check(
     except (Failure, OSError) as error:
         failure = as_failure(error)
         if failure.code is Code.CHECK_FAILED:
+            await _note_result(change, source, failed_at=source.head)
             raise
         message = f"the check could not be set up: {failure.message}"
         hint = failure.hint or "fix the cause, then land again"
         raise Failure(Code.SETUP_FAILED, message, hint, failure.quoted) from None
+    await _note_result(change, source, failed_at=None)
+
+
+async def _note_result(change: ChangeContext, source: Worktree, failed_at: str | None) -> None:
+    """Keep the result in the worktree's record, if it has one, so that `status` can show it."""
+    token = source.token or ""
+    try:
+        record = (await records_of(await change.repo.renewed())).get(token)
+        if record and record.check_failed_at != failed_at:
+            await change.journal.store.update_record(token, check_failed_at=failed_at)
+    except Failure as failure:
+        change.warn(f"`status` cannot show how this check went: {failure.message}")
 
 
 async def _prepare(
@@ -139,8 +153,9 @@ async def _run(
     processes: CheckProcesses,
 ) -> None:
     hint = (
-        f"the check ran on the target and {source.id} together: bring {source.id} up to date with "
-        "`worktreectl sync`, fix the failure there, commit, and land again"
+        f"the check ran on the target and {source.id} together, so the fault may be in either. "
+        f"Bring {source.id} up to date with `worktreectl sync`, fix the failure there, commit, and "
+        "land again"
     )
     try:
         status = await processes.run(shell, root, log_path, check.timeout_s)

@@ -8,6 +8,8 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from worktreed.base.errors import Code, Failure
+from worktreed.base.tasks import read_in_thread
+from worktreed.base.text import abbreviated_list
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.crash_recovery import RestoredByName, recover
 from worktreed.lifecycle.remove import KeptWorktree, describe_kept
@@ -35,10 +37,18 @@ class OpenTrash:
             return (await entries_named(self._change, self.entries, name, cwd))[:1]
         if batch := next(filter(None, (entry.metadata.batch for entry in self.entries)), None):
             return [entry for entry in self.entries if entry.metadata.batch == batch]
-        hint = SEE_LIST_HINT
-        if any(entry.metadata.change for entry in self.entries):
-            hint = "a landing is undone by its name, which `worktreectl undo --list` shows"
-        raise Failure(Code.NOT_FOUND, "there is no removal to undo", hint)
+        raise Failure(Code.NOT_FOUND, "there is no removal to undo", await self._next_step())
+
+    async def _next_step(self) -> str:
+        """Someone who types `undo` alone after a landing or a sync means that change."""
+        with contextlib.suppress(Failure):
+            for logged in reversed((await read_in_thread(self._change.log.read)).changes):
+                if logged.command in ("land", "sync") and not logged.is_undone:
+                    ids = abbreviated_list([step.id for step in logged.steps], 3)
+                    return (
+                        f"to take back `{logged.command}` of {ids}: worktreectl undo {logged.name}"
+                    )
+        return SEE_LIST_HINT
 
     def is_back(self, entry: TrashEntry) -> bool:
         """Return whether crash recovery has just put the entry's worktree back."""

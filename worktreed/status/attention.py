@@ -9,10 +9,11 @@ class Attention(StrEnum):
     `waiting`, `failed` and `done` mean that a session there is in that state. `lost_work` means
     that uncommitted work has disappeared, and that `rescue` can bring it back. `paused_operation`
     means that a rebase, a merge or the like is unfinished. `setup_failed` means that a step of the
-    last setup failed. `base_conflict` means that the work conflicts with the branch that it will
-    land on, and `conflict` that it conflicts with another worktree's. `shared_checkout` means that
-    several agents are there. `merged` means that `status` is MERGED. `stale` means that there has
-    been no activity for 3 days.
+    last setup failed. `check_failed` means that the check refused to land the worktree's present
+    commit. `base_conflict` means that the work conflicts with the branch that it will land on, and
+    `conflict` that it conflicts with another worktree's. `shared_checkout` means that several
+    agents are there. `merged` means that `status` is MERGED. `stale` means that there has been no
+    activity for 3 days.
     """
 
     WAITING = "waiting"
@@ -20,6 +21,7 @@ class Attention(StrEnum):
     LOST_WORK = "lost_work"
     PAUSED_OPERATION = "paused_operation"
     SETUP_FAILED = "setup_failed"
+    CHECK_FAILED = "check_failed"
     BASE_CONFLICT = "base_conflict"
     CONFLICT = "conflict"
     SHARED_CHECKOUT = "shared_checkout"

@@ -27,6 +27,7 @@ def attention_of(
         (Attention.LOST_WORK, has_lost_work),
         (Attention.PAUSED_OPERATION, row.operation),
         (Attention.SETUP_FAILED, facts.record and facts.record.setup_failed),
+        (Attention.CHECK_FAILED, _has_failed_check(row, facts)),
         (Attention.BASE_CONFLICT, row.base and row.base.conflicts),
         (Attention.CONFLICT, row.conflicts_with),
         (Attention.SHARED_CHECKOUT, len(row.agents) > 1),
@@ -35,6 +36,12 @@ def attention_of(
         (Attention.STALE, is_idle and not facts.staleness.permanent),
     )
     return [reason for reason, holds in applies if holds]
+
+
+def _has_failed_check(row: ListedWorktree, facts: WorktreeFacts) -> bool:
+    failed_at = facts.record and facts.record.check_failed_at
+    # The work may have reached its target by other means since.
+    return bool(failed_at) and failed_at == row.head and row.status is not WorktreeStage.MERGED
 
 
 def landing_in_queue(queued: QueuedLanding) -> Landing:

@@ -107,6 +107,8 @@ class WorktreeRecord(Model):
     pull_request: CheckedOutRequest | None = None
     # This is true if the worktree may come from a fork, and the user has had its installs run.
     fork_accepted: bool = False
+    # If the check of the worktree's last landing failed, this is the commit that it was at then.
+    check_failed_at: str | None = None
 
     @property
     def setup_failed(self) -> bool:
