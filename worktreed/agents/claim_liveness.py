@@ -23,13 +23,10 @@ from worktreed.base.caches import cached_while_busy
 from worktreed.base.file_age import has_reliable_timestamps
 from worktreed.base.paths import names_in
 from worktreed.system.pid_spaces import is_our_host_name, is_our_pid_space
-from worktreed.system.processes import is_in_pid_sandbox, process_start_id
+from worktreed.system.processes import had_started_by, is_in_pid_sandbox, process_start_id
 
 # A claim or an owner whose process we cannot see counts as alive for this long after it was made.
 UNVERIFIABLE_LIFETIME_S = 86400
-# This much slack is allowed when a claim's time is compared with the start of its process, because
-# each of those times is only exact to about a second.
-_START_TOLERANCE_S = 2
 _MAX_BYTES = 8192
 
 
@@ -124,8 +121,7 @@ def _read_claim(pid: int, files: ClaimFiles, written: float, scan: ProcessScan) 
     elif identity and identity.birth:
         is_live = process_start_id(pid) == identity.birth
     else:
-        # A process that began after the claim was made has only inherited the pid.
-        is_live = process is not None and process.started <= claimed + _START_TOLERANCE_S
+        is_live = process is not None and had_started_by(process.started, claimed)
     agent = scan.nearest_agent(pid) if is_live and is_verified else None
     return ClaimState(
         pid=pid,

@@ -19,6 +19,7 @@ from worktreed.git.worktrees import Worktree
 from worktreed.system.processes import (
     Process,
     directory_of,
+    had_started_by,
     is_in_pid_sandbox,
     pids_in_containers,
     started_at_tick,
@@ -26,8 +27,6 @@ from worktreed.system.processes import (
 
 # The start is in clock ticks since boot on Linux, and is a date on macOS. Old releases omit it.
 _REASON = re.compile(r"claude (?:session|agent) .+ \(pid ([1-9][0-9]{0,8})(?: start ([^()]+))?\)")
-# A file's time and a process's start are each only exact to about a second.
-_START_TOLERANCE_S = 2
 
 
 def has_lapsed_lock(
@@ -47,7 +46,7 @@ def has_lapsed_lock(
         """A process with another start has only inherited the pid."""
         is_same = started_at_tick(process.pid, start) if start.isdigit() else None
         if is_same is None:
-            is_same = process.started <= locked_at + _START_TOLERANCE_S
+            is_same = had_started_by(process.started, locked_at)
         return is_same and not _is_pooled(process, worktrees, scan)
 
     if process := scan.table.get(pid):

@@ -18,11 +18,10 @@ from worktreed.agents.catalog import HOOKS_BY_AGENT
 from worktreed.base.file_cache import FileCache
 from worktreed.base.paths import names_in, read_bytes
 from worktreed.base.wire import Model
-from worktreed.system.processes import start_time, started_at_tick
+from worktreed.system.processes import had_started_by, start_time, started_at_tick
 
 _MAX_BYTES = 1 << 16
 _MAX_TIME_MS = 1e14
-_START_TOLERANCE_S = 2
 
 
 class _File(Model):
@@ -74,9 +73,8 @@ def status_of_process(pid: int) -> ClaudeStatus | None:
         return None
     # A process that crashes leaves its file behind, and another may then get its pid.
     if (is_same := started_at_tick(pid, status.process_start)) is None:
-        # A process that began after the status was set has only inherited the pid.
         started = start_time(pid)
-        is_same = started is not None and started <= status.since + _START_TOLERANCE_S
+        is_same = started is not None and had_started_by(started, status.since)
     return status if is_same else None
 
 

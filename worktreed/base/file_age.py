@@ -1,4 +1,4 @@
-"""Tells how long a file has existed, and whether its timestamps are old enough to be trusted.
+"""Tells from a file's times whether it has changed, and how long it has existed.
 
 `existed_since_ns` reads the file system, so it does blocking I/O.
 """
@@ -9,6 +9,16 @@ from worktreed.system.creation_times import creation_time_ns
 
 # Two writes within one tick of the file system's clock leave the same timestamps.
 _COARSEST_TICK_NS = 3_000_000_000
+
+FileStamp = tuple[int, int, int, int]
+
+
+def file_stamp(info: os.stat_result) -> FileStamp:
+    """Return a value that differs once the file has been written or replaced.
+
+    A write soon after the last one may leave it the same; see `has_reliable_timestamps`.
+    """
+    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
 
 
 def has_reliable_timestamps(info: os.stat_result, now_ns: int) -> bool:

@@ -21,6 +21,7 @@ from worktreed.base.atomic_write import (
 from worktreed.base.deleting import delete_own_file, remove_empty_folders
 from worktreed.base.disk_spelling import DiskSpellings, checkout_ignores_case
 from worktreed.base.errors import describe
+from worktreed.base.file_age import file_stamp
 from worktreed.base.paths import is_real_folder, open_regular, path_and_parents
 
 _CHUNK_BYTES = 1 << 20
@@ -55,7 +56,7 @@ def is_same(root: str, other_root: str, path: str) -> bool:
         while (chunk := file.read(_CHUNK_BYTES)) == other_file.read(_CHUNK_BYTES):
             if not chunk:
                 # A write to the part that was already compared shows only in the file's status.
-                return _stamp(info) == _stamp(os.lstat(f"{root}/{path}"))
+                return file_stamp(info) == file_stamp(os.lstat(f"{root}/{path}"))
     return False
 
 
@@ -192,7 +193,3 @@ def _remove_emptied_folders(root: str, deleted: Iterable[str], kept_folder: str 
 def _folders_above(path: str) -> list[str]:
     """Return the folders that contain the path, deepest first, without the root."""
     return list(path_and_parents(path))[1:]
-
-
-def _stamp(info: os.stat_result) -> tuple[int, int, int, int]:
-    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns

@@ -72,6 +72,9 @@ _FINGERPRINT_SCHEMA = (
     "(worktree INTEGER PRIMARY KEY, inode TEXT NOT NULL, created TEXT)",
 )
 _BUSY_TIMEOUT_S = 3
+# A long job saves its files in rounds, and releases the store for this long between them. Those who
+# wait for the store poll it, and this pause is longer than their interval, so they get their turn.
+PAUSE_BETWEEN_ROUNDS_S = 0.12
 
 
 class StoreReplaced(Failure):

@@ -10,7 +10,7 @@ import os
 import time
 
 from worktreed.base.error_boundaries import error_boundary
-from worktreed.base.file_age import has_reliable_timestamps
+from worktreed.base.file_age import file_stamp, has_reliable_timestamps
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.sandbox_placeholders import is_placeholder
 from worktreed.rescue.database import VersionOutcome, database_path, peek_snapshot_store
@@ -41,12 +41,12 @@ class LossIndex:
         """Return the losses. An unreadable store is logged here, and reported by `verdict`."""
         if (info := self._stat()) is None:
             return {}
-        if _stamp(info) == self._cached[0]:
+        if file_stamp(info) == self._cached[0]:
             return self._cached[1]
         is_cacheable = has_reliable_timestamps(info, time.time_ns())
         with error_boundary("snapshots.reading"):
             losses = await read_in_thread(self._query)
-            self._cached = _stamp(info) if is_cacheable else None, losses
+            self._cached = file_stamp(info) if is_cacheable else None, losses
             return losses
         return {}
 
@@ -71,7 +71,3 @@ class LossIndex:
                 rows.close()
                 losses[os.fsdecode(root)] = reported_at
         return losses
-
-
-def _stamp(info: os.stat_result) -> object:
-    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns

@@ -26,6 +26,7 @@ from worktreed.git.index import is_index_locked
 from worktreed.git.location import Location
 from worktreed.rescue import retention
 from worktreed.rescue.database import (
+    PAUSE_BETWEEN_ROUNDS_S,
     SnapshotStore,
     StoreReplaced,
     database_path,
@@ -61,9 +62,6 @@ WARNING_LIFETIME_S = 900
 
 # One round may spend this long on reading files, while it has the store locked.
 _MAX_ROUND_S = 1
-# Processes that wait for a lock poll it. The pause between rounds is longer than their polling
-# interval, so that they get the lock.
-_PAUSE_BETWEEN_ROUNDS_S = 0.12
 # Before a command, listing the untracked files may delay saving the tracked ones by this much.
 _MAX_LISTING_S = 0.5
 # Before a command, a round that is already running for another reason has this long to finish.
@@ -194,7 +192,7 @@ class Snapshots:
         while are_enabled(config):
             if await self._run_round_with_lock(job):
                 break
-            await anyio.sleep(_PAUSE_BETWEEN_ROUNDS_S)
+            await anyio.sleep(PAUSE_BETWEEN_ROUNDS_S)
         self._failures.pop(job.location.require_root(), None)
 
     async def _run_within(self, job: _SnapshotJob, seconds: float) -> bool:

@@ -21,7 +21,12 @@ from worktreed.base.tasks import finish_in_thread
 from worktreed.git.location import Location
 from worktreed.git.runner import LONG_TIMEOUT_S, Git
 from worktreed.git.scratch_objects import SCRATCH_INDEX_CONFIG, folders_above
-from worktreed.rescue.database import GitState, open_snapshot_store, snapshot_store_dir
+from worktreed.rescue.database import (
+    PAUSE_BETWEEN_ROUNDS_S,
+    GitState,
+    open_snapshot_store,
+    snapshot_store_dir,
+)
 from worktreed.rescue.limits import SnapshotLimits
 from worktreed.rescue.objects import Content, LooseObjects, Unsavable, read_content
 from worktreed.rescue.overwrite import (
@@ -38,7 +43,7 @@ from worktreed.store.journal import RewoundFile
 
 SNAPSHOT_REASON = "before rewind"
 # Other checkouts wait for the store while files are saved, so it is released this often.
-_MAX_SAVING_S, _PAUSE_S = 0.5, 0.12
+_MAX_SAVING_S = 0.5
 
 
 async def check_out_committed(
@@ -93,7 +98,7 @@ class FileWriter:
     async def _save_and_change(self, files: list[RewoundFile]) -> None:
         remaining, reached = iter(files), 0
         while reached < len(files):
-            await anyio.sleep(_PAUSE_S if reached else 0)
+            await anyio.sleep(PAUSE_BETWEEN_ROUNDS_S if reached else 0)
             count, saved = await finish_in_thread(self._save_some, remaining)
             await finish_in_thread(self._change_all, saved)
             reached += count

@@ -31,6 +31,8 @@ SCAN_METHOD = "lsof" if IS_PORTABLE else "proc"
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
 _SANDBOX_INITS = ("bwrap", "codex-linux-sandbox", "firejail", "nsjail")
 _PIDS_BY_NAMESPACE = r"(?m)^NSpid:(.*)$"
+# A file's time and a process's start are each only exact to about a second.
+_START_TOLERANCE_S = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,6 +220,14 @@ def started_at_tick(pid: int, ticks: str | None) -> bool | None:
     if (start_id := process_start_id(pid)) is None:
         return False
     return start_id.endswith(f"/{ticks}") if "/" in start_id else None
+
+
+def had_started_by(started: float, recorded_at: float) -> bool:
+    """Return whether a process that `started` then can be the one whose pid was recorded.
+
+    A process that began later has only inherited the pid. Both times are in Unix seconds.
+    """
+    return started <= recorded_at + _START_TOLERANCE_S
 
 
 def descendants(pid: int) -> list[int]:

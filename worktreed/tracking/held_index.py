@@ -7,7 +7,7 @@ version. Times that end in `_at` come from the logical clock in memo.py.
 import os
 import time
 from dataclasses import dataclass, replace
-from typing import IO
+from typing import IO, NamedTuple
 
 from worktreed.base.paths import open_regular, path_and_parents
 from worktreed.git.index import TrackedPaths
@@ -17,11 +17,18 @@ _MAX_OPEN = 64
 # An open file keeps its disk from being unmounted, so a quiet worktree's index is closed.
 _MAX_QUIET_S = 300
 
-Stamp = tuple[int, int, int, int]
+
+class Stamp(NamedTuple):
+    """The inode, size and times that tell one version of an index file from another."""
+
+    inode: int
+    size: int
+    mtime_ns: int
+    ctime_ns: int
 
 
 def stamp_of(info: os.stat_result) -> Stamp:
-    return info.st_mtime_ns, info.st_size, info.st_ino, info.st_ctime_ns
+    return Stamp(info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +42,7 @@ class IndexVersion:
 
     @property
     def written_ns(self) -> int:
-        return self.stamp[0]
+        return self.stamp.mtime_ns
 
     def open(self, path: str) -> IO[bytes]:
         """Open the file at `path`, or raise UnsupportedIndex if it is another version by now."""
@@ -83,9 +90,11 @@ class HeldIndexes:
         with open_regular(path) as file:
             stamp = stamp_of(os.fstat(fd := file.fileno()))
             # Losing its name has changed the old file's ctime, so that is left out.
-            was_rewritten = stamp_of(os.fstat(old_fd))[:3] != old.stamp[:3]
+            was_rewritten = (
+                stamp_of(os.fstat(old_fd))._replace(ctime_ns=old.stamp.ctime_ns) != old.stamp
+            )
             # Under an earlier time, git would distrust entries that it has trusted so far.
-            if was_rewritten or stamp[2] == old.stamp[2] or stamp[0] < old.written_ns:
+            if was_rewritten or stamp.inode == old.stamp.inode or stamp.mtime_ns < old.written_ns:
                 raise UnsupportedIndex
             index, lost, gained = old.map.compare(old_fd, fd)
             if not all(entry.is_plain and entry.is_merged for entry in lost | gained):

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 
 import anyio
 
+from worktreed.base.file_age import FileStamp, file_stamp
 from worktreed.base.paths import open_regular
 from worktreed.base.tasks import Wakeup
 from worktreed.watch.watcher import CannotWatch, FileEventKind, Watch
@@ -30,17 +31,12 @@ _KERNEL_TICK_NS = 10_000_000
 _FINE_WINDOW_NS, _COARSE_WINDOW_NS = 3 * _KERNEL_TICK_NS, 3_000_000_000
 _PAUSE_S = 0.02
 
-_Stamp = tuple[int, int, int, int]
 _Event = tuple[str, FileEventKind]
 
 
-def _stamp_of(info: os.stat_result) -> _Stamp:
-    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
-
-
-def _is_racy(stamp: _Stamp, now_ns: int) -> bool:
+def _is_racy(stamp: FileStamp, now_ns: int) -> bool:
     """Return whether a write after `now_ns` could leave the stamp as it is."""
-    changed_ns = stamp[3]
+    _inode, _size, _written_ns, changed_ns = stamp
     window_ns = _FINE_WINDOW_NS if changed_ns % _KERNEL_TICK_NS else _COARSE_WINDOW_NS
     return abs(now_ns - changed_ns) < window_ns
 
@@ -66,12 +62,12 @@ class _Directory:
     def __init__(self, path: str, wake_up_watch: Watch) -> None:
         self.wake_up_watch = wake_up_watch
         # The keys are whole paths, which saves joining them for each check.
-        self.files: dict[str, _Stamp | None] = {}
+        self.files: dict[str, FileStamp | None] = {}
         self._path = path
         self._subdirectories: dict[str, int] = {}
         # A file's content is kept only while its stamp is racy.
         self._contents: dict[str, object] = {}
-        self._stamp: _Stamp | None = None
+        self._stamp: FileStamp | None = None
         self._is_racy = False
         info = os.lstat(path)
         if not stat.S_ISDIR(info.st_mode):
@@ -82,7 +78,7 @@ class _Directory:
     def has_new_stamp(self) -> bool:
         """Return whether the directory itself has changed, without looking at its files."""
         try:
-            return _stamp_of(os.lstat(self._path)) != self._stamp
+            return file_stamp(os.lstat(self._path)) != self._stamp
         except OSError:
             return True
 
@@ -99,7 +95,7 @@ class _Directory:
 
     def _check(self, events: list[_Event], now_ns: int) -> None:
         info = os.lstat(self._path)
-        if (stamp := _stamp_of(info)) != self._stamp or self._is_racy:
+        if (stamp := file_stamp(info)) != self._stamp or self._is_racy:
             self._list(events)
             identity = info.st_dev, info.st_ino, info.st_uid, info.st_mode
             if identity != self._identity:
@@ -109,14 +105,13 @@ class _Directory:
             self._identity, self._stamp, self._is_racy = identity, stamp, _is_racy(stamp, now_ns)
         for path, before in self.files.items():
             try:
-                info = os.lstat(path)
-                now = info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
+                now = file_stamp(os.lstat(path))
             except FileNotFoundError:
                 now = None
             if (now != before or path in self._contents) and self._record(path, now, now_ns):
                 events.append((os.path.basename(path), FileEventKind.FILE))
 
-    def _record(self, path: str, stamp: _Stamp | None, now_ns: int) -> bool:
+    def _record(self, path: str, stamp: FileStamp | None, now_ns: int) -> bool:
         """Remember the file's state, and return whether that differs from the last."""
         before = self.files[path], self._contents.pop(path, None)
         self.files[path], content = stamp, None

@@ -9,7 +9,7 @@ import os
 import stat
 import time
 
-from worktreed.base.file_age import has_reliable_timestamps
+from worktreed.base.file_age import file_stamp, has_reliable_timestamps
 from worktreed.base.paths import read_bytes
 
 _ABSENT = (errno.ENOENT,)
@@ -37,7 +37,7 @@ class Probe:
         before = self._stamp, self._content
         try:
             info = os.stat(self._path)
-            stamp = info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
+            stamp = file_stamp(info)
             if (stamp, None) == before:
                 return False
             now_ns = time.time_ns()
