@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from worktreed.base.tasks import finish_in_thread
+from worktreed.git.runner import join_nul
 from worktreed.git.scratch_objects import LooseObjects, add_object, hash_name_of, write_objects
 from worktreed.git.trial_merges import TrialMerges
 
@@ -42,7 +43,7 @@ async def read_files(merges: TrialMerges, names: Sequence[str]) -> list[bytes | 
     """Return the content of each `COMMIT:PATH`, or None if there is no file at that path."""
     finished = await merges.git.read(
         merges.repo_location, "cat-file", "-z", "--batch",
-        stdin=os.fsencode("".join(f"{name}\0" for name in names)), env=merges.env,
+        stdin=join_nul(names), env=merges.env,
     )  # fmt: skip
     output, position, files = finished.stdout, 0, list[bytes | None]()
     for name in names:

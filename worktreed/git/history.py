@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from worktreed.git.location import Location
-from worktreed.git.runner import Git
+from worktreed.git.runner import Git, join_nul
 
 _PLAIN_LOG = ("log", "-z", "--no-show-signature", "--no-notes", "--no-color", "--encoding=UTF-8")
 # This matches the reflog messages for a commit that was created, as opposed to an existing commit
@@ -80,7 +80,7 @@ async def blobs_at(
     """Return the object id for each (commit, path) pair that exists, without loading the index."""
     if not (pairs := list(pairs)):
         return {}
-    stdin = os.fsencode("".join(f"{commit}:{path}\0" for commit, path in pairs))
+    stdin = join_nul(f"{commit}:{path}" for commit, path in pairs)
     result = await git.read(location, "cat-file", "-z", "--batch-check=%(objectname)", stdin=stdin)
     found, output, offset = {}, os.fsdecode(result.stdout), 0
     for commit, path in pairs:

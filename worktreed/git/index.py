@@ -3,12 +3,14 @@
 import os
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+
+import msgspec
 
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
-from worktreed.git.runner import ANY_STATUS, Git, split_nul
+from worktreed.git.runner import ANY_STATUS, Git, join_nul, split_nul
 
 # These patterns search `git ls-files` output, in which each entry has the form NUL, tag, mode,
 # object id, stage, tab, path.
@@ -55,6 +57,14 @@ async def read_tracked(git: Git, location: Location) -> TrackedPaths:
     return await read_in_thread(_summarise, b"\0" + listing.stdout)
 
 
+def gitlinks_in(listing: bytes) -> list[str]:
+    """Return the submodules in the output of `ls-files -z --stage`, which has `-t` or `-v` tags.
+
+    The caller puts a NUL before that output.
+    """
+    return list(map(os.fsdecode, _GITLINK.findall(listing)))
+
+
 def _summarise(listing: bytes) -> TrackedPaths:
     directories: set[str] = set()
     for directory in map(os.fsdecode, set(_DIRECTORY.findall(listing))):
@@ -64,9 +74,22 @@ def _summarise(listing: bytes) -> TrackedPaths:
     return TrackedPaths(
         file_count=listing.count(b"\0") - 1,
         directories=frozenset(directories),
-        gitlinks=frozenset(map(os.fsdecode, _GITLINK.findall(listing))),
+        gitlinks=frozenset(gitlinks_in(listing)),
         skips_worktree=b"\0S " in listing,
     )
+
+
+def redirect_checkout(
+    checkout: Location, folder: str, changing: Iterable[str]
+) -> tuple[Location, list[str]]:
+    """Return where to run `git checkout-index`, and its options, so that it writes into `folder`.
+
+    git prefers the attributes on disk to those in the index. So if a `.gitattributes` is among the
+    paths that are `changing`, git must not see the checkout's files.
+    """
+    if any(os.path.basename(path) == ".gitattributes" for path in changing):
+        return msgspec.structs.replace(checkout, root=folder), []
+    return checkout, [f"--prefix={folder}/"]
 
 
 async def ignored_among(
@@ -79,7 +102,7 @@ async def ignored_among(
     # the working tree lacks.
     options = () if tracked.skips_worktree else ("--no-index",)
     # The ./ keeps a leading colon from being read as pathspec magic.
-    stdin = os.fsencode("".join(f"./{path}\0" for path in paths))
+    stdin = join_nul(f"./{path}" for path in paths)
     result = await git.read(
         location, "check-ignore", "-z", "--stdin", *options, stdin=stdin, ok=ANY_STATUS
     )
@@ -119,7 +142,7 @@ async def _matching_rules(
 ) -> dict[str, IgnoreRule]:
     if not paths:
         return {}
-    stdin = os.fsencode("".join(f"./{path}\0" for path in paths))
+    stdin = join_nul(f"./{path}" for path in paths)
     result = await git.read(
         location, "check-ignore", "-z", "-v", "--stdin", "--no-index", stdin=stdin, ok=ANY_STATUS
     )

@@ -11,7 +11,7 @@ import re
 
 from worktreed.git.history import merge_base
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, split_nul
+from worktreed.git.runner import Git, join_lines, split_nul
 from worktreed.git.tree_changes import changed_paths, literal_pathspecs
 from worktreed.git.trial_merges import TrialMerges, trial_merges
 
@@ -72,14 +72,10 @@ async def _pathspecs(
         "--name-only",
         "--no-commit-id",
         "--stdin",
-        stdin=_as_stdin(commits),
+        stdin=join_lines(commits),
     )
     paths = sorted(ours.union(split_nul(touched.stdout)))
     return literal_pathspecs(paths)
-
-
-def _as_stdin(commits: list[str]) -> bytes:
-    return "".join(f"{commit}\n" for commit in commits).encode()
 
 
 async def _rev_list(git: Git, repo_location: Location, *args: str) -> list[str]:
@@ -153,7 +149,7 @@ async def _was_reverted(
     ours = await git.read(repo_location, *patch, fork, tip, "--")
     theirs = await git.read(
         repo_location, *patch, "--stdin", "--diff-merges=first-parent", "--", *paths,
-        stdin=_as_stdin(edits),
+        stdin=join_lines(edits),
     )  # fmt: skip
     reversed_hunks = {(file, added, removed) for file, removed, added in _hunks(ours.stdout)}
     return not reversed_hunks.isdisjoint(_hunks(theirs.stdout))

@@ -5,7 +5,7 @@ import os
 import re
 import time
 import weakref
-from collections.abc import AsyncIterator, Container, Mapping, Sequence
+from collections.abc import AsyncIterator, Container, Iterable, Mapping, Sequence
 from functools import partial
 from typing import IO, TYPE_CHECKING, Self
 
@@ -321,3 +321,13 @@ def failure_of(finished: ProgramResult, command: str, cwd: str) -> GitFailure:
 def split_nul(output: bytes) -> list[str]:
     """Split `-z` output into its fields. Bytes that are not UTF-8 are kept as surrogates."""
     return os.fsdecode(output).split("\0")[:-1]
+
+
+def join_nul(fields: Iterable[str]) -> bytes:
+    """Return the input for a git command that is given `-z`. This is the reverse of `split_nul`."""
+    return os.fsencode("".join(f"{field}\0" for field in fields))
+
+
+def join_lines(lines: Iterable[str]) -> bytes:
+    """Return the input for a git command that reads one object or revision from each line."""
+    return os.fsencode("".join(f"{line}\n" for line in lines))

@@ -16,7 +16,7 @@ from worktreed.base.paths import open_regular, read_bytes
 from worktreed.base.tasks import finish_in_thread, map_concurrently, run_both
 from worktreed.git.index_file import IndexMap
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, split_nul
+from worktreed.git.runner import Git, join_nul, split_nul
 from worktreed.git.scratch_objects import (
     FILE_MODE,
     SCRATCH_INDEX_CONFIG,
@@ -35,7 +35,7 @@ from worktreed.git.scratch_objects import (
 from worktreed.git.trial_merges import TrialMerges, trial_merges
 
 # git moves a file out of a folder's way by adding the name of its side, which here is a commit id.
-_SIDE_SUFFIX = re.compile(r"~[0-9a-f]{40,64}(_\d+)?$")
+SIDE_SUFFIX = re.compile(r"~[0-9a-f]{40,64}(_\d+)?$")
 _MAX_KEPT_BYTES = 64 << 10
 
 
@@ -167,7 +167,7 @@ async def _store_files(
     unfiltered = {f"filter.{name}.{key}": value for name in disabled_filters for key, value in off}
     await merges.git.read(
         side.location, "update-index", "--add", "--remove", "--replace", "-z", "--stdin",
-        stdin=os.fsencode("".join(f"{path}\0" for path in side.on_disk)),
+        stdin=join_nul(side.on_disk),
         config=SCRATCH_INDEX_CONFIG | unfiltered, env={**merges.env, "GIT_INDEX_FILE": index},
     )  # fmt: skip
     # A file that has vanished meanwhile is no longer in the index.
@@ -205,11 +205,11 @@ def _conflicts(fields: Iterator[str]) -> Iterator[Conflicts]:
     """
     for is_clean in fields:
         tree = next(fields)
-        unmerged = frozenset(_SIDE_SUFFIX.sub("", path) for path in iter(fields.__next__, ""))
+        unmerged = frozenset(SIDE_SUFFIX.sub("", path) for path in iter(fields.__next__, ""))
         involved, reports = set(unmerged), []
         if is_clean == "0":
             for count in iter(fields.__next__, ""):
-                named = [_SIDE_SUFFIX.sub("", next(fields)) for _ in range(int(count))]
+                named = [SIDE_SUFFIX.sub("", next(fields)) for _ in range(int(count))]
                 kind, _message = next(fields), next(fields)
                 if kind.startswith("CONFLICT"):
                     involved.update(named)

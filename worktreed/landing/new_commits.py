@@ -10,7 +10,7 @@ from worktreed.base.errors import operational_failure
 from worktreed.base.tasks import finish_in_thread
 from worktreed.git.config import Config
 from worktreed.git.location import Location
-from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, Git, failure_of
+from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, Git, failure_of, join_lines
 from worktreed.git.scratch_objects import add_object, hash_name_of
 from worktreed.landing.own_commits import Author, commit_encoding
 
@@ -84,7 +84,7 @@ class CommitWriter:
         written = await self.git.run(
             Location(self.scratch, self.location.git_dir, self.location.common_dir),
             "hash-object", "-w", "-t", "commit", "--no-filters", "--stdin-paths",
-            stdin="".join(f"{id}\n" for id in contents).encode(),
+            stdin=join_lines(contents),
         )  # fmt: skip
         return written.text.split()[-1]
 

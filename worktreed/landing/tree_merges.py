@@ -27,12 +27,11 @@ from worktreed.git.scratch_objects import (
     hash_name_of,
     write_objects,
 )
+from worktreed.git.trial_conflicts import SIDE_SUFFIX
 
 # git searches for a merge base from the newest commit down. With a date in the past, it would walk
 # through the whole history before it came to a scratch commit.
 _SCRATCH_IDENTITY = "a <a> 4102444800 +0000"
-# git moves a file out of a folder's way by adding the name of its side, which here is a commit id.
-_SIDE_SUFFIX = re.compile(r"~[0-9a-f]{40,64}(_\d+)?$")
 _COMMAND_WORD = re.compile(r"""[^\s"';&|<>()=]+""")
 
 
@@ -168,7 +167,7 @@ def _parse_merge(output: list[str], *, is_clean: bool) -> MergedTree:
         elif kind.startswith("CONFLICT") and not conflicts:
             # Some conflicts, such as those of a renamed folder, leave no file unmerged.
             conflicts = paths
-    named = dict.fromkeys(_SIDE_SUFFIX.sub("", path) for path in conflicts)
+    named = dict.fromkeys(SIDE_SUFFIX.sub("", path) for path in conflicts)
     return MergedTree(tree, is_clean, tuple(named), tuple(merged_files))
 
 

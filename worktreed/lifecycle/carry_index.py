@@ -15,9 +15,9 @@ import msgspec
 
 from worktreed.base.atomic_write import create_file, sync_to_disk
 from worktreed.base.tasks import finish_in_thread, read_in_thread
-from worktreed.git.index import index_of
+from worktreed.git.index import index_of, redirect_checkout
 from worktreed.git.location import Location
-from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, Git, split_nul
+from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, Git, join_nul, split_nul
 from worktreed.lifecycle.index_lock import DRAFT_CONFIG
 
 _LINK_MODE, _EXECUTABLE_MODE = "120000", "100755"
@@ -115,12 +115,8 @@ class IndexWriter:
         """Write the committed ones of these files as git would in the source. Return the folder."""
         folder = f"{self.scratch}/committed"
         await finish_in_thread(os.mkdir, folder)
-        where, prefix = source, [f"--prefix={folder}/"]
-        # git prefers the attributes on disk to those in the index. If those are being carried away,
-        # git must not see the source's files.
-        if any(os.path.basename(path) == ".gitattributes" for path in paths):
-            where, prefix = msgspec.structs.replace(source, root=folder), []
-        stdin = os.fsencode("".join(f"{path}\0" for path in paths if path in committed))
+        where, prefix = redirect_checkout(source, folder, paths)
+        stdin = join_nul(path for path in paths if path in committed)
         await self._run(
             where, "checkout-index", *prefix, "-z", "--stdin", stdin=stdin, index=self._draft
         )
@@ -154,7 +150,7 @@ class IndexWriter:
         no_entry = IndexEntry("0", "0" * len(self.commit))
         # Removals come first, because a file and a folder of the same name cannot both be there.
         wanted = [(entries.get(p, no_entry), p) for p in sorted(paths, key=entries.__contains__)]
-        stdin = os.fsencode("".join(f"{each.mode} {each.blob}\t{path}\0" for each, path in wanted))
+        stdin = join_nul(f"{each.mode} {each.blob}\t{path}" for each, path in wanted)
         await self._run(checkout, "update-index", "-z", "--index-info", stdin=stdin, index=index)
 
     async def _run(

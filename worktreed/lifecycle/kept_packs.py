@@ -27,7 +27,7 @@ from worktreed.base.paths import names_in
 from worktreed.base.tasks import finish_in_thread
 from worktreed.base.wire import Model, from_json, to_json
 from worktreed.git.pack_index import read_pack_index
-from worktreed.git.runner import LONG_TIMEOUT_S
+from worktreed.git.runner import LONG_TIMEOUT_S, join_lines
 from worktreed.lifecycle.change_context import ChangeContext
 
 _LABEL = b"worktreed keeps this pack for `worktreectl undo`\n"
@@ -107,7 +107,7 @@ async def _write_pack(
     packed = await change.git.run(
         change.repo_location, "pack-objects", "--quiet", "--non-empty", "--window=0",
         "--index-version=2", "--missing=allow-promisor", *options, f"{staging}/pack",
-        stdin="".join(f"{line}\n" for line in lines).encode(),
+        stdin=join_lines(lines),
         config={"pack.packSizeLimit": "0"}, timeout=LONG_TIMEOUT_S,
     )  # fmt: skip
     pack = f"{_pack_folder(change)}/pack-{packed.text}" if packed.text else None

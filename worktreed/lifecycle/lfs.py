@@ -16,7 +16,7 @@ from worktreed.base.paths import names_in
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.git.config import Config
 from worktreed.git.location import Location
-from worktreed.git.runner import Git
+from worktreed.git.runner import Git, join_lines
 
 # git-lfs commits a small pointer file in place of each large file, and sets this limit on its size.
 _MAX_POINTER_BYTES = 1024
@@ -54,7 +54,7 @@ async def keep_lfs_objects_of(
     if os.path.isdir(_storage_dir(repo_location, config)):
         listed = await git.read(
             repo_location, "rev-list", "--objects", "--no-object-names", "--missing=allow-promisor",
-            "--stdin", stdin="".join(f"{each}\n" for each in revisions).encode(),
+            "--stdin", stdin=join_lines(revisions),
         )  # fmt: skip
         await keep_lfs_objects(git, repo_location, config, listed.stdout, directory)
 

@@ -13,7 +13,7 @@ from worktreed.base.deleting import remove_empty_folders
 from worktreed.base.paths import is_file_in, path_and_parents, read_bytes
 from worktreed.base.tasks import finish_in_thread, map_concurrently, read_in_thread, run_both
 from worktreed.git.location import Location
-from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, Git, split_nul
+from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, Git, join_nul, split_nul
 from worktreed.git.tree_changes import LINK, NO_FILE, SUBMODULE, FileChange, FileChanges
 from worktreed.lifecycle.index_lock import DRAFT_CONFIG
 from worktreed.lifecycle.move_obstacles import status_of_tracked
@@ -50,7 +50,7 @@ async def put_files_back(git: Git, checkout: Location, changes: FileChanges) -> 
     if missing := await read_in_thread(lambda: list(filter(is_free, differing))):
         try:
             await git.run(
-                checkout, "checkout-index", "-z", "--stdin", stdin=_as_stdin(missing),
+                checkout, "checkout-index", "-z", "--stdin", stdin=join_nul(missing),
                 timeout=LONG_TIMEOUT_S,
             )  # fmt: skip
         except BaseException:
@@ -112,9 +112,5 @@ async def reset_entries(
     """Give these paths HEAD's entries in the index."""
     await git.run(
         checkout, "reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul",
-        stdin=_as_stdin(paths), config=DRAFT_CONFIG, env={"GIT_LITERAL_PATHSPECS": "1", **env},
+        stdin=join_nul(paths), config=DRAFT_CONFIG, env={"GIT_LITERAL_PATHSPECS": "1", **env},
     )  # fmt: skip
-
-
-def _as_stdin(paths: list[str]) -> bytes:
-    return os.fsencode("".join(f"{path}\0" for path in paths))

@@ -18,6 +18,7 @@ from worktreed.base.paths import names_in, open_regular, read_text
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.runner import ANY_STATUS, split_nul
+from worktreed.git.scratch_objects import hash_name_of
 from worktreed.git.worktrees import TOKEN_FILE
 from worktreed.lifecycle.branches import delete_branch_made_by
 from worktreed.lifecycle.change_context import ChangeContext
@@ -153,8 +154,7 @@ def _delete_whole_copies(root: str, blobs: dict[str, str]) -> list[str]:
         for path in (f"{folder}/{name}" for name in folders + files):
             if path not in blobs or not (os.path.islink(path) or os.path.isfile(path)):
                 continue
-            algorithm = "sha1" if len(blobs[path]) == 40 else "sha256"
-            if _blob_id(path, algorithm) == blobs[path]:
+            if _blob_id(path, hash_name_of(blobs[path])) == blobs[path]:
                 os.unlink(path)
             elif not os.path.islink(path):
                 differing.append(path)

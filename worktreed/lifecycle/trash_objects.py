@@ -11,14 +11,13 @@ worktree needs the same ones, so unless they are small, they go into packs that 
 import glob
 import os
 import re
-from collections.abc import Iterable
 from functools import partial
 
 from worktreed.base.tasks import finish_in_thread, read_in_thread, run_both
 from worktreed.git.history import read_reflog
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL, REMOTE
-from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, Git, GitFailure
+from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, Git, GitFailure, join_lines
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.kept_packs import keep_for_trash, reuse_for_trash
@@ -57,14 +56,10 @@ async def pack_objects(
     if own:
         await git.run(
             admin, "pack-objects", "--quiet", f"{entry.directory}/objects",
-            stdin=_as_lines(own), timeout=LONG_TIMEOUT_S,
+            stdin=join_lines(own), timeout=LONG_TIMEOUT_S,
         )  # fmt: skip
     if needed:
-        await keep_lfs_objects(git, admin, bases.config, _as_lines(needed), entry.directory)
-
-
-def _as_lines(words: Iterable[str]) -> bytes:
-    return "".join(f"{word}\n" for word in words).encode()
+        await keep_lfs_objects(git, admin, bases.config, join_lines(needed), entry.directory)
 
 
 async def _large_unpushed_history(
@@ -76,7 +71,7 @@ async def _large_unpushed_history(
         return set()
     list_objects = partial(
         git.read, admin, "rev-list", "--objects", "--missing=allow-promisor", "--stdin",
-        stdin=_as_lines([*local, *(f"^{commit}" for commit in lasting)]),
+        stdin=join_lines([*local, *(f"^{commit}" for commit in lasting)]),
         env={"GIT_NO_REPLACE_OBJECTS": "1"},
     )  # fmt: skip
     try:
@@ -97,7 +92,7 @@ async def _share(change: ChangeContext, objects: list[str], entry: TrashEntry) -
     if new := [id for id in objects if id not in kept]:
         sizes = await change.git.read(
             change.repo_location, "cat-file", "--batch-check=%(objectsize:disk)", "--buffer",
-            stdin=_as_lines(new),
+            stdin=join_lines(new),
         )  # fmt: skip
         if sum(map(int, sizes.text.split())) >= _MIN_SHARED_BYTES:
             await keep_for_trash(change, new, entry.key)
@@ -136,7 +131,7 @@ async def _needed_objects(git: Git, admin: Location, worktree: Worktree, bases: 
     list_objects = partial(
         git.read, admin, "rev-list", "--objects", "--no-object-names", "--missing=allow-promisor",
         "--single-worktree", "--stdin", *reflog_options,
-        stdin=_as_lines(wanted + excluded),
+        stdin=join_lines(wanted + excluded),
         env={"GIT_NO_REPLACE_OBJECTS": "1"},
     )  # fmt: skip
     try:

@@ -18,9 +18,10 @@ from worktreed.base.tasks import read_in_thread, run_both
 from worktreed.base.text import abbreviated_list
 from worktreed.git.discovery import git_dir_named_by
 from worktreed.git.history import read_reflog
+from worktreed.git.index import gitlinks_in
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL
-from worktreed.git.runner import ANY_STATUS, Git, GitFailure, split_nul
+from worktreed.git.runner import ANY_STATUS, Git, GitFailure, join_lines, split_nul
 from worktreed.git.status import StatusEntry, read_status
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.directory_trees import is_git_dir, module_git_dirs
@@ -39,7 +40,6 @@ _SCRATCH_INDEX_CONFIG = {
 # In the output of `ls-files -v --stage`, the tag S means skip-worktree, and any lower-case tag
 # means assume-unchanged.
 _FLAGGED = re.compile(rb"\0[a-zS] ([^\t]*)\t([^\0]*)")
-_GITLINK = re.compile(rb"\0. 160000 [^\t]*\t([^\0]*)")
 _FETCHED = re.compile(r"^([0-9a-f]+)\t.* of (?!\.$).+", re.MULTILINE)
 _LEFT_DETACHED = re.compile(r"checkout: moving from [0-9a-f]{40,64} ")
 
@@ -189,7 +189,7 @@ async def only_reachable_from(repo: Repo, tips: Iterable[str], but: str | None =
 
     The branch `but` is not counted as containing anything.
     """
-    stdin_text = "".join(f"{tip}\n" for tip in tips).encode()
+    stdin_text = join_lines(tips)
     if not stdin_text:
         return set()
     others = [f"--exclude={but}"] if but else []
@@ -208,7 +208,7 @@ async def flagged_edits(
         checkout, "ls-files", "-z", "-v", "--stage", "--sparse", "--", *pathspecs
     )
     listing, root = b"\0" + listed.stdout, os.fsencode(checkout.require_root())
-    gitlinks = list(map(os.fsdecode, _GITLINK.findall(listing)))
+    gitlinks = gitlinks_in(listing)
 
     def on_disk() -> bytes:
         # A file that is absent because of a sparse checkout does not count as edited.

@@ -3,13 +3,12 @@
 Whatever the user has staged therefore cannot get into such a commit.
 """
 
-import os
 from collections.abc import Mapping
 
 from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.tasks import map_concurrently, run_both
 from worktreed.git.location import Location
-from worktreed.git.runner import ANY_STATUS, split_nul
+from worktreed.git.runner import ANY_STATUS, join_nul, split_nul
 from worktreed.lifecycle.change_context import ChangeContext
 
 
@@ -84,6 +83,6 @@ async def _tree_with(
         )
 
     await map_concurrently(rewrite_folder, list(blobs_by_folder))
-    listing = os.fsencode("".join(f"{header}\t{name}\0" for name, header in entries.items()))
+    listing = join_nul(f"{header}\t{name}" for name, header in entries.items())
     # `--missing` is needed because a partial clone lacks some of the objects that a tree names.
     return (await change.git.run(location, "mktree", "-z", "--missing", stdin=listing)).text

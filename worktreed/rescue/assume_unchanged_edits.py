@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from worktreed.base.caches import cached_while_busy
 from worktreed.base.file_age import has_reliable_timestamps
 from worktreed.base.tasks import read_in_thread
+from worktreed.git.index import gitlinks_in
 from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.rescue.objects import blob_id, start_hash
@@ -22,9 +23,8 @@ from worktreed.tracking import cache_topics
 from worktreed.tracking.dirty_files import Stamp
 from worktreed.tracking.repo import Repo
 
-# These match entries of `git ls-files -v --stage`: NUL, tag, mode, object id, stage, tab, path.
+# This matches entries of `git ls-files -v --stage`: NUL, tag, mode, object id, stage, tab, path.
 _MARKED_FILE = re.compile(rb"\0([a-zS]) 1[02]0... (\w+) 0\t([^\0]*)")
-_SUBMODULE = re.compile(rb"\0. 160000 [^\t]*\t([^\0]*)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ async def _read_marks(git: Git, location: Location) -> IndexMarks:
 
 
 def _parse_marks(listing: bytes) -> IndexMarks:
-    marks = IndexMarks({}, {}, list(map(os.fsdecode, _SUBMODULE.findall(listing))))
+    marks = IndexMarks({}, {}, gitlinks_in(listing))
     for tag, blob, path in _MARKED_FILE.findall(listing):
         marked = marks.skip_worktree if tag in b"Ss" else marks.assume_unchanged
         marked[os.fsdecode(path)] = blob.decode()

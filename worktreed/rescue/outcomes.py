@@ -14,7 +14,7 @@ from worktreed.base.paths import read_text
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.history import ReflogEntry, blobs_at, read_reflog
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, split_nul
+from worktreed.git.runner import Git, join_lines, split_nul
 from worktreed.git.stash import read_stash, stashed_on
 from worktreed.git.status import Status, StatusEntry
 from worktreed.rescue.database import GitState, Version, VersionOutcome
@@ -207,7 +207,7 @@ async def _new_commits(
         return made
     # The reflog's times are whole seconds, which is too coarse to exclude the commits from just
     # before the last scan. Exclude the ancestors of the old HEAD instead.
-    revisions = "".join(f"{commit}\n" for commit in (*made, f"^{old_state.head}")).encode()
+    revisions = join_lines([*made, f"^{old_state.head}"])
     newer = await git.read(location, "rev-list", "--ignore-missing", "--stdin", stdin=revisions)
     return [commit for commit in newer.text.split() if commit in made or not reflog][
         :_MAX_REFLOG_ENTRIES
@@ -246,7 +246,7 @@ async def _changed_by(git: Git, location: Location, commits: list[str]) -> set[s
         return set()
     answer = await git.read(
         location, "diff-tree", "--stdin", "-z", "-r", "-m", "--root", "--no-renames",
-        "--no-commit-id", stdin="".join(f"{commit}\n" for commit in commits).encode(),
+        "--no-commit-id", stdin=join_lines(commits),
     )  # fmt: skip
     fields = split_nul(answer.stdout)
     return {*fields[1::2], *(header.split()[3] for header in fields[::2])}

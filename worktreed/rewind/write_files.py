@@ -12,14 +12,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import anyio
-import msgspec
 
 from worktreed.base.deleting import delete_own_file, remove_empty_folders
 from worktreed.base.errors import describe
 from worktreed.base.paths import is_file_in, is_real_folder
 from worktreed.base.tasks import finish_in_thread
+from worktreed.git.index import redirect_checkout
 from worktreed.git.location import Location
-from worktreed.git.runner import LONG_TIMEOUT_S, Git
+from worktreed.git.runner import LONG_TIMEOUT_S, Git, join_nul
 from worktreed.git.scratch_objects import SCRATCH_INDEX_CONFIG, folders_above
 from worktreed.rescue.database import (
     PAUSE_BETWEEN_ROUNDS_S,
@@ -57,17 +57,13 @@ async def check_out_committed(
     await finish_in_thread(os.makedirs, folder)
     if not (commit and (paths := [each.path for each in files if each.is_committed])):
         return folder
-    where, prefix = checkout, [f"--prefix={folder}/"]
-    # git prefers the attributes on disk to those in the index. If those are being rewound too, git
-    # must not see the checkout's files.
-    if any(os.path.basename(each.path) == ".gitattributes" for each in files):
-        where, prefix = msgspec.structs.replace(checkout, root=folder), []
+    where, prefix = redirect_checkout(checkout, folder, (each.path for each in files))
     run = partial(
         git.run, where, config=SCRATCH_INDEX_CONFIG, env={"GIT_INDEX_FILE": f"{scratch}/index"},
         timeout=LONG_TIMEOUT_S,
     )  # fmt: skip
     await run("read-tree", commit)
-    stdin = os.fsencode("".join(f"{path}\0" for path in paths))
+    stdin = join_nul(paths)
     await run("checkout-index", *prefix, "-z", "--stdin", stdin=stdin)
     return folder
 

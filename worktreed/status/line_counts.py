@@ -1,6 +1,5 @@
 """Counts the files and lines that a worktree's work changes, at a bounded cost."""
 
-import os
 from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 from worktreed.base.paths import open_regular
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, split_nul
+from worktreed.git.runner import Git, join_nul, split_nul
 from worktreed.git.work_diff import work_diff
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees.collisions import fingerprint
@@ -97,7 +96,7 @@ async def _plain_binaries(git: Git, location: Location, paths: Collection[str]) 
         return binaries
     result = await git.read(
         location, "check-attr", "-z", "--stdin", "filter", "diff",
-        stdin=os.fsencode("".join(f"{path}\0" for path in binaries)),
+        stdin=join_nul(binaries),
     )  # fmt: skip
     fields = split_nul(result.stdout)
     values = zip(fields[::3], fields[2::3], strict=True)

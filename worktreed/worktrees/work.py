@@ -4,14 +4,13 @@ The work is what `git add --all` and a commit would give, without nested reposit
 temporary files. That commit is called the *fork*. Nothing here reads a file that is unchanged.
 """
 
-import os
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar, TypeVarTuple
 
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, split_nul
+from worktreed.git.runner import Git, join_nul, split_nul
 from worktreed.git.scratch_objects import (
     FILE_MODE,
     FOLDER_MODE,
@@ -220,6 +219,6 @@ async def _emptied_folders(
 async def _largest_size(git: Git, location: Location, commit: str, paths: set[str]) -> int:
     result = await git.read(
         location.repo_location, "cat-file", "-z", "--batch-check=%(objectsize)",
-        stdin=os.fsencode("".join(f"{commit}:{path}\0" for path in paths)),
+        stdin=join_nul(f"{commit}:{path}" for path in paths),
     )  # fmt: skip
     return max((int(line) for line in result.stdout.split(b"\n") if line.isdigit()), default=0)
