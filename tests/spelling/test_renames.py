@@ -6,7 +6,7 @@ import pytest
 
 from tests.landing.scene import everything, land, refused, status, task, tip
 from tests.rewind.turns import Scene, files_in
-from tests.support.sandbox import write
+from tests.support.sandbox import script, write
 from tests.support.sessions import Session
 from worktreed.base.spelling import fold_name
 
@@ -120,6 +120,21 @@ def test_a_branch_checked_out_under_another_case_is_not_moved_behind_its_back(bo
     box.git(repo, "switch", "-q", "MAIN")
     ran = box.ctl(repo, "land", "w")
     assert (ran.status, status(box, repo), (repo / "w.txt").exists()) == (0, "", True), ran
+
+
+def test_a_killed_move_of_a_branch_checked_out_under_another_case_is_undone(box, repo):
+    task(box, repo)
+    box.git(repo, "switch", "-q", "MAIN")
+    # When git locks the branch, the files have been written and the index has not.
+    kill = 'grep -q refs/heads/main || exit 0; kill -9 "$LANDING"; exit 1'
+    hook = script(repo / ".git/hooks/reference-transaction", kill)
+    box.run("sh", "-c", "LANDING=$$ exec worktreectl --no-daemon land w", cwd=repo, check=False)
+    assert (repo / "w.txt").exists()
+    assert (repo / ".git/index.lock").exists()
+    hook.unlink()
+    ran = box.ctl(repo, "land", "w")
+    assert (ran.status, status(box, repo), (repo / "w.txt").exists()) == (0, "", True), ran
+    assert "was undone" in ran.stderr
 
 
 def test_a_branch_checked_out_under_another_case_is_in_use(box, repo):

@@ -41,7 +41,6 @@ from worktreed.git.location import Location
 from worktreed.git.ref_transaction import run_transaction
 from worktreed.git.refs import LOCAL, read_head_branch, resolve_commit
 from worktreed.git.runner import ANY_STATUS, LONG_TIMEOUT_S, failure_of
-from worktreed.git.status import Status
 from worktreed.git.tree_changes import FileChange, FileChanges, read_tree_changes
 from worktreed.git.worktrees import OPERATION_FILES
 from worktreed.lifecycle.branches import WAIT_FOR_LOCKS
@@ -189,7 +188,8 @@ async def _move_under_lock(
 ) -> None:
     status, obstacles = await read_obstacles(change.git, checkout, changes)
     is_paused = any(os.path.lexists(f"{checkout.git_dir}/{name}") for name in OPERATION_FILES)
-    if not _is_on_branch(checkout, status, move.branch) or status.head != move.before or is_paused:
+    is_on_branch = await _is_same_branch(checkout, status.branch, move.branch)
+    if not is_on_branch or status.head != move.before or is_paused:
         raise BranchMoved(move)
     if obstacles:
         raise InTheWay(checkout, obstacles)
@@ -225,11 +225,11 @@ async def _move_under_lock(
         )
 
 
-def _is_on_branch(checkout: Location, status: Status, branch: str | None) -> bool:
+async def _is_same_branch(checkout: Location, in_head: str | None, branch: str | None) -> bool:
     """Where case is ignored, HEAD keeps the branch's name as it was typed for `git switch`."""
-    if branch and status.branch and repository_ignores_case(checkout.common_dir):
-        return fold_name(status.branch) == fold_name(branch)
-    return status.branch == branch
+    if in_head and branch and in_head != branch and fold_name(in_head) == fold_name(branch):
+        return await read_in_thread(repository_ignores_case, checkout.common_dir)
+    return in_head == branch
 
 
 async def _write_files(
@@ -351,7 +351,9 @@ async def _repair(
 ) -> str:
     git, what = change.git, f"the interrupted update of {checkout}"
     exists = await read_in_thread(os.path.isdir, checkout.require_root())
-    is_on_branch = exists and await read_head_branch(git, checkout) == move.branch
+    is_on_branch = exists and await _is_same_branch(
+        checkout, await read_head_branch(git, checkout), move.branch
+    )
     head = await resolve_commit(git, checkout, "HEAD") if is_on_branch else None
     # Someone may have deleted the lock, and staged files since.
     is_still_locked = await read_in_thread(holds_index_lock, checkout.git_dir, lock_text)
