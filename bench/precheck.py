@@ -34,8 +34,8 @@ def if_large(tree: Tree, ratio: float) -> float | None:
     return ratio if len(tree.files) >= _LARGE else None
 
 
-def time_status(rig: Rig, tree: Tree, runs: int = 1) -> Samples:
-    return rig.hyperfine(tree.path, STATUS, runs)[0]
+def time_status(rig: Rig, tree: Tree) -> Samples:
+    return rig.hyperfine(tree.path, STATUS, 1)[0]
 
 
 def _first(rig: Rig, tree: Tree) -> Row:

@@ -130,6 +130,14 @@ def path_and_parents(path: str) -> Iterator[str]:
         path = path.rpartition("/")[0]
 
 
+def is_selected(path: str, selected: Collection[str]) -> bool:
+    """Return whether a relative path, or a folder above it, is among the selected paths.
+
+    The empty path selects everything.
+    """
+    return "" in selected or any(each in selected for each in path_and_parents(path))
+
+
 def join_relative(directory: str, name: str) -> str:
     """Join relative paths, either of which may be empty."""
     return f"{directory}/{name}" if directory and name else directory or name

@@ -157,7 +157,7 @@ class _Sync:
             )
             updates = list(filter(None, built))
             if self._options.dry_run:
-                await map_concurrently(self._try_out, updates)
+                await map_concurrently(self._simulate_move, updates)
             elif updates:
                 await self._move_all(updates)
         self._sort_result([each.id for ready in rounds for each in ready])
@@ -302,7 +302,7 @@ class _Sync:
         self._result.synced.append(update.report)
         self._new_tips[update.move.branch] = update.move.after
 
-    async def _try_out(self, update: _Update) -> None:
+    async def _simulate_move(self, update: _Update) -> None:
         try:
             if paths := await find_obstacles(self._change, update.move):
                 raise sync_refusals.changes_in_the_way(paths, update.report.target)

@@ -95,12 +95,12 @@ class StepUndoer:
         self._moved: list[tuple[Landed | Synced, BranchMove]] = []
 
     async def undo_sync(self, step: Synced) -> None:
-        await self._look(step)
+        await self._read_state(step)
         tip = self._own_tip(step)
         if tip == step.after:
             move = await self._plan_own_move(step, step.before, _BUSY_FOR_SYNC)
             bases = (f"^{commit}" for commit in self._other_bases(step))
-            await self._keep(step.after, f"^{step.before}", *bases)
+            await self._keep_commits(step.after, f"^{step.before}", *bases)
             await self._move(move)
             await self._report(step, move)
         elif tip != step.before:
@@ -112,13 +112,13 @@ class StepUndoer:
         self._undone.steps += 1
 
     async def undo_landing(self, step: Landed) -> None:
-        await self._look(step)
+        await self._read_state(step)
         target_move, left_alone = await self._plan_target(step)
         if entry := self._entry_of(step):
             await self._require_restorable(entry)
         own_move = None if entry else await self._plan_return(step)
         if target_move or own_move:
-            await self._keep(step.after, f"^{step.onto}")
+            await self._keep_commits(step.after, f"^{step.onto}")
         # The target goes first, because its checkout is the likelier to refuse after all, and
         # because that move is the one that can be reversed.
         with anyio.CancelScope(shield=True):
@@ -166,7 +166,7 @@ class StepUndoer:
         found = self._entry_of(step) or self._own_worktree(step)
         return found.path if found else None
 
-    async def _look(self, step: Landed | Synced) -> None:
+    async def _read_state(self, step: Landed | Synced) -> None:
         """Read the refs and worktrees, and refuse a worktree whose landing has not ended."""
         repo = self._change.repo
         self._bases, self._worktrees = await run_both(lambda: bases_of(repo), repo.worktrees)
@@ -311,7 +311,7 @@ class StepUndoer:
                 raise InTheWay(checkout, paths)
         return move
 
-    async def _keep(self, *revisions: str) -> None:
+    async def _keep_commits(self, *revisions: str) -> None:
         if not self._trash.dry_run:
             await keep_undone_commits(self._change, self._bases.config, self._name, revisions)
 

@@ -154,9 +154,10 @@ def _draft_of(checkout: Location, key: str) -> str:
 
 
 def _saved_changes_of(draft: str) -> str:
-    """No ref has the new commit yet, so after a kill `git gc` may delete it before the repair.
+    """Return the path of the saved list of changes, which says what the move may have written.
 
-    This file then still says which files the move may have written.
+    The list is saved because no ref has the new commit yet. So after a kill, `git gc` may delete
+    that commit before the repair.
     """
     return draft + ".changes"
 

@@ -6,7 +6,7 @@ called the source. Nothing here changes a checkout, so a refusal leaves nothing 
 
 import os
 import stat
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from worktreed.agents.caller_identity import identify_caller
@@ -18,7 +18,7 @@ from worktreed.agents.sandbox_limits import require_writable
 from worktreed.base.deleting import OWN_PREFIX
 from worktreed.base.disk_spelling import ListedSpellings, real_path
 from worktreed.base.errors import Code, Failure
-from worktreed.base.paths import is_within, path_and_parents
+from worktreed.base.paths import is_selected, is_within, path_and_parents
 from worktreed.base.tasks import read_in_thread
 from worktreed.base.text import abbreviated_list, shell_word
 from worktreed.git.location import Location
@@ -144,10 +144,6 @@ def path_in_checkout(root: str, cwd: str, given: str) -> str | None:
         if is_within(start := real_path("/".join(parts[:length]) or "/"), root):
             return "/".join([start, *parts[length:]])[len(root) + 1 :]
     return None
-
-
-def is_selected(path: str, selected: Collection[str]) -> bool:
-    return "" in selected or any(each in selected for each in path_and_parents(path))
 
 
 def _selected_paths(root: str, cwd: str, only: Sequence[str]) -> dict[str, str]:

@@ -37,8 +37,8 @@ async def put_files_back(git: Git, checkout: Location, changes: FileChanges) -> 
     present = await read_in_thread(lambda: list(filter(is_file, suspects)))
     # Every deletion comes first, so that a full disk has room for the old files.
     were_deleted = await map_concurrently(delete, present)
-    added = (path for path, change in changes.items() if change.old_mode != SUBMODULE)
-    folders = {f"{root}/{folder}" for path in added for folder in path_and_parents(path)}
+    files = (path for path, change in changes.items() if change.old_mode != SUBMODULE)
+    folders = {f"{root}/{folder}" for path in files for folder in path_and_parents(path)}
     await finish_in_thread(remove_empty_folders, sorted(folders, reverse=True))
     edited = [path for path, deleted in zip(present, were_deleted, strict=True) if not deleted]
 

@@ -37,7 +37,8 @@ from worktreed.store.change_log import Removed
 from worktreed.worktrees import settings
 from worktreed.worktrees.layout import find_worktree
 
-_PRE_REMOVE_TIMEOUT_S = 600
+# This limits `worktreed.preRemove` and `commands.teardown`, each on its own.
+_COMMAND_TIMEOUT_S = 600
 
 
 class RemovedWorktree(Model):
@@ -199,11 +200,11 @@ async def _run(change: ChangeContext, target: RemovalTarget, name: str, command:
             shell.argv,
             cwd=worktree.path,
             env=shell.env,
-            timeout=_PRE_REMOVE_TIMEOUT_S,
+            timeout=_COMMAND_TIMEOUT_S,
             umask=change.git.umask,
         )
     except TimeoutError:
-        return f"it did not finish in {_PRE_REMOVE_TIMEOUT_S} s"
+        return f"it did not finish in {_COMMAND_TIMEOUT_S} s"
     return result.error_summary if result.status else None
 
 

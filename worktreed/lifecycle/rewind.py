@@ -259,9 +259,8 @@ async def recover_rewind(change: ChangeContext, key: str, operation: Rewinding) 
         async with _committed_files(change, checkout, operation.commit, operation.files) as folder:
             failed = await _carry_out(change, Snapshots(), repo, operation, folder)
         apart = f", apart from {abbreviated_list(sorted(failed))}" if failed else ""
-        outcome = f"the interrupted {what} was finished{apart}; to take it back: " + rewind_command(
-            root, operation.saved_as
-        )
+        take_back = rewind_command(root, operation.saved_as)
+        outcome = f"the interrupted {what} was finished{apart}; to take it back: {take_back}"
     await change.journal.end(key)
     return outcome
 

@@ -8,11 +8,10 @@ root, and the empty path means the whole worktree. These functions do blocking I
 import contextlib
 import os
 from collections import defaultdict
-from collections.abc import Collection
 from typing import Annotated
 
 from worktreed.base.errors import Code, Failure
-from worktreed.base.paths import path_and_parents
+from worktreed.base.paths import is_selected, path_and_parents
 from worktreed.base.text import abbreviated_list
 from worktreed.base.wire import Model, about
 from worktreed.git.sandbox_placeholders import is_placeholder
@@ -120,11 +119,6 @@ def saved_file(version: Version) -> SavedFile:
     )
 
 
-def is_among(path: str, wanted: Collection[str]) -> bool:
-    """Return whether `path` is one of the wanted paths, or lies in a wanted folder."""
-    return "" in wanted or any(folder in wanted for folder in path_and_parents(path))
-
-
 def read_history(
     store: SnapshotStore, root: str, wanted: set[str], snapshot_id: int | None
 ) -> SnapshotHistory:
@@ -137,7 +131,7 @@ def read_history(
         # An earlier release saved the placeholder files of Claude Code's sandbox.
         if is_placeholder(name := os.fsdecode(path), mode, size):
             continue
-        if is_among(name, wanted) and snapshot_id in (None, first):
+        if is_selected(name, wanted) and snapshot_id in (None, first):
             changed[first].append(name)
     query = "SELECT id, time, reason FROM snapshots WHERE worktree = ? ORDER BY id DESC"
     snapshots = [
@@ -153,8 +147,8 @@ def read_history(
     return SnapshotHistory(
         root=root,
         snapshots=snapshots,
-        lost=[saved_file(lost[path]) for path in sorted(lost) if is_among(path, wanted)],
-        skipped=[each for each in skipped if is_among(each.path.rstrip("/"), wanted)],
+        lost=[saved_file(lost[path]) for path in sorted(lost) if is_selected(path, wanted)],
+        skipped=[each for each in skipped if is_selected(each.path.rstrip("/"), wanted)],
         bytes=retention.total_bytes(store),
         warnings=[],
         nested=_nested_roots(store, root, wanted),
@@ -163,7 +157,7 @@ def read_history(
 
 def _nested_roots(store: SnapshotStore, root: str, wanted: set[str]) -> list[str]:
     inside = (each for each in store.roots_with_versions() if each.startswith(f"{root}/"))
-    return [each for each in inside if is_among(each[len(root) + 1 :], wanted)]
+    return [each for each in inside if is_selected(each[len(root) + 1 :], wanted)]
 
 
 def choose_versions(
@@ -188,7 +182,7 @@ def choose_versions(
     else:
         newest = store.newest(worktree).items()
         by_path = {path: v for path, v in newest if path in wanted or not _is_outdated(root, v)}
-    chosen = [by_path[path] for path in sorted(by_path) if is_among(path, wanted)]
+    chosen = [by_path[path] for path in sorted(by_path) if is_selected(path, wanted)]
     covered = {folder for version in chosen for folder in ("", *path_and_parents(version.path))}
     if missing := sorted(path or "." for path in wanted - covered):
         what = "no lost work" if lost else "no uncommitted work"
@@ -235,7 +229,7 @@ def forget(store: SnapshotStore, root: str, wanted: set[str]) -> list[str]:
     rows = store.execute(
         "SELECT id, path FROM versions WHERE worktree = ?", [store.worktree_id(root)]
     )
-    to_delete = {id: name for id, path in rows if is_among(name := os.fsdecode(path), wanted)}
+    to_delete = {id: name for id, path in rows if is_selected(name := os.fsdecode(path), wanted)}
     retention.delete_versions(store, to_delete)
     retention.expire(store)
     return sorted(set(to_delete.values()))

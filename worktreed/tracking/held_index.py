@@ -90,9 +90,8 @@ class HeldIndexes:
         with open_regular(path) as file:
             stamp = stamp_of(os.fstat(fd := file.fileno()))
             # Losing its name has changed the old file's ctime, so that is left out.
-            was_rewritten = (
-                stamp_of(os.fstat(old_fd))._replace(ctime_ns=old.stamp.ctime_ns) != old.stamp
-            )
+            old_stamp_now = stamp_of(os.fstat(old_fd))._replace(ctime_ns=old.stamp.ctime_ns)
+            was_rewritten = old_stamp_now != old.stamp
             # Under an earlier time, git would distrust entries that it has trusted so far.
             if was_rewritten or stamp.inode == old.stamp.inode or stamp.mtime_ns < old.written_ns:
                 raise UnsupportedIndex

@@ -50,9 +50,9 @@ class Scratch:
     def git(self, *args: str, cwd: str | None = None) -> str:
         return self._run("git", args, cwd)
 
-    def worktreectl(self, *args: str, cwd: str | None = None) -> str:
+    def worktreectl(self, *args: str) -> str:
         """Run the installed client, so that the native one is tested if it was built."""
-        return self._run(installed_client() or "worktreectl", args, cwd)
+        return self._run(installed_client() or "worktreectl", args, self.repo)
 
     def stop_if_interrupted(self) -> None:
         if self.signals:

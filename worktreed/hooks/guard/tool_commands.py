@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from worktreed.base.disk_spelling import ListedSpellings
 from worktreed.base.errors import Failure
+from worktreed.base.paths import is_selected
 from worktreed.base.tasks import read_in_thread
 from worktreed.hooks.guard.arguments import ParsedArguments
 from worktreed.hooks.guard.effects import Effect, EffectKind, OpenRepo, PathChange
@@ -127,7 +128,7 @@ class WorktreectlCall:
     async def carry_effect(self, checkout: TargetCheckout) -> Effect:
         """Return what `create --carry` would take out of the checkout."""
         # This import is late because it loads much of `create`, and a carry is a rare command.
-        from worktreed.lifecycle.carry_plan import SETUP_FILES, is_selected, path_in_checkout
+        from worktreed.lifecycle.carry_plan import SETUP_FILES, path_in_checkout
 
         root = (await checkout.repo()).here.require_root()
         dirty = await checkout.dirty_paths(WorkKind.TRACKED | WorkKind.UNTRACKED)
