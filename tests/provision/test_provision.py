@@ -18,8 +18,12 @@ from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import script, write
 
 
-def backlog(name):
-    return f"specs/{time.strftime('%Y/%m', time.gmtime())}/{name}/000-backlog.md"
+@pytest.fixture
+def backlog(box):
+    """The test runs in a time zone where it is about noon, so that the month cannot change."""
+    now = time.gmtime()
+    box.env["TZ"] = f"NOON{now.tm_hour - 12}"
+    return lambda name: f"specs/{time.strftime('%Y/%m', now)}/{name}/000-backlog.md"
 
 
 def subjects(box, tree):
@@ -27,7 +31,7 @@ def subjects(box, tree):
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-daemon"]])
-def test_it_branches_from_main_which_never_moves(box, repo, flags):
+def test_it_branches_from_main_which_never_moves(box, repo, backlog, flags):
     add(box, repo, {"package.json": "{}", "specs/old.md": "old"})
     elsewhere = box.worktree(repo)
     box.commit(elsewhere)
@@ -50,7 +54,7 @@ def test_it_branches_from_main_which_never_moves(box, repo, flags):
     box.git(repo, "fsck", "--strict")
 
 
-def test_the_summary_has_every_item(box, repo):
+def test_the_summary_has_every_item(box, repo, backlog):
     pretend(box, "npm")
     pretend(box, "direnv")
     add(box, repo, {"package.json": "{}", ".worktree.yml": "assets:\n  copy: [.env, absent]\n"})
@@ -195,7 +199,7 @@ def test_over_the_socket_it_reports_progress(box, repo):
 
 
 @pytest.mark.parametrize("local", [None, "../elsewhere"])
-def test_the_backlog_can_go_to_a_repository_of_specs(box, repo, local):
+def test_the_backlog_can_go_to_a_repository_of_specs(box, repo, backlog, local):
     box.git(box.root, "init", "-q", "--bare", remote := box.root / "specs.git")
     env = {"EXT_SPECS_REPO_URL": remote, "EXT_SPECS_LOCAL_PATH": local}
     clone = (repo / (local or ".specs")).resolve()
