@@ -99,7 +99,8 @@ def test_a_subscription_yields_the_state_then_changes_until_the_daemon_stops(box
     state = next(filter(None, events))
     assert (type(state), state.worktrees[0].dirty_count) == (SubscribeResult, 0)
     assert next(events) is None
-    write(repo / "new")
+    # A file with content could give two changes, one while it is still empty.
+    (repo / "new").touch()
     daemon.call(typed.DAEMON_SETTLE, Params())
     change = next(filter(None, events))
     assert (type(change), change.changed) == (Changed, [str(repo)])

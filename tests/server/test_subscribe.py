@@ -50,12 +50,13 @@ def test_the_state_and_then_each_kind_of_change(box, repo, watcher):
 
 def test_the_passing_of_time_is_a_change(box, repo, client):
     tree = box.worktree(repo)
+    # The commit's time is rounded down to a whole second.
+    earliest = time.time() + 2
     box.commit(tree, env=days_ago(3 - 3 / 86400))
-    went_stale = time.time() + 2
     state = client.call("subscribe", path=repo)["worktrees"][1]
     if not state["stale"]:
         until(client, lambda now: now["w"]["stale"])
-    assert time.time() >= went_stale - 1
+    assert time.time() >= earliest
 
 
 def test_a_burst_is_merged_and_a_stalled_subscriber_delays_nobody(box, repo, client):
@@ -148,7 +149,8 @@ def test_piped_watch_prints_events_and_outlives_a_restart(box, repo):
         return event["event"], [each["dirtyCount"] for each in event.get("worktrees", [])]
 
     assert next_event() == ("state", [0])
-    write(repo / "a")
+    # A file with content could give two events, one while it is still empty.
+    (repo / "a").touch()
     assert next_event() == ("changed", [1])
     box.ctl(repo, "daemon", "stop")
     assert next_event() == ("disconnected", [])

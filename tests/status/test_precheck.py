@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import oracle
 from tests.support.sandbox import write
+from tests.support.waiting import wait_for_log
 
 pytestmark = pytest.mark.usefixtures("client")
 
@@ -84,6 +85,8 @@ def test_what_cannot_be_checked_is_an_operational_error_and_never_clean(box, rep
 
 def test_each_run_logs_its_start_and_end(box, repo):
     box.ctl(repo, "precheck")
+    # The daemon writes these lines only after it has replied.
+    wait_for_log(box, "phase.end")
     box.ctl(box.home, "precheck", "--no-daemon")
     phases = [(e["event"], e.get("outcome")) for e in box.log() if e["event"].startswith("phase")]
     start = ("phase.start", None)

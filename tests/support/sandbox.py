@@ -149,7 +149,8 @@ class Sandbox:
 
     def log(self, event=None):
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            lines = (self.state / "worktreed.log").read_text().splitlines()
+            # A line that is still being written has no end yet, and is left out.
+            *lines, _ = (self.state / "worktreed.log").read_bytes().split(b"\n")
             return [found for found in map(json.loads, lines) if event in (None, found["event"])]
         return []
 
