@@ -3,6 +3,7 @@
 import pytest
 
 from tests.agents.recorded_session import RecordedSession
+from tests.support.oracle import files_containing
 from tests.support.recorded_events import load_turns
 
 SECRET = "a-secret-plan"
@@ -10,8 +11,7 @@ SECRET = "a-secret-plan"
 
 def files_with(box, text):
     """All that worktreed can write lies in the sandbox: its state, its log and the repository."""
-    files = (path for path in box.root.rglob("*") if path.is_file() and not path.is_symlink())
-    return [path for path in files if text.encode() in path.read_bytes()]
+    return files_containing(box.root, text)
 
 
 @pytest.mark.parametrize(

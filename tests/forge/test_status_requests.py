@@ -1,14 +1,24 @@
 """The `pullRequest` field, through the real gh and glab."""
 
 import json
+import sys
 import time
 
 import pytest
 
 from tests.support.dashboard import Viewer
 from tests.support.forge import TOKEN, GitLab
+from tests.support.oracle import files_containing
 from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import script, write
+
+# Without `--pr`, a command waits only briefly for the forge, and gh is slow on a loaded machine.
+PATIENT_CLIENT = f"""
+from worktreectl.main import main
+from worktreed.forge import answer_cache
+answer_cache._BRIEF_WAIT_S = {DEADLINE_S}
+main()
+"""
 
 
 def rows(box, forge, *args, env=None):
@@ -64,9 +74,7 @@ def test_one_cached_call_covers_every_worktree(box, forge):
     listed = box.ctl(forge.clone, "list", "--pr").stdout
     assert f"Pull request: #1 checks passed, approved: {forge.page_url(1)}" in listed
     assert len(forge.calls) == 1
-    assert not any(
-        TOKEN.encode() in each.read_bytes() for each in box.state.rglob("*") if each.is_file()
-    )
+    assert files_containing(box.state, TOKEN) == []
 
 
 def test_an_answer_is_renewed_when_it_is_old_or_lacks_a_branch_or_on_demand(box, github):
@@ -162,7 +170,9 @@ def test_the_advice_to_remove_a_merged_request_works(box, github):
     github.merge_with_changes(pushed(box, github, 1, "topic")[1])
     box.git(github.clone, "pull", "-q", "--prune")
     assert box.ctl(github.clone, "remove", "topic", "--delete-branch").code == "UNSAVED_WORK"
-    (advice,) = box.ctl(github.clone, "list", "--pr", "--json").json["recommendations"]
+    listing = box.ctl(github.clone, "list", "--pr", "--json").json
+    # The two checkouts may share a port offset, which gets advice of its own.
+    (advice,) = (each for each in listing["recommendations"] if "Port offset" not in each)
     assert box.ctl(github.clone, *advice.partition("worktreectl ")[2].split()).status == 0
     assert box.git(github.clone, "branch", "--list", "topic") == ""
 
@@ -174,7 +184,8 @@ def test_other_commands_never_ask_the_forge(box, github):
     for args in ("doctor", "statusline", "verdict", "diff", "status --no-pr", "create b", "rm b"):
         box.ctl(tree, *args.split())
     assert (github.calls, (box.state / "pull-requests").exists()) == ([], False)
-    assert rows(box, github, "--no-daemon")["a"]["pullRequest"]["number"] == 1
+    argv = sys.executable, "-c", PATIENT_CLIENT, "status", "--json", "--no-daemon"
+    assert box.run(*argv, cwd=github.clone).json["worktrees"][1]["pullRequest"]["number"] == 1
 
 
 def test_cleanup_never_removes_on_the_word_of_the_cache(box, github):

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from tests.support.hooks import ask, shell_event
+from tests.support.oracle import files_containing
 from tests.support.sandbox import write
 from tests.support.snapshots import doctor_findings, saved, verdict_warnings
 from worktreed.hooks.guard.shell import reader_child
@@ -134,9 +135,8 @@ def test_what_the_skipped_part_may_destroy_is_saved(box, repo):
 
 def test_no_word_of_an_unread_command_is_stored(box, repo, capped):
     assert SKIPPED in capped(f"TOKEN=hunter2; {DOUBLING_CHAIN}")["message"]
-    stored = [path for path in box.state.rglob("*") if path.is_file()]
-    assert box.state / "notices.json" in stored
-    assert not [path for path in stored if b"hunter2" in path.read_bytes()]
+    assert box.state / "notices.json" in files_containing(box.state, SKIPPED)
+    assert files_containing(box.state, "hunter2") == []
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_it_names_shared_files_and_which_pairs_conflict(box, repo, client):
     write(one / "b", numbered("b", line1="one"))
     write(repo / "b", numbered("b", line9="main"))
     write(two / "only", "mine")
-    before = {path: path.read_bytes() for path in (repo / ".git").rglob("*") if path.is_file()}
+    before = oracle.contents(repo / ".git")
 
     assert overlaps(client, repo) == {"a": (["w1", "w2", "w3"], True), "b": (["repo", "w1"], False)}
     assert "w1, w2, w3 (w1 with w2)" in box.ctl(repo, "overlap").stdout
@@ -56,9 +56,7 @@ def test_it_names_shared_files_and_which_pairs_conflict(box, repo, client):
         "Worktrees w1 and w2 will conflict in a. Take a look: worktreectl overlap"
         in box.ctl(repo, "list").stdout
     )
-    assert {
-        path: path.read_bytes() for path in (repo / ".git").rglob("*") if path.is_file()
-    } == before
+    assert oracle.contents(repo / ".git") == before
 
     write(two / "a", numbered("a", line1="one"))
     assert overlaps(client, repo)["a"][1] is False

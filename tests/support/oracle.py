@@ -1,8 +1,10 @@
 """What plain git and the file system say."""
 
+import contextlib
 import os
 import shutil
 import stat
+from pathlib import Path
 
 from tests.support.sandbox import IS_PORTABLE
 
@@ -49,6 +51,17 @@ def contents(root, *, times=False):
             is_timed = times and not (IS_PORTABLE and os.path.exists(f"{path}/HEAD"))
             stamp = seen.st_mtime_ns if is_timed else None
             found[os.path.relpath(path, root)] = (seen.st_mode, content, stamp)
+    return found
+
+
+def files_containing(root, text):
+    """A daemon may be at work beneath `root`, so its journals and staged files come and go."""
+    found = []
+    for directory, _, names in os.walk(root):
+        for path in (Path(directory, name) for name in names):
+            with contextlib.suppress(FileNotFoundError):
+                if stat.S_ISREG(path.lstat().st_mode) and text.encode() in path.read_bytes():
+                    found.append(path)
     return found
 
 
