@@ -21,8 +21,9 @@ def hang_status(box, repo):
 
 def test_a_git_that_hangs_is_an_error_and_is_ended_with_its_children(box, repo):
     gate = hang_status(box, repo)
-    client = box.serve(git_timeout=1.5)
-    with pytest.raises(RpcError, match=r"git status did not finish in 1\.5 s"):
+    # The calls of git that come before must all end in this time, even on a loaded machine.
+    client = box.serve(git_timeout=5)
+    with pytest.raises(RpcError, match=r"git status did not finish in 5 s"):
         client.precheck(repo)
     wait_for_exit(gate.wait())
 

@@ -1,7 +1,5 @@
 """What the agents' sandboxes do to a checkout, as Claude Code 2.1.358 and Codex 0.177.3 do it."""
 
-from tests.support.sandbox import write
-
 PLACEHOLDERS = [
     *".bash_profile .bashrc .gitconfig .gitmodules .idea .mcp.json .profile .ripgreprc".split(),
     *".vscode .zprofile .zshrc".split(),
@@ -17,7 +15,9 @@ def add_placeholders(folder):
     """The files as they look from outside the sandbox."""
     for name in PLACEHOLDERS:
         if not (folder / name).exists():
-            write(folder / name, "").chmod(0o444)
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            # It is read-only from the start, or a snapshot could take it for someone's work.
+            (folder / name).touch(0o444)
 
 
 def delete_placeholders(folder):
