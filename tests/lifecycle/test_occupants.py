@@ -12,10 +12,12 @@ def tree(box, repo):
 
 
 def serve_in(box, cwd):
-    """Something like a dev server."""
-    server = box.popen("sh", "-c", "echo up; while sleep 600; do :; done", cwd=cwd)
-    server.stdout.readline()
-    return server
+    """Start something like a dev server, and return its pid and that of its child.
+
+    The child waits for input, so it ends when the sandbox closes the pipe.
+    """
+    server = box.popen("sh", "-c", "sh -c 'echo $$; exec cat'; true", cwd=cwd)
+    return server.pid, int(server.stdout.readline())
 
 
 def test_any_process_is_named_and_left_running(box, repo, tree):
@@ -59,17 +61,17 @@ def test_a_claim_counts_while_its_process_lives(box, repo, tree):
 
 
 def test_stop_ends_a_server_with_its_children(box, repo, tree):
-    server = serve_in(box, tree)
+    server, child = serve_in(box, tree)
     (removed,) = box.ctl(repo, "remove", "w", "--stop", "--json").json["removed"]
-    assert f"sh (pid {server.pid})" in removed["stopped"]
-    assert not is_running(server.pid)
+    assert f"sh (pid {server})" in removed["stopped"]
+    assert (is_running(server), is_running(child)) == (False, False)
 
 
 @pytest.mark.parametrize("program", ["codex", "nvim", "bash", "tmux"])
 def test_stop_never_ends_an_agent_an_editor_or_a_shell(box, repo, tree, program):
-    person, server = box.stand_in(tree, program), serve_in(box, tree)
+    person, (server, _) = box.stand_in(tree, program), serve_in(box, tree)
     assert box.ctl(repo, "remove", "w", "--stop").code == "IN_USE"
-    assert is_running(server.pid), "it was stopped for a removal that was then refused"
+    assert is_running(server), "it was stopped for a removal that was then refused"
     assert box.ctl(repo, "remove", "w", "--stop", "--force").status == 0
     assert is_running(person.pid)
 
@@ -83,11 +85,11 @@ def test_stop_spares_what_another_agent_runs_but_not_the_callers_own(box, repo, 
 
 
 def test_nothing_is_stopped_or_run_for_a_dirty_worktree(box, repo, tree):
-    server = serve_in(box, tree)
+    server, _ = serve_in(box, tree)
     box.git(repo, "config", "worktreed.preRemove", f"touch {box.root}/ran")
     write(tree / "new")
     assert box.ctl(repo, "remove", "w", "--stop").code == "WORKTREE_DIRTY"
-    assert is_running(server.pid)
+    assert is_running(server)
     assert not (box.root / "ran").exists()
 
 

@@ -61,7 +61,7 @@ def test_help_is_shown_and_not_taken_for_a_folder(box, repo, shell):
 def test_no_daemon_holds_for_the_command_too(box, repo, shell):
     tree = box.worktree(repo)
     assert run(box, shell, repo, "wcd --no-daemon w -- pwd").stdout == f"{tree}\n"
-    assert not list(box.root.rglob("*.sock"))
+    assert not box.socket.parent.exists()
 
 
 @pytest.mark.parametrize("remove", ["git worktree remove .", "worktreectl remove --force w"])
