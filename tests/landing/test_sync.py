@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.landing.scene import land
 from tests.support.lfs import needs_lfs, track_with_lfs
 from tests.support.sandbox import script, spy_on_git, write
 from tests.support.sessions import Session
@@ -354,12 +355,6 @@ def test_lfs_files_and_a_sparse_checkout_in_a_bare_layout(box, repo):
     assert tip(box, tree, "HEAD~") == tip(box, repo)
     assert (tree / "big.bin").read_text() == (tree / "wanted/file").read_text() == "new\n"
     assert (box.git(tree, "status", "--short"), (tree / "other").exists()) == ("", False)
-
-
-def land(box, cwd, *args):
-    ran = box.ctl(cwd, "land", "--json", *args)
-    assert ran.status == 0, ran
-    return ran.json
 
 
 def test_a_worktree_in_the_landing_queue_is_left_alone(box, repo):

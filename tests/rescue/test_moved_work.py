@@ -6,13 +6,9 @@ import shutil
 import pytest
 
 from tests.support.sandbox import write
-from tests.support.snapshots import saved
+from tests.support.snapshots import lost, saved
 
 LINES = "".join(f"line {number}\n" for number in range(20))
-
-
-def lost(box, tree):
-    return box.ctl(tree, "verdict").values("LOST_FILE")
 
 
 @pytest.mark.parametrize("has_diverged", [False, True], ids=["same base", "merged in"])

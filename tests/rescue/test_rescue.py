@@ -5,11 +5,8 @@ import shutil
 import pytest
 
 from tests.support.sandbox import write
+from tests.support.snapshots import lost
 from tests.support.terminal import Terminal
-
-
-def lost(box, tree):
-    return box.ctl(tree, "verdict").values("LOST_FILE")
 
 
 def rescue(box, tree, *args):

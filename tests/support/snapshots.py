@@ -7,6 +7,10 @@ def saved(box, path):
     return ran.stdout if ran.status == 0 else None
 
 
+def lost(box, tree):
+    return box.ctl(tree, "verdict").values("LOST_FILE")
+
+
 def verdict_warnings(box, tree):
     return "\n".join(box.ctl(tree, "verdict").values("WARNING"))
 
