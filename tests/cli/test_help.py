@@ -10,6 +10,7 @@ import pytest
 from tests.provision.projects import only_programs
 from tests.support.pages import generated_part
 from tests.support.sandbox import BIN, script, write
+from tests.support.shells import WITHOUT_CONFIG
 from tests.support.terminal import Terminal
 from tests.support.users import needs_program
 from worktreed.cli.help import DAILY, FOR_SCRIPTS
@@ -112,8 +113,7 @@ LOAD = {
 def test_a_command_an_option_and_an_id_complete(box, repo, client, shell):
     tree = box.worktree(repo, "zebra")
     box.worktree(repo, "z$(touch pwned)", "odd")
-    quiet = {"bash": "--norc", "zsh": "-f", "fish": "--no-config"}[shell]
-    terminal = Terminal(box, repo, shell, quiet)
+    terminal = Terminal(box, repo, shell, *WITHOUT_CONFIG[shell])
     terminal.type(f"{LOAD[shell]}; printf 'rea%s\\n' dy\n")
     terminal.expect("ready")
     terminal.type("worktreectl detect-c\t\n")
@@ -125,6 +125,31 @@ def test_a_command_an_option_and_an_id_complete(box, repo, client, shell):
     terminal.type("worktreectl ls --all-r\t\n")
     terminal.expect(f"{repo}:")
     assert not list(box.root.rglob("pwned"))
+
+
+@pytest.mark.parametrize("shell", [pytest.param(s, marks=needs_program(s)) for s in LOAD])
+def test_names_that_are_newer_than_the_shell_complete(box, repo, client, shell):
+    terminal = Terminal(box, repo, shell, *WITHOUT_CONFIG[shell])
+    terminal.type(f"{LOAD[shell]}; printf 'rea%s\\n' dy\n")
+    terminal.expect("ready")
+    for name in ("login", "zebra", "gone", "back"):
+        box.worktree(repo, name)
+    box.ctl(repo, "remove", "back")
+    box.ctl(repo, "undo")
+    box.ctl(repo, "remove", "gone")
+    # From here on, a completed line is printed and not run. Completion calls the program itself.
+    show = "printf '<%s>'"
+    fish, other = f"function worktreectl; {show} $argv; end", f'worktreectl() {{ {show} "$@"; }}'
+    terminal.type(f"{fish if shell == 'fish' else other}\n")
+    for typed, completed in (
+        *((f"{name} zeb\t", f"<{name}><zebra>") for name in ("switch", "diff", "rewind")),
+        *((f"{name} zeb\tlog\t", f"<{name}><zebra><login>") for name in ("land", "sync", "wait")),
+        ("undo \t", "<undo><@2>"),
+        ("undo @\t", "<undo><@2>"),
+        ("trash empty go\t", "<trash><empty><gone@1>"),
+    ):
+        terminal.type(f"worktreectl {typed}\n")
+        terminal.expect(completed)
 
 
 def checks(box, cwd, env=None):
