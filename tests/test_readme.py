@@ -8,23 +8,37 @@ from xml.etree import ElementTree
 
 from tests.support.sandbox import BIN, script, write
 from tests.support.sessions import Session
+from tests.support.shells import LOAD_WCD
 from tests.support.terminal import Terminal
 from tests.support.users import needs_program
 from tools import draw_readme, draw_speed_chart
 
 PROJECT = Path(__file__).parents[1]
 README = (PROJECT / "README.md").read_text()
-SETTING_UP, STARTING, LOOKING, REWINDING, LANDING, TOUR = (
+DAY, INSTALLING, SETTING_UP, STARTING, LOOKING, REWINDING, LANDING, TIDYING, SCRIPTING = (
     block.splitlines() for block in re.findall(r"```sh\n(.*?)```", README, re.S)
 )
 
 
 def test_make_run(box, repo):
-    assert any(line.startswith("make run") for line in SETTING_UP)
+    assert any(line.startswith("make run") for line in INSTALLING)
     # With the environment that this suite runs in, and not a new one.
     made = box.run("make", "-C", PROJECT, "run", f"REPO={repo}", f"BIN={BIN}", "-o", ".venv/.ready")
     assert '"state":"CLEAN"' in made.stdout
     assert "clear" in made.stdout.partition("$ worktreectl verdict")[2].lower()
+
+
+def test_after_setting_up_the_day_ends_with_a_checked_landing(box, repo, client):
+    box.commit(repo, "Makefile", "test:\n\ttest -f login\n")
+    script(box.root / "bin/claude", "echo work > login; git add login; git commit -qm Login")
+    box.env["PATH"] = f"{box.root}/bin:{box.env['PATH']}"
+    lines = "\n".join([*SETTING_UP, *DAY])
+    terminal = Terminal(box, repo, "bash", "-ec", lines, env={"GIT_PAGER": "cat"})
+    terminal.expect("[y/N]")
+    terminal.type("y\n")
+    assert terminal.finish() == 0, terminal.shown
+    assert re.search("ready to land.*work.*check passed", terminal.shown, re.S), terminal.shown
+    assert (repo / "login").exists()
 
 
 def test_the_commands_that_start_a_task(box):
@@ -35,21 +49,19 @@ def test_the_commands_that_start_a_task(box):
     write(repo / "f", "begun\n")
     script(box.root / "bin/claude", "pwd; cat .env")
     box.env["PATH"] = f"{box.root}/bin:{box.env['PATH']}"
-    ran = box.run("bash", "-ec", "\n".join([*STARTING, "git rev-parse HEAD"]), cwd=repo)
+    lines = [LOAD_WCD["bash"], *STARTING, "git rev-parse HEAD"]
+    ran = box.run("bash", "-ec", "\n".join(lines), cwd=repo)
     trees = repo / ".claude/worktrees"
-    assert ran.stdout.splitlines() == [f"{trees}/login", "SECRET=1", f"{trees}/idea", requested]
+    assert ran.stdout.splitlines() == [f"{trees}/search", "SECRET=1", f"{trees}/idea", requested]
     assert ((repo / "f").read_text(), (trees / "idea/f").read_text()) == ("one\n", "begun\n")
 
 
 def test_the_commands_that_show_who_needs_you(box, repo, client):
-    write(box.worktree(repo, "login") / "new", "new work\n")
-    session = Session(box, box.root / "login")
+    session = Session(box, box.worktree(repo, "login"))
     session.prompt()
     session.ask_permission()
     expected = {
-        "status": "claude waiting",
         "watch": "claude waiting",
-        "diff": "new work",
         "wait": "login waiting",
         "statusline": "1 waiting",
     }
@@ -75,6 +87,7 @@ def test_the_commands_that_take_back_a_turn(box, repo, client):
 
 def test_the_commands_that_land_the_work(box, repo, client):
     box.commit(repo, "Makefile", "test:\n\ttest -f login\n")
+    box.git(repo, "config", "worktreed.check", "make test")
     box.commit(login := box.worktree(repo, "login"), "login")
     before = box.commit(repo, "meanwhile")
     *landing, undoing = LANDING
@@ -85,12 +98,13 @@ def test_the_commands_that_land_the_work(box, repo, client):
     assert (box.git(repo, "rev-parse", "main"), (login / "meanwhile").exists()) == (before, True)
 
 
-def test_the_tour(box, repo, client):
+def test_the_commands_for_scripts_and_those_that_clean_up(box, repo, client):
+    idea = box.worktree(repo, "idea")
     merged = Path(client.call("create", path=repo, branch="done")["path"])
     box.commit(merged)
     box.git(repo, "merge", "-q", "done")
     shell, login, said = box.stand_in(repo, "sh"), repo / ".claude/worktrees/login", {}
-    for line in TOUR:
+    for line in (*SCRIPTING, *TIDYING):
         command, _, comment = line.partition(" # ")
         name = re.search(r"worktreectl (\w+)", command)[1]
         if name == "rescue":
@@ -109,7 +123,7 @@ def test_the_tour(box, repo, client):
     assert "VERDICT=clear" in said["verdict"]
     assert "fix/login" in said["list"]
     assert (login / "notes").read_text() == "precious\n"
-    assert (merged / "g").exists()
+    assert ((merged / "g").exists(), idea.exists()) == (True, False)
 
 
 @needs_program("tmux")
