@@ -49,7 +49,7 @@ def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
 
 
 def _cost_of(rig: Rig, repo: Path, write: Callable[[], None]) -> tuple[float, float]:
-    """The share of a core meanwhile, and the seconds of work that are left for afterwards."""
+    """Return the daemon's percentage of a core during `write`, and its CPU seconds afterwards."""
     rig.warm("verdict", repo)
     before, began = rig.cpu_s(), time.monotonic()
     write()
@@ -60,8 +60,10 @@ def _cost_of(rig: Rig, repo: Path, write: Callable[[], None]) -> tuple[float, fl
     return 100 * (meanwhile - before) / took, after - meanwhile
 
 
-def _cpu_row(work: str, percent: float, most: float) -> Row:
-    return Row(work, f"{percent:.2f}% of a core", target=f"{most}%", met=percent < most)
+def _cpu_row(work: str, percent: float, max_percent: float) -> Row:
+    return Row(
+        work, f"{percent:.2f}% of a core", target=f"{max_percent}%", met=percent < max_percent
+    )
 
 
 def _idle(rig: Rig) -> Iterator[Row]:

@@ -1,7 +1,6 @@
 """A warm `worktreectl precheck` and `statusline`, each as a whole process, beside `git status`."""
 
 import json
-import time
 from collections.abc import Iterator
 from functools import partial
 
@@ -24,8 +23,7 @@ def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
 
 
 def _warm(rig: Rig, tree: Tree) -> Iterator[Row]:
-    # Until a file that the daemon checks by its times is this old, it is read as well.
-    time.sleep(3)
+    rig.wait_for_reliable_timestamps()
     rig.warm("precheck", tree.path)
     rig.run(tree.path, CTL, "statusline", "--wait", "60")
     said, changes = rig.run(tree.path, CTL, "precheck"), rig.run(tree.path, *STATUS)

@@ -49,7 +49,7 @@ def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
 
 
 def _ask_together(rig: Rig, repo: Path) -> Samples:
-    """Each asks again as soon as it has its answer."""
+    """Time the prechecks of many clients. Each client asks again as soon as it has its answer."""
     asked, samples, replies = request("precheck", path=repo), [], set()
     with contextlib.ExitStack() as stack, select.epoll() as ready:
         waiting = {}

@@ -55,7 +55,7 @@ def _require_monitor(rig: Rig) -> None:
 
 @contextlib.contextmanager
 def _many_branches(rig: Rig, tree: Tree) -> Iterator[None]:
-    """Each has a file and a reflog, which the daemon checks before every answer."""
+    """Add many branches. The daemon checks the file and the reflog of each before every answer."""
 
     def update(line: bytes) -> None:
         lines = b"".join(line % number for number in range(_BRANCHES))

@@ -45,7 +45,7 @@ def _hook(rig: Rig, repo: Path, command: str, work: str) -> Row:
 
 
 def _snapshot(rig: Rig, repo: Path, files: int) -> Row:
-    """From the edit to its being in the store, as the guard has it done before an `rm`."""
+    """Time the snapshot of one edit, which the guard takes before an `rm`."""
     ours, git = [], []
     before_rm = partial(rig.call, "hook", agent="claude", event=_event("PreToolUse", repo, "rm x"))
     for number in range(21):

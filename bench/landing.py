@@ -31,7 +31,7 @@ def measure(rig: Rig, sizes: list[int], _real: bool) -> Iterator[Row]:
             project.time_land(project.worktrees[:1], "--keep")
             yield from _land_and_keep(project)
             yield from _sync(project)
-        # This daemon is asked about every worktree, so it would work on in the other rows.
+        # This daemon is asked about every worktree, so it ends here, or it would slow later rows.
         with rig.new_daemon():
             yield _precheck_during_a_check(project)
         with rig.new_daemon():
@@ -188,8 +188,7 @@ def _precheck_during_a_check(project: _Project) -> Row:
     expected, message = rig.precheck_by_git(asked), request("precheck", path=asked)
 
     def time_prechecks() -> Samples:
-        # Until a file that the daemon checks by its times is this old, it is read as well.
-        time.sleep(3)
+        rig.wait_for_reliable_timestamps()
         rig.warm("precheck", asked)
         return rig.line.time(message, lambda reply: reply["result"] == expected, 1000)
 

@@ -52,7 +52,7 @@ class Watchman:
         self.time_query(1)
 
     def time_query(self, times: int) -> Samples:
-        """What has changed since just now: the cheapest query that waits for pending events."""
+        """Ask what has just changed, which is the cheapest query that waits for pending events."""
 
         def query(since: str) -> bytes:
             asked = {"since": since, "fields": ["name"], "sync_timeout": 60_000}
@@ -65,7 +65,7 @@ class Watchman:
 
 @contextlib.contextmanager
 def watchman(rig: Rig, tree: Path) -> Iterator[Watchman]:
-    """A server of its own, which git's hook finds through the environment."""
+    """Run a private watchman server, which git's hook finds through the environment."""
     (home := rig.root / "watchman").mkdir(exist_ok=True)
     files = [f"--{name}={home / name}" for name in ("sockname", "logfile", "pidfile", "statefile")]
     (socket := home / "sockname").unlink(missing_ok=True)
@@ -86,7 +86,7 @@ def watchman(rig: Rig, tree: Path) -> Iterator[Watchman]:
 
 
 def git_at_its_best(rig: Rig, tree: Path) -> Argv:
-    """With the untracked cache and git's own hook for watchman, on a copy of the index."""
+    """Return a `git status` with the untracked cache and watchman, on a copy of the index."""
     index = shutil.copy2(tree / ".git/index", rig.root / "best-index")
     hook = tree / ".git/hooks/fsmonitor-watchman.sample"
     settings = "-c", f"core.fsmonitor={hook}", "-c", "core.untrackedCache=true"
@@ -94,5 +94,5 @@ def git_at_its_best(rig: Rig, tree: Path) -> Argv:
     for _ in range(3):
         rig.run(tree, *git, "status")
     require(b"FSMN" in Path(index).read_bytes(), "git's use of the fsmonitor")
-    # Writing the index back would cost it more than that saves.
+    # Writing the index back would cost git more time than the newer index saves.
     return *git, "--no-optional-locks", "status", "--porcelain"

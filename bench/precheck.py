@@ -70,8 +70,7 @@ def _agent_at_work(rig: Rig, tree: Tree) -> Iterator[None]:
 
 
 def _warm(rig: Rig, tree: Tree, watchman: peers.Watchman) -> Iterator[Row]:
-    # Until a file that the daemon checks by its times is this old, it is read as well.
-    time.sleep(3)
+    rig.wait_for_reliable_timestamps()
     rig.warm("precheck", tree.path)
     expected, asked = rig.precheck_by_git(tree.path), request("precheck", path=tree.path)
     ours, query, git = in_turns(
@@ -120,7 +119,7 @@ def _after_git(rig: Rig, tree: Tree) -> Iterator[Row]:
             rig.call("daemon.settle")
             change(number)
             ours += rig.time_precheck(tree.path)
-            # So that git has the machine to itself.
+            # The daemon finishes its background work first, so that git has the machine to itself.
             rig.call("daemon.settle")
             git += time_status(rig, tree)
         return ours, git

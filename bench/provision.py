@@ -12,11 +12,11 @@ from bench import trees
 from bench.rig import CTL, Rig, require
 from bench.table import Row, Samples, beside, in_turns, p50, timed
 
-# How long each project's install waits.
+# Each project's install only waits, for this many seconds.
 _INSTALLS_S = {"api": 1.0, "web": 0.7, "worker": 0.4}
 _MAX_EXTRA_MS = 300
 _ROUNDS = 9
-# Beyond this, one checkout differs from the next by more than the target.
+# With more files than this, the time of a checkout varies by more than the target allows.
 _LARGEST = 10_000
 
 

@@ -24,7 +24,7 @@ Argv = Sequence[str | Path]
 
 
 def require(condition: bool, what: str) -> None:
-    """No speed may be bought with a wrong answer."""
+    """End the run if an answer is wrong, because its time would mean nothing."""
     if not condition:
         sys.exit(f"wrong answer: {what}")
 
@@ -53,7 +53,7 @@ class Line:
         return self._replies.readline()
 
     def time(self, message: bytes, is_right: Callable[[Any], bool], times: int = 1) -> Samples:
-        """From the first byte sent to the last received. Each reply is checked afterwards."""
+        """Time from the first byte sent to the last received. Check the replies afterwards."""
         samples, replies = [], set()
         for _ in range(times):
             began = time.perf_counter()
@@ -84,7 +84,7 @@ class Rig:
 
     @contextlib.contextmanager
     def new_daemon(self) -> Iterator[None]:
-        """One that knows no repository."""
+        """Run a daemon that knows no repository, for the length of the block."""
         (self.root / ".local/state/worktreed/registry.json").unlink(missing_ok=True)
         with subprocess.Popen([BIN / "worktreed"], env=self.env, stderr=subprocess.PIPE) as daemon:
             try:
@@ -97,7 +97,7 @@ class Rig:
                 daemon.terminate()
 
     def cpu_s(self) -> float:
-        """The daemon's, with that of the gits that it has run."""
+        """Return the CPU time of the daemon, and of the programs that it has run."""
         return sum(self.daemon.cpu_times()[:4])
 
     def memory_mb(self) -> float:
@@ -113,19 +113,23 @@ class Rig:
         self.line.socket.sendall(request(method, **params))
         return self.line.receive()["result"]
 
+    def wait_for_reliable_timestamps(self) -> None:
+        """The daemon also reads each file that it checks with `stat`, until the file is 3 s old."""
+        time.sleep(3)
+
     def warm(self, method: str, path: Path) -> None:
         for _ in range(2):
             self.call(method, path=path)
             self.call("daemon.settle")
 
     def time_command(self, cwd: Path, argv: Argv, expected: bytes, runs: int = 1) -> Samples:
-        """With hyperfine. Every run has to print `expected`."""
+        """Time a command with hyperfine. Every run has to print `expected`."""
         samples, said = self.hyperfine(cwd, argv, runs)
         require(said == expected * runs, f"{argv} said {said[:500]!r}")
         return samples
 
     def hyperfine(self, cwd: Path, argv: Argv, runs: int) -> tuple[Samples, bytes]:
-        """And all that the runs printed."""
+        """Return the time of each run, and all that the runs printed."""
         report = self.root / "hyperfine.json"
         said = self.run(
             cwd, "hyperfine", "--shell=none", "--style=none", "--output=inherit", f"--runs={runs}",
@@ -138,7 +142,7 @@ class Rig:
         return self.run(tree, *STATUS).count(b"\n")
 
     def precheck_by_git(self, tree: Path) -> dict[str, object]:
-        """No branch here has an upstream."""
+        """Return what `precheck` must answer. No branch of the benchmark has an upstream."""
         dirty = self.dirty_count(tree)
         return {
             "state": "DIRTY" if dirty else "CLEAN",
@@ -148,7 +152,7 @@ class Rig:
         }
 
     def time_precheck(self, tree: Path) -> Samples:
-        """Once, and only then is git asked."""
+        """Time one `precheck`. git checks the answer afterwards, so that it warms no cache."""
         return self.line.time(
             request("precheck", path=tree),
             lambda reply: reply["result"] == self.precheck_by_git(tree),

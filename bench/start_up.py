@@ -35,7 +35,7 @@ def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
 def _time(
     rig: Rig, cwd: Path, argv: Argv, is_right: Callable[[bytes], bool], stdin: bytes = b""
 ) -> Samples:
-    """Until the process has exited and its output is closed, which is what an agent waits for."""
+    """Time a command until it has exited and closed its output, which an agent waits for."""
     began = time.perf_counter()
     said = rig.run(cwd, *argv, stdin=stdin)
     samples = [(time.perf_counter() - began) * 1000]

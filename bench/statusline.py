@@ -3,7 +3,6 @@
 import contextlib
 import json
 import subprocess
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -43,8 +42,7 @@ def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
         stack.callback(agent.unlink)
         for path in paths[1 : 1 + _SESSIONS]:
             stack.enter_context(_waiting_session(rig, agent, path))
-        # Until a file that the daemon checks by its times is this old, it is read as well.
-        time.sleep(3)
+        rig.wait_for_reliable_timestamps()
         rig.warm("status", tree)
         rig.run(tree, CTL, "statusline", "--wait", "60")
         ahead = int(rig.run(tree, "git", "rev-list", "--count", "main..HEAD"))

@@ -11,7 +11,7 @@ from bench.trees import file_name
 
 _LIMIT_MS = 100
 _FILES = 10_000
-# Longer than the daemon rests after a look, so that no write is merged with the one before.
+# Writes are further apart than the daemon's pause between two readings, so none are merged.
 _APART_S = 0.6
 
 

@@ -1,7 +1,6 @@
 """A switch to an existing worktree among 50, beside a warm precheck."""
 
 import json
-import time
 from collections.abc import Iterator
 from functools import partial
 
@@ -19,8 +18,7 @@ def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
     paths = trees.with_worktrees(rig, WORKTREES, FILES)
     here, there = paths[1], paths[-1]
     with rig.new_daemon():
-        # Until a file that the daemon checks by its times is this old, it is read as well.
-        time.sleep(3)
+        rig.wait_for_reliable_timestamps()
         rig.warm("precheck", here)
         said = rig.run(here, CTL, "precheck")
         require(json.loads(said) == rig.precheck_by_git(here), "worktreectl precheck")

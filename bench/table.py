@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from bench.turns import hand_over
 
-# Times in milliseconds.
+# Each sample is a time in milliseconds.
 Samples = list[float]
 
 HEADER = (
@@ -46,7 +46,7 @@ def p50(samples: Samples) -> float:
 
 
 def p99(samples: Samples) -> float:
-    """Of fewer than a hundred, the slowest."""
+    """Return the 99th percentile. With up to a hundred samples, that is the slowest."""
     return sorted(samples)[len(samples) * 99 // 100]
 
 
@@ -86,7 +86,7 @@ def timed(work: Callable[[], object]) -> Samples:
 
 
 def in_turns(rounds: int, *measures: Callable[[], Samples]) -> list[Samples]:
-    """In alternating order, so that the machine's moods fall on all alike."""
+    """Run the measures in alternating order, so that a drift in speed affects all alike."""
     samples: list[Samples] = [[] for _ in measures]
     for number in range(rounds):
         for measure, taken in list(zip(measures, samples, strict=True))[:: -1 if number % 2 else 1]:

@@ -52,13 +52,13 @@ def _fill(rig: Rig, repo: Path, files: int, name: Callable[[int], str] = file_na
 
 
 def generated(rig: Rig, files: int, copy: str = "repo") -> Tree:
-    """Distinct small files, twenty to a folder."""
+    """Return a repository of distinct small files, twenty to a folder."""
     path = _made(rig, f"{copy}-{files}", lambda repo: _fill(rig, repo, files))
     return Tree(f"{files:,} files", path, list(map(file_name, range(files))))
 
 
 def with_sources(rig: Rig, files: int) -> Tree:
-    """All of its files match `src/*/*`."""
+    """Return a repository whose files all match `src/*/*`."""
 
     def name(number: int) -> str:
         return f"src/d{number % 100}/f{number}.txt"
@@ -83,7 +83,7 @@ def linux(rig: Rig) -> Tree:
 
 
 def with_worktrees(rig: Rig, worktrees: int, files: int) -> list[Path]:
-    """The main checkout first. Each of the others has a commit, and every fifth an edit too."""
+    """Return the checkouts, the main one first. The others have a commit, every fifth an edit."""
     name = f"many{worktrees}-{files}"
     paths = [rig.trees / name / f".claude/worktrees/w{n}" for n in range(1, worktrees)]
 

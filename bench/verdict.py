@@ -38,7 +38,7 @@ def measure(rig: Rig, sizes: list[int], real: bool) -> Iterator[Row]:
 
 @contextlib.contextmanager
 def busy_checkout(rig: Rig, processes: int) -> Iterator[Callable[[], Samples]]:
-    """With all that a verdict can look at: a claim, dirty files, a sibling, an agent, a task."""
+    """Yield a timer for a verdict that sees a claim, edits, a sibling, an agent and a task."""
     with contextlib.ExitStack() as stack:
         repo = stack.enter_context(trees.borrowed(rig, trees.generated(rig, 10_000)))
         rig.run(repo, "git", "worktree", "add", "-q", "--detach", sibling := rig.root / "sibling")
@@ -51,7 +51,7 @@ def busy_checkout(rig: Rig, processes: int) -> Iterator[Callable[[], Samples]]:
             rig.run(repo, "task", "add", "work", "project:another")
         (agent := rig.root / "claude").symlink_to("/bin/sh")
         stack.callback(agent.unlink)
-        # One pipe for all, whose closing ends them.
+        # All the processes read from one pipe, so closing that pipe ends them.
         feeder = stack.enter_context(
             subprocess.Popen("cat", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         )
@@ -73,7 +73,7 @@ def busy_checkout(rig: Rig, processes: int) -> Iterator[Callable[[], Samples]]:
 
         rig.call("claim", path=repo)
         stack.callback(rig.call, "release", path=repo)
-        # The daemon keeps an eye on each process until it is two seconds old.
+        # The daemon reads each process again until it is two seconds old.
         time.sleep(3)
         rig.warm("verdict", repo)
         yield partial(rig.line.time, request("verdict", path=repo), is_right)

@@ -33,7 +33,7 @@ _SQL = re.compile(
     r"|\bSET\b(?:(?!\bWHERE\b).)*\b(?:blob|document|mode|path) =",
     re.DOTALL,
 )
-# `Git.run` may be given these anywhere: git refuses them sooner than replace anything.
+# `Git.run` may be given these anywhere: git refuses them if they would replace anything.
 _ONLY_ADDING = [
     {"clone"},
     {"commit-tree"},
@@ -58,7 +58,7 @@ _CHANGING = set(
 
 
 def deletions_in(source: str) -> Iterator[tuple[str, int, str]]:
-    """The function, the line, and what is done there. A nested function counts as its parent."""
+    """Yield each deletion's function, line and kind. A nested function counts as its parent."""
     tree = ast.parse(source)
     imported = _imported_names(tree)
     for function, top in _outermost_parts(tree.body):
