@@ -42,7 +42,7 @@ class Reader:
 def test_the_day_goes_as_the_tour_says(box):
     script(box.root / "bin/claude", "cat .env")
     box.env["PATH"] = f"{box.root}/bin:{box.env['PATH']}"
-    box.serve(hook_timeout=60)
+    box.serve()
     reader, shop = Reader(box), box.root / "shop"
     reader.type_next_block()
     reader.type_next_block()

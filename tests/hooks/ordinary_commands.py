@@ -19,7 +19,6 @@ from pathlib import Path
 
 from tests.compatibility.releases import Release
 from tests.support.hooks import event
-from tests.support.processes import DEADLINE_S
 from tests.support.sample_project import SETTINGS, Person, SampleProject, edited_content
 from tests.support.sandbox import Sandbox
 
@@ -146,7 +145,6 @@ class Answer:
 def replay(box, setting, commands, release=None):
     """Ask the guard about each command that is labelled harmless or harmful in this setting."""
     # A hook that runs out of time lets the command pass, which would hide a false denial.
-    box.env["WORKTREED_HOOK_TIMEOUT"] = str(DEADLINE_S)
     (release.start_daemon if release else Sandbox.start_daemon)(box)
     project, answers = SampleProject(box, setting, Session), []
     for command in commands:

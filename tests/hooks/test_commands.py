@@ -9,7 +9,6 @@ import pytest
 
 from tests.hooks import command_tables, shared_checkout
 from tests.hooks.ordinary_commands import Session
-from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import Sandbox
 
 SAFE_COMMAND = re.compile(r"worktreed denied this: .* Safe to run instead: `([^`]+)`")
@@ -21,7 +20,6 @@ def asker():
         repo = shared_checkout.build(box)
         for tree in shared_checkout.OCCUPIED:
             box.stand_in(box.root / tree, "codex")
-        box.env["WORKTREED_HOOK_TIMEOUT"] = str(DEADLINE_S)
         box.serve()
         session = Session(box, repo)
         for name in shared_checkout.OWN_FILES:

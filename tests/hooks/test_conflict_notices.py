@@ -23,7 +23,6 @@ def numbered(**edits):
 
 @pytest.fixture
 def repo(box, repo):
-    box.env["WORKTREED_HOOK_TIMEOUT"] = str(DEADLINE_S)
     box.commit(repo, "a", numbered())
     return repo
 

@@ -6,7 +6,6 @@ import shutil
 
 from tests.support.hooks import event
 from tests.support.hunt import HUNT, longer
-from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import write
 
 # A file keeps the part of its name before the dot through any rename.
@@ -95,7 +94,7 @@ def test_a_notice_comes_exactly_when_a_real_merge_conflicts(box, repo):
     box.git(repo, "commit", "-qm", "files")
     box.git(repo, "tag", "start")
     ours, other = box.worktree(repo, "ours"), box.worktree(repo, "other")
-    client, seen = box.serve(hook_timeout=DEADLINE_S), set()
+    client, seen = box.serve(), set()
 
     def hook(name, session, **fields):
         given = event(name, ours, session, **fields)

@@ -7,16 +7,10 @@ import pytest
 
 from tests.agents.recorded_session import RecordedSession
 from tests.support.hooks import send
-from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import script, write
 from tests.support.sessions import Session, whereabouts
 
 TOLD = "Your uncommitted changes are untouched"
-
-
-@pytest.fixture(autouse=True)
-def patient_hooks(box):
-    box.env["WORKTREED_HOOK_TIMEOUT"] = str(DEADLINE_S)
 
 
 def land(box, tree, name):

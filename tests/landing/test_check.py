@@ -149,6 +149,13 @@ def test_a_failure_quotes_a_log_that_outlasts_later_landings(box, checked):
     assert len(list(log.parent.iterdir())) == 20
 
 
+def test_a_failure_quotes_only_the_start_of_a_very_long_line(box, checked):
+    checked.set_check("printf '%03000d\\nthe cause\\n' 0; false")
+    failed = checked.try_to_land()
+    assert f"| {'0' * 500} [...]\n  | the cause\n" in failed.stderr
+    assert "0" * 3000 in log_of(failed).read_text()
+
+
 def test_a_check_that_passes_leaves_no_process_behind(box, repo, checked):
     server, plain, apart = (box.gate(name) for name in ("server", "plain", "apart"))
     end = box.gate()

@@ -7,13 +7,11 @@ import pytest
 
 from tests.real_agents.rig.agents import AGENTS
 from tests.real_agents.rig.steps import Edit, Shell
-from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import write
 
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_the_model_hears_of_each_conflict_once_at_its_next_request(box, lab, name):
-    lab.env["WORKTREED_HOOK_TIMEOUT"] = str(DEADLINE_S)
     lab.install(name)
     for file in ("by-tool", "by-command"):
         box.commit(lab.repo, file, "first\nsecond\n")

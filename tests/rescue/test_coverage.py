@@ -11,8 +11,6 @@ from tests.support.snapshots import saved
 def run_hooked(box, repo):
     """With no daemon, so that only the hook can have saved anything."""
     box.env["WORKTREED_NO_DAEMON"] = "1"
-    # The tests are not about time, and a loaded machine must not cut them short.
-    box.env["WORKTREED_HOOK_TIMEOUT"] = "50"
     agent = box.stand_in(repo)
 
     def run_hooked(command):

@@ -44,7 +44,8 @@ def test_an_edit_is_saved_ahead_of_thirty_thousand_new_files(box, repo):
     assert saved(box, repo / "f") == "work\n" * 100
 
 
-def test_a_snapshot_that_runs_out_of_time_is_told(box, repo, client):
+def test_a_snapshot_that_runs_out_of_time_is_told(box, repo):
+    client = box.serve(hook_timeout=4)
     box.stand_in(repo).ctl("claim", "--no-daemon")
     hook(client, "rm f", repo)
     write(repo / "f", "work\n")

@@ -16,7 +16,7 @@ from tests.soak.load import AGENTS, FILES, SECONDS, commit_files, holdings, work
 from tests.support import oracle
 from tests.support.hooks import event, send
 from tests.support.hunt import HUNT
-from tests.support.processes import DEADLINE_S, wait_for_exit
+from tests.support.processes import wait_for_exit
 from tests.support.sandbox import write
 from tests.support.sessions import Session
 
@@ -174,7 +174,6 @@ def test_main_stays_green_no_work_is_lost_and_nothing_leaks(box, repo):
     box.git(repo, "config", "worktreed.check", CHECK)
     start = box.git(repo, "rev-parse", "main")
     own_edit = write(repo / "f", "the person's own edit\n")
-    box.env["WORKTREED_HOOK_TIMEOUT"] = str(DEADLINE_S)
     box.start_daemon()
     killer = Killer(box)
     agents = [Agent(box, repo, number, killer) for number in range(AGENTS)]

@@ -108,6 +108,9 @@ class Sandbox:
             "TZ": "UTC",
             "GIT_CONFIG_SYSTEM": str(self.home / "system-gitconfig"),
             "GIT_CEILING_DIRECTORIES": str(self.root.parent),
+            # A loaded machine could miss the usual deadlines. A test of one sets it itself.
+            "WORKTREED_HOOK_TIMEOUT": str(DEADLINE_S),
+            "WORKTREED_TASK_TIMEOUT": str(DEADLINE_S),
             **_FORMATS,
             **(_PORTABLE if IS_PORTABLE else {}),
         }

@@ -23,6 +23,8 @@ from worktreed.provision.config import ProjectType
 from worktreed.tracking.cache_topics import STORE_DIRECTORY
 
 _TAIL_BYTES, _TAIL_LINES = 8000, 25
+# One line of minified code would otherwise fill the screen.
+_TAIL_LINE_CHARS = 500
 # This names the main checkout's folder. It cannot clash with a linked worktree's, because no folder
 # in `.git/worktrees` has a name that starts with a dot.
 _MAIN_CHECKOUT_FOLDER = ".main"
@@ -158,5 +160,9 @@ def tail(log: str) -> list[str]:
     with contextlib.suppress(FileNotFoundError), open(log, "rb") as file:
         file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
         lines = (os.fsdecode(line.expandtabs().rstrip()) for line in file.read().splitlines())
-        return list(filter(None, lines))[-_TAIL_LINES:]
+        last_lines = list(filter(None, lines))[-_TAIL_LINES:]
+        return [
+            line if len(line) <= _TAIL_LINE_CHARS else f"{line[:_TAIL_LINE_CHARS]} [...]"
+            for line in last_lines
+        ]
     return []
