@@ -144,7 +144,6 @@ class Answer:
 
 def replay(box, setting, commands, release=None):
     """Ask the guard about each command that is labelled harmless or harmful in this setting."""
-    # A hook that runs out of time lets the command pass, which would hide a false denial.
     (release.start_daemon if release else Sandbox.start_daemon)(box)
     project, answers = SampleProject(box, setting, Session), []
     for command in commands:
