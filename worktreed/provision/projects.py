@@ -54,7 +54,8 @@ _TOO_LARGE_HINT = (
 _MAX_PATTERNS = 10_000
 # tomllib makes a table for each part of a dotted key, at a cost that grows with the key's depth.
 _MAX_KEY_DEPTH, _MAX_KEY_PARTS = 20, 100_000
-_KEY_PART = re.compile(r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+""")
+# The inner group is atomic because Python before 3.11.5 repeats a plain one wrongly after `*+`.
+_KEY_PART = re.compile(r"""(?:[\w-]++|"(?>[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+""")
 _DOTTED_KEY = re.compile(
     rf"(?:^|[{{,])[ \t[]*+((?:{_KEY_PART.pattern}){{1,{_MAX_KEY_DEPTH}}})", re.MULTILINE
 )

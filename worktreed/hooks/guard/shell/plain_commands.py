@@ -13,13 +13,15 @@ from worktreed.hooks.guard.shell.patterns import WILDCARD, Pattern
 from worktreed.hooks.guard.shell.words import UNKNOWN
 from worktreed.hooks.guard.shell.wrappers import unwrap
 
+# A group that repeats possessively must be atomic too. Before Python 3.11.5, as on Debian 12, a
+# plain group keeps the characters of an attempt that failed halfway.
 _TOKEN = re.compile(
     r"""
-    (?P<blank>(?:[ \t]|\\\n)++|\#[^\n]*+)
+    (?P<blank>(?>[ \t]|\\\n)++|\#[^\n]*+)
     | (?P<here><<-?(?!<)[ \t]*)
     | (?P<redirect>[0-9]?(?:<<<|&>>?|[<>]&|>[>|]|[<>](?!\()))
     | (?P<end>[;&|\n()`])
-    | (?P<word>(?:[^\s;&|()`<>'"\\]++|'[^']*+'|"(?:[^"\\]++|\\.)*+"|\\.)++)
+    | (?P<word>(?>[^\s;&|()`<>'"\\]++|'[^']*+'|"(?>[^"\\]++|\\.)*+"|\\.)++)
     | (?P<unclosed>['"])
     | .
     """,
@@ -28,7 +30,7 @@ _TOKEN = re.compile(
 # This matches a run of commands with no syntax that affects later ones, so that one match can skip
 # them all.
 _SIMPLE_COMMANDS = re.compile(
-    r"""(?:(?:[^;&|\n()`<>'"\\#]++|'[^']*+'|"(?:[^"\\]++|\\.)*+")*+[;&|\n])++""", re.DOTALL
+    r"""(?>(?>[^;&|\n()`<>'"\\#]++|'[^']*+'|"(?>[^"\\]++|\\.)*+")*+[;&|\n])++""", re.DOTALL
 )
 _CD_COMMANDS = ("cd", "pushd", "popd")
 _DESTRUCTIVE_PROGRAMS = ("git", "gh", "glab", "rm", "mv", "find", "rsync")
@@ -38,7 +40,7 @@ _DESTRUCTIVE_PROGRAM_NAME = re.compile(
 _RELEVANT_PROGRAM_NAME = re.compile(
     rf"\b(?:{'|'.join((*_DESTRUCTIVE_PROGRAMS, *_CD_COMMANDS))})\b|\Z"
 )
-_QUOTED = re.compile(r"""'([^']*)'|"((?:[^"\\]++|\\.)*+)"|\\(.)|(\$)""", re.DOTALL)
+_QUOTED = re.compile(r"""'([^']*)'|"((?>[^"\\]++|\\.)*+)"|\\(.)|(\$)""", re.DOTALL)
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _KEYWORDS = ("if", "then", "elif", "else", "while", "until", "do", "!", "{")
 _MAX_WORD_CHARS = 4096
