@@ -8,6 +8,20 @@ NEWEST_PYTHON := 3.15
 OLDEST_PYTHON := 3.11
 # $(call tests,FOLDER,NAMES) gives those test files of one folder.
 tests = $(patsubst %,tests/$(1)/test_%.py,$(2))
+# `make test` runs the main tests of every feature, and must stay under six minutes on two cores.
+MAIN_TESTS := tests/api tests/base tests/git tests/store tests/system tests/watch \
+	$(wildcard tests/test_*.py) $(call tests,agents,claims presence recognition) \
+	$(call tests,cli,help listing names status) $(call tests,compatibility,interface) \
+	$(call tests,client,native_client private_modules shim typed_client) \
+	$(call tests,dashboard,preview table) $(call tests,forge,names) \
+	$(call tests,hooks,footprint formats guard judge own_files) \
+	$(call tests,install,doctor settings_text) $(call tests,landing,check land undo_sync) \
+	$(call tests,lifecycle,branches cleanup create nothing_is_lost refusals) \
+	$(call tests,ports,port_config) $(call tests,provision,assets provision) \
+	$(call tests,rescue,rescue) $(call tests,rewind,rewind) \
+	$(call tests,server,daemon discover protocol) $(call tests,status,attention diff listing precheck) \
+	$(call tests,switch,switch) $(call tests,tracking,freshness invisibility) \
+	$(call tests,trust,approving) $(call tests,verdict,verdict)
 # Quick tests that between them use every dependency, and every kind of command. The tests of
 # compatibility are not among them: they run the released commit, which needs an older Python.
 FAST_TESTS := tests/base tests/git tests/store tests/watch tests/test_tour.py \
@@ -42,7 +56,8 @@ AGENTS := .venv/agents
 # Through the environment, so that no character in the path is special to the shell.
 export REPO
 
-.PHONY: run test test-portable test-ignore-case test-agents test-newest test-lowest soak test-tools docs readme lint bench bench-compare lock clean
+.PHONY: run test test-rest test-all test-portable test-portable-all \
+	test-ignore-case test-ignore-case-all test-agents test-newest test-lowest soak test-tools docs readme lint bench bench-compare lock clean
 
 # precheck's exit status 15 is an answer (the branch has diverged), not a failure.
 run: $(READY)
@@ -52,17 +67,25 @@ run: $(READY)
 	@printf '\n$$ worktreectl verdict\n'; $(BIN)/worktreectl -C "$$REPO" verdict --format summary
 
 test: $(READY)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(MAIN_TESTS) $(ARGS)
+
+test-rest: $(READY)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(addprefix --ignore=,$(MAIN_TESTS)) $(ARGS)
+
+test-all: $(READY)
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 # The code that runs on a Mac: the portable implementations, and the cache on git's fsmonitor daemon.
-test-portable: $(READY)
+test-portable-all: PORTABLE_TESTS = tests
+test-portable test-portable-all: $(READY)
 	TEST_SYSTEM=portable WORKTREED_SYSTEM=portable PATH="$(CURDIR)/.venv/git/bin:$$PATH" \
 		$(BIN)/pytest -n $(WORKERS) --dist worksteal $(PORTABLE_TESTS) $(ARGS)
 
 # With the repositories on exFAT, which ignores case. It needs root.
 IGNORE_CASE_TESTS ?= $(call tests,lifecycle,branches carry create undo) \
 	tests/rescue/test_rescue.py tests/landing/test_land.py tests/hooks/test_guard.py
-test-ignore-case: $(READY)
+test-ignore-case-all: IGNORE_CASE_TESTS = tests/lifecycle tests/rescue tests/landing tests/hooks
+test-ignore-case test-ignore-case-all: $(READY)
 	TEST_DISK=ignore-case $(BIN)/pytest -n $(WORKERS) --dist worksteal $(IGNORE_CASE_TESTS) $(ARGS)
 
 # CI=true makes a skipped test fail.

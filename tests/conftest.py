@@ -65,11 +65,15 @@ def anyio_backend():
     return "asyncio"
 
 
+def _is_linux_only(item):
+    # The released commit, which the tests of compatibility run, has no portable code.
+    return item.get_closest_marker("linux_only") or item.path.parent.name == "compatibility"
+
+
 def pytest_collection_modifyitems(config, items):
     if IS_PORTABLE:
-        left_out = [item for item in items if item.get_closest_marker("linux_only")]
-        config.hook.pytest_deselected(items=left_out)
-        items[:] = [item for item in items if not item.get_closest_marker("linux_only")]
+        config.hook.pytest_deselected(items=list(filter(_is_linux_only, items)))
+        items[:] = [item for item in items if not _is_linux_only(item)]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -117,7 +117,7 @@ class Session(Person):
         before = record.read_bytes()
         call = {"tool_input": {"command": command}, "tool_use_id": str(uuid.uuid4())}
         result = self._send("PreToolUse", tool_name="Bash", **call)
-        (copy := self.box.root / "session-record").write_bytes(before)
+        (copy := self.box.private / "session-record").write_bytes(before)
         os.replace(copy, record)
         return result
 

@@ -10,6 +10,7 @@ tidy         a worktree that is clean, and that nobody is in
 
 import shutil
 
+from tests.support.disks import ON_EXFAT
 from tests.support.sandbox import days_ago, script, write
 
 ALIASES = {
@@ -56,7 +57,8 @@ def build(box):
         "own/edited",
     ):
         write(repo / name, f"{name}\n")
-    (repo / "link-to-f").symlink_to("f")
+    if not ON_EXFAT:
+        (repo / "link-to-f").symlink_to("f")
     box.git(repo, "add", ".")
     box.git(repo, "commit", "-qm", "add files")
     box.commit(repo, "docs/d")

@@ -13,6 +13,8 @@ from tests.support.sandbox import Sandbox
 
 SAFE_COMMAND = re.compile(r"worktreed denied this: .* Safe to run instead: `([^`]+)`")
 
+pytestmark = pytest.mark.needs_posix_disk("link-to-f")
+
 
 @pytest.fixture(scope="module")
 def asker():

@@ -68,6 +68,7 @@ def files_in(repo):
         "sort -o new f",
     ],
 )
+@pytest.mark.needs_posix_disk("ln -s", "chmod")
 async def test_the_written_paths_are_the_files_that_really_change(box, repo, command):
     footprint, before = await footprint_of(box, command, repo), files_in(repo)
     box.run("bash", "-c", command, cwd=repo)

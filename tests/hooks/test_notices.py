@@ -32,6 +32,7 @@ def told(session):
 
 
 @pytest.mark.parametrize("no_daemon", ["0", "1"])
+@pytest.mark.needs_posix_disk
 def test_those_who_were_in_the_checkout_are_told_once(box, repo, no_daemon):
     box.env["WORKTREED_NO_DAEMON"] = no_daemon
     tree, before = box.worktree(repo), box.git(repo, "rev-parse", "HEAD")

@@ -84,6 +84,7 @@ def test_an_edit_through_a_link_belongs_to_the_file_behind_it(box, repo, me):
     assert may_discard(me, "f")
 
 
+@pytest.mark.needs_posix_disk
 def test_a_subagent_may_discard_its_own_edits_but_not_its_parents(box, repo):
     parent = Session(box, repo)
     parent.write(repo / "parents")

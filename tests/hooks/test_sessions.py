@@ -142,7 +142,7 @@ def test_an_agent_and_the_agent_that_it_launched_are_coworkers(box, repo):
     parent.write(repo / "f")
     box.stand_in(box.home, "codex").kill()
     given = write(box.root / "event", json.dumps(parent_wipe(repo)))
-    child = f"{box.root}/programs/codex -c 'worktreectl hook codex < {given}; exit'"
+    child = f"{box.private}/programs/codex -c 'worktreectl hook codex < {given}; exit'"
     assert f"claude (pid {parent.host.pid})" in parent.host.tell(child)
 
     parent.host.kill()
@@ -256,6 +256,7 @@ def test_a_server_that_a_shared_daemon_started_may_be_stopped_once_its_sessions_
     assert not is_running(server)
 
 
+@pytest.mark.needs_posix_disk
 def test_a_session_whose_worktree_is_removed_is_not_in_the_next_one_of_that_name(box, repo):
     session = Session(box, repo)
     session.run("worktreectl create task --base HEAD")

@@ -105,7 +105,7 @@ def at_each_step(box, client, repo, fault, *words, before_recovery=None, steps=N
 def journal(repo):
     if not (store := repo / ".git/worktreed/state.db").exists():
         return []
-    with sqlite3.connect(store) as database:
+    with contextlib.closing(sqlite3.connect(store)) as database:
         return database.execute("SELECT * FROM journal").fetchall()
 
 
@@ -432,6 +432,7 @@ def test_a_half_made_worktree_that_a_move_left_behind_goes_to_the_trash(box, rep
 
 @pytest.mark.parametrize("words", [("create", "new"), ("remove", "--force", "w"), ("undo",)])
 @pytest.mark.parametrize("read_only", [".git", ".git/worktrees", "trees"])
+@pytest.mark.needs_posix_disk
 def test_a_read_only_folder_gives_a_clear_error_and_changes_nothing(box, repo, words, read_only):
     box.git(repo, "config", "worktreed.root", "trees")
     for name in ("w", "removed"):

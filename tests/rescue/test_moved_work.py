@@ -13,6 +13,7 @@ LINES = "".join(f"line {number}\n" for number in range(20))
 
 @pytest.mark.parametrize("has_diverged", [False, True], ids=["same base", "merged in"])
 @pytest.mark.parametrize("is_committed_there", [False, True], ids=["dirty", "committed"])
+@pytest.mark.needs_posix_disk
 def test_a_stash_popped_in_another_worktree_is_not_lost(
     box, repo, has_diverged, is_committed_there
 ):
@@ -90,6 +91,7 @@ def test_snapshots_follow_a_moved_repository(box, repo, wiped, where):
     assert not repo.exists()
 
 
+@pytest.mark.needs_posix_disk
 def test_a_new_repository_at_the_old_path_takes_none_of_them(box, repo, wiped):
     moved = repo.rename(box.root / "moved")
     box.repo()

@@ -101,7 +101,7 @@ class Agent:
 
     def do_a_job(self):
         name = f"agent{self.number}-{next(self.jobs)}"
-        self.ctl("create", name, after_a_kill=["WORKTREE_EXISTS"])
+        self.ctl("create", name, after_a_kill=["BRANCH_CONFLICT"])
         tree = Path(self.ctl("path", name).stdout.strip())
         session, written = DaySession(self.box, tree, self.killer), {}
         for turn in range(self.random.randint(1, 3)):

@@ -6,6 +6,10 @@ import socket
 
 from tests.support.processes import DEADLINE_S
 
+# On Linux, git's monitor may exit some time after a folder has moved into `.git`, as in a removal.
+# The daemon then starts another, and the worktree must be warmed again.
+_MONITOR_ATTEMPTS = 3
+
 
 class RpcError(Exception):
     def __init__(self, error):
@@ -68,10 +72,17 @@ class Client:
 
     def warm(self, path):
         """Leave the worktree cached, so that a missed change would show as a stale answer."""
-        self.precheck(path)
-        self.call("daemon.settle")
-        before = self.tree(path)
-        answer = self.precheck(path)
+        for _ in range(_MONITOR_ATTEMPTS):
+            self.precheck(path)
+            self.call("daemon.settle")
+            before = self.tree(path)
+            answer = self.precheck(path)
+            after = self.tree(path)
+            if (before["cached"] and after["cached"]) or not self._uses_fsmonitor():
+                break
         assert before["cached"], before
-        assert self.tree(path) == before, "a warm answer needed a refresh"
+        assert after == before, "a warm answer needed a refresh"
         return answer
+
+    def _uses_fsmonitor(self):
+        return any(repo["watcher"] == "fsmonitor" for repo in self.call("daemon.status")["repos"])

@@ -13,8 +13,9 @@ from tests.support.sandbox import Sandbox
 def pytest_configure(config):
     config.addinivalue_line(
         "markers",
-        "needs_posix_disk(*ids): needs what exFAT lacks: links, modes, pipes, odd names or times "
-        "finer than a second. `make test-ignore-case` leaves it out, or with ids, those cases",
+        "needs_posix_disk(*ids): needs what exFAT lacks: links, modes, pipes, odd names, "
+        "file events or times finer than a second. `make test-ignore-case` leaves it out, or with "
+        "ids, those cases",
     )
 
 

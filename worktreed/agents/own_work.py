@@ -50,6 +50,12 @@ def last_change(path: str) -> float:
     return time.time()
 
 
+def may_have_changed_since(path: str, since: float) -> bool:
+    """A disk that keeps whole seconds rounds down, so such a time stands for all of its second."""
+    changed = last_change(path)
+    return changed + 1 > since if changed.is_integer() else changed >= since
+
+
 def files_beneath(root: str, folder: str, limit: int = _MAX_FILES_IN_FOLDER) -> list[str] | None:
     """Return the paths from `root` of the files in a folder, or None if there are too many."""
     found: list[str] = []

@@ -18,6 +18,7 @@ from worktreed.agents.own_work import (
     file_version,
     files_beneath,
     last_change,
+    may_have_changed_since,
 )
 from worktreed.agents.sessions import MAIN_THREAD, Edit, PendingEdit, Session, ToolCall, Visit
 from worktreed.base.disk_spelling import ListedSpellings
@@ -166,7 +167,7 @@ async def edits_left_behind(repo: Repo, session: Session, visit: Visit) -> dict[
         for path in changed.keys() - edits.keys():
             if len(edits) >= MAX_EDITS_IN_CHECKOUT:
                 break
-            is_recent = last_change(f"{root}/{path}") >= since - FILE_CLOCK_LAG_S
+            is_recent = may_have_changed_since(f"{root}/{path}", since - FILE_CLOCK_LAG_S)
             # A path that ends in a slash is another checkout.
             if is_recent and path[-1] != "/" and not any(each.is_own(path) for each in others):
                 edits[path] = Edit(None, [], time.time(), changed[path])

@@ -7,7 +7,7 @@ with or without the daemon.
 
 from collections.abc import Collection, Mapping
 
-from worktreed.agents.own_work import FILE_CLOCK_LAG_S, OwnWork, last_change
+from worktreed.agents.own_work import FILE_CLOCK_LAG_S, OwnWork, may_have_changed_since
 from worktreed.agents.sessions import MAIN_THREAD, Session, ToolCall, UncheckedEdits
 from worktreed.base.tasks import read_in_thread
 from worktreed.hooks.formats import Event
@@ -52,7 +52,7 @@ async def edited_among(
         return named
 
     def changed_meanwhile() -> list[str]:
-        changed = [path for path in paths if last_change(f"{edits.root}/{path}") >= since]
+        changed = [path for path in paths if may_have_changed_since(f"{edits.root}/{path}", since)]
         # A coworker may have edited a file while the command ran, and is then told itself.
         coworkers = other_sessions(session) if changed else ()
         own_work = [OwnWork(each, MAIN_THREAD, git_dir, edits.root) for each in coworkers]
