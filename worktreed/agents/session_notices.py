@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from worktreed.agents.live_sessions import LiveSession
-from worktreed.agents.sessions import SESSIONS_LOCK_TIMEOUT_S, change_stored_host, sessions_dir
-from worktreed.base.locks import locked
+from worktreed.agents.session_lock import sessions_lock
+from worktreed.agents.sessions import change_stored_host
 from worktreed.base.tasks import finish_in_thread
 from worktreed.base.text import printable
 
@@ -34,7 +34,7 @@ class Recipient:
 async def leave_notice(recipients: Sequence[Recipient], text: str) -> None:
     """Store the text for each recipient that is still running. Raises Failure or OSError."""
     notice = printable(f"worktreed: {text}")[:_MAX_CHARACTERS]
-    async with locked(sessions_dir() + "/", SESSIONS_LOCK_TIMEOUT_S):
+    async with sessions_lock():
         for recipient in recipients:
             await finish_in_thread(_store, recipient, notice)
 

@@ -33,7 +33,6 @@ MAIN_THREAD = ""
 # An agent may never announce the end of a subagent or of a cleared session. So one that has been
 # silent for this long may be taken as ended.
 MAX_SILENCE_S = 1800
-SESSIONS_LOCK_TIMEOUT_S = 2
 
 
 class UncheckedEdits(Model):

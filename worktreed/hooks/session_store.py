@@ -13,14 +13,13 @@ from worktreed.agents.claim_files import files_of
 from worktreed.agents.last_events import remember_events
 from worktreed.agents.live_sessions import running_sessions
 from worktreed.agents.session_changes import announce_session_change
+from worktreed.agents.session_lock import sessions_lock
 from worktreed.agents.sessions import (
-    SESSIONS_LOCK_TIMEOUT_S,
     Host,
     read_host_for_update,
     sessions_dir,
     write_host,
 )
-from worktreed.base.locks import locked
 from worktreed.base.tasks import finish_in_thread
 
 _MAX_CALLS = 100
@@ -37,7 +36,7 @@ async def update_host(pid: int, change: Callable[[Host], object]) -> None:
     if not os.path.isdir(folder := sessions_dir()):
         os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)
         os.makedirs(folder, 0o700, exist_ok=True)
-    async with locked(folder + "/", SESSIONS_LOCK_TIMEOUT_S):
+    async with sessions_lock():
         await finish_in_thread(_rewrite, pid, change)
     announce_session_change()
 
