@@ -13,7 +13,7 @@ from tests.support.sandbox import Sandbox
 
 SAFE_COMMAND = re.compile(r"worktreed denied this: .* Safe to run instead: `([^`]+)`")
 
-pytestmark = pytest.mark.needs_posix_disk("link-to-f")
+pytestmark = pytest.mark.needs_posix_disk("link-to-f", "ln -s")
 
 
 @pytest.fixture(scope="module")
