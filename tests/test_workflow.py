@@ -38,4 +38,4 @@ def test_the_jobs_run_a_script_and_a_target_that_exist():
     (script,) = re.findall(r"^\.ci/\S+", commands_of("linux"), re.MULTILINE)
     assert os.access(PROJECT / script, os.X_OK)
     (target,) = re.findall(r"\bmake (\S+)", commands_of("macos"))
-    assert re.search(rf"^{target}:", (PROJECT / "Makefile").read_text(), re.MULTILINE)
+    assert re.search(rf"^{target}( [\w-]+)*:", (PROJECT / "Makefile").read_text(), re.MULTILINE)

@@ -106,7 +106,7 @@ def _render(plan: Plan) -> str:
         *yaml_list("  ", "symlink", links),
         "  # Each worktree gets its own.",
         *yaml_list("  ", "copy", copies),
-        "# Types: python, node, rust, go, ruby. Left empty, they are found anew each time.",
+        "# Types: python, node, rust, go, ruby. Without this key, they are found anew each time.",
         *(yaml_list("", "environments", projects) if projects else ["environments:"]),
     ]
     return "\n".join(lines) + "\n"
