@@ -11,6 +11,8 @@ from tests.support.doctor import findings
 PROJECT = Path(__file__).parents[2]
 PLUGIN = PROJECT / "client/claude-plugin"
 ONLY_OUR_COMMANDS = ("--allowedTools", "Bash(worktreectl:*)", "--permission-mode", "default")
+# The skills name these only for the user to run, in a terminal.
+FOR_THE_USER = ("worktreectl watch", "worktreectl trust", "worktreectl switch -c BRANCH -- claude")
 
 
 def claude_plugin(lab, *args):
@@ -51,7 +53,8 @@ def test_doctor_knows_whether_the_plugin_is_on(lab):
 
 def commands_of(skill):
     text = (PLUGIN / "skills" / skill / "SKILL.md").read_text()
-    commands = re.findall(r"`(worktreectl [^`]+)`", text)
+    named = re.findall(r"`(worktreectl [^`]+)`", text)
+    commands = [command for command in named if command not in FOR_THE_USER]
     return [re.sub(r"\b(BRANCH|ID|NAME)\b", "task", command) for command in commands]
 
 
@@ -74,5 +77,6 @@ def test_every_skill_works_with_only_our_commands_allowed(lab, way):
             assert result.startswith("Launching skill"), result
         else:
             assert not refused.search(result), (step, result)
-    assert '"state":"CLEAN"' in results[steps.index(Shell("worktreectl precheck"))]
+    # An earlier skill's `init` has written a file.
+    assert '"dirtyCount":1,' in results[steps.index(Shell("worktreectl precheck"))]
     assert "task" in lab.box.git(lab.repo, "branch", "--list", "task")
