@@ -30,6 +30,9 @@ from worktreed.rescue.objects import (
 
 _MAX_REFLOG_ENTRIES = 200
 _MAX_VISITED_COMMITS = 10
+# Looking up more paths in commits than this could outlast git's deadline, and no scan would ever
+# finish. So the more files have gone, the fewer commits are searched.
+_MAX_LOOKUPS = 50_000
 _MAX_COMPARED_FILES = 50
 _MAX_GROWTH_BYTES = 1 << 20
 # This matches the reflog messages of commits that can hold uncommitted work. A cherry-pick or a
@@ -76,9 +79,8 @@ async def outcomes_of(
     visited = list(
         dict.fromkeys(filter(None, (old_state.head, *(entry.commit for entry in reflog))))
     )
-    commit_paths = [
-        (commit, each.path) for commit in visited[:_MAX_VISITED_COMMITS] for each in missing
-    ]
+    visited = visited[: min(_MAX_VISITED_COMMITS, max(1, _MAX_LOOKUPS // len(missing)))]
+    commit_paths = [(commit, each.path) for commit in visited for each in missing]
     in_git = await blobs_at(git, location, commit_paths)
     sample_id = new_state.head or old_state.head or ""
     blobs = await read_in_thread(
@@ -86,9 +88,7 @@ async def outcomes_of(
     )
     for version, blob in zip(missing, blobs, strict=True):
         path_and_blob = {version.path, blob}
-        committed_blobs = {
-            in_git.get((commit, version.path)) for commit in visited[:_MAX_VISITED_COMMITS]
-        } - {None}
+        committed_blobs = {in_git.get((commit, version.path)) for commit in visited} - {None}
         if (
             path_and_blob & committed
             or blob in committed_blobs
