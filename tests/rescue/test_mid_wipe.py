@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.sandbox import GIT, spy_on_git, write
+from tests.support.sandbox import spy_on_git, write
 
 COMMITTED = "a committed line\n" * 1000
 WORK = COMMITTED + "my work\n"
@@ -56,7 +56,7 @@ def test_a_checkout_from_the_index_just_after_the_scans_status_is_told_of(box, r
     box.git(repo, "add", "f")
     write(repo / "f", WORK + "not staged\n")
     assert box.ctl(repo, "rescue", "list", "--no-daemon").status == 0
-    then_wipe = f'{GIT} "$@"; {GIT} -C {repo} checkout -q f; exit'
+    then_wipe = f'{box.real_git} "$@"; {box.real_git} -C {repo} checkout -q f; exit'
     spy_on_git(box, f'case "$*" in *" status "*) {then_wipe};; esac')
     assert box.ctl(repo, "rescue", "list", "--no-daemon").status == 0
     assert (repo / "f").read_text() == WORK

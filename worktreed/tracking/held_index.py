@@ -9,6 +9,7 @@ import time
 from dataclasses import dataclass, replace
 from typing import IO, NamedTuple
 
+from worktreed.base.file_age import file_stamp
 from worktreed.base.paths import open_regular, path_and_parents
 from worktreed.git.index import TrackedPaths
 from worktreed.git.index_file import IndexMap, UnsupportedIndex
@@ -28,7 +29,7 @@ class Stamp(NamedTuple):
 
 
 def stamp_of(info: os.stat_result) -> Stamp:
-    return Stamp(info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
+    return Stamp(*file_stamp(info))
 
 
 @dataclass(frozen=True, eq=False)
