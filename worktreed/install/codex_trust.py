@@ -11,8 +11,9 @@ import os
 import re
 from typing import Literal
 
+from worktreed.base.nested_values import value_at
 from worktreed.install.hook_entries import Handler
-from worktreed.install.hook_sources import FoundHook, Source, main_checkout, value_at
+from worktreed.install.hook_sources import FoundHook, Source, main_checkout
 
 Trust = Literal["trusted", "untrusted", "modified", "disabled"]
 

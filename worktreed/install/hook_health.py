@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from worktreed.agents.catalog import HOOKS_BY_AGENT, HookEvent
 from worktreed.base.errors import Failure
+from worktreed.base.nested_values import value_at
 from worktreed.git.discovery import top_level
 from worktreed.install import codex_trust, gemini_trust
 from worktreed.install.agent_hooks import has_worktree_hooks
@@ -20,7 +21,6 @@ from worktreed.install.hook_sources import (
     hooks_in,
     last_setting,
     read_sources,
-    value_at,
 )
 
 # Each agent maps to the settings that turn all of its hooks off, and the value that does so.

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from worktreed.agents.catalog import HOOKS_BY_AGENT
+from worktreed.base.nested_values import value_at
 from worktreed.base.paths import is_within, read_text
 from worktreed.git.discovery import git_dir_named_by, top_level
 from worktreed.install import settings_file
@@ -42,13 +43,6 @@ class FoundHook:
     handler: Handler
     # This is the word of the command that names `worktreectl`, as the shell would expand it.
     program: str
-
-
-def value_at(value: object, *keys: str) -> Any:
-    """Return the value under these nested keys, or None if there is none."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
 
 
 def last_setting(sources: list[Source], *keys: str) -> tuple[Any, str]:

@@ -19,6 +19,7 @@ from collections.abc import Iterator, Sequence
 
 import yaml
 
+from worktreed.base.nested_values import value_at
 from worktreed.base.paths import join_relative, path_and_parents
 from worktreed.provision.config import ProjectType
 from worktreed.worktrees.yaml_file import check_yaml_size, invalid, read_limited
@@ -95,13 +96,6 @@ def _check_toml_keys(path: str, text: str) -> None:
             raise invalid(path, f"its dotted keys are past the limit of {limit}", _TOO_LARGE_HINT)
 
 
-def lookup(value: object, *keys: str) -> object:
-    """Return `value[key1][key2]...`, or None if any step is missing or is not a mapping."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
 def strings(value: object) -> list[str]:
     return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
 
@@ -176,20 +170,20 @@ def _workspace_patterns(path: str) -> Sequence[str] | None:
 def _parse_workspace(path: str, content: bytes) -> Sequence[str] | None:
     parsed, name = _parse(path, content), os.path.basename(path)
     if name == "pnpm-workspace.yaml":
-        workspace = lookup(parsed, "packages")
+        workspace = value_at(parsed, "packages")
         members = strings(workspace)
     elif name == "package.json":
-        workspace = lookup(parsed, "workspaces")
-        members = strings(lookup(workspace, "packages") or workspace)
+        workspace = value_at(parsed, "workspaces")
+        members = strings(value_at(workspace, "packages") or workspace)
     else:
         if name == "Cargo.toml":
             # A Cargo workspace's path dependencies are members without being listed, so every
             # folder that is not excluded counts as a member.
-            workspace, members = lookup(parsed, "workspace"), ["**"]
+            workspace, members = value_at(parsed, "workspace"), ["**"]
         else:
-            workspace = lookup(parsed, "tool", "uv", "workspace")
-            members = strings(lookup(workspace, "members"))
-        members += [f"!{pattern}" for pattern in strings(lookup(workspace, "exclude"))]
+            workspace = value_at(parsed, "tool", "uv", "workspace")
+            members = strings(value_at(workspace, "members"))
+        members += [f"!{pattern}" for pattern in strings(value_at(workspace, "exclude"))]
     if len(members) > _MAX_PATTERNS:
         problem = f"its workspace is over the limit of {_MAX_PATTERNS:,} patterns"
         raise invalid(path, problem, _TOO_LARGE_HINT)

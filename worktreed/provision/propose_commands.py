@@ -6,10 +6,11 @@ A proposal needs a person's approval like any other command. Everything here doe
 import os
 import re
 
+from worktreed.base.nested_values import value_at
 from worktreed.base.paths import read_text
 from worktreed.lifecycle.project_programs import VENV
 from worktreed.provision.config import ProjectType
-from worktreed.provision.projects import lookup, read_manifest
+from worktreed.provision.projects import read_manifest
 from worktreed.provision.toolchains import install_commands_for
 
 _COMPOSE_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
@@ -32,7 +33,7 @@ def propose_commands(root: str) -> dict[str, str]:
 
 
 def _node_script(root: str, name: str) -> str | None:
-    script = lookup(read_manifest(f"{root}/package.json"), "scripts", name)
+    script = value_at(read_manifest(f"{root}/package.json"), "scripts", name)
     # `npm init` writes a test script that only fails with these words.
     if not isinstance(script, str) or not script or "no test specified" in script:
         return None
@@ -43,7 +44,7 @@ def _node_script(root: str, name: str) -> str | None:
 def _test_command(root: str) -> str | None:
     if re.search(r"^test *:(?!:?=)", read_text(f"{root}/Makefile") or "", re.MULTILINE):
         return "make test"
-    configures_pytest = lookup(read_manifest(f"{root}/pyproject.toml"), "tool", "pytest")
+    configures_pytest = value_at(read_manifest(f"{root}/pyproject.toml"), "tool", "pytest")
     if configures_pytest or any(os.path.isfile(f"{root}/{name}") for name in _PYTEST_FILES):
         return f"{VENV}/bin/python -m pytest"
     found = (

@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from worktreed.base.nested_values import value_at
 from worktreed.base.paths import join_relative, read_text
 from worktreed.base.programs import find_program
 from worktreed.lifecycle.project_programs import NODE_MODULES, VENV
@@ -15,7 +16,6 @@ from worktreed.provision.config import ProjectType
 from worktreed.provision.projects import (
     LOCK_FILES,
     enclosing_workspaces,
-    lookup,
     read_manifest,
     strings,
     tools_with_lock_files,
@@ -90,12 +90,12 @@ def _python_commands(
 ) -> InstallCommands:
     pyproject = read_manifest(f"{folder}/pyproject.toml")
     extras = [
-        n for n in _TEST_GROUP_NAMES if lookup(pyproject, "project", "optional-dependencies", n)
+        n for n in _TEST_GROUP_NAMES if value_at(pyproject, "project", "optional-dependencies", n)
     ]
-    groups = [name for name in _TEST_GROUP_NAMES if lookup(pyproject, "dependency-groups", name)]
+    groups = [name for name in _TEST_GROUP_NAMES if value_at(pyproject, "dependency-groups", name)]
     extra_flags = [f"--extra={name}" for name in extras]
     group_flags = [f"--group={name}" for name in groups]
-    has_members = lookup(pyproject, "tool", "uv", "workspace") is not None
+    has_members = value_at(pyproject, "tool", "uv", "workspace") is not None
     if "uv" in tools or (not tools and (has_members or workspace != folder)):
         sync = ["uv", "sync"]
         if tools:
@@ -109,8 +109,8 @@ def _python_commands(
         )
     # Only poetry can read the dependencies in `[tool.poetry]`. pip can install such a project only
     # if it is a package, which pip then has poetry build, and even then without its groups.
-    poetry = lookup(pyproject, "tool", "poetry")
-    poetry_groups = [name for name in _TEST_GROUP_NAMES if lookup(poetry, "group", name)]
+    poetry = value_at(pyproject, "tool", "poetry")
+    poetry_groups = [name for name in _TEST_GROUP_NAMES if value_at(poetry, "group", name)]
     if (
         "poetry" in tools
         or (poetry and not _is_package(folder, pyproject))
@@ -120,10 +120,12 @@ def _python_commands(
         install += [
             f"--extras={name}"
             for name in _TEST_GROUP_NAMES
-            if name in extras or lookup(poetry, "extras", name)
+            if name in extras or value_at(poetry, "extras", name)
         ]
         install += [
-            f"--with={name}" for name in poetry_groups if lookup(poetry, "group", name, "optional")
+            f"--with={name}"
+            for name in poetry_groups
+            if value_at(poetry, "group", name, "optional")
         ]
         env = {"POETRY_VIRTUALENVS_CREATE": "true", "POETRY_VIRTUALENVS_IN_PROJECT": "true"}
         return InstallCommands(folder, workspace, [install], env)
@@ -133,17 +135,17 @@ def _python_commands(
     requirements: list[str] = []
     if _is_package(folder, pyproject):
         install_args += ["-e", f".[{','.join(extras)}]" if extras else "."]
-    elif with_uv and lookup(pyproject, "project"):
+    elif with_uv and value_at(pyproject, "project"):
         install_args += ["-rpyproject.toml", *extra_flags]
     else:
-        requirements += strings(lookup(pyproject, "project", "dependencies"))
+        requirements += strings(value_at(pyproject, "project", "dependencies"))
         for name in extras:
-            requirements += strings(lookup(pyproject, "project", "optional-dependencies", name))
+            requirements += strings(value_at(pyproject, "project", "optional-dependencies", name))
     if with_uv:
         install_args += group_flags
     else:
         requirements += [
-            r for name in groups for r in strings(lookup(pyproject, "dependency-groups", name))
+            r for name in groups for r in strings(value_at(pyproject, "dependency-groups", name))
         ]
     if requirements:
         install_args += ["--", *requirements]
@@ -172,23 +174,23 @@ def _is_package(folder: str, pyproject: object) -> bool:
     dependencies, or a linter's settings.
     """
     opt_outs = (
-        lookup(pyproject, "tool", "uv", "package"),
-        lookup(pyproject, "tool", "poetry", "package-mode"),
+        value_at(pyproject, "tool", "uv", "package"),
+        value_at(pyproject, "tool", "poetry", "package-mode"),
     )
     if False in opt_outs:
         return False
     unreadable = pyproject is None and os.path.isfile(f"{folder}/pyproject.toml")
     return bool(
         unreadable
-        or lookup(pyproject, "build-system")
+        or value_at(pyproject, "build-system")
         or os.path.isfile(f"{folder}/setup.py")
-        or (lookup(pyproject, "project") and os.path.isdir(f"{folder}/src"))
+        or (value_at(pyproject, "project") and os.path.isdir(f"{folder}/src"))
     )
 
 
 def _node_command(folder: str, tools: list[str], in_a_workspace: bool) -> list[str]:
     package = read_manifest(f"{folder}/package.json")
-    declared = str(lookup(package, "packageManager")).partition("@")[0]
+    declared = str(value_at(package, "packageManager")).partition("@")[0]
     has_pnpm_workspace = os.path.isfile(f"{folder}/pnpm-workspace.yaml")
     likeliest = next(iter(tools), "pnpm" if has_pnpm_workspace else "npm")
     tool = declared if declared in (tools or _NODE_TOOLS) else likeliest
