@@ -67,6 +67,29 @@ def test_status_shows_a_failed_check_until_the_commit_changes_or_passes(box, rep
     assert "check_failed" not in attention()
 
 
+def test_the_hint_says_whether_the_target_passed_the_same_check_by_itself(box, repo, checked):
+    def hint():
+        refused = checked.try_to_land()
+        assert refused.code == "CHECK_FAILED"
+        return refused.stderr.splitlines()[-1].replace(checked.main[:7], "TIP")
+
+    known = f"hint: main (TIP) passed this check without {checked.tree.name}, so bring"
+    unknown = "hint: main (TIP) is not known to pass this check by itself"
+    checked.land("test ! -e broken")
+    later = checked.try_to_land("--json").json["undo"]
+    box.ctl(repo, "undo", later)
+    box.commit(checked.tree, "broken")
+    assert hint().startswith(known)
+
+    script = box.git(repo, "config", "worktreed.check")
+    checked.set_check("false")
+    assert hint().startswith(unknown)
+    checked.set_check(script)
+    assert hint().startswith(known)
+    box.commit(repo, "straight to main")
+    assert hint().startswith(unknown)
+
+
 def test_an_edit_to_the_config_during_setup_does_not_change_the_check(box, repo, checked):
     file = repo / ".worktree.yml"
     write(file, f"commands:\n  setup: sed -i s/first/second/ {file}\n")

@@ -4,19 +4,23 @@ The check is the command that must pass before the target moves. It runs in the 
 (see scratch.py), and never in a checkout that someone works in.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from worktreed.base.errors import Code, Failure, as_failure
 from worktreed.base.logs import log
-from worktreed.base.tasks import finish_in_thread, run_both
+from worktreed.base.tasks import finish_in_thread, read_in_thread, run_both
 from worktreed.git.config import Config
 from worktreed.git.worktrees import Worktree
 from worktreed.landing.check_processes import CheckProcesses, check_processes, describe_exit
+from worktreed.landing.destination import Destination
 from worktreed.landing.missed_check import (
     refuse_unreachable_check,
     warn_if_check_is_missed,
     warn_of_misspelt_setting,
 )
+from worktreed.landing.passed_commits import hint_for_failure, remember_pass
 from worktreed.landing.scratch import (
     ScratchInUse,
     delete_abandoned_folders,
@@ -81,11 +85,17 @@ async def choose_check(change: ChangeContext, config: Config) -> Check | None:
 
 
 async def run_check(
-    change: ChangeContext, config: Config, check: Check, commit: str, source: Worktree
+    change: ChangeContext,
+    config: Config,
+    check: Check,
+    commit: str,
+    source: Worktree,
+    target: Destination,
 ) -> None:
-    """Check `commit`, which was built from `source`. Raise CHECK_FAILED or SETUP_FAILED.
+    """Check `commit`, which is the work of `source` on top of `target`.
 
-    The caller has the queue's turn, and does not hold the repository's lock.
+    Raise CHECK_FAILED or SETUP_FAILED. The caller has the queue's turn, and does not hold the
+    repository's lock.
     """
     try:
         async with (
@@ -97,7 +107,9 @@ async def run_check(
             await change.progress(f"Checking {source.id} with {check.name}")
             log_path = await finish_in_thread(held.scratch.new_log, source.id)
             change.activity(f"Checking {source.id}; the log is {log_path}")
-            await _run(check, shell, source, held.scratch.root, log_path, processes)
+            find_hint = partial(hint_for_failure, held.scratch, check.script, target, source.id)
+            await _run(check, shell, source, held.scratch.root, log_path, processes, find_hint)
+            await finish_in_thread(remember_pass, held.scratch, check.script, commit)
     except (Failure, OSError) as error:
         failure = as_failure(error)
         if failure.code is Code.CHECK_FAILED:
@@ -151,12 +163,9 @@ async def _run(
     root: str,
     log_path: str,
     processes: CheckProcesses,
+    find_hint: Callable[[], str],
 ) -> None:
-    hint = (
-        f"the check ran on the target and {source.id} together, so the fault may be in either. "
-        f"Bring {source.id} up to date with `worktreectl sync`, fix the failure there, commit, and "
-        "land again"
-    )
+    hint = None
     try:
         status = await processes.run(shell, root, log_path, check.timeout_s)
         cause = describe_exit(status) if status else None
@@ -170,5 +179,6 @@ async def _run(
         hint = f"fix what hangs, or allow more time: git config {settings.CHECK_TIMEOUT_S.key} N"
     log.info("check.ended", worktree=source.path, passed=cause is None)
     if cause:
+        hint = hint or await read_in_thread(find_hint)
         raise await logged_failure(Code.CHECK_FAILED, f"the check {cause}", hint, log_path)
     await finish_in_thread(delete_scratch_path, log_path)

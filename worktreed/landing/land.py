@@ -258,7 +258,7 @@ class _Landing:
             await refuse_obstacles(change, move)
             await self._ticket.set_checking(True)
             config, source = plan.state.bases.config, plan.source.worktree
-            await run_check(change, config, self._check, built.commit, source)
+            await run_check(change, config, self._check, built.commit, source, plan.destination)
         elif not options.no_check:
             await warn_if_check_is_missed(change, built.commit)
         stays = await move_target(change, plan, move, push, keep=options.keep)

@@ -56,7 +56,7 @@ class _State(Versioned):
 class Scratch:
     """One repository's scratch worktree, which may not have been made yet."""
 
-    # This folder holds the worktree, the logs and scratch.json.
+    # This folder holds the worktree, the logs, scratch.json and the list of passed commits.
     folder: str
     common_dir: str
     name: str
