@@ -44,6 +44,19 @@ def refused(box, repo, trees, name):
     return ran.code
 
 
+def test_undo_alone_names_a_landing_that_came_after_the_removal_that_it_restores(box, repo):
+    task(box, repo, "a")
+    other = box.worktree(repo, "other")
+    box.ctl(repo, "remove", "other")
+    name, landed = land(box, repo, "a")["undo"], tip(box, repo)
+    (warning,) = undo(box, repo)["warnings"]
+    assert warning.endswith(f"to take back `land` of a: worktreectl undo {name}")
+    assert (other.exists(), tip(box, repo)) == (True, landed)
+
+    box.ctl(repo, "remove", "other")
+    assert undo(box, repo)["warnings"] == []
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_all_of_a_landing_goes_back_beside_uncommitted_work_and_after_gc(box, repo, way):
     a, b = task(box, repo, "a", one="1\n", two="2\n"), task(box, repo, "b")

@@ -36,19 +36,27 @@ class OpenTrash:
         if name is not None:
             return (await entries_named(self._change, self.entries, name, cwd))[:1]
         if batch := next(filter(None, (entry.metadata.batch for entry in self.entries)), None):
+            if advice := await self._advice_on_later_move(batch):
+                self._change.warn(f"`undo` alone only takes back the last removal; {advice}")
             return [entry for entry in self.entries if entry.metadata.batch == batch]
-        raise Failure(Code.NOT_FOUND, "there is no removal to undo", await self._next_step())
+        advice = await self._advice_on_later_move(None)
+        raise Failure(Code.NOT_FOUND, "there is no removal to undo", advice or SEE_LIST_HINT)
 
-    async def _next_step(self) -> str:
-        """Someone who types `undo` alone after a landing or a sync means that change."""
+    async def _advice_on_later_move(self, batch: str | None) -> str | None:
+        """Say how to undo the latest landing or sync, if it came after the removal of `batch`.
+
+        Someone who types `undo` alone after a landing or a sync probably means that change.
+        """
         with contextlib.suppress(Failure):
             for logged in reversed((await read_in_thread(self._change.log.read)).changes):
+                if logged.batch == batch:
+                    break
                 if logged.command in ("land", "sync") and not logged.is_undone:
                     ids = abbreviated_list([step.id for step in logged.steps], 3)
                     return (
                         f"to take back `{logged.command}` of {ids}: worktreectl undo {logged.name}"
                     )
-        return SEE_LIST_HINT
+        return None
 
     def is_back(self, entry: TrashEntry) -> bool:
         """Return whether crash recovery has just put the entry's worktree back."""
