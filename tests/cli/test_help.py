@@ -137,6 +137,9 @@ def test_names_that_are_newer_than_the_shell_complete(box, repo, client, shell):
     box.ctl(repo, "remove", "back")
     box.ctl(repo, "undo")
     box.ctl(repo, "remove", "gone")
+    box.git(repo, "branch", "release/2")
+    box.git(repo, "branch", "release/$(id)")
+    box.git(repo, "tag", "v1.0")
     # From here on, a completed line is printed and not run. Completion calls the program itself.
     show = "printf '<%s>'"
     fish, other = f"function worktreectl; {show} $argv; end", f'worktreectl() {{ {show} "$@"; }}'
@@ -147,6 +150,8 @@ def test_names_that_are_newer_than_the_shell_complete(box, repo, client, shell):
         ("undo \t", "<undo><@2>"),
         ("undo @\t", "<undo><@2>"),
         ("trash empty go\t", "<trash><empty><gone@1>"),
+        ("land --into release/\t", "<land><--into><release/2>"),
+        ("create --base v\t", "<create><--base><v1.0>"),
     ):
         terminal.type(f"worktreectl {typed}\n")
         terminal.expect(completed)

@@ -16,6 +16,10 @@ _CHANGES_TO_UNDO = (
 _TRASH_NAMES = (
     "command worktreectl trash list 2>/dev/null | LC_ALL=C grep -Eo '^[[:alnum:]._+-]+@[0-9]+'"
 )
+_BRANCHES = (
+    "command git for-each-ref --format='%(refname:lstrip=2)' {} 2>/dev/null"
+    " | LC_ALL=C grep -Ex '[[:alnum:]._+/-]+'"
+)
 # What a command's positional argument takes, where its metavar does not tell.
 _BY_COMMAND = {"switch": _IDS, "undo": _CHANGES_TO_UNDO, "trash empty": _TRASH_NAMES}
 
@@ -38,6 +42,8 @@ def _script(parser: argparse.ArgumentParser, shell: str) -> str:
 
     by_metavar = {
         "ID": _words_from(_IDS),
+        "BRANCH": _words_from(_BRANCHES.format("refs/heads")),
+        "REF": _words_from(_BRANCHES.format("refs/heads refs/remotes refs/tags")),
         "PATH": shtab.FILE,
         "FILE": shtab.FILE,
         "ASSETS_PATH": shtab.DIRECTORY,
