@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import oracle
+from tests.support.person import at_terminal
 from tests.support.sandbox import days_ago, write
 from tests.support.users import needs_ref_files
 
@@ -172,3 +173,24 @@ def test_deleting_one_branch_does_not_change_the_choice_of_the_next(box, repo):
 def test_a_worktree_on_a_base_branch_is_never_obsolete(box, repo):
     stale(box, repo, "repo/trees/develop")
     assert cleanup(box, repo, "--all") == ({}, {}, 0)
+
+
+def test_a_person_gets_plain_lines_and_a_pipe_gets_markdown(box, repo):
+    def shown(*words):
+        terminal = at_terminal(box, repo, *words, size=(24, 40))
+        assert terminal.finish() == 0
+        return terminal.shown.replace("\r", "")
+
+    assert "Unmerged worktrees stay for 7 days" in shown("cleanup")
+    assert box.ctl(repo, "cleanup").stdout == "No obsolete worktrees found\n"
+    merged(box, repo, repo / ".claude/worktrees/done")
+    write(stale(box, repo, repo / ".claude/worktrees/old") / "unsaved")
+    piped = box.ctl(repo, "cleanup", "--dry-run").stdout
+    cells = [line[2:-2].split(" | ") for line in piped.splitlines() if line.startswith("| ")]
+    rows = [row for row in cells if row[0] in ("done", "old")]
+    assert len(rows) == 2
+    text = shown("cleanup")
+    assert "|" not in text
+    assert all(f"  {name} ({status}): {why}\n" in text for name, status, why in rows), (text, rows)
+    assert "worktreectl undo done@1\n" in shown("trash", "list")
+    assert box.ctl(repo, "trash", "list").stderr == ""

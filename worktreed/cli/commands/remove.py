@@ -21,6 +21,7 @@ from worktreed.cli.command import (
 from worktreed.cli.pull_request_text import add_pr_option
 from worktreed.lifecycle.cleanup import CleanupCandidate, CleanupResult, SparedWorktree
 from worktreed.lifecycle.remove import KeptWorktree
+from worktreed.worktrees.staleness import DAY_S, STALE_AFTER_S
 
 _STOP_HELP = "first stop the processes that run there, except agents, editors and shells"
 
@@ -86,7 +87,9 @@ def _cleanup_arguments(parser: argparse.ArgumentParser) -> None:
     add("--stop", action="store_true", help=_STOP_HELP)
 
 
-def _table(title: str, rows: list[CleanupCandidate] | list[SparedWorktree]) -> str:
+def _table(
+    title: str, rows: list[CleanupCandidate] | list[SparedWorktree], request: Request
+) -> str:
     def cells(row: CleanupCandidate | SparedWorktree) -> list[str]:
         reason = row.reason
         if isinstance(row, SparedWorktree):
@@ -94,11 +97,17 @@ def _table(title: str, rows: list[CleanupCandidate] | list[SparedWorktree]) -> s
         maker_note = "" if row.made_by_worktreed else " (not made by worktreed)"
         return [row.id, row.status, reason + maker_note]
 
-    table = display.markdown_table(("ID", "Status", "Reason"), map(cells, rows))
-    return lines(title) + table + "\n" if rows else ""
+    if not rows:
+        return ""
+    if not request.invocation.terminal:
+        table = display.markdown_table(("ID", "Status", "Reason"), map(cells, rows))
+    else:
+        # The reason is never cut to fit the terminal, because it says what to do about a refusal.
+        table = lines(*(f"  {name} ({status}): {why}" for name, status, why in map(cells, rows)))
+    return lines(title) + table + "\n"
 
 
-def _show_cleanup(result: CleanupResult, _request: Request) -> Output:
+def _show_cleanup(result: CleanupResult, request: Request) -> Output:
     count = plural(len(result.removed), "worktree")
     if not (result.removed or result.kept):
         total = "No obsolete worktrees found"
@@ -112,12 +121,19 @@ def _show_cleanup(result: CleanupResult, _request: Request) -> Output:
     if result.trash_bytes:
         size = disk_size(result.trash_bytes)
         notes.append(f"The trash holds {size}; `worktreectl trash empty` frees it")
-    removed = _table("Cleanup candidates:" if result.dry_run else "Removed:", result.removed)
+    # `status` calls a worktree stale sooner, so a person may have expected it to go.
+    if request.invocation.terminal and not (result.removed or result.kept or request.args.merged):
+        days = STALE_AFTER_S // DAY_S
+        notes.append(
+            f"Unmerged worktrees stay for {days} days; `worktreectl remove ID` takes one now"
+        )
+    title = "Cleanup candidates:" if result.dry_run else "Removed:"
+    removed = _table(title, result.removed, request)
     can_undo = removed and not result.dry_run
     argument = f" {result.undo}" if result.undo else ""
     undo = [f"hint: to bring them back: worktreectl undo{argument}"] if can_undo else []
     return Output(
-        removed + _table("Kept:", result.kept) + lines(total, *notes),
+        removed + _table("Kept:", result.kept, request) + lines(total, *notes),
         format_warnings(result.warnings) + lines(*undo),
     )
 

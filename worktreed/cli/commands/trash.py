@@ -6,7 +6,7 @@ import time
 from worktreed.api import changes
 from worktreed.api.method import AnyMethod
 from worktreed.base.errors import operational_failure
-from worktreed.base.text import disk_size, plural
+from worktreed.base.text import disk_size, plural, shell_word
 from worktreed.cli import display
 from worktreed.cli.arguments import take_one_name
 from worktreed.cli.command import Command, Group, Output, Request, format_warnings, lines
@@ -102,8 +102,12 @@ def _show_list(contents: changes.TrashContents, request: Request) -> Output:
     ]
     headings = ("NAME", "BRANCH", "REMOVED", "SIZE", "WAS AT")
     table = display.table(request.invocation, headings, rows, shrink_last=1)
+    # The number in such a name is not that of a change, so `undo @3` would not mean `login@3`.
+    newest = shell_word(contents.entries[0].name)
+    hint = f"hint: to bring one back, give its whole name: worktreectl undo {newest}"
     return Output(
-        table + lines("", f"Total: {_total(contents)}"), format_warnings(contents.warnings)
+        table + lines("", f"Total: {_total(contents)}"),
+        format_warnings(contents.warnings) + (lines(hint) if request.invocation.terminal else ""),
     )
 
 
