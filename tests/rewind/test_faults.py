@@ -78,6 +78,15 @@ def test_an_interrupted_rewind_is_reported_and_the_same_command_finishes_it(box,
     assert files_in(repo) == later
 
 
+def test_no_dry_run_finishes_an_interrupted_rewind(box, repo, scene):
+    kill_halfway(box, repo, scene)
+    halfway = files_in(repo), journal(repo)
+    for command in ("sync", "land", "cleanup", "undo", "rewind"):
+        box.ctl(repo, command, "--dry-run")
+        assert (files_in(repo), journal(repo)) == halfway, command
+    assert "or was interrupted" in box.ctl(repo, "sync", "--dry-run").stderr
+
+
 def test_a_file_that_was_edited_after_the_kill_is_kept(box, client, repo, scene):
     kill_halfway(box, repo, scene)
     write(repo / "f", "edited after the kill\n")

@@ -12,6 +12,7 @@ from worktreed.landing import sync as syncing
 from worktreed.landing.sync import SyncOptions, SyncResult
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.remove import find
+from worktreed.store.journal import unfinished_move_warnings
 
 
 class SyncParams(PathParam):
@@ -48,7 +49,9 @@ class SyncParams(PathParam):
 @method("sync", changes=True)
 async def sync(context: RequestContext, params: SyncParams) -> SyncResult:
     """Rebase worktrees onto their targets, and skip each one that is busy or would conflict."""
-    async with changing(context, params.path) as change:
+    async with changing(context, params.path, recovering=not params.dry_run) as change:
+        if params.dry_run:
+            change.warn(*await unfinished_move_warnings(change.repo))
         options = SyncOptions(
             params.all, params.merge, params.rewrite, not params.no_fetch, params.dry_run
         )
