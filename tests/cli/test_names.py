@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 from worktreed.base.errors import Code, Failure
+from worktreed.cli.parser import parse
 from worktreed.git.runner import Git
 from worktreed.tracking.repo import DirectSource
 from worktreed.worktrees.layout import find_worktree
@@ -110,6 +111,10 @@ def test_a_prefix_finds_a_worktree_only_if_it_is_unique_and_no_exact_name(box, r
     assert ambiguous.value.code is Code.INVALID_NAME
     with pytest.raises(Failure, match="not found"):
         find("")
+
+
+def test_the_words_after_two_dashes_are_never_joined_as_an_option_and_its_value():
+    assert parse(["rescue", "restore", "--", "--id", "-x"]).name == ["--id", "-x"]
 
 
 def test_ls_is_status(box, repo):

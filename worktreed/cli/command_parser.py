@@ -154,9 +154,11 @@ class CommandParser:
         words: list[str] = []
         not_help_flags = []
         for word in argv:
-            if words and words[-1] in self._name_options and is_dashed_name(word):
+            if "--" in words:
+                words.append(word)
+            elif words and words[-1] in self._name_options and is_dashed_name(word):
                 words[-1] += f"={word}"
-            elif word.startswith("-h") and word != "-h" and "--" not in words:
+            elif word.startswith("-h") and word != "-h":
                 # argparse would read a word such as -hotfix as -h followed by more flags.
                 not_help_flags.append(word)
             else:
