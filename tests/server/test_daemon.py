@@ -134,6 +134,7 @@ def test_the_daemon_command(box):
     assert not is_running(pid)
     wait_for_exit(pid)
     assert '"daemon.stopped"' in box.ctl(box.root, "daemon", "log", "-n", "1").stdout
+    assert '"daemon.stopped"' in box.ctl(box.root, "daemon", "log", "-n", "9" * 20).stdout
 
 
 def test_the_log_rotates_and_keeps_a_bounded_history(box, repo):

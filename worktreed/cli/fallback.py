@@ -2,7 +2,7 @@
 
 If no daemon is running, a command that only reads is answered in this process, and the daemon
 starts behind it. A change waits for the daemon and is relayed to it, because the daemon acts on
-some changes, such as `register` and `claim`.
+some changes, as when it starts taking snapshots after a `claim`.
 
 Most of the time here goes to imports, so the rare cases import what they need themselves.
 """
@@ -13,7 +13,8 @@ import os
 import msgspec
 
 from worktreectl import connection, relay
-from worktreed.base.errors import Failure, as_failure
+from worktreed.base.error_boundaries import log_error
+from worktreed.base.errors import Failure, as_reported_failure
 from worktreed.base.logs import log, start_logging
 from worktreed.base.socket_dir import can_send_on_sockets
 from worktreed.base.tuning import read_tuning
@@ -43,8 +44,10 @@ def _run(request: Request, reason: str, may_start_daemon: bool) -> Output:
         start_logging(read_tuning(os.environ).log_bytes)
         if command.run:
             return command.run(request)
-    except (Failure, OSError) as error:
-        return command.show_failure(as_failure(error), request)
+    except Exception as error:
+        if not isinstance(error, Failure | OSError):
+            log_error("command", error, command=command.name)
+        return command.show_failure(as_reported_failure(error, command.name), request)
 
     if may_start_daemon and not can_send_on_sockets():
         reason = connection.FORBIDDEN

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import contextlib
+import sys
 
 from worktreed.base.errors import operational_failure
 from worktreed.base.logs import log_path
@@ -63,7 +64,8 @@ def _log_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _log(request: Request) -> Output:
-    last: collections.deque[str] = collections.deque(maxlen=max(request.args.lines, 0))
+    count = min(max(request.args.lines, 0), sys.maxsize)
+    last: collections.deque[str] = collections.deque(maxlen=count)
     for path in (log_path() + ".1", log_path()):
         with contextlib.suppress(FileNotFoundError), open_regular(path) as file:
             last.extend(line.decode(errors="replace").rstrip("\n") for line in file)
