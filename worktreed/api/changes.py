@@ -1,16 +1,12 @@
 """Declares the methods that remove and restore worktrees, and that manage the trash.
 
-The trash is where removed worktrees are kept, so that `undo` can restore them. A change is one run
-of a method that alters a repository, and every one opens it with `changing`.
+The trash is where removed worktrees are kept, so that `undo` can restore them.
 """
 
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
-import anyio
-
-from worktreed.agents.sandbox_limits import require_writable
+from worktreed.api.changing import changing
 from worktreed.api.method import PathParam, PrParam, method
 from worktreed.api.request_context import RequestContext
 from worktreed.base.errors import Code, Failure
@@ -24,52 +20,14 @@ from worktreed.lifecycle import names, trash_expiry, trash_size
 from worktreed.lifecycle import remove as removing
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.change_names import UndoName
-from worktreed.lifecycle.crash_recovery import recover
 from worktreed.lifecycle.merged_requests import learn_merged_requests
 from worktreed.lifecycle.removal_checks import RemoveOptions
 from worktreed.lifecycle.remove import KeptWorktree, RemovedWorktree
 from worktreed.lifecycle.restore_from_trash import RestoredWorktree
 from worktreed.lifecycle.trash import TrashEntry
 from worktreed.lifecycle.trash_lookup import settled_entries
-from worktreed.provision.repo_commands import CommandGate
 from worktreed.store.change_log import LoggedChange
 from worktreed.store.journal import unfinished_move_warnings
-
-
-@asynccontextmanager
-async def changing(
-    context: RequestContext, path: str, *, recovering: bool = True, moves_worktrees: bool = False
-) -> AsyncIterator[ChangeContext]:
-    """Open the repository for a change. With `recovering`, first deal with any crashed change.
-
-    Pass `moves_worktrees` if the change adds or removes worktrees, which sandboxes forbid.
-
-    If the change fails or is cancelled, there is no result to carry its warnings, so they are sent
-    as progress messages.
-    """
-    repo = await context.open_for_change(path)
-    if recovering or moves_worktrees:
-        common_dir = repo.here.common_dir
-        admin_root = [f"{common_dir}/worktrees"] if moves_worktrees else []
-        await require_writable(context.caller, common_dir, *admin_root)
-    reporter = context.reporter
-    change = ChangeContext(
-        repo,
-        context.caller,
-        reporter.progress,
-        context.repo_source.forget,
-        reporter.activity,
-        CommandGate(reporter.offer_trust),
-    )
-    try:
-        if recovering:
-            await recover(change)
-        yield change
-    except BaseException:
-        with anyio.move_on_after(1, shield=True):
-            for message in change.warnings:
-                await change.progress(f"warning: {message}")
-        raise
 
 
 def _fail_if_nothing_done(done: Sequence[object], kept: list[KeptWorktree]) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from worktreed.api.changes import changing
+from worktreed.api.changing import changing
 from worktreed.api.method import PathParam, method
 from worktreed.api.request_context import RequestContext
 from worktreed.base.errors import Failure

@@ -1,6 +1,8 @@
-"""Finds the checkout that a method's `id` names, for methods that read or write its files."""
+"""Finds the worktree that a method's `id` names, and makes sure that its files are there."""
 
-from worktreed.base.errors import operational_failure
+import os
+
+from worktreed.base.errors import Code, Failure, operational_failure
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
 from worktreed.git.worktrees import Worktree
@@ -25,3 +27,26 @@ async def named_checkout(
             "name another worktree; `worktreectl list` shows them all",
         )
     return worktree, location
+
+
+async def find_existing_worktree(
+    repo: Repo, name: str | None, cwd: str, *, allow_prefix: bool = False
+) -> Worktree:
+    """Return the named worktree, whose folder must exist, or the main checkout for no name."""
+    worktrees = await repo.worktrees()
+    if name is None:
+        return worktrees[0]
+    worktree = await read_in_thread(
+        lambda: find_worktree(worktrees, name, cwd, allow_prefix=allow_prefix)
+    )
+    await require_folder(worktree, name)
+    return worktree
+
+
+async def require_folder(worktree: Worktree, name: str) -> None:
+    """Raise NOT_FOUND if the folder of the worktree, which the caller knows as `name`, is gone."""
+    if not await read_in_thread(os.path.isdir, worktree.path):
+        message = f"Worktree '{name}' is missing: there is nothing at {worktree.path}"
+        raise Failure(
+            Code.NOT_FOUND, message, "run `worktreectl list` to see how to repair or remove it"
+        )

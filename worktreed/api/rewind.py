@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from worktreed.api.changes import changing
+from worktreed.api.changing import changing
 from worktreed.api.method import PathParam, method
 from worktreed.api.named_checkout import named_checkout
 from worktreed.api.request_context import RequestContext

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from worktreed.api.create import CreateParams, create_worktree
 from worktreed.api.method import QueryParams, method
-from worktreed.api.provisioning import require_folder
+from worktreed.api.named_checkout import require_folder
 from worktreed.api.request_context import RequestContext
 from worktreed.base.errors import Code, Failure, describe
 from worktreed.base.tasks import finish_in_thread, read_in_thread

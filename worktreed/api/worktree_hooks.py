@@ -11,7 +11,7 @@ from typing import Annotated
 
 import anyio
 
-from worktreed.api.changes import changing
+from worktreed.api.changing import changing
 from worktreed.api.hook_params import HookParams
 from worktreed.api.method import method
 from worktreed.api.request_context import RequestContext

@@ -56,13 +56,13 @@ async def _launch(
         return own
     if not request.args.program:
         return Output()
-    # These imports are late because they load all of setup, and few commands run a program.
-    from worktreed.api import provisioning
+    # These imports are late because they are slow, and few commands run a program.
+    from worktreed.api import enter
     from worktreed.provision.launch_spec import LaunchSpec
 
     if isinstance(result, LaunchSpec):
         return Output(program=_program(result, request.args.program))
-    spec = await provisioning.run.call(context, {"path": result.path, "id": result.path})
+    spec = await enter.run.call(context, {"path": result.path, "id": result.path})
     program = _program(spec, request.args.program)
     return Output(stderr=format_warnings(spec.warnings), program=program)
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from worktreed.api import provisioning
+from worktreed.api import enter
 from worktreed.api.method import AnyMethod
 from worktreed.base.errors import operational_failure
 from worktreed.base.text import printable, shell_word
@@ -34,7 +34,7 @@ def _ids_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _show_ids(result: provisioning.IdsResult, request: Request) -> Output:
+def _show_ids(result: enter.IdsResult, request: Request) -> Output:
     # An id that would have to be escaped is left out, because its escaped form names no worktree.
     as_shown = shell_word if request.args.plain else printable
     return Output(lines(*(id for id in result.ids if id == as_shown(id))))
@@ -59,7 +59,7 @@ COMMANDS = (
         position=60,
         example="path login",
         arguments=_path_arguments,
-        method=provisioning.path,
+        method=enter.path,
         show=lambda result, request: Output(path_line(result.path, request)),
     ),
     Command(
@@ -69,7 +69,7 @@ COMMANDS = (
         position=70,
         example="ids",
         arguments=_ids_arguments,
-        method=provisioning.ids,
+        method=enter.ids,
         show=_show_ids,
     ),
     Command(
@@ -81,7 +81,7 @@ COMMANDS = (
         arguments=_run_arguments,
         take_unparsed=take_one_name,
         takes_program=lambda args: bool(args.name),
-        method=provisioning.run,
+        method=enter.run,
         params=_run_params,
         show=lambda result, _request: Output(stderr=format_warnings(result.warnings)),
     ),
