@@ -32,10 +32,10 @@ class Services:
         self.registry = Registry()
         self._shared = SharedState()
         self.tasks = self._shared.tasks = TaskReader()
-        self.forge_answers = self._shared.forge_answers = AnswerCache(supervisor)
-        self.snapshots = self._shared.snapshots = Snapshots()
+        self._shared.forge_answers = AnswerCache(supervisor)
+        self._shared.snapshots = Snapshots()
         self.snapshot_scheduler = SnapshotScheduler(
-            self.tracker, self.registry, self.snapshots, git, supervisor
+            self.tracker, self.registry, self._shared.snapshots, git, supervisor
         )
         self.notifier = Notifier(self.tracker, supervisor)
         # A feed lasts for as long as a subscriber holds it.

@@ -207,4 +207,6 @@ def _format_options(params: DiffParams, config: Config) -> list[str]:
         return [*options, "--name-only"]
     if params.color:
         return options
-    return [*options, *_APPLICABLE, *["--binary"] * (params.max_bytes is None)]
+    if params.max_bytes is None:
+        options.append("--binary")
+    return [*options, *_APPLICABLE]

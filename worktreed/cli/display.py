@@ -10,10 +10,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from worktreed.base.clock import local_time
 from worktreed.base.text import markdown, printable
 from worktreed.cli.command import Invocation
+from worktreed.cli.terminal import DEFAULT_COLUMNS, wants_colour
 
 MAX_ROWS = 30
 _UNLIMITED_COLUMNS = 10_000
-_DEFAULT_COLUMNS = 80
 _WIDE_COLUMN = 14
 
 # A cell is a text and the rich style in which to show it.
@@ -24,7 +24,7 @@ COLUMN_GAP = "  "
 
 
 def available_columns(invocation: Invocation) -> int:
-    return (invocation.columns or _DEFAULT_COLUMNS) if invocation.terminal else _UNLIMITED_COLUMNS
+    return (invocation.columns or DEFAULT_COLUMNS) if invocation.terminal else _UNLIMITED_COLUMNS
 
 
 def table(
@@ -66,7 +66,7 @@ def draw_grid(invocation: Invocation, grid: Iterable[GridLine]) -> str:
     from rich.console import Console
     from rich.text import Text
 
-    colour = _wants_colour(invocation)
+    colour = wants_colour(invocation)
     console = Console(
         file=(buffer := io.StringIO()),
         width=_UNLIMITED_COLUMNS,
@@ -82,11 +82,6 @@ def draw_grid(invocation: Invocation, grid: Iterable[GridLine]) -> str:
         line.rstrip()
         console.print(line, soft_wrap=True)
     return buffer.getvalue()
-
-
-def _wants_colour(invocation: Invocation) -> bool:
-    env = invocation.env
-    return invocation.terminal and not env.get("NO_COLOR") and env.get("TERM") != "dumb"
 
 
 def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -4,7 +4,7 @@ import os
 
 from worktreed.base.errors import Failure, as_failure
 from worktreed.base.tasks import read_in_thread
-from worktreed.cli.doctor_hooks import Check
+from worktreed.cli.doctor_check import Check
 from worktreed.cli.trust_prompt import open_repo
 from worktreed.git.config import Config
 from worktreed.landing.missed_check import slip_in_config

@@ -1,20 +1,11 @@
-"""The checks of `doctor` that say whether agents' hooks run, and the type of every finding."""
+"""The checks of `doctor` that say whether agents' hooks run."""
 
 from collections.abc import Iterator
-from typing import Literal
 
 from worktreed.agents.catalog import HOOKS_BY_AGENT, KNOWN_AGENTS
 from worktreed.base.wire import Model
+from worktreed.cli.doctor_check import Check
 from worktreed.install.hook_health import health_of
-
-
-class Check(Model):
-    """One finding of `doctor`. Only the status `fail` makes the command exit 1."""
-
-    name: str
-    status: Literal["ok", "note", "warn", "fail"]
-    detail: str
-    fix: str | None = None
 
 
 # systemd may run a daemon of another build, so these types hold only the fields that are read.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from worktreed.base.errors import Failure
 from worktreed.cli import display
-from worktreed.cli.doctor_hooks import Check
+from worktreed.cli.doctor_check import Check
 from worktreed.git.config import Config
 from worktreed.status.notify_command import desktop_program
 from worktreed.status.notify_failures import recent_failures

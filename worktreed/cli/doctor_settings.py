@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from worktreed.base.suggestions import nearest_name
 from worktreed.base.text import shell_word
-from worktreed.cli.doctor_hooks import Check
+from worktreed.cli.doctor_check import Check
 from worktreed.git.config import Config
 from worktreed.worktrees import settings
 

@@ -47,7 +47,7 @@ class StatusTable:
 
 
 # The states are listed from the most urgent to the least.
-_STATE_STYLES = {
+STATE_STYLES = {
     SessionState.WAITING: "bold yellow",
     SessionState.FAILED: "bold red",
     SessionState.DONE: "green",
@@ -55,7 +55,7 @@ _STATE_STYLES = {
     SessionState.IDLE: "",
     SessionState.UNKNOWN: "dim",
 }
-_STATE_RANKS = {state: rank for rank, state in enumerate(_STATE_STYLES)}
+_STATE_RANKS = {state: rank for rank, state in enumerate(STATE_STYLES)}
 _ATTENTION_RANKS = {code: rank for rank, code in enumerate(Attention)}
 # These call for tidying up some day, so they do not lift a row above the work in progress.
 _NOT_URGENT = (Attention.MERGED, Attention.STALE)
@@ -71,11 +71,11 @@ def build_table(worktrees: Sequence[ListedWorktree], now: float) -> StatusTable:
     headings = {column: column.name for column in Column}
     headings[Column.COMMITS] = printable(f"VS {usual_target or 'base'}".upper())
     labels = _labels(worktrees)
-    rows = [_row(each, labels[each.path], usual_target, now) for each in by_urgency(worktrees)]
+    rows = [_row(each, labels[each.path], usual_target, now) for each in _by_urgency(worktrees)]
     return StatusTable(headings, rows)
 
 
-def by_urgency(worktrees: Sequence[ListedWorktree]) -> list[ListedWorktree]:
+def _by_urgency(worktrees: Sequence[ListedWorktree]) -> list[ListedWorktree]:
     """Put the worktrees that need the person first, then those with agents. The sort is stable."""
     return sorted(worktrees, key=_urgency_rank)
 
@@ -125,7 +125,7 @@ def _distinguishing_folder(path: str, paths: list[str]) -> str:
 def _row(worktree: ListedWorktree, label: str, usual_target: str | None, now: float) -> StatusRow:
     agents = agents_by_urgency(worktree.agents)
     agent_texts = [_agent_text(agent, now) for agent in agents] or [_NOTHING[0]]
-    agent_style = _STATE_STYLES[agents[0].state] if agents else _NOTHING[1]
+    agent_style = STATE_STYLES[agents[0].state] if agents else _NOTHING[1]
     more_agents = f" +{len(agents) - 1}" if len(agents) > 1 else ""
     notes = list(_notes(worktree, now))
     cells = {
@@ -157,7 +157,7 @@ def _agent_text(agent: Agent, now: float) -> str:
     return f"{agent.name} {agent.state} {duration(now - agent.state_since)}"
 
 
-def signed_counts(plus: int, minus: int) -> str:
+def _signed_counts(plus: int, minus: int) -> str:
     """Return a text such as `+1 -2`, without the counts that are zero."""
     return " ".join(f"{sign}{count}" for sign, count in (("+", plus), ("-", minus)) if count)
 
@@ -172,7 +172,7 @@ def _commits(worktree: ListedWorktree, usual_target: str | None, *, with_uncommi
         if uncommitted:
             return uncommitted, ""
         return _UNKNOWN if worktree.missing or worktree.problem else _NOTHING
-    counts = f"{signed_counts(base.ahead, base.behind) or '='} {uncommitted}".rstrip()
+    counts = f"{_signed_counts(base.ahead, base.behind) or '='} {uncommitted}".rstrip()
     return counts if base.ref == usual_target else f"{counts} vs {base.ref}", ""
 
 
@@ -180,7 +180,7 @@ def _changes(worktree: ListedWorktree, *, with_lines: bool) -> Cell:
     if worktree.dirty_count is None:
         return _NOTHING if worktree.bare else _UNKNOWN
     base = worktree.base
-    line_counts = signed_counts(base.added, base.deleted) if base and with_lines else ""
+    line_counts = _signed_counts(base.added, base.deleted) if base and with_lines else ""
     text = f"{line_counts} {_uncommitted(worktree)}".strip()
     return (text, "") if text else _NOTHING
 
@@ -217,7 +217,7 @@ def _attention_notes(code: Attention, worktree: ListedWorktree, now: float) -> I
             state = SessionState(code.value)
             details = (agent.detail for agent in worktree.agents if agent.state is state)
             for detail in dict.fromkeys(filter(None, details)):
-                yield detail, _STATE_STYLES[state]
+                yield detail, STATE_STYLES[state]
         case Attention.LOST_WORK:
             yield "lost work: see rescue", "red"
         case Attention.PAUSED_OPERATION:

@@ -16,14 +16,13 @@ from worktreed.base.errors import Code, Failure, as_failure
 from worktreed.base.event_loop import run_async
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.cli.command import format_warnings
+from worktreed.cli.terminal import columns_and_rows, is_background_job
 from worktreed.cli.trust_text import command_rows, plain_ascii, wrapped
 from worktreed.git.runner import Git
 from worktreed.provision.repo_commands import RepoCommands, read_repo_commands
 from worktreed.store import trust
 from worktreed.tracking.repo import DirectSource, Repo
 
-# A terminal that does not know its size reports zeros.
-_DEFAULT_COLUMNS, _DEFAULT_ROWS = 80, 24
 # This ends any style or character set that earlier output left on, such as concealed text.
 _PLAIN_STYLE = "\x1b[0m\x1b(B"
 
@@ -54,8 +53,8 @@ async def ask_to_approve(repo: Repo, commands: RepoCommands) -> list[str]:
 
     The caller has checked `refusal_to_ask`.
     """
-    common_dir, size = repo.here.common_dir, os.get_terminal_size(2)
-    columns, height = size.columns or _DEFAULT_COLUMNS, size.lines or _DEFAULT_ROWS
+    common_dir = repo.here.common_dir
+    columns, height = columns_and_rows(2)
     heading = wrapped(f"{plain_ascii(commands.file)} asks to run these as you:", columns)
     # The question takes a row, or two if the terminal is narrow.
     room = height - len(heading) - 2
@@ -97,20 +96,12 @@ async def _confirm(rows: list[str], question: str) -> bool:
     return relay.read_yes_or_no()
 
 
-def _is_background_job() -> bool:
-    try:
-        return os.tcgetpgrp(0) != os.getpgrp()
-    except OSError:
-        # The terminal is not this process's controlling one, so it has no jobs.
-        return False
-
-
 async def offer_trust(path: str) -> None:
     """Ask in the middle of a change, if a person is there. The change goes on in any case."""
     try:
         repo = await open_repo(path)
         # A background job that asked would be stopped, and its change with it.
-        if _is_background_job() or await refusal_to_ask(repo):
+        if is_background_job() or await refusal_to_ask(repo):
             return
         warnings = await ask_to_approve(repo, await read_repo_commands(repo))
     except (Failure, OSError) as error:

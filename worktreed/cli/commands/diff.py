@@ -15,6 +15,7 @@ from worktreed.base.wire import to_json
 from worktreed.cli.arguments import number_from
 from worktreed.cli.command import Command, Group, Output, Request, format_warnings, lines
 from worktreed.cli.pager import for_terminal, page, pager_for
+from worktreed.cli.terminal import DEFAULT_COLUMNS, wants_colour
 from worktreed.store.registry import Registry
 from worktreed.tracking.repo import DirectSource
 
@@ -37,11 +38,7 @@ async def _read(request: Request) -> tuple[DiffResult, str | None, bool]:
         config = await repo.config()
         pager = await pager_for(repo.git, repo.here, config, "diff")
         pager_shows_colours = config.get("color.pager") is None or config.is_true("color.pager")
-        has_colours = (
-            not invocation.env.get("NO_COLOR")
-            and invocation.env.get("TERM") != "dumb"
-            and (pager is None or pager_shows_colours)
-        )
+        has_colours = wants_colour(invocation) and (pager is None or pager_shows_colours)
     params = {
         "path": request.path(),
         "id": args.id,
@@ -50,7 +47,7 @@ async def _read(request: Request) -> tuple[DiffResult, str | None, bool]:
         "uncommitted": args.uncommitted,
         "turn": "latest" if args.turn == _LATEST else args.turn,
         "color": has_colours,
-        "columns": invocation.columns or 80,
+        "columns": invocation.columns or DEFAULT_COLUMNS,
         "maxBytes": None,
     }
     return await diff.call(context, params), pager, has_colours

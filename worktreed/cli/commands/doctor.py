@@ -20,8 +20,9 @@ from worktreed.base.text import plural
 from worktreed.base.wire import Model, to_json
 from worktreed.cli import daemon_control, display
 from worktreed.cli.command import Command, Group, Output, Request, lines
+from worktreed.cli.doctor_check import Check
 from worktreed.cli.doctor_commands import check_commands
-from worktreed.cli.doctor_hooks import AgentListing, Check, check_hooks, check_silent_agents
+from worktreed.cli.doctor_hooks import AgentListing, check_hooks, check_silent_agents
 from worktreed.cli.doctor_notify import check_notify
 from worktreed.cli.doctor_settings import check_settings
 from worktreed.cli.self_test.run import DEFAULT_EDITS, self_test

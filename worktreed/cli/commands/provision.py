@@ -21,11 +21,11 @@ from worktreed.cli.command import (
     lines,
     params_by_name,
 )
+from worktreed.cli.display import first_rows
 from worktreed.provision.init_config import InitResult
 from worktreed.provision.provision_command import ProvisionResult
 from worktreed.provision.setup_steps import SetupResult
 
-_MAX_ASSETS = 30
 _LABEL_COLUMNS = 14
 
 
@@ -41,9 +41,7 @@ def _assets(result: SetupResult) -> list[str]:
         else f"{each.action} {each.path} from {each.source}"
         for each in result.assets
     ]
-    if rest := rows[_MAX_ASSETS:]:
-        rows[_MAX_ASSETS:] = [f"and {len(rest)} more, which --json lists"]
-    return rows or ["none"]
+    return first_rows(rows) or ["none"]
 
 
 def setup_lines(result: SetupResult) -> list[str]:

@@ -10,13 +10,12 @@ from worktreed.base.event_loop import run_async
 from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.wire import Model, to_json
 from worktreed.cli.command import Command, Group, Output, Request, format_warnings, lines
+from worktreed.cli.terminal import DEFAULT_COLUMNS
 from worktreed.cli.trust_prompt import ask_to_approve, open_repo, refusal_to_ask
 from worktreed.cli.trust_text import command_rows
 from worktreed.provision.repo_commands import Approval, RepoCommands, read_repo_commands
 from worktreed.store import trust
 from worktreed.tracking.repo import Repo
-
-_DEFAULT_COLUMNS = 80
 
 
 class _ListedCommand(Model):
@@ -71,7 +70,7 @@ async def _list(request: Request) -> Output:
         repo = await open_repo(request.path())
         commands = await read_repo_commands(repo)
         listed, if_none = await _current(repo, commands), _no_commands(commands)
-    columns, text = request.invocation.columns or _DEFAULT_COLUMNS, []
+    columns, text = request.invocation.columns or DEFAULT_COLUMNS, []
     for file in dict.fromkeys(each.file for each in listed):
         text.append(file)
         for each in (each for each in listed if each.file == file):

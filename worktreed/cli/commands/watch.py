@@ -6,19 +6,19 @@ The command runs in the caller's process, and subscribes to the daemon as any ot
 import argparse
 import contextlib
 import errno
-import os
 from collections.abc import Iterator
 from typing import TextIO
 
+from worktreectl.main import is_daemon_unwanted
 from worktreed.base.errors import operational_failure
 from worktreed.base.wire import to_json
 from worktreed.cli.command import Command, Group, Invocation, Output, Request
 from worktreed.cli.pull_request_text import add_pr_option
+from worktreed.cli.terminal import columns_and_rows, is_background_job
 from worktreed.cli.watch_events import Event, follow_events
 from worktreed.client import RawEvent
 from worktreed.system.peers import has_reader_gone
 
-_DEFAULT_COLUMNS, _DEFAULT_LINES = 80, 24
 _WRITE_ERRORS = (errno.EBADF, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 
@@ -66,8 +66,7 @@ def _draw(events: Iterator[Event], request: Request) -> None:
                 table.update(event.typed())
             elif event:
                 table.mark_disconnected()
-            width, height = os.get_terminal_size(1)
-            lines = table.whole_screen(width or _DEFAULT_COLUMNS, height or _DEFAULT_LINES)
+            lines = table.whole_screen(*columns_and_rows(1))
             text = Text("\n").join(Text.assemble(*line) for line in lines)
             if not live.console.is_dumb_terminal:
                 live.update(text, refresh=True)
@@ -82,14 +81,11 @@ def _can_take_keys(invocation: Invocation) -> bool:
     if not (invocation.input_terminal and invocation.error_terminal):
         return False
     # A background job would be stopped as soon as it set up the terminal for keys.
-    with contextlib.suppress(OSError):
-        if os.tcgetpgrp(0) != os.getpgrp():
-            return False
-    return invocation.env.get("TERM") != "dumb"
+    return not is_background_job() and invocation.env.get("TERM") != "dumb"
 
 
 def _watch(request: Request) -> Output:
-    if request.args.no_daemon or os.environ.get("WORKTREED_NO_DAEMON", "") not in ("", "0"):
+    if is_daemon_unwanted(request.invocation.argv, request.invocation.env):
         raise operational_failure(
             "watch needs the daemon", "without the daemon, use `worktreectl list`"
         )

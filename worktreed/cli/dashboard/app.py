@@ -22,7 +22,6 @@ from worktreed.agents.presence import Agent
 from worktreed.api.daemon import Changed, SubscribeResult
 from worktreed.base.errors import Code, Failure, as_failure
 from worktreed.base.event_loop import run_async
-from worktreed.base.text import printable
 from worktreed.cli import status_table, tmux_panes
 from worktreed.cli.command import Invocation, Output, lines
 from worktreed.cli.dashboard import changes, keys, rewinding
@@ -416,5 +415,5 @@ def run_dashboard(path: str | None, invocation: Invocation, pr: bool | None) -> 
     if app.return_code == INTERRUPTED:
         for landing in reversed(app.state.landings):
             landing.stop()
-    said = [printable(line) for landing in app.state.landings for line in landing.last_words()]
+    said = [line for landing in app.state.landings for line in landing.last_words()]
     return Output(stderr=lines(*said), exit_code=app.return_code or 0)

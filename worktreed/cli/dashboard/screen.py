@@ -16,6 +16,7 @@ from worktreed.cli.dashboard.lines_view import LinesView
 from worktreed.cli.dashboard.question import Action, Question, RewindOffer
 from worktreed.cli.dashboard.state import QUOTED_STYLE, DashboardState, Mode
 from worktreed.cli.display import Cell
+from worktreed.cli.status_table import STATE_STYLES
 from worktreed.cli.watch_table import DISCONNECTED, Line, TableRow
 
 # From this width on, the diff is beside the table and not below it.
@@ -25,12 +26,12 @@ _MIN_DETAILS_LINES = 6
 # A message may take this many lines, or half of the screen if that is more.
 _MAX_MESSAGE_LINES = 8
 _MAX_LANDINGS_SHOWN = 2
-_COUNTED_STATES = {
-    SessionState.WAITING: "bold yellow",
-    SessionState.FAILED: "bold red",
-    SessionState.DONE: "green",
-    SessionState.WORKING: "cyan",
-}
+_COUNTED_STATES = (
+    SessionState.WAITING,
+    SessionState.FAILED,
+    SessionState.DONE,
+    SessionState.WORKING,
+)
 
 
 class DashboardScreen(Screen[None], inherit_bindings=False):
@@ -149,9 +150,9 @@ class DashboardScreen(Screen[None], inherit_bindings=False):
         # A session can be in several worktrees, and counts once.
         states = {(a.pid, a.session): a.state for each in worktrees for a in each.agents}
         counts = Counter(states.values())
-        for counted, style in _COUNTED_STATES.items():
+        for counted in _COUNTED_STATES:
             if counts[counted]:
-                title.append((f"  {counts[counted]} {counted}", style))
+                title.append((f"  {counts[counted]} {counted}", STATE_STYLES[counted]))
         return title
 
     def _message(self, width: int, height: int) -> list[Line]:
