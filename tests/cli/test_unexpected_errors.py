@@ -12,6 +12,7 @@ sys.exit(run_locally(["daemon", "status", "--json"], "local"))
 
 
 def test_a_bug_is_an_internal_error_with_its_details_in_the_log(box):
+    box.expects_crashes = True
     ran = box.run(sys.executable, "-c", STATUS_WITH_A_BUG, check=False)
     # The status 1 would say that the daemon is not running.
     assert (ran.status, ran.code) == (2, "INTERNAL_ERROR")
