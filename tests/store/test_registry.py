@@ -63,3 +63,12 @@ def test_a_registry_that_cannot_be_read_is_kept_and_stops_no_query(box, repo, co
     for command in ("repos", "register"):
         assert cause in box.ctl(repo, command).stderr
     assert file.read_text() == content
+
+
+def test_registrations_that_arrive_together_all_succeed(box, repo, client):
+    client.warm(repo)
+    clients = [client, *(box.connect() for _ in range(9))]
+    for each in clients * 15:
+        each.begin("register", path=repo)
+    answers = [each.receive() for each in clients * 15]
+    assert [answer["error"] for answer in answers if "error" in answer] == []
