@@ -1,6 +1,7 @@
 """git's environment, deadline and failures."""
 
 import os
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,6 +9,7 @@ from tests.support.client import RpcError
 from tests.support.processes import wait_for_exit
 from tests.support.sandbox import script, write
 from tests.support.users import NOBODY, needs_root
+from worktreed.git import runner
 
 
 def hang_status(box, repo):
@@ -80,3 +82,17 @@ def test_a_bad_setting_in_the_environment_is_named(box, repo, client):
     refused = box.ctl(repo, "precheck", env={"WORKTREED_GIT_TIMEOUT": "soon"})
     assert refused.status == 2
     assert "WORKTREED_GIT_TIMEOUT" in refused.stderr
+
+
+@pytest.mark.anyio
+async def test_a_write_is_tried_again_after_the_last_pause(box, repo, monkeypatch):
+    lock, pauses = write(repo / ".git/config.lock"), []
+
+    async def pause(seconds):
+        pauses.append(seconds)
+        if len(pauses) == len(runner._LOCK_RETRIES_S):
+            lock.unlink()
+
+    monkeypatch.setattr(runner, "anyio", SimpleNamespace(sleep=pause))
+    await runner.Git(box.env).run_despite_locks(str(repo), "config", "some.key", "written")
+    assert box.git(repo, "config", "some.key") == "written"

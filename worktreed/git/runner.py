@@ -276,11 +276,12 @@ class Git:
         self, where: Location | str, *args: str, ok: Container[int] = (0,)
     ) -> ProgramResult:
         """Run a quick write, and retry it briefly while another git's lock file is in the way."""
+        finished = await self.run(where, *args, ok=ANY_STATUS)
         for pause_s in _LOCK_RETRIES_S:
-            finished = await self.run(where, *args, ok=ANY_STATUS)
             if finished.status == 0 or b"lock" not in finished.stderr:
                 break
             await anyio.sleep(pause_s)
+            finished = await self.run(where, *args, ok=ANY_STATUS)
         if finished.status not in ok:
             raise failure_of(finished, args[0], str(where))
         return finished
