@@ -228,6 +228,24 @@ def test_inference_finds_projects_but_not_samples_or_workspace_members(box, repo
     ]
 
 
+@pytest.mark.parametrize(
+    ("patterns", "outside"),
+    [
+        (["packages/**/*"], []),
+        (["**/packages/*"], ["packages/deep/a"]),
+        (["packages/**/a"], ["packages/data"]),
+        (["packages/**", "!**/packages/a"], ["packages/a"]),
+    ],
+)
+def test_two_stars_in_a_workspace_pattern_may_stand_for_no_folder(box, repo, patterns, outside):
+    members = ("packages/a", "packages/data", "packages/deep/a")
+    files = {f"{each}/package.json": "{}" for each in members}
+    add(box, repo, {"package.json": json.dumps({"workspaces": patterns}), **files})
+    tree, result = provision(box, repo, "--no-install")
+    found = [each["target"] for each in result["environments"]]
+    assert found == [str(tree / each) for each in ("", *outside)]
+
+
 def test_the_members_of_a_workspace_share_one_install(box, repo):
     calls = pretend(box, "npm")
     node_projects(box, repo, "packages/a", "packages/b")

@@ -197,9 +197,12 @@ def _matches_glob(pattern: str, path: str) -> bool:
     """
     # This set holds each length at which the pattern so far matches the start of the path.
     ends = {0}
-    for found in re.finditer(r"\*+|\?|[^*?]+", os.path.normpath(pattern)):
+    for found in re.finditer(r"(?<![^/])\*\*/|\*+|\?|[^*?]+", os.path.normpath(pattern)):
         part = found[0]
-        if part.startswith("**"):
+        if part == "**/":
+            # This stands for any number of folders, which may be none.
+            ends |= {at + 1 for at in range(min(ends), len(path)) if path[at] == "/"}
+        elif part.startswith("**"):
             ends = set(range(min(ends), len(path) + 1))
         elif part == "*":
             for end in range(min(ends), len(path)):
