@@ -148,6 +148,7 @@ def test_a_copy_keeps_modes_and_inner_links_and_skips_what_is_no_file(box, repo)
     write(repo / "vendor/tool").chmod(0o755)
     (repo / "vendor/inner").symlink_to("tool")
     (repo / "vendor/outer").symlink_to("../../real-env")
+    (repo / "vendor/above").symlink_to("../..")
     (repo / "vendor/loop").symlink_to(".")
     os.mkfifo(repo / "vendor/pipe")
     tree, result = provision(box, repo)
@@ -157,6 +158,7 @@ def test_a_copy_keeps_modes_and_inner_links_and_skips_what_is_no_file(box, repo)
     ]
     assert (tree / "vendor/inner").readlink() == Path("tool")
     assert (tree / "vendor/outer").samefile(box.root / "real-env")
+    assert (tree / "vendor/above").samefile(box.root)
     assert ["vendor/pipe" in warning for warning in result["warnings"]] == [True]
 
 

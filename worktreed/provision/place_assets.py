@@ -248,7 +248,7 @@ class _AssetPlacer:
         """
         target = os.readlink(asset.source)
         from_root = os.path.normpath(os.path.join(os.path.dirname(asset.path), target))
-        return os.path.realpath(asset.source) if from_root.startswith("../") else target
+        return os.path.realpath(asset.source) if is_within(from_root, os.pardir) else target
 
     def _link_or_copy(self, asset: Asset, link_target: str | None) -> Action:
         """Make a link to `link_target` or, if that is None, a copy of the source file."""
