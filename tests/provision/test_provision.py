@@ -225,3 +225,10 @@ def test_a_repository_of_specs_that_cannot_be_cloned_stops_it(box, repo):
     ran = box.ctl(repo, "provision", "task", env={"EXT_SPECS_REPO_URL": box.root / "absent"})
     assert "cannot clone EXT_SPECS_REPO_URL" in ran.stderr
     assert everything_in(box, repo) == before
+
+
+def test_a_backlog_that_cannot_be_written_among_the_specs_does_not_stop_setup(box, repo):
+    add(box, specs := box.repo("specs"), {"specs": "a file, where the folder should be"})
+    _, result = provision(box, repo, env={"EXT_SPECS_REPO_URL": specs})
+    assert result["specCommit"] is None
+    assert ["backlog is not committed" in each for each in result["warnings"]] == [True]

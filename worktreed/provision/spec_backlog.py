@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from worktreed.base.clock import local_time
-from worktreed.base.errors import Failure, operational_failure
+from worktreed.base.errors import Failure, describe, operational_failure
 from worktreed.base.locks import locked
 from worktreed.base.paths import apply_umask, is_within, names_in
 from worktreed.base.tasks import finish_in_thread
@@ -114,8 +114,8 @@ class SpecsRepository:
                         f"the backlog is committed in {self.clone_path}, but not pushed: {cause}"
                     )
                 return commit
-        except Failure as failure:
-            change.warn(f"the backlog is not committed in {self.clone_path}: {failure.message}")
+        except (Failure, OSError) as error:
+            change.warn(f"the backlog is not committed in {self.clone_path}: {describe(error)}")
             return None
 
     def _make_file(self, path: str, umask: int) -> None:
