@@ -1,5 +1,6 @@
 """This package stores what worktreed remembers between runs.
 
-That is the registry of known repositories and, for each repository, the owners and port leases of
-its worktrees and the journal of changes in progress.
+The user's state directory has the registry of known repositories, the table of ports and the
+approved commands. Each repository has its worktrees' records, the journal of changes in progress,
+the log of named changes and the landing queue.
 """

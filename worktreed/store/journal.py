@@ -96,7 +96,7 @@ class Rewinding(Model, tag="Rewinding"):
 Operation = Creating | Removing | Restoring | Moving | Rewinding
 
 
-_UNFINISHED_MOVE_WARNING = (
+_UNFINISHED_REMOVAL_WARNING = (
     "A removal or undo is running, or was interrupted, so a worktree may be half moved. Delete "
     "nothing by hand: `worktreectl undo` puts it back."
 )
@@ -120,7 +120,7 @@ async def _read_warnings(_git: Git, common_dir: str) -> tuple[str, ...]:
     operations = (await Journal(common_dir).open_operations()).values()
     warnings = []
     if any(isinstance(each, Removing | Restoring) for each in operations):
-        warnings.append(_UNFINISHED_MOVE_WARNING)
+        warnings.append(_UNFINISHED_REMOVAL_WARNING)
     if any(isinstance(each, Creating) and each.carries_from for each in operations):
         warnings.append(_UNFINISHED_CARRY_WARNING)
     if any(isinstance(each, Moving) for each in operations):

@@ -42,8 +42,7 @@ class Owner(Model):
 
     name: str
     pid: int | None = None
-    # The process's start time tells it from a later process that reuses its pid.
-    # This is the `process_start_id` of the agent's process.
+    # This is the agent's `process_start_id`, which tells it from a later process with the same pid.
     birth: str | None = None
     # This names the host and the pid namespace in which `pid` is valid.
     pid_space: str | None = None
