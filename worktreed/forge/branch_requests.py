@@ -23,10 +23,11 @@ from worktreed.store.state import WorktreeRecord, records_of
 from worktreed.tracking import cache_topics
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees import settings
+from worktreed.worktrees.ancestry import merge_bases
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.pull_request_worktrees import request_in
 from worktreed.worktrees.remote_projects import RemoteAddress, address_of, request_remote
-from worktreed.worktrees.targets import merge_bases, start_of
+from worktreed.worktrees.targets import start_of
 
 # A forge gives up on a query that takes too long.
 MAX_BRANCHES = 100

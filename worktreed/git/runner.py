@@ -31,6 +31,8 @@ ANY_STATUS = range(-128, 256)
 # This timeout is for work that grows with the repository or runs the user's own hooks, such as a
 # checkout.
 LONG_TIMEOUT_S = 3600
+# git matches every entry against every pathspec, so beyond this number it is quicker to give none.
+MAX_PATHSPECS = 200
 _LOG_IF_SLOWER_S = 2
 # The limit applies to each directory, so that a repository in which git hangs delays no other.
 _MAX_RUNNING_IN_DIRECTORY = 16

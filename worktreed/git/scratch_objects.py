@@ -16,11 +16,9 @@ from typing import NamedTuple
 
 from worktreed.base.atomic_write import write_own_file
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, split_nul
+from worktreed.git.runner import MAX_PATHSPECS, Git, split_nul
 
 FILE_MODE, FOLDER_MODE = 0o100644, 0o40000
-# git matches every entry against every pathspec, so beyond this number it is quicker to give none.
-MAX_PATHSPECS = 200
 # These settings keep git from touching anything but the scratch index that it is given.
 SCRATCH_INDEX_CONFIG = {
     "core.splitIndex": "false",

@@ -4,10 +4,9 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, split_nul
+from worktreed.git.runner import MAX_PATHSPECS, Git, split_nul
 
 NO_FILE, LINK, SUBMODULE = "000000", "120000", "160000"
-_MAX_PATHSPECS = 200
 
 
 class FileChange(NamedTuple):
@@ -53,4 +52,4 @@ async def changed_paths(git: Git, location: Location, old: str, new: str) -> set
 
 def literal_pathspecs(paths: Collection[str]) -> list[str]:
     """Return a pathspec for each path. For very many, return none, which means all files."""
-    return [f":(literal){path}" for path in paths] if len(paths) <= _MAX_PATHSPECS else []
+    return [f":(literal){path}" for path in paths] if len(paths) <= MAX_PATHSPECS else []

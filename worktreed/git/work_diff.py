@@ -14,10 +14,9 @@ from worktreed.base.programs import ProgramResult
 from worktreed.base.tasks import finish_in_thread
 from worktreed.base.wire import Model, about
 from worktreed.git.location import Location
-from worktreed.git.runner import Git, split_nul
+from worktreed.git.runner import MAX_PATHSPECS, Git, split_nul
 from worktreed.git.scratch_objects import (
     FOLDER_MODE,
-    MAX_PATHSPECS,
     SCRATCH_INDEX_CONFIG,
     Changes,
     hash_name_of,

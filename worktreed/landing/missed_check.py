@@ -13,11 +13,11 @@ from worktreed.base.tasks import read_in_thread, run_both
 from worktreed.git.config import Config
 from worktreed.git.refs import LOCAL
 from worktreed.lifecycle.change_context import ChangeContext
-from worktreed.provision.config import CONFIG_NAME
 from worktreed.provision.repo_commands import read_repo_commands
 from worktreed.provision.source_checkout import find_source_checkout
 from worktreed.worktrees import settings
 from worktreed.worktrees.bases import bases_of
+from worktreed.worktrees.setup_files import CONFIG_NAME
 from worktreed.worktrees.yaml_file import parse_document, read_limited
 
 _WRONG_NAME = ".worktree.yaml"

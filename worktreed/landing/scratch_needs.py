@@ -12,16 +12,16 @@ from worktreed.git.config import Config
 from worktreed.git.runner import split_nul
 from worktreed.lifecycle.direnv import ENVRC
 from worktreed.provision import inference
-from worktreed.provision.config import CONFIG_NAME
 from worktreed.provision.projects import MARKER_FILES
 from worktreed.provision.source_checkout import (
     SourceCheckout,
     find_source_checkout,
     read_source_checkout,
 )
-from worktreed.provision.worktreeinclude import INCLUDE_NAME, Included
+from worktreed.provision.worktreeinclude import Included
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees.layout import project_dir
+from worktreed.worktrees.setup_files import CONFIG_NAME, INCLUDE_NAME
 
 # Setup acts on these files of the source checkout, or warns of them, even if git does not ignore
 # them.

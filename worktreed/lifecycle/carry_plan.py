@@ -35,9 +35,10 @@ from worktreed.lifecycle.index_lock import wait_until_index_is_free
 from worktreed.lifecycle.start_point import StartPoint
 from worktreed.lifecycle.unsaved_work import flagged_edits
 from worktreed.worktrees.bases import Bases, bases_of
+from worktreed.worktrees.setup_files import CONFIG_NAME, INCLUDE_NAME
 
 # Setup reads these files from the main checkout for every worktree, so they are never carried.
-SETUP_FILES = (".worktree.yml", ".worktreeinclude")
+SETUP_FILES = (CONFIG_NAME, INCLUDE_NAME)
 
 
 @dataclass(frozen=True, slots=True)

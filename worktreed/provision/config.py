@@ -18,9 +18,8 @@ from worktreed.base.errors import Failure
 from worktreed.base.suggestions import nearest_name
 from worktreed.base.text import abbreviated_list
 from worktreed.worktrees.port_config import ports_in_config
+from worktreed.worktrees.setup_files import CONFIG_NAME
 from worktreed.worktrees.yaml_file import invalid, is_null, read_document
-
-CONFIG_NAME = ".worktree.yml"
 
 COMMAND_NAMES = ("setup", "check", "teardown")
 
@@ -98,7 +97,7 @@ class WorktreeConfig:
     links: list[ConfigPath]
     copies: list[ConfigPath]
     root_links: list[ConfigPath]
-    # This is None if the key is absent or empty. A type of None is to be inferred from the
+    # This is None if the key is absent or has no value. A type of None is to be inferred from the
     # project's files.
     environments: list[tuple[ConfigPath, ProjectType | None]] | None
     skips_backlog: bool

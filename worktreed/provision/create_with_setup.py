@@ -30,10 +30,10 @@ from worktreed.provision.plan import Plan, included_assets, make_plan
 from worktreed.provision.port_adoption import adopt
 from worktreed.provision.setup_steps import SetupResult, prepare, set_up
 from worktreed.provision.source_checkout import SourceCheckout, read_source_checkout
-from worktreed.provision.worktreeinclude import INCLUDE_NAME
 from worktreed.store.state import SetupOptions, records_of
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees import settings
+from worktreed.worktrees.setup_files import INCLUDE_NAME
 
 
 class CreateResult(CreatedWorktree):

@@ -14,6 +14,7 @@ from worktreed.lifecycle.direnv import ENVRC
 from worktreed.lifecycle.program_env import WorktreeVariables
 from worktreed.provision.envrc_lines import CLOSING_LINE, PORTS_LINE
 from worktreed.worktrees.port_config import declared_ports
+from worktreed.worktrees.setup_files import CONFIG_NAME
 
 _LOADS_A_FILE = re.compile(
     r"(^|[\s;])((dotenv|source_env|source_up)(_if_exists)?(\s|;|$)|(source|\.)\s+\S*\.env)"
@@ -65,6 +66,6 @@ def warnings_after_setup(variables: WorktreeVariables, allowed_envrcs: list[str]
     if unknown := [name for name in declared_ports(root).numbers if name not in variables.ports]:
         warnings.append(
             f"no port is leased for {abbreviated_list(unknown)}, because only the `ports` in the "
-            "main checkout's .worktree.yml count"
+            f"main checkout's {CONFIG_NAME} count"
         )
     return warnings

@@ -15,11 +15,11 @@ from worktreed.base.tasks import finish_in_thread, read_in_thread
 from worktreed.base.text import printable
 from worktreed.base.wire import Model, about
 from worktreed.git.runner import Git
-from worktreed.provision.config import CONFIG_NAME
 from worktreed.provision.plan import PlacementMethod, Plan, infer_plan
 from worktreed.provision.propose_commands import propose_commands
 from worktreed.provision.propose_ports import propose_ports
 from worktreed.provision.source_checkout import SourceCheckout
+from worktreed.worktrees.setup_files import CONFIG_NAME
 
 _NEEDS_NO_QUOTES = re.compile(
     r"\.|(?!\.?(?i:null|true|false|yes|no|on|off|inf|nan)$)\.?[A-Za-z_][\w./-]*"

@@ -285,6 +285,7 @@ class ParallelInstaller:
         )
         inputs = _read_files([*manifests, *lock_files(commands, environment.type), *others])
         output = os.path.exists(f"{commands.directory}/{PACKAGE_FOLDERS.get(environment.type, '')}")
+        # This time tells the worktree from an earlier one that had the same name.
         dot_git_ctime_ns = os.stat(f"{self._job.root}/.git").st_ctime_ns
         return hashlib.sha256(ascii((inputs, output, dot_git_ctime_ns)).encode()).hexdigest()
 

@@ -10,6 +10,9 @@ from worktreed.provision.ignore_setup_output import ignore_paths
 from worktreed.provision.inventory import Inventory
 from worktreed.provision.source_checkout import SourceCheckout
 
+# This folder in a worktree's git directory keeps the versions of files that setup has undone.
+SAVED_FOLDER = "worktreed-saved"
+
 
 @dataclass(frozen=True, slots=True)
 class SetupJob:
@@ -37,7 +40,7 @@ class SetupJob:
     @property
     def saved_folder(self) -> str:
         """The folder that keeps a copy of each shared hook and setting that setup puts back."""
-        return f"{self.files.location.git_dir}/worktreed-saved"
+        return f"{self.files.location.git_dir}/{SAVED_FOLDER}"
 
     def env_in(self, directory: str) -> dict[str, str]:
         """Return the environment variables for a program that setup runs in `directory`."""

@@ -24,7 +24,6 @@ from worktreed.git.runner import Git
 from worktreed.lifecycle.direnv import ENVRC
 from worktreed.provision import inference
 from worktreed.provision.config import (
-    CONFIG_NAME,
     ConfigPath,
     ProjectType,
     WorktreeConfig,
@@ -34,7 +33,8 @@ from worktreed.provision.config import (
 from worktreed.provision.envrc_lines import has_only_our_lines
 from worktreed.provision.inventory import Inventory, is_sample, shallowest_first
 from worktreed.provision.source_checkout import SourceCheckout
-from worktreed.provision.worktreeinclude import INCLUDE_NAME, not_ignored_warning
+from worktreed.provision.worktreeinclude import not_ignored_warning
+from worktreed.worktrees.setup_files import CONFIG_NAME, INCLUDE_NAME
 from worktreed.worktrees.yaml_file import invalid, read_limited
 
 _STAY_INSIDE_HINT = (
@@ -336,7 +336,7 @@ class _Planner:
         """Return the validated path in the worktree for the asset that a config calls `name`."""
         path = self._path_in_worktree(config, entry, name)
         if "**" in entry.path:
-            hint = "put patterns with `**` in a .worktreeinclude file instead"
+            hint = f"put patterns with `**` in a {INCLUDE_NAME} file instead"
             raise invalid(entry.position, f"{name}: `**` is not supported here", hint)
         if is_within(config.directory, path) or not path:
             raise invalid(

@@ -22,6 +22,7 @@ import yaml
 from worktreed.base.nested_values import value_at
 from worktreed.base.paths import join_relative, path_and_parents
 from worktreed.provision.config import ProjectType
+from worktreed.worktrees.setup_files import CONFIG_NAME
 from worktreed.worktrees.yaml_file import check_yaml_size, invalid, read_limited
 
 # A folder that holds one of these files is a project of that type.
@@ -50,7 +51,7 @@ LOCK_FILES = {
     ProjectType.RUBY: {"Gemfile.lock": "bundle"},
 }
 _TOO_LARGE_HINT = (
-    "shorten that file, or list the other projects under `environments` in .worktree.yml"
+    f"shorten that file, or list the other projects under `environments` in {CONFIG_NAME}"
 )
 _MAX_PATTERNS = 10_000
 # tomllib makes a table for each part of a dotted key, at a cost that grows with the key's depth.

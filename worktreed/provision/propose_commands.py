@@ -8,12 +8,12 @@ import re
 
 from worktreed.base.nested_values import value_at
 from worktreed.base.paths import read_text
+from worktreed.lifecycle.compose_project import COMPOSE_FILES
 from worktreed.lifecycle.project_programs import VENV
 from worktreed.provision.config import ProjectType
 from worktreed.provision.projects import read_manifest
 from worktreed.provision.toolchains import install_commands_for
 
-_COMPOSE_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
 _PYTEST_FILES = ("pytest.ini", "conftest.py", "tests/conftest.py")
 _TEST_COMMAND_BY_FILE = {
     "Cargo.toml": "cargo test",
@@ -23,7 +23,7 @@ _TEST_COMMAND_BY_FILE = {
 
 
 def propose_commands(root: str) -> dict[str, str]:
-    has_compose = any(os.path.isfile(f"{root}/{name}") for name in _COMPOSE_FILES)
+    has_compose = any(os.path.isfile(f"{root}/{name}") for name in COMPOSE_FILES)
     proposed = {
         "setup": _node_script(root, "build"),
         "check": _node_script(root, "test") or _test_command(root),

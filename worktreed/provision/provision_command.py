@@ -24,17 +24,16 @@ from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.create_request import CreateRequest
 from worktreed.lifecycle.destination import free_path
 from worktreed.lifecycle.start_point import StartPoint
-from worktreed.provision.config import CONFIG_NAME
 from worktreed.provision.create_with_setup import create_for_setup, set_up_created, validate_config
 from worktreed.provision.init_config import write_initial_config
 from worktreed.provision.plan import Plan
 from worktreed.provision.setup_steps import SetupResult
 from worktreed.provision.source_checkout import SourceCheckout, read_source_checkout
 from worktreed.provision.spec_backlog import backlog_path, commit_backlog, specs_repository
-from worktreed.provision.worktreeinclude import INCLUDE_NAME
 from worktreed.store.state import SetupOptions
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.layout import PROVISIONED_ROOT
+from worktreed.worktrees.setup_files import CONFIG_NAME, INCLUDE_NAME
 
 # This callback puts a yes-or-no question to the user.
 Ask = Callable[[str], Awaitable[bool]]
@@ -112,9 +111,7 @@ async def provision(
         setup=SetupOptions("all", options.assets_path),
     )
     if reused:
-        await _confirm_reuse(
-            change, bases, source_checkout, request, None if options.reuse else ask, options
-        )
+        await _confirm_reuse(change, bases, source_checkout, request, ask, options)
     plan = await validate_config(change, source_checkout, options.assets_path)
     lacks_config = plan and plan.mode == "inference" and not plan.configs
     if ask and plan and lacks_config and await ask(_write_config_question(plan)):

@@ -14,10 +14,11 @@ from worktreed.base.errors import Code, Failure, as_failure
 from worktreed.base.paths import state_dir
 from worktreed.base.tasks import read_in_thread
 from worktreed.lifecycle.change_context import ChangeContext, CommandDecision
-from worktreed.provision.config import CONFIG_NAME, read_config
+from worktreed.provision.config import read_config
 from worktreed.provision.source_checkout import find_source_checkout
 from worktreed.store.trust import approved_commands
 from worktreed.tracking.repo import Repo
+from worktreed.worktrees.setup_files import CONFIG_NAME
 
 Approval = Literal["approved", "changed", "unapproved"]
 

@@ -20,6 +20,7 @@ from worktreed.base.text import markdown, printable
 from worktreed.base.wire import Model, about, from_json, to_json
 from worktreed.git.location import Location
 from worktreed.provision.config import ProjectType
+from worktreed.provision.job import SAVED_FOLDER
 from worktreed.tracking.cache_topics import STORE_DIRECTORY
 
 _TAIL_BYTES, _TAIL_LINES = 8000, 25
@@ -118,7 +119,7 @@ class Reports:
 
         The copy is in the worktree's git directory, so it lasts for as long as the worktree does.
         """
-        folder = f"{self._git_dir}/worktreed-saved"
+        folder = f"{self._git_dir}/{SAVED_FOLDER}"
         os.makedirs(folder, exist_ok=True)
         path = f"{folder}/{hashlib.sha256(content).hexdigest()[:12]}-{name}"
         write_own_file(path, content)

@@ -10,9 +10,10 @@ from worktreed.base.errors import Failure
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.fork_code import accept_code
-from worktreed.provision.config import CONFIG_NAME, read_config
+from worktreed.provision.config import read_config
 from worktreed.provision.job import SetupJob
 from worktreed.store.state import WorktreeRecord
+from worktreed.worktrees.setup_files import CONFIG_NAME
 
 
 async def approved_setup_command(

@@ -16,6 +16,7 @@ from worktreed.provision.worktreeinclude import Included, included_files
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees.bases import bases_of
 from worktreed.worktrees.layout import project_dir
+from worktreed.worktrees.port_config import declaring_checkout
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +43,7 @@ async def find_source_checkout(repo: Repo, worktrees: tuple[Worktree, ...] = ())
     main = worktrees[0]
     if not main.bare:
         return repo.here if repo.here.root == main.path else await repo.checkout_of(main)
-    default = (await bases_of(repo)).default_branch
-    on_default = next((each for each in worktrees[1:] if default and each.holds(default)), None)
+    on_default = declaring_checkout(worktrees, await bases_of(repo))
     return await repo.checkout_of(on_default) if on_default else None
 
 

@@ -17,9 +17,9 @@ from worktreed.git.location import Location
 from worktreed.git.runner import Git, split_nul
 from worktreed.git.sandbox_placeholders import is_placeholder_on_disk
 from worktreed.git.worktrees import Worktree
+from worktreed.worktrees.setup_files import INCLUDE_NAME
 from worktreed.worktrees.yaml_file import invalid, read_limited
 
-INCLUDE_NAME = ".worktreeinclude"
 # Only a pattern that names one of these folders reaches inside them. A plain pattern such as `.env`
 # is not meant for the packages there, and they are slow to search.
 _SKIPPED_UNLESS_NAMED = ("node_modules", ".venv", "venv")

@@ -16,10 +16,11 @@ from worktreed.status.line_counts import count_lines, is_too_large
 from worktreed.store.state import WorktreeRecord
 from worktreed.tracking import cache_topics
 from worktreed.tracking.repo import Repo
+from worktreed.worktrees.ancestry import merge_bases
 from worktreed.worktrees.bases import Bases
 from worktreed.worktrees.collisions import contested_paths, fingerprint, may_collide, merge_side
 from worktreed.worktrees.staleness import Staleness
-from worktreed.worktrees.targets import Target, fork_of, merge_bases, target_of
+from worktreed.worktrees.targets import Target, fork_of, target_of
 from worktreed.worktrees.work import Work, cached_for_checkout, committed_work, work_of
 
 

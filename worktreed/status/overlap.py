@@ -24,9 +24,9 @@ from worktreed.status.pair_merges import PairMerges, Participant
 from worktreed.store.state import WorktreeRecord, records_of
 from worktreed.tracking import cache_topics
 from worktreed.tracking.repo import Repo
+from worktreed.worktrees.ancestry import merge_bases
 from worktreed.worktrees.bases import Bases, bases_of
 from worktreed.worktrees.staleness import Staleness, staleness_of
-from worktreed.worktrees.targets import merge_bases
 from worktreed.worktrees.work import Work, work_of
 
 

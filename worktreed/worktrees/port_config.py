@@ -16,11 +16,11 @@ from worktreed.base.errors import Failure
 from worktreed.git.worktrees import Worktree
 from worktreed.worktrees.bases import Bases
 from worktreed.worktrees.port_names import name_problem
+from worktreed.worktrees.setup_files import CONFIG_NAME
 from worktreed.worktrees.yaml_file import invalid, is_null, parse_document, read_limited
 
 MAX_PORT = 65535
 MAX_PORT_COUNT = 100
-_CONFIG_NAME = ".worktree.yml"
 _EXAMPLE = "write one line for each port, such as `PORT: 3000`"
 _PORTS_KEY = re.compile(rb"""^(\xef\xbb\xbf)?\s*["']?ports\b""", re.MULTILINE)
 
@@ -43,7 +43,7 @@ def declaring_checkout(worktrees: Sequence[Worktree], bases: Bases | None) -> Wo
 
 def declared_ports(root: str | None) -> DeclaredPorts:
     """Return the ports of the checkout at `root`. A mistake elsewhere in its file is ignored."""
-    if root is None or not os.path.isfile(file := f"{root}/{_CONFIG_NAME}"):
+    if root is None or not os.path.isfile(file := f"{root}/{CONFIG_NAME}"):
         return DeclaredPorts()
     try:
         return _parse_file(file, read_limited(file))
@@ -77,7 +77,7 @@ def ports_in_config(file: str, directory: str, node: yaml.Node | None) -> dict[s
     """Validate `ports` in any config that setup reads. `directory` is empty for the root's."""
     ports = _parse_ports(file, node)
     if node and ports and directory:
-        hint = f"move these lines to the {_CONFIG_NAME} at the root of the repository"
+        hint = f"move these lines to the {CONFIG_NAME} at the root of the repository"
         raise invalid(f"{_line(file, node)}: ports", "only the root's config has ports", hint)
     return ports
 

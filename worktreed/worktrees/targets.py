@@ -33,8 +33,6 @@ from worktreed.worktrees.bases import Bases
 from worktreed.worktrees.merged import merged_target
 from worktreed.worktrees.staleness import Staleness
 
-__all__ = ["Target", "fork_of", "merge_bases", "start_of", "target_of", "target_of_branch_in"]
-
 Records = Mapping[str, WorktreeRecord]
 
 
