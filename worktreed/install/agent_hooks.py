@@ -25,14 +25,9 @@ from worktreed.install.settings_file import Settings
 from worktreed.install.statusline_entry import with_our_statusline, without_our_statusline
 
 
-def settings_folder(name: str) -> str:
-    agent = HOOKS_BY_AGENT[name]
-    home = os.environ.get(agent.home_variable) or os.path.expanduser("~")
-    return os.path.abspath(os.environ.get(agent.folder_variable) or f"{home}/{agent.folder}")
-
-
 def settings_path(name: str) -> str:
-    return f"{settings_folder(name)}/{HOOKS_BY_AGENT[name].settings_file}"
+    agent = HOOKS_BY_AGENT[name]
+    return f"{agent.settings_folder(os.environ)}/{agent.settings_file}"
 
 
 def _skill_files(settings: str) -> dict[str, str]:

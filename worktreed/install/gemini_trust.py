@@ -2,9 +2,9 @@
 
 import os
 
+from worktreed.agents.catalog import HOOKS_BY_AGENT
 from worktreed.base.paths import is_within, read_text
 from worktreed.install import settings_file
-from worktreed.install.agent_hooks import settings_folder
 from worktreed.install.hook_sources import Source, last_setting
 
 
@@ -19,7 +19,7 @@ def trusts_folder(directory: str, sources: list[Source]) -> bool:
         return True
     path = (
         os.environ.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH")
-        or f"{settings_folder('gemini')}/trustedFolders.json"
+        or f"{HOOKS_BY_AGENT['gemini'].settings_folder(os.environ)}/trustedFolders.json"
     )
     rules = settings_file.parse(path, read_text(path))
     # Of the rules that cover the directory, the one with the longest path decides.

@@ -57,14 +57,18 @@ def our_handlers(name: str, settings: Settings) -> list[Handler]:
 
 
 def _is_our_command(name: str, command: str) -> bool:
+    return worktreectl_arguments(command) == ["hook", name]
+
+
+def worktreectl_arguments(command: str) -> list[str] | None:
+    """Return the arguments of a shell command, if it runs `worktreectl` and nothing else."""
     with contextlib.suppress(ValueError):
-        program, *rest = shlex.split(command)
-        return (
-            command == shlex.join([program, *rest])
-            and os.path.basename(program) == "worktreectl"
-            and rest == ["hook", name]
-        )
-    return False
+        program, *arguments = shlex.split(command)
+        # The comparison fails for a command with any shell syntax, such as a pipe.
+        is_plain = command == shlex.join([program, *arguments])
+        if is_plain and os.path.basename(program) == "worktreectl":
+            return arguments
+    return None
 
 
 def _new_entry(agent: HookSupport, event: str, matcher: str, command: str) -> dict[str, Any]:

@@ -3,11 +3,11 @@
 The settings have room for one status line. Another program's is never changed.
 """
 
-import contextlib
 import copy
-import os
 import shlex
 
+from worktreed.base.nested_values import value_at
+from worktreed.install.hook_entries import worktreectl_arguments
 from worktreed.install.settings_file import Settings
 
 _KEY = "statusLine"
@@ -19,17 +19,9 @@ _REFRESH_INTERVAL_S = 5
 
 def _our_arguments(settings: Settings) -> list[str] | None:
     """Return the arguments of the status line's command, if that is nothing but our command."""
-    entry = settings.get(_KEY)
-    command = entry.get("command") if isinstance(entry, dict) else None
-    if isinstance(command, str):
-        with contextlib.suppress(ValueError):
-            program, *arguments = shlex.split(command)
-            # The comparison fails for a command with any shell syntax, such as a pipe.
-            is_plain = command == shlex.join([program, *arguments])
-            is_ours = os.path.basename(program) == "worktreectl" and arguments[:2] == _ARGUMENTS[:2]
-            if is_plain and is_ours:
-                return arguments
-    return None
+    command = value_at(settings, _KEY, "command")
+    arguments = worktreectl_arguments(command) if isinstance(command, str) else None
+    return arguments if arguments and arguments[:2] == _ARGUMENTS[:2] else None
 
 
 def has_other_statusline(settings: Settings) -> bool:
