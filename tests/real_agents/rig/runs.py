@@ -98,9 +98,19 @@ class Run:
         return f"{shown}\nstatus: {self.status}, requests: {asked}, results: {self.results}"
 
     def wait_until(self, condition):
-        """Fail at once if the agent exits first."""
-        wait_until(lambda: condition() or self.status is not None, self._describe)
-        assert condition(), f"the agent exited too soon\n{self._describe()}"
+        """Fail at once if the agent exits first.
+
+        The condition is not asked again once it holds, as it may press a key, or hold only briefly.
+        """
+
+        def has_happened():
+            # The status is read first, so that what the agent did just before its exit counts.
+            has_exited = self.status is not None
+            found = condition()
+            assert found or not has_exited, f"the agent exited too soon\n{self._describe()}"
+            return found
+
+        wait_until(has_happened, self._describe)
         return self
 
     def wait_at(self, hold):
