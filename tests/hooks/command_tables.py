@@ -29,11 +29,13 @@ git checkout deleted
 git checkout -f
 git checkout other
 git checkout -b new
+git checkout -bhotfix
 git checkout -
 git checkout --detach
 git switch other
 git switch -c new
 git switch --discard-changes main
+git switch --discard main
 git restore .
 git restore src
 git restore --source=HEAD~1 staged
@@ -125,6 +127,7 @@ git status<NL>cd ../typo<NL>git reset --hard
 time { git stash; }
 git checkout has-new -- new.txt
 git restore -s has-new new.txt
+git restore -shas-new new.txt
 git nuke
 git NUKE
 git co .
@@ -156,6 +159,8 @@ cd ../tidy && cd "$(git rev-parse --git-common-dir)/.." && git checkout .
 rm f
 rm -f new.txt mine
 rm *.txt
+rm [^a]ew.txt
+rm [[:lower:]]ew.txt
 rm -r src
 rm -rf *
 rm -rf ./s*/
@@ -164,7 +169,11 @@ cd src && rm a.py
 ls *.txt | xargs rm
 echo f | xargs -I{} rm {}
 find . -name '*.py' -delete
+find . -name '[^b].py' -delete
+find . -regex ./docs -prune -o -name '*.py' -exec rm {} +
+find . \( -regex ./docs -prune \) -o -name '*.py' -exec rm {} +
 find src -type f -exec rm {} +
+find src -type f ! -mtime +0 -delete
 find . -name src -prune -exec rm -rf {} \;
 find . -name '*.txt' -o -name '*.orig' | xargs rm -f
 find . -name '*.py' -print0 | xargs -0 rm
@@ -211,6 +220,7 @@ worktreectl run busy -- git reset --hard
 worktreectl switch -c --base main busy -- git reset --hard
 cd ../tidy && worktreectl switch -- git reset --hard
 git -C ../trees/idle merge has-new
+git -C ../trees/idle merge -Xtheirs has-new
 git -C ../trees/idle rebase other --onto other~1
 git -C ../trees/idle pull -q . has-new
 cd ../tidy && git update-ref refs/heads/main other
@@ -431,6 +441,7 @@ rm -r own
 rm clean
 rm -rf docs data vendor/cache absent
 rm -f *.orig '*.txt'
+rm -f [^n]ew.txt [[:upper:]]ew.txt
 rm src
 rm link-to-f
 rm -f .git/index.lock
@@ -457,6 +468,7 @@ find . -path ./src -prune -o -name '*.py' -print | xargs rm -f
 find . -maxdepth 1 -name '*.py' -delete
 find src -type d -empty -delete
 find . -name '*.txt' -mtime +7 -delete
+find . -name '*.txt' -mtime +0 -delete
 find . -name '*.txt' -size +1M -delete
 rsync -a src/ ../backup/
 rsync -an --delete docs/ src/

@@ -105,6 +105,7 @@ async def test_a_read_has_no_footprint_and_opens_no_repository(box, repo, comman
         ("bash build.sh", ["."]),
         ("git -C d add c.py", ["d"]),
         ("git mv a.py z.py", ["."]),
+        ("git clean -fenode_modules", ["."]),
         ("find d -name '*.py' -exec sed -i s/a/b/ {} +", ["d"]),
         ("ls !(foo)", ["."]),
     ],

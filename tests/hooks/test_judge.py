@@ -76,6 +76,14 @@ def test_build_output_may_be_deleted_although_it_holds_a_clean_clone(box, repo):
     assert me.asks("rm -rf vendor") == "deny"
 
 
+def test_git_clean_reaches_a_coworkers_new_folder_only_when_git_would_enter_it(box, repo):
+    me, _ = Session(box, repo), Session(box, repo)
+    write(repo / "folder/new", "theirs\n")
+    for arguments in ("-f", "-fd", "-f ."):
+        is_reached = box.git(repo, "clean", "--dry-run", *arguments.split())
+        assert me.asks(f"git clean {arguments}") == ("deny" if is_reached else "none"), arguments
+
+
 def test_deleting_a_repository_harms_the_sessions_in_its_worktrees(box, repo):
     me = Session(box, repo)
     assert me.asks("rm -rf .git") == "none"

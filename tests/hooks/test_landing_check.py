@@ -37,6 +37,7 @@ def test_the_other_plain_ways_round_the_check_are_denied(box, repo):
     agent = box.stand_in(repo)
     by_key = "GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0={} GIT_CONFIG_VALUE_0=true"
     expected = {
+        "git --config-env a.b=HOME config worktreed.check true": "deny",
         # These are the forms of git 2.46.
         "git config set --global worktreed.check true": "deny",
         "git config unset worktreed.check": "deny",

@@ -10,7 +10,6 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from functools import partial
 
 from worktreed.hooks.guard.arguments import ParsedArguments
@@ -18,7 +17,7 @@ from worktreed.hooks.guard.effects import EffectKind, PathChange
 from worktreed.hooks.guard.find_expression import FindCommand
 from worktreed.hooks.guard.shell.budget import Budget
 from worktreed.hooks.guard.shell.calls import Call
-from worktreed.hooks.guard.shell.patterns import expand_pattern
+from worktreed.hooks.guard.shell.patterns import expand_pattern, matches_pattern
 from worktreed.hooks.guard.shell.programs import only_reads
 from worktreed.hooks.guard.shell.words import UNKNOWN
 
@@ -179,7 +178,7 @@ def _rsync(call: FileCall) -> Changes:
     deletes = any(name.startswith("--del") for name, _ in options.given)
 
     def is_included(inner: str) -> bool:
-        return not any(fnmatchcase(f"{inner}/", f"*/{pattern}/*") for pattern in excluded)
+        return not any(matches_pattern(f"{inner}/", f"*/{pattern}/*") for pattern in excluded)
 
     for source in sources:
         origin, path = call.path(source), call.path(target)

@@ -11,8 +11,8 @@ import stat
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
+from worktreed.hooks.guard.shell.patterns import matches_pattern
 from worktreed.hooks.guard.shell.words import UNKNOWN
 
 _WITHOUT_VALUE = (
@@ -31,6 +31,8 @@ class _Entry:
     path: str
     # This is the path as `find` prints it, which starts with the folder as the command gives it.
     shown: str
+    # This is false while the expression is past a test whose result is unknown.
+    is_surely_reached: bool = True
     is_pruned: bool = False
     is_deleted: bool = False
     is_deleted_with_contents: bool = False
@@ -130,12 +132,16 @@ class FindCommand:
 
 def _first_result(tests: Sequence[_Test], entry: _Entry, stop_at: bool) -> bool | None:
     """Run the tests until one returns `stop_at`, as `-o` does for True and `-a` for False."""
-    is_known = True
+    outcome: bool | None = not stop_at
+    was_surely_reached = entry.is_surely_reached
     for test in tests:
         if (result := test(entry)) is stop_at:
-            return stop_at
-        is_known = is_known and result is not None
-    return not stop_at if is_known else None
+            outcome = stop_at
+            break
+        if result is None:
+            outcome, entry.is_surely_reached = None, False
+    entry.is_surely_reached = was_surely_reached
+    return outcome
 
 
 def _delete(entry: _Entry) -> bool:
@@ -149,7 +155,8 @@ def _delete_with_contents(entry: _Entry) -> bool:
 
 
 def _prune(entry: _Entry) -> bool:
-    entry.is_pruned = True
+    # A folder that only may be pruned may also be entered, so its files are still at risk.
+    entry.is_pruned |= entry.is_surely_reached
     return True
 
 
@@ -165,14 +172,11 @@ def _passes(test: str, value: str, entry: _Entry) -> bool | None:
     if UNKNOWN in value:
         return None
     if test in ("-name", "-iname", "-path", "-ipath", "-wholename"):
-        text = (
-            os.path.basename(entry.shown.rstrip("/"))
-            if test[2:] in ("ame", "name")
-            else entry.shown
-        )
-        return (
-            fnmatchcase(text.lower(), value.lower()) if test[1] == "i" else fnmatchcase(text, value)
-        )
+        is_of_name = test in ("-name", "-iname")
+        text = os.path.basename(entry.shown.rstrip("/")) if is_of_name else entry.shown
+        if test in ("-iname", "-ipath"):
+            text, value = text.lower(), value.lower()
+        return matches_pattern(text, value)
     try:
         info = os.lstat(entry.path)
     except OSError:
@@ -183,5 +187,7 @@ def _passes(test: str, value: str, entry: _Entry) -> bool | None:
         return info.st_size > int(size[1]) << 10 * "ckMG".index(size[2])
     if test in _SECONDS_BY_AGE_TEST and re.fullmatch("[+-][0-9]{1,9}", value):
         age = (time.time() - info.st_mtime) / _SECONDS_BY_AGE_TEST[test]
+        # `-mtime` counts only whole days, so `+0` means at least one day ago.
+        age = int(age) if test == "-mtime" else age
         return age > int(value) if value[0] == "+" else age < -int(value)
     return None

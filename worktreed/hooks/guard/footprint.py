@@ -42,7 +42,7 @@ class Footprint:
     def add_git_command(self, words: Sequence[str], directory: str | None) -> None:
         """Add a git subcommand and its arguments, which act in the checkout around `directory`."""
         name, action = [*words, ""][:2]
-        options = ParsedArguments(words[1:], "-m --message")
+        options = ParsedArguments(words[1:], "-m --message -e")
         only_reads = (
             options.has("--dry-run --check")
             or (name in ("add", "clean", "rm", "mv") and options.has("-n"))

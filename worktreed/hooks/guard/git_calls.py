@@ -5,17 +5,7 @@ from dataclasses import dataclass, field
 
 from worktreed.hooks.guard.effects import OpenRepo
 from worktreed.hooks.guard.shell.calls import directory_after_cd
-
-# These options of git itself, which come before the subcommand, take a value.
-_GLOBAL_VALUE_OPTIONS = (
-    "-C",
-    "-c",
-    "--git-dir",
-    "--work-tree",
-    "--namespace",
-    "--config-env",
-    "--attr-source",
-)
+from worktreed.hooks.guard.shell.programs import GIT_VALUE_OPTIONS
 
 
 @dataclass(slots=True)
@@ -34,7 +24,7 @@ class GitCall:
         while words and words[0].startswith("-"):
             option, joined, value = words[0].partition("=")
             words = words[1:]
-            if option in _GLOBAL_VALUE_OPTIONS and not joined:
+            if option in GIT_VALUE_OPTIONS and not joined:
                 value, *words = words or [""]
             if option == "-C":
                 self.cwd = directory_after_cd(self.cwd, value)

@@ -81,13 +81,12 @@ async def add(checkout: TargetCheckout, arguments: Sequence[str]) -> Effect | No
     ):
         return None
     paths, only_tracked = options.all_operands, options.has("-u --update --renormalize")
+    kinds = WorkKind.UNSTAGED if only_tracked else WorkKind.UNSTAGED | WorkKind.UNTRACKED
     if paths and not _names_everything(checkout, paths):
         checkout.note(IndexChange.STAGED_BY_NAME, paths)
-        kinds = WorkKind.UNSTAGED if only_tracked else WorkKind.UNSTAGED | WorkKind.UNTRACKED
         return Effect(EffectKind.STAGE, list_named_files=_lister(checkout, kinds, paths))
     if not (paths or only_tracked or options.has("-A --all")):
         return None
-    kinds = WorkKind.UNSTAGED if only_tracked else WorkKind.UNSTAGED | WorkKind.UNTRACKED
     files = await checkout.dirty_paths(kinds, paths)
     if not only_tracked:
         checkout.note(IndexChange.STAGED_WHOLESALE, paths)

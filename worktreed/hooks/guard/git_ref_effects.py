@@ -65,7 +65,7 @@ async def _change_branch(
         stays = reset_branches[-1] == current and await checkout.is_at(target or "HEAD")
     else:
         stays = not is_new and target in (None, "HEAD", "@", current)
-    is_forced = any(name in ("-f", "--force", "--discard-changes") for name, _ in options.given)
+    is_forced = options.has("-f --force --discard-changes")
     effect = await overwriting(checkout, target or "HEAD", ()) if is_forced else Effect()
     effect.moves_head, effect.branches = not stays, [] if stays else reset_branches
     return effect

@@ -37,6 +37,7 @@ from worktreed.tracking.repo import Repo
 
 _MAX_NESTING = 10
 _MAX_PATH_CHANGES = 50_000
+_FALSE_VALUES = ("false", "no", "off", "0")
 
 # These are the git aliases and other calls whose expansion led to a call, each with its directory.
 Callers = Sequence[list[str]]
@@ -197,7 +198,9 @@ class HazardFinder:
         name, *arguments = git.words or [""]
         # The word after `-m` is a message, even if it looks like an option.
         options = ParsedArguments(arguments, "-m --message -e")
-        if not name or name in programs.HARMLESS_SUBCOMMANDS or options.has("-h --help"):
+        # Only a whole word asks for help. The `h` in `-Xtheirs` is part of another option's value.
+        asks_for_help = options.has("-h --help") and not {"-h", "--help"}.isdisjoint(arguments)
+        if not name or name in programs.HARMLESS_SUBCOMMANDS or asks_for_help:
             return
         if name in ("clone", "init"):
             self._note_new_repository(git)
@@ -216,12 +219,7 @@ class HazardFinder:
             if name == "mv":
                 checkout.note(IndexChange.STAGED_BY_NAME, options.all_operands)
                 self._add_path_changes(replace(c, command=call.display_text) for c in changes)
-        if name == "clean" and git.settings.get("clean.requireforce") in (
-            "false",
-            "no",
-            "off",
-            "0",
-        ):
+        if name == "clean" and git.settings.get("clean.requireforce") in _FALSE_VALUES:
             arguments = arguments if options.has("-f --force") else ["-f", *arguments]
         if name in RULES:
             if effect := await RULES[name](checkout, arguments):

@@ -8,7 +8,6 @@ reveal.
 import os
 from collections.abc import Sequence
 from enum import Flag, auto
-from fnmatch import fnmatchcase
 from functools import cached_property
 
 from worktreed.base.disk_spelling import real_path, with_spelling_of
@@ -19,6 +18,7 @@ from worktreed.git.status import Status, StatusEntry, read_status
 from worktreed.git.status_text import unquoted
 from worktreed.hooks.guard.earlier_calls import EarlierCalls, IndexChange
 from worktreed.hooks.guard.effects import OpenRepo
+from worktreed.hooks.guard.shell.patterns import matches_pattern
 from worktreed.hooks.guard.shell.words import UNKNOWN
 from worktreed.rescue.assume_unchanged_edits import index_marks
 from worktreed.tracking.dirty_files import dirty_files
@@ -119,7 +119,8 @@ class TargetCheckout:
         return [
             f"{root}/{path}"
             for path in (await index_marks(repo, repo.here)).submodules
-            if is_all or any(is_within(path, each) or fnmatchcase(path, each) for each in rooted)
+            if is_all
+            or any(is_within(path, each) or matches_pattern(path, each) for each in rooted)
         ]
 
     def note(self, change: IndexChange, pathspecs: Sequence[str]) -> None:
@@ -171,14 +172,12 @@ class TargetCheckout:
             full = with_spelling_of(root, os.path.join(os.path.realpath(folder), name))
             return os.path.relpath(full, root)
 
-        return [
-            f":!{rooted(each[2:])}"
-            if each[:2] in (":!", ":^")
-            else each
-            if each[:1] == ":"
-            else rooted(each)
-            for each in pathspecs
-        ]
+        def rooted_pathspec(pathspec: str) -> str:
+            if pathspec.startswith((":!", ":^")):
+                return f":!{rooted(pathspec[2:])}"
+            return pathspec if pathspec.startswith(":") else rooted(pathspec)
+
+        return list(map(rooted_pathspec, pathspecs))
 
     async def dirty_paths(
         self, kinds: WorkKind, pathspecs: Sequence[str] = (), *, only_as_now: bool = False
@@ -227,6 +226,9 @@ class TargetCheckout:
         """
         repo = await self.repo()
         rooted = self._from_root(repo.here.require_root(), pathspecs or ["."])
+        # Any pathspec, even `.`, makes git enter untracked folders as `-d` does.
+        if rooted == ["."] and not pathspecs:
+            rooted = []
         answer = await repo.git.read(repo.here, "clean", "--dry-run", *flags, "--", *rooted)
         lines = (line.partition("Would remove ") for line in answer.text.split("\n"))
         return [unquoted(path) for before, _, path in lines if path and not before]

@@ -9,11 +9,32 @@ from worktreed.hooks.guard.shell.budget import Budget
 
 WILDCARD = re.compile(r"[*?]|\[[^\[\]]+\]")
 
+_CHARACTER_CLASS = re.compile(r"\[:([a-z]+):\]")
+_RANGES_BY_CLASS = {
+    "alnum": "0-9A-Za-z",
+    "alpha": "A-Za-z",
+    "blank": " \t",
+    "digit": "0-9",
+    "lower": "a-z",
+    "punct": ":-@!-/[-`{-~",
+    "space": " \t-\r",
+    "upper": "A-Z",
+    "xdigit": "0-9A-Fa-f",
+}
+
 
 class Pattern(str):
     """A word with a wildcard that is not quoted, so that the shell would expand it."""
 
     __slots__ = ()
+
+
+def matches_pattern(name: str, pattern: str) -> bool:
+    """Match as a shell, `find` and git do. `fnmatch` knows neither `[^a]` nor `[[:digit:]]`."""
+    if "[" in pattern:
+        pattern = pattern.replace("[^", "[!")
+        pattern = _CHARACTER_CLASS.sub(lambda each: _RANGES_BY_CLASS.get(each[1], each[0]), pattern)
+    return fnmatchcase(name, pattern)
 
 
 def expand_pattern(pattern: str, cwd: str, budget: Budget) -> list[str]:
@@ -32,7 +53,8 @@ def expand_pattern(pattern: str, cwd: str, budget: Budget) -> list[str]:
             with contextlib.suppress(OSError), os.scandir(os.path.join(cwd, folder)) as entries:
                 for entry in entries:
                     budget.list_entry()
-                    if fnmatchcase(entry.name, part) and (entry.name[0] != "." or part[0] == "."):
+                    is_hidden = entry.name[0] == "." and part[0] != "."
+                    if not is_hidden and matches_pattern(entry.name, part):
                         paths.append(folder + entry.name)
     is_checked = WILDCARD.search(parts[-1])
     return sorted(p for p in paths if is_checked or os.path.lexists(os.path.join(cwd, p)))

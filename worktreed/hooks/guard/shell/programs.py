@@ -46,6 +46,8 @@ WORKING_SUBCOMMANDS = _names(
     "revert am apply rm mv bisect submodule read-tree checkout-index update-index sparse-checkout "
     "history filter-branch filter-repo format-patch mergetool"
 )
+# These options of git itself, which come before the subcommand, take a value.
+GIT_VALUE_OPTIONS = _names("-C -c --git-dir --work-tree --namespace --config-env --attr-source")
 
 _FIND_ACTIONS = _names("-delete -exec -execdir -ok -okdir -fprint -fprintf -fls")
 
@@ -70,7 +72,7 @@ def git_subcommand(arguments: Sequence[str]) -> str | None:
     """Return the first word after git's own options."""
     words = iter(arguments)
     for word in words:
-        if word in ("-C", "-c", "--git-dir", "--work-tree", "--namespace"):
+        if word in GIT_VALUE_OPTIONS:
             next(words, None)
         elif not word.startswith("-"):
             return word
