@@ -252,3 +252,17 @@ def test_our_own_files_may_be_torn_or_newer(dirty, me, content):
         file.write_text(content)
     ran = me.ctl("verdict")
     assert (ran.verdict, ran.values("DRIFT_FILES")) == ("clear", ["false"])
+
+
+@pytest.mark.parametrize("dirty_files", [0, 700], ids=["small", "large"])
+def test_a_verdict_in_the_middle_of_a_claim_hides_no_later_edit(box, repo, me, dirty_files):
+    for name in ("f", *(f"{number:0200}" for number in range(dirty_files))):
+        write(repo / name, "dirty\n")
+    me.ctl("claim")
+    # A claim writes this file after its status baseline.
+    details = next(repo.glob(".git/.worktreed-baseline-*"))
+    details.rename(aside := box.root / "details")
+    me.ctl("verdict")
+    aside.rename(details)
+    write(repo / "f", "edited by someone else\n")
+    assert me.ctl("verdict").verdict == "drift_detected"

@@ -18,6 +18,7 @@ from worktreed.agents.claim_files import BaselineDetails, files_of_baseline, rea
 from worktreed.agents.claim_liveness import contents_of, parse_marker
 from worktreed.base.disk_spelling import real_path
 from worktreed.base.errors import describe
+from worktreed.base.file_age import FileStamp, file_stamp
 from worktreed.base.paths import is_within, open_regular
 from worktreed.git.sandbox_placeholders import has_placeholder_name
 from worktreed.git.status import StatusEntry
@@ -101,7 +102,11 @@ def _describe_problem(path: str | None, error: Exception) -> str:
 
 def _read_status(path: str, root: str) -> StatusBaseline:
     info = os.stat(_reject_private_path(path))
-    key = path, root, info.st_mtime_ns, (info.st_ino, info.st_ctime_ns, info.st_size)
+    # A claim writes its details and its marker after its status, and the result depends on all
+    # three. Without their stamps, a read in the middle of a claim would be cached without details.
+    files = files_of_baseline(path)
+    others = map(_stamp_if_present, (files.details, files.marker) if files else ())
+    key = path, root, info.st_mtime_ns, (file_stamp(info), *others)
     if info.st_size <= _MAX_SMALL_BYTES:
         return _parse_small_status(*key)
     with _large_baseline_lock:
@@ -109,6 +114,13 @@ def _read_status(path: str, root: str) -> StatusBaseline:
             _last_large_baseline.clear()
             _last_large_baseline[key] = _parse_status(*key)
         return _last_large_baseline[key]
+
+
+def _stamp_if_present(path: str) -> FileStamp | None:
+    try:
+        return file_stamp(os.stat(path))
+    except OSError:
+        return None
 
 
 def _parse_status(path: str, root: str, written_ns: int, _cache_key: object) -> StatusBaseline:
