@@ -1,5 +1,6 @@
 """What the cache spares, what it watches, and how it behaves at its limits."""
 
+import asyncio
 import os
 import shutil
 import weakref
@@ -14,9 +15,11 @@ from tests.support.users import needs_program, needs_ref_files, without_privileg
 from tests.support.waiting import wait_for_change
 from worktreed.base.errors import Failure, operational_failure
 from worktreed.base.supervisor import Supervisor
+from worktreed.base.tasks import Wakeup
 from worktreed.base.tuning import Tuning
 from worktreed.git.runner import Git
 from worktreed.server.memory import release_unused
+from worktreed.tracking.cache_topics import HISTORY
 from worktreed.tracking.memo import Memo, logical_now
 from worktreed.tracking.tracker import Tracker
 
@@ -69,6 +72,54 @@ def test_a_first_answer_from_a_subfolder_takes_one_status_and_starts_the_watch(b
     write(calls, "")
     assert client.precheck(repo)["dirtyCount"] == 2
     assert " status " not in calls.read_text()
+
+
+@pytest.fixture
+async def skip_ahead(monkeypatch):
+    """Return a function that moves the event loop's clock on, and runs what has become due."""
+    loop, skipped = asyncio.get_running_loop(), []
+    real_time = loop.time
+    monkeypatch.setattr(loop, "time", lambda: real_time() + sum(skipped))
+
+    async def skip(seconds):
+        skipped.append(seconds)
+        for _ in range(10):
+            await anyio.lowlevel.checkpoint()
+
+    return skip
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("then", ["it ends", "it is stuck", "someone listens"])
+async def test_no_watch_starts_during_a_long_first_answer(box, repo, monkeypatch, skip_ahead, then):
+    started, run = anyio.Event(), Git.run
+
+    async def note_run(*args, **options):
+        started.set()
+        return await run(*args, **options)
+
+    async def slow_read(_git, number):
+        await skip_ahead(0.1)
+        if number == 200:
+            assert not started.is_set()
+            if then == "someone listens":
+                opened.listen(opened.here, listener)
+            if then != "it ends":
+                await skip_ahead(6 if then == "it is stuck" else 0)
+                with anyio.fail_after(4):
+                    await started.wait()
+
+    async with anyio.create_task_group() as tasks:
+        tracker, listener = Tracker(Supervisor(tasks), Tuning()), Wakeup()
+        opened = await tracker.open(await Git.checked(box.env), str(repo))
+        await opened.config()
+        await opened.status(opened.here)
+        monkeypatch.setattr(Git, "run", note_run)
+        for number in range(201):
+            await opened.cached_by_topics(HISTORY, slow_read, number)
+        with anyio.fail_after(10):
+            await started.wait()
+        tasks.cancel_scope.cancel()
 
 
 def test_facts_are_kept_for_every_worktree_and_let_go_with_them(box, repo):

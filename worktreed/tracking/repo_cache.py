@@ -24,7 +24,7 @@ from worktreed.tracking import cache_topics
 from worktreed.tracking.cache_topics import Topics
 from worktreed.tracking.location_cache import LocationCache
 from worktreed.tracking.memo import Memo, Memos
-from worktreed.tracking.recent_work import RecentWork
+from worktreed.tracking.first_watch_queue import FirstWatchQueue
 from worktreed.tracking.repo import Derivation, Repo, RepoReport
 from worktreed.tracking.repo_watch import RepoWatch
 from worktreed.tracking.tree_cache import SharedResources, TreeCache
@@ -59,7 +59,7 @@ class RepoCache:
         self._resources = resources
         self._supervisor = resources.supervisor
         self._memos = Memos()
-        self._cold_reads = RecentWork()
+        self._first_watches = FirstWatchQueue()
         self._cancel_scopes: list[anyio.CancelScope] = []
         # This watcher polls the worktrees that are on a network mount when the repository is not.
         self._polling_watcher: Watcher | None = None
@@ -120,7 +120,7 @@ class RepoCache:
         try:
             if tree.was_read:
                 return await tree.status(git, polled_ns)
-            with self._cold_reads:
+            with self._first_watches:
                 return await tree.status(git, polled_ns)
         except Failure:
             # The worktree is dropped only if the PATHs match. Otherwise the fault may lie in this
@@ -151,7 +151,7 @@ class RepoCache:
             with self.watch.reading(depends_on):
                 return await read(git, *args)
 
-        with contextlib.nullcontext() if memo.began else self._cold_reads:
+        with contextlib.nullcontext() if memo.began else self._first_watches:
             return await memo.get(changed_at, read_for_cache)
 
     async def wait_at_most(self, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
@@ -229,7 +229,7 @@ class RepoCache:
                     if tree.monitor:
                         tasks.start_soon(tree.monitor.run)
                     still_exists = partial(self._still_exists, tree)
-                    await tree.refresh_continuously(still_exists, self._cold_reads)
+                    await tree.refresh_continuously(still_exists, self._first_watches)
                     tasks.cancel_scope.cancel()
         finally:
             self.drop(tree)
@@ -299,7 +299,7 @@ class CachedRepo(Repo):
 
     def listen(self, location: Location, wakeup: Wakeup) -> None:
         if tree := self._cache.tree(self.git, location):
-            tree.listeners.add(wakeup)
+            tree.listen(wakeup)
 
     def listen_to_git_dir(self, wakeup: Wakeup) -> None:
         self._cache.watch.listeners.add(wakeup)

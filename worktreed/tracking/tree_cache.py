@@ -32,7 +32,7 @@ from worktreed.tracking.cache_topics import Topics
 from worktreed.tracking.held_index import HeldIndexes
 from worktreed.tracking.memo import Memo, logical_now
 from worktreed.tracking.partial_status import PartialStatus
-from worktreed.tracking.recent_work import RecentWork
+from worktreed.tracking.first_watch_queue import FirstWatchQueue
 from worktreed.tracking.repo import Derivation, TreeReport
 from worktreed.tracking.repo_watch import RepoWatch
 from worktreed.tracking.tree_watch import TreeWatch
@@ -45,7 +45,6 @@ Value = TypeVar("Value")
 
 _SETTLE_S = 0.05
 _MAX_SETTLE_ROUNDS = 20
-_MAX_ROUNDS_BEFORE_WATCHING = 100
 # After a background refresh, the task rests this many times as long as the refresh took. The rest
 # doubles each time that it passes without a request.
 _REST_FACTOR = 10
@@ -84,7 +83,7 @@ class TreeCache:
         self._last_tried_git = git
         self.last_used_at = time.monotonic()
         self.wakeup = Wakeup()
-        self.listeners: weakref.WeakSet[Wakeup] = weakref.WeakSet()
+        self._listeners: weakref.WeakSet[Wakeup] = weakref.WeakSet()
         self.cancel_scope = anyio.CancelScope()
         self._repo_watch = repo_watch
         self._watcher = watcher
@@ -131,9 +130,15 @@ class TreeCache:
             self._start_watch()
             self.note_change()
 
+    def listen(self, wakeup: Wakeup) -> None:
+        """Implement `Repo.listen`. A watch that was put off is now needed."""
+        self._listeners.add(wakeup)
+        if not self.watch.complete:
+            self.wakeup.wake()
+
     def note_change(self) -> None:
         self.wakeup.wake()
-        for listener in self.listeners or ():
+        for listener in self._listeners or ():
             listener.wake()
 
     def close(self) -> None:
@@ -371,7 +376,7 @@ class TreeCache:
             self.watch.dirs.invalidate_all()
 
     async def refresh_continuously(
-        self, still_exists: Callable[[], Awaitable[bool]], cold_reads: RecentWork
+        self, still_exists: Callable[[], Awaitable[bool]], first_watches: FirstWatchQueue
     ) -> None:
         """Refresh after each burst of changes. Return when the worktree is gone or git fails."""
         idle_rounds = 0
@@ -380,7 +385,7 @@ class TreeCache:
             if not self._has_work():
                 continue
             await self._wait_for_quiet()
-            await self._give_way_to(cold_reads)
+            await first_watches.wait(self.wakeup, self._is_watch_needed)
             await anyio.sleep(max(self.watch.paused_until() - time.monotonic(), 0))
             began = time.monotonic()
             try:
@@ -397,17 +402,9 @@ class TreeCache:
                 await self._requested.wait()
             idle_rounds = min(idle_rounds + 1, 16) if resting.cancelled_caught else 0
 
-    async def _give_way_to(self, cold_reads: RecentWork) -> None:
-        """Put off the first watch while a first answer about the repository is being worked out.
-
-        Setting up the watches of many worktrees costs as much as that answer. They are not put off
-        if someone is waiting for this worktree's events, or has asked about it again.
-        """
-        for _ in range(_MAX_ROUNDS_BEFORE_WATCHING):
-            is_needed = self.listeners or self._after_refresh or self._full_refreshes != 1
-            if is_needed or not cold_reads.was_active_within(_SETTLE_S):
-                return
-            await anyio.sleep(_SETTLE_S)
+    def _is_watch_needed(self) -> bool:
+        """Return whether someone waits for this worktree's events, or has asked about it again."""
+        return bool(self._listeners or self._after_refresh or self._full_refreshes != 1)
 
     async def _wait_for_quiet(self) -> None:
         for _ in range(_MAX_SETTLE_ROUNDS):
