@@ -12,8 +12,9 @@ from tests.support.processes import wait_for_exit
 from tests.support.sandbox import write
 from worktreed.agents.catalog import KNOWN_AGENTS
 from worktreed.agents.process_scan import ProcessScan
-from worktreed.status.ports import listening_sockets, ports_by_root
+from worktreed.status.ports import ports_by_root
 from worktreed.system import listeners
+from worktreed.system.listeners import listening_sockets
 
 # This runs each line that it reads, and answers with one line.
 SERVER = """

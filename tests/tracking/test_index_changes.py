@@ -14,7 +14,7 @@ from tests.support.sandbox import spy_on_git, write
 from worktreed.git.index import TrackedPaths
 from worktreed.git.index_file import IndexMap, UnsupportedIndex
 from worktreed.tracking import held_index
-from worktreed.tracking.held_index import HeldIndexes, IndexVersion, stamp_of
+from worktreed.tracking.held_index import HeldIndexes, IndexVersion, index_stamp
 
 LONG_AGO = (10**18, 10**18)
 
@@ -149,7 +149,9 @@ async def test_few_indexes_are_held_and_none_for_long(repo, monkeypatch):
     path, held = repo / ".git/index", HeldIndexes()
     with open(path, "rb") as file:
         index = await mapped(file)
-    versions = [IndexVersion(index, stamp_of(path.stat()), TrackedPaths(), n) for n in range(300)]
+    versions = [
+        IndexVersion(index, index_stamp(path.stat()), TrackedPaths(), n) for n in range(300)
+    ]
     for version in versions:
         held.hold(version, str(path))
     held.release_quiet()

@@ -50,6 +50,7 @@ def note_failure(common_dir: str, error: Exception) -> None:
 
 def note_success(common_dir: str) -> None:
     """Forget the failures that `doctor` would report for this repository. The log keeps them."""
+    # A failure is filed under the empty name if it came before the repository was known.
     if recent_failures().keys() & (keys := {common_dir, ""}):
         with folder_lock(state_dir()):
             others = {key: each for key, each in recent_failures().items() if key not in keys}

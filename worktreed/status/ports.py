@@ -9,10 +9,8 @@ from worktreed.base.errors import Failure, as_failure
 from worktreed.base.wire import Model, about
 from worktreed.git.worktrees import Worktree
 from worktreed.store.port_table import read_port_table
-from worktreed.system.listeners import listening_sockets, ports_by_pid
+from worktreed.system.listeners import ports_by_pid
 from worktreed.worktrees.port_config import declared_ports
-
-__all__ = ["NamedPorts", "Port", "listening_sockets", "ports_by_root", "read_named_ports"]
 
 
 class Port(Model):

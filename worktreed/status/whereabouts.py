@@ -10,7 +10,8 @@ from functools import partial
 from worktreed.agents.live_sessions import session_whereabouts
 from worktreed.agents.process_scan import ProcessScan
 from worktreed.git.worktrees import Worktree
-from worktreed.status.ports import Port, listening_sockets, ports_by_root, read_named_ports
+from worktreed.status.ports import Port, ports_by_root, read_named_ports
+from worktreed.system.listeners import listening_sockets
 from worktreed.worktrees.bases import Bases
 from worktreed.worktrees.port_config import declaring_checkout
 

@@ -17,7 +17,8 @@ from worktreed.git.sandbox_placeholders import is_placeholder_on_disk
 from worktreed.git.status import Status
 from worktreed.tracking.repo import Repo
 
-# A stamp is a file's size, mtime and ctime. The times are in nanoseconds.
+# A stamp is a file's size, mtime and ctime. The times are in nanoseconds. Claims and snapshots
+# store these three numbers, so `file_stamp`, which adds the inode, cannot take their place.
 Stamp = tuple[int, int, int]
 
 _MAX_PATHSPECS = 100

@@ -19,7 +19,7 @@ _MAX_OPEN = 64
 _MAX_QUIET_S = 300
 
 
-class Stamp(NamedTuple):
+class IndexStamp(NamedTuple):
     """The inode, size and times that tell one version of an index file from another."""
 
     inode: int
@@ -28,8 +28,8 @@ class Stamp(NamedTuple):
     ctime_ns: int
 
 
-def stamp_of(info: os.stat_result) -> Stamp:
-    return Stamp(*file_stamp(info))
+def index_stamp(info: os.stat_result) -> IndexStamp:
+    return IndexStamp(*file_stamp(info))
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class IndexVersion:
     """One version of a worktree's index file, which was opened at `opened_at`."""
 
     map: IndexMap
-    stamp: Stamp
+    stamp: IndexStamp
     tracked: TrackedPaths
     opened_at: int
 
@@ -48,7 +48,7 @@ class IndexVersion:
     def open(self, path: str) -> IO[bytes]:
         """Open the file at `path`, or raise UnsupportedIndex if it is another version by now."""
         file = open_regular(path)
-        if stamp_of(os.fstat(file.fileno())) != self.stamp:
+        if index_stamp(os.fstat(file.fileno())) != self.stamp:
             file.close()
             raise UnsupportedIndex
         return file
@@ -89,9 +89,9 @@ class HeldIndexes:
             raise UnsupportedIndex
         old_fd = self._files[old][0].fileno()
         with open_regular(path) as file:
-            stamp = stamp_of(os.fstat(fd := file.fileno()))
+            stamp = index_stamp(os.fstat(fd := file.fileno()))
             # Losing its name has changed the old file's ctime, so that is left out.
-            old_stamp_now = stamp_of(os.fstat(old_fd))._replace(ctime_ns=old.stamp.ctime_ns)
+            old_stamp_now = index_stamp(os.fstat(old_fd))._replace(ctime_ns=old.stamp.ctime_ns)
             was_rewritten = old_stamp_now != old.stamp
             # Under an earlier time, git would distrust entries that it has trusted so far.
             if was_rewritten or stamp.inode == old.stamp.inode or stamp.mtime_ns < old.written_ns:

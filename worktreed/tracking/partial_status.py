@@ -33,7 +33,7 @@ from worktreed.git.status import Status, StatusEntry, read_status
 from worktreed.git.tree_changes import changed_paths
 from worktreed.system.nameless_files import anonymous_file, inherited_path
 from worktreed.tracking import cache_topics, other_spellings
-from worktreed.tracking.held_index import HeldIndexes, IndexVersion, stamp_of
+from worktreed.tracking.held_index import HeldIndexes, IndexVersion, index_stamp
 from worktreed.tracking.memo import logical_now
 from worktreed.tracking.tree_watch import TreeWatch
 
@@ -112,7 +112,7 @@ class PartialStatus:
         began, tracked = logical_now(), self._watch.dirs.tracked
         self._use(None)
         with contextlib.suppress(OSError, UnsupportedIndex), open_regular(self._index_path) as file:
-            stamp = stamp_of(os.fstat(file.fileno()))
+            stamp = index_stamp(os.fstat(file.fileno()))
             index = IndexMap(self._watch.config.get("extensions.objectFormat") or "sha1")
             await index.load(file.fileno())
             self._use(IndexVersion(index, stamp, tracked, began))

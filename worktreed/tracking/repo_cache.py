@@ -22,9 +22,9 @@ from worktreed.git.runner import Git
 from worktreed.git.status import Status, read_status
 from worktreed.tracking import cache_topics
 from worktreed.tracking.cache_topics import Topics
+from worktreed.tracking.first_watch_queue import FirstWatchQueue
 from worktreed.tracking.location_cache import LocationCache
 from worktreed.tracking.memo import Memo, Memos
-from worktreed.tracking.first_watch_queue import FirstWatchQueue
 from worktreed.tracking.repo import Derivation, Repo, RepoReport
 from worktreed.tracking.repo_watch import RepoWatch
 from worktreed.tracking.tree_cache import SharedResources, TreeCache

@@ -29,10 +29,10 @@ from worktreed.git.runner import Git
 from worktreed.git.status import Status, read_status
 from worktreed.tracking import cache_topics
 from worktreed.tracking.cache_topics import Topics
+from worktreed.tracking.first_watch_queue import FirstWatchQueue
 from worktreed.tracking.held_index import HeldIndexes
 from worktreed.tracking.memo import Memo, logical_now
 from worktreed.tracking.partial_status import PartialStatus
-from worktreed.tracking.first_watch_queue import FirstWatchQueue
 from worktreed.tracking.repo import Derivation, TreeReport
 from worktreed.tracking.repo_watch import RepoWatch
 from worktreed.tracking.tree_watch import TreeWatch

@@ -184,9 +184,7 @@ async def read_signal(
     """Read one signal. If that fails, report the signal as blind, so the others still count."""
     try:
         return await read(context)
-    except Failure as failure:
-        return result_type(blind=failure.message)
-    except OSError as error:
+    except (Failure, OSError) as error:
         return result_type(blind=describe(error))
 
 

@@ -1,5 +1,5 @@
-"""Observes the operating system: file events, changes to single files, mounts and processes.
+"""Reports changes to files, from inotify, git's fsmonitor, watchfiles or `stat`, and to mounts.
 
-This package knows nothing about git. `tracking/` uses its events to keep a repository's cache
-current.
+This package does not know what a change means. `tracking/` uses its events to keep a repository's
+cache current.
 """

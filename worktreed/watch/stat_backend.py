@@ -17,6 +17,7 @@ import anyio
 from worktreed.base.file_age import FileStamp, file_stamp
 from worktreed.base.paths import open_regular
 from worktreed.base.tasks import Wakeup
+from worktreed.watch.stat_probe import identity_of
 from worktreed.watch.watcher import CannotWatch, FileEventKind, Watch
 from worktreed.watch.watchfiles_backend import PortableWatcher
 
@@ -72,7 +73,7 @@ class _Directory:
         info = os.lstat(path)
         if not stat.S_ISDIR(info.st_mode):
             raise NotADirectoryError(path)
-        self._identity: tuple[int, ...] | None = info.st_dev, info.st_ino, info.st_uid, info.st_mode
+        self._identity: tuple[int, ...] | None = identity_of(info)
         self._check([], time.time_ns())
 
     def has_new_stamp(self) -> bool:
@@ -97,7 +98,7 @@ class _Directory:
         info = os.lstat(self._path)
         if (stamp := file_stamp(info)) != self._stamp or self._is_racy:
             self._list(events)
-            identity = info.st_dev, info.st_ino, info.st_uid, info.st_mode
+            identity = identity_of(info)
             if identity != self._identity:
                 events.append(("", FileEventKind.DIRECTORY))
             elif stamp != self._stamp:

@@ -67,4 +67,9 @@ def directory_identity(directory: str) -> tuple[int, ...] | None:
         info = os.lstat(directory)
     except OSError:
         return None
+    return identity_of(info)
+
+
+def identity_of(info: os.stat_result) -> tuple[int, ...]:
+    """Return the `directory_identity` of the directory that `lstat` gave this result for."""
     return info.st_dev, info.st_ino, info.st_uid, info.st_mode
