@@ -160,6 +160,10 @@ rm f
 rm -f new.txt mine
 rm *.txt
 rm [^a]ew.txt
+rm -f {docs,src}/{x,a}.py
+rm -f {mine,{x,new.txt}}
+rm -f {e..g}
+d=src; rm -f "$d"/{a..c}.py
 rm [[:lower:]]ew.txt
 rm -r src
 rm -rf *
@@ -462,6 +466,8 @@ cp -r docs src
 mv clean renamed
 mv mine-new src
 ln -s clean f
+rm -f '{f,x}'{,y} {f\,x,y} part{1..3}
+for i in {1..200}; do for j in {1..200}; do :; done; done
 find . -name '*.pyc' -delete
 find . -name __pycache__ -type d -exec rm -rf {} +
 find . -path ./src -prune -o -name '*.py' -print | xargs rm -f

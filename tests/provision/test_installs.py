@@ -235,9 +235,10 @@ def test_inference_finds_projects_but_not_samples_or_workspace_members(box, repo
         (["**/packages/*"], ["packages/deep/a"]),
         (["packages/**/a"], ["packages/data"]),
         (["packages/**", "!**/packages/a"], ["packages/a"]),
+        (["packages/{a,deep/*}"], ["packages/data"]),
     ],
 )
-def test_two_stars_in_a_workspace_pattern_may_stand_for_no_folder(box, repo, patterns, outside):
+def test_a_workspace_pattern_may_have_two_stars_and_braces(box, repo, patterns, outside):
     members = ("packages/a", "packages/data", "packages/deep/a")
     files = {f"{each}/package.json": "{}" for each in members}
     add(box, repo, {"package.json": json.dumps({"workspaces": patterns}), **files})

@@ -16,9 +16,11 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import yaml
 
+from worktreed.base.braces import expand_braces
 from worktreed.base.nested_values import value_at
 from worktreed.base.paths import join_relative, path_and_parents
 from worktreed.provision.config import ProjectType
@@ -172,10 +174,10 @@ def _parse_workspace(path: str, content: bytes) -> Sequence[str] | None:
     parsed, name = _parse(path, content), os.path.basename(path)
     if name == "pnpm-workspace.yaml":
         workspace = value_at(parsed, "packages")
-        members = strings(workspace)
+        members = _with_braces_expanded(strings(workspace))
     elif name == "package.json":
         workspace = value_at(parsed, "workspaces")
-        members = strings(value_at(workspace, "packages") or workspace)
+        members = _with_braces_expanded(strings(value_at(workspace, "packages") or workspace))
     else:
         if name == "Cargo.toml":
             # A Cargo workspace's path dependencies are members without being listed, so every
@@ -189,6 +191,12 @@ def _parse_workspace(path: str, content: bytes) -> Sequence[str] | None:
         problem = f"its workspace is over the limit of {_MAX_PATTERNS:,} patterns"
         raise invalid(path, problem, _TOO_LARGE_HINT)
     return None if workspace is None else tuple(members)
+
+
+def _with_braces_expanded(patterns: list[str]) -> list[str]:
+    """Node's package managers take `{a,b}` in a pattern, and uv and cargo do not."""
+    expanded = (word for pattern in patterns for word in expand_braces(pattern))
+    return list(islice(expanded, _MAX_PATTERNS + 1))
 
 
 def _matches_glob(pattern: str, path: str) -> bool:

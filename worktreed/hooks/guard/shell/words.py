@@ -1,6 +1,6 @@
 """This module expands the words of a shell command, as far as it can without running anything.
 
-It handles quotes, escapes, variables, `~` and simple braces. Any part of a word that it cannot work
+It handles quotes, escapes, variables, `~` and braces. Any part of a word that it cannot work
 out, such as the output of most programs, becomes the `UNKNOWN` character.
 """
 
@@ -10,8 +10,10 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING
 
+from worktreed.base.braces import expand_braces
 from worktreed.hooks.guard.shell.budget import Budget
 from worktreed.hooks.guard.shell.patterns import WILDCARD, Pattern
 
@@ -25,10 +27,10 @@ UNKNOWN = "\0"
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _ESCAPE_IN_QUOTES = re.compile(r'\\([$`"\\\n])')
 _VARIABLE = re.compile(r"\$(\w+|[@*])|\$\{(\w+|[@*])(:?[-=?].*)?\}", re.DOTALL)
-_BRACES = re.compile(r"(.*?)\{([^{}]*,[^{}]*)\}(.*)", re.DOTALL)
+_SPECIAL_IN_BRACES = re.compile(r"[\\{},]")
 _EVERY_ARGUMENT = ("$@", '"$@"', "$*", '"${@}"')
 _MAX_VALUE_CHARS = 100_000
-_MAX_BRACE_WORD_CHARS = 500
+_MAX_BRACE_WORDS = 250
 # A word takes about this much memory, however short it is.
 _WORD_OVERHEAD_CHARS = 60
 
@@ -39,6 +41,10 @@ def text_of(node: Node) -> str:
 
 def _unescaped(escape: re.Pattern[str], text: str) -> str:
     return escape.sub(lambda match: match[1].replace("\n", ""), text)
+
+
+def _opens_braces(node: Node) -> bool:
+    return node.type == "brace_expression" or (node.type == "word" and node.text == b"{")
 
 
 def _marked_if_pattern(word: str) -> str:
@@ -75,26 +81,39 @@ class Expander:
             return self.words(node.children)
         if text_of(node) in _EVERY_ARGUMENT:
             return list(self.arguments)
-        value = self.value(node)
         if node.type in ("simple_expansion", "expansion", "command_substitution"):
-            return list(map(_marked_if_pattern, value.split()))
+            return list(map(_marked_if_pattern, self.value(node).split()))
         bare_parts = (text_of(part) for part in node.children or [node] if part.type == "word")
         is_bare = WILDCARD.search(_ESCAPE.sub("", "".join(bare_parts)))
         mark = _marked_if_pattern if is_bare else str
-        has_braces = any(part.type == "word" and part.text == b"{" for part in node.children)
-        if (
-            has_braces
-            and len(value) < _MAX_BRACE_WORD_CHARS
-            and (match := _BRACES.fullmatch(value))
-        ):
-            return [mark(match[1] + choice + match[3]) for choice in match[2].split(",")]
-        return [mark(value)]
+        # A range that is a whole word stays unknown. It nearly always counts the rounds of a loop,
+        # and reading each round could use up the budget.
+        if node.type == "concatenation" and any(map(_opens_braces, node.children)):
+            return list(map(mark, self._brace_words(node)))
+        return [mark(self.value(node))]
+
+    def _brace_words(self, node: Node) -> list[str]:
+        """Expand a word's braces. One that is quoted, or comes from a variable, is plain text."""
+        text = "".join(
+            text_of(part) if part.type in ("word", "brace_expression") else self._escaped(part)
+            for part in node.children
+        )
+        found = list(islice(expand_braces(text), _MAX_BRACE_WORDS + 1))
+        self.budget.expand(sum(map(len, found)))
+        if len(found) > _MAX_BRACE_WORDS or len(text) >= _MAX_VALUE_CHARS:
+            return [UNKNOWN]
+        return [self._with_home(text_of(node), _unescaped(_ESCAPE, word)) for word in found if word]
+
+    def _escaped(self, node: Node) -> str:
+        return _SPECIAL_IN_BRACES.sub(r"\\\g<0>", self._charged_value(node))
+
+    def _with_home(self, typed: str, value: str) -> str:
+        is_in_home = typed.partition("/")[0] == "~"
+        return self.variables.get("HOME", UNKNOWN) + value[1:] if is_in_home else value
 
     def value(self, node: Node) -> str:
         """Return the text that a node expands to, without splitting it into words."""
-        value = self._charged_value(node)
-        if text_of(node).partition("/")[0] == "~":
-            return self.variables.get("HOME", UNKNOWN) + value[1:]
+        value = self._with_home(text_of(node), self._charged_value(node))
         return value if len(value) < _MAX_VALUE_CHARS else UNKNOWN
 
     def _charged_value(self, node: Node) -> str:
