@@ -49,6 +49,8 @@ def test_a_deleted_repository_is_named_in_the_listing_and_can_be_unregistered(bo
     listing = box.ctl(box.root, "list", "--all-repos", "--json").json
     assert [entry["id"] for entry in listing["worktrees"]] == ["repo", "w"]
     assert f"The repository {gone} cannot be listed" in listing["recommendations"][0]
+    as_markdown = box.ctl(box.root, "list", "--all-repos", "--format", "markdown")
+    assert as_markdown.stderr == f"warning: {listing['recommendations'][0]}\n"
     assert box.ctl(box.root, "unregister", gone).status == 0
     assert registered(box) == [str(repo)]
 

@@ -87,6 +87,9 @@ class ListResult(Model):
             "worktrees, such as those that a failed removal left behind."
         ),
     ]
+    problems: Annotated[
+        list[str], about("Those of `recommendations` that say what could not be read.")
+    ] = []  # noqa: RUF012
 
 
 @method("list")
@@ -96,6 +99,7 @@ async def list_worktrees(context: RequestContext, params: ListParams) -> ListRes
     for repo_listing in await _listings(context, params):
         shown = [entry for entry in repo_listing.entries if entry.stale or not params.stale]
         result.worktrees += shown
+        result.problems += repo_listing.problems
         result.leftovers += repo_listing.leftovers
         result.recommendations += recommend(repo_listing, shown, name_repo=params.path is None)
     return result

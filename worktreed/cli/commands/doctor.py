@@ -116,13 +116,13 @@ def _check_client() -> Check:
 def _check_daemon(request: Request) -> Iterator[Check]:
     try:
         daemon_control.ensure_this_build()
+        repository_checks = list(_check_repository(request))
+        with Client(timeout_s=_TIMEOUT_S) as client:
+            status = client.call(DAEMON_SETTLE, Params())
     except (Failure, OSError) as error:
         failure = as_failure(error)
         yield Check("socket", "fail", f"{failure.message}, so every command asks git", failure.hint)
         return
-    repository_checks = list(_check_repository(request))
-    with Client(timeout_s=_TIMEOUT_S) as client:
-        status = client.call(DAEMON_SETTLE, Params())
     how = "started by systemd" if status.activated else "started on demand"
     yield Check(
         "socket", "ok", f"{socket_path()}: daemon {status.version}, pid {status.pid}, {how}"

@@ -13,7 +13,7 @@ from worktreed.api.method import AnyMethod
 from worktreed.base.paths import is_within
 from worktreed.base.text import markdown, plural, printable
 from worktreed.cli import display, pull_request_text
-from worktreed.cli.command import Command, Group, Output, Request, lines
+from worktreed.cli.command import Command, Group, Output, Request, format_warnings, lines
 from worktreed.status.row import ListedWorktree
 from worktreed.worktrees.staleness import WorktreeStage
 
@@ -54,7 +54,7 @@ def _show(listing: queries.ListResult, request: Request) -> Output:
         title = f"## {markdown(repo)}\n\n" if style == "markdown" else lines(f"{repo}:")
         sections.append((title if request.args.all_repos else "") + show(list(entries), request))
     if style == "markdown":
-        return Output("\n".join(sections) or show([], request))
+        return Output("\n".join(sections) or show([], request), format_warnings(listing.problems))
     if request.args.stale and not listing.worktrees:
         sections.append(lines("No stale worktrees found."))
     elif request.args.all_repos and not (listing.worktrees or listing.recommendations):
