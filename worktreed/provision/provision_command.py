@@ -18,6 +18,7 @@ from worktreed.base.paths import is_within
 from worktreed.base.tasks import run_both
 from worktreed.base.text import abbreviated_list, plural
 from worktreed.base.wire import about
+from worktreed.git.config import is_true
 from worktreed.git.refs import LOCAL, resolve_commit
 from worktreed.lifecycle import names
 from worktreed.lifecycle.change_context import ChangeContext
@@ -161,12 +162,8 @@ def _check_clean(
             is_within(f"{main.root}/{path}", checkout) for checkout in nested
         )
 
-    hides_untracked = (source_checkout.config.get("status.showUntrackedFiles") or "") in (
-        "no",
-        "false",
-    )
     dirty = list(main.changed)
-    if not hides_untracked:
+    if is_true(source_checkout.config.get("status.showUntrackedFiles") or "normal"):
         dirty.extend(filter(is_work, main.untracked))
     if not dirty:
         return
