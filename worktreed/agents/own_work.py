@@ -15,6 +15,7 @@ from functools import cached_property
 
 from worktreed.agents.claim_digests import content_digest
 from worktreed.agents.sessions import Edit, Session, ToolCall, checkout_stamp
+from worktreed.base.file_age import size_and_times
 from worktreed.git.history import ReflogEntry
 
 ABSENT = "absent"
@@ -34,7 +35,7 @@ def file_version(path: str) -> str | None:
     except OSError:
         return None
     # The digest is not taken from the cache, since two quick writes can leave the same times.
-    stamp = info.st_size, info.st_mtime_ns, info.st_ctime_ns
+    stamp = size_and_times(info)
     digest = content_digest.__wrapped__(path, stamp)
     if digest is None and stat.S_ISREG(info.st_mode):
         digest = " ".join(map(str, stamp))

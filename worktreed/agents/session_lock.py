@@ -9,8 +9,8 @@ from worktreed.agents.sessions import sessions_dir
 from worktreed.base.locks import locked
 
 _OTHER_PROCESS_TIMEOUT_S = 2
-# The file lock is polled, so it serves its waiters in no order. The daemon's hooks queue here
-# first, or one of many that arrive together could be passed over until its time ran out.
+# The daemon's hooks queue here first, so that the short time limit applies only to other processes.
+# On a busy machine, a hook of this process can hold the lock for longer than that.
 _queue = anyio.Lock(fast_acquire=True)
 
 

@@ -1,7 +1,6 @@
 """Lists every method that works both in the daemon and, without one, in `worktreectl` itself."""
 
 from worktreed.api import (
-    changes,
     create,
     diff,
     enter,
@@ -10,6 +9,7 @@ from worktreed.api import (
     precheck,
     provisioning,
     queries,
+    removal,
     repos,
     rescue,
     rewind,
@@ -52,11 +52,11 @@ METHODS: tuple[AnyMethod, ...] = (
     enter.run,
     land.land,
     sync.sync,
-    changes.remove,
-    changes.cleanup,
-    changes.undo,
-    changes.trash_list,
-    changes.trash_empty,
+    removal.remove,
+    removal.cleanup,
+    removal.undo,
+    removal.trash_list,
+    removal.trash_empty,
     repos.register,
     repos.unregister,
     repos.repos,

@@ -21,6 +21,11 @@ def file_stamp(info: os.stat_result) -> FileStamp:
     return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
 
 
+def size_and_times(info: os.stat_result) -> tuple[int, int, int]:
+    """Return the stamp that is stored in claims, sessions and snapshots. It has no inode number."""
+    return info.st_size, info.st_mtime_ns, info.st_ctime_ns
+
+
 def has_reliable_timestamps(info: os.stat_result, now_ns: int) -> bool:
     """Return whether any write after `now_ns` is sure to change the file's timestamps."""
     return now_ns - info.st_ctime_ns > _COARSEST_TICK_NS

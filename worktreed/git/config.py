@@ -43,6 +43,11 @@ class Config:
         """Return whether a conditional include makes the configuration depend on the branch."""
         return any(key.startswith("includeif.onbranch:") for key in self.values)
 
+    @property
+    def merge_drivers(self) -> tuple[str, ...]:
+        """Return the names of the custom merge drivers."""
+        return tuple(self.subsections("merge", "driver"))
+
     def subsections(self, section: str, key: str) -> list[str]:
         """Return each NAME for which `section.NAME.key` is set."""
         prefix, suffix = section + ".", "." + key

@@ -120,7 +120,7 @@ class TreeMerger:
 
     def _link_driver_scripts(self, folder: str) -> None:
         """Let a merge driver find a script that its command names relative to the checkout."""
-        for driver in self._config.subsections("merge", "driver"):
+        for driver in self._config.merge_drivers:
             for word in _COMMAND_WORD.findall(self._config.get(f"merge.{driver}.driver") or ""):
                 script, link = f"{self._location}/{word}", f"{folder}/{os.path.normpath(word)}"
                 if _stays_inside(word) and os.path.isfile(script) and not os.path.lexists(link):

@@ -13,7 +13,7 @@ import time
 from dataclasses import dataclass
 
 from worktreed.base.caches import cached_while_busy
-from worktreed.base.file_age import has_reliable_timestamps
+from worktreed.base.file_age import has_reliable_timestamps, size_and_times
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.index import gitlinks_in
 from worktreed.git.location import Location
@@ -80,7 +80,7 @@ def _edited_files(root: str, blobs: dict[str, str]) -> dict[str, Stamp]:
     for path, blob in blobs.items():
         with contextlib.suppress(OSError):
             now_ns, file_stat = time.time_ns(), os.lstat(file := f"{root}/{path}")
-            stamp = file_stat.st_size, file_stat.st_mtime_ns, file_stat.st_ctime_ns
+            stamp = size_and_times(file_stat)
             if stat.S_ISLNK(file_stat.st_mode):
                 differs = blob_id(os.fsencode(os.readlink(file)), blob) != blob
             else:

@@ -9,6 +9,7 @@ import contextlib
 import os
 from dataclasses import replace
 
+from worktreed.base.file_age import size_and_times
 from worktreed.base.paths import is_real_folder, path_and_parents
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.history import blobs_at
@@ -156,7 +157,7 @@ def _stamps_of_changed_files(root: str, status: Status) -> dict[str, Stamp]:
     for path in (entry.path for entry in status.entries if entry.is_tracked_file):
         with contextlib.suppress(OSError):
             file_stat = os.lstat(f"{root}/{path}")
-            stamps[path] = file_stat.st_size, file_stat.st_mtime_ns, file_stat.st_ctime_ns
+            stamps[path] = size_and_times(file_stat)
     return stamps
 
 

@@ -154,7 +154,7 @@ async def merge_with_target(
 
 
 async def _try_merge(git: Git, bases: Bases, pair: tuple[MergeSide, MergeSide]) -> list[str]:
-    drivers = tuple(bases.config.subsections("merge", "driver"))
+    drivers = bases.config.merge_drivers
     (outcome,) = await trial_conflicts(git, drivers, (), [pair])
     if isinstance(outcome, str):
         raise GitFailure(outcome, "fix the problem that git reports, then try again")

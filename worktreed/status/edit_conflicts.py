@@ -12,7 +12,6 @@ from functools import partial
 from typing import NamedTuple
 
 from worktreed.base.tasks import map_concurrently
-from worktreed.git.config import Config
 from worktreed.git.file_conflicts import MAX_DESCRIBED, FileConflict, Wanted, file_conflicts
 from worktreed.git.filters import clean_filters
 from worktreed.git.location import Location
@@ -244,12 +243,8 @@ class _Search:
         """The outcome is cached, so that one which comes too late for a hook serves the next."""
         return await cached_for_checkout(
             self.repo, party, file_conflicts, (key, wanted),
-            self.repo.git, _drivers(self.bases.config), filters, pair, wanted,
+            self.repo.git, self.bases.config.merge_drivers, filters, pair, wanted,
         )  # fmt: skip
-
-
-def _drivers(config: Config) -> tuple[str, ...]:
-    return tuple(config.subsections("merge", "driver"))
 
 
 async def _side(

@@ -100,7 +100,7 @@ class PairMerges:
         # One scratch commit serves all of a worktree's pairs. What only its other pairs contest
         # cannot affect a pair's outcome.
         sides = {name: self._side_of(name, contested[name], shared[name]) for name in contested}
-        drivers = tuple(config.subsections("merge", "driver"))
+        drivers = config.merge_drivers
         # Filters are turned off, because one such as LFS would store each version that it is shown.
         filters = sorted(clean_filters(config))
         outcomes: list[TrialOutcome]

@@ -9,6 +9,7 @@ import os
 import re
 from dataclasses import dataclass
 
+from worktreed.base.file_age import size_and_times
 from worktreed.base.paths import is_real_folder
 from worktreed.base.tasks import read_in_thread
 from worktreed.git.location import Location
@@ -91,9 +92,7 @@ def _stamp_all(root: str, status: Status, untracked: list[str]) -> DirtyFiles:
         with contextlib.suppress(OSError):
             info = os.lstat(f"{root}/{path}")
             is_folder = path[-1] == "/"
-            stamps[path] = (
-                (0, 0, 0) if is_folder else (info.st_size, info.st_mtime_ns, info.st_ctime_ns)
-            )
+            stamps[path] = (0, 0, 0) if is_folder else size_and_times(info)
     return DirtyFiles(untracked, stamps)
 
 

@@ -25,7 +25,7 @@ async def merged_target(
 
     `targets` maps each candidate ref to its commit. The result is None if no target has the work.
     """
-    drivers = tuple(bases.config.subsections("merge", "driver"))
+    drivers = bases.config.merge_drivers
     first_ref_by_commit = {
         target_commit: ref for ref, target_commit in reversed([*targets.items()])
     }

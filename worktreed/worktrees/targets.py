@@ -341,7 +341,7 @@ async def _without_parent(
         return target
     if await merged_target(repo, bases, target.refs, taken):
         return _with_landed(target, taken)
-    drivers = tuple(bases.config.subsections("merge", "driver"))
+    drivers = bases.config.merge_drivers
     for tip in target.tips if may_guess else ():
         with contextlib.suppress(GitFailure):
             if await repo.cached_by_topics(

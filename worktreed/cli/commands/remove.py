@@ -2,7 +2,7 @@
 
 import argparse
 
-from worktreed.api import changes
+from worktreed.api import removal
 from worktreed.api.method import AnyMethod
 from worktreed.base.errors import Failure, operational_failure
 from worktreed.base.text import disk_size, plural, shell_word
@@ -61,7 +61,7 @@ def _remove_params(request: Request, method: AnyMethod) -> dict[str, object]:
     return {**params_by_name(request, method), "ids": ids}
 
 
-def _show_removal(result: changes.RemoveResult, _request: Request) -> Output:
+def _show_removal(result: removal.RemoveResult, _request: Request) -> Output:
     notes = [f"Deleted branch {each.branch}" for each in result.removed if each.branch_deleted]
     id_argument = f" {shell_word(result.removed[0].id)}" if len(result.removed) == 1 else ""
     argument = f" {result.undo}" if result.undo else id_argument
@@ -149,7 +149,7 @@ COMMANDS = (
         arguments=_remove_arguments,
         name_options=("--id", "--owner"),
         take_unparsed=_remove_take_unparsed,
-        method=changes.remove,
+        method=removal.remove,
         params=_remove_params,
         show=_show_removal,
     ),
@@ -160,7 +160,7 @@ COMMANDS = (
         position=20,
         example="cleanup --dry-run",
         arguments=_cleanup_arguments,
-        method=changes.cleanup,
+        method=removal.cleanup,
         show=_show_cleanup,
     ),
 )

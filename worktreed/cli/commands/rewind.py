@@ -38,7 +38,8 @@ def _arguments(parser: argparse.ArgumentParser) -> None:
 def _describe(turn: ListedTurn) -> str:
     if turn.problem:
         return f"(files unknown: {turn.problem})"
-    return "(shared) " * bool(turn.shared_with) + (turn.prompt or _TEXT_BY_CAUSE[turn.cause])
+    text = turn.prompt or _TEXT_BY_CAUSE[turn.cause]
+    return f"(shared) {text}" if turn.shared_with else text
 
 
 def _table(turns: list[ListedTurn], request: Request) -> str:

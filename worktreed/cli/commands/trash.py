@@ -3,7 +3,7 @@
 import argparse
 import time
 
-from worktreed.api import changes
+from worktreed.api import removal
 from worktreed.api.method import AnyMethod
 from worktreed.base.errors import operational_failure
 from worktreed.base.text import disk_size, plural, shell_word
@@ -43,7 +43,7 @@ def _undo_params(request: Request, method: AnyMethod) -> dict[str, object]:
     return _params(request, method) | {"dryRun": request.args.dry_run, "list": request.args.list}
 
 
-def _show_undone(result: changes.UndoResult, request: Request) -> Output:
+def _show_undone(result: removal.UndoResult, request: Request) -> Output:
     if request.args.list:
         return _show_changes(result, request)
     would_be = "would be " if result.dry_run else ""
@@ -66,7 +66,7 @@ def _show_undone(result: changes.UndoResult, request: Request) -> Output:
     )
 
 
-def _show_changes(result: changes.UndoResult, request: Request) -> Output:
+def _show_changes(result: removal.UndoResult, request: Request) -> Output:
     if not result.changes:
         return Output(lines("No change has a name"))
     rows = [
@@ -83,11 +83,11 @@ def _show_changes(result: changes.UndoResult, request: Request) -> Output:
     return Output(display.table(request.invocation, headings, rows, shrink_last=1))
 
 
-def _total(contents: changes.TrashContents) -> str:
+def _total(contents: removal.TrashContents) -> str:
     return f"{plural(len(contents.entries), 'worktree')}, {disk_size(contents.bytes)}"
 
 
-def _show_list(contents: changes.TrashContents, request: Request) -> Output:
+def _show_list(contents: removal.TrashContents, request: Request) -> Output:
     if not contents.entries:
         return Output(lines("The trash is empty"), format_warnings(contents.warnings))
     rows = [
@@ -111,7 +111,7 @@ def _show_list(contents: changes.TrashContents, request: Request) -> Output:
     )
 
 
-def _show_emptied(contents: changes.TrashContents, _request: Request) -> Output:
+def _show_emptied(contents: removal.TrashContents, _request: Request) -> Output:
     nothing = "Nothing was deleted" if contents.warnings else "The trash is empty"
     text = f"Deleted for good: {_total(contents)}" if contents.entries else nothing
     return Output(lines(text), format_warnings(contents.warnings))
@@ -126,7 +126,7 @@ COMMANDS = (
         example="undo login",
         arguments=_undo_arguments,
         take_unparsed=take_one_name,
-        method=changes.undo,
+        method=removal.undo,
         params=_undo_params,
         show=_show_undone,
     ),
@@ -137,7 +137,7 @@ COMMANDS = (
         group=Group.TIDY,
         position=30,
         example="trash list",
-        method=changes.trash_list,
+        method=removal.trash_list,
         show=_show_list,
     ),
     Command(
@@ -149,7 +149,7 @@ COMMANDS = (
         example="trash empty login",
         arguments=_arguments,
         take_unparsed=take_one_name,
-        method=changes.trash_empty,
+        method=removal.trash_empty,
         params=_params,
         show=_show_emptied,
     ),

@@ -6,7 +6,7 @@ The functions here block until the daemon has answered. They raise Failure if it
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from worktreed.api import changes
+from worktreed.api import removal
 from worktreed.api import sync as sync_api
 from worktreed.base.errors import Code, Failure
 from worktreed.cli.dashboard.question import Action, Question
@@ -46,16 +46,16 @@ def remove(question: Question, env: dict[str, str], umask: int | None) -> Outcom
     """Move the worktree to the trash, without force."""
     worktree = question.worktree
     question.require_same_folder()
-    params = changes.RemoveParams(
+    params = removal.RemoveParams(
         path=worktree.repo,
         id=worktree.path,
         # The request may have to wait for another change, so the daemon makes a check of its own.
-        expect=changes.ExpectedCheckout(worktree.branch, worktree.head),
+        expect=removal.ExpectedCheckout(worktree.branch, worktree.head),
         caller_env=env,
         umask=umask,
     )
     with Client() as client:
-        result = client.call(changes.remove, params)
+        result = client.call(removal.remove, params)
     text = f"Moved {worktree.id} to the trash; u brings it back"
     return Outcome([text], result.warnings, OwnChange(question, result.undo))
 
@@ -82,9 +82,9 @@ def undo(change: OwnChange, env: dict[str, str], umask: int | None) -> Outcome:
     if change.name is None:
         # Without a name, `undo` would take back the latest removal, whoever made it.
         raise Failure(Code.NOT_FOUND, f"{change} has no name", "see `worktreectl trash list`")
-    params = changes.UndoParams(path=worktree.repo, id=change.name, caller_env=env, umask=umask)
+    params = removal.UndoParams(path=worktree.repo, id=change.name, caller_env=env, umask=umask)
     with Client() as client:
-        result = client.call(changes.undo, params)
+        result = client.call(removal.undo, params)
     done = [f"Moved {each.branch or each.id} back to {each.after[:7]}" for each in result.moved]
     done += (f"Restored {each.id}" for each in result.restored)
     for target in result.left_alone:
