@@ -30,7 +30,7 @@ class NotOursError(RuntimeError):
 def require_own(path: str) -> None:
     """Raise NotOursError unless the path is in a place where only worktreed puts files."""
     path = os.path.normpath(path)
-    if is_within(path, state_dir()):
+    if is_within(path, os.path.normpath(state_dir())):
         return
     folder, name = os.path.split(path)
     while name:
