@@ -15,6 +15,7 @@ DISABLED = "unwanted"
 
 
 def main() -> None:
+    _reserve_closed_streams()
     try:
         status = _run(sys.argv[1:])
     except KeyboardInterrupt:
@@ -22,6 +23,19 @@ def main() -> None:
     # Skip the interpreter's shutdown, which costs more than the request did. No output is buffered,
     # so none is lost.
     os._exit(status)
+
+
+def _reserve_closed_streams() -> None:
+    """Keep a socket or a file from taking the number of a closed stream, and getting its output.
+
+    The stand-in is read-only, so a write still fails. A program that is exec'd does not inherit it.
+    """
+    try:
+        while (fd := os.open(os.devnull, os.O_RDONLY)) <= 2:
+            pass
+        os.close(fd)
+    except OSError:
+        pass
 
 
 def is_daemon_unwanted(argv: list[str], env: "Mapping[str, str]") -> bool:

@@ -73,6 +73,17 @@ def write(fd: int, text: str) -> None:
         pass
 
 
+def write_message(text: str) -> None:
+    """Write to stderr if that is possible. A closed terminal must not change a command's outcome.
+
+    Use `write` for a question, which must fail if the user cannot see it.
+    """
+    try:
+        write(2, text)
+    except OSError:
+        pass
+
+
 def relay(argv: list[str], inherited: int | None = None) -> int:
     """Return the command's exit status, or raise Unreachable if the caller must run it instead.
 
@@ -89,7 +100,7 @@ def relay(argv: list[str], inherited: int | None = None) -> int:
                 connection.socket.settimeout(None)
                 connection.send(id=message["id"], result=True)
             elif message["method"] == "cli.stderr":
-                write(2, message["params"]["text"])
+                write_message(message["params"]["text"])
             elif message["method"] == "cli.input":
                 connection.send(id=message["id"], result=read_input())
             elif message["method"] == "cli.ask":
@@ -102,7 +113,7 @@ def relay(argv: list[str], inherited: int | None = None) -> int:
                 offer_trust_from_shim(message["params"]["path"])
                 connection.send(id=message["id"], result=True)
         if "error" in message and confirmed:
-            write(2, _FAILED_CHANGE)
+            write_message(_FAILED_CHANGE)
             return 2
         if "error" in message:
             raise Unreachable(NO_ANSWER)
@@ -113,7 +124,7 @@ def relay(argv: list[str], inherited: int | None = None) -> int:
     except Unreachable:
         if not confirmed:
             raise
-        write(2, _LOST_CHANGE)
+        write_message(_LOST_CHANGE)
         return 2
     except KeyboardInterrupt:
         if confirmed:
@@ -150,14 +161,16 @@ def emit_output(output: "dict[str, Any]") -> int:
     try:
         write(1, output["stdout"])
     except OSError as error:
-        write(2, output["stderr"] + _UNWRITTEN_OUTPUT.format(error.strerror))
+        write_message(output["stderr"] + _UNWRITTEN_OUTPUT.format(error.strerror))
         return 2
-    write(2, output["stderr"])
+    write_message(output["stderr"])
     if program := output["program"]:
         from worktreectl.exec_program import exec_program
 
         status, cause = exec_program(program)
-        write(2, f"{program['failure']}: {cause}\nhint: check the command's name and your PATH\n")
+        write_message(
+            f"{program['failure']}: {cause}\nhint: check the command's name and your PATH\n"
+        )
         return status
     return int(output["exitCode"])
 
@@ -172,6 +185,6 @@ def _wait_for_rollback(connection: Connection) -> None:
         connection.socket.shutdown(socket.SHUT_WR)
         while True:
             if (message := connection.receive()).get("method") == "cli.stderr":
-                write(2, message["params"]["text"])
+                write_message(message["params"]["text"])
     except (Unreachable, OSError, KeyboardInterrupt):
         pass

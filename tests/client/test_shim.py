@@ -180,3 +180,20 @@ def test_a_reader_that_has_gone_is_no_error(box, repo, client):
     shim = box.popen("worktreectl", "list", cwd=repo, stdout=writing)
     os.close(writing)
     assert (shim.wait(DEADLINE_S), shim.stderr.read()) == (0, b"")
+
+
+@pytest.mark.parametrize("flags", ["", "--no-daemon"])
+@pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full"])
+def test_a_stderr_that_cannot_be_written_changes_no_outcome(box, repo, client, flags, redirection):
+    tip = box.commit(box.worktree(repo), "new")
+    box.git(repo, "config", "worktreed.check", "true")
+    ran = box.run("sh", "-c", f"worktreectl {flags} land w {redirection}", cwd=repo, check=False)
+    assert (ran.status, box.git(repo, "rev-parse", "main")) == (0, tip)
+
+
+@pytest.mark.parametrize("folder", ["home//state", "home/./state", "home/../state"])
+def test_the_state_folder_may_be_spelled_in_any_way(box, repo, folder):
+    env = {"XDG_STATE_HOME": f"{box.root}/{folder}"}
+    for command in ("create t", "claim", "remove t"):
+        ran = box.ctl(repo, "--no-daemon", *command.split(), env=env)
+        assert ran.status == 0, ran.stderr

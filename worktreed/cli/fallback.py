@@ -68,7 +68,7 @@ def _run(request: Request, reason: str, may_start_daemon: bool) -> Output:
     if reason == connection.OTHER_USER and not command.runs_in_prompt:
         from worktreed.client import Unreachable
 
-        relay.write(2, format_warnings([f"{Unreachable(reason).message}; running without it"]))
+        relay.write_message(format_warnings([f"{Unreachable(reason).message}; running without it"]))
     return run_in_process(request, is_socket_forbidden=reason == connection.FORBIDDEN)
 
 
