@@ -1,13 +1,17 @@
 """The systemd units, and the daemon under socket activation."""
 
 import contextlib
+import shutil
 import socket
+from pathlib import Path
 
 import pytest
 
+import worktreectl
 from tests.support.processes import DEADLINE_S
 from tests.support.sandbox import BIN, script
 from tests.support.users import needs_program
+from worktreed.cli.local import OTHER_BUILD, STOPPING
 
 
 @pytest.fixture(autouse=True)
@@ -77,3 +81,19 @@ def test_an_activated_daemon_answers_the_first_request_and_has_no_rival(box, rep
         assert notices.recv(100) == b"STOPPING=1"
         assert daemon.wait(DEADLINE_S) == 0
         assert box.socket.is_socket()
+
+
+@needs_program("systemd-socket-activate")
+def test_an_activated_daemon_whose_files_are_gone_makes_way_for_another_build(box):
+    """Reinstalling on a newer Python deletes the folder from which the daemon was loaded."""
+    box.socket.parent.mkdir(mode=0o700)
+    shutil.copytree(Path(worktreectl.__file__).parent, box.root / "old/worktreectl")
+    variables = {**box.env, "PYTHONPATH": box.root / "old"}
+    passed = [f"--setenv={name}={value}" for name, value in variables.items()]
+    daemon = box.popen("systemd-socket-activate", "-l", box.socket, *passed, BIN / "worktreed")
+    assert b"Listening on" in daemon.stderr.readline()
+    client = box.connect()
+    assert client.call("cli.run", build="another")["declined"] == OTHER_BUILD
+    shutil.rmtree(box.root / "old")
+    assert client.call("cli.run", build="another")["declined"] == STOPPING
+    assert daemon.wait(DEADLINE_S) == 0

@@ -158,7 +158,7 @@ class Handlers:
         elif theirs not in (None, self._build):
             # Stopping would not help under systemd, which would start this same build again, unless
             # the installation has been upgraded since this daemon started.
-            if self._listener.is_inherited and build() == self._build:
+            if self._listener.is_inherited and self._is_still_installed():
                 return Output(declined=OTHER_BUILD)
             self._stop("another build of worktreectl called")
         if self.stopping:
