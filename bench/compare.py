@@ -8,18 +8,22 @@ figure counts, because noise only ever adds time.
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from bench import turns
 from bench.parts import PARTS
 
 PROJECT = Path(__file__).parents[1]
 _MAX_SLOWDOWN = 1.1
+# One row of `fairness` says how many samples it took, which differs from run to run.
+_SAMPLE_COUNT = re.compile(r"(?<=the slowest of those) [0-9,]+$")
 
 
 def _install(commit: str, folder: Path) -> Path:
@@ -65,13 +69,19 @@ def _measure(
         for fd in pipes:
             os.close(fd)
     for side, process in running.items():
-        heading = ""
-        for row in map(json.loads, process.communicate()[0].splitlines()):
-            # Such a row gives another figure for the work of the row above it.
-            if row["work"] == "" or row["work"].startswith("and "):
-                yield side, f"{heading} ({row['work'] or row['unit']})", row["figure"], row["unit"]
-            else:
-                yield side, (heading := row["work"]), row["figure"], row["unit"]
+        for name, row in named_rows(map(json.loads, process.communicate()[0].splitlines())):
+            yield side, name, row["figure"], row["unit"]
+
+
+def named_rows(rows: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    """Give each row a name that is its own, and that is the same in every run."""
+    heading = ""
+    for row in rows:
+        # Such a row gives another figure for the work of the row above it.
+        if row["work"] == "" or row["work"].startswith("and "):
+            yield f"{heading} ({row['work'] or row['unit']})", row
+        else:
+            yield (heading := _SAMPLE_COUNT.sub("", row["work"])), row
 
 
 def main() -> None:
@@ -110,4 +120,5 @@ def _print_row(name: str, unit: str, figures: dict[str, list[float]]) -> bool:
     return is_slower
 
 
-main()
+if __name__ == "__main__":
+    main()
