@@ -243,3 +243,21 @@ def test_a_folder_leaves_out_a_stashed_file_that_has_moved_on(box, repo, work, s
     box.git(repo, "clean", "-fd")
     rescue(box, repo, "restore", ".")
     assert [(repo / name).read_text() for name in ("f", "d/new")] == ["theirs\n", "new\n"]
+
+
+@pytest.mark.parametrize("is_committed", [True, False])
+def test_each_edit_of_a_tracked_file_named_like_an_editors_backup_is_saved(
+    box, repo, settle, is_committed
+):
+    file = write(repo / "notes~", "old\n")
+    box.git(repo, "add", "notes~")
+    if is_committed:
+        box.git(repo, "commit", "-m", "notes")
+    settle()
+    settle()
+    write(file, "work\n")
+    write(repo / "untracked~", "a backup\n")
+    settle()
+    box.run("sh", "-c", "git reset --hard; git clean -f", cwd=repo)
+    assert lost(box, repo) == ["notes~"]
+    assert rescue(box, repo, "show", "notes~").stdout == "work\n"

@@ -179,7 +179,6 @@ async def scan_touched(
     root = location.require_root()
     if len(touched) > _MAX_TOUCHED_FILES or any(p.endswith("/") for p in touched):
         return None
-    touched = {path for path in touched if not is_editor_temp_file(path)}
 
     def read() -> tuple[GitState | None, dict[str, Version], dict[str, str] | None]:
         state, saved = _read_last_scan(store_dir, root, touched)
@@ -198,13 +197,12 @@ async def scan_touched(
     if any(blobs[path] == blob for path, blob in in_head.items()):
         return None
     new = [path for path in paths if path not in saved and path not in in_head]
-    ignored = await ignored_among(repo.git, location, new, TrackedPaths())
-    return Scan(
-        root,
-        replace(old_state, time=began),
-        reason,
-        [path for path in paths if path not in ignored],
-    )
+    # As in a full scan, a name like that of an editor's backup excludes only an untracked file.
+    left_out = set(filter(is_editor_temp_file, new))
+    new = [path for path in new if path not in left_out]
+    left_out.update(await ignored_among(repo.git, location, new, TrackedPaths()))
+    candidates = [path for path in paths if path not in left_out]
+    return Scan(root, replace(old_state, time=began), reason, candidates)
 
 
 def _blobs_of(root: str, paths: set[str], max_bytes: int, sample_id: str) -> dict[str, str] | None:
