@@ -168,3 +168,13 @@ def test_the_diff_of_a_turn_names_what_it_leaves_out(box, client, repo):
     assert "left out big" in scene.ctl("diff", "--turn").stderr
     assert "has no turn 5" in scene.ctl("diff", "--turn", "5").stderr
     assert "'repo' is not a number" in scene.ctl("diff", "--turn", "repo").stderr
+
+
+def test_the_diff_of_a_turn_has_an_unsaved_edit_of_an_empty_file_under_sha256(box):
+    box.env["WORKTREED_NO_DAEMON"] = "1"
+    repo = box.repo("long", "--object-format=sha256")
+    box.commit(repo, "empty", "")
+    (scene := Scene(box, repo)).session.prompt("fill it")
+    write(repo / "empty", "work\n")
+    shown = scene.ctl("diff", "--turn", "--json").json
+    assert [each["path"] for each in shown["files"]] == ["empty"]

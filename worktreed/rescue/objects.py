@@ -157,10 +157,13 @@ class LooseObjects:
         return None
 
     def id_in_repository(self, blob: str, sample_id: str) -> str:
-        """Return the id that a stored blob has in the repository that `sample_id` is from."""
-        return (
-            blob if len(sample_id) != _SHA256_DIGITS else blob_id(self.read(blob) or b"", sample_id)
-        )
+        """Return the id that a stored blob has in the repository that `sample_id` is from.
+
+        A SHA-256 id needs the content. If the store lacks that, the result matches no such id.
+        """
+        if len(sample_id) != _SHA256_DIGITS or (data := self.read(blob)) is None:
+            return blob
+        return blob_id(data, sample_id)
 
     def delete(self, blob: str) -> None:
         """Delete a blob.
