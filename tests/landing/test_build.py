@@ -13,6 +13,7 @@ from worktreed.agents.caller import NO_CALLER
 from worktreed.base.errors import Code, Failure
 from worktreed.git.runner import Git
 from worktreed.landing import build
+from worktreed.landing.own_commits import OwnCommits
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.tracking.repo import DirectSource
 
@@ -33,7 +34,7 @@ async def make(box, tree, how, *args, onto="main", not_own=(), **options):
     repo = await DirectSource().open(await Git.checked(box.env), str(tree))
     change = ChangeContext(repo, NO_CALLER, None, None, None, None)
     head, onto, *others = box.git(tree, "rev-parse", "HEAD", onto, *not_own).split()
-    own = build.OwnCommits(repo.here, "w", head, tuple(others))
+    own = OwnCommits(repo.here, "w", head, tuple(others))
     before = box.git(tree, "status", "--porcelain=2", "--branch", "--ignored")
     try:
         return await how(change, await repo.config(), own, onto, *args, **options)

@@ -27,8 +27,6 @@ from worktreed.landing.own_commits import (
 from worktreed.landing.tree_merges import MergedTree, TreeMerger, tree_merger
 from worktreed.lifecycle.change_context import ChangeContext
 
-__all__ = ["Built", "Conflict", "OwnCommits", "merge", "merge_target_in", "rebase", "squash"]
-
 _LEADING_BLANK_LINES = re.compile(rb"\A(?:[ \t\r]*\n)+")
 _MAX_PATHS_NAMED = 20
 
@@ -252,6 +250,28 @@ async def rebase(
         return await build.rebase(patches.already_applied)
 
 
+async def _commit_all_work(
+    change: ChangeContext,
+    config: Config,
+    own: OwnCommits,
+    onto: str,
+    commit: Callable[[_Build, str], Awaitable[Built]],
+    *,
+    dry_run: bool,
+) -> Built:
+    """Merge the own commits into `onto`, and pass the tree to `commit` unless nothing is new."""
+    config = await _config_in(change, config, own)
+    history = await read_own_history(change.git, config, own, onto)
+    if not history.commits:
+        return Built(onto, 0)
+    onto_tree = await _tree_of(change, history, onto)
+    with tree_merger(change.git, config, own.location) as merger:
+        build = _Build(change, config, own, onto, dry_run, history, onto_tree, merger)
+        if (tree := build.clean_tree(await build.merge_all_work())) == onto_tree:
+            return Built(onto, 0)
+        return await commit(build, tree)
+
+
 async def squash(
     change: ChangeContext,
     config: Config,
@@ -263,19 +283,14 @@ async def squash(
 ) -> Built:
     """Put the sum of the own commits on top of `onto` as one commit, by the first one's author."""
     given = None if message is None else commit_messages.given_message(message)
-    config = await _config_in(change, config, own)
-    history = await read_own_history(change.git, config, own, onto)
-    if not history.commits:
-        return Built(onto, 0)
-    onto_tree = await _tree_of(change, history, onto)
-    with tree_merger(change.git, config, own.location) as merger:
-        build = _Build(change, config, own, onto, dry_run, history, onto_tree, merger)
-        if (tree := build.clean_tree(await build.merge_all_work())) == onto_tree:
-            return Built(onto, 0)
-        commits = history.without_merges or history.commits
+
+    async def commit_squash(build: _Build, tree: str) -> Built:
+        commits = build.history.without_merges or build.history.commits
         text = await commit_messages.squash_message(change, commits, given)
         commit = await build.commit_with_hook(onto, NewCommit(tree, commits[0].author, text))
         return Built(commit, len(commits))
+
+    return await _commit_all_work(change, config, own, onto, commit_squash, dry_run=dry_run)
 
 
 async def merge(
@@ -292,16 +307,9 @@ async def merge(
     merged = f"branch '{own.branch}'" if own.branch else f"commit '{own.head}'"
     text = commit_messages.merge_message(config, merged, into)
     text = text if message is None else commit_messages.given_message(message)
-    config = await _config_in(change, config, own)
-    history = await read_own_history(change.git, config, own, onto)
-    if not history.commits:
-        return Built(onto, 0)
-    onto_tree = await _tree_of(change, history, onto)
-    with tree_merger(change.git, config, own.location) as merger:
-        build = _Build(change, config, own, onto, dry_run, history, onto_tree, merger)
-        if (tree := build.clean_tree(await build.merge_all_work())) == onto_tree:
-            return Built(onto, 0)
-        side = Built(own.head, len(history.without_merges))
+
+    async def commit_merge(build: _Build, tree: str) -> Built:
+        side = Built(own.head, len(build.history.without_merges))
         if await build.holds_others_commits():
             # As ancestors of a merge that lacks their changes, those commits would count as merged
             # and reverted. So the own commits are taken off them first.
@@ -309,6 +317,8 @@ async def merge(
             side = await build.rebase(patches.already_applied)
         commit = await build.commit_with_hook(onto, NewCommit(tree, None, text, side.commit))
         return Built(commit, side.count)
+
+    return await _commit_all_work(change, config, own, onto, commit_merge, dry_run=dry_run)
 
 
 async def merge_target_in(

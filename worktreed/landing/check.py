@@ -15,11 +15,7 @@ from worktreed.git.config import Config
 from worktreed.git.worktrees import Worktree
 from worktreed.landing.check_processes import CheckProcesses, check_processes, describe_exit
 from worktreed.landing.destination import Destination
-from worktreed.landing.missed_check import (
-    refuse_unreachable_check,
-    warn_if_check_is_missed,
-    warn_of_misspelt_setting,
-)
+from worktreed.landing.missed_check import refuse_unreachable_check, warn_of_misspelt_setting
 from worktreed.landing.passed_commits import hint_for_failure, remember_pass
 from worktreed.landing.scratch import (
     ScratchInUse,
@@ -37,8 +33,6 @@ from worktreed.provision.repo_commands import as_script
 from worktreed.provision.source_checkout import SourceCheckout
 from worktreed.store.state import records_of
 from worktreed.worktrees import settings
-
-__all__ = ["Check", "choose_check", "run_check", "warn_if_check_is_missed"]
 
 _NOT_FOUND_STATUS = 127
 

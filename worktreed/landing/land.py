@@ -18,7 +18,7 @@ from worktreed.base.tasks import map_concurrently, read_in_thread
 from worktreed.base.text import shell_word
 from worktreed.git.worktrees import Worktree
 from worktreed.landing import landed_source
-from worktreed.landing.check import Check, choose_check, run_check, warn_if_check_is_missed
+from worktreed.landing.check import Check, choose_check, run_check
 from worktreed.landing.land_plan import (
     LandPlan,
     RepoState,
@@ -31,6 +31,7 @@ from worktreed.landing.land_plan import (
 )
 from worktreed.landing.land_preview import Preview
 from worktreed.landing.land_request import LandedWorktree, LandOptions
+from worktreed.landing.missed_check import warn_if_check_is_missed
 from worktreed.landing.move_target import move_target
 from worktreed.landing.push import plan_push
 from worktreed.lifecycle import trash_expiry

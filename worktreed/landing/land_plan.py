@@ -19,6 +19,7 @@ from worktreed.landing import build
 from worktreed.landing.checkouts import require_checkout
 from worktreed.landing.destination import Destination, destination_of, rebase_command
 from worktreed.landing.land_request import LandedWorktree, LandOptions
+from worktreed.landing.own_commits import OwnCommits
 from worktreed.lifecycle.branch_move import BranchMove, InTheWay, find_obstacles
 from worktreed.lifecycle.change_context import ChangeContext
 from worktreed.lifecycle.company import Company, read_company
@@ -189,9 +190,7 @@ async def build_result(change: ChangeContext, options: LandOptions, plan: LandPl
     """Build the commit that the target would move to, or raise if there is none."""
     source, destination, config = plan.source, plan.destination, plan.state.bases.config
     change.warn(*destination.warnings)
-    own = build.OwnCommits(
-        source.checkout, source.worktree.branch, source.head, destination.not_own
-    )
+    own = OwnCommits(source.checkout, source.worktree.branch, source.head, destination.not_own)
     onto, into, is_trial = destination.onto, destination.branch, options.dry_run
     base = into if onto == destination.local_tip else short_name(destination.upstream_ref or into)
     try:

@@ -34,6 +34,7 @@ async def branches_to_fetch(repo: Repo, bases: Bases, chosen: Sequence[Worktree]
 
 
 async def contains(repo: Repo, head: str, commit: str) -> bool:
+    """Unlike `is_ancestor`, this reuses the merge bases that the planning has already cached."""
     return await merge_bases(repo, head, commit) == (commit,)
 
 
