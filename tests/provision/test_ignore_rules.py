@@ -136,3 +136,12 @@ def test_a_folder_beside_nested_worktrees_comes_into_sight(box, repo):
     write(repo / ".claude/worktrees/notes/todo")
     box.ctl(repo, "create", "b")
     assert status(box, repo) == "?? .claude/worktrees/notes/todo"
+
+
+@pytest.mark.parametrize("included", ["../worktreed.gitconfig", "worktreed.gitconfig"])
+def test_the_users_own_include_of_a_file_named_like_ours_stays(box, repo, included):
+    file = write(repo / ".git" / included, "[worktreed]\n\ttrashDays = 30\n")
+    box.git(repo, "config", f"includeIf.gitdir:{repo}/.path", included)
+    assert box.ctl(repo, "create", "w").status == 0
+    assert file.exists()
+    assert box.git(repo, "config", "worktreed.trashDays") == "30"

@@ -9,6 +9,7 @@ file, with our lines added.
 """
 
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 
 from worktreed.base.atomic_write import content_of, write_own_file
@@ -103,17 +104,14 @@ def _relocatable_config(checkout: Location, rules: str) -> bytes:
 
 
 async def delete_private_rules(change: ChangeContext, needed: Collection[Location]) -> None:
-    """Delete the private rules of every checkout that is not in `needed`.
-
-    An `includeIf` counts as ours only if it names our own config file.
-    """
+    """Delete the private rules of every checkout that is not in `needed`."""
     common_dir = change.repo_location.common_dir
     if _CONFIG_FILE not in (await read_in_thread(read_text, f"{common_dir}/config") or ""):
         return
     kept = set(map(_include_for, needed))
     for key, values in (await change.repo.config()).set_by_repository.items():
-        for value in values if key.startswith("includeif.gitdir:") else ():
-            if os.path.basename(value) == _CONFIG_FILE and (key, value) not in kept:
+        for value in values:
+            if _is_our_include(key, value) and (key, value) not in kept:
                 await change.git.run_despite_locks(
                     change.repo_location,
                     "config",
@@ -127,6 +125,13 @@ async def delete_private_rules(change: ChangeContext, needed: Collection[Locatio
                 for name in (_CONFIG_FILE, _IN_PLACE_CONFIG_FILE, PRIVATE_RULES):
                     if os.path.lexists(file := f"{folder}/{name}"):
                         await finish_in_thread(delete_own_file, file)
+
+
+def _is_our_include(key: str, value: str) -> bool:
+    """Return whether `_include_for` gives this setting. A user's file may have our file's name."""
+    if linked := re.fullmatch(r"includeif\.gitdir:\./(worktrees/[^/]+)\.path", key):
+        return value == f"{linked[1]}/{_CONFIG_FILE}"
+    return bool(re.fullmatch(r"includeif\.gitdir:\*\*/[^/]+\.path", key)) and value == _CONFIG_FILE
 
 
 def _include_for(checkout: Location) -> tuple[str, str]:
