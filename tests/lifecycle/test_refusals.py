@@ -113,6 +113,17 @@ def test_commits_on_no_branch(box, tree, refused, removed, where):
 
 
 @needs_ref_files
+def test_commits_left_behind_before_its_branch_was_deleted(box, tree, refused, removed):
+    box.git(tree, "switch", "-q", "--detach")
+    commit = box.commit(tree)
+    box.git(tree, "switch", "-q", "t")
+    box.git(tree, "update-ref", "-d", "refs/heads/t")
+    refused("UNSAVED_WORK", commit[:10])
+    box.git(tree, "branch", "saved", commit)
+    removed()
+
+
+@needs_ref_files
 def test_commits_whose_branch_was_deleted_under_it(box, repo, tree, refused):
     commit = box.commit(tree)
     box.git(repo, "update-ref", "-d", "refs/heads/t")

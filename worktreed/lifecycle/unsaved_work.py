@@ -8,7 +8,7 @@ import contextlib
 import os
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -17,7 +17,7 @@ from worktreed.base.paths import names_in, read_text
 from worktreed.base.tasks import read_in_thread, run_both
 from worktreed.base.text import abbreviated_list
 from worktreed.git.discovery import git_dir_named_by
-from worktreed.git.history import read_reflog
+from worktreed.git.history import ReflogEntry, read_reflog
 from worktreed.git.index import gitlinks_in
 from worktreed.git.location import Location
 from worktreed.git.refs import LOCAL
@@ -42,6 +42,11 @@ _SCRATCH_INDEX_CONFIG = {
 _FLAGGED = re.compile(rb"\0[a-zS] ([^\t]*)\t([^\0]*)")
 _FETCHED = re.compile(r"^([0-9a-f]+)\t.* of (?!\.$).+", re.MULTILINE)
 _LEFT_DETACHED = re.compile(r"checkout: moving from [0-9a-f]{40,64} ")
+# The groups are the new commit, the time and the reason. The line that records the deletion of
+# HEAD's branch has a commit of all zeros, and does not match.
+_REFLOG_LINE = re.compile(
+    r"^[0-9a-f]+ (0*[1-9a-f][0-9a-f]*) [^>\n]*> ([0-9]+) [+-][0-9]+\t?(.*)\n", re.MULTILINE
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,9 +66,13 @@ async def find_unsaved(
 ) -> UnsavedWork:
     """Return the worktree's unsaved work. `checkout` is None if its files are missing."""
     git, admin = repo.git, repo.here.admin(worktree.git_dir)
-    head = worktree.head or await read_in_thread(_last_head_in_reflog, worktree)
+    if head := worktree.head:
+        reflog = await read_reflog(git, admin, "HEAD")
+    else:
+        reflog = await read_in_thread(_read_head_reflog_file, worktree)
+        head = reflog[0].commit if reflog else None
     hidden = [f"a paused {worktree.operation}"] if worktree.operation else []
-    if stranded := await _stranded_commits(repo, bases, worktree, head):
+    if stranded := await _stranded_commits(repo, bases, worktree, head, reflog):
         hidden.append(
             f"commits on no branch ({abbreviated_list([commit[:10] for commit in stranded])})"
         )
@@ -149,16 +158,14 @@ async def _staged(git: Git, location: Location, head: str | None) -> list[str]:
     return split_nul((await git.read(location, *args, "--")).stdout)
 
 
-def _last_head_in_reflog(worktree: Worktree) -> str | None:
-    """Return the commit that the worktree was on before its branch was deleted."""
-    # Read the file directly, because git will not read the reflog of a HEAD whose branch is gone.
-    reflog = (read_text(f"{worktree.git_dir}/logs/HEAD") or "").split("\n")[:-1]
-    commits = (commit for entry in reversed(reflog) for commit in entry.split(" ")[1:2])
-    return next((commit for commit in commits if re.fullmatch("0*[1-9a-f][0-9a-f]*", commit)), None)
+def _read_head_reflog_file(worktree: Worktree) -> tuple[ReflogEntry, ...]:
+    """Return HEAD's reflog, newest first. git will not read it once HEAD's branch is gone."""
+    found = _REFLOG_LINE.findall(read_text(f"{worktree.git_dir}/logs/HEAD") or "")
+    return tuple(ReflogEntry(commit, int(time), reason) for commit, time, reason in reversed(found))
 
 
 async def _stranded_commits(
-    repo: Repo, bases: Bases, worktree: Worktree, head: str | None
+    repo: Repo, bases: Bases, worktree: Worktree, head: str | None, reflog: Sequence[ReflogEntry]
 ) -> list[str]:
     """Return the unmerged tips that only this worktree's HEAD, reflog or private refs lead to."""
     admin = repo.here.admin(worktree.git_dir)
@@ -166,16 +173,14 @@ async def _stranded_commits(
     tips = private.text.split()
     if head and not (worktree.branch and worktree.head):
         tips.append(head)
+    tips += [
+        previous.commit
+        for entry, previous in pairwise(reflog)
+        if _LEFT_DETACHED.match(entry.reason)
+    ]
     targets = dict(bases.merge_targets())
-    if worktree.head:
-        reflog = await read_reflog(repo.git, admin, "HEAD")
-        tips += [
-            previous.commit
-            for entry, previous in pairwise(reflog)
-            if _LEFT_DETACHED.match(entry.reason)
-        ]
-        if worktree.branch:
-            targets[LOCAL + worktree.branch] = worktree.head
+    if worktree.head and worktree.branch:
+        targets[LOCAL + worktree.branch] = worktree.head
     unreachable = await only_reachable_from(repo, tips)
     return [
         tip
