@@ -170,6 +170,29 @@ def test_deleting_one_branch_does_not_change_the_choice_of_the_next(box, repo):
     assert cleanup(box, repo, "--all") == ({"a": "MERGED", "z": "STALE"}, {}, 0)
 
 
+@pytest.mark.parametrize(
+    "meanwhile",
+    [
+        "git -C ../{other} commit -q --allow-empty -m resumed",
+        "git worktree remove ../{other} && git worktree add -q ../new/{other} {other}",
+    ],
+    ids=["new commit", "another worktree of that name"],
+)
+def test_no_command_runs_in_a_worktree_that_changed_since_it_was_chosen(box, repo, meanwhile):
+    stale(box, repo, "a")
+    stale(box, repo, "b")
+    ran_in = box.root / "ran-in"
+    # Whichever worktree goes first changes the other.
+    script = (
+        f"echo $WORKTREE_ID >> {ran_in}; [ $(wc -l < {ran_in}) -gt 1 ] && exit; "
+        f"other=$(echo $WORKTREE_ID | tr ab ba); {meanwhile.format(other='$other')}"
+    )
+    box.git(repo, "config", "worktreed.preRemove", script)
+    removed, kept, _ = chosen(box.ctl(repo, "cleanup", "--all", "--json").json)
+    assert list(kept.values()) == ["IN_USE"]
+    assert ran_in.read_text().split() == list(removed)
+
+
 def test_a_worktree_on_a_base_branch_is_never_obsolete(box, repo):
     stale(box, repo, "repo/trees/develop")
     assert cleanup(box, repo, "--all") == ({}, {}, 0)

@@ -346,3 +346,9 @@ def test_of_several_the_safe_ones_go(box, repo, tree):
         "dirty": "WORKTREE_DIRTY",
         "typo": "NOT_FOUND",
     }
+
+
+def test_no_command_runs_if_a_nested_worktree_cannot_be_moved(box, repo, tree, refused):
+    (box.worktree(repo, "w/inner") / ".git").unlink()
+    box.git(repo, "config", "worktreed.preRemove", "touch ran")
+    refused("GIT_REMOVE_FAILED", "kept inner", options=["--force"])

@@ -120,19 +120,7 @@ async def remove(
     stopped = await _stop_and_run_commands(change, worktree, options, teardown.script)
     async with change.journal.lock():
         checked_stamp = await read_in_thread(admin_stamp, worktree.git_dir)
-        target = await load_target(change, worktree.git_dir)
-        same_worktree = (target.worktree.path, target.worktree.token) == (
-            worktree.path,
-            worktree.token,
-        )
-        chosen_for = (worktree.head, worktree.branch)
-        has_moved = (target.worktree.head, target.worktree.branch) != chosen_for
-        if not same_worktree or (has_moved and (options.by_cleanup or options.landed)):
-            raise Failure(
-                Code.IN_USE, f"kept {worktree.id}: it changed while being checked", "try again"
-            )
-        await _check(change, target, replace(options, stop=False))
-        inner = [await load_target(change, nested.git_dir) for nested in target.nested]
+        target, inner = await _load_and_check(change, worktree, replace(options, stop=False))
         for nested in sorted(inner, key=lambda each: each.worktree.path, reverse=True):
             stamp = await read_in_thread(admin_stamp, nested.worktree.git_dir)
             removed.append(await _trash_worktree(change, nested, stamp, RemoveOptions(), []))
@@ -141,12 +129,23 @@ async def remove(
         change.warn(teardown.warning)
 
 
-async def _check(change: ChangeContext, target: RemovalTarget, options: RemoveOptions) -> None:
-    """Raise Failure if there is a reason to keep the worktree, unless the removal is forced."""
+async def _load_and_check(
+    change: ChangeContext, worktree: Worktree, options: RemoveOptions
+) -> tuple[RemovalTarget, list[RemovalTarget]]:
+    """Return the worktree as it is now and those nested in it, or raise the reason to keep it."""
+    target = await load_target(change, worktree.git_dir)
+    now = target.worktree
+    is_same_worktree = (now.path, now.token) == (worktree.path, worktree.token)
+    has_moved = (now.head, now.branch) != (worktree.head, worktree.branch)
+    if not is_same_worktree or (has_moved and (options.by_cleanup or options.landed)):
+        raise Failure(
+            Code.IN_USE, f"kept {worktree.id}: it changed while being checked", "try again"
+        )
     if not options.force and (
         refused := find_refusal(await gather_facts(change, target, options), options)
     ):
         raise refused
+    return target, [await load_target(change, nested.git_dir) for nested in target.nested]
 
 
 async def _stop_and_run_commands(
@@ -161,8 +160,7 @@ async def _stop_and_run_commands(
     pre_remove = settings.PRE_REMOVE.read(config)
     if not (options.stop or pre_remove or teardown):
         return []
-    target = await load_target(change, worktree.git_dir)
-    await _check(change, target, options)
+    target, _ = await _load_and_check(change, worktree, options)
     stoppable = []
     if options.stop:
         stoppable = [
