@@ -352,3 +352,10 @@ def test_no_command_runs_if_a_nested_worktree_cannot_be_moved(box, repo, tree, r
     (box.worktree(repo, "w/inner") / ".git").unlink()
     box.git(repo, "config", "worktreed.preRemove", "touch ran")
     refused("GIT_REMOVE_FAILED", "kept inner", options=["--force"])
+
+
+def test_an_agent_that_only_its_variable_gives_away_is_not_offered_force(box, repo):
+    write(box.worktree(repo) / "unsaved")
+    assert "--force" in box.ctl(repo, "remove", "w").stderr
+    refused = box.ctl(repo, "remove", "w", env={"CLAUDECODE": "1"})
+    assert (refused.code, "--force" in refused.stderr) == ("WORKTREE_DIRTY", False)

@@ -37,10 +37,14 @@ class Company:
 
     @property
     def caller_is_agent(self) -> bool:
-        """Whether an agent started the caller, or a sandbox hides who did."""
-        caller = self._identity.caller
-        has_variable = caller.env_is_own and agent_variable_in(caller.env)
-        return bool(self._identity.agent_pid or caller.sandboxed or not caller.pid or has_variable)
+        return may_be_agent(self._identity)
+
+
+def may_be_agent(identity: CallerIdentity) -> bool:
+    """Return whether an agent started the caller, or a sandbox hides who did."""
+    caller = identity.caller
+    has_variable = caller.env_is_own and agent_variable_in(caller.env)
+    return bool(identity.agent_pid or caller.sandboxed or not caller.pid or has_variable)
 
 
 async def read_company(

@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from worktreed.agents.caller_identity import CallerIdentity, identify_caller
+from worktreed.agents.caller_identity import identify_caller
 from worktreed.agents.claude_locks import has_lapsed_lock
 from worktreed.agents.live_sessions import read_live_sessions
 from worktreed.agents.owners import calling_owner, current_owner
@@ -25,6 +25,7 @@ from worktreed.git.refs import LOCAL
 from worktreed.git.worktrees import Worktree
 from worktreed.lifecycle.branches import ref_holding_work
 from worktreed.lifecycle.change_context import ChangeContext
+from worktreed.lifecycle.company import may_be_agent
 from worktreed.lifecycle.directory_trees import mounts_within
 from worktreed.lifecycle.ignored_user_files import hidden_by_our_rules
 from worktreed.lifecycle.needed_by_landing import why_a_landing_needs
@@ -212,20 +213,12 @@ async def read_occupancy(
             owner=current_owner(target.record),
             caller=calling_owner(caller, options.owner),
             sandboxed=change.caller.sandboxed,
-            caller_is_agent=_may_be_agent(caller),
+            caller_is_agent=may_be_agent(caller) or change.caller.session is not None,
             is_locked=target.worktree.lock_reason is not None
             and not has_lapsed_lock(target.worktree, worktrees, scan, change.caller),
         )
 
     return await read_in_thread(scan_occupancy)
-
-
-def _may_be_agent(identity: CallerIdentity) -> bool:
-    """Return whether the caller is an agent, its hook, or in a sandbox that would hide an agent."""
-    caller = identity.caller
-    return bool(
-        identity.agent_pid or caller.session is not None or caller.sandboxed or not caller.pid
-    )
 
 
 def last_resort_hint(occupancy: Occupancy) -> str:
