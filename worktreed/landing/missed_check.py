@@ -17,10 +17,9 @@ from worktreed.provision.repo_commands import read_repo_commands
 from worktreed.provision.source_checkout import find_source_checkout
 from worktreed.worktrees import settings
 from worktreed.worktrees.bases import bases_of
-from worktreed.worktrees.setup_files import CONFIG_NAME
+from worktreed.worktrees.setup_files import CONFIG_NAME, MISSPELT_CONFIG_NAME
 from worktreed.worktrees.yaml_file import parse_document, read_limited
 
-_WRONG_NAME = ".worktree.yaml"
 _SECTION = "worktreed."
 
 
@@ -77,7 +76,7 @@ def slip_in_config(file: str) -> str | None:
     """
     if file and _file_has_check(file):
         return f"the `check` in {file} is empty, or is not under `commands`"
-    if file and _file_has_check(wrong_file := f"{os.path.dirname(file)}/{_WRONG_NAME}"):
+    if file and _file_has_check(wrong_file := f"{os.path.dirname(file)}/{MISSPELT_CONFIG_NAME}"):
         return f"{wrong_file} is not read, because the file's name is {CONFIG_NAME}"
     return None
 

@@ -21,13 +21,13 @@ from worktreed.provision.source_checkout import (
 from worktreed.provision.worktreeinclude import Included
 from worktreed.tracking.repo import Repo
 from worktreed.worktrees.layout import project_dir
-from worktreed.worktrees.setup_files import CONFIG_NAME, INCLUDE_NAME
+from worktreed.worktrees.setup_files import CONFIG_NAME, INCLUDE_NAME, MISSPELT_CONFIG_NAME
 
 # Setup acts on these files of the source checkout, or warns of them, even if git does not ignore
 # them.
 _NAMES_IN_SOURCE = (CONFIG_NAME, ENVRC, ".env", "go.work")
 _NAMES_IN_COMMIT = tuple(
-    os.fsencode(f"{name}\0") for name in (CONFIG_NAME, ".worktree.yaml", ENVRC, *MARKER_FILES)
+    os.fsencode(f"{name}\0") for name in (CONFIG_NAME, MISSPELT_CONFIG_NAME, ENVRC, *MARKER_FILES)
 )
 
 

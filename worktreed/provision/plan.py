@@ -34,7 +34,7 @@ from worktreed.provision.envrc_lines import has_only_our_lines
 from worktreed.provision.inventory import Inventory, is_sample, shallowest_first
 from worktreed.provision.source_checkout import SourceCheckout
 from worktreed.provision.worktreeinclude import not_ignored_warning
-from worktreed.worktrees.setup_files import CONFIG_NAME, INCLUDE_NAME
+from worktreed.worktrees.setup_files import CONFIG_NAME, INCLUDE_NAME, MISSPELT_CONFIG_NAME
 from worktreed.worktrees.yaml_file import invalid, read_limited
 
 _STAY_INSIDE_HINT = (
@@ -193,7 +193,7 @@ class _Planner:
             ]
         else:
             found = [] if lists_assets else list(self._inferred_assets(ignored))
-        for path in self._files.named(".worktree.yaml"):
+        for path in self._files.named(MISSPELT_CONFIG_NAME):
             if not is_sample(path):
                 self._warnings.append(f"{path} is not read: the file's name is {CONFIG_NAME}")
         environments = self._environments(configs)

@@ -14,11 +14,10 @@ from worktreed.git.location import Location
 from worktreed.git.runner import Git
 from worktreed.git.worktrees import Worktree, read_worktrees
 from worktreed.rescue.database import GitState, Version
-from worktreed.rescue.objects import LooseObjects, Unsavable, read_content
+from worktreed.rescue.objects import LooseObjects, Unsavable, read_content, read_to_compare
 from worktreed.store.carry_list import read_carry_list, source_name
 
 _MAX_MERGED_FILES = 50
-_MAX_GROWTH_BYTES = 1 << 20
 # A file's timestamps may lag this many seconds behind the clock that timed the last scan.
 _CLOCK_LAG_S = 0.02
 
@@ -105,7 +104,7 @@ def _any_has_the_edits(
     added, removed = after - before, before - after
     for file in files if added or removed else ():
         with contextlib.suppress(Unsavable):
-            if content := read_content(file, 2 * max(version.size, len(base)) + _MAX_GROWTH_BYTES):
+            if content := read_to_compare(file, max(version.size, len(base))):
                 lines = set(content.data.splitlines())
                 # If the version added no line, the lines that it kept identify the file.
                 if (added or after) <= lines and lines.isdisjoint(removed) and after:

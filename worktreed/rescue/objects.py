@@ -17,7 +17,8 @@ from pathlib import Path
 
 from worktreed.base.atomic_write import write_own_file
 from worktreed.base.deleting import delete_own_file
-from worktreed.base.file_age import has_reliable_timestamps
+from worktreed.base.file_age import has_reliable_timestamps, size_and_times
+from worktreed.tracking.dirty_files import stamp_text
 from worktreed.worktrees import settings
 
 TOO_LARGE = f"over {settings.SNAPSHOT_FILE_SIZE.key}"
@@ -46,7 +47,7 @@ class Unsavable(Exception):
 
 
 def stamp_of(file_stat: os.stat_result) -> str:
-    return f"{file_stat.st_size} {file_stat.st_mtime_ns} {file_stat.st_ctime_ns}"
+    return stamp_text(size_and_times(file_stat))
 
 
 def _header(data: bytes) -> bytes:
@@ -86,6 +87,11 @@ def read_content(path: str, max_bytes: int) -> Content | None:
         raise Unsavable(f"cannot be read: {error.strerror}") from None
     stamp = stamp_of(file_stat) if has_reliable_timestamps(file_stat, now_ns) else ""
     return Content(data, file_stat.st_mode, blob_id(data), stamp)
+
+
+def read_to_compare(path: str, saved_size: int) -> Content | None:
+    """Read a file to compare it with a saved version. One that has grown a lot is Unsavable."""
+    return read_content(path, 2 * saved_size + (1 << 20))
 
 
 def is_on_disk(path: str, blob: str, size: int) -> bool:

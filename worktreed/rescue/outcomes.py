@@ -24,7 +24,7 @@ from worktreed.rescue.objects import (
     Unsavable,
     blob_id,
     is_on_disk,
-    read_content,
+    read_to_compare,
     stamp_of,
 )
 
@@ -34,7 +34,6 @@ _MAX_VISITED_COMMITS = 10
 # finish. So the more files have gone, the fewer commits are searched.
 _MAX_LOOKUPS = 50_000
 _MAX_COMPARED_FILES = 50
-_MAX_GROWTH_BYTES = 1 << 20
 # This matches the reflog messages of commits that can hold uncommitted work. A cherry-pick or a
 # merge that completed without stopping holds none.
 _COMMIT_FROM_WORKING_TREE = re.compile(r"commit\b|am:|[^:]*\(continue\):")
@@ -156,7 +155,7 @@ def _equals_staged(root: str, entry: StatusEntry, saved_size: int) -> bool:
         return True
     _, staged = entry.staged_mode_and_blob
     with contextlib.suppress(Unsavable):
-        content = read_content(f"{root}/{entry.path}", 2 * saved_size + _MAX_GROWTH_BYTES)
+        content = read_to_compare(f"{root}/{entry.path}", saved_size)
         return content is not None and blob_id(content.data, staged) == staged
     return False
 
@@ -167,7 +166,7 @@ def _lost_its_edits(version: Version, objects: LooseObjects, base: bytes, path: 
     If the file keeps some of those lines and also has new ones, the change counts as an edit.
     """
     with contextlib.suppress(Unsavable):
-        if content := read_content(path, 2 * max(version.size, len(base)) + _MAX_GROWTH_BYTES):
+        if content := read_to_compare(path, max(version.size, len(base))):
             added_before, added_now = (
                 set(data.splitlines()) - set(base.splitlines())
                 for data in (objects.read(version.blob) or b"", content.data)
