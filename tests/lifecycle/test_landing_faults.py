@@ -99,7 +99,10 @@ class Scene:
         for part, value in now.items():
             assert value in (before.get(part), after.get(part)), part
         left = ("index.lock", ".worktreed-index-*", "HEAD.lock", "main.lock", "t.lock")
-        assert [path for name in left for path in self.repo.glob(f".git/**/{name}")] == []
+        found = [path for name in left for path in self.repo.glob(f".git/**/{name}")]
+        # A lock in the scratch worktree is in nobody's way, because the next check rebuilds it.
+        scratch = self.repo / ".git/worktreed/scratch"
+        assert [path for path in found if scratch not in path.parents] == []
         assert journal(self.repo) == []
         return now
 

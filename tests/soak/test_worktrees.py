@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -15,6 +16,14 @@ from tests.support.hunt import HUNT
 from tests.support.sandbox import write
 
 pytestmark = pytest.mark.soak
+
+
+def picture_without_port_offset(box, tree):
+    """Another agent's new worktree may take the offset while this one is in the trash."""
+    whole = picture(box, tree)
+    _, variables, _ = whole["admin"]["worktreed.env"]
+    whole["admin"]["worktreed.env"] = re.sub(rb"WORKTREE_PORT_OFFSET=\d+", b"", variables)
+    return whole
 
 
 class Agent:
@@ -85,12 +94,12 @@ class Agent:
         assert (restored.status, notes.read_text()) == (0, content), restored
         assert self.process.ctl("release").status == 0
         self.process.move_to(self.box.root)
-        before = picture(self.box, tree)
+        before = picture_without_port_offset(self.box, tree)
         assert self.ctl("remove", tree.name).code == "WORKTREE_DIRTY"
         for words in (("remove", "--force"), ("undo",)):
             ran = self.ctl(*words, tree.name)
             assert ran.status == 0, ran
-        assert picture(self.box, tree) == before
+        assert picture_without_port_offset(self.box, tree) == before
         for words in (("remove", "--force"), ("trash", "empty")):
             ran = self.ctl(*words, tree.name)
             assert ran.status == 0, ran
