@@ -29,6 +29,15 @@ from worktreed.lifecycle.trash_lookup import settled_entries
 from worktreed.store.change_log import LoggedChange
 from worktreed.store.journal import unfinished_move_warnings
 
+_StopParam = Annotated[
+    bool,
+    about(
+        "If true, the processes that run in a worktree are ended before it is removed. Four "
+        "kinds of process are never ended: agents, processes that another agent started, "
+        "editors, and interactive shells."
+    ),
+]
+
 
 def _fail_if_nothing_done(done: Sequence[object], kept: list[KeptWorktree]) -> None:
     """Raise if every worktree was refused. Partial success is a result that lists the refusals."""
@@ -80,14 +89,7 @@ class RemoveParams(PathParam):
             "`force`, a branch whose commits are neither merged nor pushed prevents the removal."
         ),
     ] = False
-    stop: Annotated[
-        bool,
-        about(
-            "If true, the processes that run in a worktree are ended before it is removed. Four "
-            "kinds of process are never ended: agents, processes that another agent started, "
-            "editors, and interactive shells."
-        ),
-    ] = False
+    stop: _StopParam = False
     expect: Annotated[
         ExpectedCheckout | None,
         about(
@@ -181,14 +183,7 @@ class CleanupParams(PathParam):
         ),
     ] = False
     no_fetch: Annotated[bool, about("If true, the base branches are not fetched first.")] = False
-    stop: Annotated[
-        bool,
-        about(
-            "If true, the processes that run in a worktree are ended before it is removed. Four "
-            "kinds of process are never ended: agents, processes that another agent started, "
-            "editors, and interactive shells."
-        ),
-    ] = False
+    stop: _StopParam = False
     pr: PrParam = None
 
 
