@@ -4,9 +4,7 @@ The check is the command that must pass before the target moves. It runs in the 
 (see scratch.py), and never in a checkout that someone works in.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from worktreed.base.errors import Code, Failure, as_failure
 from worktreed.base.logs import log
@@ -18,6 +16,7 @@ from worktreed.landing.destination import Destination
 from worktreed.landing.missed_check import refuse_unreachable_check, warn_of_misspelt_setting
 from worktreed.landing.passed_commits import hint_for_failure, remember_pass
 from worktreed.landing.scratch import (
+    Scratch,
     ScratchInUse,
     delete_abandoned_folders,
     delete_scratch_path,
@@ -101,8 +100,7 @@ async def run_check(
             await change.progress(f"Checking {source.id} with {check.name}")
             log_path = await finish_in_thread(held.scratch.new_log, source.id)
             change.activity(f"Checking {source.id}; the log is {log_path}")
-            find_hint = partial(hint_for_failure, held.scratch, check.script, target, source.id)
-            await _run(check, shell, source, held.scratch.root, log_path, processes, find_hint)
+            await _run(check, shell, source, target, held.scratch, log_path, processes)
             await finish_in_thread(remember_pass, held.scratch, check.script, commit)
     except (Failure, OSError) as error:
         failure = as_failure(error)
@@ -154,14 +152,14 @@ async def _run(
     check: Check,
     shell: ShellCommand,
     source: Worktree,
-    root: str,
+    target: Destination,
+    scratch: Scratch,
     log_path: str,
     processes: CheckProcesses,
-    find_hint: Callable[[], str],
 ) -> None:
     hint = None
     try:
-        status = await processes.run(shell, root, log_path, check.timeout_s)
+        status = await processes.run(shell, scratch.root, log_path, check.timeout_s)
         cause = describe_exit(status) if status else None
         if status == _NOT_FOUND_STATUS:
             hint = (
@@ -173,6 +171,7 @@ async def _run(
         hint = f"fix what hangs, or allow more time: git config {settings.CHECK_TIMEOUT_S.key} N"
     log.info("check.ended", worktree=source.path, passed=cause is None)
     if cause:
-        hint = hint or await read_in_thread(find_hint)
+        if hint is None:
+            hint = await read_in_thread(hint_for_failure, scratch, check.script, target, source.id)
         raise await logged_failure(Code.CHECK_FAILED, f"the check {cause}", hint, log_path)
     await finish_in_thread(delete_scratch_path, log_path)
